@@ -1,0 +1,1 @@
+"""jit, grad, hessian and vmap for plain NumPy code."""

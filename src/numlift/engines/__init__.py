@@ -1,0 +1,1 @@
+"""The engines, each of which runs a program in its own way."""

@@ -1,0 +1,1 @@
+"""The native engine: programs become fused, vectorised, threaded machine code."""
