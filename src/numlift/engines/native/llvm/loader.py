@@ -1,0 +1,115 @@
+"""Compiling a module to an object, and loading objects into the process.
+
+llvmlite runs each of its calls under one lock, and compilations share no half-built state, so
+this module needs no lock of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+
+import llvmlite.binding as llvm
+
+from numlift._version import __version__
+from numlift.engines.native.llvm import cache
+from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.text import Module
+
+_PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
+
+# A child forked while another thread is inside LLVM would find that lock held for ever.
+_llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_llvm_lock.__enter__,
+    after_in_parent=_llvm_lock.__exit__,
+    after_in_child=_llvm_lock.__exit__,
+)
+
+
+class Library:
+    """Loaded machine code, which is unloaded when this object is collected."""
+
+    def __init__(
+        self, code: bytes, exports: Sequence[str], links: Sequence[Library], from_cache: bool
+    ) -> None:
+        self.from_cache = from_cache
+        self._links = tuple(links)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for link in links:
+            for name, address in link._addresses.items():
+                builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        # A session of its own, as a shared one never forgets a library. JITLink keeps an object's
+        # sections together, which the small code model needs.
+        session = llvm.create_lljit_compiler(_machine(host_target()), use_jit_link=True)
+        tracker = builder.link(session, "numlift")
+        self._addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        # Not at exit, when a daemon thread may still be running the code.
+        weakref.finalize(self, _unload, tracker, session).atexit = False
+
+    def address(self, name: str) -> int:
+        """Where an exported function is, for as long as this library lives."""
+        return self._addresses[name]
+
+
+def load(module: Module, links: Sequence[Library] = ()) -> Library:
+    """Compile and load a module, which may call the C library, CPython and ``links``."""
+    text, target = str(module), module.target
+    key = cache.key_of(text, repr(target), repr(llvm.llvm_version_info), __version__, *_PASSES)
+    code = cache.read(key)
+    from_cache = code is not None
+    if code is None:
+        with _optimised(text, target) as optimised:
+            code = _machine(target).emit_object(optimised)
+        cache.write(key, code)
+    exports = [name for name, function in module.functions.items() if function.exported]
+    return Library(code, exports, links, from_cache)
+
+
+def assembly(module: Module) -> str:
+    """The module's machine code as text. Its target need not be the host."""
+    with _optimised(str(module), module.target) as optimised:
+        return str(_machine(module.target).emit_assembly(optimised))
+
+
+def _unload(tracker: llvm.ResourceTracker, session: llvm.LLJIT) -> None:
+    tracker.close()
+    session.close()
+
+
+@contextlib.contextmanager
+def _optimised(text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+    machine = _machine(target)
+    # A fresh context, as types and constants live as long as theirs does.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()  # The passes abort the process on a malformed module.
+        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+            _pass_manager().run(module, builder)
+        yield module
+
+
+@functools.cache
+def _pass_manager() -> llvm.ModulePassManager:
+    manager = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    if target.triple == host_target().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
