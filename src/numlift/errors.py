@@ -1,0 +1,29 @@
+"""The errors that are numlift's own. Where NumPy would raise, numlift raises NumPy's kind."""
+
+__all__ = [
+    "EscapedTracerError",
+    "InvalidProgramError",
+    "NumliftError",
+    "UndecidableSizeError",
+    "UnsupportedError",
+]
+
+
+class NumliftError(Exception):
+    """The base of every error below."""
+
+
+class UnsupportedError(NumliftError, NotImplementedError):
+    """The function does something that numlift cannot do with NumPy's meaning."""
+
+
+class EscapedTracerError(NumliftError, RuntimeError):
+    """A traced value was used after the transform that made it had finished."""
+
+
+class UndecidableSizeError(NumliftError, TypeError):
+    """Python needed a fact about a size that is known only at run time."""
+
+
+class InvalidProgramError(NumliftError, TypeError):
+    """A program breaks a rule of the IR."""

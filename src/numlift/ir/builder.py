@@ -1,0 +1,105 @@
+"""Writing a program one equation at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from numlift.errors import EscapedTracerError
+from numlift.ir.program import ArrayType, Atom, Equation, Primitive, Program, Var
+from numlift.ir.source import SourceLine, user_line
+
+_scopes = itertools.count()
+
+
+class _Active(threading.local):
+    builder: Builder | None = None
+
+
+_active = _Active()
+
+
+class Builder:
+    """Inside ``with Builder() as builder``, this thread's operations add equations to it.
+
+    A variable of an enclosing builder becomes a hidden input when it is first used. ``finish``
+    puts those inputs last, in the order of ``captured``, so the caller passes ``*captured``.
+    """
+
+    def __init__(self) -> None:
+        self.parent = _active.builder
+        self.scope = next(_scopes)
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self.captured: dict[Var, Var] = {}  # From the enclosing variable to our input.
+        self.source: SourceLine | None = self.parent.source if self.parent else None
+        self.relaxed: bool = self.parent.relaxed if self.parent else False
+
+    def __enter__(self) -> Builder:
+        _active.builder = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.builder = self.parent
+
+    def add_input(self, type: ArrayType) -> Var:
+        self.inputs.append(Var(type, self.scope))
+        return self.inputs[-1]
+
+    def local(self, atom: Atom) -> Atom:
+        """The atom that stands for ``atom`` in this program."""
+        if not isinstance(atom, Var) or atom.scope == self.scope:
+            return atom
+        if self.parent is None:
+            raise _escaped()
+        outer = self.parent.local(atom)
+        assert isinstance(outer, Var)
+        if outer not in self.captured:
+            self.captured[outer] = Var(outer.type, self.scope)
+        return self.captured[outer]
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
+    ) -> tuple[Var, ...]:
+        atoms = tuple(map(self.local, operands))
+        results = tuple(Var(type, self.scope) for type in primitive.result_types(atoms, params))
+        source = self.source or user_line()
+        self.equations.append(Equation(primitive, atoms, results, params, source, self.relaxed))
+        return results
+
+    @contextlib.contextmanager
+    def like(self, equation: Equation, relaxed: bool = False) -> Iterator[None]:
+        """Give new equations the line of the one that they replace, and its freedom."""
+        saved = self.source, self.relaxed
+        self.source = equation.source or self.source
+        self.relaxed = self.relaxed or equation.relaxed or relaxed
+        try:
+            yield
+        finally:
+            self.source, self.relaxed = saved
+
+    def finish(self, outputs: Sequence[Atom]) -> Program:
+        atoms = tuple(map(self.local, outputs))
+        return Program((*self.inputs, *self.captured.values()), tuple(self.equations), atoms)
+
+
+def building() -> Builder | None:
+    """This thread's innermost builder, if a program is being written."""
+    return _active.builder
+
+
+def current_builder() -> Builder:
+    if _active.builder is None:
+        raise _escaped()
+    return _active.builder
+
+
+def _escaped() -> EscapedTracerError:
+    return EscapedTracerError(
+        "a traced value was used outside the function, loop or branch that made it.\n"
+        f"  {user_line()}\n"
+        "  Return the value, instead of keeping it in a global, an attribute or a list."
+    )

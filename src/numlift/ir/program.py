@@ -1,0 +1,200 @@
+"""Types, values, equations and programs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.ir.sizes import Shape, Size, Symbol, product, substitute, symbols_in
+from numlift.ir.source import SourceLine
+
+
+@dataclass(frozen=True, init=False)
+class ArrayType:
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: Sequence[Size], dtype: Any) -> None:
+        object.__setattr__(self, "shape", tuple(shape))
+        object.__setattr__(self, "dtype", np.dtype(dtype))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @functools.cached_property
+    def free_symbols(self) -> frozenset[Symbol]:
+        return symbols_in(self.shape)
+
+    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> ArrayType:
+        return ArrayType(substitute(self.shape, sizes), self.dtype) if self.free_symbols else self
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+class Var:
+    """A value that one input or one equation defines. ``scope`` names the builder that made it."""
+
+    __slots__ = ("scope", "type")
+
+    def __init__(self, type: ArrayType, scope: int = -1) -> None:
+        self.type = type
+        self.scope = scope
+
+    def __repr__(self) -> str:
+        return f"Var({self.type})"
+
+
+class Literal:
+    """A constant, which nobody may write to. A 0-d ``value`` fills the whole shape."""
+
+    __slots__ = ("type", "value")
+
+    def __init__(self, value: Any, shape: Shape | None = None) -> None:
+        self.value: NDArray[Any] = np.asarray(value)
+        self.type = ArrayType(self.value.shape if shape is None else shape, self.value.dtype)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.value.ndim == 0
+
+    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Literal:
+        if not self.type.free_symbols:
+            return self
+        return Literal(self.value, substitute(self.type.shape, sizes))
+
+    def __repr__(self) -> str:
+        return f"Literal({self.value!r}, {self.type})"
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Primitive:
+    """An operation, with the two rules that give it meaning.
+
+    ``infer(*operand_types, **parameters)`` returns the result types, and raises
+    ``InvalidProgramError`` if the operands do not fit. ``evaluate(*arrays, **parameters)`` is the
+    NumPy reference; it sees sizes as integers and nested programs as functions from a list of
+    arrays to a list of arrays, and never writes to an operand. Both return a sequence if
+    ``multiple_results``, and one item otherwise.
+
+    An equation whose primitive ``has_effect`` is never dropped, and keeps its order among the
+    others that have one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Any],
+        evaluate: Callable[..., Any],
+        *,
+        multiple_results: bool = False,
+        has_effect: bool = False,
+    ) -> None:
+        self.name = name
+        self.infer = infer
+        self.evaluate = evaluate
+        self.multiple_results = multiple_results
+        self.has_effect = has_effect
+
+    def result_types(self, operands: Sequence[Atom], params: Mapping[str, Any]) -> list[ArrayType]:
+        types = self.infer(*(operand.type for operand in operands), **params)
+        return list(types) if self.multiple_results else [types]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """``results = primitive(*operands, **params)``.
+
+    A ``relaxed`` equation came from differentiation or from ``fast_math``, so an engine may fuse
+    and reorder its arithmetic. A parameter named ``defines`` is a symbol that takes the value of
+    the first operand, for the rest of the program.
+    """
+
+    primitive: Primitive
+    operands: tuple[Atom, ...]
+    results: tuple[Var, ...]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    source: SourceLine | None = None
+    relaxed: bool = False
+
+    @property
+    def defines(self) -> Symbol | None:
+        return self.params.get("defines")
+
+    @functools.cached_property
+    def programs(self) -> tuple[Program, ...]:
+        """The nested programs: each is a parameter, or an item of a tuple that is one."""
+        groups = (value if type(value) is tuple else (value,) for value in self.params.values())
+        return tuple(item for group in groups for item in group if isinstance(item, Program))
+
+    @functools.cached_property
+    def has_effect(self) -> bool:
+        return self.primitive.has_effect or any(nested.has_effect for nested in self.programs)
+
+    @functools.cached_property
+    def free_symbols(self) -> frozenset[Symbol]:
+        types = (atom.type.free_symbols for atom in (*self.operands, *self.results))
+        return symbols_in(tuple(self.params.values())).union(*types)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A function of arrays. It takes every value as an input, but sees the enclosing symbols.
+
+    In an outermost program, a symbol that is one whole axis of an input is fixed by that input.
+    """
+
+    inputs: tuple[Var, ...]
+    equations: tuple[Equation, ...]
+    outputs: tuple[Atom, ...]
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [atom.type for atom in self.outputs]
+
+    @functools.cached_property
+    def has_effect(self) -> bool:
+        return any(equation.has_effect for equation in self.equations)
+
+    @functools.cached_property
+    def free_symbols(self) -> frozenset[Symbol]:
+        used = symbols_in((*self.input_types, *self.output_types, *self.equations))
+        return used - {equation.defines for equation in self.equations}
+
+    def walk(self) -> Iterator[Equation]:
+        """Every equation, each before those nested in it."""
+        for equation in self.equations:
+            yield equation
+            for nested in equation.programs:
+                yield from nested.walk()
+
+    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Program:
+        from numlift.ir.replay import resized
+
+        return resized(self, sizes)
+
+    def __str__(self) -> str:
+        from numlift.ir.printer import format_program
+
+        return format_program(self)
+
+    __repr__ = __str__

@@ -1,0 +1,277 @@
+"""Sizes known only at run time: polynomials over symbols, quotients and maxima.
+
+``==`` compares spellings, which are canonical for polynomials. An ordering is proved from the
+symbols' bounds, or raises ``UndecidableSizeError``.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from numlift.errors import UndecidableSizeError
+
+_serials = itertools.count()
+
+
+class Symbol:
+    """An integer that an input's shape or a ``define_size`` equation fixes at run time.
+
+    The inclusive bounds are a promise by whoever makes the symbol, and engines rely on them.
+    """
+
+    __slots__ = ("lower", "name", "serial", "upper")
+
+    def __init__(self, name: str, lower: Size | None = 0, upper: Size | None = None) -> None:
+        self.name = name
+        self.lower = lower
+        self.upper = upper
+        self.serial = next(_serials)
+
+    @property
+    def size(self) -> Dim:
+        return Dim((((self,), 1),))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Quotient:
+    numerator: Dim
+    denominator: int
+
+    def __repr__(self) -> str:
+        return f"({self.numerator})//{self.denominator}"
+
+
+@dataclass(frozen=True)
+class Excess:
+    """``max(argument, 0)``, from which maxima and minima are made."""
+
+    argument: Dim
+
+    def __repr__(self) -> str:
+        return f"max({self.argument}, 0)"
+
+
+Factor: TypeAlias = Symbol | Quotient | Excess
+Monomial: TypeAlias = tuple[Factor, ...]
+
+
+def _rank(factor: Factor) -> tuple[Any, ...]:
+    """A total order in which a factor follows whatever it, or its bounds, can mention."""
+    if isinstance(factor, Symbol):
+        return (factor.serial, 0)
+    inner = factor.numerator if isinstance(factor, Quotient) else factor.argument
+    spelling = tuple((tuple(map(_rank, monomial)), weight) for monomial, weight in inner.terms)
+    serial, depth = max(_rank(f)[:2] for monomial, _ in inner.terms for f in monomial)
+    return (serial, depth + 1, getattr(factor, "denominator", 0), spelling)
+
+
+def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    return size.terms if isinstance(size, Dim) else (((), int(size)),)
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    weights: dict[Monomial, int] = {}
+    for monomial, weight in terms:
+        monomial = tuple(sorted(monomial, key=_rank))
+        weights[monomial] = weights.get(monomial, 0) + weight
+    kept = [term for term in weights.items() if term[1]]
+    if all(not monomial for monomial, _ in kept):
+        return weights.get((), 0)
+    return Dim(tuple(sorted(kept, key=lambda term: tuple(map(_rank, term[0])), reverse=True)))
+
+
+@dataclass(frozen=True)
+class Dim:
+    """A size that is not a constant. Arithmetic gives a plain ``int`` wherever it can."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    # Makes NumPy's scalars defer to the operators below.
+    __array_ufunc__ = None
+
+    @property
+    def symbol(self) -> Symbol | None:
+        """The symbol that this size is, if it is just that."""
+        match self.terms:
+            case (((Symbol() as symbol,), 1),):
+                return symbol
+        return None
+
+    def __add__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
+        return _collect(self.terms + _terms(other))
+
+    def __mul__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
+        return _collect((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other if _is_size(other) else NotImplemented
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        if isinstance(other, Dim):
+            return self._divide_exactly(other)
+        if other < 0:
+            return -self // -other
+        whole = _collect((m, weight // other) for m, weight in self.terms if weight % other == 0)
+        rest = _collect(term for term in self.terms if term[1] % other)
+        if isinstance(rest, Dim):
+            return whole + Dim((((Quotient(rest, int(other)),), 1),))
+        return whole + rest // other
+
+    def _divide_exactly(self, other: Dim) -> Size:
+        quotient: Size = 0
+        rest: Size = self
+        divisor, scale = other.terms[0]
+        for _ in range(len(self.terms)):
+            monomial, weight = _terms(rest)[0]
+            if weight % scale or any(monomial.count(f) < divisor.count(f) for f in divisor):
+                break
+            factors = list(monomial)
+            for factor in divisor:
+                factors.remove(factor)
+            step = _collect([(tuple(factors), weight // scale)])
+            quotient, rest = quotient + step, rest - step * other
+            if rest == 0:
+                return quotient
+        raise UndecidableSizeError(f"cannot tell whether {other} divides {self}")
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __ge__(self, other: Size) -> bool:
+        if proves_at_least(self, other):
+            return True
+        if proves_at_least(other, self + 1):
+            return False
+        raise UndecidableSizeError(f"how {self} compares with {other} is known only at run time")
+
+    def __gt__(self, other: Size) -> bool:
+        return self >= other + 1
+
+    def __le__(self, other: Size) -> bool:
+        return not self > other
+
+    def __lt__(self, other: Size) -> bool:
+        return not self >= other
+
+    def __bool__(self) -> bool:
+        return self > 0 or self < 0
+
+    def __repr__(self) -> str:
+        def spell(monomial: Monomial, weight: int) -> str:
+            parts = [] if weight == 1 and monomial else [weight]
+            return "*".join(map(repr, [*parts, *monomial])).replace("-1*", "-")
+
+        return " + ".join(spell(*term) for term in self.terms).replace("+ -", "- ")
+
+
+Size: TypeAlias = int | Dim
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, int | Dim | np.integer)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = math.prod(sizes)
+    return result
+
+
+def larger(a: Size, b: Size) -> Size:
+    if proves_at_least(a, b):
+        return a
+    if proves_at_least(b, a):
+        return b
+    gap = a - b
+    assert isinstance(gap, Dim)
+    if gap.terms[0][1] < 0:  # One spelling for either order of the arguments.
+        return larger(b, a)
+    return b + Dim((((Excess(gap),), 1),))
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return a + b - larger(a, b)
+
+
+def proves_at_least(a: Size, b: Size) -> bool:
+    """Whether ``a >= b`` follows from the symbols' bounds."""
+    gap = a - b
+    if not isinstance(gap, Dim):
+        return gap >= 0
+    # Replace the latest factor by its worst case; what is left mentions only earlier ones.
+    monomial, weight = max(gap.terms, key=lambda term: tuple(map(_rank, term[0][::-1])))
+    factor, scale = monomial[-1], _collect([(monomial[:-1], weight)])
+    rest = gap - _collect([(monomial, weight)])
+    if not all(proves_at_least(Dim((((f,), 1),)), 0) for f in monomial[:-1]):
+        return False
+    if isinstance(factor, Symbol):
+        bound = factor.lower if weight > 0 else factor.upper
+        return bound is not None and proves_at_least(rest + scale * bound, 0)
+    if isinstance(factor, Quotient):
+        slack = factor.denominator - 1
+        worst = factor.numerator - slack if weight > 0 else factor.numerator
+        return proves_at_least(rest * factor.denominator + scale * worst, -slack)
+    cases = (proves_at_least(rest + scale * bound, 0) for bound in (0, factor.argument))
+    return any(cases) if weight > 0 else all(cases)
+
+
+def fold(
+    size: Size,
+    symbol: Callable[[Symbol], Any],
+    quotient: Callable[[Any, int], Any] = lambda value, denominator: value // denominator,
+    excess: Callable[[Any], Any] = lambda value: larger(value, 0),
+) -> Any:
+    """Evaluate ``size`` in any arithmetic that has ``+`` and ``*``."""
+    if not isinstance(size, Dim):
+        return size
+
+    def value(factor: Factor) -> Any:
+        if isinstance(factor, Symbol):
+            return symbol(factor)
+        if isinstance(factor, Quotient):
+            return quotient(fold(factor.numerator, symbol, quotient, excess), factor.denominator)
+        return excess(fold(factor.argument, symbol, quotient, excess))
+
+    return sum(math.prod(map(value, monomial), start=weight) for monomial, weight in size.terms)
+
+
+def substitute(value: Any, sizes: Mapping[Symbol, Size]) -> Any:
+    """Replace symbols in a size, in nested tuples of sizes, or in whatever has ``with_sizes``."""
+    if isinstance(value, Dim):
+        return fold(value, lambda symbol: sizes.get(symbol, symbol.size))
+    if type(value) is tuple:
+        return tuple(substitute(item, sizes) for item in value)
+    return value.with_sizes(sizes) if hasattr(type(value), "with_sizes") else value
+
+
+def symbols_in(value: Any) -> frozenset[Symbol]:
+    """The symbols of a size, of nested tuples of sizes, or of whatever has ``free_symbols``."""
+    if isinstance(value, Dim):
+        found: set[Symbol] = set()
+        fold(value, lambda symbol: found.add(symbol) or 0)  # type: ignore[func-returns-value]
+        return frozenset(found)
+    if type(value) is tuple:
+        return frozenset().union(*(symbols_in(item) for item in value if type(item) is not int))
+    return value.free_symbols if hasattr(type(value), "free_symbols") else frozenset()

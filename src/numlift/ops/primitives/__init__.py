@@ -1,0 +1,38 @@
+"""The operations that programs are made of, by family."""
+
+from numlift.ops.primitives.base import Operation
+from numlift.ops.primitives.control import cond, for_loop, while_loop
+from numlift.ops.primitives.effects import fail_if, host_call
+from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_multiply, ufunc
+from numlift.ops.primitives.indexing import gather, scatter, update_window, window
+from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
+from numlift.ops.primitives.reduction import accumulate, dot, reduce
+from numlift.ops.primitives.sizes import define_size, size_value
+
+__all__ = [
+    "Operation",
+    "Ufunc",
+    "accumulate",
+    "broadcast",
+    "concatenate",
+    "cond",
+    "convert",
+    "define_size",
+    "dot",
+    "fail_if",
+    "for_loop",
+    "gather",
+    "host_call",
+    "iota",
+    "reduce",
+    "reshape",
+    "scatter",
+    "select",
+    "size_value",
+    "strong_multiply",
+    "transpose",
+    "ufunc",
+    "update_window",
+    "while_loop",
+    "window",
+]

@@ -1,0 +1,68 @@
+"""Operations on each element alone. All operands have one shape."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.ir import ArrayType, Shape
+from numlift.ir.checker import require
+from numlift.ops.primitives.base import Operation, operation
+
+Array = NDArray[Any]
+
+
+def _common_shape(*types: ArrayType) -> Shape:
+    require(all(type.shape == types[0].shape for type in types), "the operands' shapes differ")
+    return types[0].shape
+
+
+class Ufunc(Operation):
+    """A NumPy ufunc with one result, on operands that already have the dtypes of one loop."""
+
+    def __init__(self, function: np.ufunc) -> None:
+        super().__init__(function.__name__, self._infer, function)
+        self.function = function
+
+    def _infer(self, *types: ArrayType) -> ArrayType:
+        require(len(types) == self.function.nin, f"it takes {self.function.nin} operands")
+        dtypes = tuple(type.dtype for type in types)
+        *loop, result = self.function.resolve_dtypes((*dtypes, None))
+        require(tuple(loop) == dtypes, "NumPy has no loop for these dtypes")
+        return ArrayType(_common_shape(*types), result)
+
+
+@functools.cache
+def ufunc(function: np.ufunc) -> Ufunc:
+    return Ufunc(function)
+
+
+def _select_type(condition: ArrayType, if_true: ArrayType, if_false: ArrayType) -> ArrayType:
+    require(condition.dtype == bool, "the condition must be boolean")
+    require(if_true.dtype == if_false.dtype, "the alternatives' dtypes differ")
+    return ArrayType(_common_shape(condition, if_true, if_false), if_true.dtype)
+
+
+@operation(_select_type)
+def select(condition: Array, if_true: Array, if_false: Array) -> Array:
+    return np.where(condition, if_true, if_false)
+
+
+@operation(lambda x, *, dtype: ArrayType(x.shape, dtype))
+def convert(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return x.astype(dtype)
+
+
+def _strong_multiply_type(a: ArrayType, b: ArrayType) -> ArrayType:
+    require(a == b and a.dtype.kind == "f", "the factors must have one floating type")
+    return a
+
+
+@operation(_strong_multiply_type)
+def strong_multiply(a: Array, b: Array) -> Array:
+    """The chain rule's product: zero if either factor is, though the other be infinite or NaN."""
+    plain = a * b
+    return np.where(np.isnan(plain) & ((a == 0) | (b == 0)), plain.dtype.type(0), plain)
