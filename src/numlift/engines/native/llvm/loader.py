@@ -10,7 +10,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
 
@@ -34,13 +34,18 @@ class Library:
     """Loaded machine code, which is unloaded when this object is collected."""
 
     def __init__(
-        self, code: bytes, exports: Sequence[str], links: Sequence[Library], from_cache: bool
+        self,
+        code: bytes,
+        exports: Sequence[str],
+        links: Sequence[Library],
+        symbols: Mapping[str, int],
+        from_cache: bool,
     ) -> None:
         self.from_cache = from_cache
         self._links = tuple(links)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for link in links:
-            for name, address in link._addresses.items():
+        for imports in (*(link._addresses for link in links), symbols):
+            for name, address in imports.items():
                 builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
@@ -57,8 +62,13 @@ class Library:
         return self._addresses[name]
 
 
-def load(module: Module, links: Sequence[Library] = ()) -> Library:
-    """Compile and load a module, which may call the C library, CPython and ``links``."""
+def load(
+    module: Module, links: Sequence[Library] = (), symbols: Mapping[str, int] | None = None
+) -> Library:
+    """Compile and load a module, which may call the C library, CPython and ``links``.
+
+    ``symbols`` names further addresses, which change between processes and so cannot be cached.
+    """
     text, target = str(module), module.target
     key = cache.key_of(text, repr(target), repr(llvm.llvm_version_info), __version__, *_PASSES)
     code = cache.read(key)
@@ -68,7 +78,7 @@ def load(module: Module, links: Sequence[Library] = ()) -> Library:
             code = _machine(target).emit_object(optimised)
         cache.write(key, code)
     exports = [name for name, function in module.functions.items() if function.exported]
-    return Library(code, exports, links, from_cache)
+    return Library(code, exports, links, symbols or {}, from_cache)
 
 
 def assembly(module: Module) -> str:
