@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from numlift.ir import Primitive, current_builder
 from numlift.ops.value import Value
 
 
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
 class Operation(Primitive):
-    """Calling it adds one equation, with no promotion or broadcasting."""
+    """Calling it adds one equation, with no promotion or broadcasting.
+
+    Its rules are plain NumPy on values. Where they speak of a result, a tangent or a cotangent,
+    an operation with ``multiple_results`` has a list of them. ``None`` is a derivative of zero.
+    """
+
+    jvp_rule: Callable[..., Any] | None = None
+    transpose_rule: Callable[..., None] | None = None
+    batch_rule: Callable[..., Any] | None = None
+    expansion_rule: Callable[..., Any] | None = None
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         (result,) = self.bind(*operands, **params)
@@ -19,6 +31,39 @@ class Operation(Primitive):
     def bind(self, *operands: Value, **params: Any) -> list[Value]:
         atoms = [operand.atom for operand in operands]
         return [Value(var) for var in current_builder().emit(self, atoms, params)]
+
+    def define_jvp(self, rule: Rule) -> Rule:
+        """``rule(tangents, result, *operands, **params)`` gives the result's tangent.
+
+        Reverse mode transposes whatever it does to the tangents.
+        """
+        self.jvp_rule = rule
+        return rule
+
+    def define_transpose(self, rule: Rule) -> Rule:
+        """``rule(cotangent, *operands, **params)`` adds to each operand that is a ``Cotangent``.
+
+        Only operations that some jvp rule applies to a tangent need one.
+        """
+        self.transpose_rule = rule
+        return rule
+
+    def define_batch(self, rule: Rule) -> Rule:
+        """``rule(size, batched, *operands, **params)`` gives the result for ``size`` lanes.
+
+        The lanes are the first axis of the result, and of each operand that ``batched`` marks.
+        Without a rule, the lanes run in a loop.
+        """
+        self.batch_rule = rule
+        return rule
+
+    def define_expansion(self, rule: Rule) -> Rule:
+        """``rule(*operands, **params)`` gives the result by operations that have derivatives.
+
+        It may use loops, or return ``None`` to leave this case to the jvp rule.
+        """
+        self.expansion_rule = rule
+        return rule
 
 
 def operation(
