@@ -1,0 +1,104 @@
+"""Exponentials. Each writes x as k log(2) + r with a small r, and scales exp(r) by 2**k.
+
+None of them branches: very negative arguments are too common for a slow path.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.maths.coefficients import EXP, EXP_SINGLE, LN2, LN2_SINGLE, LOG2_E
+from numlift.engines.native.maths.floats import (
+    Pair,
+    at_least,
+    at_most,
+    format_of,
+    from_bits,
+    is_double,
+    multiply_add,
+    polynomial,
+    to_bits,
+    two_sum,
+)
+
+
+class _Exponent(NamedTuple):
+    """An integer k, as a float and as k + 2 * bias in the low bits of an integer."""
+
+    value: Register
+    bits: Register
+
+    @classmethod
+    def nearest(cls, x: Register, factor: float) -> _Exponent:
+        format = format_of(x)
+        rounder = format.rounder + 2 * format.bias
+        shifted = multiply_add(x, factor, rounder)
+        return cls(shifted - rounder, to_bits(shifted))
+
+    def power_of_two(self, offset: int = 0) -> Register:
+        """2**(k + offset), which must be a normal number."""
+        format = format_of(self.value)
+        return from_bits((self.bits + (offset - format.bias)) << format.fraction_bits)
+
+    def scale(self, x: Register) -> Register:
+        """x * 2**k, in two halves, so that it overflows and underflows as it should."""
+        shift = format_of(x).fraction_bits
+        half = self.bits.binary("lshr", 1) << shift
+        return x * from_bits(half) * from_bits((self.bits << shift) - half)
+
+
+def _clamp(x: Register, unit: float) -> Register:
+    """Limit x to just past where 2**(x / unit) becomes zero or infinite."""
+    format = format_of(x)
+    limit = (format.bias + format.fraction_bits + 2) * unit
+    return at_most(at_least(x, -limit), limit)
+
+
+def _reduce(x: Register) -> tuple[_Exponent, Register, float]:
+    """k, head and tail such that r = head + k * tail, where the head is exact."""
+    ln2_head, ln2_tail = LN2 if is_double(x) else LN2_SINGLE
+    k = _Exponent.nearest(x, LOG2_E[0])
+    return k, multiply_add(k.value, -ln2_head, x), -ln2_tail
+
+
+def _add_curvature(r: Register, addend: Register) -> Register:
+    """exp(r) - 1 - r + addend."""
+    return multiply_add(r * r, polynomial(r, EXP if is_double(r) else EXP_SINGLE), addend)
+
+
+def exp(x: Register) -> Register:
+    k, head, tail = _reduce(_clamp(x, math.log(2)))
+    r = multiply_add(k.value, tail, head)
+    return k.scale(_add_curvature(r, r) + 1)
+
+
+def exp2(x: Register) -> Register:
+    x = _clamp(x, 1)
+    k = _Exponent.nearest(x, 1)
+    r = (x - k.value) * math.log(2)
+    return k.scale(_add_curvature(r, r) + 1)
+
+
+def exp_extended(high: Register, low: Register) -> Register:
+    """exp(high + low), so close before the last rounding that exact results come out exact."""
+    clamped = _clamp(high, math.log(2))
+    k, head, tail = _reduce(clamped)
+    low = multiply_add(k.value, tail, clamped.equals(high).select(low, 0))
+    linear, error = two_sum(head.like(1), head)
+    return k.scale(linear + _add_curvature(head + low, low + error))
+
+
+def expm1_parts(x: Register, offset: int = 0) -> Pair:
+    """Two terms that add up to (exp(x) - 1) * 2**offset, for an x that cannot overflow it."""
+    k, head, tail = _reduce(x)
+    low, scale = k.value * tail, k.power_of_two(offset)
+    linear = multiply_add(scale, head, scale - 2.0**offset)
+    return linear, scale * _add_curvature(head + low, low)
+
+
+def expm1(x: Register) -> Register:
+    # Halving keeps 2**k finite for the largest results.
+    linear, rest = expm1_parts(at_most(at_least(x, -40), 710), offset=-1)
+    return (abs(x) < 2.0**-54).select(x, (linear + rest) * 2)

@@ -1,0 +1,136 @@
+"""Building blocks of the maths functions: bit patterns, polynomials and exact products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from numlift.engines.native.llvm.text import F32, F64, I32, I64, Operand, Register
+
+Emitter: TypeAlias = Callable[..., Register]
+Pair: TypeAlias = tuple[Register, Register]
+
+
+class Format(NamedTuple):
+    fraction_bits: int
+    bias: int
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a small number to an integer, left in the sum's lowest bits."""
+        return 1.5 * 2.0**self.fraction_bits
+
+
+def is_double(x: Register) -> bool:
+    return x.type.bits == 64
+
+
+def format_of(x: Register) -> Format:
+    return Format(52, 1023) if is_double(x) else Format(23, 127)
+
+
+def has_fma(x: Register) -> bool:
+    return x.function.module.target.has_fma
+
+
+def to_bits(x: Register) -> Register:
+    return x.cast("bitcast", I64 if is_double(x) else I32)
+
+
+def from_bits(bits: Register) -> Register:
+    return bits.cast("bitcast", F64 if is_double(bits) else F32)
+
+
+def through_double(emitter: Emitter) -> Emitter:
+    """Extend a float64 function to float32."""
+
+    def widened(*operands: Register) -> Register:
+        result = emitter(*(operand.cast("fpext", F64) for operand in operands))
+        return result.cast("fptrunc", operands[0].type)
+
+    return widened
+
+
+def is_nan(x: Register) -> Register:
+    return x.compare("uno", 0)
+
+
+def is_finite(x: Register) -> Register:
+    return abs(x) < math.inf
+
+
+def sign_bit(x: Register) -> Register:
+    return to_bits(x) < 0
+
+
+def copysign(magnitude: Register, sign: Register) -> Register:
+    return magnitude.intrinsic("copysign", sign)
+
+
+def flip_sign(x: Register, bits: Register) -> Register:
+    """Negate the lanes in which the top bit of ``bits`` is set."""
+    return from_bits(to_bits(x) ^ (bits & (1 << (x.type.bits - 1))))
+
+
+def at_most(x: Register, limit: Operand) -> Register:
+    """NaN passes through."""
+    return (x > limit).select(limit, x)
+
+
+def at_least(x: Register, limit: Operand) -> Register:
+    """NaN passes through."""
+    return (x < limit).select(limit, x)
+
+
+def multiply_add(a: Register, b: Operand, c: Operand) -> Register:
+    """``a * b + c``, fused only where that is fast."""
+    return a.intrinsic("fma", b, c) if has_fma(a) else a * b + c
+
+
+def split(x: Register) -> Pair:
+    """A float64's leading 26 bits, and the rest."""
+    head = from_bits(to_bits(x) & -(1 << 27))
+    return head, x - head
+
+
+def two_product(a: Register, b: Operand) -> Pair:
+    """A float64 product and its rounding error."""
+    product = a * b
+    if has_fma(a):
+        return product, a.intrinsic("fma", b, -product)
+    (a_head, a_tail), (b_head, b_tail) = split(a), split(a.like(b))
+    return product, a_head * b_head - product + a_head * b_tail + a_tail * b_head + a_tail * b_tail
+
+
+def two_sum(large: Register, small: Register) -> Pair:
+    """A sum and its rounding error."""
+    total = large + small
+    return total, large - total + small
+
+
+def residual(c: Register, a: Register, b: Operand) -> Register:
+    """``c - a * b`` in float64, accurate although the two nearly cancel."""
+    if has_fma(a):
+        return (-a).intrinsic("fma", b, c)
+    product, error = two_product(a, b)
+    return c - product - error
+
+
+def _horner(x: Register, coefficients: Sequence[float]) -> Register:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+    """Even and odd terms form separate chains, which halves the latency."""
+    if len(coefficients) <= 4:
+        return _horner(x, coefficients)
+    square = x * x
+    return multiply_add(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))

@@ -1,0 +1,69 @@
+"""The hyperbolic functions and their inverses."""
+
+from __future__ import annotations
+
+import math
+
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.maths.exponential import exp, expm1_parts
+from numlift.engines.native.maths.floats import at_most, copysign, multiply_add
+from numlift.engines.native.maths.logarithm import log1p
+from numlift.engines.native.maths.rare import patch_with_libm
+
+# Beyond this exp(x) overflows, a little before sinh and cosh do.
+_LARGEST_EXPONENT = 709.0
+# Beyond this x**2 + 1 rounds to x**2, and arcsinh and arccosh are log(2 x).
+_HUGE = 2.0**28
+
+
+def sinh(x: Register) -> Register:
+    size = abs(x)
+    linear, rest = expm1_parts(size)
+    grown = linear + rest
+    # With e = exp(x) - 1, 2 sinh(x) is e + e / (e + 1), or 2 e - e**2 / (e + 1).
+    ratio = grown / (grown + 1)
+    near_zero = linear + multiply_add(grown * -0.5, ratio, rest)
+    result = (size < 1).select(near_zero, (linear + (rest + ratio)) * 0.5)
+    return patch_with_libm(copysign(result, x), size > _LARGEST_EXPONENT, "sinh", x)
+
+
+def cosh(x: Register) -> Register:
+    grown = exp(abs(x))
+    result = multiply_add(grown, 0.5, 0.5 / grown)
+    return patch_with_libm(result, abs(x) > _LARGEST_EXPONENT, "cosh", x)
+
+
+def tanh(x: Register) -> Register:
+    linear, rest = expm1_parts(at_most(abs(x), 20) * 2)
+    grown = linear + rest
+    ratio = grown / (grown + 2)
+    # A Newton step removes the roundings above; 1 / (grown + 2) is gap / 2.
+    gap = 1 - ratio
+    miss = multiply_add(rest, gap, multiply_add(linear, gap, ratio * -2))
+    return copysign(multiply_add(miss, gap * 0.5, ratio), x)
+
+
+def _log1p_or_log_twice(argument: Register, size: Register) -> Register:
+    huge = size > _HUGE
+    return log1p(huge.select(size - 1, argument)) + huge.select(size.like(math.log(2)), 0)
+
+
+def arcsinh(x: Register) -> Register:
+    size, square = abs(x), x * x
+    argument = size + square / ((square + 1).intrinsic("sqrt") + 1)
+    return copysign(_log1p_or_log_twice(argument, size), x)
+
+
+def arccosh(x: Register) -> Register:
+    excess = (x < 1).select(math.nan, x - 1)
+    argument = excess + multiply_add(excess, excess, excess + excess).intrinsic("sqrt")
+    return _log1p_or_log_twice(argument, x)
+
+
+def arctanh(x: Register) -> Register:
+    size = abs(x)
+    twice = size + size
+    small = size < 0.5
+    # For a small x, the leading term of 2 x / (1 - x) is kept clear of the division's rounding.
+    quotient = small.select(twice * size, twice) / (1 - size)
+    return copysign(log1p(small.select(twice, 0) + quotient) * 0.5, x)

@@ -1,0 +1,134 @@
+"""The error bounds, special values and exact cases of the inexact functions."""
+
+import numpy as np
+import pytest
+from native.maths_kernels import (
+    BOUNDS,
+    HAS_LONG_DOUBLE,
+    Kernel,
+    arguments_for,
+    assert_identical,
+    edge_grid,
+    ufunc_body,
+    ulp_errors,
+)
+
+from numlift.engines.native import maths
+from numlift.engines.native.llvm.target import baseline_target, host_target
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+needs_long_double = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is too narrow")
+
+DOUBLE = np.dtype(np.float64)
+
+
+@pytest.fixture(params=[host_target(), baseline_target()], ids=["host", "baseline"])
+def target(request):
+    return request.param
+
+
+@pytest.fixture(params=[DOUBLE, np.dtype(np.float32)], ids=str)
+def dtype(request):
+    return request.param
+
+
+def compiled(ufunc, dtype, target, widths=(1, 8)):
+    inputs = [dtype] * ufunc.nin
+    return Kernel(ufunc_body(ufunc.__name__, inputs), inputs, dtype, target, widths)
+
+
+def assert_within_bound(ufunc, arguments, actual):
+    errors = ulp_errors(ufunc, arguments, actual)
+    worst = errors.argmax()
+    assert errors[worst] <= BOUNDS[ufunc], [array[worst] for array in (*arguments, actual)]
+
+
+@needs_long_double
+@pytest.mark.parametrize("ufunc", BOUNDS, ids=lambda ufunc: ufunc.__name__)
+def test_error_bound(ufunc, dtype, target):
+    arguments = arguments_for(ufunc, dtype, 2000)
+    assert_within_bound(ufunc, arguments, compiled(ufunc, dtype, target)(*arguments))
+
+
+@pytest.mark.parametrize("ufunc", BOUNDS, ids=lambda ufunc: ufunc.__name__)
+def test_zeros_infinities_and_nans_are_numpys(ufunc, dtype, target):
+    arguments = edge_grid([dtype] * ufunc.nin)
+    actual, expected = compiled(ufunc, dtype, target)(*arguments), ufunc(*arguments)
+    special = ~(np.isfinite(actual) & np.isfinite(expected))
+    if ufunc not in (np.logaddexp, np.logaddexp2):  # Their zeros come from cancellation.
+        special |= (actual == 0) | (expected == 0)
+    assert_identical(actual[special], expected[special], [array[special] for array in arguments])
+
+
+@pytest.mark.parametrize("ufunc", [np.exp, np.log, np.power, np.sin], ids=lambda f: f.__name__)
+def test_results_are_the_same_at_every_width(ufunc, dtype):
+    arguments = arguments_for(ufunc, dtype, 200)
+    wide = compiled(ufunc, dtype, host_target(), [2, 4, 16, 32])(*arguments)
+    assert_identical(wide, compiled(ufunc, dtype, host_target())(*arguments), arguments)
+
+
+def test_representable_results_are_exact(dtype, target):
+    def check(ufunc, *columns):
+        *arguments, expected = (np.asarray(x, dtype) for x in np.broadcast_arrays(*columns))
+        assert_identical(compiled(ufunc, dtype, target)(*arguments), expected, arguments)
+
+    info = np.finfo(dtype)
+    binary = np.arange(info.minexp - info.nmant, info.maxexp)
+    decimal, whole = range(23 if dtype == DOUBLE else 11), np.arange(1, 250)
+    for ufunc in (np.exp, np.cos, np.cosh):
+        check(ufunc, [0.0, -0.0], 1)
+    check(np.sin, [np.pi / 2, -np.pi / 2], [1, -1])
+    check(np.cos, [np.pi, 2 * np.pi], [-1, 1])
+    check(np.tanh, [20, -1000], [1, -1])
+    check(np.arccos, [1, 0, -1], [0, np.pi / 2, np.pi])
+    check(np.arcsin, [1, -1], [np.pi / 2, -np.pi / 2])
+    check(np.arctan2, [1, 1, 1, 0], [1, 0, -1, -1], np.pi / 4 * np.arange(1, 5))
+    check(np.exp2, binary, np.ldexp(1.0, binary))
+    check(np.log2, np.ldexp(1.0, binary), binary)
+    check(np.log10, [float(10**n) for n in decimal], decimal)
+    check(np.log10, [float(f"1e-{n}") for n in range(1, 30)], -np.arange(1, 30))
+    check(np.cbrt, -(whole**3), -whole)
+    check(np.hypot, 3 * whole, 4 * whole, 5 * whole)
+    check(np.power, 2, binary, np.ldexp(1.0, binary))
+    check(np.power, 10, decimal, [float(10**n) for n in decimal])
+    check(np.power, whole**2, 1.5, whole**3)
+    powers = [(b, n, b**n) for b in range(-3000, 3000) for n in range(12)]
+    check(np.power, *np.transpose([row for row in powers if abs(row[2]) < 2**info.nmant]))
+    x = arguments_for(np.log, dtype, 20_000)[0]
+    check(np.power, x, 1, x)
+
+
+@needs_long_double
+@pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tan], ids=lambda ufunc: ufunc.__name__)
+def test_angles_beside_multiples_of_a_right_angle(ufunc, target):
+    k = np.concatenate([np.arange(50_000), np.random.default_rng(0).integers(0, 2**36, 50_000)])
+    x = (k * np.arccos(np.longdouble(0))).astype(DOUBLE)
+    assert_within_bound(ufunc, [x], compiled(ufunc, DOUBLE, target)(x))
+
+
+@needs_long_double
+@pytest.mark.parametrize("exponent", [1, 2, 3, 7, 32, -1, -2, -3, -31])
+def test_whole_power(exponent, dtype, target):
+    assert maths.is_whole_power(dtype, exponent)
+    (x,) = arguments_for(np.cbrt, dtype, 2000)
+    y = np.full_like(x, exponent)
+    actual = Kernel(lambda x: maths.whole_power(x, exponent), [dtype], dtype, target, [1, 8])(x)
+    assert_within_bound(np.power, [x, y], actual)
+    assert (np.signbit(actual) == np.signbit(x**y))[~np.isnan(x)].all()
+
+
+@pytest.mark.parametrize("exponent", [0, 0.5, 2.5, 33, np.inf, np.nan])
+def test_other_exponents_are_not_whole_powers(exponent):
+    assert not maths.is_whole_power(DOUBLE, exponent)
+
+
+@needs_long_double
+def test_a_shared_logarithm_serves_both_power_and_log(target):
+    def power(x, y):
+        return maths.emit("power_from_log", [DOUBLE] * 4, [x, y, *maths.log_extended(x)])
+
+    x, y = arguments_for(np.power, DOUBLE, 200)
+    shared = Kernel(power, [DOUBLE] * 2, DOUBLE, target, [4])(x, y)
+    assert_identical(shared, compiled(np.power, DOUBLE, target)(x, y), [x, y])
+    high = Kernel(lambda x: maths.log_extended(x)[0], [DOUBLE], DOUBLE, target, [4])(x)
+    assert ulp_errors(np.log, [abs(x)], high).max() < 0.51
