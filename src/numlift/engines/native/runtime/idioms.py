@@ -16,10 +16,11 @@ from numlift.engines.native.llvm.text import (
     Function,
     Operand,
     Register,
+    Type,
     Variable,
 )
 
-_FIELD_TYPES = {ctypes.c_int32: I32, ctypes.c_int64: I64}
+_FIELD_TYPES: dict[type, Type] = {ctypes.c_int32: I32, ctypes.c_int64: I64}
 
 
 class Record:

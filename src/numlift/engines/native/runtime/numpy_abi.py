@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core.multiarray import _ARRAY_API
 
 C_CONTIGUOUS, ALIGNED = 0x1, 0x100
 
@@ -50,7 +50,7 @@ def api_symbols() -> dict[str, int]:
         ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
     open_capsule = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
-    table = open_capsule(_multiarray_umath._ARRAY_API, None)
+    table = open_capsule(_ARRAY_API, None)
     return {name: table[position] for name, position in _API_POSITIONS.items()}
 
 
