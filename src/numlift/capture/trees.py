@@ -1,0 +1,265 @@
+"""Nested arguments and results, as a flat list of numeric leaves and a static structure."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType, Dim
+from numlift.ops.value import Value
+
+NUMBERS = (bool, int, float, complex)
+_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+
+
+class Opened(NamedTuple):
+    """One level of a container: its children, their names, and whatever else rebuilds it."""
+
+    children: Sequence[Any]
+    names: Sequence[Any]
+    extra: Any = None
+
+
+class Registered(NamedTuple):
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]]
+    unflatten: Callable[[Any, Any], Any]
+
+
+registered: dict[type, Registered] = {}
+
+
+def register_container(
+    cls: type,
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]],
+    unflatten: Callable[[Any, Any], Any],
+) -> None:
+    """Let transforms look inside instances of ``cls``, as they do inside tuples.
+
+    ``flatten(instance)`` returns ``(children, static_data)``, and
+    ``unflatten(static_data, children)`` makes an instance from them.
+    """
+    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
+        raise TypeError("register_container takes a class and two functions")
+    if cls in (tuple, list, dict):
+        raise ValueError(f"{cls.__name__} is already a container")
+    registered[cls] = Registered(flatten, unflatten)
+
+
+def is_pandas(value: object, kind: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and issubclass(type(value), getattr(pandas, kind))
+
+
+def is_leaf(value: object) -> bool:
+    """Whether a transform traces ``value``. Tracers pass as the class that they stand for."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim):
+        return True
+    return is_pandas(value, "Series")
+
+
+def as_array(leaf: Any) -> Any:
+    """A leaf as NumPy sees it. Scalars and tracers stay as they are."""
+    if is_pandas(leaf, "Series"):
+        if not isinstance(leaf.dtype, np.dtype) or leaf.dtype.kind not in "biufc":
+            raise UnsupportedError(
+                f"the pandas column {leaf.name!r} holds {leaf.dtype}, which is not a NumPy number "
+                "type.\n  Convert it first, for example with .astype(float)."
+            )
+        return leaf.to_numpy()
+    cls = type(leaf)
+    if issubclass(cls, np.ndarray):
+        if cls not in _PLAIN_ARRAYS:
+            raise UnsupportedError(
+                f"{cls.__module__}.{cls.__name__} gives its operations a meaning that numlift "
+                "would lose.\n  Pass plain arrays: np.asarray(x), with any mask or unit beside it."
+            )
+        return np.asarray(leaf)
+    return leaf
+
+
+def open_container(value: Any) -> Opened | None:
+    cls = type(value)
+    if cls in registered:
+        children, extra = registered[cls].flatten(value)
+        children = tuple(children)
+        return Opened(children, range(len(children)), extra)
+    if cls in (tuple, list) or is_named_tuple(cls):
+        return Opened(value, range(len(value)))
+    if cls in (dict, collections.OrderedDict, collections.defaultdict):
+        return Opened(list(value.values()), tuple(value), getattr(value, "default_factory", None))
+    if dataclasses.is_dataclass(cls):
+        fields = dataclasses.fields(cls)
+        state = {f.name: getattr(value, f.name) for f in fields if hasattr(value, f.name)}
+        state.update(getattr(value, "__dict__", {}))
+        static = [field.name for field in fields if field.metadata.get("static")]
+        extra = tuple((name, state.pop(name)) for name in static)
+        return Opened(list(state.values()), tuple(state), extra)
+    return None
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequence[Any]) -> Any:
+    if cls in registered:
+        return registered[cls].unflatten(extra, tuple(children))
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, children)
+    if cls is list:
+        return list(children)
+    items = zip(names, children, strict=True)
+    if issubclass(cls, dict):
+        return cls(extra, items) if cls is collections.defaultdict else cls(items)
+    instance = object.__new__(cls)  # Not cls(...): __post_init__ has already run.
+    for name, child in (*items, *extra):
+        object.__setattr__(instance, name, child)
+    return instance
+
+
+def exact(value: Any) -> Hashable:
+    """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
+    cls = type(value)
+    if isinstance(value, float | complex | np.inexact):
+        return cls, repr(value)
+    if cls in (tuple, list):
+        return cls, tuple(map(exact, value))
+    if cls is dict:
+        return cls, exact(tuple(value.items()))
+    if cls is np.ndarray:
+        return cls, value.dtype, value.shape, value.tobytes()
+    try:
+        hash(value)
+    except TypeError:
+        return cls, id(value)
+    return cls, value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Structure:
+    """A container of class ``cls``; or, with no class, one leaf or the static value ``extra``."""
+
+    cls: type | None
+    leaf_count: int
+    names: Sequence[Any] = ()
+    extra: Any = None
+    parts: tuple[Structure, ...] = ()
+
+    def children(self) -> list[Structure]:
+        return list(self.parts)
+
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
+        leaves = list(leaves)
+        if len(leaves) != self.leaf_count:
+            raise ValueError(f"{self} has {self.leaf_count} leaves, not {len(leaves)}")
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.cls is None:
+            return next(leaves) if self.leaf_count else self.extra
+        children = [part._build(leaves) for part in self.parts]
+        return close_container(self.cls, self.names, self.extra, children)
+
+    def paths(self) -> list[str]:
+        """How Python would reach each leaf."""
+        if self.cls is None:
+            return [""] * self.leaf_count
+        steps = zip(self._steps(), self.parts, strict=True)
+        return [step + path for step, part in steps for path in part.paths()]
+
+    def _steps(self) -> list[str]:
+        if dataclasses.is_dataclass(self.cls) or hasattr(self.cls, "_fields"):
+            return [f".{name}" for name in getattr(self.cls, "_fields", self.names)]
+        return [f"[{name!r}]" for name in self.names]
+
+    def _key(self) -> Hashable:
+        return self.cls, self.leaf_count, exact(self.names), exact(self.extra), self.parts
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        if self.cls is None:
+            return "*" if self.leaf_count else repr(self.extra)
+        if isinstance(self.names, range):
+            return f"{self.cls.__name__}({', '.join(map(repr, self.parts))})"
+        items = (f"{name}={part}" for name, part in zip(self.names, self.parts, strict=True))
+        return f"{self.cls.__name__}({', '.join(items)})"
+
+
+LEAF = Structure(None, 1)
+
+
+def flatten(
+    tree: Any, is_static: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+
+    def visit(value: Any) -> Structure:
+        if is_static is not None and is_static(value):
+            return Structure(None, 0, extra=value)
+        if (opened := open_container(value)) is not None:
+            parts = tuple(map(visit, opened.children))
+            count = sum(part.leaf_count for part in parts)
+            return Structure(type(value), count, opened.names, opened.extra, parts)
+        if not is_leaf(value):
+            return Structure(None, 0, extra=value)
+        leaves.append(value)
+        return LEAF
+
+    return leaves, visit(tree)
+
+
+def _children_like(structure: Structure, tree: Any) -> Sequence[Any] | None:
+    """The children of ``tree`` in the order of ``structure``, if the two agree at this level."""
+    opened = open_container(tree)
+    if opened is None or structure.cls is None or set(opened.names) != set(structure.names):
+        return None
+    if type(tree) is not structure.cls and not {type(tree), structure.cls} <= {tuple, list}:
+        return None
+    by_name = dict(zip(opened.names, opened.children, strict=True))
+    return [by_name[name] for name in structure.names]
+
+
+def flatten_like(structure: Structure, tree: Any) -> list[Any]:
+    """What ``tree`` holds where ``structure`` has leaves."""
+    if structure.leaf_count == 0:
+        return []
+    if structure.cls is None and open_container(tree) is None:
+        return [tree]
+    children = _children_like(structure, tree)
+    if children is None:
+        raise ValueError(f"expected the structure {structure}, but got {flatten(tree)[1]}")
+    pairs = zip(structure.parts, children, strict=True)
+    return [leaf for part, child in pairs for leaf in flatten_like(part, child)]
+
+
+def broadcast_prefix(prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of ``tree``, the item of ``prefix`` that stands at or above it."""
+
+    def spread(item: Any, structure: Structure) -> list[Any]:
+        if open_container(item) is None:
+            return [item] * structure.leaf_count
+        children = _children_like(structure, item)
+        if children is None:
+            raise ValueError(f"{item!r} does not match the structure {structure}")
+        pairs = zip(children, structure.parts, strict=True)
+        return [found for child, part in pairs for found in spread(child, part)]
+
+    return spread(prefix, flatten(tree)[1])
+
+
+def map_leaves(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return structure.unflatten(map(function, leaves, *(flatten_like(structure, r) for r in rest)))

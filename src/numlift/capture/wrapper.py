@@ -1,0 +1,47 @@
+"""What every transformed function has in common."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+_COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
+
+
+class Wrapper:
+    """Looks like ``function``, binds as a method, and pickles. Subclasses define ``__call__``."""
+
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function to transform, but got {function!r}")
+        functools.update_wrapper(self, function, assigned=_COPIED, updated=())
+        self.function = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name if a decorator put it in its function's place, where pickle cannot find that."""
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        path: tuple[str, ...] = ()
+        while found is not self and isinstance(found, Wrapper):
+            found, path = found.function, (*path, "function")
+        if found is not self:
+            return super().__reduce_ex__(protocol)
+        return _find, (self.__module__, (*name.split("."), *path))
+
+    def __repr__(self) -> str:
+        return f"<numlift {type(self).__name__} of {self.function!r}>"
+
+
+def _find(module: str, path: tuple[str, ...]) -> Any:
+    __import__(module)
+    return functools.reduce(getattr, path, sys.modules[module])
