@@ -1,1 +1,30 @@
 """The primitives with their rules, and NumPy's functions as compositions of them."""
+
+from numlift.ops import functions  # noqa: F401
+from numlift.ops.conversion import as_array, as_value, cast, specialising
+from numlift.ops.dimensions import as_size
+from numlift.ops.emit import Failure, fail_where
+from numlift.ops.indexing import get_item, set_item
+from numlift.ops.refusals import unsupported
+from numlift.ops.registry import ATTRIBUTES, METHODS, implementation
+from numlift.ops.ufuncs import apply_ufunc
+from numlift.ops.value import Value, filled
+
+__all__ = [
+    "ATTRIBUTES",
+    "METHODS",
+    "Failure",
+    "Value",
+    "apply_ufunc",
+    "as_array",
+    "as_size",
+    "as_value",
+    "cast",
+    "fail_where",
+    "filled",
+    "get_item",
+    "implementation",
+    "set_item",
+    "specialising",
+    "unsupported",
+]

@@ -1,0 +1,104 @@
+"""Giving a composition the signature of the NumPy function that it stands for."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from numlift.ops.conversion import as_array, as_value, constant, constant_int
+from numlift.ops.refusals import name_of, supported_dtype, unsupported
+from numlift.ops.registry import FUNCTIONS, Implementation
+from numlift.ops.value import Value
+
+F = TypeVar("F", bound=Implementation)
+
+Operand: TypeAlias = Value  # One that stays weak if it came from a Python scalar.
+Static: TypeAlias = Any  # One that must be a constant.
+DType: TypeAlias = np.dtype[Any]
+
+# How an argument is converted, by its parameter's annotation.
+_CONVERSIONS: dict[str, Callable[[Any, str], Any]] = {
+    "Value": lambda thing, what: as_array(thing),
+    "Operand": lambda thing, what: as_value(thing),
+    "Sequence[Value]": lambda things, what: [as_array(thing) for thing in things],
+    "DType": lambda thing, what: supported_dtype(thing),
+    "Static": constant,
+    "int": constant_int,
+    "bool": lambda thing, what: bool(constant(thing, what)),
+}
+
+
+def implements(*functions: Any, ignoring: Collection[str] = ()) -> Callable[[F], F]:
+    """Register a composition, whose parameters have NumPy's names and say how to convert them.
+
+    It need list only those that it supports: any other is refused unless it has its default, or is
+    among ``ignoring`` because it concerns only memory and cannot change a result.
+    """
+
+    def register(composition: F) -> F:
+        for function in functions:
+            FUNCTIONS[function] = Binding(function, composition, ignoring)
+        return composition
+
+    return register
+
+
+class Binding:
+    def __init__(self, function: Any, composition: Implementation, ignoring: Collection[str]):
+        self.function = function
+        self.composition = composition
+        self.ignoring = {"device", "subok", "like", *ignoring}
+
+    @functools.cached_property
+    def ours(self) -> inspect.Signature:
+        return inspect.signature(self.composition)
+
+    @functools.cached_property
+    def theirs(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.function)
+        except ValueError:  # Before NumPy 2.4, functions written in C have none.
+            return self.ours
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        given = self.theirs.bind_partial(*args, **options).arguments
+        positional, named = [], {}
+        for name, argument in given.items():
+            parameter = self.theirs.parameters[name]
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(argument)
+            elif parameter.kind is parameter.VAR_POSITIONAL:
+                positional += [*named.values(), *argument]
+                named.clear()
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                named.update(argument)
+            elif not _is_default(argument, parameter.default):
+                named[name] = argument
+        for name in named.keys() - self.ours.parameters.keys():
+            if named.pop(name) is not None and name not in self.ignoring:
+                raise unsupported(
+                    f"the argument `{name}` of {name_of(self.function)}",
+                    "Leave it out, and do that step separately.",
+                )
+        bound = self.ours.bind(*positional, **named)
+        for name, argument in bound.arguments.items():
+            bound.arguments[name] = self._convert(self.ours.parameters[name], argument)
+        return self.composition(*bound.args, **bound.kwargs)
+
+    def _convert(self, parameter: inspect.Parameter, argument: Any) -> Any:
+        annotation = parameter.annotation.removesuffix(" | None")
+        convert = _CONVERSIONS.get(annotation)
+        if convert is None or (argument is None and annotation != parameter.annotation):
+            return argument
+        what = f"`{parameter.name}` of {name_of(self.function)}"
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return tuple(convert(item, what) for item in argument)
+        return convert(argument, what)
+
+
+def _is_default(argument: Any, default: Any) -> bool:
+    return argument is default or (type(argument) is str and argument == default)

@@ -1,0 +1,143 @@
+"""Sizes that come from values, and sizes that must turn out equal at run time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.ir import Atom, Dim, Literal, Shape, Size, Symbol
+from numlift.ir.sizes import proves_at_least, symbols_in
+from numlift.ops import primitives
+from numlift.ops.conversion import as_value, cast, known
+from numlift.ops.emit import Failure, emit, fail_where, origin, recent_equations
+from numlift.ops.value import Value, filled
+
+_ARITHMETIC: dict[Any, Callable[..., Size]] = {
+    primitives.ufunc(np.add): operator.add,
+    primitives.ufunc(np.subtract): operator.sub,
+    primitives.ufunc(np.multiply): operator.mul,
+    primitives.ufunc(np.negative): operator.neg,
+}
+# Bounds the work of following a value back to the sizes that it was computed from.
+_DEPTH = 5
+
+ZERO = filled((), 0, np.int64)
+
+
+def known_size(atom: Atom, depth: int = _DEPTH) -> Size | None:
+    """The size that an integer scalar is known to equal."""
+    if isinstance(atom, Literal):
+        return int(atom.value)
+    if atom.type.dtype != np.int64 or not depth:
+        return None
+    atom = origin(atom)
+    for equation in recent_equations():
+        if equation.defines is not None and origin(equation.operands[0]) is atom:
+            return equation.defines.size
+        if atom not in equation.results:
+            continue
+        if equation.primitive is primitives.size_value:
+            size: Size = equation.params["size"]
+            return size
+        if equation.primitive not in _ARITHMETIC:
+            return None
+        terms = [known_size(operand, depth - 1) for operand in equation.operands]
+        return None if None in terms else _ARITHMETIC[equation.primitive](*terms)
+    return None
+
+
+def within(size: Size, lower: Size | None, upper: Size | None) -> bool:
+    """Whether the inclusive bounds can be proved."""
+    above = lower is None or proves_at_least(size, lower)
+    return above and (upper is None or proves_at_least(upper, size))
+
+
+def as_size(value: Value, lower: Size | None = 0, upper: Size | None = None) -> Size:
+    """The size that an integer scalar holds. The caller vouches for the bounds."""
+    size = known_size(value.atom)
+    if isinstance(size, int) or (size is not None and within(size, lower, upper)):
+        return size
+    symbol = Symbol("n", lower, upper)
+    primitives.define_size.bind(cast(value, np.int64), defines=symbol)
+    return symbol.size
+
+
+def as_integer(thing: Any, specialise: bool = True) -> Size | Value:
+    """An integer argument: a size if it is known to be one, or else an int64 scalar."""
+    if not isinstance(thing, Value):
+        return thing if isinstance(thing, Dim) else operator.index(thing)
+    if thing.ndim or thing.dtype.kind not in ("iubO" if thing.weak else "iu"):
+        raise TypeError(f"a value of type {thing.type} cannot be interpreted as an integer")
+    if (size := known_size(thing.atom)) is not None:
+        return size
+    if specialise and (array := known(thing)) is not None:
+        return int(array)
+    return cast(thing, np.int64)
+
+
+def as_extent(thing: Any, message: str = "negative dimensions are not allowed") -> Size:
+    """An integer argument that may not be negative."""
+    size = as_integer(thing)
+    if not isinstance(size, Value) and proves_at_least(size, 0):
+        return size
+    value = as_value(size)
+    fail_where(value < 0, Failure(ValueError, message))
+    return as_size(value)
+
+
+def is_sequence(thing: Any) -> bool:
+    return isinstance(thing, list | tuple | range) or getattr(thing, "ndim", 0) > 0
+
+
+def listed(thing: Any) -> list[Any]:
+    """The items of an argument that is one number or a sequence of them."""
+    return list(thing) if is_sequence(thing) else [thing]
+
+
+def as_shape(thing: Any) -> Shape:
+    return tuple(map(as_extent, listed(thing)))
+
+
+def require_at_least(size: Size, least: Size, error: Any) -> None:
+    if not proves_at_least(size, least):
+        fail_where(as_value(size - least) < 0, error, size, least)
+
+
+def equal_size(sizes: Sequence[Size], error: Any) -> Size:
+    """The simplest of sizes that are equal, on pain of ``error(one, another)``."""
+    first, *others = sorted(dict.fromkeys(sizes), key=_intricacy)
+    for other in others:
+        fail_where(as_value(other - first) != 0, error, other, first)
+    return first
+
+
+def _intricacy(size: Size) -> tuple[int, int]:
+    """A size with older symbols is in scope for longer."""
+    if isinstance(size, Dim):
+        return max(symbol.serial for symbol in symbols_in(size)), len(size.terms)
+    return -1, 0
+
+
+def respell(x: Value, shape: Sequence[Size]) -> Value:
+    """``x`` with the type of a shape that has been checked to equal its own."""
+    shape = tuple(shape)
+    if shape == x.shape:
+        return x
+    if any(proves_at_least(new - 1, old) for new, old in zip(shape, x.shape, strict=True)):
+        return filled(shape, 0, x.dtype)  # The check always fails, so this is never read.
+    return emit(primitives.window, x, *[ZERO] * x.ndim, shape=shape, steps=(1,) * x.ndim)
+
+
+def match_shapes(values: Sequence[Value], error: Any, skip: int | None = None) -> list[Value]:
+    """The values with one shape, but for the axis ``skip``."""
+    if len({x.ndim for x in values}) > 1:
+        raise error(values[0].ndim, next(x.ndim for x in values if x.ndim != values[0].ndim))
+    columns = zip(*(x.shape for x in values), strict=True)
+    sizes = [0 if k == skip else equal_size(column, error) for k, column in enumerate(columns)]
+    return [
+        respell(x, [x.shape[k] if k == skip else size for k, size in enumerate(sizes)])
+        for x in values
+    ]

@@ -1,0 +1,174 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from numlift.ops import primitives
+from numlift.ops.binding import Static, implements
+from numlift.ops.broadcasting import broadcast_shapes, permuted, reshaped, spell
+from numlift.ops.conversion import cast, common_dtype, constant_int
+from numlift.ops.dimensions import equal_size, is_sequence, listed, respell
+from numlift.ops.emit import Failure, emit
+from numlift.ops.functions.joining import stack
+from numlift.ops.functions.shapes import moveaxis, ravel, with_ndim
+from numlift.ops.refusals import unsupported
+from numlift.ops.ufuncs import composes
+from numlift.ops.value import Value
+
+Pairs = Sequence[tuple[int, int]]
+
+
+def contract(a: Value, b: Value, summed: Pairs, batch: Pairs = ()) -> Value:
+    """The ``dot`` primitive, after promotion and after checking that paired axes agree."""
+    message = f"shapes {spell(a.shape, b.shape)} are not aligned: size {{}} is different from {{}}"
+    left, right, dtype = list(a.shape), list(b.shape), common_dtype(a, b)
+    for i, j in (*batch, *summed):
+        left[i] = right[j] = equal_size([left[i], right[j]], Failure(ValueError, message))
+    a, b = respell(cast(a, dtype), left), respell(cast(b, dtype), right)
+
+    def sides(pairs: Pairs) -> tuple[tuple[int, ...], ...]:
+        return tuple(i for i, _ in pairs), tuple(j for _, j in pairs)
+
+    return emit(primitives.dot, a, b, batch=sides(batch), contract=sides(summed), strong=False)
+
+
+def _stacked_product(a: Value, b: Value, a_core: int, b_core: int) -> Value:
+    """Sum over the last axis of ``a`` and the first core axis of ``b``.
+
+    A stack axis that only one operand has is left free, so that nothing is repeated.
+    """
+    if a.ndim < a_core or b.ndim < b_core:
+        raise ValueError("an operand of a matrix product does not have enough dimensions")
+    shape = broadcast_shapes(a.shape[:-a_core], b.shape[:-b_core])
+
+    def varying(x: Value, core: int) -> tuple[Value, list[int]]:
+        x = with_ndim(x, len(shape) + core) if x.ndim > core else x
+        axes = [k for k, size in enumerate(x.shape[:-core]) if size != 1]
+        return reshaped(x, [*(x.shape[k] for k in axes), *x.shape[-core:]]), axes
+
+    (a, in_a), (b, in_b) = varying(a, a_core), varying(b, b_core)
+    both = [k for k in in_a if k in in_b]
+    batch = [(in_a.index(k), in_b.index(k)) for k in both]
+    result = contract(a, b, [(a.ndim - 1, len(in_b))], batch)
+    labels = [
+        *both,
+        *(k for k in in_a if k not in both),
+        *[len(shape)] * (a_core - 1),
+        *(k for k in in_b if k not in both),
+        *[len(shape) + 1] * (b_core - 1),
+    ]
+    result = permuted(result, sorted(range(len(labels)), key=labels.__getitem__))
+    sizes = iter(result.shape)
+    return reshaped(result, [*(1 if size == 1 else next(sizes) for size in shape), *sizes])
+
+
+def _no_options(name: str, options: dict[str, Any]) -> None:
+    for option in options.keys() - {"order", "subok"}:
+        raise unsupported(f"the argument `{option}` of `numpy.{name}`", "Move the axes first.")
+
+
+@composes(np.matmul)
+def matmul(a: Value, b: Value, **options: Any) -> Value:
+    _no_options("matmul", options)
+    return _stacked_product(a, b, 1 + (a.ndim > 1), 1 + (b.ndim > 1))
+
+
+@composes(np.vecdot)
+def vecdot(a: Value, b: Value, axis: Any = -1, **options: Any) -> Value:
+    _no_options("vecdot", options)
+    axis = constant_int(axis, "`axis` of `numpy.vecdot`")
+    return _stacked_product(moveaxis(a, axis, -1), moveaxis(b, axis, -1), 1, 1)
+
+
+def _matvec(a: Value, b: Value, **options: Any) -> Value:
+    _no_options("matvec", options)
+    return _stacked_product(a, b, 2, 1)
+
+
+def _vecmat(a: Value, b: Value, **options: Any) -> Value:
+    _no_options("vecmat", options)
+    return _stacked_product(a, b, 1, 2)
+
+
+if hasattr(np, "matvec"):  # New in NumPy 2.2.
+    composes(np.matvec)(_matvec)
+    composes(np.vecmat)(_vecmat)
+
+
+@implements(np.linalg.matmul)
+def _linalg_matmul(x1: Value, x2: Value) -> Value:
+    return x1 @ x2
+
+
+@implements(np.linalg.vecdot)
+def _linalg_vecdot(x1: Value, x2: Value, axis: int = -1) -> Value:
+    return vecdot(x1, x2, axis)
+
+
+@implements(np.dot)
+def dot(a: Value, b: Value) -> Value:
+    if not a.ndim or not b.ndim:
+        return a * b
+    return contract(a, b, [(a.ndim - 1, max(b.ndim - 2, 0))])
+
+
+@implements(np.inner)
+def inner(a: Value, b: Value) -> Value:
+    return contract(a, b, [(a.ndim - 1, b.ndim - 1)]) if a.ndim and b.ndim else a * b
+
+
+@implements(np.vdot)
+def vdot(a: Value, b: Value) -> Value:
+    return dot(ravel(a), ravel(b))
+
+
+@implements(np.outer)
+def outer(a: Value, b: Value) -> Value:
+    return ravel(a)[:, None] * ravel(b)
+
+
+@implements(np.linalg.outer)
+def _linalg_outer(x1: Value, x2: Value) -> Value:
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return outer(x1, x2)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Value, b: Value, axes: Static = 2) -> Value:
+    left, right = map(listed, axes if is_sequence(axes) else (range(-axes, 0), range(axes)))
+    if len(left) != len(right):
+        raise ValueError("shape-mismatch for sum")
+    pairs = zip(
+        normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim), strict=True
+    )
+    return contract(a, b, list(pairs))
+
+
+@implements(np.kron)
+def kron(a: Value, b: Value) -> Value:
+    a, b = with_ndim(a, b.ndim), with_ndim(b, a.ndim)
+    coarse = reshaped(a, [size for extent in a.shape for size in (extent, 1)])
+    fine = reshaped(b, [size for extent in b.shape for size in (1, extent)])
+    return reshaped(coarse * fine, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@implements(np.cross, np.linalg.cross)
+def cross(
+    a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Value:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = list(moveaxis(a, axisa, 0)), list(moveaxis(b, axisb, 0))
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(u) != len(v):
+        raise unsupported("the cross product of a 2-vector and a 3-vector", "Pad it with a zero.")
+    if len(u) == 2:
+        return u[0] * v[1] - u[1] * v[0]
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

@@ -1,0 +1,34 @@
+"""Which composition stands for which of NumPy's callables, methods and attributes."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Implementation = Callable[..., Any]
+
+FUNCTIONS: dict[Any, Implementation] = {}
+# By their names on ``ndarray``. Each takes the array first.
+METHODS: dict[str, Implementation] = {}
+ATTRIBUTES: dict[str, Implementation] = {}
+
+# Ours is imported only once somebody else has imported the library's.
+_EXTENSIONS = {"scipy.special": "numlift.ops.functions.special"}
+
+
+def implementation(function: Any) -> Implementation | None:
+    """The pure version of ``function``: it takes values or array-likes, and returns values."""
+    for library, extension in _EXTENSIONS.items():
+        if library in sys.modules and extension not in sys.modules:
+            importlib.import_module(extension)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return functools.partial(FUNCTIONS[np.ufunc], owner, function.__name__)
+    if isinstance(function, np.ufunc):
+        return functools.partial(FUNCTIONS[np.ufunc], function, "__call__")
+    return FUNCTIONS.get(function) if type(function).__hash__ else None

@@ -1,0 +1,244 @@
+"""Calling a ufunc: promotion, broadcasting, and the methods that reduce."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from numlift.ir import Literal, Size
+from numlift.ops import primitives
+from numlift.ops.binding import Binding, DType, Static
+from numlift.ops.broadcasting import (
+    broadcast_into,
+    broadcast_shapes,
+    broadcast_together,
+    reshaped,
+    stretch,
+)
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, promotion_type
+from numlift.ops.dimensions import require_at_least
+from numlift.ops.emit import Failure, emit, fail_where, uniform
+from numlift.ops.primitives.reduction import REDUCERS, identity
+from numlift.ops.refusals import name_of, supported_dtype, unsupported
+from numlift.ops.registry import FUNCTIONS, Implementation
+from numlift.ops.value import Value, call, filled
+
+# The ufuncs that are not primitives. Each gets its operands in the dtypes of NumPy's loop.
+COMPOSED: dict[np.ufunc, Implementation] = {}
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_HARMLESS = ("order", "subok")
+
+
+def composes(*functions: np.ufunc) -> Callable[[Implementation], Implementation]:
+    def register(composition: Implementation) -> Implementation:
+        COMPOSED.update(dict.fromkeys(functions, composition))
+        return composition
+
+    return register
+
+
+def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """What ``__array_ufunc__`` returns, for every method that writes nothing."""
+    if method == "__call__":
+        return _call(function, *inputs, **options)
+    if method == "outer":
+        a, b = map(as_array, inputs)
+        return _call(function, reshaped(a, a.shape + (1,) * b.ndim), b, **options)
+    if method not in _METHODS:
+        raise unsupported(f"`{method}` of {name_of(function)}", "Write it with indexing.")
+    if function.nin != 2:
+        raise ValueError(f"{method} only supported for binary functions")
+    protocol, composition = _METHODS[method]
+    return Binding(protocol, functools.partial(composition, function), ())(*inputs, **options)
+
+
+FUNCTIONS[np.ufunc] = apply_ufunc
+
+
+def _call(
+    function: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind", **options: Any
+) -> Any:
+    if len(inputs) < function.nin:
+        raise TypeError(f"{function.__name__}() takes {function.nin} positional arguments")
+    if function.signature is None or function not in COMPOSED:
+        _refuse_options(function, options)
+        options = {}
+    if len(inputs) > function.nin:
+        _refuse_options(function, {"out": inputs[function.nin]})
+    operands = [as_value(x) for x in inputs[: function.nin]]
+    if function in _COMPARISONS and all(x.dtype.kind in "iuO" for x in operands):
+        if (answer := _compare_beyond_range(function, *operands)) is not None:
+            return answer
+        operands = [Value(x.atom) if uniform(x) is None else x for x in operands]
+    if all(x.weak for x in operands) and all(x.dtype != object for x in operands):
+        operands = [Value(x.atom) for x in operands] if function in _COMPARISONS else operands
+    loop = _loop(function, tuple(map(promotion_type, operands)), dtype, casting)
+    operands = [cast(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
+    if function in COMPOSED:
+        return COMPOSED[function](*operands, **options)
+    if function.nout != 1 or function.signature is not None:
+        raise unsupported(name_of(function), "Write it with other NumPy functions.")
+    return emit(primitives.ufunc(function), *broadcast_together(*operands))
+
+
+def _refuse_options(function: np.ufunc, options: dict[str, Any]) -> None:
+    for name, option in options.items():
+        if not (option is None or name in _HARMLESS or (name == "where" and option is True)):
+            raise unsupported(
+                f"the argument `{name}` of {name_of(function)}",
+                "Leave it out, and do that step separately.",
+            )
+
+
+def _loop(function: np.ufunc, types: tuple[Any, ...], dtype: Any, casting: Any) -> list[DType]:
+    options: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * function.nin + (np.dtype(dtype),) * function.nout
+    loop = function.resolve_dtypes(types + (None,) * function.nout, **options)
+    return list(map(supported_dtype, loop))
+
+
+def _compare_beyond_range(function: np.ufunc, a: Value, b: Value) -> Value | None:
+    """A Python integer compares by value with an array whose dtype cannot hold it."""
+    for scalar, array in ((a, b), (b, a)):
+        if scalar.weak and isinstance(scalar.atom, Literal) and array.dtype != object:
+            number, limits = scalar.atom.value.item(), np.iinfo(array.dtype)
+            if not limits.min <= number <= limits.max:
+                pair = [number if x is scalar else array.dtype.type(0) for x in (a, b)]
+                return filled(array.shape, function(*pair), bool)
+    return None
+
+
+_SCALAR_POWERS: dict[float, Callable[[Value], Value]] = {
+    -1: lambda x: 1 / x,
+    0: lambda x: filled(x.shape, 1, x.dtype),
+    0.5: lambda x: call(np.sqrt, x),
+    1: lambda x: x,
+    2: lambda x: x * x,
+}
+
+
+@composes(np.power)
+def _power(base: Value, exponent: Value) -> Value:
+    """NumPy's loop takes the same short cuts, which round differently from ``pow``."""
+    scalar = None if exponent.ndim else uniform(exponent)
+    base, exponent = broadcast_together(base, exponent)
+    if exponent.dtype.kind == "i":
+        error = Failure(ValueError, "Integers to negative integer powers are not allowed.")
+        fail_where(exponent < 0, error)
+    if scalar in _SCALAR_POWERS and (base.dtype.kind == "f" or scalar >= 0):
+        return _SCALAR_POWERS[scalar](base)
+    return emit(primitives.ufunc(np.power), base, exponent)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Value:
+    """``np.where``."""
+    condition, choices = as_array(condition, bool), (as_value(if_true), as_value(if_false))
+    dtype = common_dtype(*choices)
+    # Unlike a ufunc, it lets a Python integer wrap round.
+    a, b = (cast(Value(x.atom) if dtype.kind in "iu" else x, dtype) for x in choices)
+    shape = broadcast_shapes(condition.shape, a.shape, b.shape)
+    if (flag := uniform(condition)) is not None:
+        return stretch(a if flag else b, shape)
+    return emit(primitives.select, *(stretch(x, shape) for x in (condition, a, b)))
+
+
+def axes_of(x: Value, axis: Any) -> tuple[int, ...]:
+    """The axes that a reduction's ``axis`` argument names, in order."""
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    if isinstance(axis, list):
+        raise TypeError("'list' object cannot be interpreted as an integer")
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def kept_shape(x: Value, axes: Sequence[int]) -> list[Size]:
+    return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+
+
+def _for_reduction(function: np.ufunc, x: Value, dtype: DType | None) -> Value:
+    loop = function.resolve_dtypes(
+        (None, x.dtype, None), signature=(dtype, None, None), casting="unsafe", reduction=True
+    )
+    return cast(x, loop[0])
+
+
+def _in_order(function: np.ufunc, x: Value, axis: int) -> list[Value]:
+    """The running results of a ufunc that must be applied strictly from left to right."""
+    rows = [x[(slice(None),) * axis + (slice(k, k + 1),)] for k in range(_fixed(x.shape[axis]))]
+    for k in range(1, len(rows)):
+        rows[k] = call(function, rows[k - 1], rows[k])
+    return rows
+
+
+def _fixed(size: Size) -> int:
+    if not isinstance(size, int):
+        raise unsupported("reducing in order along a run-time size", "Write it as a loop.")
+    return size
+
+
+def reduce(
+    function: np.ufunc,
+    array: Value,
+    axis: Static = 0,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    x, axes, name = _for_reduction(function, array, dtype), axes_of(array, axis), function.__name__
+    start = None if initial is None else as_array(initial, x.dtype)
+    if start is not None and start.ndim:
+        raise ValueError("Input object to FillWithScalar is not a scalar")
+    if function.identity is None and start is None:
+        if where is not True:
+            raise ValueError(
+                f"reduction operation '{name}' does not have an identity, "
+                "so to use a where mask one has to specify 'initial'"
+            )
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        for k in axes:
+            require_at_least(x.shape[k], 1, Failure(ValueError, message))
+    shape = [size for k, size in enumerate(x.shape) if k not in axes]
+    if function in REDUCERS:
+        if where is not True:
+            x = select(broadcast_into(as_mask(where), x.shape), x, identity(function, x.dtype))
+        result = emit(primitives.reduce, x, combine=function, axes=axes) if axes else x
+        result = result if start is None else call(function, start, result)
+    elif len(axes) == 1 and x.shape[axes[0]] != 0 and start is None and where is True:
+        result = reshaped(_in_order(function, x, axes[0])[-1], shape)
+    else:
+        raise unsupported(f"this use of `{name}.reduce`", "Reduce one axis, with no options.")
+    return reshaped(result, kept_shape(x, axes)) if keepdims else result
+
+
+def as_mask(where: Any) -> Value:
+    mask = as_array(where)
+    if mask.dtype != bool and not isinstance(where, list | tuple | int):
+        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool') safely")
+    return cast(mask, bool)
+
+
+def accumulate(
+    function: np.ufunc, array: Value, axis: int = 0, dtype: DType | None = None
+) -> Value:
+    if not array.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    x, axis = _for_reduction(function, array, dtype), normalize_axis_index(axis, array.ndim)
+    if x.shape[axis] in (0, 1):
+        return x
+    if function in REDUCERS:
+        return emit(primitives.accumulate, x, combine=function, axis=axis)
+    return emit(primitives.concatenate, *_in_order(function, x, axis), axis=axis)
+
+
+# Every ufunc's methods have the signatures of these.
+_METHODS: dict[str, tuple[Any, Implementation]] = {
+    "reduce": (np.add.reduce, reduce),
+    "accumulate": (np.add.accumulate, accumulate),
+}
