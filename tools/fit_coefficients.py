@@ -107,7 +107,7 @@ def definitions():
         "cos(r) = 1 - r**2 / 2 + r**4 P(r**2)",
         fit_series(mp.cos, lambda r: 1 - r**2 / 2, 4, octant, 6),
     )
-    yield "ARCSIN", "arcsin(s) = s + s**3 P(s**2)", fit_series(mp.asin, lambda s: s, 3, 0.5, 12)
+    yield "ARCSIN", "arcsin(s) = s + s**3 P(s**2)", fit_series(mp.asin, lambda s: s, 3, 0.5, 13)
     yield "ARCTAN", "arctan(t) = t + t**3 P(t**2)", fit_series(mp.atan, lambda t: t, 3, 0.5, 12)
 
 

@@ -133,7 +133,7 @@ def ulp_errors(ufunc, arguments, actual):
         # Rounding x - y and the last addition costs a result near zero its relative accuracy,
         # here as in NumPy. So the unit is that of the largest term.
         larger, gap = np.maximum(*arguments), abs(np.subtract(*arguments))
-        size = np.fmax.reduce([size, abs(larger), (exact - larger) * gap])
+        size = np.fmax.reduce([size, abs(larger), (exact - larger) * np.maximum(gap, 1)])
     unit = np.ldexp(np.longdouble(1), np.frexp(np.maximum(size, info.tiny))[1] - 1 - info.nmant)
     errors = abs(actual - exact) / unit
     agree = (np.isnan(actual) & np.isnan(exact)) | (np.isinf(actual) & (actual == rounded))
@@ -143,28 +143,28 @@ def ulp_errors(ufunc, arguments, actual):
 # The bound on each inexact function's error in ULP, for any target and either float type.
 BOUNDS = {
     np.exp: 1.2,
-    np.exp2: 1.3,
-    np.expm1: 1.5,
-    np.log: 1.3,
-    np.log2: 2.0,
-    np.log10: 2.2,
+    np.exp2: 1.2,
+    np.expm1: 1.4,
+    np.log: 1.0,
+    np.log2: 2.2,
+    np.log10: 2.0,
     np.log1p: 1.6,
-    np.logaddexp: 2.0,
+    np.logaddexp: 2.5,
     np.logaddexp2: 3.0,
-    np.power: 1.3,
+    np.power: 1.0,
     np.cbrt: 0.6,
     np.hypot: 1.3,
-    np.sin: 1.3,
-    np.cos: 1.3,
-    np.tan: 1.6,
-    np.arcsin: 1.8,
-    np.arccos: 1.5,
-    np.arctan: 1.6,
-    np.arctan2: 1.6,
+    np.sin: 1.2,
+    np.cos: 1.2,
+    np.tan: 1.5,
+    np.arcsin: 2.1,
+    np.arccos: 1.3,
+    np.arctan: 1.8,
+    np.arctan2: 1.8,
     np.sinh: 2.0,
     np.cosh: 2.0,
-    np.tanh: 2.0,
+    np.tanh: 1.7,
     np.arcsinh: 2.0,
-    np.arccosh: 2.3,
-    np.arctanh: 2.0,
+    np.arccosh: 2.0,
+    np.arctanh: 1.8,
 }

@@ -67,6 +67,12 @@ def test_results_are_the_same_at_every_width(ufunc, dtype):
     assert_identical(wide, compiled(ufunc, dtype, host_target())(*arguments), arguments)
 
 
+@pytest.mark.parametrize("ufunc", [np.sin, np.cos, np.tanh], ids=lambda ufunc: ufunc.__name__)
+def test_bounded_functions_never_exceed_one(ufunc, dtype, target):
+    x = np.concatenate([np.linspace(-40, 40, 200_000), np.arange(100_000) * np.pi / 2])
+    assert abs(compiled(ufunc, dtype, target)(x.astype(dtype))).max() == 1
+
+
 def test_representable_results_are_exact(dtype, target):
     def check(ufunc, *columns):
         *arguments, expected = (np.asarray(x, dtype) for x in np.broadcast_arrays(*columns))
@@ -113,7 +119,9 @@ def test_whole_power(exponent, dtype, target):
     (x,) = arguments_for(np.cbrt, dtype, 2000)
     y = np.full_like(x, exponent)
     actual = Kernel(lambda x: maths.whole_power(x, exponent), [dtype], dtype, target, [1, 8])(x)
-    assert_within_bound(np.power, [x, y], actual)
+    # Beside the subnormals, the rounding errors that the product carries underflow.
+    bounds = np.where(abs(actual) < np.float64(1e-300), 2, 0.6)
+    assert (ulp_errors(np.power, [x, y], actual) <= bounds).all()
     assert (np.signbit(actual) == np.signbit(x**y))[~np.isnan(x)].all()
 
 

@@ -23,7 +23,7 @@ from numlift.engines.native.maths.floats import (
     through_double,
     to_bits,
 )
-from numlift.engines.native.maths.rare import outlined, patch, patch_with_libm
+from numlift.engines.native.maths.rare import patch_with_libm
 
 
 def _can_round(x: Register) -> bool:
@@ -54,18 +54,24 @@ def trunc(x: Register) -> Register:
     return x.intrinsic("trunc") if _can_round(x) else copysign(floor(abs(x)), x)
 
 
+def _is_hard_to_divide(x: Register, y: Register) -> Register:
+    """Whether ``fmod`` cannot multiply the whole quotient back exactly."""
+    largest_count = 2.0**52 if has_fma(x) else 2.0**26
+    return ~(abs(x) < abs(y) * largest_count) | (abs(y) > 2.0**960)
+
+
 @through_double
 def fmod(x: Register, y: Register) -> Register:
     size, period = abs(x), abs(y)
     count = floor(size / period)
     if has_fma(x):
-        rest, exact_below = residual(size, count, period), 2.0**52
+        rest = residual(size, count, period)
     else:
         head, tail = split(period)
-        rest, exact_below = size - count * head - count * tail, 2.0**26
+        rest = size - count * head - count * tail
     # The division may have rounded up to the next integer.
     result = copysign((rest < 0).select(rest + period, rest), x)
-    return patch_with_libm(result, ~((count < exact_below) & is_finite(rest)), "fmod", x, y)
+    return patch_with_libm("fmod", result, _is_hard_to_divide, x, y)
 
 
 def _wraps(rest: Register, y: Register) -> Register:
@@ -137,22 +143,13 @@ def _power_of_two(exponent: Register) -> Register:
     return from_bits((exponent + 1023) << 52)
 
 
-def _ldexp_far(x: Register, exponent_bits: Register) -> Register:
-    exponent = to_bits(exponent_bits)
-    for _ in range(2):
+def ldexp(x: Register, exponent: Register) -> Register:
+    result, exponent = x.cast("fpext", F64), exponent.cast("sext", I64)
+    for _ in range(2 if is_double(x) else 0):
         # A step down stops 53 bits short of the subnormals, so that only the last one rounds.
         step = (exponent > 1023).select(1023, (exponent < -1022).select(exponent.like(-969), 0))
-        x, exponent = x * _power_of_two(step), exponent - step
-    return x * _power_of_two(at_most(at_least(exponent, -1022), 1023))
-
-
-def ldexp(x: Register, exponent: Register) -> Register:
-    wide, exponent = x.cast("fpext", F64), exponent.cast("sext", I64)
-    result = patch(
-        wide * _power_of_two(exponent),
-        (exponent < -1022) | (exponent > 1023),
-        lambda: outlined("ldexp", _ldexp_far, wide, from_bits(exponent)),
-    )
+        result, exponent = result * _power_of_two(step), exponent - step
+    result *= _power_of_two(at_most(at_least(exponent, -1022), 1023))
     return result.cast("fptrunc", x.type)
 
 

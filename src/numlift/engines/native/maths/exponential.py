@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.llvm.text import Operand, Register
 from numlift.engines.native.maths.coefficients import EXP, EXP_SINGLE, LN2, LN2_SINGLE, LOG2_E
 from numlift.engines.native.maths.floats import (
     Pair,
@@ -42,17 +42,20 @@ class _Exponent(NamedTuple):
         format = format_of(self.value)
         return from_bits((self.bits + (offset - format.bias)) << format.fraction_bits)
 
-    def scale(self, x: Register) -> Register:
-        """x * 2**k, in two halves, so that it overflows and underflows as it should."""
-        shift = format_of(x).fraction_bits
+    def scale(self, head: Operand, tail: Register) -> Register:
+        """(head + tail) * 2**k, in two halves, so that it overflows and underflows as it should."""
+        shift = format_of(tail).fraction_bits
         half = self.bits.binary("lshr", 1) << shift
-        return x * from_bits(half) * from_bits((self.bits << shift) - half)
+        first, second = from_bits(half), from_bits((self.bits << shift) - half)
+        return multiply_add(tail, first, first * head) * second
 
 
 def _clamp(x: Register, unit: float) -> Register:
-    """Limit x to just past where 2**(x / unit) becomes zero or infinite."""
-    format = format_of(x)
-    limit = (format.bias + format.fraction_bits + 2) * unit
+    """Keep k = x / unit within what ``scale`` takes.
+
+    At the lower limit its factors are exactly zero, which is faster than an underflow.
+    """
+    limit = 2 * format_of(x).bias * unit
     return at_most(at_least(x, -limit), limit)
 
 
@@ -71,14 +74,14 @@ def _add_curvature(r: Register, addend: Register) -> Register:
 def exp(x: Register) -> Register:
     k, head, tail = _reduce(_clamp(x, math.log(2)))
     r = multiply_add(k.value, tail, head)
-    return k.scale(_add_curvature(r, r) + 1)
+    return k.scale(1, _add_curvature(r, r))
 
 
 def exp2(x: Register) -> Register:
     x = _clamp(x, 1)
     k = _Exponent.nearest(x, 1)
     r = (x - k.value) * math.log(2)
-    return k.scale(_add_curvature(r, r) + 1)
+    return k.scale(1, _add_curvature(r, r))
 
 
 def exp_extended(high: Register, low: Register) -> Register:
@@ -87,7 +90,7 @@ def exp_extended(high: Register, low: Register) -> Register:
     k, head, tail = _reduce(clamped)
     low = multiply_add(k.value, tail, clamped.equals(high).select(low, 0))
     linear, error = two_sum(head.like(1), head)
-    return k.scale(linear + _add_curvature(head + low, low + error))
+    return k.scale(linear, _add_curvature(head + low, low + error))
 
 
 def expm1_parts(x: Register, offset: int = 0) -> Pair:

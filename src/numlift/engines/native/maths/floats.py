@@ -121,16 +121,13 @@ def residual(c: Register, a: Register, b: Operand) -> Register:
     return c - product - error
 
 
-def _horner(x: Register, coefficients: Sequence[float]) -> Register:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = multiply_add(total, x, coefficient)
-    return total
-
-
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
-    """Even and odd terms form separate chains, which halves the latency."""
-    if len(coefficients) <= 4:
-        return _horner(x, coefficients)
-    square = x * x
-    return multiply_add(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
+    """Horner's rule in x**2 over pairs of terms, which has half the latency of the plain rule."""
+    terms = [
+        multiply_add(x, pair[1], pair[0]) if len(pair) == 2 else x.like(pair[0])
+        for pair in (coefficients[i : i + 2] for i in range(0, len(coefficients), 2))
+    ]
+    square, total = x * x, terms.pop()
+    for term in reversed(terms):
+        total = multiply_add(total, square, term)
+    return total

@@ -10,10 +10,13 @@ from numlift.engines.native.maths.floats import at_most, copysign, multiply_add
 from numlift.engines.native.maths.logarithm import log1p
 from numlift.engines.native.maths.rare import patch_with_libm
 
-# Beyond this exp(x) overflows, a little before sinh and cosh do.
-_LARGEST_EXPONENT = 709.0
 # Beyond this x**2 + 1 rounds to x**2, and arcsinh and arccosh are log(2 x).
 _HUGE = 2.0**28
+
+
+def _overflows_exp(x: Register) -> Register:
+    """That happens a little before sinh and cosh overflow."""
+    return abs(x) > 709
 
 
 def sinh(x: Register) -> Register:
@@ -24,23 +27,24 @@ def sinh(x: Register) -> Register:
     ratio = grown / (grown + 1)
     near_zero = linear + multiply_add(grown * -0.5, ratio, rest)
     result = (size < 1).select(near_zero, (linear + (rest + ratio)) * 0.5)
-    return patch_with_libm(copysign(result, x), size > _LARGEST_EXPONENT, "sinh", x)
+    return patch_with_libm("sinh", copysign(result, x), _overflows_exp, x)
 
 
 def cosh(x: Register) -> Register:
     grown = exp(abs(x))
     result = multiply_add(grown, 0.5, 0.5 / grown)
-    return patch_with_libm(result, abs(x) > _LARGEST_EXPONENT, "cosh", x)
+    return patch_with_libm("cosh", result, _overflows_exp, x)
 
 
 def tanh(x: Register) -> Register:
     linear, rest = expm1_parts(at_most(abs(x), 20) * 2)
     grown = linear + rest
-    ratio = grown / (grown + 2)
-    # A Newton step removes the roundings above; 1 / (grown + 2) is gap / 2.
+    inverse = 1 / (grown + 2)
+    ratio = grown * inverse
+    # A Newton step removes the roundings above.
     gap = 1 - ratio
     miss = multiply_add(rest, gap, multiply_add(linear, gap, ratio * -2))
-    return copysign(multiply_add(miss, gap * 0.5, ratio), x)
+    return copysign(multiply_add(miss, inverse, ratio), x)
 
 
 def _log1p_or_log_twice(argument: Register, size: Register) -> Register:

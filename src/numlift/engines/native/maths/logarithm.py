@@ -24,7 +24,6 @@ from numlift.engines.native.maths.floats import (
     two_product,
     two_sum,
 )
-from numlift.engines.native.maths.rare import patch
 
 
 def _decompose_normal(x: Register) -> Pair:
@@ -44,13 +43,14 @@ def _limiting_log(x: Register) -> Register:
 
 def _decompose(x: Register) -> Pair:
     """k and 1 + f. Where the logarithm is infinite or NaN, so is k."""
-    function, format = x.function, format_of(x)
+    function, width = x.function, format_of(x).fraction_bits
     k, mantissa = (function.variable(x.type, part) for part in _decompose_normal(x))
-    width = format.fraction_bits
-    abnormal = (to_bits(x) - (1 << width)).compare("uge", 2 * format.bias << width)
+    # One more in the exponent wraps infinity and NaN round, to beside the negative numbers.
+    abnormal = to_bits(x) + (1 << width) < 2 << width
     with function.when(abnormal.any(), rare=True):
-        scaled_k, scaled_mantissa = _decompose_normal(x * 2.0**width)
-        subnormal = (x > 0) & (x < math.inf)
+        scaled = x * 2.0**width
+        scaled_k, scaled_mantissa = _decompose_normal(scaled)
+        subnormal = (scaled > 0) & (scaled < 1)
         k.set(abnormal.select(subnormal.select(scaled_k - width, _limiting_log(x)), k.get()))
         mantissa.set(abnormal.select(scaled_mantissa, mantissa.get()))
     return k.get(), mantissa.get()
@@ -66,7 +66,7 @@ def _add_curvature(f: Register, addend: Operand) -> Register:
 
 def _natural(k: Register, f: Register) -> Register:
     ln2_head, ln2_tail = coefficients.LN2 if is_double(f) else coefficients.LN2_SINGLE
-    return multiply_add(k, ln2_head, f) + _add_curvature(f, k * ln2_tail)
+    return multiply_add(k, ln2_head, f + _add_curvature(f, k * ln2_tail))
 
 
 def _rebased(f: Register, log_e: tuple[float, float], addend: Operand) -> Register:
@@ -101,7 +101,7 @@ def log1p(x: Register) -> Register:
     scale = from_bits(to_bits(x.like(4)) - exponent)
     f = from_bits(to_bits(x) - exponent) + multiply_add(scale, 0.25, -1)
     finite = (x > -1) & (x < math.inf)
-    return patch(copysign(_natural(k, f), x), ~finite, lambda: _limiting_log(rounded))
+    return finite.select(copysign(_natural(k, f), x), _limiting_log(rounded))
 
 
 def log_extended(x: Register) -> Pair:

@@ -23,7 +23,7 @@ from numlift.engines.native.maths.floats import (
     two_product,
 )
 from numlift.engines.native.maths.logarithm import log, log_extended
-from numlift.engines.native.maths.rare import outlined, patch, patch_with_libm
+from numlift.engines.native.maths.rare import patch, patch_with_libm
 
 # Less a third of the bits of x, these are the bits of x**(-1/3) to within 3.5%.
 _INVERSE_CBRT_BITS = 0x553EF0FF << 32
@@ -40,8 +40,10 @@ def _special_power(x: Register, y: Register, magnitude: Register) -> Register:
 
 
 def _signed_power(x: Register, y: Register, magnitude: Register) -> Register:
-    unusual = sign_bit(x) | is_nan(magnitude)
-    return patch(magnitude, unusual, lambda: outlined("power", _special_power, x, y, magnitude))
+    def is_special(x: Register, _: Register, magnitude: Register) -> Register:
+        return sign_bit(x) | is_nan(magnitude)
+
+    return patch("power", magnitude, is_special, _special_power, x, y, magnitude)
 
 
 def power_from_log(x: Register, y: Register, high: Register, low: Register) -> Register:
@@ -96,14 +98,16 @@ def _extreme_cbrt(size: Register) -> Register:
 
 
 def cbrt(x: Register) -> Register:
+    def is_extreme(size: Register) -> Register:
+        return (size > 2.0**1000) | ((size < 2.0**-960) & (size > 0))
+
     size = abs(x)
-    extreme = (size > 2.0**1000) | ((size < 2.0**-960) & (size > 0))
-    root = patch(_moderate_cbrt(size), extreme, lambda: outlined("cbrt", _extreme_cbrt, size))
-    return copysign(root, x)
+    return copysign(patch("cbrt", _moderate_cbrt(size), is_extreme, _extreme_cbrt, size), x)
 
 
 def hypot(x: Register, y: Register) -> Register:
-    square = x * x + y * y
-    underflowed = (square < 2.0**-960) & (x.differs(0) | y.differs(0))
-    extreme = underflowed | ~(square < math.inf)
-    return patch_with_libm(square.intrinsic("sqrt"), extreme, "hypot", x, y)
+    def is_extreme(x: Register, y: Register) -> Register:
+        size = abs(x) + abs(y)
+        return ~(size < 2.0**500) | ((size < 2.0**-480) & (size > 0))
+
+    return patch_with_libm("hypot", (x * x + y * y).intrinsic("sqrt"), is_extreme, x, y)

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.maths.floats import Emitter
 
 
-def patch(usual: Register, unusual: Register, compute: Callable[[], Register]) -> Register:
-    """``usual``, but ``compute()`` in the ``unusual`` lanes; it runs only if there are any."""
-    result = usual.function.variable(usual.type, usual)
-    with usual.function.when(unusual.any(), rare=True):
-        result.set(unusual.select(compute(), usual))
-    return result.get()
-
-
-def outlined(name: str, body: Callable[..., Register], *operands: Register) -> Register:
+def outlined(name: str, body: Emitter, *operands: Register) -> Register:
     """``body(*operands)`` as a call, compiled once per module. All have the same type."""
     caller, type = operands[0].function, operands[0].type
     symbol = f"maths.{name}.{type.suffix}"
@@ -25,20 +16,34 @@ def outlined(name: str, body: Callable[..., Register], *operands: Register) -> R
     return caller.call(symbol, type, operands)
 
 
-def patch_with_libm(usual: Register, unusual: Register, name: str, *operands: Register) -> Register:
-    """``usual``, but the C library's float64 function in the ``unusual`` lanes."""
+def patch(
+    name: str, usual: Register, is_unusual: Emitter, general: Emitter, *operands: Register
+) -> Register:
+    """``usual``, but ``general(*operands)`` in the lanes where ``is_unusual(*operands)``.
+
+    Only the test is inline. The callee repeats it, so that no mask has to outlive the branch.
+    """
+
+    def repair(usual: Register, *operands: Register) -> Register:
+        return is_unusual(*operands).select(general(*operands), usual)
+
+    result = usual.function.variable(usual.type, usual)
+    with usual.function.when(is_unusual(*operands).any(), rare=True):
+        result.set(outlined(name, repair, usual, *operands))
+    return result.get()
+
+
+def patch_with_libm(
+    name: str, usual: Register, is_unusual: Emitter, *operands: Register
+) -> Register:
+    """Patch with the C library's float64 function of that name."""
 
     def lane_by_lane(*vectors: Register) -> Register:
-        function, type = vectors[0].function, vectors[0].type
-        scalar = type.times(1)
-        if type == scalar:
-            return function.call(name, scalar, vectors)
-        buffers = [function.stack(type) for _ in vectors]
-        for buffer, vector in zip(buffers, vectors, strict=True):
-            buffer.store(vector)
-        with function.count(0, type.lanes) as lane:
-            slots = [buffer.advance(scalar, lane) for buffer in buffers]
+        function, scalar = vectors[0].function, usual.type.times(1)
+        buffers = [function.variable(usual.type, vector) for vector in vectors]
+        with function.count(0, usual.type.lanes) as lane:
+            slots = [buffer.address.advance(scalar, lane) for buffer in buffers]
             slots[0].store(function.call(name, scalar, [slot.load(scalar) for slot in slots]))
-        return buffers[0].load(type)
+        return buffers[0].get()
 
-    return patch(usual, unusual, lambda: outlined(name, lane_by_lane, *operands))
+    return patch(name, usual, is_unusual, lane_by_lane, *operands)

@@ -21,8 +21,10 @@ from numlift.engines.native.maths.floats import (
 )
 from numlift.engines.native.maths.rare import patch_with_libm
 
-# Three parts of pi / 2 reduce any angle up to this one accurately.
-_LARGEST_ANGLE = 2.0**36
+
+def _is_huge(angle: Register) -> Register:
+    """Whether three parts of pi / 2 are too few to reduce it."""
+    return abs(angle) > 2.0**36
 
 
 def _quadrant(size: Register) -> tuple[Register, Pair, Pair]:
@@ -44,13 +46,13 @@ def sin(x: Register) -> Register:
     k, (r, sine), (one, cosine) = _quadrant(abs(x))
     value = ((k << 63) < 0).select(one + cosine, r + sine)
     result = flip_sign(value, (k << 62) ^ to_bits(x))
-    return patch_with_libm(result, abs(x) > _LARGEST_ANGLE, "sin", x)
+    return patch_with_libm("sin", result, _is_huge, x)
 
 
 def cos(x: Register) -> Register:
     k, (r, sine), (one, cosine) = _quadrant(abs(x))
     value = ((k << 63) < 0).select(r + sine, one + cosine)
-    return patch_with_libm(flip_sign(value, (k + 1) << 62), abs(x) > _LARGEST_ANGLE, "cos", x)
+    return patch_with_libm("cos", flip_sign(value, (k + 1) << 62), _is_huge, x)
 
 
 def tan(x: Register) -> Register:
@@ -62,7 +64,7 @@ def tan(x: Register) -> Register:
     ratio = top * inverse
     miss = residual(top, ratio, bottom) + multiply_add(-ratio, bottom_error, top_error)
     result = flip_sign(multiply_add(miss, inverse, ratio), (k << 63) ^ to_bits(x))
-    return patch_with_libm(result, abs(x) > _LARGEST_ANGLE, "tan", x)
+    return patch_with_libm("tan", result, _is_huge, x)
 
 
 def _add_right_angles(count: Register, head: Register, tail: Register) -> Register:
@@ -113,6 +115,5 @@ def arctan(x: Register) -> Register:
 
 
 def arctan2(y: Register, x: Register) -> Register:
-    rise, run = abs(y), abs(x)
-    result = copysign(_angle(rise, run, sign_bit(x)), y)
-    return patch_with_libm(result, (rise + run).equals(math.inf), "atan2", y, x)
+    result = copysign(_angle(abs(y), abs(x), sign_bit(x)), y)
+    return patch_with_libm("atan2", result, lambda y, x: (abs(y) + abs(x)).equals(math.inf), y, x)

@@ -186,7 +186,7 @@ _REAL = {
     "deg2rad": Loop(arithmetic.radians),
     "nextafter": Loop(arithmetic.nextafter, 12),
     "spacing": Loop(arithmetic.spacing, 3),
-    "ldexp": Loop(arithmetic.ldexp, 7),
+    "ldexp": Loop(arithmetic.ldexp, 22),
     "frexp_mantissa": Loop(lambda x: arithmetic.frexp(x)[0], 10),
     "frexp_exponent": Loop(lambda x: arithmetic.frexp(x)[1], 10),
     "exp": Loop(exponential.exp, 22),
@@ -237,8 +237,6 @@ def emit(name: str, dtypes: Dtypes, operands: Sequence[Register]) -> Register:
     A lane's result depends on neither the other lanes nor their number.
     """
     kinds = [dtype.kind for dtype in dtypes]
-    if name.startswith("logical_") and len(set(dtypes)) > 1:
-        return _BOOLEAN[name].emitter(*(operand.differs(0) for operand in operands))
     if set(kinds) == {"i", "u"}:
         # A comparison of int64 with uint64: a negative number is to any unsigned one as -1 to 0.
         negative = operands[kinds.index("i")] < 0
@@ -254,7 +252,7 @@ def is_whole_power(dtype: np.dtype[Any], exponent: float) -> bool:
 
 
 def whole_power(x: Register, exponent: int) -> Register:
-    """``x ** exponent`` by multiplication: as accurate as ``power``, and several times faster."""
+    """``x ** exponent`` by multiplication: about as accurate as ``power``, and much faster."""
     if not x.type.is_float:
         return integers.whole_power(x, exponent)
     if exponent == -1:
