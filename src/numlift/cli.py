@@ -1,0 +1,97 @@
+"""The ``numlift`` command."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+import numlift as nl
+from numlift.engines.native.llvm import cache
+from numlift.engines.native.llvm.target import host_target
+from numlift.engines.native.runtime import get_threads
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if "run" not in options:
+        parser.print_help()
+        return 0
+    try:
+        options.run(options)
+    except (OSError, ValueError) as error:  # Bad files and bad settings.
+        print(f"numlift: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("numlift: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="numlift", description="jit, grad, hessian and vmap for plain NumPy code."
+    )
+    parser.add_argument("--version", action="version", version=f"numlift {nl.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="fit a mixed logit by maximum likelihood")
+    demo.add_argument("example", nargs="?", choices=["logit"], help="the model (default: logit)")
+    demo.add_argument(
+        "--data",
+        type=Path,
+        metavar="FILE",
+        help="the Swissmetro survey, tab-separated (default: simulated trips)",
+    )
+    demo.set_defaults(run=_demo)
+
+    info = commands.add_parser("info", help="show versions, the processor and the settings")
+    info.set_defaults(run=_info)
+
+    stored = commands.add_parser("cache", help="show or clear the cache of compiled code")
+    stored.add_argument("action", nargs="?", choices=["clear"], help="delete the compiled code")
+    stored.set_defaults(run=_cache)
+    return parser
+
+
+def _demo(options: argparse.Namespace) -> None:
+    from numlift.examples.demo import run_logit  # SciPy is slow to import.
+
+    run_logit(options.data)
+
+
+def _info(options: argparse.Namespace) -> None:
+    target = host_target()
+    fused = "with" if target.has_fma else "without"
+    facts = {
+        "numlift": nl.__version__,
+        "Python": platform.python_version(),
+        **{name: metadata.version(name) for name in ("NumPy", "SciPy", "llvmlite")},
+        "LLVM": ".".join(map(str, llvm.llvm_version_info)),
+        "Platform": target.triple,
+        "Processor": f"{target.cpu}, {target.vector_bits}-bit vectors, {fused} fused multiply-add",
+        "Threads": get_threads(),
+        "Engines": ", ".join(nl.engines()),
+        "Cache": _describe(cache.usage()),
+    }
+    for name, value in facts.items():
+        print(f"{name:<11}{value}")
+
+
+def _cache(options: argparse.Namespace) -> None:
+    if options.action == "clear":
+        print(f"Removed {_describe(cache.clear())}")
+    else:
+        print(_describe(cache.usage()))
+
+
+def _describe(usage: cache.Usage) -> str:
+    entries = "1 entry" if usage.entries == 1 else f"{usage.entries:,} entries"
+    return f"{entries} ({usage.bytes / 1e6:.2f} MB) in {cache.location()}"

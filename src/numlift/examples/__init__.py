@@ -1,0 +1,1 @@
+"""The programs behind ``numlift demo``, written as a user would write them."""
