@@ -1,0 +1,1 @@
+"""numlift beside its peers. Run ``python -m benchmarks --help`` in the checkout."""

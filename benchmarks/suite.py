@@ -1,0 +1,136 @@
+"""What is measured, against whom, and the goals."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from benchmarks import programs, workloads
+
+
+class Contender(NamedTuple):
+    module: str
+    package: str
+
+
+CONTENDERS = {
+    "numlift": Contender("with_numlift", "numlift"),
+    "numlift-rowwise": Contender("with_rowwise", "numlift"),
+    "numpy": Contender("with_numpy", "numpy"),
+    "jax": Contender("with_jax", "jax"),
+    "jax-tuned": Contender("with_jax_tuned", "jax"),
+    "torch": Contender("with_torch", "torch"),
+    "torch-tuned": Contender("with_torch_tuned", "torch"),
+    "numba": Contender("with_numba", "numba"),
+}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    make: Callable
+    inputs: Callable
+    peers: tuple[str, ...]
+    order: int = 0
+    """0 asks for the value, 1 for its gradient too, and 2 for the Hessian and BHHH as well."""
+    by_row: bool = False
+    """Whether the function is ``f(params, row, draws)``, to be summed over the rows."""
+    stays_on_host: bool = False
+    """Whether passing NumPy arrays in and out is part of the time, for peers as written."""
+    package: str = "numpy"
+    speed_goals: dict[str, float] = field(default_factory=dict)
+    """How many times faster than a peer numlift must be."""
+    first_call_goals: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def contenders(self) -> tuple[str, ...]:
+        return ("numlift", *(["numlift-rowwise"] if self.by_row else []), *self.peers)
+
+
+_ARRAY_PEERS = ("numpy", "jax", "jax-tuned", "torch", "torch-tuned")
+_mixed_logit = functools.partial(Benchmark, workloads.make_mixed_logit, by_row=True)
+_loops = functools.partial(Benchmark, peers=("numba",), speed_goals={"numba": 1 / 1.2})
+
+BENCHMARKS = {
+    "logit": _mixed_logit(
+        workloads.mixed_logit_inputs,
+        (*_ARRAY_PEERS, "numba"),
+        order=1,
+        speed_goals={"jax": 10, "jax-tuned": 1.5},
+        first_call_goals={"jax": 1.5},
+    ),
+    "logit-hessian": _mixed_logit(
+        workloads.mixed_logit_inputs, ("jax", "jax-tuned"), order=2, speed_goals={"jax": 20}
+    ),
+    "logit-hessian-10x": _mixed_logit(
+        lambda scale: workloads.mixed_logit_inputs(10 * scale), ("jax-tuned",), order=2
+    ),
+    "panel": Benchmark(
+        workloads.make_panel_logit,
+        workloads.panel_logit_inputs,
+        ("numpy", "jax", "jax-tuned", "torch"),
+        order=1,
+        by_row=True,
+        speed_goals={"jax": 8},
+    ),
+    "rosenbrock": Benchmark(
+        workloads.make_rosenbrock,
+        workloads.rosenbrock_inputs,
+        ("numpy", "jax", "jax-tuned", "torch", "numba"),
+        order=1,
+        stays_on_host=True,
+        speed_goals={"jax": 10},
+    ),
+    "colour": Benchmark(
+        workloads.make_colour_difference,
+        workloads.colour_difference_inputs,
+        _ARRAY_PEERS,
+        speed_goals={"jax": 1},
+    ),
+    "marketing": Benchmark(
+        workloads.make_marketing_mix,
+        workloads.marketing_mix_inputs,
+        _ARRAY_PEERS,
+        order=1,
+        speed_goals={"jax": 1},
+    ),
+    "groups": Benchmark(
+        programs.make_group_effects,
+        programs.group_effects_inputs,
+        ("numpy", "jax", "torch"),
+        order=1,
+        speed_goals={"jax": 1},
+    ),
+    "mixture": Benchmark(
+        programs.make_gaussian_mixture,
+        programs.gaussian_mixture_inputs,
+        ("numpy", "jax", "torch"),
+        order=1,
+        speed_goals={"jax": 1},
+    ),
+    "wide-hessian": Benchmark(
+        programs.make_wide_logit,
+        programs.wide_logit_inputs,
+        ("jax", "jax-tuned"),
+        order=2,
+        by_row=True,
+        speed_goals={"jax": 1},
+    ),
+    "garch": Benchmark(
+        workloads.make_garch,
+        workloads.garch_inputs,
+        ("numpy", "jax-tuned", "numba"),
+        order=1,
+        speed_goals={"jax-tuned": 1},
+    ),
+    "stencil": _loops(programs.make_stencil, programs.stencil_inputs),
+    "cholesky": _loops(programs.make_cholesky, programs.cholesky_inputs),
+    "cholesky-slices": _loops(programs.make_cholesky_by_slices, programs.cholesky_inputs),
+    "edit-distance": _loops(programs.make_edit_distance, programs.edit_distance_inputs),
+    "colour-library": Benchmark(
+        programs.make_colour_library_chain,
+        workloads.colour_difference_inputs,
+        ("numpy",),
+        package="colour",
+        speed_goals={"numpy": 10},
+    ),
+}
