@@ -24,8 +24,12 @@ _threads: int | None = None
 
 def runtime_module(target: Target) -> Module:
     module = Module(target)
-    for define in (define_interpreter, define_pool, define_memory, define_entry):
+    for define in (define_interpreter, define_pool, define_memory):
         define(module)
+    # These mostly call the system, so optimising them would only delay a process's first call.
+    for function in module.functions.values():
+        function.attributes += ["optnone", "noinline"]
+    define_entry(module)
     return module
 
 
