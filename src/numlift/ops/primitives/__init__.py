@@ -7,9 +7,11 @@ from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_mu
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
 from numlift.ops.primitives.reduction import accumulate, dot, reduce
+from numlift.ops.primitives.rules import Cotangent
 from numlift.ops.primitives.sizes import define_size, size_value
 
 __all__ = [
+    "Cotangent",
     "Operation",
     "Ufunc",
     "accumulate",

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from numlift.ir import Primitive, current_builder
 from numlift.ops.value import Value
 
-
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 

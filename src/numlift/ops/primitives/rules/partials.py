@@ -1,0 +1,180 @@
+"""The partial derivatives of NumPy's and SciPy's ufuncs.
+
+Each takes the operands and the result, and is plain NumPy so that it can be differentiated again.
+The forms keep their relative accuracy where the function saturates. ``None`` is zero.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from numlift.ir import Literal
+from numlift.ops.primitives.elementwise import strong_multiply
+
+Partials: TypeAlias = tuple[Callable[..., Any] | None, ...]
+
+_LN2, _LN10 = math.log(2), math.log(10)
+_ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+
+
+def _power_by_base(x: Any, y: Any, _: Any) -> Any:
+    if isinstance(y.atom, Literal) and y.atom.is_uniform:
+        exponent = float(y.atom.value)
+        if exponent in (0, 1):
+            return exponent
+        return exponent * (x if exponent == 2 else np.power(x, exponent - 1))
+    return strong_multiply(y, np.power(x, y - 1))
+
+
+def _share(wins: Any, x: Any, y: Any) -> Any:
+    """The slope of a maximum or a minimum. A tie is split evenly."""
+    one = x.dtype.type(1)
+    return np.where(x == y, one / 2, np.where(wins, one, 0))
+
+
+_EXTREMUM: Partials = (
+    lambda x, y, out: _share(x == out, x, y),
+    lambda x, y, out: _share(y == out, x, y),
+)
+_POWER: Partials = (_power_by_base, lambda x, y, out: strong_multiply(out, np.log(x)))
+_ABSOLUTE: Partials = (lambda x, out: np.sign(x),)
+_UNIT: Partials = (lambda x, out: 1,)
+_STEPS = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.spacing, np.floor_divide)
+
+_NUMPY: dict[np.ufunc, Partials] = {
+    **{step: (None,) * step.nin for step in _STEPS},
+    **dict.fromkeys([np.maximum, np.minimum, np.fmax, np.fmin], _EXTREMUM),
+    **dict.fromkeys([np.power, np.float_power], _POWER),
+    **dict.fromkeys([np.absolute, np.fabs], _ABSOLUTE),
+    **dict.fromkeys([np.positive, np.conjugate], _UNIT),
+    **dict.fromkeys([np.deg2rad, np.radians], (lambda x, out: math.pi / 180,)),
+    **dict.fromkeys([np.rad2deg, np.degrees], (lambda x, out: 180 / math.pi,)),
+    np.add: (lambda x, y, out: 1, lambda x, y, out: 1),
+    np.subtract: (lambda x, y, out: 1, lambda x, y, out: -1),
+    np.negative: (lambda x, out: -1,),
+    np.multiply: (lambda x, y, out: y, lambda x, y, out: x),
+    np.remainder: (lambda x, y, out: 1, lambda x, y, out: -np.rint((x - out) / y)),
+    np.fmod: (lambda x, y, out: 1, lambda x, y, out: -np.rint((x - out) / y)),
+    np.copysign: (lambda x, y, out: np.sign(x) * np.copysign(1, y), None),
+    np.nextafter: (lambda x, y, out: 1, None),
+    np.heaviside: (None, lambda x, y, out: (x == 0).astype(x.dtype)),
+    np.ldexp: (lambda x, n, out: np.ldexp(x.dtype.type(1), n), None),
+    np.reciprocal: (lambda x, out: -(out * out),),
+    np.square: (lambda x, out: 2 * x,),
+    np.sqrt: (lambda x, out: 0.5 / out,),
+    np.cbrt: (lambda x, out: (1 / 3) / (out * out),),
+    np.hypot: (
+        lambda x, y, out: strong_multiply(x, 1 / out),
+        lambda x, y, out: strong_multiply(y, 1 / out),
+    ),
+    np.exp: (lambda x, out: out,),
+    np.exp2: (lambda x, out: _LN2 * out,),
+    np.expm1: (lambda x, out: np.exp(x),),
+    np.log: (lambda x, out: 1 / x,),
+    np.log2: (lambda x, out: (1 / x) * (1 / _LN2),),
+    np.log10: (lambda x, out: (1 / x) * (1 / _LN10),),
+    np.log1p: (lambda x, out: 1 / (1 + x),),
+    np.logaddexp: (
+        lambda x, y, out: 1 / (1 + np.exp(y - x)),
+        lambda x, y, out: 1 / (1 + np.exp(x - y)),
+    ),
+    np.logaddexp2: (
+        lambda x, y, out: 1 / (1 + np.exp2(y - x)),
+        lambda x, y, out: 1 / (1 + np.exp2(x - y)),
+    ),
+    np.sin: (lambda x, out: np.cos(x),),
+    np.cos: (lambda x, out: -np.sin(x),),
+    np.tan: (lambda x, out: 1 + out * out,),
+    np.arcsin: (lambda x, out: 1 / np.sqrt((1 - x) * (1 + x)),),
+    np.arccos: (lambda x, out: -1 / np.sqrt((1 - x) * (1 + x)),),
+    np.arctan: (lambda x, out: 1 / (1 + x * x),),
+    np.arctan2: (
+        lambda y, x, out: x * (1 / np.hypot(x, y)) * (1 / np.hypot(x, y)),
+        lambda y, x, out: -y * (1 / np.hypot(x, y)) * (1 / np.hypot(x, y)),
+    ),
+    np.sinh: (lambda x, out: np.cosh(x),),
+    np.cosh: (lambda x, out: np.sinh(x),),
+    np.tanh: (lambda x, out: np.square(1 / np.cosh(x)),),
+    np.arcsinh: (lambda x, out: 1 / np.hypot(x, 1),),
+    np.arccosh: (lambda x, out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),),
+    np.arctanh: (lambda x, out: 1 / ((1 - x) * (1 + x)),),
+}
+
+
+@functools.cache
+def _scipy() -> dict[np.ufunc, Partials]:
+    from scipy import special as s
+
+    def density(x: Any) -> Any:
+        return np.exp(-0.5 * x * x) / _ROOT_TWO_PI
+
+    def inverse_mills_ratio(x: Any, _: Any) -> Any:
+        # The density and the probability both underflow on the left, but their ratio does not.
+        return np.where(
+            x < 0, (2 / _ROOT_TWO_PI) / s.erfcx(x / -math.sqrt(2)), density(x) / s.ndtr(x)
+        )
+
+    def gamma_density(a: Any, x: Any, _: Any) -> Any:
+        return np.exp(s.xlogy(a - 1, x) - x - s.gammaln(a))
+
+    # polygamma is not a ufunc, and the public zeta is a wrapper around this one.
+    zeta = s._ufuncs._zeta
+    return {
+        s.expit: (lambda x, out: out * s.expit(-x),),
+        s.log_expit: (lambda x, out: s.expit(-x),),
+        s.logit: (lambda x, out: 1 / (x * (1 - x)),),
+        s.erf: (lambda x, out: (2 / _ROOT_PI) * np.exp(-x * x),),
+        s.erfc: (lambda x, out: (-2 / _ROOT_PI) * np.exp(-x * x),),
+        s.erfcx: (lambda x, out: 2 * x * out - 2 / _ROOT_PI,),
+        s.erfinv: (lambda x, out: (_ROOT_PI / 2) * np.exp(out * out),),
+        s.erfcinv: (lambda x, out: (-_ROOT_PI / 2) * np.exp(out * out),),
+        s.ndtr: (lambda x, out: density(x),),
+        s.ndtri: (lambda x, out: 1 / density(out),),
+        s.log_ndtr: (inverse_mills_ratio,),
+        s.gammaln: (lambda x, out: s.psi(x),),
+        s.loggamma: (lambda x, out: s.psi(x),),
+        s.gamma: (lambda x, out: out * s.psi(x),),
+        s.psi: (lambda x, out: zeta(2, x),),
+        zeta: (_unknown, lambda n, x, out: -n * zeta(n + 1, x)),
+        s.betaln: (
+            lambda a, b, out: s.psi(a) - s.psi(a + b),
+            lambda a, b, out: s.psi(b) - s.psi(a + b),
+        ),
+        s.beta: (
+            lambda a, b, out: out * (s.psi(a) - s.psi(a + b)),
+            lambda a, b, out: out * (s.psi(b) - s.psi(a + b)),
+        ),
+        s.gammainc: (_unknown, gamma_density),
+        s.gammaincc: (_unknown, lambda a, x, out: -gamma_density(a, x, out)),
+        s.xlogy: (lambda x, y, out: np.log(y), lambda x, y, out: strong_multiply(x, 1 / y)),
+        s.xlog1py: (
+            lambda x, y, out: np.log1p(y),
+            lambda x, y, out: strong_multiply(x, 1 / (1 + y)),
+        ),
+        s.entr: (lambda x, out: -1 - np.log(x),),
+        s.log1p: _NUMPY[np.log1p],
+        s.expm1: _NUMPY[np.expm1],
+        s.cbrt: _NUMPY[np.cbrt],
+        s.j0: (lambda x, out: -s.j1(x),),
+        s.j1: (lambda x, out: (s.j0(x) - s.jv(2, x)) / 2,),
+        s.jv: (_unknown, lambda n, x, out: (s.jv(n - 1, x) - s.jv(n + 1, x)) / 2),
+        s.i0: (lambda x, out: s.i1(x),),
+        s.i1: (lambda x, out: (s.i0(x) + s.iv(2, x)) / 2,),
+        s.iv: (_unknown, lambda n, x, out: (s.iv(n - 1, x) + s.iv(n + 1, x)) / 2),
+        s.k0: (lambda x, out: -s.k1(x),),
+        s.k1: (lambda x, out: -s.k0(x) - out / x,),
+    }
+
+
+def _unknown(*_: Any) -> Any:
+    return NotImplemented
+
+
+def partials_of(function: np.ufunc) -> Partials:
+    """One for each operand. A partial that is not known returns ``NotImplemented``."""
+    return _NUMPY.get(function) or _scipy().get(function) or (_unknown,) * function.nin

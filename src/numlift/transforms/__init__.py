@@ -1,0 +1,5 @@
+"""Transforms of programs, and the transforms of functions that are made from them."""
+
+from numlift.transforms.simplify import simplify
+
+__all__ = ["simplify"]

@@ -1,0 +1,255 @@
+"""Running a program for many lanes at once. A value that differs by lane has them first.
+
+Lanes that take different paths run together under a mask. Where that could raise, repeat an effect
+or copy a whole array for one element, they take turns in a loop instead.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, current_builder
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import (
+    Values,
+    branch,
+    index,
+    loop,
+    row,
+    set_row,
+    spread,
+    with_lanes,
+    zeros,
+)
+from numlift.ops.value import Value
+from numlift.transforms.dependence import Marked, dependents, diverges
+from numlift.transforms.simplify import simplify
+from numlift.transforms.structure import (
+    CONTROL,
+    Environment,
+    branches,
+    calls_host,
+    inline,
+    loop_parts,
+    never_raises,
+    read,
+    repeat,
+)
+
+_LARGEST_MASKED_UPDATE = 64
+
+
+def batch(
+    program: Program,
+    size: Size,
+    arguments: Values,
+    batched: Sequence[bool],
+    share_effects: bool = False,
+) -> tuple[Values, list[bool]]:
+    """Emit ``program`` for ``size`` lanes; give its outputs, and which of them have lanes.
+
+    Each lane calls the host for itself, unless the lanes are directions of one derivative and so
+    ``share_effects``.
+    """
+    program = simplify(program)
+    own = {eq for eq in program.walk() if calls_host(eq) and not share_effects}
+
+    def differs(equation: Equation, marked: Marked) -> Iterable[Var | Symbol]:
+        if equation not in own and marked.isdisjoint((*equation.operands, *equation.free_symbols)):
+            return ()
+        return equation.results if equation.defines is None else (equation.defines,)
+
+    marked = dependents(program, itertools.compress(program.inputs, batched), differs)
+    for atom in program.outputs:
+        if not marked.isdisjoint(atom.type.free_symbols):
+            raise _ragged(program, atom, marked)
+    lanes = _Lanes(size, marked)
+    values = dict(zip(program.inputs, arguments, strict=True))
+    last_use = {atom: n for n, eq in enumerate(program.equations) for atom in eq.operands}
+    last_use |= dict.fromkeys(program.outputs, len(program.equations))
+    start, (first, stop) = 0, _span_in_turn(program.equations, marked, own)
+    while start < len(program.equations):
+        end = stop if start == first else start + 1
+        group = program.equations[start:end]
+        if start != first and lanes.can_run_together(group[0]):
+            lanes.step(group[0], values)
+        else:
+            results = (var for equation in group for var in equation.results)
+            lanes.take_turns(group, [v for v in results if last_use.get(v, 0) >= end], values)
+        start = end
+    return read(values, program.outputs), [atom in marked for atom in program.outputs]
+
+
+def _span_in_turn(
+    equations: Sequence[Equation], marked: Marked, own: set[Equation]
+) -> tuple[int, int]:
+    """The equations from the first to the last whose effects or sizes belong to one lane."""
+    first, stop = -1, -1
+    confined: set[Symbol | Atom | None] = set(marked)
+    pending: list[Symbol] = []
+    for position, equation in enumerate(equations):
+        if equation in own or not confined.isdisjoint((equation.defines, *equation.free_symbols)):
+            first, stop = position if first < 0 else first, position + 1
+            confined.update(pending)
+        if first >= 0 and equation.defines is not None:
+            pending.append(equation.defines)
+    return first, stop
+
+
+def _ragged(program: Program, output: Atom, marked: Marked) -> UnsupportedError:
+    culprits = marked & output.type.free_symbols
+    source = next(eq.source for eq in program.equations if eq.defines in culprits)
+    return UnsupportedError(
+        "vmap cannot stack results whose size depends on the mapped data.\n"
+        f"  {source}\n  Reduce the result, or keep its size fixed with np.where."
+    )
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    """A value has lanes exactly if its variable is ``marked``. Some lane of ``mask`` is true."""
+
+    size: Size
+    marked: Marked
+    mask: Value | None = None
+
+    def can_run_together(self, equation: Equation, masked: bool = False) -> bool:
+        if equation.primitive in CONTROL:
+            masked = masked or diverges(equation, self.marked)
+            nested = (inner for program in equation.programs for inner in program.equations)
+            return all(self.can_run_together(inner, masked) for inner in nested)
+        if equation.defines is not None:
+            return equation.defines not in self.marked
+        if not masked or equation.primitive is p.fail_if:
+            return True
+        if equation.primitive in (p.update_window, p.scatter):
+            size = equation.results[0].type.size
+            return isinstance(size, int) and size <= _LARGEST_MASKED_UPDATE
+        return never_raises(equation.primitive, equation.operands)
+
+    def take_turns(
+        self, equations: Sequence[Equation], wanted: Sequence[Var], values: Environment
+    ) -> None:
+        """Run ``equations`` for one lane after another, and add what is wanted to ``values``."""
+        used = (atom for equation in equations for atom in equation.operands)
+        inputs = tuple(dict.fromkeys(a for a in used if isinstance(a, Var) and a in values))
+        program = Program(inputs, tuple(equations), tuple(wanted))
+
+        def one_lane(lane: Values, stacked: Values) -> Values:
+            own = [row(values[v], lane[0]) if v in self.marked else values[v] for v in inputs]
+            return [
+                set_row(stack, lane[0], output) if var in self.marked else output
+                for var, stack, output in zip(wanted, stacked, inline(program, own), strict=True)
+            ]
+
+        initial = [zeros(self._type(var)) for var in wanted]
+        stacked = initial if self.size == 0 else loop([index(self.size)], initial, one_lane)
+        values.update(zip(wanted, stacked, strict=True))
+
+    def step(self, equation: Equation, values: Environment) -> None:
+        primitive = equation.primitive
+        operands = read(values, equation.operands)
+        batched = [atom in self.marked for atom in equation.operands]
+        rule = getattr(primitive, "batch_rule", None)
+        with current_builder().like(equation):
+            if primitive is p.fail_if and self.mask is not None:
+                failed, *details = with_lanes(self.size, batched, operands)
+                failed = failed & spread(self.mask, failed.shape, [0])
+                results = p.fail_if.bind(failed, *details, **equation.params)
+            elif primitive in CONTROL and (any(batched) or self.mask is not None):
+                results = (self._cond if primitive is p.cond else self._loop)(equation, operands)
+            elif not any(batched):
+                results = repeat(equation, operands)
+            elif rule is not None:
+                results = rule(self.size, batched, *operands, **equation.params)
+                results = results if primitive.multiple_results else [results]
+            else:
+                return self.take_turns([equation], equation.results, values)
+        values.update(zip(equation.results, results, strict=True))
+
+    def _type(self, var: Var) -> ArrayType:
+        lanes = (self.size,) if var in self.marked else ()
+        return ArrayType((*lanes, *var.type.shape), var.type.dtype)
+
+    def _passed(self, values: Values, sources: Iterable[Atom], targets: Iterable[Var]) -> Values:
+        """The values of ``sources``, given lanes wherever ``targets`` have them."""
+        pairs = zip(sources, targets, strict=True)
+        ready = [source in self.marked or target not in self.marked for source, target in pairs]
+        return with_lanes(self.size, ready, values)
+
+    def _run(self, program: Program, arguments: Values, results: Sequence[Var]) -> Values:
+        values = dict(zip(program.inputs, arguments, strict=True))
+        for equation in program.equations:
+            self.step(equation, values)
+        return self._passed(read(values, program.outputs), program.outputs, results)
+
+    def _among(self, condition: Value) -> Value:
+        return condition if self.mask is None else condition & self.mask
+
+    def _only(self, mask: Value) -> _Lanes:
+        return _Lanes(self.size, self.marked, mask)
+
+    def _cond(self, equation: Equation, operands: Values) -> Values:
+        (condition, *arguments), results = operands, equation.results
+        if_true, if_false = branches(equation)
+        if not diverges(equation, self.marked):
+            return branch(
+                condition,
+                lambda: self._run(if_true, arguments, results),
+                lambda: self._run(if_false, arguments, results),
+            )
+
+        def side(program: Program, mask: Value) -> Values:
+            def run() -> Values:
+                return self._only(mask)._run(program, arguments, results)
+
+            if all(map(_needs_no_active_lane, program.equations)):
+                return run()
+            return branch(_any(mask), run, lambda: [zeros(self._type(var)) for var in results])
+
+        sides = side(if_true, self._among(condition)), side(if_false, self._among(~condition))
+        return _choose(condition, *sides)
+
+    def _loop(self, equation: Equation, operands: Values) -> Values:
+        body, results = equation.params["body"], equation.results
+        count, initial, fixed = loop_parts(equation, operands)
+        initial = self._passed(initial, loop_parts(equation, equation.operands)[1], results)
+        if not diverges(equation, self.marked):
+            return loop(count, initial, lambda i, xs: self._run(body, [*i, *xs, *fixed], results))
+
+        def advance(active: Value, counter: Values, carried: Values) -> Values:
+            after = self._only(active)._run(body, [*counter, *carried, *fixed], results)
+            return _choose(active, after, carried)
+
+        if count:
+            trips = count[0] if self.mask is None else p.select(self.mask, count[0], 0 * count[0])
+            longest = p.reduce(trips, combine=np.maximum, axes=(0,))
+            return loop([longest], initial, lambda i, xs: advance(i[0] < trips, i, xs))
+
+        def step(_: Values, carried: Values) -> Values:
+            after = advance(carried[1], [], carried[1:])
+            return [_any(after[0]), *after]
+
+        active = self._among(initial[0])
+        return loop([], [_any(active), active, *initial[1:]], step)[1:]
+
+
+def _needs_no_active_lane(equation: Equation) -> bool:
+    """A loop, a size or a window of a run-time size may rely on its branch's condition."""
+    sized = equation.primitive in (p.window, p.update_window) and equation.free_symbols
+    return not (equation.primitive in CONTROL or equation.defines or sized)
+
+
+def _any(mask: Value) -> Value:
+    return p.reduce(mask, combine=np.logical_or, axes=(0,))
+
+
+def _choose(mask: Value, chosen: Values, others: Values) -> Values:
+    pairs: Any = zip(chosen, others, strict=True)
+    return [p.select(spread(mask, a.shape, [0]), a, b) for a, b in pairs]

@@ -1,0 +1,341 @@
+"""The derivatives of functions."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numlift import capture
+from numlift.capture import trees
+from numlift.ir import ArrayType, Program, Var
+from numlift.ir.replay import bind_input_sizes
+from numlift.ir.sizes import proves_at_least
+from numlift.ops import cast
+from numlift.ops.primitives.shorthand import Values, stage, zeros
+from numlift.ops.value import Value
+from numlift.transforms import forward, jacobians, reverse, tangents
+from numlift.transforms.functions import Arguments, Call, Transform, captured, misuse, tracers
+from numlift.transforms.structure import inline
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+class _Differentiated(Call):
+    """A call, with the inputs that vary and the outputs to differentiate."""
+
+    def __init__(
+        self,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        argnums: int | tuple[int, ...],
+        has_aux: bool,
+    ) -> None:
+        arguments = Arguments(args, kwargs)
+        positions = _positions(argnums, len(args))
+        inputs = {}
+        for position in positions:
+            _check_visible(arguments.positional[position], position)
+            for leaf in arguments.span(position):
+                inputs[leaf] = capture.Input.of(arguments.leaves[leaf])
+                if (dtype := inputs[leaf].type.dtype).kind != "f":
+                    raise misuse(
+                        TypeError,
+                        f"derivatives need real floating arguments, but {arguments.name(leaf)} "
+                        f"is {dtype}",
+                        "Pass floats (2.0, not 2), or leave this argument out of argnums",
+                    )
+        super().__init__(function, arguments, inputs)
+        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
+        self.parameters = trees.flatten(chosen)[1]
+        self.has_aux, self.output = has_aux, self.structure
+        if has_aux:
+            if self.structure.cls not in (tuple, list) or len(self.structure.children()) != 2:
+                raise misuse(
+                    TypeError,
+                    f"has_aux=True needs a pair, but the function returned {self.structure}",
+                    "Return (output, aux)",
+                )
+            self.output = self.structure.children()[0]
+        self.varied = [n < len(inputs) for n in range(len(self.operands))]
+        self.seeded = [n < self.output.leaf_count for n in range(len(self.program.outputs))]
+        self.output_types = self.program.output_types[: self.output.leaf_count]
+
+    def require_real(self, scalar: bool) -> None:
+        listed = ", ".join(map(str, self.output_types))
+        found = listed if self.output.cls is None and listed else self.output
+        if scalar and (self.output.cls is not None or [t.shape for t in self.output_types] != [()]):
+            raise misuse(
+                TypeError,
+                f"a gradient needs a function that returns one scalar, but it returned {found}",
+                "Sum the result, use nl.jacobian, or pass has_aux=True for (scalar, aux)",
+            )
+        if any(type.dtype.kind != "f" for type in self.output_types):
+            raise misuse(
+                TypeError,
+                f"derivatives need real floating results, but the function returned {listed}",
+                "Return floats, and anything else as aux with has_aux=True",
+            )
+
+    def by_parameter(self, blocks: Values) -> Any:
+        return self.parameters.unflatten(tracers(blocks))
+
+    def split(self, outputs: Values) -> tuple[Any, list[Any]]:
+        """The result, and a list that holds its aux if it has one."""
+        result = self.finish(outputs)
+        return (result[0], [result[1]]) if self.has_aux else (result, [])
+
+
+def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:
+    listed = (argnums,) if isinstance(argnums, int) else argnums
+    if not all(-count <= position < count for position in listed):
+        raise misuse(
+            TypeError,
+            f"argnums is {argnums}, but the call has {count} positional arguments",
+            "Pass the arguments to differentiate by position",
+        )
+    positions = [position % count for position in listed]
+    if len(set(positions)) < len(positions):
+        raise misuse(ValueError, f"argnums {argnums} repeats an argument", "Name each once")
+    return positions
+
+
+def _check_visible(structure: trees.Structure, position: int) -> None:
+    """An opaque object would come back as its own derivative."""
+    for part in structure.children():
+        _check_visible(part, position)
+    held = structure.extra
+    is_label = held is None or isinstance(held, str | enum.Enum)
+    if structure.cls is None and not structure.leaf_count and not is_label:
+        raise misuse(
+            TypeError,
+            f"cannot differentiate with respect to the {type(held).__name__} in args[{position}]",
+            "Choose another argument with argnums, or use nl.register_container on its class",
+        )
+
+
+class _Derivative(Transform):
+    def __init__(self, function: Function, argnums: Argnums, has_aux: bool) -> None:
+        super().__init__(function)
+        several = isinstance(argnums, Sequence)
+        try:
+            self.argnums = (
+                tuple(map(operator.index, argnums)) if several else operator.index(argnums)
+            )  # type: ignore[arg-type]
+        except TypeError:
+            raise TypeError(f"argnums must be an int or several, not {argnums!r}") from None
+        self.has_aux = has_aux
+
+    def _capture(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], scalar: bool = False
+    ) -> _Differentiated:
+        call = _Differentiated(self.function, args, kwargs, self.argnums, self.has_aux)
+        call.require_real(scalar)
+        return call
+
+
+def _with(first: Any, aux: list[Any]) -> Any:
+    return (first, *aux) if aux else first
+
+
+class ValueAndGrad(_Derivative):
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._capture(args, kwargs, scalar=True)
+        outputs, (gradient,) = jacobians.reverse_jacobian(
+            call.program, call.operands, call.varied, call.seeded
+        )
+        return _with(*call.split(outputs)), call.by_parameter(gradient)
+
+
+class Grad(ValueAndGrad):
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        value, gradient = super().apply(*args, **kwargs)
+        return (gradient, value[1]) if self.has_aux else gradient
+
+
+class Jacrev(_Derivative):
+    differentiate = staticmethod(jacobians.reverse_jacobian)
+
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._capture(args, kwargs)
+        outputs, rows = self.differentiate(call.program, call.operands, call.varied, call.seeded)
+        return _with(call.output.unflatten(map(call.by_parameter, rows)), call.split(outputs)[1])
+
+
+class Jacfwd(Jacrev):
+    differentiate = staticmethod(jacobians.forward_jacobian)
+
+
+class Hessian(_Derivative):
+    def _all_orders(self, call: _Differentiated) -> tuple[Any, list[Any], Any, Any]:
+        outputs, rows, squares = jacobians.hessian(
+            call.program, call.operands, call.varied, call.seeded
+        )
+        first = call.output.unflatten(map(call.by_parameter, rows))
+        second = call.output.unflatten(
+            call.parameters.unflatten(map(call.by_parameter, square)) for square in squares
+        )
+        return *call.split(outputs), first, second
+
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        _, aux, _, second = self._all_orders(self._capture(args, kwargs))
+        return _with(second, aux)
+
+
+class ValueGradAndHessian(Hessian):
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        value, aux, first, second = self._all_orders(self._capture(args, kwargs, scalar=True))
+        return _with(value, aux), first, second
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of the scalar function ``f`` with respect to the arguments at ``argnums``.
+
+    It has the structure of those arguments. With ``has_aux``, ``f`` returns ``(scalar, aux)`` and
+    the new function returns ``(gradient, aux)``.
+    """
+    return Grad(f, argnums, has_aux)
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Like ``grad``, but the new function returns ``(f(...), gradient)`` from one pass."""
+    return ValueAndGrad(f, argnums, has_aux)
+
+
+def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian by reverse mode, whose cost grows with the size of the result.
+
+    Each leaf of the result is replaced by the structure of the arguments, whose leaves have the
+    result's axes and then the argument's.
+    """
+    return Jacrev(f, argnums, has_aux)
+
+
+def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Like ``jacrev``, but by forward mode, whose cost grows with the size of the arguments."""
+    return Jacfwd(f, argnums, has_aux)
+
+
+jacobian = jacrev
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives, laid out as the Jacobian of the Jacobian."""
+    return Hessian(f, argnums, has_aux)
+
+
+def value_grad_and_hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The new function returns ``(f(...), gradient, hessian)`` from one pass."""
+    return ValueGradAndHessian(f, argnums, has_aux)
+
+
+def _directions(
+    given: Any, structure: trees.Structure, types: Sequence[ArrayType], noun: str
+) -> Values:
+    """The leaves of a tangent or cotangent that belong to floating values, checked and cast."""
+    try:
+        leaves = trees.flatten_like(structure, given)
+    except ValueError as error:
+        raise misuse(ValueError, f"{noun}: {error}", "Give one for each value") from None
+    values = []
+    for leaf, type, path in zip(leaves, types, structure.paths(), strict=True):
+        if type.dtype.kind != "f":
+            continue
+        value = capture.to_value(trees.as_array(leaf)) if trees.is_leaf(leaf) else None
+        if value is None or value.shape != type.shape or value.dtype.kind == "c":
+            found = repr(leaf) if value is None else value.type
+            problem = f"{noun}{path} must be {type}, but it is {found}"
+            raise misuse(ValueError, problem, "Give it the shape of the value that it belongs to")
+        values.append(Value(cast(value, type.dtype).atom))
+    return values
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """``f(*primals)`` and its derivative in the direction ``tangents``, then any aux."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise misuse(TypeError, "jvp takes tuples of arguments", "Write jvp(f, (x,), (tangent,))")
+
+    def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
+        types = list(itertools.compress(call.program.input_types, call.varied))
+        directions = _directions(tangents, call.parameters, types, "tangents")
+        outputs = inline(forward.jvp(call.program, call.varied), [*call.operands, *directions])
+        count = len(call.program.outputs)
+        value, aux = call.split(outputs[:count])
+        changes = list(itertools.compress(outputs[count:], call.seeded))
+        return value, call.output.unflatten(tracers(changes)), *aux
+
+    return captured(apply, primals, tangents)
+
+
+_STATIC = {"static": True}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pullback:
+    """Maps a cotangent of the result to a tuple with a cotangent for each argument.
+
+    It is a container of the values that it needs, so it can pass into and out of transforms.
+    """
+
+    residuals: tuple[Any, ...]
+    program: Program = field(metadata=_STATIC)
+    output: trees.Structure = field(metadata=_STATIC)
+    output_types: tuple[ArrayType, ...] = field(metadata=_STATIC)
+    parameters: trees.Structure = field(metadata=_STATIC)
+
+    def __call__(self, cotangent: Any) -> Any:
+        return captured(Pullback._apply, self, cotangent)
+
+    def _apply(self, cotangent: Any) -> Any:
+        residuals = [Value(capture.to_value(residual).atom) for residual in self.residuals]
+        unknown = [() for _ in self.program.inputs[len(residuals) :]]
+        shapes = [*unknown, *(residual.shape for residual in residuals)]
+        sizes = bind_input_sizes(self.program, shapes)
+        types = [type.with_sizes(sizes) for type in self.output_types]
+        seeds = _directions(cotangent, self.output, types, "cotangent")
+        return self.parameters.unflatten(tracers(inline(self.program, [*seeds, *residuals])))
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """``f(*primals)`` and its ``Pullback``, then any aux."""
+
+    def apply(*primals: Any) -> Any:
+        call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
+        if any(type.dtype.kind == "c" for type in call.output_types):
+            call.require_real(scalar=False)
+        kinds = zip(call.seeded, call.program.output_types, strict=True)
+        seeded = [wanted and type.dtype.kind == "f" for wanted, type in kinds]
+        outputs, pull = reverse.vjp(call.program, call.operands, call.varied, seeded)
+        program, residuals = stage(pull, [x.type for x in itertools.compress(outputs, seeded)])
+        # An empty array carries each run-time size to wherever the pullback is called.
+        symbols = sorted(program.free_symbols, key=operator.attrgetter("serial"))
+        sizes = [zeros(ArrayType((s.size, 0), bool)) for s in symbols if proves_at_least(s.size, 0)]
+        inputs = (*program.inputs, *(Var(size.type) for size in sizes))
+        pullback = Pullback(
+            tuple(tracers([*residuals, *sizes])),
+            Program(inputs, program.equations, program.outputs),
+            call.output,
+            tuple(x.type for x in itertools.compress(outputs, call.seeded)),
+            call.parameters,
+        )
+        value, aux = call.split(outputs)
+        return value, pullback, *aux
+
+    return captured(apply, *primals)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same values, which every derivative treats as constants. ``x`` may be nested."""
+
+    def held(leaf: Any) -> Any:
+        if not capture.is_tracer(leaf) or (value := capture.to_value(leaf)).dtype.kind not in "fc":
+            return leaf
+        return capture.from_value(tangents.stop_gradient(value), capture.Input.of(leaf).kind)
+
+    return trees.map_leaves(held, x)

@@ -1,0 +1,114 @@
+"""Mapping a function over an axis of its arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numpy.exceptions import AxisError
+
+from numlift import capture
+from numlift.capture import trees
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType, Size
+from numlift.ops.primitives.shorthand import move_axis, with_lanes
+from numlift.transforms.batching import batch
+from numlift.transforms.functions import Arguments, Call, Transform, misuse
+
+
+class Vmap(Transform):
+    def __init__(
+        self, function: Callable[..., Any], in_axes: Any, out_axes: Any, axis_name: Hashable
+    ) -> None:
+        super().__init__(function)
+        self.in_axes, self.out_axes = in_axes, out_axes
+        self.label = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
+
+    def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(args, kwargs)
+        given = self._axes("in_axes", self.in_axes, args)
+        given += [0] * (len(arguments.leaves) - len(given))
+        axes, inputs, sizes = {}, {}, {}
+        for leaf, axis in enumerate(given):
+            if axis is not None:
+                type = capture.Input.of(arguments.leaves[leaf]).type
+                axes[leaf] = axis = self._normalised(axis, type.ndim, lambda: arguments.name(leaf))  # noqa: B023
+                sizes[leaf], shape = type.shape[axis], type.shape[:axis] + type.shape[axis + 1 :]
+                kind = capture.Kind.ARRAY if shape else capture.Kind.SCALAR
+                inputs[leaf] = capture.Input(ArrayType(shape, type.dtype), kind)
+        size = self._common_size(sizes, arguments)
+
+        call = Call(self.function, arguments, inputs)
+        if shared := [leaf for leaf in call.written if leaf not in axes]:
+            raise misuse(
+                UnsupportedError,
+                f"{self.label}: the function writes to {arguments.name(shared[0])}, "
+                "which every lane shares",
+                "Write to a copy, or map that argument too",
+            )
+        mapped = [
+            move_axis(x, axis, 0) for x, axis in zip(call.operands, axes.values(), strict=False)
+        ]
+        operands = [*mapped, *call.operands[len(mapped) :]]
+        batched = [position < len(mapped) for position in range(len(operands))]
+        outputs, has_lanes = batch(call.program, size, operands, batched)
+
+        tree = call.structure.unflatten(outputs[: call.structure.leaf_count])
+        places = [*self._axes("out_axes", self.out_axes, tree), *map(axes.get, call.written)]
+        for position, (place, stacked) in enumerate(zip(places, has_lanes, strict=True)):
+
+            def name(position: int = position) -> str:
+                return f"result{call.structure.paths()[position]}"
+
+            if place is not None:
+                (output,) = with_lanes(size, [stacked], [outputs[position]])
+                outputs[position] = move_axis(output, 0, self._normalised(place, output.ndim, name))
+            elif stacked:
+                problem = f"{self.label}: out_axes is None, but {name()} differs from lane to lane"
+                raise misuse(ValueError, problem, "Give it an axis in out_axes")
+        return call.finish(outputs)
+
+    def _axes(self, option: str, axes: Any, tree: Any) -> list[int | None]:
+        try:
+            listed = trees.broadcast_prefix(axes, tree)
+            return [None if axis is None else operator.index(axis) for axis in listed]
+        except (TypeError, ValueError) as error:
+            raise misuse(
+                type(error),
+                f"{self.label}: {option}={axes!r} does not fit: {error}",
+                "Give one int or None for everything, or one for each item",
+            ) from None
+
+    def _normalised(self, axis: int, ndim: int, name: Callable[[], str]) -> int:
+        if not -ndim <= axis < ndim:
+            problem = f"{self.label}: {name()} has {ndim} axes, so it has no axis {axis}"
+            raise misuse(AxisError, problem, "Choose another axis, or None to share it")
+        return axis % ndim
+
+    def _common_size(self, sizes: dict[int, Size], arguments: Arguments) -> Size:
+        if not sizes:
+            problem = f"{self.label}: no argument is mapped"
+            raise misuse(ValueError, problem, "Give at least one array an axis in in_axes")
+        (first, size), *rest = sizes.items()
+        for leaf, other in rest:
+            if other != size:
+                raise misuse(
+                    ValueError,
+                    f"{self.label}: the mapped axes differ in size: {arguments.name(first)} has "
+                    f"{size} and {arguments.name(leaf)} has {other}",
+                    "Use None in in_axes for an argument that every lane shares",
+                )
+        return size
+
+
+def vmap(
+    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_name: Hashable = None
+) -> Callable[..., Any]:
+    """Call ``f`` on each slice of its arguments, and stack the results.
+
+    ``in_axes`` gives the axis to slice, or ``None`` to share an argument: one for all positional
+    arguments, or nested as they are. Keyword arguments are sliced along their first axis.
+    ``out_axes`` says likewise where the new axis goes. Errors call that axis ``axis_name``.
+    """
+    return Vmap(f, in_axes, out_axes, axis_name)

@@ -1,0 +1,190 @@
+"""Reverse mode: each equation is linearised by its jvp rule, and what is linear is transposed.
+
+The backward program is written first, so that the forward one keeps only what it asks for.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+from numlift.errors import InvalidProgramError
+from numlift.ir import Atom, Equation, Program, Var, current_builder
+from numlift.ops import primitives as p
+from numlift.ops.primitives import Cotangent
+from numlift.ops.primitives.rules.cotangent import Tangents
+from numlift.ops.primitives.shorthand import Values, branch, loop, or_zeros, stage
+from numlift.ops.value import Value
+from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.dependence import Marked
+from numlift.transforms.recall import Recall, Requests, record
+from numlift.transforms.simplify import simplify
+from numlift.transforms.stacks import Stacks, restore, sites_in
+from numlift.transforms.structure import LOOPS, branches, loop_parts, read
+from numlift.transforms.tangents import tangents_of, varying_variables
+
+
+def vjp(
+    program: Program, arguments: Values, varied: Sequence[bool], seeded: Sequence[bool]
+) -> tuple[Values, Callable[[Values], Values]]:
+    """Emit ``program``, and give its outputs and its pullback.
+
+    The pullback emits the cotangents of the ``varied`` inputs from those of the ``seeded`` outputs.
+    """
+    program = simplify(program, expand=True)
+    varying, requests = varying_variables(program, varied), Requests()
+    seeds = list(itertools.compress(program.outputs, seeded))
+
+    def sweep(cotangents: Values) -> Values:
+        backward = _Backward(varying)
+        backward.add(seeds, cotangents)
+        backward.run()
+        return backward.take(itertools.compress(program.inputs, varied))
+
+    backward, _ = stage(sweep, [atom.type for atom in seeds], lambda: Recall(program, requests))
+    backward, kept = _taking_restored(eliminate_dead_code(backward))
+    needed = {*kept, *sites_in(backward.equations)}
+
+    def keep(inputs: Values) -> Values:
+        return read(record(program, inputs, requests, needed), (*program.outputs, *kept))
+
+    stacks = Stacks()
+    outputs = stacks.run_forward(stage(keep, program.input_types)[0], arguments)
+    outputs, residuals = outputs[: len(program.outputs)], outputs[len(program.outputs) :]
+    return outputs, lambda cotangents: stacks.run_backward(backward, [*cotangents, *residuals])
+
+
+def _taking_restored(program: Program) -> tuple[Program, list[Var]]:
+    """Outside loops nothing needs a stack, so what is restored there becomes an input."""
+    restores = [equation for equation in program.equations if equation.primitive is restore]
+    rest = tuple(equation for equation in program.equations if equation.primitive is not restore)
+    inputs = (*program.inputs, *(equation.results[0] for equation in restores))
+    return Program(inputs, rest, program.outputs), [eq.params["site"] for eq in restores]
+
+
+class _Backward:
+    """The cotangents of one forward program's variables, in the current ``Recall``."""
+
+    def __init__(self, varying: Marked) -> None:
+        builder = current_builder()
+        assert isinstance(builder, Recall)
+        self._builder, self._varying = builder, varying
+        self._cotangents: dict[Atom, Cotangent] = {}
+
+    def _of(self, atom: Atom) -> Cotangent:
+        if atom not in self._cotangents:
+            self._cotangents[atom] = Cotangent(atom.type)
+        return self._cotangents[atom]
+
+    def add(self, atoms: Iterable[Atom], terms: Iterable[Value | None]) -> None:
+        for atom, term in zip(atoms, terms, strict=True):
+            if term is not None and atom in self._varying:
+                self._of(atom).add(term)
+
+    def _take(self, atoms: Iterable[Atom]) -> Tangents:
+        saved, self._builder.relaxed = self._builder.relaxed, True
+        sums = [self._of(atom).take() for atom in atoms]
+        self._builder.relaxed = saved
+        return sums
+
+    def take(self, atoms: Iterable[Atom]) -> Values:
+        listed = list(atoms)
+        return list(map(or_zeros, self._take(listed), (atom.type for atom in listed)))
+
+    def run(self) -> None:
+        for equation in reversed(self._builder.program.equations):
+            if self._cotangents.keys().isdisjoint(equation.results):
+                continue
+            with self._builder.like(equation):
+                cotangents = self._take(equation.results)
+                if all(cotangent is None for cotangent in cotangents):
+                    continue
+                if equation.primitive in LOOPS:
+                    self._through_loop(equation, cotangents)
+                elif equation.primitive is p.cond:
+                    self._through_cond(equation, cotangents)
+                else:
+                    with self._builder.like(equation, relaxed=True):
+                        self._through_plain(equation, cotangents)
+
+    def _through_plain(self, equation: Equation, cotangents: Tangents) -> None:
+        builder = self._builder
+        linear: dict[Atom, Cotangent] = {}
+        tangents: Tangents = []
+        for atom in equation.operands:
+            tangents.append(Value(Var(atom.type, builder.scope)) if atom in self._varying else None)
+            if tangents[-1] is not None:
+                linear[tangents[-1].atom] = self._of(atom)
+
+        # Run the jvp rule on stand-ins, then take back the equations that involve them.
+        start = len(builder.equations)
+        operands, results = (list(map(Value, xs)) for xs in (equation.operands, equation.results))
+        outgoing = tangents_of(equation, operands, results, tangents)
+        emitted, builder.equations[start:] = builder.equations[start:], []
+        tape = []
+        for step in emitted:
+            if linear.keys().isdisjoint(step.operands):
+                builder.equations.append(step)
+            else:
+                tape.append(step)
+                linear.update((var, Cotangent(var.type)) for var in step.results)
+
+        for tangent, cotangent in zip(outgoing, cotangents, strict=True):
+            if tangent is not None and cotangent is not None and tangent.atom in linear:
+                linear[tangent.atom].add(cotangent)
+        for step in reversed(tape):
+            _transpose(step, linear)
+
+    def _nested(self, equation: Equation, program: Program) -> Recall:
+        return Recall(program, self._builder.requests, self._builder, equation)
+
+    def _through_loop(self, equation: Equation, cotangents: Tangents) -> None:
+        """Run backwards, carrying the cotangents of the fixed operands too, to add to in place."""
+        body = equation.params["body"]
+        counter, carried, fixed = loop_parts(equation, body.inputs)
+        operand_of = dict(zip(body.inputs, equation.operands, strict=True))
+        slots = [j for j, var in enumerate(carried) if var in self._varying]
+        fixed = [var for var in fixed if var in self._varying]
+        sources = [*(carried[j] for j in slots), *fixed]
+        count = self._builder.trip_count(equation)
+
+        def step(trip: Values, state: Values) -> Values:
+            inner = _Backward(self._varying)
+            inner._builder.enter([count - 1 - trip[0] for _ in counter])
+            inner.add([*(body.outputs[j] for j in slots), *fixed], state)
+            inner.run()
+            return inner.take(sources)
+
+        initial = [or_zeros(cotangents[j], carried[j].type) for j in slots]
+        initial += self.take(operand_of[var] for var in fixed)
+        final = loop([count], initial, step, lambda: self._nested(equation, body))
+        self.add([operand_of[var] for var in sources], final)
+
+    def _through_cond(self, equation: Equation, cotangents: Tangents) -> None:
+        condition, *operands = equation.operands
+        slots = [j for j, atom in enumerate(operands) if atom in self._varying]
+        sums = self._take(operands[j] for j in slots)
+
+        def side() -> Values:
+            inner = _Backward(self._varying)
+            program = inner._builder.program
+            sources = [program.inputs[j] for j in slots]
+            inner._builder.enter([])
+            inner.add([*sources, *program.outputs], [*sums, *cotangents])
+            inner.run()
+            return inner.take(sources)
+
+        sides = iter(branches(equation))
+        final = branch(Value(condition), side, side, lambda: self._nested(equation, next(sides)))
+        self.add([operands[j] for j in slots], final)
+
+
+def _transpose(step: Equation, linear: dict[Atom, Cotangent]) -> None:
+    sums = [linear[var].take() for var in step.results]
+    if all(total is None for total in sums):
+        return
+    rule = getattr(step.primitive, "transpose_rule", None)
+    if rule is None:
+        raise InvalidProgramError(f"a jvp rule applies `{step.primitive}`, which is not linear")
+    operands = [linear[atom] if atom in linear else Value(atom) for atom in step.operands]
+    rule(sums if step.primitive.multiple_results else sums[0], *operands, **step.params)

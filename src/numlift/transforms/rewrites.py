@@ -1,0 +1,364 @@
+"""Local rewrites, each of which returns a simpler value or ``None``.
+
+They change no bit of a result unless they ask whether the equation is ``relaxed``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from numlift.ir import Dim, Literal, Primitive, Shape, Size
+from numlift.ops import primitives as p
+from numlift.ops.primitives.base import Rule
+from numlift.ops.primitives.indexing import clamp_start
+from numlift.ops.primitives.reduction import AxisPairs, free_axes
+from numlift.ops.primitives.shorthand import Values, arrange, index, permute, spread, total, zeros
+from numlift.ops.value import Value, filled
+
+
+class Origin(NamedTuple):
+    primitive: Primitive
+    operands: Values
+    params: Mapping[str, Any]
+
+
+class Facts(Protocol):
+    relaxed: bool
+
+    def origin(self, value: Value, primitive: Primitive) -> Origin | None:
+        """The equation that made ``value``, if it applies this primitive."""
+
+
+REWRITES: dict[Primitive, list[Callable[..., Value | None]]] = {}
+
+
+def rewrite(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for primitive in primitives:
+            REWRITES.setdefault(primitive, []).append(rule)
+        return rule
+
+    return register
+
+
+def uniform(x: Value) -> Any:
+    """The number that fills ``x``, if it is known."""
+    return x.atom.value[()] if isinstance(x.atom, Literal) and x.atom.is_uniform else None
+
+
+def unbroadcast(facts: Facts, x: Value) -> tuple[Value, tuple[int, ...]]:
+    """The array that ``x`` repeats, and the axes of ``x`` that are its own."""
+    if x.ndim and (number := uniform(x)) is not None:
+        return filled((), number, x.dtype), ()
+    if made := facts.origin(x, p.broadcast):
+        return made.operands[0], made.params["axes"]
+    return x, tuple(range(x.ndim))
+
+
+def is_elementwise(primitive: Primitive) -> bool:
+    return isinstance(primitive, p.Ufunc) or primitive in (p.select, p.convert, p.strong_multiply)
+
+
+def before_broadcasting(
+    facts: Facts, primitive: Any, operands: Values, params: Mapping[str, Any]
+) -> Value | None:
+    """An elementwise operation need not run along axes on which every operand repeats."""
+    shape = operands[0].shape
+    cores = [unbroadcast(facts, x) for x in operands]
+    varying = sorted({axis for _, axes in cores for axis in axes})
+    if len(varying) == len(shape) or 0 in shape:
+        return None
+    smaller = tuple(shape[axis] for axis in varying)
+    narrowed = [spread(core, smaller, map(varying.index, axes)) for core, axes in cores]
+    return spread(primitive(*narrowed, **params), shape, varying)
+
+
+# Arithmetic
+
+
+@rewrite(p.ufunc(np.multiply), p.strong_multiply)
+def multiply_by_unit(facts: Facts, a: Value, b: Value) -> Value | None:
+    for factor, other in ((a, b), (b, a)):
+        if uniform(factor) == 1 and a.dtype.kind != "c":
+            return other
+        if uniform(factor) == -1 and a.dtype.kind == "f" and facts.relaxed:
+            return -other
+    return None
+
+
+@rewrite(p.strong_multiply)
+def strong_multiply_by_constant(facts: Facts, a: Value, b: Value) -> Value | None:
+    """A finite factor that is not zero makes the product an ordinary one."""
+    numbers = [number for number in map(uniform, (a, b)) if number is not None]
+    if 0 in numbers and facts.relaxed:
+        return zeros(a.type)
+    return a * b if any(number != 0 and np.isfinite(number) for number in numbers) else None
+
+
+@rewrite(p.ufunc(np.divide))
+def divide_by_one(facts: Facts, a: Value, b: Value) -> Value | None:
+    return a if uniform(b) == 1 and a.dtype.kind == "f" else None
+
+
+@rewrite(p.ufunc(np.add))
+def add_zero_or_negative(facts: Facts, a: Value, b: Value) -> Value | None:
+    for term, other in ((b, a), (a, b)):
+        # In floating point, adding zero turns -0.0 into 0.0.
+        if uniform(term) == 0 and (facts.relaxed or a.dtype.kind in "iu"):
+            return other
+        if facts.relaxed and (made := facts.origin(term, p.ufunc(np.negative))):
+            return other - made.operands[0]
+    return None
+
+
+@rewrite(p.ufunc(np.subtract))
+def subtract_zero(facts: Facts, a: Value, b: Value) -> Value | None:
+    if not facts.relaxed and a.dtype.kind not in "iu":
+        return None
+    return a if uniform(b) == 0 else -b if uniform(a) == 0 else None
+
+
+@rewrite(p.ufunc(np.negative))
+def negate_twice(facts: Facts, x: Value) -> Value | None:
+    made = facts.origin(x, p.ufunc(np.negative))
+    return made.operands[0] if made else None
+
+
+@rewrite(p.select)
+def select_known(facts: Facts, condition: Value, a: Value, b: Value) -> Value | None:
+    if (known := uniform(condition)) is not None:
+        return a if known else b
+    return a if a.atom is b.atom else None
+
+
+@rewrite(p.convert)
+def convert_to_same(facts: Facts, x: Value, *, dtype: np.dtype[Any]) -> Value | None:
+    return x if x.dtype == dtype else None
+
+
+@rewrite(p.size_value)
+def static_size(facts: Facts, *, size: Size) -> Value | None:
+    return None if isinstance(size, Dim) else index(size)
+
+
+# Layout
+
+
+@rewrite(p.broadcast)
+def merge_broadcasts(facts: Facts, x: Value, *, shape: Shape, axes: Any) -> Value | None:
+    if (number := uniform(x)) is not None:
+        return filled(shape, number, x.dtype)
+    if made := facts.origin(x, p.broadcast):
+        return spread(made.operands[0], shape, [axes[axis] for axis in made.params["axes"]])
+    return x if x.ndim == len(shape) else None
+
+
+@rewrite(p.transpose)
+def merge_transposes(facts: Facts, x: Value, *, axes: tuple[int, ...]) -> Value | None:
+    if made := facts.origin(x, p.transpose):
+        return permute(made.operands[0], [made.params["axes"][axis] for axis in axes])
+    core, own = unbroadcast(facts, x)
+    if core.ndim < x.ndim:
+        places = [axes.index(axis) for axis in own]
+        return spread(arrange(core, places), tuple(x.shape[a] for a in axes), sorted(places))
+    return x if list(axes) == sorted(axes) else None
+
+
+@rewrite(p.reshape)
+def merge_reshapes(facts: Facts, x: Value, *, shape: Shape) -> Value | None:
+    if x.shape == shape:
+        return x
+    if made := facts.origin(x, p.reshape):
+        return p.reshape(made.operands[0], shape=shape)
+    core, own = unbroadcast(facts, x)
+    if core.ndim == x.ndim:
+        return None
+    if core.size == 1:
+        return spread(p.reshape(core, shape=()), shape)
+    if core.size == x.size:
+        return p.reshape(core, shape=shape)
+    old, new = ([a for a, size in enumerate(s) if size != 1] for s in (x.shape, shape))
+    if [x.shape[axis] for axis in old] != [shape[axis] for axis in new]:
+        return None
+    places = [after for before, after in zip(old, new, strict=True) if before in own]
+    return spread(p.reshape(core, shape=tuple(shape[axis] for axis in places)), shape, places)
+
+
+@rewrite(p.concatenate)
+def drop_empty_parts(facts: Facts, *parts: Value, axis: int) -> Value | None:
+    kept = [part for part in parts if part.shape[axis] != 0] or [parts[0]]
+    if len(kept) == 1:
+        return kept[0]
+    return p.concatenate(*kept, axis=axis) if len(kept) < len(parts) else None
+
+
+# Windows
+
+
+def _is_whole(x: Value, shape: Shape, steps: Sequence[int]) -> bool:
+    return x.shape == shape and all(step == 1 for step in steps)
+
+
+def _static_start(start: Value, size: Size, step: int, extent: Size) -> int | None:
+    """Where a window starts along one axis after clamping, if that is known."""
+    if size == extent and step == 1:
+        return 0
+    if isinstance(size, Dim) or isinstance(extent, Dim) or uniform(start) is None:
+        return None
+    return clamp_start(int(uniform(start)), size, step, extent)
+
+
+@rewrite(p.window)
+def window_of_layout(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
+    """Reading before arranging keeps the cost, and the derivative's, to the elements read."""
+
+    def along(source: Value, axes: Sequence[int]) -> Value:
+        sizes, strides = (tuple(items[axis] for axis in axes) for items in (shape, steps))
+        return p.window(source, *(starts[axis] for axis in axes), shape=sizes, steps=strides)
+
+    if _is_whole(x, shape, steps):
+        return x
+    if made := facts.origin(x, p.transpose):
+        order = made.params["axes"]
+        return permute(along(made.operands[0], np.argsort(order).tolist()), order)
+    core, own = unbroadcast(facts, x)
+    return spread(along(core, own), shape, own) if core.ndim < x.ndim else None
+
+
+@rewrite(p.window)
+def window_of_window(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
+    if not (made := facts.origin(x, p.window)):
+        return None
+    source, *inner = made.operands
+    inner_steps = made.params["steps"]
+    bases = list(map(_static_start, inner, x.shape, inner_steps, source.shape))
+    offsets = list(map(_static_start, starts, shape, steps, x.shape))
+    merged = []
+    for axis, (base, offset) in enumerate(zip(bases, offsets, strict=True)):
+        if (x.shape[axis], inner_steps[axis]) == (source.shape[axis], 1):
+            merged.append(starts[axis])
+        elif (shape[axis], steps[axis]) == (x.shape[axis], 1):
+            merged.append(inner[axis])
+        elif base is not None and offset is not None:
+            merged.append(index(base + offset * inner_steps[axis]))
+        else:
+            return None
+    strides = tuple(a * b for a, b in zip(steps, inner_steps, strict=True))
+    return p.window(source, *merged, shape=shape, steps=strides)
+
+
+@rewrite(p.window)
+def window_of_one_part(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
+    if not (made := facts.origin(x, p.concatenate)):
+        return None
+    axis = made.params["axis"]
+    start = _static_start(starts[axis], shape[axis], steps[axis], x.shape[axis])
+    if start is None or isinstance(x.shape[axis], Dim) or steps[axis] != 1:
+        return None
+    for part in made.operands:
+        if 0 <= start <= part.shape[axis] - shape[axis]:
+            inside = (*starts[:axis], index(start), *starts[axis + 1 :])
+            return p.window(part, *inside, shape=shape, steps=steps)
+        start -= part.shape[axis]
+    return None
+
+
+@rewrite(p.window)
+def window_just_written(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
+    made = facts.origin(x, p.update_window)
+    if not made or made.params != {"steps": steps, "combine": None}:
+        return None
+    _, update, *written = made.operands
+    same = all(a.atom is b.atom for a, b in zip(starts, written, strict=True))
+    return update if same and update.shape == shape else None
+
+
+@rewrite(p.update_window)
+def update_everything(
+    facts: Facts, x: Value, update: Value, *starts: Value, steps: Any, combine: Any
+) -> Value | None:
+    if not _is_whole(x, update.shape, steps):
+        return None
+    return update if combine is None else p.ufunc(combine)(x, update)
+
+
+@rewrite(p.update_window, p.scatter)
+def update_nothing(
+    facts: Facts, x: Value, update: Value, *where: Value, combine: Any, **params: Any
+) -> Value | None:
+    if 0 in update.shape:
+        return x
+    unchanged = combine is np.add or (combine is None and uniform(x) == 0)
+    return x if facts.relaxed and unchanged and uniform(update) == 0 else None
+
+
+@rewrite(p.gather)
+def gather_zeros(facts: Facts, x: Value, *indices: Value, **where: Any) -> Value | None:
+    if not facts.relaxed or uniform(x) != 0:
+        return None
+    return zeros(p.gather.infer(x.type, *(part.type for part in indices), **where))
+
+
+# Sums
+
+
+@rewrite(p.reduce)
+def sum_of_repeats(facts: Facts, x: Value, *, combine: np.ufunc, axes: Any) -> Value | None:
+    if not facts.relaxed or combine is not np.add or x.dtype.kind != "f":
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = tuple(x.shape[axis] for axis in kept)
+    if all(x.shape[axis] == 1 for axis in axes):
+        return p.reshape(x, shape=shape)
+    core, own = unbroadcast(facts, x)
+    if core.ndim == x.ndim:
+        return None
+    summed = total(core, [place for place, axis in enumerate(own) if axis in axes])
+    for axis in sorted(set(axes) - set(own)):
+        repeats = p.convert(index(x.shape[axis]), dtype=x.dtype)
+        summed = p.strong_multiply(spread(repeats, summed.shape), summed)
+    return spread(summed, shape, [kept.index(axis) for axis in own if axis in kept])
+
+
+@rewrite(p.dot)
+def strong_dot_with_zeros(facts: Facts, a: Value, b: Value, **params: Any) -> Value | None:
+    if params["strong"] and facts.relaxed and 0 in (uniform(a), uniform(b)):
+        return zeros(p.dot.infer(a.type, b.type, **params))
+    return None
+
+
+@rewrite(p.dot)
+def dot_of_repeats(
+    facts: Facts, *operands: Value, batch: AxisPairs, contract: AxisPairs, strong: bool
+) -> Value | None:
+    """An operand that repeats along a batch axis or a free one does not need that axis."""
+    cores = [unbroadcast(facts, x) for x in operands]
+    labels = []  # For each operand's axis: its place in the result, or a negative for a sum.
+    place = len(batch[0])
+    for side, x in enumerate(operands):
+        free = free_axes(x.ndim, batch[side], contract[side])
+        label = {axis: position for position, axis in enumerate(batch[side])}
+        label |= {axis: -1 - position for position, axis in enumerate(contract[side])}
+        label |= {axis: place + position for position, axis in enumerate(free)}
+        place += len(free)
+        core, own = cores[side]
+        kept = sorted({*own, *contract[side]})
+        cores[side] = spread(core, tuple(x.shape[a] for a in kept), map(kept.index, own)), own
+        labels.append([label[axis] for axis in kept])
+    (a, _), (b, _) = cores
+    if (a.ndim, b.ndim) == (operands[0].ndim, operands[1].ndim):
+        return None
+    shared = [label for label in labels[0] if label in labels[1]]
+
+    def pairs(chosen: list[int]) -> AxisPairs:
+        return tuple(map(labels[0].index, chosen)), tuple(map(labels[1].index, chosen))
+
+    together, summed = [n for n in shared if n >= 0], [n for n in shared if n < 0]
+    product = p.dot(a, b, batch=pairs(together), contract=pairs(summed), strong=strong)
+    places = [*together, *(label for side in labels for label in side if label not in shared)]
+    types = (x.type for x in operands)
+    shape = p.dot.infer(*types, batch=batch, contract=contract, strong=strong).shape
+    return spread(arrange(product, places), shape, sorted(places))

@@ -1,0 +1,98 @@
+"""Reading programs, and re-emitting their loops and conditionals.
+
+A loop's operands line up with its body's inputs: the count with the index, if it is a ``for``
+loop, then the carried values, then the fixed ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from numlift.ir import Atom, Equation, Literal, Program, Var, current_builder, replay
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import Values, branch, loop
+from numlift.ops.value import Value
+
+T = TypeVar("T")
+Environment: TypeAlias = dict[Var, Value]
+
+LOOPS = (p.for_loop, p.while_loop)
+CONTROL = (*LOOPS, p.cond)
+
+_NEVER_RAISING = frozenset(
+    {p.broadcast, p.transpose, p.reshape, p.concatenate, p.iota, p.size_value}
+    | {p.select, p.convert, p.strong_multiply, p.reduce, p.accumulate, p.dot}
+    | {p.window, p.update_window, p.gather, p.scatter}
+)
+
+
+def read(environment: Mapping[Var, Value], atoms: Iterable[Atom]) -> Values:
+    return [Value(atom) if isinstance(atom, Literal) else environment[atom] for atom in atoms]
+
+
+def inline(program: Program, arguments: Iterable[Value]) -> Values:
+    return list(map(Value, replay(program, [argument.atom for argument in arguments])))
+
+
+def repeat(equation: Equation, operands: Iterable[Value]) -> Values:
+    """Emit ``equation`` again, on other operands of the same types."""
+    atoms = [operand.atom for operand in operands]
+    return list(map(Value, current_builder().emit(equation.primitive, atoms, equation.params)))
+
+
+def loop_parts(equation: Equation, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """Split whatever lines up with a loop's operands into count, carried and fixed."""
+    first = int(equation.primitive is p.for_loop)
+    last = first + len(equation.results)
+    return list(items[:first]), list(items[first:last]), list(items[last:])
+
+
+def branches(equation: Equation) -> tuple[Program, Program]:
+    return equation.params["if_true"], equation.params["if_false"]
+
+
+def with_state(
+    equation: Equation,
+    operands: Values,
+    state: Values,
+    run: Callable[[Program, Values, Values], Values],
+) -> tuple[Values, Values]:
+    """Emit a loop or conditional that also carries ``state``; give its results and final state.
+
+    ``run(program, arguments, state)`` emits a nested program, giving its outputs then the state.
+    """
+    count = len(equation.results)
+    if equation.primitive is p.cond:
+        if_true, if_false = branches(equation)
+        results = branch(
+            operands[0],
+            lambda: run(if_true, operands[1:], state),
+            lambda: run(if_false, operands[1:], state),
+        )
+    else:
+        trips, initial, fixed = loop_parts(equation, operands)
+
+        def step(counter: Values, carried: Values) -> Values:
+            arguments = [*counter, *carried[:count], *fixed]
+            return run(equation.params["body"], arguments, carried[count:])
+
+        results = loop(trips, [*initial, *state], step)
+    return results[:count], results[count:]
+
+
+def never_raises(primitive: object, operands: Sequence[Atom]) -> bool:
+    """Whether it is safe to run this operation where the user's program would not have."""
+    if isinstance(primitive, p.Ufunc):
+        return primitive.function is not np.power or operands[0].type.dtype.kind != "i"
+    return primitive in _NEVER_RAISING
+
+
+def calls_host(equation: Equation) -> bool:
+    """Whether it has an effect other than raising."""
+    if equation.primitive.has_effect:
+        return equation.primitive is not p.fail_if
+    nested = (inner for program in equation.programs for inner in program.equations)
+    return equation.has_effect and any(map(calls_host, nested))

@@ -1,0 +1,76 @@
+"""What both modes of differentiation share: what varies, and the tangents of one equation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numlift.errors import UnsupportedError
+from numlift.ir import Equation, Program, SourceLine, Var, current_builder
+from numlift.ops import primitives as p
+from numlift.ops.primitives.rules.cotangent import Tangents
+from numlift.ops.primitives.shorthand import Values
+from numlift.ops.value import Value
+from numlift.transforms.dependence import Marked, dependents
+
+# Engines see the ufunc `positive`. Differentiation sees a constant.
+stop_gradient = p.Ufunc(np.positive)
+stop_gradient.name = "stop_gradient"
+
+
+def refuse(cause: str, source: SourceLine | None) -> NoReturn:
+    raise UnsupportedError(
+        f"numlift cannot differentiate {cause}.\n"
+        + (f"  {source}\n" if source else "")
+        + "  Write it with other functions, or hold its arguments fixed with nl.stop_gradient."
+    )
+
+
+# A tangent that is not known. That is an error only if the result needs it.
+unknown_tangent = p.Operation(
+    "unknown_tangent",
+    lambda *tangents, type, cause: type,
+    lambda *_, type, cause: refuse(cause, None),
+)
+
+
+@unknown_tangent.define_transpose
+def _unknown_transpose(*_: Any, type: Any, cause: str) -> None:
+    refuse(cause, current_builder().source)
+
+
+def _varies(equation: Equation, varying: Marked) -> Iterable[Var]:
+    if equation.primitive is stop_gradient or varying.isdisjoint(equation.operands):
+        return ()
+    return (var for var in equation.results if var.type.dtype.kind in "fc")
+
+
+def varying_variables(program: Program, varied: Sequence[bool]) -> Marked:
+    """The variables that may have a tangent when the ``varied`` inputs do."""
+    return dependents(program, itertools.compress(program.inputs, varied), _varies)
+
+
+def tangents_of(
+    equation: Equation, operands: Values, results: Values, tangents: Tangents
+) -> Tangents:
+    """Apply the jvp rule of a plain equation."""
+    primitive = equation.primitive
+    present = [tangent for tangent in tangents if tangent is not None]
+    if not present:
+        return [None] * len(results)
+    rule = getattr(primitive, "jvp_rule", None)
+    cause = f"`{primitive.name}`"
+    if any(value.dtype.kind == "c" for value in (*operands, *results)):
+        rule, cause = None, f"{cause} of complex numbers"
+    if rule is not None:
+        several = primitive.multiple_results
+        found = rule(tangents, results if several else results[0], *operands, **equation.params)
+        if found is not NotImplemented:
+            return list(found) if several else [found]
+    unknown: list[Value | None] = [
+        unknown_tangent(*present, type=result.type, cause=cause) for result in results
+    ]
+    return unknown
