@@ -1,0 +1,1 @@
+"""From programs and schedules to LLVM IR."""

@@ -1,0 +1,281 @@
+"""Emitting one program: runs of fusible equations become regions, between steps that cannot fuse.
+
+A value that crosses from one to the next has a location: a register if it is a scalar, and memory
+otherwise. Memory that a block owns is updated in place once nothing else needs what it holds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen import views
+from numlift.engines.native.codegen.frame import LONG_WORK, Frame, HeapMemory, Memory
+from numlift.engines.native.codegen.host import raise_on_host
+from numlift.engines.native.codegen.nests import NestEmitter
+from numlift.engines.native.fusion.lowering import is_fusible, literal_array
+from numlift.engines.native.fusion.nodes import (
+    Node,
+    Scalar,
+    Strided,
+    contiguous_strides,
+    size_range,
+)
+from numlift.engines.native.fusion.region import Region
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.schedule import schedule
+from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
+from numlift.ir.sizes import product
+from numlift.ops import primitives
+
+NEEDS_STRONG_PRODUCTS = 3
+"""The status of a kernel whose plain products gave NaN, where strong ones might not."""
+
+Location: TypeAlias = Scalar | Strided
+Step: TypeAlias = Callable[["Block", Equation], Sequence[Location]]
+
+_STEPS: dict[Primitive | None, tuple[Step, Callable[[Block, Equation], bool]]] = {}
+
+# Fused updates each cost a pass over the whole array, so a longer chain goes to memory.
+_LONGEST_FUSED_CHAIN = 64
+
+
+def emits(
+    primitive: Primitive | None, when: Callable[[Block, Equation], bool] = lambda *_: True
+) -> Callable[[Step], Step]:
+    """Register how to emit a primitive between regions. ``None`` stands for all the others."""
+
+    def register(step: Step) -> Step:
+        _STEPS[primitive] = step, when
+        return step
+
+    return register
+
+
+class Block:
+    def __init__(
+        self,
+        frame: Frame,
+        program: Program,
+        arguments: Sequence[Location],
+        owned: Iterable[Memory] = (),
+        repeated: bool = False,
+    ) -> None:
+        self.frame = frame
+        self.program = program
+        self.repeated = repeated
+        self.owned = set(owned)
+        self.destinations: dict[Atom, Strided] = {}
+        """Where results had best be computed."""
+        self.work = 0
+        """A bound on the work of one run that does not check for signals by itself."""
+        self._now = 0
+        self._last_use: dict[Atom, float] = {
+            atom: place for place, eq in enumerate(program.equations) for atom in eq.operands
+        }
+        self._last_use.update(dict.fromkeys(program.outputs, math.inf))
+        self._locations: dict[Var, Location] = {}
+        self._tenants: dict[Memory, list[Var]] = {}
+        self._allocated: list[HeapMemory] = []
+        self._pending: list[Equation] = []
+        self._chains: dict[Atom, int] = {}
+        for var, location in zip(program.inputs, arguments, strict=True):
+            self._settle(var, location)
+
+    def emit(self) -> list[Location]:
+        for place, equation in enumerate(self.program.equations):
+            self._now = place
+            step, applies = _STEPS.get(equation.primitive, (None, None))
+            if equation.primitive is primitives.update_window and self._updates_in_place(equation):
+                self._update_in_place(equation)
+            elif step and applies and applies(self, equation):
+                self._step(step, equation)
+            elif is_fusible(equation):
+                self._pending.append(equation)
+            else:
+                self._step(_STEPS[None][0], equation)
+        self._now = len(self.program.equations)
+        self._flush()
+        return list(map(self.locate, self.program.outputs))
+
+    def _step(self, step: Step, equation: Equation) -> None:
+        self._flush()
+        for var, location in zip(equation.results, step(self, equation), strict=True):
+            self._settle(var, location)
+        if not self.repeated:
+            for memory in [m for m in self._allocated if not self._needed_later(m)]:
+                memory.release()
+                self._allocated.remove(memory)
+
+    def _settle(self, var: Var, location: Location) -> None:
+        self._locations[var] = location
+        if isinstance(location, Strided):
+            self._tenants.setdefault(location.memory, []).append(var)
+
+    def _needed_later(self, memory: Memory) -> list[Var]:
+        """The variables that will still be read from this memory after the current equation."""
+        tenants = self._tenants[memory] = [
+            var
+            for var in self._tenants.get(memory, ())
+            if self._last_use.get(var, -1) >= self._now and self.array(var).memory is memory
+        ]
+        return [var for var in tenants if self._last_use[var] > self._now]
+
+    def locate(self, atom: Atom) -> Location:
+        if isinstance(atom, Var):
+            return self._locations[atom]
+        if atom.type.ndim:
+            return literal_array(atom)
+        type = maths.register_type(atom.type.dtype)
+        return Scalar(self.frame.function.constant(type, atom.value[()]), atom.type.dtype)
+
+    def register(self, location: Location) -> Register:
+        assert isinstance(location, Scalar)
+        return self.frame.scalar(location.handle)
+
+    def array(self, atom: Atom) -> Strided:
+        """An operand in memory, though it be a scalar."""
+        location = self.locate(atom)
+        if isinstance(location, Strided):
+            return location
+        spilled = self.allocate(atom.type)
+        self.frame.first(spilled).write(self.register(location))
+        return spilled
+
+    def allocate(self, type: ArrayType) -> Strided:
+        memory = self.frame.allocate([*type.shape, type.dtype.itemsize])
+        self.owned.add(memory)
+        if isinstance(memory, HeapMemory):
+            self._allocated.append(memory)
+        return Strided(memory, type.dtype, type.shape, contiguous_strides(type.shape))
+
+    def copy(self, source: Strided, destination: Strided | None = None) -> Strided:
+        var = Var(ArrayType(source.shape, source.dtype))
+        destination = destination or self.allocate(var.type)
+        region = Region([], {var: source})
+        region.store(var, destination)
+        self._emit_region(region)
+        return destination
+
+    def contiguous(self, atom: Atom) -> Strided:
+        array = self.array(atom)
+        return array if views.is_whole(array) else self.copy(array)
+
+    def is_spare(self, atom: Atom) -> bool:
+        """Whether an operand is at its last use, and fills memory of our own."""
+        location = self._locations.get(atom) if isinstance(atom, Var) else None
+        if not isinstance(location, Strided) or self._last_use[atom] > self._now:
+            return False
+        return location.memory in self.owned and views.is_whole(location)
+
+    def claim(self, equation: Equation, operand: int) -> Strided:
+        """An operand in memory that the equation may overwrite, and that no other one shares."""
+        atom = equation.operands[operand]
+        array = self.array(atom)
+        others = map(self.locate, equation.operands[:operand] + equation.operands[operand + 1 :])
+        shared = any(isinstance(o, Strided) and o.memory is array.memory for o in others)
+        if shared or not self.is_spare(atom):
+            return self.copy(array)
+        self._evict(array.memory)
+        return array
+
+    def _evict(self, memory: Memory) -> None:
+        for var in self._needed_later(memory):
+            self._settle(var, self.copy(self.array(var)))
+
+    def _updates_in_place(self, equation: Equation) -> bool:
+        base, update = equation.operands[:2]
+        chain = self._chains[equation.results[0]] = self._chains.get(base, 0) + 1
+        if not base.type.ndim or product(update.type.shape) == product(base.type.shape):
+            return False
+        return self.is_spare(base) or chain > _LONGEST_FUSED_CHAIN
+
+    def _update_in_place(self, equation: Equation) -> None:
+        base, update = equation.operands[:2]
+        fits = views.window_fits(update.type.shape, equation.params["steps"], base.type.shape)
+        if not fits or not self.is_spare(base):
+            self._flush()  # A check that promises the fit must pass before anything is written.
+        array = self.array(base)
+        if self.is_spare(base):
+            self._evict(array.memory)
+        else:
+            array = self.copy(array)
+        self._flush(overwrite=(equation, array))
+        self._settle(equation.results[0], array)
+
+    def _flush(self, overwrite: tuple[Equation, Strided] | None = None) -> None:
+        """Emit the pending equations, with a store or a result for each value needed after them."""
+        pending, self._pending = self._pending, []
+        if not pending and not overwrite:
+            return
+        used = [atom for equation in pending for atom in equation.operands]
+        used += overwrite[0].operands[1:] if overwrite else ()
+        region = Region(pending, {v: self._locations[v] for v in used if v in self._locations})
+        horizon = self._now + bool(overwrite)
+        made = (var for equation in pending for var in equation.results)
+        wanted = dict.fromkeys(var for var in made if self._last_use.get(var, -1) >= horizon)
+        deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
+        starts = {equation: region.starts(equation) for equation in deferred}
+        scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}
+        for var in wanted:
+            if var.type.ndim:
+                self._settle(var, self.destinations.get(var) or self.allocate(var.type))
+                region.store(var, self.array(var))
+        if overwrite:
+            region.overwrite(*overwrite)
+        results = self._emit_region(region)
+        for var, node in scalars.items():
+            self._settle(var, results[node])
+        for equation in deferred:
+            source, known = self.array(equation.operands[0]), [results[n] for n in starts[equation]]
+            moved = views.view(equation, source, known) or views.view(
+                equation, self.copy(source), known
+            )
+            assert moved is not None
+            self._settle(equation.results[0], moved)
+
+    def _defer_views(
+        self, pending: Sequence[Equation], wanted: dict[Var, None], doomed: Memory | None
+    ) -> list[Equation]:
+        """Want the sources of views instead of the views, which then cost nothing."""
+        behind: dict[Atom, Memory | None] = {}
+        for equation in pending:
+            if equation.results and views.is_view(equation):
+                source = equation.operands[0]
+                location = self._locations.get(source) if isinstance(source, Var) else None
+                memory = location.memory if isinstance(location, Strided) else behind.get(source)
+                in_memory = memory is not None or equation.primitive is not primitives.window
+                if in_memory and (memory is None or memory is not doomed):
+                    behind[equation.results[0]] = memory
+        deferred = []
+        for equation in reversed(pending):
+            if equation.results and (var := equation.results[0]) in wanted and var in behind:
+                source = equation.operands[0]
+                ours, theirs = self.destinations.get(var), self.destinations.get(source)
+                if ours is None or (theirs is not None and theirs.memory is ours.memory):
+                    deferred.append(equation)
+                    del wanted[var]
+                    if not isinstance(source, Literal) and source not in self._locations:
+                        wanted[source] = None
+        return deferred[::-1]
+
+    def _emit_region(self, region: Region) -> Mapping[Node, Scalar]:
+        frame, unit = self.frame, self.frame.unit
+        hopeful, spoiled = region.watch_for_nan()
+        plan = schedule(region.roots, region.overwrites, region.order, unit.module.target)
+        if plan.root.children:
+            unit.schedules.append(str(plan))
+        self.work += min(size_range(plan.root.work).high, LONG_WORK // 100)
+        cursor = NestEmitter(frame, region, plan, hopeful, self.repeated).emit()
+        if spoiled is not None and not unit.strong:
+            unit.hopeful = True
+            frame.leave_if(cursor.value(spoiled), NEEDS_STRONG_PRODUCTS)
+        for equation, failed, details in region.checks:
+            with frame.function.when(cursor.value(failed), rare=True):
+                raise_on_host(frame, equation, list(map(cursor.value, details)))
+        results = (root for root in region.roots if root.op == "result")
+        return {
+            node: Scalar(cursor.value(node), node.dtype, node.args[0].range) for node in results
+        }

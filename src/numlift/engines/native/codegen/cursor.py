@@ -1,0 +1,155 @@
+"""Where the generated code is in its loops, and which values it has in registers there."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen import arithmetic
+from numlift.engines.native.codegen.access import Access
+from numlift.engines.native.codegen.frame import Frame, Memory
+from numlift.engines.native.fusion.graph import Graph
+from numlift.engines.native.fusion.indices import slope
+from numlift.engines.native.fusion.nodes import INT64, Axis, Node
+from numlift.engines.native.llvm.text import I64, Register
+from numlift.engines.native.schedule.loops import Loop
+from numlift.ir.sizes import Size, product
+
+
+class Lanes(NamedTuple):
+    """The turn of a vector loop.
+
+    Its last turn steps back to end at the last element, so every lane holds a real one and no
+    access needs a mask. ``fresh`` marks the lanes that no earlier turn has done.
+    """
+
+    loop: Loop
+    fresh: Register | None
+
+
+@dataclass
+class Scratch:
+    """The layout of a buffer: C order over ``axes``, then a slot for each lane of a vector loop."""
+
+    dtype: np.dtype[Any]
+    axes: tuple[Axis, ...]
+    lanes_of: Loop | None
+    memory: Memory | None = None
+
+    @property
+    def shape(self) -> list[Size]:
+        return [*(axis.extent for axis in self.axes), self.lanes_of.width if self.lanes_of else 1]
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+
+class Cursor:
+    def __init__(self, frame: Frame, graph: Graph) -> None:
+        self.frame = frame
+        self.graph = graph
+        self.lanes: Lanes | None = None
+        self._positions: dict[Axis, Register] = {}
+        self._values: dict[Node, Register] = {}
+
+    @property
+    def width(self) -> int:
+        return self.lanes.loop.width if self.lanes else 1
+
+    @contextlib.contextmanager
+    def at(self, axis: Axis, position: Register, lanes: Lanes | None = None) -> Iterator[None]:
+        """One turn of a loop. What is defined in it is forgotten after it."""
+        known, outer_lanes = len(self._values), self.lanes
+        self._positions[axis], self.lanes = position, lanes or self.lanes
+        yield
+        del self._positions[axis]
+        self.lanes = outer_lanes
+        while len(self._values) > known:
+            self._values.popitem()
+
+    def define(self, node: Node, value: Register) -> None:
+        self._values[node] = value
+
+    def is_defined(self, node: Node) -> bool:
+        return node in self._values
+
+    def lanes_in(self, node: Node) -> int:
+        return self.width if self.lanes and self.lanes.loop.axis in node.axes else 1
+
+    def value(self, node: Node) -> Register:
+        """A vector if the node varies along the vector loop, and a scalar otherwise."""
+        if node in self._values:
+            return self.frame.take(self._values[node])
+        function, lanes = self.frame.function, self.lanes_in(node)
+        if node.op == "constant":
+            return function.constant(maths.register_type(node.dtype), node.data)
+        if node.op == "scalar":
+            return self.frame.scalar(node.data)
+        if node.op not in ("index", "lane", "affine"):
+            # Only the products of an offset are left to be computed on demand.
+            assert node.op == "multiply", node
+            return arithmetic.compute(node, self.operands(node), inline=True)
+        if (step := self._step(node)) is None:
+            return self._sum(node, [self.value(arg).splat(lanes) for arg in node.args])
+        first = self._first_lane(node)
+        if lanes == 1:
+            return first
+        return first.splat(lanes) + function.vector(I64, [step * lane for lane in range(lanes)])
+
+    def operands(self, node: Node) -> list[Register]:
+        return [self.spread(arg, self.lanes_in(node)) for arg in node.args]
+
+    def spread(self, node: Node, lanes: int) -> Register:
+        if node.is_constant:
+            vector = maths.register_type(node.dtype).times(lanes)
+            return self.frame.function.constant(vector, node.data)
+        return self.value(node).splat(lanes)
+
+    def _step(self, node: Node) -> int | None:
+        return slope(node, self.lanes.loop.axes[-1]) if self.lanes else 0
+
+    def _first_lane(self, node: Node) -> Register:
+        if node.op == "index":
+            return self._positions[node.data]
+        if node.op == "lane":
+            return self.frame.integer(0)
+        if node.op == "affine":
+            return self._sum(node, list(map(self._first_lane, node.args)))
+        return self.value(node)
+
+    def _sum(self, node: Node, terms: list[Register]) -> Register:
+        weights, constant = node.data
+        depth = {axis: place for place, axis in enumerate(self._positions)}
+
+        def innermost(place: int) -> int:
+            return max((depth.get(axis, -1) for axis in node.args[place].axes), default=-1)
+
+        # Outer terms first, so that their sum can leave the loop; the constant last, so that
+        # neighbours share the rest.
+        ordered = sorted(range(len(terms)), key=innermost)
+        parts = [terms[i] if weights[i] == 1 else terms[i] * weights[i] for i in ordered]
+        total = sum(parts[1:], parts[0])
+        return total + constant if constant else total
+
+    def access(self, memory: Memory, dtype: np.dtype[Any], offset: Node, lanes: int) -> Access:
+        base, step = self.frame.address(memory), self._step(offset)
+        if step is None:
+            return Access(base, dtype, self.value(offset), lanes)
+        return Access(base, dtype, self._first_lane(offset), lanes, step)
+
+    def cell(self, scratch: Scratch, positions: Mapping[Axis, Node] | None = None) -> Access:
+        """The current element of a buffer, or another along the axes in ``positions``."""
+        graph, offset = self.graph, self.graph.constant(0)
+        for axis, inner_extent in zip(scratch.axes, scratch.shape[1:], strict=True):
+            position = (positions or {}).get(axis) or graph.index(axis)
+            offset = graph.times(graph.plus(offset, position), graph.size(inner_extent))
+        if scratch.lanes_of is not None:
+            offset = graph.plus(offset, graph.node("lane", (), INT64, scratch.lanes_of.axis))
+        assert scratch.memory is not None
+        return self.access(scratch.memory, scratch.dtype, offset, self.lanes_in(offset))

@@ -1,0 +1,143 @@
+"""Work that is left to others: BLAS through NumPy's inner loops, and Python for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numlift.engines.native.codegen import views
+from numlift.engines.native.codegen.block import Block, Location, emits
+from numlift.engines.native.codegen.frame import LONG_WORK, Frame
+from numlift.engines.native.codegen.host import array_at, call_host
+from numlift.engines.native.fusion.nodes import Strided, estimate
+from numlift.engines.native.llvm.text import I64, PTR, VOID, Register
+from numlift.engines.native.runtime import inner_loop
+from numlift.ir import ArrayType, Atom, Equation, Program, Shape, Size, Var
+from numlift.ir.interpreter import evaluate_equation
+from numlift.ir.sizes import product, substitute
+from numlift.ops import primitives
+from numlift.ops.primitives.reduction import free_axes
+
+# Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
+_NARROWEST_FOR_BLAS = 12
+_SMALLEST_FOR_BLAS = 64 * 64
+
+
+@emits(None)
+def run_reference(
+    block: Block, equation: Equation, results: Sequence[Strided] | None = None
+) -> list[Location]:
+    """Evaluate an equation with NumPy, from inside the kernel."""
+    frame, symbols = block.frame, sorted(equation.free_symbols, key=lambda symbol: symbol.serial)
+    operands = list(map(block.contiguous, equation.operands))
+    results = results or [block.allocate(var.type) for var in equation.results]
+    types = [atom.type for atom in (*equation.operands, *equation.results)]
+
+    def evaluate(*cells: int) -> None:
+        sizes = dict(zip(symbols, cells, strict=False))
+        arrays = [
+            array_at(address, substitute(type.shape, sizes), type.dtype)
+            for address, type in zip(cells[len(symbols) :], types, strict=True)
+        ]
+        count = len(equation.operands)
+        with np.errstate(all="ignore"):
+            # Copies, since a traceback may keep them after the kernel's memory is gone.
+            values = evaluate_equation(equation, [array.copy() for array in arrays[:count]], sizes)
+        for array, value in zip(arrays[count:], values, strict=True):
+            array[...] = value
+
+    cells = [frame.size(symbol.size) for symbol in symbols]
+    status = call_host(
+        frame, cells + list(map(frame.first_element, [*operands, *results])), evaluate
+    )
+    frame.leave_if(status.differs(0), status)
+    return list(map(frame.located, results))
+
+
+def call_inner_loop(frame: Frame, ufunc: np.ufunc, arrays: Sequence[Strided], sizes: Shape) -> None:
+    """Run a generalised ufunc on its inputs and outputs, each with one leading batch axis.
+
+    ``sizes`` are those of its core dimensions, in their order of appearance in its signature.
+    """
+    codes = "".join(array.dtype.char for array in arrays)
+    signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
+    function, name = frame.function, f"{ufunc.__name__}.{codes}"
+    loop, data = inner_loop(ufunc, signature)
+    frame.unit.imports[name] = loop
+    extra = function.constant(PTR, 0)
+    if data:
+        frame.unit.imports[f"{name}.data"] = data
+        function.module.globals[f"{name}.data"] = "external global i8"
+        extra = function.symbol(f"{name}.data")
+
+    def packed(cells: Sequence[Register]) -> Register:
+        memory = function.stack(I64, len(cells))
+        for place, cell in enumerate(cells):
+            memory.advance(I64, place).store(cell)
+        return memory
+
+    strides = [array.strides[0] * array.dtype.itemsize for array in arrays]
+    strides += [stride * array.dtype.itemsize for array in arrays for stride in array.strides[1:]]
+    pointers = packed(list(map(frame.first_element, arrays)))
+    dimensions = packed(list(map(frame.size, (arrays[0].shape[0], *sizes))))
+    function.call(name, VOID, [pointers, dimensions, packed(list(map(frame.size, strides))), extra])
+
+
+def _matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:
+    """An operand's axes that make the batch, the rows and the columns."""
+    batch, contract = equation.params["batch"][side], equation.params["contract"][side]
+    free = free_axes(equation.operands[side].type.ndim, batch, contract)
+    return [batch, contract, free] if side else [batch, free, contract]
+
+
+def _matrix_shape(equation: Equation, side: int) -> Shape:
+    shape = equation.operands[side].type.shape
+    return tuple(product(shape[d] for d in group) for group in _matrix_axes(equation, side))
+
+
+def _suits_blas(block: Block, equation: Equation) -> bool:
+    sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
+    narrowest, middle, _ = sorted(map(estimate, sizes))
+    large = narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
+    return large and equation.results[0].type.dtype.kind == "f"
+
+
+def _matrices(block: Block, equation: Equation, side: int) -> Strided:
+    order = [d for group in _matrix_axes(equation, side) for d in group]
+    array = views.transposed(block.array(equation.operands[side]), order)
+    stack = views.reshaped(array, _matrix_shape(equation, side))
+    if stack is None or not any(
+        stack.strides[a] == 1 and estimate(stack.strides[b]) >= estimate(stack.shape[a])
+        for a, b in ((1, 2), (2, 1))
+    ):
+        stack = views.reshaped(block.copy(array), _matrix_shape(equation, side))
+    assert stack is not None
+    return stack
+
+
+@emits(primitives.dot, when=_suits_blas)
+def _dot(block: Block, equation: Equation) -> list[Location]:
+    left, right = (_matrices(block, equation, side) for side in (0, 1))
+    (batch, rows, inner), columns = left.shape, right.shape[2]
+    (var,) = equation.results
+    result = block.destinations.get(var) or block.allocate(var.type)
+    stack = views.reshaped(result, (batch, rows, columns))
+    assert stack is not None
+    call_inner_loop(block.frame, np.matmul, [left, right, stack], (rows, inner, columns))
+    block.work += LONG_WORK // 100
+    if equation.params["strong"]:
+        (spoiled,) = Block(block.frame, _has_nan(var), [result], repeated=block.repeated).emit()
+        with block.frame.function.when(block.register(spoiled), rare=True):
+            run_reference(block, equation, [result])
+    return [result]
+
+
+def _has_nan(like: Atom) -> Program:
+    array, axes = Var(like.type), tuple(range(like.type.ndim))
+    nans, found = Var(ArrayType(like.type.shape, bool)), Var(ArrayType((), bool))
+    equations = (
+        Equation(primitives.ufunc(np.isnan), (array,), (nans,)),
+        Equation(primitives.reduce, (nans,), (found,), {"combine": np.logical_or, "axes": axes}),
+    )
+    return Program((array,), equations, (found,))

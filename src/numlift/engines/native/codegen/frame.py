@@ -1,0 +1,231 @@
+"""A generated function's memory, sizes and way out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen.access import Access, stored_type
+from numlift.engines.native.fusion.lowering import Table
+from numlift.engines.native.fusion.nodes import Scalar, Strided
+from numlift.engines.native.llvm.text import (
+    F64,
+    I8,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Register,
+)
+from numlift.engines.native.runtime import OUT_OF_MEMORY
+from numlift.ir.sizes import Dim, Size, Symbol, fold
+
+# Work is counted in eighths of an instruction, of which a core does about fifty a nanosecond.
+WORK_PER_MICROSECOND = 50_000
+# Code that may take longer than this checks for Ctrl-C as it goes.
+LONG_WORK = 5000 * WORK_PER_MICROSECOND
+_WORK_BETWEEN_POLLS = 200 * WORK_PER_MICROSECOND
+
+# The caller's thread may have a small stack.
+_STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
+_TOO_MANY_BYTES = 1 << 60
+
+
+@dataclass
+class Unit:
+    """What the functions of one kernel share."""
+
+    module: Module
+    strong: bool
+    """Whether every strong product is computed as one, with no attempt at a plain one."""
+    hopeful: bool = False
+    """Whether the kernel may ask to be run again with strong products."""
+    sizes: dict[Symbol, Register] = field(default_factory=dict)
+    hosts: list[Callable[[int], None]] = field(default_factory=list)
+    imports: dict[str, int] = field(default_factory=dict)
+    inlined_maths: float = 0
+    schedules: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class FixedMemory:
+    pointer: Register
+
+
+class HeapMemory:
+    """An allocation that a loop reuses, and that is freed however the function ends."""
+
+    def __init__(self, function: Function) -> None:
+        with function.at_entry():
+            self.pointer = function.variable(PTR, 0)
+            self.capacity = function.variable(I64, 0)
+
+    def release(self) -> None:
+        pointer = self.pointer.get()
+        pointer.function.call("nl_free", VOID, [pointer])
+        self.pointer.set(0)
+        self.capacity.set(0)
+
+    def swap(self, other: HeapMemory) -> None:
+        for ours, theirs in ((self.pointer, other.pointer), (self.capacity, other.capacity)):
+            first, second = ours.get(), theirs.get()
+            ours.set(second)
+            theirs.set(first)
+
+
+Memory: TypeAlias = FixedMemory | HeapMemory | Table
+
+
+class Frame:
+    """A function that takes the run first, and returns a status."""
+
+    def __init__(self, unit: Unit, function: Function) -> None:
+        self.unit = unit
+        self.function = function
+        self.run = function.parameters[0]
+        with function.at_entry():
+            self._status = function.variable(I32, 0)
+            self._fuel = function.variable(I64, _WORK_BETWEEN_POLLS)
+        self._exit = function.label()
+        self._heap: list[HeapMemory] = []
+        self._stack_bytes = 0
+
+    def take(self, register: Register) -> Register:
+        """A value as this function sees it."""
+        return register
+
+    def integer(self, value: int) -> Register:
+        return self.function.constant(I64, value)
+
+    def size(self, size: Size) -> Register:
+        if not isinstance(size, Dim):
+            return self.integer(size)
+        signed = [np.dtype(np.int64)] * 2
+        result: Register = fold(
+            size,
+            lambda symbol: self.take(self.unit.sizes[symbol]),
+            lambda value, by: maths.emit("floor_divide", signed, [value, self.integer(by)]),
+            lambda value: value.intrinsic("smax", 0),
+        )
+        return result
+
+    def scalar(self, handle: Any) -> Register:
+        return self.take(handle) if isinstance(handle, Register) else self.size(handle)
+
+    def address(self, memory: Memory) -> Register:
+        if isinstance(memory, Table):
+            return self.function.symbol(self.unit.module.table(memory.data))
+        return (
+            self.take(memory.pointer) if isinstance(memory, FixedMemory) else memory.pointer.get()
+        )
+
+    def first_element(self, array: Strided) -> Register:
+        address = self.address(array.memory)
+        for start, stride in array.offset:
+            steps = self.scalar(start.handle if isinstance(start, Scalar) else start)
+            address = address.advance(stored_type(array.dtype), steps * self.size(stride))
+        return address
+
+    def first(self, array: Strided) -> Access:
+        return Access(self.first_element(array), array.dtype, self.integer(0))
+
+    def located(self, array: Strided) -> Scalar | Strided:
+        """An array as it is, but a scalar in a register."""
+        return array if array.shape else Scalar(self.first(array).read(), array.dtype)
+
+    def allocate(self, factors: Sequence[Size | Register]) -> FixedMemory | HeapMemory:
+        """As many bytes as the product of ``factors``, aligned for any vector."""
+        fixed = math.prod(factor for factor in factors if isinstance(factor, int))
+        varying = [self.scalar(factor) for factor in factors if not isinstance(factor, int)]
+        if not varying and fixed <= min(_LARGEST_ON_STACK, _STACK_BYTES - self._stack_bytes):
+            self._stack_bytes += fixed
+            return FixedMemory(self.function.stack(I8, fixed, align=64 if fixed > 256 else 8))
+        needed = self.integer(min(fixed, _TOO_MANY_BYTES))
+        if varying:
+            rough = math.prod((x.cast("sitofp", F64) for x in varying), start=float(fixed))
+            exact = math.prod(varying, start=needed)
+            assert isinstance(rough, Register)
+            needed = (rough < float(_TOO_MANY_BYTES)).select(exact, _TOO_MANY_BYTES)
+        memory = HeapMemory(self.function)
+        self._heap.append(memory)
+        with self.function.when(needed > memory.capacity.get()):
+            memory.release()
+            pointer = self.function.call("nl_allocate", PTR, [needed])
+            self.leave_if(pointer.equals(0), OUT_OF_MEMORY)
+            memory.pointer.set(pointer)
+            memory.capacity.set(needed)
+        return memory
+
+    def leave(self, status: Register | int) -> None:
+        self._status.set(status)
+        self.function.jump(self._exit)
+
+    def leave_if(self, condition: Register, status: Register | int) -> None:
+        with self.function.when(condition, rare=True):
+            self.leave(status)
+
+    def call(self, name: str, *operands: Register) -> None:
+        """Call a function of the run, and leave with its status unless that is zero."""
+        status = self.function.call(name, I32, [self.run, *operands])
+        self.leave_if(status.differs(0), status)
+
+    def spend(self, work: Register | int) -> None:
+        """Count work done, and check for signals now and then."""
+        fuel = self._fuel.get() - work
+        self._fuel.set(fuel)
+        with self.function.when(fuel < 0, rare=True):
+            self._fuel.set(_WORK_BETWEEN_POLLS)
+            self.call("nl_poll")
+
+    def close(self) -> None:
+        self.function.place(self._exit)
+        for memory in self._heap:
+            memory.release()
+        self.function.ret(self._status.get())
+
+
+class ChunkFrame(Frame):
+    """The body of a parallel loop. It gets the values that it uses through a context."""
+
+    def __init__(self, parent: Frame) -> None:
+        module = parent.unit.module
+        function = module.function(f"chunk{len(module.functions)}", I32, [PTR, PTR, I64])
+        super().__init__(parent.unit, function)
+        self.parent = parent
+        self.number = function.parameters[2]
+        self._taken: dict[Register, Register] = {}
+        self._addresses: dict[Memory, Register] = {}
+
+    def take(self, register: Register) -> Register:
+        if register.function is self.function:
+            return register
+        if not register.text.startswith("%"):
+            return Register(self.function, register.type, register.text)
+        if register not in self._taken:
+            with self.function.at_entry():
+                cell = self.function.parameters[1].advance(I64, len(self._taken))
+                self._taken[register] = cell.load(register.type)
+        return self._taken[register]
+
+    def address(self, memory: Memory) -> Register:
+        if isinstance(memory, HeapMemory) and memory not in self._heap:
+            if memory not in self._addresses:
+                self._addresses[memory] = self.take(self.parent.address(memory))
+            return self._addresses[memory]
+        return super().address(memory)
+
+    def launch(self, chunks: Register) -> None:
+        """Finish this function, and have the parent run it on every chunk."""
+        self.close()
+        context = self.parent.function.stack(I64, len(self._taken))
+        for place, register in enumerate(self._taken):
+            context.advance(I64, place).store(register)
+        body = self.parent.function.symbol(self.function.name)
+        self.parent.call("nl_parallel", body, context, chunks)

@@ -1,0 +1,103 @@
+"""A whole program as one kernel, in the form that the runtime calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from numlift.engines.native.codegen import control, foreign, scatter, views
+from numlift.engines.native.codegen.block import Block, Location
+from numlift.engines.native.codegen.frame import FixedMemory, Frame, Unit
+from numlift.engines.native.codegen.host import array_at, call_host
+from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
+from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.llvm.text import I32, I64, PTR, Module
+from numlift.ir import ArrayType, Dim, Program, Shape, Size
+from numlift.ops import primitives
+
+# Importing these registers their steps.
+_STEP_MODULES = (control, foreign, scatter)
+
+NAME = "kernel"
+
+
+@dataclass
+class Kernel:
+    unit: Unit
+    work: int
+
+
+def input_sizes(program: Program) -> list[Size]:
+    """The run-time sizes that the entry passes, in its order."""
+    sizes = (size for type in program.input_types for size in type.shape)
+    return list(dict.fromkeys(size for size in sizes if isinstance(size, Dim)))
+
+
+def is_preallocated(type: ArrayType, sizes: Sequence[Size]) -> bool:
+    """Whether the entry knows an output's shape. The kernel hands over the others as it ends."""
+    return all(isinstance(size, int) or size in sizes for size in type.shape)
+
+
+def generate(
+    program: Program,
+    strides: Sequence[Shape | None],
+    target: Target,
+    strong: bool,
+    hand_over: Callable[[NDArray[Any]], None],
+) -> Kernel:
+    unit = Unit(Module(target), strong)
+    frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
+    sizes = input_sizes(program)
+    outputs = [type for type in program.output_types if is_preallocated(type, sizes)]
+    cells = (frame.function.parameters[1].advance(I64, place) for place in range(1 << 30))
+
+    def slot(type: ArrayType, strides: Shape | None = None) -> Strided:
+        memory = FixedMemory(next(cells).load(PTR))
+        return Strided(memory, type.dtype, type.shape, strides or contiguous_strides(type.shape))
+
+    arrays = list(map(slot, program.input_types, strides))
+    slots = list(map(slot, outputs))
+    for size, cell in zip(sizes, cells, strict=False):
+        if isinstance(size, Dim) and size.symbol is not None:
+            unit.sizes[size.symbol] = cell.load(I64)
+
+    block = Block(frame, program, [frame.located(array) for array in arrays])
+    given = [atom for atom in program.outputs if is_preallocated(atom.type, sizes)]
+    block.destinations.update(zip(given, slots, strict=True))
+    _compute_through_reshapes(block)
+    remaining = iter(slots)
+    for atom, location in zip(program.outputs, block.emit(), strict=True):
+        if is_preallocated(atom.type, sizes):
+            _deliver(block, location, next(remaining))
+        else:
+            array = block.contiguous(atom)
+            details = [frame.first_element(array), *map(frame.size, array.shape)]
+            status = call_host(frame, details, functools.partial(_copy_out, hand_over, array.dtype))
+            frame.leave_if(status.differs(0), status)
+    frame.close()
+    return Kernel(unit, block.work)
+
+
+def _compute_through_reshapes(block: Block) -> None:
+    for equation in reversed(block.program.equations):
+        if equation.primitive is primitives.reshape and equation.results[0] in block.destinations:
+            (source,), destination = equation.operands, block.destinations[equation.results[0]]
+            shape = source.type.shape
+            if shape and source not in block.destinations:
+                strides = contiguous_strides(shape)
+                block.destinations[source] = replace(destination, shape=shape, strides=strides)
+
+
+def _deliver(block: Block, location: Location, destination: Strided) -> None:
+    if isinstance(location, Scalar):
+        block.frame.first(destination).write(block.register(location))
+    elif location.memory is not destination.memory or not views.is_whole(location):
+        block.copy(location, destination)
+
+
+def _copy_out(hand_over: Callable[[Any], None], dtype: Any, address: int, *shape: int) -> None:
+    hand_over(array_at(address, shape, dtype).copy())

@@ -1,0 +1,279 @@
+"""Emitting a scheduled region: its loops, vectors, buffers and threads."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Set
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen import arithmetic
+from numlift.engines.native.codegen.cursor import Cursor, Lanes, Scratch
+from numlift.engines.native.codegen.frame import (
+    LONG_WORK,
+    WORK_PER_MICROSECOND,
+    ChunkFrame,
+    Frame,
+    HeapMemory,
+)
+from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs
+from numlift.engines.native.fusion.nodes import Node, estimate, size_range
+from numlift.engines.native.fusion.region import Region
+from numlift.engines.native.llvm.text import I64, Register
+from numlift.engines.native.schedule.loops import Accumulation, Fetch, Loop, Schedule, volume
+from numlift.ir.sizes import Dim
+
+_CHUNK_WORK = 8 * WORK_PER_MICROSECOND
+_WORTH_THREADS = 4 * _CHUNK_WORK
+_MOST_CHUNKS = 256
+# Each chunk has its own totals, which take this much work for each byte, and so much room in all.
+_WORK_PER_TOTAL_BYTE = 60
+_MOST_TOTAL_BYTES = 8 << 20
+
+# A longer sum is taken in blocks of so many turns.
+_TURNS_IN_BLOCK = 128
+_HOT_TURNS = 500
+
+
+class NestEmitter:
+    def __init__(
+        self, frame: Frame, region: Region, schedule: Schedule, hopeful: Set[Node], repeated: bool
+    ) -> None:
+        self.cursor = Cursor(frame, region.graph)
+        self.totals = Totals(self.cursor)
+        self.schedule = schedule
+        self._overwrites = set(region.overwrites)
+        self._plain_products = frozenset() if frame.unit.strong else hopeful
+        self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
+        self._scratch = {node: self._layout(node) for node in schedule.buffers}
+        self._heap: dict[HeapMemory, Node] = {}
+
+    def emit(self) -> Cursor:
+        """Emit everything, and return the cursor that holds the scalar results."""
+        root = self.schedule.root
+        last_use = {}
+        for place, statement in enumerate(root.body):
+            inner = statement.walk() if isinstance(statement, Loop) else ()
+            for item in (statement, *(item for loop in inner for item in loop.body)):
+                if isinstance(item, Fetch) or (isinstance(item, Node) and item.op == "view"):
+                    last_use[item.node if isinstance(item, Fetch) else item.args[0]] = place
+        for place, statement in enumerate(root.body):
+            self._statement(statement, root)
+            for memory, node in list(self._heap.items() if not self._repeated else ()):
+                if last_use.get(node, place) <= place:
+                    memory.release()
+                    del self._heap[memory]
+        return self.cursor
+
+    @property
+    def frame(self) -> Frame:
+        return self.cursor.frame
+
+    def _layout(self, node: Node) -> Scratch:
+        buffer = self.schedule.buffers[node]
+        writer = buffer.home.vector_loop
+        innermost = writer.axis if writer else None
+        axes = sorted(buffer.axes, key=lambda axis: (axis is innermost, self.schedule.rank[axis]))
+        return Scratch(node.dtype, tuple(axes), buffer.scope.vector_loop)
+
+    def _is_its_own_buffer(self, node: Node) -> bool:
+        """Whether users can read a reduction's totals where they were gathered."""
+        accumulation, buffer = (
+            self.schedule.accumulations.get(node),
+            self.schedule.buffers.get(node),
+        )
+        if node.op != "reduce" or not (accumulation and accumulation.axes and buffer):
+            return False
+        totals = scratch_for(accumulation)
+        alike = (totals.dtype, totals.lanes_of) == (node.dtype, buffer.scope.vector_loop)
+        return alike and buffer.scope is buffer.home
+
+    def _allocate(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if not self._is_its_own_buffer(node):
+                scratch = self._scratch[node]
+                memory = scratch.memory = self.frame.allocate([*scratch.shape, node.dtype.itemsize])
+                if isinstance(memory, HeapMemory) and not isinstance(self.frame, ChunkFrame):
+                    self._heap[memory] = node
+
+    def _statement(self, statement: Node | Fetch | Loop, loop: Loop) -> None:
+        cursor = self.cursor
+        if isinstance(statement, Loop):
+            self._loop(statement)
+        elif isinstance(statement, Fetch):
+            cursor.define(statement.node, cursor.cell(self._scratch[statement.node]).read())
+        elif (value := self._compute(statement, loop)) is not None:
+            self._publish(statement, value, loop)
+
+    def _publish(self, node: Node, value: Register, loop: Loop) -> None:
+        self.cursor.define(node, value)
+        if node in self._scratch and self.schedule.buffers[node].home is loop:
+            self.cursor.cell(self._scratch[node]).write(value)
+
+    def _compute(self, node: Node, loop: Loop) -> Register | None:
+        cursor, lanes = self.cursor, self.cursor.lanes_in(node)
+        match node.op:
+            case "load" | "view":
+                mask = None if node.args[1] is cursor.graph.true else cursor.value(node.args[1])
+                if node.op == "load":
+                    return cursor.access(node.data, node.dtype, node.args[0], lanes).read(mask)
+                positions = dict(zip(node.data, node.args[2:], strict=True))
+                cell = cursor.cell(self._scratch[node.args[0]], positions)
+                cell.lanes = lanes
+                return cell.read(mask)
+            case "store":
+                cell = cursor.access(node.data, node.dtype, node.args[1], lanes)
+                value = cursor.spread(node.args[0], lanes)
+                if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
+                    value = cursor.lanes.fresh.select(value, cell.read())
+                cell.write(value)
+                return None
+            case "reduce":
+                self.totals.add_term(node)
+                return None
+            case "scan":
+                return self.totals.add_term(node)
+            case "hold" | "result":
+                return cursor.value(node.args[0])
+        return self._arithmetic(node, loop)
+
+    def _arithmetic(self, node: Node, loop: Loop) -> Register:
+        cursor = self.cursor
+        if node.op in ("log_high", "log_low") and cursor.is_defined(node):
+            return cursor.value(node)
+        operands = cursor.operands(node)
+        if node.op == "strong_multiply" and node not in self._plain_products:
+            operands = arithmetic.strong_factors(*operands)
+        hot = volume(loop.axes) >= _HOT_TURNS and (cursor.width > 1 or not loop.children)
+        inline = arithmetic.should_inline(self.frame.unit, node, hot)
+        if node.op == "log_high" and inline:
+            high, low = maths.log_extended(*operands)
+            cursor.define(cursor.graph.node("log_low", node.args, node.dtype), low)
+            return high
+        return arithmetic.compute(node, operands, inline)
+
+    def _loop(self, loop: Loop) -> None:
+        assert loop.axis is not None and loop.parent is not None
+        outermost, buffers = loop.parent is self.schedule.root, self.schedule.buffers.values()
+        if outermost:
+            finished = {accumulation.node for accumulation in loop.accumulations}
+            filled = (b for b in buffers if loop in b.home.path or b.node in finished)
+            self._allocate(buffer.node for buffer in filled if buffer.scope is loop.parent)
+        private = [buffer.node for buffer in buffers if outermost and loop in buffer.scope.path]
+        if outermost and not loop.in_order and size_range(loop.work).high >= _WORTH_THREADS:
+            self._in_chunks(loop, private)
+        else:
+            self._allocate(private)
+            self._open_totals(loop)
+            self._range(loop, self.frame.integer(0), self.frame.size(loop.axis.extent))
+        for accumulation in loop.accumulations:
+            if accumulation.node.op == "reduce":
+                self._finish(accumulation)
+
+    def _open_totals(self, loop: Loop) -> None:
+        for accumulation in loop.accumulations:
+            if not accumulation.axes:
+                self.totals.open_in_register(accumulation.node, loop, self.cursor.width)
+        for slab in slabs([a for a in loop.accumulations if a.axes]):
+            self._open_slab(slab, self.frame.address(self.frame.allocate(slab.factors())), loop)
+
+    def _open_slab(self, slab: Slab, base: Register, loop: Loop) -> None:
+        slab.clear(self.frame, base)
+        self.totals.open_in_memory(slab.place(self.frame, base), loop)
+
+    def _finish(self, accumulation: Accumulation) -> None:
+        node, cursor = accumulation.node, self.cursor
+        if not accumulation.axes:
+            self._publish(node, self.totals.result(node), accumulation.first.path[-2])
+        elif self._is_its_own_buffer(node):
+            self._scratch[node] = self.totals.scratch(node)
+        else:
+            with contextlib.ExitStack() as loops:
+                for axis in accumulation.axes:
+                    turns = self.frame.function.count(0, self.frame.size(axis.extent))
+                    loops.enter_context(cursor.at(axis, loops.enter_context(turns)))
+                cursor.cell(self._scratch[node]).write(self.totals.result(node))
+
+    def _in_chunks(self, loop: Loop, private: Iterable[Node]) -> None:
+        """Chunks depend on the shapes alone and merge in order, so threads change no result."""
+        parent, parts = self.frame, slabs(loop.accumulations)
+        extent = parent.size(loop.axes[-1].extent)
+        turns = extent.binary("sdiv", loop.width)
+        chunks = self._count_chunks(loop, parts).intrinsic("smin", turns).intrinsic("smax", 1)
+        memories = [parent.allocate([chunks, *slab.factors()]) for slab in parts]
+
+        frame = self.cursor.frame = ChunkFrame(parent)
+        count, turns = frame.take(chunks), frame.take(turns)
+        start, stop = (
+            (number * turns).binary("udiv", count) * loop.width
+            for number in (frame.number, frame.number + 1)
+        )
+        stop = (frame.number + 1).equals(count).select(frame.take(extent), stop)
+        self._allocate(private)
+        for slab, memory in zip(parts, memories, strict=True):
+            self._open_slab(slab, slab.copy(frame, memory, frame.number), loop)
+        self._range(loop, start, stop)
+        frame.launch(chunks)
+        self.cursor.frame = parent
+
+        for slab, memory in zip(parts, memories, strict=True):
+            first = parent.address(memory)
+            with parent.function.count(1, chunks) as number:
+                slab.merge(parent, first, slab.copy(parent, memory, number))
+            self.totals.open_in_memory(slab.place(parent, first), loop)
+
+    def _count_chunks(self, loop: Loop, parts: Iterable[Slab]) -> Register:
+        frame = self.frame
+        total_bytes = frame.size(sum((slab.size * slab.dtype.itemsize for slab in parts), 1))
+        work_each = (total_bytes * _WORK_PER_TOTAL_BYTE).intrinsic("smax", _CHUNK_WORK)
+        work = frame.size(loop.work if isinstance(loop.work, Dim) else min(loop.work, 1 << 62))
+        room = frame.integer(_MOST_TOTAL_BYTES).binary("udiv", total_bytes).intrinsic("smax", 2)
+        chunks = work.binary("udiv", work_each).intrinsic("umin", room)
+        chunks = chunks.intrinsic("umin", _MOST_CHUNKS)
+        return chunks & (chunks > 16).select(frame.integer(-8), -2)  # To share out evenly.
+
+    def _range(self, loop: Loop, start: Register, stop: Register) -> None:
+        function = self.frame.function
+        if loop.width == 1 or size_range(loop.axes[-1].extent).low >= loop.width:
+            self._blocks(loop, start, stop, loop.width)
+            return
+        long, short, done = function.label(), function.label(), function.label()
+        function.branch(stop - start >= loop.width, long, short)
+        function.place(long)
+        self._blocks(loop, start, stop, loop.width)
+        function.jump(done)
+        function.place(short)
+        self._sweep(loop, start, stop, 1, counted=False)
+        function.place(done)
+
+    def _blocks(self, loop: Loop, start: Register, stop: Register, width: int) -> None:
+        turns = size_range(loop.axes[-1].extent).high // width
+        sums = any(n.data.combine is np.add and n.dtype.kind == "f" for n in loop.partials)
+        long = size_range(loop.work).high >= LONG_WORK
+        heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
+        if turns <= 2 * _TURNS_IN_BLOCK or not (sums or (long and not heavy)):
+            self._sweep(loop, start, stop, width, counted=long)
+            return
+        block = width * _TURNS_IN_BLOCK
+        with self.frame.function.count(start, stop, block) as first:
+            last = (first + block).intrinsic("smin", stop)
+            self._sweep(loop, first, last, width, counted=long and heavy)
+            if long and not heavy:
+                self.frame.spend(self.frame.size(loop.step_work) * (last - first))
+
+    def _sweep(
+        self, loop: Loop, start: Register, stop: Register, width: int, counted: bool
+    ) -> None:
+        function, axis = self.frame.function, loop.axes[-1]
+        with self.totals.partial(loop, width), function.count(start, stop, width) as turn:
+            position, lanes = turn, Lanes(loop, None) if width > 1 else None
+            if width > 1 and axis.extent % width != 0:
+                position = turn.intrinsic("smin", stop - width)
+                fresh = function.vector(I64, range(width)) >= (turn - position).splat(width)
+                lanes = Lanes(loop, fresh)
+            with self.cursor.at(axis, position, lanes):
+                for statement in loop.body:
+                    self._statement(statement, loop)
+            if counted:
+                self.frame.spend(self.frame.size(loop.step_work) * width)

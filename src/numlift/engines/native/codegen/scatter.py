@@ -1,0 +1,51 @@
+"""A scatter in place, one element after another, so that the last write to an element wins."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen.access import Access
+from numlift.engines.native.codegen.block import Block, Location, emits
+from numlift.engines.native.codegen.frame import Frame
+from numlift.engines.native.fusion.lowering import is_fusible
+from numlift.engines.native.fusion.nodes import Strided
+from numlift.engines.native.llvm.text import Register
+from numlift.ir import Equation
+from numlift.ops import primitives
+from numlift.ops.primitives.indexing import remaining_axes
+
+
+def _is_in_place(block: Block, equation: Equation) -> bool:
+    return not is_fusible(equation) or (block.repeated and block.is_spare(equation.operands[0]))
+
+
+def element(frame: Frame, array: Strided, position: Sequence[Register]) -> Access:
+    steps = (index * frame.size(s) for index, s in zip(position, array.strides, strict=True))
+    return Access(frame.first_element(array), array.dtype, sum(steps, frame.integer(0)))
+
+
+@emits(primitives.scatter, when=_is_in_place)
+def _scatter(block: Block, equation: Equation) -> list[Location]:
+    frame, function, params = block.frame, block.frame.function, equation.params
+    result = block.claim(equation, 0)
+    update, *indices = map(block.array, equation.operands[1:])
+    rank, batch = len(indices[0].shape), params["batch"]
+    with contextlib.ExitStack() as inside:
+        for axis in params["axes"]:
+            inside.enter_context(function.when(frame.size(result.shape[axis]) > 0))
+        position = [inside.enter_context(function.count(0, frame.size(n))) for n in update.shape]
+        rest = remaining_axes(len(result.shape), params["axes"], batch)
+        target = dict(zip([*range(batch), *rest], position[:batch] + position[rank:], strict=True))
+        for axis, index in zip(params["axes"], indices, strict=True):
+            wanted = element(frame, index, position[:rank]).read()
+            last = frame.size(result.shape[axis] - 1)
+            target[axis] = wanted.intrinsic("smin", last).intrinsic("smax", 0)
+        cell = element(frame, result, [target[axis] for axis in sorted(target)])
+        value = element(frame, update, position).read()
+        if params["combine"] is not None:
+            dtypes = [result.dtype, update.dtype]
+            value = maths.emit(params["combine"].__name__, dtypes, [cell.read(), value])
+        cell.write(value)
+    return [result]

@@ -1,0 +1,176 @@
+"""The running totals of reductions and scans.
+
+Each loop that a sum runs over has a partial total of its own, and float32 is summed in float64,
+which keeps the error near that of NumPy's pairwise summation.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.engines.native.codegen.access import Access, stored_type
+from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
+from numlift.engines.native.codegen.cursor import Cursor, Scratch
+from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
+from numlift.engines.native.fusion.nodes import FLOAT64, Node
+from numlift.engines.native.llvm.text import Register, Variable
+from numlift.engines.native.schedule.loops import Accumulation, Loop
+from numlift.ir.sizes import Size
+from numlift.ops.primitives.reduction import identity
+
+# Totals in memory are padded to whole cache lines, and filled and merged one line at a time.
+_LINE_BYTES = 64
+
+
+def total_dtype(node: Node) -> np.dtype[Any]:
+    summed = node.op == "reduce" and node.data.combine is np.add and node.dtype.kind == "f"
+    return FLOAT64 if summed else node.dtype
+
+
+def _start(node: Node) -> Any:
+    if node.op == "scan" and node.data.combine is np.add and node.dtype.kind == "f":
+        return -0.0  # Unlike 0.0, it leaves any first term as it is.
+    return identity(node.data.combine, total_dtype(node))
+
+
+def scratch_for(accumulation: Accumulation) -> Scratch:
+    node, vector = accumulation.node, accumulation.last.vector_loop
+    axes = accumulation.axes
+    if vector is not None and vector.axis in axes:
+        axes = (*(axis for axis in axes if axis is not vector.axis), vector.axes[-1])
+        vector = None
+    elif vector is not None and vector.axis in node.data.over:
+        # Lanes are merged on the way when a register holds them, or they scatter one by one.
+        vector = None if node in vector.partials or node.data.targets else vector
+    return Scratch(total_dtype(node), axes, vector)
+
+
+class Slab:
+    """The totals of one kind of reduction, side by side in memory."""
+
+    def __init__(self, accumulations: Sequence[Accumulation]) -> None:
+        self._like = accumulations[0].node
+        self.dtype = total_dtype(self._like)
+        self._line = _LINE_BYTES // self.dtype.itemsize
+        self.parts = {a.node: scratch_for(a) for a in accumulations}
+        size: Size = sum(scratch.size for scratch in self.parts.values())
+        self.size = (size + self._line - 1) // self._line * self._line
+
+    def factors(self) -> list[Size]:
+        return [self.size, self.dtype.itemsize]
+
+    def copy(self, frame: Frame, memory: Memory, number: Register) -> Register:
+        """The address of one of several slabs that follow each other."""
+        return frame.address(memory).advance(
+            stored_type(self.dtype), number * frame.size(self.size)
+        )
+
+    def place(self, frame: Frame, base: Register) -> dict[Node, Scratch]:
+        placed, start = {}, 0
+        for node, scratch in self.parts.items():
+            address = base.advance(stored_type(self.dtype), frame.size(start))
+            placed[node] = replace(scratch, memory=FixedMemory(address))
+            start += scratch.size  # type: ignore[assignment]
+        return placed
+
+    def clear(self, frame: Frame, base: Register) -> None:
+        start = frame.function.constant(maths.register_type(self.dtype), _start(self._like))
+        with frame.function.count(0, frame.size(self.size), self._line) as offset:
+            Access(base, self.dtype, offset, self._line, 1).write(start)
+
+    def merge(self, frame: Frame, into: Register, other: Register) -> None:
+        with frame.function.count(0, frame.size(self.size), self._line) as offset:
+            ours, theirs = (
+                Access(base, self.dtype, offset, self._line, 1) for base in (into, other)
+            )
+            ours.write(combine(self._like.data.combine, self.dtype, ours.read(), theirs.read()))
+
+
+def slabs(accumulations: Sequence[Accumulation]) -> list[Slab]:
+    kinds: dict[Any, list[Accumulation]] = {}
+    for accumulation in accumulations:
+        node = accumulation.node
+        kinds.setdefault((node.op, node.data.combine, total_dtype(node)), []).append(accumulation)
+    return list(map(Slab, kinds.values()))
+
+
+@dataclass
+class _Total:
+    place: Variable | Scratch
+    opened_by: Loop
+
+
+class Totals:
+    def __init__(self, cursor: Cursor) -> None:
+        self.cursor = cursor
+        self._open: dict[Node, _Total] = {}
+
+    def open_in_register(self, node: Node, loop: Loop, lanes: int) -> None:
+        type = maths.register_type(total_dtype(node)).times(lanes)
+        self._open[node] = _Total(self.cursor.frame.function.variable(type, _start(node)), loop)
+
+    def open_in_memory(self, placed: dict[Node, Scratch], loop: Loop) -> None:
+        self._open.update({node: _Total(scratch, loop) for node, scratch in placed.items()})
+
+    def scratch(self, node: Node) -> Scratch:
+        place = self._open[node].place
+        assert isinstance(place, Scratch)
+        return place
+
+    @contextlib.contextmanager
+    def partial(self, loop: Loop, lanes: int) -> Iterator[None]:
+        """Gather in registers for a stretch of ``loop``, then add to the totals outside it."""
+        outer = {node: self._open[node] for node in loop.partials}
+        for node in outer:
+            self.open_in_register(node, loop, max(lanes, self.cursor.width))
+        yield
+        for node, total in outer.items():
+            value = self._read(node)
+            self._open[node] = total
+            if lanes > 1:
+                value = combine_lanes(node.data.combine, total_dtype(node), value)
+            self._add(node, value)
+
+    def add_term(self, node: Node) -> Register | None:
+        """Add the current term. A scan gets the total so far."""
+        term = self.cursor.spread(node.args[0], self.cursor.width)
+        return self._add(node, maths.convert(term, node.dtype, total_dtype(node)))
+
+    def _add(self, node: Node, term: Register) -> Register | None:
+        cursor, total, dtype = self.cursor, self._open[node], total_dtype(node)
+        operation, lanes = node.data.combine, cursor.lanes
+        if lanes and lanes.fresh is not None and total.opened_by in lanes.loop.path:
+            term = lanes.fresh.select(term, _start(node))
+        if isinstance(total.place, Variable):
+            value = combine(operation, dtype, total.place.get(), term)
+            total.place.set(value)
+            return value
+        cell = cursor.cell(total.place, dict(zip(node.data.targets, node.args[1:], strict=True)))
+        if cell.step or cursor.width == 1:
+            value = combine(operation, dtype, cell.read(), term)
+            cell.write(value)
+            return value
+        for lane in range(cursor.width):  # Lanes may collide.
+            alone = cell.alone(lane)
+            alone.write(combine(operation, dtype, alone.read(), term.lane(lane)))
+        return None
+
+    def _read(self, node: Node) -> Register:
+        place = self._open[node].place
+        if isinstance(place, Variable):
+            return place.get()
+        cell = self.cursor.cell(place)
+        if place.lanes_of is None or place.lanes_of.axis not in node.data.over:
+            return cell.read()
+        every_lane = replace(cell, lanes=place.lanes_of.width, step=1)
+        return combine_lanes(node.data.combine, place.dtype, every_lane.read())
+
+    def result(self, node: Node) -> Register:
+        """The finished total at the current position."""
+        return maths.convert(self._read(node), total_dtype(node), node.dtype)

@@ -1,0 +1,171 @@
+"""A program on the native engine: one kernel for each layout of its arguments."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.engines.native.codegen import kernel
+from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND
+from numlift.engines.native.llvm.loader import load
+from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
+from numlift.ir import ArrayType, Program, Shape, Size
+from numlift.ir.replay import bind_input_sizes
+from numlift.ir.sizes import substitute
+from numlift.ops import primitives
+
+_MOST_LAYOUTS = 16
+_WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
+_PYTHON_SCALARS = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+
+
+class _HandedOver(threading.local):
+    """The outputs whose shapes the running kernel worked out for itself."""
+
+    arrays: list[Any]
+
+
+_handed_over = _HandedOver()
+
+
+class _Compiled(NamedTuple):
+    enter: Callable[[Sequence[Parameter]], Entry]
+    schedules: list[str]
+
+
+class NativeExecutable:
+    """It first tries strong products as plain ones, and turns to the real thing if that matters.
+
+    The two kernels have one schedule, so they differ only where the plain one gives NaN.
+    """
+
+    def __init__(self, program: Program, target: Target | None = None) -> None:
+        self._program = program
+        self._target = target or host_target()
+        self._sizes = kernel.input_sizes(program)
+        self._preallocated = [kernel.is_preallocated(t, self._sizes) for t in program.output_types]
+        # A second attempt would repeat the calls.
+        self._strong = any(eq.primitive is primitives.host_call for eq in program.walk())
+        self._kernels: dict[Any, _Compiled] = {}
+        self._entries: dict[Any, Entry] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *leaves: Any) -> Sequence[Any]:
+        types = self._program.input_types
+        ready = [_prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
+        self._check_shapes(ready)
+        results = self._run(ready, self._strong)
+        if results is None:
+            results = self._run(ready, strong=True)
+            assert results is not None
+            # NaN all the same means a bad argument, which is no reason to stay slow.
+            self._strong = not any(np.isnan(result).any() for result in results)
+        return results
+
+    def entry_for(self, *leaves: Any) -> Entry | None:
+        types = self._program.input_types
+        direct = all(
+            _prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True)
+        )
+        plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
+        if direct and plain_sizes and all(self._preallocated):
+            return self._entry(leaves, self._strong)
+        return None
+
+    def schedules(self) -> list[str]:
+        """The loop nests of the kernels so far, for a person to read."""
+        return [text for compiled in self._kernels.values() for text in compiled.schedules]
+
+    def _check_shapes(self, leaves: Sequence[Any]) -> None:
+        shapes = list(map(np.shape, leaves))
+        sizes = bind_input_sizes(self._program, shapes)
+        for type, shape in zip(self._program.input_types, shapes, strict=True):
+            if substitute(type.shape, sizes) != shape:
+                raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
+
+    def _run(self, leaves: Sequence[Any], strong: bool) -> Sequence[Any] | None:
+        outer, _handed_over.arrays = getattr(_handed_over, "arrays", []), []
+        try:
+            results, late = self._entry(leaves, strong)(*leaves), iter(_handed_over.arrays)
+        finally:
+            _handed_over.arrays = outer
+        assert results is not None
+        if isinstance(results, int):
+            return None
+        early = iter(results)
+        return [next(early if known else late) for known in self._preallocated]
+
+    def _entry(self, leaves: Sequence[Any], strong: bool) -> Entry:
+        parameters = tuple(map(self._parameter, leaves, self._program.input_types))
+        if (entry := self._entries.get((parameters, strong))) is not None:
+            return entry
+        strides = tuple(p.strides and tuple(p.strides) for p in parameters)
+        compiled = self._kernels.get((strides, strong)) or self._compile(strides, strong)
+        entry = compiled.enter(parameters)
+        with self._lock:
+            _remember(self._kernels, (strides, strong), compiled)
+            _remember(self._entries, (parameters, strong), entry)
+        return entry
+
+    def _parameter(self, leaf: Any, type: ArrayType) -> Parameter:
+        if not isinstance(leaf, np.ndarray):
+            return Parameter(
+                type.dtype, (), kind="scalar" if isinstance(leaf, np.generic) else "python"
+            )
+        steps = zip(leaf.shape, leaf.strides, strict=True)
+        strides = tuple(stride // leaf.itemsize if size > 1 else 0 for size, stride in steps)
+        return Parameter(
+            type.dtype, self._named(type.shape), None if leaf.flags.c_contiguous else strides
+        )
+
+    def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
+        return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
+
+    def _compile(self, strides: Sequence[Shape | None], strong: bool) -> _Compiled:
+        generated = kernel.generate(self._program, strides, self._target, strong, _hand_over)
+        unit, hosts = generated.unit, generated.unit.hosts
+        library = load(unit.module, [runtime_library()], unit.imports)
+        results = [
+            Result(type.dtype, self._named(type.shape), scalar=not type.ndim)
+            for type, known in zip(self._program.output_types, self._preallocated, strict=True)
+            if known
+        ]
+        release_gil = generated.work >= _WORTH_RELEASING_GIL
+
+        def host(site: int, cells: int) -> None:
+            hosts[site](cells)
+
+        def enter(parameters: Sequence[Parameter]) -> Entry:
+            return make_entry(library, kernel.NAME, parameters, results, host, release_gil)
+
+        return _Compiled(enter, unit.schedules)
+
+
+def _hand_over(array: Any) -> None:
+    _handed_over.arrays.append(array)
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    cache[key] = value
+    if len(cache) > _MOST_LAYOUTS:
+        del cache[next(iter(cache))]
+
+
+def _prepared(leaf: Any, declared: ArrayType) -> Any:
+    """The leaf itself if a kernel can read it where it is, and otherwise a copy."""
+    dtype = declared.dtype
+    if type(leaf) is np.ndarray:
+        whole_steps = all(stride % dtype.itemsize == 0 for stride in leaf.strides)
+        if leaf.dtype == dtype and leaf.flags.aligned and whole_steps:
+            return leaf
+    elif type(leaf) is dtype.type or (
+        type(leaf) in _PYTHON_SCALARS
+        and _PYTHON_SCALARS[type(leaf)] == dtype
+        and (dtype.kind != "i" or leaf.bit_length() < 64)
+    ):
+        return leaf
+    return np.array(leaf, dtype, order="C")

@@ -1,0 +1,1 @@
+"""Straight-line equations become one graph of scalars, each marked with its axes."""

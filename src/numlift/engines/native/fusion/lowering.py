@@ -1,0 +1,369 @@
+"""Each fusible primitive as a formula for one element of its result."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.engines.native.fusion.axes import Axes, Dimension, reshape_groups
+from numlift.engines.native.fusion.graph import Graph
+from numlift.engines.native.fusion.nodes import (
+    BOOL,
+    Axis,
+    Node,
+    Reduction,
+    Scalar,
+    Strided,
+    contiguous_strides,
+    reachable,
+)
+from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
+from numlift.ir.sizes import proves_at_least
+from numlift.ops import primitives
+
+Position: TypeAlias = tuple[Node, ...]
+Rule: TypeAlias = Callable[["Lowering", Equation, Position], Node]
+
+_RULES: dict[Primitive, Rule] = {}
+
+# A running total is serial, so work dearer than this is done first, in vectors.
+_CHEAP_INSIDE_SCAN = 8
+
+
+def lowers(*lowered: Primitive) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(lowered, rule))
+        return rule
+
+    return register
+
+
+def is_fusible(equation: Equation) -> bool:
+    primitive = equation.primitive
+    if isinstance(primitive, primitives.Ufunc):
+        return maths.supports(
+            primitive.function.__name__, [atom.type.dtype for atom in equation.operands]
+        )
+    if primitive is primitives.scatter:
+        return equation.params["combine"] in primitives.reduction.REDUCERS
+    return primitive in _RULES or primitive is primitives.fail_if
+
+
+@dataclass(frozen=True)
+class Table:
+    """The memory of a constant array."""
+
+    data: bytes
+
+
+def literal_array(literal: Literal) -> Strided:
+    shape = literal.type.shape
+    strides = (0,) * len(shape) if literal.is_uniform else contiguous_strides(shape)
+    return Strided(Table(literal.value.tobytes()), literal.type.dtype, shape, strides)
+
+
+class Lowering:
+    """Turns equations into nodes: one for each position along the unrolled dimensions."""
+
+    def __init__(
+        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided]
+    ) -> None:
+        self.graph = Graph()
+        self.axes = Axes(equations, list(inputs))
+        self._inputs: dict[Atom, Scalar | Strided] = {**inputs}
+        self._cells: dict[Atom, dict[Position, Node]] = {}
+
+    def add(self, equation: Equation) -> None:
+        (result,) = equation.results
+        rule = _RULES.get(equation.primitive, _ufunc)
+        self.graph.relaxed = equation.relaxed
+        positions = self.positions(self.axes.of[result])
+        self._cells[result] = {position: rule(self, equation, position) for position in positions}
+        self.graph.relaxed = False
+
+    def positions(self, dimensions: Sequence[Dimension]) -> Iterator[Position]:
+        graph = self.graph
+        choices = (
+            [graph.index(d)] if isinstance(d, Axis) else [graph.constant(i) for i in range(d)]
+            for d in dimensions
+        )
+        return itertools.product(*choices)
+
+    def element(self, atom: Atom, position: Position, mask: Node | None = None) -> Node:
+        """One element of an array. The position must be in range wherever ``mask`` holds."""
+        graph, dtype = self.graph, atom.type.dtype
+        if atom in self._cells and (cell := self._cells[atom].get(position)):
+            return cell
+        mask = mask or graph.true
+        if isinstance(atom, Literal) and atom.is_uniform:
+            return graph.constant(atom.value[()], dtype)
+        if mask is graph.false or 0 in atom.type.shape:
+            return graph.constant(0, dtype)
+        if atom in self._cells:
+            return self._move(atom, position, mask)
+        if isinstance(atom, Literal):
+            if all(part.is_constant for part in position):
+                return graph.constant(atom.value[tuple(part.data for part in position)], dtype)
+            if atom not in self._inputs:
+                self._inputs[atom] = literal_array(atom)
+        source = self._inputs[atom]
+        if isinstance(source, Scalar):
+            return graph.scalar(source)
+        return graph.load(source.memory, dtype, graph.offset(source, position), mask)
+
+    def _move(self, atom: Atom, position: Position, mask: Node) -> Node:
+        graph, dimensions = self.graph, self.axes.of[atom]
+        moves = {
+            d: part for d, part in zip(dimensions, position, strict=True) if isinstance(d, Axis)
+        }
+        choices = []
+        for d, part in zip(dimensions, position, strict=True):
+            if isinstance(d, Axis):
+                choices.append([(graph.index(d), graph.true)])
+            else:
+                options = (graph.constant(i) for i in range(d))
+                tests = ((option, graph.compare("equal", part, option)) for option in options)
+                choices.append([choice for choice in tests if choice[1] is not graph.false])
+        result = None
+        for choice in itertools.product(*choices):
+            cell = graph.move(self._cells[atom][tuple(part for part, _ in choice)], moves, mask)
+            chosen = graph.all_of(test for _, test in choice)
+            result = cell if result is None else graph.select(chosen, cell, result)
+        return result or graph.constant(0, atom.type.dtype)
+
+    def aligned(self, equation: Equation, operand: int, point: Position) -> Node:
+        """The element of an operand that lines up with a point of the equation's space."""
+        alignment = self.axes.alignments[equation][operand]
+        position = tuple(point[place] for place in alignment if place is not None)
+        return self.element(equation.operands[operand], position)
+
+    def operands(self, equation: Equation, position: Position) -> list[Node]:
+        return [self.element(atom, position) for atom in equation.operands]
+
+    def reduce(
+        self,
+        combine: np.ufunc,
+        dtype: np.dtype[np.generic],
+        dimensions: Sequence[Dimension],
+        term: Callable[[Position], Node],
+    ) -> Node:
+        graph = self.graph
+        terms = list(map(term, self.positions(dimensions)))
+        loops = [d for d in dimensions if isinstance(d, Axis)]
+        if not terms or (combine is np.add and not loops):
+            terms.append(graph.neutral(combine, dtype))  # A sum of negative zeros is positive.
+        total = functools.reduce(lambda a, b: graph.apply(combine.__name__, [a, b], dtype), terms)
+        return graph.reduce(combine, total, loops)
+
+    def starts(
+        self, atoms: Sequence[Atom], shape: Shape, steps: Sequence[int], extents: Shape
+    ) -> list[Node]:
+        """The starts of a window, clamped so that it lies inside the array."""
+        starts = []
+        for atom, size, step, extent in zip(atoms, shape, steps, extents, strict=True):
+            span = (size - 1) * step
+            low, high = (0, extent - 1 - span) if step > 0 else (-span, extent - 1)
+            start = self.graph.size(low) if low == high else self.element(atom, ())
+            starts.append(self.graph.clamp(start, low, high))
+        return starts
+
+    def fits(self, shape: Shape, steps: Sequence[int], extents: Shape) -> Node:
+        """Whether a window is no larger than its array, which a failed check may have promised."""
+        return self.graph.all_of(
+            self.at_least(extent, (size - 1) * abs(step) + 1)
+            for size, step, extent in zip(shape, steps, extents, strict=True)
+        )
+
+    def at_least(self, a: Size, b: Size) -> Node:
+        if proves_at_least(a, b):
+            return self.graph.true
+        return self.graph.compare("greater_equal", self.graph.size(a), self.graph.size(b))
+
+
+def _ufunc(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    operands = lowering.operands(equation, position)
+    name = getattr(equation.primitive, "function", equation.primitive.evaluate).__name__
+    return lowering.graph.apply(name, operands, equation.results[0].type.dtype)
+
+
+lowers(primitives.strong_multiply)(_ufunc)
+
+
+@lowers(primitives.select)
+def _select(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    return lowering.graph.select(*lowering.operands(equation, position))
+
+
+@lowers(primitives.convert)
+def _convert(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    (value,) = lowering.operands(equation, position)
+    return lowering.graph.convert(value, equation.results[0].type.dtype)
+
+
+@lowers(primitives.iota)
+def _iota(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    return position[0]
+
+
+@lowers(primitives.size_value)
+def _size_value(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    return lowering.graph.size(equation.params["size"])
+
+
+@lowers(primitives.broadcast, primitives.transpose)
+def _rearrange(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    return lowering.aligned(equation, 0, position)
+
+
+@lowers(primitives.reshape)
+def _reshape(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, (source,) = lowering.graph, equation.operands
+    old, new = source.type.shape, equation.results[0].type.shape
+    parts = [graph.constant(0)] * len(old)
+    for sources, targets in reshape_groups(old, new):
+        flat = graph.constant(0)
+        for d in targets:
+            flat = graph.plus(graph.times(flat, graph.size(new[d])), position[d])
+        for d in sources[:0:-1]:
+            flat, parts[d] = graph.divide(flat, graph.size(old[d]))
+        if sources:
+            parts[sources[0]] = flat
+    return lowering.element(source, tuple(parts))
+
+
+@lowers(primitives.concatenate)
+def _concatenate(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, axis = lowering.graph, equation.params["axis"]
+    result, start = None, graph.constant(0)
+    for part in equation.operands:
+        extent = part.type.shape[axis]
+        local = graph.minus(position[axis], start)
+        inside = graph.within(local, extent)
+        if inside is not graph.false and extent != 0:
+            local = graph.constant(0) if extent == 1 else local
+            moved = (*position[:axis], local, *position[axis + 1 :])
+            value = lowering.element(part, moved, graph.true if extent == 1 else inside)
+            result = value if result is None else graph.select(inside, value, result)
+        start = graph.plus(start, graph.size(extent))
+    return result or graph.constant(0, equation.results[0].type.dtype)
+
+
+@lowers(primitives.window)
+def _window(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    source, *start_atoms = equation.operands
+    geometry = equation.params["shape"], equation.params["steps"], source.type.shape
+    starts = lowering.starts(start_atoms, *geometry)
+    moved = tuple(
+        lowering.graph.affine([(start, 1), (part, step)])
+        for start, part, step in zip(starts, position, equation.params["steps"], strict=True)
+    )
+    return lowering.element(source, moved, lowering.fits(*geometry))
+
+
+@lowers(primitives.update_window)
+def _update_window(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, steps, combine = lowering.graph, equation.params["steps"], equation.params["combine"]
+    base, update, *start_atoms = equation.operands
+    starts = lowering.starts(start_atoms, update.type.shape, steps, base.type.shape)
+    local, tests, masks = [], [], []
+    for d, (part, start, step) in enumerate(zip(position, starts, steps, strict=True)):
+        size = update.type.shape[d]
+        distance = graph.affine([(part, 1), (start, -1)] if step > 0 else [(part, -1), (start, 1)])
+        place, skipped = graph.divide(distance, graph.constant(abs(step)))
+        if size == 1:
+            place = graph.constant(0)
+            tests.append(graph.compare("equal", part, start))
+        elif size != base.type.shape[d] or abs(step) != 1:
+            masks.append(graph.within(place, size))
+            tests.append(graph.compare("equal", skipped, graph.constant(0)))
+        local.append(place)
+    old, inside = lowering.element(base, position), graph.all_of(masks + tests)
+    if inside is graph.false or 0 in update.type.shape:
+        return old
+    new = lowering.element(update, tuple(local), graph.all_of(masks))
+    if combine is not None:
+        new = graph.apply(combine.__name__, [old, new], old.dtype)
+    return graph.select(inside, new, old)
+
+
+@lowers(primitives.gather)
+def _gather(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, source = lowering.graph, equation.operands[0]
+    alignment, shape = lowering.axes.alignments[equation][0], source.type.shape
+    parts = [graph.false if place is None else position[place] for place in alignment]
+    for operand, d in enumerate(equation.params["axes"], start=1):
+        parts[d] = graph.clamp(lowering.aligned(equation, operand, position), 0, shape[d] - 1)
+    filled = graph.all_of(lowering.at_least(shape[d], 1) for d in equation.params["axes"])
+    value = lowering.element(source, tuple(parts), filled)
+    return graph.select(filled, value, graph.constant(0, value.dtype))
+
+
+@lowers(primitives.scatter)
+def _scatter(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, combine = lowering.graph, equation.params["combine"]
+    shape, space = equation.results[0].type.shape, lowering.axes.of[equation]
+    listed = space[len(shape) :]
+    over = frozenset(d for d in listed if isinstance(d, Axis))
+    result = lowering.element(equation.operands[0], position)
+    for rest in lowering.positions(listed):
+        value, targets, hits = lowering.aligned(equation, 1, position + rest), {}, []
+        for operand, d in enumerate(equation.params["axes"], start=2):
+            index = lowering.aligned(equation, operand, position + rest)
+            index = graph.clamp(index, 0, shape[d] - 1)
+            if over and isinstance(axis := space[d], Axis):
+                targets[axis] = index
+            else:
+                hits.append(graph.compare("equal", index, position[d]))
+        value = graph.select(graph.all_of(hits), value, graph.neutral(combine, value.dtype))
+        if over:
+            reduction = Reduction(combine, over, tuple(targets))
+            value = graph.node("reduce", [value, *targets.values()], value.dtype, reduction)
+        result = graph.apply(combine.__name__, [result, value], value.dtype)
+    return result
+
+
+@lowers(primitives.reduce)
+def _reduce(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    return lowering.reduce(
+        equation.params["combine"],
+        equation.results[0].type.dtype,
+        lowering.axes.of[equation][len(position) :],
+        lambda rest: lowering.aligned(equation, 0, position + rest),
+    )
+
+
+@lowers(primitives.dot)
+def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    dtype = equation.results[0].type.dtype
+    name = "strong_multiply" if equation.params["strong"] else "multiply"
+
+    def term(rest: Position) -> Node:
+        factors = [lowering.aligned(equation, side, position + rest) for side in (0, 1)]
+        return lowering.graph.apply(name, factors, dtype)
+
+    lowering.graph.relaxed = True  # BLAS, too, fuses and reorders a matrix product.
+    combine = np.logical_or if dtype == BOOL else np.add
+    return lowering.reduce(combine, dtype, lowering.axes.of[equation][len(position) :], term)
+
+
+@lowers(primitives.accumulate)
+def _accumulate(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, combine, d = lowering.graph, equation.params["combine"], equation.params["axis"]
+    (source,), axis = equation.operands, lowering.axes.of[equation][d]
+    if isinstance(axis, Axis):
+        value = lowering.element(source, position)
+        along = reachable([value], lambda node: axis in node.axes)
+        if sum(node.cost for node in along) > _CHEAP_INSIDE_SCAN:
+            value = graph.hold(value)
+        return graph.node("scan", [value], value.dtype, Reduction(combine, frozenset([axis])))
+    terms = (
+        lowering.element(source, (*position[:d], graph.constant(i), *position[d + 1 :]))
+        for i in range(position[d].data + 1)
+    )
+    return functools.reduce(lambda a, b: graph.apply(combine.__name__, [a, b], a.dtype), terms)

@@ -1,0 +1,213 @@
+"""The vocabulary of the scalar graph.
+
+A node's ``op`` is the name of a ufunc, or one of these, with its ``args`` and ``data``:
+
+==============  ==========================  ====================================================
+constant                                    the value
+scalar                                      a handle on a value computed before the graph runs
+index                                       the axis whose position this is
+lane                                        the axis whose vector lane this is
+affine          terms                       ``(weights, constant)`` of a sum in int64
+select          condition, if so, if not
+convert         value
+whole_power     base                        the exponent
+log_high, _low  value                       the two parts of ``log(abs(value))``
+load            offset, mask                the memory; zero is read where the mask is false
+view            source, mask, *positions    the axes of the source that the positions replace
+hold            value                       a value that must be finished before it is used
+reduce          value, *positions           a ``Reduction``
+scan            value                       a ``Reduction`` along one axis, with running results
+store           value, offset               the memory
+result          value                       a handle under which a scalar leaves the graph
+==============  ==========================  ====================================================
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.engines.native import maths
+from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
+
+BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+_LARGEST_SIZE = 1 << 56
+_GUESSED_EXTENT = 2000
+
+_serials = itertools.count()
+
+
+class Range(NamedTuple):
+    """Inclusive bounds on an int64."""
+
+    low: int = -(1 << 63)
+    high: int = (1 << 63) - 1
+
+    @staticmethod
+    def spanning(*values: int) -> Range:
+        """The bounds of exact results, or none if one of them would wrap."""
+        low, high = min(values), max(values)
+        return Range(low, high) if ANY.low <= low and high <= ANY.high else ANY
+
+    def __add__(self, other: Any) -> Range:
+        low, high = (other, other) if isinstance(other, int) else other
+        return Range(self.low + low, self.high + high)
+
+    def __mul__(self, other: Any) -> Range:
+        corners = [a * b for a in self for b in ((other,) if isinstance(other, int) else other)]
+        return Range(min(corners), max(corners))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+ANY = Range()
+
+
+def size_range(size: Size) -> Range:
+    def of_symbol(symbol: Symbol) -> Range:
+        low = ANY.low if symbol.lower is None else size_range(symbol.lower).low
+        high = _LARGEST_SIZE if symbol.upper is None else size_range(symbol.upper).high
+        return Range(low, ANY.high if symbol.lower is symbol.upper is None else high)
+
+    if not isinstance(size, Dim):
+        return Range(size, size)
+    bounds = fold(
+        size,
+        of_symbol,
+        lambda value, by: Range(value.low // by, value.high // by),
+        lambda value: Range(max(value.low, 0), max(value.high, 0)),
+    )
+    return Range.spanning(*bounds)
+
+
+def estimate(size: Size) -> int:
+    """A likely value, for choosing among schedules."""
+    if not isinstance(size, Dim):
+        return size
+    low, high = size_range(size)
+    return _GUESSED_EXTENT if high >= _LARGEST_SIZE // 1024 else (max(low, 0) + high + 1) // 2
+
+
+class Axis:
+    """A loop variable. Arrays that line up along an axis share one."""
+
+    __slots__ = ("extent", "length", "serial")
+
+    def __init__(self, extent: Size) -> None:
+        self.extent = extent
+        self.length = max(estimate(extent), 1)
+        self.serial = next(_serials)
+
+    def __repr__(self) -> str:
+        return f"axis{self.serial}[{self.extent}]"
+
+
+class Reduction(NamedTuple):
+    """Combine values along ``over``. A scatter sends each to a position along ``targets``."""
+
+    combine: np.ufunc
+    over: frozenset[Axis]
+    targets: tuple[Axis, ...] = ()
+
+
+class Node:
+    __slots__ = ("args", "axes", "data", "dtype", "op", "range", "relaxed", "serial")
+
+    def __init__(
+        self, op: str, args: tuple[Node, ...], data: Any, dtype: np.dtype[Any], relaxed: bool
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.data = data
+        self.dtype = dtype
+        self.relaxed = relaxed
+        self.range = ANY
+        self.serial = next(_serials)
+        self.axes = self._axes()
+
+    def _axes(self) -> frozenset[Axis]:
+        if self.op in ("index", "lane"):
+            return frozenset([self.data])
+        if self.op == "view":
+            return (self.args[0].axes - set(self.data)).union(*(a.axes for a in self.args[1:]))
+        axes = self.args[0].axes if self.args else frozenset()
+        for arg in self.args[1:]:
+            if not arg.axes <= axes:
+                axes = axes | arg.axes
+        if self.op == "reduce":
+            return (axes - self.data.over).union(self.data.targets)
+        return axes.union(self.data.over) if self.op == "scan" else axes
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op == "constant"
+
+    def equals(self, value: float) -> bool:
+        return self.op == "constant" and bool(self.data == value)
+
+    @property
+    def cost(self) -> float:
+        """In simple instructions, for one register of elements."""
+        if self.op in _COSTS:
+            return _COSTS[self.op]
+        if self.op == "whole_power":
+            return 3 * abs(int(self.data)).bit_length() + 9 * (self.data < 0)
+        return maths.cost(self.op, [arg.dtype for arg in self.args])
+
+    def __repr__(self) -> str:
+        operands = ", ".join(f"n{arg.serial}" for arg in self.args)
+        return f"n{self.serial} = {self.op}({operands}){'' if self.data is None else [self.data]}"
+
+
+_COSTS: dict[str, float] = {
+    **dict.fromkeys(("constant", "scalar", "index", "lane", "hold", "result", "log_low"), 0),
+    **dict.fromkeys(("select", "convert", "strong_multiply", "reduce", "scan"), 1),
+    **dict.fromkeys(("load", "view", "store"), 1),
+    "affine": 0.25,
+    "log_high": 60,
+}
+
+
+def reachable(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The roots and what they need, operands first. Only nodes that pass ``enter`` are visited."""
+    stack = [root for root in roots if enter is None or enter(root)]
+    seen = set(stack)
+    while stack:
+        for arg in stack.pop().args:
+            if arg not in seen and (enter is None or enter(arg)):
+                seen.add(arg)
+                stack.append(arg)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A value that exists before a graph runs: a register, or the symbol of a size."""
+
+    handle: Hashable
+    dtype: np.dtype[Any]
+    range: Range = ANY
+
+
+@dataclass(frozen=True)
+class Strided:
+    """An array in memory. Strides count elements, and the offset is a sum of scaled scalars."""
+
+    memory: Any
+    dtype: np.dtype[Any]
+    shape: Shape
+    strides: Shape
+    offset: tuple[tuple[Scalar | int, Size], ...] = ()
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    strides: list[Size] = [1]
+    for size in shape[:0:-1]:
+        strides.append(strides[-1] * size)
+    return tuple(strides[::-1]) if shape else ()

@@ -1,0 +1,150 @@
+"""A run of fusible equations, with the stores and scalar results that leave it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numlift.engines.native.fusion.axes import Dimension
+from numlift.engines.native.fusion.lowering import Lowering, Position
+from numlift.engines.native.fusion.nodes import BOOL, INT64, Axis, Node, Scalar, Strided, reachable
+from numlift.ir import Atom, Equation, Var
+from numlift.ops import primitives
+
+# A NaN in an operand of these is a NaN in their result, or does not matter to it.
+_KEEP_NAN = frozenset(
+    {"add", "subtract", "multiply", "strong_multiply", "divide", "negative", "absolute", "square"}
+    | {"sqrt", "exp", "log", "select", "view", "hold", "store", "result"}
+)
+
+
+class Check(NamedTuple):
+    """The scalar results that say whether a ``fail_if`` failed, and with what details."""
+
+    equation: Equation
+    failed: Node
+    details: list[Node]
+
+
+class Region:
+    def __init__(
+        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided]
+    ) -> None:
+        self._lowering = Lowering(equations, inputs)
+        self.graph = self._lowering.graph
+        self.order = self._lowering.axes.order
+        self.roots: list[Node] = []
+        self.checks: list[Check] = []
+        self.overwrites: list[Node] = []
+        """Stores that must wait until everything else has read their memory."""
+        for equation in equations:
+            if equation.primitive is primitives.fail_if:
+                self._add_check(equation)
+            else:
+                self._lowering.add(equation)
+
+    def _result(self, value: Node) -> Node:
+        self.roots.append(self.graph.node("result", [value], value.dtype))
+        return self.roots[-1]
+
+    def scalar(self, var: Var) -> Node:
+        return self._result(self._lowering.element(var, ()))
+
+    def starts(self, equation: Equation) -> list[Node]:
+        """The clamped starts of a ``window``, as results. Other equations have none."""
+        if equation.primitive is not primitives.window:
+            return []
+        source, *atoms = equation.operands
+        geometry = equation.params["shape"], equation.params["steps"], source.type.shape
+        return list(map(self._result, self._lowering.starts(atoms, *geometry)))
+
+    def _add_check(self, equation: Equation) -> None:
+        lowering, graph = self._lowering, self.graph
+        dimensions = lowering.axes.of[equation]
+
+        def failed(position: Position) -> Node:
+            return lowering.element(equation.operands[0], position)
+
+        def worst(detail: Atom) -> Node:
+            def term(position: Position) -> Node:
+                value = lowering.element(detail, position)
+                ignored = graph.neutral(np.maximum, INT64)
+                return graph.select(failed(position), value, ignored) if position else value
+
+            return self._result(lowering.reduce(np.maximum, INT64, dimensions, term))
+
+        anywhere = lowering.reduce(np.logical_or, BOOL, dimensions, failed)
+        if anywhere is not graph.false:
+            details = list(map(worst, equation.operands[1:]))
+            self.checks.append(Check(equation, self._result(anywhere), details))
+
+    def _dimensions(self, atom: Atom) -> list[Dimension]:
+        if atom in self._lowering.axes.of:
+            return self._lowering.axes.of[atom]
+        fresh = [size if size in (0, 1) else Axis(size) for size in atom.type.shape]
+        self.order += [axis for axis in fresh if isinstance(axis, Axis)]
+        return [d if isinstance(d, Axis) else int(d == 1) for d in fresh]
+
+    def store(self, atom: Atom, destination: Strided) -> None:
+        for position in self._lowering.positions(self._dimensions(atom)):
+            value = self._lowering.element(atom, position)
+            self._store(value, self.graph.offset(destination, position), destination.memory)
+
+    def _store(self, value: Node, offset: Node, memory: Hashable) -> Node:
+        self.roots.append(self.graph.node("store", (value, offset), value.dtype, memory))
+        return self.roots[-1]
+
+    def overwrite(self, equation: Equation, destination: Strided) -> None:
+        """Do an ``update_window`` in place, in memory that holds its first operand."""
+        lowering, graph, memory = self._lowering, self.graph, destination.memory
+        _, update, *start_atoms = equation.operands
+        steps, combine = equation.params["steps"], equation.params["combine"]
+        starts = lowering.starts(start_atoms, update.type.shape, steps, destination.shape)
+        graph.relaxed = equation.relaxed
+        for position in lowering.positions(self._dimensions(update)):
+            parts = zip(starts, position, steps, strict=True)
+            target = [graph.affine([(start, 1), (part, step)]) for start, part, step in parts]
+            offset = graph.offset(destination, target)
+            old = graph.load(memory, destination.dtype, offset, graph.true)
+            value = lowering.element(update, position)
+            reads = reachable([value], lambda node: node.op not in ("reduce", "scan", "hold"))
+            if any(node.op == "load" and node.data is memory and node is not old for node in reads):
+                value = graph.hold(value)
+            if combine is not None:
+                value = graph.apply(combine.__name__, [old, value], value.dtype)
+            self.overwrites.append(self._store(value, offset, memory))
+        graph.relaxed = False
+
+    def watch_for_nan(self) -> tuple[set[Node], Node | None]:
+        """The strong products that may be tried as plain ones, and whether that went wrong.
+
+        A plain product differs only by giving NaN. So it can stand in wherever a NaN would reach a
+        store or a result, which is then tested.
+        """
+        graph, nodes = self.graph, reachable(self.roots)
+        swallowed: set[Node] = set()
+        for node in reversed(nodes):
+            if node in swallowed or not _keeps_nan(node):
+                swallowed.update(node.args)
+        hopeful = {node for node in nodes if node.op == "strong_multiply"} - swallowed
+        tainted = set(hopeful)
+        for node in nodes:
+            if hopeful and not tainted.isdisjoint(node.args):
+                tainted.add(node)
+        tests: dict[frozenset[Axis], Node] = {}
+        for value in (root.args[0] for root in self.roots if root in tainted):
+            test = graph.apply("isnan", [value], BOOL)
+            tests[value.axes] = graph.apply("logical_or", [tests.get(value.axes, test), test], BOOL)
+        spoiled = graph.false
+        for axes, test in tests.items():
+            anywhere = graph.reduce(np.logical_or, test, sorted(axes, key=self.order.index))
+            spoiled = graph.apply("logical_or", [spoiled, anywhere], BOOL)
+        return hopeful, self._result(spoiled) if tests else None
+
+
+def _keeps_nan(node: Node) -> bool:
+    if node.op in ("reduce", "scan"):
+        return node.data.combine in (np.add, np.multiply)
+    return node.op in _KEEP_NAN or (node.op == "convert" and node.dtype.kind == "f")

@@ -1,0 +1,58 @@
+"""From a graph of scalars to nests of loops: what shares a loop, is stored, and is vectorised."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from numlift.engines.native.fusion.nodes import Axis, Node, reachable
+from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.schedule.costs import choose_widths, memory_cost
+from numlift.engines.native.schedule.loops import Schedule, volume
+from numlift.engines.native.schedule.nesting import nest
+from numlift.engines.native.schedule.placement import place
+from numlift.engines.native.schedule.tasks import Tasks, span
+
+__all__ = ["schedule"]
+
+# Other orders are tried while they cost fewer node visits than this, and only for work that would
+# take longer than the search over a few hundred calls.
+_SEARCH_VISITS = 12_000
+_WORTH_A_SEARCH = 50_000
+
+
+def schedule(
+    roots: Sequence[Node], overwrites: Sequence[Node], order: Sequence[Axis], target: Target
+) -> Schedule:
+    """The cheapest of a few orders of the axes, starting from ``order``."""
+    nodes = reachable(roots)
+
+    def attempt(order: Sequence[Axis]) -> Schedule:
+        tasks = Tasks(nodes, overwrites, order)
+        result = place(tasks, nest(tasks))
+        result.cost = choose_widths(result, target) + memory_cost(result)
+        return result
+
+    best = attempt(order)
+    attempts = max(_SEARCH_VISITS // max(len(nodes), 1), 2)
+    tried = {tuple(order)}
+    for group in _heaviest_groups(nodes):
+        if volume(group) * len(nodes) < best.cost / 20 or best.cost < _WORTH_A_SEARCH:
+            break
+        start = list(order)
+        places = [i for i, axis in enumerate(start) if axis in group]
+        for axes in itertools.permutations(start[i] for i in places):
+            replaced = dict(zip(places, axes, strict=True))
+            candidate = tuple(replaced.get(i, axis) for i, axis in enumerate(start))
+            if candidate in tried or len(tried) > min(attempts, 30):
+                continue
+            tried.add(candidate)
+            other = attempt(candidate)
+            if other.cost < 0.9 * best.cost:  # The model is rough, so ties keep the first.
+                best, order = other, candidate
+    return best
+
+
+def _heaviest_groups(nodes: Sequence[Node]) -> list[frozenset[Axis]]:
+    groups = dict.fromkeys(axes for node in nodes if 1 < len(axes := span(node)) <= 5)
+    return sorted(groups, key=volume, reverse=True)[:4]

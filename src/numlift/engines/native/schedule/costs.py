@@ -1,0 +1,200 @@
+"""A rough model of time, in simple instructions, for choosing vector axes and loop orders."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from numlift.engines.native.fusion.indices import slope
+from numlift.engines.native.fusion.nodes import Axis, Node
+from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.schedule.loops import Fetch, Loop, Schedule, volume
+
+_LOOP_OVERHEAD = 1.5
+_LOOP_ENTRY = 3
+_ADD_LATENCY = 8
+_HORIZONTAL = 7
+_PER_STRIDED_LANE = 1.3
+_PER_GATHERED_LANE = 2.5
+_PER_SCATTERED_LANE = 5
+# Beyond so many totals, a second register for each would only be spilled.
+_TOTALS_IN_REGISTERS = 7
+
+_CACHE_LINE = 64
+_FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10
+_PER_BYTE = ((_FIRST_CACHE, 0.0), (_SECOND_CACHE, 0.05), (8 << 20, 0.15), (32 << 20, 0.4))
+_PER_FRESH_BYTE = 1.5  # Memory that is mapped anew at each call.
+
+
+def _per_byte(footprint: float) -> float:
+    return next((cost for size, cost in _PER_BYTE if footprint <= size), _PER_FRESH_BYTE)
+
+
+@dataclass
+class _Tally:
+    """The cost of one turn of a loop's own statements, if some axis is vectorised."""
+
+    fixed: float = _LOOP_OVERHEAD
+    per_register: float = 0
+    per_lane: float = 0
+    widened: Counter[int] = field(default_factory=Counter)
+    """Accesses to scratch that gets a copy for each lane, by its size in bytes."""
+    bits: int = 32
+
+    def cost(self, width: int, lanes: int) -> float:
+        extra = sum(
+            count * 8 * (_per_byte(size * width) - _per_byte(size))
+            for size, count in self.widened.items()
+        )
+        registers = max(width // lanes, 1)
+        return self.fixed + self.per_register * registers + (self.per_lane + extra) * width
+
+
+class _WidthChooser:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.schedule = schedule
+        self.target = target
+        self.scratch = _scratch_bytes(schedule)
+
+    def choose(self, loop: Loop) -> float:
+        """Set the widths in and under ``loop``, and return the cost of running it once."""
+        length = loop.axis.length if loop.axis else 1
+        own = self._turn(loop, self._tally(loop, None), 1, 1)
+        best = _LOOP_ENTRY + length * (own + sum(map(self.choose, loop.children)))
+        loop.width, loop.step_cost = 1, own
+        if loop.axis is None or loop.in_order:
+            return best
+        tallies = {inner: self._tally(inner, loop) for inner in loop.walk()}
+        lanes = self.target.vector_bits // max(tally.bits for tally in tallies.values())
+
+        def turn(inner: Loop, width: int) -> float:
+            nested = (
+                _LOOP_ENTRY + child.axes[-1].length * turn(child, width) for child in inner.children
+            )
+            return self._turn(inner, tallies[inner], width, lanes) + sum(nested)
+
+        totals = [
+            self.schedule.accumulations[node]
+            for inner in tallies
+            for node in inner.body
+            if isinstance(node, Node) and node.op == "reduce" and loop.axis in node.data.over
+        ]
+        folded = sum(
+            volume(axis for axis in total.axes if axis not in loop.axes)
+            for total in totals
+            if not total.node.data.targets
+        )
+        for width in self._widths(loop, lanes, tallies):
+            masking = len(totals) * max(width // lanes, 1) * (length % width != 0)
+            cost = math.ceil(length / width) * (turn(loop, width) + masking)
+            cost += _LOOP_ENTRY + folded * _HORIZONTAL
+            if cost < best:
+                best = cost
+                for inner, tally in tallies.items():
+                    inner.width, inner.step_cost = 1, tally.cost(width, lanes) / width
+                loop.width = width
+        return best
+
+    def _widths(self, loop: Loop, lanes: int, tallies: dict[Loop, _Tally]) -> list[int]:
+        assert loop.axis is not None
+        totals = max(len(inner.partials) for inner in tallies)
+        busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
+        registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
+        if 0 < totals <= 2 and busiest < _ADD_LATENCY:
+            registers = 4
+        widths = (1 << power for power in range(1, 6))
+        return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
+
+    def _turn(self, loop: Loop, tally: _Tally, width: int, lanes: int) -> float:
+        cost = tally.cost(width, lanes)
+        waits_for_itself = (loop.partials or loop.in_order) and not loop.children
+        # One register at a time leaves the processor waiting on long chains.
+        return max(cost, _ADD_LATENCY * bool(waits_for_itself)) * (1.2 if width <= lanes else 1)
+
+    def _tally(self, loop: Loop, vector: Loop | None) -> _Tally:
+        tally, axis = _Tally(), vector.axis if vector else None
+        for statement in loop.body:
+            if isinstance(statement, Loop):
+                continue
+            node = statement.node if isinstance(statement, Fetch) else statement
+            cost = 1 if isinstance(statement, Fetch) else node.cost
+            accumulation = self.schedule.accumulations.get(node) if statement is node else None
+            if accumulation and accumulation.axes and node not in loop.partials:
+                cost += 2
+            if vector is None or axis is None or not (axis in node.axes or accumulation):
+                tally.fixed += cost
+                continue
+            if node.dtype.itemsize == 8:
+                tally.bits = 64
+            lane_cost = _lane_cost(node, axis) if statement is node else 0
+            tally.per_lane += lane_cost
+            tally.per_register += 0 if lane_cost else cost
+            buffer = self.schedule.buffers.get(node.args[0] if node.op == "view" else node)
+            if accumulation and accumulation.axes and axis not in accumulation.axes:
+                tally.widened[8 * volume(accumulation.axes)] += 2 * (not node.data.targets)
+            elif buffer and vector in buffer.scope.path:
+                tally.widened[self.scratch[buffer.scope]] += 1
+        return tally
+
+
+def _lane_cost(node: Node, axis: Axis) -> float:
+    """What a memory access costs for each lane, if it cannot move a whole vector at once."""
+    if node.op == "reduce":
+        return _PER_SCATTERED_LANE if node.data.targets else 0
+    offsets = {"load": node.args[:1], "store": node.args[1:], "view": node.args[2:]}
+    slopes = [slope(offset, axis) for offset in offsets.get(node.op, ())]
+    if None in slopes:
+        return _PER_GATHERED_LANE
+    return _PER_STRIDED_LANE if any(abs(step or 0) > 1 for step in slopes) else 0
+
+
+def choose_widths(schedule: Schedule, target: Target) -> float:
+    """Vectorise the best loop on each path, and return the cost of all the arithmetic."""
+    return _WidthChooser(schedule, target).choose(schedule.root)
+
+
+def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
+    sizes: Counter[Loop] = Counter()
+    for buffer in schedule.buffers.values():
+        sizes[buffer.scope] += volume(buffer.axes) * buffer.node.dtype.itemsize
+    return sizes
+
+
+def memory_cost(schedule: Schedule) -> float:
+    """The cost of moving data between the caches and memory."""
+    total = sum(
+        2 * size * _per_byte(size) * volume(scope.axes)
+        for scope, size in _scratch_bytes(schedule).items()
+    )
+    for accumulation in schedule.accumulations.values():
+        if accumulation.axes:
+            size = 8 * volume(accumulation.axes)
+            total += 16 * _per_byte(min(size, 32 << 20)) * volume(accumulation.last.axes)
+            total += size / 8 * volume(accumulation.first.axes[:-1])
+    for loop in schedule.root.walk():
+        traffic: dict[object, float] = {}
+        for node in loop.body:
+            if isinstance(node, Node) and node.op in ("load", "store"):
+                traffic[node.data] = traffic.get(node.data) or _traffic_cost(node, loop)
+        total += sum(traffic.values())
+    return total
+
+
+def _traffic_cost(access: Node, loop: Loop) -> float:
+    """Data is read again from beyond a cache whenever the loops inside a turn overflow it."""
+    offset = access.args[0 if access.op == "load" else 1]
+    footprints = [float(_CACHE_LINE)]
+    elements, spacing = 1, _CACHE_LINE
+    for axis in reversed(loop.axes):
+        step = slope(offset, axis)
+        if step != 0:
+            elements *= axis.length
+            spacing = min(spacing, abs(step or _CACHE_LINE) * access.dtype.itemsize)
+        footprints.append(elements * spacing)
+    rate = min(_per_byte(footprints[-1]), _PER_BYTE[-1][1])
+    cost = 0.0
+    for cache, cost_per_byte in ((_FIRST_CACHE, min(rate, _PER_BYTE[1][1])), (_SECOND_CACHE, rate)):
+        inside = min(sum(size <= cache for size in footprints), len(loop.axes))
+        cost += cost_per_byte * footprints[inside] * volume(loop.axes[: len(loop.axes) - inside])
+    return cost

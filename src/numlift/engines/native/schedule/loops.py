@@ -1,0 +1,121 @@
+"""What a schedule is made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from numlift.engines.native.fusion.nodes import Axis, Node
+from numlift.ir import Size
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.length for axis in axes)
+
+
+class Fetch(NamedTuple):
+    """Read a node back from its buffer."""
+
+    node: Node
+
+
+class Loop:
+    """A loop along an axis. The outermost has no axis, and runs once."""
+
+    def __init__(self, parent: Loop | None, axis: Axis | None, in_order: bool = False) -> None:
+        self.parent = parent
+        self.axis = axis
+        self.in_order = in_order
+        """A running total: neither vectorised nor threaded."""
+        self.path: tuple[Loop, ...] = (*parent.path, self) if parent else (self,)
+        self.axes: tuple[Axis, ...] = (*parent.axes, axis) if parent and axis else ()
+        self.body: list[Statement] = []
+        self.accumulations: list[Accumulation] = []
+        """Those that begin before this loop and end after it."""
+        self.partials: list[Node] = []
+        """The reductions that gather in a register while it runs."""
+        self.width = 1
+        self.step_cost = 1.0
+        """Of its own statements, for one element."""
+
+    @property
+    def children(self) -> list[Loop]:
+        return [statement for statement in self.body if isinstance(statement, Loop)]
+
+    def walk(self) -> Iterator[Loop]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @property
+    def vector_loop(self) -> Loop | None:
+        """The vectorised loop among this one and those around it. There is at most one."""
+        return next((loop for loop in self.path if loop.width > 1), None)
+
+    def common_loop(self, other: Loop) -> Loop:
+        return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
+
+    @property
+    def step_work(self) -> Size:
+        """The cost of one element, nested loops included, in eighths of an instruction."""
+        return sum((child.work for child in self.children), math.ceil(self.step_cost * 8))
+
+    @property
+    def work(self) -> Size:
+        return self.step_work * (self.axis.extent if self.axis else 1)
+
+
+Statement: TypeAlias = Node | Fetch | Loop
+
+
+@dataclass(eq=False)
+class Accumulation:
+    """A reduction or scan under way."""
+
+    node: Node
+    first: Loop
+    """The outermost loop that it reduces."""
+    last: Loop
+    """Where its terms are computed."""
+    axes: tuple[Axis, ...]
+    """Those that its totals vary along within ``first``. With none, they fit in a register."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Where a node waits between the loop that computes it and those that use it.
+
+    It is indexed only by the loops that they do not share, so a row's scratch stays in cache.
+    """
+
+    node: Node
+    home: Loop
+    scope: Loop
+    """The innermost loop around all of them."""
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return self.node.axes.difference(self.scope.axes)
+
+
+@dataclass
+class Schedule:
+    root: Loop
+    rank: dict[Axis, int]
+    buffers: dict[Node, Buffer] = field(default_factory=dict)
+    accumulations: dict[Node, Accumulation] = field(default_factory=dict)
+    cost: float = 0
+
+    def __str__(self) -> str:
+        lines = []
+        for loop in self.root.walk():
+            computed = sum(isinstance(statement, Node) for statement in loop.body)
+            held = [buffer for buffer in self.buffers.values() if buffer.scope is loop]
+            lines.append(
+                f"{'  ' * len(loop.axes)}{loop.axis or 'once'} x{loop.width}: "
+                f"{computed} operations, {len(loop.accumulations)} reductions, "
+                f"{len(held)} buffers of {sum(volume(buffer.axes) for buffer in held)} elements"
+            )
+        return "\n".join(lines)

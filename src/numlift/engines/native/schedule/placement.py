@@ -1,0 +1,133 @@
+"""Giving every node that the tasks need a place, and choosing between storing and recomputing."""
+
+from __future__ import annotations
+
+from numlift.engines.native.fusion.nodes import Node
+from numlift.engines.native.schedule.loops import (
+    Accumulation,
+    Buffer,
+    Fetch,
+    Loop,
+    Schedule,
+    volume,
+)
+from numlift.engines.native.schedule.tasks import Tasks
+
+ON_THE_SPOT = frozenset(["constant", "scalar", "index", "lane", "affine"])
+"""These are spelled out where they are used, so that an address never becomes a vector."""
+
+# The most that is computed again to save a buffer, by whether that has at most so many elements.
+_RECOMPUTED = ((30_000, 5), (1_000_000, 12), (float("inf"), 45))
+
+
+def place(tasks: Tasks, root: Loop) -> Schedule:
+    placer = _Placer(tasks, Schedule(root, tasks.rank))
+    placer.fill(root)
+    return placer.schedule
+
+
+class _Placer:
+    def __init__(self, tasks: Tasks, schedule: Schedule) -> None:
+        self.tasks = tasks
+        self.schedule = schedule
+        self.homes: dict[Node, Loop] = {}
+        self.available: set[Node] = set()  # In the loops that are open.
+        self.defined: dict[Loop, list[Node]] = {}
+
+    def fill(self, loop: Loop) -> None:
+        planned, loop.body = loop.body, []
+        self.defined[loop] = []
+        for item in planned:
+            if isinstance(item, Loop):
+                self.fill(item)  # What it hoists comes before it.
+                loop.body.append(item)
+            elif isinstance(item, Node):
+                self._demand(self._operands(item), loop)
+                self._add_task(item, loop)
+        self.available.difference_update(self.defined.pop(loop))
+
+    def _add_task(self, task: Node, loop: Loop) -> None:
+        if task.op in ("reduce", "scan"):
+            over = task.data.over
+            first = next(outer for outer in loop.path if outer.axis in over)
+            free = [axis for axis in loop.axes[len(first.axes) :] if axis not in over]
+            accumulation = Accumulation(task, first, loop, (*free, *task.data.targets))
+            self.schedule.accumulations[task] = accumulation
+            first.accumulations.append(accumulation)
+        if task.op != "reduce":
+            self._compute(task, loop)
+            return
+        loop.body.append(task)
+        for outer in reversed(loop.path if not task.data.targets else ()):
+            if outer.axis not in over:
+                break
+            outer.partials.append(task)
+        assert first.parent is not None
+        self.homes[task] = first.parent
+        if not accumulation.axes:
+            self._define(task, first.parent)
+
+    def _operands(self, node: Node) -> tuple[Node, ...]:
+        return node.args[1:] if node.op == "view" else node.args
+
+    def _define(self, node: Node, loop: Loop) -> None:
+        self.available.add(node)
+        self.defined[loop].append(node)
+
+    def _compute(self, node: Node, loop: Loop) -> None:
+        if node.op == "view":
+            self._keep(node.args[0], loop)
+        loop.body.append(node)
+        self._define(node, loop)
+        if len(loop.axes) == len(node.axes):
+            self.homes.setdefault(node, loop)
+
+    def _keep(self, node: Node, user: Loop) -> None:
+        home = self.homes[node]
+        buffer = self.schedule.buffers.setdefault(node, Buffer(node, home, home))
+        buffer.scope = buffer.scope.common_loop(user)
+
+    def _demand(self, nodes: tuple[Node, ...], loop: Loop) -> None:
+        """Make nodes available inside ``loop``, each from the outermost loop that can hold it."""
+        stack = [(node, False) for node in reversed(nodes)]
+        while stack:
+            node, operands_done = stack.pop()
+            if node in self.available:
+                continue
+            if node.op in ON_THE_SPOT:
+                stack += [(arg, False) for arg in node.args]
+                continue
+            level = next(
+                (outer for outer in loop.path[::-1] if outer.axis in node.axes), loop.path[0]
+            )
+            if operands_done:
+                self._compute(node, level)
+            elif node in self.homes and self._should_fetch(node, level):
+                self._keep(node, level)
+                level.body.append(Fetch(node))
+                self._define(node, level)
+            else:
+                stack.append((node, True))
+                stack += [(arg, False) for arg in reversed(self._operands(node))]
+
+    def _should_fetch(self, node: Node, user: Loop) -> bool:
+        if self._is_kept(node):
+            return True
+        shared = self.homes[node].common_loop(user).axes
+        elements = volume(node.axes.difference(shared))
+        budget: float = next(cost for most, cost in _RECOMPUTED if elements <= most)
+        dear = budget
+        seen, stack = {node}, [node]
+        while stack and budget >= 0:
+            current = stack.pop()
+            if current is not node and (self._is_kept(current) or current.cost > dear):
+                budget -= 1
+                continue
+            budget -= current.cost
+            fresh = [arg for arg in self._operands(current) if arg not in seen]
+            seen.update(fresh)
+            stack += [arg for arg in fresh if arg.axes == node.axes and arg not in self.available]
+        return budget < 0
+
+    def _is_kept(self, node: Node) -> bool:
+        return node in self.tasks.levels or node in self.schedule.buffers

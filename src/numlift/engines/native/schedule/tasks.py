@@ -1,0 +1,107 @@
+"""The nodes that need a place of their own in the loops, and what each must wait for.
+
+Every other node is computed on demand, as far out as its axes allow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from numlift.engines.native.fusion.indices import slope
+from numlift.engines.native.fusion.nodes import Axis, Node
+
+PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
+
+# A value dearer than this is not computed again in each turn of a loop that it does not vary in.
+_WORTH_HOISTING = 3
+
+Waits: TypeAlias = dict[Node, frozenset[Axis]]
+"""For each earlier task, the axes along which it must have finished, so cannot share a loop."""
+
+
+class Level(NamedTuple):
+    axis: Axis
+    in_order: bool
+
+
+def span(node: Node) -> frozenset[Axis]:
+    """The axes that are looped over to compute a node."""
+    if node.op == "reduce":
+        return node.data.over.union(*(arg.axes for arg in node.args))  # type: ignore[no-any-return]
+    return node.axes
+
+
+class Tasks:
+    def __init__(
+        self, nodes: Sequence[Node], overwrites: Sequence[Node], order: Sequence[Axis]
+    ) -> None:
+        self.rank = {axis: place for place, axis in enumerate(order)}
+        self._sorted: dict[frozenset[Axis], tuple[Axis, ...]] = {}
+        chosen = self._choose(nodes)
+        self.levels: dict[Node, tuple[Level, ...]] = {}
+        self.waits: dict[Node, Waits] = {}
+        upstream: dict[Node, Waits] = {}
+        for node in nodes:
+            waits = _merged([upstream[arg] for arg in node.args])
+            if node.op == "view":
+                source = node.args[0]
+                waits = {**waits, source: waits[source].union(node.data)}
+            if node in chosen:
+                scanned = node.data.over if node.op == "scan" else ()
+                levels = (Level(axis, axis in scanned) for axis in self.ordered(span(node)))
+                self.levels[node], self.waits[node] = tuple(levels), waits
+                waits = {node: node.data.over if node.op == "reduce" else frozenset()}
+            upstream[node] = waits
+        if overwrites:
+            self._write_last(nodes, overwrites)
+
+    def ordered(self, axes: frozenset[Axis]) -> tuple[Axis, ...]:
+        if axes not in self._sorted:
+            self._sorted[axes] = tuple(sorted(axes, key=self.rank.__getitem__))
+        return self._sorted[axes]
+
+    def _choose(self, nodes: Sequence[Node]) -> set[Node]:
+        chosen = {node for node in nodes if node.op in PLACED}
+        chosen.update(node.args[0] for node in nodes if node.op == "view")
+        weights: dict[Node, float] = {}
+        for node in nodes:
+            axes = span(node)
+            weight = self._own_weight(node)
+            for arg in node.args[node.op == "view" :]:
+                if arg.axes == axes:
+                    weight += weights[arg]
+                elif self.ordered(axes)[: len(arg.axes)] != self.ordered(arg.axes):
+                    if weights[arg] > _WORTH_HOISTING and arg.op != "affine":
+                        chosen.add(arg)
+                    weight += min(weights[arg], 1)
+            weights[node] = 1 if node in chosen else min(weight, 100)
+        return chosen
+
+    def _own_weight(self, node: Node) -> float:
+        if node.op == "load" and node.axes:
+            contiguous = slope(node.args[0], self.ordered(node.axes)[-1]) == 1
+            return 1 if contiguous else 2.5
+        return node.cost
+
+    def _write_last(self, nodes: Sequence[Node], overwrites: Sequence[Node]) -> None:
+        memory, reading = overwrites[0].data, set()
+        for node in nodes:
+            direct = (arg for arg in node.args if arg not in self.levels)
+            if (node.op == "load" and node.data is memory) or not reading.isdisjoint(direct):
+                reading.add(node)
+        readers = [task for task in self.levels if task in reading and task not in overwrites]
+        for store in overwrites:
+            self.waits[store] = self.waits[store] | {task: span(task) for task in readers}
+
+
+def _merged(parts: Sequence[Waits]) -> Waits:
+    """Shares a dictionary wherever it can, since long chains wait for the same tasks."""
+    merged: Waits = {}
+    for part in parts:
+        if not merged or part is merged:
+            merged = part
+        elif not part.items() <= merged.items():
+            joined = {task: axes | merged.get(task, axes) for task, axes in part.items()}
+            merged = merged | joined
+    return merged
