@@ -6,13 +6,14 @@ from numlift.ops.dimensions import as_size
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.indexing import get_item, set_item
 from numlift.ops.refusals import unsupported
-from numlift.ops.registry import ATTRIBUTES, METHODS, implementation
+from numlift.ops.registry import ATTRIBUTES, METHODS, WRITERS, implementation
 from numlift.ops.ufuncs import apply_ufunc
 from numlift.ops.value import Value, filled
 
 __all__ = [
     "ATTRIBUTES",
     "METHODS",
+    "WRITERS",
     "Failure",
     "Value",
     "apply_ufunc",

@@ -11,7 +11,7 @@ import numpy as np
 
 from numlift.ops.conversion import as_array, as_value, constant, constant_int
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import FUNCTIONS, Implementation
+from numlift.ops.registry import FUNCTIONS, WRITERS, Implementation
 from numlift.ops.value import Value
 
 F = TypeVar("F", bound=Implementation)
@@ -47,6 +47,16 @@ def implements(*functions: Any, ignoring: Collection[str] = ()) -> Callable[[F],
     return register
 
 
+def writes(function: Any) -> Callable[[F], F]:
+    """Register the composition that gives the new contents of ``function``'s first argument."""
+
+    def register(composition: F) -> F:
+        WRITERS[function] = Binding(function, composition, ())
+        return composition
+
+    return register
+
+
 class Binding:
     def __init__(self, function: Any, composition: Implementation, ignoring: Collection[str]):
         self.function = function
@@ -62,11 +72,13 @@ class Binding:
         try:
             return inspect.signature(self.function)
         except ValueError:  # Before NumPy 2.4, functions written in C have none.
-            return self.ours
+            rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
+            return inspect.Signature([*self.ours.parameters.values(), rest])
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         given = self.theirs.bind_partial(*args, **options).arguments
-        positional, named = [], {}
+        positional: list[Any] = []
+        named: dict[str, Any] = {}
         for name, argument in given.items():
             parameter = self.theirs.parameters[name]
             if parameter.kind is parameter.POSITIONAL_ONLY:

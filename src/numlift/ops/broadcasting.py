@@ -7,15 +7,17 @@ from dataclasses import dataclass
 
 from numlift.errors import UnsupportedError
 from numlift.ir import Shape, Size
+from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
-from numlift.ops.dimensions import equal_size, respell
-from numlift.ops.emit import emit
+from numlift.ops.conversion import as_value
+from numlift.ops.dimensions import ZERO, equal_size, respell
+from numlift.ops.emit import emit, fail_where
 from numlift.ops.value import Value
 
 
 @dataclass(frozen=True, repr=False)
 class _Mismatch:
-    """Only an axis whose size is the constant 1 is stretched."""
+    """Whether an axis is stretched is settled before its run-time size is known."""
 
     kind: type[Exception]
     shapes: str
@@ -46,18 +48,46 @@ def broadcast_shapes(*shapes: Shape, kind: type[Exception] = ValueError) -> Shap
         return distinct[0] if distinct else ()
     error, ndim = _Mismatch(kind, spell(*shapes)), max(map(len, shapes))
     columns = zip(*((1,) * (ndim - len(shape)) + shape for shape in distinct), strict=True)
-    return tuple(equal_size([n for n in column if n != 1] or [1], error) for column in columns)
+    return tuple(_common_size(column, error) for column in columns)
+
+
+def _stretches(size: Size) -> bool:
+    """Besides the constant 1, a size such as that of ``x[:1]``, which is 1 unless it is 0."""
+    return proves_at_least(1, size) and size != 0
+
+
+def _common_size(sizes: Sequence[Size], error: _Mismatch) -> Size:
+    sizes = [size for size in sizes if size != 1] or [1]
+    common = equal_size([size for size in sizes if not _stretches(size)] or sizes, error)
+    for size in sizes:
+        _require_stretch(size, common, error)
+    return common
+
+
+def _require_stretch(size: Size, target: Size, error: _Mismatch) -> None:
+    if size not in (1, target) and _stretches(size):
+        fail_where((as_value(size) == 0) & (as_value(target) != 0), error, size, target)
+
+
+def varying(x: Value, shape: Sequence[Size]) -> tuple[Value, list[int]]:
+    """``x`` without the axes that broadcasting stretches, and where the rest lie in ``shape``."""
+    offset, kept = len(shape) - x.ndim, []
+    for k, size in reversed(list(enumerate(x.shape))):
+        if size == shape[offset + k] or not _stretches(size):
+            kept.append(offset + k)
+        elif size == 1:
+            x = reshaped(x, x.shape[:k] + x.shape[k + 1 :])
+        else:  # Unlike a window, a gather may read from an empty axis.
+            x = emit(primitives.gather, x, ZERO, axes=(k,), batch=0)
+    return respell(x, [shape[axis] for axis in kept[::-1]]), kept[::-1]
 
 
 def stretch(x: Value, shape: Shape) -> Value:
     """Broadcast to a shape that ``x`` has been checked to fit."""
     if x.shape == shape:
         return x
-    offset = len(shape) - x.ndim
-    kept = [k for k, size in enumerate(x.shape) if size != 1 or shape[offset + k] == 1]
-    x = reshaped(x, [x.shape[k] for k in kept])
-    axes = tuple(offset + k for k in kept)
-    return placed(respell(x, [shape[axis] for axis in axes]), shape, axes)
+    x, axes = varying(x, shape)
+    return placed(x, shape, axes)
 
 
 def placed(x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
@@ -93,7 +123,10 @@ def broadcast_into(x: Value, shape: Shape) -> Value:
                 f"could not broadcast input array from shape {spell(x.shape)} "
                 f"into shape {spell(shape)}"
             )
+        error = _Mismatch(ValueError, spell(x.shape, shape))
         for old, new in pairs:
-            if old != 1:
-                equal_size([old, new], _Mismatch(ValueError, spell(x.shape, shape)))
+            if _stretches(old):
+                _require_stretch(old, new, error)
+            else:
+                equal_size([old, new], error)
     return stretch(x, shape)

@@ -94,8 +94,13 @@ def promotion_type(x: Value) -> Any:
     return _PYTHON_TYPES[x.dtype.kind] if x.weak and x.dtype != bool else x.dtype
 
 
+def stand_in(x: Value) -> Any:
+    """What ``np.result_type`` takes: a Python zero for a weak value."""
+    return _PYTHON_TYPES[x.dtype.kind]() if x.weak else x.dtype
+
+
 def common_dtype(*values: Value) -> np.dtype[Any]:
-    return np.result_type(*(_PYTHON_TYPES[x.dtype.kind]() if x.weak else x.dtype for x in values))
+    return np.result_type(*map(stand_in, values))
 
 
 def floating(x: Value) -> Value:

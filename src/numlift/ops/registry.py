@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 Implementation = Callable[..., Any]
 
 FUNCTIONS: dict[Any, Implementation] = {}
+# For functions that write to their first argument: each returns its new contents.
+WRITERS: dict[Any, Implementation] = {}
 # By their names on ``ndarray``. Each takes the array first.
 METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Implementation] = {}
@@ -31,4 +33,4 @@ def implementation(function: Any) -> Implementation | None:
         return functools.partial(FUNCTIONS[np.ufunc], owner, function.__name__)
     if isinstance(function, np.ufunc):
         return functools.partial(FUNCTIONS[np.ufunc], function, "__call__")
-    return FUNCTIONS.get(function) if type(function).__hash__ else None
+    return FUNCTIONS.get(function) if isinstance(function, Hashable) else None

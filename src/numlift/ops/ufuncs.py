@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift.ir import Literal, Size
 from numlift.ops import primitives
-from numlift.ops.binding import Binding, DType, Static
+from numlift.ops.binding import Binding, DType, F, Static
 from numlift.ops.broadcasting import (
     broadcast_into,
     broadcast_shapes,
@@ -23,6 +23,7 @@ from numlift.ops.conversion import as_array, as_value, cast, common_dtype, promo
 from numlift.ops.dimensions import require_at_least
 from numlift.ops.emit import Failure, emit, fail_where, uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
+from numlift.ops.primitives.shorthand import Values, loop, section, set_section
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
 from numlift.ops.registry import FUNCTIONS, Implementation
 from numlift.ops.value import Value, call, filled
@@ -34,8 +35,8 @@ _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 _HARMLESS = ("order", "subok")
 
 
-def composes(*functions: np.ufunc) -> Callable[[Implementation], Implementation]:
-    def register(composition: Implementation) -> Implementation:
+def composes(*functions: np.ufunc) -> Callable[[F], F]:
+    def register(composition: F) -> F:
         COMPOSED.update(dict.fromkeys(functions, composition))
         return composition
 
@@ -49,12 +50,17 @@ def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -
     if method == "outer":
         a, b = map(as_array, inputs)
         return _call(function, reshaped(a, a.shape + (1,) * b.ndim), b, **options)
-    if method not in _METHODS:
+    if method not in ("reduce", "accumulate"):
         raise unsupported(f"`{method}` of {name_of(function)}", "Write it with indexing.")
     if function.nin != 2:
         raise ValueError(f"{method} only supported for binary functions")
-    protocol, composition = _METHODS[method]
-    return Binding(protocol, functools.partial(composition, function), ())(*inputs, **options)
+    return _method(function, method)(*inputs, **options)
+
+
+@functools.cache
+def _method(function: np.ufunc, name: str) -> Binding:
+    composition = {"reduce": reduce, "accumulate": accumulate}[name]
+    return Binding(getattr(function, name), functools.partial(composition, function), ())
 
 
 FUNCTIONS[np.ufunc] = apply_ufunc
@@ -65,22 +71,23 @@ def _call(
 ) -> Any:
     if len(inputs) < function.nin:
         raise TypeError(f"{function.__name__}() takes {function.nin} positional arguments")
-    if function.signature is None or function not in COMPOSED:
-        _refuse_options(function, options)
-        options = {}
-    if len(inputs) > function.nin:
-        _refuse_options(function, {"out": inputs[function.nin]})
+    options["out"] = next((x for x in inputs[function.nin :] if x is not None), options.get("out"))
+    core = {"axis": options.pop("axis")} if function is np.vecdot and "axis" in options else {}
+    _refuse_options(function, options)
     operands = [as_value(x) for x in inputs[: function.nin]]
     if function in _COMPARISONS and all(x.dtype.kind in "iuO" for x in operands):
         if (answer := _compare_beyond_range(function, *operands)) is not None:
             return answer
-        operands = [Value(x.atom) if uniform(x) is None else x for x in operands]
-    if all(x.weak for x in operands) and all(x.dtype != object for x in operands):
-        operands = [Value(x.atom) for x in operands] if function in _COMPARISONS else operands
-    loop = _loop(function, tuple(map(promotion_type, operands)), dtype, casting)
-    operands = [cast(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
+        # A constant is now known to fit the other's dtype. Anything else compares as it is.
+        strong = [not x.weak or uniform(x) is None for x in operands]
+        operands = [
+            as_array(x) if flag or not any(strong) else x
+            for x, flag in zip(operands, strong, strict=True)
+        ]
+    dtypes = _loop_dtypes(function, tuple(map(promotion_type, operands)), dtype, casting)
+    operands = [cast(x, wanted) for x, wanted in zip(operands, dtypes, strict=False)]
     if function in COMPOSED:
-        return COMPOSED[function](*operands, **options)
+        return COMPOSED[function](*operands, **core)
     if function.nout != 1 or function.signature is not None:
         raise unsupported(name_of(function), "Write it with other NumPy functions.")
     return emit(primitives.ufunc(function), *broadcast_together(*operands))
@@ -95,12 +102,14 @@ def _refuse_options(function: np.ufunc, options: dict[str, Any]) -> None:
             )
 
 
-def _loop(function: np.ufunc, types: tuple[Any, ...], dtype: Any, casting: Any) -> list[DType]:
+def _loop_dtypes(
+    function: np.ufunc, types: tuple[Any, ...], dtype: Any, casting: Any
+) -> list[DType]:
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
         options["signature"] = (None,) * function.nin + (np.dtype(dtype),) * function.nout
-    loop = function.resolve_dtypes(types + (None,) * function.nout, **options)
-    return list(map(supported_dtype, loop))
+    dtypes = function.resolve_dtypes(types + (None,) * function.nout, **options)
+    return list(map(supported_dtype, dtypes))
 
 
 def _compare_beyond_range(function: np.ufunc, a: Value, b: Value) -> Value | None:
@@ -162,24 +171,21 @@ def kept_shape(x: Value, axes: Sequence[int]) -> list[Size]:
 
 
 def _for_reduction(function: np.ufunc, x: Value, dtype: DType | None) -> Value:
-    loop = function.resolve_dtypes(
+    dtypes = function.resolve_dtypes(
         (None, x.dtype, None), signature=(dtype, None, None), casting="unsafe", reduction=True
     )
-    return cast(x, loop[0])
+    return cast(x, dtypes[0])
 
 
-def _in_order(function: np.ufunc, x: Value, axis: int) -> list[Value]:
+def _in_order(function: np.ufunc, x: Value, axis: int) -> Value:
     """The running results of a ufunc that must be applied strictly from left to right."""
-    rows = [x[(slice(None),) * axis + (slice(k, k + 1),)] for k in range(_fixed(x.shape[axis]))]
-    for k in range(1, len(rows)):
-        rows[k] = call(function, rows[k - 1], rows[k])
-    return rows
 
+    def extend(counter: Values, carried: Values) -> Values:
+        (previous,), (running,) = counter, carried
+        operands = section(running, axis, previous, 1), section(x, axis, previous + 1, 1)
+        return [set_section(running, axis, previous + 1, call(function, *operands))]
 
-def _fixed(size: Size) -> int:
-    if not isinstance(size, int):
-        raise unsupported("reducing in order along a run-time size", "Write it as a loop.")
-    return size
+    return loop([as_array(x.shape[axis] - 1)], [x], extend)[0]
 
 
 def reduce(
@@ -204,16 +210,19 @@ def reduce(
         message = f"zero-size array to reduction operation {name} which has no identity"
         for k in axes:
             require_at_least(x.shape[k], 1, Failure(ValueError, message))
-    shape = [size for k, size in enumerate(x.shape) if k not in axes]
     if function in REDUCERS:
         if where is not True:
             x = select(broadcast_into(as_mask(where), x.shape), x, identity(function, x.dtype))
         result = emit(primitives.reduce, x, combine=function, axes=axes) if axes else x
         result = result if start is None else call(function, start, result)
-    elif len(axes) == 1 and x.shape[axes[0]] != 0 and start is None and where is True:
-        result = reshaped(_in_order(function, x, axes[0])[-1], shape)
+    elif len(axes) == 1 and where is True:
+        (k,), first = axes, function.identity if start is None else start
+        if first is not None:
+            head = broadcast_into(as_array(first, x.dtype), tuple(kept_shape(x, axes)))
+            x = emit(primitives.concatenate, head, x, axis=k)
+        result = accumulate(function, x, k)[(*[slice(None)] * k, -1)]
     else:
-        raise unsupported(f"this use of `{name}.reduce`", "Reduce one axis, with no options.")
+        raise unsupported(f"this use of `{name}.reduce`", "Reduce one axis, with no `where`.")
     return reshaped(result, kept_shape(x, axes)) if keepdims else result
 
 
@@ -234,11 +243,4 @@ def accumulate(
         return x
     if function in REDUCERS:
         return emit(primitives.accumulate, x, combine=function, axis=axis)
-    return emit(primitives.concatenate, *_in_order(function, x, axis), axis=axis)
-
-
-# Every ufunc's methods have the signatures of these.
-_METHODS: dict[str, tuple[Any, Implementation]] = {
-    "reduce": (np.add.reduce, reduce),
-    "accumulate": (np.add.accumulate, accumulate),
-}
+    return _in_order(function, x, axis)

@@ -16,9 +16,7 @@ from numlift.ops.primitives.shorthand import Values
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents
 
-# Engines see the ufunc `positive`. Differentiation sees a constant.
-stop_gradient = p.Ufunc(np.positive)
-stop_gradient.name = "stop_gradient"
+stop_gradient = p.stop_gradient
 
 
 def refuse(cause: str, source: SourceLine | None) -> NoReturn:

@@ -52,7 +52,7 @@ def astype(x: Value, dtype: DType) -> Value:
 def check_casting(source: DType, target: DType, casting: Any) -> None:
     if not np.can_cast(source, target, casting):
         raise TypeError(
-            f"Cannot cast array data from {source!r} to {target!r} according to the rule {casting!r}"
+            f"Cannot cast from {source!r} to {target!r} according to the rule {casting!r}"
         )
 
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from numlift.ops.conversion import cast
 from numlift.ops.functions.creation import check_casting
+from numlift.ops.functions.elementwise import imag, real
 from numlift.ops.functions.shapes import matrix_transpose, transpose
 from numlift.ops.registry import ATTRIBUTES, FUNCTIONS, METHODS
 from numlift.ops.value import Value
 
 # Each has the signature of NumPy's function with the same name.
 _LIKE_FUNCTIONS = """
-    all any argmax argmin copy cumprod cumsum dot max mean min prod ravel squeeze std sum swapaxes var
+    all any argmax argmin argsort choose copy cumprod cumsum diagonal dot max mean min nonzero prod
+    ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 
 
@@ -38,9 +40,20 @@ def _transpose(a: Value, axes: Any = None, *more: Any) -> Any:
     return FUNCTIONS[np.transpose](a, (axes, *more) if more else axes)
 
 
+def _clip(a: Value, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+    return FUNCTIONS[np.clip](a, min, max, out, **options)
+
+
+def _compress(a: Value, condition: Any, *args: Any, **options: Any) -> Any:
+    return FUNCTIONS[np.compress](condition, a, *args, **options)
+
+
 METHODS.update({name: FUNCTIONS[getattr(np, name)] for name in _LIKE_FUNCTIONS.split()})
 METHODS.update(astype=_astype, flatten=FUNCTIONS[np.ravel], reshape=_reshape, transpose=_transpose)
+METHODS.update(clip=_clip, compress=_compress, conj=real, conjugate=real)
 ATTRIBUTES.update(
+    real=real,
+    imag=imag,
     T=transpose,
     mT=matrix_transpose,
     itemsize=lambda a: a.dtype.itemsize,

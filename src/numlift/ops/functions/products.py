@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
-from numlift.ops.broadcasting import broadcast_shapes, permuted, reshaped, spell
+from numlift.ops.broadcasting import broadcast_shapes, permuted, reshaped, spell, varying
 from numlift.ops.conversion import cast, common_dtype, constant_int
 from numlift.ops.dimensions import equal_size, is_sequence, listed, respell
 from numlift.ops.emit import Failure, emit
@@ -46,12 +46,11 @@ def _stacked_product(a: Value, b: Value, a_core: int, b_core: int) -> Value:
         raise ValueError("an operand of a matrix product does not have enough dimensions")
     shape = broadcast_shapes(a.shape[:-a_core], b.shape[:-b_core])
 
-    def varying(x: Value, core: int) -> tuple[Value, list[int]]:
-        x = with_ndim(x, len(shape) + core) if x.ndim > core else x
-        axes = [k for k, size in enumerate(x.shape[:-core]) if size != 1]
-        return reshaped(x, [*(x.shape[k] for k in axes), *x.shape[-core:]]), axes
-
-    (a, in_a), (b, in_b) = varying(a, a_core), varying(b, b_core)
+    (a, in_a), (b, in_b) = (
+        varying(a, shape + a.shape[-a_core:]),
+        varying(b, shape + b.shape[-b_core:]),
+    )
+    in_a, in_b = in_a[:-a_core], in_b[:-b_core]
     both = [k for k in in_a if k in in_b]
     batch = [(in_a.index(k), in_b.index(k)) for k in both]
     result = contract(a, b, [(a.ndim - 1, len(in_b))], batch)
@@ -62,42 +61,23 @@ def _stacked_product(a: Value, b: Value, a_core: int, b_core: int) -> Value:
         *(k for k in in_b if k not in both),
         *[len(shape) + 1] * (b_core - 1),
     ]
-    result = permuted(result, sorted(range(len(labels)), key=labels.__getitem__))
-    sizes = iter(result.shape)
-    return reshaped(result, [*(1 if size == 1 else next(sizes) for size in shape), *sizes])
-
-
-def _no_options(name: str, options: dict[str, Any]) -> None:
-    for option in options.keys() - {"order", "subok"}:
-        raise unsupported(f"the argument `{option}` of `numpy.{name}`", "Move the axes first.")
+    return permuted(result, sorted(range(len(labels)), key=labels.__getitem__))
 
 
 @composes(np.matmul)
-def matmul(a: Value, b: Value, **options: Any) -> Value:
-    _no_options("matmul", options)
+def matmul(a: Value, b: Value) -> Value:
     return _stacked_product(a, b, 1 + (a.ndim > 1), 1 + (b.ndim > 1))
 
 
 @composes(np.vecdot)
-def vecdot(a: Value, b: Value, axis: Any = -1, **options: Any) -> Value:
-    _no_options("vecdot", options)
+def vecdot(a: Value, b: Value, axis: Any = -1) -> Value:
     axis = constant_int(axis, "`axis` of `numpy.vecdot`")
     return _stacked_product(moveaxis(a, axis, -1), moveaxis(b, axis, -1), 1, 1)
 
 
-def _matvec(a: Value, b: Value, **options: Any) -> Value:
-    _no_options("matvec", options)
-    return _stacked_product(a, b, 2, 1)
-
-
-def _vecmat(a: Value, b: Value, **options: Any) -> Value:
-    _no_options("vecmat", options)
-    return _stacked_product(a, b, 1, 2)
-
-
 if hasattr(np, "matvec"):  # New in NumPy 2.2.
-    composes(np.matvec)(_matvec)
-    composes(np.vecmat)(_vecmat)
+    composes(np.matvec)(lambda a, b: _stacked_product(a, b, 2, 1))
+    composes(np.vecmat)(lambda a, b: _stacked_product(a, b, 1, 2))
 
 
 @implements(np.linalg.matmul)

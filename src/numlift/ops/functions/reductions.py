@@ -22,7 +22,7 @@ from numlift.ops.ufuncs import accumulate, as_mask, axes_of, kept_shape, reduce,
 from numlift.ops.value import Value, call, filled
 
 
-def _reduction(combine: np.ufunc) -> Callable[..., Value]:
+def reduction_by(combine: np.ufunc) -> Callable[..., Value]:
     def reduction(
         a: Value,
         axis: Static = None,
@@ -36,12 +36,12 @@ def _reduction(combine: np.ufunc) -> Callable[..., Value]:
     return reduction
 
 
-total = implements(np.sum)(_reduction(np.add))
-prod = implements(np.prod)(_reduction(np.multiply))
-largest = implements(np.max, np.amax)(_reduction(np.maximum))
-least = implements(np.min, np.amin)(_reduction(np.minimum))
-some = implements(np.any)(_reduction(np.logical_or))
-every = implements(np.all)(_reduction(np.logical_and))
+total = implements(np.sum)(reduction_by(np.add))
+prod = implements(np.prod)(reduction_by(np.multiply))
+largest = implements(np.max, np.amax)(reduction_by(np.maximum))
+least = implements(np.min, np.amin)(reduction_by(np.minimum))
+some = implements(np.any)(reduction_by(np.logical_or))
+every = implements(np.all)(reduction_by(np.logical_and))
 
 
 @implements(np.ptp)

@@ -3,23 +3,36 @@
 from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.control import cond, for_loop, while_loop
 from numlift.ops.primitives.effects import fail_if, host_call
-from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_multiply, ufunc
+from numlift.ops.primitives.elementwise import (
+    Ufunc,
+    convert,
+    select,
+    stop_gradient,
+    strong_multiply,
+    ufunc,
+)
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
+from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
+from numlift.ops.primitives.ordering import argsort
 from numlift.ops.primitives.reduction import accumulate, dot, reduce
 from numlift.ops.primitives.rules import Cotangent
 from numlift.ops.primitives.sizes import define_size, size_value
 
 __all__ = [
     "Cotangent",
+    "Lapack",
     "Operation",
     "Ufunc",
     "accumulate",
+    "argsort",
     "broadcast",
+    "cholesky",
     "concatenate",
     "cond",
     "convert",
     "define_size",
+    "det",
     "dot",
     "fail_if",
     "for_loop",
@@ -31,6 +44,9 @@ __all__ = [
     "scatter",
     "select",
     "size_value",
+    "slogdet",
+    "solve",
+    "stop_gradient",
     "strong_multiply",
     "transpose",
     "ufunc",

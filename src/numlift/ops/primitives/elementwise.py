@@ -40,6 +40,11 @@ def ufunc(function: np.ufunc) -> Ufunc:
     return Ufunc(function)
 
 
+# The identity, which differentiation treats as a constant.
+stop_gradient = Ufunc(np.positive)
+stop_gradient.name = "stop_gradient"
+
+
 def _select_type(condition: ArrayType, if_true: ArrayType, if_false: ArrayType) -> ArrayType:
     require(condition.dtype == bool, "the condition must be boolean")
     require(if_true.dtype == if_false.dtype, "the alternatives' dtypes differ")

@@ -1,0 +1,112 @@
+"""The functions of ``scipy.special`` that likelihoods lean on.
+
+Each is arranged so that its derivatives, too, are accurate far into the tails.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from numlift.ops import primitives
+from numlift.ops.binding import Operand, Static, implements
+from numlift.ops.broadcasting import broadcast_together
+from numlift.ops.conversion import as_value, cast, common_dtype
+from numlift.ops.emit import emit
+from numlift.ops.functions.reductions import largest, total
+from numlift.ops.functions.shapes import squeeze, with_ndim
+from numlift.ops.ufuncs import axes_of, composes, select
+from numlift.ops.value import Value, call
+
+
+def _decay(x: Value) -> Value:
+    """``exp(-abs(x))``, but with a slope at zero."""
+    return call(np.exp, select(x >= 0, -x, x))
+
+
+@composes(scipy.special.expit)
+def expit(x: Value) -> Value:
+    decay = _decay(x)
+    return select(x >= 0, 1, decay) / (1 + decay)
+
+
+@composes(scipy.special.log_expit)
+def log_expit(x: Value) -> Value:
+    return select(x >= 0, 0, x) - call(np.log1p, _decay(x))
+
+
+@composes(scipy.special.logit)
+def logit(p: Value) -> Value:
+    """Near one half, the odds are too close to 1 for their logarithm."""
+    central = call(np.log1p, (2 * p - 1) / (1 - p))
+    return select(p > 0.25, central, call(np.log, p / (1 - p)))
+
+
+def _vanishing_product(x: Value, y: Value, logarithm: Value) -> Value:
+    x, y, logarithm = broadcast_together(x, y, logarithm)
+    vanishing = emit(primitives.strong_multiply, x, logarithm)
+    return select((x == 0) & (y == y), vanishing, x * logarithm)
+
+
+@composes(scipy.special.xlogy)
+def xlogy(x: Value, y: Value) -> Value:
+    return _vanishing_product(x, y, call(np.log, y))
+
+
+@composes(scipy.special.xlog1py)
+def xlog1py(x: Value, y: Value) -> Value:
+    return _vanishing_product(x, y, call(np.log1p, y))
+
+
+def _peak(x: Value, axis: Any, initial: Any = None) -> Value:
+    """The largest element, to subtract and add back: the result does not depend on it."""
+    return emit(primitives.stop_gradient, largest(x, axis, keepdims=True, initial=initial))
+
+
+def _finite_or_zero(x: Value) -> Value:
+    return select(call(np.isfinite, x), x, 0)
+
+
+@implements(scipy.special.softmax)
+def softmax(x: Value, axis: Static = None) -> Value:
+    weights = call(np.exp, x - _peak(x, axis))
+    return weights / total(weights, axis, keepdims=True)
+
+
+@implements(scipy.special.log_softmax)
+def log_softmax(x: Value, axis: Static = None) -> Value:
+    shifted = x - _finite_or_zero(_peak(x, axis))
+    return shifted - call(np.log, total(call(np.exp, shifted), axis, keepdims=True))
+
+
+@implements(scipy.special.logsumexp)
+def logsumexp(
+    a: Operand,
+    axis: Static = None,
+    b: Operand | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Value | tuple[Value, Value]:
+    given = [a] if b is None else [a, b]
+    dtype = common_dtype(*given, as_value(0.0))
+    a, *scales = broadcast_together(*(with_ndim(cast(x, dtype), 1) for x in given))
+    counted = a if b is None else select(scales[0] == 0, -np.inf, a)
+    peak = _finite_or_zero(_peak(counted, axis, -np.inf))
+    terms, is_top = call(np.exp, a - peak), cast(counted == peak, dtype)
+    # The sum less one, in which the top terms' ones cancel before the small terms join them.
+    if b is None:
+        small, tops = terms - is_top, is_top
+    else:
+        small, tops = (
+            emit(primitives.strong_multiply, scales[0], terms - is_top),
+            scales[0] * is_top,
+        )
+    small, tops = total(small, axis, keepdims=True), total(tops, axis, keepdims=True)
+    amount = tops + small
+    whole = call(np.log, abs(amount) if return_sign else amount)
+    logarithm = peak + select(amount > 0.5, call(np.log1p, (tops - 1) + small), whole)
+    results = [logarithm, call(np.sign, amount)] if return_sign else [logarithm]
+    results = results if keepdims else [squeeze(x, axes_of(a, axis)) for x in results]
+    return (results[0], results[1]) if return_sign else results[0]
