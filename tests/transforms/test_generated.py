@@ -1,0 +1,133 @@
+"""Generated programs, transformed, against the untransformed program on the interpreter."""
+
+import os
+
+import numpy as np
+import pytest
+
+from numlift.engines.numpy import NumpyExecutable
+from numlift.ir import ArrayType, check, execute
+from numlift.ops.primitives.shorthand import with_lanes
+from numlift.transforms import simplify
+from numlift.transforms.batching import batch
+from numlift.transforms.forward import jvp
+from numlift.transforms.reverse import vjp
+from numlift.transforms.structure import inline
+from transforms.generated import TYPES, generate, inputs, program_of
+
+ALL = [True] * 3
+LANES = 3
+CASES = [(seed, seed % 3) for seed in range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 24)))]
+
+pytestmark = pytest.mark.parametrize(("seed", "depth"), CASES)
+
+
+@pytest.fixture(params=[NumpyExecutable])
+def run(request):
+    def run(program, arguments):
+        check(program)
+        check(simplified := simplify(program))
+        return request.param(simplified)(*arguments)
+
+    return run
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    for got, want in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
+
+
+def difference(program, point, direction, step=1e-6):
+    """The central difference. Differences at half the step reveal a kink that spoils it."""
+
+    def central(h):
+        ahead, behind = (
+            execute(program, [x + sign * h * d for x, d in zip(point, direction, strict=True)])
+            for sign in (1, -1)
+        )
+        return [(a - b) / (2 * h) for a, b in zip(ahead, behind, strict=True)]
+
+    coarse, fine = central(step), central(step / 2)
+    if not all(np.allclose(a, b, 1e-6, 1e-6) for a, b in zip(coarse, fine, strict=True)):
+        pytest.skip("the generated program is not smooth here")
+    return fine
+
+
+def inner(xs, ys):
+    return sum(np.sum(x * y) for x, y in zip(xs, ys, strict=True))
+
+
+def gradient_of(program, weights, varied=ALL):
+    def gradient(*point):
+        _, pullback = vjp(program, list(point), varied, ALL)
+        return pullback([0 * x + weight for x, weight in zip(point, weights, strict=True)])
+
+    return program_of(gradient)
+
+
+def batched(program, flags):
+    def mapped(*arguments):
+        outputs, has_lanes = batch(program, LANES, list(arguments), flags)
+        return with_lanes(LANES, has_lanes, outputs)
+
+    types = [ArrayType((LANES,) * f + t.shape, t.dtype) for f, t in zip(flags, TYPES, strict=True)]
+    return program_of(mapped, types)
+
+
+def test_simplify_changes_no_value(seed, depth):
+    program = generate(seed, depth)
+    check(simplified := simplify(program))
+    assert_close(execute(simplified, inputs(seed)), execute(program, inputs(seed)), 1e-14)
+
+
+def test_forward_mode_agrees_with_differences_and_reverse_mode(seed, depth, run):
+    program, point, weights = generate(seed, depth), inputs(seed), inputs(seed + 1)
+    varied = [seed % 5 != n for n in range(3)]
+    direction = [d * flag for d, flag in zip(inputs(seed + 2), varied, strict=True)]
+    seeds = [d for d, flag in zip(direction, varied, strict=True) if flag]
+    results = run(jvp(program, varied), [*point, *seeds])
+    assert_close(results[:3], execute(program, point))
+    gradient = run(gradient_of(program, weights, varied), point)
+    assert_close([inner(gradient, seeds)], [inner(weights, results[3:])])
+    assert_close(results[3:], difference(program, point, direction), 1e-5)
+
+
+def test_second_derivatives_agree_in_every_order(seed, depth, run):
+    program, point = generate(seed, depth), inputs(seed)
+    weights, direction = inputs(seed + 1), inputs(seed + 2)
+    gradient, tangent = gradient_of(program, weights), jvp(program, ALL)
+    slope = program_of(
+        lambda *x: inline(tangent, [*x, *(0 * a + d for a, d in zip(x, direction, strict=True))])[
+            3:
+        ]
+    )
+    forward_over_reverse = run(jvp(gradient, ALL), [*point, *direction])[3:]
+    assert_close(run(gradient_of(gradient, direction), point), forward_over_reverse, 1e-9)
+    assert_close(run(gradient_of(slope, weights), point), forward_over_reverse, 1e-9)
+    assert_close(forward_over_reverse, difference(gradient, point, direction), 1e-5)
+
+
+def test_batching_agrees_with_a_loop_inside_and_outside_reverse_mode(seed, depth, run):
+    program, weights = generate(seed, depth), inputs(seed + 1)
+    flags = [bool((seed % 7 + 1) >> n & 1) for n in range(3)]
+    mixed = zip(flags, inputs(seed, (LANES,)), inputs(seed), strict=True)
+    arguments = [stack if flag else shared for flag, stack, shared in mixed]
+
+    def looped(each):
+        lanes = [
+            execute(each, [x[lane] if f else x for f, x in zip(flags, arguments, strict=True)])
+            for lane in range(LANES)
+        ]
+        return [np.stack(outputs) for outputs in zip(*lanes, strict=True)]
+
+    mapped, gradient = batched(program, flags), gradient_of(program, weights)
+    assert_close(run(mapped, arguments), looped(program))
+    per_lane = looped(gradient)
+    assert_close(run(batched(gradient, flags), arguments), per_lane)
+
+    def gradient_of_mapped(*point):
+        outputs, pullback = vjp(mapped, list(point), ALL, ALL)
+        return pullback([0 * x + weight for x, weight in zip(outputs, weights, strict=True)])
+
+    expected = [g if flag else g.sum(0) for flag, g in zip(flags, per_lane, strict=True)]
+    assert_close(run(program_of(gradient_of_mapped, mapped.input_types), arguments), expected)
