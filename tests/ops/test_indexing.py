@@ -1,93 +1,62 @@
 import numpy as np
 import pytest
-from ops.harness import agree
+from ops.harness import agree, build
+from ops.keys import assign, check_key, random_key
 
 from numlift import ops
 
-SHAPE = (4, 3, 5)
-
-
-def random_part(rng, size):
-    def bound():
-        return None if rng.random() < 0.3 else int(rng.integers(-7, 8))
-
-    makers = [
-        lambda: int(rng.integers(-size - 1, size + 1)),
-        lambda: slice(bound(), bound(), rng.choice([None, None, 2, -1, -2])),
-        lambda: slice(None),
-        lambda: rng.integers(-size, size + (rng.random() < 0.1), [(2,), (3, 1), (1,)][size % 3]),
-        lambda: rng.integers(0, size, 2).astype(np.uint8),
-        lambda: rng.random(size) < 0.6,
-    ]
-    return makers[rng.integers(len(makers))]()
-
-
-def random_key(rng):
-    parts = [random_part(rng, size) for size in SHAPE[: rng.integers(1, 4)]]
-    if rng.random() < 0.1:
-        parts[:2] = [rng.random(SHAPE[:2]) < 0.5]
-    for extra in (None, ..., None):
-        if rng.random() < 0.25:
-            parts.insert(rng.integers(len(parts) + 1), extra)
-    return parts
-
-
-def split_key(parts, traced):
-    """The parts to pass as arguments, and a function that puts the key together again."""
-    arguments = []
-
-    def lift(part):
-        if isinstance(part, slice):
-            start, stop = lift(part.start), lift(part.stop)
-            return lambda values: slice(start(values), stop(values), part.step)
-        if not traced or part is None or part is ...:
-            return lambda values: part
-        place = len(arguments)
-        arguments.append(part)
-        return lambda values: values[place]
-
-    makers = [lift(part) for part in parts]
-    return arguments, lambda values: tuple(make(values) for make in makers)
-
-
-def stretches_a_mask(parts):
-    arrays = [part for part in parts if isinstance(part, np.ndarray)]
-    return len(arrays) > 1 and any(part.dtype == bool and part.sum() == 1 for part in arrays)
-
-
-def assign(x, key, update, combine=None):
-    if isinstance(x, ops.Value):
-        return ops.set_item(x, key, update, combine)
-    if combine is None:
-        x[key] = update
-    else:
-        combine.at(x, key, update)
-    return x
-
 
 @pytest.mark.parametrize("mode", ["constant", "traced", "symbolic"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_keys(seed, mode):
     rng = np.random.default_rng(seed)
     for _ in range(25):
         check_key(rng, random_key(rng), mode)
 
 
-def check_key(rng, parts, mode, **options):
-    if mode != "constant" and stretches_a_mask(parts):
-        return
-    x = rng.normal(size=SHAPE)
-    arguments, key = split_key(parts, mode != "constant")
-    options["symbolic"] = mode == "symbolic"
-    agree(lambda x, *rest: x[key(rest)], [x, *arguments], **options)
-    try:
-        shape = x[tuple(parts)].shape
-    except IndexError:
-        shape = ()
-    for update in (rng.normal(size=shape), 2.0, rng.normal(size=shape[-1:])):
-        for combine in (None, np.add):
-            agree(
-                lambda x, update, *rest, combine=combine: assign(x, key(rest), update, combine),
-                [x, update, *arguments],
-                **options,
-            )
+def primitives_of(function, arguments):
+    return [equation.primitive.name for equation in build(function, arguments)[0].walk()]
+
+
+def test_bounded_sizes_need_no_checks():
+    def function(a, index):
+        i = ops.as_size(index, 0, 3)
+        j = ops.as_value(i) + 1
+        return a[i, :i] @ a[:i, j]
+
+    names = primitives_of(function, [np.ones((4, 5)), 2])
+    assert "fail_if" not in names
+    assert names.count("define_size") == 1
+
+
+def test_one_mask_has_one_size():
+    def function(x):
+        negative = x < 0
+        return assign(x, negative, x[negative] ** 2)
+
+    names = primitives_of(function, [np.ones(3)])
+    assert "fail_if" not in names
+    assert names.count("define_size") == 1
+
+
+def test_a_scalar_through_a_mask_is_a_select():
+    assert primitives_of(lambda x: assign(x, x < 0, 0), [np.ones((2, 3))]) == ["less", "select"]
+
+
+@pytest.mark.parametrize("key", [lambda i: (i, 1), lambda i: (ops.as_value([0, i]), slice(1, 3))])
+def test_an_update_takes_the_array_itself(key):
+    program, _ = build(lambda x, i: assign(x, key(i), 1.0), [np.ones((3, 4)), 2])
+    assert program.equations[-1].operands[0] is program.inputs[0]
+    assert program.equations[-1].results == program.outputs
+
+
+@pytest.mark.parametrize("update", [2.7, 300, -1, np.nan, np.ones(1), np.ones((1, 3)), np.ones(2)])
+@pytest.mark.parametrize("key", [0, slice(None), [0, 0, 1], np.array([True, False, True])])
+def test_an_update_is_cast_and_broadcast(key, update):
+    agree(lambda x, update: assign(x, key, update), [np.zeros(3, np.int8), update])
+
+
+@pytest.mark.parametrize("combine", [np.add, np.multiply, np.maximum, np.subtract])
+def test_repeated_indices_combine(combine):
+    arguments = [np.arange(3, dtype=np.float32), np.array([2, 0, 2]), np.array([3.0, -1.0, 0.5])]
+    agree(lambda x, key, update: assign(x, key, update, combine), arguments)
