@@ -82,5 +82,6 @@ def check_key(rng, parts, mode, **options):
             agree(
                 lambda x, update, *rest, combine=combine: assign(x, key(rest), update, combine),
                 [x, update, *arguments],
+                rounding=4 * (combine is not None),
                 **options,
             )

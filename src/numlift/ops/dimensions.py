@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,14 +28,12 @@ _DEPTH = 5
 ZERO = filled((), 0, np.int64)
 
 
-def known_size(atom: Atom, depth: int = _DEPTH) -> Size | None:
-    """The size that an integer scalar is known to equal."""
+def _followed(atom: Atom, unknown: Callable[[Atom], Size | None], depth: int) -> Size | None:
+    """An integer scalar as a polynomial of sizes, and of what ``unknown`` makes of the rest."""
     if isinstance(atom, Literal):
         return int(atom.value)
-    if atom.type.dtype != np.int64 or not depth:
-        return None
     atom = origin(atom)
-    for equation in recent_equations():
+    for equation in recent_equations() if atom.type.dtype == np.int64 and depth else ():
         if equation.defines is not None and origin(equation.operands[0]) is atom:
             return equation.defines.size
         if atom not in equation.results:
@@ -43,10 +42,25 @@ def known_size(atom: Atom, depth: int = _DEPTH) -> Size | None:
             size: Size = equation.params["size"]
             return size
         if equation.primitive not in _ARITHMETIC:
-            return None
-        terms = [known_size(operand, depth - 1) for operand in equation.operands]
+            break
+        terms = [_followed(operand, unknown, depth - 1) for operand in equation.operands]
         return None if None in terms else _ARITHMETIC[equation.primitive](*terms)
-    return None
+    return unknown(atom)
+
+
+def known_size(atom: Atom) -> Size | None:
+    """The size that an integer scalar is known to equal."""
+    return _followed(atom, lambda _: None, _DEPTH)
+
+
+def known_difference(a: Value | Dim, b: Value | Dim) -> int | None:
+    """``a - b``, if it is the same whatever they are."""
+    unknown = functools.cache(lambda _: Symbol("unknown").size)
+    first, second = (
+        x if isinstance(x, Dim) else _followed(x.atom, unknown, _DEPTH) for x in (a, b)
+    )
+    assert first is not None and second is not None
+    return gap if isinstance(gap := first - second, int) else None
 
 
 def within(size: Size, lower: Size | None, upper: Size | None) -> bool:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.ir import Size
+from numlift.ir import Dim, Size
 from numlift.ir.sizes import larger, proves_at_least, smaller
 from numlift.ops import primitives
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import as_value, cast, constant_int
-from numlift.ops.dimensions import ZERO, as_integer, as_size, within
+from numlift.ops.dimensions import ZERO, as_integer, as_size, known_difference, within
 from numlift.ops.emit import (
     Failure,
     elements,
@@ -55,11 +55,23 @@ def slice_span(part: slice, extent: Size) -> Span:
     start = first if part.start is None else _clamped(part.start, extent, low, high)
     stop = last if part.stop is None else _clamped(part.stop, extent, low, high)
     distance = larger(stop - start if step > 0 else start - stop, 0)
+    if (width := _width(part)) is not None and step > 0 and not proves_at_least(width, distance):
+        distance = as_size(as_value(distance), 0, width)
     return Span(start, (distance + abs(step) - 1) // abs(step), step)
+
+
+def _width(part: slice) -> int | None:
+    """The ``c`` of ``i : i + c``. Wrapping and clamping can only shorten such a slice."""
+    if not all(isinstance(bound, Value | Dim) for bound in (part.start, part.stop)):
+        return None
+    width = known_difference(part.stop, part.start)
+    return width if width is not None and width >= 0 else None
 
 
 def _clamped(bound: Any, extent: Size, low: Size, high: Size) -> Size:
     position = as_integer(bound, specialise=False)
+    if isinstance(position, int):  # No axis is longer, and sizes must not overflow.
+        position = min(max(position, -(2**61)), 2**61)
     if not isinstance(position, Value):
         if proves_at_least(position, 0):
             return smaller(position, high)
