@@ -326,7 +326,7 @@ class Generator:
 
     def cond(self, x):
         state, outer = self.carried(x), self.pool
-        operands = state + [self.pick(), self.like((), np.int64)]
+        operands = [*state, self.pick(), self.like((), np.int64)]
         types, branches = [value.type for value in operands], []
         self.pool = []
         for _ in range(2):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from native.guard_pages import fence_scratch, fenced_copy
 from native.random_programs import Failure, Generator
 
 from numlift.engines.native import NativeExecutable
@@ -19,6 +20,7 @@ def outcome(executable, arguments):
 
 def compare(seed, target=None):
     program, arguments = Generator(seed).program()
+    arguments = [fenced_copy(argument, at_end=seed % 3) for argument in arguments]
     check(program)
     expected = outcome(NumpyExecutable(program), arguments)
     got = outcome(NativeExecutable(program, target), arguments)
@@ -35,3 +37,10 @@ def test_host(seed):
 @pytest.mark.parametrize("seed", range(1000, 1150))
 def test_narrow_vectors_without_fma(seed):
     compare(seed, baseline_target())
+
+
+@pytest.mark.parametrize("seed", range(2000, 2150))
+def test_scratch_stays_in_bounds_and_is_freed(seed, monkeypatch):
+    unfreed = fence_scratch(monkeypatch, at_end=seed % 3)
+    compare(seed)
+    assert not unfreed

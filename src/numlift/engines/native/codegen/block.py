@@ -43,12 +43,12 @@ _LONGEST_FUSED_CHAIN = 64
 
 
 def emits(
-    primitive: Primitive | None, when: Callable[[Block, Equation], bool] = lambda *_: True
+    *emitted: Primitive | None, when: Callable[[Block, Equation], bool] = lambda *_: True
 ) -> Callable[[Step], Step]:
     """Register how to emit a primitive between regions. ``None`` stands for all the others."""
 
     def register(step: Step) -> Step:
-        _STEPS[primitive] = step, when
+        _STEPS.update(dict.fromkeys(emitted, (step, when)))
         return step
 
     return register
@@ -141,7 +141,7 @@ class Block:
         if isinstance(location, Strided):
             return location
         spilled = self.allocate(atom.type)
-        self.frame.first(spilled).write(self.register(location))
+        self.frame.element(spilled, ()).write(self.register(location))
         return spilled
 
     def allocate(self, type: ArrayType) -> Strided:

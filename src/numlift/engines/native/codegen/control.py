@@ -55,6 +55,7 @@ def _run(
 ) -> int:
     """Emit a nested program, leave its results in the slots, and return its work."""
     owned = [slot.memory for slot in slots if isinstance(slot, Strided)]
+    block.frame.unit.module.thorough |= loop
     inner = Block(block.frame, body, arguments, owned, block.repeated or loop)
     arrays = []
     for slot, result in zip(slots, inner.emit(), strict=True):
@@ -117,12 +118,11 @@ def _for_loop(block: Block, equation: Equation) -> list[Location]:
 def _while_loop(block: Block, equation: Equation) -> list[Location]:
     function, slots = block.frame.function, _carried_slots(block, equation, first=0)
     fixed = list(map(block.locate, equation.operands[len(slots) :]))
-    head = function.label()
-    function.place(head)
-    carried = _contents(slots, equation)
-    with function.when(block.register(carried[0])):
-        block.frame.spend(_run(block, equation.params["body"], carried + fixed, slots, loop=True))
-        function.jump(head)
+    flag = slots[0]
+    assert isinstance(flag, Variable)
+    with function.repeat_while(flag.get):
+        arguments = _contents(slots, equation) + fixed
+        block.frame.spend(_run(block, equation.params["body"], arguments, slots, loop=True))
     return _contents(slots, equation)
 
 

@@ -18,7 +18,7 @@ from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import INT64, Axis, Node
 from numlift.engines.native.llvm.text import I64, Register
 from numlift.engines.native.schedule.loops import Loop
-from numlift.ir.sizes import Size, product
+from numlift.ir.sizes import Size, larger, product
 
 
 class Lanes(NamedTuple):
@@ -40,10 +40,13 @@ class Scratch:
     axes: tuple[Axis, ...]
     lanes_of: Loop | None
     memory: Memory | None = None
+    scattered: tuple[Axis, ...] = ()
+    """These have room for the index 0 that a scatter clamps to, though they be empty."""
 
     @property
     def shape(self) -> list[Size]:
-        return [*(axis.extent for axis in self.axes), self.lanes_of.width if self.lanes_of else 1]
+        extents = (larger(a.extent, 1) if a in self.scattered else a.extent for a in self.axes)
+        return [*extents, self.lanes_of.width if self.lanes_of else 1]
 
     @property
     def size(self) -> Size:

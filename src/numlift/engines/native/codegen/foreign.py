@@ -11,7 +11,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, Frame
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Strided, estimate
-from numlift.engines.native.llvm.text import I64, PTR, VOID, Register
+from numlift.engines.native.llvm.text import PTR, VOID
 from numlift.engines.native.runtime import inner_loop
 from numlift.ir import ArrayType, Atom, Equation, Program, Shape, Size, Var
 from numlift.ir.interpreter import evaluate_equation
@@ -71,17 +71,27 @@ def call_inner_loop(frame: Frame, ufunc: np.ufunc, arrays: Sequence[Strided], si
         function.module.globals[f"{name}.data"] = "external global i8"
         extra = function.symbol(f"{name}.data")
 
-    def packed(cells: Sequence[Register]) -> Register:
-        memory = function.stack(I64, len(cells))
-        for place, cell in enumerate(cells):
-            memory.advance(I64, place).store(cell)
-        return memory
-
     strides = [array.strides[0] * array.dtype.itemsize for array in arrays]
     strides += [stride * array.dtype.itemsize for array in arrays for stride in array.strides[1:]]
-    pointers = packed(list(map(frame.first_element, arrays)))
-    dimensions = packed(list(map(frame.size, (arrays[0].shape[0], *sizes))))
-    function.call(name, VOID, [pointers, dimensions, packed(list(map(frame.size, strides))), extra])
+    pointers = frame.pack(list(map(frame.first_element, arrays)))
+    dimensions = frame.pack(list(map(frame.size, (arrays[0].shape[0], *sizes))))
+    function.call(
+        name, VOID, [pointers, dimensions, frame.pack(list(map(frame.size, strides))), extra]
+    )
+
+
+@emits(primitives.cholesky, primitives.solve, primitives.det, primitives.slogdet)
+def _lapack(block: Block, equation: Equation) -> list[Location]:
+    assert isinstance(equation.primitive, primitives.Lapack)
+    leading = equation.operands[0].type.shape[:-2]
+    results = [block.allocate(var.type) for var in equation.results]
+    stacks = []
+    for array in (*map(block.contiguous, equation.operands), *results):
+        stacks.append(views.reshaped(array, (product(leading), *array.shape[len(leading) :])))
+    sizes = tuple(atom.type.shape[-1] for atom in equation.operands)
+    call_inner_loop(block.frame, equation.primitive.gufunc, list(filter(None, stacks)), sizes)
+    block.work += LONG_WORK // 100
+    return list(map(block.frame.located, results))
 
 
 def _matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:

@@ -133,12 +133,20 @@ class Frame:
             address = address.advance(stored_type(array.dtype), steps * self.size(stride))
         return address
 
-    def first(self, array: Strided) -> Access:
-        return Access(self.first_element(array), array.dtype, self.integer(0))
+    def element(self, array: Strided, position: Sequence[Register]) -> Access:
+        steps = (index * self.size(s) for index, s in zip(position, array.strides, strict=True))
+        return Access(self.first_element(array), array.dtype, sum(steps, self.integer(0)))
+
+    def pack(self, values: Sequence[Register]) -> Register:
+        """The address of 8-byte cells that hold these values."""
+        cells = self.function.stack(I64, len(values))
+        for place, value in enumerate(values):
+            cells.advance(I64, place).store(value)
+        return cells
 
     def located(self, array: Strided) -> Scalar | Strided:
         """An array as it is, but a scalar in a register."""
-        return array if array.shape else Scalar(self.first(array).read(), array.dtype)
+        return array if array.shape else Scalar(self.element(array, ()).read(), array.dtype)
 
     def allocate(self, factors: Sequence[Size | Register]) -> FixedMemory | HeapMemory:
         """As many bytes as the product of ``factors``, aligned for any vector."""
@@ -224,8 +232,6 @@ class ChunkFrame(Frame):
     def launch(self, chunks: Register) -> None:
         """Finish this function, and have the parent run it on every chunk."""
         self.close()
-        context = self.parent.function.stack(I64, len(self._taken))
-        for place, register in enumerate(self._taken):
-            context.advance(I64, place).store(register)
+        context = self.parent.pack(list(self._taken))
         body = self.parent.function.symbol(self.function.name)
         self.parent.call("nl_parallel", body, context, chunks)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.engines.native.codegen.frame import Frame
-from numlift.engines.native.llvm.text import I32, I64, Register
+from numlift.engines.native.llvm.text import I32, Register
 from numlift.ir import Equation
 from numlift.ir.source import locate
 
@@ -20,10 +20,8 @@ def call_host(frame: Frame, cells: Sequence[Register], function: Callable[..., N
     """Emit a call of ``function(*cells)``, as Python integers, and return its status."""
     count, hosts = len(cells), frame.unit.hosts
     hosts.append(lambda address: function(*(ctypes.c_int64 * count).from_address(address)))
-    memory = frame.function.stack(I64, count)
-    for place, cell in enumerate(cells):
-        memory.advance(I64, place).store(cell)
-    return frame.function.call("nl_host", I32, [frame.run, frame.integer(len(hosts) - 1), memory])
+    site = frame.integer(len(hosts) - 1)
+    return frame.function.call("nl_host", I32, [frame.run, site, frame.pack(cells)])
 
 
 def raise_on_host(frame: Frame, check: Equation, details: Sequence[Register]) -> None:

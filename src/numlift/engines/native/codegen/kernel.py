@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from numlift.engines.native.codegen import control, foreign, scatter, views
+from numlift.engines.native.codegen import control, foreign, scatter, sorting, views
 from numlift.engines.native.codegen.block import Block, Location
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
@@ -20,7 +20,7 @@ from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
 # Importing these registers their steps.
-_STEP_MODULES = (control, foreign, scatter)
+_STEP_MODULES = (control, foreign, scatter, sorting)
 
 NAME = "kernel"
 
@@ -94,7 +94,7 @@ def _compute_through_reshapes(block: Block) -> None:
 
 def _deliver(block: Block, location: Location, destination: Strided) -> None:
     if isinstance(location, Scalar):
-        block.frame.first(destination).write(block.register(location))
+        block.frame.element(destination, ()).write(block.register(location))
     elif location.memory is not destination.memory or not views.is_whole(location):
         block.copy(location, destination)
 

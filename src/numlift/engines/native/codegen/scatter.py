@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 
 from numlift.engines.native import maths
-from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.block import Block, Location, emits
-from numlift.engines.native.codegen.frame import Frame
 from numlift.engines.native.fusion.lowering import is_fusible
-from numlift.engines.native.fusion.nodes import Strided
-from numlift.engines.native.llvm.text import Register
 from numlift.ir import Equation
 from numlift.ops import primitives
 from numlift.ops.primitives.indexing import remaining_axes
@@ -19,11 +14,6 @@ from numlift.ops.primitives.indexing import remaining_axes
 
 def _is_in_place(block: Block, equation: Equation) -> bool:
     return not is_fusible(equation) or (block.repeated and block.is_spare(equation.operands[0]))
-
-
-def element(frame: Frame, array: Strided, position: Sequence[Register]) -> Access:
-    steps = (index * frame.size(s) for index, s in zip(position, array.strides, strict=True))
-    return Access(frame.first_element(array), array.dtype, sum(steps, frame.integer(0)))
 
 
 @emits(primitives.scatter, when=_is_in_place)
@@ -39,11 +29,11 @@ def _scatter(block: Block, equation: Equation) -> list[Location]:
         rest = remaining_axes(len(result.shape), params["axes"], batch)
         target = dict(zip([*range(batch), *rest], position[:batch] + position[rank:], strict=True))
         for axis, index in zip(params["axes"], indices, strict=True):
-            wanted = element(frame, index, position[:rank]).read()
+            wanted = frame.element(index, position[:rank]).read()
             last = frame.size(result.shape[axis] - 1)
             target[axis] = wanted.intrinsic("smin", last).intrinsic("smax", 0)
-        cell = element(frame, result, [target[axis] for axis in sorted(target)])
-        value = element(frame, update, position).read()
+        cell = frame.element(result, [target[axis] for axis in sorted(target)])
+        value = frame.element(update, position).read()
         if params["combine"] is not None:
             dtypes = [result.dtype, update.dtype]
             value = maths.emit(params["combine"].__name__, dtypes, [cell.read(), value])

@@ -48,7 +48,7 @@ def scratch_for(accumulation: Accumulation) -> Scratch:
     elif vector is not None and vector.axis in node.data.over:
         # Lanes are merged on the way when a register holds them, or they scatter one by one.
         vector = None if node in vector.partials or node.data.targets else vector
-    return Scratch(total_dtype(node), axes, vector)
+    return Scratch(total_dtype(node), axes, vector, scattered=node.data.targets)
 
 
 class Slab:

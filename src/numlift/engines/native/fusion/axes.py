@@ -25,6 +25,8 @@ Alignment: TypeAlias = Sequence[int | None]
 """For each dimension of an operand, the one of its equation's space that it runs along."""
 
 _LONGEST_UNROLLED = 8
+# Picking among unrolled scalars at run time takes a select for each.
+_MOST_CHOICES = 8
 # How many scalars an operation may unroll to, by its number of loops (two stands for more).
 _MOST_SCALARS = (64, 128, 40)
 # And all of them together, beyond one each: compile time follows this.
@@ -144,15 +146,19 @@ class Axes:
         for var in inputs:
             spaces[var] = [_Class(size, len(spaces)) for size in var.type.shape]
         arrays = {var: spaces[var] for var in inputs}
-        links = []
+        links, computed = [], set()
+        picked: list[list[_Class]] = []
         for equation in equations:
             shape, self.alignments[equation] = space_of(equation)
             space = spaces[equation] = [_Class(size, len(spaces)) for size in shape]
             for atom, alignment in zip(equation.operands, self.alignments[equation], strict=False):
                 if isinstance(atom, Var) and alignment:
                     links.append((arrays[atom], space, alignment))
+            if equation.operands and (source := equation.operands[0]) in computed:
+                picked.append([arrays[source][d] for d in _picked_at_run_time(equation)])
             for var in equation.results:
                 arrays[var] = space[: var.type.ndim]
+                computed.add(var)
 
         # Large arrays first, so that a clash costs a view of a small one.
         for array, space, alignment in sorted(links, key=lambda link: -_volume(link[0])):
@@ -161,7 +167,8 @@ class Axes:
                     member.join(space[place])
 
         found = {key: [member.find() for member in space] for key, space in spaces.items()}
-        unrolled = _choose_unrolled([found[equation] for equation in equations])
+        looped = {m.find() for dims in picked if _choices(dims) > _MOST_CHOICES for m in dims}
+        unrolled = _choose_unrolled([found[equation] for equation in equations], looped)
         dimensions: dict[_Class, Dimension] = {}
         for space in found.values():
             for member in space:
@@ -180,11 +187,38 @@ def _volume(space: Sequence[_Class]) -> int:
     return math.prod(estimate(member.extent) for member in space)
 
 
-def _choose_unrolled(spaces: Sequence[Sequence[_Class]]) -> set[_Class]:
+def _picked_at_run_time(equation: Equation) -> list[int]:
+    """The dimensions of the first operand along which an equation reads at varying positions."""
+    source, *others = equation.operands
+    match equation.primitive:
+        case primitives.gather:
+            return list(equation.params["axes"])
+        case primitives.window:
+            return [d for d, start in enumerate(others) if isinstance(start, Var)]
+        case primitives.reshape:
+            shape = equation.params["shape"]
+            return [
+                d
+                for old, new in reshape_groups(source.type.shape, shape)
+                if len(old) > 1 and not all(_is_short(shape[d]) for d in new)
+                for d in old
+            ]
+    return []
+
+
+def _is_short(extent: Size) -> bool:
+    return isinstance(extent, int) and extent <= _LONGEST_UNROLLED
+
+
+def _choices(space: Sequence[_Class]) -> int:
+    return _volume([member for member in space if _is_short(member.extent)])
+
+
+def _choose_unrolled(spaces: Sequence[Sequence[_Class]], looped: set[_Class]) -> set[_Class]:
     uses: dict[_Class, list[int]] = {}
     for number, space in enumerate(spaces):
         for member in space:
-            if isinstance(member.extent, int) and 1 < member.extent <= _LONGEST_UNROLLED:
+            if _is_short(member.extent) and member.extent not in (0, 1) and member not in looped:
                 uses.setdefault(member, []).append(number)
     scalars = [1] * len(spaces)
     loops = [sum(member.extent != 1 for member in space) for space in spaces]

@@ -70,11 +70,12 @@ def load(
     ``symbols`` names further addresses, which change between processes and so cannot be cached.
     """
     text, target = str(module), module.target
-    key = cache.key_of(text, repr(target), repr(llvm.llvm_version_info), __version__, *_PASSES)
+    settings = (target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
+    key = cache.key_of(text, repr(settings))
     code = cache.read(key)
     from_cache = code is not None
     if code is None:
-        with _optimised(text, target) as optimised:
+        with _optimised(text, target, module.thorough) as optimised:
             code = _machine(target).emit_object(optimised)
         cache.write(key, code)
     exports = [name for name, function in module.functions.items() if function.exported]
@@ -83,7 +84,7 @@ def load(
 
 def assembly(module: Module) -> str:
     """The module's machine code as text. Its target need not be the host."""
-    with _optimised(str(module), module.target) as optimised:
+    with _optimised(str(module), module.target, module.thorough) as optimised:
         return str(_machine(module.target).emit_assembly(optimised))
 
 
@@ -93,14 +94,20 @@ def _unload(tracker: llvm.ResourceTracker, session: llvm.LLJIT) -> None:
 
 
 @contextlib.contextmanager
-def _optimised(text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+def _optimised(text: str, target: Target, thorough: bool) -> Iterator[llvm.ModuleRef]:
     machine = _machine(target)
     # A fresh context, as types and constants live as long as theirs does.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.data_layout = str(machine.target_data)
         module.verify()  # The passes abort the process on a malformed module.
-        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
-            _pass_manager().run(module, builder)
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            if thorough:
+                with builder.getModulePassManager() as manager:
+                    manager.run(module, builder)
+            else:
+                _pass_manager().run(module, builder)
         yield module
 
 

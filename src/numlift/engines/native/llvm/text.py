@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -347,8 +347,16 @@ class Function:
         self.place(after)
 
     @contextlib.contextmanager
+    def repeat_while(self, condition: Callable[[], Register]) -> Iterator[None]:
+        head = self.label()
+        self.place(head)
+        with self.when(condition()):
+            yield
+            self.jump(head)
+
+    @contextlib.contextmanager
     def count(
-        self, start: Register | int, stop: Register | int, step: int = 1
+        self, start: Register | int, stop: Register | int, step: Register | int = 1
     ) -> Iterator[Register]:
         """A loop over ``range(start, stop, step)``, for a positive step."""
         counter = self.variable(I64, start)
@@ -374,6 +382,8 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.functions: dict[str, Function] = {}
+        self.thorough = False
+        """Whether its loops need LLVM's whole optimiser, which is several times slower."""
         self.globals: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
         self._tables: dict[bytes, str] = {}
