@@ -1,1 +1,44 @@
 """jit, grad, hessian and vmap for plain NumPy code."""
+
+from numlift import errors
+from numlift._version import __version__
+from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
+from numlift.api.jit import jit
+from numlift.api.profiler import Profiler
+from numlift.api.rowwise import rowwise
+from numlift.capture.trees import register_container
+from numlift.transforms import (
+    grad,
+    hessian,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
+
+__all__ = [
+    "Profiler",
+    "__version__",
+    "engines",
+    "errors",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "register_container",
+    "rowwise",
+    "set_engine",
+    "set_threads",
+    "stop_gradient",
+    "use_engine",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

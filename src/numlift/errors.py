@@ -4,6 +4,8 @@ __all__ = [
     "EscapedTracerError",
     "InvalidProgramError",
     "NumliftError",
+    "RecompilationWarning",
+    "TracerLeakError",
     "UndecidableSizeError",
     "UnsupportedError",
 ]
@@ -27,3 +29,11 @@ class UndecidableSizeError(NumliftError, TypeError):
 
 class InvalidProgramError(NumliftError, TypeError):
     """A program breaks a rule of the IR."""
+
+
+class TracerLeakError(NumliftError, TypeError):
+    """A traced value reached code that needs real numbers, such as a compiled extension."""
+
+
+class RecompilationWarning(RuntimeWarning):
+    """A function is compiled anew at call after call."""

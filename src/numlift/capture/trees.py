@@ -15,7 +15,7 @@ from numlift.ir import ArrayType, Dim
 from numlift.ops.value import Value
 
 NUMBERS = (bool, int, float, complex)
-_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 class Opened(NamedTuple):
@@ -76,7 +76,7 @@ def as_array(leaf: Any) -> Any:
         return leaf.to_numpy()
     cls = type(leaf)
     if issubclass(cls, np.ndarray):
-        if cls not in _PLAIN_ARRAYS:
+        if cls not in PLAIN_ARRAYS:
             raise UnsupportedError(
                 f"{cls.__module__}.{cls.__name__} gives its operations a meaning that numlift "
                 "would lose.\n  Pass plain arrays: np.asarray(x), with any mask or unit beside it."
@@ -114,8 +114,8 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
         return registered[cls].unflatten(extra, tuple(children))
     if issubclass(cls, tuple):
         return tuple.__new__(cls, children)
-    if cls is list:
-        return list(children)
+    if cls in (list, set):
+        return cls(children)
     items = zip(names, children, strict=True)
     if issubclass(cls, dict):
         return cls(extra, items) if cls is collections.defaultdict else cls(items)
@@ -202,13 +202,13 @@ LEAF = Structure(None, 1)
 
 
 def flatten(
-    tree: Any, is_static: Callable[[Any], bool] | None = None
+    tree: Any,
+    is_leaf: Callable[[Any], bool] = is_leaf,
+    open_container: Callable[[Any], Opened | None] = open_container,
 ) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(value: Any) -> Structure:
-        if is_static is not None and is_static(value):
-            return Structure(None, 0, extra=value)
         if (opened := open_container(value)) is not None:
             parts = tuple(map(visit, opened.children))
             count = sum(part.leaf_count for part in parts)

@@ -1,5 +1,31 @@
 """Transforms of programs, and the transforms of functions that are made from them."""
 
+from numlift.transforms.derivatives import (
+    grad,
+    hessian,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    value_grad_and_hessian,
+    vjp,
+)
+from numlift.transforms.mapping import vmap
 from numlift.transforms.simplify import simplify
 
-__all__ = ["simplify"]
+__all__ = [
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jvp",
+    "simplify",
+    "stop_gradient",
+    "value_and_grad",
+    "value_grad_and_hessian",
+    "vjp",
+    "vmap",
+]

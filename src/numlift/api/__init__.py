@@ -1,0 +1,1 @@
+"""The parts of the public interface that join transforms to engines."""

@@ -1,0 +1,73 @@
+"""Which engine ``jit`` compiles for."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numlift.engines.base import Executable
+from numlift.ir import Program
+
+
+class _Engine(NamedTuple):
+    executable: str  # A class in the module numlift.engines.<name>, which is imported when needed.
+    requires: str
+
+
+_ENGINES = {
+    "native": _Engine("NativeExecutable", "llvmlite"),
+    "numpy": _Engine("NumpyExecutable", "numpy"),
+}
+
+_default = os.environ.get("NUMLIFT_ENGINE") or "native"
+_override: contextvars.ContextVar[str | None] = contextvars.ContextVar("engine", default=None)
+
+
+def engines() -> list[str]:
+    """The names of the engines that are installed."""
+    return [name for name, engine in _ENGINES.items() if importlib.util.find_spec(engine.requires)]
+
+
+def checked(name: str, origin: str = "") -> str:
+    if not isinstance(name, str) or name not in _ENGINES:
+        raise ValueError(f"unknown engine {name!r}{origin}; choose from {', '.join(engines())}")
+    return name
+
+
+def set_engine(name: str) -> None:
+    """Choose the engine, in every thread, of functions that name none."""
+    global _default
+    _default = checked(name)
+
+
+@contextlib.contextmanager
+def use_engine(name: str) -> Iterator[None]:
+    """Choose the engine inside a ``with`` block, for this thread or task only."""
+    token = _override.set(checked(name))
+    try:
+        yield
+    finally:
+        _override.reset(token)
+
+
+def selected() -> str:
+    return _override.get() or _default
+
+
+def compile_for(name: str, program: Program) -> Executable:
+    engine = _ENGINES[checked(name, " in NUMLIFT_ENGINE")]
+    module = importlib.import_module(f"numlift.engines.{name}")
+    executable: Executable = getattr(module, engine.executable)(program)
+    return executable
+
+
+def set_threads(count: int) -> None:
+    """Set how many threads the native engine uses. Its results do not depend on this."""
+    from numlift.engines.native import runtime
+
+    runtime.set_threads(count)

@@ -1,0 +1,237 @@
+"""``jit``: capture once, compile, and reuse for as long as the guards hold."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, overload
+
+from numlift.api import engine_choice
+from numlift.api.variant import Variant
+from numlift.capture.calls import Bound, capture_call, interpreted
+from numlift.capture.cloning import clone
+from numlift.capture.signals import GuardFailed
+from numlift.capture.source_text import remember_source
+from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.host import Call
+from numlift.capture.state.paths import Guard, Test, held
+from numlift.capture.state.recording import History
+from numlift.capture.wrapper import Wrapper
+from numlift.errors import RecompilationWarning, UnsupportedError
+from numlift.ir import building
+from numlift.transforms import simplify
+
+MOST_VARIANTS = 64
+MOST_PATHS = 4  # Through the branches on traced values, before both sides of each are compiled.
+_FALLBACKS = ("warn", "error", "allow")
+
+
+@dataclass(frozen=True)
+class Options:
+    static: frozenset[int | str] = frozenset()
+    engine: str | None = None
+    fast_math: bool = False
+    fallback: str = "warn"
+
+
+class Compiled(Wrapper):
+    """What ``jit`` returns."""
+
+    # Each instance has its own, so that a call goes straight to generated code.
+    __slots__ = ("__call__",)
+    is_inlined = True
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        super().__init__(function)
+        remember_source(inspect.unwrap(function))
+        self.options = options
+        self.compilations = 0
+        self.compile_time = 0.0
+        self._variants: tuple[Variant, ...] = ()  # The latest used comes first.
+        self._history = History()
+        self._misses = 0
+        self._lock = threading.RLock()
+        self.__call__ = self._call
+        _instances.add(self)
+
+    def __getstate__(self) -> tuple[Callable[..., Any], Options]:
+        return self.function, self.options
+
+    def __setstate__(self, state: tuple[Callable[..., Any], Options]) -> None:
+        Compiled.__init__(self, *state)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatch(args, kwargs)
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (builder := building()) is not None:
+            saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
+            try:
+                return clone(self.function)(*args, **kwargs)
+            finally:
+                builder.relaxed = saved
+        call, failed_paths, variants = Call(), 0, self._variants
+        for variant in variants:
+            if bound := variant.bind(args, kwargs):
+                try:
+                    result = variant.run(bound, call)
+                except GuardFailed:
+                    failed_paths += 1
+                    continue
+                self._misses = 0
+                self._prefer(variant, bound)
+                return result
+        return self._compile_and_run(args, kwargs, call, variants, failed_paths < MOST_PATHS)
+
+    def _compile_and_run(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        call: Call,
+        tried: tuple[Variant, ...],
+        guards: bool,
+    ) -> Any:
+        with self._lock:  # Another thread may have compiled it while this one waited.
+            new = (variant for variant in self._variants if variant not in tried)
+            found = next(((v, bound) for v in new if (bound := v.bind(args, kwargs))), None)
+            variant, bound = found or self._compile(args, kwargs, call, guards)
+        try:
+            return variant.run(bound, call)
+        except GuardFailed:
+            pass
+        if found or guards:
+            # A program that fails its own guard rounds differently from NumPy, just at a branch.
+            return self._compile_and_run(args, kwargs, call, self._variants, guards and bool(found))
+        return variant.capture.run(interpreted(variant.capture.program), bound, call)
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, guards: bool
+    ) -> tuple[Variant, Bound]:
+        start, options = time.perf_counter(), self.options
+        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in options.static}
+        capture, bound = capture_call(
+            self.function,
+            Arguments(args, kwargs, static),
+            call,
+            self._history,
+            eager=False,
+            guards=guards,
+            relaxed=options.fast_math,
+        )
+        engine = options.engine or engine_choice.selected()
+        same_engine = Guard(held(engine_choice.selected).call(), Test.EQUALS, held(engine))
+        executable = engine_choice.compile_for(engine, simplify(capture.program))
+        variant = Variant(capture, executable, [] if options.engine else [same_engine])
+        if capture.sourceless and not variant.bind(args, kwargs):
+            raise UnsupportedError(
+                "the function changed an object that outlives the call, or drew from a random "
+                f"generator, where numlift could not see it.\n  {capture.sourceless}"
+            )
+        self._variants = (variant, *self._variants[: MOST_VARIANTS - 1])
+        self.compilations += 1
+        self.compile_time += time.perf_counter() - start
+        self._misses += 1
+        if self._misses == MOST_VARIANTS:
+            warnings.warn(
+                f"{self.function!r} has been compiled for each of its last {MOST_VARIANTS} calls. "
+                "A shape, a static argument, or a list that it reads keeps changing.",
+                RecompilationWarning,
+                stacklevel=5,
+            )
+        return variant, bound
+
+    def _prefer(self, variant: Variant, bound: Bound) -> None:
+        if self._variants[0] is not variant and self._lock.acquire(blocking=False):
+            self._variants = (variant, *(other for other in self._variants if other is not variant))
+            self._lock.release()
+        self.__call__ = variant.shortcut(bound, self._dispatch) or self._call
+
+
+_instances: weakref.WeakSet[Compiled] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    for compiled in _instances:
+        compiled._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+@overload
+def jit(
+    f: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    engine: str | None = None,
+    fast_math: bool = False,
+    fallback: str = "warn",
+) -> Compiled: ...
+@overload
+def jit(f: None = None, **options: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(
+    f: Callable[..., Any] | None = None,
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    engine: str | None = None,
+    fast_math: bool = False,
+    fallback: str = "warn",
+) -> Any:
+    """Compile ``f`` at its first call, and again whenever something that it depends on changes.
+
+    A static argument is a Python value, not a traced one: each new value compiles anew.
+    ``fast_math`` allows fused multiply-add and reassociation in your arithmetic. ``fallback``
+    (``"warn"``, ``"error"`` or ``"allow"``) says what to do about a function that would run
+    through NumPy, not as compiled code. With no ``f``, this returns a decorator.
+    """
+    if fallback not in _FALLBACKS:
+        raise ValueError(f"fallback must be 'warn', 'error' or 'allow', not {fallback!r}")
+    if engine is not None:
+        engine_choice.checked(engine)
+    numbers = _listed(static_argnums, int, "static_argnums")
+    names = _listed(static_argnames, str, "static_argnames")
+
+    def decorate(f: Callable[..., Any]) -> Compiled:
+        static = _with_other_spellings(f, numbers, names) if numbers or names else frozenset()
+        return Compiled(f, Options(static, engine, bool(fast_math), fallback))
+
+    return decorate if f is None else decorate(f)
+
+
+def _listed(given: Any, kind: type, option: str) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if given is not None and not all(type(item) is kind for item in items):
+        raise TypeError(f"{option} must be one {kind.__name__} or several, not {given!r}")
+    return [] if given is None else items
+
+
+def _with_other_spellings(
+    function: Callable[..., Any], numbers: list[int], names: list[str]
+) -> frozenset[int | str]:
+    """An argument is static whether it is passed by position or by name."""
+    static: set[int | str] = {*numbers, *names}
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # Some compiled functions have no signature.
+        return frozenset(static)
+    kinds = {parameter.kind for parameter in parameters}
+    positional = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
+    count = len(positional)
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        if wrong := [number for number in numbers if not -count <= number < count]:
+            raise ValueError(f"static_argnums has {wrong[0]}, but there are {count} arguments")
+        static = {key % count if isinstance(key, int) else key for key in static}
+    unknown = set(names) - {parameter.name for parameter in parameters}
+    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+        raise ValueError(f"static_argnames has {min(unknown)!r}, which is not an argument")
+    pairs = [pair for pair in enumerate(positional) if not static.isdisjoint(pair)]
+    return frozenset(static.union(*pairs))

@@ -1,0 +1,214 @@
+"""A function of one row, mapped over a data set and differentiated: only ``vmap`` and ``grad``."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.api.jit import Compiled, Options
+from numlift.api.profiler import Profiler
+from numlift.api.rows import by_column
+from numlift.capture import trees
+from numlift.capture.source_text import remember_source
+from numlift.capture.wrapper import Wrapper
+from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap
+from numlift.transforms.functions import captured
+
+Function = Callable[..., Any]
+
+MOST_CACHED_FUNCTIONS = 128
+
+
+class Totals(NamedTuple):
+    """Weighted sums over the rows. What was not asked for is ``None``."""
+
+    value: Any
+    gradient: Any = None
+    hessian: Any = None
+    bhhh: Any = None
+
+
+def _over_rows(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
+    return vmap(f, in_axes=(None, 0, 0, *(None for _ in shared)))(params, data, draws, *shared)
+
+
+def _scores(f: Function, *arguments: Any) -> Any:
+    return _over_rows(grad(f), *arguments)
+
+
+def _weighted_sum(weights: Any, rows: Any) -> Any:
+    if weights is None:
+        return rows.sum(axis=0)
+    if weights.shape != rows.shape[:1]:
+        raise ValueError(f"there are {len(rows)} rows, but the weights have shape {weights.shape}")
+    return (weights.reshape(len(rows), *(1,) * (rows.ndim - 1)) * rows).sum(axis=0)
+
+
+def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
+    add_up = functools.partial(_weighted_sum, weights)
+
+    def total(params: Any) -> Any:
+        return trees.map_leaves(add_up, _over_rows(f, params, *rest))
+
+    if order < 2 and not bhhh:
+        return Totals(*value_and_grad(total)(params)) if order else Totals(total(params))
+    derivatives = value_grad_and_hessian(f) if order == 2 else value_and_grad(f)
+    rows = _over_rows(derivatives, params, *rest)
+    totals = Totals(*trees.map_leaves(add_up, rows[: order + 1]))
+    return totals._replace(bhhh=_outer_products(add_up, rows[1])) if bhhh else totals
+
+
+def _outer_products(add_up: Function, scores: Any) -> Any:
+    """Blocks laid out as a Hessian's are. Only the upper triangle is summed."""
+    leaves, structure = trees.flatten(scores)
+    flat = [leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:]))) for leaf in leaves]
+
+    @functools.cache
+    def block(row: int, column: int) -> Any:
+        if row > column:
+            return block(column, row).T
+        total = add_up(flat[row][:, :, None] * flat[column][:, None, :])
+        return np.where(np.tri(len(total), dtype=bool), total.T, total) if row == column else total
+
+    return structure.unflatten(
+        structure.unflatten(
+            block(row, column).reshape(left.shape[1:] + right.shape[1:])[()]
+            for column, right in enumerate(leaves)
+        )
+        for row, left in enumerate(leaves)
+    )
+
+
+class _Programs(dict[str, Compiled]):
+    """One function's compiled forms. They take it as an argument, so they do not keep it alive."""
+
+    def __missing__(self, task: str) -> Compiled:
+        return self.setdefault(task, Compiled(_TASKS[task], Options()))
+
+
+def _total_task(order: int, bhhh: bool) -> str:
+    return f"total(order={order}, bhhh={bhhh})"
+
+
+_TASKS: dict[str, Function] = {"values": _over_rows, "scores": _scores} | {
+    _total_task(order, bhhh): functools.partial(_totals, order, bhhh)
+    for order in range(3)
+    for bhhh in (False, True)
+}
+
+_cache: collections.OrderedDict[tuple[int, ...], tuple[_Programs, Any]] = collections.OrderedDict()
+_cache_lock = threading.RLock()
+
+
+def _programs_for(f: Function) -> tuple[_Programs, bool]:
+    """Also whether they were cached. An entry goes with its function, before the id is free."""
+    parts = (f.__self__, f.__func__) if isinstance(f, MethodType) else (f,)
+    key = tuple(map(id, parts))
+    with _cache_lock:
+        if entry := _cache.pop(key, None):
+            _cache[key] = entry
+            return entry[0], True
+        programs = _Programs()
+        try:
+            watchers = [weakref.ref(part, lambda _: _cache.pop(key, None)) for part in parts]
+        except TypeError:  # We could not tell when it is collected.
+            return programs, False
+        _cache[key] = programs, watchers
+        while len(_cache) > MOST_CACHED_FUNCTIONS:
+            _cache.popitem(last=False)
+        return programs, False
+
+
+class RowwiseModel(Wrapper):
+    """What ``rowwise`` returns."""
+
+    def __init__(self, f: Function, jit: bool, profiler: Profiler | None, name: str | None) -> None:
+        super().__init__(f)
+        remember_source(f)
+        self.name: str = name or getattr(f, "__name__", type(f).__name__)
+        self._jit, self._profiler = jit, profiler
+        self._programs, was_cached = _programs_for(f)
+        if profiler is not None:
+            profiler._count_request(self.name, was_cached)
+            if not jit:
+                profiler.note(self.name, "jit=False: captured afresh at each call")
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.function, self._jit, self._profiler, self.name
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        RowwiseModel.__init__(self, *state)
+
+    def __call__(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
+        """One value for each row."""
+        return self._run("values", params, by_column(data), draws, *shared)
+
+    def scores(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
+        """One gradient for each row: the structure of ``params``, with the rows first."""
+        return self._run("scores", params, by_column(data), draws, *shared)
+
+    def total(
+        self,
+        params: Any,
+        data: Any,
+        draws: Any = None,
+        *shared: Any,
+        weights: Any = None,
+        order: int = 1,
+        bhhh: bool = False,
+    ) -> Totals:
+        """The weighted sum of the values, with its derivatives up to ``order``, from one pass.
+
+        ``bhhh`` adds the weighted sum of each score's outer product with itself.
+        """
+        if order not in (0, 1, 2):
+            raise ValueError(f"order must be 0, 1 or 2, not {order!r}")
+        if weights is not None and not isinstance(weights, np.ndarray):
+            weights = trees.as_array(weights) if trees.is_leaf(weights) else np.array(weights)
+        task = _total_task(int(order), bool(bhhh))
+        totals: Totals = self._run(task, weights, params, by_column(data), draws, *shared)
+        return totals
+
+    def _run(self, task: str, *arguments: Any) -> Any:
+        compiled = self._programs[task]
+        run = compiled if self._jit else functools.partial(captured, _TASKS[task])
+        if self._profiler is None:
+            return run(self.function, *arguments)
+        count, compile_time = compiled.compilations, compiled.compile_time
+        start = time.perf_counter()
+        result = run(self.function, *arguments)
+        seconds = time.perf_counter() - start
+        self._profiler._count_call(
+            self.name,
+            f"{task}: {', '.join(map(_type_of, trees.flatten(arguments)[0]))}",
+            seconds,
+            compiled.compilations - count,
+            compiled.compile_time - compile_time,
+        )
+        return result
+
+
+def _type_of(leaf: Any) -> str:
+    return f"{leaf.dtype}{list(leaf.shape)}" if hasattr(leaf, "dtype") else leaf.__class__.__name__
+
+
+def rowwise(
+    f: Function, *, jit: bool = True, profiler: Profiler | None = None, name: str | None = None
+) -> RowwiseModel:
+    """Make a model of a data set from ``f(params, row, draws, *shared)``, a function of one row.
+
+    The arrays in the data and in ``draws`` have the rows on their first axis; the data may also
+    be a data frame. Asking again for the same ``f`` reuses its compiled code. With ``jit=False``
+    nothing is compiled, so ``print`` and a debugger work. ``profiler`` counts under ``name``.
+    """
+    if profiler is not None and not isinstance(profiler, Profiler):
+        raise TypeError(f"profiler must be a numlift.Profiler, not {profiler!r}")
+    return RowwiseModel(f, jit, profiler, name)

@@ -1,0 +1,96 @@
+"""One compiled form of a function, and the generated code that calls it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.calls import Bound, Capture
+from numlift.capture.state.checks import Code
+from numlift.capture.state.host import Call, Reference
+from numlift.capture.state.paths import Guard, Test, held
+from numlift.capture.tracer import Kind
+from numlift.capture.trees import Structure
+from numlift.engines.base import Executable
+from numlift.ir import building
+
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Variant:
+    def __init__(self, capture: Capture, executable: Executable, guards: Sequence[Guard]) -> None:
+        self.capture = capture
+        self.executable = executable
+        self._guards = (*guards, *capture.guards)
+        self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
+        code = Code(on_failure="None")
+        code.check(capture.type_guards)
+        code.check(self._guards)
+        ending = (
+            f"return ({code.fetch_all(capture.inputs)}), ({code.fetch_all(capture.references)})"
+        )
+        self._bind = code.compile("args, kwargs", [ending])
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound | None:
+        """The program's arguments, if it applies to this call."""
+        found = self._bind(args, kwargs)
+        bound = found and Bound(*found)
+        return bound if bound and self.capture.fits_layout(bound) else None
+
+    def run(self, bound: Bound, call: Call) -> Any:
+        return self.capture.run(self.executable, bound, call)
+
+    def shortcut(self, bound: Bound, dispatch: Dispatch) -> Callable[..., Any] | None:
+        """A function that makes the whole of a call like this one, or else calls ``dispatch``."""
+        capture = self.capture
+        if capture.layout is not None or capture.calls_host:
+            return None
+        if (entry := self.executable.entry_for(*bound.leaves)) is None:
+            return None
+        self._shortcut = self._shortcut or self._write_shortcut(dispatch)
+        function, namespace = self._shortcut
+        namespace["entry"] = entry
+        return function
+
+    def _write_shortcut(self, dispatch: Dispatch) -> tuple[Callable[..., Any], dict[str, Any]]:
+        capture, outcome = self.capture, self.capture.outcome
+        code = Code(on_failure="dispatch(args, kwargs)")
+        code.namespace["dispatch"] = dispatch
+        code.check([Guard(held(building).call(), Test.IS, held(None)), *self._guards])
+        if outcome.writes.parts:
+            references = code.fetch_all(capture.references)
+            result = f"{code.constant(outcome.deliver)}(outputs, ({references}), {{}})"
+        else:
+            result = _expression(code, outcome.result, (self._leaf(code, s) for s in outcome.slots))
+        ending = [
+            f"outputs = entry({code.fetch_all(capture.inputs)})",
+            "if type(outputs) is not tuple: break",
+            f"return {result}",
+        ]
+        return code.compile("*args, **kwargs", ending), code.namespace
+
+    def _leaf(self, code: Code, slot: Any) -> str:
+        if isinstance(slot, Reference):
+            return code.fetch(self.capture.references[slot.position])
+        output = f"outputs[{slot.position}]"
+        is_0d = (
+            slot.kind is Kind.ARRAY and not self.capture.program.outputs[slot.position].type.ndim
+        )
+        return f"{code.constant(np.asarray)}({output})" if is_0d else output
+
+
+def _expression(code: Code, structure: Structure, leaves: Iterator[str]) -> str:
+    """Python that builds ``structure``."""
+    if structure.cls is None:
+        return next(leaves) if structure.leaf_count else code.constant(structure.extra)
+    if structure.cls not in (tuple, list, dict):
+        flat = "".join(f"{next(leaves)}, " for _ in range(structure.leaf_count))
+        return f"{code.constant(structure.unflatten)}(({flat}))"
+    parts = [_expression(code, part, leaves) for part in structure.parts]
+    if structure.cls is dict:
+        items = zip(map(code.constant, structure.names), parts, strict=True)
+        return "{" + "".join(f"{key}: {part}, " for key, part in items) + "}"
+    listed = "".join(f"{part}, " for part in parts)
+    return f"({listed})" if structure.cls is tuple else f"[{listed}]"

@@ -1,0 +1,296 @@
+"""What rewritten code calls. Outside a capture, each hook does what plain Python would."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import cloning, foreign, trees
+from numlift.capture.indexing import get_item, set_item
+from numlift.capture.plain import concrete
+from numlift.capture.signals import Abort, refusal
+from numlift.capture.state import attributes, containers, frames
+from numlift.capture.state.exposure import expose, freeze, namespace_path
+from numlift.capture.state.journal import Slot
+from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.paths import Path, Test
+from numlift.capture.state.recording import CONTAINERS, Recording, active
+from numlift.capture.tracer import Tracer
+
+_ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
+_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def callee(function: Any) -> Callable[..., Any]:
+    return cloning.clone(function)
+
+
+def _slot(state: Recording, read: Any) -> tuple[Slot, Path | None]:
+    """Where the name in ``lambda: name`` lives, and its path if that outlives the call."""
+    if read.__closure__:
+        cell = read.__closure__[-1]
+        path = state.path_of(cell)
+        return Slot(cell, "cell_contents"), path and path.attribute("cell_contents")
+    name, namespace = read.__code__.co_names[0], read.__globals__
+    return Slot(namespace, name, True), namespace_path(state, namespace).item(name)
+
+
+def load(read: Callable[[], Any]) -> Any:
+    value, state = read(), active.recording
+    if state is None:
+        return value
+    slot, path = _slot(state, read)
+    if path is None or state.journal.has_assigned(slot):
+        return value
+    if slot.is_item and slot.name not in slot.holder:  # A built-in, until a global hides it.
+        state.require(namespace_path(state, slot.holder).contains(slot.name), Test.IS, False)
+        return value
+    return state.read(path, value)
+
+
+def rebind(read: Callable[[], Any]) -> None:
+    if (state := active.recording) is not None:
+        slot, path = _slot(state, read)
+        if path is not None:
+            state.journal.will_assign(slot, path)
+
+
+def imported(module: str, name: str) -> Any:
+    package = sys._getframe(1).f_globals.get("__package__")
+    return getattr(at(sys.modules[importlib.util.resolve_name(module, package)]), name)
+
+
+def use(value: Any) -> Any:
+    state = active.recording
+    return value if state is None or type(value) in _ATOMS else use_in(state, value)
+
+
+def use_in(state: Recording, value: Any) -> Any:
+    """``value``, for Python to iterate over, unpack or test."""
+    cls = type(value)
+    if state.path_of(value) is None or issubclass(cls, Tracer):
+        return value
+    if frames.is_frame(value):
+        return frames.use(state, value)
+    if hasattr(cls, "__next__") and not is_transparent(cls):
+        raise refusal(
+            f"the code takes items from a {cls.__name__} that outlives the call",
+            "Take them outside the transformed function, and pass them in",
+        )
+    if is_transparent(cls) and any(hasattr(cls, name) for name in _IMPLICIT):
+        freeze(state, value)
+    return containers.use(state, value)
+
+
+_IMPLICIT = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
+
+
+def at(owner: Any) -> Any:
+    """``owner``, or something with the same attributes and items that records their use."""
+    state = active.recording
+    if state is None or type(owner) in _ATOMS:
+        return owner
+    if isinstance(owner, Tracer) and id(owner) not in state.columns:
+        return owner
+    return _Access((state, owner))
+
+
+class _Access(tuple[Recording, Any]):
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        state, owner = tuple.__iter__(self)
+        if frames.is_frame(owner) or isinstance(owner, Tracer):
+            return frames.get_attribute(state, owner, name)
+        return attributes.get_attribute(state, owner, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state, owner = tuple.__iter__(self)
+        attributes.set_attribute(state, owner, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        state, owner = tuple.__iter__(self)
+        attributes.set_attribute(state, owner, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        state, owner = tuple.__iter__(self)
+        if frames.is_frame(owner) or isinstance(owner, Tracer):
+            return frames.get_item(state, owner, key)
+        if method := attributes.special_method(state, type(owner), "__getitem__"):
+            return method(owner, key)
+        if containers.is_lasting(state, owner) and containers.is_plain_key(concrete(key)):
+            return foreign.call(state, type(owner).__getitem__, owner, concrete(key))
+        if isinstance(owner, dict):
+            key = expose(state, key)
+        elif state.path_of(owner) is not None and not isinstance(owner, CONTAINERS):
+            expose(state, owner)
+        return get_item(containers.use(state, owner), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        state, owner = tuple.__iter__(self)
+        if not _change_item(state, owner, "__setitem__", key, value):
+            set_item(state.stand_in(owner), key, use_in(state, value))
+
+    def __delitem__(self, key: Any) -> None:
+        state, owner = tuple.__iter__(self)
+        if not _change_item(state, owner, "__delitem__", key):
+            del owner[key]
+
+
+def _change_item(state: Recording, owner: Any, name: str, *arguments: Any) -> bool:
+    """Do it, unless ``owner`` is an array or is the function's own."""
+    if method := attributes.special_method(state, type(owner), name):
+        method(owner, *arguments)
+    elif containers.is_lasting(state, owner) and hasattr(owner, name):
+        foreign.call(state, getattr(type(owner), name), owner, *arguments)
+    elif state.path_of(owner) is None or isinstance(state.stand_in(owner), Tracer | tuple):
+        return False
+    else:
+        raise refusal(
+            f"the code changes a {type(owner).__name__} that outlives the call",
+            "Return the new values, and store them outside the transformed function",
+        )
+    return True
+
+
+def updating(owner: Any) -> Any:
+    """``updating(x).a("iadd", y)`` is ``x.a += y``, evaluated in the same order."""
+    return _Update((owner,))
+
+
+class _Update(tuple[Any]):
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        (owner,) = tuple.__iter__(self)
+        old = getattr(at(owner), name)
+        return lambda operation, value: setattr(at(owner), name, operate(operation, old, value))
+
+    def __getitem__(self, key: Any) -> Any:
+        (owner,) = tuple.__iter__(self)
+        old = at(owner)[key]
+        store = functools.partial(operator.setitem, at(owner), key)
+        return lambda operation, value: store(operate(operation, old, value))
+
+
+def operate(name: str, *operands: Any) -> Any:
+    plain, state = getattr(operator, f"__{name}__"), active.recording
+    if state is None:
+        return plain(*operands)
+    if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
+        left = operands[0]
+        if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
+            if method := getattr(type(left), f"__{name}__", None):
+                return cloning.clone(method)(*operands)
+        elif any(is_transparent(type(x)) for x in operands):
+            result = _overloaded(state, name, operands)
+            if result is not NotImplemented:
+                return result
+        read = expose if name in _REFLECTED else containers.use
+        operands = tuple(read(state, frames.use(state, x)) for x in operands)
+    return frames.inherit(state, plain(*operands), operands)
+
+
+def _overloaded(state: Recording, name: str, operands: tuple[Any, ...]) -> Any:
+    """Python's rules for operators, as far as they lead to methods that can be rewritten."""
+    left, right = operands[0], operands[-1]
+    binary = name[1:] if name[0] == "i" and name != "invert" else name
+    attempts = [(each, operands) for each in dict.fromkeys((name, binary))]
+    if len(operands) == 2:
+        reflected = _REFLECTED.get(name, "r" + binary), (right, left)
+        is_subclass = type(right) is not type(left) and issubclass(type(right), type(left))
+        attempts.insert(-1 if is_subclass else len(attempts), reflected)
+    for each, (first, *rest) in attempts:
+        if method := attributes.special_method(state, type(first), f"__{each}__"):
+            if (result := method(first, *rest)) is not NotImplemented:
+                return result
+        elif type(first) not in _ATOMS and not _defers(first, rest, f"__{each}__"):
+            break
+    return NotImplemented
+
+
+def _defers(first: Any, rest: list[Any], name: str) -> bool:
+    if isinstance(first, np.ndarray | np.generic):
+        other = rest[0] if rest else None
+        has_priority = getattr(type(other), "__array_priority__", 0) > 0
+        return getattr(type(other), "__array_ufunc__", None if has_priority else False) is None
+    return isinstance(first, Tracer) or getattr(type(first), name, None) is getattr(
+        object, name, None
+    )
+
+
+def identical(left: Any, right: Any) -> bool:
+    if (state := active.recording) is None or left is right:
+        return left is right
+    paths = state.path_of(left), state.path_of(right)
+    if paths[0] is None or paths[1] is None:
+        return False
+    same = state.original(left) is state.original(right)
+    if not (isinstance(left, Tracer) and isinstance(right, Tracer)):
+        state.relate(paths[0], Test.IS if same else Test.IS_NOT, paths[1])
+        return same
+    return False
+
+
+def is_in(item: Any, collection: Any) -> Any:
+    if (state := active.recording) is None:
+        return item in collection
+    if method := attributes.special_method(state, type(collection), "__contains__"):
+        return method(collection, item)
+    if isinstance(collection, dict) and containers.is_lasting(state, collection):
+        return foreign.call(state, dict.__contains__, collection, item)
+    if frames.is_frame(collection):
+        return cloning.clone(at(collection).__contains__)(item)
+    return foreign.call(state, operator.contains, collection, item)
+
+
+def context(manager: Any) -> Any:
+    state = active.recording
+    if state is None or not is_transparent(type(manager)) or not hasattr(manager, "__exit__"):
+        return manager
+    return _Context(manager)
+
+
+class _Context:
+    def __init__(self, manager: Any) -> None:
+        self._enter = cloning.clone(at(manager).__enter__)
+        self._exit = cloning.clone(at(manager).__exit__)
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        suppresses = self._exit(kind, error, traceback)
+        return suppresses and not isinstance(error, Abort)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Run plain Python in the middle of a capture."""
+    saved, active.recording = active.recording, None
+    try:
+        yield
+    finally:
+        active.recording = saved
+
+
+def without_hooks(error: Exception) -> Exception:
+    """Drop the frames that stand between one of the user's functions and the next."""
+    entry = error.__traceback__
+    while entry is not None and (following := entry.tb_next) is not None:
+        is_last = following.tb_next is None
+        if not is_last and following.tb_frame.f_globals.get("__name__") in _PLUMBING:
+            entry.tb_next = following.tb_next
+        else:
+            entry = following
+    return error
+
+
+_PLUMBING = {__name__, *(f"numlift.capture.{name}" for name in ("cloning", "foreign"))}

@@ -1,0 +1,116 @@
+"""A call's arguments as the captured code sees them: the same containers, holding tracers."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.state import containers, frames
+from numlift.capture.state.journal import Slot
+from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
+from numlift.capture.state.recording import Recording
+from numlift.capture.tracer import Tracer
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    static: Collection[int | str] = ()
+
+    def _items(self) -> Iterator[tuple[Path, int | str, Any]]:
+        yield from ((ARGS.item(key), key, value) for key, value in enumerate(self.args))
+        yield from ((KWARGS.item(key), key, value) for key, value in self.kwargs.items())
+
+    def leaves(self) -> list[Any]:
+        traced = [value for _, key, value in self._items() if key not in self.static]
+        return list(map(trees.as_array, trees.flatten(traced)[0]))
+
+    def traced(self, state: Recording, tracers: Iterator[Tracer]) -> Arguments:
+        """Guard the structure, and put the tracers where ``leaves`` found the leaves."""
+        state.require(ARGS.apply(len), Test.EQUALS, len(self.args))
+        if self.kwargs:
+            containers.require_shape(state, KWARGS, self.kwargs)
+        else:
+            state.require(KWARGS, Test.EMPTY, None)
+        values = []
+        for path, key, value in self._items():
+            if key in self.static:
+                state.static.add(path)
+                values.append(state.read(path, value))
+            else:
+                values.append(_rebuild(state, path, value, tracers))
+        count = len(self.args)
+        return Arguments(tuple(values[:count]), dict(zip(self.kwargs, values[count:], strict=True)))
+
+
+def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Tracer]) -> Any:
+    cls, opened = type(value), trees.open_container(value)
+    if opened is None:
+        if not trees.is_leaf(value):
+            return state.read(path, value)
+        tracer = next(tracers)
+        if frames.is_frame(value):
+            frames.note_column(state, tracer, path, value)
+        if frames.is_frame(value) or cls is np.memmap:
+            state.require(path.apply(type), Test.IS, cls)
+            path, value = path.apply(trees.as_array), trees.as_array(value)
+        state.note_input(path, value, tracer)
+        return tracer
+    pairs = zip(_open(state, path, value, opened), opened.children, strict=True)
+    children = [_rebuild(state, child_path, child, tracers) for child_path, child in pairs]
+    rebuilt = trees.close_container(cls, opened.names, opened.extra, children)
+    if rebuilt is not value:
+        state.locate(rebuilt, path)
+        state.rebuilt[id(rebuilt)] = value
+    return rebuilt
+
+
+def _open(state: Recording, path: Path, value: Any, opened: trees.Opened) -> list[Path]:
+    """Guard one level of a container, and give its children's paths."""
+    cls = type(value)
+    state.require(path.apply(type), Test.IS, cls)
+    if cls in trees.registered or opened.extra:
+        level = path.apply(trees.open_container)
+        state.require(level.attribute("names"), Test.EQUALS, opened.names)
+        state.require(level.attribute("extra"), Test.EXACTLY, opened.extra)
+        paths = [level.attribute("children").item(i) for i in range(len(opened.children))]
+    elif dataclasses.is_dataclass(cls):
+        if hasattr(value, "__dict__"):
+            state.require(path.apply(vars).apply(len), Test.EQUALS, len(vars(value)))
+        paths = list(map(path.attribute, opened.names))
+    else:
+        containers.require_shape(state, path, value)
+        paths = list(map(path.item, opened.names))
+    return paths
+
+
+def as_tree(state: Recording, value: Any) -> Any:
+    """``value``, for a transform to flatten: whatever lasting parts it has are read in full."""
+    value = containers.use(state, frames.use(state, value))
+    if (opened := trees.open_container(value)) is None:
+        return value
+    children, path = opened.children, state.path_of(value)
+    if path and id(value) not in state.rebuilt and not containers.is_lasting(state, value):
+        children = [
+            child if _is_assigned(state, value, name) else state.read(child_path, child)
+            for name, child_path, child in zip(
+                opened.names, _open(state, path, value, opened), children, strict=True
+            )
+        ]
+    children = [as_tree(state, child) for child in children]
+    if all(map(operator.is_, children, opened.children)):
+        return value
+    substitute = trees.close_container(type(value), opened.names, opened.extra, children)
+    if path is not None:
+        state.locate(substitute, path, state.original(value))
+    return substitute
+
+
+def _is_assigned(state: Recording, owner: Any, name: Any) -> bool:
+    return isinstance(name, str) and state.journal.has_assigned(Slot(owner, name))

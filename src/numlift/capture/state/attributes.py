@@ -1,0 +1,157 @@
+"""Python's attribute lookup, with each step guarded and each property rewritten."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+from numlift.capture import cloning
+from numlift.capture.signals import refusal
+from numlift.capture.state import containers, effects, host
+from numlift.capture.state.journal import MISSING, Slot
+from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.paths import Path, Test, held
+from numlift.capture.state.recording import Recording
+
+
+def class_attribute(classes: tuple[type, ...], name: str) -> Any:
+    for cls in classes:
+        if name in cls.__dict__:
+            return cls.__dict__[name]
+    return MISSING
+
+
+def special_method(state: Recording, cls: type, name: str) -> Any:
+    """The clone of a special method that is written in Python and worth rewriting, or None."""
+    method = class_attribute(cls.__mro__, name)
+    if isinstance(method, staticmethod):
+        method = method.__func__
+    if type(method) is not FunctionType or not is_transparent(method):
+        return None
+    return cloning.clone(state.read(held(cls).attribute(name), method))
+
+
+def get_attribute(state: Recording, owner: Any, name: str) -> Any:
+    owner = state.original(owner)
+    cls = type(owner)
+    if issubclass(cls, ModuleType | type):
+        return _plain_lookup(state, owner, name, held(owner))
+    if cls is super:
+        return _inherited(state, owner, name)
+    if lookup := special_method(state, cls, "__getattribute__"):
+        get = functools.partial(lookup, owner)
+    else:
+        get = functools.partial(get_stored, state, owner)
+    if (fallback := special_method(state, cls, "__getattr__")) is None:
+        return get(name)
+    try:
+        return get(name)
+    except AttributeError:
+        pass
+    return fallback(owner, name)
+
+
+def get_stored(state: Recording, owner: Any, name: str) -> Any:
+    """``object.__getattribute__``."""
+    cls, path = type(owner), state.path_of(owner)
+    if id(owner) in state.rebuilt:
+        path = None
+    effects.check_attribute(state, owner, name)
+    if not is_transparent(cls):
+        return getattr(owner, name) if path is None else _plain_lookup(state, owner, name, path)
+    found = class_attribute(cls.__mro__, name)
+    is_own = name in getattr(owner, "__dict__", ())
+    if isinstance(found, property) and found.fget is not None:
+        getter = state.read(held(cls).attribute(name).attribute("fget"), found.fget)
+        return cloning.clone(getter)(owner)
+    getter = special_method(state, type(found), "__get__")
+    if getter is not None and (not is_own or hasattr(found, "__set__")):
+        state.read(held(found), found)
+        if path is not None:
+            state.require(path.apply(_IsStored(name)), Test.IS, _IsStored(name)(owner))
+        return getter(found, owner, cls)
+    if path is not None:
+        return _plain_lookup(state, owner, name, path)
+    if is_own or found is MISSING or hasattr(found, "__set__"):
+        return object.__getattribute__(owner, name)
+    on_class = _plain_lookup(state, cls, name, held(cls))
+    return object.__getattribute__(owner, name) if hasattr(found, "__get__") else on_class
+
+
+def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
+    is_instance = is_transparent(type(owner)) and not isinstance(owner, ModuleType | type)
+    is_ours = state.journal.has_assigned(Slot(owner, name))
+    try:
+        value = object.__getattribute__(owner, name) if is_instance else getattr(owner, name)
+    except AttributeError:
+        if not is_ours:
+            state.require(path.apply(_IsStored(name)), Test.IS, _IsStored(name)(owner))
+        raise
+    if is_ours or (containers.is_lasting(state, owner) and not is_instance and callable(value)):
+        return value
+    return state.read(path.attribute(name), value)
+
+
+def _inherited(state: Recording, proxy: Any, name: str) -> Any:
+    order = proxy.__self_class__.__mro__
+    found = class_attribute(order[order.index(proxy.__thisclass__) + 1 :], name)
+    if isinstance(found, property) and found.fget and not isinstance(proxy.__self__, type):
+        return cloning.clone(found.fget)(proxy.__self__)
+    base = next((cls for cls in order if cls.__dict__.get(name, MISSING) is found), object)
+    on_class = found if found is MISSING else _plain_lookup(state, base, name, held(base))
+    return getattr(proxy, name) if found is MISSING or hasattr(found, "__get__") else on_class
+
+
+def set_attribute(state: Recording, owner: Any, name: str, value: Any = MISSING) -> None:
+    """With no value, delete it."""
+    arguments = () if value is MISSING else (value,)
+    method = special_method(state, type(owner), "__setattr__" if arguments else "__delattr__")
+    if method is not None:
+        method(owner, name, *arguments)
+    else:
+        set_stored(state, owner, name, value)
+
+
+def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) -> None:
+    """``object.__setattr__``, or with no value ``object.__delattr__``."""
+    owner = state.original(owner)
+    arguments = () if value is MISSING else (value,)
+    found = class_attribute(type(owner).__mro__, name)
+    if isinstance(found, property) and (setter := found.fset if arguments else found.fdel):
+        cloning.clone(setter)(owner, *arguments)
+        return
+    if setter := special_method(state, type(found), "__set__" if arguments else "__delete__"):
+        setter(found, owner, *arguments)
+        return
+    path = held(owner) if isinstance(owner, ModuleType | type) else state.path_of(owner)
+    if path is not None:
+        if hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType | property):
+            raise refusal(
+                f"the code sets `{name}` of a {type(owner).__name__} that outlives the call, "
+                "which numlift cannot undo",
+                "Set it outside the transformed function",
+            )
+        state.journal.will_assign(Slot(owner, name), path.attribute(name))
+        host.export(state, arguments)
+    base: Any = type(owner) if not is_transparent(type(owner)) else object
+    if isinstance(owner, type):
+        base = type
+    (base.__setattr__ if arguments else base.__delattr__)(owner, name, *arguments)
+
+
+@dataclass(frozen=True)
+class _IsStored:
+    """Whether an object has an attribute, without running a descriptor or ``__getattr__``."""
+
+    name: str
+
+    def __call__(self, owner: Any) -> bool:
+        if self.name in getattr(owner, "__dict__", ()):
+            return True
+        cls = owner if isinstance(owner, type) else type(owner)
+        found = class_attribute(cls.__mro__, self.name)
+        if isinstance(found, MemberDescriptorType):
+            return Slot(owner, self.name).get() is not MISSING
+        return found is not MISSING and not hasattr(type(found), "__get__")

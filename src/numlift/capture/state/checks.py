@@ -1,0 +1,73 @@
+"""Guards as a small Python function, since they run at every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from numlift.capture.state.paths import Guard, Path, Step
+from numlift.capture.trees import exact
+
+
+class Code:
+    """The body of a function of ``args`` and ``kwargs``.
+
+    Its text holds only names that we make up. Every object is a global of the function, and each
+    attribute's real name is put into the compiled code afterwards.
+    """
+
+    def __init__(self, on_failure: str) -> None:
+        self.namespace: dict[str, Any] = {"exact": exact}
+        self._on_failure = on_failure
+        self._lines: list[str] = []
+        self._paths: dict[Path, str] = {}
+        self._attributes: dict[str, str] = {}
+
+    def constant(self, value: Any) -> str:
+        name = f"constant_{len(self.namespace)}"
+        self.namespace[name] = value
+        return name
+
+    def fetch(self, path: Path) -> str:
+        """The name of the variable that holds what is at ``path``."""
+        if path not in self._paths:
+            if path.is_held:
+                self._paths[path] = self.constant(path.operand.value)
+            elif path.parent is None:
+                self._paths[path] = path.step.value
+            else:
+                expression = path.step.value.format(self.fetch(path.parent), self._operand(path))
+                self._paths[path] = f"value_{len(self._paths)}"
+                self._lines.append(f"{self._paths[path]} = {expression}")
+        return self._paths[path]
+
+    def _operand(self, path: Path) -> str:
+        if path.step is Step.ATTRIBUTE:
+            return self._attributes.setdefault(path.operand, f"attribute_{len(self._attributes)}")
+        return self.constant(path.operand)
+
+    def fetch_all(self, paths: Iterable[Path]) -> str:
+        return "".join(f"{self.fetch(path)}, " for path in paths)
+
+    def check(self, guards: Iterable[Guard]) -> None:
+        for path, test, expected in guards:
+            failed = test.value.format(self.fetch(path), self.fetch(expected))
+            self._lines.append(f"if {failed}: break")
+
+    def compile(self, parameters: str, ending: Sequence[str]) -> Callable[..., Any]:
+        """``ending`` runs if every guard holds, and may ``break`` to fail after all."""
+        lines = [
+            f"def call({parameters}):",
+            " while True:",
+            "  try:",
+            *(f"   {line}" for line in self._lines),
+            "  except Exception: break",
+            *(f"  {line}" for line in ending),
+            f" return {self._on_failure}",
+        ]
+        exec(compile("\n".join(lines), "<numlift guards>", "exec"), self.namespace)
+        function = self.namespace.pop("call")
+        real = {alias: name for name, alias in self._attributes.items()}
+        names = tuple(real.get(name, name) for name in function.__code__.co_names)
+        function.__code__ = function.__code__.replace(co_names=names)
+        return function  # type: ignore[no-any-return]

@@ -1,0 +1,181 @@
+"""Guards for objects that reach code which is not rewritten, and so may read any part of them."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.rewriting import global_names, is_rewritten
+from numlift.capture.signals import refusal
+from numlift.capture.source_text import all_code
+from numlift.capture.state import containers, effects
+from numlift.capture.state.journal import MISSING, Slot, stored_attributes
+from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.paths import Path, Test, held
+from numlift.capture.state.recording import CONTAINERS, Recording, is_module_namespace
+from numlift.capture.tracer import Tracer
+from numlift.capture.wrapper import Wrapper
+
+_ATOMS = {str, bytes, type(None), *trees.NUMBERS}
+_IMPLICIT_METHODS = ("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__")
+_IMPLICIT_METHODS += ("__call__", "__float__", "__int__", "__index__", "__hash__", "__eq__")
+
+
+def expose(state: Recording, value: Any) -> Any:
+    """Like ``containers.use``, but also guard what the objects inside ``value`` hold."""
+    if type(value) in _ATOMS or isinstance(value, Tracer):
+        return value
+    value = containers.use(state, value)
+    if issubclass(type(value), CONTAINERS):
+        if id(value) not in state.exposed:
+            state.exposed[id(value)] = value
+            for item in list(value.values() if isinstance(value, dict) else value):
+                expose(state, item)
+            del state.exposed[id(value)]  # It may change before it is next exposed.
+    elif state.path_of(value) is not None and not isinstance(value, Tracer):
+        if type(value).__eq__ is object.__eq__ or not is_transparent(type(value)):
+            state.pin(value)
+        freeze(state, value)
+    elif id(value) in state.made or id(value) in state.live:
+        freeze(state, value)
+    return value
+
+
+def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) -> None:
+    """Guard all that can be reached from ``value``, for code that sees no tracer in its place.
+
+    Of a module or a class, only the attributes in ``names`` count.
+    """
+    if type(value) in _ATOMS or isinstance(value, Tracer) or (id(value), names) in state.exposed:
+        return
+    state.exposed[id(value), names] = value
+    cls, path = type(value), state.path_of(value)
+    if id(value) in state.rebuilt:
+        path = None
+    if id(value) in state.live:
+        raise refusal(
+            "a random generator that the function made is given to code that numlift cannot see "
+            "into",
+            "Draw with the generator's own methods",
+        )
+    if issubclass(cls, ModuleType | type):
+        owners = value.__mro__ if isinstance(value, type) else (value,)
+        for owner in owners:
+            for name in sorted(names.intersection(vars(owner))):
+                _freeze_at(state, held(owner).apply(vars).item(name), vars(owner)[name], names)
+    elif cls is FunctionType:
+        _freeze_function(state, value)
+    elif path is not None and effects.is_generator(value):
+        # Each draw changes this, so each call is captured anew and draws afresh.
+        state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
+    else:
+        for part_path, part in _parts(state, value, path):
+            _freeze_at(state, part_path, part, names)
+        if is_transparent(cls):
+            freeze(state, cls, names.union(_IMPLICIT_METHODS))
+
+
+def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:
+    if path is not None and not isinstance(value, Tracer):
+        if issubclass(type(value), np.ndarray):
+            state.require_contents(path, value)
+        elif trees.is_pandas(value, "DataFrame") or trees.is_pandas(value, "Series"):
+            require_frame(state, path, value)
+            return
+        elif state.read(path, value, static=True) is not value:
+            state.require(path, Test.EXACTLY, value)
+    freeze(state, value, names)
+
+
+def require_frame(state: Recording, path: Path, frame: Any) -> None:
+    state.require(path.apply(_frame_digest), Test.EQUALS, _frame_digest(frame))
+
+
+def _frame_digest(frame: Any) -> Any:
+    from pandas.util import hash_pandas_object
+
+    return hash_pandas_object(frame).to_numpy().tobytes(), tuple(getattr(frame, "columns", ()))
+
+
+def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Path | None, Any]]:
+    cls = type(value)
+    if issubclass(cls, CONTAINERS):
+        before = state.journal.before(value)
+        if path is not None:
+            containers.require_shape(state, path, before)
+        if not isinstance(value, set | frozenset):
+            for key, item in before.items() if isinstance(value, dict) else enumerate(before):
+                yield path and path.item(key), item
+    names: list[str] = list(_PARTS.get(cls, ()))
+    if issubclass(cls, Wrapper):
+        names = ["function"]
+    elif is_transparent(cls):
+        names = list(stored_attributes(value))
+        if path is not None and hasattr(value, "__dict__"):
+            count = len(state.journal.names_before(value))
+            state.require(path.apply(vars).apply(len), Test.EQUALS, count)
+    for name in names:
+        slot = Slot(value, name)
+        if (part := slot.get()) is not MISSING:
+            is_ours = path is None or state.journal.has_assigned(slot)
+            yield None if path is None or is_ours else path.attribute(name), part
+
+
+_PARTS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    type([].append): ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
+
+def _freeze_function(state: Recording, function: FunctionType) -> None:
+    code, namespace = function.__code__, function.__globals__
+    if is_rewritten(code) or not is_transparent(function):
+        return
+    path = enter_function(state, function)
+    names = frozenset(name for each in all_code(code) for name in each.co_names)
+    for name in sorted(set(global_names(code)).intersection(namespace)):
+        is_ours = state.journal.has_assigned(Slot(namespace, name, True))
+        where = None if is_ours else namespace_path(state, namespace).item(name)
+        _freeze_at(state, where, namespace[name], names)
+    for cell in function.__closure__ or ():
+        slot, cell_path = Slot(cell, "cell_contents"), state.path_of(cell)
+        if cell_path and slot.get() is not MISSING and not state.journal.has_assigned(slot):
+            _freeze_at(state, cell_path.attribute("cell_contents"), cell.cell_contents, names)
+    for name in ("__defaults__", "__kwdefaults__"):
+        _freeze_at(state, path.attribute(name), getattr(function, name), names)
+
+
+def enter_function(state: Recording, function: FunctionType) -> Path:
+    """Guard a function's code, and note where its cells and its globals are."""
+    if (path := state.path_of(function)) is None:
+        state.locate(function, path := held(function))
+    state.require(path.attribute("__code__"), Test.IS, function.__code__)
+    for index, cell in enumerate(function.__closure__ or ()):
+        where = held(cell) if path.is_held else path.attribute("__closure__").item(index)
+        if (first := state.path_of(cell)) is None:
+            state.locate(cell, where)
+        elif not (first.is_held and where.is_held):
+            state.relate(where, Test.IS, first)
+    namespace = function.__globals__
+    if state.path_of(namespace) is None:
+        is_fixed = path.is_held or is_module_namespace(namespace)
+        state.locate(namespace, held(namespace) if is_fixed else path.attribute("__globals__"))
+    if not path.is_held:
+        state.relate(path.attribute("__globals__"), Test.IS, namespace_path(state, namespace))
+    return path
+
+
+def namespace_path(state: Recording, namespace: dict[str, Any]) -> Path:
+    if (path := state.path_of(namespace)) is None:
+        state.locate(namespace, path := held(namespace))
+    return path

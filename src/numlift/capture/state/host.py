@@ -1,0 +1,173 @@
+"""Calls from a program back to Python, each made once however often a call is retried."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.plain import concrete, mapped, to_value
+from numlift.capture.scope import current_scope
+from numlift.capture.state.recording import Recording
+from numlift.capture.tracer import Kind, from_value, is_tracer, kind_of
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType
+from numlift.ops.primitives import host_call
+
+
+@dataclass
+class Call:
+    """One call of a transformed function, over all the programs that are tried for it.
+
+    A program that fails a guard has made exactly the host calls that Python would have made up
+    to there. The next program makes the same ones first, and gets their results from ``log``.
+    """
+
+    log: list[Any] = field(default_factory=list)
+    position: int = 0
+    may_retry: bool = True
+    reference: Callable[[int], Any] | None = None
+    live: dict[Any, Any] = field(default_factory=dict)
+
+    def once(self, action: Callable[[], Any]) -> Any:
+        self.position += 1
+        if self.position <= len(self.log):
+            return self.log[self.position - 1]
+        result = action()
+        if self.may_retry:
+            self.log.append(result)
+        return result
+
+    @contextlib.contextmanager
+    def attempt(self, reference: Callable[[int], Any], may_retry: bool) -> Iterator[None]:
+        self.position, self.reference, self.may_retry = 0, reference, may_retry
+        saved, _running.call = _running.call, self
+        try:
+            yield
+        finally:
+            _running.call = saved
+
+
+class _Running(threading.local):
+    call: Call | None = None
+
+
+_running = _Running()
+
+
+class Reference(NamedTuple):
+    """An object that each call fetches by its path."""
+
+    position: int
+
+
+class Live:
+    """An object that an earlier host call makes."""
+
+
+@dataclass(frozen=True, eq=False)
+class HostFunction:
+    function: Callable[..., Any]
+    arguments: trees.Structure
+    kinds: tuple[Kind, ...]
+    objects: tuple[Reference | Live, ...]
+    makes: tuple[Live, ...]
+    returns: bool
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        call = _running.call
+        if call is None and (self.objects or self.makes):
+            raise UnsupportedError(
+                "this program draws from a random generator, so it can only run under nl.jit"
+            )
+        call = call or Call()
+        result = call.once(lambda: self._run(call, arrays))
+        if self.makes:
+            call.live.update(zip(self.makes, _as_list(result), strict=True))
+        return trees.flatten(result)[0] if self.returns else []
+
+    def _run(self, call: Call, arrays: Sequence[Any]) -> Any:
+        def find(token: Reference | Live) -> Any:
+            assert call.reference is not None
+            return call.live[token] if isinstance(token, Live) else call.reference(token.position)
+
+        values = map(as_kind, arrays, self.kinds)
+        args, kwargs = self.arguments.unflatten(values)
+        return self.function(*map(find, self.objects), *args, **kwargs)
+
+
+def _as_list(result: Any) -> list[Any]:
+    return result if type(result) is list else [result]
+
+
+def as_kind(value: Any, kind: Kind) -> Any:
+    array = np.asarray(value)
+    return array if kind is Kind.ARRAY else array[()] if kind is Kind.SCALAR else array.item()
+
+
+def export(state: Recording, stored: Any) -> None:
+    """Keep values that are stored inside a transform, where no output can reach them."""
+    scope = current_scope()
+    if scope.outer is None or not scope.certain:
+        return
+    for leaf in trees.flatten(stored, is_tracer)[0]:
+        is_inner = state.path_of(leaf) is None and leaf.known() is None
+        if is_inner and scope.session.examples.has(leaf.read().atom):
+            stand_in = emit(state, _same, [leaf], {}, like=object())
+            state.exported[id(leaf)] = token_for(state, stand_in), leaf
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _snapshot(leaf: Any) -> Any:
+    known = concrete(leaf)
+    return known.copy() if type(known) is np.ndarray else known
+
+
+def token_for(state: Recording, value: Any) -> Reference | Live:
+    if id(value) in state.live:
+        token: Live = state.live[id(value)][0]
+        return token
+    return Reference(state.refer(value))
+
+
+def emit(
+    state: Recording,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    objects: Sequence[Any] = (),
+    like: Any = None,
+) -> Any:
+    """Have the program call ``function(*objects, *args, **kwargs)`` here, at every call.
+
+    Its result is ``like`` the one given: numbers, which become tracers; or an object or a list of
+    objects, which stand for those that each call makes; or None, if it is not wanted.
+    """
+    leaves, arguments = trees.flatten(mapped(_snapshot, (tuple(args), kwargs)), is_tracer)
+    results, structure = trees.flatten(like)
+    made = [] if results or like is None else _as_list(like)
+    for stand_in in made:
+        state.live[id(stand_in)] = Live(), stand_in
+    host = HostFunction(
+        function,
+        arguments,
+        tuple(map(kind_of, leaves)),
+        tuple(token_for(state, value) for value in objects),
+        tuple(state.live[id(stand_in)][0] for stand_in in made),
+        bool(results),
+    )
+    types = tuple(ArrayType(np.shape(leaf), np.asarray(leaf).dtype) for leaf in results)
+    values = host_call.bind(*map(to_value, leaves), function=host, types=types)
+    return structure.unflatten(map(from_value, values, map(kind_of, results))) if results else like

@@ -1,0 +1,174 @@
+"""Writes to objects that outlive the call: made for capture's sake, undone, and then replayed."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable
+from types import MemberDescriptorType
+from typing import Any, NamedTuple
+
+from numlift.capture.scope import side_effect
+from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.paths import Path
+from numlift.ir import SourceLine, user_line
+
+MISSING = object()
+
+
+class Slot(NamedTuple):
+    """An attribute of ``holder`` or, if ``is_item``, a name in a namespace."""
+
+    holder: Any
+    name: str
+    is_item: bool = False
+
+    @property
+    def key(self) -> tuple[int, str]:
+        is_direct = self.is_item or isinstance(self.holder, type)
+        namespace = self.holder if is_direct else getattr(self.holder, "__dict__", self.holder)
+        return id(namespace), self.name
+
+    def get(self) -> Any:
+        if self.is_item:
+            return self.holder.get(self.name, MISSING)
+        if hasattr(self.holder, "__dict__"):
+            found = vars(self.holder).get(self.name, MISSING)
+            if found is not MISSING or not _is_stored_by_class(self.holder, self.name):
+                return found
+        try:
+            return object.__getattribute__(self.holder, self.name)
+        except (AttributeError, ValueError):  # The second is an empty cell.
+            return MISSING
+
+    def set(self, value: Any) -> None:
+        if self.is_item:
+            store, delete = operator.setitem, operator.delitem
+        elif isinstance(self.holder, type):
+            store, delete = type.__setattr__, type.__delattr__  # type: ignore[assignment]
+        else:
+            store, delete = object.__setattr__, object.__delattr__  # type: ignore[assignment]
+        if value is not MISSING:
+            store(self.holder, self.name, value)
+        elif self.get() is not MISSING:
+            delete(self.holder, self.name)
+
+
+def stored_attributes(instance: Any) -> dict[str, Any]:
+    members = (item for base in type(instance).__mro__[:-1] for item in vars(base).items())
+    names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    found = {name: Slot(instance, name).get() for name in names}
+    found.update(getattr(instance, "__dict__", {}))
+    return {name: value for name, value in found.items() if value is not MISSING}
+
+
+def _is_stored_by_class(holder: Any, name: str) -> bool:
+    return hasattr(getattr(type(holder), name, None), "__set__")
+
+
+class Assignment(NamedTuple):
+    slot: Slot
+    path: Path
+    before: Any
+    line: SourceLine | None
+
+
+class Write(NamedTuple):
+    """``function(*arguments)``, as it is to be repeated at each call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    line: SourceLine | None
+
+
+def assign(holder: Any, name: str, is_item: bool, value: Any) -> None:
+    Slot(holder, name, is_item).set(value)
+
+
+def call_method(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> None:
+    method(target, *args, **kwargs)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._assignments: dict[tuple[int, str], Assignment] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        self._changes: list[Write] = []
+
+    def will_assign(self, slot: Slot, path: Path) -> None:
+        side_effect(f"assigns to `{slot.name}`, which outlives the call,")
+        self._assignments.setdefault(slot.key, Assignment(slot, path, slot.get(), user_line()))
+
+    def has_assigned(self, slot: Slot) -> bool:
+        """Whether what the slot holds now came from this call."""
+        identity, name = key = slot.key
+        if (assignment := self._assignments.get(key)) is not None:
+            return slot.get() is not assignment.before
+        entry = self._containers.get(identity)
+        return entry is not None and not self.is_unchanged(entry[0], name)
+
+    def is_unchanged(self, mapping: dict[Any, Any], key: Any) -> bool:
+        """Whether an item of a dict is as it was when the call began."""
+        if (assignment := self._assignments.get((id(mapping), key))) is not None:
+            return assignment.slot.get() is assignment.before
+        entry = self._containers.get(id(mapping))
+        return entry is None or entry[1].get(key, MISSING) is dict.get(mapping, key, MISSING)
+
+    def will_change(self, container: Any, method: Any, args: Any, kwargs: Any) -> None:
+        side_effect(f"changes a {type(container).__name__} that outlives the call")
+        if id(container) not in self._containers:
+            self._containers[id(container)] = container, _items(container)
+        self._changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
+
+    def has_changed(self, container: Any) -> bool:
+        return id(container) in self._containers
+
+    def before(self, container: Any) -> Any:
+        """The items that a container had when the call began."""
+        entry = self._containers.get(id(container))
+        return _items(container) if entry is None else entry[1]
+
+    def names_before(self, holder: Any) -> set[str]:
+        """The attributes that an object had when the call began."""
+        names = set(self.before(vars(holder)))
+        for slot, _, before, _ in self._assignments.values():
+            if slot.holder is holder:
+                (names.discard if before is MISSING else names.add)(slot.name)
+        return names
+
+    def writes(self, was_read: Callable[[Path], bool]) -> list[Write]:
+        """A value that was read, changed and restored, as by a context manager, needs none."""
+        assignments = (
+            Write(assign, (*slot, slot.get()), line)
+            for slot, path, before, line in self._assignments.values()
+            if slot.get() is not before or not was_read(path)
+        )
+        return [*self._changes, *assignments]
+
+    def undo(self) -> None:
+        for container, items in self._containers.values():
+            refill(container, items)
+        for slot, _, before, _ in self._assignments.values():
+            slot.set(before)
+
+
+def _items(container: Any) -> Any:
+    if isinstance(container, dict):
+        return dict(container.items())
+    return copy.copy(container) if isinstance(container, set | frozenset) else list(container)
+
+
+def refill(container: Any, items: Any) -> None:
+    base: Any = next(cls for cls in type(container).__mro__ if not is_transparent(cls))
+    if isinstance(container, dict):
+        for key in [key for key in container if key not in items]:
+            base.__delitem__(container, key)
+        if list(container) != list(items):  # Otherwise other threads never see it empty.
+            base.clear(container)
+        for key, value in items.items():
+            base.__setitem__(container, key, value)
+    elif isinstance(container, list):
+        base.__setitem__(container, slice(None), items)
+    else:
+        base.clear(container)
+        (base.update if isinstance(container, set) else base.extend)(container, items)

@@ -1,0 +1,62 @@
+"""Which Python code is rewritten. The rest is called as it is, like compiled code."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import FrameType, FunctionType
+from typing import Any
+
+# The parts of the standard library that call back into the user's code or read its state.
+_REWRITTEN_STANDARD = {
+    "_collections_abc",
+    "collections",
+    "contextlib",
+    "copy",
+    "dataclasses",
+    "functools",
+    "os",
+    "statistics",
+    "types",
+}
+_NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def module_of(thing: Any) -> str:
+    # A decorator copies __module__ from the function that it wraps; its globals stay its own.
+    is_function = type(thing) is FunctionType
+    name = thing.__globals__.get("__name__") if is_function else getattr(thing, "__module__", None)
+    return name if isinstance(name, str) else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewrites(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package in _REWRITTEN_STANDARD or module.startswith("numlift.examples"):
+        return True
+    if package in sys.stdlib_module_names:  # The user's own code.py or test/ may shadow one.
+        file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
+        return not file.startswith(_STANDARD_LIBRARY)
+    return package not in _NEVER_REWRITTEN
+
+
+def is_transparent(thing: Any) -> bool:
+    """Whether numlift looks inside this function, or the instances of this class."""
+    if type(thing) is not FunctionType and (
+        thing.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
+    ):
+        return False
+    return _rewrites(module_of(thing))
+
+
+def is_ours(thing: Any) -> bool:
+    module = module_of(thing)
+    return module.partition(".")[0] == "numlift" and not _rewrites(module)
+
+
+def is_internal_frame(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module.partition(".")[0] == "numlift" and not _rewrites(module)

@@ -1,0 +1,89 @@
+"""How to reach an object again at a later call, and what must then be true of it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+
+class Step(enum.Enum):
+    """Each value is the Python that takes the step from ``{0}`` with the operand ``{1}``."""
+
+    ARGS = "args"
+    KWARGS = "kwargs"
+    HELD = "{1}"
+    ATTRIBUTE = "{0}.{1}"
+    ITEM = "{0}[{1}]"
+    CONTAINS = "{1} in {0}"
+    APPLY = "{1}({0})"
+    CALL = "{0}()"
+
+
+class Same:
+    """Compares by identity, whatever the object's own ``==`` does."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Path(NamedTuple):
+    """Only its root is kept alive, so a guard on an argument's attribute retains no argument."""
+
+    step: Step
+    parent: Path | None = None
+    operand: Any = None
+
+    @property
+    def is_held(self) -> bool:
+        return self.step is Step.HELD
+
+    def is_within(self, paths: Collection[Path]) -> bool:
+        return self in paths or (self.parent is not None and self.parent.is_within(paths))
+
+    def attribute(self, name: str) -> Path:
+        return Path(Step.ATTRIBUTE, self, name)
+
+    def item(self, key: Any) -> Path:
+        return Path(Step.ITEM, self, key)
+
+    def contains(self, key: Any) -> Path:
+        return Path(Step.CONTAINS, self, key)
+
+    def apply(self, function: Callable[[Any], Any]) -> Path:
+        return Path(Step.APPLY, self, function)
+
+    def call(self) -> Path:
+        return Path(Step.CALL, self)
+
+
+ARGS, KWARGS = Path(Step.ARGS), Path(Step.KWARGS)
+
+
+def held(value: Any) -> Path:
+    return Path(Step.HELD, None, Same(value))
+
+
+class Test(enum.Enum):
+    """Each value is the Python that is true if ``{0}`` fails the test against ``{1}``."""
+
+    IS = "{0} is not {1}"
+    IS_NOT = "{0} is {1}"
+    EQUALS = "{0} != {1}"
+    EXACTLY = "{0} is not {1} and exact({0}) != exact({1})"
+    EMPTY = "{0}"
+    SAME_LABELS = "not {0}.equals({1})"
+
+
+class Guard(NamedTuple):
+    path: Path
+    test: Test
+    expected: Path

@@ -1,0 +1,271 @@
+"""What one capture has read from objects that outlive it, as guards and as hidden inputs.
+
+An object outlives the call if it was reached from a global, a closure or an argument. It is
+guarded by what was read from it, not by its identity, so an equal object needs no new capture.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.capture import trees
+from numlift.capture.state.journal import Journal, Slot
+from numlift.capture.state.libraries import is_ours, is_transparent
+from numlift.capture.state.paths import Guard, Path, Test, held
+from numlift.capture.tracer import Tracer, constant
+from numlift.capture.tracing import Input, add_input
+from numlift.capture.wrapper import Wrapper
+
+LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
+_CHANGES_BEFORE_TRACING = 2
+_LONGEST_HISTORY = 10_000
+
+CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, *trees.NUMBERS)
+_BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufunc, CodeType)
+
+
+@dataclass
+class History:
+    """What a function's earlier captures learned about the numbers and arrays that it reads."""
+
+    seen: dict[Path, tuple[int, int]] = field(default_factory=dict)  # A hash, and its changes.
+    written: set[Path] = field(default_factory=set)
+    # Cleared when a value that was traced, to save compiling, turns out to be needed in Python.
+    may_trace: bool = True
+
+    def keeps_changing(self, path: Path, value: Any) -> bool:
+        if len(self.seen) > _LONGEST_HISTORY:
+            self.seen.clear()
+        digest = hash(trees.exact(value))
+        last, changes = self.seen.get(path, (digest, 0))
+        self.seen[path] = digest, changes + (last != digest)
+        return self.seen[path][1] >= _CHANGES_BEFORE_TRACING
+
+
+class Source(NamedTuple):
+    path: Path
+    value: Any
+
+
+class Constant(NamedTuple):
+    """A small array, which the code sees as a tracer of a copy."""
+
+    source: Source
+    tracer: Any
+    data: bytes
+
+
+class Recording:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.journal = Journal()
+        self.guards: dict[tuple[Any, ...], Guard] = {}
+        self.inputs: list[Source] = []
+        self.constants: list[Constant] = []
+        self.references: list[Source] = []  # Fetched at each call, for effects and results.
+        self.traced_by_choice = False
+        self.made: dict[int, Any] = {}  # Instances that the code itself constructed.
+        self.rebuilt: dict[int, Any] = {}  # The real container behind each one of tracers.
+        self.static: set[Path] = set()  # Numbers here and below are never traced.
+        self.contents: dict[int, Any] = {}  # The containers whose items are all guarded.
+        self.exposed: dict[Any, Any] = {}  # The objects whose attributes are all guarded.
+        self.live: dict[int, Any] = {}  # Stand-ins for random generators made at each call.
+        self.exported: dict[int, Any] = {}  # Tracers whose values a host call keeps.
+        self.columns: dict[int, Any] = {}  # The tracers that stand for pandas columns.
+        self.sourceless: str | None = None  # A function that could not be rewritten.
+        self.warning_filters = list(warnings.filters)
+        self._alive: list[Any] = []  # So that no id is used twice.
+        self._sources: dict[int, Source] = {}
+        self._stand_ins: dict[int, Any] = {}
+        self._values: dict[Path, Any] = {}
+
+    def path_of(self, value: Any) -> Path | None:
+        """How to reach ``value`` at a later call, if it outlives this one."""
+        source = self._sources.get(id(value))
+        return None if source is None else source.path
+
+    def original(self, value: Any) -> Any:
+        source = self._sources.get(id(value))
+        return value if source is None else source.value
+
+    def stand_in(self, value: Any) -> Any:
+        return self._stand_ins.get(id(value), value)
+
+    def locate(self, value: Any, path: Path, original: Any = None) -> None:
+        """Note that ``value`` is, or stands for, the object at ``path``."""
+        self._sources[id(value)] = Source(path, value if original is None else original)
+        self._alive.append(value)
+
+    def refer(self, value: Any) -> int:
+        """The position at which each call finds the object that ``value`` stands for."""
+        path, original = self._sources[id(value)]
+        self.references.append(Source(path, self.rebuilt.get(id(original), original)))
+        return len(self.references) - 1
+
+    def reference(self, position: int) -> Any:
+        return self.references[position].value
+
+    def require(self, path: Path, test: Test, expected: Any) -> None:
+        self.guards.setdefault((path, test), Guard(path, test, held(expected)))
+
+    def relate(self, path: Path, test: Test, other: Path) -> None:
+        if path != other:
+            self.guards.setdefault((path, test, other), Guard(path, test, other))
+
+    def pin(self, value: Any) -> None:
+        """Guard the identity of an object, without keeping it alive if that can be helped."""
+        path = self.path_of(value)
+        if path is not None and not path.is_held and (path, "pinned") not in self.guards:
+            try:
+                same = held(weakref.ref(value)).call()
+            except TypeError:
+                same = held(value)
+            self.guards[path, "pinned"] = Guard(path, Test.IS, same)
+
+    def has_read(self, path: Path) -> bool:
+        return path in self._values
+
+    def read(self, path: Path, value: Any, static: bool = False) -> Any:
+        """Guard a value that was found at ``path``, and return what the code should see."""
+        if path not in self._values:
+            if static:
+                self.static.add(path)
+            self._values[path] = self._track(path, value)
+        return self._values[path]
+
+    def _track(self, path: Path, value: Any) -> Any:
+        cls = type(value)
+        if issubclass(cls, Tracer):
+            return value
+        if issubclass(cls, _BY_IDENTITY) or _is_library_function(value):
+            self.require(path, Test.IS, value)
+            return value
+        if issubclass(cls, _BY_VALUE):
+            may_trace = trees.is_leaf(value) and self.history.may_trace
+            if may_trace and _fits(value) and self._keeps_changing(path, value):
+                return self._input(path, value)
+            self.require(path, Test.EXACTLY, value)
+            return value
+        if (first := self.path_of(value)) is not None:
+            self.relate(path, Test.IS, first)
+            return self.stand_in(value)
+        self.locate(value, path)
+        if cls in trees.PLAIN_ARRAYS:
+            return self._array(path, value)
+        if not path.is_held:
+            self.require(path.apply(type), Test.IS, cls)
+        if isinstance(value, Wrapper):
+            self._follow_wrapper(path, value)
+        elif cls in (MethodType, BuiltinFunctionType):
+            self._follow_method(path, value)
+        elif cls is FunctionType and is_ours(value):
+            for index, cell in enumerate(value.__closure__ or ()):
+                where = path.attribute("__closure__").item(index).attribute("cell_contents")
+                if callable(part := Slot(cell, "cell_contents").get()):
+                    self.read(where, part)
+        return value
+
+    def _follow_wrapper(self, path: Path, wrapper: Wrapper) -> None:
+        """Its own code is not rewritten, so nothing else would see what it holds."""
+        self.pin(wrapper)
+        for name, value in vars(wrapper).items():
+            if callable(value) and not name.startswith("_"):
+                is_fixed = path.is_held and name == "function"
+                self.read(held(value) if is_fixed else path.attribute(name), value)
+
+    def _follow_method(self, path: Path, method: Any) -> None:
+        for name in ("__self__", "__func__" if type(method) is MethodType else "__name__"):
+            part = getattr(method, name)
+            self.read(held(part) if path.is_held else path.attribute(name), part)
+
+    def _array(self, path: Path, array: NDArray[Any]) -> Any:
+        if trees.is_leaf(array) and array.dtype.isnative and self._is_by_reference(path, array):
+            tracer = self._input(path, array)
+        else:
+            self.require_contents(path, array)
+            tracer = constant(np.array(array, order="K"), array.flags.writeable)
+            if not isinstance(tracer, Tracer):
+                return array
+            self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
+            self.locate(tracer, path, array)
+        self._stand_ins[id(array)] = tracer
+        return tracer
+
+    def _is_by_reference(self, path: Path, array: NDArray[Any]) -> bool:
+        if path in self.history.written:
+            return True
+        if self.history.may_trace and array.size > LARGEST_CONSTANT:
+            self.traced_by_choice = True
+            return True
+        return self.history.may_trace and self._keeps_changing(path, array)
+
+    def _keeps_changing(self, path: Path, value: Any) -> bool:
+        changes = self.history.keeps_changing(path, value) and not path.is_within(self.static)
+        self.traced_by_choice |= changes
+        return changes
+
+    def require_contents(self, path: Path, array: NDArray[Any]) -> None:
+        self.require(path.apply(type), Test.IS, type(array))
+        self.require(path.attribute("shape"), Test.EQUALS, array.shape)
+        self.require(path.attribute("dtype"), Test.EQUALS, array.dtype)
+        self.require(path.apply(np.ndarray.tobytes), Test.EQUALS, np.ndarray.tobytes(array))
+        if array.dtype.hasobject:  # Those bytes are addresses, which must not be used again.
+            self.require(held(array.copy()), Test.IS_NOT, None)
+
+    def _input(self, path: Path, value: Any) -> Any:
+        tracer = add_input(Input.of(trees.as_array(value)))
+        self.note_input(path, value, tracer)
+        return tracer
+
+    def note_input(self, path: Path, value: Any, tracer: Tracer) -> None:
+        self.inputs.append(Source(path, value))
+        self.locate(tracer, path, value)
+
+
+def _fits(number: Any) -> bool:
+    return type(number) is not int or -(2**63) <= number < 2**63
+
+
+def _is_library_function(value: Any) -> bool:
+    cls = type(value)
+    if cls is BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, ModuleType | type)
+    if cls is FunctionType:
+        return value.__closure__ is None and not is_transparent(value)
+    return cls is type(np.sum)
+
+
+def is_module_namespace(namespace: dict[str, Any]) -> bool:
+    return getattr(sys.modules.get(namespace.get("__name__", "")), "__dict__", None) is namespace
+
+
+class _Active(threading.local):
+    recording: Recording | None = None
+
+
+active = _Active()
+
+
+@contextlib.contextmanager
+def recording(history: History) -> Iterator[Recording]:
+    """Whatever the code does to lasting objects meanwhile is undone on leaving."""
+    saved, active.recording = active.recording, (started := Recording(history))
+    try:
+        yield started
+    finally:
+        active.recording = saved
+        started.journal.undo()

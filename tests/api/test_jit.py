@@ -1,0 +1,170 @@
+import collections
+import concurrent.futures
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import numlift as nl
+from numlift.api.jit import MOST_PATHS, MOST_VARIANTS
+from numlift.errors import RecompilationWarning, UnsupportedError
+
+X = np.array([1.0, 2.0, 4.0])
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@nl.jit
+@nl.grad
+def slope(x):
+    return np.sum(x**2)
+
+
+def power(x, k):
+    return x**k
+
+
+class Scaler:
+    def __init__(self, scale):
+        self.scale = scale
+
+    @nl.jit(static_argnames="times")
+    def apply(self, x, times=1):
+        return np.tile(x * self.scale, times)
+
+
+def test_nested_arguments_and_results():
+    def f(tree, *, label):
+        return {"pair": Pair(tree["b"][0] * 2, [np.asarray(tree["a"])]), label: (None, 3)}
+
+    compiled = nl.jit(f)
+    for _ in range(3):
+        result = compiled({"b": (X,), "a": 2.0}, label="z")
+        assert list(result) == ["pair", "z"]
+        assert result["z"] == (None, 3)
+        np.testing.assert_array_equal(result["pair"].left, X * 2)
+        assert type(result["pair"].right[0]) is np.ndarray
+    assert "y" in compiled({"b": (X,), "a": 2.0}, label="y")
+
+
+def test_each_signature_compiles_once():
+    compiled = nl.jit(power)
+    for _ in range(3):
+        for x, k in [(X, 2), (X, 3), (X, 2.0), (X[:2], 2), (X.astype("f4"), 2), (X[::-1], 2)]:
+            np.testing.assert_array_equal(compiled(x, k), x**k, strict=True)
+    assert compiled.compilations == 4
+
+
+def test_methods_and_static_arguments():
+    for times in (1, 2, 3, 4):
+        np.testing.assert_array_equal(Scaler(2.0).apply(X, times), np.tile(X * 2, times))
+        np.testing.assert_array_equal(Scaler(3.0).apply(X, times=times), np.tile(X * 3, times))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fallback": "never"},
+        {"engine": "abacus"},
+        {"static_argnums": 2},
+        {"static_argnums": "k"},
+        {"static_argnames": "exponent"},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        nl.jit(power, **options)
+
+
+def test_engine_choice():
+    assert nl.engines()[:2] == ["native", "numpy"]
+    compiled = nl.jit(power)
+    for name in ("native", "numpy", "native", "numpy"):
+        with nl.use_engine(name):
+            for _ in range(3):
+                np.testing.assert_array_equal(compiled(X, 2), X**2)
+    assert compiled.compilations == 2
+
+
+def test_import_is_light_and_the_environment_chooses_the_engine():
+    text = "import sys, numlift; numlift.jit(abs)(1.0)\n"
+    text += "print({'llvmlite', 'pandas', 'tqdm'}.intersection(sys.modules))"
+    environment = {**os.environ, "NUMLIFT_ENGINE": "numpy"}
+    output = subprocess.run([sys.executable, "-c", text], capture_output=True, env=environment)
+    assert output.stdout.strip() == b"set()", output.stderr
+
+
+def test_paths_that_keep_changing_stop_compiling():
+    def f(x):
+        total = 0.0
+        for k in range(6):
+            total = total + x[k] if x[k] > 0 else total - 2 * x[k]
+        return total
+
+    compiled = nl.jit(f)
+    for x in np.random.default_rng(0).normal(size=(40, 6)):
+        assert compiled(x) == f(x)
+    assert compiled.compilations == MOST_PATHS + 1
+
+
+def test_endless_recompilation_warns():
+    compiled = nl.jit(np.negative, engine="numpy")
+    with pytest.warns(RecompilationWarning):
+        for size in range(MOST_VARIANTS):
+            compiled(np.ones(size))
+
+
+@pytest.mark.parametrize("function", [slope, nl.jit(nl.vmap(slope)), Scaler(2.0).apply])
+def test_pickling(function):
+    function(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(function))(X), 2 * X)
+
+
+def test_spawn():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply(nl.jit(nl.grad(np.sum)), (X,)), np.ones(3))
+
+
+def test_threads_share_one_compilation():
+    shared = nl.jit(power)
+
+    def work(k):
+        return shared(X, k) + nl.jit(lambda x: x * k)(X)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        for k, result in enumerate(pool.map(work, range(16))):
+            np.testing.assert_array_equal(result, X**k + X * k)
+    assert shared.compilations == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a * 2).std(),
+        lambda a, b: a[0],
+        lambda a, b: np.sum(np.log(a - 2)),
+        lambda a, b: (a[1:] - a[:-1]).sum(),
+        lambda a, b: a + b,
+        lambda a, b: nl.grad(lambda k, a: (k * a).std())(1.0, a),
+    ],
+)
+def test_what_pandas_would_answer_differently_is_refused(function):
+    pd = pytest.importorskip("pandas")
+    with pytest.raises(UnsupportedError, match="to_numpy"):
+        nl.jit(function)(pd.Series(X, [2, 0, 1]), pd.Series(X))
+
+
+def test_pandas_columns():
+    pd = pytest.importorskip("pandas")
+
+    def f(a, b):
+        return (a * b).mean() + np.std(a) + a.to_numpy().std() + b.iloc[0] + a[b > 1].sum() + a[1]
+
+    compiled, a, b = nl.jit(f), pd.Series(X), pd.Series([1, 2, 3])
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(a, b), f(a, b), rtol=1e-14)
+    with pytest.raises(UnsupportedError, match="align"):
+        compiled(a, b[::-1])

@@ -1,0 +1,278 @@
+"""Writes, draws and output happen once at each call, as in plain Python, or are refused."""
+
+import contextlib
+import copy
+import dataclasses
+import io
+import random
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+import numlift as nl
+from numlift.errors import UnsupportedError
+
+X = np.array([1.0, 2.0, 4.0])
+CALLS = [X, X + 1, -X, X, -X, X * 2]
+SCALE, COUNT = 1.0, 0
+
+
+class Optimiser:
+    def __init__(self):
+        self.weights, self.history, self.steps, self.cache = np.zeros(3), [], 0, {}
+        self.view = self.weights[1:]
+        self.rng = np.random.default_rng(3)
+
+    def appends(self, x):
+        self.history.append((x.sum(), {"x": x * 2}))
+        return x
+
+    def appends_through_a_name(self, x):
+        history = self.history
+        history += [x[0]]
+        return x
+
+    def appends_in_a_loop(self, x):
+        for k in range(40):
+            self.history.append(x[0] * k)
+        return x
+
+    def counts(self, x):
+        self.steps += 1
+        return x * self.steps
+
+    def updates_in_place(self, x):
+        self.weights -= 0.5 * x
+        return self.view * 2
+
+    def rebinds(self, x):
+        self.weights = self.weights + x
+        self.last = [x.max()]
+        return self.weights
+
+    def memoises(self, x):
+        if "table" not in self.cache:
+            self.cache["table"] = np.arange(3.0) ** 2
+        return x * self.cache.setdefault("table", None)
+
+    def writes_before_a_branch(self, x):
+        self.history.append(1)
+        self.weights += self.rng.normal(size=3)
+        if x[0] > 0:
+            self.history.append(self.rng.random())
+        return x + self.rng.integers(10)
+
+
+def same(got, want):
+    assert type(got) is type(want)
+    if isinstance(want, dict | list | tuple):
+        assert len(got) == len(want)
+        for key in want if isinstance(want, dict) else range(len(want)):
+            same(got[key], want[key])
+    elif isinstance(want, np.random.Generator):
+        same(got.bit_generator.state, want.bit_generator.state)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Optimiser) if not name.startswith("_")])
+def test_writes_match_plain_python(name):
+    ours, plain = Optimiser(), Optimiser()
+    compiled = nl.jit(getattr(ours, name))
+    for x in CALLS * 2:
+        same(compiled(x), getattr(plain, name)(x))
+        same(vars(ours), vars(plain))
+    assert compiled.compilations <= 3
+
+
+def test_global_counter(monkeypatch):
+    def f(x):
+        global COUNT
+        COUNT += 1
+        return x
+
+    monkeypatch.setitem(globals(), "COUNT", 0)
+    compiled = nl.jit(f)
+    for x in CALLS:
+        compiled(x)
+    same(COUNT, len(CALLS))
+
+
+@dataclasses.dataclass
+class State:
+    position: np.ndarray
+    steps: int = 0
+
+
+def test_containers_passed_as_arguments_are_changed():
+    def step(state, table):
+        state.position = state.position + table["speed"]
+        state.steps += 1
+        table["speed"] = table["speed"] * 2
+
+    ours = State(X), {"speed": 1.0}
+    plain, compiled = copy.deepcopy(ours), nl.jit(step)
+    for _ in range(3):
+        compiled(*ours), step(*plain)
+        same((vars(ours[0]), ours[1]), (vars(plain[0]), plain[1]))
+
+
+@contextlib.contextmanager
+def scale_of(value):
+    global SCALE
+    saved, SCALE = SCALE, value
+    try:
+        yield
+    finally:
+        SCALE = saved
+
+
+def test_context_manager_that_sets_a_global():
+    def f(x):
+        with scale_of(10.0):
+            inside = x * SCALE
+        return inside + SCALE
+
+    compiled = nl.jit(f)
+    for outside in (1.0, 2.0, 10.0, 3.0, 4.0):
+        with scale_of(outside):
+            same(compiled(X), X * 10 + outside)
+            same(SCALE, outside)
+
+
+def test_a_failed_capture_writes_nothing():
+    history = []
+
+    def f(x):
+        history.append(x.sum())
+        return x @ np.ones(5)
+
+    with pytest.raises(ValueError, match="matmul"):
+        nl.jit(f)(X)
+    assert history == []
+
+
+@pytest.mark.parametrize("wrap", [nl.jit, lambda f: f])
+def test_recording_a_loss_under_grad(wrap):
+    history = []
+
+    def loss(x):
+        history.append(value := np.sum(x**2))
+        return value
+
+    slope = wrap(nl.grad(loss))
+    for x in CALLS:
+        same(slope(x), 2 * x)
+    same(history, [np.sum(x**2) for x in CALLS])
+
+
+def test_a_write_that_differs_by_lane_is_refused_with_its_line():
+    history = []
+
+    def f(x):
+        if x > 0:
+            history.append(1)
+        return x
+
+    with pytest.raises(UnsupportedError, match=r"history\.append\(1\)"):
+        nl.vmap(f)(X)
+    assert history == []
+
+
+def test_an_iterator_that_outlives_the_call_is_refused():
+    numbers = iter([1.0, 2.0])
+    with pytest.raises(UnsupportedError, match="list_iterator"):
+        nl.jit(lambda x: x * next(numbers))(X)
+    assert next(numbers) == 1.0
+
+
+def shuffled(x, rng):
+    y = x.copy()
+    rng.shuffle(y)
+    return y
+
+
+def random_walk(x, rng):
+    total = x[0]
+    for _ in range(100):
+        total = total + rng.normal(0.0, x[1] ** 2)
+    return total
+
+
+def local_generator(x, rng):
+    child = np.random.Generator(np.random.PCG64(rng.integers(100)))
+    return x + child.random(3) + np.random.default_rng(5).uniform(size=3)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x, rng: rng.normal(x, 2.0, size=(2, 3)),
+        lambda x, rng: x[rng.choice(3, 2, replace=False)],
+        lambda x, rng: x.astype(np.float32) * rng.random(),
+        shuffled,
+        random_walk,
+        local_generator,
+    ],
+)
+def test_draws_equal_numpys(draw):
+    compiled, ours, plain = nl.jit(draw), np.random.default_rng(1), np.random.default_rng(1)
+    for x in CALLS:
+        same(compiled(x, ours), draw(x, plain))
+    same(ours, plain)
+    assert compiled.compilations == 1
+
+
+def test_the_global_generators():
+    def f(x):
+        return x + np.random.randn(3) + random.random()
+
+    results = []
+    for function in (nl.jit(f), f):
+        np.random.seed(4), random.seed(4)
+        results.append([function(x) for x in CALLS])
+    same(*results)
+
+
+def test_fresh_entropy_and_clocks():
+    compiled = nl.jit(lambda: (np.random.default_rng().random(), time.perf_counter_ns()))
+    first, between, second = compiled(), time.perf_counter_ns(), compiled()
+    assert first[0] != second[0]
+    assert first[1] <= between <= second[1]
+
+
+def test_print_at_each_call(capsys):
+    def f(x):
+        print("x is", x, f"and sums to {x.sum():.2f}")
+        if x[0] > 0:
+            print("positive", file=log)
+        return x
+
+    outputs = []
+    for function in (nl.jit(f), f):
+        log = io.StringIO()
+        for x in CALLS:
+            function(x)
+        outputs.append((capsys.readouterr().out, log.getvalue()))
+    assert outputs[0] == outputs[1]
+
+
+def test_warnings_at_each_call_unless_the_function_ignores_them():
+    def f(x):
+        if x[0] < 0:
+            warnings.warn("negative", RuntimeWarning, stacklevel=1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.warn("hidden", stacklevel=1)
+        return x
+
+    seen = []
+    for function in (nl.jit(f), f):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for x in CALLS:
+                function(x)
+        seen.append([(str(w.message), w.category, w.filename, w.lineno) for w in caught])
+    assert seen[0] == seen[1]
