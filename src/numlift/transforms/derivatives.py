@@ -14,10 +14,10 @@ from numlift.capture import trees
 from numlift.ir import ArrayType, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
-from numlift.ops import cast
+from numlift.ops import cast, primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.value import Value
-from numlift.transforms import forward, jacobians, reverse, tangents
+from numlift.transforms import forward, jacobians, reverse
 from numlift.transforms.functions import Arguments, Call, Transform, captured, misuse, tracers
 from numlift.transforms.structure import inline
 
@@ -122,11 +122,12 @@ def _check_visible(structure: trees.Structure, position: int) -> None:
 class _Derivative(Transform):
     def __init__(self, function: Function, argnums: Argnums, has_aux: bool) -> None:
         super().__init__(function)
-        several = isinstance(argnums, Sequence)
+        self.argnums: int | tuple[int, ...]
         try:
-            self.argnums = (
-                tuple(map(operator.index, argnums)) if several else operator.index(argnums)
-            )  # type: ignore[arg-type]
+            if isinstance(argnums, Sequence):
+                self.argnums = tuple(map(operator.index, argnums))
+            else:
+                self.argnums = operator.index(argnums)
         except TypeError:
             raise TypeError(f"argnums must be an int or several, not {argnums!r}") from None
         self.has_aux = has_aux
@@ -336,6 +337,6 @@ def stop_gradient(x: Any) -> Any:
     def held(leaf: Any) -> Any:
         if not capture.is_tracer(leaf) or (value := capture.to_value(leaf)).dtype.kind not in "fc":
             return leaf
-        return capture.from_value(tangents.stop_gradient(value), capture.Input.of(leaf).kind)
+        return capture.from_value(primitives.stop_gradient(value), capture.Input.of(leaf).kind)
 
     return trees.map_leaves(held, x)

@@ -27,7 +27,6 @@ from numlift.transforms.batching import batch
 from numlift.transforms.forward import jvp
 from numlift.transforms.reverse import vjp
 from numlift.transforms.structure import inline
-from numlift.transforms.tangents import stop_gradient
 
 Flags = Sequence[bool]
 Blocks = list[Values]
@@ -73,7 +72,7 @@ def hessian(
     rows = [slice(row * width, (row + 1) * width) for row in range(sum(seeded))]
     squares = [second[row] for row in rows]
     # Holding a value fixed makes a "gradient" that is no function's, so nothing need be symmetric.
-    if all(equation.primitive is not stop_gradient for equation in program.walk()):
+    if all(equation.primitive is not p.stop_gradient for equation in program.walk()):
         shapes = [type.shape for type in itertools.compress(program.input_types, varied)]
         squares = [_from_upper_triangle(square, shapes) for square in squares]
     return values[:count], [values[count:][row] for row in rows], squares
@@ -93,13 +92,13 @@ def _on_unit_vectors(
     units = [_unit_vectors(size, *pair) for pair in zip(offsets, types, strict=True)]
     batched = [*(False for _ in fixed), *(True for _ in units)]
     outputs, has_lanes = batch(program, size, [*fixed, *units], batched, share_effects=True)
-    chosen = (list(itertools.compress(items, wanted)) for items in (has_lanes, outputs))
+    stacks = itertools.compress(with_lanes(size, has_lanes, outputs), wanted)
     return outputs, [
         [
             p.reshape(section(stack, 0, offset, type.size), shape=(*type.shape, *stack.shape[1:]))
             for offset, type in zip(offsets, types, strict=True)
         ]
-        for stack in with_lanes(size, *chosen)
+        for stack in stacks
     ]
 
 

@@ -64,11 +64,11 @@ class Recall(Builder):
         self._recalled: dict[Atom, Atom] = {}
         self._fixed: dict[Atom, Atom] = {}
         self._durable: set[Atom] = set()
-        self._repeats = False
+        self.repeats = False
         if outer is None or equation is None:
             self._durable = self._own
             return
-        self._repeats = outer._repeats or equation.primitive is not p.cond
+        self.repeats = outer.repeats or equation.primitive is not p.cond
         if equation.primitive is p.cond:
             self._fixed = dict(zip(program.inputs, equation.operands[1:], strict=True))
         else:
@@ -79,7 +79,7 @@ class Recall(Builder):
             var for var, atom in self._fixed.items() if not var.type.ndim or atom in outer._durable
         )
         for maker in program.equations:
-            once = not self._repeats
+            once = not self.repeats
             if once or (self._is_repeatable(maker) and not self._transient_operands(maker)):
                 self._durable.update(maker.results)
 
@@ -152,7 +152,7 @@ class Recall(Builder):
         if equation.primitive is not p.cond or not var.type.free_symbols <= equation.free_symbols:
             return False
         size = var.type.size
-        return not self._repeats or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
+        return not self.repeats or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
 
 
 def record(

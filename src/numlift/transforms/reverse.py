@@ -13,14 +13,14 @@ from numlift.ir import Atom, Equation, Program, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values, branch, loop, or_zeros, stage
+from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.dependence import Marked
 from numlift.transforms.recall import Recall, Requests, record
 from numlift.transforms.simplify import simplify
 from numlift.transforms.stacks import Stacks, restore, sites_in
-from numlift.transforms.structure import LOOPS, branches, loop_parts, read
+from numlift.transforms.structure import LOOPS, branches, loop_parts, read, repeat
 from numlift.transforms.tangents import tangents_of, varying_variables
 
 
@@ -95,6 +95,8 @@ class _Backward:
         for equation in reversed(self._builder.program.equations):
             if self._cotangents.keys().isdisjoint(equation.results):
                 continue
+            if self._builder.repeats and self._passes_updates_on(equation):
+                continue
             with self._builder.like(equation):
                 cotangents = self._take(equation.results)
                 if all(cotangent is None for cotangent in cotangents):
@@ -106,6 +108,22 @@ class _Backward:
                 else:
                     with self._builder.like(equation, relaxed=True):
                         self._through_plain(equation, cotangents)
+
+    def _passes_updates_on(self, equation: Equation) -> bool:
+        """In a loop, a few elements read through a view are added through the same view."""
+        is_view = equation.primitive in (p.reshape, p.transpose)
+        if not is_view or not (viewed := self._of(equation.results[0])).is_sparse:
+            return False
+
+        def update(total: Value) -> Value:
+            viewed.add(*repeat(equation, [total]))
+            (after,) = self.take(equation.results)
+            if equation.primitive is p.reshape:
+                return p.reshape(after, shape=total.shape)
+            return arrange(after, equation.params["axes"])
+
+        self._of(equation.operands[0]).add_in_place(update)
+        return True
 
     def _through_plain(self, equation: Equation, cotangents: Tangents) -> None:
         builder = self._builder

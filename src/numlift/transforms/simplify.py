@@ -47,7 +47,8 @@ def simplify(program: Program, expand: bool = False) -> Program:
 
     With ``expand``, operations that have no derivative of their own give way to their expansions.
     """
-    with _Simplifier(expand) as builder:
+    builder = _Simplifier(expand)
+    with builder:
         inputs = [Value(builder.add_input(type)) for type in program.input_types]
         outputs = builder.copy(eliminate_dead_code(program), inputs, {})
         simplified = builder.finish([output.atom for output in outputs])

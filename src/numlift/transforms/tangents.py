@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from numlift.errors import UnsupportedError
 from numlift.ir import Equation, Program, SourceLine, Var, current_builder
 from numlift.ops import primitives as p
@@ -15,8 +13,6 @@ from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents
-
-stop_gradient = p.stop_gradient
 
 
 def refuse(cause: str, source: SourceLine | None) -> NoReturn:
@@ -41,7 +37,8 @@ def _unknown_transpose(*_: Any, type: Any, cause: str) -> None:
 
 
 def _varies(equation: Equation, varying: Marked) -> Iterable[Var]:
-    if equation.primitive is stop_gradient or varying.isdisjoint(equation.operands):
+    held = equation.primitive in (p.stop_gradient, p.cancelling)
+    if held or varying.isdisjoint(equation.operands):
         return ()
     return (var for var in equation.results if var.type.dtype.kind in "fc")
 

@@ -62,7 +62,7 @@ def xlog1py(x: Value, y: Value) -> Value:
 
 def _peak(x: Value, axis: Any, initial: Any = None) -> Value:
     """The largest element, to subtract and add back: the result does not depend on it."""
-    return emit(primitives.stop_gradient, largest(x, axis, keepdims=True, initial=initial))
+    return emit(primitives.cancelling, largest(x, axis, keepdims=True, initial=initial))
 
 
 def _finite_or_zero(x: Value) -> Value:

@@ -5,6 +5,7 @@ from numlift.ops.primitives.control import cond, for_loop, while_loop
 from numlift.ops.primitives.effects import fail_if, host_call
 from numlift.ops.primitives.elementwise import (
     Ufunc,
+    cancelling,
     convert,
     select,
     stop_gradient,
@@ -27,6 +28,7 @@ __all__ = [
     "accumulate",
     "argsort",
     "broadcast",
+    "cancelling",
     "cholesky",
     "concatenate",
     "cond",

@@ -43,6 +43,9 @@ def ufunc(function: np.ufunc) -> Ufunc:
 # The identity, which differentiation treats as a constant.
 stop_gradient = Ufunc(np.positive)
 stop_gradient.name = "stop_gradient"
+# The same for a value that cancels out of the result, so that the derivatives stay the true ones.
+cancelling = Ufunc(np.positive)
+cancelling.name = "cancelling"
 
 
 def _select_type(condition: ArrayType, if_true: ArrayType, if_false: ArrayType) -> ArrayType:
