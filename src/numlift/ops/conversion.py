@@ -12,7 +12,7 @@ import numpy as np
 
 from numlift.ir import Dim, Literal
 from numlift.ops import primitives
-from numlift.ops.emit import Failure, elements, emit, fail_where, literal, size_as_value
+from numlift.ops.emit import Failure, elements, emit, fail_where, literal
 from numlift.ops.refusals import supported_dtype, unsupported
 from numlift.ops.value import Value, call, filled
 
@@ -30,7 +30,7 @@ def as_value(thing: Any, dtype: Any = None) -> Value:
     elif type(thing) in (bool, int, float):
         value = Value(Literal(thing), weak=True)
     elif isinstance(thing, Dim):
-        value = Value(size_as_value(thing).atom, weak=True)
+        value = Value(primitives.size_value(size=thing).atom, weak=True)
     elif isinstance(thing, list | tuple) and _holds_values(thing):
         return _stack_items([as_array(item, dtype) for item in thing])
     elif isinstance(thing, np.ndarray) and type(thing) not in (np.ndarray, np.memmap):

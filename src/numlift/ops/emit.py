@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import Atom, Builder, Dim, Equation, Literal, Size, Var, building
+from numlift.ir import Atom, Builder, Equation, Literal, Size, Var, building
 from numlift.ir.sizes import symbols_in
 from numlift.ops import primitives
 from numlift.ops.primitives import Operation
+from numlift.ops.primitives.shorthand import index
 from numlift.ops.value import Value, filled
 
 # A folded constant may be this much larger than the constants that it came from.
@@ -70,13 +71,7 @@ def emit(primitive: Operation, *operands: Value, **params: Any) -> Value:
         return literal(primitive.evaluate(*map(elements, operands), **params))
 
 
-def size_as_value(size: Size) -> Value:
-    if isinstance(size, Dim):
-        return primitives.size_value(size=size)
-    return filled((), size, np.int64)
-
-
-def spread(x: Value, shape: tuple[Size, ...]) -> Value:
+def _spread(x: Value, shape: tuple[Size, ...]) -> Value:
     """Repeat a 0-d value."""
     return x if x.shape == shape else emit(primitives.broadcast, x, shape=shape, axes=())
 
@@ -100,7 +95,7 @@ def fail_where(failed: Value, error: Any, *details: Value | Size) -> None:
     if isinstance(failed.atom, Literal) and not failed.atom.value.any():
         return
     values = [
-        spread(detail if isinstance(detail, Value) else size_as_value(detail), failed.shape)
+        _spread(detail if isinstance(detail, Value) else index(detail), failed.shape)
         for detail in details
     ]
     known = [elements(value) for value in (failed, *values)]

@@ -10,7 +10,7 @@ from numlift.ir import Dim, Size
 from numlift.ir.sizes import larger, proves_at_least, smaller
 from numlift.ops import primitives
 from numlift.ops.broadcasting import reshaped
-from numlift.ops.conversion import as_value, cast, constant_int
+from numlift.ops.conversion import as_array, as_value, cast, constant_int
 from numlift.ops.dimensions import ZERO, as_integer, as_size, known_difference, within
 from numlift.ops.emit import (
     Failure,
@@ -19,7 +19,6 @@ from numlift.ops.emit import (
     emit_once,
     fail_where,
     literal,
-    size_as_value,
 )
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call, filled
@@ -34,7 +33,7 @@ class Span(NamedTuple):
 
     @property
     def first(self) -> Value:
-        return self.start if isinstance(self.start, Value) else size_as_value(self.start)
+        return as_array(self.start)
 
     def positions(self) -> Value:
         steps = iota(self.size) if self.step == 1 else iota(self.size) * self.step
@@ -77,7 +76,7 @@ def _clamped(bound: Any, extent: Size, low: Size, high: Size) -> Size:
             return smaller(position, high)
         if proves_at_least(-1, position):
             return larger(position + extent, low)
-        position = size_as_value(position)
+        position = as_array(position)
     wrapped = select(position < 0, call(np.maximum, position + extent, low), position)
     return as_size(call(np.minimum, wrapped, high), low, high)
 
@@ -96,7 +95,7 @@ def checked_index(index: Size | Value, extent: Size, axis: int) -> Size | Value:
 
 def checked_indices(indices: Value, extent: Size, axis: int) -> Value:
     signed = indices.dtype.kind == "i" or indices.dtype.itemsize == 8
-    indices, size = cast(indices, np.int64), size_as_value(extent)
+    indices, size = cast(indices, np.int64), as_array(extent)
     if indices.size == 0:
         return indices
     wrapped = select(indices < 0, indices + size, indices) if signed else indices

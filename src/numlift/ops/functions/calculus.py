@@ -91,8 +91,9 @@ def gradient(
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
+    f = f if f.dtype == bool else floating(f)
     slopes = [
-        moveaxis(_slopes(moveaxis(floating(f), k, -1), spacing, edge_order), -1, k)
+        moveaxis(_slopes(moveaxis(f, k, -1), spacing, edge_order), -1, k)
         for k, spacing in zip(axes, spacings, strict=True)
     ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)

@@ -70,6 +70,8 @@ def clip(
 def around(a: Value, decimals: int = 0) -> Value:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
+    if a.dtype == bool and decimals:
+        raise TypeError("cannot round booleans to decimals")
     scale = 10.0 ** abs(decimals)
     if decimals < 0:
         return cast(call(np.rint, a / scale) * scale, a.dtype)

@@ -93,6 +93,7 @@ def var(
 ) -> Value:
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise ValueError("ddof and correction can't be provided simultaneously.")
+    dtype = dtype or (None if a.dtype.kind == "f" else np.dtype(np.float64))
     deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
     squares = total(deviation * deviation, axis, dtype, keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)

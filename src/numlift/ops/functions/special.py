@@ -89,6 +89,9 @@ def logsumexp(
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Value | tuple[Value, Value]:
+    def log_of(amount: Value) -> Value:
+        return call(np.log, abs(amount) if return_sign else amount)
+
     given = [a] if b is None else [a, b]
     dtype = common_dtype(*given, as_value(0.0))
     a, *scales = broadcast_together(*(with_ndim(cast(x, dtype), 1) for x in given))
@@ -105,8 +108,11 @@ def logsumexp(
         )
     small, tops = total(small, axis, keepdims=True), total(tops, axis, keepdims=True)
     amount = tops + small
-    whole = call(np.log, abs(amount) if return_sign else amount)
-    logarithm = peak + select(amount > 0.5, call(np.log1p, (tops - 1) + small), whole)
+    logarithm = peak + select(amount > 0.5, call(np.log1p, (tops - 1) + small), log_of(amount))
+    if b is not None:  # Where infinities meet, SciPy answers as the plain formula does.
+        plain, ordinary = total(scales[0] * call(np.exp, a), axis, keepdims=True), logarithm
+        logarithm = select(call(np.isfinite, ordinary), ordinary, log_of(plain))
+        amount = select(call(np.isfinite, ordinary), amount, plain)
     results = [logarithm, call(np.sign, amount)] if return_sign else [logarithm]
     results = results if keepdims else [squeeze(x, axes_of(a, axis)) for x in results]
     return (results[0], results[1]) if return_sign else results[0]
