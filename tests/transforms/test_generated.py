@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from numlift.engines.native import NativeExecutable
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import ArrayType, check, execute
 from numlift.ops.primitives.shorthand import with_lanes
@@ -22,7 +23,7 @@ CASES = [(seed, seed % 3) for seed in range(int(os.environ.get("NUMLIFT_TEST_SEE
 pytestmark = pytest.mark.parametrize(("seed", "depth"), CASES)
 
 
-@pytest.fixture(params=[NumpyExecutable])
+@pytest.fixture(params=[NumpyExecutable, NativeExecutable])
 def run(request):
     def run(program, arguments):
         check(program)

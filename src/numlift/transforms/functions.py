@@ -11,6 +11,8 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.calls import run_once
 from numlift.capture.cloning import clone
+from numlift.capture.state import frames
+from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building, user_line
 from numlift.ops.primitives.shorthand import Values
@@ -66,7 +68,7 @@ class Call:
         arguments: Arguments,
         inputs: Mapping[int, capture.Input],
     ) -> None:
-        leaves, inputs = arguments.leaves, dict(inputs)
+        leaves, varied, inputs = arguments.leaves, set(inputs), dict(inputs)
         for position, leaf in enumerate(leaves):
             if position not in inputs and isinstance(leaf, np.ndarray):
                 inputs[position] = capture.Input.of(leaf)
@@ -76,7 +78,11 @@ class Call:
             args, kwargs = arguments.structure.unflatten(
                 replaced.get(position, leaf) for position, leaf in enumerate(leaves)
             )
-            results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
+            for position, tracer in replaced.items():
+                frames.pass_on(leaves[position], tracer)
+            fixed = [x for k, x in enumerate(args) if varied.isdisjoint(arguments.span(k))]
+            with keeping_unchanged(fixed, function):
+                results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
             return list(map(trees.as_array, results))
 
         self._traced = capture.trace(flat, list(inputs.values()))

@@ -28,6 +28,11 @@ class Cotangent:
     def add_in_place(self, update: Callable[[Value], Value]) -> None:
         self._updates.append(update)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only parts of the array have been added to."""
+        return self._sum is None and bool(self._updates)
+
     def take(self) -> Value | None:
         """The sum so far, which starts again from zero."""
         result = self._sum
