@@ -1,0 +1,20 @@
+"""From plain Python to a program, with the guards under which the program holds."""
+
+from numlift.capture import methods  # noqa: F401
+from numlift.capture.plain import to_value
+from numlift.capture.signals import GuardFailed
+from numlift.capture.tracer import Kind, Tracer, from_value, is_tracer
+from numlift.capture.tracing import Input, Traced, call, trace
+
+__all__ = [
+    "GuardFailed",
+    "Input",
+    "Kind",
+    "Traced",
+    "Tracer",
+    "call",
+    "from_value",
+    "is_tracer",
+    "to_value",
+    "trace",
+]

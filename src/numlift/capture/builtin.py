@@ -1,0 +1,128 @@
+"""Python's built-in functions on tracers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture import control
+from numlift.capture.arithmetic import python_number, to_int
+from numlift.capture.control.forms import scalar_slot
+from numlift.capture.guards import raise_if
+from numlift.capture.inspection import blank
+from numlift.capture.maths import to_float
+from numlift.capture.plain import as_dim, concrete, is_known, lift, to_value
+from numlift.capture.rules import NOT_MINE, RULES, stands_for
+from numlift.capture.sequences import Range, length
+from numlift.capture.tracer import ArrayTracer, Tracer, from_size
+from numlift.capture.truth import truth
+from numlift.ir.sizes import larger, smaller
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+
+
+def _sole_tracer(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return args[0] if len(args) == 1 and not options and isinstance(args[0], Tracer) else None
+
+
+@stands_for(float)
+def _float(*args: Any, **options: Any) -> Any:
+    if (x := _sole_tracer(args, options)) is None:
+        return NOT_MINE
+    return float(concrete(x)) if is_known(x) else python_number(to_float(x))
+
+
+@stands_for(int)
+def _int(*args: Any, **options: Any) -> Any:
+    if (x := _sole_tracer(args, options)) is None:
+        return NOT_MINE
+    if is_known(x):
+        return int(concrete(x))
+    int(blank(x))  # Raises or warns about an array as NumPy does.
+    return to_int(x.reshape(()) if isinstance(x, ArrayTracer) else x)
+
+
+@stands_for(bool)
+def _bool(*args: Any, **options: Any) -> Any:
+    return NOT_MINE if (x := _sole_tracer(args, options)) is None else control.tested(x)
+
+
+@stands_for(type)
+def _type(*args: Any, **options: Any) -> Any:
+    is_disguised = len(args) == 1 and isinstance(args[0], Tracer | Range)
+    return args[0].__class__ if is_disguised else NOT_MINE
+
+
+@stands_for(len)
+def _len(x: Any, /) -> Any:
+    if isinstance(x, ArrayTracer) and x.ndim:
+        return x.shape[0]
+    return length(x.steps()) if type(x) is Range else NOT_MINE
+
+
+def _is_traced_array(x: Any) -> bool:
+    return isinstance(x, ArrayTracer) and x.ndim > 0 and x.known() is None
+
+
+@stands_for(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if not _is_traced_array(iterable) or iterable.traced_type.shape[0] == 0:
+        return NOT_MINE
+    return start + np.add.reduce(iterable, 0, np.result_type(start, iterable))
+
+
+def _any_or_all(reduction: Any, iterable: Any, /) -> Any:
+    if _is_traced_array(iterable) and iterable.ndim == 1:
+        return python_number(reduction(iterable.read()))
+    if (
+        type(iterable) not in (list, tuple)
+        or is_known(iterable)
+        or not all(map(_is_number, iterable))
+    ):
+        return NOT_MINE
+    return python_number(reduction(ops.as_value(list(map(truth, iterable)))))
+
+
+def _is_number(x: Any) -> bool:
+    if isinstance(x, Tracer):
+        return not x.traced_type.shape
+    return isinstance(x, int | float | np.integer | np.floating | np.bool_)
+
+
+def _extreme(function: Any, *args: Any, **options: Any) -> Any:
+    """``min`` or ``max``, which keep the first of items that do not compare."""
+    if options or not args:
+        return NOT_MINE
+    if len(args) == 1 and _is_traced_array(array := args[0]) and array.ndim == 1:
+        value = array.read()
+        raise_if(ops.as_value(value.size) == 0, ValueError, f"{function.__name__}() of nothing")
+        best = (np.fmin if function is min else np.fmax).reduce(value)
+        return lift(select(value[0] != value[0], value[0], best))
+    if len(args) == 1 and not isinstance(args[0], list | tuple | Iterator):
+        return NOT_MINE
+    items = concrete(list(args[0] if len(args) == 1 else args))
+    if is_known(items) or not all(map(_is_number, items)):
+        return function(items)
+    return functools.reduce(functools.partial(better, function), items)
+
+
+def better(function: Any, best: Any, candidate: Any) -> Any:
+    sizes = [x if type(x) is int and abs(x) < 2**31 else as_dim(x) for x in (best, candidate)]
+    if None not in sizes:
+        return from_size((smaller if function is min else larger)(*sizes))
+    wins = truth(candidate < best if function is min else candidate > best)
+    if not isinstance(wins, Value):
+        return candidate if wins else best
+    slot = scalar_slot([best, candidate])
+    choices = (ops.cast(to_value(x), slot.type.dtype) for x in (candidate, best))
+    return lift(select(wins, *choices), slot.kind)
+
+
+RULES[any] = functools.partial(_any_or_all, np.any)
+RULES[all] = functools.partial(_any_or_all, np.all)
+RULES[min] = functools.partial(_extreme, min)
+RULES[max] = functools.partial(_extreme, max)

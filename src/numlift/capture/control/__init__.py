@@ -1,0 +1,97 @@
+"""Python's control flow on traced values: the rewriting of syntax, and what that code calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.arithmetic import python_number
+from numlift.capture.control.branches import fork
+from numlift.capture.control.handlers import trying
+from numlift.capture.control.jumps import (
+    BREAK,
+    ONWARD,
+    Block,
+    Ending,
+    Jump,
+    absorbed,
+    fork_blocks,
+    goes_on,
+    jump,
+    unless_jumped,
+)
+from numlift.capture.control.loops import run_for, run_while
+from numlift.capture.control.syntax import rewrite
+from numlift.capture.signals import Abort
+from numlift.capture.truth import truth
+from numlift.ops.value import Value
+
+__all__ = ["Abort", "jump", "rewrite", "run_for", "run_while", "trying"]
+
+
+def _nothing() -> None:
+    return None
+
+
+def run_if(test: Any, body: Block, orelse: Block | None, dead: Collection[str]) -> Ending:
+    other = orelse or _nothing
+    return fork_blocks(truth(test), body, other, [body, other], dead)
+
+
+def then(ending: Ending, rest: Block, dead: Collection[str]) -> Ending:
+    """The statements after one that may have jumped."""
+    return unless_jumped(ending, rest, [rest], dead)
+
+
+def after_loop(ending: Ending, orelse: Block | None, dead: Collection[str]) -> Ending:
+    if orelse is None:
+        return absorbed(ending, BREAK)
+    if ending is None:
+        return orelse()
+    left = absorbed(Jump.of(ending.code, ending.possible - {ONWARD}, ending.result), BREAK)
+    return fork_blocks(goes_on(ending), orelse, lambda: left, [orelse], dead)
+
+
+def returned(ending: Ending) -> Any:
+    """The result of a function, every path of which ends in ``return``."""
+    assert ending is not None
+    return ending.result
+
+
+def tested(x: Any) -> Any:
+    """``bool(x)``."""
+    flag = truth(x)
+    return python_number(flag) if isinstance(flag, Value) else flag
+
+
+def negated(x: Any) -> Any:
+    flag = truth(x)
+    return python_number(~flag) if isinstance(flag, Value) else not flag
+
+
+def choose(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return fork(truth(test), lambda: (if_true(),), lambda: (if_false(),), [if_true, if_false])[0]
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return fork(truth(first), lambda: (second(),), lambda: (_as(first, False),), [second])[0]
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return fork(truth(first), lambda: (_as(first, True),), lambda: (second(),), [second])[0]
+
+
+def _as(x: Any, flag: bool) -> Any:
+    """``x`` where its truth is known, which for a boolean is all there is to it."""
+    return x.__class__(flag) if isinstance(x, bool | np.bool_) else x
+
+
+def chain(
+    left: Any, compare: Callable[[Any, Any], Any], right: Callable[[], Any], *rest: Any
+) -> Any:
+    """``a < b < c``, which evaluates each operand at most once."""
+    middle = right()
+    outcome = compare(left, middle)
+    return both(outcome, lambda: chain(middle, *rest)) if rest else outcome

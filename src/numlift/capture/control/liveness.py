@@ -1,0 +1,151 @@
+"""Which names statements read and bind, and which are still needed at each point."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_SCOPES = (*FUNCTIONS, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+Names = frozenset[str]
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and their descendants, but not what is inside a nested function or class."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, _SCOPES):
+            pending.extend(ast.iter_child_nodes(node))
+
+
+def bound(*nodes: ast.AST) -> Names:
+    everything = list(own_nodes(nodes))
+    targets = (node.target for node in everything if isinstance(node, ast.comprehension))
+    private = set(own_nodes(targets))
+    names: list[str | None] = []
+    for node in everything:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(None if node in private else node.id)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.MatchMapping):
+            names.append(node.rest)
+        elif not isinstance(node, ast.keyword):
+            names.append(getattr(node, "name", None))
+    return frozenset(name for name in names if isinstance(name, str))
+
+
+def read(*nodes: ast.AST | None) -> Names:
+    return frozenset().union(*(_read(node) for node in nodes if node is not None))
+
+
+def _read(node: ast.AST) -> Names:
+    if isinstance(node, ast.Name):
+        return frozenset() if isinstance(node.ctx, ast.Store) else frozenset([node.id])
+    if isinstance(node, ast.Nonlocal):
+        return frozenset(node.names)
+    names = read(*ast.iter_child_nodes(node))
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        return names | {node.target.id}
+    if isinstance(node, _COMPREHENSIONS):
+        targets = (name for part in node.generators for name in ast.walk(part.target))
+        private = {name.id for name in targets if isinstance(name, ast.Name)}
+        return names - private | read(node.generators[0].iter)
+    if isinstance(node, FUNCTIONS):
+        body = node.body if isinstance(node.body, list) else [node.body]
+        shared = (n.names for n in own_nodes(body) if isinstance(n, ast.Nonlocal))
+        local = bound(*body).difference(*shared) | parameters(node.args)
+        return names - local | read(node.args, *getattr(node, "decorator_list", ()))
+    return names
+
+
+def parameters(arguments: ast.arguments) -> Names:
+    return frozenset(node.arg for node in ast.iter_child_nodes(arguments) if type(node) is ast.arg)
+
+
+def kept_by_closures(body: Sequence[ast.stmt]) -> Names:
+    """The names that nested functions may read at any later time.
+
+    A lambda that is only a name, or a generator that is an argument, is taken to run at once. If
+    it does not, it finds its variable deleted, and fails.
+    """
+    nodes = list(own_nodes(body))
+    arguments = {arg for node in nodes if isinstance(node, ast.Call) for arg in node.args}
+
+    def is_lazy(node: ast.AST) -> bool:
+        if isinstance(node, ast.Lambda):
+            return not (node in arguments and isinstance(node.body, ast.Name))
+        return isinstance(node, _SCOPES) or (
+            type(node) is ast.GeneratorExp and node not in arguments
+        )
+
+    return read(*filter(is_lazy, nodes))
+
+
+@dataclass(frozen=True)
+class Exits:
+    """The names needed after a block, by the way in which it ends."""
+
+    onward: Names
+    always: Names  # Even after a return or an exception.
+    after_break: Names = frozenset()
+    after_continue: Names = frozenset()
+
+    def then(self, onward: Names) -> Exits:
+        return replace(self, onward=onward)
+
+    def in_loop(self, head: Names) -> Exits:
+        return Exits(head, self.always, self.onward, head)
+
+    def in_try(self, node: ast.Try | ast.TryStar) -> Exits:
+        """An exception can go from anywhere to a handler, and on to what follows."""
+        later = read(*node.handlers, *node.finalbody) | self.onward
+        return replace(self, always=self.always | later | self.after_break | self.after_continue)
+
+
+def live_before(statements: Sequence[ast.stmt], exits: Exits) -> Names:
+    live = exits.onward
+    for statement in reversed(statements):
+        live = _live_before(statement, exits.then(live))
+    return live | exits.always
+
+
+def live_at_head(loop: ast.For | ast.While, exits: Exits) -> Names:
+    """The names needed whenever the loop is about to decide on another pass."""
+    return needed_by_passes(loop, exits) | live_before(loop.orelse, exits)
+
+
+def needed_by_passes(loop: ast.For | ast.While, exits: Exits) -> Names:
+    """The names that a pass may read before it assigns them."""
+    inside = live_before(loop.body, exits.in_loop(frozenset()))
+    if isinstance(loop, ast.While):
+        return inside | read(loop.test)
+    return inside - bound(loop.target) | read(loop.target) | exits.always
+
+
+def _live_before(node: ast.stmt, exits: Exits) -> Names:
+    match node:
+        case ast.If(test=test, body=body, orelse=orelse):
+            return read(test) | live_before(body, exits) | live_before(orelse, exits)
+        case ast.For() | ast.While():
+            return live_at_head(node, exits) | read(getattr(node, "iter", None))
+        case ast.With(items=items, body=body):
+            return read(*items) | live_before(body, exits)
+        case ast.Try() | ast.TryStar():
+            return live_before(node.body + node.orelse, exits.in_try(node))
+        case ast.Break():
+            return exits.after_break
+        case ast.Continue():
+            return exits.after_continue
+        case ast.Return() | ast.Raise():
+            return read(node)
+        case ast.Assign(targets=targets):
+            return exits.onward - bound(*targets) | read(node)
+        case ast.Match():
+            return exits.onward | exits.after_break | exits.after_continue | read(node)
+    return exits.onward | read(node)

@@ -1,0 +1,270 @@
+"""``for`` and ``while``: rolled when that pays and is safe, and otherwise run pass by pass."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Sized
+from typing import Any
+
+from numlift import ops
+from numlift.capture.arithmetic import python_number
+from numlift.capture.control.branches import fork
+from numlift.capture.control.jumps import (
+    CONTINUE,
+    ONWARD,
+    Ending,
+    Jump,
+    absorbed,
+    goes_on,
+    unless_jumped,
+)
+from numlift.capture.control.places import Snapshot
+from numlift.capture.control.rolling import Loop, StaysConstant, roll
+from numlift.capture.guards import can_specialise, raise_if, specialise
+from numlift.capture.integers import fixed_integer, integer
+from numlift.capture.scope import active_scope, current_scope
+from numlift.capture.sequences import Steps, as_python, steps_of
+from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure
+from numlift.capture.truth import truth
+from numlift.errors import UnsupportedError
+from numlift.ir import Dim
+from numlift.ops.value import Value
+
+# A loop this short is unrolled, unless those around it have already repeated it too often.
+_SHORT = 8
+_MOST_REPEATS = 256
+# A ``while`` on constants is rolled after this many passes, if it does traced work.
+_PATIENCE = 16
+
+
+class _Driver:
+    """The state that both kinds of loop keep between passes."""
+
+    def __init__(self, functions: list[Any], dead: Collection[str], unread: Collection[str]):
+        self.functions, self.dead, self.unread = functions, dead, unread
+        self.ending: Ending = None
+        self.failure: BaseException | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None and goes_on(self.ending) is False
+
+    def advance(self, ending: Ending, body: Callable[[], Ending]) -> Ending:
+        """One more pass, on the paths that have not left the loop."""
+        step = lambda: absorbed(body(), CONTINUE)  # noqa: E731
+        return unless_jumped(ending, step, self.functions, self.dead)
+
+    def try_rolling(self, loop: Loop) -> bool:
+        try:
+            self.ending = roll(loop, Snapshot("a loop", self.functions, self.dead), self.unread)
+        except EarlierFailure:
+            raise
+        except (Abort, Exception) as failure:
+            # An ordinary error too: if it is real, running the passes will raise it again.
+            self.failure = failure
+            return False
+        return True
+
+    def decide(self, test: bool | Value) -> bool:
+        """A test that the loop cannot make at run time, as it could not be rolled."""
+        if not isinstance(test, Value):
+            return test
+        if self.failure is not None and not can_specialise(test):
+            raise self.failure
+        return bool(specialise(test, "a loop over this iterator"))
+
+    def assume_a_pass(self, test: bool | Value) -> bool:
+        """Whether a first pass is made, after which the loop may have settled types."""
+        in_loop = any(scope.construct == "a loop" for scope in current_scope().chain())
+        if not isinstance(test, Value) or can_specialise(test) or in_loop:
+            return self.decide(test)
+        reason = getattr(self.failure, "error", self.failure)
+        raise_if(~test, UnsupportedError, f"a loop made no pass, and {reason}")
+        return True
+
+    def settle_ending(self) -> None:
+        if self.ending is not None:
+            if self.decide(goes_on(self.ending)):
+                self.ending = None
+            else:
+                ending = self.ending
+                self.ending = Jump.of(ending.code, ending.possible - {ONWARD}, ending.result)
+
+
+@contextlib.contextmanager
+def _repeating(count: int) -> Iterator[None]:
+    scope = active_scope()
+    if scope is None:
+        yield
+        return
+    before = scope.session.repeats
+    scope.session.repeats *= max(count, 1)
+    try:
+        yield
+    finally:
+        scope.session.repeats = before
+
+
+def run_for(
+    iterable: Any,
+    body: Callable[[Any], Ending],
+    dead: Collection[str] = (),
+    unread: Collection[str] = (),
+) -> Ending:
+    """The ending may be a ``break``, which the caller has yet to absorb."""
+    driver = _For(body, dead, unread)
+    steps = steps_of(iterable) if active_scope() else None
+    if steps is None:
+        driver.iterate(iterable)
+    else:
+        driver.count(steps)
+    return driver.ending
+
+
+class _For(_Driver):
+    def __init__(self, body: Any, dead: Collection[str], unread: Collection[str]) -> None:
+        super().__init__([body], dead, unread)
+        self.body = body
+
+    def iterate(self, iterable: Any) -> None:
+        """Only a container's next item can be fetched without knowing that it is wanted."""
+        is_container = isinstance(iterable, Sized)
+        with _repeating(len(iterable) if is_container else 2):
+            for item in iterable:
+                self.ending = self.advance(self.ending, functools.partial(self.body, item))
+                if not is_container:
+                    self.settle_ending()
+                if self.is_over:
+                    return
+
+    def count(self, steps: Steps) -> None:
+        if self._wants_rolling(steps) and self._roll(steps):
+            return
+        count = steps.count()
+        if isinstance(count, Dim | Value):
+            if self.failure is not None and not can_specialise(ops.as_value(count)):
+                raise self.failure
+            count = fixed_integer(as_python(count), "this loop")
+        with _repeating(2 if count is None else count):
+            while not self.is_over and self._has_next(steps):
+                if self.ending is not None and self.failure is None:
+                    is_long = count is None or count - steps.position > _SHORT
+                    if is_long and self._roll(steps):
+                        return
+                if count is None:
+                    self.settle_ending()
+                self._pass(steps)
+
+    def _remaining(self, steps: Steps) -> Any:
+        count = steps.count()
+        count = integer(as_python(count)) if isinstance(count, Dim | Value) else count
+        return count if count is None or not steps.position else count - steps.position
+
+    def _has_next(self, steps: Steps) -> Any:
+        remaining = self._remaining(steps)
+        return remaining is None or truth(as_python(remaining) > 0)
+
+    def _pass(self, steps: Steps) -> None:
+        position = steps.position
+        assert position is not None
+        steps.position = position + 1
+        self.ending = self.advance(self.ending, lambda: self.body(steps.item(position)))
+
+    def _wants_rolling(self, steps: Steps) -> bool:
+        scope, count = current_scope(), self._remaining(steps)
+        if isinstance(count, Dim | Value):
+            return not (scope.eager and can_specialise(ops.as_value(count)))
+        if scope.eager or self.body.__code__ in scope.session.unrollable:
+            return False
+        is_short = count is not None and count <= _SHORT
+        return not is_short or (count > 1 and count * scope.session.repeats > _MOST_REPEATS)
+
+    def _roll(self, steps: Steps) -> bool:
+        """Roll the rest: as it is, after one pass, or in groups that put swapped arrays back."""
+        if self._roll_groups(steps, 1):
+            return True
+        if not isinstance(self.failure, StaysConstant):
+            if not self.assume_a_pass(self._has_next(steps)):
+                return True
+            self._pass(steps)
+            if self.is_over or self._has_next(steps) is False or self._roll_groups(steps, 1):
+                return True
+        for size in (2, 3):
+            if isinstance(self.failure, AmbiguousWrite) and self._roll_groups(steps, size):
+                return True
+        if current_scope().certain:
+            current_scope().session.unrollable.add(self.body.__code__)
+        return False
+
+    def _roll_groups(self, steps: Steps, size: int) -> bool:
+        if size > 1 and (remaining := self._remaining(steps)) is not None:
+            if not self.decide(self._has_next(steps)):
+                return True
+            spare = as_python(remaining % size)
+            if not can_specialise(ops.as_value(integer(spare))):
+                return False
+            for _ in range(fixed_integer(spare, "this loop")):
+                self._pass(steps)
+        first, remaining = steps.position, self._remaining(steps)
+        assert first is not None
+
+        def run(number: Any) -> tuple[Ending, bool]:
+            ending = None
+            for k in range(size):
+                position = as_python(integer(number) * size + (first + k))
+                ending = self.advance(ending, lambda at=position: self.body(steps.item(at)))  # type: ignore[misc]
+            return ending, True
+
+        count = remaining if remaining is None or size == 1 else remaining // size
+        if type(count) is int and count <= 0:
+            return True
+        if not self.try_rolling(Loop(run, count, True, self.ending)):
+            return False
+        steps.position = None
+        return True
+
+
+def run_while(
+    test: Callable[[], Any],
+    body: Callable[[], Ending],
+    dead: Collection[str] = (),
+    unread: Collection[str] = (),
+) -> Ending:
+    """The ending may be a ``break``, which the caller has yet to absorb."""
+    driver = _Driver([test, body], dead, unread)
+    scope = active_scope()
+
+    def test_after(ending: Ending) -> bool | Value:
+        def tested() -> tuple[Any]:
+            flag = truth(test())
+            return (python_number(flag) if isinstance(flag, Value) else flag,)
+
+        return truth(*fork(goes_on(ending), tested, lambda: (False,), [test]))
+
+    def run(number: Any) -> tuple[Ending, bool | Value]:
+        ending = driver.advance(None, body)
+        return ending, test_after(ending)
+
+    passes, attempts, start = 0, 0, len(scope.equations) if scope else 0
+    with _repeating(2):
+        while (going := test_after(driver.ending)) is not False:
+            is_traced = isinstance(going, Value)
+            if scope is None or attempts >= 2:
+                wanted = False
+            elif scope.eager:
+                wanted = isinstance(going, Value) and not can_specialise(going)
+            else:
+                wanted = is_traced or (
+                    passes >= _PATIENCE and len(scope.equations) > start + passes
+                )
+            if wanted:
+                attempts += 1
+                if driver.try_rolling(Loop(run, None, going, driver.ending)):
+                    break
+            is_first_failure = wanted and attempts == 1
+            if not (driver.assume_a_pass(going) if is_first_failure else driver.decide(going)):
+                break
+            driver.ending = driver.advance(None, body)
+            passes += 1
+    return driver.ending

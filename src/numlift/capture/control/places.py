@@ -1,0 +1,192 @@
+"""The Python variables and containers that a body can reach, so that a trial run can be undone."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.plain import LARGE
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import Tracer
+from numlift.capture.wrapper import Wrapper
+
+UNBOUND: Any = object()
+
+_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), range})
+_OPAQUE = (Tracer, type, types.ModuleType, np.generic, np.dtype, np.ufunc)
+_MACHINERY = ("numlift.capture", "numlift.ir", "numlift.ops", "logging")
+
+
+class Place:
+    """A variable, an item or an attribute."""
+
+    def __init__(self, name: str, holder: Any, key: Any = None) -> None:
+        self.name = name
+        self._holder, self._key = holder, key
+        self.initial = self.get()
+
+    def get(self) -> Any:
+        holder, key = self._holder, self._key
+        try:
+            if type(holder) is types.CellType:
+                return holder.cell_contents
+            return key.__get__(holder) if _is_slot(key) else _base(holder).__getitem__(holder, key)
+        except (ValueError, AttributeError):
+            return UNBOUND
+
+    def set(self, content: Any) -> None:
+        holder, key = self._holder, self._key
+        if type(holder) is types.CellType:
+            holder.cell_contents = content
+            if content is UNBOUND:
+                del holder.cell_contents
+        elif _is_slot(key):
+            key.__set__(holder, content)
+            if content is UNBOUND:
+                key.__delete__(holder)
+        else:
+            _base(holder).__setitem__(holder, key, content)
+
+
+def _is_slot(key: Any) -> bool:
+    return type(key) is types.MemberDescriptorType
+
+
+def _base(container: Any) -> Any:
+    return list if isinstance(container, list) else dict
+
+
+class Snapshot:
+    """What the local variables of some functions lead to. Globals are not followed.
+
+    The ``dead`` variables are never read again before they are assigned.
+    """
+
+    def __init__(self, construct: str, functions: Iterable[Any], dead: Collection[str]) -> None:
+        self.construct = construct
+        self._places: list[Place] = []
+        self._dead: list[Place] = []
+        self._containers: list[tuple[str, Any, Any]] = []
+        self._items: dict[tuple[int, Any], Place] = {}
+        self._seen: dict[int, Any] = {}
+        pending: list[tuple[str, Any]] = []
+        for function in functions:
+            for name, cell in _cells(function):
+                if self._is_new(cell):
+                    (self._dead if name in dead else self._places).append(Place(name, cell))
+        pending += [(place.name, place.initial) for place in self._places]
+        while pending:
+            name, thing = pending.pop()
+            if type(thing) not in _ATOMS and self._is_new(thing):
+                pending += ((name, part) for part in self._visit(name, thing))
+
+    def __contains__(self, thing: Any) -> bool:
+        return id(thing) in self._seen
+
+    def _is_new(self, thing: Any) -> bool:
+        is_new = id(thing) not in self._seen
+        self._seen[id(thing)] = thing
+        return is_new
+
+    def _watch(self, name: str, holder: Any, key: Any = None) -> Any:
+        self._places.append(Place(name, holder, key))
+        return self._places[-1].initial
+
+    def _visit(self, name: str, thing: Any) -> Iterator[Any]:
+        """Remember how a thing is now, and give those that it holds."""
+        if isinstance(thing, _OPAQUE):
+            return
+        if isinstance(thing, types.FunctionType):
+            cells = [(inner, cell) for inner, cell in _cells(thing) if self._is_new(cell)]
+            yield from (self._watch(inner, cell) for inner, cell in cells)
+            yield from thing.__defaults__ or ()
+        elif isinstance(thing, types.MethodType | types.BuiltinMethodType):
+            yield from (thing.__self__, getattr(thing, "__func__", None))
+        elif isinstance(thing, functools.partial):
+            yield from (thing.func, thing.args, thing.keywords)
+        elif isinstance(thing, Wrapper):
+            yield thing.function
+        elif isinstance(thing, Iterator):
+            raise refusal(
+                f"{self.construct} that depends on a traced value uses the iterator `{name}`",
+                "Index an array instead",
+            )
+        elif not type(thing).__module__.startswith(_MACHINERY):
+            yield from self._visit_data(name, thing)
+
+    def _visit_data(self, name: str, thing: Any) -> Iterator[Any]:
+        if isinstance(thing, dict):
+            self._containers.append((name, thing, dict(dict.items(thing))))
+            yield from dict.values(thing)
+        elif isinstance(thing, list | set | collections.deque | bytearray):
+            self._containers.append((name, thing, list(thing)))
+            yield from thing
+        elif isinstance(thing, tuple):
+            yield from thing
+        elif type(thing) is np.ndarray and thing.size <= LARGE and thing.flags.writeable:
+            self._containers.append((name, thing, thing.copy()))
+        if type(thing).__dictoffset__:
+            yield object.__getattribute__(thing, "__dict__")
+        for cls in type(thing).__mro__:
+            if "__slots__" in vars(cls):
+                slots = filter(_is_slot, vars(cls).values())
+                yield from (self._watch(name, thing, slot) for slot in slots)
+
+    def forget_dead(self) -> None:
+        for place in self._dead:
+            place.set(UNBOUND)
+
+    def changes(self) -> dict[Place, Any]:
+        """The places that hold something else now. A container must keep its keys."""
+        now = {place: place.get() for place in self._places}
+        for name, container, saved in self._containers:
+            for key, item in self._changed_items(name, container, saved):
+                place = self._items.get((id(container), key))
+                if place is None:
+                    place = self._items[id(container), key] = Place(name, container, key)
+                    place.initial = saved[key]
+                now[place] = item
+        return {place: item for place, item in now.items() if item is not place.initial}
+
+    def _changed_items(self, name: str, container: Any, saved: Any) -> list[tuple[Any, Any]]:
+        if isinstance(container, dict) and list(dict.keys(container)) == list(saved):
+            return [(key, item) for key, item in dict.items(container) if item is not saved[key]]
+        if isinstance(container, list) and len(container) == len(saved):
+            return [(key, item) for key, item in enumerate(container) if item is not saved[key]]
+        if _is_unchanged(container, saved):
+            return []
+        raise refusal(
+            f"{self.construct} that depends on a traced value adds to `{name}`, or removes from it",
+            "Write into an array that was made beforehand",
+        )
+
+    def restore(self) -> None:
+        for place in (*self._places, *self._dead):
+            place.set(place.initial)
+        for _, container, saved in self._containers:
+            if _is_unchanged(container, saved):
+                continue
+            if isinstance(container, list | np.ndarray | bytearray):
+                container[:] = saved
+            else:
+                container.clear()
+                is_queue = isinstance(container, collections.deque)
+                (container.extend if is_queue else container.update)(saved)
+
+
+def _is_unchanged(container: Any, saved: Any) -> bool:
+    if isinstance(container, np.ndarray):
+        return bool(container.tobytes() == saved.tobytes())
+    if isinstance(container, dict):
+        container, saved = ([*dict.keys(each), *dict.values(each)] for each in (container, saved))
+    return len(container) == len(saved) and all(map(operator.is_, container, saved))
+
+
+def _cells(function: Any) -> Iterable[tuple[str, Any]]:
+    return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)

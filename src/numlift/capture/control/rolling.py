@@ -1,0 +1,248 @@
+"""Capturing a loop's body once.
+
+The body is run on trial until what it changes has stopped growing: the variables and their
+types, the buffers, and which arrays may be the same memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from numlift import ops
+from numlift.capture.buffers import Buffer, Contents, Rivalry
+from numlift.capture.control.forms import FLAG, UNUSED, Form, starts_exactly, unify
+from numlift.capture.control.jumps import NO_JUMP, Ending, Jump, goes_on
+from numlift.capture.control.places import Place, Snapshot
+from numlift.capture.control.trials import Trial, may_overlap, memories
+from numlift.capture.scope import current_scope
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import ArrayTracer, PythonTracer
+from numlift.capture.views import Start
+from numlift.ir import Literal, Program, Symbol
+from numlift.ir.sizes import proves_at_least
+from numlift.ops.primitives import define_size, for_loop, host_call, while_loop
+from numlift.ops.primitives.control import INDEX
+from numlift.ops.value import Value
+
+_MOST_TRIALS = 8
+# A loop on constants that takes fewer passes than this runs in Python, so they stay constants.
+_CONSTANT_PASSES = 20_000
+_WHICH = "which array a variable holds changes from one pass of a loop to the next"
+
+
+class StaysConstant(Exception):
+    """Plain Python runs this loop quickly, and nothing traced comes into it."""
+
+
+@dataclass
+class Loop:
+    """Passes are made while ``going``, until one jumps out, and at most ``count`` times.
+
+    ``run`` makes one, given its number, and returns its ending and whether to go on.
+    """
+
+    run: Callable[[Any], tuple[Ending, bool | Value]]
+    count: Start | None
+    going: bool | Value
+    ending: Ending
+
+
+@dataclass
+class _Carried:
+    forms: dict[Any, Form] = field(default_factory=dict)
+    buffers: dict[Buffer, None] = field(default_factory=dict)
+    lost: dict[Buffer, Contents] = field(default_factory=dict)
+    # A carried array, named by its key and slot, with a buffer or another that it may be.
+    sharing: set[tuple[Any, Any]] = field(default_factory=set)
+
+
+def roll(loop: Loop, snapshot: Snapshot, unread: Collection[str]) -> Ending:
+    """Emit the loop. The body assigns the ``unread`` variables before it reads them."""
+    return _Roller(loop, snapshot, unread).roll()
+
+
+class _Roller:
+    def __init__(self, loop: Loop, snapshot: Snapshot, unread: Collection[str]) -> None:
+        self.loop, self.snapshot, self.unread = loop, snapshot, unread
+        self.horizon = Symbol("horizon")
+        ending = loop.ending or NO_JUMP
+        self.possible = set(ending.possible)
+        self.initial: dict[Any, Any] = {"jump": ending.code, "result": ending.result}
+        self.has_test = loop.going is not True or loop.ending is not None or loop.count is None
+        count = loop.count
+        is_nonempty = count is None or (not isinstance(count, Value) and proves_at_least(count, 1))
+        self.runs = is_nonempty and loop.going is True and loop.ending is None
+
+    def roll(self) -> Ending:
+        carried = _Carried()
+        for _ in range(_MOST_TRIALS):
+            trial, had_test = Trial(self.snapshot), self.has_test
+            with trial.running():
+                counter, entry = self._enter(trial, carried)
+                final, going = self._run(counter, entry)
+                found = self._found(trial, carried, entry, final)
+                if found != carried or had_test != self.has_test:
+                    carried = found
+                    continue
+                outputs = self._values(carried, final)
+                if self.has_test:
+                    outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
+            return self._emit(trial, carried, outputs, self._sharing(trial, carried, final))
+        raise refusal(
+            "the types of a loop's variables keep changing", "Give each one type before the loop"
+        )
+
+    def _enter(self, trial: Trial, carried: _Carried) -> tuple[Value, dict[Any, Any]]:
+        """Make the carried things inputs of the body."""
+        scope = trial.scope
+        if self.has_test:
+            scope.add_input(FLAG)
+        counter = Value(scope.add_input(INDEX))
+        self.snapshot.forget_dead()
+        entry = {
+            key: form.build(Value(scope.add_input(type)) for type in form.types)
+            for key, form in carried.forms.items()
+        }
+        _link(carried, entry, carried.sharing, Rivalry(_WHICH))
+        for buffer in carried.buffers:
+            buffer.replace(Contents(None, Value(scope.add_input(buffer.type))))
+        self._settle(carried, entry)
+        return counter, entry
+
+    def _run(self, counter: Value, entry: dict[Any, Any]) -> tuple[dict[Any, Any], Any]:
+        count = self.loop.count
+        number = Symbol("i", 0, None if count is None or isinstance(count, Value) else count - 1)
+        define_size.bind(counter, defines=number)
+        ending, going = self.loop.run(PythonTracer(number.size))
+        final: dict[Any, Any] = {key: key.get() for key in entry if isinstance(key, Place)}
+        final |= self.snapshot.changes()
+        if ending is not None or "jump" in entry or self.loop.ending is not None:
+            last = ending or NO_JUMP
+            self.possible |= last.possible
+            final |= {"jump": last.code, "result": last.result}
+        self.has_test |= ending is not None or going is not True
+        return final, _both(going, goes_on(ending))
+
+    def _initial(self, key: Any) -> Any:
+        if not isinstance(key, Place):
+            return self.initial[key]
+        return UNUSED if self.runs and key.name in self.unread else key.initial
+
+    def _found(
+        self, trial: Trial, carried: _Carried, entry: dict[Any, Any], final: dict[Any, Any]
+    ) -> _Carried:
+        found = _Carried()
+        for key, content in final.items():
+            contents = [self._initial(key), content, *([entry[key]] if key in entry else [])]
+            if any(each is not contents[0] for each in contents):
+                name = f"`{key.name}`" if isinstance(key, Place) else "the result"
+                found.forms[key] = form = unify(name, contents, "a loop", self.horizon)
+                slots = filter(None, form.slots)
+                if not all(map(starts_exactly, form.varying(contents[0]), slots)):
+                    raise refusal(
+                        f"{name} changes its dtype in the first pass of a loop",
+                        "Give it its final dtype before the loop",
+                    )
+        written = trial.scope.journal
+        found.lost = carried.lost | {b: b.contents for b in written if b.contents.lost}
+        found.buffers = {buffer: None for buffer in written if buffer not in found.lost}
+        initial = {key: self._initial(key) for key in found.forms}
+        found.sharing = self._sharing(trial, found, initial) | self._sharing(trial, found, final)
+        return found
+
+    def _sharing(self, trial: Trial, carried: _Carried, contents: dict[Any, Any]) -> set[Any]:
+        arrays = dict(_arrays(carried, contents))
+        pairs = itertools.combinations(arrays, 2)
+        return {(a, b) for a, b in pairs if may_overlap(arrays[a], arrays[b])} | {
+            (name, buffer)
+            for name, array in arrays.items()
+            for buffer in filter(trial.is_older, memories(array))
+        }
+
+    def _values(self, carried: _Carried, contents: dict[Any, Any]) -> list[Value]:
+        values = [x for key, form in carried.forms.items() for x in form.values(contents[key])]
+        return values + [buffer.read() for buffer in carried.buffers]
+
+    def _below_count(self, going: Any, number: Any) -> Value:
+        count = self.loop.count
+        return ops.as_array(going if count is None else _both(going, number < ops.as_value(count)))
+
+    def _emit(
+        self, trial: Trial, carried: _Carried, outputs: list[Value], sharing: set[Any]
+    ) -> Ending:
+        body, captured = trial.program(outputs)
+        initial = {key: self._initial(key) for key in carried.forms}
+        operands = [*self._values(carried, initial), *map(Value, captured)]
+        zero = ops.as_array(0)
+        starts = self._below_count(_both(self.loop.going, goes_on(self.loop.ending)), zero)
+        self._prefer_python(body, [starts, *operands], carried)
+        if self.has_test:
+            results = iter(while_loop.bind(starts, zero, *operands, body=body)[2:])
+        else:
+            results = iter(for_loop.bind(ops.as_array(self.loop.count), *operands, body=body))
+        final = {key: form.build(results) for key, form in carried.forms.items()}
+        for buffer in carried.buffers:
+            buffer.replace(Contents(None, next(results)))
+        if not self.runs:
+            untouched = self._sharing(trial, carried, initial)
+            # Only these cannot be given up, so a write checks that the loop ran.
+            precious = {p for p in untouched if isinstance(p[1], Buffer) and p[1].is_precious}
+            _link(carried, final, precious, Rivalry(_WHICH, ~starts))
+            sharing |= untouched - precious
+        _link(carried, final, sharing, Rivalry(_WHICH))
+        self.snapshot.forget_dead()
+        self._settle(carried, final)
+        code = final.get("jump", self.initial["jump"])
+        return Jump.of(code, self.possible, final.get("result", self.initial["result"]))
+
+    def _settle(self, carried: _Carried, contents: dict[Any, Any]) -> None:
+        for buffer, lost in carried.lost.items():
+            buffer.replace(lost)
+        for key, content in contents.items():
+            if isinstance(key, Place):
+                key.set(content)
+
+    def _prefer_python(self, body: Program, operands: list[Value], carried: _Carried) -> None:
+        scope, count = current_scope(), self.loop.count
+        if (
+            type(count) is int
+            and count * _passes(body) < _CONSTANT_PASSES
+            and not body.free_symbols
+            and all(scope.session.examples.is_constant(x.atom) for x in operands)
+            and all(b.contents.array is not None and b.is_local for b in carried.buffers)
+            and not any(each.primitive is host_call for each in body.walk())
+        ):
+            raise StaysConstant
+
+
+def _both(a: Any, b: Any) -> Any:
+    return b if a is True else a if b is True else a & b
+
+
+def _passes(body: Program) -> int:
+    """About how many passes the loops in a body make, itself included."""
+    total = 1
+    for equation in body.equations:
+        inner = sum(map(_passes, equation.programs))
+        count = equation.operands[0] if equation.primitive is for_loop else None
+        is_loop = equation.primitive in (for_loop, while_loop)
+        total += inner * (int(count.value) if isinstance(count, Literal) else 100 if is_loop else 1)
+    return total
+
+
+def _arrays(carried: _Carried, contents: dict[Any, Any]) -> Iterator[tuple[Any, ArrayTracer]]:
+    for key, form in carried.forms.items():
+        for index, leaf in enumerate(form.varying(contents[key])):
+            if isinstance(leaf, ArrayTracer):
+                yield (key, index), leaf
+
+
+def _link(carried: _Carried, contents: dict[Any, Any], pairs: set[Any], rivalry: Rivalry) -> None:
+    buffers = {name: array.buffer for name, array in _arrays(carried, contents)}
+    for name, other in pairs:
+        other = buffers.get(other, other)
+        if name in buffers and isinstance(other, Buffer):
+            buffers[name].rival(other, rivalry)

@@ -1,0 +1,368 @@
+"""Rewriting control flow so that its blocks are functions, which can run more than once or never.
+
+::
+
+    if a:                     def body(): nonlocal x; x = 1
+        x = 1         ->      run_if(a, body, None, dead_names)
+
+A block returns how it ended (see ``jumps``), and the statements after one that may jump become
+a further block.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from numlift.capture.control import liveness
+from numlift.capture.control.jumps import BREAK, CONTINUE, RETURN
+from numlift.capture.control.liveness import Exits, Names, bound, live_before, own_nodes
+
+Function = TypeVar("Function", ast.FunctionDef, ast.Lambda)
+Runtime = Callable[[], ast.expr]
+
+_SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
+# These see the frame that they are called from.
+_INTROSPECTING = frozenset({"locals", "eval", "exec"})
+_ITEM, _ENDING = "<item>", "<ending>"
+
+
+def rewrite(function: Function, runtime: Runtime) -> Function:
+    """Rewrite a function and those in it, in place. ``runtime()`` spells the ``control`` module."""
+    _Expressions(runtime).visit(function)
+    return function
+
+
+def _call(runtime: Runtime, name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
+    call = ast.Call(_at(ast.Attribute(runtime(), name, ast.Load()), place), list(args), [])
+    return _at(call, place)
+
+
+def _at(node: Any, place: Any) -> Any:
+    """Put ``node`` at the start of ``place``, so that a traceback shows that one line."""
+    node.lineno = node.end_lineno = place.lineno
+    node.col_offset = node.end_col_offset = place.col_offset
+    return node
+
+
+def _arguments(*names: str) -> ast.arguments:
+    args = [ast.arg(name) for name in names]
+    return ast.arguments(posonlyargs=[], args=args, kwonlyargs=[], kw_defaults=[], defaults=[])
+
+
+def _load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def _names(names: Iterable[str]) -> ast.expr:
+    return ast.Tuple([ast.Constant(name) for name in sorted(names)], ast.Load())
+
+
+class _Expressions(ast.NodeTransformer):
+    """The expressions that test a value, and ``try``. Statements are rewritten first."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if "<" not in node.name and _can_split(node):
+            _Statements(node, self.runtime).rewrite()
+        return self.generic_visit(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        """Only the methods' bodies: a lambda in a class body would not see the class's names."""
+        for method in node.body:
+            if isinstance(method, ast.FunctionDef):
+                outside = method.decorator_list, method.args
+                method.decorator_list = []
+                self.visit(method)
+                method.decorator_list, method.args = outside
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        self.generic_visit(node)
+        if node.handlers:
+            classes = [copy.deepcopy(h.type) or _load("BaseException") for h in node.handlers]
+            handled = self._lazy(_at(ast.Tuple(classes, ast.Load()), node))
+            item = ast.withitem(_call(self.runtime, "trying", node, handled))
+            node.body = [_at(ast.With([item], node.body), node)]
+            abort = ast.Attribute(self.runtime(), "Abort", ast.Load())
+            node.handlers.insert(0, _at(ast.ExceptHandler(abort, None, [ast.Raise()]), node))
+        return node
+
+    def _lazy(self, node: ast.expr) -> ast.expr:
+        return _at(ast.Lambda(_arguments(), node), node)  # type: ignore[no-any-return]
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        is_movable = _is_movable(node.values[1:])
+        self.generic_visit(node)
+        if not is_movable:
+            return node
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        result = node.values[-1]
+        for operand in reversed(node.values[:-1]):
+            result = _call(self.runtime, name, node, operand, self._lazy(result))
+        return result
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        is_movable = _is_movable([node.body, node.orelse])
+        node.test = _as_test(node.test, self.runtime)
+        self.generic_visit(node)
+        if not is_movable:
+            return node
+        branches = map(self._lazy, (node.body, node.orelse))
+        return _call(self.runtime, "choose", node, node.test, *branches)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if not isinstance(node.op, ast.Not):
+            return self.generic_visit(node)
+        return _call(
+            self.runtime, "negated", node, self.visit(_as_test(node.operand, self.runtime))
+        )
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        is_movable = _is_movable(node.comparators)
+        self.generic_visit(node)
+        if len(node.ops) == 1 or not is_movable:
+            return node
+        links = []
+        for operator, right in zip(node.ops, node.comparators, strict=True):
+            comparison = ast.Compare(_load("a"), [operator], [_load("b")])
+            links += [_at(ast.Lambda(_arguments("a", "b"), comparison), node), self._lazy(right)]
+        return _call(self.runtime, "chain", node, node.left, *links)
+
+
+def _as_test(node: ast.expr, runtime: Runtime) -> ast.expr:
+    """Where only its truth matters, the operands of ``and`` and ``or`` need not be alike."""
+    if isinstance(node, ast.BoolOp):
+        node.values = [_call(runtime, "tested", x, _as_test(x, runtime)) for x in node.values]
+    return node
+
+
+def _is_movable(nodes: Sequence[ast.expr]) -> bool:
+    """Whether the expressions mean the same inside a lambda."""
+    return not any(
+        isinstance(node, (ast.NamedExpr, *_SUSPENDING)) or _introspects(node)
+        for top in nodes
+        for node in ast.walk(top)
+    )
+
+
+def _introspects(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id in _INTROSPECTING
+
+
+def _can_split(function: ast.FunctionDef) -> bool:
+    nodes = list(own_nodes(function.body))
+    return not (
+        any(isinstance(node, (*_SUSPENDING, ast.TryStar)) for node in nodes)
+        or any(isinstance(node, ast.Try) and _jumps(node.finalbody) for node in nodes)
+        or any(map(_introspects, ast.walk(function)))
+    )
+
+
+def _jumps(statements: Iterable[ast.AST]) -> set[type]:
+    """The kinds of jump that leave these statements."""
+    kinds: set[type] = set()
+    for node in statements:
+        if isinstance(node, ast.Return | ast.Break | ast.Continue):
+            kinds.add(type(node))
+        elif isinstance(node, ast.For | ast.While):
+            kinds |= _jumps(node.body) & {ast.Return} | _jumps(node.orelse)
+        elif not isinstance(node, (ast.expr, ast.ClassDef, *liveness.FUNCTIONS)):
+            kinds |= _jumps(ast.iter_child_nodes(node))
+    return kinds
+
+
+def _always_leaves(statements: Sequence[ast.stmt]) -> bool:
+    last = statements[-1] if statements else None
+    if isinstance(last, ast.If):
+        return _always_leaves(last.body) and _always_leaves(last.orelse)
+    return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+
+class _Statements:
+    def __init__(self, function: ast.FunctionDef, runtime: Runtime) -> None:
+        self.function, self.runtime = function, runtime
+        nodes = list(own_nodes(function.body))
+        self.globals = {n for node in nodes if type(node) is ast.Global for n in node.names}
+        self.nonlocals = {n for node in nodes if type(node) is ast.Nonlocal for n in node.names}
+        self.is_needed = any(
+            isinstance(n, ast.If | ast.For | ast.While | ast.Assert) for n in nodes
+        )
+
+    def rewrite(self) -> None:
+        function = self.function
+        if not self.is_needed:
+            return
+        shared = frozenset(self.globals | self.nonlocals)
+        always = shared | liveness.kept_by_closures(function.body)
+        own = bound(*function.body) - shared
+        body = [*function.body, _at(ast.Return(), function.body[-1])]
+        docstring = [body.pop(0)] if ast.get_docstring(function) is not None else []
+        # Never run, but it makes the names this function's own.
+        stores: list[ast.expr] = [ast.Name(name, ast.Store()) for name in sorted(own)]
+        claim = ast.Assign([ast.Tuple(stores, ast.Store())], ast.Constant(None))
+        head = [
+            *self._declarations(self.globals, self.nonlocals),
+            ast.If(ast.Constant(False), [claim], []),
+        ]
+        block = self._block(body, Exits(frozenset(), always), outermost=True)
+        function.body = [*docstring, *(_at(each, function) for each in head), *block]
+
+    def _declarations(self, globals: Iterable[str], nonlocals: Iterable[str]) -> list[ast.stmt]:
+        pairs = ((ast.Global, sorted(globals)), (ast.Nonlocal, sorted(nonlocals)))
+        return [declaration(names) for declaration, names in pairs if names]
+
+    def _call(self, name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
+        return _call(self.runtime, name, place, *args)
+
+    def _define(
+        self, out: list[ast.stmt], role: str, body: list[ast.stmt], exits: Exits, *args: str
+    ) -> ast.expr:
+        """Add a function for a block to ``out``, and give its name."""
+        if not body:
+            return ast.Constant(None)
+        assigned = bound(*body) - self.globals
+        return self._wrap(out, role, assigned, self._block(body, exits), body[0], *args)
+
+    def _wrap(
+        self,
+        out: list[ast.stmt],
+        role: str,
+        assigned: Names,
+        body: list[ast.stmt],
+        place: ast.AST,
+        *args: str,
+    ) -> ast.expr:
+        name = f"{self.function.name}.<{role}>"
+        statements = [*self._declarations(self.globals, assigned), *(body or [ast.Pass()])]
+        fields: dict[str, Any] = {"decorator_list": [], "type_params": []}
+        out.append(_at(ast.FunctionDef(name, _arguments(*args), statements, **fields), place))
+        return _load(name)
+
+    def _dead(self, statements: Sequence[ast.stmt], exits: Exits) -> ast.expr:
+        """The names that the statements bind, and that nothing needs when they have ended."""
+        kinds, live = _jumps(statements), exits.always
+        live |= frozenset() if _always_leaves(statements) else exits.onward
+        live |= exits.after_break if ast.Break in kinds else frozenset()
+        live |= exits.after_continue if ast.Continue in kinds else frozenset()
+        return _names(bound(*statements) - live)
+
+    def _block(
+        self, statements: list[ast.stmt], exits: Exits, outermost: bool = False
+    ) -> list[ast.stmt]:
+        """If the statements can jump, the new ones end by returning how they ended."""
+        afters = [exits.onward]
+        for node in statements[:0:-1]:
+            afters.append(live_before([node], exits.then(afters[-1])))
+        out: list[ast.stmt] = []
+        for index, (node, after) in enumerate(zip(statements, reversed(afters), strict=False)):
+            rest = statements[index + 1 :]
+            if isinstance(node, ast.Return) and outermost:
+                return [*out, node]
+            if not _jumps([node]):
+                ending = self._statement(out, node, exits.then(after))
+                out += [] if ending is None else [_at(ast.Expr(ending), node)]
+                continue
+            ending = self._jumping(out, node, rest, exits, after)
+            if outermost:
+                ending = self._call("returned", node, ending)
+            return [*out, _at(ast.Return(ending), node)]
+        return out
+
+    def _jumping(
+        self, out: list[ast.stmt], node: ast.stmt, rest: list[ast.stmt], exits: Exits, after: Names
+    ) -> ast.expr:
+        """The ending of a statement that may jump, and of the rest of its block."""
+        if isinstance(node, ast.Return):
+            return self._call("jump", node, ast.Constant(RETURN), node.value or ast.Constant(None))
+        if isinstance(node, ast.Break | ast.Continue):
+            code = BREAK if isinstance(node, ast.Break) else CONTINUE
+            return self._call("jump", node, ast.Constant(code))
+        if isinstance(node, ast.If) and (_always_leaves(node.body) or _always_leaves(node.orelse)):
+            (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
+            rest, after = [], exits.onward
+        dead = self._dead([node, *rest], exits)
+        ending = self._statement(out, node, exits.then(after))
+        assert ending is not None
+        if not rest:
+            return ending
+        return self._call("then", node, ending, self._define(out, "rest", rest, exits), dead)
+
+    def _statement(self, out: list[ast.stmt], node: ast.stmt, exits: Exits) -> ast.expr | None:
+        """Add to ``out``. Returns an expression that has yet to be run, if there is one."""
+        if isinstance(node, ast.Assert):
+            failing = ast.copy_location(ast.Assert(ast.Constant(False), node.msg), node)
+            test = self._call("negated", node, _as_test(node.test, self.runtime))
+            body = self._wrap(out, "assert", bound(failing) - self.globals, [failing], node)
+            checked = self._call("run_if", node, test, body, ast.Constant(None), _names(()))
+            out.append(_at(ast.If(_load("__debug__"), [ast.Expr(checked)], []), node))
+        elif isinstance(node, ast.If):
+            dead = self._dead([node], exits)
+            body = self._define(out, "if", node.body, exits)
+            orelse = self._define(out, "else", node.orelse, exits)
+            return self._call("run_if", node, _as_test(node.test, self.runtime), body, orelse, dead)
+        elif isinstance(node, ast.For | ast.While):
+            return self._loop(out, node, exits)
+        elif isinstance(node, ast.With | ast.Try | ast.Match):
+            return self._compound(out, node, exits)
+        elif isinstance(node, ast.AnnAssign):
+            if node.value is not None:
+                out.append(ast.copy_location(ast.Assign([node.target], node.value), node))
+        elif not isinstance(node, ast.Global | ast.Nonlocal):
+            out.append(node)
+        return None
+
+    def _loop(self, out: list[ast.stmt], node: ast.For | ast.While, exits: Exits) -> ast.expr:
+        head = liveness.live_at_head(node, exits)
+        assigned = bound(node)
+        dead = _names(assigned - head - exits.onward)
+        unread = _names(assigned - liveness.needed_by_passes(node, exits))
+        dead_after = self._dead([node], exits)
+        inside = exits.in_loop(head)
+        if isinstance(node, ast.For):
+            unpack = _at(ast.Assign([node.target], _load(_ITEM)), node)
+            body = self._define(out, "for", [unpack, *node.body], inside, _ITEM)
+            ending = self._call("run_for", node, node.iter, body, dead, unread)
+        else:
+            answer = _at(ast.Return(_as_test(node.test, self.runtime)), node)
+            test = self._wrap(out, "test", bound(node.test) - self.globals, [answer], node)
+            body = self._define(out, "while", node.body, inside)
+            ending = self._call("run_while", node, test, body, dead, unread)
+        orelse = self._define(out, "else", node.orelse, exits)
+        return self._call("after_loop", node, ending, orelse, dead_after)
+
+    def _compound(
+        self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: Exits
+    ) -> ast.expr | None:
+        """A statement that stays as it is, around rewritten blocks."""
+        assigned, can_jump = bound(node) - self.globals, bool(_jumps([node]))
+        inner: list[ast.stmt] = []
+        if isinstance(node, ast.Try):
+            exits = exits.in_try(node)
+            self._try(inner, node, exits)
+        parts: Sequence[Any] = [node] if isinstance(node, ast.With) else ()
+        for part in (*parts, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            part.body = self._block(part.body, exits) or [ast.Pass()]
+        if not can_jump:
+            out += [*inner, node]
+            return None
+        function = self._wrap(out, "block", assigned, [*inner, node], node)
+        return _at(ast.Call(function, [], []), node)  # type: ignore[no-any-return]
+
+    def _try(self, out: list[ast.stmt], node: ast.Try, exits: Exits) -> None:
+        before_else = exits.then(live_before(node.orelse, exits))
+        if node.orelse and _jumps(node.body):
+            dead = self._dead(node.orelse, exits)
+            body = ast.Call(self._define(out, "try", node.body, before_else), [], [])
+            orelse = self._define(out, "else", node.orelse, exits)
+            node.body = [_at(ast.Assign([ast.Name(_ENDING, ast.Store())], body), node)]
+            node.orelse = [ast.Return(self._call("then", node, _load(_ENDING), orelse, dead))]
+        else:
+            node.body = self._block(node.body, before_else) or [ast.Pass()]
+            node.orelse = self._block(node.orelse, exits)
+        if node.finalbody:
+            node.finalbody = self._block(node.finalbody, exits) or [ast.Pass()]

@@ -1,0 +1,139 @@
+"""What traced values come to for the arguments at hand, worked out only when Python asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.capture.signals import EarlierFailure, GuardFailed
+from numlift.ir import Atom, Equation, Interpreter, Literal, Symbol, Var
+from numlift.ops.primitives import for_loop, host_call, while_loop
+
+Node: TypeAlias = Var | Symbol
+
+
+class Examples:
+    """Shared by an outermost trace and all those inside it."""
+
+    def __init__(self) -> None:
+        self._interpreter = Interpreter()
+        self._origins: dict[Node, Equation | Var] = {}
+        self._constants: set[Node] = set()
+        self._after_loop: set[Node] = set()
+        self._effects: list[Equation] = []
+        self._given: set[Node] = set()
+
+    @property
+    def sizes(self) -> dict[Symbol, int]:
+        return self._interpreter.sizes
+
+    def give(self, var: Var, example: Any) -> None:
+        self._interpreter.values[var] = np.asarray(example, var.type.dtype)
+        self._given.add(var)
+
+    def equate(self, var: Var, atom: Atom) -> None:
+        """Note that the input ``var`` stands for an atom of an enclosing program."""
+        if isinstance(atom, Literal):
+            if not atom.type.free_symbols:
+                self.give(var, self._interpreter.read(atom))
+        elif self.has(atom):
+            self._origins[var] = atom
+            if atom in self._after_loop:
+                self._after_loop.add(var)
+
+    def capture(self, var: Var, outer: Var) -> None:
+        """Like ``equate``, for a hidden input: no transform can give it another value."""
+        self.equate(var, outer)
+        if outer in self._constants:
+            self._constants.add(var)
+
+    def record(self, equation: Equation, certain: bool) -> None:
+        """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
+        needs = _needs(equation)
+        if not all(map(self._has, needs)):
+            return
+        if not certain and (equation.has_effect or equation.programs):
+            return
+        made: list[Node] = [equation.defines] if equation.defines else list(equation.results)
+        self._origins.update(dict.fromkeys(made, equation))
+        if self._constants.issuperset(needs) and not _contains(equation, host_call):
+            self._constants.update(made)
+        slow = _contains(equation, for_loop, while_loop) or not self._after_loop.isdisjoint(needs)
+        if slow:
+            self._after_loop.update(made)
+        if equation.has_effect and (not slow or _contains(equation, host_call)):
+            self._effects.append(equation)
+
+    def has(self, atom: Atom) -> bool:
+        return all(map(self._has, _nodes([atom])))
+
+    def is_constant(self, atom: Atom) -> bool:
+        """Whether it is the same at every call."""
+        return self._constants.issuperset(_nodes([atom]))
+
+    def is_slow(self, atom: Atom) -> bool:
+        """Whether its example takes a loop, which the interpreter runs far slower than Python."""
+        return atom in self._after_loop
+
+    def of(self, atom: Atom) -> NDArray[Any]:
+        """The example, after the checks and host calls that Python would have run by now."""
+        if not self.is_constant(atom):
+            self.run_effects()
+        with np.errstate(all="ignore"):
+            self._evaluate(_nodes([atom]))
+        return self._interpreter.read(atom)
+
+    def run_effects(self) -> None:
+        while self._effects:
+            equation = self._effects.pop(0)
+            try:
+                with np.errstate(all="ignore"):
+                    self._evaluate(_needs(equation))
+                    if not (equation.results and self._is_done(equation.results[0])):
+                        self._interpreter.step(equation)
+            except GuardFailed:
+                continue  # It came from another engine's rounding, and is not the user's error.
+            except Exception as error:
+                raise EarlierFailure(error) from None
+
+    def _has(self, node: Node) -> bool:
+        return node in self._origins or node in self._given
+
+    def _is_done(self, node: Node) -> bool:
+        return node in self._interpreter.values or node in self._interpreter.sizes
+
+    def _evaluate(self, nodes: Iterable[Node]) -> None:
+        pending = list(nodes)
+        while pending:
+            node = pending[-1]
+            if self._is_done(node):
+                pending.pop()
+                continue
+            origin = self._origins[node]
+            needs = _nodes([origin]) if isinstance(origin, Var) else _needs(origin)
+            if missing := [need for need in needs if not self._is_done(need)]:
+                pending += missing
+            elif isinstance(origin, Var):
+                assert isinstance(node, Var)
+                self._interpreter.values[node] = self._interpreter.values[origin]
+            else:
+                self._interpreter.step(origin)
+
+
+def _nodes(atoms: Iterable[Atom]) -> list[Node]:
+    nodes: list[Node] = []
+    for atom in atoms:
+        nodes += [atom] if isinstance(atom, Var) else atom.type.free_symbols
+    return nodes
+
+
+def _needs(equation: Equation) -> list[Node]:
+    return [*_nodes(equation.operands), *equation.free_symbols]
+
+
+def _contains(equation: Equation, *primitives: Callable[..., Any]) -> bool:
+    nested = (inner for program in equation.programs for inner in program.walk())
+    return any(each.primitive in primitives for each in (equation, *nested))

@@ -1,0 +1,110 @@
+"""Giving Python a value now, and checking at every later call that it is still the same."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from numlift import ops
+from numlift.capture.scope import active_scope, current_scope
+from numlift.capture.signals import GuardFailed, refusal
+from numlift.ir import Dim, Literal, Size, Var, user_line
+from numlift.ir.sizes import substitute, symbols_in
+from numlift.ops.dimensions import respell
+from numlift.ops.value import Value
+
+
+def raise_if(failed: Any, kind: Callable[..., BaseException], *arguments: Any) -> None:
+    """Make the program raise ``kind(*arguments)`` here if any element of ``failed`` is true."""
+    ops.fail_where(ops.as_value(failed), functools.partial(kind, *arguments))
+
+
+def settled(value: Value) -> Any:
+    """The Python number that a scalar is already sure to be, or None."""
+    if isinstance(value.atom, Literal):
+        return value.atom.value.item()
+    scope = active_scope()
+    return scope.recall(value.atom) if scope else None
+
+
+def settled_size(size: Size) -> Size:
+    """``size`` without the symbols that guards have fixed."""
+    scope = active_scope()
+    if not isinstance(size, Dim) or scope is None:
+        return size
+    fixed = {symbol: scope.recall(symbol) for symbol in symbols_in(size)}
+    result: Size = substitute(size, {k: v for k, v in fixed.items() if v is not None})
+    return result
+
+
+def can_specialise(value: Value) -> bool:
+    return current_scope().session.examples.has(value.atom)
+
+
+def prefers_guard(value: Value) -> bool:
+    """Whether to specialise on a value, where the program could also take it as it comes."""
+    scope = current_scope()
+    examples, atom = scope.session.examples, value.atom
+    if examples.is_slow(atom):
+        return False
+    return examples.is_constant(atom) or (scope.guards and examples.has(atom))
+
+
+def specialise(value: Value, use: str) -> Any:
+    """The Python number that an integer or boolean scalar is for these arguments."""
+    if (number := settled(value)) is not None:
+        return number
+    scope = current_scope()
+    examples = scope.session.examples
+    scope.local(value.atom)
+    if not examples.has(value.atom):
+        raise refusal(
+            f"{use} needs a value that is known only at run time: it varies within a loop or "
+            "a vmap, or there are no arguments to capture with",
+            "Use array indexing or np.where there, or compute the value from static arguments",
+        )
+    number = examples.of(value.atom).item()
+    assert isinstance(value.atom, Var)
+    # One check, outside the loops, serves all their passes.
+    while scope.construct and scope.outer and scope.scope != value.atom.scope:
+        scope = scope.outer
+    if not examples.is_constant(value.atom):
+        with scope.resumed():
+            raise_if(value != number, GuardFailed, user_line())
+        scope.session.guarded = True
+    scope.facts[value.atom] = number
+    return number
+
+
+def specialise_elements(value: Value) -> Any:
+    """The elements of a value that an operation wants as a constant, or None."""
+    scope = current_scope()
+    examples = scope.session.examples
+    if examples.is_constant(value.atom):
+        return examples.of(value.atom)
+    if value.dtype.kind == "f" or value.type.free_symbols or not examples.has(value.atom):
+        return None
+    if not value.ndim:
+        return specialise(value, "an argument")
+    elements = examples.of(value.atom)
+    raise_if(value != elements, GuardFailed, user_line())
+    scope.session.guarded = True
+    return elements
+
+
+def specialise_size(size: Size, use: str) -> int:
+    scope = current_scope()
+    for symbol in symbols_in(settled_size(size)):
+        scope.facts[symbol] = specialise(ops.as_value(symbol.size), use)
+    fixed = settled_size(size)
+    assert not isinstance(fixed, Dim)
+    return fixed
+
+
+def specialise_shape(value: Value, use: str) -> Value:
+    """``value`` with the sizes that it has for these arguments."""
+    if not value.type.free_symbols:
+        return value
+    shape = tuple(specialise_size(size, use) for size in value.shape)
+    return respell(value, shape)

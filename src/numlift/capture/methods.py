@@ -1,0 +1,418 @@
+"""The operators, methods, attributes and protocols of tracers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import arithmetic, creation, mutators, shaping
+from numlift.capture.dispatch import call_numpy
+from numlift.capture.guards import specialise
+from numlift.capture.indexing import get_array_item, set_array_item
+from numlift.capture.inspection import Flags, blank, note_layout_use, unknown_layout
+from numlift.capture.integers import fixed_integer, is_integer
+from numlift.capture.maths import to_whole
+from numlift.capture.plain import call_plain, check_class, concrete, is_known, realised
+from numlift.capture.scope import tracing
+from numlift.capture.sequences import steps_of
+from numlift.capture.signals import leak, refusal
+from numlift.capture.texts import text_of
+from numlift.capture.tracer import (
+    ArrayTracer,
+    NumberTracer,
+    PythonTracer,
+    ScalarTracer,
+    Tracer,
+    from_shape,
+    from_size,
+)
+from numlift.capture.truth import truth
+from numlift.capture.ufuncs import call_ufunc
+from numlift.ir import Dim
+from numlift.ops.value import Value
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_COMPARISONS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
+
+
+def _adds_to(*classes: type) -> Callable[[type], None]:
+    """Move the members of the decorated class to these, which cannot import what they need."""
+
+    def move(members: type) -> None:
+        for name, member in vars(members).items():
+            if name not in ("__module__", "__dict__", "__weakref__", "__doc__"):
+                for cls in classes:
+                    setattr(cls, name, member)
+
+    return move
+
+
+# Operators
+
+
+def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+    operation = getattr(operator, f"__{name}__")
+    if all(map(arithmetic.is_python_number, operands)):
+        return NotImplemented if name == "matmul" else arithmetic.operate(operation, *operands)
+    for x in operands:
+        check_class(x)
+        if not isinstance(x, _NUMERIC) and not _takes(operands, x, name):
+            return _foreign(operation, operands, name)
+    if not any(isinstance(x, ArrayTracer) for x in operands):
+        if is_known(operands):
+            return call_plain(lambda *real: operation(*real), operands, {})
+        if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
+            result = call_ufunc(ufunc, "__call__", *operands)
+            return arithmetic.with_offset(result, operation, *operands)
+    elif name == "pow" and type(operands[1]) is int and operands[1] == 2:
+        return call_ufunc(np.square, "__call__", operands[0])
+    return call_ufunc(ufunc, "__call__", *operands)
+
+
+def _takes(operands: tuple[Any, ...], other: Any, name: str) -> bool:
+    """Whether NumPy would convert ``other`` to an array, instead of deferring to it."""
+    (tracer,) = (x for x in operands if x is not other)
+    if isinstance(tracer, PythonTracer) or getattr(other, "__array_ufunc__", True) is None:
+        return False
+    if isinstance(other, list | tuple | range):
+        return isinstance(tracer, ArrayTracer) or name != "mul"
+    return hasattr(other, "__array__") and not hasattr(other, "__array_priority__")
+
+
+def _foreign(operation: Any, operands: tuple[Any, ...], name: str) -> Any:
+    arrays = [x for x in operands if isinstance(x, ArrayTracer)]
+    if arrays and is_known(operands):
+        return call_plain(lambda *real: operation(*real), operands, {})
+    if arrays and name in ("eq", "ne") and any(x is None or type(x) is str for x in operands):
+        return call_numpy(np.full_like, (arrays[0], name == "ne", bool), {})
+    return NotImplemented
+
+
+def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def operate(self: Any, other: Any) -> Any:
+        if not isinstance(other, _NUMERIC) and not _takes((self, other), other, name):
+            return NotImplemented
+        return call_ufunc(ufunc, "__call__", self, other, out=(self,))
+
+    return operate
+
+
+def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) -> Any:
+    if reflected:
+        return lambda self, other: function(*fixed, other, self)
+    return lambda *args, **options: function(*fixed, *args, **options)
+
+
+for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
+    setattr(Tracer, f"__{_name}__", _method(_operate, _name, _ufunc))
+for _name, _ufunc in _BINARY.items():
+    setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
+    setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))
+
+
+# What Python and C code ask of any value
+
+
+def _real(tracer: Any, what: str) -> Any:
+    real = realised(tracer)
+    if isinstance(real, Tracer):
+        raise leak(what)
+    return real
+
+
+def _exact(tracer: Any, use: str) -> Any:
+    """The real scalar. Fixing an integer loses no derivative, so that is done by a guard."""
+    if tracer.traced_type.dtype.kind == "f" or tracer.traced_type.shape:
+        return _real(tracer, "array" if tracer.traced_type.shape else "float")
+    if is_integer(tracer):
+        return fixed_integer(tracer, use)
+    return specialise(tracer.read(), use)
+
+
+@_adds_to(Tracer)
+class _AnyTracer:
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def __bool__(self: Any) -> bool:
+        flag = truth(self)
+        return flag if type(flag) is bool else bool(specialise(flag, "this test"))
+
+    def __index__(self: Any) -> int:
+        return fixed_integer(self, "an index or a count that Python uses")
+
+    def __int__(self: Any) -> int:
+        int(blank(self))
+        return fixed_integer(arithmetic.to_int(self.reshape(()) if np.ndim(self) else self), "int")
+
+    def __float__(self: Any) -> float:
+        return float(_exact(self, "a conversion to float"))
+
+    def __complex__(self: Any) -> complex:
+        return complex(_exact(self, "a conversion to complex"))
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        is_number = isinstance(self, NumberTracer)
+        real = self.__class__(_exact(self, "np.array")) if is_number else _real(self, "array")
+        return np.array(real, dtype, copy=copy or None)
+
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        return call_ufunc(ufunc, method, *args, **options)
+
+    def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return call_numpy(function, args, options)
+
+    def __repr__(self: Any) -> str:
+        return text_of(self, repr)
+
+    def __str__(self: Any) -> str:
+        return text_of(self, str)
+
+    def __format__(self: Any, spec: str) -> str:
+        return text_of(self, lambda real: format(real, spec))
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        return _real(self, "value").__reduce_ex__(protocol)
+
+    def __copy__(self: Any) -> Any:
+        return creation.array(self) if isinstance(self, ArrayTracer) else self
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        return self.__copy__()
+
+    @property
+    def real(self: Any) -> Any:
+        return self if self.traced_type.dtype.kind != "c" else _plain_attribute(self, "real")
+
+    @property
+    def imag(self: Any) -> Any:
+        if is_known(self):
+            return _plain_attribute(self, "imag")
+        return call_numpy(np.zeros_like, (self,), {}) if np.ndim(self) else blank(self).imag
+
+
+def _plain_attribute(tracer: Any, name: str) -> Any:
+    return call_plain(lambda real: getattr(real, name), (tracer,), {})
+
+
+@_adds_to(NumberTracer)
+class _Number:
+    def __hash__(self: Any) -> int:
+        return hash(_exact(self, "a key of a dict or a set"))
+
+    def __round__(self: Any, ndigits: Any = None) -> Any:
+        return arithmetic.rounded(self, ndigits)
+
+    def __floor__(self: Any) -> Any:
+        return to_whole(np.floor, self)
+
+    def __ceil__(self: Any) -> Any:
+        return to_whole(np.ceil, self)
+
+    def __trunc__(self: Any) -> Any:
+        return to_whole(np.trunc, self)
+
+    def is_integer(self: Any) -> Any:
+        value = self.read()
+        return arithmetic.python_number(np.isfinite(value) & (np.floor(value) == value))
+
+
+@_adds_to(PythonTracer)
+class _PythonNumber:
+    def conjugate(self: Any) -> Any:
+        return self
+
+    def __getattr__(self: Any, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        return getattr(_exact(self, f"`{name}`"), name)
+
+
+@_adds_to(ArrayTracer, ScalarTracer)
+class _NumPyValue:
+    device = "cpu"
+
+    dtype = property(lambda self: self.traced_type.dtype)
+    ndim = property(lambda self: self.traced_type.ndim)
+    size = property(lambda self: from_size(self.traced_type.size))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(lambda self: call_numpy(np.transpose, (self,), {}))
+
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        return np
+
+    def item(self: Any, *position: Any) -> Any:
+        if is_known((self, position)):
+            return concrete(self).item(*concrete(position))
+        if not position and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        position = position[0] if len(position) == 1 else position or 0
+        element = self[position] if type(position) is tuple else self.reshape(-1)[position]
+        if element.dtype.kind in "iu":
+            return arithmetic.to_int(element)
+        dtype = np.float64 if element.dtype.kind == "f" else bool
+        return arithmetic.python_number(element.read(), dtype)
+
+    def tolist(self: Any) -> Any:
+        if is_known(self):
+            return concrete(self).tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+
+@_adds_to(ArrayTracer)
+class _Array:
+    __hash__ = None  # type: ignore[assignment]
+    __array_priority__ = 0.0
+    __getitem__ = get_array_item
+    __setitem__ = set_array_item
+    astype = creation.astype
+    fill = mutators.fill
+    sort = mutators.sort
+    partition = mutators.partition
+    flags = property(Flags)
+    mT = property(lambda self: call_numpy(np.matrix_transpose, (self,), {}))
+    flat = property(mutators.Flat, lambda self, x: mutators.Flat(self).__setitem__(slice(None), x))
+
+    @property
+    def shape(self: Any) -> Any:
+        return from_shape(self.traced_type.shape)
+
+    @shape.setter
+    def shape(self: Any, shape: Any) -> None:
+        if not self.buffer.is_local or (self.buffer.is_argument and not self.route):
+            raise refusal("the shape of an argument or an older array is set", "Use reshape")
+        vars(self).update(vars(self.reshape(shape, copy=False)))
+
+    @property
+    def strides(self: Any) -> Any:
+        if self.layout is None:
+            raise unknown_layout()
+        note_layout_use(self)
+        return from_shape(tuple(stride * self.itemsize for stride in self.layout))
+
+    def __len__(self: Any) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return fixed_integer(self.shape[0], "`len` in code that is not captured")
+
+    def __iter__(self: Any) -> Any:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return steps_of(self)
+
+    def __contains__(self: Any, item: Any) -> Any:
+        return np.any(self == item)
+
+    def __getattr__(self: Any, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+        if not callable(getattr(np.ndarray, name)):
+            return _plain_attribute(_real(self, f"array's `{name}`"), name)
+        return functools.partial(_plain_method, self, name)
+
+    def copy(self: Any, order: str = "C") -> Any:
+        return creation.array(self, order=order)
+
+    def flatten(self: Any, order: str = "C") -> Any:
+        return shaping.flatten(self, order) if tracing() else concrete(self).flatten(order)
+
+    def reshape(self: Any, shape: Any, *more: Any, **options: Any) -> Any:
+        return call_numpy(np.reshape, (self, (shape, *more) if more else shape), options)
+
+    def transpose(self: Any, axes: Any = None, *more: Any) -> Any:
+        return call_numpy(np.transpose, (self, (axes, *more) if more else axes), {})
+
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+        return call_numpy(np.clip, (self, min, max, out), options)
+
+    def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Any:
+        return call_numpy(np.compress, (condition, self, *args), options)
+
+    def conjugate(self: Any) -> Any:
+        return self if self.dtype.kind != "c" else _plain_method(self, "conjugate")
+
+    conj = conjugate
+
+    def view(self: Any, *args: Any, **options: Any) -> Any:
+        wanted = (*args, *options.values())
+        if all(x is np.ndarray or (x is not None and self.dtype == x) for x in wanted):
+            return self[...]
+        return _plain_method(self, "view", *args, **options)
+
+    def setflags(self: Any, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    def resize(self: Any, *args: Any, **options: Any) -> None:
+        raise refusal("an array is resized in place", "Use np.resize or np.concatenate")
+
+
+def _plain_method(array: Any, name: str, *args: Any, **options: Any) -> Any:
+    _real(array, f"array's `{name}`")
+    return call_plain(getattr(np.ndarray, name), (array, *args), options)
+
+
+def _like_function(function: Any, *args: Any, **options: Any) -> Any:
+    return call_numpy(function, args, options)
+
+
+_LIKE_FUNCTIONS = """
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+"""
+for _name in _LIKE_FUNCTIONS.split():
+    setattr(ArrayTracer, _name, _method(_like_function, getattr(np, _name)))
+
+
+@_adds_to(ScalarTracer)
+class _Scalar:
+    """A NumPy scalar does what a 0-d array would, and stays a scalar."""
+
+    __iter__ = None
+    shape = ()
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        return creation.array(self)[key]
+
+    def __getattr__(self: Any, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            kind = self.__class__.__name__
+            raise AttributeError(f"'numpy.{kind}' object has no attribute '{name}'")
+        member = getattr(creation.array(self), name)
+
+        def call(*args: Any, **options: Any) -> Any:
+            result = member(*args, **options)
+            return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+
+        return call if callable(member) else member

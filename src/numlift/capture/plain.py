@@ -1,0 +1,206 @@
+"""Crossing between tracers and what real NumPy, C code and the pure operations work on."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture import layouts
+from numlift.capture.buffers import Buffer
+from numlift.capture.guards import settled_size
+from numlift.capture.scope import active_scope
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import (
+    ArrayTracer,
+    Kind,
+    NumberTracer,
+    PythonTracer,
+    Tracer,
+    constant,
+    fresh_array,
+    from_size,
+    from_value,
+)
+from numlift.ir import Dim
+from numlift.ops.emit import elements
+from numlift.ops.value import Value
+
+# A constant with more elements than this is computed by the program instead of stored in it.
+LARGE = 4096
+
+# These only pass their arguments around, or use their operators.
+_TRANSPARENT_MODULES = frozenset(
+    {"builtins", "collections", "_collections", "itertools", "_operator", "_heapq", "_bisect"}
+    | {"_functools", "functools"}
+)
+_NEEDS_MEMORY = (memoryview, bytes, bytearray)
+_NUMBERS = frozenset({int, float, bool})
+
+
+def mapped(function: Callable[[Any], Any], x: Any) -> Any:
+    """``x`` with ``function`` applied inside its containers. Those left unchanged are reused."""
+    kind = type(x)
+    if kind is slice:
+        return slice(*mapped(function, (x.start, x.stop, x.step)))
+    if kind is dict:
+        items = mapped(function, values := list(x.values()))
+        return x if items is values else dict(zip(x, items, strict=True))
+    if kind is not list and not issubclass(kind, tuple):
+        return function(x)
+    items = [item if type(item) in _NUMBERS else mapped(function, item) for item in x]
+    if all(map(operator.is_, items, x)):
+        return x
+    return kind._make(items) if hasattr(kind, "_make") else kind(items)
+
+
+def leaves(x: Any) -> Iterator[Any]:
+    kind = type(x)
+    if kind is slice:
+        yield from (x.start, x.stop, x.step)
+    elif kind is list or kind is dict or issubclass(kind, tuple):
+        for item in x.values() if kind is dict else x:
+            if type(item) not in _NUMBERS:
+                yield from leaves(item)
+    else:
+        yield x
+
+
+def is_known(x: Any) -> bool:
+    """Whether ``x`` is the same at every call, with all that its containers hold."""
+    return not any(
+        leaf.known() is None if isinstance(leaf, Tracer) else isinstance(leaf, Value | Dim)
+        for leaf in leaves(x)
+    )
+
+
+def concrete(x: Any) -> Any:
+    """``x`` with the real arrays and numbers in place of the tracers that are known."""
+
+    def unwrap(leaf: Any) -> Any:
+        known = leaf.known() if isinstance(leaf, Tracer) else None
+        return leaf if known is None else known
+
+    return mapped(unwrap, x)
+
+
+def realised(x: Any) -> Any:
+    """Like ``concrete``, but it also works out the constants that the program would compute."""
+    scope = active_scope()
+
+    def evaluate(leaf: Any) -> Any:
+        if scope is None or not isinstance(leaf, Tracer) or leaf.known() is not None:
+            return leaf
+        atom = leaf.read().atom
+        if not scope.session.examples.is_constant(atom):
+            return leaf
+        array = scope.session.examples.of(atom)
+        if not isinstance(leaf, ArrayTracer):
+            return leaf.__class__(array[()])
+        is_packed = layouts.is_packed(leaf.traced_type.shape, leaf.layout)
+        if leaf.route or not leaf.buffer.is_local or not is_packed:
+            return np.broadcast_to(array, array.shape)  # A write to this would be lost.
+        leaf.buffer.make_known(array)
+        return leaf
+
+    return concrete(mapped(evaluate, x))
+
+
+def call_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call code that is not captured, on real arrays where they are known."""
+    if _is_transparent(function):
+        return function(*args, **kwargs)
+    arguments = (tuple(args), dict(kwargs))
+    real_args, real_kwargs = realised(arguments)
+    operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, ArrayTracer)]
+    return adopt(function(*real_args, **real_kwargs), operands)
+
+
+def _is_transparent(function: Any) -> bool:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, list | dict | set):
+        return True
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    named = module in _TRANSPARENT_MODULES and (owner is not None or isinstance(function, type))
+    return named and function not in _NEEDS_MEMORY
+
+
+def adopt(result: Any, operands: Sequence[ArrayTracer] = ()) -> Any:
+    """Wrap the arrays in ``result``, so that traced values can be written to them."""
+
+    def wrap(array: Any) -> Any:
+        if type(array) is not np.ndarray:
+            return array
+        tracer = constant(array)
+        for operand in operands if tracer is not array else ():
+            source = operand.known()
+            if source is None or not np.may_share_memory(array, source):
+                continue
+            if array.__array_interface__ == source.__array_interface__:
+                return operand
+            tracer.buffer.may_be(
+                operand.buffer, "a function that numlift does not know made a view"
+            )
+        return tracer
+
+    return result if type(result) is dict else mapped(wrap, result)
+
+
+def check_class(x: Any) -> None:
+    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        raise refusal(
+            f"a {type(x).__module__}.{type(x).__name__} would lose its meaning as a plain array",
+            "Convert it with np.asarray, and spell out what the subclass did",
+        )
+
+
+def lower(x: Any) -> Any:
+    """``x`` as the pure operations take it: values, sizes, and constants that stay constant."""
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, Tracer):
+            check_class(leaf)
+            return leaf.copy() if type(leaf) is np.ndarray else leaf
+        known = leaf.known()
+        if known is not None and np.size(known) <= LARGE:
+            return known.copy() if isinstance(leaf, ArrayTracer) else known
+        size = as_dim(leaf) if isinstance(leaf, PythonTracer) else None
+        return leaf.read() if size is None else size
+
+    return mapped(convert, x)
+
+
+def as_dim(x: Any) -> Any:
+    """The size that a traced integer is, or None."""
+    if isinstance(x, NumberTracer) and isinstance(x.content, Dim) and x.assigned is None:
+        return settled_size(x.content)
+    return None
+
+
+def to_value(x: Any) -> Value:
+    return x.read() if isinstance(x, Tracer) else ops.as_value(lower(x))
+
+
+def new_array(value: Value, layout: layouts.Strides) -> ArrayTracer:
+    """A tracer with a buffer of its own, which is known if the value is a small constant."""
+    known = elements(value)
+    if known is None or known.size > LARGE or not layouts.is_packed(value.shape, layout):
+        return fresh_array(value, layout)
+    return ArrayTracer(Buffer(known.copy()), layout)
+
+
+def lift(result: Any, kind: Kind | None = None, packed: bool = False) -> Any:
+    """The result of a pure operation as captured code sees it."""
+
+    def convert(leaf: Any) -> Any:
+        if not isinstance(leaf, Value):
+            return from_size(leaf) if isinstance(leaf, Dim) else adopt(leaf)
+        if not leaf.ndim and kind is not Kind.ARRAY:
+            return concrete(from_value(leaf, kind))
+        is_flat = sum(size != 1 for size in leaf.shape) < 2
+        return new_array(leaf, layouts.packed(leaf.shape) if packed or is_flat else None)
+
+    return mapped(convert, result)

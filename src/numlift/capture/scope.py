@@ -1,0 +1,160 @@
+"""The builders that captured code writes into: one for each trace, loop body and branch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from numlift.capture.examples import Examples
+from numlift.capture.signals import refusal
+from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
+
+if TYPE_CHECKING:
+    from numlift.capture.buffers import Buffer, Contents
+    from numlift.capture.tracer import Tracer
+    from numlift.ops.value import Value
+
+
+@dataclass
+class Session:
+    """What an outermost trace shares with all those inside it."""
+
+    examples: Examples = field(default_factory=Examples)
+    guarded: bool = False
+    uses_layout: bool = False
+    # How many times the Python loops that are being unrolled repeat the current line.
+    repeats: int = 1
+    # The bodies of loops that could not be rolled, which are not tried again.
+    unrollable: set[Any] = field(default_factory=set)
+    # For each enclosing ``try``, a function that gives the exception classes that it handles.
+    handlers: list[Callable[[], Any]] = field(default_factory=list)
+    # Called in place of ``emit`` for an equation that can fail, while inside ``try``.
+    on_effect: Callable[[Scope, Equation], None] | None = None
+    # For an array that a mask selected, the mask and the whole array that it was taken from.
+    selections: dict[Atom, tuple[Value, Value]] = field(default_factory=dict)
+    # The values behind the placeholders that ``str`` and ``format`` gave.
+    placeholders: dict[str, Callable[[], str]] = field(default_factory=dict)
+    spellings: dict[str, tuple[Any, Callable[[Any], str]]] = field(default_factory=dict)
+
+
+class Scope(Builder):
+    """A builder that remembers where values came from, and computes none of them twice.
+
+    A scope with a ``construct`` is the body of a loop or a branch. It may run any number of
+    times, so it keeps a journal of its writes to older buffers.
+    """
+
+    def __init__(
+        self, construct: str | None = None, eager: bool | None = None, guards: bool | None = None
+    ) -> None:
+        super().__init__()
+        self.outer = outer = active_scope()
+        self.construct = construct
+        self.session: Session = outer.session if outer else Session()
+        self.eager: bool = (not outer or outer.eager) if eager is None else eager
+        self.guards: bool = (not outer or outer.guards) if guards is None else guards
+        self.certain: bool = construct is None and (not outer or outer.certain)
+        self.journal: dict[Buffer, Contents] = {}
+        self.facts: dict[Any, Any] = {}
+        self.arguments: list[tuple[Tracer, Any]] = []  # Each with its example.
+
+    def chain(self) -> Iterator[Scope]:
+        """This scope and those around it, innermost first."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.outer
+
+    def recall(self, key: Any) -> Any:
+        """A fact that this scope, or one around it, has established."""
+        for scope in self.chain():
+            if key in scope.facts:
+                return scope.facts[key]
+        return None
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Add equations to this scope, ahead of the unfinished one that is being written."""
+        inner = current_builder()
+        self.__enter__()
+        try:
+            yield
+        finally:
+            inner.__enter__()
+
+    def local(self, atom: Atom) -> Atom:
+        known = len(self.captured)
+        inner = super().local(atom)
+        if len(self.captured) > known:
+            assert isinstance(atom, Var) and isinstance(inner, Var)
+            self.session.examples.capture(inner, atom)
+        return inner
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
+    ) -> tuple[Var, ...]:
+        key = _expression(primitive, operands, params, self.relaxed)
+        if key is not None and key in self.facts:
+            results: tuple[Var, ...] = self.facts[key]
+            return results
+        results = super().emit(primitive, operands, params)
+        equation = self.equations.pop()
+        if equation.has_effect and self.session.on_effect and self.session.handlers:
+            self.session.on_effect(self, equation)
+        else:
+            self.append(equation)
+        if key is not None and not equation.has_effect:
+            self.facts[key] = results
+        return results
+
+    def append(self, equation: Equation) -> None:
+        self.equations.append(equation)
+        self.session.examples.record(equation, self.certain)
+
+
+def _expression(
+    primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any], relaxed: bool
+) -> Any:
+    """A key that equal computations share, if the parameters allow one."""
+    spelled = (
+        (atom.type, atom.value.tobytes()) if isinstance(atom, Literal) and atom.is_uniform else atom
+        for atom in operands
+    )
+    key = (primitive, relaxed, *spelled, *params.items())
+    try:
+        hash(key)
+    except (TypeError, ValueError):
+        return None
+    return key
+
+
+def active_scope() -> Scope | None:
+    builder = building()
+    while builder is not None and not isinstance(builder, Scope):
+        builder = builder.parent
+    return builder
+
+
+def current_scope() -> Scope:
+    current_builder()  # Explains that a tracer has escaped, if one has.
+    scope = active_scope()
+    if scope is None:
+        raise refusal("a traced array was used outside a transform", "Pass it as an argument")
+    return scope
+
+
+def tracing() -> bool:
+    return active_scope() is not None
+
+
+def side_effect(what: str) -> None:
+    """Announce an effect on Python's state, which a body that is captured once cannot have."""
+    scope = active_scope()
+    if scope is not None and not scope.certain:
+        construct = next(each.construct for each in scope.chain() if each.construct)
+        raise refusal(
+            f"the code {what} inside {construct} that depends on a traced value",
+            "Keep the results in an array or a variable, and do that afterwards",
+        )

@@ -1,0 +1,56 @@
+"""Tracers as text: their values without ``jit``, and placeholders with it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from numlift.capture.scope import Session, active_scope
+from numlift.capture.tracer import ArrayTracer, Tracer, from_value
+
+
+def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
+    """``spell`` is ``str``, ``repr`` or a format."""
+    if (known := tracer.known()) is not None:
+        return spell(known)
+    scope = active_scope()
+    if scope is None:
+        return f"<traced {tracer.traced_type}>"
+    session, atom = scope.session, tracer.read().atom
+    # Numbered, so that two values never make the same key.
+    placeholder = f"<traced {tracer.traced_type} #{len(session.placeholders)}>"
+
+    def example() -> str:
+        if not session.examples.has(atom):
+            return placeholder
+        array = session.examples.of(atom)
+        return spell(array if isinstance(tracer, ArrayTracer) else tracer.__class__(array[()]))
+
+    session.placeholders[placeholder] = example
+    session.spellings[placeholder] = from_value(tracer.read(), tracer.traced_kind), spell
+    return example() if scope.eager or session.examples.is_constant(atom) else placeholder
+
+
+def split_text(text: str, session: Session) -> list[Any]:
+    """Its plain pieces, with a tracer and its ``spell`` wherever it has a placeholder."""
+    pieces = re.split(r"(<traced [^>]* #\d+>)", text)
+    return [session.spellings.get(piece, piece) for piece in pieces]
+
+
+def fill_in(error: BaseException, session: Session) -> None:
+    """Put the values of this call into the message of an error that ends the capture."""
+
+    def replace(text: str, placeholder: str) -> str:
+        if placeholder not in text:
+            return text
+        return text.replace(placeholder, session.placeholders[placeholder]())
+
+    def filled(argument: Any) -> Any:
+        argument = str(argument) if isinstance(argument, Tracer) else argument
+        if type(argument) is not str:
+            return argument
+        return functools.reduce(replace, session.placeholders, argument)
+
+    error.args = tuple(map(filled, error.args))

@@ -1,0 +1,191 @@
+"""What captured code holds in place of arrays and numbers. ``methods`` gives them behaviour."""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift import ops
+from numlift.capture import layouts, views
+from numlift.capture.buffers import Buffer
+from numlift.capture.guards import raise_if, settled, settled_size
+from numlift.capture.layouts import Strides
+from numlift.capture.scope import active_scope
+from numlift.ir import ArrayType, Dim, Shape, Size
+from numlift.ops.value import Value
+
+_PYTHON_CLASSES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+class Kind(enum.Enum):
+    ARRAY = "array"
+    SCALAR = "NumPy scalar"
+    PYTHON = "Python number"
+
+
+class Tracer:
+    """It reports the class of what it stands for, so ``isinstance`` holds for both."""
+
+    traced_kind: Kind
+    traced_type: ArrayType
+    # For a variable that only some paths assign: its name, and whether this path did.
+    assigned: tuple[str, Value] | None = None
+
+    def read(self) -> Value:
+        """The elements as they are now."""
+        raise NotImplementedError
+
+    def known(self) -> Any:
+        """The real array or number, if it is the same at every call. Otherwise None."""
+        raise NotImplementedError
+
+    def check_assigned(self) -> None:
+        if self.assigned is not None:
+            name, flag = self.assigned
+            message = f"cannot access local variable '{name}' where it has no value"
+            raise_if(np.logical_not(flag), UnboundLocalError, message)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class ArrayTracer(Tracer):
+    """A view of a buffer, with the strides that NumPy would give it."""
+
+    traced_kind = Kind.ARRAY
+
+    def __init__(
+        self, buffer: Buffer, layout: Strides, route: views.Route = (), writeable: bool = True
+    ) -> None:
+        self.buffer = buffer
+        self.route = route
+        self.layout = layout
+        self.is_writeable = writeable
+        self.traced_type = ArrayType(route[-1].shape, buffer.type.dtype) if route else buffer.type
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    def read(self) -> Value:
+        self.check_assigned()
+        array = self.known() if self.route else None
+        if array is not None and array.size <= self.buffer.type.size:
+            return Buffer(array).read()
+        return views.read(self.route, self.buffer.read())
+
+    def known(self) -> NDArray[Any] | None:
+        array = self.buffer.contents.array
+        if array is None or not all(step.is_static for step in self.route):
+            return None
+        for step in self.route:
+            array = step.of_array(array)
+        protected = self.buffer.refusal is not None or not self.buffer.is_local
+        if array.flags.writeable and (protected or not self.is_writeable):
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def is_packed(self, order: str) -> bool | None:
+        """Whether it is contiguous in the order "C" or "F", if that is known."""
+        step = 1 if order == "C" else -1
+        strides = None if self.layout is None else self.layout[::step]
+        return layouts.is_packed(self.traced_type.shape[::step], strides)
+
+    @property
+    def is_in_c_order(self) -> bool:
+        return layouts.is_descending(self.traced_type.shape, self.layout)
+
+    def derive(self, step: views.Step, layout: Strides, writeable: bool = True) -> ArrayTracer:
+        route = views.extended(self.route, step)
+        view = ArrayTracer(self.buffer, layout, route, self.is_writeable and writeable)
+        view.assigned = self.assigned
+        return view
+
+
+class NumberTracer(Tracer):
+    """An integer may be a ``Dim``, whose bounds spare run-time checks.
+
+    Or it may be ``offset`` from another value, so that ``a[k : k + 3]`` has a constant length.
+    """
+
+    def __init__(self, content: Value | Dim, offset: tuple[Value, int] | None = None) -> None:
+        self.content = content
+        self.offset = offset
+        self.traced_type = ArrayType((), np.int64) if isinstance(content, Dim) else content.type
+
+    def read(self) -> Value:
+        self.check_assigned()
+        return Value(ops.as_value(self.content).atom, weak=self.traced_kind is Kind.PYTHON)
+
+    def known(self) -> Any:
+        if self.assigned is not None:
+            return None
+        content = self.content
+        number = settled_size(content) if isinstance(content, Dim) else settled(content)
+        return None if number is None or isinstance(number, Dim) else self.__class__(number)
+
+
+class ScalarTracer(NumberTracer):
+    traced_kind = Kind.SCALAR
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.traced_type.dtype.type
+
+
+class PythonTracer(NumberTracer):
+    traced_kind = Kind.PYTHON
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return _PYTHON_CLASSES[self.traced_type.dtype.kind]
+
+
+def is_tracer(x: object) -> TypeGuard[Tracer]:
+    return isinstance(x, Tracer)
+
+
+def from_value(value: Value, kind: Kind | None = None) -> Tracer:
+    """A new tracer. Unless told otherwise, one without axes is a scalar."""
+    if value.ndim or kind is Kind.ARRAY:
+        return fresh_array(value, layouts.packed(value.shape))
+    is_python = value.weak if kind is None else kind is Kind.PYTHON
+    return PythonTracer(value) if is_python else ScalarTracer(value)
+
+
+def fresh_array(value: Value, layout: Strides) -> ArrayTracer:
+    return ArrayTracer(Buffer(Value(value.atom)), layout)
+
+
+def from_size(size: Size) -> Any:
+    size = settled_size(size)
+    return PythonTracer(size) if isinstance(size, Dim) else size
+
+
+def from_shape(shape: Shape) -> tuple[Any, ...]:
+    return tuple(map(from_size, shape))
+
+
+def constant(array: NDArray[Any], writeable: bool = True, refusal: str | None = None) -> Any:
+    """A tracer that shares memory with ``array``. ``refusal`` says why it must not be written."""
+    if type(array) is not np.ndarray or array.dtype.kind not in "biufc" or active_scope() is None:
+        return array
+    buffer = Buffer(array)
+    if refusal is not None:
+        buffer.refusal, buffer.owner = refusal, None
+    return ArrayTracer(buffer, layouts.of_array(array), (), writeable and array.flags.writeable)
+
+
+def kind_of(x: Any) -> Kind:
+    if isinstance(x, Tracer):
+        return x.traced_kind
+    if isinstance(x, Value):
+        return Kind.ARRAY if x.ndim else Kind.PYTHON if x.weak else Kind.SCALAR
+    if isinstance(x, np.generic):
+        return Kind.SCALAR
+    return Kind.PYTHON if isinstance(x, int | float | complex | Dim) else Kind.ARRAY

@@ -1,0 +1,206 @@
+"""How a view's elements are found in its buffer: a route of steps, each of which can be undone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift import ops
+from numlift.ir import Dim, Shape, Size
+from numlift.ops import primitives
+from numlift.ops.broadcasting import permuted, reshaped
+from numlift.ops.emit import emit
+from numlift.ops.value import Value, filled
+
+Start: TypeAlias = Size | Value
+
+
+@dataclass(frozen=True)
+class Span:
+    """``size`` positions along an axis. Without a size it is one position, and drops the axis."""
+
+    start: Start
+    size: Size | None = None
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Window:
+    """Basic indexing and transposition, any sequence of which composes to one of these."""
+
+    spans: tuple[Span, ...]  # For each axis of the source.
+    axes: tuple[int | None, ...]  # For each axis of the view: the source's, or None for a new one.
+
+    @staticmethod
+    def whole(shape: Shape) -> Window:
+        return Window(tuple(Span(0, size) for size in shape), tuple(range(len(shape))))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(1 if axis is None else self._sizes[axis] for axis in self.axes)
+
+    @property
+    def _sizes(self) -> Shape:
+        return tuple(1 if span.size is None else span.size for span in self.spans)
+
+    @property
+    def is_static(self) -> bool:
+        parts = (part for span in self.spans for part in (span.start, span.size))
+        return not any(isinstance(part, Dim | Value) for part in parts)
+
+    def then(self, other: Window) -> Window | None:
+        """One window for both, unless ``other`` can empty an axis that this one adds."""
+        spans = list(self.spans)
+        for axis, inner in zip(self.axes, other.spans, strict=True):
+            if axis is not None:
+                outer = spans[axis]
+                start = _offset(outer.start, inner.start, outer.step)
+                spans[axis] = Span(start, inner.size, outer.step * inner.step)
+            elif inner.size not in (None, 1):
+                return None
+        axes = tuple(None if axis is None else self.axes[axis] for axis in other.axes)
+        spans = [
+            span if axis in axes else replace(span, size=None) for axis, span in enumerate(spans)
+        ]
+        return Window(tuple(spans), axes)
+
+    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        key = tuple(map(_static_key, self.spans))
+        return array[(*key, ...)].transpose(self._order).reshape(_static(self.shape))
+
+    def read(self, source: Value) -> Value:
+        if 0 in source.shape:
+            return filled(self.shape, 0, source.dtype)
+        if not self._covers(source):
+            starts = self._starts()
+            source = emit(primitives.window, source, *starts, shape=self._sizes, steps=self._steps)
+        order = self._order
+        if order != sorted(order):
+            kept = tuple(span.size for span in self.spans if span.size is not None)
+            source = permuted(reshaped(source, kept), order)
+        return reshaped(source, self.shape)
+
+    def write(self, source: Value, update: Value) -> Value:
+        if 0 in source.shape or 0 in self.shape:
+            return source
+        order = self._order
+        if order != sorted(order):
+            update = reshaped(update, tuple(self._sizes[a] for a in self.axes if a is not None))
+            update = permuted(update, np.argsort(order).tolist())
+        update = reshaped(update, self._sizes)
+        if self._covers(source):
+            return update
+        starts = self._starts()
+        return primitives.update_window(source, update, *starts, steps=self._steps, combine=None)
+
+    @property
+    def _order(self) -> list[int]:
+        """The view's axes, numbered among those of the source that are kept."""
+        kept = [axis for axis in self.axes if axis is not None]
+        return [sorted(kept).index(axis) for axis in kept]
+
+    @property
+    def _steps(self) -> tuple[int, ...]:
+        return tuple(1 if span.size in (None, 0, 1) else span.step for span in self.spans)
+
+    def _starts(self) -> list[Value]:
+        return [ops.as_value(span.start) for span in self.spans]
+
+    def _covers(self, source: Value) -> bool:
+        return self._sizes == source.shape and all(step == 1 for step in self._steps)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: Shape
+
+    @property
+    def is_static(self) -> bool:
+        return not any(isinstance(size, Dim) for size in self.shape)
+
+    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(_static(self.shape))
+
+    def read(self, source: Value) -> Value:
+        return reshaped(source, self.shape)
+
+    def write(self, source: Value, update: Value) -> Value:
+        return reshaped(update, source.shape)
+
+
+@dataclass(frozen=True)
+class Rearranged:
+    """Any other view: a function that only moves elements, in an array or in a value alike."""
+
+    function: Callable[[Any], Any]
+    shape: Shape
+
+    @property
+    def is_static(self) -> bool:
+        return not any(isinstance(size, Dim) for size in self.shape)
+
+    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(self.function(array))
+
+    def read(self, source: Value) -> Value:
+        return ops.as_value(self.function(source))
+
+    def write(self, source: Value, update: Value) -> Value:
+        flat = reshaped(source, (source.type.size,))
+        positions = self.read(reshaped(primitives.iota(size=flat.shape[0]), source.shape))
+        flat = primitives.scatter(flat, update, positions, axes=(0,), batch=0, combine=None)
+        return reshaped(flat, source.shape)
+
+
+Step: TypeAlias = Window | Reshape | Rearranged
+Route: TypeAlias = tuple[Step, ...]
+
+
+def extended(route: Route, step: Step) -> Route:
+    last = route[-1] if route else None
+    if isinstance(last, Window) and isinstance(step, Window) and (both := last.then(step)):
+        return (*route[:-1], both)
+    if isinstance(last, Reshape) and isinstance(step, Reshape):
+        return (*route[:-1], step)
+    return (*route, step)
+
+
+def read(route: Sequence[Step], source: Value) -> Value:
+    for step in route:
+        source = step.read(source)
+    return source
+
+
+def write(route: Sequence[Step], source: Value, update: Value) -> Value:
+    """``source`` after the view at the end of ``route`` has been assigned ``update``."""
+    if not route:
+        return update
+    first, *rest = route
+    return first.write(source, write(rest, first.read(source), update) if rest else update)
+
+
+def _offset(start: Any, distance: Any, step: int) -> Any:
+    if type(distance) is int and distance == 0:
+        return start
+    if isinstance(start, Value) or isinstance(distance, Value):
+        distance = ops.as_value(distance)
+    if step != 1:
+        distance = distance * step
+    return distance if type(start) is int and start == 0 else distance + start
+
+
+def _static(shape: Any) -> tuple[int, ...]:
+    return tuple(shape)
+
+
+def _static_key(span: Any) -> int | slice:
+    if span.size is None:
+        return int(span.start)
+    if span.size == 0:
+        return slice(0)
+    stop = span.start + span.size * span.step
+    return slice(span.start, stop if stop >= 0 else None, span.step)
