@@ -13,6 +13,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 import numlift as nl
+from numlift.api import engine_choice
 from numlift.engines.native.llvm import cache
 from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.runtime import get_threads
@@ -69,6 +70,7 @@ def _demo(options: argparse.Namespace) -> None:
 
 def _info(options: argparse.Namespace) -> None:
     target = host_target()
+    engine = engine_choice.checked(engine_choice.selected(), " in NUMLIFT_ENGINE")
     fused = "with" if target.has_fma else "without"
     facts = {
         "numlift": nl.__version__,
@@ -78,7 +80,7 @@ def _info(options: argparse.Namespace) -> None:
         "Platform": target.triple,
         "Processor": f"{target.cpu}, {target.vector_bits}-bit vectors, {fused} fused multiply-add",
         "Threads": get_threads(),
-        "Engines": ", ".join(nl.engines()),
+        "Engine": f"{engine} (installed: {', '.join(nl.engines())})",
         "Cache": _describe(cache.usage()),
     }
     for name, value in facts.items():
