@@ -149,7 +149,7 @@ def test_a_failed_capture_writes_nothing():
         history.append(x.sum())
         return x @ np.ones(5)
 
-    with pytest.raises(ValueError, match="matmul"):
+    with pytest.raises(ValueError, match="different from 3"):
         nl.jit(f)(X)
     assert history == []
 

@@ -67,18 +67,20 @@ class Compiled(Wrapper):
         Compiled.__init__(self, *state)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatch(args, kwargs)
+        return self._dispatch(args, kwargs, None)
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
+    ) -> Any:
         if (builder := building()) is not None:
             saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
             try:
                 return clone(self.function)(*args, **kwargs)
             finally:
                 builder.relaxed = saved
-        call, failed_paths, variants = Call(), 0, self._variants
+        call, failed_paths, variants = Call(), int(failed is not None), self._variants
         for variant in variants:
-            if bound := variant.bind(args, kwargs):
+            if variant is not failed and (bound := variant.bind(args, kwargs)):
                 try:
                     result = variant.run(bound, call)
                 except GuardFailed:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.calls import Bound, Capture
+from numlift.capture.signals import GuardFailed
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
 from numlift.capture.state.paths import Guard, Test, held
@@ -16,7 +17,7 @@ from numlift.capture.trees import Structure
 from numlift.engines.base import Executable
 from numlift.ir import building
 
-Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Variant | None"], Any]
 
 
 class Variant:
@@ -56,7 +57,7 @@ class Variant:
 
     def _write_shortcut(self, dispatch: Dispatch) -> tuple[Callable[..., Any], dict[str, Any]]:
         capture, outcome = self.capture, self.capture.outcome
-        code = Code(on_failure="dispatch(args, kwargs)")
+        code = Code(on_failure="dispatch(args, kwargs, None)")
         code.namespace["dispatch"] = dispatch
         code.check([Guard(held(building).call(), Test.IS, held(None)), *self._guards])
         if outcome.writes.parts:
@@ -65,9 +66,10 @@ class Variant:
         else:
             result = _expression(code, outcome.result, (self._leaf(code, s) for s in outcome.slots))
         ending = [
-            f"outputs = entry({code.fetch_all(capture.inputs)})",
-            "if type(outputs) is not tuple: break",
-            f"return {result}",
+            f"try: outputs = entry({code.fetch_all(capture.inputs)})",
+            f"except {code.constant(GuardFailed)}: outputs = False",
+            "if type(outputs) is tuple: return " + result,
+            f"return dispatch(args, kwargs, {code.constant(self)} if outputs is False else None)",
         ]
         return code.compile("*args, **kwargs", ending), code.namespace
 

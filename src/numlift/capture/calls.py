@@ -102,7 +102,7 @@ def capture_call(
             try:
                 traced = trace(body, inputs, eager=eager, guards=guards)
             except Exception as error:
-                if isinstance(error, NumliftError) and state.traced_by_choice:
+                if isinstance(error, NumliftError | TypeError) and state.traced_by_choice:
                     history.may_trace, first_error = False, error
                     continue
                 history.may_trace |= first_error is not None

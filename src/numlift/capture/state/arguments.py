@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 from collections.abc import Collection, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
+from numlift.capture.signals import refusal
 from numlift.capture.state import containers, frames
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
@@ -114,3 +116,17 @@ def as_tree(state: Recording, value: Any) -> Any:
 
 def _is_assigned(state: Recording, owner: Any, name: Any) -> bool:
     return isinstance(name, str) and state.journal.has_assigned(Slot(owner, name))
+
+
+@contextlib.contextmanager
+def keeping_unchanged(copies: Any, function: Any) -> Iterator[None]:
+    """A transform gives its function copies of containers, so a change to one would be lost."""
+    leaves, structure = trees.flatten(copies)
+    yield
+    new_leaves, new_structure = trees.flatten(copies)
+    if new_structure != structure or not all(map(operator.is_, leaves, new_leaves)):
+        raise refusal(
+            f"`{getattr(function, '__name__', function)}` changes a list, dict or dataclass that "
+            "is passed to it through a derivative or a vmap",
+            "Return the new values, or let the function reach that object through a closure",
+        )

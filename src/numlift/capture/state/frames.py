@@ -11,11 +11,11 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.guards import raise_if
-from numlift.capture.plain import concrete, is_known
+from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.signals import explain, refusal
 from numlift.capture.state.exposure import require_frame
 from numlift.capture.state.paths import Path, Same, Test
-from numlift.capture.state.recording import Recording
+from numlift.capture.state.recording import Recording, active
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import UnsupportedError
 
@@ -42,6 +42,13 @@ def is_frame(value: Any) -> bool:
 
 def note_column(state: Recording, tracer: Tracer, path: Path, series: Any) -> None:
     state.columns[id(tracer)] = Column(tracer, path.attribute("index"), series.index)
+
+
+def pass_on(outer: Any, inner: Tracer) -> None:
+    """A transform gives its function ``inner`` in place of ``outer``."""
+    state = active.recording
+    if state is not None and id(outer) in state.columns and inner.ndim:
+        state.columns[id(inner)] = state.columns[id(outer)]._replace(tracer=inner)
 
 
 def use(state: Recording, value: Any) -> Any:
@@ -124,7 +131,7 @@ def get_item(state: Recording, owner: Any, key: Any) -> Any:
     if not is_default or np.ndim(key):
         raise refusal("pandas would look this up by label, not by position", _ADVICE)
     state.require(column.index_path.apply(_counts_from_zero), Test.IS, True)
-    raise_if(key < 0, KeyError, "a pandas column has no negative label")
+    raise_if(to_value(key) < 0, KeyError, "a pandas column has no negative label")
     return column.tracer[key]
 
 
@@ -135,7 +142,7 @@ def _counts_from_zero(labels: Any) -> bool:
 def _refuse_nan(column: Any, name: str) -> None:
     if column.dtype.kind in "fc":
         message = explain(f"pandas' `{name}` would skip the NaN in this column", _ADVICE)
-        raise_if(np.isnan(column), UnsupportedError, message)
+        raise_if(np.isnan(column.read()), UnsupportedError, message)
 
 
 def after_call(state: Recording, function: Any, args: Sequence[Any], result: Any) -> Any:

@@ -105,7 +105,9 @@ class Journal:
         if (assignment := self._assignments.get(key)) is not None:
             return slot.get() is not assignment.before
         entry = self._containers.get(identity)
-        return entry is not None and not self.is_unchanged(entry[0], name)
+        return (
+            entry is not None and type(entry[1]) is dict and not self.is_unchanged(entry[0], name)
+        )
 
     def is_unchanged(self, mapping: dict[Any, Any], key: Any) -> bool:
         """Whether an item of a dict is as it was when the call began."""

@@ -19,6 +19,7 @@ _REWRITTEN_STANDARD = {
     "os",
     "statistics",
     "types",
+    "weakref",
 }
 _NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)

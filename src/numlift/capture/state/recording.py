@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture import trees
+from numlift.capture.scope import current_scope
 from numlift.capture.state.journal import Journal, Slot
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held
@@ -200,6 +201,7 @@ class Recording:
             tracer = constant(np.array(array, order="K"), array.flags.writeable)
             if not isinstance(tracer, Tracer):
                 return array
+            *_, tracer.buffer.owner = current_scope().chain()  # It is older than any loop.
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._stand_ins[id(array)] = tracer
