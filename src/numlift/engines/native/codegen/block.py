@@ -190,6 +190,9 @@ class Block:
         chain = self._chains[equation.results[0]] = self._chains.get(base, 0) + 1
         if not base.type.ndim or product(update.type.shape) == product(base.type.shape):
             return False
+        reshapes = (eq for eq in self._pending if eq.primitive is primitives.reshape)
+        if self.repeated and any(base in eq.results for eq in reshapes):
+            self._flush()  # A write through a reshaped view can then reach the array itself.
         return self.is_spare(base) or chain > _LONGEST_FUSED_CHAIN
 
     def _update_in_place(self, equation: Equation) -> None:
