@@ -27,7 +27,7 @@ def random_key(rng):
     parts = [random_part(rng, size) for size in SHAPE[: rng.integers(1, 4)]]
     if rng.random() < 0.1:
         parts[:2] = [rng.random(SHAPE[:2]) < 0.5]
-    for extra in (None, ..., None):
+    for extra in (None, ..., None, np.array(rng.random() < 0.7)):
         if rng.random() < 0.25:
             parts.insert(rng.integers(len(parts) + 1), extra)
     return parts

@@ -95,7 +95,7 @@ def test_two_orders_agree_with_differences(case):
         np.testing.assert_allclose(got, want, **close)
 
 
-@pytest.mark.parametrize("name", ["cholesky", "inv", "det", "slogdet"])
+@pytest.mark.parametrize("name", ["cholesky", "inv", "pinv", "det", "slogdet"])
 def test_factorisations_batch(name):
     roots = np.random.default_rng(1).normal(size=(4, 3, 3))
     stack = roots @ roots.mT + np.eye(3)

@@ -39,6 +39,11 @@ def test_one_mask_has_one_size():
     assert names.count("define_size") == 1
 
 
+@pytest.mark.parametrize("x", [np.array(-2.0), np.array(3.0)])
+def test_a_scalar_is_updated_through_its_own_mask(x):
+    agree(lambda x: assign(x, x < 0, x[x < 0] + 1), [x])
+
+
 def test_a_scalar_through_a_mask_is_a_select():
     assert primitives_of(lambda x: assign(x, x < 0, 0), [np.ones((2, 3))]) == ["less", "select"]
 

@@ -18,7 +18,7 @@ from numlift.ops.broadcasting import (
     stretch,
 )
 from numlift.ops.conversion import as_array, cast, promotion_type
-from numlift.ops.dimensions import as_integer, equal_size, respell
+from numlift.ops.dimensions import ZERO, as_integer, equal_size, respell
 from numlift.ops.emit import Failure, emit
 from numlift.ops.positions import (
     Span,
@@ -121,8 +121,8 @@ class _Selection:
             axis += _width(part)
         self.index_shape = broadcast_shapes(*self._index_shapes, kind=IndexError)
         adjacent = marks and marks[-1][0] - marks[0][0] == len(marks) - 1
-        _, at, self.sliced_before = marks[0] if adjacent else (0, 0, 0)
-        self.shape = (*sizes[:at], *self.index_shape, *sizes[at:])
+        _, self.index_axis, self.sliced_before = marks[0] if adjacent else (0, 0, 0)
+        self.shape = (*sizes[: self.index_axis], *self.index_shape, *sizes[self.index_axis :])
 
     def _add_advanced(self, part: Any, axis: int) -> None:
         if _is_mask(part):
@@ -193,6 +193,12 @@ def set_item(x: Any, key: Any, update: Any, combine: np.ufunc | None = None) -> 
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-d input")
     if (result := _select_by_mask(array, parts, values)) is not None:
         return result
+    for place, part in enumerate(parts):
+        if _is_mask(part) and not part.ndim:  # It is a mask on a new axis of one element.
+            axis = sum(map(_width, parts[:place]))
+            wider = reshaped(array, (*array.shape[:axis], 1, *array.shape[axis:]))
+            key = (*parts[:place], reshaped(part, (1,)), *parts[place + 1 :])
+            return reshaped(set_item(wider, key, values), array.shape)
     return _write(array, _Selection(array.shape, parts), values, None)
 
 
@@ -239,9 +245,14 @@ def _write(x: Value, selection: _Selection, update: Value, combine: np.ufunc | N
         return x
     if selection.indices:
         return _scatter(x, selection, update, combine)
-    if selection.is_advanced and selection.index_shape != (1,):
-        raise unsupported("assigning through a traced scalar boolean", "Use `np.where`.")
     starts, shape, steps = selection.window()
+    if selection.is_advanced:  # By scalar booleans alone, which add an axis of size 0 or 1.
+        only = emit(primitives.gather, update, ZERO, axes=(selection.index_axis,), batch=0)
+        old = emit(primitives.window, x, *starts, shape=shape, steps=steps)
+        new = (
+            reshaped(only, shape) if combine is None else call(combine, old, reshaped(only, shape))
+        )
+        update, combine = select(selection.index_shape[0], new, old), None
     update = reshaped(update, shape)
     if all(map(selection.is_whole, range(x.ndim))):
         return update if combine is None else call(combine, x, update)

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from numlift.ir.sizes import proves_at_least
+from numlift.ir.sizes import larger, proves_at_least
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, stretch
-from numlift.ops.conversion import cast, floating
+from numlift.ops.conversion import cast, constant_int, floating
 from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.emit import Failure, elements, emit, fail_where, literal
 from numlift.ops.functions.creation import eye
@@ -96,6 +96,20 @@ def _any_singular(matrix: Value, solution: Value) -> Value:
 def inv(a: Value) -> Value:
     a = _square(a)
     return solve(a, eye(a.shape[-1], dtype=a.dtype))
+
+
+@implements(np.linalg.pinv)
+def pinv(a: Value, rcond: Static = None, rtol: Static = 1e-15) -> Value:
+    if a.ndim < 2:
+        raise LinAlgError("Array must be at least two-dimensional")
+    if rcond is not None and rtol != 1e-15:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rtol is None:
+        longest = constant_int(larger(*a.shape[-2:]), "the size that sets the default `rtol`")
+        rtol = longest * np.finfo(floating(a).dtype).eps
+    fail_where(~call(np.isfinite, a), Failure(LinAlgError, "SVD did not converge"))
+    cutoff = float(rtol if rcond is None else rcond)
+    return _narrowed(emit(primitives.pinv, _double(a), cutoff=cutoff), a)
 
 
 @implements(np.linalg.det)

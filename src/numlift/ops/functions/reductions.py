@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ir.sizes import product
-from numlift.ops.binding import DType, Static, implements
+from numlift.ops.binding import DType, Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into, permuted, placed, reshaped
 from numlift.ops.conversion import as_array, cast, floating
 from numlift.ops.dimensions import match_shapes, require_at_least
@@ -88,7 +88,7 @@ def var(
     ddof: Any = 0,
     keepdims: bool = False,
     where: Any = True,
-    mean: Value | None = None,
+    mean: Operand | None = None,
     correction: Any = None,
 ) -> Value:
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):

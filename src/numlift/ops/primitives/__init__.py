@@ -13,7 +13,7 @@ from numlift.ops.primitives.elementwise import (
     ufunc,
 )
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
-from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
+from numlift.ops.primitives.lapack import Lapack, cholesky, det, pinv, slogdet, solve
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
 from numlift.ops.primitives.ordering import argsort
 from numlift.ops.primitives.reduction import accumulate, dot, reduce
@@ -41,6 +41,7 @@ __all__ = [
     "gather",
     "host_call",
     "iota",
+    "pinv",
     "reduce",
     "reshape",
     "scatter",

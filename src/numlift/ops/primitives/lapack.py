@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 from numpy.linalg import _umath_linalg
+from numpy.typing import NDArray
 
 from numlift.ir import ArrayType, Size
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import Operation
+from numlift.ops.primitives.base import Operation, operation
 from numlift.ops.primitives.shorthand import with_lanes
 from numlift.ops.value import Value
 
@@ -50,3 +51,20 @@ cholesky = Lapack("cholesky", _umath_linalg.cholesky_lo, _square)
 solve = Lapack("solve", _umath_linalg.solve, _solution)
 det = Lapack("det", _umath_linalg.det, _scalar_for_each)
 slogdet = Lapack("slogdet", _umath_linalg.slogdet, lambda a: [_scalar_for_each(a)] * 2)
+
+
+def _pinv_type(a: ArrayType, *, cutoff: float) -> ArrayType:
+    require(a.ndim >= 2 and a.dtype == np.float64, "it takes float64 matrices")
+    return ArrayType((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+
+
+@operation(_pinv_type)
+def pinv(a: NDArray[Any], *, cutoff: float) -> NDArray[Any]:
+    """The pseudo-inverse, without the singular values below ``cutoff`` times the largest."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    return np.where(finite, np.linalg.pinv(np.where(finite, a, 0), cutoff), np.nan)
+
+
+@pinv.define_batch
+def _pinv_batch(size: Size, _: Any, a: Value, *, cutoff: float) -> Value:
+    return pinv(a, cutoff=cutoff)

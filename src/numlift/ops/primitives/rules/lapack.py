@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numlift.ops.primitives.elementwise import select, strong_multiply
-from numlift.ops.primitives.lapack import cholesky, det, slogdet, solve
+from numlift.ops.primitives.lapack import cholesky, det, pinv, slogdet, solve
 from numlift.ops.primitives.reduction import dot
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.shorthand import Values, move_axis, positions, spread, total
@@ -77,3 +77,13 @@ def _det_jvp(tangents: Values, result: Value, a: Value) -> Value:
     i, j, row, column = (positions(shape, lead + axis) for axis in range(4))
     copies = spread(a, shape, [*range(lead), lead + 2, lead + 3])
     return _weighted_sum(det(select(row == i, (column == j).astype(a.dtype), copies)), tangents[0])
+
+
+@pinv.define_jvp
+def _pinv_jvp(tangents: Values, result: Value, a: Value, *, cutoff: float) -> Value:
+    """Golub and Pereyra (1973), which holds where the rank stays the same."""
+    left = _product(_transposed(result), _transposed(tangents[0]))
+    right = _product(_transposed(tangents[0]), _transposed(result))
+    outside_range = _product(result, left - _product(left, _product(a, result)))
+    outside_rows = _product(right - _product(_product(result, a), right), result)
+    return outside_range + outside_rows - _product(_product(result, tangents[0]), result)
