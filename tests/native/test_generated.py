@@ -18,8 +18,8 @@ def outcome(executable, arguments):
         return [np.array(failure.args)]
 
 
-def compare(seed, target=None):
-    program, arguments = Generator(seed).program()
+def compare(seed, target=None, may_fail=True):
+    program, arguments = Generator(seed, may_fail).program()
     arguments = [fenced_copy(argument, at_end=seed % 3) for argument in arguments]
     check(program)
     expected = outcome(NumpyExecutable(program), arguments)
@@ -42,5 +42,5 @@ def test_narrow_vectors_without_fma(seed):
 @pytest.mark.parametrize("seed", range(2000, 2150))
 def test_scratch_stays_in_bounds_and_is_freed(seed, monkeypatch):
     unfreed = fence_scratch(monkeypatch, at_end=seed % 3)
-    compare(seed)
+    compare(seed, may_fail=False)  # Python cannot free while an exception is pending.
     assert not unfreed

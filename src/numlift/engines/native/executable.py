@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.engines.native.codegen import kernel
-from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND
+from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, Care
 from numlift.engines.native.llvm.loader import load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
@@ -38,10 +38,7 @@ class _Compiled(NamedTuple):
 
 
 class NativeExecutable:
-    """It first tries strong products as plain ones, and turns to the real thing if that matters.
-
-    The two kernels have one schedule, so they differ only where the plain one gives NaN.
-    """
+    """It compiles a more careful kernel only once a quicker one has asked for that."""
 
     def __init__(self, program: Program, target: Target | None = None) -> None:
         self._program = program
@@ -49,7 +46,8 @@ class NativeExecutable:
         self._sizes = kernel.input_sizes(program)
         self._preallocated = [kernel.is_preallocated(t, self._sizes) for t in program.output_types]
         # A second attempt would repeat the calls.
-        self._strong = any(eq.primitive is primitives.host_call for eq in program.walk())
+        calls_python = any(eq.primitive is primitives.host_call for eq in program.walk())
+        self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
@@ -58,12 +56,13 @@ class NativeExecutable:
         types = self._program.input_types
         ready = [_prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
-        results = self._run(ready, self._strong)
-        if results is None:
-            results = self._run(ready, strong=True)
-            assert results is not None
-            # NaN all the same means a bad argument, which is no reason to stay slow.
-            self._strong = not any(np.isnan(result).any() for result in results)
+        care = self._care
+        while isinstance(results := self._run(ready, care), Care):
+            care = results
+        # NaN all the same means a bad argument, which is no reason to stay slow.
+        needed = care is Care.STRONG_PRODUCTS and care is not self._care
+        if needed and not any(np.isnan(result).any() for result in results):
+            self._care = care
         return results
 
     def entry_for(self, *leaves: Any) -> Entry | None:
@@ -73,7 +72,7 @@ class NativeExecutable:
         )
         plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
         if direct and plain_sizes and all(self._preallocated):
-            return self._entry(leaves, self._strong)
+            return self._entry(leaves, self._care)
         return None
 
     def schedules(self) -> list[str]:
@@ -87,28 +86,28 @@ class NativeExecutable:
             if substitute(type.shape, sizes) != shape:
                 raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
 
-    def _run(self, leaves: Sequence[Any], strong: bool) -> Sequence[Any] | None:
+    def _run(self, leaves: Sequence[Any], care: Care) -> Sequence[Any] | Care:
         outer, _handed_over.arrays = getattr(_handed_over, "arrays", []), []
         try:
-            results, late = self._entry(leaves, strong)(*leaves), iter(_handed_over.arrays)
+            results, late = self._entry(leaves, care)(*leaves), iter(_handed_over.arrays)
         finally:
             _handed_over.arrays = outer
         assert results is not None
         if isinstance(results, int):
-            return None
+            return Care(results)
         early = iter(results)
         return [next(early if known else late) for known in self._preallocated]
 
-    def _entry(self, leaves: Sequence[Any], strong: bool) -> Entry:
+    def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
         parameters = tuple(map(self._parameter, leaves, self._program.input_types))
-        if (entry := self._entries.get((parameters, strong))) is not None:
+        if (entry := self._entries.get((parameters, care))) is not None:
             return entry
         strides = tuple(p.strides and tuple(p.strides) for p in parameters)
-        compiled = self._kernels.get((strides, strong)) or self._compile(strides, strong)
+        compiled = self._kernels.get((strides, care)) or self._compile(strides, care)
         entry = compiled.enter(parameters)
         with self._lock:
-            _remember(self._kernels, (strides, strong), compiled)
-            _remember(self._entries, (parameters, strong), entry)
+            _remember(self._kernels, (strides, care), compiled)
+            _remember(self._entries, (parameters, care), entry)
         return entry
 
     def _parameter(self, leaf: Any, type: ArrayType) -> Parameter:
@@ -125,8 +124,8 @@ class NativeExecutable:
     def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
         return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
 
-    def _compile(self, strides: Sequence[Shape | None], strong: bool) -> _Compiled:
-        generated = kernel.generate(self._program, strides, self._target, strong, _hand_over)
+    def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
+        generated = kernel.generate(self._program, strides, self._target, care, _hand_over)
         unit, hosts = generated.unit, generated.unit.hosts
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
-from numlift.engines.native.codegen.frame import LONG_WORK, Frame, HeapMemory, Memory
+from numlift.engines.native.codegen.frame import LONG_WORK, Care, Frame, HeapMemory, Memory
 from numlift.engines.native.codegen.host import raise_on_host
 from numlift.engines.native.codegen.nests import NestEmitter
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
@@ -29,9 +29,6 @@ from numlift.engines.native.schedule import schedule
 from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives
-
-NEEDS_STRONG_PRODUCTS = 3
-"""The status of a kernel whose plain products gave NaN, where strong ones might not."""
 
 Location: TypeAlias = Scalar | Strided
 Step: TypeAlias = Callable[["Block", Equation], Sequence[Location]]
@@ -215,19 +212,24 @@ class Block:
             return
         used = [atom for equation in pending for atom in equation.operands]
         used += overwrite[0].operands[1:] if overwrite else ()
-        region = Region(pending, {v: self._locations[v] for v in used if v in self._locations})
+        inputs = {var: self._locations[var] for var in used if var in self._locations}
         horizon = self._now + bool(overwrite)
         made = (var for equation in pending for var in equation.results)
         wanted = dict.fromkeys(var for var in made if self._last_use.get(var, -1) >= horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
-        starts = {equation: region.starts(equation) for equation in deferred}
-        scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}
-        for var in wanted:
-            if var.type.ndim:
-                self._settle(var, self.destinations.get(var) or self.allocate(var.type))
+        stored = [var for var in wanted if var.type.ndim]
+        for var in stored:
+            self._settle(var, self.destinations.get(var) or self.allocate(var.type))
+        for factoring in (self.frame.unit.care is not Care.UNFACTORED, False):
+            region = Region(pending, inputs, factoring)
+            starts = {equation: region.starts(equation) for equation in deferred}
+            scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}
+            for var in stored:
                 region.store(var, self.array(var))
-        if overwrite:
-            region.overwrite(*overwrite)
+            if overwrite:
+                region.overwrite(*overwrite)
+            if not region.graph.is_futile(region.roots):
+                break
         results = self._emit_region(region)
         for var, node in scalars.items():
             self._settle(var, results[node])
@@ -266,15 +268,16 @@ class Block:
 
     def _emit_region(self, region: Region) -> Mapping[Node, Scalar]:
         frame, unit = self.frame, self.frame.unit
-        hopeful, spoiled = region.watch_for_nan()
+        hopeful, spoiled, extreme = region.watch_shortcuts()
         plan = schedule(region.roots, region.overwrites, region.order, unit.module.target)
         if plan.root.children:
             unit.schedules.append(str(plan))
         self.work += min(size_range(plan.root.work).high, LONG_WORK // 100)
         cursor = NestEmitter(frame, region, plan, hopeful, self.repeated).emit()
-        if spoiled is not None and not unit.strong:
-            unit.hopeful = True
-            frame.leave_if(cursor.value(spoiled), NEEDS_STRONG_PRODUCTS)
+        if spoiled is not None and unit.care is Care.PLAIN_PRODUCTS:
+            frame.leave_if(cursor.value(spoiled), Care.STRONG_PRODUCTS)
+        if extreme is not None:
+            frame.leave_if(cursor.value(extreme), unit.care + 1)
         for equation, failed, details in region.checks:
             with frame.function.when(cursor.value(failed), rare=True):
                 raise_on_host(frame, equation, list(map(cursor.value, details)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -38,15 +39,25 @@ _STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
 _TOO_MANY_BYTES = 1 << 60
 
 
+class Care(enum.IntEnum):
+    """Which shortcuts a kernel takes with derivatives. When one fails, it returns the next level.
+
+    The values are statuses, so they follow the runtime's own.
+    """
+
+    PLAIN_PRODUCTS = 3
+    """Strong products are computed as plain ones, and sums are factored."""
+    STRONG_PRODUCTS = 4
+    """The same schedule, so the same bits wherever the first gave no NaN."""
+    UNFACTORED = 5
+
+
 @dataclass
 class Unit:
     """What the functions of one kernel share."""
 
     module: Module
-    strong: bool
-    """Whether every strong product is computed as one, with no attempt at a plain one."""
-    hopeful: bool = False
-    """Whether the kernel may ask to be run again with strong products."""
+    care: Care
     sizes: dict[Symbol, Register] = field(default_factory=dict)
     hosts: list[Callable[[int], None]] = field(default_factory=list)
     imports: dict[str, int] = field(default_factory=dict)

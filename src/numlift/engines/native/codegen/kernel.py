@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numlift.engines.native.codegen import control, foreign, scatter, sorting, views
 from numlift.engines.native.codegen.block import Block, Location
-from numlift.engines.native.codegen.frame import FixedMemory, Frame, Unit
+from numlift.engines.native.codegen.frame import Care, FixedMemory, Frame, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
 from numlift.engines.native.llvm.target import Target
@@ -46,10 +46,10 @@ def generate(
     program: Program,
     strides: Sequence[Shape | None],
     target: Target,
-    strong: bool,
+    care: Care,
     hand_over: Callable[[NDArray[Any]], None],
 ) -> Kernel:
-    unit = Unit(Module(target), strong)
+    unit = Unit(Module(target), care)
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
     sizes = input_sizes(program)
     outputs = [type for type in program.output_types if is_preallocated(type, sizes)]

@@ -13,6 +13,7 @@ from numlift.engines.native.codegen.cursor import Cursor, Lanes, Scratch
 from numlift.engines.native.codegen.frame import (
     LONG_WORK,
     WORK_PER_MICROSECOND,
+    Care,
     ChunkFrame,
     Frame,
     HeapMemory,
@@ -31,8 +32,8 @@ _MOST_CHUNKS = 256
 _WORK_PER_TOTAL_BYTE = 60
 _MOST_TOTAL_BYTES = 8 << 20
 
-# A longer sum is taken in blocks of so many turns.
-_TURNS_IN_BLOCK = 128
+# A long sum is taken in blocks, which bounds its error.
+_MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK = 128, 32
 _HOT_TURNS = 500
 
 
@@ -44,7 +45,7 @@ class NestEmitter:
         self.totals = Totals(self.cursor)
         self.schedule = schedule
         self._overwrites = set(region.overwrites)
-        self._plain_products = frozenset() if frame.unit.strong else hopeful
+        self._plain_products = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
         self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
         self._scratch = {node: self._layout(node) for node in schedule.buffers}
         self._heap: dict[HeapMemory, Node] = {}
@@ -218,10 +219,8 @@ class NestEmitter:
         self.cursor.frame = parent
 
         for slab, memory in zip(parts, memories, strict=True):
-            first = parent.address(memory)
-            with parent.function.count(1, chunks) as number:
-                slab.merge(parent, first, slab.copy(parent, memory, number))
-            self.totals.open_in_memory(slab.place(parent, first), loop)
+            slab.merge_copies(parent, memory, chunks)
+            self.totals.open_in_memory(slab.place(parent, parent.address(memory)), loop)
 
     def _count_chunks(self, loop: Loop, parts: Iterable[Slab]) -> Register:
         frame = self.frame
@@ -252,10 +251,10 @@ class NestEmitter:
         sums = any(n.data.combine is np.add and n.dtype.kind == "f" for n in loop.partials)
         long = size_range(loop.work).high >= LONG_WORK
         heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
-        if turns <= 2 * _TURNS_IN_BLOCK or not (sums or (long and not heavy)):
+        if turns <= _MOST_TURNS_UNBLOCKED or not (sums or (long and not heavy)):
             self._sweep(loop, start, stop, width, counted=long)
             return
-        block = width * _TURNS_IN_BLOCK
+        block = width * _TURNS_IN_BLOCK * (1 if sums else 32)
         with self.frame.function.count(start, stop, block) as first:
             last = (first + block).intrinsic("smin", stop)
             self._sweep(loop, first, last, width, counted=long and heavy)

@@ -84,7 +84,17 @@ class Slab:
         with frame.function.count(0, frame.size(self.size), self._line) as offset:
             Access(base, self.dtype, offset, self._line, 1).write(start)
 
-    def merge(self, frame: Frame, into: Register, other: Register) -> None:
+    def merge_copies(self, frame: Frame, memory: Memory, count: Register) -> None:
+        """Into the first, pairwise."""
+        function = frame.function
+        gap = function.variable(count.type, 1)
+        with function.repeat_while(lambda: gap.get() < count):
+            with function.count(gap.get(), count, gap.get() * 2) as other:
+                pair = (self.copy(frame, memory, number) for number in (other - gap.get(), other))
+                self._merge(frame, *pair)
+            gap.set(gap.get() * 2)
+
+    def _merge(self, frame: Frame, into: Register, other: Register) -> None:
         with frame.function.count(0, frame.size(self.size), self._line) as offset:
             ours, theirs = (
                 Access(base, self.dtype, offset, self._line, 1) for base in (into, other)

@@ -34,10 +34,8 @@ _BOOLEAN_NAMES = {
     "invert": "logical_not",
 }
 
-# A value read at other positions is computed again there if that costs no more than this...
+# A value read at other positions is computed again there if that costs no more than this.
 _CHEAP_TO_MOVE = 5
-# ... or than this, if it is read at one position only.
-_CHEAP_TO_PICK = 300
 
 
 class Graph(IndexAlgebra):
@@ -184,7 +182,7 @@ class Graph(IndexAlgebra):
     def neutral(self, combine: np.ufunc, dtype: np.dtype[Any]) -> Node:
         return self.constant(identity(combine, dtype), dtype)
 
-    def reduce(self, combine: np.ufunc, value: Node, over: Iterable[Axis]) -> Node:
+    def reduce(self, combine: np.ufunc, value: Node, over: Sequence[Axis]) -> Node:
         axes = []
         for axis in over:
             shortcut = self._reduce_without_loop(combine, value, axis)
@@ -194,7 +192,8 @@ class Graph(IndexAlgebra):
                 value = shortcut
         if not axes:
             return value
-        return self.node("reduce", [value], value.dtype, Reduction(combine, frozenset(axes)))
+        reduction = Reduction(combine, frozenset(axes))
+        return self.node("reduce", [value], value.dtype, reduction, self.relaxed)
 
     def _reduce_without_loop(self, combine: np.ufunc, value: Node, axis: Axis) -> Node | None:
         if value is self.neutral(combine, value.dtype):
@@ -236,8 +235,7 @@ class Graph(IndexAlgebra):
             return node
         if mask is self.false:
             return self.constant(0, node.dtype)
-        moving = any(position.axes for position in positions.values())
-        cone = _cone(node, positions, _CHEAP_TO_MOVE if moving else _CHEAP_TO_PICK)
+        cone = _cone(node, positions, _CHEAP_TO_MOVE)
         if cone is None:
             return self._view(node, positions, mask)
         moved: dict[Node, Node] = {}

@@ -72,9 +72,9 @@ class Lowering:
     """Turns equations into nodes: one for each position along the unrolled dimensions."""
 
     def __init__(
-        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided]
+        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided], graph: Graph
     ) -> None:
-        self.graph = Graph()
+        self.graph = graph
         self.axes = Axes(equations, list(inputs))
         self._inputs: dict[Atom, Scalar | Strided] = {**inputs}
         self._cells: dict[Atom, dict[Position, Node]] = {}

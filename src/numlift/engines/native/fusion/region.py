@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numlift.engines.native.fusion.axes import Dimension
+from numlift.engines.native.fusion.factoring import FactoringGraph
 from numlift.engines.native.fusion.lowering import Lowering, Position
 from numlift.engines.native.fusion.nodes import BOOL, INT64, Axis, Node, Scalar, Strided, reachable
 from numlift.ir import Atom, Equation, Var
@@ -30,10 +31,13 @@ class Check(NamedTuple):
 
 class Region:
     def __init__(
-        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided]
+        self,
+        equations: Sequence[Equation],
+        inputs: Mapping[Var, Scalar | Strided],
+        factoring: bool = False,
     ) -> None:
-        self._lowering = Lowering(equations, inputs)
-        self.graph = self._lowering.graph
+        self.graph = FactoringGraph(factoring)
+        self._lowering = Lowering(equations, inputs, self.graph)
         self.order = self._lowering.axes.order
         self.roots: list[Node] = []
         self.checks: list[Check] = []
@@ -117,8 +121,8 @@ class Region:
             self.overwrites.append(self._store(value, offset, memory))
         graph.relaxed = False
 
-    def watch_for_nan(self) -> tuple[set[Node], Node | None]:
-        """The strong products that may be tried as plain ones, and whether that went wrong.
+    def watch_shortcuts(self) -> tuple[set[Node], Node | None, Node | None]:
+        """The strong products to try as plain ones, and whether they, or factoring, went wrong.
 
         A plain product differs only by giving NaN. So it can stand in wherever a NaN would reach a
         store or a result, which is then tested.
@@ -133,15 +137,23 @@ class Region:
         for node in nodes:
             if hopeful and not tainted.isdisjoint(node.args):
                 tainted.add(node)
-        tests: dict[frozenset[Axis], Node] = {}
-        for value in (root.args[0] for root in self.roots if root in tainted):
-            test = graph.apply("isnan", [value], BOOL)
-            tests[value.axes] = graph.apply("logical_or", [tests.get(value.axes, test), test], BOOL)
-        spoiled = graph.false
-        for axes, test in tests.items():
+        leaving = (root.args[0] for root in self.roots if root in tainted)
+        nans = [graph.apply("isnan", [value], BOOL) for value in leaving]
+        extremes = graph.out_of_range(self.roots)
+        return hopeful, self._any(nans), self._any(extremes)
+
+    def _any(self, tests: Sequence[Node]) -> Node | None:
+        graph = self.graph
+        by_axes: dict[frozenset[Axis], Node] = {}
+        for test in tests:
+            by_axes[test.axes] = graph.apply(
+                "logical_or", [by_axes.get(test.axes, test), test], BOOL
+            )
+        found = graph.false
+        for axes, test in by_axes.items():
             anywhere = graph.reduce(np.logical_or, test, sorted(axes, key=self.order.index))
-            spoiled = graph.apply("logical_or", [spoiled, anywhere], BOOL)
-        return hopeful, self._result(spoiled) if tests else None
+            found = graph.apply("logical_or", [found, anywhere], BOOL)
+        return self._result(found) if tests else None
 
 
 def _keeps_nan(node: Node) -> bool:
