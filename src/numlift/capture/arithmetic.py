@@ -17,6 +17,7 @@ from numlift.errors import UndecidableSizeError, UnsupportedError
 from numlift.ir import Dim
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.emit import uniform
+from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
@@ -177,7 +178,7 @@ def _power(base: Value, exponent: Value) -> Value:
     if fixed is None or fixed < 0:
         message = "0.0 cannot be raised to a negative power"
         raise_if((base == 0) & (exponent < 0) & (exponent > -np.inf), ZeroDivisionError, message)
-    result = base**exponent
+    result = real_power(base, exponent)
     if fixed is None or fixed % 1:
         message = explain(
             "a negative Python float to a fractional power is complex", "Use np.power or abs"
@@ -188,6 +189,11 @@ def _power(base: Value, exponent: Value) -> Value:
         overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)
         raise_if(overflows, OverflowError, 34, "Numerical result out of range")
     return result
+
+
+def real_power(base: Value, exponent: Value) -> Value:
+    """C's ``pow``. NumPy takes a square root for 0.5, which differs at -0.0 and -inf."""
+    return select(exponent == 0.5, abs(base), base) ** exponent
 
 
 def to_int(x: Any) -> Any:

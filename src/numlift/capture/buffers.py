@@ -79,6 +79,10 @@ class Buffer:
         scope = active_scope()
         return scope is None or scope is self._home(scope)
 
+    def is_visible_in(self, scope: Scope) -> bool:
+        """False for one that a finished loop body or branch made."""
+        return self.owner is None or any(each is self.owner for each in scope.chain())
+
     def write(self, value: Value) -> None:
         assert value.type == self.type, (value.type, self.type)
         self.check_writeable()
@@ -87,6 +91,8 @@ class Buffer:
         if self.is_argument or self.depends_on_layout:
             current_scope().session.uses_layout = True
         for rival, (why, when) in list((self.rivals or {}).items()):
+            if not rival.is_visible_in(current_scope()):
+                continue
             if when is not None:
                 raise_if(when, UnsupportedError, str(lost_error(why).error))
             elif rival.is_precious:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from numlift import ops
 from numlift.capture import control
 from numlift.capture.arithmetic import python_number, to_int
 from numlift.capture.control.forms import scalar_slot
+from numlift.capture.control.generators import for_each, is_generated
+from numlift.capture.control.jumps import BREAK, Ending, jump
 from numlift.capture.guards import raise_if
 from numlift.capture.inspection import blank
 from numlift.capture.maths import to_float
@@ -68,14 +71,27 @@ def _is_traced_array(x: Any) -> bool:
     return isinstance(x, ArrayTracer) and x.ndim > 0 and x.known() is None
 
 
+def _fold(generator: Any, combine: Any, total: Any) -> Any:
+    def body(item: Any) -> None:
+        nonlocal total
+        total = combine(total, item)
+
+    for_each(generator, body)
+    return total
+
+
 @stands_for(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if is_generated(iterable):
+        return _fold(iterable, operator.add, start)
     if not _is_traced_array(iterable) or iterable.traced_type.shape[0] == 0:
         return NOT_MINE
     return start + np.add.reduce(iterable, 0, np.result_type(start, iterable))
 
 
 def _any_or_all(reduction: Any, iterable: Any, /) -> Any:
+    if is_generated(iterable):
+        return _search(iterable, wanted=reduction is np.any)
     if _is_traced_array(iterable) and iterable.ndim == 1:
         return python_number(reduction(iterable.read()))
     if (
@@ -85,6 +101,18 @@ def _any_or_all(reduction: Any, iterable: Any, /) -> Any:
     ):
         return NOT_MINE
     return python_number(reduction(ops.as_value(list(map(truth, iterable)))))
+
+
+def _search(generator: Any, wanted: bool) -> Any:
+    """``wanted`` if some item has that truth, at which the search stops."""
+
+    def body(item: Any) -> Ending:
+        test = control.tested(item) if wanted else control.negated(item)
+        return control.run_if(test, lambda: jump(BREAK), None, ())
+
+    ending = for_each(generator, body)
+    found = ending is not None and ending.code == BREAK
+    return found if wanted else control.negated(found)
 
 
 def _is_number(x: Any) -> bool:
@@ -102,15 +130,25 @@ def _extreme(function: Any, *args: Any, **options: Any) -> Any:
         raise_if(ops.as_value(value.size) == 0, ValueError, f"{function.__name__}() of nothing")
         best = (np.fmin if function is min else np.fmax).reduce(value)
         return lift(select(value[0] != value[0], value[0], best))
+    if len(args) == 1 and is_generated(args[0]):
+        best = _fold(args[0], functools.partial(_better, function), _NOTHING)
+        return function(()) if best is _NOTHING else best
     if len(args) == 1 and not isinstance(args[0], list | tuple | Iterator):
         return NOT_MINE
-    items = concrete(list(args[0] if len(args) == 1 else args))
-    if is_known(items) or not all(map(_is_number, items)):
+    items = list(args[0] if len(args) == 1 else args)
+    if is_known(items):
         return function(items)
-    return functools.reduce(functools.partial(better, function), items)
+    return functools.reduce(functools.partial(_better, function), items)
 
 
-def better(function: Any, best: Any, candidate: Any) -> Any:
+_NOTHING = object()
+
+
+def _better(function: Any, best: Any, candidate: Any) -> Any:
+    if best is _NOTHING:
+        return candidate
+    if not (_is_number(best) and _is_number(candidate)):
+        return function(best, candidate)
     sizes = [x if type(x) is int and abs(x) < 2**31 else as_dim(x) for x in (best, candidate)]
     if None not in sizes:
         return from_size((smaller if function is min else larger)(*sizes))

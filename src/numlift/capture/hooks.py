@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import cloning, foreign, trees
+from numlift.capture.control import handlers
 from numlift.capture.indexing import get_item, set_item
 from numlift.capture.plain import concrete
 from numlift.capture.signals import Abort, refusal
@@ -229,6 +230,8 @@ def _defers(first: Any, rest: list[Any], name: str) -> bool:
 def identical(left: Any, right: Any) -> bool:
     if (state := active.recording) is None or left is right:
         return left is right
+    if left.__class__ is bool and right.__class__ is bool:  # There is one True, traced or not.
+        return left == right  # type: ignore[no-any-return]
     paths = state.path_of(left), state.path_of(right)
     if paths[0] is None or paths[1] is None:
         return False
@@ -262,11 +265,15 @@ class _Context:
     def __init__(self, manager: Any) -> None:
         self._enter = cloning.clone(at(manager).__enter__)
         self._exit = cloning.clone(at(manager).__exit__)
+        self._body = handlers.within(manager)
 
     def __enter__(self) -> Any:
-        return self._enter()
+        entered = self._enter()
+        self._body.__enter__()
+        return entered
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        self._body.__exit__(None, None, None)
         suppresses = self._exit(kind, error, traceback)
         return suppresses and not isinstance(error, Abort)
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arithmetic import python_number, to_int
+from numlift.capture.arithmetic import python_number, real_power, to_int
 from numlift.capture.guards import raise_if
 from numlift.capture.inspection import blank
 from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.rules import RULES
+from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
 _SAME_NAME = """
@@ -71,7 +72,9 @@ def _apply(name: str, *args: Any) -> Any:
     values = list(map(to_float, args))
     if name in _OUTSIDE_DOMAIN:
         raise_if(_OUTSIDE_DOMAIN[name](*values), ValueError, "math domain error")
-    result = call(ufunc, *values)
+    result = real_power(*values) if name == "pow" else call(ufunc, *values)
+    if name == "lgamma":
+        result = select(np.isinf(values[0]), np.inf, result)
     if name in _CAN_OVERFLOW:
         finite = functools.reduce(np.logical_and, map(np.isfinite, values))
         raise_if(np.isinf(result) & finite, OverflowError, "math range error")

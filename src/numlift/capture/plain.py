@@ -13,7 +13,7 @@ from numlift.capture import layouts
 from numlift.capture.buffers import Buffer
 from numlift.capture.guards import settled_size
 from numlift.capture.scope import active_scope
-from numlift.capture.signals import refusal
+from numlift.capture.signals import refusal, surfacing_leaks
 from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
@@ -116,7 +116,8 @@ def call_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
     arguments = (tuple(args), dict(kwargs))
     real_args, real_kwargs = realised(arguments)
     operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, ArrayTracer)]
-    return adopt(function(*real_args, **real_kwargs), operands)
+    with surfacing_leaks():
+        return adopt(function(*real_args, **real_kwargs), operands)
 
 
 def _is_transparent(function: Any) -> bool:

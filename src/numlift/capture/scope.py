@@ -13,6 +13,7 @@ from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, buildin
 
 if TYPE_CHECKING:
     from numlift.capture.buffers import Buffer, Contents
+    from numlift.capture.control.handlers import Handler
     from numlift.capture.tracer import Tracer
     from numlift.ops.value import Value
 
@@ -28,8 +29,8 @@ class Session:
     repeats: int = 1
     # The bodies of loops that could not be rolled, which are not tried again.
     unrollable: set[Any] = field(default_factory=set)
-    # For each enclosing ``try``, a function that gives the exception classes that it handles.
-    handlers: list[Callable[[], Any]] = field(default_factory=list)
+    # The enclosing ``try`` statements, outermost first.
+    handlers: list[Handler] = field(default_factory=list)
     # Called in place of ``emit`` for an equation that can fail, while inside ``try``.
     on_effect: Callable[[Scope, Equation], None] | None = None
     # For an array that a mask selected, the mask and the whole array that it was taken from.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import SourceLine, building, user_line
@@ -36,6 +38,13 @@ class EarlierFailure(Abort):
     """An example showed that plain Python would have raised before it got here."""
 
 
+class _Latest(threading.local):
+    leak: Leak | None = None
+
+
+_latest = _Latest()
+
+
 def explain(why: str, remedy: str, source: SourceLine | None = None) -> str:
     return f"{why}.\n  {source or user_line()}\n  {remedy}."
 
@@ -48,12 +57,27 @@ def refusal(
     return error if building() is None else Abort(error)
 
 
-def leak(what: str, receiver: str = "code that numlift cannot see into") -> BaseException:
+def leak(what: str) -> BaseException:
     error = TracerLeakError(
         explain(
-            f"a traced {what} was given to {receiver}, which needs real numbers",
+            f"a traced {what} was given to code that numlift cannot see into",
             "Write that step with NumPy functions, wrap it in nl.callback, or make the "
             "argument that it depends on static",
         )
     )
-    return error if building() is None else Leak(error)
+    if building() is None:
+        return error
+    _latest.leak = Leak(error)
+    return _latest.leak
+
+
+@contextlib.contextmanager
+def surfacing_leaks() -> Iterator[None]:
+    """Raise a leak again if C code has replaced it by an error of its own, or dropped it."""
+    _latest.leak = None
+    try:
+        yield
+    finally:
+        found, _latest.leak = _latest.leak, None
+        if found is not None:
+            raise found

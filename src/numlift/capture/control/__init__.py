@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.arithmetic import python_number
+from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
-from numlift.capture.control.handlers import trying
+from numlift.capture.control.generators import generate
+from numlift.capture.control.handlers import catching
 from numlift.capture.control.jumps import (
     BREAK,
     ONWARD,
@@ -28,7 +30,7 @@ from numlift.capture.signals import Abort
 from numlift.capture.truth import truth
 from numlift.ops.value import Value
 
-__all__ = ["Abort", "jump", "rewrite", "run_for", "run_while", "trying"]
+__all__ = ["Abort", "catching", "generate", "jump", "rewrite", "run_for", "run_try", "run_while"]
 
 
 def _nothing() -> None:

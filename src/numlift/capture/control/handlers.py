@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dis
+import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.guards import specialise
-from numlift.capture.rules import stands_for
 from numlift.capture.scope import Scope, active_scope
 from numlift.capture.signals import Abort, GuardFailed, refusal
 from numlift.errors import NumliftError
@@ -20,58 +22,96 @@ from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.value import Value
 
 
+@dataclass(eq=False)
+class Handler:
+    """``classes`` gives what it catches. While in ``scope`` it can ``split`` at a failure."""
+
+    classes: Callable[[], Any]
+    scope: Scope | None = None
+    split: Callable[[Value, BaseException], None] | None = None
+
+
 @contextlib.contextmanager
-def trying(handled: Callable[[], Any]) -> Iterator[None]:
-    """The body of a ``try``. ``handled`` gives the classes of its ``except`` clauses."""
+def trying(handler: Handler) -> Iterator[None]:
+    """The body of a ``try``."""
     scope = active_scope()
     if scope is None:
         yield
         return
     scope.session.on_effect = _emit_effect
-    scope.session.handlers.append(handled)
+    scope.session.handlers.append(handler)
     try:
         yield
     except NumliftError as error:
         raise Abort(error).with_traceback(error.__traceback__) from None
     finally:
-        scope.session.handlers.remove(handled)
+        scope.session.handlers.remove(handler)
 
 
-@stands_for(contextlib.suppress)
-@contextlib.contextmanager
-def _suppress(*classes: type[BaseException]) -> Iterator[None]:
-    with contextlib.suppress(*classes), trying(lambda: classes):
-        yield
+def catching(classes: Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
+    return trying(Handler(classes))
+
+
+def within(manager: Any) -> contextlib.AbstractContextManager[None]:
+    """The body of a ``with``, whose manager may swallow errors."""
+    leave = getattr(type(manager).__exit__, "__code__", None)
+    # A manager that is made from a generator catches with a ``try`` of its own.
+    if leave is None or inspect.isgenerator(getattr(manager, "gen", None)):
+        return contextlib.nullcontext()
+    steps = itertools.pairwise(dis.get_instructions(leave))
+    returned = (
+        last if last.opname == "RETURN_CONST" else before
+        for before, last in steps
+        if "RETURN" in last.opname
+    )
+    can_swallow = any(not step.opname.endswith("_CONST") or step.argval for step in returned)
+    return catching(lambda: Exception if can_swallow else ())
 
 
 def _emit_effect(scope: Scope, equation: Equation) -> None:
-    handled = tuple(handler() for handler in scope.session.handlers)
+    handlers: list[Handler] = scope.session.handlers
+    handled = tuple(handler.classes() for handler in handlers)
     nested = (inner for program in equation.programs for inner in program.walk())
     if any(_is_handled(inner, handled) for inner in nested):
-        raise _no_example(equation)
-    examples = scope.session.examples
+        raise _no_example()
+    examples, latest = scope.session.examples, handlers[-1]
     has_examples = all(map(examples.has, equation.operands))
     if equation.primitive is host_call and has_examples and scope.certain:
         _emit_host_call(scope, equation, handled)
     elif not _is_handled(equation, handled):
         scope.append(equation)
-    elif not has_examples:
-        raise _no_example(equation)
-    elif specialise(np.any(Value(equation.operands[0])), "`try`"):
-        evaluate_equation(equation, list(map(examples.of, equation.operands)), {})
+    elif has_examples:
+        if specialise(np.any(Value(equation.operands[0])), "`try`"):
+            evaluate_equation(equation, list(map(examples.of, equation.operands)), {})
+    elif (
+        latest.split
+        and latest.scope is scope
+        and scope.source is None
+        and _is_handled(equation, handled[-1:])
+    ):
+        latest.split(np.any(Value(equation.operands[0])), _sample_error(equation))
+        latest.scope = active_scope()
+    else:
+        raise _no_example()
+
+
+def _sample_error(check: Equation) -> BaseException:
+    error: BaseException = check.params["error"](*[0] * (len(check.operands) - 1))
+    return error
 
 
 def _is_handled(equation: Equation, handled: tuple[Any, ...]) -> bool:
     if equation.primitive is not fail_if:
         return False
-    error = equation.params["error"](*[0] * (len(equation.operands) - 1))
+    error = _sample_error(equation)
     return isinstance(error, handled) and not isinstance(error, GuardFailed | NumliftError)
 
 
-def _no_example(equation: Equation) -> BaseException:
+def _no_example() -> BaseException:
     return refusal(
-        "an operation that can fail is inside `try`, where it varies within a loop or a vmap",
-        "Test for the failure with `if` instead",
+        "an operation fails for some lanes or passes only, and its handler is beyond a branch, "
+        "a loop, a `with` or a `finally`",
+        "Put the `try` right around the operation, or test for the failure with `if`",
     )
 
 

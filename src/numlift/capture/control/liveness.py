@@ -117,12 +117,12 @@ def live_before(statements: Sequence[ast.stmt], exits: Exits) -> Names:
 
 def live_at_head(loop: ast.For | ast.While, exits: Exits) -> Names:
     """The names needed whenever the loop is about to decide on another pass."""
-    return needed_by_passes(loop, exits) | live_before(loop.orelse, exits)
+    return needed_by_passes(loop, exits, frozenset()) | live_before(loop.orelse, exits)
 
 
-def needed_by_passes(loop: ast.For | ast.While, exits: Exits) -> Names:
-    """The names that a pass may read before it assigns them."""
-    inside = live_before(loop.body, exits.in_loop(frozenset()))
+def needed_by_passes(loop: ast.For | ast.While, exits: Exits, head: Names) -> Names:
+    """The names that a pass may read before it assigns them, or leave as they are for ``head``."""
+    inside = live_before(loop.body, exits.in_loop(head))
     if isinstance(loop, ast.While):
         return inside | read(loop.test)
     return inside - bound(loop.target) | read(loop.target) | exits.always

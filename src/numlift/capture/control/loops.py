@@ -10,6 +10,7 @@ from typing import Any
 from numlift import ops
 from numlift.capture.arithmetic import python_number
 from numlift.capture.control.branches import fork
+from numlift.capture.control.forms import UNUSED
 from numlift.capture.control.jumps import (
     CONTINUE,
     ONWARD,
@@ -20,7 +21,7 @@ from numlift.capture.control.jumps import (
     unless_jumped,
 )
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.rolling import Loop, StaysConstant, roll
+from numlift.capture.control.rolling import Loop, StaysConstant, both, roll
 from numlift.capture.guards import can_specialise, raise_if, specialise
 from numlift.capture.integers import fixed_integer, integer
 from numlift.capture.scope import active_scope, current_scope
@@ -28,7 +29,7 @@ from numlift.capture.sequences import Steps, as_python, steps_of
 from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure
 from numlift.capture.truth import truth
 from numlift.errors import UnsupportedError
-from numlift.ir import Dim
+from numlift.ir import Dim, user_line
 from numlift.ops.value import Value
 
 # A loop this short is unrolled, unless those around it have already repeated it too often.
@@ -127,6 +128,10 @@ class _For(_Driver):
         super().__init__([body], dead, unread)
         self.body = body
 
+    @property
+    def _site(self) -> Any:
+        return self.body.__code__, user_line()
+
     def iterate(self, iterable: Any) -> None:
         """Only a container's next item can be fetched without knowing that it is wanted."""
         is_container = isinstance(iterable, Sized)
@@ -175,7 +180,7 @@ class _For(_Driver):
         scope, count = current_scope(), self._remaining(steps)
         if isinstance(count, Dim | Value):
             return not (scope.eager and can_specialise(ops.as_value(count)))
-        if scope.eager or self.body.__code__ in scope.session.unrollable:
+        if scope.eager or self._site in scope.session.unrollable:
             return False
         is_short = count is not None and count <= _SHORT
         return not is_short or (count > 1 and count * scope.session.repeats > _MOST_REPEATS)
@@ -194,7 +199,7 @@ class _For(_Driver):
             if isinstance(self.failure, AmbiguousWrite) and self._roll_groups(steps, size):
                 return True
         if current_scope().certain:
-            current_scope().session.unrollable.add(self.body.__code__)
+            current_scope().session.unrollable.add(self._site)
         return False
 
     def _roll_groups(self, steps: Steps, size: int) -> bool:
@@ -236,33 +241,36 @@ def run_while(
     scope = active_scope()
 
     def test_after(ending: Ending) -> bool | Value:
+        """The test, on the paths that have not jumped out."""
+
         def tested() -> tuple[Any]:
             flag = truth(test())
             return (python_number(flag) if isinstance(flag, Value) else flag,)
 
-        return truth(*fork(goes_on(ending), tested, lambda: (False,), [test]))
+        (flag,) = fork(goes_on(ending), tested, lambda: (UNUSED,), [test])
+        return flag is not UNUSED and truth(flag)
 
     def run(number: Any) -> tuple[Ending, bool | Value]:
         ending = driver.advance(None, body)
         return ending, test_after(ending)
 
+    def is_worth_rolling(going: bool | Value) -> bool:
+        if scope is None or attempts >= 2:
+            return False
+        if isinstance(going, Value):
+            return not (scope.eager and can_specialise(going))
+        does_traced_work = len(scope.equations) > start + passes
+        return not scope.eager and passes >= _PATIENCE and does_traced_work
+
     passes, attempts, start = 0, 0, len(scope.equations) if scope else 0
     with _repeating(2):
-        while (going := test_after(driver.ending)) is not False:
-            is_traced = isinstance(going, Value)
-            if scope is None or attempts >= 2:
-                wanted = False
-            elif scope.eager:
-                wanted = isinstance(going, Value) and not can_specialise(going)
-            else:
-                wanted = is_traced or (
-                    passes >= _PATIENCE and len(scope.equations) > start + passes
-                )
-            if wanted:
+        while (holds := test_after(driver.ending)) is not False:
+            going = both(holds, goes_on(driver.ending))
+            if is_tried := is_worth_rolling(going):
                 attempts += 1
-                if driver.try_rolling(Loop(run, None, going, driver.ending)):
+                if driver.try_rolling(Loop(run, None, holds, driver.ending)):
                     break
-            is_first_failure = wanted and attempts == 1
+            is_first_failure = is_tried and attempts == 1
             if not (driver.assume_a_pass(going) if is_first_failure else driver.decide(going)):
                 break
             driver.ending = driver.advance(None, body)

@@ -14,7 +14,7 @@ from typing import Any
 from numlift import ops
 from numlift.capture.buffers import Buffer, Contents, Rivalry
 from numlift.capture.control.forms import FLAG, UNUSED, Form, starts_exactly, unify
-from numlift.capture.control.jumps import NO_JUMP, Ending, Jump, goes_on
+from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
 from numlift.capture.scope import current_scope
@@ -72,6 +72,7 @@ class _Roller:
         self.possible = set(ending.possible)
         self.initial: dict[Any, Any] = {"jump": ending.code, "result": ending.result}
         self.has_test = loop.going is not True or loop.ending is not None or loop.count is None
+        self.is_endless = False  # Only a jump ends it.
         count = loop.count
         is_nonempty = count is None or (not isinstance(count, Value) and proves_at_least(count, 1))
         self.runs = is_nonempty and loop.going is True and loop.ending is None
@@ -123,8 +124,9 @@ class _Roller:
             last = ending or NO_JUMP
             self.possible |= last.possible
             final |= {"jump": last.code, "result": last.result}
+        self.is_endless = self.loop.count is None and self.loop.going is True and going is True
         self.has_test |= ending is not None or going is not True
-        return final, _both(going, goes_on(ending))
+        return final, both(going, goes_on(ending))
 
     def _initial(self, key: Any) -> Any:
         if not isinstance(key, Place):
@@ -168,7 +170,7 @@ class _Roller:
 
     def _below_count(self, going: Any, number: Any) -> Value:
         count = self.loop.count
-        return ops.as_array(going if count is None else _both(going, number < ops.as_value(count)))
+        return ops.as_array(going if count is None else both(going, number < ops.as_value(count)))
 
     def _emit(
         self, trial: Trial, carried: _Carried, outputs: list[Value], sharing: set[Any]
@@ -177,7 +179,7 @@ class _Roller:
         initial = {key: self._initial(key) for key in carried.forms}
         operands = [*self._values(carried, initial), *map(Value, captured)]
         zero = ops.as_array(0)
-        starts = self._below_count(_both(self.loop.going, goes_on(self.loop.ending)), zero)
+        starts = self._below_count(both(self.loop.going, goes_on(self.loop.ending)), zero)
         self._prefer_python(body, [starts, *operands], carried)
         if self.has_test:
             results = iter(while_loop.bind(starts, zero, *operands, body=body)[2:])
@@ -196,7 +198,8 @@ class _Roller:
         self.snapshot.forget_dead()
         self._settle(carried, final)
         code = final.get("jump", self.initial["jump"])
-        return Jump.of(code, self.possible, final.get("result", self.initial["result"]))
+        possible = self.possible - {ONWARD} if self.is_endless else self.possible
+        return Jump.of(code, possible or {ONWARD}, final.get("result", self.initial["result"]))
 
     def _settle(self, carried: _Carried, contents: dict[Any, Any]) -> None:
         for buffer, lost in carried.lost.items():
@@ -218,7 +221,7 @@ class _Roller:
             raise StaysConstant
 
 
-def _both(a: Any, b: Any) -> Any:
+def both(a: Any, b: Any) -> Any:
     return b if a is True else a if b is True else a & b
 
 

@@ -26,7 +26,7 @@ Runtime = Callable[[], ast.expr]
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
 # These see the frame that they are called from.
 _INTROSPECTING = frozenset({"locals", "eval", "exec"})
-_ITEM, _ENDING = "<item>", "<ending>"
+_ITEM, _ERROR = "<item>", "<error>"
 
 
 def rewrite(function: Function, runtime: Runtime) -> Function:
@@ -60,6 +60,16 @@ def _names(names: Iterable[str]) -> ast.expr:
     return ast.Tuple([ast.Constant(name) for name in sorted(names)], ast.Load())
 
 
+def _lazy(node: ast.expr) -> ast.expr:
+    return _at(ast.Lambda(_arguments(), node), node)  # type: ignore[no-any-return]
+
+
+def _handled(node: ast.Try) -> ast.expr:
+    """A function that gives the classes that the statement catches."""
+    classes = [copy.deepcopy(each.type) or _load("BaseException") for each in node.handlers]
+    return _lazy(_at(ast.Tuple(classes, ast.Load()), node))
+
+
 class _Expressions(ast.NodeTransformer):
     """The expressions that test a value, and ``try``. Statements are rewritten first."""
 
@@ -83,17 +93,28 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         self.generic_visit(node)
+        item = ast.withitem(_call(self.runtime, "catching", node, _handled(node)))
+        node.body = [_at(ast.With([item], node.body), node)]
         if node.handlers:
-            classes = [copy.deepcopy(h.type) or _load("BaseException") for h in node.handlers]
-            handled = self._lazy(_at(ast.Tuple(classes, ast.Load()), node))
-            item = ast.withitem(_call(self.runtime, "trying", node, handled))
-            node.body = [_at(ast.With([item], node.body), node)]
             abort = ast.Attribute(self.runtime(), "Abort", ast.Load())
             node.handlers.insert(0, _at(ast.ExceptHandler(abort, None, [ast.Raise()]), node))
         return node
 
-    def _lazy(self, node: ast.expr) -> ast.expr:
-        return _at(ast.Lambda(_arguments(), node), node)  # type: ignore[no-any-return]
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        first = node.args[0] if node.args else None
+        if isinstance(first, ast.GeneratorExp) and _is_movable([first]):
+            node.args[0] = self._generate(first, first.generators)
+        return self.generic_visit(node)
+
+    def _generate(self, node: ast.GeneratorExp, clauses: list[ast.comprehension]) -> ast.expr:
+        first, *rest = clauses
+        element = self._generate(node, rest) if rest else node.elt
+        test = _at(ast.BoolOp(ast.And(), [_at(ast.Constant(True), node), *first.ifs]), node)
+        wanted = _as_test(test, self.runtime) if first.ifs else ast.Constant(True)
+        pair = ast.Tuple([wanted, _lazy(element)], ast.Load())
+        pairs = ast.GeneratorExp(pair, [ast.comprehension(first.target, _load(_ITEM), [], 0)])
+        make = _at(ast.Lambda(_arguments(_ITEM), _at(pairs, node)), node)
+        return _call(self.runtime, "generate", node, first.iter, make, ast.Constant(bool(rest)))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         is_movable = _is_movable(node.values[1:])
@@ -103,7 +124,7 @@ class _Expressions(ast.NodeTransformer):
         name = "both" if isinstance(node.op, ast.And) else "either"
         result = node.values[-1]
         for operand in reversed(node.values[:-1]):
-            result = _call(self.runtime, name, node, operand, self._lazy(result))
+            result = _call(self.runtime, name, node, operand, _lazy(result))
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
@@ -112,7 +133,7 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if not is_movable:
             return node
-        branches = map(self._lazy, (node.body, node.orelse))
+        branches = map(_lazy, (node.body, node.orelse))
         return _call(self.runtime, "choose", node, node.test, *branches)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -130,7 +151,7 @@ class _Expressions(ast.NodeTransformer):
         links = []
         for operator, right in zip(node.ops, node.comparators, strict=True):
             comparison = ast.Compare(_load("a"), [operator], [_load("b")])
-            links += [_at(ast.Lambda(_arguments("a", "b"), comparison), node), self._lazy(right)]
+            links += [_at(ast.Lambda(_arguments("a", "b"), comparison), node), _lazy(right)]
         return _call(self.runtime, "chain", node, node.left, *links)
 
 
@@ -190,7 +211,7 @@ class _Statements:
         self.globals = {n for node in nodes if type(node) is ast.Global for n in node.names}
         self.nonlocals = {n for node in nodes if type(node) is ast.Nonlocal for n in node.names}
         self.is_needed = any(
-            isinstance(n, ast.If | ast.For | ast.While | ast.Assert) for n in nodes
+            isinstance(n, ast.If | ast.For | ast.While | ast.Assert | ast.Try) for n in nodes
         )
 
     def rewrite(self) -> None:
@@ -307,6 +328,8 @@ class _Statements:
             return self._call("run_if", node, _as_test(node.test, self.runtime), body, orelse, dead)
         elif isinstance(node, ast.For | ast.While):
             return self._loop(out, node, exits)
+        elif isinstance(node, ast.Try) and not node.finalbody:
+            return self._try(out, node, exits)
         elif isinstance(node, ast.With | ast.Try | ast.Match):
             return self._compound(out, node, exits)
         elif isinstance(node, ast.AnnAssign):
@@ -320,7 +343,7 @@ class _Statements:
         head = liveness.live_at_head(node, exits)
         assigned = bound(node)
         dead = _names(assigned - head - exits.onward)
-        unread = _names(assigned - liveness.needed_by_passes(node, exits))
+        unread = _names(assigned - liveness.needed_by_passes(node, exits, head))
         dead_after = self._dead([node], exits)
         inside = exits.in_loop(head)
         if isinstance(node, ast.For):
@@ -335,34 +358,35 @@ class _Statements:
         orelse = self._define(out, "else", node.orelse, exits)
         return self._call("after_loop", node, ending, orelse, dead_after)
 
+    def _try(self, out: list[ast.stmt], node: ast.Try, exits: Exits) -> ast.expr:
+        dead, exits = self._dead([node], exits), exits.in_try(node)
+        handled = _handled(node)
+        assigned = bound(*node.handlers) - self.globals
+        body = self._define(out, "try", node.body, exits.then(live_before(node.orelse, exits)))
+        for handler in node.handlers:
+            handler.body = self._block(handler.body, exits) or [ast.Pass()]
+        again = _at(ast.Raise(_load(_ERROR)), node)
+        clauses = _at(ast.Try([again], node.handlers, [], []), node)
+        handle = self._wrap(out, "except", assigned, [clauses], node, _ERROR)
+        orelse = self._define(out, "else", node.orelse, exits)
+        return self._call("run_try", node, body, handled, handle, orelse, dead)
+
     def _compound(
         self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: Exits
     ) -> ast.expr | None:
         """A statement that stays as it is, around rewritten blocks."""
         assigned, can_jump = bound(node) - self.globals, bool(_jumps([node]))
-        inner: list[ast.stmt] = []
         if isinstance(node, ast.Try):
+            if node.handlers:
+                node.body = [_at(ast.Try(node.body, node.handlers, node.orelse, []), node)]
+                node.handlers, node.orelse = [], []
             exits = exits.in_try(node)
-            self._try(inner, node, exits)
-        parts: Sequence[Any] = [node] if isinstance(node, ast.With) else ()
-        for part in (*parts, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            node.finalbody = self._block(node.finalbody, exits) or [ast.Pass()]
+        parts: Sequence[Any] = node.cases if isinstance(node, ast.Match) else [node]
+        for part in parts:
             part.body = self._block(part.body, exits) or [ast.Pass()]
         if not can_jump:
-            out += [*inner, node]
+            out.append(node)
             return None
-        function = self._wrap(out, "block", assigned, [*inner, node], node)
+        function = self._wrap(out, "block", assigned, [node], node)
         return _at(ast.Call(function, [], []), node)  # type: ignore[no-any-return]
-
-    def _try(self, out: list[ast.stmt], node: ast.Try, exits: Exits) -> None:
-        before_else = exits.then(live_before(node.orelse, exits))
-        if node.orelse and _jumps(node.body):
-            dead = self._dead(node.orelse, exits)
-            body = ast.Call(self._define(out, "try", node.body, before_else), [], [])
-            orelse = self._define(out, "else", node.orelse, exits)
-            node.body = [_at(ast.Assign([ast.Name(_ENDING, ast.Store())], body), node)]
-            node.orelse = [ast.Return(self._call("then", node, _load(_ENDING), orelse, dead))]
-        else:
-            node.body = self._block(node.body, before_else) or [ast.Pass()]
-            node.orelse = self._block(node.orelse, exits)
-        if node.finalbody:
-            node.finalbody = self._block(node.finalbody, exits) or [ast.Pass()]

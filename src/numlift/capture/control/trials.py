@@ -42,8 +42,7 @@ class Trial:
                 self.snapshot.restore()
 
     def is_older(self, buffer: Buffer) -> bool:
-        owner = buffer.owner
-        return owner is None or all(scope is not self.scope for scope in owner.chain())
+        return buffer.owner is not self.scope and buffer.is_visible_in(self.scope)
 
     def program(self, outputs: Sequence[Value]) -> tuple[Program, list[Var]]:
         """The body, and the enclosing variables that it takes after its declared inputs."""

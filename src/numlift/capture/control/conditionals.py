@@ -1,0 +1,150 @@
+"""Two sides that have each been run on trial, joined by ``cond``."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from numlift.capture.buffers import Contents, Rivalry
+from numlift.capture.control.forms import UNUSED, Form, unify
+from numlift.capture.control.places import Place, Snapshot
+from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
+from numlift.capture.guards import raise_if
+from numlift.capture.signals import refusal
+from numlift.ir import Program, Symbol, Var, replay
+from numlift.ops.primitives import cond
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+
+Results: TypeAlias = tuple[Any, ...]
+
+# A branch with no more scalar operations than this runs anyway, and a select picks the results.
+_CHEAP = 12
+_EITHER = Rivalry("which array a variable holds depends on a traced condition")
+
+
+class Side(Trial):
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.changes: dict[Place | int, Any] = {}  # Results, by position, and places.
+        self.error: Exception | None = None
+
+    def finish(self, results: Results) -> None:
+        self.changes = {**dict(enumerate(results)), **self.snapshot.changes()}
+
+
+class Conditional:
+    def __init__(self, test: Value, snapshot: Snapshot) -> None:
+        self.test, self.snapshot = test, snapshot
+        self.horizon = Symbol("horizon")
+        self.sides = {True: Side(snapshot), False: Side(snapshot)}
+
+    @contextlib.contextmanager
+    def side(self, taken: bool) -> Iterator[Side]:
+        """Run one side, which must ``finish`` or raise."""
+        side = self.sides[taken]
+        with side.running():
+            side.scope.facts[self.test.atom] = taken
+            try:
+                yield side
+            except REFUSALS:
+                raise
+            except Exception as error:
+                side.error = error
+
+    def raise_where(self, taken: bool) -> None:
+        """Emit the side that raises as a check, after whatever could fail on the way there."""
+        side, test = self.sides[taken], self.test if taken else ~self.test
+        assert side.error is not None
+        program, captured = side.program([])
+        if program.has_effect:
+            nothing = Program(tuple(Var(var.type) for var in captured), (), ())
+            cond.bind(test, *map(Value, captured), if_true=program, if_false=nothing)
+        raise_if(test, side.error.with_traceback, None)
+        self.sides[taken] = Side(self.snapshot)
+        self.sides[taken].changes = dict.fromkeys(self.sides[not taken].changes, UNUSED)
+
+    def merge(self) -> Results:
+        """Emit the conditional, and give variables and buffers its results."""
+        sides = list(self.sides.values())
+        keys = list({**sides[0].changes, **sides[1].changes})
+        for side, key in itertools.product(sides, keys):
+            if isinstance(key, Place):
+                side.changes.setdefault(key, key.initial)
+        forms = {key: form for key in keys if (form := self._form(key))}
+        written = [*sides[0].written.items(), *sides[1].written.items()]
+        lost = {buffer: contents for buffer, contents in written if contents.lost}
+        buffers = list({buffer: None for buffer, _ in written if buffer not in lost})
+        outputs = []
+        for side in sides:
+            with side.running():
+                values = [x for key, form in forms.items() for x in form.values(side.changes[key])]
+                outputs.append(values + [buffer.read() for buffer in buffers])
+        results = iter(self._emit(outputs))
+        merged = {
+            key: forms[key].build(results) if key in forms else sides[0].changes[key]
+            for key in keys
+        }
+        for buffer in buffers:
+            buffer.replace(Contents(None, next(results)))
+        for buffer, contents in lost.items():
+            buffer.replace(contents)
+        self._note_sharing(forms, merged)
+        self.snapshot.forget_dead()
+        for key, content in merged.items():
+            if isinstance(key, Place):
+                key.set(content)
+        return tuple(content for key, content in merged.items() if not isinstance(key, Place))
+
+    def _form(self, key: Place | int) -> Form | None:
+        contents = [side.changes[key] for side in self.sides.values()]
+        if contents[0] is contents[1]:
+            return None
+        name = f"`{key.name}`" if isinstance(key, Place) else "the result"
+        for content in contents:
+            is_own = isinstance(key, Place) and content is key.initial
+            if isinstance(content, list | dict) and content in self.snapshot and not is_own:
+                raise refusal(
+                    f"which existing container {name} is depends on a traced condition",
+                    "Choose between copies, or between their items",
+                )
+        return unify(name, contents, "a branch", self.horizon)
+
+    def _emit(self, outputs: list[list[Value]]) -> list[Value]:
+        bodies = list(map(Side.program, self.sides.values(), outputs))
+        if all(_is_cheap(program) for program, _ in bodies):
+            a, b = (map(Value, replay(program, captured)) for program, captured in bodies)
+            return [select(self.test, *pair) for pair in zip(a, b, strict=True)]
+        operands = list(dict.fromkeys(var for _, captured in bodies for var in captured))
+        if_true, if_false = (_taking(operands, *body) for body in bodies)
+        return cond.bind(self.test, *map(Value, operands), if_true=if_true, if_false=if_false)
+
+    def _note_sharing(self, forms: dict[Any, Form], merged: dict[Any, Any]) -> None:
+        new = [leaf for key, form in forms.items() for leaf in form.varying(merged[key])]
+        for side in self.sides.values():
+            old = [leaf for key, form in forms.items() for leaf in form.varying(side.changes[key])]
+            arrays = [pair for pair in zip(new, old, strict=True) if hasattr(pair[0], "buffer")]
+            for result, source in arrays:
+                for buffer in filter(side.is_older, memories(source)):
+                    result.buffer.rival(buffer, _EITHER)
+            for (a, first), (b, second) in itertools.combinations(arrays, 2):
+                if may_overlap(first, second):
+                    a.buffer.rival(b.buffer, _EITHER)
+
+
+def _is_cheap(program: Program) -> bool:
+    results = [var for equation in program.equations for var in equation.results]
+    return (
+        len(program.equations) <= _CHEAP
+        and not any(each.has_effect or each.programs or each.defines for each in program.equations)
+        and all(atom.type.size == 1 for atom in (*results, *program.outputs))
+    )
+
+
+def _taking(operands: Sequence[Var], program: Program, captured: Sequence[Var]) -> Program:
+    """``program`` with an input for each of ``operands``."""
+    inputs = dict(zip(captured, program.inputs, strict=True))
+    padded = tuple(inputs.get(operand) or Var(operand.type) for operand in operands)
+    return Program(padded, program.equations, program.outputs)

@@ -1,0 +1,58 @@
+"""Generator expressions as loops, so that ``sum(a[k] for k in range(i))`` can stay one."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+from numlift.capture.control.jumps import Ending, fork_blocks
+from numlift.capture.control.loops import run_for
+from numlift.capture.sequences import steps_of
+from numlift.capture.truth import truth
+
+
+class _Parts(NamedTuple):
+    """``clauses(items)`` gives, for each item, its test and a function for its element."""
+
+    iterable: Any
+    clauses: Callable[[Any], Iterator[tuple[Any, Callable[[], Any]]]]
+    is_nested: bool  # Each element is a generator for the next ``for``.
+
+
+_parts: weakref.WeakKeyDictionary[Any, _Parts] = weakref.WeakKeyDictionary()
+
+
+def generate(iterable: Any, clauses: Any, is_nested: bool) -> Generator[Any, None, None]:
+    def run(items: Iterator[Any]) -> Generator[Any, None, None]:
+        for is_wanted, element in clauses(items):
+            if is_wanted:
+                yield from element() if is_nested else [element()]
+
+    iterable = iterable if steps_of(iterable) else iter(iterable)
+    generator = run(iterable)
+    _parts[generator] = _Parts(iterable, clauses, is_nested)
+    return generator
+
+
+def is_generated(iterable: Any) -> bool:
+    """Whether it is a generator expression that has not started."""
+    if not inspect.isgenerator(iterable) or iterable not in _parts:
+        return False
+    return inspect.getgeneratorstate(iterable) == inspect.GEN_CREATED
+
+
+def for_each(generator: Generator[Any, None, None], body: Callable[[Any], Ending]) -> Ending:
+    iterable, clauses, is_nested = _parts[generator]
+    generator.close()
+
+    def one(item: Any) -> Ending:
+        ((is_wanted, element),) = clauses([item])
+
+        def wanted() -> Ending:
+            return for_each(element(), body) if is_nested else body(element())
+
+        return fork_blocks(truth(is_wanted), wanted, lambda: None, [wanted], ())
+
+    return run_for(iterable, one)

@@ -1,0 +1,56 @@
+"""Random programs agree with plain NumPy, or are refused. ``NUMLIFT_SEEDS=a:b`` runs others."""
+
+import contextlib
+import os
+
+import numpy as np
+import pytest
+from capture import programs
+from capture.agreement import agree, agree_in_lanes, agree_in_slope
+
+from numlift.errors import UnsupportedError
+
+SEEDS = range(*map(int, os.environ.get("NUMLIFT_SEEDS", "0:12").split(":")))
+
+
+@contextlib.contextmanager
+def allowing_ambiguous_writes():
+    """The generator rebinds arrays freely, and nothing else may be refused."""
+    try:
+        yield
+    except UnsupportedError as error:
+        if "may or may not change" not in str(error):
+            raise
+        pytest.skip("the program writes to an array whose identity depends on the data")
+
+
+def on_copies(f):
+    def pure(x, m, n):
+        x, m = x.copy(), m.copy()
+        return (*f(x, m, n), m)
+
+    return pure
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_jit(seed, tmp_path):
+    with allowing_ambiguous_writes():
+        agree(programs.load(seed, tmp_path), *map(programs.arguments, range(3)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_vmap(seed, tmp_path):
+    batches = map(np.array, zip(*map(programs.arguments, range(3)), strict=True))
+    with allowing_ambiguous_writes():
+        agree_in_lanes(on_copies(programs.load(seed, tmp_path)), *batches)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_derivatives(seed, tmp_path):
+    f, (x, m, n) = on_copies(programs.load(seed, tmp_path)), programs.arguments(seed)
+
+    def total(joined):
+        return sum(np.sum(np.sin(part)) for part in f(joined[0], joined[1:], n))
+
+    with allowing_ambiguous_writes():
+        agree_in_slope(total, np.vstack([x, m]))

@@ -1,0 +1,419 @@
+"""Loops that stay loops, and those that must not."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of
+
+import numlift as nl
+from numlift.errors import UnsupportedError
+
+
+def series(seed, n=40):
+    return np.random.default_rng(seed).standard_normal(n)
+
+
+def running_total(x):
+    total = 0
+    for value in x:
+        total += value * value
+    return total
+
+
+def recurrence(x):
+    y = np.empty_like(x)
+    y[0] = x[0]
+    for t in range(1, len(x)):
+        y[t] = 0.9 * y[t - 1] + np.tanh(x[t])
+    return y
+
+
+def iterators(x):
+    out = np.zeros(len(x))
+    for k, (a, b) in enumerate(zip(x, reversed(x[1:]), strict=False), start=1):
+        out[k] = a * b + k
+    for k in reversed(range(3, len(x), 2)):
+        out[k - 2] += out[k] / 2
+    return out
+
+
+def triangular(x):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        out[i] = x[:i] @ out[:i] / 40 + x[i + 1 :].sum() + x[max(0, i - 3) : i + 1].mean()
+        for j in range(i):
+            out[j] *= 0.99
+    return out
+
+
+def jumps(x):
+    total = 0.0
+    for i, value in enumerate(x):  # noqa: B007
+        if value < -0.5:
+            continue
+        if value > 1.6:
+            break
+        total += value
+    else:
+        total = -total
+    return total + i
+
+
+def early_return(x):
+    for i in range(len(x)):
+        for j in range(i):
+            if x[i] * x[j] > 2.5:
+                return x[i] - x[j]
+    return x[0]
+
+
+def newton(x):
+    target, root = 2 + x[0] ** 2, 1.0
+    while abs(root * root - target) > 1e-12:
+        root = (root + target / root) / 2
+    return root
+
+
+def counted_while(x):
+    i, total = 0, 0.0
+    while i < len(x) and total < 5:
+        total += abs(x[i])
+        i += 1
+    return total * i
+
+
+def endless(x):
+    y = abs(x[0]) + 2
+    for k in itertools.count(1):
+        y = y / 1.1
+        if y < 1:
+            return y * k
+
+
+def while_true(x):
+    y = x.copy()
+    while True:
+        y = y / 2
+        if np.abs(y).max() < 0.01:
+            break
+    y[0] = 1.0
+    return y
+
+
+def swapped_buffers(x):
+    old, new = x.copy(), np.zeros_like(x)
+    for _ in range(21):
+        new[1:-1] = (old[2:] + old[:-2]) / 2
+        old, new = new, old
+    return old + 2 * new
+
+
+def growing_shape(x):
+    total = 0.0
+    for row in x.reshape(20, 2):
+        total = total + row
+    return total
+
+
+def starts_with_none(x):
+    previous, total = None, 0.0
+    for value in x:
+        if previous is not None:
+            total += value * previous
+        previous = value
+    return total
+
+
+class Filter:
+    def __init__(self):
+        self.level = 0.0
+
+    def update(self, value):
+        self.level += 0.1 * (value - self.level)
+
+
+def state_in_objects(x):
+    smoother, best, count = Filter(), {"value": -np.inf}, 0
+
+    def tick():
+        nonlocal count
+        count += 1
+
+    for value in x:
+        smoother.update(value)
+        if value > best["value"]:
+            best["value"] = value
+            tick()
+    return smoother.level + best["value"] * count
+
+
+def python_table(x):
+    weights = [0.5**k for k in range(len(x))]
+    total = 0.0
+    for i in range(len(x)):
+        total += weights[i] * math.sin(x[i])
+    return total
+
+
+def grid(x):
+    total = 0.0
+    for i, j in np.ndindex(5, 8):
+        total += x[8 * i + j] * (i - j)
+    return total
+
+
+def generator_sums(x):
+    out = np.zeros_like(x)
+    for i in range(len(x)):
+        out[i] = sum(x[k] * x[i - k] for k in range(i) if x[k] > 0)
+        out[i] += max(x[k] for k in range(i + 1)) + any(v > 2 for v in x[:i])
+    return out
+
+
+ROLLED = [
+    running_total,
+    recurrence,
+    iterators,
+    triangular,
+    jumps,
+    early_return,
+    newton,
+    counted_while,
+    endless,
+    while_true,
+    swapped_buffers,
+    growing_shape,
+    starts_with_none,
+    state_in_objects,
+    python_table,
+    grid,
+    generator_sums,
+]
+
+
+@pytest.mark.parametrize("f", ROLLED)
+def test_a_loop_is_captured_once(f):
+    assert agree(f, series(0), series(1), series(2) / 4).compilations == 1
+    primitives = primitives_of(f, series(0))
+    assert {"for_loop", "while_loop"} & set(primitives)
+    assert len(primitives) < 120
+
+
+@pytest.mark.parametrize("f", ROLLED)
+def test_a_loop_differentiates(f):
+    agree_in_slope(lambda x: np.sum(np.sin(f(x))), series(3))
+
+
+@pytest.mark.parametrize("f", ROLLED)
+def test_a_loop_maps(f):
+    agree_in_lanes(f, np.stack([series(4), series(5) / 4]))
+
+
+def cholesky(a):
+    n = len(a)
+    lower = np.zeros((n, n))
+    for i in range(n):
+        for j in range(i + 1):
+            s = a[i, j]
+            for k in range(j):
+                s -= lower[i, k] * lower[j, k]
+            lower[i, j] = np.sqrt(s) if i == j else s / lower[j, j]
+    return lower
+
+
+def edit_distance(a, b):
+    previous, current = np.arange(len(b) + 1), np.zeros(len(b) + 1, np.int64)
+    for i in range(1, len(a) + 1):
+        current[0] = i
+        for j in range(1, len(b) + 1):
+            cost = 0 if a[i - 1] == b[j - 1] else 1
+            current[j] = min(previous[j] + 1, current[j - 1] + 1, previous[j - 1] + cost)
+        previous, current = current, previous
+    return previous[-1]
+
+
+def heat(u, steps):
+    v = u.copy()
+    for _ in range(steps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                v[i, j] = (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]) / 4
+        u, v = v, u
+    return u
+
+
+def test_indices_that_stay_inside_are_not_checked():
+    root = series(0, 400).reshape(20, 20)
+    words = np.random.default_rng(0).integers(4, size=(2, 30))
+    for f, args in [(cholesky, (root @ root.T,)), (edit_distance, tuple(words))]:
+        agree(f, args)
+        assert "fail_if" not in primitives_of(f, *args)
+
+
+def test_an_argument_that_is_swapped_is_still_written():
+    u = series(0, 36).reshape(6, 6)
+    compiled = agree(heat, *[(u, steps) for steps in (4, 5, 10, 11, 1, 0)])
+    assert compiled.compilations <= 4
+
+
+def test_a_traced_length_compiles_once():
+    def f(x, n):
+        total = 0.0
+        for i in range(2, n):
+            total += x[i]
+        return total
+
+    calls = [(series(0), n) for n in (10, 40, 0, 41, 3)]
+    assert agree(f, *calls).compilations == 1
+
+
+def test_sparse_rows():
+    def f(starts, columns, x):
+        out = np.zeros(len(starts) - 1)
+        for row in range(len(out)):
+            for k in range(starts[row], starts[row + 1]):
+                out[row] += x[columns[k]]
+            out[row] += x[starts[row] : starts[row + 1]].sum()
+        return out
+
+    rng = np.random.default_rng(0)
+    agree(f, (np.sort(rng.integers(40, size=15)), rng.integers(40, size=40), series(0)))
+
+
+def appends(x):
+    parts = []
+    for value in x:
+        if value > 0:
+            parts.append(value * 2)
+    return np.array(parts)
+
+
+def lengthens(x):
+    y = x[:1]
+    for value in x:
+        y = np.append(y, value)
+    return y
+
+
+def uses_keys(x):
+    names, total = {k: k % 3 for k in range(40)}, 0.0
+    for i in range(40):
+        total += x[names[i]]
+    return total
+
+
+def shares_an_iterator(x):
+    items, total = iter(x), 0.0
+    for value in items:
+        total += value * next(items)
+    return total
+
+
+def keeps_a_view(x):
+    table = x.reshape(20, 2).copy()
+    last = table[0]
+    for i in range(20):
+        table[i - 1] += 1
+        table[i] += last
+        last = table[i]
+    return table
+
+
+def big_integers(x):
+    power, names = 1, ""
+    for k in range(100):
+        power *= 3
+        names += str(k)
+    return x[power % 40] * len(names)
+
+
+def big_integers_alone(x):
+    power = 1
+    for _ in range(100):
+        power *= 3
+    return x[power % 40]
+
+
+def narrows(x):
+    total = 0.1
+    for value in x.astype(np.float32):
+        total = total * 3 / 7 + value
+    return total
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        appends,
+        lengthens,
+        uses_keys,
+        shares_an_iterator,
+        keeps_a_view,
+        big_integers,
+        big_integers_alone,
+        narrows,
+    ],
+)
+def test_what_cannot_be_rolled_is_still_right(f):
+    agree(f, series(0), series(1), engines=["numpy"])
+
+
+def test_a_variable_that_no_pass_assigned():
+    def f(x):
+        for i in range(len(x)):
+            if x[i] > 1.5:
+                found = i
+        return found
+
+    compiled = agree(f, series(1))
+    with pytest.raises(UnboundLocalError, match="found"):
+        compiled(np.zeros(40))
+
+
+def test_errors_inside_a_loop():
+    def f(x, shift):
+        for i in range(len(x)):
+            assert x[i] < 5
+            if x[i] < -5:
+                raise KeyError("too low")
+            x[i] = math.sqrt(x[i + shift] + 4)
+
+    agree(f, *[(series(0) * scale, shift) for scale in (1, 4, -4) for shift in (0, 1, -41)][:3])
+    agree(f, (np.full(40, 6.0), 0), (np.full(40, -6.0), 0), (np.full(40, -4.5), 0))
+
+
+def test_a_python_integer_never_wraps():
+    def f(n):
+        product = 1
+        for k in range(1, n):
+            product *= k
+        return product
+
+    assert nl.jit(f)(21) == math.factorial(20)
+    with pytest.raises(OverflowError, match="64 bits"):
+        nl.jit(f)(22)
+
+
+def test_a_refusal_names_the_line_and_the_variable():
+    def f(x):
+        parts = []
+        while x > 1:
+            x = x / 2
+            parts.append(x)
+        return x
+
+    with pytest.raises(UnsupportedError, match=r"`parts`(.|\n)*while x > 1"):
+        nl.vmap(f)(np.array([3.0, 9.0]))
+
+
+def test_without_jit_print_shows_each_pass(capsys):
+    def f(x):
+        for _ in range(12):
+            x = x * 2
+            print(f"{x:.0f}", end=" ")
+        return x
+
+    assert nl.grad(f)(1.0) == 4096
+    assert capsys.readouterr().out.split() == [str(2**k) for k in range(1, 13)]
