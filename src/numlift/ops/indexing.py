@@ -193,12 +193,6 @@ def set_item(x: Any, key: Any, update: Any, combine: np.ufunc | None = None) -> 
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-d input")
     if (result := _select_by_mask(array, parts, values)) is not None:
         return result
-    for place, part in enumerate(parts):
-        if _is_mask(part) and not part.ndim:  # It is a mask on a new axis of one element.
-            axis = sum(map(_width, parts[:place]))
-            wider = reshaped(array, (*array.shape[:axis], 1, *array.shape[axis:]))
-            key = (*parts[:place], reshaped(part, (1,)), *parts[place + 1 :])
-            return reshaped(set_item(wider, key, values), array.shape)
     return _write(array, _Selection(array.shape, parts), values, None)
 
 
