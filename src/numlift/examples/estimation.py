@@ -29,7 +29,7 @@ def maximise_likelihood(
     initial: NDArray[np.float64],
     data: Any,
     draws: Any,
-    on_step: Callable[[float], object] = lambda log_likelihood: None,
+    on_step: Callable[[float], None] = lambda log_likelihood: None,
 ) -> Fit:
     """Fit ``log_probability(params, row, draws)``. Raises ValueError if it has no maximum."""
     model = nl.rowwise(log_probability)
@@ -50,7 +50,7 @@ def maximise_likelihood(
         method="trust-exact",
         jac=lambda params: -total(*params).gradient,
         hess=lambda params: -total(*params).hessian,
-        callback=lambda params: on_step(total(*params).value),
+        callback=lambda xk: on_step(total(*xk).value),
         options={"maxiter": _MAX_ITERATIONS},
     )
     best = total(*found.x)
