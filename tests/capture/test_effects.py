@@ -1,11 +1,15 @@
 """Writes, draws and output happen once at each call, as in plain Python, or are refused."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
 import io
+import logging
+import queue
 import random
 import time
+import types
 import warnings
 
 import numpy as np
@@ -276,3 +280,40 @@ def test_warnings_at_each_call_unless_the_function_ignores_them():
                 function(x)
         seen.append([(str(w.message), w.category, w.filename, w.lineno) for w in caught])
     assert seen[0] == seen[1]
+
+
+def test_an_object_that_cannot_be_followed_is_refused():
+    results = queue.Queue()
+    with pytest.raises(UnsupportedError, match=r"results\.put"):
+        nl.jit(lambda x: results.put(1))(X)
+    assert results.empty()
+
+
+def test_changing_a_container_passed_through_a_transform_is_refused():
+    with pytest.raises(UnsupportedError, match="changes a list"):
+        nl.grad(lambda x, log: log.append(1) or x)(1.0, [])
+
+
+def test_objects_in_the_result_are_made_anew():
+    def f(x):
+        optimiser = Optimiser.__new__(Optimiser)
+        optimiser.weights = types.SimpleNamespace(value=x * 2)
+        return optimiser
+
+    compiled = nl.jit(f)
+    for x, result in [(x, compiled(x)) for x in CALLS]:
+        same(result.weights.value, x * 2)
+
+
+@pytest.mark.parametrize("f", [lambda x: f"{x[0]}", lambda x: collections.deque([x]), iter])
+def test_a_result_that_would_hold_tracers_is_refused(f):
+    with pytest.raises(UnsupportedError):
+        nl.jit(f)(X)
+
+
+def test_logging(caplog):
+    logger = logging.getLogger("model")
+    compiled = nl.jit(lambda x: logger.warning("sum %.1f of " + str(x), x.sum()))
+    for x in CALLS:
+        compiled(x)
+    assert caplog.messages == [f"sum {x.sum():.1f} of {x}" for x in CALLS]

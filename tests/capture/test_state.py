@@ -1,8 +1,14 @@
 """Nothing is stale: after each change to Python's state, the compiled function agrees again."""
 
 import collections
+import contextvars
+import copy
 import dataclasses
 import functools
+import json
+import operator
+import os
+import threading
 import types
 
 import numpy as np
@@ -208,3 +214,87 @@ def test_captured_data_frame():
         return np.sum(x * frame["a"]) + frame.b.values + frame[["a", "b"]].to_numpy().sum()
 
     agree(f, *storing(frame.loc, (0, "a"), 5.0), *storing(frame, "b", [4, 5, 6]))
+
+
+def stored(x, values):
+    y = x.copy()
+    y[:] = values
+    return y
+
+
+def matched(x, box):
+    match box:
+        case Parameters(rate=rate):
+            return x * rate
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, box: stored(x, box.weight),
+        lambda x, box: (lambda *rows: x * np.array(rows))(box.weight),
+        lambda x, box: (lambda *rows: x * rows)(box.weight),
+        lambda x, box: x.dot(box.weight),
+        lambda x, box: x * operator.attrgetter("weight")(box)[0],
+        lambda x, box: x * copy.deepcopy(box).weight[0],
+        lambda x, box: x * dataclasses.replace(box, rate=1.0).weight[0],
+        lambda x, box: x * dataclasses.asdict(box)["weight"][0],
+        lambda x, box: x * vars(box)["weight"][0],
+        lambda x, box: x * len(json.dumps(box.weight)),
+        lambda x, box: x * len(f"{box}"),
+        lambda x, box: x * {"4.0": 2}.get(f"{box.rate}", 1),
+        matched,
+    ],
+)
+def test_indirect_reads(read):
+    box = Parameters([1.0, 2.0, 3.0], 2.0)
+    changes = storing(box.weight, 0, 4.0, 5.5, 6.25, 7.125) + setting(box, "rate", 3.0, 4.0, 5.0)
+    agree(lambda x: read(x, box), *changes)
+
+
+def test_state_kept_by_the_standard_library(monkeypatch):
+    variable, local, table = contextvars.ContextVar("k", default=1), threading.local(), {"k": 1}
+    local.k, view = 1, types.MappingProxyType(table)
+    agree(
+        lambda x: x * variable.get() * local.k * view["k"] * int(os.environ.get("GAIN", "1")),
+        lambda: variable.set(2),
+        *setting(local, "k", 3),
+        *storing(table, "k", 5),
+        lambda: monkeypatch.setenv("GAIN", "7"),
+    )
+
+
+def test_objects_of_numpys_own_classes():
+    line, masked = np.polynomial.Polynomial([1.0, 2.0]), np.ma.array(X.copy(), mask=[0, 0, 0])
+    changes = storing(line.coef, 0, 3.0) + storing(masked, 0, 5.0, np.ma.masked)
+    agree(lambda x: x * line(2.0) * masked.mean(), *changes)
+
+
+def test_a_closure_that_an_earlier_call_stored():
+    box = types.SimpleNamespace(k=1.0, scale=None)
+
+    def f(x):
+        if box.scale is None:
+            k = box.k
+            box.scale = lambda y: y * k
+        return box.scale(x)
+
+    compiled = nl.jit(f)
+    for k in (1.0, 2.0):
+        box.k, box.scale = k, None
+        for _ in range(3):
+            np.testing.assert_array_equal(compiled(X), X * k)
+
+
+def test_identity_of_arguments():
+    compiled = nl.jit(lambda a, b: a * (2 if a is b else 3))
+    for other, factor in [(X, 2), (X.copy(), 3)] * 3:
+        np.testing.assert_array_equal(compiled(X, other), X * factor)
+
+
+def test_errstate_around_the_call():
+    compiled = nl.jit(lambda x: 1 / x)
+    for _ in range(3):
+        assert compiled(np.zeros(1)) == np.inf
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        compiled(np.zeros(1))

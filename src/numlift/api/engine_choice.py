@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
 from numlift.ir import Program
 
@@ -57,6 +58,13 @@ def use_engine(name: str) -> Iterator[None]:
 
 def selected() -> str:
     return _override.get() or _default
+
+
+def guards() -> list[Guard]:
+    """That the choice is as it is now, without the cost of calling ``selected``."""
+    override = Guard(held(_override.get).call(), Test.EQUALS, held(_override.get()))
+    default = Guard(held(globals()).item("_default"), Test.EQUALS, held(_default))
+    return [override, default]
 
 
 def compile_for(name: str, program: Program) -> Executable:

@@ -20,12 +20,11 @@ from numlift.capture.signals import GuardFailed
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
-from numlift.capture.state.paths import Guard, Test, held
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import RecompilationWarning, UnsupportedError
-from numlift.ir import building
-from numlift.transforms import simplify
+from numlift.ir import building, current_builder
+from numlift.transforms import optimise
 
 MOST_VARIANTS = 64
 MOST_PATHS = 4  # Through the branches on traced values, before both sides of each are compiled.
@@ -45,7 +44,6 @@ class Compiled(Wrapper):
 
     # Each instance has its own, so that a call goes straight to generated code.
     __slots__ = ("__call__",)
-    is_inlined = True
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         super().__init__(function)
@@ -66,18 +64,22 @@ class Compiled(Wrapper):
     def __setstate__(self, state: tuple[Callable[..., Any], Options]) -> None:
         Compiled.__init__(self, *state)
 
+    def inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        builder = current_builder()
+        saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
+        try:
+            return clone(self.function)(*args, **kwargs)
+        finally:
+            builder.relaxed = saved
+
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(args, kwargs, None)
 
     def _dispatch(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
     ) -> Any:
-        if (builder := building()) is not None:
-            saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
-            try:
-                return clone(self.function)(*args, **kwargs)
-            finally:
-                builder.relaxed = saved
+        if building() is not None:
+            return self.inline(*args, **kwargs)
         call, failed_paths, variants = Call(), int(failed is not None), self._variants
         for variant in variants:
             if variant is not failed and (bound := variant.bind(args, kwargs)):
@@ -127,9 +129,8 @@ class Compiled(Wrapper):
             relaxed=options.fast_math,
         )
         engine = options.engine or engine_choice.selected()
-        same_engine = Guard(held(engine_choice.selected).call(), Test.EQUALS, held(engine))
-        executable = engine_choice.compile_for(engine, simplify(capture.program))
-        variant = Variant(capture, executable, [] if options.engine else [same_engine])
+        executable = engine_choice.compile_for(engine, optimise(capture.program))
+        variant = Variant(capture, executable, [] if options.engine else engine_choice.guards())
         if capture.sourceless and not variant.bind(args, kwargs):
             raise UnsupportedError(
                 "the function changed an object that outlives the call, or drew from a random "

@@ -51,7 +51,9 @@ trees.register_container(
 
 
 def by_column(data: Any) -> Any:
-    """``data``, unless it is a data frame. A column of text fails only if it is read."""
+    """``data``, unless it is a table. A column of text fails only if it is read."""
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return Row({name: _numbers(data[name]) for name in data.dtype.names})
     if not trees.is_pandas(data, "DataFrame"):
         return data
     if not data.columns.is_unique:
@@ -63,4 +65,4 @@ def by_column(data: Any) -> Any:
 
 def _numbers(column: Any) -> Any:
     is_numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc"
-    return column.to_numpy() if is_numeric else str(column.dtype)
+    return np.asarray(column) if is_numeric else str(column.dtype)

@@ -19,6 +19,7 @@ from numlift.api.rows import by_column
 from numlift.capture import trees
 from numlift.capture.source_text import remember_source
 from numlift.capture.wrapper import Wrapper
+from numlift.ir import building
 from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap
 from numlift.transforms.functions import captured
 
@@ -179,7 +180,8 @@ class RowwiseModel(Wrapper):
 
     def _run(self, task: str, *arguments: Any) -> Any:
         compiled = self._programs[task]
-        run = compiled if self._jit else functools.partial(captured, _TASKS[task])
+        is_compiled = self._jit and building() is None
+        run = compiled if is_compiled else functools.partial(captured, _TASKS[task])
         if self._profiler is None:
             return run(self.function, *arguments)
         count, compile_time = compiled.compilations, compiled.compile_time

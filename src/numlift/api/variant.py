@@ -11,11 +11,10 @@ from numlift.capture.calls import Bound, Capture
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
-from numlift.capture.state.paths import Guard, Test, held
+from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
 from numlift.engines.base import Executable
-from numlift.ir import building
 
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Variant | None"], Any]
 
@@ -59,7 +58,7 @@ class Variant:
         capture, outcome = self.capture, self.capture.outcome
         code = Code(on_failure="dispatch(args, kwargs, None)")
         code.namespace["dispatch"] = dispatch
-        code.check([Guard(held(building).call(), Test.IS, held(None)), *self._guards])
+        code.check(self._guards)
         if outcome.writes.parts:
             references = code.fetch_all(capture.references)
             result = f"{code.constant(outcome.deliver)}(outputs, ({references}), {{}})"

@@ -12,14 +12,15 @@ from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture import hooks
 from numlift.capture.cloning import clone
+from numlift.capture.scope import current_scope
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.checks import errstate_guard
 from numlift.capture.state.host import Call
 from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.state.recording import History, Recording, recording
 from numlift.capture.tracing import Input, Traced, trace
-from numlift.errors import NumliftError
 from numlift.ir import Program, current_builder, execute
 from numlift.ops.primitives import host_call
 
@@ -94,6 +95,9 @@ def capture_call(
         result = clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
         plan, outputs = outcome.plan(state, result)
         planned.append(plan)
+        spelled = current_scope().session.spellings.values()
+        if not state.printed.issuperset(id(tracer) for tracer, _ in spelled):
+            history.spelled |= state.traced_numbers
         return outputs
 
     first_error = None
@@ -102,12 +106,12 @@ def capture_call(
             try:
                 traced = trace(body, inputs, eager=eager, guards=guards)
             except Exception as error:
-                if isinstance(error, NumliftError | TypeError) and state.traced_by_choice:
+                if state.traced_by_choice:
                     history.may_trace, first_error = False, error
                     continue
                 history.may_trace |= first_error is not None
                 raise hooks.without_hooks(error)  # noqa: B904
-        if not _learn_written(state, traced):
+        if not _learn_written(state, traced) and history.spelled.isdisjoint(state.traced_numbers):
             return _finish(state, traced, planned[-1])
 
 
@@ -138,7 +142,7 @@ def _finish(state: Recording, traced: Traced, plan: outcome.Outcome) -> tuple[Ca
             type_guards.append(Guard(path.attribute(name), Test.EQUALS, held(getattr(leaf, name))))
     capture = Capture(
         traced.program,
-        tuple(state.guards.values()),
+        (errstate_guard(), *state.guards.values()),
         tuple(type_guards),
         tuple(source.path for source in state.inputs),
         tuple(source.path for source in references),

@@ -15,7 +15,7 @@ from numlift.capture.rewriting import is_rewritten, rewrite
 from numlift.capture.source_text import find_definition
 from numlift.capture.state import attributes, containers
 from numlift.capture.state.arguments import as_tree
-from numlift.capture.state.exposure import enter_function
+from numlift.capture.state.exposure import enter_function, freeze
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.wrapper import Wrapper
@@ -32,6 +32,7 @@ def clone(function: Any) -> Callable[..., Any]:
     if state is None or not callable(function):
         return function  # type: ignore[no-any-return]
     if cls is FunctionType and is_rewritten(function.__code__):
+        freeze(state, function)  # If an earlier capture stored it, its cells now outlive a call.
         return function  # type: ignore[no-any-return]
     if cls is FunctionType and is_transparent(function) and not handles(function):
         return _clone_function(state, function)
@@ -45,8 +46,8 @@ def clone(function: Any) -> Callable[..., Any]:
         return functools.partial(clone(func), *args, **keywords)
     if cls is _LRU_CACHE:
         return functools.partial(foreign.call_cached, state, function)
-    if isinstance(function, Wrapper) and function.is_inlined:
-        return function
+    if isinstance(function, Wrapper) and hasattr(function, "inline"):
+        return function.inline
     if is_ours(function if cls in (FunctionType, MethodType) else cls):
         return functools.partial(_call_ours, state, function)
     if method := attributes.special_method(state, cls, "__call__"):

@@ -58,6 +58,7 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_hashable and function in _CHANGES_FIRST_ARGUMENT and state.path_of(args[0]):
         return containers.call_method(state, function, args[0], args[1:], kwargs)
     read = hooks.use_in if is_hashable and function in _SHALLOW else _exposed
+    expose(state, getattr(function, "__self__", function))
     state.pin(function)
     args = tuple(read(state, arg) for arg in args)
     kwargs = {key: read(state, arg) for key, arg in kwargs.items()}

@@ -23,7 +23,7 @@ from numlift.capture.state.journal import Slot
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
-from numlift.capture.tracer import Tracer
+from numlift.capture.tracer import NumberTracer, Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -71,6 +71,11 @@ def imported(module: str, name: str) -> Any:
 def use(value: Any) -> Any:
     state = active.recording
     return value if state is None or type(value) in _ATOMS else use_in(state, value)
+
+
+def use_all(value: Any) -> Any:
+    state = active.recording
+    return value if state is None else expose(state, use_in(state, value))
 
 
 def use_in(state: Recording, value: Any) -> Any:
@@ -194,7 +199,8 @@ def operate(name: str, *operands: Any) -> Any:
             result = _overloaded(state, name, operands)
             if result is not NotImplemented:
                 return result
-        read = expose if name in _REFLECTED else containers.use
+        only_joins = name not in _REFLECTED and not any(isinstance(x, Tracer) for x in operands)
+        read = containers.use if only_joins and isinstance(left, CONTAINERS) else expose
         operands = tuple(read(state, frames.use(state, x)) for x in operands)
     return frames.inherit(state, plain(*operands), operands)
 
@@ -232,14 +238,12 @@ def identical(left: Any, right: Any) -> bool:
         return left is right
     if left.__class__ is bool and right.__class__ is bool:  # There is one True, traced or not.
         return left == right  # type: ignore[no-any-return]
-    paths = state.path_of(left), state.path_of(right)
-    if paths[0] is None or paths[1] is None:
+    first, second = state.path_of(left), state.path_of(right)
+    if first is None or second is None or isinstance(left, NumberTracer):
         return False
-    same = state.original(left) is state.original(right)
-    if not (isinstance(left, Tracer) and isinstance(right, Tracer)):
-        state.relate(paths[0], Test.IS if same else Test.IS_NOT, paths[1])
-        return same
-    return False
+    same = state.real(left) is state.real(right)
+    state.relate(first, Test.IS if same else Test.IS_NOT, second)
+    return same
 
 
 def is_in(item: Any, collection: Any) -> Any:

@@ -181,8 +181,8 @@ class _Rewriter(ast.NodeTransformer):
         return statements
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        unpacks = any(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
-        node.value = self.visit(node.value) if unpacks else self._handed_on(node.value)
+        only_binds = all(isinstance(target, ast.Name | ast.Attribute) for target in node.targets)
+        node.value = self._handed_on(node.value) if only_binds else self.visit(node.value)
         node.targets = list(map(self.visit, node.targets))
         return node
 
@@ -211,6 +211,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         node.context_expr = _hook("context", node.context_expr, self._handed_on(node.context_expr))
         node.optional_vars = node.optional_vars and self.visit(node.optional_vars)
+        return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        node.value = _hook("use_all", node.value, node.value)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        node.subject = _hook("use_all", node.subject, node.subject)
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import sys
+import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -119,7 +120,8 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
     items = zip(names, children, strict=True)
     if issubclass(cls, dict):
         return cls(extra, items) if cls is collections.defaultdict else cls(items)
-    instance = object.__new__(cls)  # Not cls(...): __post_init__ has already run.
+    # Not cls(...), since __init__ and __post_init__ have already run.
+    instance = cls() if cls is types.SimpleNamespace else object.__new__(cls)
     for name, child in (*items, *extra):
         object.__setattr__(instance, name, child)
     return instance

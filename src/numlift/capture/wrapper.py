@@ -15,7 +15,8 @@ class Wrapper:
     """Looks like ``function``, binds as a method, and pickles. Subclasses define ``__call__``."""
 
     __call__: Callable[..., Any]
-    is_inlined = False  # Whether, within a capture, it only hands its arguments to ``function``.
+    # What to call within a capture, if it only hands its arguments on to ``function``.
+    inline: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):

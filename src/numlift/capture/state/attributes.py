@@ -10,7 +10,7 @@ from typing import Any
 from numlift.capture import cloning
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers, effects, host
-from numlift.capture.state.journal import MISSING, Slot
+from numlift.capture.state.journal import MISSING, Slot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import Recording
@@ -84,7 +84,9 @@ def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
     is_instance = is_transparent(type(owner)) and not isinstance(owner, ModuleType | type)
     is_ours = state.journal.has_assigned(Slot(owner, name))
     try:
-        value = object.__getattribute__(owner, name) if is_instance else getattr(owner, name)
+        value = (
+            plain_base(owner).__getattribute__(owner, name) if is_instance else getattr(owner, name)
+        )
     except AttributeError:
         if not is_ours:
             state.require(path.apply(_IsStored(name)), Test.IS, _IsStored(name)(owner))
@@ -135,9 +137,7 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
             )
         state.journal.will_assign(Slot(owner, name), path.attribute(name))
         host.export(state, arguments)
-    base: Any = type(owner) if not is_transparent(type(owner)) else object
-    if isinstance(owner, type):
-        base = type
+    base = plain_base(owner)
     (base.__setattr__ if arguments else base.__delattr__)(owner, name, *arguments)
 
 

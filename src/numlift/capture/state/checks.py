@@ -5,8 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from numlift.capture.state.paths import Guard, Path, Step
+import numpy as np
+from numpy._core.umath import _extobj_contextvar
+
+from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
+
+
+def _raising() -> set[str]:
+    return {kind for kind, action in np.geterr().items() if action == "raise"}
+
+
+def errstate_guard() -> Guard:
+    """``np.geterr`` takes longer than a whole call, so it is asked only after a change."""
+    expected = _extobj_contextvar.get(), _raising()
+    return Guard(held(_extobj_contextvar.get).call(), Test.SAME_ERRSTATE, held(expected))
 
 
 class Code:
@@ -17,7 +30,7 @@ class Code:
     """
 
     def __init__(self, on_failure: str) -> None:
-        self.namespace: dict[str, Any] = {"exact": exact}
+        self.namespace: dict[str, Any] = {"exact": exact, "raising": _raising}
         self._on_failure = on_failure
         self._lines: list[str] = []
         self._paths: dict[Path, str] = {}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 import copy
 import marshal
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -56,21 +57,34 @@ def _contents(state: Recording, path: Path, container: Any) -> Any:
         return container
     old = list(before.items() if is_dict else enumerate(before))
     items = [state.read(path.item(key), item) for key, item in old]
-    current = list(container.values() if is_dict else container)
     if state.journal.has_changed(container):
         for key, item in old:  # Its numbers may have moved, so they count as constants.
             if type(item) in trees.NUMBERS or isinstance(item, np.generic):
                 state.require(path.item(key), Test.EXACTLY, item)
-        items = current
-    items = [use(state, item) for item in items]
-    if all(new is old for new, old in zip(items, current, strict=True)):
+        items = _values(container)
+    substitute = _holding(container, [use(state, item) for item in items])
+    if substitute is not container:
+        state.locate(substitute, path, container)
+    return substitute
+
+
+def with_items(container: Any, function: Callable[[Any], Any]) -> Any:
+    """The container itself, or a copy if ``function`` replaces any of its items."""
+    items = list(map(function, _values(container)))
+    return container if isinstance(container, set | frozenset) else _holding(container, items)
+
+
+def _values(container: Any) -> list[Any]:
+    return list(dict.values(container) if isinstance(container, dict) else container)
+
+
+def _holding(container: Any, items: list[Any]) -> Any:
+    if all(map(operator.is_, items, _values(container))):
         return container
     if isinstance(container, tuple):
-        substitute = tuple.__new__(type(container), items)
-    else:
-        substitute = copy.copy(container)
-        refill(substitute, dict(zip(container, items, strict=True)) if is_dict else items)
-    state.locate(substitute, path, container)
+        return tuple.__new__(type(container), items)
+    is_dict, substitute = isinstance(container, dict), copy.copy(container)
+    refill(substitute, dict(zip(container, items, strict=True)) if is_dict else items)
     return substitute
 
 

@@ -6,12 +6,13 @@ import copy
 import functools
 import io
 import itertools
+import operator
 import random
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from numlift.capture.plain import concrete, mapped
 from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state import host
-from numlift.capture.state.libraries import is_internal_frame, module_of
+from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of
 from numlift.capture.state.paths import held
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
@@ -39,6 +40,8 @@ _UNREPEATABLE = {"builtins.input", "posix.urandom", "nt.urandom", "uuid.uuid1", 
 _UNREPEATABLE |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today", "time.ctime"}
 _UNREPEATABLE |= {"time.localtime", "time.gmtime", "time.asctime", "time.strftime"}
 _LOGGING = {"debug", "info", "warning", "error", "critical", "log"}
+_QUESTIONS = {("_contextvars", "get"), ("logging", "isEnabledFor"), ("threading", "is_set")}
+_HARMLESS = {"_thread", "_struct", "re"}  # Locks, and objects that never change.
 _OUTPUT = {"write", "writelines", "flush"}
 
 
@@ -75,10 +78,40 @@ def handler_for(state: Recording, function: Any) -> Handler | None:
         return _output
     if isinstance(owner, io.IOBase) and state.path_of(owner) is not None:
         return _output if name in _OUTPUT else _refuse
+    is_opaque = not (isinstance(owner, Tracer) or is_transparent(type(owner)))
+    if is_opaque and state.path_of(owner) is not None:
+        return _for_library_object(owner, name)
     if module == "time" and function in _CLOCKS:
         return _clock
     prefix = owner.__name__ if isinstance(owner, type) else module
     return _refuse if f"{prefix}.{name}" in _UNREPEATABLE else None
+
+
+def _for_library_object(owner: Any, name: str) -> Handler | None:
+    """A method of a lasting object from the standard library may read or change its state."""
+    package = module_of(type(owner)).partition(".")[0]
+    if package == "tqdm":
+        return _output
+    if (package, name) in _QUESTIONS:
+        return _ask_again
+    is_value = type(owner).__hash__ not in (None, object.__hash__)
+    is_harmless = is_value or package in _HARMLESS or isinstance(owner, MethodType | FunctionType)
+    return None if is_harmless or package not in sys.stdlib_module_names else _refuse_method
+
+
+def _ask_again(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
+    path = state.path_of(method.__self__)
+    assert path is not None
+    question = operator.methodcaller(method.__name__, *concrete(args), **concrete(kwargs))
+    return state.read(path.apply(question), question(method.__self__))
+
+
+def _refuse_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
+    raise refusal(
+        f"`{method.__name__}` may read or change a {type(method.__self__).__name__} that outlives "
+        "the call, which numlift cannot follow",
+        "Call it outside the transformed function",
+    )
 
 
 def _refuse(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
@@ -185,8 +218,9 @@ class _Text(NamedTuple):
     pieces: list[Any]
 
 
-def _deferred(argument: Any) -> Any:
+def _deferred(state: Recording, argument: Any) -> Any:
     pieces = split_text(argument, current_scope().session) if type(argument) is str else []
+    state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
     return _Text(pieces) if len(pieces) > 1 else argument
 
 
@@ -206,7 +240,7 @@ def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
         return
     objects = []
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, io.IOBase):
+    if isinstance(owner, io.IOBase) or (owner is not None and state.path_of(owner)):
         function, objects = _Method(function.__name__), [owner]
     elif function is print and (file := kwargs.get("file")) is not None:
         if state.path_of(file) is None:  # The function's own buffer, which it may read back.
@@ -214,7 +248,7 @@ def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
             return
         function, objects = _print_to, [kwargs.pop("file")]
     function = functools.partial(_call_with_text, function)
-    host.emit(state, function, list(map(_deferred, args)), kwargs, objects)
+    host.emit(state, function, [_deferred(state, arg) for arg in args], kwargs, objects)
 
 
 def _print_to(file: Any, /, *args: Any, **kwargs: Any) -> None:

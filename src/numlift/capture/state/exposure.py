@@ -16,7 +16,7 @@ from numlift.capture.signals import refusal
 from numlift.capture.source_text import all_code
 from numlift.capture.state import containers, effects
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
-from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import CONTAINERS, Recording, is_module_namespace
 from numlift.capture.tracer import Tracer
@@ -33,11 +33,12 @@ def expose(state: Recording, value: Any) -> Any:
         return value
     value = containers.use(state, value)
     if issubclass(type(value), CONTAINERS):
-        if id(value) not in state.exposed:
+        if id(value) not in state.exposed:  # It may contain itself.
             state.exposed[id(value)] = value
-            for item in list(value.values() if isinstance(value, dict) else value):
-                expose(state, item)
-            del state.exposed[id(value)]  # It may change before it is next exposed.
+            try:
+                return containers.with_items(value, functools.partial(expose, state))
+            finally:
+                del state.exposed[id(value)]
     elif state.path_of(value) is not None and not isinstance(value, Tracer):
         if type(value).__eq__ is object.__eq__ or not is_transparent(type(value)):
             state.pin(value)
@@ -71,8 +72,10 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
                 _freeze_at(state, held(owner).apply(vars).item(name), vars(owner)[name], names)
     elif cls is FunctionType:
         _freeze_function(state, value)
-    elif path is not None and effects.is_generator(value):
-        # Each draw changes this, so each call is captured anew and draws afresh.
+    elif cls in trees.PLAIN_ARRAYS:
+        return
+    elif path is not None and (effects.is_generator(value) or issubclass(cls, np.ndarray)):
+        # A draw changes this, so each call is captured anew and draws afresh.
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
     else:
         for part_path, part in _parts(state, value, path):
@@ -83,7 +86,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
 
 def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:
     if path is not None and not isinstance(value, Tracer):
-        if issubclass(type(value), np.ndarray):
+        if type(value) in trees.PLAIN_ARRAYS:
             state.require_contents(path, value)
         elif trees.is_pandas(value, "DataFrame") or trees.is_pandas(value, "Series"):
             require_frame(state, path, value)
@@ -115,7 +118,7 @@ def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Pa
     names: list[str] = list(_PARTS.get(cls, ()))
     if issubclass(cls, Wrapper):
         names = ["function"]
-    elif is_transparent(cls):
+    elif is_transparent(cls) or module_of(cls).startswith("numpy"):
         names = list(stored_attributes(value))
         if path is not None and hasattr(value, "__dict__"):
             count = len(state.journal.names_before(value))
@@ -139,11 +142,11 @@ _PARTS: dict[type, tuple[str, ...]] = {
 
 def _freeze_function(state: Recording, function: FunctionType) -> None:
     code, namespace = function.__code__, function.__globals__
-    if is_rewritten(code) or not is_transparent(function):
+    if (is_rewritten(code) and not state.path_of(function)) or not is_transparent(function):
         return
     path = enter_function(state, function)
     names = frozenset(name for each in all_code(code) for name in each.co_names)
-    for name in sorted(set(global_names(code)).intersection(namespace)):
+    for name in () if is_rewritten(code) else sorted(namespace.keys() & global_names(code)):
         is_ours = state.journal.has_assigned(Slot(namespace, name, True))
         where = None if is_ours else namespace_path(state, namespace).item(name)
         _freeze_at(state, where, namespace[name], names)

@@ -44,14 +44,20 @@ class Slot(NamedTuple):
     def set(self, value: Any) -> None:
         if self.is_item:
             store, delete = operator.setitem, operator.delitem
-        elif isinstance(self.holder, type):
-            store, delete = type.__setattr__, type.__delattr__  # type: ignore[assignment]
         else:
-            store, delete = object.__setattr__, object.__delattr__  # type: ignore[assignment]
+            store, delete = plain_base(self.holder).__setattr__, plain_base(self.holder).__delattr__
         if value is not MISSING:
             store(self.holder, self.name, value)
         elif self.get() is not MISSING:
             delete(self.holder, self.name)
+
+
+def plain_base(value: Any) -> Any:
+    """The nearest of its classes whose methods are not the user's."""
+    cls: Any = type(value)
+    while is_transparent(cls):
+        cls = cls.__base__
+    return cls
 
 
 def stored_attributes(instance: Any) -> dict[str, Any]:
@@ -161,7 +167,7 @@ def _items(container: Any) -> Any:
 
 
 def refill(container: Any, items: Any) -> None:
-    base: Any = next(cls for cls in type(container).__mro__ if not is_transparent(cls))
+    base = plain_base(container)
     if isinstance(container, dict):
         for key in [key for key in container if key not in items]:
             base.__delitem__(container, key)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import GeneratorType
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.scope import current_scope
@@ -58,7 +60,7 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     def open_container(value: Any) -> trees.Opened | None:
         if is_lasting(value):
             return None
-        if isinstance(value, GeneratorType | map | zip | filter) or id(value) in state.live:
+        if isinstance(value, Iterator) or id(value) in state.live:
             raise refusal(
                 f"a {type(value).__name__} that the function made outlives the call",
                 "Return or store arrays and lists, and make random generators outside",
@@ -71,15 +73,18 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
         if type(value) is set:
             return trees.Opened(list(value), range(len(value)))
         opened = trees.open_container(value)
-        if opened is None and id(value) in state.made and not isinstance(value, BaseException):
-            if type(value).__new__ is not object.__new__:
-                raise refusal(
-                    f"numlift cannot make this {type(value).__name__} anew at each call",
-                    "Use a built-in container or a dataclass, or call nl.register_container",
-                )
+        if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
+            return opened
+        is_made = id(value) in state.made
+        if type(value) is SimpleNamespace or (is_made and type(value).__new__ is object.__new__):
             attributes = stored_attributes(value)
             return trees.Opened(list(attributes.values()), tuple(attributes), ())
-        return opened
+        if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
+            raise refusal(
+                f"numlift cannot make this {type(value).__name__} anew at each call",
+                "Use a built-in container or a dataclass, or call nl.register_container",
+            )
+        return None
 
     def is_written(value: Any) -> bool:
         return is_lasting(value) or (trees.is_leaf(value) and type(value) not in trees.NUMBERS)

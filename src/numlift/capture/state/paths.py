@@ -80,6 +80,7 @@ class Test(enum.Enum):
     EQUALS = "{0} != {1}"
     EXACTLY = "{0} is not {1} and exact({0}) != exact({1})"
     EMPTY = "{0}"
+    SAME_ERRSTATE = "{0} is not {1}[0] and raising() != {1}[1]"
     SAME_LABELS = "not {0}.equals({1})"
 
 

@@ -15,7 +15,14 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +52,7 @@ class History:
 
     seen: dict[Path, tuple[int, int]] = field(default_factory=dict)  # A hash, and its changes.
     written: set[Path] = field(default_factory=set)
+    spelled: set[Path] = field(default_factory=set)  # Numbers that may end up in a string.
     # Cleared when a value that was traced, to save compiling, turns out to be needed in Python.
     may_trace: bool = True
 
@@ -79,6 +87,8 @@ class Recording:
         self.constants: list[Constant] = []
         self.references: list[Source] = []  # Fetched at each call, for effects and results.
         self.traced_by_choice = False
+        self.traced_numbers: set[Path] = set()
+        self.printed: set[int] = set()  # The tracers behind placeholders that output fills in.
         self.made: dict[int, Any] = {}  # Instances that the code itself constructed.
         self.rebuilt: dict[int, Any] = {}  # The real container behind each one of tracers.
         self.static: set[Path] = set()  # Numbers here and below are never traced.
@@ -103,6 +113,11 @@ class Recording:
         source = self._sources.get(id(value))
         return value if source is None else source.value
 
+    def real(self, value: Any) -> Any:
+        """Like ``original``, but the caller's own container for one among the arguments."""
+        original = self.original(value)
+        return self.rebuilt.get(id(original), original)
+
     def stand_in(self, value: Any) -> Any:
         return self._stand_ins.get(id(value), value)
 
@@ -113,8 +128,7 @@ class Recording:
 
     def refer(self, value: Any) -> int:
         """The position at which each call finds the object that ``value`` stands for."""
-        path, original = self._sources[id(value)]
-        self.references.append(Source(path, self.rebuilt.get(id(original), original)))
+        self.references.append(Source(self._sources[id(value)].path, self.real(value)))
         return len(self.references) - 1
 
     def reference(self, position: int) -> Any:
@@ -157,10 +171,14 @@ class Recording:
             return value
         if issubclass(cls, _BY_VALUE):
             may_trace = trees.is_leaf(value) and self.history.may_trace
-            if may_trace and _fits(value) and self._keeps_changing(path, value):
+            may_trace = may_trace and _fits(value) and path not in self.history.spelled
+            if may_trace and self._keeps_changing(path, value):
+                self.traced_numbers.add(path)
                 return self._input(path, value)
             self.require(path, Test.EXACTLY, value)
             return value
+        if cls is MappingProxyType:  # It cannot be written, so a copy of it serves.
+            return self.read(path.apply(dict), dict(value))
         if (first := self.path_of(value)) is not None:
             self.relate(path, Test.IS, first)
             return self.stand_in(value)
