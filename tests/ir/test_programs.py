@@ -52,7 +52,7 @@ def test_a_nested_program_takes_enclosing_values_as_its_last_inputs():
 def test_a_value_cannot_leave_its_builder():
     with Builder() as builder:
         x = Value(builder.add_input(SCALAR))
-    with pytest.raises(EscapedTracerError, match="np.sin"):
+    with pytest.raises(EscapedTracerError, match=r"np\.sin"):
         np.sin(x)
     with Builder(), pytest.raises(EscapedTracerError):
         np.sin(x)

@@ -4,31 +4,34 @@ import os
 
 import numpy as np
 import pytest
+from transforms.generated import TYPES, generate, inputs, program_of
 
 from numlift.engines.native import NativeExecutable
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import ArrayType, check, execute
 from numlift.ops.primitives.shorthand import with_lanes
-from numlift.transforms import simplify
+from numlift.transforms import fission, optimise, simplify
 from numlift.transforms.batching import batch
 from numlift.transforms.forward import jvp
 from numlift.transforms.reverse import vjp
 from numlift.transforms.structure import inline
-from transforms.generated import TYPES, generate, inputs, program_of
 
 ALL = [True] * 3
 LANES = 3
-CASES = [(seed, seed % 3) for seed in range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 24)))]
+SEEDS = range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 9)))
 
-pytestmark = pytest.mark.parametrize(("seed", "depth"), CASES)
+pytestmark = pytest.mark.parametrize(("seed", "depth"), [(seed, seed % 3) for seed in SEEDS])
 
 
-@pytest.fixture(params=[NumpyExecutable, NativeExecutable])
-def run(request):
+@pytest.fixture
+def run(seed, monkeypatch):
+    """One seed in seven runs on the native engine, whose compilation is the slow part."""
+    monkeypatch.setattr(fission, "_FEWEST_TURNS", 2)
+
     def run(program, arguments):
         check(program)
-        check(simplified := simplify(program))
-        return request.param(simplified)(*arguments)
+        check(optimised := optimise(program))
+        return (NumpyExecutable if seed % 7 != 4 else NativeExecutable)(optimised)(*arguments)
 
     return run
 

@@ -123,8 +123,8 @@ def elements_made(f, x, monkeypatch):
 
 @pytest.mark.parametrize("f", LOOPS)
 def test_the_gradients_work_is_linear(f, monkeypatch):
-    short, long = (elements_made(f, np.tile(point(40), n), monkeypatch) for n in (1, 4))
-    assert 3 * short < long < 5 * short
+    short, long = (elements_made(f, np.tile(point(70), n), monkeypatch) for n in (1, 3))
+    assert 2.5 * short < long < 3.5 * short
 
 
 def test_newtons_method():

@@ -114,6 +114,23 @@ def test_writes_reach_a_mapped_argument(wrap):
     assert_array_equal(rows, np.vstack([np.zeros(5), ROWS[1:]]))
 
 
+def test_run_time_sizes_are_compared_at_run_time(wrap):
+    products = wrap(lambda x: nl.vmap(np.multiply)(x[x > 0], x[x < 0]))
+    assert_array_equal(products(np.array([1.0, -2, -3, 4])), [-2, -12])
+    with pytest.raises(ValueError, match="differ in size"):
+        products(np.array([1.0, -2, -3, -4]))
+
+
+def test_an_array_that_is_not_traced_can_be_shared_but_not_mapped():
+    def f(x, names):
+        return x * len(names)
+
+    names = np.array(list("abcd"))
+    assert_array_equal(nl.vmap(f, (0, None))(ROWS, names), 4 * ROWS)
+    with pytest.raises(TypeError, match="cannot map over this ndarray"):
+        nl.vmap(f)(ROWS, names)
+
+
 def add_to(x, total):
     total += x
 

@@ -12,6 +12,7 @@ from numlift.transforms.derivatives import (
     value_grad_and_hessian,
     vjp,
 )
+from numlift.transforms.fission import optimise
 from numlift.transforms.mapping import vmap
 from numlift.transforms.simplify import simplify
 
@@ -22,6 +23,7 @@ __all__ = [
     "jacobian",
     "jacrev",
     "jvp",
+    "optimise",
     "simplify",
     "stop_gradient",
     "value_and_grad",

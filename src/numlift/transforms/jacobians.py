@@ -49,6 +49,8 @@ def reverse_jacobian(
 ) -> tuple[Values, Blocks]:
     outputs, pullback = vjp(program, arguments, varied, seeded)
     types = [output.type for output in itertools.compress(outputs, seeded)]
+    if (one := _only_unit(types)) is not None:
+        return outputs, [pullback([one])]
     backward, residuals = stage(pullback, types)
     inputs = (*backward.inputs[len(types) :], *backward.inputs[: len(types)])
     backward = Program(inputs, backward.equations, backward.outputs)
@@ -85,8 +87,8 @@ def _on_unit_vectors(
 
     Each wanted output comes back in pieces, one for each such input, whose axes lead the piece.
     """
-    if [type.shape for type in types] == [()]:
-        outputs = inline(program, [*fixed, filled((), 1, types[0].dtype)])
+    if (one := _only_unit(types)) is not None:
+        outputs = inline(program, [*fixed, one])
         return outputs, [[output] for output in itertools.compress(outputs, wanted)]
     *offsets, size = itertools.accumulate((type.size for type in types), initial=0)
     units = [_unit_vectors(size, *pair) for pair in zip(offsets, types, strict=True)]
@@ -100,6 +102,11 @@ def _on_unit_vectors(
         ]
         for stack in stacks
     ]
+
+
+def _only_unit(types: Sequence[ArrayType]) -> Value | None:
+    """One scalar has one unit vector, which needs no batching."""
+    return filled((), 1, types[0].dtype) if [type.shape for type in types] == [()] else None
 
 
 def _serial_numbers(shape: Shape, first: Size = 0) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -12,9 +13,13 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
+from numlift.ops import Failure
+from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.primitives.shorthand import move_axis, with_lanes
 from numlift.transforms.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, misuse
+
+_UNEQUAL = Failure(ValueError, "vmap: the mapped axes differ in size: {} and {}")
 
 
 class Vmap(Transform):
@@ -28,6 +33,7 @@ class Vmap(Transform):
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = Arguments(args, kwargs)
         given = self._axes("in_axes", self.in_axes, args)
+        self._refuse_opaque_arrays(arguments)
         given += [0] * (len(arguments.leaves) - len(given))
         axes, inputs, sizes = {}, {}, {}
         for leaf, axis in enumerate(given):
@@ -50,6 +56,7 @@ class Vmap(Transform):
         mapped = [
             move_axis(x, axis, 0) for x, axis in zip(call.operands, axes.values(), strict=False)
         ]
+        mapped = [respell(x, (size, *x.shape[1:])) for x in mapped]
         operands = [*mapped, *call.operands[len(mapped) :]]
         batched = [position < len(mapped) for position in range(len(operands))]
         outputs, has_lanes = batch(call.program, size, operands, batched)
@@ -90,16 +97,47 @@ class Vmap(Transform):
         if not sizes:
             problem = f"{self.label}: no argument is mapped"
             raise misuse(ValueError, problem, "Give at least one array an axis in in_axes")
-        (first, size), *rest = sizes.items()
-        for leaf, other in rest:
+        static = [(leaf, size) for leaf, size in sizes.items() if isinstance(size, int)]
+        for (first, size), (second, other) in itertools.pairwise(static):
             if other != size:
                 raise misuse(
                     ValueError,
                     f"{self.label}: the mapped axes differ in size: {arguments.name(first)} has "
-                    f"{size} and {arguments.name(leaf)} has {other}",
+                    f"{size} and {arguments.name(second)} has {other}",
                     "Use None in in_axes for an argument that every lane shares",
                 )
-        return size
+        return equal_size(list(sizes.values()), _UNEQUAL)
+
+    def _refuse_opaque_arrays(self, arguments: Arguments) -> None:
+        """Whatever is not traced is shared by the lanes, which nobody expects of a table."""
+        for axes, part in zip((self.in_axes, 0), arguments.structure.children(), strict=True):
+            if opaque := _opaque_arrays(part):
+                given = self._axes("in_axes", axes, _with_opaque_leaves(part))
+                for array, axis in zip(opaque, given, strict=True):
+                    if axis is not None:
+                        raise misuse(
+                            TypeError,
+                            f"{self.label} cannot map over this {type(array).__name__}",
+                            "Pass arrays of numbers, such as a dict of its columns",
+                        )
+
+
+def _opaque_arrays(structure: trees.Structure) -> list[Any]:
+    if structure.cls is None:
+        return [structure.extra] if _is_opaque_array(structure) else []
+    return [array for part in structure.children() for array in _opaque_arrays(part)]
+
+
+def _with_opaque_leaves(structure: trees.Structure) -> Any:
+    """The same nesting, with a leaf for each opaque array and no other."""
+    if structure.cls is None:
+        return 0 if _is_opaque_array(structure) else None
+    children = list(map(_with_opaque_leaves, structure.children()))
+    return trees.close_container(structure.cls, structure.names, structure.extra, children)
+
+
+def _is_opaque_array(structure: trees.Structure) -> bool:
+    return hasattr(type(structure.extra), "__array__")
 
 
 def vmap(

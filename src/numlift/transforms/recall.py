@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from numlift.ir import Atom, Builder, Equation, Program, Var, current_builder
+from numlift.ir import Atom, Builder, Equation, Program, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
-from numlift.ops.primitives.shorthand import Values, index, zeros
+from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.value import Value
 from numlift.transforms.stacks import restore, save
 from numlift.transforms.structure import (
     CONTROL,
     Environment,
+    emit_each,
     loop_parts,
     never_raises,
     read,
@@ -160,34 +161,25 @@ def record(
 ) -> Environment:
     """Emit the forward pass, keeping the ``needed`` variables as requested."""
 
-    def run(program: Program, arguments: Values) -> Environment:
-        values = dict(zip(program.inputs, arguments, strict=True))
-        for equation in program.equations:
-            operands = read(values, equation.operands)
-            with current_builder().like(equation):
-                if equation.primitive in CONTROL:
-                    results = run_control(equation, operands, values)
-                else:
-                    results = repeat(equation, operands)
-            values.update(zip(equation.results, results, strict=True))
-        return values
+    extras: Environment = {}
 
-    def run_control(equation: Equation, operands: Values, values: Environment) -> Values:
-        extra = [var for var in requests.passed_out.get(equation, ()) if var in needed]
-        trips = requests.trip_counts.get(equation)
+    def emit(equation: Equation, operands: Values) -> Values:
+        if equation.primitive not in CONTROL:
+            return repeat(equation, operands)
+        passed = [var for var in requests.passed_out.get(equation, ()) if var in needed]
+        trips = [requests.trip_counts[equation]] if equation in requests.trip_counts else []
 
-        def run_nested(nested: Program, arguments: Values, state: Values) -> Values:
-            inner = run(nested, arguments)
+        def run(nested: Program, arguments: Values, state: Values) -> Values:
+            values = record(nested, arguments, requests, needed)
             for var in requests.saved.get(nested, ()):
                 if var in needed:
-                    save.bind(inner[var], site=var)
-            if trips is not None:
-                return [*read(inner, nested.outputs), state[0] + 1]
-            return [*read(inner, nested.outputs), *map(inner.get, extra, state)]
+                    save.bind(values[var], site=var)
+            state = [state[0] + 1] if trips else list(map(values.get, passed, state))
+            return [*read(values, nested.outputs), *state]
 
-        state = [zeros(var.type) for var in extra] if trips is None else [index(0)]
-        results, state = with_state(equation, operands, state, run_nested)
-        values.update(zip(extra if trips is None else [trips], state, strict=True))
+        extra = trips or passed
+        results, state = with_state(equation, operands, [zeros(var.type) for var in extra], run)
+        extras.update(zip(extra, state, strict=True))
         return results
 
-    return run(program, arguments)
+    return emit_each(program, arguments, emit) | extras

@@ -43,13 +43,17 @@ def vjp(
 
     backward, _ = stage(sweep, [atom.type for atom in seeds], lambda: Recall(program, requests))
     backward, kept = _taking_restored(eliminate_dead_code(backward))
-    needed = {*kept, *sites_in(backward.equations)}
+    stacked = sites_in(backward.equations)
+    needed = {*kept, *stacked}
 
     def keep(inputs: Values) -> Values:
         return read(record(program, inputs, requests, needed), (*program.outputs, *kept))
 
     stacks = Stacks()
-    outputs = stacks.run_forward(stage(keep, program.input_types)[0], arguments)
+    if stacked:
+        outputs = stacks.run_forward(stage(keep, program.input_types)[0], arguments)
+    else:
+        outputs = keep(arguments)
     outputs, residuals = outputs[: len(program.outputs)], outputs[len(program.outputs) :]
     return outputs, lambda cotangents: stacks.run_backward(backward, [*cotangents, *residuals])
 

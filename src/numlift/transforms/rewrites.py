@@ -335,7 +335,7 @@ def dot_of_repeats(
     facts: Facts, *operands: Value, batch: AxisPairs, contract: AxisPairs, strong: bool
 ) -> Value | None:
     """An operand that repeats along a batch axis or a free one does not need that axis."""
-    cores = [unbroadcast(facts, x) for x in operands]
+    narrowed = []
     labels = []  # For each operand's axis: its place in the result, or a negative for a sum.
     place = len(batch[0])
     for side, x in enumerate(operands):
@@ -344,11 +344,11 @@ def dot_of_repeats(
         label |= {axis: -1 - position for position, axis in enumerate(contract[side])}
         label |= {axis: place + position for position, axis in enumerate(free)}
         place += len(free)
-        core, own = cores[side]
+        core, own = unbroadcast(facts, x)
         kept = sorted({*own, *contract[side]})
-        cores[side] = spread(core, tuple(x.shape[a] for a in kept), map(kept.index, own)), own
+        narrowed.append(spread(core, tuple(x.shape[a] for a in kept), map(kept.index, own)))
         labels.append([label[axis] for axis in kept])
-    (a, _), (b, _) = cores
+    a, b = narrowed
     if (a.ndim, b.ndim) == (operands[0].ndim, operands[1].ndim):
         return None
     shared = [label for label in labels[0] if label in labels[1]]

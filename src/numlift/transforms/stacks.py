@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numlift.errors import InvalidProgramError, UnsupportedError
-from numlift.ir import ArrayType, Equation, Program, Size, Symbol, Var, current_builder
+from numlift.ir import ArrayType, Equation, Program, Size, Symbol, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, section, set_section, stage, zeros
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
-from numlift.transforms.structure import CONTROL, calls_host, inline, read, repeat, with_state
+from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat, with_state
 
 State = dict[Var, Values]
 Visit = Callable[[Var, Values, Values], tuple[Values, Values]]
@@ -46,16 +46,7 @@ class Stacks:
         self._entries: dict[Var, ArrayType] = {}  # The part of its buffer that one value takes.
 
     def run_forward(self, program: Program, arguments: Values) -> Values:
-        values = dict(zip(program.inputs, arguments, strict=True))
-        for equation in program.equations:
-            operands = read(values, equation.operands)
-            with current_builder().like(equation):
-                if sites := sites_in([equation]):
-                    results = self._fill(equation, operands, sites)
-                else:
-                    results = repeat(equation, operands)
-            values.update(zip(equation.results, results, strict=True))
-        return read(values, program.outputs)
+        return read(emit_each(program, arguments, self._fill), program.outputs)
 
     def run_backward(self, program: Program, arguments: Values) -> Values:
         def pop(site: Var, operands: Values, state: Values) -> tuple[Values, Values]:
@@ -66,7 +57,9 @@ class Stacks:
 
         return _run(program, arguments, {site: s[:1] for site, s in self._filled.items()}, pop)
 
-    def _fill(self, equation: Equation, operands: Values, sites: list[Var]) -> Values:
+    def _fill(self, equation: Equation, operands: Values) -> Values:
+        if not (sites := sites_in([equation])):
+            return repeat(equation, operands)
         for site in sites:
             same_each_time = site.type.free_symbols <= equation.free_symbols
             shape = (1, *site.type.shape) if same_each_time else (site.type.size,)
@@ -76,7 +69,7 @@ class Stacks:
             site: [index(0), self._allocate(site, total)]
             for site, total in zip(sites, totals, strict=True)
         }
-        results = _run_control(equation, operands, state, self._push)
+        results = _run_equation(equation, operands, state, self._push)
         self._filled.update(state)
         if from_data:
             for site, total in zip(sites, totals, strict=True):
@@ -104,7 +97,7 @@ class Stacks:
 
         def count(_: Values) -> Values:
             state = {site: [index(0)] for site in sites}
-            _run_control(equation, operands, state, add)
+            _run_equation(equation, operands, state, add)
             return [state[site][0] for site in sites]
 
         everything, captured = stage(count, ())
@@ -139,22 +132,18 @@ def _miscounted() -> Exception:
 
 def _run(program: Program, arguments: Values, state: State, visit: Visit) -> Values:
     """Emit ``program``, letting ``visit`` replace each use of a stack and update its state."""
-    values = dict(zip(program.inputs, arguments, strict=True))
-    for equation in program.equations:
-        operands = read(values, equation.operands)
-        with current_builder().like(equation):
-            if equation.primitive in (save, restore):
-                site = equation.params["site"]
-                results, state[site] = visit(site, operands, state[site])
-            elif equation.primitive in CONTROL:
-                results = _run_control(equation, operands, state, visit)
-            else:
-                results = repeat(equation, operands)
-        values.update(zip(equation.results, results, strict=True))
-    return read(values, program.outputs)
+
+    def emit(equation: Equation, operands: Values) -> Values:
+        if equation.primitive not in (save, restore):
+            return _run_equation(equation, operands, state, visit)
+        site = equation.params["site"]
+        results, state[site] = visit(site, operands, state[site])
+        return results
+
+    return read(emit_each(program, arguments, emit), program.outputs)
 
 
-def _run_control(equation: Equation, operands: Values, state: State, visit: Visit) -> Values:
+def _run_equation(equation: Equation, operands: Values, state: State, visit: Visit) -> Values:
     sites = sites_in([equation])
     if not sites:
         return repeat(equation, operands)

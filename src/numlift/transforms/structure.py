@@ -43,6 +43,19 @@ def repeat(equation: Equation, operands: Iterable[Value]) -> Values:
     return list(map(Value, current_builder().emit(equation.primitive, atoms, equation.params)))
 
 
+def emit_each(
+    program: Program, arguments: Iterable[Value], emit: Callable[[Equation, Values], Values]
+) -> Environment:
+    """Let ``emit(equation, operands)`` stand in for each equation, at the same line of source."""
+    builder = current_builder()
+    values = dict(zip(program.inputs, arguments, strict=True))
+    for equation in program.equations:
+        with builder.like(equation):
+            results = emit(equation, read(values, equation.operands))
+        values.update(zip(equation.results, results, strict=True))
+    return values
+
+
 def loop_parts(equation: Equation, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
     """Split whatever lines up with a loop's operands into count, carried and fixed."""
     first = int(equation.primitive is p.for_loop)
