@@ -44,13 +44,19 @@ def maximise_likelihood(
             )
         return result
 
+    def negated(part: str) -> Callable[..., Any]:
+        return lambda params: -getattr(total(*params), part)
+
+    def report(intermediate_result: scipy.optimize.OptimizeResult) -> None:
+        on_step(-intermediate_result.fun)
+
     found = scipy.optimize.minimize(
-        lambda params: -total(*params).value,
+        negated("value"),
         initial,
         method="trust-exact",
-        jac=lambda params: -total(*params).gradient,
-        hess=lambda params: -total(*params).hessian,
-        callback=lambda xk: on_step(total(*xk).value),
+        jac=negated("gradient"),
+        hess=negated("hessian"),
+        callback=report,
         options={"maxiter": _MAX_ITERATIONS},
     )
     best = total(*found.x)
