@@ -1,4 +1,4 @@
-"""The expressions in cases.txt, as functions of arrays and as functions of values."""
+"""The expressions in cases/, as functions of arrays and as functions of values."""
 
 import ast
 import types
@@ -85,7 +85,8 @@ class Case(NamedTuple):
 
 LINES = [
     Case(line.removeprefix("fixed: "), line.startswith("fixed: "))
-    for line in Path(__file__).with_name("cases.txt").read_text().splitlines()
+    for file in sorted(Path(__file__).with_name("cases").glob("*.txt"))
+    for line in file.read_text().splitlines()
     if line and not line.startswith("#")
 ]
 CASES = [case for line in LINES for case in line.items()]

@@ -6,12 +6,23 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.ir import Primitive
+
 Implementation = Callable[..., Any]
 
+
+class Traits(NamedTuple):
+    """What a registration says of itself, for the list of what is covered."""
+
+    differentiable: bool = True
+    needs: tuple[Primitive, ...] = ()
+
+
+TRAITS: dict[Any, Traits] = {}
 FUNCTIONS: dict[Any, Implementation] = {}
 # For functions that write to their first argument: each returns its new contents.
 WRITERS: dict[Any, Implementation] = {}

@@ -178,3 +178,8 @@ def _unknown(*_: Any) -> Any:
 def partials_of(function: np.ufunc) -> Partials:
     """One for each operand. A partial that is not known returns ``NotImplemented``."""
     return _NUMPY.get(function) or _scipy().get(function) or (_unknown,) * function.nin
+
+
+def is_differentiable(function: np.ufunc) -> bool:
+    """Whether the partial derivative by every operand is known."""
+    return _unknown not in partials_of(function)
