@@ -1,0 +1,57 @@
+"""Ufuncs that have no vector code here, run by NumPy's or SciPy's own inner loops."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from numlift.engines.native.codegen import views
+from numlift.engines.native.codegen.block import Block, Location, emits
+from numlift.engines.native.codegen.foreign import call_inner_loop
+from numlift.engines.native.codegen.frame import LONG_WORK, ChunkFrame
+from numlift.engines.native.fusion.lowering import is_fusible
+from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, size_range
+from numlift.engines.native.runtime import inner_loop
+from numlift.ir import Atom, Equation
+from numlift.ops import primitives
+
+# The threads share the elements in chunks of this many, each some tens of microseconds of work.
+_CHUNK = 2048
+
+
+def has_inner_loop(equation: Equation) -> bool:
+    assert isinstance(equation.primitive, primitives.Ufunc)
+    sides = equation.operands, equation.results
+    signature = "->".join("".join(atom.type.dtype.char for atom in side) for side in sides)
+    try:
+        inner_loop(equation.primitive.function, signature)
+    except LookupError:
+        return False
+    return True
+
+
+def _flat(block: Block, atom: Atom) -> Strided:
+    array, shape = block.array(atom), (atom.type.size,)
+    flat = views.reshaped(array, shape) or views.reshaped(block.copy(array), shape)
+    assert flat is not None
+    return flat
+
+
+@emits(primitives.Ufunc, when=lambda _, eq: not is_fusible(eq) and has_inner_loop(eq))
+def _ufunc(block: Block, equation: Equation) -> list[Location]:
+    assert isinstance(equation.primitive, primitives.Ufunc)
+    frame, size = block.frame, equation.results[0].type.size
+    results = [block.allocate(var.type) for var in equation.results]
+    arrays = [_flat(block, atom) for atom in equation.operands]
+    arrays += [replace(result, shape=(size,), strides=(1,)) for result in results]
+    if size_range(size).high <= _CHUNK:
+        call_inner_loop(frame, equation.primitive.function, arrays, ())
+    else:
+        chunk = ChunkFrame(frame)
+        start = Scalar(chunk.number * _CHUNK, INT64)
+        count = (chunk.size(size) - chunk.scalar(start.handle)).intrinsic("smin", _CHUNK)
+        parts = [replace(x, offset=(*x.offset, (start, x.strides[0]))) for x in arrays]
+        call_inner_loop(chunk, equation.primitive.function, parts, (), count)
+        chunk.launch((frame.size(size) + (_CHUNK - 1)).binary("udiv", _CHUNK))
+    # Enough to release the GIL, which a loop takes in order to warn.
+    block.work += LONG_WORK // 100
+    return list(map(frame.located, results))
