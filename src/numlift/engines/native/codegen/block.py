@@ -33,16 +33,16 @@ from numlift.ops import primitives
 Location: TypeAlias = Scalar | Strided
 Step: TypeAlias = Callable[["Block", Equation], Sequence[Location]]
 
-_STEPS: dict[Primitive | None, tuple[Step, Callable[[Block, Equation], bool]]] = {}
+_STEPS: dict[Primitive | type | None, tuple[Step, Callable[[Block, Equation], bool]]] = {}
 
 # Fused updates each cost a pass over the whole array, so a longer chain goes to memory.
 _LONGEST_FUSED_CHAIN = 64
 
 
 def emits(
-    *emitted: Primitive | None, when: Callable[[Block, Equation], bool] = lambda *_: True
+    *emitted: Primitive | type | None, when: Callable[[Block, Equation], bool] = lambda *_: True
 ) -> Callable[[Step], Step]:
-    """Register how to emit a primitive between regions. ``None`` stands for all the others."""
+    """Register how to emit a primitive or a class of them between regions. ``None`` is the rest."""
 
     def register(step: Step) -> Step:
         _STEPS.update(dict.fromkeys(emitted, (step, when)))
@@ -84,7 +84,8 @@ class Block:
     def emit(self) -> list[Location]:
         for place, equation in enumerate(self.program.equations):
             self._now = place
-            step, applies = _STEPS.get(equation.primitive, (None, None))
+            of_class = _STEPS.get(type(equation.primitive), (None, None))
+            step, applies = _STEPS.get(equation.primitive, of_class)
             if equation.primitive is primitives.update_window and self._updates_in_place(equation):
                 self._update_in_place(equation)
             elif step and applies and applies(self, equation):
@@ -160,6 +161,10 @@ class Block:
         array = self.array(atom)
         return array if views.is_whole(array) else self.copy(array)
 
+    def pending_equation(self, atom: Atom) -> Equation | None:
+        """The equation for a value that can still be fused with its users."""
+        return next((eq for eq in reversed(self._pending) if atom in eq.results), None)
+
     def is_spare(self, atom: Atom) -> bool:
         """Whether an operand is at its last use, and fills memory of our own."""
         location = self._locations.get(atom) if isinstance(atom, Var) else None
@@ -218,6 +223,17 @@ class Block:
         wanted = dict.fromkeys(var for var in made if self._last_use.get(var, -1) >= horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
         stored = [var for var in wanted if var.type.ndim]
+        # An output that is only returned need not wait in a register.
+        returned = wanted if self._now == len(self.program.equations) else ()
+        sources = {equation.operands[0] for equation in deferred}
+        delivered = {
+            v: self.destinations[v]
+            for v in returned
+            if not v.type.ndim and v in self.destinations and v not in sources
+        }
+        for var, destination in delivered.items():
+            self._settle(var, destination)
+            del wanted[var]
         for var in stored:
             self._settle(var, self.destinations.get(var) or self.allocate(var.type))
         for factoring in (self.frame.unit.care is not Care.UNFACTORED, False):
@@ -226,6 +242,8 @@ class Block:
             scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}
             for var in stored:
                 region.store(var, self.array(var))
+            for var in delivered:
+                region.store(var, self.destinations[var])
             if overwrite:
                 region.overwrite(*overwrite)
             if not region.graph.is_futile(region.roots):
@@ -268,14 +286,12 @@ class Block:
 
     def _emit_region(self, region: Region) -> Mapping[Node, Scalar]:
         frame, unit = self.frame, self.frame.unit
-        hopeful, spoiled, extreme = region.watch_shortcuts()
+        hopeful, extreme = region.hopeful_nodes(), region.watch_factoring()
         plan = schedule(region.roots, region.overwrites, region.order, unit.module.target)
         if plan.root.children:
             unit.schedules.append(str(plan))
         self.work += min(size_range(plan.root.work).high, LONG_WORK // 100)
         cursor = NestEmitter(frame, region, plan, hopeful, self.repeated).emit()
-        if spoiled is not None and unit.care is Care.PLAIN_PRODUCTS:
-            frame.leave_if(cursor.value(spoiled), Care.STRONG_PRODUCTS)
         if extreme is not None:
             frame.leave_if(cursor.value(extreme), unit.care + 1)
         for equation, failed, details in region.checks:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from numlift.engines.native.fusion.nodes import INT64, Axis, Node
 from numlift.engines.native.llvm.text import I64, Register
 from numlift.engines.native.schedule.loops import Loop
 from numlift.ir.sizes import Size, larger, product
+
+Copy: TypeAlias = tuple[int, ...]
 
 
 class Lanes(NamedTuple):
@@ -34,11 +38,13 @@ class Lanes(NamedTuple):
 
 @dataclass
 class Scratch:
-    """The layout of a buffer: C order over ``axes``, then a slot for each lane of a vector loop."""
+    """The layout of a buffer: C order over its copies, its axes and the lanes of a vector loop."""
 
     dtype: np.dtype[Any]
     axes: tuple[Axis, ...]
     lanes_of: Loop | None
+    copies_for: tuple[Loop, ...]
+    """The jammed loops around it, each of whose turns has its own copy."""
     memory: Memory | None = None
     scattered: tuple[Axis, ...] = ()
     """These have room for the index 0 that a scatter clamps to, though they be empty."""
@@ -46,7 +52,8 @@ class Scratch:
     @property
     def shape(self) -> list[Size]:
         extents = (larger(a.extent, 1) if a in self.scattered else a.extent for a in self.axes)
-        return [*extents, self.lanes_of.width if self.lanes_of else 1]
+        copies = math.prod(loop.jam for loop in self.copies_for)
+        return [copies, *extents, self.lanes_of.width if self.lanes_of else 1]
 
     @property
     def size(self) -> Size:
@@ -59,36 +66,55 @@ class Cursor:
         self.graph = graph
         self.lanes: Lanes | None = None
         self._positions: dict[Axis, Register] = {}
-        self._values: dict[Node, Register] = {}
+        self._jammed: dict[Axis, Loop] = {}
+        self._copy: dict[Axis, int] = {}
+        self._values: dict[tuple[Node, Copy], Register] = {}
 
     @property
     def width(self) -> int:
         return self.lanes.loop.width if self.lanes else 1
 
     @contextlib.contextmanager
-    def at(self, axis: Axis, position: Register, lanes: Lanes | None = None) -> Iterator[None]:
-        """One turn of a loop. What is defined in it is forgotten after it."""
+    def at(
+        self, axis: Axis, position: Register, lanes: Lanes | None = None, jammed: Loop | None = None
+    ) -> Iterator[None]:
+        """One turn of a loop, or several if ``jammed``. What is defined in it is then forgotten."""
         known, outer_lanes = len(self._values), self.lanes
         self._positions[axis], self.lanes = position, lanes or self.lanes
+        if jammed:
+            self._jammed[axis] = jammed
         yield
         del self._positions[axis]
+        self._jammed.pop(axis, None)
         self.lanes = outer_lanes
         while len(self._values) > known:
             self._values.popitem()
 
+    def each_copy(self, axes: Container[Axis]) -> Iterator[None]:
+        """Stand in turn in each of the jammed turns along these axes."""
+        varying = [axis for axis in self._jammed if axis in axes]
+        for copy in itertools.product(*(range(self._jammed[axis].jam) for axis in varying)):
+            self._copy.update(zip(varying, copy, strict=True))
+            yield
+        for axis in varying:
+            del self._copy[axis]
+
+    def copy(self, axes: Container[Axis]) -> Copy:
+        return tuple(self._copy[axis] for axis in self._jammed if axis in axes)
+
     def define(self, node: Node, value: Register) -> None:
-        self._values[node] = value
+        self._values[node, self.copy(node.axes)] = value
 
     def is_defined(self, node: Node) -> bool:
-        return node in self._values
+        return (node, self.copy(node.axes)) in self._values
 
     def lanes_in(self, node: Node) -> int:
         return self.width if self.lanes and self.lanes.loop.axis in node.axes else 1
 
     def value(self, node: Node) -> Register:
         """A vector if the node varies along the vector loop, and a scalar otherwise."""
-        if node in self._values:
-            return self.frame.take(self._values[node])
+        if (known := self._values.get((node, self.copy(node.axes)))) is not None:
+            return self.frame.take(known)
         function, lanes = self.frame.function, self.lanes_in(node)
         if node.op == "constant":
             return function.constant(maths.register_type(node.dtype), node.data)
@@ -119,7 +145,8 @@ class Cursor:
 
     def _first_lane(self, node: Node) -> Register:
         if node.op == "index":
-            return self._positions[node.data]
+            position, copy = self._positions[node.data], self._copy.get(node.data)
+            return position + copy * self._jammed[node.data].width if copy else position
         if node.op == "lane":
             return self.frame.integer(0)
         if node.op == "affine":
@@ -148,8 +175,11 @@ class Cursor:
 
     def cell(self, scratch: Scratch, positions: Mapping[Axis, Node] | None = None) -> Access:
         """The current element of a buffer, or another along the axes in ``positions``."""
-        graph, offset = self.graph, self.graph.constant(0)
-        for axis, inner_extent in zip(scratch.axes, scratch.shape[1:], strict=True):
+        graph, copy = self.graph, 0
+        for loop in scratch.copies_for:
+            copy = copy * loop.jam + self._copy.get(loop.axes[-1], 0)
+        offset = graph.size(copy * scratch.shape[1])
+        for axis, inner_extent in zip(scratch.axes, scratch.shape[2:], strict=True):
             position = (positions or {}).get(axis) or graph.index(axis)
             offset = graph.times(graph.plus(offset, position), graph.size(inner_extent))
         if scratch.lanes_of is not None:

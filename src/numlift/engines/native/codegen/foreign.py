@@ -11,7 +11,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, Frame
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Strided, estimate
-from numlift.engines.native.llvm.text import PTR, VOID
+from numlift.engines.native.llvm.text import PTR, VOID, Register
 from numlift.engines.native.runtime import inner_loop
 from numlift.ir import ArrayType, Atom, Equation, Program, Shape, Size, Var
 from numlift.ir.interpreter import evaluate_equation
@@ -55,10 +55,17 @@ def run_reference(
     return list(map(frame.located, results))
 
 
-def call_inner_loop(frame: Frame, ufunc: np.ufunc, arrays: Sequence[Strided], sizes: Shape) -> None:
+def call_inner_loop(
+    frame: Frame,
+    ufunc: np.ufunc,
+    arrays: Sequence[Strided],
+    sizes: Shape,
+    count: Register | None = None,
+) -> None:
     """Run a generalised ufunc on its inputs and outputs, each with one leading batch axis.
 
     ``sizes`` are those of its core dimensions, in their order of appearance in its signature.
+    ``count`` stops it short of the end of the batch.
     """
     codes = "".join(array.dtype.char for array in arrays)
     signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
@@ -74,7 +81,9 @@ def call_inner_loop(frame: Frame, ufunc: np.ufunc, arrays: Sequence[Strided], si
     strides = [array.strides[0] * array.dtype.itemsize for array in arrays]
     strides += [stride * array.dtype.itemsize for array in arrays for stride in array.strides[1:]]
     pointers = frame.pack(list(map(frame.first_element, arrays)))
-    dimensions = frame.pack(list(map(frame.size, (arrays[0].shape[0], *sizes))))
+    dimensions = frame.pack(
+        list(map(frame.scalar, (arrays[0].shape[0] if count is None else count, *sizes)))
+    )
     function.call(
         name, VOID, [pointers, dimensions, frame.pack(list(map(frame.size, strides))), extra]
     )
@@ -110,7 +119,29 @@ def _suits_blas(block: Block, equation: Equation) -> bool:
     sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
     narrowest, middle, _ = sorted(map(estimate, sizes))
     large = narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
-    return large and equation.results[0].type.dtype.kind == "f"
+    if not large or equation.results[0].type.dtype.kind != "f":
+        return False
+    return not equation.relaxed or not any(_is_identity_like(block, x) for x in equation.operands)
+
+
+def _is_identity_like(block: Block, atom: Atom) -> bool:
+    """Whether it is zero but where two positions are equal, so that a fused sum has one term."""
+    made_by = block.pending_equation(atom)
+    if made_by is None or made_by.primitive is not primitives.select:
+        return (
+            made_by is not None
+            and views.is_view(made_by)
+            and _is_identity_like(block, made_by.operands[0])
+        )
+    test = block.pending_equation(made_by.operands[0])
+    if test is None or test.primitive is not primitives.ufunc(np.equal):
+        return False
+    for side in test.operands:
+        while (source := block.pending_equation(side)) and source.primitive is primitives.broadcast:
+            side = source.operands[0]
+        if source is None or source.primitive is not primitives.iota:
+            return False
+    return True
 
 
 def _matrices(block: Block, equation: Equation, side: int) -> Strided:

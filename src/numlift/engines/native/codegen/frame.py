@@ -24,6 +24,7 @@ from numlift.engines.native.llvm.text import (
     Function,
     Module,
     Register,
+    Variable,
 )
 from numlift.engines.native.runtime import OUT_OF_MEMORY
 from numlift.ir.sizes import Dim, Size, Symbol, fold
@@ -36,6 +37,7 @@ _WORK_BETWEEN_POLLS = 200 * WORK_PER_MICROSECOND
 
 # The caller's thread may have a small stack.
 _STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
+_STATEMENTS_IN_BLOCK = 128
 _TOO_MANY_BYTES = 1 << 60
 
 
@@ -70,6 +72,14 @@ class FixedMemory:
     pointer: Register
 
 
+@dataclass(eq=False)
+class PassedMemory:
+    """An argument or a result, whose address is read where needed: there may be thousands."""
+
+    slots: Register
+    place: int
+
+
 class HeapMemory:
     """An allocation that a loop reuses, and that is freed however the function ends."""
 
@@ -91,7 +101,7 @@ class HeapMemory:
             theirs.set(first)
 
 
-Memory: TypeAlias = FixedMemory | HeapMemory | Table
+Memory: TypeAlias = FixedMemory | PassedMemory | HeapMemory | Table
 
 
 class Frame:
@@ -107,6 +117,8 @@ class Frame:
         self._exit = function.label()
         self._heap: list[HeapMemory] = []
         self._stack_bytes = 0
+        self._statements = 0
+        self._nan_flags: dict[int, Variable] = {}
 
     def take(self, register: Register) -> Register:
         """A value as this function sees it."""
@@ -133,6 +145,9 @@ class Frame:
     def address(self, memory: Memory) -> Register:
         if isinstance(memory, Table):
             return self.function.symbol(self.unit.module.table(memory.data))
+        if isinstance(memory, PassedMemory):
+            cell = memory.slots.advance(PTR, memory.place)
+            return self.function.assign(PTR, f"load ptr, {cell}, !invariant.load !{{}}")
         return (
             self.take(memory.pointer) if isinstance(memory, FixedMemory) else memory.pointer.get()
         )
@@ -190,6 +205,30 @@ class Frame:
         with self.function.when(condition, rare=True):
             self.leave(status)
 
+    def count_statement(self) -> None:
+        """End a long basic block, since LLVM takes time quadratic in its length."""
+        self._statements += 1
+        if self._statements % _STATEMENTS_IN_BLOCK == 0:
+            # Never taken, but a volatile load hides that, so that the blocks stay apart.
+            with self.function.at_entry():
+                zero = self.function.variable(I32, 0)
+            status = self.function.assign(I32, f"load volatile i32, {zero.address}")
+            self.leave_if(status.differs(0), status)
+
+    def watch_for_nan(self, value: Register) -> None:
+        is_nan, lanes = value.differs(value), value.type.lanes
+        if lanes not in self._nan_flags:
+            with self.function.at_entry():
+                self._nan_flags[lanes] = self.function.variable(is_nan.type, False)
+        self._nan_flags[lanes].set(self._nan_flags[lanes].get() | is_nan)
+
+    def leave_on_nan(self) -> None:
+        """Ask for strong products if a value watched since the last call was NaN."""
+        while self._nan_flags:
+            _, flag = self._nan_flags.popitem()
+            self.leave_if(flag.get().any(), Care.STRONG_PRODUCTS)
+            flag.set(False)  # Lets LLVM see that no turn of an outer loop inherits it.
+
     def call(self, name: str, *operands: Register) -> None:
         """Call a function of the run, and leave with its status unless that is zero."""
         status = self.function.call(name, I32, [self.run, *operands])
@@ -234,7 +273,7 @@ class ChunkFrame(Frame):
         return self._taken[register]
 
     def address(self, memory: Memory) -> Register:
-        if isinstance(memory, HeapMemory) and memory not in self._heap:
+        if isinstance(memory, HeapMemory | PassedMemory) and memory not in self._heap:
             if memory not in self._addresses:
                 self._addresses[memory] = self.take(self.parent.address(memory))
             return self._addresses[memory]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from numlift.engines.native.codegen import control, foreign, scatter, sorting, views
+from numlift.engines.native.codegen import control, foreign, inner_loops, scatter, sorting, views
 from numlift.engines.native.codegen.block import Block, Location
-from numlift.engines.native.codegen.frame import Care, FixedMemory, Frame, Unit
+from numlift.engines.native.codegen.frame import Care, Frame, PassedMemory, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
 from numlift.engines.native.llvm.target import Target
@@ -20,7 +21,7 @@ from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
 # Importing these registers their steps.
-_STEP_MODULES = (control, foreign, scatter, sorting)
+_STEP_MODULES = (control, foreign, inner_loops, scatter, sorting)
 
 NAME = "kernel"
 
@@ -53,17 +54,17 @@ def generate(
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
     sizes = input_sizes(program)
     outputs = [type for type in program.output_types if is_preallocated(type, sizes)]
-    cells = (frame.function.parameters[1].advance(I64, place) for place in range(1 << 30))
+    cells, places = frame.function.parameters[1], itertools.count()
 
     def slot(type: ArrayType, strides: Shape | None = None) -> Strided:
-        memory = FixedMemory(next(cells).load(PTR))
+        memory = PassedMemory(cells, next(places))
         return Strided(memory, type.dtype, type.shape, strides or contiguous_strides(type.shape))
 
     arrays = list(map(slot, program.input_types, strides))
     slots = list(map(slot, outputs))
-    for size, cell in zip(sizes, cells, strict=False):
+    for size, place in zip(sizes, places, strict=False):
         if isinstance(size, Dim) and size.symbol is not None:
-            unit.sizes[size.symbol] = cell.load(I64)
+            unit.sizes[size.symbol] = cells.advance(I64, place).load(I64)
 
     block = Block(frame, program, [frame.located(array) for array in arrays])
     given = [atom for atom in program.outputs if is_preallocated(atom.type, sizes)]

@@ -45,7 +45,7 @@ class NestEmitter:
         self.totals = Totals(self.cursor)
         self.schedule = schedule
         self._overwrites = set(region.overwrites)
-        self._plain_products = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
+        self._hopeful = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
         self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
         self._scratch = {node: self._layout(node) for node in schedule.buffers}
         self._heap: dict[HeapMemory, Node] = {}
@@ -65,6 +65,7 @@ class NestEmitter:
                 if last_use.get(node, place) <= place:
                     memory.release()
                     del self._heap[memory]
+        self.frame.leave_on_nan()
         return self.cursor
 
     @property
@@ -74,9 +75,9 @@ class NestEmitter:
     def _layout(self, node: Node) -> Scratch:
         buffer = self.schedule.buffers[node]
         writer = buffer.home.vector_loop
-        innermost = writer.axis if writer else None
+        innermost = writer.axis if writer and buffer.is_small else None
         axes = sorted(buffer.axes, key=lambda axis: (axis is innermost, self.schedule.rank[axis]))
-        return Scratch(node.dtype, tuple(axes), buffer.scope.vector_loop)
+        return Scratch(node.dtype, tuple(axes), buffer.scope.vector_loop, buffer.scope.jammed_loops)
 
     def _is_its_own_buffer(self, node: Node) -> bool:
         """Whether users can read a reduction's totals where they were gathered."""
@@ -100,12 +101,17 @@ class NestEmitter:
 
     def _statement(self, statement: Node | Fetch | Loop, loop: Loop) -> None:
         cursor = self.cursor
+        self.frame.count_statement()
         if isinstance(statement, Loop):
             self._loop(statement)
         elif isinstance(statement, Fetch):
-            cursor.define(statement.node, cursor.cell(self._scratch[statement.node]).read())
-        elif (value := self._compute(statement, loop)) is not None:
-            self._publish(statement, value, loop)
+            for _ in cursor.each_copy(statement.node.axes):
+                cursor.define(statement.node, cursor.cell(self._scratch[statement.node]).read())
+        else:
+            scatters = statement.op == "reduce" and statement.data.targets
+            for _ in cursor.each_copy(loop.axes if scatters else statement.axes):
+                if (value := self._compute(statement, loop)) is not None:
+                    self._publish(statement, value, loop)
 
     def _publish(self, node: Node, value: Register, loop: Loop) -> None:
         self.cursor.define(node, value)
@@ -125,26 +131,31 @@ class NestEmitter:
                 return cell.read(mask)
             case "store":
                 cell = cursor.access(node.data, node.dtype, node.args[1], lanes)
-                value = cursor.spread(node.args[0], lanes)
+                value = self._watched(node, cursor.spread(node.args[0], lanes))
                 if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
                     value = cursor.lanes.fresh.select(value, cell.read())
                 cell.write(value)
                 return None
             case "reduce":
-                self.totals.add_term(node)
+                self.totals.add_terms(node)
                 return None
             case "scan":
-                return self.totals.add_term(node)
+                return self.totals.add_terms(node)
             case "hold" | "result":
-                return cursor.value(node.args[0])
+                return self._watched(node, cursor.value(node.args[0]))
         return self._arithmetic(node, loop)
+
+    def _watched(self, node: Node, value: Register) -> Register:
+        if node in self._hopeful:
+            self.frame.watch_for_nan(value)
+        return value
 
     def _arithmetic(self, node: Node, loop: Loop) -> Register:
         cursor = self.cursor
         if node.op in ("log_high", "log_low") and cursor.is_defined(node):
             return cursor.value(node)
         operands = cursor.operands(node)
-        if node.op == "strong_multiply" and node not in self._plain_products:
+        if node.op == "strong_multiply" and node not in self._hopeful:
             operands = arithmetic.strong_factors(*operands)
         hot = volume(loop.axes) >= _HOT_TURNS and (cursor.width > 1 or not loop.children)
         inline = arithmetic.should_inline(self.frame.unit, node, hot)
@@ -170,12 +181,13 @@ class NestEmitter:
             self._range(loop, self.frame.integer(0), self.frame.size(loop.axis.extent))
         for accumulation in loop.accumulations:
             if accumulation.node.op == "reduce":
-                self._finish(accumulation)
+                for _ in self.cursor.each_copy(loop.axes):
+                    self._finish(accumulation)
 
     def _open_totals(self, loop: Loop) -> None:
         for accumulation in loop.accumulations:
             if not accumulation.axes:
-                self.totals.open_in_register(accumulation.node, loop, self.cursor.width)
+                self.totals.open_in_registers(accumulation.node, loop, self.cursor.width)
         for slab in slabs([a for a in loop.accumulations if a.axes]):
             self._open_slab(slab, self.frame.address(self.frame.allocate(slab.factors())), loop)
 
@@ -200,14 +212,14 @@ class NestEmitter:
         """Chunks depend on the shapes alone and merge in order, so threads change no result."""
         parent, parts = self.frame, slabs(loop.accumulations)
         extent = parent.size(loop.axes[-1].extent)
-        turns = extent.binary("sdiv", loop.width)
+        turns = extent.binary("sdiv", loop.width * loop.jam)
         chunks = self._count_chunks(loop, parts).intrinsic("smin", turns).intrinsic("smax", 1)
         memories = [parent.allocate([chunks, *slab.factors()]) for slab in parts]
 
         frame = self.cursor.frame = ChunkFrame(parent)
         count, turns = frame.take(chunks), frame.take(turns)
         start, stop = (
-            (number * turns).binary("udiv", count) * loop.width
+            (number * turns).binary("udiv", count) * (loop.width * loop.jam)
             for number in (frame.number, frame.number + 1)
         )
         stop = (frame.number + 1).equals(count).select(frame.take(extent), stop)
@@ -215,6 +227,7 @@ class NestEmitter:
         for slab, memory in zip(parts, memories, strict=True):
             self._open_slab(slab, slab.copy(frame, memory, frame.number), loop)
         self._range(loop, start, stop)
+        frame.leave_on_nan()
         frame.launch(chunks)
         self.cursor.frame = parent
 
@@ -254,7 +267,7 @@ class NestEmitter:
         if turns <= _MOST_TURNS_UNBLOCKED or not (sums or (long and not heavy)):
             self._sweep(loop, start, stop, width, counted=long)
             return
-        block = width * _TURNS_IN_BLOCK * (1 if sums else 32)
+        block = width * loop.jam * _TURNS_IN_BLOCK * (1 if sums else 32)
         with self.frame.function.count(start, stop, block) as first:
             last = (first + block).intrinsic("smin", stop)
             self._sweep(loop, first, last, width, counted=long and heavy)
@@ -265,14 +278,28 @@ class NestEmitter:
         self, loop: Loop, start: Register, stop: Register, width: int, counted: bool
     ) -> None:
         function, axis = self.frame.function, loop.axes[-1]
-        with self.totals.partial(loop, width), function.count(start, stop, width) as turn:
-            position, lanes = turn, Lanes(loop, None) if width > 1 else None
-            if width > 1 and axis.extent % width != 0:
-                position = turn.intrinsic("smin", stop - width)
-                fresh = function.vector(I64, range(width)) >= (turn - position).splat(width)
-                lanes = Lanes(loop, fresh)
-            with self.cursor.at(axis, position, lanes):
+        whole = Lanes(loop, None) if width > 1 else None
+
+        def turn(position: Register, lanes: Lanes | None, jam: int) -> None:
+            with self.cursor.at(axis, position, lanes, loop if jam > 1 else None):
                 for statement in loop.body:
                     self._statement(statement, loop)
             if counted:
-                self.frame.spend(self.frame.size(loop.step_work) * width)
+                self.frame.spend(self.frame.size(loop.step_work) * (width * jam))
+
+        with self.totals.partial(loop, width):
+            if loop.jam > 1 and width == loop.width:
+                stride = width * loop.jam
+                rest = stop - (stop - start).binary("urem", stride)
+                with function.count(start, rest, stride) as position:
+                    turn(position, whole, loop.jam)
+                if axis.extent % stride == 0:
+                    return
+                start = rest
+            with function.count(start, stop, width) as first:
+                if width == 1 or axis.extent % width == 0:
+                    turn(first, whole, 1)
+                else:
+                    position = first.intrinsic("smin", stop - width)
+                    fresh = function.vector(I64, range(width)) >= (first - position).splat(width)
+                    turn(position, Lanes(loop, fresh), 1)

@@ -7,6 +7,7 @@ which keeps the error near that of NumPy's pairwise summation.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
-from numlift.engines.native.codegen.cursor import Cursor, Scratch
+from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
 from numlift.engines.native.fusion.nodes import FLOAT64, Node
 from numlift.engines.native.llvm.text import Register, Variable
@@ -48,7 +49,8 @@ def scratch_for(accumulation: Accumulation) -> Scratch:
     elif vector is not None and vector.axis in node.data.over:
         # Lanes are merged on the way when a register holds them, or they scatter one by one.
         vector = None if node in vector.partials or node.data.targets else vector
-    return Scratch(total_dtype(node), axes, vector, scattered=node.data.targets)
+    copies_for = accumulation.first.path[-2].jammed_loops
+    return Scratch(total_dtype(node), axes, vector, copies_for, scattered=node.data.targets)
 
 
 class Slab:
@@ -112,7 +114,7 @@ def slabs(accumulations: Sequence[Accumulation]) -> list[Slab]:
 
 @dataclass
 class _Total:
-    place: Variable | Scratch
+    place: dict[Copy, Variable] | Scratch
     opened_by: Loop
 
 
@@ -121,9 +123,14 @@ class Totals:
         self.cursor = cursor
         self._open: dict[Node, _Total] = {}
 
-    def open_in_register(self, node: Node, loop: Loop, lanes: int) -> None:
-        type = maths.register_type(total_dtype(node)).times(lanes)
-        self._open[node] = _Total(self.cursor.frame.function.variable(type, _start(node)), loop)
+    def open_in_registers(self, node: Node, loop: Loop, lanes: int) -> None:
+        cursor, type = self.cursor, maths.register_type(total_dtype(node)).times(lanes)
+        varying = node.axes.intersection(loop.axes[:-1])
+        variables = {
+            cursor.copy(varying): cursor.frame.function.variable(type, _start(node))
+            for _ in cursor.each_copy(varying)
+        }
+        self._open[node] = _Total(variables, loop)
 
     def open_in_memory(self, placed: dict[Node, Scratch], loop: Loop) -> None:
         self._open.update({node: _Total(scratch, loop) for node, scratch in placed.items()})
@@ -138,43 +145,54 @@ class Totals:
         """Gather in registers for a stretch of ``loop``, then add to the totals outside it."""
         outer = {node: self._open[node] for node in loop.partials}
         for node in outer:
-            self.open_in_register(node, loop, max(lanes, self.cursor.width))
+            self.open_in_registers(node, loop, max(lanes, self.cursor.width))
         yield
         for node, total in outer.items():
-            value = self._read(node)
-            self._open[node] = total
-            if lanes > 1:
-                value = combine_lanes(node.data.combine, total_dtype(node), value)
-            self._add(node, value)
+            for _ in self.cursor.each_copy(node.axes):
+                value = self._read(node, self._open[node])
+                if lanes > 1:
+                    value = combine_lanes(node.data.combine, total_dtype(node), value)
+                self._add(node, total, [value])
+        self._open.update(outer)
 
-    def add_term(self, node: Node) -> Register | None:
-        """Add the current term. A scan gets the total so far."""
-        term = self.cursor.spread(node.args[0], self.cursor.width)
-        return self._add(node, maths.convert(term, node.dtype, total_dtype(node)))
+    def add_terms(self, node: Node) -> Register | None:
+        """Add the terms of the jammed turns that share the current total. A scan gets it back."""
+        cursor = self.cursor
+        terms = [
+            maths.convert(cursor.spread(node.args[0], cursor.width), node.dtype, total_dtype(node))
+            for _ in cursor.each_copy(() if node.data.targets else node.data.over)
+        ]
+        return self._add(node, self._open[node], terms)
 
-    def _add(self, node: Node, term: Register) -> Register | None:
-        cursor, total, dtype = self.cursor, self._open[node], total_dtype(node)
-        operation, lanes = node.data.combine, cursor.lanes
+    def _add(self, node: Node, total: _Total, terms: list[Register]) -> Register | None:
+        cursor, lanes = self.cursor, self.cursor.lanes
+        join = functools.partial(combine, node.data.combine, total_dtype(node))
         if lanes and lanes.fresh is not None and total.opened_by in lanes.loop.path:
-            term = lanes.fresh.select(term, _start(node))
-        if isinstance(total.place, Variable):
-            value = combine(operation, dtype, total.place.get(), term)
-            total.place.set(value)
+            terms = [lanes.fresh.select(functools.reduce(join, terms), _start(node))]
+        if not isinstance(total.place, Scratch):
+            variable = self._variable(node, total)
+            value = join(variable.get(), functools.reduce(join, terms))
+            variable.set(value)
             return value
         cell = cursor.cell(total.place, dict(zip(node.data.targets, node.args[1:], strict=True)))
         if cell.step or cursor.width == 1:
-            value = combine(operation, dtype, cell.read(), term)
+            value = functools.reduce(join, terms, cell.read())
             cell.write(value)
             return value
+        term = functools.reduce(join, terms)
         for lane in range(cursor.width):  # Lanes may collide.
             alone = cell.alone(lane)
-            alone.write(combine(operation, dtype, alone.read(), term.lane(lane)))
+            alone.write(join(alone.read(), term.lane(lane)))
         return None
 
-    def _read(self, node: Node) -> Register:
-        place = self._open[node].place
-        if isinstance(place, Variable):
-            return place.get()
+    def _variable(self, node: Node, total: _Total) -> Variable:
+        assert not isinstance(total.place, Scratch)
+        return total.place[self.cursor.copy(node.axes.intersection(total.opened_by.axes[:-1]))]
+
+    def _read(self, node: Node, total: _Total) -> Register:
+        place = total.place
+        if not isinstance(place, Scratch):
+            return self._variable(node, total).get()
         cell = self.cursor.cell(place)
         if place.lanes_of is None or place.lanes_of.axis not in node.data.over:
             return cell.read()
@@ -183,4 +201,4 @@ class Totals:
 
     def result(self, node: Node) -> Register:
         """The finished total at the current position."""
-        return maths.convert(self._read(node), total_dtype(node), node.dtype)
+        return maths.convert(self._read(node, self._open[node]), total_dtype(node), node.dtype)

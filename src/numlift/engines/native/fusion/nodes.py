@@ -88,10 +88,13 @@ def size_range(size: Size) -> Range:
 
 def estimate(size: Size) -> int:
     """A likely value, for choosing among schedules."""
-    if not isinstance(size, Dim):
-        return size
-    low, high = size_range(size)
-    return _GUESSED_EXTENT if high >= _LARGEST_SIZE // 1024 else (max(low, 0) + high + 1) // 2
+
+    def of_symbol(symbol: Symbol) -> int:
+        low, high = size_range(symbol.size)
+        return _GUESSED_EXTENT if high >= _LARGEST_SIZE // 1024 else (max(low, 0) + high + 1) // 2
+
+    likely: int = fold(size, of_symbol)
+    return max(likely, 1) if isinstance(size, Dim) else likely
 
 
 class Axis:

@@ -121,13 +121,13 @@ class Region:
             self.overwrites.append(self._store(value, offset, memory))
         graph.relaxed = False
 
-    def watch_shortcuts(self) -> tuple[set[Node], Node | None, Node | None]:
-        """The strong products to try as plain ones, and whether they, or factoring, went wrong.
+    def hopeful_nodes(self) -> set[Node]:
+        """The strong products to try as plain ones, and the stores and results that they reach.
 
         A plain product differs only by giving NaN. So it can stand in wherever a NaN would reach a
         store or a result, which is then tested.
         """
-        graph, nodes = self.graph, reachable(self.roots)
+        nodes = reachable(self.roots)
         swallowed: set[Node] = set()
         for node in reversed(nodes):
             if node in swallowed or not _keeps_nan(node):
@@ -137,13 +137,12 @@ class Region:
         for node in nodes:
             if hopeful and not tainted.isdisjoint(node.args):
                 tainted.add(node)
-        leaving = (root.args[0] for root in self.roots if root in tainted)
-        nans = [graph.apply("isnan", [value], BOOL) for value in leaving]
-        extremes = graph.out_of_range(self.roots)
-        return hopeful, self._any(nans), self._any(extremes)
+        return hopeful | tainted.intersection(self.roots)
 
-    def _any(self, tests: Sequence[Node]) -> Node | None:
+    def watch_factoring(self) -> Node | None:
+        """A result that says whether a factored sum left the range of its dtype."""
         graph = self.graph
+        tests = graph.out_of_range(self.roots)
         by_axes: dict[frozenset[Axis], Node] = {}
         for test in tests:
             by_axes[test.axes] = graph.apply(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from numlift.engines.native.fusion.nodes import Axis, Node, reachable
 from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost
+from numlift.engines.native.schedule.jamming import choose_jams
 from numlift.engines.native.schedule.loops import Schedule, volume
 from numlift.engines.native.schedule.nesting import nest
 from numlift.engines.native.schedule.placement import place
@@ -31,6 +32,7 @@ def schedule(
         tasks = Tasks(nodes, overwrites, order)
         result = place(tasks, nest(tasks))
         result.cost = choose_widths(result, target) + memory_cost(result)
+        result.cost = max(result.cost - choose_jams(result, target), result.cost / 4)
         return result
 
     best = attempt(order)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import Axis, Node
 from numlift.engines.native.llvm.target import Target
-from numlift.engines.native.schedule.loops import Fetch, Loop, Schedule, volume
+from numlift.engines.native.schedule.loops import Buffer, Fetch, Loop, Schedule, volume
 
-_LOOP_OVERHEAD = 1.5
+LOOP_OVERHEAD = 1.5
 _LOOP_ENTRY = 3
-_ADD_LATENCY = 8
+ADD_LATENCY = 8
 _HORIZONTAL = 7
 _PER_STRIDED_LANE = 1.3
 _PER_GATHERED_LANE = 2.5
@@ -27,7 +27,7 @@ _PER_BYTE = ((_FIRST_CACHE, 0.0), (_SECOND_CACHE, 0.05), (8 << 20, 0.15), (32 <<
 _PER_FRESH_BYTE = 1.5  # Memory that is mapped anew at each call.
 
 
-def _per_byte(footprint: float) -> float:
+def per_byte(footprint: float) -> float:
     return next((cost for size, cost in _PER_BYTE if footprint <= size), _PER_FRESH_BYTE)
 
 
@@ -35,7 +35,7 @@ def _per_byte(footprint: float) -> float:
 class _Tally:
     """The cost of one turn of a loop's own statements, if some axis is vectorised."""
 
-    fixed: float = _LOOP_OVERHEAD
+    fixed: float = LOOP_OVERHEAD
     per_register: float = 0
     per_lane: float = 0
     widened: Counter[int] = field(default_factory=Counter)
@@ -44,7 +44,7 @@ class _Tally:
 
     def cost(self, width: int, lanes: int) -> float:
         extra = sum(
-            count * 8 * (_per_byte(size * width) - _per_byte(size))
+            count * 8 * (per_byte(size * width) - per_byte(size))
             for size, count in self.widened.items()
         )
         registers = max(width // lanes, 1)
@@ -101,7 +101,7 @@ class _WidthChooser:
         totals = max(len(inner.partials) for inner in tallies)
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
-        if 0 < totals <= 2 and busiest < _ADD_LATENCY:
+        if 0 < totals <= 2 and busiest < ADD_LATENCY:
             registers = 4
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
@@ -110,7 +110,7 @@ class _WidthChooser:
         cost = tally.cost(width, lanes)
         waits_for_itself = (loop.partials or loop.in_order) and not loop.children
         # One register at a time leaves the processor waiting on long chains.
-        return max(cost, _ADD_LATENCY * bool(waits_for_itself)) * (1.2 if width <= lanes else 1)
+        return max(cost, ADD_LATENCY * bool(waits_for_itself)) * (1.2 if width <= lanes else 1)
 
     def _tally(self, loop: Loop, vector: Loop | None) -> _Tally:
         tally, axis = _Tally(), vector.axis if vector else None
@@ -127,18 +127,30 @@ class _WidthChooser:
                 continue
             if node.dtype.itemsize == 8:
                 tally.bits = 64
-            lane_cost = _lane_cost(node, axis) if statement is node else 0
-            tally.per_lane += lane_cost
-            tally.per_register += 0 if lane_cost else cost
+            each_lane = lane_cost(node, axis) if statement is node else 0
             buffer = self.schedule.buffers.get(node.args[0] if node.op == "view" else node)
+            if buffer and self._is_across(buffer, node, axis):
+                each_lane = max(each_lane, _PER_STRIDED_LANE)
+            tally.per_lane += each_lane
+            tally.per_register += 0 if each_lane and node.cost <= 1 else cost
             if accumulation and accumulation.axes and axis not in accumulation.axes:
                 tally.widened[8 * volume(accumulation.axes)] += 2 * (not node.data.targets)
             elif buffer and vector in buffer.scope.path:
                 tally.widened[self.scratch[buffer.scope]] += 1
         return tally
 
+    def _is_across(self, buffer: Buffer, user: Node, axis: Axis) -> bool:
+        """Whether a step along ``axis`` jumps over a row of the buffer."""
+        if axis in buffer.scope.axes or not buffer.axes:
+            return False
+        last = max(buffer.axes, key=self.schedule.rank.__getitem__)
+        if user is buffer.node:
+            return axis is not last and not buffer.is_small
+        moved = dict(zip(user.data, user.args[2:], strict=True))
+        return any(axis in moved[a].axes if a in moved else a is axis for a in buffer.axes - {last})
 
-def _lane_cost(node: Node, axis: Axis) -> float:
+
+def lane_cost(node: Node, axis: Axis) -> float:
     """What a memory access costs for each lane, if it cannot move a whole vector at once."""
     if node.op == "reduce":
         return _PER_SCATTERED_LANE if node.data.targets else 0
@@ -164,13 +176,13 @@ def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
 def memory_cost(schedule: Schedule) -> float:
     """The cost of moving data between the caches and memory."""
     total = sum(
-        2 * size * _per_byte(size) * volume(scope.axes)
+        2 * size * per_byte(size) * volume(scope.axes)
         for scope, size in _scratch_bytes(schedule).items()
     )
     for accumulation in schedule.accumulations.values():
         if accumulation.axes:
             size = 8 * volume(accumulation.axes)
-            total += 16 * _per_byte(min(size, 32 << 20)) * volume(accumulation.last.axes)
+            total += 16 * per_byte(min(size, 32 << 20)) * volume(accumulation.last.axes)
             total += size / 8 * volume(accumulation.first.axes[:-1])
     for loop in schedule.root.walk():
         traffic: dict[object, float] = {}
@@ -192,7 +204,7 @@ def _traffic_cost(access: Node, loop: Loop) -> float:
             elements *= axis.length
             spacing = min(spacing, abs(step or _CACHE_LINE) * access.dtype.itemsize)
         footprints.append(elements * spacing)
-    rate = min(_per_byte(footprints[-1]), _PER_BYTE[-1][1])
+    rate = min(per_byte(footprints[-1]), _PER_BYTE[-1][1])
     cost = 0.0
     for cache, cost_per_byte in ((_FIRST_CACHE, min(rate, _PER_BYTE[1][1])), (_SECOND_CACHE, rate)):
         inside = min(sum(size <= cache for size in footprints), len(loop.axes))

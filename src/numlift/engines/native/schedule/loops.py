@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from numlift.engines.native.fusion.nodes import Axis, Node
+from numlift.engines.native.fusion.nodes import Axis, Node, estimate
 from numlift.ir import Size
 
 
@@ -37,6 +37,8 @@ class Loop:
         self.partials: list[Node] = []
         """The reductions that gather in a register while it runs."""
         self.width = 1
+        self.jam = 1
+        """How many of its turns go through the inner loops together."""
         self.step_cost = 1.0
         """Of its own statements, for one element."""
 
@@ -54,6 +56,10 @@ class Loop:
         """The vectorised loop among this one and those around it. There is at most one."""
         return next((loop for loop in self.path if loop.width > 1), None)
 
+    @property
+    def jammed_loops(self) -> tuple[Loop, ...]:
+        return tuple(loop for loop in self.path if loop.jam > 1)
+
     def common_loop(self, other: Loop) -> Loop:
         return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
 
@@ -65,6 +71,10 @@ class Loop:
     @property
     def work(self) -> Size:
         return self.step_work * (self.axis.extent if self.axis else 1)
+
+    @property
+    def work_estimate(self) -> int:
+        return estimate(self.work)
 
 
 Statement: TypeAlias = Node | Fetch | Loop
@@ -99,6 +109,11 @@ class Buffer:
     def axes(self) -> frozenset[Axis]:
         return self.node.axes.difference(self.scope.axes)
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it stays in cache, so that its layout can follow the vectors that fill it."""
+        return volume(self.axes) <= 20_000
+
 
 @dataclass
 class Schedule:
@@ -114,7 +129,7 @@ class Schedule:
             computed = sum(isinstance(statement, Node) for statement in loop.body)
             held = [buffer for buffer in self.buffers.values() if buffer.scope is loop]
             lines.append(
-                f"{'  ' * len(loop.axes)}{loop.axis or 'once'} x{loop.width}: "
+                f"{'  ' * len(loop.axes)}{loop.axis or 'once'} x{loop.width} x{loop.jam}: "
                 f"{computed} operations, {len(loop.accumulations)} reductions, "
                 f"{len(held)} buffers of {sum(volume(buffer.axes) for buffer in held)} elements"
             )
