@@ -142,3 +142,16 @@ def test_the_cache_is_bounded():
     for f in (*functions, functions[-1], functions[0]):
         nl.rowwise(f, profiler=profiler, name="f")
     assert profiler.to_dict()["f"]["cache_hits"] == 1
+
+
+def test_a_hessian_that_is_not_symmetric_is_kept_whole():
+    def f(beta, row, draws):
+        return beta[0] * nl.stop_gradient(beta[1]) * beta[2] * row
+
+    total = nl.rowwise(f).total(BETA, WEIGHTS, None, order=2)
+    close(total.hessian, nl.hessian(f)(BETA, WEIGHTS.sum(), None))
+
+
+def test_structured_array():
+    table = np.rec.fromarrays([FEATURES, CHOSEN], [("x", float, 3), ("y", bool)])
+    close(nl.rowwise(logit)(BETA, table, None), VALUES)

@@ -12,6 +12,7 @@ import traceback
 import numpy as np
 import pytest
 from numpy import asarray
+from scipy import interpolate, stats
 
 import numlift as nl
 
@@ -279,3 +280,37 @@ def test_jupyter_cells():
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: stats.norm.logpdf(X, x[0], x[1]),
+        lambda x: stats.gamma(2.0).logpdf(x),
+        stats.zscore,
+        np.polynomial.Polynomial([1.0, 2.0, 3.0]),
+        interpolate.interp1d([0.0, 3.0, 9.0], [1.0, 5.0, 2.0]),
+    ],
+)
+def test_other_peoples_libraries(function):
+    compiled = nl.jit(function)
+    for x in (X, X + 1):
+        np.testing.assert_allclose(compiled(x), function(x), rtol=1e-13)
+        np.random.random()  # SciPy's distributions hold this generator.
+    assert compiled.compilations == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_colour_follows_its_global_scale():
+    colour = pytest.importorskip("colour")
+
+    def difference(first, second):
+        return colour.delta_E(*(colour.XYZ_to_Lab(colour.sRGB_to_XYZ(x)) for x in (first, second)))
+
+    compiled, rng = nl.jit(difference, fallback="error"), np.random.default_rng(0)
+    for scale in ("reference", "1", "100", "reference"):
+        with colour.domain_range_scale(scale):
+            images = rng.random((2, 5, 4, 3))
+            np.testing.assert_allclose(compiled(*images), difference(*images), rtol=1e-9)
+            assert colour.get_domain_range_scale() == scale
+    assert compiled.compilations == 3

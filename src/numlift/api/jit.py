@@ -179,7 +179,14 @@ def jit(
     fallback: str = "warn",
 ) -> Compiled: ...
 @overload
-def jit(f: None = None, **options: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
+def jit(
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    engine: str | None = None,
+    fast_math: bool = False,
+    fallback: str = "warn",
+) -> Callable[[Callable[..., Any]], Compiled]: ...
 def jit(
     f: Callable[..., Any] | None = None,
     *,

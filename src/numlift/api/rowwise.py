@@ -64,27 +64,34 @@ def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *res
     derivatives = value_grad_and_hessian(f) if order == 2 else value_and_grad(f)
     rows = _over_rows(derivatives, params, *rest)
     totals = Totals(*trees.map_leaves(add_up, rows[: order + 1]))
-    return totals._replace(bhhh=_outer_products(add_up, rows[1])) if bhhh else totals
+    if order == 2 and rows[3] == "symmetric":
+        totals = totals._replace(hessian=_mirrored(totals.hessian, params))
+    if not bhhh:
+        return totals
+
+    def products(left: Any) -> Any:
+        return trees.map_leaves(lambda right: add_up(vmap(np.multiply.outer)(left, right)), rows[1])
+
+    return totals._replace(bhhh=_mirrored(trees.map_leaves(products, rows[1]), params))
 
 
-def _outer_products(add_up: Function, scores: Any) -> Any:
-    """Blocks laid out as a Hessian's are. Only the upper triangle is summed."""
-    leaves, structure = trees.flatten(scores)
-    flat = [leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:]))) for leaf in leaves]
+def _mirrored(square: Any, params: Any) -> Any:
+    """Blocks laid out as a Hessian's, made from their upper triangle so that the rest is unused."""
+    leaves, structure = trees.flatten(params)
+    blocks, sizes = trees.flatten(square)[0], list(map(np.size, leaves))
 
-    @functools.cache
     def block(row: int, column: int) -> Any:
-        if row > column:
-            return block(column, row).T
-        total = add_up(flat[row][:, :, None] * flat[column][:, None, :])
-        return np.where(np.tri(len(total), dtype=bool), total.T, total) if row == column else total
+        low, high = sorted((row, column))
+        upper = blocks[low * len(leaves) + high].reshape(sizes[low], sizes[high])
+        matrix = upper.T if row > column else upper
+        if row == column:
+            matrix = np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)
+        own = blocks[row * len(leaves) + column]
+        return matrix.reshape(own.shape).astype(own.dtype)[()]
 
+    indices = range(len(leaves))
     return structure.unflatten(
-        structure.unflatten(
-            block(row, column).reshape(left.shape[1:] + right.shape[1:])[()]
-            for column, right in enumerate(leaves)
-        )
-        for row, left in enumerate(leaves)
+        structure.unflatten(block(row, column) for column in indices) for row in indices
     )
 
 

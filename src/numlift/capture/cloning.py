@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -112,7 +111,7 @@ def _initialise(state: Recording, instance: Any, args: Any, kwargs: Any) -> None
     if init is object.__init__:
         return
     is_generated = type(init) is FunctionType and init.__code__.co_filename.startswith("<string")
-    if not (is_generated and dataclasses.is_dataclass(instance)):
+    if not (is_generated and hasattr(instance, "__dataclass_params__")):
         cloned = attributes.special_method(state, type(instance), "__init__") or clone(init)
         cloned(instance, *args, **kwargs)
         return

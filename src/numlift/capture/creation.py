@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from typing import Any
 
@@ -54,6 +55,8 @@ def array(
     ndmin: int = 0,
     **placement: Any,
 ) -> Any:
+    if isinstance(copy, enum.Enum):  # NumPy's own names for the three choices.
+        copy = None if copy.name == "IF_NEEDED" else bool(copy)
     result = _converted(object, dtype, copy, order, subok)
     missing = ndmin - result.ndim
     return result[(None,) * missing] if missing > 0 else result

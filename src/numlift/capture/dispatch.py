@@ -19,7 +19,7 @@ from numlift.capture.ufuncs import call_ufunc
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 # Their functions keep state, or work on classes of their own.
-_OTHER_PARTS = ("numpy.random", "numpy.testing", "numpy.ma")
+_OTHER_PARTS = ("numpy.random", "numpy.testing", "numpy.polynomial", "numpy.ma")
 
 
 def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:

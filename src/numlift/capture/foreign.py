@@ -7,12 +7,13 @@ import heapq
 import itertools
 import operator
 from collections.abc import Callable
-from types import MethodDescriptorType, WrapperDescriptorType
+from types import FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 from numlift.capture import cloning, hooks
-from numlift.capture.dispatch import NOT_MINE, dispatch
+from numlift.capture.dispatch import dispatch
 from numlift.capture.plain import call_plain, concrete, is_known
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import refusal
 from numlift.capture.state import attributes, containers, effects, frames
 from numlift.capture.state.exposure import expose
@@ -58,7 +59,8 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_hashable and function in _CHANGES_FIRST_ARGUMENT and state.path_of(args[0]):
         return containers.call_method(state, function, args[0], args[1:], kwargs)
     read = hooks.use_in if is_hashable and function in _SHALLOW else _exposed
-    expose(state, getattr(function, "__self__", function))
+    if type(function) is not FunctionType:
+        expose(state, getattr(function, "__self__", function))
     state.pin(function)
     args = tuple(read(state, arg) for arg in args)
     kwargs = {key: read(state, arg) for key, arg in kwargs.items()}
@@ -80,7 +82,7 @@ def is_container_method(function: Any) -> bool:
 def _unbound(function: Any) -> Any:
     """The function behind a bound built-in method of a container or of ``object``."""
     owner = getattr(function, "__self__", None)
-    if type(function) is type(object().__str__):
+    if isinstance(function, MethodWrapperType):
         is_ours = issubclass(function.__objclass__, CONTAINERS) or function.__objclass__ in _ROOTS
         return getattr(function.__objclass__, function.__name__) if is_ours else None
     if type(function) is type(len) and issubclass(type(owner), CONTAINERS):
@@ -190,7 +192,7 @@ def _operator(name: str) -> Callable[..., Any]:
 
 
 def _new(state: Recording, cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    instance = object.__new__(cls, *args, **kwargs)
+    instance: Any = object.__new__(cls, *args, **kwargs)
     state.made[id(instance)] = instance
     return instance
 

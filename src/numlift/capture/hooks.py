@@ -20,7 +20,7 @@ from numlift.capture.signals import Abort, refusal
 from numlift.capture.state import attributes, containers, frames
 from numlift.capture.state.exposure import expose, freeze, namespace_path
 from numlift.capture.state.journal import Slot
-from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
 from numlift.capture.tracer import NumberTracer, Tracer
@@ -108,7 +108,7 @@ def at(owner: Any) -> Any:
     return _Access((state, owner))
 
 
-class _Access(tuple[Recording, Any]):
+class _Access(tuple[Any, Any]):
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
@@ -228,9 +228,7 @@ def _defers(first: Any, rest: list[Any], name: str) -> bool:
         other = rest[0] if rest else None
         has_priority = getattr(type(other), "__array_priority__", 0) > 0
         return getattr(type(other), "__array_ufunc__", None if has_priority else False) is None
-    return isinstance(first, Tracer) or getattr(type(first), name, None) is getattr(
-        object, name, None
-    )
+    return isinstance(first, Tracer) or not overrides(type(first), name)
 
 
 def identical(left: Any, right: Any) -> bool:

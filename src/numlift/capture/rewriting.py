@@ -56,9 +56,10 @@ _OPERATORS = {
 def rewrite(definition: Definition, original: CodeType) -> CodeType:
     rewriter = _Rewriter(original)
     rewriter.visit(definition.node)
-    control.rewrite(definition.node, lambda: _module(control.__name__))
+    node: Any = definition.node
+    control.rewrite(node, lambda: _module(control.__name__))
     ast.fix_missing_locations(definition.node)
-    code = _link(compile_definition(definition, original))
+    code: CodeType = _link(compile_definition(definition, original))
     return code.replace(co_qualname=original.co_qualname)
 
 

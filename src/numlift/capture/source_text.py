@@ -76,7 +76,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(Definition(node, class_name))
         elif isinstance(node, ast.FunctionDef):
-            line = min(first.lineno for first in (node, *node.decorator_list))
+            line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found.setdefault((node.name, line), []).append(Definition(node, class_name))
         elif isinstance(node, ast.expr) and not has_lambdas:
             continue

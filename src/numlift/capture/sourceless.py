@@ -39,14 +39,13 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
     state.sourceless = state.sourceless or describe(function)
     names = frozenset(name for each in all_code(code) for name in each.co_names)
     exposure.freeze(state, function)
-    for argument in (*args, *kwargs.values()):
-        exposure.freeze(state, argument, names)
-    stored = [
-        instruction.argval
-        for each in all_code(code)
-        for instruction in dis.get_instructions(each)
-        if instruction.opname == "STORE_GLOBAL"
-    ]
+    instructions = [one for each in all_code(code) for one in dis.get_instructions(each)]
+    mentioned = {name for one in instructions for name in _variables(one)}
+    ignored = [name not in mentioned for name in code.co_varnames[: code.co_argcount]]
+    for position, argument in enumerate((*args, *kwargs.values())):
+        if position >= min(len(args), len(ignored)) or not ignored[position]:
+            exposure.freeze(state, argument, names)
+    stored = [one.argval for one in instructions if one.opname == "STORE_GLOBAL"]
     for name in stored:
         path = exposure.namespace_path(state, namespace).item(name)
         state.journal.will_assign(Slot(namespace, name, True), path)
@@ -65,6 +64,12 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
         if not hasattr(stop.error, "__notes__"):
             stop.error.add_note(f"  {describe(function)}")
         raise
+
+
+def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
+    if instruction.opcode not in (*dis.haslocal, *dis.hasfree):
+        return ()
+    return instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
 
 
 def _replaced(value: Any) -> Any:

@@ -129,7 +129,7 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
 
 def exact(value: Any) -> Hashable:
     """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
-    cls = type(value)
+    cls: Any = type(value)
     if isinstance(value, float | complex | np.inexact):
         return cls, repr(value)
     if cls in (tuple, list):

@@ -30,7 +30,7 @@ class Wrapper:
     def __reduce_ex__(self, protocol: Any) -> Any:
         """By name if a decorator put it in its function's place, where pickle cannot find that."""
         name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
+        found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         path: tuple[str, ...] = ()

@@ -173,9 +173,11 @@ class Jacfwd(Jacrev):
 
 
 class Hessian(_Derivative):
+    mirror = True
+
     def _all_orders(self, call: _Differentiated) -> tuple[Any, list[Any], Any, Any]:
         outputs, rows, squares = jacobians.hessian(
-            call.program, call.operands, call.varied, call.seeded
+            call.program, call.operands, call.varied, call.seeded, self.mirror
         )
         first = call.output.unflatten(map(call.by_parameter, rows))
         second = call.output.unflatten(
@@ -189,9 +191,13 @@ class Hessian(_Derivative):
 
 
 class ValueGradAndHessian(Hessian):
+    mirror = False
+
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        value, aux, first, second = self._all_orders(self._capture(args, kwargs, scalar=True))
-        return _with(value, aux), first, second
+        call = self._capture(args, kwargs, scalar=True)
+        value, aux, first, second = self._all_orders(call)
+        form = "symmetric" if jacobians.has_symmetric_hessian(call.program) else "general"
+        return _with(value, aux), first, second, form
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -231,7 +237,10 @@ def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
 
 
 def value_grad_and_hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The new function returns ``(f(...), gradient, hessian)`` from one pass."""
+    """The new function returns ``(f(...), gradient, hessian, form)`` from one pass.
+
+    If ``form`` is ``"symmetric"``, the caller may keep one triangle, best after summing Hessians.
+    """
     return ValueGradAndHessian(f, argnums, has_aux)
 
 

@@ -59,7 +59,7 @@ def reverse_jacobian(
 
 
 def hessian(
-    program: Program, arguments: Values, varied: Flags, seeded: Flags
+    program: Program, arguments: Values, varied: Flags, seeded: Flags, mirror: bool = True
 ) -> tuple[Values, Blocks, list[Blocks]]:
     """The outputs, their Jacobian and a square of blocks for each, by forward over reverse."""
 
@@ -73,11 +73,15 @@ def hessian(
     values, second = forward_jacobian(both, arguments, varied, is_block)
     rows = [slice(row * width, (row + 1) * width) for row in range(sum(seeded))]
     squares = [second[row] for row in rows]
-    # Holding a value fixed makes a "gradient" that is no function's, so nothing need be symmetric.
-    if all(equation.primitive is not p.stop_gradient for equation in program.walk()):
+    if mirror and has_symmetric_hessian(program):
         shapes = [type.shape for type in itertools.compress(program.input_types, varied)]
         squares = [_from_upper_triangle(square, shapes) for square in squares]
     return values[:count], [values[count:][row] for row in rows], squares
+
+
+def has_symmetric_hessian(program: Program) -> bool:
+    """Holding a value fixed makes a "gradient" that is no function's."""
+    return all(equation.primitive is not p.stop_gradient for equation in program.walk())
 
 
 def _on_unit_vectors(

@@ -11,7 +11,7 @@ import random
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from numlift.capture.plain import concrete, mapped
 from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state import host
-from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of
+from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
 from numlift.capture.state.paths import held
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
@@ -94,7 +94,7 @@ def _for_library_object(owner: Any, name: str) -> Handler | None:
         return _output
     if (package, name) in _QUESTIONS:
         return _ask_again
-    is_value = type(owner).__hash__ not in (None, object.__hash__)
+    is_value = isinstance(owner, Hashable) and overrides(type(owner), "__hash__")
     is_harmless = is_value or package in _HARMLESS or isinstance(owner, MethodType | FunctionType)
     return None if is_harmless or package not in sys.stdlib_module_names else _refuse_method
 
@@ -169,8 +169,8 @@ def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
         if value.type.free_symbols:
             raise refusal("a draw has a size that is known only at run time", _DRAW_FIRST)
         guessed.append(leaf)  # Rising, as bounds must; floats may be probabilities.
-        guess = next(counter) if value.dtype.kind != "f" else 1 / max(np.prod(value.shape), 1)
-        return host.as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)  # type: ignore[arg-type]
+        guess = next(counter) if value.dtype.kind != "f" else 1 / max(value.size, 1)
+        return host.as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)
 
     guessed: list[Tracer] = []
     args, kwargs = mapped(sample, concrete((args, kwargs)))
@@ -186,7 +186,7 @@ def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
             np.random.set_state(global_state)
 
 
-_DRAW_FIRST = "Draw before the loop or the vmap, or use nl.random"
+_DRAW_FIRST = "Draw before the loop or the vmap"
 
 
 def _shuffle(state: Recording, function: Any, args: Any, kwargs: Any) -> None:

@@ -16,15 +16,17 @@ from numlift.capture.signals import refusal
 from numlift.capture.source_text import all_code
 from numlift.capture.state import containers, effects
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
-from numlift.capture.state.libraries import is_transparent, module_of
+from numlift.capture.state.libraries import is_transparent, module_of, overrides, rewrites
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import CONTAINERS, Recording, is_module_namespace
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
 _ATOMS = {str, bytes, type(None), *trees.NUMBERS}
-_IMPLICIT_METHODS = ("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__")
-_IMPLICIT_METHODS += ("__call__", "__float__", "__int__", "__index__", "__hash__", "__eq__")
+_IMPLICIT_METHODS = {
+    *("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__"),
+    *("__call__", "__float__", "__int__", "__index__", "__hash__", "__eq__"),
+}
 
 
 def expose(state: Recording, value: Any) -> Any:
@@ -40,7 +42,7 @@ def expose(state: Recording, value: Any) -> Any:
             finally:
                 del state.exposed[id(value)]
     elif state.path_of(value) is not None and not isinstance(value, Tracer):
-        if type(value).__eq__ is object.__eq__ or not is_transparent(type(value)):
+        if not (overrides(type(value), "__eq__") and is_transparent(type(value))):
             state.pin(value)
         freeze(state, value)
     elif id(value) in state.made or id(value) in state.live:
@@ -66,8 +68,10 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
             "Draw with the generator's own methods",
         )
     if issubclass(cls, ModuleType | type):
-        owners = value.__mro__ if isinstance(value, type) else (value,)
-        for owner in owners:
+        is_class = isinstance(value, type)
+        for owner in value.__mro__ if is_class else (value,):
+            if not (is_transparent(owner) if is_class else rewrites(owner.__name__)):
+                continue
             for name in sorted(names.intersection(vars(owner))):
                 _freeze_at(state, held(owner).apply(vars).item(name), vars(owner)[name], names)
     elif cls is FunctionType:

@@ -93,7 +93,7 @@ def get_attribute(state: Recording, owner: Any, name: str) -> Any:
         path, value = state.path_of(owner), getattr(owner, name)
         is_bound = getattr(value, "__self__", None) is owner
         return value if path is None or is_bound else state.read(path.attribute(name), value)
-    plain = owner[...]
+    plain = _as_array(owner)
     if name in ("values", "iloc"):
         return plain
     if name == "to_numpy":
@@ -135,6 +135,10 @@ def get_item(state: Recording, owner: Any, key: Any) -> Any:
     return column.tracer[key]
 
 
+def _as_array(column: Any) -> Any:
+    return column[...]  # A view, which is a new tracer.
+
+
 def _counts_from_zero(labels: Any) -> bool:
     return np.array_equal(labels, np.arange(len(labels)))
 
@@ -153,7 +157,7 @@ def after_call(state: Recording, function: Any, args: Sequence[Any], result: Any
         _refuse_nan(args[0], function.__name__)
     if isinstance(function, np.ufunc) or function in _KEEP_INDEX:
         return inherit(state, result, args)
-    return result[...] if id(result) in state.columns else result
+    return _as_array(result) if id(result) in state.columns else result
 
 
 def inherit(state: Recording, result: Any, operands: Sequence[Any]) -> Any:

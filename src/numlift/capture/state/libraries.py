@@ -21,6 +21,7 @@ _REWRITTEN_STANDARD = {
     "types",
     "weakref",
 }
+_REWRITTEN_PARTS = ("numlift.examples", "numpy.polynomial")
 _NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -34,9 +35,9 @@ def module_of(thing: Any) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _rewrites(module: str) -> bool:
+def rewrites(module: str) -> bool:
     package = module.partition(".")[0]
-    if package in _REWRITTEN_STANDARD or module.startswith("numlift.examples"):
+    if package in _REWRITTEN_STANDARD or module.startswith(_REWRITTEN_PARTS):
         return True
     if package in sys.stdlib_module_names:  # The user's own code.py or test/ may shadow one.
         file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY
@@ -50,14 +51,18 @@ def is_transparent(thing: Any) -> bool:
         thing.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
     ):
         return False
-    return _rewrites(module_of(thing))
+    return rewrites(module_of(thing))
 
 
 def is_ours(thing: Any) -> bool:
     module = module_of(thing)
-    return module.partition(".")[0] == "numlift" and not _rewrites(module)
+    return module.partition(".")[0] == "numlift" and not rewrites(module)
 
 
 def is_internal_frame(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
-    return module.partition(".")[0] == "numlift" and not _rewrites(module)
+    return module.partition(".")[0] == "numlift" and not rewrites(module)
+
+
+def overrides(cls: type, method: str) -> bool:
+    return getattr(cls, method, None) is not getattr(object, method, None)

@@ -13,7 +13,7 @@ from numlift.capture import trees
 from numlift.capture.scope import current_scope
 from numlift.capture.signals import explain, refusal
 from numlift.capture.state.host import Live, Reference, as_kind
-from numlift.capture.state.journal import Write, stored_attributes
+from numlift.capture.state.journal import Write, plain_base, stored_attributes
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, is_tracer, kind_of
@@ -76,7 +76,7 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
         if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
             return opened
         is_made = id(value) in state.made
-        if type(value) is SimpleNamespace or (is_made and type(value).__new__ is object.__new__):
+        if type(value) is SimpleNamespace or (is_made and plain_base(value) is object):
             attributes = stored_attributes(value)
             return trees.Opened(list(attributes.values()), tuple(attributes), ())
         if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
