@@ -158,9 +158,9 @@ def test_ctrl_c_stops_a_long_kernel(function):
     assert nl.jit(pairwise)(np.ones(1000)) == 1e6
 
 
-@pytest.mark.parametrize("level", [0.0, 704.0, -700.0])
+@pytest.mark.parametrize("level", [0.0, 701.0, -700.0])
 def test_a_factored_sum_keeps_its_range(level):
-    x = np.linspace(999.0, 1000.0, 64)
+    x = np.linspace(999.0, 1000.0, 4000)
     slope = nl.jit(nl.grad(lambda b: np.log(np.sum(np.exp(b * x)))))(level / 1000)
     weights = np.exp(level / 1000 * (x - 1000))
     np.testing.assert_allclose(slope, np.average(x, weights=weights), rtol=1e-12)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native import maths
-from numlift.engines.native.llvm.text import I8, I32, I64, Register, Type
+from numlift.engines.native.llvm.text import I8, I32, I64, VOID, Register, Type
 
 # Enough for the widest vector.
 _ZEROS = bytes(256)
@@ -62,6 +62,15 @@ class Access:
         else:
             for lane in range(self.lanes):
                 self.lane(lane).store(value.lane(lane))
+
+    def prefetch(self, distance: Register) -> None:
+        """A hint, which cannot fault wherever it points."""
+        function, address = (
+            self.base.function,
+            self.lane(0).advance(stored_type(self.dtype), distance),
+        )
+        for_reading_data = [function.constant(I32, value) for value in (0, 3, 1)]
+        function.call("llvm.prefetch.p0", VOID, [address, *for_reading_data])
 
     def lane(self, lane: int) -> Register:
         """The address of one element."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import arithmetic
+from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.cursor import Cursor, Lanes, Scratch
 from numlift.engines.native.codegen.frame import (
     LONG_WORK,
@@ -19,6 +20,7 @@ from numlift.engines.native.codegen.frame import (
     HeapMemory,
 )
 from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs
+from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import Node, estimate, size_range
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I64, Register
@@ -35,6 +37,7 @@ _MOST_TOTAL_BYTES = 8 << 20
 # A long sum is taken in blocks, which bounds its error.
 _MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK = 128, 32
 _HOT_TURNS = 500
+_LONG_ROW = 9
 
 
 class NestEmitter:
@@ -124,7 +127,9 @@ class NestEmitter:
             case "load" | "view":
                 mask = None if node.args[1] is cursor.graph.true else cursor.value(node.args[1])
                 if node.op == "load":
-                    return cursor.access(node.data, node.dtype, node.args[0], lanes).read(mask)
+                    cell = cursor.access(node.data, node.dtype, node.args[0], lanes)
+                    self._prefetch(cell, node, loop)
+                    return cell.read(mask)
                 positions = dict(zip(node.data, node.args[2:], strict=True))
                 cell = cursor.cell(self._scratch[node.args[0]], positions)
                 cell.lanes = lanes
@@ -144,6 +149,16 @@ class NestEmitter:
             case "hold" | "result":
                 return self._watched(node, cursor.value(node.args[0]))
         return self._arithmetic(node, loop)
+
+    def _prefetch(self, cell: Access, load: Node, loop: Loop) -> None:
+        """Rows in lanes are read column by column, which the processor cannot foresee.
+
+        So each column asks for its share of the rows that the vector loop reaches next.
+        """
+        rows = self.cursor.lanes.loop if self.cursor.lanes else loop
+        if rows is not loop and cell.step >= _LONG_ROW and slope(load.args[0], loop.axes[-1]) == 1:
+            column = self.cursor.value(self.cursor.graph.index(loop.axes[-1]))
+            cell.prefetch(column * (rows.width - 1) + cell.step * rows.width * rows.jam)
 
     def _watched(self, node: Node, value: Register) -> Register:
         if node in self._hopeful:

@@ -18,7 +18,7 @@ from numlift.engines.native.fusion.nodes import BOOL, Axis, Node, reachable
 Expansion: TypeAlias = dict[Node, Node]
 """A sum of products, from each late factor to the early value that it multiplies."""
 
-_SHORTEST_AXIS = 48  # What a shorter one keeps stays in the first cache.
+_SHORTEST_AXIS = 3000  # What a shorter one keeps stays in cache, and two small loops run faster.
 _MOST_FACTORS = 4
 
 

@@ -20,6 +20,7 @@ __all__ = ["schedule"]
 # take longer than the search over a few hundred calls.
 _SEARCH_VISITS = 12_000
 _WORTH_A_SEARCH = 50_000
+_LITTLE_SCRATCH = 100_000
 
 
 def schedule(
@@ -50,7 +51,8 @@ def schedule(
                 continue
             tried.add(candidate)
             other = attempt(candidate)
-            if other.cost < 0.9 * best.cost:  # The model is rough, so ties keep the first.
+            frugal = other.scratch_elements <= max(2 * best.scratch_elements, _LITTLE_SCRATCH)
+            if frugal and other.cost < 0.9 * best.cost:  # The model is rough: ties keep the first.
                 best, order = other, candidate
     return best
 

@@ -18,7 +18,7 @@ from numlift.engines.native.schedule.tasks import span
 _FACTORS = (4, 5, 3, 2)
 _MOST_COPIES = 10
 _MOST_STATEMENTS = 500
-_TOTALS_IN_REGISTERS = 10
+_SPARE_REGISTERS = 10
 _WORTH_JAMMING = 2e6
 _LEAST_GAIN = 0.1
 
@@ -37,6 +37,7 @@ class _Nest:
         self.loops = list(outermost.walk())
         self.registers = {loop: max(_width(loop) // lanes, 1) for loop in self.loops}
         self.parts = {loop: self._parts(loop, schedule) for loop in self.loops}
+        self.held = {loop: _invariant_operands(loop) for loop in self.loops}
 
     def improve(self) -> float:
         original = best = self._cost()
@@ -85,15 +86,27 @@ class _Nest:
                 return math.prod(jam for axis, jam in jams.items() if axis in axes)
 
             turn = float(sum(cost * times(axes) for axes, cost in self.parts[loop].items()))
-            if loop.partials and not loop.children:
+            if not loop.children:
                 live = self.registers[loop] * sum(times(node.axes) for node in loop.partials)
-                turn = max(turn + 2 * max(live - _TOTALS_IN_REGISTERS, 0), ADD_LATENCY)
+                held = self.registers[loop] * sum(times(node.axes) for node in self.held[loop])
+                turn += 2 * max(live - _SPARE_REGISTERS, 0) + max(
+                    min(held, held + live - _SPARE_REGISTERS), 0
+                )
+                turn = max(turn, ADD_LATENCY * bool(live))
             # More copies take more cache and longer to compile.
             total += turn * volume(loop.axes) / _width(loop) * (1 / copies + 0.01)
             statements += len(loop.body) * (copies - 1)
             if copies > _MOST_COPIES or statements > _MOST_STATEMENTS:
                 return math.inf
         return total
+
+
+def _invariant_operands(loop: Loop) -> set[Node]:
+    """What a loop would keep in registers, and must load at each turn if there are too few."""
+    users = (
+        node for node in loop.body if isinstance(node, Node) and node.op not in ("load", "view")
+    )
+    return {arg for node in users for arg in node.args if arg.axes and loop.axis not in arg.axes}
 
 
 def _width(loop: Loop) -> int:

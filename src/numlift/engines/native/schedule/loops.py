@@ -123,6 +123,10 @@ class Schedule:
     accumulations: dict[Node, Accumulation] = field(default_factory=dict)
     cost: float = 0
 
+    @property
+    def scratch_elements(self) -> int:
+        return sum(volume(buffer.axes) for buffer in self.buffers.values())
+
     def __str__(self) -> str:
         lines = []
         for loop in self.root.walk():
