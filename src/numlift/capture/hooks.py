@@ -235,7 +235,7 @@ def identical(left: Any, right: Any) -> bool:
     if (state := active.recording) is None or left is right:
         return left is right
     if left.__class__ is bool and right.__class__ is bool:  # There is one True, traced or not.
-        return left == right  # type: ignore[no-any-return]
+        return left == right
     first, second = state.path_of(left), state.path_of(right)
     if first is None or second is None or isinstance(left, NumberTracer):
         return False

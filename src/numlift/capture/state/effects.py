@@ -169,7 +169,8 @@ def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
         if value.type.free_symbols:
             raise refusal("a draw has a size that is known only at run time", _DRAW_FIRST)
         guessed.append(leaf)  # Rising, as bounds must; floats may be probabilities.
-        guess = next(counter) if value.dtype.kind != "f" else 1 / max(value.size, 1)
+        size: Any = value.size
+        guess = next(counter) if value.dtype.kind != "f" else 1 / max(size, 1)
         return host.as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)
 
     guessed: list[Tracer] = []
