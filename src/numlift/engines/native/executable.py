@@ -32,6 +32,16 @@ class _HandedOver(threading.local):
 _handed_over = _HandedOver()
 
 
+class _Host(NamedTuple):
+    """What a kernel needs of Python. Its entries keep this alive."""
+
+    sites: list[Callable[[int], None]]
+    constants: list[bytes]
+
+    def __call__(self, site: int, cells: int) -> None:
+        self.sites[site](cells)
+
+
 class _Compiled(NamedTuple):
     enter: Callable[[Sequence[Parameter]], Entry]
     schedules: list[str]
@@ -102,7 +112,7 @@ class NativeExecutable:
         parameters = tuple(map(self._parameter, leaves, self._program.input_types))
         if (entry := self._entries.get((parameters, care))) is not None:
             return entry
-        strides = tuple(p.strides and tuple(p.strides) for p in parameters)
+        strides = tuple(tuple(p.strides) if p.strides else None for p in parameters)
         compiled = self._kernels.get((strides, care)) or self._compile(strides, care)
         entry = compiled.enter(parameters)
         with self._lock:
@@ -126,7 +136,7 @@ class NativeExecutable:
 
     def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
         generated = kernel.generate(self._program, strides, self._target, care, _hand_over)
-        unit, hosts = generated.unit, generated.unit.hosts
+        unit = generated.unit
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
             Result(type.dtype, self._named(type.shape), scalar=not type.ndim)
@@ -135,8 +145,7 @@ class NativeExecutable:
         ]
         release_gil = generated.work >= _WORTH_RELEASING_GIL
 
-        def host(site: int, cells: int) -> None:
-            hosts[site](cells)
+        host = _Host(unit.hosts, list(unit.constants))
 
         def enter(parameters: Sequence[Parameter]) -> Entry:
             return make_entry(library, kernel.NAME, parameters, results, host, release_gil)

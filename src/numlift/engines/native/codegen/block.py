@@ -127,7 +127,7 @@ class Block:
         if atom.type.ndim:
             return literal_array(atom)
         type = maths.register_type(atom.type.dtype)
-        return Scalar(self.frame.function.constant(type, atom.value[()]), atom.type.dtype)
+        return Scalar(self.frame.function.constant(type, atom.value.item()), atom.type.dtype)
 
     def register(self, location: Location) -> Register:
         assert isinstance(location, Scalar)

@@ -25,13 +25,16 @@ _SMALLEST_FOR_BLAS = 64 * 64
 
 
 @emits(None)
-def run_reference(
-    block: Block, equation: Equation, results: Sequence[Strided] | None = None
-) -> list[Location]:
+def _on_host(block: Block, equation: Equation) -> list[Location]:
+    results = [block.allocate(var.type) for var in equation.results]
+    run_reference(block, equation, results)
+    return list(map(block.frame.located, results))
+
+
+def run_reference(block: Block, equation: Equation, results: Sequence[Strided]) -> None:
     """Evaluate an equation with NumPy, from inside the kernel."""
     frame, symbols = block.frame, sorted(equation.free_symbols, key=lambda symbol: symbol.serial)
     operands = list(map(block.contiguous, equation.operands))
-    results = results or [block.allocate(var.type) for var in equation.results]
     types = [atom.type for atom in (*equation.operands, *equation.results)]
 
     def evaluate(*cells: int) -> None:
@@ -52,7 +55,6 @@ def run_reference(
         frame, cells + list(map(frame.first_element, [*operands, *results])), evaluate
     )
     frame.leave_if(status.differs(0), status)
-    return list(map(frame.located, results))
 
 
 def call_inner_loop(

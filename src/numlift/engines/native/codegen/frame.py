@@ -37,6 +37,7 @@ _WORK_BETWEEN_POLLS = 200 * WORK_PER_MICROSECOND
 
 # The caller's thread may have a small stack.
 _STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
+_LARGEST_EMBEDDED = 4096
 _STATEMENTS_IN_BLOCK = 128
 _TOO_MANY_BYTES = 1 << 60
 
@@ -65,6 +66,18 @@ class Unit:
     imports: dict[str, int] = field(default_factory=dict)
     inlined_maths: float = 0
     schedules: list[str] = field(default_factory=list)
+    constants: dict[bytes, str] = field(default_factory=dict)
+    """Those that the kernel imports, and so must outlive it."""
+
+    def constant(self, data: bytes) -> str:
+        """The name of a global that holds ``data``."""
+        if len(data) <= _LARGEST_EMBEDDED:
+            return self.module.table(data)
+        if data not in self.constants:
+            name = self.constants[data] = f"constant{len(self.constants)}"
+            self.module.globals[name] = "external constant [0 x i8]"
+            self.imports[name] = np.frombuffer(data, np.uint8).ctypes.data
+        return self.constants[data]
 
 
 @dataclass(eq=False)
@@ -144,7 +157,7 @@ class Frame:
 
     def address(self, memory: Memory) -> Register:
         if isinstance(memory, Table):
-            return self.function.symbol(self.unit.module.table(memory.data))
+            return self.function.symbol(self.unit.constant(memory.data))
         if isinstance(memory, PassedMemory):
             cell = memory.slots.advance(PTR, memory.place)
             return self.function.assign(PTR, f"load ptr, {cell}, !invariant.load !{{}}")

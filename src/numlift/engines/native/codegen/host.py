@@ -38,4 +38,4 @@ def array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArra
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return np.empty(shape, dtype)
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(address)))

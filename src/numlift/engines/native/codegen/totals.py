@@ -74,11 +74,12 @@ class Slab:
         )
 
     def place(self, frame: Frame, base: Register) -> dict[Node, Scratch]:
-        placed, start = {}, 0
+        placed = {}
+        start: Size = 0
         for node, scratch in self.parts.items():
             address = base.advance(stored_type(self.dtype), frame.size(start))
             placed[node] = replace(scratch, memory=FixedMemory(address))
-            start += scratch.size  # type: ignore[assignment]
+            start += scratch.size
         return placed
 
     def clear(self, frame: Frame, base: Register) -> None:

@@ -145,7 +145,7 @@ class Axes:
         spaces: dict[Atom | Equation, list[_Class]] = {}
         for var in inputs:
             spaces[var] = [_Class(size, len(spaces)) for size in var.type.shape]
-        arrays = {var: spaces[var] for var in inputs}
+        arrays: dict[Atom, list[_Class]] = {var: spaces[var] for var in inputs}
         links, computed = [], set()
         picked: list[list[_Class]] = []
         for equation in equations:

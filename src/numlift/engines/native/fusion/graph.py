@@ -14,6 +14,7 @@ import numpy as np
 from numlift.engines.native import maths
 from numlift.engines.native.fusion.indices import IndexAlgebra, terms_of
 from numlift.engines.native.fusion.nodes import (
+    ANY,
     BOOL,
     FLOAT64,
     INT64,
@@ -284,7 +285,7 @@ def _cone(node: Node, positions: Mapping[Axis, Node], budget: float) -> list[Nod
     seen, stack = {node}, [node]
     while stack:
         current = stack.pop()
-        is_address = current.op in ("load", "view") or current.range != Range()
+        is_address = current.op in ("load", "view") or current.range != ANY
         budget -= 0.1 if is_address or current.dtype == BOOL else current.cost
         if budget < 0:
             return None

@@ -76,7 +76,7 @@ class Lowering:
     ) -> None:
         self.graph = graph
         self.axes = Axes(equations, list(inputs))
-        self._inputs: dict[Atom, Scalar | Strided] = {**inputs}
+        self._inputs: dict[Atom, Scalar | Strided] = dict(inputs.items())
         self._cells: dict[Atom, dict[Position, Node]] = {}
 
     def add(self, equation: Equation) -> None:

@@ -62,8 +62,11 @@ class Range(NamedTuple):
         corners = [a * b for a in self for b in ((other,) if isinstance(other, int) else other)]
         return Range(min(corners), max(corners))
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    def __radd__(self, other: int) -> Range:
+        return self + other
+
+    def __rmul__(self, other: Any) -> Range:
+        return self * other
 
 
 ANY = Range()
@@ -144,7 +147,7 @@ class Node:
             if not arg.axes <= axes:
                 axes = axes | arg.axes
         if self.op == "reduce":
-            return (axes - self.data.over).union(self.data.targets)
+            return axes.difference(self.data.over).union(self.data.targets)
         return axes.union(self.data.over) if self.op == "scan" else axes
 
     @property
@@ -160,7 +163,7 @@ class Node:
         if self.op in _COSTS:
             return _COSTS[self.op]
         if self.op == "whole_power":
-            return 3 * abs(int(self.data)).bit_length() + 9 * (self.data < 0)
+            return 3 * abs(int(self.data)).bit_length() + 9 * int(self.data < 0)
         return maths.cost(self.op, [arg.dtype for arg in self.args])
 
     def __repr__(self) -> str:

@@ -28,7 +28,7 @@ class Level(NamedTuple):
 def span(node: Node) -> frozenset[Axis]:
     """The axes that are looped over to compute a node."""
     if node.op == "reduce":
-        return node.data.over.union(*(arg.axes for arg in node.args))  # type: ignore[no-any-return]
+        return node.args[0].axes.union(node.data.over, *(arg.axes for arg in node.args[1:]))
     return node.axes
 
 
@@ -85,7 +85,8 @@ class Tasks:
         return node.cost
 
     def _write_last(self, nodes: Sequence[Node], overwrites: Sequence[Node]) -> None:
-        memory, reading = overwrites[0].data, set()
+        memory = overwrites[0].data
+        reading: set[Node] = set()
         for node in nodes:
             direct = (arg for arg in node.args if arg not in self.levels)
             if (node.op == "load" and node.data is memory) or not reading.isdisjoint(direct):
