@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ class _HandedOver(threading.local):
 _handed_over = _HandedOver()
 
 
-class _Host(NamedTuple):
+@dataclass
+class _Host:
     """What a kernel needs of Python. Its entries keep this alive."""
 
     sites: list[Callable[[int], None]]

@@ -35,7 +35,7 @@ _WORK_PER_TOTAL_BYTE = 60
 _MOST_TOTAL_BYTES = 8 << 20
 
 # A long sum is taken in blocks, which bounds its error.
-_MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK = 128, 32
+_MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK, _BLOCKS_IN_BLOCK = 128, 32, 16
 _HOT_TURNS = 500
 _LONG_ROW = 9
 
@@ -282,12 +282,17 @@ class NestEmitter:
         if turns <= _MOST_TURNS_UNBLOCKED or not (sums or (long and not heavy)):
             self._sweep(loop, start, stop, width, counted=long)
             return
-        block = width * loop.jam * _TURNS_IN_BLOCK * (1 if sums else 32)
-        with self.frame.function.count(start, stop, block) as first:
-            last = (first + block).intrinsic("smin", stop)
-            self._sweep(loop, first, last, width, counted=long and heavy)
+        size = width * loop.jam * _TURNS_IN_BLOCK
+        sizes = [size * _BLOCKS_IN_BLOCK] * (not sums or turns > _TURNS_IN_BLOCK**3) + [size] * sums
+        with contextlib.ExitStack() as blocks:
+            for size in sizes:
+                start = blocks.enter_context(self.frame.function.count(start, stop, size))
+                stop = (start + size).intrinsic("smin", stop)
+                if size != sizes[-1]:
+                    blocks.enter_context(self.totals.partial(loop, 1))
+            self._sweep(loop, start, stop, width, counted=long and heavy)
             if long and not heavy:
-                self.frame.spend(self.frame.size(loop.step_work) * (last - first))
+                self.frame.spend(self.frame.size(loop.step_work) * (stop - start))
 
     def _sweep(
         self, loop: Loop, start: Register, stop: Register, width: int, counted: bool

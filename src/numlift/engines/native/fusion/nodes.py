@@ -65,7 +65,7 @@ class Range(NamedTuple):
     def __radd__(self, other: int) -> Range:
         return self + other
 
-    def __rmul__(self, other: Any) -> Range:
+    def __rmul__(self, other: int) -> Range:
         return self * other
 
 
