@@ -417,3 +417,82 @@ def test_without_jit_print_shows_each_pass(capsys):
 
     assert nl.grad(f)(1.0) == 4096
     assert capsys.readouterr().out.split() == [str(2**k) for k in range(1, 13)]
+
+
+def trajectory(x):
+    states, energies = [x[:2] * 1], []
+    for _ in range(100):
+        states.append(states[-1] + 0.1 * np.sin(states[-1][::-1]))
+        energies.append(states[-1] @ x[2:4])
+    return np.array(states), np.stack(states, axis=1), sum(energies), energies[7], len(states)
+
+
+def comprehension(x):
+    return np.array([np.sin(x * k).sum() for k in range(200)]) + np.mean(
+        [v * x[0] for v in range(99)]
+    )
+
+
+def running_list(x):
+    level, levels = 0.0, [0]
+    for k in range(100):
+        levels.append(level)
+        level = level * 0.9 + x[k % 40]
+    return np.array(levels)
+
+
+@pytest.mark.parametrize("f", [trajectory, comprehension, running_list])
+def test_a_long_loop_that_appends_stays_a_loop(f):
+    agree(f, series(0), series(1))
+    assert len(primitives_of(f, series(0))) < 120
+    agree_in_slope(lambda x: np.sum(f(x)[0]), series(2))
+
+
+def appends_one_array_again(x):
+    state, states = x[:2].copy(), []
+    for _ in range(60):
+        state *= 0.99
+        states.append(state)
+    return np.array(states)
+
+
+def changes_what_it_appended(x):
+    state, states = x[:2].copy(), []
+    for _ in range(60):
+        state *= 0.99
+        state = state + 1
+        states.append(state)
+    return np.array(states)
+
+
+def reads_its_list(x):
+    values = [x[0], x[1]]
+    for _ in range(60):
+        values.append(np.sin(values[-2]) + len(values))
+    return np.array(values)
+
+
+def appends_under_two_names(x):
+    values = other = [x[0]]
+    for _ in range(60):
+        values.append(np.cos(other[-1]))
+    return np.array(values)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [appends_one_array_again, changes_what_it_appended, reads_its_list, appends_under_two_names],
+)
+def test_other_uses_of_a_growing_list_are_unrolled(f):
+    agree(f, series(0), engines=["numpy"])
+
+
+def test_a_default_survives_passes_that_do_not_assign():
+    def f(x):
+        found = -1
+        for i in range(len(x)):
+            if x[i] > 1.5:
+                found = i
+        return found
+
+    agree(f, series(1), np.zeros(40))

@@ -27,6 +27,7 @@ _DIVISIONS = {
     operator.floordiv: "division or modulo by zero",
     operator.mod: "modulo by zero",
 }
+_SMALL_STEP = 256
 _SMALLEST, _LARGEST = -(2**63), 2**63 - 1
 
 
@@ -114,10 +115,24 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     if operation in (operator.lshift, operator.rshift):
         raise_if(values[1] < 0, ValueError, "negative shift count")
     result = operation(*values)
-    if dtype is np.int64 and operation in _OVERFLOWS:
-        _refuse_overflow(_OVERFLOWS[operation](result, *values))
     number = python_number(result)
+    if dtype is np.int64 and _is_counting(operation, operands) and isinstance(number, Tracer):
+        number.is_counter = True
+    elif dtype is np.int64 and operation in _OVERFLOWS:
+        _refuse_overflow(_OVERFLOWS[operation](result, *values))
     return with_offset(number, operation, *operands) if len(operands) == 2 else number
+
+
+def is_counter(x: Any) -> bool:
+    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**53
+
+
+def _is_counting(operation: Any, operands: Any) -> bool:
+    if operation in (operator.floordiv, operator.mod):
+        return is_counter(operands[operation is operator.mod])
+    steps = [x.__class__ is bool or (type(x) is int and abs(x) <= _SMALL_STEP) for x in operands]
+    are_counters = all(step or is_counter(x) for step, x in zip(steps, operands, strict=True))
+    return operation in (operator.add, operator.sub) and any(steps) and are_counters
 
 
 def _as(x: Any, dtype: Any) -> Value:

@@ -133,6 +133,12 @@ class Buffer:
                 one.rivals = weakref.WeakKeyDictionary()
             one.rivals[two] = rivalry
 
+    def leave_rivals(self) -> None:
+        for other in self.rivals or ():
+            assert other.rivals is not None
+            del other.rivals[self]
+        self.rivals = None
+
     def _home(self, scope: Scope) -> Scope:
         """The scope that made it, or the outermost if it comes from a cache."""
         for each in scope.chain():

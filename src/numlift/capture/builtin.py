@@ -18,7 +18,7 @@ from numlift.capture.control.jumps import BREAK, Ending, jump
 from numlift.capture.guards import raise_if
 from numlift.capture.inspection import blank
 from numlift.capture.maths import to_float
-from numlift.capture.plain import as_dim, concrete, is_known, lift, to_value
+from numlift.capture.plain import as_dim, concrete, is_collected, is_known, lift, stacked, to_value
 from numlift.capture.rules import NOT_MINE, RULES, stands_for
 from numlift.capture.sequences import Range, length
 from numlift.capture.tracer import ArrayTracer, Tracer, from_size
@@ -84,6 +84,8 @@ def _fold(generator: Any, combine: Any, total: Any) -> Any:
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if is_generated(iterable):
         return _fold(iterable, operator.add, start)
+    if is_collected(iterable) and len({item.__class__ for item in iterable}) == 1:
+        iterable = lift(stacked(iterable))
     if not _is_traced_array(iterable) or iterable.traced_type.shape[0] == 0:
         return NOT_MINE
     return start + np.add.reduce(iterable, 0, np.result_type(start, iterable))

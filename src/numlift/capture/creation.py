@@ -10,12 +10,14 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import layouts
+from numlift.capture.functions import call_pure
 from numlift.capture.guards import prefers_guard, specialise_elements
 from numlift.capture.integers import is_integer
 from numlift.capture.plain import (
     LARGE,
     as_dim,
     call_plain,
+    is_collected,
     is_known,
     leaves,
     lower,
@@ -165,6 +167,20 @@ def _filled(function: Any, *args: Any, **options: Any) -> Any:
     source = next(iter(args), options.get("a", options.get("prototype"))) if is_like else None
     given = (x for x in leaves(args[1:]) if type(x) is str and x in ("C", "F", "A", "K"))
     return new_array(value, ordered(value.shape, options.get("order", next(given, None)), source))
+
+
+@stands_for(np.stack)
+def _stack(arrays: Any, *args: Any, **options: Any) -> Any:
+    if is_collected(arrays) and len(args) + len(options) <= 1 and options.keys() <= {"axis"}:
+        return array(np.moveaxis(array(arrays), 0, next(iter((*args, *options.values())), 0)))
+    return call_pure(np.stack, (arrays, *args), options)
+
+
+@stands_for(np.vstack)
+def _vstack(tup: Any, **options: Any) -> Any:
+    if is_collected(tup) and not options and np.ndim(tup[0]) == 1:
+        return array(tup)
+    return call_pure(np.vstack, (tup,), options)
 
 
 def _specialised_size(value: Value) -> Any:

@@ -11,7 +11,8 @@ import numpy as np
 from numlift import ops
 from numlift.capture import builtin, inspection, maths, mutators, sequences, shaping  # noqa: F401
 from numlift.capture.creation import to_scalar_class
-from numlift.capture.functions import call_pure
+from numlift.capture.fallback import is_library
+from numlift.capture.functions import call_lacking, call_pure
 from numlift.capture.plain import call_plain, is_known
 from numlift.capture.rules import NOT_MINE, RULES
 from numlift.capture.tracer import Tracer, constant
@@ -36,7 +37,7 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
     if isinstance(function, types.MethodType) and isinstance(function.__self__, Tracer):
         return function(*args, **options)
     if not isinstance(function, _FUNCTIONS):
-        return NOT_MINE
+        return call_lacking(function, args, options) if is_library(function) else NOT_MINE
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         if function.__name__ == "resolve_dtypes":
@@ -44,14 +45,17 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
         return call_ufunc(owner, function.__name__, *args, **options)
     if type(owner) is np.ndarray:
         return _call_method(owner, function, args, options)
-    return call_numpy(function, args, options) if handles(function) else NOT_MINE
+    if handles(function):
+        return call_numpy(function, args, options)
+    return call_lacking(function, args, options) if is_library(function) else NOT_MINE
 
 
 def handles(function: Callable[..., Any]) -> bool:
     """Whether ``dispatch`` takes a function, so that its own code must not be followed."""
     module = getattr(function, "__module__", None) or ""
     is_numpy = module.partition(".")[0] == "numpy" and not module.startswith(_OTHER_PARTS)
-    return is_numpy or function in RULES or ops.implementation(function) is not None
+    is_listed = is_numpy or module.startswith("scipy.special")  # As coverage says, so it runs.
+    return is_listed or function in RULES or ops.implementation(function) is not None
 
 
 def call_numpy(

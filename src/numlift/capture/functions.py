@@ -11,7 +11,9 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.errstate import check_errstate
+from numlift.capture.fallback import fall_back
 from numlift.capture.guards import specialise_elements, specialise_shape
+from numlift.capture.masks import twin_of
 from numlift.capture.plain import (
     LARGE,
     call_plain,
@@ -43,37 +45,44 @@ _KEEP_ORDER = _named(
 )
 # Their result is sometimes a view of their first operand.
 _MAY_VIEW = _named("trim_zeros real_if_close asarray_chkfinite require")
+# Of what a mask selected, these need no array whose size depends on the data.
+_TAKE_WHERE = _named("sum prod mean any all")
 # ``np.errstate`` watches the arithmetic inside these.
 _ARITHMETIC = _named("sum prod mean var std cumsum cumprod dot average")
 
 
-def call_pure(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    options: Mapping[str, Any],
-    implemented: bool = True,
-) -> Any:
+def call_pure(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Call a function that writes to nothing but ``out``."""
+    if function in _TAKE_WHERE and len(args) == 1 and not options and (twin := twin_of(args[0])):
+        mask, whole = twin
+        return lift(_compose(function, function, (whole,), {"where": mask}))
     pure_args, pure_options, out = _without_out(function, args, options)
-    implementation = ops.implementation(function) if implemented else None
+    implementation = ops.implementation(function)
     if is_known((args, options)) and all(map(is_plain_target, leaves(out))):
         result = call_plain(function, args, options)
         if not (implementation and out is None and tracing() and _has_grown(result, args)):
             return result
+    if implementation is None:
+        return call_lacking(function, args, options)
     try:
-        if implementation is None:
-            raise ops.unsupported(
-                f"{name_of(function)} on these traced values",
-                "Write it with other NumPy functions, or wrap it in nl.callback.",
-            )
         result = _compose(function, implementation, lower(pure_args), lower(pure_options))
-    except UnsupportedError:
-        if not is_known(realised((pure_args, pure_options))):
-            raise
-        result = call_plain(function, pure_args, pure_options)
-    else:
         result = _lifted(function, result, args)
-    return result if out is None else _deliver(function, out, result)
+        return result if out is None else _deliver(function, out, result)
+    except UnsupportedError as lack:
+        return call_lacking(function, args, options, lack)
+
+
+def call_lacking(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    lack: UnsupportedError | None = None,
+) -> Any:
+    """Leave a call to NumPy or SciPy: now if its operands are constant, and else at each call."""
+    out = _without_out(function, args, options)[2]
+    if is_known(realised((args, options))) and all(map(is_plain_target, leaves(out))):
+        return call_plain(function, args, options)
+    return fall_back(function, args, options, lack)
 
 
 def _has_grown(result: Any, args: Sequence[Any]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.capture import arithmetic, creation, mutators, shaping
 from numlift.capture.dispatch import call_numpy
+from numlift.capture.functions import call_lacking
 from numlift.capture.guards import specialise
 from numlift.capture.indexing import get_array_item, set_array_item
 from numlift.capture.inspection import Flags, blank, note_layout_use, unknown_layout
@@ -379,8 +380,7 @@ class _Array:
 
 
 def _plain_method(array: Any, name: str, *args: Any, **options: Any) -> Any:
-    _real(array, f"array's `{name}`")
-    return call_plain(getattr(np.ndarray, name), (array, *args), options)
+    return call_lacking(getattr(np.ndarray, name), (array, *args), options)
 
 
 def _like_function(function: Any, *args: Any, **options: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.creation import asarray
+from numlift.capture.fallback import fall_back
 from numlift.capture.functions import call_pure
 from numlift.capture.guards import specialise_elements
 from numlift.capture.indexing import get_array_item
@@ -18,6 +19,7 @@ from numlift.capture.rules import RULES, stands_for
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.views import Reshape
 from numlift.capture.writing import assign, is_plain_target, store, writeable
+from numlift.errors import UnsupportedError
 from numlift.ops.positions import iota
 
 
@@ -53,8 +55,11 @@ def fill(a: ArrayTracer, value: Any) -> None:
 
 
 def _write_purely(function: Any, target: ArrayTracer, *args: Any, **options: Any) -> None:
-    with ops.specialising(specialise_elements):
-        store(target, ops.WRITERS[function](target.read(), *lower(args), **lower(options)))
+    try:
+        with ops.specialising(specialise_elements):
+            store(target, ops.WRITERS[function](target.read(), *lower(args), **lower(options)))
+    except UnsupportedError as lack:
+        fall_back(function, (target, *args), options, lack)
 
 
 for _function in ops.WRITERS:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+import re
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +15,7 @@ from numlift import ops
 from numlift.capture import layouts
 from numlift.capture.buffers import Buffer
 from numlift.capture.guards import settled_size
-from numlift.capture.scope import active_scope
+from numlift.capture.scope import active_scope, side_effect
 from numlift.capture.signals import refusal, surfacing_leaks
 from numlift.capture.tracer import (
     ArrayTracer,
@@ -36,6 +39,17 @@ LARGE = 4096
 _TRANSPARENT_MODULES = frozenset(
     {"builtins", "collections", "_collections", "itertools", "_operator", "_heapq", "_bisect"}
     | {"_functools", "functools"}
+)
+# A compiled method of anything else may change it, where no snapshot can see.
+_STATELESS = (
+    type(None),
+    type,
+    types.ModuleType,
+    re.Pattern,
+    np.ufunc,
+    np.dtype,
+    np.generic,
+    np.ndarray,
 )
 _NEEDS_MEMORY = (memoryview, bytes, bytearray)
 _NUMBERS = frozenset({int, float, bool})
@@ -113,6 +127,9 @@ def call_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
     """Call code that is not captured, on real arrays where they are known."""
     if _is_transparent(function):
         return function(*args, **kwargs)
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, types.BuiltinMethodType) and not isinstance(owner, _STATELESS):
+        side_effect(f"calls `{function.__qualname__}`")
     arguments = (tuple(args), dict(kwargs))
     real_args, real_kwargs = realised(arguments)
     operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, ArrayTracer)]
@@ -171,14 +188,47 @@ def lower(x: Any) -> Any:
         size = as_dim(leaf) if isinstance(leaf, PythonTracer) else None
         return leaf.read() if size is None else size
 
+    if type(x) in (tuple, list) and any(type(item) is list for item in (x, *x[:4])):
+        return stacked(x) if is_collected(x) else type(x)(map(lower, x))
     return mapped(convert, x)
+
+
+def is_collected(x: Any) -> bool:
+    """Whether it is a list of like arrays or numbers, most of which a rolled loop appended."""
+    if type(x) is not list or not x or not isinstance(middle := x[len(x) // 2], Tracer):
+        return False
+    shape = middle.traced_type.shape
+    return middle.row_of is not None and all(
+        item.traced_type.shape == shape
+        if isinstance(item, Tracer)
+        else not shape and isinstance(item, int | float | np.number)
+        for item in x
+    )
+
+
+def stacked(items: list[Any]) -> Value:
+    """``np.array(items)``, with one window for each run of rows."""
+
+    def run(pair: tuple[int, Any]) -> Any:
+        index, item = pair
+        row_of = item.row_of if isinstance(item, Tracer) else None
+        return (id(row_of[0]), row_of[1] - index) if row_of else index
+
+    parts = []
+    for key, pairs in itertools.groupby(enumerate(items), run):
+        first, *rest = (item for _, item in pairs)
+        if type(key) is tuple:
+            stack, start = first.row_of
+            parts.append(stack.read()[start : start + len(rest) + 1])
+        else:
+            parts.append(ops.as_array(to_value(first))[None])
+    return ops.as_value(np.concatenate(parts))
 
 
 def as_dim(x: Any) -> Any:
     """The size that a traced integer is, or None."""
-    if isinstance(x, NumberTracer) and isinstance(x.content, Dim) and x.assigned is None:
-        return settled_size(x.content)
-    return None
+    size = x.dim if isinstance(x, NumberTracer) else None
+    return None if size is None else settled_size(size)
 
 
 def to_value(x: Any) -> Value:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from numlift.capture.examples import Examples
 from numlift.capture.signals import refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
+from numlift.ops.primitives import fail_if
 
 if TYPE_CHECKING:
     from numlift.capture.buffers import Buffer, Contents
@@ -106,7 +107,7 @@ class Scope(Builder):
             self.session.on_effect(self, equation)
         else:
             self.append(equation)
-        if key is not None and not equation.has_effect:
+        if key is not None and (primitive is fail_if or not equation.has_effect):
             self.facts[key] = results
         return results
 

@@ -18,6 +18,10 @@ class GuardFailed(Exception):
         self.source = source
 
 
+class LessonLearnt(GuardFailed):
+    """A fallback did what its trial runs had not, which the next capture will allow for."""
+
+
 class Abort(BaseException):
     """Carries an error to the transform's boundary, past every ``except Exception`` on the way."""
 
@@ -61,8 +65,7 @@ def leak(what: str) -> BaseException:
     error = TracerLeakError(
         explain(
             f"a traced {what} was given to code that numlift cannot see into",
-            "Write that step with NumPy functions, wrap it in nl.callback, or make the "
-            "argument that it depends on static",
+            "Write that step with NumPy functions, or make the argument that it depends on static",
         )
     )
     if building() is None:

@@ -33,6 +33,8 @@ class Tracer:
     traced_type: ArrayType
     # For a variable that only some paths assign: its name, and whether this path did.
     assigned: tuple[str, Value] | None = None
+    # For an item that a rolled loop appended to a list: the array of them all, and its row.
+    row_of: tuple[ArrayTracer, int] | None = None
 
     def read(self) -> Value:
         """The elements as they are now."""
@@ -108,24 +110,36 @@ class ArrayTracer(Tracer):
 
 
 class NumberTracer(Tracer):
-    """An integer may be a ``Dim``, whose bounds spare run-time checks.
+    """It holds a value, a ``Dim`` whose bounds spare run-time checks, or a cell not yet read."""
 
-    Or it may be ``offset`` from another value, so that ``a[k : k + 3]`` has a constant length.
-    """
+    # It is this value plus a constant, so that ``a[k : k + 3]`` has a constant length.
+    offset: tuple[Value, int] | None = None
+    # It got here from a small integer by small steps, which cannot overflow in a lifetime.
+    is_counter = False
 
-    def __init__(self, content: Value | Dim, offset: tuple[Value, int] | None = None) -> None:
-        self.content = content
-        self.offset = offset
-        self.traced_type = ArrayType((), np.int64) if isinstance(content, Dim) else content.type
+    def __init__(self, content: Value | Dim | Tracer) -> None:
+        self._content = content
+        if isinstance(content, Dim):
+            self.traced_type, self.is_counter = ArrayType((), np.int64), True
+        else:
+            self.traced_type = content.traced_type if isinstance(content, Tracer) else content.type
+
+    @property
+    def content(self) -> Value | Dim:
+        return self._content.read() if isinstance(self._content, Tracer) else self._content
+
+    @property
+    def dim(self) -> Dim | None:
+        return self._content if isinstance(self._content, Dim) and self.assigned is None else None
 
     def read(self) -> Value:
         self.check_assigned()
         return Value(ops.as_value(self.content).atom, weak=self.traced_kind is Kind.PYTHON)
 
     def known(self) -> Any:
-        if self.assigned is not None:
+        content = self._content
+        if self.assigned is not None or isinstance(content, Tracer):
             return None
-        content = self.content
         number = settled_size(content) if isinstance(content, Dim) else settled(content)
         return None if number is None or isinstance(number, Dim) else self.__class__(number)
 

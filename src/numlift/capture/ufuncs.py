@@ -12,7 +12,8 @@ import numpy as np
 from numlift import ops
 from numlift.capture import layouts, masks
 from numlift.capture.errstate import check_errstate
-from numlift.capture.functions import call_pure
+from numlift.capture.fallback import fall_back
+from numlift.capture.functions import call_lacking, call_pure
 from numlift.capture.plain import LARGE, call_plain, is_known, lift, lower, new_array, to_value
 from numlift.capture.scope import tracing
 from numlift.capture.tracer import ArrayTracer, Kind
@@ -41,8 +42,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
     where, as_array = options.pop("where", True), options.pop("out", None) is ...
     try:
         results = _compute(ufunc, lower(inputs), options, where)
-    except UnsupportedError:
-        return call_pure(ufunc, inputs, {**everything, "where": where}, implemented=False)
+    except UnsupportedError as lack:
+        masked = {} if where is True else {"where": where}
+        return call_lacking(ufunc, inputs, everything | masked, lack)
     outputs += (None,) * (len(results) - len(outputs))
     if any(out is not None for out in outputs) and ufunc.signature is None:
         _check_casting(ufunc, inputs, outputs, options)
@@ -111,7 +113,7 @@ def _at(ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> None:
     if is_plain_target(array) and is_known((array, key, operands)):
         call_plain(ufunc.at, (array, key, *operands), {})
     elif len(operands) != 1:
-        raise ops.unsupported(f"`{ufunc.__name__}.at` with no operand", "Use an assignment.")
+        fall_back(ufunc.at, (array, key, *operands), {})
     else:
         whole = writeable(array, "output array").read()
         store(array, ops.set_item(whole, lower(key), lower(operands[0]), ufunc))

@@ -10,7 +10,7 @@ import numpy as np
 from numlift.capture.arithmetic import python_number
 from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
-from numlift.capture.control.generators import generate
+from numlift.capture.control.generators import generate, listed
 from numlift.capture.control.handlers import catching
 from numlift.capture.control.jumps import (
     BREAK,
@@ -30,7 +30,17 @@ from numlift.capture.signals import Abort
 from numlift.capture.truth import truth
 from numlift.ops.value import Value
 
-__all__ = ["Abort", "catching", "generate", "jump", "rewrite", "run_for", "run_try", "run_while"]
+__all__ = [
+    "Abort",
+    "catching",
+    "generate",
+    "jump",
+    "listed",
+    "rewrite",
+    "run_for",
+    "run_try",
+    "run_while",
+]
 
 
 def _nothing() -> None:

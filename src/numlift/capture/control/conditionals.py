@@ -10,18 +10,16 @@ from typing import Any, TypeAlias
 from numlift.capture.buffers import Contents, Rivalry
 from numlift.capture.control.forms import UNUSED, Form, unify
 from numlift.capture.control.places import Place, Snapshot
+from numlift.capture.control.speculation import speculate
 from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
 from numlift.capture.guards import raise_if
 from numlift.capture.signals import refusal
-from numlift.ir import Program, Symbol, Var, replay
+from numlift.ir import Program, Symbol, Var
 from numlift.ops.primitives import cond
-from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
 Results: TypeAlias = tuple[Any, ...]
 
-# A branch with no more scalar operations than this runs anyway, and a select picks the results.
-_CHEAP = 12
 _EITHER = Rivalry("which array a variable holds depends on a traced condition")
 
 
@@ -114,9 +112,8 @@ class Conditional:
 
     def _emit(self, outputs: list[list[Value]]) -> list[Value]:
         bodies = list(map(Side.program, self.sides.values(), outputs))
-        if all(_is_cheap(program) for program, _ in bodies):
-            a, b = (map(Value, replay(program, captured)) for program, captured in bodies)
-            return [select(self.test, *pair) for pair in zip(a, b, strict=True)]
+        if (results := speculate(self.test, *bodies)) is not None:
+            return results
         operands = list(dict.fromkeys(var for _, captured in bodies for var in captured))
         if_true, if_false = (_taking(operands, *body) for body in bodies)
         return cond.bind(self.test, *map(Value, operands), if_true=if_true, if_false=if_false)
@@ -132,15 +129,6 @@ class Conditional:
             for (a, first), (b, second) in itertools.combinations(arrays, 2):
                 if may_overlap(first, second):
                     a.buffer.rival(b.buffer, _EITHER)
-
-
-def _is_cheap(program: Program) -> bool:
-    results = [var for equation in program.equations for var in equation.results]
-    return (
-        len(program.equations) <= _CHEAP
-        and not any(each.has_effect or each.programs or each.defines for each in program.equations)
-        and all(atom.type.size == 1 for atom in (*results, *program.outputs))
-    )
 
 
 def _taking(operands: Sequence[Var], program: Program, captured: Sequence[Var]) -> Program:

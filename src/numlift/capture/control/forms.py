@@ -10,12 +10,21 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import trees
+from numlift.capture.arithmetic import is_counter
 from numlift.capture.control.places import UNBOUND
 from numlift.capture.guards import settled
 from numlift.capture.layouts import Strides
 from numlift.capture.plain import concrete, to_value
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer, Kind, Tracer, fresh_array, from_value, kind_of
+from numlift.capture.tracer import (
+    ArrayTracer,
+    Kind,
+    PythonTracer,
+    ScalarTracer,
+    Tracer,
+    fresh_array,
+    kind_of,
+)
 from numlift.capture.views import read
 from numlift.ir import ArrayType, Symbol
 from numlift.ops.value import Value, filled
@@ -34,6 +43,7 @@ class Slot:
     kind: Kind
     layout: Strides = None
     writeable: bool = True
+    is_counter: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,7 +147,8 @@ def scalar_slot(numbers: Sequence[Any]) -> Slot:
     dtype = np.result_type(
         *(x.__class__() if weak else x.dtype for x, weak in zip(numbers, is_python, strict=True))
     )
-    return Slot(ArrayType((), dtype), Kind.PYTHON if all(is_python) else Kind.SCALAR)
+    kind = Kind.PYTHON if all(is_python) else Kind.SCALAR
+    return Slot(ArrayType((), dtype), kind, is_counter=all(map(is_counter, numbers)))
 
 
 def _type_of(leaf: Any) -> ArrayType | None:
@@ -179,7 +190,9 @@ def _converted(leaf: Any, type: ArrayType) -> Value:
 
 def _tracer(value: Value, slot: Slot) -> Tracer:
     if slot.kind is not Kind.ARRAY:
-        return from_value(value, slot.kind)
+        number = (PythonTracer if slot.kind is Kind.PYTHON else ScalarTracer)(value)
+        number.is_counter = slot.is_counter
+        return number
     array = fresh_array(value, slot.layout)
     array.is_writeable = slot.writeable
     return array

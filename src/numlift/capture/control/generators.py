@@ -36,6 +36,13 @@ def generate(iterable: Any, clauses: Any, is_nested: bool) -> Generator[Any, Non
     return generator
 
 
+def listed(generator: Generator[Any, None, None]) -> list[Any]:
+    """A list comprehension."""
+    items: list[Any] = []
+    for_each(generator, lambda item: items.append(item))
+    return items
+
+
 def is_generated(iterable: Any) -> bool:
     """Whether it is a generator expression that has not started."""
     if not inspect.isgenerator(iterable) or iterable not in _parts:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Sized
+from dataclasses import replace
 from typing import Any
 
 from numlift import ops
 from numlift.capture.arithmetic import python_number
 from numlift.capture.control.branches import fork
+from numlift.capture.control.collecting import Collector
 from numlift.capture.control.forms import UNUSED
 from numlift.capture.control.jumps import (
     CONTINUE,
@@ -29,7 +31,7 @@ from numlift.capture.sequences import Steps, as_python, steps_of
 from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure
 from numlift.capture.truth import truth
 from numlift.errors import UnsupportedError
-from numlift.ir import Dim, user_line
+from numlift.ir import Dim, Symbol, user_line
 from numlift.ops.value import Value
 
 # A loop this short is unrolled, unless those around it have already repeated it too often.
@@ -37,6 +39,8 @@ _SHORT = 8
 _MOST_REPEATS = 256
 # A ``while`` on constants is rolled after this many passes, if it does traced work.
 _PATIENCE = 16
+# A loop that appends to a list is unrolled, which allows any use of it, unless this long.
+_LONG_LIST = 48
 
 
 class _Driver:
@@ -46,6 +50,7 @@ class _Driver:
         self.functions, self.dead, self.unread = functions, dead, unread
         self.ending: Ending = None
         self.failure: BaseException | None = None
+        self.grown: Any = None  # As the last failure's snapshot had it.
 
     @property
     def is_over(self) -> bool:
@@ -57,13 +62,15 @@ class _Driver:
         return unless_jumped(ending, step, self.functions, self.dead)
 
     def try_rolling(self, loop: Loop) -> bool:
+        snapshot = None
         try:
-            self.ending = roll(loop, Snapshot("a loop", self.functions, self.dead), self.unread)
+            snapshot = Snapshot("a loop", self.functions, self.dead)
+            self.ending = roll(loop, snapshot, self.unread)
         except EarlierFailure:
             raise
         except (Abort, Exception) as failure:
             # An ordinary error too: if it is real, running the passes will raise it again.
-            self.failure = failure
+            self.failure, self.grown = failure, snapshot and snapshot.grown
             return False
         return True
 
@@ -224,10 +231,43 @@ class _For(_Driver):
         count = remaining if remaining is None or size == 1 else remaining // size
         if type(count) is int and count <= 0:
             return True
-        if not self.try_rolling(Loop(run, count, True, self.ending)):
+        horizon, loop = Symbol("horizon"), Loop(run, count, True, self.ending)
+        can_collect = type(count) is int and count >= _LONG_LIST and self.ending is None
+        if self.try_rolling(loop) or (can_collect and self._collect(loop, horizon, [])):
+            steps.position = None
+        return steps.position is None
+
+    def _collect(self, loop: Loop, horizon: Symbol, collectors: list[Collector]) -> bool:
+        """Roll with arrays in place of the list that grew, and of any others that do."""
+        if self.grown is None:
             return False
-        steps.position = None
-        return True
+
+        def run(number: Any) -> tuple[Ending, bool | Value]:
+            for each in collectors:
+                each.start_pass(number)
+            ending, going = loop.run(number)
+            for each in collectors:
+                each.end_pass(ending is not None)
+            return ending, going
+
+        place, sample = self.grown
+        try:
+            collector = Collector(place, sample, loop.count, horizon)
+        except Abort:
+            return False
+        collectors = [*collectors, collector]
+        place.set(collector)
+        try:
+            stacks = [buffer for each in collectors for buffer in each.buffers]
+            is_rolled = self.try_rolling(replace(loop, run=run, stacks=stacks))
+            is_rolled = is_rolled or self._collect(loop, horizon, collectors)
+        finally:
+            place.set(place.initial)
+        if is_rolled:
+            collector.hand_over()
+        for buffer in () if is_rolled else collector.buffers:
+            buffer.leave_rivals()
+        return is_rolled
 
 
 def run_while(

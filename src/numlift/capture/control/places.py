@@ -75,6 +75,9 @@ class Snapshot:
         self._containers: list[tuple[str, Any, Any]] = []
         self._items: dict[tuple[int, Any], Place] = {}
         self._seen: dict[int, Any] = {}
+        self._shared: set[int] = set()
+        # The only variable that holds a list to which the body appended, and the new item.
+        self.grown: tuple[Place, Any] | None = None
         pending: list[tuple[str, Any]] = []
         for function in functions:
             for name, cell in _cells(function):
@@ -90,7 +93,8 @@ class Snapshot:
         return id(thing) in self._seen
 
     def _is_new(self, thing: Any) -> bool:
-        is_new = id(thing) not in self._seen
+        if not (is_new := id(thing) not in self._seen):
+            self._shared.add(id(thing))
         self._seen[id(thing)] = thing
         return is_new
 
@@ -161,10 +165,18 @@ class Snapshot:
             return [(key, item) for key, item in enumerate(container) if item is not saved[key]]
         if _is_unchanged(container, saved):
             return []
+        self._note_growth(container, saved)
         raise refusal(
             f"{self.construct} that depends on a traced value adds to `{name}`, or removes from it",
             "Write into an array that was made beforehand",
         )
+
+    def _note_growth(self, container: Any, saved: Any) -> None:
+        has_grown = type(container) is list and len(container) == len(saved) + 1
+        if has_grown and id(container) not in self._shared:
+            for place in self._places:
+                if place.initial is container and place.get() is container:
+                    self.grown = place, container[-1]
 
     def restore(self) -> None:
         for place in (*self._places, *self._dead):

@@ -48,6 +48,7 @@ class Loop:
     count: Start | None
     going: bool | Value
     ending: Ending
+    stacks: Collection[Buffer] = ()  # Those that stand in for lists.
 
 
 @dataclass
@@ -215,10 +216,14 @@ class _Roller:
             and count * _passes(body) < _CONSTANT_PASSES
             and not body.free_symbols
             and all(scope.session.examples.is_constant(x.atom) for x in operands)
-            and all(b.contents.array is not None and b.is_local for b in carried.buffers)
+            and all(map(self._is_plain, carried.buffers))
             and not any(each.primitive is host_call for each in body.walk())
         ):
             raise StaysConstant
+
+    def _is_plain(self, buffer: Buffer) -> bool:
+        is_known = buffer.contents.array is not None and buffer.is_local
+        return is_known or buffer in self.loop.stacks
 
 
 def both(a: Any, b: Any) -> Any:

@@ -106,7 +106,16 @@ class _Expressions(ast.NodeTransformer):
             node.args[0] = self._generate(first, first.generators)
         return self.generic_visit(node)
 
-    def _generate(self, node: ast.GeneratorExp, clauses: list[ast.comprehension]) -> ast.expr:
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        (first, *rest) = node.generators
+        if rest or first.ifs or first.is_async or not _is_movable([node]):
+            return self.generic_visit(node)
+        generator = self.generic_visit(self._generate(node, node.generators))
+        return _call(self.runtime, "listed", node, generator)  # type: ignore[arg-type]
+
+    def _generate(
+        self, node: ast.GeneratorExp | ast.ListComp, clauses: list[ast.comprehension]
+    ) -> ast.expr:
         first, *rest = clauses
         element = self._generate(node, rest) if rest else node.elt
         test = _at(ast.BoolOp(ast.And(), [_at(ast.Constant(True), node), *first.ifs]), node)
