@@ -2,6 +2,8 @@
 
 __all__ = [
     "EscapedTracerError",
+    "FallbackError",
+    "FallbackWarning",
     "InvalidProgramError",
     "NumliftError",
     "RecompilationWarning",
@@ -37,3 +39,11 @@ class TracerLeakError(NumliftError, TypeError):
 
 class RecompilationWarning(RuntimeWarning):
     """A function is compiled anew at call after call."""
+
+
+class FallbackError(UnsupportedError):
+    """A function would run in Python at each call, which ``fallback="error"`` forbids."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """A function is not compiled, and runs in Python at each call."""

@@ -16,7 +16,8 @@ from numlift.api import engine_choice
 from numlift.api.variant import Variant
 from numlift.capture.calls import Bound, capture_call, interpreted
 from numlift.capture.cloning import clone
-from numlift.capture.signals import GuardFailed
+from numlift.capture.fallback import Policy
+from numlift.capture.signals import GuardFailed, LessonLearnt
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
@@ -53,6 +54,7 @@ class Compiled(Wrapper):
         self.compile_time = 0.0
         self._variants: tuple[Variant, ...] = ()  # The latest used comes first.
         self._history = History()
+        self._policy = Policy(options.fallback)
         self._misses = 0
         self._lock = threading.RLock()
         self.__call__ = self._call
@@ -68,7 +70,8 @@ class Compiled(Wrapper):
         builder = current_builder()
         saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
         try:
-            return clone(self.function)(*args, **kwargs)
+            with self._policy.applied():
+                return clone(self.function)(*args, **kwargs)
         finally:
             builder.relaxed = saved
 
@@ -104,9 +107,12 @@ class Compiled(Wrapper):
         with self._lock:  # Another thread may have compiled it while this one waited.
             new = (variant for variant in self._variants if variant not in tried)
             found = next(((v, bound) for v in new if (bound := v.bind(args, kwargs))), None)
-            variant, bound = found or self._compile(args, kwargs, call, guards)
+            with self._policy.applied():
+                variant, bound = found or self._compile(args, kwargs, call, guards)
         try:
             return variant.run(bound, call)
+        except LessonLearnt:
+            return self._compile_and_run(args, kwargs, call, self._variants, guards)
         except GuardFailed:
             pass
         if found or guards:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numlift.capture import hooks
 from numlift.capture.cloning import clone
 from numlift.capture.scope import current_scope
-from numlift.capture.signals import GuardFailed
+from numlift.capture.signals import GuardFailed, LessonLearnt
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.checks import errstate_guard
@@ -173,8 +173,11 @@ def run_once(
 ) -> Any:
     """Capture a call, run it and forget it: what a transform does without ``jit``."""
     arguments, call, history = Arguments(tuple(args), kwargs), Call(), History()
-    capture, bound = capture_call(function, arguments, call, history, eager=True)
-    try:
-        return capture.run((prepare or interpreted)(capture.program), bound, call)
-    except GuardFailed:  # Simplifying changed a rounding; the examples came from this program.
-        return capture.run(interpreted(capture.program), bound, call)
+    while True:
+        capture, bound = capture_call(function, arguments, call, history, eager=True)
+        try:
+            return capture.run((prepare or interpreted)(capture.program), bound, call)
+        except LessonLearnt:
+            continue
+        except GuardFailed:  # Simplifying changed a rounding; the examples came from this program.
+            return capture.run(interpreted(capture.program), bound, call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
@@ -10,16 +11,20 @@ from typing import Any
 
 from numlift.capture import foreign, sourceless, trees
 from numlift.capture.dispatch import handles
+from numlift.capture.fallback import following, is_library
+from numlift.capture.inspection import on_blanks
 from numlift.capture.rewriting import is_rewritten, rewrite
 from numlift.capture.source_text import find_definition
 from numlift.capture.state import attributes, containers
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
-from numlift.capture.state.libraries import is_ours, is_transparent
+from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.wrapper import Wrapper
 
 _LRU_CACHE = type(functools.lru_cache(len))
+# SciPy's, which look only at dtypes, and label the routines that they return.
+_ROUTINE_FINDERS = ("get_blas_funcs", "get_lapack_funcs")
 
 # By identity, since equal code objects can come from different files.
 _rewritten: dict[int, CodeType | None] = {}
@@ -34,9 +39,10 @@ def clone(function: Any) -> Callable[..., Any]:
         freeze(state, function)  # If an earlier capture stored it, its cells now outlive a call.
         return function  # type: ignore[no-any-return]
     if cls is FunctionType and is_transparent(function) and not handles(function):
-        return _clone_function(state, function)
+        return _or_fallback(function, _clone_function(state, function))
     if cls is MethodType and _is_followed(function.__func__):
-        return MethodType(clone(function.__func__), function.__self__)
+        method = MethodType(clone(function.__func__), function.__self__)
+        return _or_fallback(function, method) if _is_distribution(function.__self__) else method
     if cls is functools.partial:
         func, args, keywords = (
             containers.use(state, attributes.get_attribute(state, function, name))
@@ -54,6 +60,29 @@ def clone(function: Any) -> Callable[..., Any]:
     if isinstance(function, type) and is_transparent(function) and cls.__call__ is type.__call__:
         return functools.partial(construct, state, function)
     return foreign.prepare(state, function)
+
+
+def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., Any]:
+    state = active.recording
+    if state is None or not is_library(function) or function.__name__.startswith("_"):
+        return followed
+    if function.__name__ in _ROUTINE_FINDERS:
+        return functools.partial(on_blanks, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        state.pin(getattr(function, "__self__", function))
+        args, kwargs = containers.use(state, args), containers.use(state, kwargs)
+        return following(function, followed, args, kwargs)
+
+    return call
+
+
+def _is_distribution(owner: Any) -> bool:
+    """Whether it is one such as ``scipy.stats.norm``, which holds no parameters."""
+    name = (
+        getattr(owner, "name", None) if module_of(type(owner)).startswith("scipy.stats") else None
+    )
+    return getattr(sys.modules.get("scipy.stats"), name or "", None) is owner
 
 
 def _is_followed(function: Any) -> bool:

@@ -24,7 +24,7 @@ def blank(x: Any) -> Any:
     return np.broadcast_to(np.zeros((), x.traced_type.dtype), shape)
 
 
-def _on_blanks(function: Any, *args: Any, **options: Any) -> Any:
+def on_blanks(function: Any, *args: Any, **options: Any) -> Any:
     return function(*mapped(blank, args), **mapped(blank, options))
 
 
@@ -40,7 +40,7 @@ for _name in [
     "finfo",
     "iinfo",
 ]:
-    RULES[getattr(np, _name)] = functools.partial(_on_blanks, getattr(np, _name))
+    RULES[getattr(np, _name)] = functools.partial(on_blanks, getattr(np, _name))
 
 
 @stands_for(np.shape)

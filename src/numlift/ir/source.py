@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INTERNAL = (_PACKAGE, os.path.dirname(np.__file__) + os.sep, "<numlift")
+_NUMPY = os.path.dirname(np.__file__)
+_SCIPY = os.path.join(os.path.dirname(_NUMPY), "scipy")
+_INTERNAL = (_PACKAGE, _NUMPY + os.sep, _SCIPY + os.sep, "<numlift")
 _EXAMPLES = _PACKAGE + "examples"
 
 
@@ -27,7 +29,7 @@ class SourceLine(NamedTuple):
 
 
 def user_line() -> SourceLine | None:
-    """The innermost running line that belongs neither to numlift nor to NumPy."""
+    """The innermost running line that belongs to none of numlift, NumPy and SciPy."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename

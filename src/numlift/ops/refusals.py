@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,15 @@ def supported_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def name_of(function: Any) -> str:
-    module = getattr(function, "__module__", None) or "numpy"
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)[:-1]}.{function.__name__}`"
+    if inspect.ismethod(function):  # Of a distribution.
+        return f"`scipy.stats.{getattr(owner, 'name', type(owner).__name__)}.{function.__name__}`"
+    name = getattr(function, "__name__", type(function).__name__).removeprefix("function ")
+    if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
+        return f"`numpy.{function.__qualname__}`"
+    home = "scipy.special" if isinstance(function, np.ufunc) else "scipy"
+    module = getattr(function, "__module__", None) or ("numpy" if hasattr(np, name) else home)
     public = ".".join(part for part in module.split(".") if not part.startswith("_"))
-    return f"`{public}.{function.__name__}`"
+    return f"`{public}.{name}`"

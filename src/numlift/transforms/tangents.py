@@ -19,7 +19,8 @@ def refuse(cause: str, source: SourceLine | None) -> NoReturn:
     raise UnsupportedError(
         f"numlift cannot differentiate {cause}.\n"
         + (f"  {source}\n" if source else "")
-        + "  Write it with other functions, or hold its arguments fixed with nl.stop_gradient."
+        + "  Give it a derivative with nl.custom_jvp, or hold its arguments fixed with "
+        "nl.stop_gradient."
     )
 
 
@@ -57,7 +58,8 @@ def tangents_of(
     if not present:
         return [None] * len(results)
     rule = getattr(primitive, "jvp_rule", None)
-    cause = f"`{primitive.name}`"
+    called = equation.params["function"] if primitive is p.host_call else None
+    cause = f"`{getattr(called, '__name__', primitive.name)}`"
     if any(value.dtype.kind == "c" for value in (*operands, *results)):
         rule, cause = None, f"{cause} of complex numbers"
     if rule is not None:

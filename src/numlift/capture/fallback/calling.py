@@ -1,0 +1,246 @@
+"""Turning a call into a host call of the program."""
+
+from __future__ import annotations
+
+import contextvars
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture import layouts
+from numlift.capture.fallback.forecast import Callee, Forecast, Run, Slot
+from numlift.capture.fallback.policy import report
+from numlift.capture.fallback.trials import NoTrialSucceeded, try_out
+from numlift.capture.plain import (
+    call_plain,
+    check_class,
+    concrete,
+    is_known,
+    leaves,
+    mapped,
+    new_array,
+)
+from numlift.capture.scope import current_scope, tracing
+from numlift.capture.signals import Abort, EarlierFailure, refusal
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
+from numlift.capture.writing import store, writeable
+from numlift.errors import TracerLeakError, UnsupportedError
+from numlift.ir import ArrayType, Size, user_line
+from numlift.ops.primitives import host_call
+from numlift.ops.refusals import name_of, supported_dtype
+from numlift.ops.value import Value
+
+_DATA = (Tracer, np.ndarray, np.generic, np.dtype, np.ufunc, int, float, complex, str, bytes, range)
+_CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))  # type: ignore[attr-defined]
+# Trying these out would write files, or draw random numbers.
+_EFFECTS = {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "rvs", "resample"}
+_STATEFUL_PARTS = ("numpy.random", "numpy.testing", "numpy.ma", "scipy.io", "scipy.datasets")
+
+_is_following = contextvars.ContextVar("is_following", default=False)
+
+
+def is_library(function: Any) -> bool:
+    """Whether it is a function of NumPy or SciPy that does nothing but compute."""
+    if type(function).__name__ == "fortran":  # SciPy's wrappers of BLAS and LAPACK.
+        return True
+    module = getattr(function, "__module__", None) or ""
+    is_theirs = module.partition(".")[0] in ("numpy", "scipy") and not isinstance(function, type)
+    return is_theirs and not module.startswith(_STATEFUL_PARTS) and _has_no_effect(function)
+
+
+def _has_no_effect(function: Any) -> bool:
+    return getattr(function, "__name__", None) not in _EFFECTS
+
+
+def _is_data(x: Any) -> bool:
+    """A function or another object might hold tracers, or state that trial runs would change."""
+    if isinstance(x, np.ndarray) and x.dtype.hasobject:
+        return False
+    is_dtype = isinstance(x, type) and issubclass(x, _DATA)
+    return is_dtype or isinstance(x, _DATA + _CONSTANTS) or type(x) is type(np.sum)
+
+
+def following(
+    function: Any, followed: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    """Capture SciPy's own Python code if all of it can be compiled. Otherwise fall back here."""
+    given = list(leaves((args, options)))
+    if _is_following.get() or not all(map(_is_data, given)):
+        return followed(*args, **options)
+    buffers = {x.buffer: x.buffer.contents for x in given if isinstance(x, ArrayTracer)}
+    token = _is_following.set(True)
+    try:
+        return followed(*args, **options)
+    except (Abort, Exception) as stop:
+        # If the error is the function's own, the call below raises it again.
+        is_written = any(buffer.contents is not old for buffer, old in buffers.items())
+        if is_written or isinstance(stop, EarlierFailure):
+            raise
+    finally:
+        _is_following.reset(token)
+    return (call_plain if is_known(given) else fall_back)(function, args, options)
+
+
+def fall_back(
+    function: Any,
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    lack: UnsupportedError | None = None,
+) -> Any:
+    """Have the program make the call. ``lack`` says why numlift's own version would not do."""
+    name, given = name_of(function), list(leaves((args, options)))
+    if not tracing() or _is_following.get():
+        raise refusal(f"{name} is not compiled", "Write it with other functions")
+    if not (_has_no_effect(function) and all(map(_is_data, given))):
+        raise refusal(
+            f"{name} is not compiled for these traced values, and a call that has an effect, or "
+            "takes a function or another object, cannot be left to NumPy",
+            "Write it with other functions, or call it outside the transformed function",
+            TracerLeakError,
+        )
+    callee, operands = _callee(function, name, args, options)
+    values = [operand.read() for operand in operands]
+    runs, is_exact = _tried(callee, values)
+    _check_results(name, runs[0])
+    report(name, callee.source, str(lack).partition(".\n")[0] if lack else "")
+    forecast = Forecast(callee, runs, [x.shape for x in values], is_exact)
+    session = current_scope().session
+    session.guarded = session.uses_layout = True
+    outputs = _emit(forecast, runs[0], values)
+    for k, final in zip(forecast.written, outputs[len(runs[0].results) :], strict=True):
+        store(writeable(operands[k]), final)
+    return runs[0].structure.unflatten(
+        _result(forecast, runs[0], j, outputs[j], operands) for j in range(len(runs[0].results))
+    )
+
+
+def _callee(
+    function: Any, name: str, args: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Callee, list[Any]]:
+    operands: list[Any] = []
+    slots: dict[int, Slot] = {}
+
+    def slotted(x: Any) -> Any:
+        check_class(x)
+        key = id(x)
+        if not isinstance(x, ArrayTracer):
+            x = constant(concrete(x), refusal="an array that numlift does not track is written")
+        if not isinstance(x, Tracer):
+            return x.copy() if type(x) is np.ndarray else x
+        if key not in slots:
+            slots[key] = Slot(len(operands), x.traced_kind, _order(x) or "C")
+            operands.append(x)
+        return slots[key]
+
+    arguments = mapped(slotted, (tuple(args), dict(options)))
+    arrays = [x for x in operands if isinstance(x, ArrayTracer)]
+    reads_memory = name.endswith("as_strided`")
+    by_layout = reads_memory or any(type(x) is str and x in ("K", "A") for x in leaves(arguments))
+    if by_layout and not all(_order(x) and not (reads_memory and x.route) for x in arrays):
+        raise refusal(
+            f"{name} depends on the memory layout of a traced array, which is not known",
+            "Copy the array with order='C' first",
+        )
+    errors = {kind: "raise" if mode == "raise" else "ignore" for kind, mode in np.geterr().items()}
+    source = user_line()
+    site = name, source, tuple(str(x.traced_type) for x in operands)
+    return Callee(function, name, source, arguments, tuple(slots.values()), errors, site), operands
+
+
+def _order(x: Tracer) -> str | None:
+    """How the function's copy is laid out, if that can be just as the original is."""
+    return next((o for o in "CF" if not isinstance(x, ArrayTracer) or x.is_packed(o)), None)
+
+
+def _tried(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
+    try:
+        return try_out(callee, values)
+    except NoTrialSucceeded as failure:
+        raise refusal(
+            f"{callee.name} is not compiled, and the types of its results are not known: in a "
+            f"loop or a vmap it is tried on made-up values, and raised {failure.__cause__!r}",
+            "Check its arguments, or call it outside the loop or the vmap",
+        ) from None
+    except Exception:
+        if current_scope().session.handlers:  # The handler's path holds only while it raises.
+            host_call.bind(*values, function=_Named(callee.name, _raising(callee)), types=())
+        raise
+
+
+def _raising(callee: Callee) -> Callable[..., Sequence[Any]]:
+    def call(*arrays: Any) -> Sequence[Any]:
+        callee.run(arrays)
+        return []
+
+    return call
+
+
+def _check_results(name: str, run: Run) -> None:
+    """An object would be stale at the next call, and text is not a value of the program."""
+    whole = run.structure.unflatten([None] * len(run.results))
+    strange = [type(x).__name__ for x in leaves(whole) if x is not None]
+    for result in run.results:
+        check_class(result)
+        supported_dtype(np.result_type(result))
+    if strange:
+        raise refusal(
+            f"{name} is not compiled, and returns a {strange[0]}, which a program cannot hold",
+            "Call it outside the transformed function, or make its arguments static",
+            TracerLeakError,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Named:
+    """A host function, with the name that programs and errors show for it."""
+
+    name: str
+    function: Callable[..., Sequence[Any]]
+
+    @property
+    def __name__(self) -> str:
+        return self.name.strip("`")
+
+    def __call__(self, *arrays: Any) -> Sequence[Any]:
+        return self.function(*arrays)
+
+
+def _emit(forecast: Forecast, run: Run, values: Sequence[Value]) -> list[Value]:
+    """If sizes depend on the values, one call finds them, and a second fills the arrays."""
+    name, count = forecast.callee.name, sum(sizes.count(None) for sizes in forecast.sizes)
+    measured = []
+    if count:
+        counts = (ArrayType((), np.int64),) * count
+        measured = host_call.bind(*values, function=_Named(name, forecast.measure), types=counts)
+
+    def size(expected: Any) -> Size:
+        if expected is None:
+            return ops.as_size(measured.pop(0))
+        return expected if isinstance(expected, int) else values[expected[0]].shape[expected[1]]
+
+    types = [
+        ArrayType(list(map(size, sizes)), np.result_type(result))
+        for sizes, result in zip(forecast.sizes, run.results, strict=True)
+    ]
+    types += [values[k].type for k in forecast.written]
+    return host_call.bind(*values, function=_Named(name, forecast.compute), types=tuple(types))
+
+
+def _result(forecast: Forecast, run: Run, j: int, value: Value, operands: Sequence[Any]) -> Any:
+    sample = run.results[j]
+    if j in forecast.returned:
+        return operands[forecast.returned[j]]
+    if kind_of(sample) is not Kind.ARRAY:
+        return from_value(value, kind_of(sample))
+    is_flat = value.ndim < 2 and sample.flags.c_contiguous
+    result = new_array(value, layouts.packed(value.shape) if is_flat else None)
+    for k, operand in enumerate(operands):
+        # What was copied to change its layout may have needed no copy in its real one.
+        is_copy = not _order(operand) and np.array_equal(sample, run.operands[k])
+        if is_copy or (j, k) in forecast.lessons.views:
+            result.buffer.may_be(operand.buffer, f"{forecast.callee.name} may return a view")
+    return result

@@ -1,0 +1,171 @@
+"""What a function is expected to return and to write, which each real call checks.
+
+Trial runs make the forecast. A call that contradicts it teaches a lesson, and asks for a new
+capture.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.plain import mapped
+from numlift.capture.signals import GuardFailed, LessonLearnt, explain
+from numlift.capture.tracer import Kind, kind_of
+from numlift.errors import UnsupportedError
+from numlift.ir import Dim, Shape, SourceLine
+
+Pair = tuple[int, int]
+
+
+class Lessons(NamedTuple):
+    written: frozenset[int] = frozenset()  # Operands.
+    views: frozenset[Pair] = frozenset()  # A result, and an operand whose memory it may share.
+    varying: frozenset[Pair] = frozenset()  # A result, and an axis whose size depends on values.
+
+    def joined(self, other: Lessons) -> Lessons:
+        return Lessons(
+            self.written | other.written, self.views | other.views, self.varying | other.varying
+        )
+
+
+_lessons: dict[Any, Lessons] = {}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of an operand among the arguments."""
+
+    position: int
+    kind: Kind
+    order: Any
+
+
+class Run(NamedTuple):
+    operands: list[Any]  # As the function left them.
+    results: list[Any]
+    structure: trees.Structure
+    lessons: Lessons
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """All that a program fixes about the results, but for their sizes."""
+        types = [(kind_of(x), np.result_type(x), np.ndim(x)) for x in self.results]
+        return self.structure, types
+
+
+@dataclass(frozen=True, eq=False)
+class Callee:
+    function: Callable[..., Any]
+    name: str
+    source: SourceLine | None
+    arguments: Any  # The positional and the named ones, with slots.
+    slots: tuple[Slot, ...]
+    errors: dict[str, Any]
+    site: Any  # The same in each capture of this call.
+
+    def run(self, arrays: Sequence[Any]) -> Run:
+        operands = list(map(_operand, self.slots, arrays))
+        args, options = mapped(
+            lambda x: operands[x.position] if type(x) is Slot else x, self.arguments
+        )
+        with np.errstate(**self.errors):
+            results, structure = trees.flatten(self.function(*args, **options))
+        own = [(k, x) for k, x in enumerate(operands) if type(x) is np.ndarray]
+        written = (k for k, x in own if x.tobytes() != np.asarray(arrays[k]).tobytes())
+        pairs = itertools.product(enumerate(results), own)
+        views = ((j, k) for (j, y), (k, x) in pairs if y is x or np.may_share_memory(x, y))
+        return Run(operands, results, structure, Lessons(frozenset(written), frozenset(views)))
+
+
+def _operand(slot: Slot, array: Any) -> Any:
+    copy = np.array(array, order=slot.order)
+    return (
+        copy if slot.kind is Kind.ARRAY else copy[()] if slot.kind is Kind.SCALAR else copy.item()
+    )
+
+
+class Forecast:
+    """A size is a number, that of an operand's axis, or None if it depends on the values."""
+
+    def __init__(
+        self, callee: Callee, runs: Sequence[Run], shapes: Sequence[Shape], is_exact: bool
+    ) -> None:
+        first = runs[0]
+        runs = [run for run in runs if run.form == first.form]
+        self.callee, self.form, self.is_exact = callee, first.form, is_exact
+        self.lessons = _lessons.get(callee.site, Lessons())
+        for run in runs:
+            self.lessons = self.lessons.joined(run.lessons)
+        self.written = sorted(self.lessons.written)
+        # As with `out`, these results are the very operands that were written.
+        self.returned = {
+            j: k
+            for j, y in enumerate(first.results)
+            for k in self.written
+            if y is first.operands[k]
+        }
+        self.sizes = [
+            [self._size(runs, shapes, j, axis) for axis in range(np.ndim(y))]
+            for j, y in enumerate(first.results)
+        ]
+
+    def _size(
+        self, runs: Sequence[Run], shapes: Sequence[Shape], result: int, axis: int
+    ) -> int | Pair | None:
+        if (result, axis) in self.lessons.varying:
+            return None
+        seen: list[int] = [run.results[result].shape[axis] for run in runs]
+        for k, shape in enumerate(shapes):
+            for d, size in enumerate(shape):
+                if isinstance(size, Dim) and seen == [run.operands[k].shape[d] for run in runs]:
+                    return k, d
+        return seen[0] if len(set(seen)) == 1 else None
+
+    def measure(self, *arrays: Any) -> list[Any]:
+        """The sizes that depend on the values."""
+        results = self._checked(arrays).results
+        return [np.int64(results[j].shape[axis]) for j, axis, size in self._axes() if size is None]
+
+    def compute(self, *arrays: Any) -> list[Any]:
+        """The results, then the operands that are written."""
+        run = self._checked(arrays)
+        return [*run.results, *(run.operands[k] for k in self.written)]
+
+    def _axes(self) -> list[tuple[int, int, int | Pair | None]]:
+        return [(j, *pair) for j, sizes in enumerate(self.sizes) for pair in enumerate(sizes)]
+
+    def _checked(self, arrays: Sequence[Any]) -> Run:
+        callee, run = self.callee, self.callee.run(arrays)
+        if run.form != self.form or any(
+            run.results[j] is not run.operands[k] for j, k in self.returned.items()
+        ):
+            raise GuardFailed(callee.source) if self.is_exact else self._changed_form()
+        wrong = frozenset(
+            (j, axis)
+            for j, axis, size in self._axes()
+            if size is not None
+            and run.results[j].shape[axis]
+            != (size if isinstance(size, int) else arrays[size[0]].shape[size[1]])
+        )
+        found = self.lessons.joined(run.lessons._replace(varying=wrong))
+        if found == self.lessons:
+            return run
+        known = _lessons.get(callee.site, Lessons())
+        _lessons[callee.site] = known.joined(found)
+        raise (GuardFailed if _lessons[callee.site] == known else LessonLearnt)(callee.source)
+
+    def _changed_form(self) -> UnsupportedError:
+        return UnsupportedError(
+            explain(
+                f"the dtype, the number of axes or the structure of what {self.callee.name} "
+                "returns depends on the values, which cannot be followed in a loop or a vmap",
+                "Give it operands that settle the result's type, such as complex ones",
+                self.callee.source,
+            )
+        )

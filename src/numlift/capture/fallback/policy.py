@@ -1,0 +1,49 @@
+"""Telling the user about a fallback, as ``jit`` was asked to."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from numlift.capture.signals import Abort, explain
+from numlift.errors import FallbackError, FallbackWarning
+from numlift.ir import SourceLine, building
+
+_active: contextvars.ContextVar[tuple[Policy, ...]] = contextvars.ContextVar("policies", default=())
+
+
+@dataclass(eq=False)
+class Policy:
+    """That of one compiled function. Where they nest, "error" wins, then "allow"."""
+
+    mode: str
+    warned: set[tuple[str, SourceLine | None]] = field(default_factory=set)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        token = _active.set((*_active.get(), self))
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+
+def report(name: str, source: SourceLine | None, reason: str = "") -> None:
+    """Without ``jit`` there is no policy, and nothing to report: it all runs in NumPy."""
+    policies = _active.get()
+    modes = {policy.mode for policy in policies}
+    what = f"{name} is not compiled{reason and f' ({reason})'}, and runs in Python at each call"
+    try:
+        if "error" in modes:
+            remedy = "Write it with other functions, or pass fallback='allow' to nl.jit"
+            raise FallbackError(explain(what, remedy, source))
+        if modes == {"warn"} and (name, source) not in policies[-1].warned:
+            message = explain(what, "Pass fallback='allow' to nl.jit to accept that", source)
+            file, line = source[:2] if source else ("<unknown>", 0)
+            warnings.warn_explicit(message, FallbackWarning, file, line)
+            policies[-1].warned.add((name, source))
+    except (FallbackError, FallbackWarning) as error:  # The captured code must not catch it.
+        raise error if building() is None else Abort(error) from None

@@ -1,0 +1,79 @@
+"""Trying a function out, to learn the types of its results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.fallback.forecast import Callee, Run
+from numlift.capture.scope import current_scope
+from numlift.ir import ArrayType
+from numlift.ir.sizes import substitute
+from numlift.ops.value import Value
+
+_TRIALS = 4
+
+
+def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
+    """The runs that succeeded, and whether the first had the real operands.
+
+    If there are none, this raises the function's error. Operands are made up where there is no
+    example, and where a size is known only at run time.
+    """
+    scope = current_scope()
+    examples = scope.session.examples
+    real = [examples.of(x.atom) if examples.has(x.atom) else None for x in values]
+    runs: list[Run] = []
+    failures: list[Exception] = []
+
+    def attempt(arrays: Sequence[Any]) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                runs.append(callee.run(arrays))
+        except Exception as error:
+            failures.append(error)
+
+    if all(array is not None for array in real):
+        attempt(real)
+        if failures and scope.certain:
+            raise failures[0]
+        if failures:  # The program may never get here with these values.
+            real = [
+                a if examples.is_constant(x.atom) else None
+                for a, x in zip(real, values, strict=True)
+            ]
+    is_exact = bool(runs)
+    kept = [None if x.type.free_symbols else a for a, x in zip(real, values, strict=True)]
+    for trial in range(_TRIALS if any(array is None for array in kept) else 0):
+        with contextlib.suppress(ValueError):  # A size may come out negative.
+            rng = np.random.default_rng(trial)
+            pairs = zip(kept, values, strict=True)
+            attempt([_made_up(x.type, trial, rng) if a is None else a for a, x in pairs])
+    if not runs:
+        raise NoTrialSucceeded from next(iter(failures), None)
+    return runs, is_exact
+
+
+class NoTrialSucceeded(Exception):
+    pass
+
+
+def _made_up(type: ArrayType, trial: int, rng: np.random.Generator) -> Any:
+    """First values that suit most functions, then some with signs, with ties, and zeros."""
+    shape = substitute(type.shape, dict.fromkeys(type.free_symbols, 7 + trial))
+    size, is_whole = math.prod(shape), type.dtype.kind in "biu"
+    if trial == 0:
+        rising = np.arange(size) if is_whole else np.sort(rng.uniform(0.1, 0.9, size))
+        array = rising.reshape(shape)
+        if not is_whole and len(shape) > 1 and shape[-1] == shape[-2]:  # Positive definite.
+            array = (array + array.mT) / (4 * shape[-1]) + np.eye(shape[-1]) / 2
+    elif trial == 1:
+        array = rng.integers(0, 3, shape) if is_whole else rng.normal(size=shape)
+    else:
+        array = np.full(shape, 3 - trial)
+    return np.asarray(array).astype(type.dtype)
