@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.engines.native.codegen import kernel
 from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, Care
+from numlift.engines.native.legalise import legalise
 from numlift.engines.native.llvm.loader import load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
@@ -21,7 +22,7 @@ from numlift.ops import primitives
 
 _MOST_LAYOUTS = 16
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
-_PYTHON_SCALARS = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+_PYTHON_SCALARS = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
 class _HandedOver(threading.local):
@@ -54,6 +55,7 @@ class NativeExecutable:
 
     def __init__(self, program: Program, target: Target | None = None) -> None:
         self._program = program
+        self._legal = legalise(program)
         self._target = target or host_target()
         self._sizes = kernel.input_sizes(program)
         self._preallocated = [kernel.is_preallocated(t, self._sizes) for t in program.output_types]
@@ -107,8 +109,11 @@ class NativeExecutable:
         assert results is not None
         if isinstance(results, int):
             return Care(results)
-        early = iter(results)
-        return [next(early if known else late) for known in self._preallocated]
+        early, outputs = (
+            iter(results),
+            zip(self._preallocated, self._program.output_types, strict=True),
+        )
+        return [next(early) if known else _viewed(next(late), type) for known, type in outputs]
 
     def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
         parameters = tuple(map(self._parameter, leaves, self._program.input_types))
@@ -137,7 +142,11 @@ class NativeExecutable:
         return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
 
     def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
-        generated = kernel.generate(self._program, strides, self._target, care, _hand_over)
+        layouts = [
+            (*(2 * step for step in steps), 1) if steps and type.dtype.kind == "c" else steps
+            for steps, type in zip(strides, self._program.input_types, strict=True)
+        ]
+        generated = kernel.generate(self._legal, layouts, self._target, care, _hand_over)
         unit = generated.unit
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
@@ -157,6 +166,11 @@ class NativeExecutable:
 
 def _hand_over(array: Any) -> None:
     _handed_over.arrays.append(array)
+
+
+def _viewed(array: Any, declared: ArrayType) -> Any:
+    """An output of the legalised program, as the dtype that it stands for."""
+    return array.view(declared.dtype).reshape(array.shape[: declared.ndim])
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

@@ -15,7 +15,8 @@ _ZEROS = bytes(256)
 
 
 def stored_type(dtype: np.dtype[Any]) -> Type:
-    return I8 if dtype.kind == "b" else maths.register_type(dtype)
+    """A dtype that no register holds is only ever stepped over."""
+    return maths.register_type(dtype) if dtype.char in "fd" else Type(f"i{8 * dtype.itemsize}")
 
 
 @dataclass

@@ -10,14 +10,16 @@ import numpy as np
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.frame import Unit
 from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.llvm.text import Register, Type
+from numlift.engines.native.schedule.loops import Loop, volume
 
 _CONTRACTIBLE = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "strong_multiply": "fmul"}
 
-# Dearer functions are called, and compiled once, unless they are in a hot loop. Even there, a
-# kernel inlines only so much.
+# Dearer functions are called, and so compiled once, but for a few in each hot loop. With more, the
+# loop spills its registers anyway.
 _CHEAP_TO_INLINE = 18
-_MOST_INLINED = 2500
+_HOT_TURNS = 500
+_MOST_INLINED_IN_LOOP, _MOST_INLINED = 220, 1200
 
 
 def combine(operation: np.ufunc, dtype: np.dtype[Any], a: Register, b: Register) -> Register:
@@ -43,11 +45,15 @@ def strong_factors(a: Register, b: Register) -> list[Register]:
     ]
 
 
-def should_inline(unit: Unit, node: Node, hot: bool) -> bool:
-    if node.cost <= _CHEAP_TO_INLINE and node.op != "log_low":
+def should_inline(unit: Unit, node: Node, loop: Loop) -> bool:
+    if node.cost <= _CHEAP_TO_INLINE:
         return True
-    unit.inlined_maths += node.cost * hot
-    return hot and unit.inlined_maths <= _MOST_INLINED
+    hot = volume(loop.axes) >= _HOT_TURNS and (loop.vector_loop or not loop.children)
+    costs = (other.cost for other in loop.body if isinstance(other, Node))
+    if not hot or sum(cost for cost in costs if cost > _CHEAP_TO_INLINE) > _MOST_INLINED_IN_LOOP:
+        return False
+    unit.inlined_maths += node.cost
+    return unit.inlined_maths <= _MOST_INLINED
 
 
 def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
@@ -63,19 +69,35 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
                 return maths.convert(operands[0], dtypes[0], node.dtype)
             case "whole_power":
                 return maths.whole_power(operands[0], node.data)
-            case "log_high" | "log_low":
-                return maths.log_extended(operands[0])[node.op == "log_low"]
         return maths.emit(node.op, dtypes, operands)
 
-    return body(operands) if inline else _call(node, operands, body)
+    if inline:
+        return body(operands)
+    result = operands[0].type.of(maths.register_type(node.dtype))
+    return _call(f"{node.op}.{node.data}.{dtypes[0]}", result, operands, body)
+
+
+def logarithm_parts(x: Register, inline: bool) -> Sequence[Register]:
+    """The values of ``log_high`` and ``log_low``."""
+    if inline:
+        return maths.log_extended(x)
+    lanes = x.type.lanes
+
+    def side_by_side(operands: Sequence[Register]) -> Register:
+        high, low = maths.log_extended(*operands)
+        return high.joined(low)
+
+    both = _call("log_parts", x.type.times(2 * lanes), [x], side_by_side)
+    return both.shuffle(range(lanes)), both.shuffle(range(lanes, 2 * lanes))
 
 
 def _call(
-    node: Node, operands: Sequence[Register], body: Callable[[Sequence[Register]], Register]
+    name: str,
+    result: Type,
+    operands: Sequence[Register],
+    body: Callable[[Sequence[Register]], Register],
 ) -> Register:
-    caller = operands[0].function
-    result = operands[0].type.of(maths.register_type(node.dtype))
-    name = f"{node.op}.{node.data}.{node.args[0].dtype}.{result.suffix}"
+    caller, name = operands[0].function, f"{name}.{result.suffix}"
     if name not in caller.module.functions:
         function = caller.module.function(name, result, [operand.type for operand in operands])
         function.ret(body(function.parameters))

@@ -149,6 +149,11 @@ class Block:
             self._allocated.append(memory)
         return Strided(memory, type.dtype, type.shape, contiguous_strides(type.shape))
 
+    def result(self, var: Var) -> Strided:
+        """Contiguous memory for a step to write a result to."""
+        wanted = self.destinations.get(var)
+        return wanted if wanted and views.is_whole(wanted) else self.allocate(var.type)
+
     def copy(self, source: Strided, destination: Strided | None = None) -> Strided:
         var = Var(ArrayType(source.shape, source.dtype))
         destination = destination or self.allocate(var.type)

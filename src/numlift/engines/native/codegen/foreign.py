@@ -26,7 +26,7 @@ _SMALLEST_FOR_BLAS = 64 * 64
 
 @emits(None)
 def _on_host(block: Block, equation: Equation) -> list[Location]:
-    results = [block.allocate(var.type) for var in equation.results]
+    results = list(map(block.result, equation.results))
     run_reference(block, equation, results)
     return list(map(block.frame.located, results))
 
@@ -89,20 +89,6 @@ def call_inner_loop(
     function.call(
         name, VOID, [pointers, dimensions, frame.pack(list(map(frame.size, strides))), extra]
     )
-
-
-@emits(primitives.cholesky, primitives.solve, primitives.det, primitives.slogdet)
-def _lapack(block: Block, equation: Equation) -> list[Location]:
-    assert isinstance(equation.primitive, primitives.Lapack)
-    leading = equation.operands[0].type.shape[:-2]
-    results = [block.allocate(var.type) for var in equation.results]
-    stacks = []
-    for array in (*map(block.contiguous, equation.operands), *results):
-        stacks.append(views.reshaped(array, (product(leading), *array.shape[len(leading) :])))
-    sizes = tuple(atom.type.shape[-1] for atom in equation.operands)
-    call_inner_loop(block.frame, equation.primitive.gufunc, list(filter(None, stacks)), sizes)
-    block.work += LONG_WORK // 100
-    return list(map(block.frame.located, results))
 
 
 def _matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:

@@ -16,6 +16,7 @@ from numlift.engines.native.fusion.lowering import Table
 from numlift.engines.native.fusion.nodes import Scalar, Strided
 from numlift.engines.native.llvm.text import (
     F64,
+    I1,
     I8,
     I32,
     I64,
@@ -26,6 +27,7 @@ from numlift.engines.native.llvm.text import (
     Register,
     Variable,
 )
+from numlift.engines.native.maths.conversion import has_register_type
 from numlift.engines.native.runtime import OUT_OF_MEMORY
 from numlift.ir.sizes import Dim, Size, Symbol, fold
 
@@ -185,7 +187,16 @@ class Frame:
 
     def located(self, array: Strided) -> Scalar | Strided:
         """An array as it is, but a scalar in a register."""
-        return array if array.shape else Scalar(self.element(array, ()).read(), array.dtype)
+        if array.shape or not has_register_type(array.dtype):
+            return array
+        return Scalar(self.element(array, ()).read(), array.dtype)
+
+    def copy_bytes(self, source: Strided, destination: Strided) -> None:
+        """From one whole array to another of its type."""
+        size = self.size(math.prod(source.shape, start=source.dtype.itemsize))
+        ends = map(self.first_element, (destination, source))
+        volatile = self.function.constant(I1, False)
+        self.function.call("llvm.memcpy.p0.p0.i64", VOID, [*ends, size, volatile])
 
     def allocate(self, factors: Sequence[Size | Register]) -> FixedMemory | HeapMemory:
         """As many bytes as the product of ``factors``, aligned for any vector."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
@@ -18,15 +20,19 @@ from numlift.ops import primitives
 _CHUNK = 2048
 
 
-def has_inner_loop(equation: Equation) -> bool:
+def has_inner_loop(ufunc: np.ufunc, signature: str) -> bool:
+    try:
+        inner_loop(ufunc, signature)
+    except LookupError:
+        return False
+    return "O" not in signature
+
+
+def _applies(block: Block, equation: Equation) -> bool:
     assert isinstance(equation.primitive, primitives.Ufunc)
     sides = equation.operands, equation.results
     signature = "->".join("".join(atom.type.dtype.char for atom in side) for side in sides)
-    try:
-        inner_loop(equation.primitive.function, signature)
-    except LookupError:
-        return False
-    return True
+    return not is_fusible(equation) and has_inner_loop(equation.primitive.function, signature)
 
 
 def _flat(block: Block, atom: Atom) -> Strided:
@@ -36,11 +42,11 @@ def _flat(block: Block, atom: Atom) -> Strided:
     return flat
 
 
-@emits(primitives.Ufunc, when=lambda _, eq: not is_fusible(eq) and has_inner_loop(eq))
+@emits(primitives.Ufunc, when=_applies)
 def _ufunc(block: Block, equation: Equation) -> list[Location]:
     assert isinstance(equation.primitive, primitives.Ufunc)
     frame, size = block.frame, equation.results[0].type.size
-    results = [block.allocate(var.type) for var in equation.results]
+    results = list(map(block.result, equation.results))
     arrays = [_flat(block, atom) for atom in equation.operands]
     arrays += [replace(result, shape=(size,), strides=(1,)) for result in results]
     if size_range(size).high <= _CHUNK:

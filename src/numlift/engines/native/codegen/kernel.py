@@ -10,7 +10,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from numlift.engines.native.codegen import control, foreign, inner_loops, scatter, sorting, views
+from numlift.engines.native.codegen import (
+    control,
+    foreign,
+    inner_loops,
+    routines,
+    scatter,
+    sorting,
+    views,
+)
 from numlift.engines.native.codegen.block import Block, Location
 from numlift.engines.native.codegen.frame import Care, Frame, PassedMemory, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
@@ -21,7 +29,7 @@ from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
 # Importing these registers their steps.
-_STEP_MODULES = (control, foreign, inner_loops, scatter, sorting)
+_STEP_MODULES = (control, foreign, inner_loops, routines, scatter, sorting)
 
 NAME = "kernel"
 

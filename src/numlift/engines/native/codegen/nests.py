@@ -7,7 +7,6 @@ from collections.abc import Iterable, Set
 
 import numpy as np
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen import arithmetic
 from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.cursor import Cursor, Lanes, Scratch
@@ -21,10 +20,10 @@ from numlift.engines.native.codegen.frame import (
 )
 from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs
 from numlift.engines.native.fusion.indices import slope
-from numlift.engines.native.fusion.nodes import Node, estimate, size_range
+from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node, estimate, size_range
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I64, Register
-from numlift.engines.native.schedule.loops import Accumulation, Fetch, Loop, Schedule, volume
+from numlift.engines.native.schedule.loops import Accumulation, Fetch, Loop, Schedule
 from numlift.ir.sizes import Dim
 
 _CHUNK_WORK = 8 * WORK_PER_MICROSECOND
@@ -36,7 +35,6 @@ _MOST_TOTAL_BYTES = 8 << 20
 
 # A long sum is taken in blocks, which bounds its error.
 _MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK, _BLOCKS_IN_BLOCK = 128, 32, 16
-_HOT_TURNS = 500
 _LONG_ROW = 9
 
 
@@ -167,17 +165,17 @@ class NestEmitter:
 
     def _arithmetic(self, node: Node, loop: Loop) -> Register:
         cursor = self.cursor
-        if node.op in ("log_high", "log_low") and cursor.is_defined(node):
+        if node.op in LOGARITHM_PARTS and cursor.is_defined(node):
             return cursor.value(node)
         operands = cursor.operands(node)
         if node.op == "strong_multiply" and node not in self._hopeful:
             operands = arithmetic.strong_factors(*operands)
-        hot = volume(loop.axes) >= _HOT_TURNS and (cursor.width > 1 or not loop.children)
-        inline = arithmetic.should_inline(self.frame.unit, node, hot)
-        if node.op == "log_high" and inline:
-            high, low = maths.log_extended(*operands)
-            cursor.define(cursor.graph.node("log_low", node.args, node.dtype), low)
-            return high
+        inline = arithmetic.should_inline(self.frame.unit, node, loop)
+        if node.op in LOGARITHM_PARTS:
+            parts = arithmetic.logarithm_parts(operands[0], inline)
+            for name, part in zip(LOGARITHM_PARTS, parts, strict=True):
+                cursor.define(cursor.graph.node(name, node.args, node.dtype), part)
+            return cursor.value(node)
         return arithmetic.compute(node, operands, inline)
 
     def _loop(self, loop: Loop) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from numlift.engines.native.fusion.axes import reshape_groups
 from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
-from numlift.ir import Equation, Shape, Size
+from numlift.ir import ArrayType, Equation, Shape, Size
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 
@@ -37,6 +37,11 @@ def is_whole(array: Strided) -> bool:
     expected = contiguous_strides(array.shape)
     strides = zip(array.shape, array.strides, expected, strict=True)
     return not array.offset and all(size == 1 or a == b for size, a, b in strides)
+
+
+def retyped(array: Strided, type: ArrayType) -> Strided:
+    """The bytes of a whole array, as another of their size."""
+    return Strided(array.memory, type.dtype, type.shape, contiguous_strides(type.shape))
 
 
 def transposed(array: Strided, axes: Sequence[int]) -> Strided:

@@ -18,6 +18,7 @@ from numlift.engines.native.fusion.nodes import (
     BOOL,
     FLOAT64,
     INT64,
+    LOGARITHM_PARTS,
     Axis,
     Node,
     Range,
@@ -115,7 +116,7 @@ class Graph(IndexAlgebra):
         if name == "subtract" and a.equals(0) and self.relaxed:
             return self.apply("negative", [b], b.dtype)
         if name == "power" and a.dtype == FLOAT64 and not self._is_whole_power(b):
-            logarithm = [self.node(part, [a], FLOAT64) for part in ("log_high", "log_low")]
+            logarithm = [self.node(part, [a], FLOAT64) for part in LOGARITHM_PARTS]
             return self.node("power_from_log", [a, b, *logarithm], FLOAT64)
         if name == "log" and (high := self._nodes.get(("log_high", a, FLOAT64, None))):
             negative = self.apply("less", [a, self.constant(0, FLOAT64)], BOOL)

@@ -35,6 +35,7 @@ from numlift.engines.native import maths
 from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+LOGARITHM_PARTS = ("log_high", "log_low")
 
 _LARGEST_SIZE = 1 << 56
 _GUESSED_EXTENT = 2000
@@ -172,11 +173,11 @@ class Node:
 
 
 _COSTS: dict[str, float] = {
-    **dict.fromkeys(("constant", "scalar", "index", "lane", "hold", "result", "log_low"), 0),
+    **dict.fromkeys(("constant", "scalar", "index", "lane", "hold", "result"), 0),
     **dict.fromkeys(("select", "convert", "strong_multiply", "reduce", "scan"), 1),
     **dict.fromkeys(("load", "view", "store"), 1),
     "affine": 0.25,
-    "log_high": 60,
+    **dict.fromkeys(LOGARITHM_PARTS, 30),
 }
 
 

@@ -115,6 +115,14 @@ class Register:
         instruction = f"shufflevector {self}, {self.type} poison, {order}"
         return self.function.assign(self.type.times(len(lanes)), instruction)
 
+    def joined(self, other: Register) -> Register:
+        """Our lanes, then the other's."""
+        both = self.type.times(2 * self.type.lanes)
+        if self.type.lanes == 1:
+            return self.splat(2).with_lane(1, other)
+        order = self.function.vector(I32, range(both.lanes))
+        return self.function.assign(both, f"shufflevector {self}, {other}, {order}")
+
     def lane(self, index: int) -> Register:
         """One lane of a vector. A scalar stands for itself in every lane."""
         if self.type.lanes == 1:

@@ -20,6 +20,8 @@ _PER_GATHERED_LANE = 2.5
 _PER_SCATTERED_LANE = 5
 # Beyond so many totals, a second register for each would only be spilled.
 _TOTALS_IN_REGISTERS = 7
+# A body this dear is mostly calls of maths functions, which overlap better on four registers.
+_LONG_CHAINS = 600
 
 _CACHE_LINE = 64
 _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10
@@ -101,7 +103,7 @@ class _WidthChooser:
         totals = max(len(inner.partials) for inner in tallies)
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
-        if 0 < totals <= 2 and busiest < ADD_LATENCY:
+        if (0 < totals <= 2 and busiest < ADD_LATENCY) or (not totals and busiest > _LONG_CHAINS):
             registers = 4
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
@@ -110,7 +112,8 @@ class _WidthChooser:
         cost = tally.cost(width, lanes)
         waits_for_itself = (loop.partials or loop.in_order) and not loop.children
         # One register at a time leaves the processor waiting on long chains.
-        return max(cost, ADD_LATENCY * bool(waits_for_itself)) * (1.2 if width <= lanes else 1)
+        stalls = 1.2 if width <= lanes else 0.95 if width > 2 * lanes else 1
+        return max(cost, ADD_LATENCY * bool(waits_for_itself)) * stalls
 
     def _tally(self, loop: Loop, vector: Loop | None) -> _Tally:
         tally, axis = _Tally(), vector.axis if vector else None
