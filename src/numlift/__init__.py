@@ -8,6 +8,10 @@ from numlift.api.profiler import Profiler
 from numlift.api.rowwise import rowwise
 from numlift.capture.trees import register_container
 from numlift.transforms import (
+    check_grads,
+    checkpoint,
+    custom_jvp,
+    custom_vjp,
     grad,
     hessian,
     jacfwd,
@@ -23,6 +27,10 @@ from numlift.transforms import (
 __all__ = [
     "Profiler",
     "__version__",
+    "check_grads",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
     "engines",
     "errors",
     "grad",

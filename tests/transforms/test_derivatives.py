@@ -51,10 +51,10 @@ def test_results_are_numpy_values_of_the_arguments_dtype(wrap):
 
 
 def test_argnums_keywords_and_aux(wrap):
-    def f(a, n, b, *, power):
-        return n * np.sum(a * b**power), {"count": n + 1, "name": "f"}
+    def f(a, n, b, *, function):
+        return n * np.sum(a * b**function), {"count": n + 1, "name": "f"}
 
-    (of_b, of_a), aux = wrap(nl.grad(f, (-1, 0), has_aux=True))(2.0, 3, X, power=2)
+    (of_b, of_a), aux = wrap(nl.grad(f, (-1, 0), has_aux=True))(2.0, 3, X, function=2)
     assert_allclose(of_a, 3 * X @ X)
     assert_allclose(of_b, 12 * X)
     assert aux == {"count": 4, "name": "f"}
@@ -191,18 +191,22 @@ def test_methods_and_pickles():
 
 def test_a_function_with_no_derivative_is_fine_where_none_is_needed(wrap):
     def f(x):
-        return np.sum(np.where(special.dawsn(x) > 0, x, 0) * special.dawsn(nl.stop_gradient(x)))
+        return np.sum(
+            np.where(special.kolmogorov(x) > 0, x, 0) * special.kolmogorov(nl.stop_gradient(x))
+        )
 
     for derivative in (nl.grad, nl.jacfwd):
-        assert_allclose(wrap(derivative(f))(X), (X > 0) * special.dawsn(X))
+        assert_allclose(wrap(derivative(f))(X), (X > 0) * special.kolmogorov(X))
 
 
 @pytest.mark.parametrize("derivative", [nl.grad, nl.jacfwd])
 def test_an_unknown_derivative_shows_its_line(derivative):
     def f(x):
-        return np.sum(special.dawsn(x))
+        return np.sum(special.kolmogorov(x))
 
-    with pytest.raises(UnsupportedError, match=r"differentiate `dawsn`(.|\n)*special.dawsn\(x\)"):
+    with pytest.raises(
+        UnsupportedError, match=r"differentiate `kolmogorov`(.|\n)*special.kolmogorov\(x\)"
+    ):
         derivative(f)(X)
 
 

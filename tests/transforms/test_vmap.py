@@ -114,6 +114,14 @@ def test_writes_reach_a_mapped_argument(wrap):
     assert_array_equal(rows, np.vstack([np.zeros(5), ROWS[1:]]))
 
 
+def test_a_shared_size_may_be_found_among_sizes_that_differ(wrap):
+    def f(x, shared):
+        return x[x > 0].sum() * shared[shared > 0] + x[x < 0].sum()
+
+    expected = looped(f, ROWS, [ROWS[0]] * len(ROWS))
+    assert_allclose(wrap(nl.vmap(f, (0, None)))(ROWS, ROWS[0]), expected)
+
+
 def test_run_time_sizes_are_compared_at_run_time(wrap):
     products = wrap(lambda x: nl.vmap(np.multiply)(x[x > 0], x[x < 0]))
     assert_array_equal(products(np.array([1.0, -2, -3, 4])), [-2, -12])

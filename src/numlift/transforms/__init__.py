@@ -1,5 +1,7 @@
 """Transforms of programs, and the transforms of functions that are made from them."""
 
+from numlift.transforms.checking import check_grads
+from numlift.transforms.custom import checkpoint, custom_jvp, custom_vjp
 from numlift.transforms.derivatives import (
     grad,
     hessian,
@@ -17,6 +19,10 @@ from numlift.transforms.mapping import vmap
 from numlift.transforms.simplify import simplify
 
 __all__ = [
+    "check_grads",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
     "grad",
     "hessian",
     "jacfwd",

@@ -29,6 +29,7 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents, diverges
+from numlift.transforms.overrides import override
 from numlift.transforms.simplify import simplify
 from numlift.transforms.structure import (
     CONTROL,
@@ -71,35 +72,39 @@ def batch(
             raise _ragged(program, atom, marked)
     lanes = _Lanes(size, marked)
     values = dict(zip(program.inputs, arguments, strict=True))
-    last_use = {atom: n for n, eq in enumerate(program.equations) for atom in eq.operands}
-    last_use |= dict.fromkeys(program.outputs, len(program.equations))
-    start, (first, stop) = 0, _span_in_turn(program.equations, marked, own)
-    while start < len(program.equations):
-        end = stop if start == first else start + 1
-        group = program.equations[start:end]
-        if start != first and lanes.can_run_together(group[0]):
+    groups = _schedule(program.equations, marked, own)
+    last_use = {x: n for n, (group, _) in enumerate(groups) for eq in group for x in eq.operands}
+    last_use |= dict.fromkeys(program.outputs, len(groups))
+    for position, (group, in_turn) in enumerate(groups):
+        if not in_turn and lanes.can_run_together(group[0]):
             lanes.step(group[0], values)
         else:
             results = (var for equation in group for var in equation.results)
-            lanes.take_turns(group, [v for v in results if last_use.get(v, 0) >= end], values)
-        start = end
+            lanes.take_turns(group, [v for v in results if last_use.get(v, 0) > position], values)
     return read(values, program.outputs), [atom in marked for atom in program.outputs]
 
 
-def _span_in_turn(
+def _schedule(
     equations: Sequence[Equation], marked: Marked, own: set[Equation]
-) -> tuple[int, int]:
-    """The equations from the first to the last whose effects or sizes belong to one lane."""
-    first, stop = -1, -1
-    confined: set[Symbol | Atom | None] = set(marked)
-    pending: list[Symbol] = []
-    for position, equation in enumerate(equations):
-        if equation in own or not confined.isdisjoint((equation.defines, *equation.free_symbols)):
-            first, stop = position if first < 0 else first, position + 1
-            confined.update(pending)
-        if first >= 0 and equation.defines is not None:
-            pending.append(equation.defines)
-    return first, stop
+) -> list[tuple[list[Equation], bool]]:
+    """Groups of equations, and whether the lanes must take turns at each.
+
+    They do from the first to the last equation whose effect or size belongs to one lane. What is
+    the same for every lane comes out ahead of that span.
+    """
+    private = [
+        position
+        for position, equation in enumerate(equations)
+        if equation in own or not marked.isdisjoint((equation.defines, *equation.free_symbols))
+    ]
+    if not private:
+        return [([equation], False) for equation in equations]
+    ahead, span = list(equations[: private[0]]), list[Equation]()
+    for equation in equations[private[0] : private[-1] + 1]:
+        uses = (*equation.operands, *equation.free_symbols, equation.defines)
+        (span if equation in own or not marked.isdisjoint(uses) else ahead).append(equation)
+    after = equations[private[-1] + 1 :]
+    return [*(([eq], False) for eq in ahead), (span, True), *(([eq], False) for eq in after)]
 
 
 def _ragged(program: Program, output: Atom, marked: Marked) -> UnsupportedError:
@@ -128,6 +133,9 @@ class _Lanes:
             return equation.defines not in self.marked
         if not masked or equation.primitive is p.fail_if:
             return True
+        if equation.primitive is override:  # Its rule will run without the mask.
+            inside = equation.params["rule"].program.equations
+            return all(never_raises(inner.primitive, inner.operands) for inner in inside)
         if equation.primitive in (p.update_window, p.scatter):
             size = equation.results[0].type.size
             return isinstance(size, int) and size <= _LARGEST_MASKED_UPDATE

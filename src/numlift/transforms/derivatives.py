@@ -14,11 +14,20 @@ from numlift.capture import trees
 from numlift.ir import ArrayType, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
-from numlift.ops import cast, primitives
+from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.value import Value
 from numlift.transforms import forward, jacobians, reverse
-from numlift.transforms.functions import Arguments, Call, Transform, captured, misuse, tracers
+from numlift.transforms.functions import (
+    Arguments,
+    Call,
+    Transform,
+    captured,
+    differentiating,
+    directions,
+    misuse,
+    tracers,
+)
 from numlift.transforms.structure import inline
 
 Function = Callable[..., Any]
@@ -35,6 +44,7 @@ class _Differentiated(Call):
         kwargs: Mapping[str, Any],
         argnums: int | tuple[int, ...],
         has_aux: bool,
+        order: int = 1,
     ) -> None:
         arguments = Arguments(args, kwargs)
         positions = _positions(argnums, len(args))
@@ -50,7 +60,8 @@ class _Differentiated(Call):
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
-        super().__init__(function, arguments, inputs)
+        with differentiating(order):
+            super().__init__(function, arguments, inputs)
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
         self.parameters = trees.flatten(chosen)[1]
         self.has_aux, self.output = has_aux, self.structure
@@ -120,6 +131,8 @@ def _check_visible(structure: trees.Structure, position: int) -> None:
 
 
 class _Derivative(Transform):
+    order = 1
+
     def __init__(self, function: Function, argnums: Argnums, has_aux: bool) -> None:
         super().__init__(function)
         self.argnums: int | tuple[int, ...]
@@ -135,7 +148,7 @@ class _Derivative(Transform):
     def _capture(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], scalar: bool = False
     ) -> _Differentiated:
-        call = _Differentiated(self.function, args, kwargs, self.argnums, self.has_aux)
+        call = _Differentiated(self.function, args, kwargs, self.argnums, self.has_aux, self.order)
         call.require_real(scalar)
         return call
 
@@ -173,6 +186,7 @@ class Jacfwd(Jacrev):
 
 
 class Hessian(_Derivative):
+    order = 2
     mirror = True
 
     def _all_orders(self, call: _Differentiated) -> tuple[Any, list[Any], Any, Any]:
@@ -244,27 +258,6 @@ def value_grad_and_hessian(f: Function, argnums: Argnums = 0, has_aux: bool = Fa
     return ValueGradAndHessian(f, argnums, has_aux)
 
 
-def _directions(
-    given: Any, structure: trees.Structure, types: Sequence[ArrayType], noun: str
-) -> Values:
-    """The leaves of a tangent or cotangent that belong to floating values, checked and cast."""
-    try:
-        leaves = trees.flatten_like(structure, given)
-    except ValueError as error:
-        raise misuse(ValueError, f"{noun}: {error}", "Give one for each value") from None
-    values = []
-    for leaf, type, path in zip(leaves, types, structure.paths(), strict=True):
-        if type.dtype.kind != "f":
-            continue
-        value = capture.to_value(trees.as_array(leaf)) if trees.is_leaf(leaf) else None
-        if value is None or value.shape != type.shape or value.dtype.kind == "c":
-            found = repr(leaf) if value is None else value.type
-            problem = f"{noun}{path} must be {type}, but it is {found}"
-            raise misuse(ValueError, problem, "Give it the shape of the value that it belongs to")
-        values.append(Value(cast(value, type.dtype).atom))
-    return values
-
-
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
     """``f(*primals)`` and its derivative in the direction ``tangents``, then any aux."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
@@ -273,8 +266,8 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
         types = list(itertools.compress(call.program.input_types, call.varied))
-        directions = _directions(tangents, call.parameters, types, "tangents")
-        outputs = inline(forward.jvp(call.program, call.varied), [*call.operands, *directions])
+        seeds = directions(tangents, call.parameters, types, "tangents")
+        outputs = inline(forward.jvp(call.program, call.varied), [*call.operands, *seeds])
         count = len(call.program.outputs)
         value, aux = call.split(outputs[:count])
         changes = list(itertools.compress(outputs[count:], call.seeded))
@@ -308,7 +301,7 @@ class Pullback:
         shapes = [*unknown, *(residual.shape for residual in residuals)]
         sizes = bind_input_sizes(self.program, shapes)
         types = [type.with_sizes(sizes) for type in self.output_types]
-        seeds = _directions(cotangent, self.output, types, "cotangent")
+        seeds = directions(cotangent, self.output, types, "cotangent")
         return self.parameters.unflatten(tracers(inline(self.program, [*seeds, *residuals])))
 
 

@@ -30,7 +30,7 @@ _COSTLY = frozenset(
 
 def optimise(program: Program) -> Program:
     """``program`` as an engine should get it: simplified, and with its outermost loops split."""
-    program = simplify(program)
+    program = simplify(program, final=True)
     plans = {eq: plan for eq in program.equations if (plan := _Plan.of(eq)) is not None}
     if not plans:
         return program

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,34 @@ from numlift.capture.cloning import clone
 from numlift.capture.state import frames
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import building, user_line
-from numlift.ops.primitives.shorthand import Values
+from numlift.ir import ArrayType, building, user_line
+from numlift.ops import cast
+from numlift.ops.primitives.shorthand import Values, zeros
+from numlift.ops.value import Value
 
 
-def captured(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call ``function`` within the current capture, or else capture it and run it at once."""
     if building() is None:
         return run_once(function, args, kwargs)
     return function(*args, **kwargs)
+
+
+_orders = contextvars.ContextVar("orders", default=0)
+
+
+def awaited_orders() -> int:
+    """How many times the code that is being captured will be differentiated."""
+    return _orders.get()
+
+
+@contextlib.contextmanager
+def differentiating(orders: int) -> Iterator[None]:
+    token = _orders.set(_orders.get() + orders)
+    try:
+        yield
+    finally:
+        _orders.reset(token)
 
 
 class Transform(Wrapper):
@@ -87,7 +108,7 @@ class Call:
 
         self._traced = capture.trace(flat, list(inputs.values()))
         self._leaves = [leaves[position] for position in inputs]
-        self.program = self._traced.program
+        self.program, self.argument_count = self._traced.program, len(inputs)
         self.operands = [*map(capture.to_value, self._leaves), *self._traced.closed_over]
         # The leaves that it wrote to. Their final values follow the results.
         self.written = [list(inputs)[position] for position in self._traced.written]
@@ -97,6 +118,42 @@ class Call:
         count = self.structure.leaf_count
         self._traced.commit(self._leaves, tracers(outputs[count:]))
         return self.structure.unflatten(tracers(outputs[:count]))
+
+
+def directions(
+    given: Any,
+    structure: trees.Structure,
+    types: Sequence[ArrayType],
+    noun: str,
+    optional: bool = False,
+) -> Values:
+    """The leaves of a tangent or cotangent that belong to floating values, checked and cast.
+
+    If they are ``optional``, ``None`` stands for zeros.
+    """
+    try:
+        leaves = (_leaves_or_none if optional else trees.flatten_like)(structure, given)
+    except ValueError as error:
+        raise misuse(ValueError, f"{noun}: {error}", "Give one for each value") from None
+    values = []
+    for leaf, type, path in zip(leaves, types, structure.paths(), strict=True):
+        if type.dtype.kind != "f":
+            continue
+        if optional and leaf is None:
+            leaf = zeros(type)
+        value = capture.to_value(trees.as_array(leaf)) if trees.is_leaf(leaf) else None
+        if value is None or value.shape != type.shape or value.dtype.kind == "c":
+            found = repr(leaf) if value is None else value.type
+            problem = f"{noun}{path} must be {type}, but it is {found}"
+            raise misuse(ValueError, problem, "Give it the shape of the value that it belongs to")
+        values.append(Value(cast(value, type.dtype).atom))
+    return values
+
+
+def _leaves_or_none(structure: trees.Structure, given: Any) -> list[Any]:
+    if not isinstance(given, tuple | list):
+        raise ValueError(f"expected a tuple like {structure}")
+    return trees.broadcast_prefix(given, structure.unflatten(range(structure.leaf_count)))
 
 
 def tracers(values: Values) -> list[Any]:

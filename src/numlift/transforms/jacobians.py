@@ -25,6 +25,7 @@ from numlift.ops.primitives.shorthand import (
 from numlift.ops.value import Value, filled
 from numlift.transforms.batching import batch
 from numlift.transforms.forward import jvp
+from numlift.transforms.overrides import override
 from numlift.transforms.reverse import vjp
 from numlift.transforms.structure import inline
 
@@ -80,8 +81,8 @@ def hessian(
 
 
 def has_symmetric_hessian(program: Program) -> bool:
-    """Holding a value fixed makes a "gradient" that is no function's."""
-    return all(equation.primitive is not p.stop_gradient for equation in program.walk())
+    """Holding a value fixed, or a custom rule, can make a "gradient" that is no function's."""
+    return all(equation.primitive not in (p.stop_gradient, override) for equation in program.walk())
 
 
 def _on_unit_vectors(

@@ -109,6 +109,12 @@ class _Backward:
                     self._through_loop(equation, cotangents)
                 elif equation.primitive is p.cond:
                     self._through_cond(equation, cotangents)
+                elif rule := getattr(equation.primitive, "vjp_rule", None):
+                    varying = [atom in self._varying for atom in equation.operands]
+                    found = rule(
+                        cotangents, varying, *map(Value, equation.operands), **equation.params
+                    )
+                    self.add(equation.operands[: len(found)], found)
                 else:
                     with self._builder.like(equation, relaxed=True):
                         self._through_plain(equation, cotangents)

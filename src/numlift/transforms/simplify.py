@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, branch, index, stage
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.overrides import override
 from numlift.transforms.rewrites import (
     REWRITES,
     Origin,
@@ -42,17 +43,23 @@ _LARGEST_FOLDED = 256
 _FREE = (p.broadcast, p.iota, p.size_value)
 
 
-def simplify(program: Program, expand: bool = False) -> Program:
+def simplify(program: Program, expand: bool = False, final: bool = False) -> Program:
     """An equivalent program that does less. It shares no variable or defined size with another.
 
     With ``expand``, operations that have no derivative of their own give way to their expansions.
+    A ``final`` program will not be differentiated, and forgets its custom rules.
     """
-    builder = _Simplifier(expand)
+    builder = _Simplifier(_Purpose(expand, final))
     with builder:
         inputs = [Value(builder.add_input(type)) for type in program.input_types]
         outputs = builder.copy(eliminate_dead_code(program), inputs, {})
         simplified = builder.finish([output.atom for output in outputs])
     return eliminate_dead_code(simplified)
+
+
+class _Purpose(NamedTuple):
+    expand: bool
+    final: bool
 
 
 class _Simplifier(Builder):
@@ -61,9 +68,9 @@ class _Simplifier(Builder):
     So in a loop's body, an equation with no operand of the body's own is invariant.
     """
 
-    def __init__(self, expand: bool, outer: _Simplifier | None = None, hoists: bool = False):
+    def __init__(self, purpose: _Purpose, outer: _Simplifier | None = None, hoists: bool = False):
         super().__init__()
-        self._expand, self._outer, self._hoists = expand, outer, hoists
+        self._purpose, self._outer, self._hoists = purpose, outer, hoists
         self._origins: dict[Atom, Origin] = outer._origins if outer else {}
         self._literals: dict[Hashable, Literal] = outer._literals if outer else {}
         self._placed: dict[Hashable, tuple[Var, ...]] = {}
@@ -94,12 +101,14 @@ class _Simplifier(Builder):
             return self._copy_loop(equation, operands, sizes)
         if primitive is p.cond:
             return self._copy_cond(equation, operands, sizes)
+        if primitive is override and self._purpose.final:
+            return operands[: len(equation.results)]
         if equation.defines is not None:
             sizes[equation.defines] = self._define(equation.defines, operands[0], sizes)
             return []
         if not equation.free_symbols.isdisjoint(sizes):
             params = {name: substitute(value, sizes) for name, value in params.items()}
-        expansion = getattr(primitive, "expansion_rule", None) if self._expand else None
+        expansion = getattr(primitive, "expansion_rule", None) if self._purpose.expand else None
         if expansion is not None and (expanded := expansion(*operands, **params)) is not None:
             return list(expanded) if primitive.multiple_results else [expanded]
         return list(map(Value, self.emit(primitive, [x.atom for x in operands], params)))
@@ -126,7 +135,7 @@ class _Simplifier(Builder):
         scopes: list[_Simplifier] = []
 
         def scope() -> _Simplifier:
-            scopes.append(_Simplifier(self._expand, self))
+            scopes.append(_Simplifier(self._purpose, self))
             return scopes[-1]
 
         def run(program: Program) -> Values:
@@ -172,7 +181,7 @@ class _Simplifier(Builder):
         while True:
             open_slots = [j for j in range(len(initial)) if j not in steps]
             starts = [*count, *(initial[j] for j in open_slots)]
-            scope = _Simplifier(self._expand, self, hoists=True)
+            scope = _Simplifier(self._purpose, self, hoists=True)
             new_body, captured = stage(run, [x.type for x in starts], lambda: scope)  # noqa: B023
             if len(open_slots) + len(steps) == len(initial):
                 break

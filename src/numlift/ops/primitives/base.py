@@ -20,6 +20,7 @@ class Operation(Primitive):
 
     jvp_rule: Callable[..., Any] | None = None
     transpose_rule: Callable[..., None] | None = None
+    vjp_rule: Callable[..., Any] | None = None
     batch_rule: Callable[..., Any] | None = None
     expansion_rule: Callable[..., Any] | None = None
 
@@ -45,6 +46,14 @@ class Operation(Primitive):
         Only operations that some jvp rule applies to a tangent need one.
         """
         self.transpose_rule = rule
+        return rule
+
+    def define_vjp(self, rule: Rule) -> Rule:
+        """``rule(cotangents, varying, *operands, **params)`` gives the first operands' cotangents.
+
+        Both are lists. Only an operation whose jvp rule cannot be transposed needs this.
+        """
+        self.vjp_rule = rule
         return rule
 
     def define_batch(self, rule: Rule) -> Rule:

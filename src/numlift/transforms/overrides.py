@@ -1,0 +1,58 @@
+"""The operation by which a program says "differentiate these values by this rule instead".
+
+It is the identity on values that the program has already computed, so nothing hides them from the
+other transforms. It is dropped before a program reaches an engine.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from numlift.ir import Program, Size, Symbol
+from numlift.ops.primitives.base import operation
+
+T = TypeVar("T")
+
+
+class Form(enum.Enum):
+    """What a rule's program computes. It takes the residuals last."""
+
+    JVP = "the outputs' tangents from the arguments'"
+    VJP = "the arguments' cotangents from the outputs'"
+    CHECKPOINT = "the outputs from the arguments, again"
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The operands are the outputs, the arguments, what the function closed over, and residuals."""
+
+    form: Form
+    program: Program
+    outputs: int
+    arguments: int
+    closed_over: int = 0
+
+    def split(self, items: Sequence[T]) -> tuple[list[T], list[T], list[T], list[T]]:
+        first = self.outputs
+        second = first + self.arguments
+        third = second + self.closed_over
+        listed = list(items)
+        return listed[:first], listed[first:second], listed[second:third], listed[third:]
+
+    @property
+    def free_symbols(self) -> frozenset[Symbol]:
+        return self.program.free_symbols
+
+    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Rule:
+        return replace(self, program=self.program.with_sizes(sizes))
+
+    def __str__(self) -> str:
+        return self.form.name.lower()
+
+
+@operation(lambda *types, rule: types[: rule.outputs], multiple_results=True)
+def override(*operands: Any, rule: Rule) -> Sequence[Any]:
+    return operands[: rule.outputs]
