@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope
+from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -212,3 +212,40 @@ def test_lanes_cannot_differ_in_shape():
 
     with pytest.raises(UnsupportedError, match=r"`y` is float64\[2\] and float64\[3\]"):
         nl.vmap(f)(POINTS)
+
+
+def test_a_try_around_a_long_loop_keeps_both_the_loop_and_the_handler():
+    def f(x):
+        total = 0.0
+        try:
+            for value in x:
+                total += math.log(value)
+        except ValueError:
+            total = -total
+        return total
+
+    good = np.linspace(1.0, 2.0, 30)
+    assert "for_loop" in primitives_of(f, good)
+    agree(f, good, good[::-1] - 1.5, good + 1, good[::-1] - 1.1)
+
+
+def test_a_try_around_a_vmap():
+    def f(x):
+        try:
+            return nl.vmap(math.sqrt)(x)
+        except ValueError:
+            return -x
+
+    compiled = nl.jit(f)
+    np.testing.assert_array_equal(compiled(np.array([4.0, 9.0])), [2.0, 3.0])
+    np.testing.assert_array_equal(compiled(np.array([4.0, -9.0])), [-4.0, 9.0])
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def test_recursion_on_a_traced_value_ends():
+    agree(fibonacci, *range(1, 9), engines=["numpy"])
+    with pytest.raises(UnsupportedError, match="recursion"):
+        nl.vmap(fibonacci)(np.arange(3))

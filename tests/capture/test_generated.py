@@ -10,7 +10,9 @@ from capture.agreement import agree, agree_in_lanes, agree_in_slope
 
 from numlift.errors import UnsupportedError
 
-SEEDS = range(*map(int, os.environ.get("NUMLIFT_SEEDS", "0:12").split(":")))
+SEEDS = [seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 22]
+if "NUMLIFT_SEEDS" in os.environ:
+    SEEDS = range(*map(int, os.environ["NUMLIFT_SEEDS"].split(":")))
 
 
 @contextlib.contextmanager

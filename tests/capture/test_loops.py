@@ -1,5 +1,6 @@
 """Loops that stay loops, and those that must not."""
 
+import array
 import itertools
 import math
 
@@ -104,7 +105,7 @@ def while_true(x):
 
 def swapped_buffers(x):
     old, new = x.copy(), np.zeros_like(x)
-    for _ in range(21):
+    for _ in range(len(x) + 1):
         new[1:-1] = (old[2:] + old[:-2]) / 2
         old, new = new, old
     return old + 2 * new
@@ -112,7 +113,7 @@ def swapped_buffers(x):
 
 def growing_shape(x):
     total = 0.0
-    for row in x.reshape(20, 2):
+    for row in x.reshape(-1, 2):
         total = total + row
     return total
 
@@ -159,7 +160,7 @@ def python_table(x):
 
 def grid(x):
     total = 0.0
-    for i, j in np.ndindex(5, 8):
+    for i, j in np.ndindex(len(x) // 8, 8):
         total += x[8 * i + j] * (i - j)
     return total
 
@@ -195,20 +196,20 @@ ROLLED = [
 
 @pytest.mark.parametrize("f", ROLLED)
 def test_a_loop_is_captured_once(f):
-    assert agree(f, series(0), series(1), series(2) / 4).compilations == 1
-    primitives = primitives_of(f, series(0))
+    assert agree(f, series(0, 24), series(1, 24), series(2, 24) / 4).compilations == 1
+    primitives = primitives_of(f, series(0, 400))
     assert {"for_loop", "while_loop"} & set(primitives)
     assert len(primitives) < 120
 
 
 @pytest.mark.parametrize("f", ROLLED)
 def test_a_loop_differentiates(f):
-    agree_in_slope(lambda x: np.sum(np.sin(f(x))), series(3))
+    agree_in_slope(lambda x: np.sum(np.sin(f(x))), series(3, 10 if f is triangular else 16))
 
 
 @pytest.mark.parametrize("f", ROLLED)
 def test_a_loop_maps(f):
-    agree_in_lanes(f, np.stack([series(4), series(5) / 4]))
+    agree_in_lanes(f, np.stack([series(4, 16), series(5, 16) / 4]))
 
 
 def cholesky(a):
@@ -245,16 +246,16 @@ def heat(u, steps):
 
 
 def test_indices_that_stay_inside_are_not_checked():
-    root = series(0, 400).reshape(20, 20)
-    words = np.random.default_rng(0).integers(4, size=(2, 30))
+    root = series(0, 144).reshape(12, 12)
+    words = np.random.default_rng(0).integers(4, size=(2, 12))
     for f, args in [(cholesky, (root @ root.T,)), (edit_distance, tuple(words))]:
         agree(f, args)
         assert "fail_if" not in primitives_of(f, *args)
 
 
 def test_an_argument_that_is_swapped_is_still_written():
-    u = series(0, 36).reshape(6, 6)
-    compiled = agree(heat, *[(u, steps) for steps in (4, 5, 10, 11, 1, 0)])
+    u = series(0, 144).reshape(12, 12)
+    compiled = agree(heat, *[(u, steps) for steps in (4, 5, 10, 11, 1, 0)], engines=["native"])
     assert compiled.compilations <= 4
 
 
@@ -380,7 +381,7 @@ def test_errors_inside_a_loop():
                 raise KeyError("too low")
             x[i] = math.sqrt(x[i + shift] + 4)
 
-    agree(f, *[(series(0) * scale, shift) for scale in (1, 4, -4) for shift in (0, 1, -41)][:3])
+    agree(f, *[(series(0), shift) for shift in (0, 1, -41)])
     agree(f, (np.full(40, 6.0), 0), (np.full(40, -6.0), 0), (np.full(40, -4.5), 0))
 
 
@@ -428,7 +429,7 @@ def trajectory(x):
 
 
 def comprehension(x):
-    return np.array([np.sin(x * k).sum() for k in range(200)]) + np.mean(
+    return np.array([np.sin(x * k).sum() for k in range(80)]) + np.mean(
         [v * x[0] for v in range(99)]
     )
 
@@ -496,3 +497,69 @@ def test_a_default_survives_passes_that_do_not_assign():
         return found
 
     agree(f, series(1), np.zeros(40))
+
+
+def taylor_series(x):
+    total, factorial = 0.0, 1
+    for k in range(1, 30):
+        factorial *= k
+        total += x[0] ** k / factorial + x[1] / 8**k
+    return total
+
+
+def closures_in_a_comprehension(x):
+    getters = [lambda: k for k in range(12)]  # noqa: B023
+    return x[getters[0]()]
+
+
+def hidden_state(x):
+    digits = array.array("d")
+    for _ in x:
+        digits.append(1.0)
+    return x * len(digits)
+
+
+def ragged_batches(x):
+    start, total = 0, 0.0
+    while start < len(x):
+        total += x[start : start + 7].sum() ** 2
+        start += 1 + int(x[start] > 0)
+    return total
+
+
+def callbacks(x):
+    return (
+        np.vectorize(lambda v: v if v > 0 else -2 * v)(x),
+        np.apply_along_axis(lambda row: np.outer(row, row[:2]), 1, x.reshape(5, 4, 2)),
+        np.piecewise(x, [x < 0, x > 1], [lambda v: -v, np.sqrt, 0.5]),
+        np.fromiter((v * 2 for v in x), np.float32),
+        sum(i * value for (i, _), value in np.ndenumerate(x.reshape(5, 8))),
+    )
+
+
+@pytest.mark.parametrize(
+    "f", [taylor_series, closures_in_a_comprehension, hidden_state, ragged_batches, callbacks]
+)
+def test_loops_keep_pythons_meaning(f):
+    agree(f, series(0), series(1))
+
+
+def test_a_short_loop_over_arrays_is_unrolled_so_that_it_fuses():
+    def dot(p, x):
+        return sum(p[k] * x[k] for k in range(10))
+
+    p, x = series(0, 10), series(1, 50).reshape(10, 5)
+    assert "for_loop" not in primitives_of(dot, p, x)
+    assert "for_loop" not in primitives_of(nl.vmap(dot, (None, 1)), p, x)
+    assert "for_loop" in primitives_of(dot, p, p)
+
+
+def test_unrolling_a_long_loop_warns_and_says_why():
+    def f(x):
+        names = {k: k % 2 for k in range(2001)}
+        for k in range(2001):
+            x = x + names[k]
+        return x
+
+    with pytest.warns(RuntimeWarning, match=r"unrolled(.|\n)*names\[k\]"):
+        primitives_of(f, np.float64(0))

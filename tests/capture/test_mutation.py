@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of
+from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of, program_of
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -207,7 +207,7 @@ def test_the_same_mask_needs_no_size():
         y = x.copy()
         y[y < 0] = np.sin(y[y < 0]) + x[y < 0]
         y[x > 1] *= 2
-        return y
+        return y, np.exp(y[y > 0]).mean()
 
     assert "define_size" not in primitives_of(f, MATRIX)
     agree(f, MATRIX)
@@ -224,8 +224,6 @@ def test_large_constants_are_not_stored():
     def f(x):
         grid = np.arange(1000)[:, None] * np.arange(1000)
         return np.sum(np.zeros(10**6) + np.arange(10**6) * x + grid.ravel())
-
-    from capture.agreement import program_of
 
     operands = [atom for equation in program_of(f, 1.0).walk() for atom in equation.operands]
     assert max(atom.value.size for atom in operands if hasattr(atom, "value")) <= 1000

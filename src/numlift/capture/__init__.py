@@ -4,7 +4,7 @@ from numlift.capture import methods  # noqa: F401
 from numlift.capture.plain import to_value
 from numlift.capture.signals import GuardFailed
 from numlift.capture.tracer import Kind, Tracer, from_value, is_tracer
-from numlift.capture.tracing import Input, Traced, call, trace
+from numlift.capture.tracing import Input, Traced, trace
 
 __all__ = [
     "GuardFailed",
@@ -12,7 +12,6 @@ __all__ = [
     "Kind",
     "Traced",
     "Tracer",
-    "call",
     "from_value",
     "is_tracer",
     "to_value",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
+from numlift.capture.functions import call_lacking
 from numlift.capture.guards import prefers_guard, raise_if, specialise
 from numlift.capture.plain import as_dim, concrete, to_value
 from numlift.capture.signals import explain, refusal
@@ -116,7 +117,7 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
         raise_if(values[1] < 0, ValueError, "negative shift count")
     result = operation(*values)
     number = python_number(result)
-    if dtype is np.int64 and _is_counting(operation, operands) and isinstance(number, Tracer):
+    if dtype is np.int64 and _is_counting(operation, operands) and type(number) is PythonTracer:
         number.is_counter = True
     elif dtype is np.int64 and operation in _OVERFLOWS:
         _refuse_overflow(_OVERFLOWS[operation](result, *values))
@@ -227,6 +228,4 @@ def rounded(x: Any, digits: Any = None) -> Any:
         return np.round(x, digits)
     if value.dtype.kind != "f" and digits >= 0:
         return to_int(x)
-    raise refusal(
-        "Python's `round` to decimal places works in exact decimal arithmetic", "Use np.round"
-    )
+    return call_lacking(round, (x, digits), {})  # It works in exact decimal arithmetic.

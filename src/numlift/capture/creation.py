@@ -187,7 +187,7 @@ def _specialised_size(value: Value) -> Any:
     return specialise_elements(value) if prefers_guard(value) else None
 
 
-_INITIALISED = {np.empty: np.zeros, np.empty_like: np.zeros_like}
+_INITIALISED: dict[Any, Any] = {np.empty: np.zeros, np.empty_like: np.zeros_like}
 
 for _name in ("zeros", "ones", "empty", "full"):
     for _function in (getattr(np, _name), getattr(np, f"{_name}_like")):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture import builtin, inspection, maths, mutators, sequences, shaping  # noqa: F401
+from numlift.capture import builtin, callbacks, inspection, maths, mutators, sequences, shaping  # noqa: F401
 from numlift.capture.creation import to_scalar_class
 from numlift.capture.fallback import is_library
 from numlift.capture.functions import call_lacking, call_pure
@@ -36,6 +36,8 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
         return getattr(args[0], function.__name__)(*args[1:], **options)
     if isinstance(function, types.MethodType) and isinstance(function.__self__, Tracer):
         return function(*args, **options)
+    if type(function) is np.vectorize and not is_known(args):
+        return callbacks.call_vectorized(function, *args, **options)
     if not isinstance(function, _FUNCTIONS):
         return call_lacking(function, args, options) if is_library(function) else NOT_MINE
     owner = getattr(function, "__self__", None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def check_errstate(
 
     def everywhere(test: Any) -> Any:
         flags = (test(x) if elementwise else np.all(test(x)) for x in values)
-        return functools.reduce(np.logical_and, flags, ops.as_value(where))
+        return functools.reduce(operator.and_, flags, ops.as_array(where, bool))
 
     infinite = np.isinf(result) & everywhere(np.isfinite)
     pole = ops.as_value(ufunc in _WITH_POLES)

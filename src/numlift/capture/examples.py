@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture.signals import EarlierFailure, GuardFailed
-from numlift.ir import Atom, Equation, Interpreter, Literal, Symbol, Var
+from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ops.primitives import for_loop, host_call, while_loop
 
 Node: TypeAlias = Var | Symbol
@@ -134,6 +134,6 @@ def _needs(equation: Equation) -> list[Node]:
     return [*_nodes(equation.operands), *equation.free_symbols]
 
 
-def _contains(equation: Equation, *primitives: Callable[..., Any]) -> bool:
+def _contains(equation: Equation, *primitives: Primitive) -> bool:
     nested = (inner for program in equation.programs for inner in program.walk())
     return any(each.primitive in primitives for each in (equation, *nested))

@@ -35,6 +35,8 @@ def get_item(container: Any, key: Any) -> Any:
         return _get_number(container, key)
     if container is np.r_ or container is np.c_:
         return _joined(container, key)
+    if container is np.mgrid or container is np.ogrid:
+        return call_plain(container.__getitem__, (key,), {})
     return container[key]
 
 

@@ -19,7 +19,7 @@ from numlift.ir import Dim
 def blank(x: Any) -> Any:
     """Zeros with the class, dtype and shape of a tracer."""
     if not isinstance(x, ArrayTracer):
-        return x.__class__(0) if isinstance(x, Tracer) else x
+        return x.real_of(0) if isinstance(x, Tracer) else x
     shape = [2 if isinstance(size, Dim) else size for size in x.traced_type.shape]
     return np.broadcast_to(np.zeros((), x.traced_type.dtype), shape)
 

@@ -32,7 +32,7 @@ def integer(x: Any) -> Start:
     x = concrete(x) if isinstance(x, Tracer) else x
     if not isinstance(x, Tracer):
         return x if isinstance(x, Dim) else operator.index(x)
-    if not is_integer(x) and x.__class__ is not bool:
+    if not is_integer(x) and not isinstance(x, bool):
         raise TypeError(f"'{x.__class__.__name__}' object cannot be interpreted as an integer")
     size: Size | None = as_dim(x)
     return ops.cast(x.read(), np.int64) if size is None else size
@@ -68,6 +68,8 @@ def _bound(key: Any) -> Start | None:
 def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
     """``k : k + 3`` for a traced ``k``, which has a constant length while it stays inside."""
     ends = (start, stop)
+    if any(scope.construct == "a loop" for scope in current_scope().chain()):
+        return None  # The last of a loop's slices is often short.
     if not all(isinstance(x, NumberTracer) and isinstance(integer(x), Value) for x in ends):
         return None
     (base, before), (other, after) = (x.offset or (x.read(), 0) for x in ends)

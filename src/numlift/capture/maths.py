@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arithmetic import python_number, real_power, to_int
+from numlift.capture.functions import call_lacking
 from numlift.capture.guards import raise_if
 from numlift.capture.inspection import blank
 from numlift.capture.plain import concrete, is_known, to_value
@@ -88,7 +89,7 @@ def to_whole(ufunc: np.ufunc, x: Any) -> Any:
 
 def _hypot(*coordinates: Any) -> Any:
     first, *rest = map(to_float, coordinates)
-    return python_number(functools.reduce(np.hypot, rest, abs(first)))
+    return python_number(functools.reduce(functools.partial(call, np.hypot), rest, abs(first)))
 
 
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -114,4 +115,5 @@ for _name in ("floor", "ceil", "trunc"):
     _register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
 _register(math.hypot, _hypot)
 _register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
+_register(math.fsum, lambda terms: call_lacking(math.fsum, (terms,), {}))
 _register(math.isclose, _isclose)

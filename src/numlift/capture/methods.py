@@ -89,6 +89,9 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     if not any(isinstance(x, ArrayTracer) for x in operands):
         if is_known(operands):
             return call_plain(lambda *real: operation(*real), operands, {})
+        if name == "pow" and type(operands[1]) is float and operands[1] == 0.5:
+            base = operands[0]  # A scalar takes no short cut through ``sqrt``.
+            operands = np.where(base == -np.inf, -base, base + 0)[()], 0.5
         if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
             result = call_ufunc(ufunc, "__call__", *operands)
             return arithmetic.with_offset(result, operation, *operands)
@@ -278,8 +281,8 @@ class _NumPyValue:
             return concrete(self).item(*concrete(position))
         if not position and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
-        position = position[0] if len(position) == 1 else position or 0
-        element = self[position] if type(position) is tuple else self.reshape(-1)[position]
+        key = position[0] if len(position) == 1 else position or 0
+        element = self[key] if type(key) is tuple else self.reshape(-1)[key]
         if element.dtype.kind in "iu":
             return arithmetic.to_int(element)
         dtype = np.float64 if element.dtype.kind == "f" else bool

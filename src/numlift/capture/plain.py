@@ -76,7 +76,7 @@ def leaves(x: Any) -> Iterator[Any]:
     if kind is slice:
         yield from (x.start, x.stop, x.step)
     elif kind is list or kind is dict or issubclass(kind, tuple):
-        for item in x.values() if kind is dict else x:
+        for item in x.values() if isinstance(x, dict) else x:
             if type(item) not in _NUMBERS:
                 yield from leaves(item)
     else:
@@ -113,7 +113,7 @@ def realised(x: Any) -> Any:
             return leaf
         array = scope.session.examples.of(atom)
         if not isinstance(leaf, ArrayTracer):
-            return leaf.__class__(array[()])
+            return leaf.real_of(array[()])
         is_packed = layouts.is_packed(leaf.traced_type.shape, leaf.layout)
         if leaf.route or not leaf.buffer.is_local or not is_packed:
             return np.broadcast_to(array, array.shape)  # A write to this would be lost.

@@ -30,6 +30,8 @@ class Session:
     repeats: int = 1
     # The bodies of loops that could not be rolled, which are not tried again.
     unrollable: set[Any] = field(default_factory=set)
+    # The lines of branches that lead back to themselves, which only guards can end.
+    recursive: set[Any] = field(default_factory=set)
     # The enclosing ``try`` statements, outermost first.
     handlers: list[Handler] = field(default_factory=list)
     # Called in place of ``emit`` for an equation that can fail, while inside ``try``.
@@ -58,6 +60,7 @@ class Scope(Builder):
         self.eager: bool = (not outer or outer.eager) if eager is None else eager
         self.guards: bool = (not outer or outer.guards) if guards is None else guards
         self.certain: bool = construct is None and (not outer or outer.certain)
+        self.trace: Scope = outer.trace if outer and construct else self
         self.journal: dict[Buffer, Contents] = {}
         self.facts: dict[Any, Any] = {}
         self.arguments: list[tuple[Tracer, Any]] = []  # Each with its example.

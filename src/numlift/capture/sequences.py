@@ -13,6 +13,7 @@ from numlift.capture.arithmetic import python_number
 from numlift.capture.guards import can_specialise, raise_if, settled_size, specialise
 from numlift.capture.indexing import get_item
 from numlift.capture.integers import fixed_integer, integer
+from numlift.capture.mutators import Flat
 from numlift.capture.plain import concrete, is_known
 from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.signals import refusal
@@ -20,7 +21,7 @@ from numlift.capture.tracer import ArrayTracer, Tracer, from_size
 from numlift.capture.views import Start
 from numlift.ir import Dim
 from numlift.ir.sizes import larger, smaller
-from numlift.ops.value import Value
+from numlift.ops.value import Value, call
 
 
 def as_python(number: Start) -> Any:
@@ -52,6 +53,13 @@ class Steps:
             raise StopIteration
         self.position += 1
         return self.item(self.position - 1)
+
+    def rest(self) -> Steps:
+        """The steps that have not been taken."""
+        done, count = self.position, self.count()
+        assert done is not None and count is not None
+        self.position = None
+        return Steps(lambda: count - done, lambda k: self.item(k + done))
 
     def take(self) -> Steps:
         """The same steps, for the caller alone."""
@@ -112,7 +120,7 @@ def steps_of(iterable: Any) -> Steps | None:
     """The steps of a sequence or of an iterator that has not started, if it has any."""
     kind = type(iterable)
     if kind is Steps:
-        return iterable if iterable.position == 0 else None  # type: ignore[no-any-return]
+        return iterable if iterable.position == 0 else None
     if kind is Range:
         return iterable.steps()  # type: ignore[no-any-return]
     if kind is range and max(abs(iterable.start), abs(iterable.stop)) < 2**62:
@@ -120,6 +128,8 @@ def steps_of(iterable: Any) -> Steps | None:
         return Steps(iterable.__len__, lambda k: from_size(start + integer(k) * step))
     if kind is ArrayTracer and iterable.traced_type.shape:
         return Steps(lambda: settled_size(iterable.traced_type.shape[0]), iterable.__getitem__)
+    if kind is Flat:
+        return Steps(lambda: settled_size(iterable.base.traced_type.size), iterable.__getitem__)
     if kind in (list, tuple):
         return Steps(iterable.__len__, lambda k: get_item(iterable, k))
     return None
@@ -128,7 +138,7 @@ def steps_of(iterable: Any) -> Steps | None:
 def length(steps: Steps) -> Any:
     count = steps.count()
     assert count is not None
-    return as_python(np.maximum(count, 0) if isinstance(count, Value) else larger(count, 0))
+    return as_python(call(np.maximum, count, 0) if isinstance(count, Value) else larger(count, 0))
 
 
 def _taken(iterables: tuple[Any, ...]) -> list[Steps] | None:

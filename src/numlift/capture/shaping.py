@@ -139,7 +139,7 @@ def ravel(a: ArrayTracer, order: str | None = "C") -> Any:
     if packed := a.is_packed("C"):
         a.buffer.depends_on_layout = True
         return reshape(a, -1)
-    return _copied(a, np.ravel(a.read()), surely=packed is not None)
+    return _copied(a, a.read().ravel(), surely=packed is not None)
 
 
 def flatten(a: ArrayTracer, order: str = "C") -> Any:
@@ -209,6 +209,7 @@ for _name in f"{_REORDERING} {_PADDING}".split():
     _view_rule(getattr(np, _name), functools.partial(_reordered, getattr(np, _name)))
 for _name in _BY_SUBSCRIPTS.split():
     RULES[getattr(np, _name)] = functools.partial(_by_subscripts, getattr(np, _name))
+_function: Any
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     RULES[_function] = functools.partial(_at_least, _function)
 for _function in (np.broadcast_to, np.diagonal, sliding_window_view):

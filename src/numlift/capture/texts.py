@@ -26,7 +26,7 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
         if not session.examples.has(atom):
             return placeholder
         array = session.examples.of(atom)
-        return spell(array if isinstance(tracer, ArrayTracer) else tracer.__class__(array[()]))
+        return spell(array if isinstance(tracer, ArrayTracer) else tracer.real_of(array[()]))
 
     session.placeholders[placeholder] = example
     session.spellings[placeholder] = from_value(tracer.read(), tracer.traced_kind), spell

@@ -44,6 +44,11 @@ class Tracer:
         """The real array or number, if it is the same at every call. Otherwise None."""
         raise NotImplementedError
 
+    def real_of(self, number: Any) -> Any:
+        """A number in the class that this scalar stands for."""
+        real_class: Any = self.__class__
+        return real_class(number)
+
     def check_assigned(self) -> None:
         if self.assigned is not None:
             name, flag = self.assigned
@@ -53,6 +58,7 @@ class Tracer:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
 
 
 class ArrayTracer(Tracer):
@@ -141,7 +147,7 @@ class NumberTracer(Tracer):
         if self.assigned is not None or isinstance(content, Tracer):
             return None
         number = settled_size(content) if isinstance(content, Dim) else settled(content)
-        return None if number is None or isinstance(number, Dim) else self.__class__(number)
+        return None if number is None or isinstance(number, Dim) else self.real_of(number)
 
 
 class ScalarTracer(NumberTracer):

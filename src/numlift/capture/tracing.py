@@ -1,4 +1,4 @@
-"""Running a function on tracers to get its program, and running a program on tracers."""
+"""Running a function on tracers to get its program."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import numpy as np
 from numlift.capture import layouts
 from numlift.capture.arguments import watch_overlaps
 from numlift.capture.plain import check_class, to_value
-from numlift.capture.scope import Scope, current_scope, tracing
+from numlift.capture.scope import Scope, current_scope
 from numlift.capture.signals import Abort, EarlierFailure, refusal
 from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
 from numlift.errors import NumliftError
-from numlift.ir import ArrayType, Program, building, execute, prune, replay
+from numlift.ir import ArrayType, Program, prune
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
@@ -134,22 +134,3 @@ def _explain(error: Exception, scope: Scope) -> None:
     if scope.certain and not isinstance(error, NumliftError):
         scope.session.examples.run_effects()
         fill_in(error, scope.session)
-
-
-def call(
-    program: Program, operands: Sequence[Any], kinds: Sequence[Kind] | None = None
-) -> list[Any]:
-    """Add the program to the one being captured, or run it now if there is none."""
-    wanted: list[Kind | None] = list(kinds or ())
-    wanted += [None] * (len(program.outputs) - len(wanted))
-    if building() is not None:
-        atoms = replay(program, [to_value(operand).atom for operand in operands])
-        values = map(Value, atoms)
-        return list(map(from_value, values, wanted)) if tracing() else list(values)
-    arrays = [
-        np.asarray(x, type.dtype) for x, type in zip(operands, program.input_types, strict=True)
-    ]
-    return [
-        array.copy() if array.ndim or kind is Kind.ARRAY else array[()]
-        for array, kind in zip(execute(program, arrays), wanted, strict=True)
-    ]

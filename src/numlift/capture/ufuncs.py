@@ -22,6 +22,7 @@ from numlift.errors import UnsupportedError
 from numlift.ir.sizes import product
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import promotion_type
+from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
 
@@ -104,7 +105,7 @@ def _deliver(out: Any, result: Value, where: Any) -> Any:
     type = writeable(out, "output array").traced_type
     value = broadcast_into(ops.cast(result, type.dtype), type.shape)
     if where is not True:
-        value = np.where(broadcast_into(to_value(where), type.shape), value, out.read())
+        value = select(broadcast_into(to_value(where), type.shape), value, out.read())
     store(out, value)
     return out
 

@@ -10,8 +10,16 @@ from numlift.capture.control.places import Snapshot
 from numlift.capture.control.trials import REFUSALS
 from numlift.capture.guards import can_specialise, prefers_guard, specialise
 from numlift.capture.scope import current_scope
-from numlift.capture.signals import EarlierFailure
+from numlift.capture.signals import Abort, EarlierFailure, explain
+from numlift.errors import UnsupportedError
+from numlift.ir import user_line
 from numlift.ops.value import Value
+
+_DEEPEST = 48
+
+
+class _TooDeep(Abort):
+    """Only the outermost branch may turn to a guard, or the others would each try again."""
 
 
 def fork(
@@ -22,8 +30,12 @@ def fork(
     dead: Collection[str] = (),
 ) -> Results:
     """The results of one branch. ``functions`` are the user's code that the branches run."""
-    if isinstance(test, Value) and wants_cond(test):
+    if isinstance(test, Value) and _wants_cond(test):
+        scope = current_scope()
         try:
+            if len(list(scope.chain())) > _DEEPEST:
+                why = "branches on traced values nest without end, as in a recursion"
+                raise _TooDeep(UnsupportedError(explain(why, "Write it as a loop")))
             conditional = Conditional(test, Snapshot("a branch", functions, dead))
             for taken, branch in ((True, if_true), (False, if_false)):
                 with conditional.side(taken) as side:
@@ -33,6 +45,10 @@ def fork(
                 return conditional.merge()
         except EarlierFailure:
             raise
+        except _TooDeep:
+            if scope.construct == "a branch" or not can_specialise(test):
+                raise
+            scope.session.recursive.add(user_line())
         except REFUSALS:
             if not can_specialise(test):
                 raise
@@ -45,9 +61,11 @@ def fork(
     return if_true() if test else if_false()
 
 
-def wants_cond(test: Value) -> bool:
+def _wants_cond(test: Value) -> bool:
     """In an unrolled loop each pass would double the paths, so only a constant takes a guard."""
     scope = current_scope()
+    if scope.session.recursive and user_line() in scope.session.recursive:
+        return not can_specialise(test)
     in_loop = scope.session.repeats > 1 and not scope.eager
     is_constant = scope.session.examples.is_constant(test.atom)
     return not prefers_guard(test) or (in_loop and not is_constant)

@@ -30,7 +30,7 @@ class Side(Trial):
         self.error: Exception | None = None
 
     def finish(self, results: Results) -> None:
-        self.changes = {**dict(enumerate(results)), **self.snapshot.changes()}
+        self.changes = dict([*enumerate(results), *self.snapshot.changes().items()])
 
 
 class Conditional:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from numlift.capture.guards import specialise
 from numlift.capture.scope import Scope, active_scope
@@ -27,7 +26,7 @@ class Handler:
     """``classes`` gives what it catches. While in ``scope`` it can ``split`` at a failure."""
 
     classes: Callable[[], Any]
-    scope: Scope | None = None
+    scope: Scope | None
     split: Callable[[Value, BaseException], None] | None = None
 
 
@@ -49,7 +48,7 @@ def trying(handler: Handler) -> Iterator[None]:
 
 
 def catching(classes: Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
-    return trying(Handler(classes))
+    return trying(Handler(classes, active_scope()))
 
 
 def within(manager: Any) -> contextlib.AbstractContextManager[None]:
@@ -69,30 +68,53 @@ def within(manager: Any) -> contextlib.AbstractContextManager[None]:
 
 
 def _emit_effect(scope: Scope, equation: Equation) -> None:
-    handlers: list[Handler] = scope.session.handlers
-    handled = tuple(handler.classes() for handler in handlers)
-    nested = (inner for program in equation.programs for inner in program.walk())
-    if any(_is_handled(inner, handled) for inner in nested):
-        raise _no_example()
-    examples, latest = scope.session.examples, handlers[-1]
+    examples, handlers = scope.session.examples, scope.session.handlers
     has_examples = all(map(examples.has, equation.operands))
-    if equation.primitive is host_call and has_examples and scope.certain:
-        _emit_host_call(scope, equation, handled)
-    elif not _is_handled(equation, handled):
-        scope.append(equation)
-    elif has_examples:
-        if specialise(np.any(Value(equation.operands[0])), "`try`"):
-            evaluate_equation(equation, list(map(examples.of, equation.operands)), {})
-    elif (
-        latest.split
-        and latest.scope is scope
-        and scope.source is None
-        and _is_handled(equation, handled[-1:])
-    ):
-        latest.split(np.any(Value(equation.operands[0])), _sample_error(equation))
-        latest.scope = active_scope()
-    else:
+    everything = tuple(handler.classes() for handler in handlers)
+    # A handler outside this transform meets the failure again when the program is inlined.
+    nearby = tuple(h.classes() for h in handlers if h.scope and h.scope.trace is scope.trace)
+    nested = (inner for program in equation.programs for inner in program.walk())
+    if any(_is_handled(inner, nearby) for inner in nested):
         raise _no_example()
+    if equation.primitive is host_call and has_examples and scope.certain:
+        _emit_host_call(scope, equation, everything)
+    elif not _is_handled(equation, everything):
+        scope.append(equation)
+    elif has_examples and not examples.is_slow(equation.operands[0]):
+        _decide_now(scope, equation)
+    elif not _split(handlers[-1], scope, equation):
+        _emit_unsplit(scope, equation, has_examples, nearby)
+
+
+def _decide_now(scope: Scope, check: Equation) -> None:
+    if specialise(Value(check.operands[0]).any(), "`try`"):
+        evaluate_equation(check, list(map(scope.session.examples.of, check.operands)), {})
+
+
+def _split(handler: Handler, scope: Scope, check: Equation) -> bool:
+    is_replaying = scope.source is not None
+    if handler.split is None or handler.scope is not scope or is_replaying:
+        return False
+    failed = Value(check.operands[0]).any()
+    if not _is_handled(check, (handler.classes(),)) or scope.session.examples.has(failed.atom):
+        return False
+    handler.split(failed, _sample_error(check))
+    handler.scope = active_scope()
+    return True
+
+
+def _emit_unsplit(scope: Scope, check: Equation, has_examples: bool, nearby: Any) -> None:
+    if scope.guards and not scope.eager:
+        # Assume success. A call that fails is captured again without guards of this kind.
+        error = functools.partial(GuardFailed, check.source)
+        scope.append(replace(check, operands=check.operands[:1], params={"error": error}))
+        scope.session.guarded = True
+    elif has_examples:
+        _decide_now(scope, check)
+    elif _is_handled(check, nearby):
+        raise _no_example()
+    else:
+        scope.append(check)
 
 
 def _sample_error(check: Equation) -> BaseException:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sized
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,7 @@ from numlift.capture.control.jumps import (
     unless_jumped,
 )
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.rolling import Loop, StaysConstant, both, roll
+from numlift.capture.control.rolling import BetterUnrolled, Loop, both, roll
 from numlift.capture.guards import can_specialise, raise_if, specialise
 from numlift.capture.integers import fixed_integer, integer
 from numlift.capture.scope import active_scope, current_scope
@@ -41,6 +42,8 @@ _MOST_REPEATS = 256
 _PATIENCE = 16
 # A loop that appends to a list is unrolled, which allows any use of it, unless this long.
 _LONG_LIST = 48
+# Unrolling this many passes earns a warning.
+_MANY = 2000
 
 
 class _Driver:
@@ -50,6 +53,7 @@ class _Driver:
         self.functions, self.dead, self.unread = functions, dead, unread
         self.ending: Ending = None
         self.failure: BaseException | None = None
+        self.start = len(scope.equations) if (scope := active_scope()) else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
 
     @property
@@ -90,6 +94,13 @@ class _Driver:
         reason = getattr(self.failure, "error", self.failure)
         raise_if(~test, UnsupportedError, f"a loop made no pass, and {reason}")
         return True
+
+    def warn_if_slow(self, passes: int | None) -> None:
+        if passes != _MANY or not isinstance(self.failure, Abort):
+            return
+        if len(current_scope().equations) > self.start + _MANY // 2 and (line := user_line()):
+            message = f"a long loop is unrolled, which is slow to compile: {self.failure.error}"
+            warnings.warn_explicit(message, RuntimeWarning, line.file, line.line)
 
     def settle_ending(self) -> None:
         if self.ending is not None:
@@ -161,12 +172,13 @@ class _For(_Driver):
         with _repeating(2 if count is None else count):
             while not self.is_over and self._has_next(steps):
                 if self.ending is not None and self.failure is None:
-                    is_long = count is None or count - steps.position > _SHORT
+                    is_long = count is None or self._remaining(steps) > _SHORT
                     if is_long and self._roll(steps):
                         return
                 if count is None:
                     self.settle_ending()
                 self._pass(steps)
+                self.warn_if_slow(steps.position)
 
     def _remaining(self, steps: Steps) -> Any:
         count = steps.count()
@@ -196,16 +208,17 @@ class _For(_Driver):
         """Roll the rest: as it is, after one pass, or in groups that put swapped arrays back."""
         if self._roll_groups(steps, 1):
             return True
-        if not isinstance(self.failure, StaysConstant):
-            if not self.assume_a_pass(self._has_next(steps)):
-                return True
-            self._pass(steps)
-            if self.is_over or self._has_next(steps) is False or self._roll_groups(steps, 1):
-                return True
+        if isinstance(self.failure, BetterUnrolled):
+            return False
+        if not self.assume_a_pass(self._has_next(steps)):
+            return True
+        self._pass(steps)
+        if self.is_over or self._has_next(steps) is False or self._roll_groups(steps, 1):
+            return True
         for size in (2, 3):
             if isinstance(self.failure, AmbiguousWrite) and self._roll_groups(steps, size):
                 return True
-        if current_scope().certain:
+        if current_scope().certain and not isinstance(self.failure, BetterUnrolled):
             current_scope().session.unrollable.add(self._site)
         return False
 
@@ -299,10 +312,10 @@ def run_while(
             return False
         if isinstance(going, Value):
             return not (scope.eager and can_specialise(going))
-        does_traced_work = len(scope.equations) > start + passes
+        does_traced_work = len(scope.equations) > driver.start + passes
         return not scope.eager and passes >= _PATIENCE and does_traced_work
 
-    passes, attempts, start = 0, 0, len(scope.equations) if scope else 0
+    passes = attempts = 0
     with _repeating(2):
         while (holds := test_after(driver.ending)) is not False:
             going = both(holds, goes_on(driver.ending))
@@ -315,4 +328,5 @@ def run_while(
                 break
             driver.ending = driver.advance(None, body)
             passes += 1
+            driver.warn_if_slow(passes)
     return driver.ending

@@ -13,28 +13,26 @@ from typing import Any
 
 from numlift import ops
 from numlift.capture.buffers import Buffer, Contents, Rivalry
+from numlift.capture.control import policy
 from numlift.capture.control.forms import FLAG, UNUSED, Form, starts_exactly, unify
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
-from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, PythonTracer
 from numlift.capture.views import Start
-from numlift.ir import Literal, Program, Symbol
+from numlift.ir import Program, Symbol
 from numlift.ir.sizes import proves_at_least
-from numlift.ops.primitives import define_size, for_loop, host_call, while_loop
+from numlift.ops.primitives import define_size, for_loop, while_loop
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.value import Value
 
 _MOST_TRIALS = 8
-# A loop on constants that takes fewer passes than this runs in Python, so they stay constants.
-_CONSTANT_PASSES = 20_000
 _WHICH = "which array a variable holds changes from one pass of a loop to the next"
 
 
-class StaysConstant(Exception):
-    """Plain Python runs this loop quickly, and nothing traced comes into it."""
+class BetterUnrolled(Exception):
+    """The loop could be rolled, but should not be."""
 
 
 @dataclass
@@ -181,7 +179,8 @@ class _Roller:
         operands = [*self._values(carried, initial), *map(Value, captured)]
         zero = ops.as_array(0)
         starts = self._below_count(both(self.loop.going, goes_on(self.loop.ending)), zero)
-        self._prefer_python(body, [starts, *operands], carried)
+        if self._is_better_unrolled(body, operands, carried):
+            raise BetterUnrolled
         if self.has_test:
             results = iter(while_loop.bind(starts, zero, *operands, body=body)[2:])
         else:
@@ -209,17 +208,16 @@ class _Roller:
             if isinstance(key, Place):
                 key.set(content)
 
-    def _prefer_python(self, body: Program, operands: list[Value], carried: _Carried) -> None:
-        scope, count = current_scope(), self.loop.count
-        if (
-            type(count) is int
-            and count * _passes(body) < _CONSTANT_PASSES
-            and not body.free_symbols
-            and all(scope.session.examples.is_constant(x.atom) for x in operands)
-            and all(map(self._is_plain, carried.buffers))
-            and not any(each.primitive is host_call for each in body.walk())
-        ):
-            raise StaysConstant
+    def _is_better_unrolled(self, body: Program, operands: list[Value], carried: _Carried) -> bool:
+        count = self.loop.count
+        if type(count) is not int:
+            return False
+        is_plain = all(map(self._is_plain, carried.buffers))
+        if is_plain and policy.is_quick_constant(count, body, operands):
+            return True
+        return not self.has_test and (
+            policy.fuses_unrolled(count, body) or policy.outgrows_64_bits(count, body, operands)
+        )
 
     def _is_plain(self, buffer: Buffer) -> bool:
         is_known = buffer.contents.array is not None and buffer.is_local
@@ -228,17 +226,6 @@ class _Roller:
 
 def both(a: Any, b: Any) -> Any:
     return b if a is True else a if b is True else a & b
-
-
-def _passes(body: Program) -> int:
-    """About how many passes the loops in a body make, itself included."""
-    total = 1
-    for equation in body.equations:
-        inner = sum(map(_passes, equation.programs))
-        count = equation.operands[0] if equation.primitive is for_loop else None
-        is_loop = equation.primitive in (for_loop, while_loop)
-        total += inner * (int(count.value) if isinstance(count, Literal) else 100 if is_loop else 1)
-    return total
 
 
 def _arrays(carried: _Carried, contents: dict[Any, Any]) -> Iterator[tuple[Any, ArrayTracer]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numlift.ir import Atom, Equation, Literal, Program, Var, prune, replay
+from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, prune, replay
 from numlift.ops import primitives
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
@@ -19,7 +19,7 @@ _QUICK = """
     add subtract multiply divide negative absolute square minimum maximum equal not_equal less
     less_equal greater greater_equal logical_not invert bitwise_and bitwise_or bitwise_xor
 """
-_CHEAP = {primitives.ufunc(getattr(np, name)) for name in _QUICK.split()}
+_CHEAP: set[Primitive] = {primitives.ufunc(getattr(np, name)) for name in _QUICK.split()}
 _CHEAP |= {primitives.select, primitives.convert}
 
 
@@ -64,7 +64,7 @@ def _shared_store(bodies: Sequence[Body], position: int) -> Var | None:
     for program, captured in bodies:
         store = _store(program, position)
         outer: dict[Atom, Var] = dict(zip(program.inputs, captured, strict=True))
-        arrays.add(store and outer.get(store.operands[0]))
+        arrays.add(outer.get(store.operands[0]) if store else None)
     return arrays.pop() if len(arrays) == 1 else None
 
 

@@ -21,6 +21,7 @@ from numlift.capture.control.jumps import BREAK, CONTINUE, RETURN
 from numlift.capture.control.liveness import Exits, Names, bound, live_before, own_nodes
 
 Function = TypeVar("Function", ast.FunctionDef, ast.Lambda)
+Node = TypeVar("Node", bound=ast.expr | ast.stmt | ast.excepthandler)
 Runtime = Callable[[], ast.expr]
 
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -40,7 +41,7 @@ def _call(runtime: Runtime, name: str, place: ast.AST, *args: ast.expr) -> ast.e
     return _at(call, place)
 
 
-def _at(node: Any, place: Any) -> Any:
+def _at(node: Node, place: Any) -> Node:
     """Put ``node`` at the start of ``place``, so that a traceback shows that one line."""
     node.lineno = node.end_lineno = place.lineno
     node.col_offset = node.end_col_offset = place.col_offset
@@ -61,7 +62,7 @@ def _names(names: Iterable[str]) -> ast.expr:
 
 
 def _lazy(node: ast.expr) -> ast.expr:
-    return _at(ast.Lambda(_arguments(), node), node)  # type: ignore[no-any-return]
+    return _at(ast.Lambda(_arguments(), node), node)
 
 
 def _handled(node: ast.Try) -> ast.expr:
@@ -102,13 +103,13 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         first = node.args[0] if node.args else None
-        if isinstance(first, ast.GeneratorExp) and _is_movable([first]):
+        if isinstance(first, ast.GeneratorExp) and _is_itemwise(first):
             node.args[0] = self._generate(first, first.generators)
         return self.generic_visit(node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         (first, *rest) = node.generators
-        if rest or first.ifs or first.is_async or not _is_movable([node]):
+        if rest or first.ifs or not _is_itemwise(node):
             return self.generic_visit(node)
         generator = self.generic_visit(self._generate(node, node.generators))
         return _call(self.runtime, "listed", node, generator)  # type: ignore[arg-type]
@@ -178,6 +179,14 @@ def _is_movable(nodes: Sequence[ast.expr]) -> bool:
         for top in nodes
         for node in ast.walk(top)
     )
+
+
+def _is_itemwise(node: ast.GeneratorExp | ast.ListComp) -> bool:
+    """Whether each item may have variables of its own, as no closure outlives it."""
+    targets = bound(*(clause.target for clause in node.generators))
+    is_async = any(clause.is_async for clause in node.generators)
+    kept = liveness.kept_by_closures([ast.Expr(node.elt)])
+    return _is_movable([node]) and not is_async and targets.isdisjoint(kept)
 
 
 def _introspects(node: ast.AST) -> bool:
@@ -398,4 +407,4 @@ class _Statements:
             out.append(node)
             return None
         function = self._wrap(out, "block", assigned, [node], node)
-        return _at(ast.Call(function, [], []), node)  # type: ignore[no-any-return]
+        return _at(ast.Call(function, [], []), node)

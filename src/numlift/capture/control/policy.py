@@ -1,0 +1,94 @@
+"""When a loop that could be rolled is better unrolled, judging by its captured body."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numlift.capture.scope import current_scope
+from numlift.ir import Equation, Interpreter, Literal, Program, Var
+from numlift.ops import primitives
+from numlift.ops.primitives import fail_if, for_loop, host_call, while_loop
+from numlift.ops.value import Value
+
+_CONSTANT_PASSES = 20_000
+_FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000
+_EXACT_PASSES = 1000
+_GUESSED_PASSES = 100
+_MOVING = (
+    primitives.window,
+    primitives.update_window,
+    primitives.reshape,
+    primitives.transpose,
+    primitives.size_value,
+)
+
+
+def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> bool:
+    """Nothing traced comes in, so plain Python can run it and keep the results as constants."""
+    examples = current_scope().session.examples
+    return (
+        count * _passes(body) < _CONSTANT_PASSES
+        and not body.free_symbols
+        and all(examples.is_constant(x.atom) for x in operands)
+        and not any(equation.primitive is host_call for equation in body.walk())
+    )
+
+
+def _passes(body: Program) -> int:
+    """About how many passes the loops in a body make, itself included."""
+    total = 1
+    for equation in body.equations:
+        repeats = _GUESSED_PASSES if equation.primitive in (for_loop, while_loop) else 1
+        if equation.primitive is for_loop and isinstance(count := equation.operands[0], Literal):
+            repeats = int(count.value)
+        total += repeats * sum(map(_passes, equation.programs))
+    return total
+
+
+def fuses_unrolled(count: int, body: Program) -> bool:
+    """Each pass of a rolled loop over arrays, or over the lanes of a vmap, goes through memory."""
+    scope = current_scope()
+    work = [equation for equation in body.walk() if equation.primitive not in _MOVING]
+    is_small = (
+        count <= _FUSED_PASSES and count * scope.session.repeats * len(work) <= _FUSED_EQUATIONS
+    )
+    if not is_small or any(equation.primitive in (for_loop, while_loop) for equation in work):
+        return False
+    has_lanes = any(example is None for each in scope.chain() for _, example in each.arguments)
+    sizes = (var.type.size for equation in work for var in equation.results)
+    return has_lanes or any(isinstance(size, int) and size > 1 for size in sizes)
+
+
+def outgrows_64_bits(count: int, body: Program, operands: Sequence[Value]) -> bool:
+    """Whether a Python integer that does not depend on the data overflows, as a factorial does.
+
+    ``operands`` are those of a body that takes only the number of the pass before them.
+    """
+    if count > _EXACT_PASSES or not any(map(_checks_overflow, body.equations)):
+        return False
+    state = [x.atom.value if isinstance(x.atom, Literal) else None for x in operands]
+    for number in range(count):
+        interpreter = Interpreter()
+        values = interpreter.values
+        for var, value in zip(body.inputs, [np.int64(number), *state], strict=True):
+            if value is not None and not var.type.shape:
+                values[var] = np.asarray(value)
+        for equation in body.equations:
+            is_known = all(x in values or not isinstance(x, Var) for x in equation.operands)
+            is_scalar = not any(var.type.shape for var in equation.results)
+            if is_known and is_scalar and equation.free_symbols <= interpreter.sizes.keys():
+                if _checks_overflow(equation) and interpreter.read(equation.operands[0]).any():
+                    return True
+                if not equation.has_effect:
+                    with np.errstate(all="ignore"):
+                        interpreter.step(equation)
+        results = (values.get(x) if isinstance(x, Var) else x.value for x in body.outputs)
+        state[: len(body.outputs)] = results
+    return False
+
+
+def _checks_overflow(equation: Equation) -> bool:
+    is_check = equation.primitive is fail_if
+    return is_check and getattr(equation.params["error"], "func", None) is OverflowError
