@@ -2,8 +2,11 @@
 
 from numlift import errors
 from numlift._version import __version__
+from numlift.api.coverage import coverage, not_implemented
 from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
+from numlift.api.explanation import explain
 from numlift.api.jit import jit
+from numlift.api.nans import watch_nans
 from numlift.api.profiler import Profiler
 from numlift.api.rowwise import rowwise
 from numlift.capture.trees import register_container
@@ -29,10 +32,12 @@ __all__ = [
     "__version__",
     "check_grads",
     "checkpoint",
+    "coverage",
     "custom_jvp",
     "custom_vjp",
     "engines",
     "errors",
+    "explain",
     "grad",
     "hessian",
     "jacfwd",
@@ -40,6 +45,7 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "not_implemented",
     "register_container",
     "rowwise",
     "set_engine",
@@ -49,4 +55,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "watch_nans",
 ]

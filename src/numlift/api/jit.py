@@ -8,27 +8,31 @@ import threading
 import time
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, overload
 
 from numlift.api import engine_choice
+from numlift.api.guard_wording import why_not
 from numlift.api.variant import Variant
 from numlift.capture.calls import Bound, capture_call, interpreted
 from numlift.capture.cloning import clone
-from numlift.capture.fallback import Policy
+from numlift.capture.fallback import Policy, report
 from numlift.capture.signals import GuardFailed, LessonLearnt
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
-from numlift.errors import RecompilationWarning, UnsupportedError
-from numlift.ir import building, current_builder
+from numlift.engines.base import Finding
+from numlift.errors import NumliftError, RecompilationWarning, UnsupportedError
+from numlift.ir import building, current_builder, user_line
 from numlift.transforms import optimise
 
 MOST_VARIANTS = 64
 MOST_PATHS = 4  # Through the branches on traced values, before both sides of each are compiled.
+MOST_UNMERGED_PATHS = 16  # Before a call that takes yet another runs in plain Python.
 _FALLBACKS = ("warn", "error", "allow")
 
 
@@ -55,6 +59,7 @@ class Compiled(Wrapper):
         self._variants: tuple[Variant, ...] = ()  # The latest used comes first.
         self._history = History()
         self._policy = Policy(options.fallback)
+        self._recompilations: deque[Finding] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._lock = threading.RLock()
         self.__call__ = self._call
@@ -83,17 +88,43 @@ class Compiled(Wrapper):
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
-        call, failed_paths, variants = Call(), int(failed is not None), self._variants
+        call = Call()
+        try:
+            return self._run(args, kwargs, call, failed)
+        except (NumliftError, MemoryError):
+            raise
+        except Exception as error:
+            if not (call.is_cut_short and call.can_start_again):
+                raise
+            reason = f"it raised {error!r}, which plain Python does not"
+        # Nothing is written yet, so Python can get as far as the error, and raise it itself.
+        result = self.function(*args, **kwargs)
+        self._report(reason)
+        return result
+
+    def _report(self, reason: str) -> None:
+        with self._policy.applied():
+            report(f"`{getattr(self, '__name__', self.function)}`", user_line(), reason)
+
+    def _run(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, failed: Variant | None
+    ) -> Any:
+        failed_paths, variants = int(failed is not None), self._variants
         for variant in variants:
             if variant is not failed and (bound := variant.bind(args, kwargs)):
                 try:
                     result = variant.run(bound, call)
-                except GuardFailed:
+                except GuardFailed as failure:
+                    variant.failed_at = failure.source
                     failed_paths += 1
                     continue
                 self._misses = 0
                 self._prefer(variant, bound)
                 return result
+        call.is_cut_short = False
+        if failed_paths >= MOST_UNMERGED_PATHS and call.can_start_again:
+            self._report(f"it has taken over {failed_paths} paths that no one program can hold")
+            return self.function(*args, **kwargs)
         return self._compile_and_run(args, kwargs, call, variants, failed_paths < MOST_PATHS)
 
     def _compile_and_run(
@@ -120,6 +151,12 @@ class Compiled(Wrapper):
             return self._compile_and_run(args, kwargs, call, self._variants, guards and bool(found))
         return variant.capture.run(interpreted(variant.capture.program), bound, call)
 
+    def _variant_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Bound]:
+        """The latest used form whose guards on Python state hold, or a new one. Nothing is run."""
+        with self._lock, self._policy.applied():
+            found = ((v, bound) for v in self._variants if (bound := v.bind(args, kwargs)))
+            return next(found, None) or self._compile(args, kwargs, Call(), guards=True)
+
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, guards: bool
     ) -> tuple[Variant, Bound]:
@@ -142,6 +179,8 @@ class Compiled(Wrapper):
                 "the function changed an object that outlives the call, or drew from a random "
                 f"generator, where numlift could not see it.\n  {capture.sourceless}"
             )
+        if self._variants:
+            self._recompilations.append(why_not(self._variants[0], self.function, args, kwargs))
         self._variants = (variant, *self._variants[: MOST_VARIANTS - 1])
         self.compilations += 1
         self.compile_time += time.perf_counter() - start
@@ -151,7 +190,7 @@ class Compiled(Wrapper):
                 f"{self.function!r} has been compiled for each of its last {MOST_VARIANTS} calls. "
                 "A shape, a static argument, or a list that it reads keeps changing.",
                 RecompilationWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         return variant, bound
 

@@ -11,10 +11,12 @@ from numlift.capture.calls import Bound, Capture
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
+from numlift.capture.state.outcome import View
 from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
 from numlift.engines.base import Executable
+from numlift.ir import SourceLine
 
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Variant | None"], Any]
 
@@ -23,6 +25,7 @@ class Variant:
     def __init__(self, capture: Capture, executable: Executable, guards: Sequence[Guard]) -> None:
         self.capture = capture
         self.executable = executable
+        self.failed_at: SourceLine | None = None  # The guard on values that last failed.
         self._guards = (*guards, *capture.guards)
         self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
         code = Code(on_failure="None")
@@ -66,7 +69,10 @@ class Variant:
             result = _expression(code, outcome.result, (self._leaf(code, s) for s in outcome.slots))
         ending = [
             f"try: outputs = entry({code.fetch_all(capture.inputs)})",
-            f"except {code.constant(GuardFailed)}: outputs = False",
+            f"except {code.constant(GuardFailed)} as failure:",
+            f" outputs, {code.constant(self)}.failed_at = False, failure.source",
+            # The full call meets the error again, and makes the writes that come before it.
+            *(["except Exception: outputs = None"] if capture.defers else []),
             "if type(outputs) is tuple: return " + result,
             f"return dispatch(args, kwargs, {code.constant(self)} if outputs is False else None)",
         ]
@@ -75,6 +81,8 @@ class Variant:
     def _leaf(self, code: Code, slot: Any) -> str:
         if isinstance(slot, Reference):
             return code.fetch(self.capture.references[slot.position])
+        if isinstance(slot, View):
+            return f"{code.constant(slot.of)}({self._leaf(code, slot.base)})"
         output = f"outputs[{slot.position}]"
         is_0d = (
             slot.kind is Kind.ARRAY and not self.capture.program.outputs[slot.position].type.ndim

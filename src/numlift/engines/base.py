@@ -2,8 +2,34 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+from numlift.ir import Program, SourceLine
+
+
+@dataclass
+class Part:
+    """A loop, or some other step, of what an engine does."""
+
+    title: str
+    traits: list[str] = field(default_factory=list)
+    operations: Counter[str] = field(default_factory=Counter)
+    sources: list[SourceLine] = field(default_factory=list)
+    inside: list[Part] = field(default_factory=list)
+
+
+class Finding(NamedTuple):
+    text: str
+    source: SourceLine | None
+
+
+class Plan(NamedTuple):
+    parts: list[Part]
+    scratch: list[Finding]
+    code: Callable[[Literal["llvm", "assembly"]], str]
 
 
 class Executable(Protocol):
@@ -13,7 +39,13 @@ class Executable(Protocol):
     Its results share memory with nothing; one of shape ``()`` is a NumPy scalar.
     """
 
+    program: Program
+
     def __call__(self, *leaves: Any) -> Sequence[Any]: ...
+
+    def plan(self, *leaves: Any) -> Plan:
+        """How it would run with these leaves, for a person to read."""
+        ...
 
     def entry_for(self, *leaves: Any) -> Callable[..., tuple[Any, ...] | int | None] | None:
         """The quickest way to call again with leaves like these, if there is a special one.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from numlift.ir.program import Atom, Equation, Literal, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import Symbol, substitute
 from numlift.ir.source import locate
+
+observer: ContextVar[Callable[[Equation, list[Any], list[Any]], None] | None] = ContextVar(
+    "observer", default=None
+)
+"""Shown each equation that runs, with its operands and results."""
 
 
 class Interpreter:
@@ -34,6 +40,8 @@ class Interpreter:
             self.sizes[equation.defines] = int(operands[0])
             return
         results = evaluate_equation(equation, operands, self.sizes)
+        if observe := observer.get():
+            observe(equation, operands, results)
         self.values.update(zip(equation.results, results, strict=True))
 
     def run(self, program: Program, arguments: Sequence[Any]) -> list[NDArray[Any]]:

@@ -63,7 +63,7 @@ class Code:
         return "".join(f"{self.fetch(path)}, " for path in paths)
 
     def check(self, guards: Iterable[Guard]) -> None:
-        for path, test, expected in guards:
+        for path, test, expected, _ in guards:
             failed = test.value.format(self.fetch(path), self.fetch(expected))
             self._lines.append(f"if {failed}: break")
 

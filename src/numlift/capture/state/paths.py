@@ -6,6 +6,8 @@ import enum
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from numlift.ir import SourceLine
+
 
 class Step(enum.Enum):
     """Each value is the Python that takes the step from ``{0}`` with the operand ``{1}``."""
@@ -88,3 +90,4 @@ class Guard(NamedTuple):
     path: Path
     test: Test
     expected: Path
+    source: SourceLine | None = None  # The line that read it.

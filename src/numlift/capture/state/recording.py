@@ -36,6 +36,7 @@ from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.tracer import Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
+from numlift.ir import user_line
 
 LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
 _CHANGES_BEFORE_TRACING = 2
@@ -76,6 +77,10 @@ class Constant(NamedTuple):
     source: Source
     tracer: Any
     data: bytes
+
+    @property
+    def is_intact(self) -> bool:
+        return (known := self.tracer.known()) is not None and known.tobytes() == self.data
 
 
 class Recording:
@@ -135,7 +140,8 @@ class Recording:
         return self.references[position].value
 
     def require(self, path: Path, test: Test, expected: Any) -> None:
-        self.guards.setdefault((path, test), Guard(path, test, held(expected)))
+        if (path, test) not in self.guards:
+            self.guards[path, test] = Guard(path, test, held(expected), user_line())
 
     def relate(self, path: Path, test: Test, other: Path) -> None:
         if path != other:

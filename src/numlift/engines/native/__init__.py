@@ -1,5 +1,6 @@
 """The native engine: programs become fused, vectorised, threaded machine code."""
 
 from numlift.engines.native.executable import NativeExecutable
+from numlift.engines.native.support import has_code
 
-__all__ = ["NativeExecutable"]
+__all__ = ["NativeExecutable", "has_code"]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift.engines.base import Plan
 from numlift.engines.native.codegen import kernel
 from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, Care
 from numlift.engines.native.legalise import legalise
-from numlift.engines.native.llvm.loader import load
+from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
@@ -45,16 +46,14 @@ class _Host:
         self.sites[site](cells)
 
 
-class _Compiled(NamedTuple):
-    enter: Callable[[Sequence[Parameter]], Entry]
-    schedules: list[str]
+_Compiled: TypeAlias = Callable[[Sequence[Parameter]], Entry]
 
 
 class NativeExecutable:
     """It compiles a more careful kernel only once a quicker one has asked for that."""
 
     def __init__(self, program: Program, target: Target | None = None) -> None:
-        self._program = program
+        self.program = program
         self._legal = legalise(program)
         self._target = target or host_target()
         self._sizes = kernel.input_sizes(program)
@@ -67,7 +66,7 @@ class NativeExecutable:
         self._lock = threading.Lock()
 
     def __call__(self, *leaves: Any) -> Sequence[Any]:
-        types = self._program.input_types
+        types = self.program.input_types
         ready = [_prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
         care = self._care
@@ -80,7 +79,7 @@ class NativeExecutable:
         return results
 
     def entry_for(self, *leaves: Any) -> Entry | None:
-        types = self._program.input_types
+        types = self.program.input_types
         direct = all(
             _prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True)
         )
@@ -89,14 +88,20 @@ class NativeExecutable:
             return self._entry(leaves, self._care)
         return None
 
-    def schedules(self) -> list[str]:
-        """The loop nests of the kernels so far, for a person to read."""
-        return [text for compiled in self._kernels.values() for text in compiled.schedules]
+    def plan(self, *leaves: Any) -> Plan:
+        types = self.program.input_types
+        parameters = map(self._parameter, map(_prepared, leaves, types), types)
+        unit = self._generate(_strides(parameters), self._care).unit
+        return Plan(
+            unit.outline,
+            unit.scratch,
+            lambda form: assembly(unit.module) if form == "assembly" else str(unit.module),
+        )
 
     def _check_shapes(self, leaves: Sequence[Any]) -> None:
         shapes = list(map(np.shape, leaves))
-        sizes = bind_input_sizes(self._program, shapes)
-        for type, shape in zip(self._program.input_types, shapes, strict=True):
+        sizes = bind_input_sizes(self.program, shapes)
+        for type, shape in zip(self.program.input_types, shapes, strict=True):
             if substitute(type.shape, sizes) != shape:
                 raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
 
@@ -111,17 +116,17 @@ class NativeExecutable:
             return Care(results)
         early, outputs = (
             iter(results),
-            zip(self._preallocated, self._program.output_types, strict=True),
+            zip(self._preallocated, self.program.output_types, strict=True),
         )
         return [next(early) if known else _viewed(next(late), type) for known, type in outputs]
 
     def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
-        parameters = tuple(map(self._parameter, leaves, self._program.input_types))
+        parameters = tuple(map(self._parameter, leaves, self.program.input_types))
         if (entry := self._entries.get((parameters, care))) is not None:
             return entry
-        strides = tuple(tuple(p.strides) if p.strides else None for p in parameters)
+        strides = _strides(parameters)
         compiled = self._kernels.get((strides, care)) or self._compile(strides, care)
-        entry = compiled.enter(parameters)
+        entry = compiled(parameters)
         with self._lock:
             _remember(self._kernels, (strides, care), compiled)
             _remember(self._entries, (parameters, care), entry)
@@ -141,17 +146,20 @@ class NativeExecutable:
     def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
         return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
 
-    def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
+    def _generate(self, strides: Sequence[Shape | None], care: Care) -> kernel.Kernel:
         layouts = [
             (*(2 * step for step in steps), 1) if steps and type.dtype.kind == "c" else steps
-            for steps, type in zip(strides, self._program.input_types, strict=True)
+            for steps, type in zip(strides, self.program.input_types, strict=True)
         ]
-        generated = kernel.generate(self._legal, layouts, self._target, care, _hand_over)
+        return kernel.generate(self._legal, layouts, self._target, care, _hand_over)
+
+    def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
+        generated = self._generate(strides, care)
         unit = generated.unit
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
             Result(type.dtype, self._named(type.shape), scalar=not type.ndim)
-            for type, known in zip(self._program.output_types, self._preallocated, strict=True)
+            for type, known in zip(self.program.output_types, self._preallocated, strict=True)
             if known
         ]
         release_gil = generated.work >= _WORTH_RELEASING_GIL
@@ -161,7 +169,11 @@ class NativeExecutable:
         def enter(parameters: Sequence[Parameter]) -> Entry:
             return make_entry(library, kernel.NAME, parameters, results, host, release_gil)
 
-        return _Compiled(enter, unit.schedules)
+        return enter
+
+
+def _strides(parameters: Iterable[Parameter]) -> tuple[Shape | None, ...]:
+    return tuple(tuple(p.strides) if p.strides else None for p in parameters)
 
 
 def _hand_over(array: Any) -> None:

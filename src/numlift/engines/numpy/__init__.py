@@ -6,18 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import Program, execute
+from numlift.engines.base import Part, Plan
+from numlift.errors import UnsupportedError
+from numlift.ir import Primitive, Program, execute
 
 
 class NumpyExecutable:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
 
     def __call__(self, *leaves: Any) -> list[Any]:
-        types = self._program.input_types
+        types = self.program.input_types
         arrays = [np.asarray(leaf, type.dtype) for leaf, type in zip(leaves, types, strict=True)]
-        results = execute(self._program, arrays)
+        results = execute(self.program, arrays)
         return [result.copy() if result.ndim else result[()] for result in results]
+
+    def plan(self, *leaves: Any) -> Plan:
+        return Plan([Part("one NumPy call for each equation")], [], _no_code)
 
     def entry_for(self, *leaves: Any) -> None:
         return None
+
+
+def has_code(primitive: Primitive) -> bool:
+    """Each primitive has a NumPy reference, which is all that this engine runs."""
+    return True
+
+
+def _no_code(form: str) -> str:
+    raise UnsupportedError(f"the NumPy engine has no {form} code; choose the native engine")

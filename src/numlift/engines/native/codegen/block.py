@@ -10,11 +10,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from numlift.engines.base import Part
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.frame import LONG_WORK, Care, Frame, HeapMemory, Memory
 from numlift.engines.native.codegen.host import raise_on_host
 from numlift.engines.native.codegen.nests import NestEmitter
+from numlift.engines.native.codegen.outline import outline
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
 from numlift.engines.native.fusion.nodes import (
     Node,
@@ -100,8 +102,16 @@ class Block:
 
     def _step(self, step: Step, equation: Equation) -> None:
         self._flush()
+        unit, sources = self.frame.unit, [equation.source] if equation.source else []
+        outer, unit.outline = unit.outline, []
         for var, location in zip(equation.results, step(self, equation), strict=True):
             self._settle(var, location)
+        if equation.defines is None:
+            traits = ["in Python" if step is _STEPS[None][0] else "not fused"]
+            outer.append(
+                Part(equation.primitive.name, traits, sources=sources, inside=unit.outline)
+            )
+        unit.outline = outer
         if not self.repeated:
             for memory in [m for m in self._allocated if not self._needed_later(m)]:
                 memory.release()
@@ -145,6 +155,9 @@ class Block:
     def allocate(self, type: ArrayType) -> Strided:
         memory = self.frame.allocate([*type.shape, type.dtype.itemsize])
         self.owned.add(memory)
+        user = self.program.equations[self._now : self._now + 1]
+        source = next((equation.source for equation in user), None)
+        self.frame.unit.note_scratch(type.size, type.dtype, f"for a whole {type}", source)
         if isinstance(memory, HeapMemory):
             self._allocated.append(memory)
         return Strided(memory, type.dtype, type.shape, contiguous_strides(type.shape))
@@ -293,10 +306,11 @@ class Block:
         frame, unit = self.frame, self.frame.unit
         hopeful, extreme = region.hopeful_nodes(), region.watch_factoring()
         plan = schedule(region.roots, region.overwrites, region.order, unit.module.target)
-        if plan.root.children:
-            unit.schedules.append(str(plan))
         self.work += min(size_range(plan.root.work).high, LONG_WORK // 100)
-        cursor = NestEmitter(frame, region, plan, hopeful, self.repeated).emit()
+        emitter = NestEmitter(frame, region, plan, hopeful, self.repeated)
+        cursor = emitter.emit()
+        if (part := outline(plan.root, emitter.threaded)).operations or part.inside:
+            unit.outline.append(part)
         if extreme is not None:
             frame.leave_if(cursor.value(extreme), unit.care + 1)
         for equation, failed, details in region.checks:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from numlift.engines.base import Part
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, HeapMemory, Memory
@@ -57,7 +58,8 @@ def _run(
     owned = [slot.memory for slot in slots if isinstance(slot, Strided)]
     block.frame.unit.module.thorough |= loop
     inner = Block(block.frame, body, arguments, owned, block.repeated or loop)
-    arrays = []
+    unit, arrays = block.frame.unit, []
+    outer, unit.outline = unit.outline, []
     for slot, result in zip(slots, inner.emit(), strict=True):
         if isinstance(slot, Variable):
             slot.set(inner.register(result))
@@ -65,6 +67,7 @@ def _run(
             assert isinstance(result, Strided)
             arrays.append((slot, result))
     _move(inner, arrays)
+    unit.outline = [*outer, Part("each turn" if loop else "one branch", inside=unit.outline)]
     return inner.work + _TURN_WORK
 
 

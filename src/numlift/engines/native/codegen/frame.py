@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift.engines.base import Finding, Part
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.fusion.lowering import Table
@@ -29,6 +30,7 @@ from numlift.engines.native.llvm.text import (
 )
 from numlift.engines.native.maths.conversion import has_register_type
 from numlift.engines.native.runtime import OUT_OF_MEMORY
+from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, Symbol, fold
 
 # Work is counted in eighths of an instruction, of which a core does about fifty a nanosecond.
@@ -39,6 +41,7 @@ _WORK_BETWEEN_POLLS = 200 * WORK_PER_MICROSECOND
 
 # The caller's thread may have a small stack.
 _STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
+_WORTH_MENTIONING = 64
 _LARGEST_EMBEDDED = 4096
 _STATEMENTS_IN_BLOCK = 128
 _TOO_MANY_BYTES = 1 << 60
@@ -67,9 +70,18 @@ class Unit:
     hosts: list[Callable[[int], None]] = field(default_factory=list)
     imports: dict[str, int] = field(default_factory=dict)
     inlined_maths: float = 0
-    schedules: list[str] = field(default_factory=list)
+    outline: list[Part] = field(default_factory=list)
+    scratch: list[Finding] = field(default_factory=list)
     constants: dict[bytes, str] = field(default_factory=dict)
     """Those that the kernel imports, and so must outlive it."""
+
+    def note_scratch(
+        self, size: Size, dtype: np.dtype[Any], purpose: str, source: SourceLine | None
+    ) -> None:
+        count = size * dtype.itemsize
+        if isinstance(count, Dim) or count > _WORTH_MENTIONING:
+            amount = f"{count:,}" if isinstance(count, int) else count
+            self.scratch.append(Finding(f"{amount} bytes {purpose}", source))
 
     def constant(self, data: bytes) -> str:
         """The name of a global that holds ``data``."""

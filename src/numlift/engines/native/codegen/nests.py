@@ -49,6 +49,7 @@ class NestEmitter:
         self._hopeful = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
         self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
         self._scratch = {node: self._layout(node) for node in schedule.buffers}
+        self.threaded: set[Loop] = set()
         self._heap: dict[HeapMemory, Node] = {}
 
     def emit(self) -> Cursor:
@@ -97,6 +98,10 @@ class NestEmitter:
             if not self._is_its_own_buffer(node):
                 scratch = self._scratch[node]
                 memory = scratch.memory = self.frame.allocate([*scratch.shape, node.dtype.itemsize])
+                each = ", for each thread" * isinstance(self.frame, ChunkFrame)
+                self.frame.unit.note_scratch(
+                    scratch.size, node.dtype, f"between loops{each}", node.source
+                )
                 if isinstance(memory, HeapMemory) and not isinstance(self.frame, ChunkFrame):
                     self._heap[memory] = node
 
@@ -187,6 +192,7 @@ class NestEmitter:
             self._allocate(buffer.node for buffer in filled if buffer.scope is loop.parent)
         private = [buffer.node for buffer in buffers if outermost and loop in buffer.scope.path]
         if outermost and not loop.in_order and size_range(loop.work).high >= _WORTH_THREADS:
+            self.threaded.add(loop)
             self._in_chunks(loop, private)
         else:
             self._allocate(private)
@@ -205,6 +211,8 @@ class NestEmitter:
             self._open_slab(slab, self.frame.address(self.frame.allocate(slab.factors())), loop)
 
     def _open_slab(self, slab: Slab, base: Register, loop: Loop) -> None:
+        purpose = "of totals" + ", for each chunk" * isinstance(self.frame, ChunkFrame)
+        self.frame.unit.note_scratch(slab.size, slab.dtype, purpose, next(iter(slab.parts)).source)
         slab.clear(self.frame, base)
         self.totals.open_in_memory(slab.place(self.frame, base), loop)
 

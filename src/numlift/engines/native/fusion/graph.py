@@ -241,12 +241,12 @@ class Graph(IndexAlgebra):
         if cone is None:
             return self._view(node, positions, mask)
         moved: dict[Node, Node] = {}
-        saved = self.relaxed
+        saved = self.relaxed, self.source
         for old in cone:
-            self.relaxed = old.relaxed
+            self.relaxed, self.source = old.relaxed, old.source
             args = [moved.get(arg, arg) for arg in old.args]
             moved[old] = self._rebuild(old, args, positions, mask)
-        self.relaxed = saved
+        self.relaxed, self.source = saved
         return moved[node]
 
     def _view(self, source: Node, positions: Mapping[Axis, Node], mask: Node) -> Node:

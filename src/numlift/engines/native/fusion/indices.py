@@ -21,6 +21,7 @@ from numlift.engines.native.fusion.nodes import (
     Strided,
     size_range,
 )
+from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size
 
 # Longer sums stay shared between their users, instead of being spelled out in each.
@@ -59,6 +60,8 @@ def _wrapped(value: int) -> int:
 class IndexAlgebra:
     def __init__(self) -> None:
         self._nodes: dict[Any, Node] = {}
+        self.source: SourceLine | None = None
+        """The line that new nodes come from."""
         self.true = self.constant(True, BOOL)
         self.false = self.constant(False, BOOL)
 
@@ -75,7 +78,7 @@ class IndexAlgebra:
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(op, tuple(args), data, dtype, relaxed)
-            node.range = range
+            node.range, node.source = range, self.source
         node.relaxed &= relaxed  # Exact if anyone needs it so.
         return node
 

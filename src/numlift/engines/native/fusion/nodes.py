@@ -32,6 +32,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.engines.native import maths
+from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
@@ -124,7 +125,7 @@ class Reduction(NamedTuple):
 
 
 class Node:
-    __slots__ = ("args", "axes", "data", "dtype", "op", "range", "relaxed", "serial")
+    __slots__ = ("args", "axes", "data", "dtype", "op", "range", "relaxed", "serial", "source")
 
     def __init__(
         self, op: str, args: tuple[Node, ...], data: Any, dtype: np.dtype[Any], relaxed: bool
@@ -135,6 +136,7 @@ class Node:
         self.dtype = dtype
         self.relaxed = relaxed
         self.range = ANY
+        self.source: SourceLine | None = None
         self.serial = next(_serials)
         self.axes = self._axes()
 

@@ -44,10 +44,12 @@ class Region:
         self.overwrites: list[Node] = []
         """Stores that must wait until everything else has read their memory."""
         for equation in equations:
+            self.graph.source = equation.source
             if equation.primitive is primitives.fail_if:
                 self._add_check(equation)
             else:
                 self._lowering.add(equation)
+        self.graph.source = None
 
     def _result(self, value: Node) -> Node:
         self.roots.append(self.graph.node("result", [value], value.dtype))
@@ -106,7 +108,7 @@ class Region:
         _, update, *start_atoms = equation.operands
         steps, combine = equation.params["steps"], equation.params["combine"]
         starts = lowering.starts(start_atoms, update.type.shape, steps, destination.shape)
-        graph.relaxed = equation.relaxed
+        graph.relaxed, graph.source = equation.relaxed, equation.source
         for position in lowering.positions(self._dimensions(update)):
             parts = zip(starts, position, steps, strict=True)
             target = [graph.affine([(start, 1), (part, step)]) for start, part, step in parts]

@@ -126,15 +126,3 @@ class Schedule:
     @property
     def scratch_elements(self) -> int:
         return sum(volume(buffer.axes) for buffer in self.buffers.values())
-
-    def __str__(self) -> str:
-        lines = []
-        for loop in self.root.walk():
-            computed = sum(isinstance(statement, Node) for statement in loop.body)
-            held = [buffer for buffer in self.buffers.values() if buffer.scope is loop]
-            lines.append(
-                f"{'  ' * len(loop.axes)}{loop.axis or 'once'} x{loop.width} x{loop.jam}: "
-                f"{computed} operations, {len(loop.accumulations)} reductions, "
-                f"{len(held)} buffers of {sum(volume(buffer.axes) for buffer in held)} elements"
-            )
-        return "\n".join(lines)

@@ -1,0 +1,78 @@
+"""``explain``: what a call compiles to, and why."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numlift.api.explanation.page import as_html, as_text
+from numlift.api.guard_wording import describe_guards
+from numlift.api.jit import Compiled, Options
+from numlift.api.variant import Variant
+from numlift.capture.signals import GuardFailed
+from numlift.engines.base import Finding, Plan
+from numlift.ir import Program
+from numlift.ops.primitives import fail_if, host_call
+
+__all__ = ["Explanation", "explain"]
+
+
+class Explanation:
+    """Print it, or show it in a notebook. Its wording is for people, and may change."""
+
+    def __init__(self, compiled: Compiled, variant: Variant, plan: Plan) -> None:
+        self._name = getattr(inspect.unwrap(compiled), "__qualname__", repr(compiled.function))
+        self._plan = plan
+        self.program: Program = variant.executable.program
+        self.guards = [*describe_guards(variant, compiled), *_path_guards(self.program)]
+        self.fallbacks = list(_python_calls(self.program))
+        self.recompilations = list(compiled._recompilations)
+
+    def llvm(self) -> str:
+        """The native kernel as LLVM IR, before optimisation."""
+        return self._plan.code("llvm")
+
+    def assembly(self) -> str:
+        """The native kernel as this processor's assembly."""
+        return self._plan.code("assembly")
+
+    def _sections(self) -> dict[str, list[Finding]]:
+        return {
+            "Scratch memory": self._plan.scratch,
+            "Guards": self.guards,
+            "Fallbacks and other calls to Python": self.fallbacks,
+            "Why it was compiled again": self.recompilations,
+        }
+
+    def __str__(self) -> str:
+        return as_text(self._name, self.program, self._plan.parts, self._sections())
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return as_html(self._name, self.program, self._plan.parts, self._sections())
+
+
+def _path_guards(program: Program) -> Iterator[Finding]:
+    for equation in program.walk():
+        error = equation.params["error"] if equation.primitive is fail_if else None
+        if getattr(error, "func", None) is GuardFailed:
+            yield Finding("the values take the same path here", equation.source)
+
+
+def _python_calls(program: Program) -> Iterator[Finding]:
+    for equation in program.walk():
+        if equation.primitive is host_call:
+            function = equation.params["function"]
+            yield Finding(getattr(function, "__name__", type(function).__name__), equation.source)
+
+
+def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """What ``jit(f)(*args, **kwargs)`` compiles to, without running the compiled code.
+
+    Pass a function that is already under ``jit`` to see also why its calls compiled again.
+    """
+    compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
+    variant, bound = compiled._variant_for(args, kwargs)
+    return Explanation(compiled, variant, variant.executable.plan(*bound.leaves))

@@ -1,0 +1,102 @@
+"""Guards in the user's words."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from numlift.api.variant import Variant
+from numlift.capture.state.checks import Code
+from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, Step, Test
+from numlift.engines.base import Finding
+
+_NOUNS = {type: "the type of {}", len: "the length of {}", tuple: "the keys of {}"}
+_PLUMBING = ("__code__", "__globals__", "__func__", "__self__", "__name__")
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    skipped = inspect.ismethod(inspect.unwrap(function))
+    return list(code.co_varnames[skipped : code.co_argcount]) if code else []
+
+
+def _spell(path: Path, parameters: Sequence[str]) -> str:
+    parent, operand = path.parent, path.operand
+    if parent is None:
+        if not path.is_held:
+            return "the arguments" if path is ARGS else "the keyword arguments"
+        return getattr(operand.value, "__name__", None) or f"a {type(operand.value).__name__}"
+    if path.step is Step.ITEM:
+        if parent == ARGS and operand < len(parameters):
+            return parameters[operand]
+        if parent == KWARGS or (parent.is_held and type(parent.operand.value) is dict):
+            return str(operand)
+        return f"{'args' if parent == ARGS else _spell(parent, parameters)}[{operand!r}]"
+    inner = _spell(parent, parameters)
+    if path.step is Step.ATTRIBUTE:
+        return f"{inner}.{operand}"
+    if path.step is Step.CONTAINS:
+        return f"{operand!r} in {inner}"
+    return _NOUNS.get(operand, "{}").format(inner)
+
+
+def _subject(guard: Guard, parameters: Sequence[str]) -> str:
+    if guard.test is Test.SAME_ERRSTATE:
+        return "np.errstate"
+    if guard.path.operand == "__code__" and guard.path.parent:
+        return f"the code of {_spell(guard.path.parent, parameters)}"
+    return _spell(guard.path, parameters)
+
+
+def _value(value: Any) -> str:
+    return getattr(value, "__name__", "") if isinstance(value, type) else reprlib.repr(value)
+
+
+def _expected(guard: Guard) -> str | None:
+    """The value that a guard asks for, if that is worth printing."""
+    if guard.test not in (Test.IS, Test.EQUALS, Test.EXACTLY) or not guard.expected.is_held:
+        return None
+    value = guard.expected.operand.value
+    if isinstance(value, bytes | CodeType):
+        return None
+    return value.name if isinstance(value, np.dtype) else _value(value)
+
+
+def _is_plumbing(guard: Guard) -> bool:
+    """That a module, a function or an object's class is still the same, as it nearly always is."""
+    value = guard.expected.operand.value if guard.expected.is_held else None
+    is_identity = guard.test is Test.IS and (callable(value) or isinstance(value, ModuleType))
+    is_shape_of_call = guard.path == KWARGS or guard.path == ARGS.apply(len)
+    return is_identity or is_shape_of_call or guard.path.operand in _PLUMBING
+
+
+def describe_guards(variant: Variant, function: Callable[..., Any]) -> Iterator[Finding]:
+    parameters = _parameter_names(function)
+    guards = (*variant.capture.type_guards, *variant.capture.guards)
+    shown = [guard for guard in guards if not _is_plumbing(guard)]
+    for guard in shown:
+        yield Finding(
+            f"{_subject(guard, parameters)} is {_expected(guard) or 'unchanged'}", guard.source
+        )
+    yield Finding(f"{len(guards) - len(shown)} more, on functions, modules and classes", None)
+
+
+def why_not(
+    variant: Variant, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Finding:
+    """Why the latest compiled form does not serve a call."""
+    for guard in (*variant.capture.guards, *variant.capture.type_guards):
+        code = Code(on_failure="False")
+        code.check([guard])
+        if not code.compile("args, kwargs", ["return True"])(args, kwargs):
+            was = _expected(guard)
+            change = "changed" if was is None else f"was no longer {was}"
+            return Finding(f"{_subject(guard, _parameter_names(function))} {change}", guard.source)
+    if variant.bind(args, kwargs):
+        return Finding("the values took another path", variant.failed_at)
+    return Finding("the engine changed, or the strides or overlap of arrays that it writes", None)

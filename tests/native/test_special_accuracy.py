@@ -1,0 +1,35 @@
+"""The error bounds and special values of the vector code for scipy.special."""
+
+import numpy as np
+import pytest
+from native.maths_kernels import Kernel, assert_identical, edge_values, ufunc_body
+from native.special_errors import SPECIAL, exact_values, special_arguments, special_errors
+
+from numlift.engines.native.llvm.target import baseline_target, host_target
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float64), np.dtype(np.float32)], ids=str)
+@pytest.mark.parametrize("name", SPECIAL)
+def test_error_bound_and_special_values(name, dtype):
+    x, edges = special_arguments(name, dtype, 40), edge_values(dtype)
+    exact, expected = exact_values(name, x), SPECIAL[name].scipy(edges)
+    for target in (host_target(), baseline_target()):
+        kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, target, (1, 8))
+        errors = special_errors(name, x, kernel(x), exact)
+        assert errors.max() <= SPECIAL[name].bound, x[errors.argmax()]
+        actual = kernel(edges)
+        special = ~(np.isfinite(actual) & np.isfinite(expected)) | (actual == 0)
+        assert_identical(actual[special], expected[special], [edges[special]])
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "value"),
+    [("erfc", 0, 1), ("erfcx", 0, 1), ("ndtr", 0, 0.5), ("erf", 7, 1), ("ndtr", 9, 1)],
+)
+def test_familiar_values_are_exact(name, x, value):
+    dtype = np.dtype(np.float64)
+    kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, host_target(), [1])
+    assert kernel(np.array([x], dtype)) == value
