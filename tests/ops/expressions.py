@@ -1,11 +1,14 @@
 """The expressions in cases/, as functions of arrays and as functions of values."""
 
 import ast
+import linecache
 import types
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from numlift import ops
@@ -56,8 +59,8 @@ def after(writer, target, *args, **options):
     return target
 
 
-PLAIN = {"np": np, "special": scipy.special, "after": after}
-LIFTED = {"np": Lifted(np), "special": Lifted(scipy.special), "after": after}
+PLAIN = {"np": np, "special": scipy.special, "linalg": scipy.linalg, "after": after}
+LIFTED = {"np": Lifted(np), "special": Lifted(scipy.special), "linalg": Lifted(scipy.linalg), "after": after}
 
 
 class Case(NamedTuple):
@@ -74,7 +77,10 @@ class Case(NamedTuple):
         return [INPUTS[name] for name in self.names]
 
     def function(self, namespace):
-        return eval(f"lambda {', '.join(self.names)}: ({self.text})", dict(namespace))
+        source = f"lambda {', '.join(self.names)}: ({self.text})\n"
+        file = f"case {zlib.crc32(source.encode())}"
+        linecache.cache[file] = (len(source), None, [source], file)  # Capture reads the source.
+        return eval(compile(source, file, "eval"), dict(namespace))
 
     def items(self):
         """Each of the line's expressions alone, so that one that raises hides no other."""
@@ -83,10 +89,21 @@ class Case(NamedTuple):
         return [Case(ast.unparse(part), self.fixed) for part in parts]
 
 
-LINES = [
-    Case(line.removeprefix("fixed: "), line.startswith("fixed: "))
+_LINES = [
+    line
     for file in sorted(Path(__file__).with_name("cases").glob("*.txt"))
     for line in file.read_text().splitlines()
     if line and not line.startswith("#")
 ]
-CASES = [case for line in LINES for case in line.items()]
+CASES = [
+    case
+    for line in _LINES
+    if not line.startswith("captured: ")
+    for case in Case(line.removeprefix("fixed: "), line.startswith("fixed: ")).items()
+]
+CAPTURED = [
+    case
+    for line in _LINES
+    if line.startswith("captured: ")
+    for case in Case(line.removeprefix("captured: ")).items()
+]

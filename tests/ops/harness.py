@@ -21,7 +21,7 @@ def build(function, arguments, symbolic=False):
 
     with Builder() as builder:
         inputs = [
-            ops.Value(builder.add_input(input_type(np.asarray(x))), type(x) in (bool, int, float))
+            ops.Value(builder.add_input(input_type(np.asarray(x))), type(x) in (bool, int, float, complex))
             for x in arguments
         ]
         leaves, structure = optree.tree_flatten(function(*inputs))
@@ -42,7 +42,7 @@ def assert_same(actual, expected, rounding=0):
     assert actual_structure == expected_structure
     for got, want in zip(actual_leaves, map(np.asarray, expected_leaves), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        if want.dtype.kind == "f" and rounding:
+        if want.dtype.kind in "fc" and rounding:
             scale = np.abs(want[np.isfinite(want)]).max(initial=0)
             tolerance = rounding * np.finfo(want.dtype).eps * scale
             np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
@@ -60,12 +60,15 @@ def outcome(function, arguments):
             return error
 
 
+def kind_of(error):
+    return next(base for base in type(error).__mro__ if base.__name__ in KINDS)
+
+
 def agree(function, arguments, reference=None, rounding=0, **options):
     """Assert NumPy's result, or an exception of its kind."""
     expected = outcome(reference or function, arguments)
     if isinstance(expected, Exception):
-        kind = next(base for base in type(expected).__mro__ if base.__name__ in KINDS)
-        with pytest.raises(kind) as raised:
+        with pytest.raises(kind_of(expected)) as raised:
             run(function, arguments, **options)
         assert not isinstance(raised.value, NumliftError)
     else:

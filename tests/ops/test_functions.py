@@ -29,7 +29,7 @@ def test_every_registered_name_has_a_case():
     nodes = [node for case in CASES for node in ast.walk(ast.parse(case.text))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     paths = {ast.unparse(node) for node in attributes}
-    paths = {path for path in paths if path.startswith(("np.", "special.")) and "(" not in path}
+    paths = {path for path in paths if path.startswith(("np.", "special.", "linalg.")) and "(" not in path}
     called = {eval(path, dict(PLAIN)) for path in paths}
     ops.implementation(np.sum)  # Registers SciPy's functions.
     assert {*FUNCTIONS, *COMPOSED, *ops.WRITERS} - called == {np.ufunc, operator.getitem}

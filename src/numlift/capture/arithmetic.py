@@ -33,7 +33,7 @@ _SMALLEST, _LARGEST = -(2**63), 2**63 - 1
 
 
 def is_python_number(x: Any) -> bool:
-    return type(x) in (bool, int, float, PythonTracer)
+    return type(x) in (bool, int, float, complex, PythonTracer)
 
 
 def python_number(value: Any, dtype: Any = None) -> Any:
@@ -92,6 +92,8 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     if (size := on_sizes(operation, *operands)) is not None:
         return from_size(size)
     classes = {x.__class__ for x in operands}
+    if complex in classes:
+        return _on_complex(operation, operands)
     dtype: Any = np.float64 if float in classes else np.int64
     if float in classes and operation in (
         *_BITWISE,
@@ -134,6 +136,18 @@ def _is_counting(operation: Any, operands: Any) -> bool:
     steps = [x.__class__ is bool or (type(x) is int and abs(x) <= _SMALL_STEP) for x in operands]
     are_counters = all(step or is_counter(x) for step, x in zip(steps, operands, strict=True))
     return operation in (operator.add, operator.sub) and any(steps) and are_counters
+
+
+def _on_complex(operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError, if it has one.
+    values = [_as(x, np.complex128) for x in operands]
+    if operation is operator.truediv:
+        raise_if(values[1] == 0, ZeroDivisionError, "complex division by zero")
+    if operation is operator.pow:
+        base, exponent = values
+        is_pole = (base == 0) & ((exponent.real < 0) | (exponent.imag != 0))
+        raise_if(is_pole, ZeroDivisionError, "0.0 to a negative or complex power")
+    return python_number(operation(*values))
 
 
 def _as(x: Any, dtype: Any) -> Value:

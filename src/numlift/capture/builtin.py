@@ -39,6 +39,16 @@ def _float(*args: Any, **options: Any) -> Any:
     return float(concrete(x)) if is_known(x) else python_number(to_float(x))
 
 
+@stands_for(complex)
+def _complex(real: Any = 0, imag: Any = None) -> Any:
+    if is_known((real, imag)) or not all(x is None or np.shape(x) == () for x in (real, imag)):
+        return NOT_MINE
+    x, y = (ops.cast(to_value(0 if part is None else part), complex) for part in (real, imag))
+    if imag is None:
+        return python_number(x)
+    return python_number(ops.primitives.from_parts(x.real - y.imag, y.real - (0 - x.imag)))
+
+
 @stands_for(int)
 def _int(*args: Any, **options: Any) -> Any:
     if (x := _sole_tracer(args, options)) is None:

@@ -70,7 +70,7 @@ def _converted(x: Any, dtype: Any, copy: bool | None, order: str | None, subok: 
         suits = x.is_packed(order) if order in ("C", "F") else True
         if suits and order not in ("C", "F"):
             return x
-    if not is_known(x) and dtype is not None and np.dtype(dtype).kind not in "biuf":
+    if not is_known(x) and dtype is not None and np.dtype(dtype).kind not in "biufc":
         x = realised(x)
     if is_known(x) and not suits:
         options = {"dtype": dtype, "copy": copy, "order": order, "subok": subok}

@@ -11,13 +11,13 @@ import numpy as np
 
 from numlift.capture import arithmetic, creation, mutators, shaping
 from numlift.capture.dispatch import call_numpy
-from numlift.capture.functions import call_lacking
+from numlift.capture.functions import call_lacking, call_pure
 from numlift.capture.guards import specialise
 from numlift.capture.indexing import get_array_item, set_array_item
 from numlift.capture.inspection import Flags, blank, note_layout_use, unknown_layout
 from numlift.capture.integers import fixed_integer, is_integer
 from numlift.capture.maths import to_whole
-from numlift.capture.plain import call_plain, check_class, concrete, is_known, realised
+from numlift.capture.plain import call_plain, check_class, concrete, is_known, lift, lower, realised
 from numlift.capture.scope import tracing
 from numlift.capture.sequences import steps_of
 from numlift.capture.signals import leak, refusal
@@ -34,6 +34,9 @@ from numlift.capture.tracer import (
 from numlift.capture.truth import truth
 from numlift.capture.ufuncs import call_ufunc
 from numlift.ir import Dim
+from numlift.ops import as_array
+from numlift.ops.broadcasting import broadcast_into
+from numlift.ops.primitives.parts import conjugated, from_parts, real_dtype
 from numlift.ops.value import Value
 
 _BINARY = {
@@ -216,13 +219,36 @@ class _AnyTracer:
 
     @property
     def real(self: Any) -> Any:
-        return self if self.traced_type.dtype.kind != "c" else _plain_attribute(self, "real")
+        return self if self.traced_type.dtype.kind != "c" else _part(self, np.real)
+
+    @real.setter
+    def real(self: Any, part: Any) -> None:
+        self[...] = _joined(self, part, self.imag) if np.iscomplexobj(self) else part
 
     @property
     def imag(self: Any) -> Any:
         if is_known(self):
             return _plain_attribute(self, "imag")
+        if self.traced_type.dtype.kind == "c":
+            return _part(self, np.imag)
         return call_numpy(np.zeros_like, (self,), {}) if np.ndim(self) else blank(self).imag
+
+    @imag.setter
+    def imag(self: Any, part: Any) -> None:
+        if not np.iscomplexobj(self):
+            raise TypeError("array does not have imaginary part to set")
+        self[...] = _joined(self, self.real, part)
+
+
+def _part(z: Any, which: Any) -> Any:
+    if isinstance(z, PythonTracer):
+        return arithmetic.python_number(which(z.read()))
+    return call_pure(which, (z,), {})
+
+
+def _joined(like: Any, *parts: Any) -> Any:
+    shape, dtype = like.traced_type.shape, real_dtype(like.dtype)
+    return lift(from_parts(*(broadcast_into(as_array(lower(x), dtype), shape) for x in parts)))
 
 
 def _plain_attribute(tracer: Any, name: str) -> Any:
@@ -254,7 +280,8 @@ class _Number:
 @_adds_to(PythonTracer)
 class _PythonNumber:
     def conjugate(self: Any) -> Any:
-        return self
+        is_complex = self.__class__ is complex
+        return arithmetic.python_number(conjugated(self.read())) if is_complex else self
 
     def __getattr__(self: Any, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__class__, name):
@@ -364,7 +391,7 @@ class _Array:
         return call_numpy(np.compress, (condition, self, *args), options)
 
     def conjugate(self: Any) -> Any:
-        return self if self.dtype.kind != "c" else _plain_method(self, "conjugate")
+        return self if self.dtype.kind != "c" else call_ufunc(np.conjugate, "__call__", self)
 
     conj = conjugate
 

@@ -16,7 +16,7 @@ from numlift.ops.emit import Failure, elements, emit, fail_where, literal
 from numlift.ops.refusals import supported_dtype, unsupported
 from numlift.ops.value import Value, call, filled
 
-_PYTHON_TYPES = {"b": bool, "f": float, "i": int, "u": int, "O": int}
+_PYTHON_TYPES = {"b": bool, "f": float, "c": complex, "i": int, "u": int, "O": int}
 
 _specialiser: contextvars.ContextVar[Callable[[Value], Any]] = contextvars.ContextVar(
     "specialiser", default=lambda value: None
@@ -27,7 +27,7 @@ def as_value(thing: Any, dtype: Any = None) -> Value:
     """Python's scalars and ``Dim`` become weak values, unless given a ``dtype``."""
     if isinstance(thing, Value):
         value = thing
-    elif type(thing) in (bool, int, float):
+    elif type(thing) in (bool, int, float, complex):
         value = Value(Literal(thing), weak=True)
     elif isinstance(thing, Dim):
         value = Value(primitives.size_value(size=thing).atom, weak=True)
@@ -67,6 +67,10 @@ def _stack_items(items: list[Value]) -> Value:
 def cast(x: Value, dtype: Any) -> Value:
     """Never weak. As in NumPy, a Python scalar that does not fit an integer dtype is an error."""
     dtype = supported_dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        if x.weak and dtype.kind != "b":
+            raise TypeError(f"a Python complex cannot be converted to {dtype}")
+        x = Value(x.atom) != 0 if dtype.kind == "b" else emit(primitives.real, x)
     if x.weak:
         if isinstance(x.atom, Literal):
             with np.errstate(over="ignore"):
@@ -104,8 +108,13 @@ def common_dtype(*values: Value) -> np.dtype[Any]:
 
 
 def floating(x: Value) -> Value:
-    """``x``, as float64 unless it is floating already."""
-    return cast(x, x.dtype if x.dtype.kind == "f" else np.float64)
+    """``x``, as float64 unless it is floating or complex already."""
+    return cast(x, x.dtype if x.dtype.kind in "fc" else np.float64)
+
+
+def require_real(*values: Value) -> None:
+    if any(x.dtype.kind == "c" for x in values):
+        raise unsupported("this operation on complex numbers", "Take their parts separately.")
 
 
 @contextlib.contextmanager

@@ -23,13 +23,12 @@ _GROWTH = 256
 _MEMORY = 1000
 
 _ARRANGING = (primitives.broadcast, primitives.reshape, primitives.transpose, primitives.window)
-_ELEMENTWISE = (primitives.convert, primitives.select, primitives.strong_multiply)
 
 
 def literal(array: Any) -> Value:
     """A constant with its own copy of the elements, or of just one if all are the same."""
     array = np.array(array, order="C")
-    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    bits = array.reshape(-1, 1).view(f"u{min(array.itemsize, 8)}")
     if array.ndim and bits.size and (bits == bits[0]).all():
         return filled(array.shape, array.flat[0], array.dtype)
     return Value(Literal(array))
@@ -60,7 +59,7 @@ def emit(primitive: Operation, *operands: Value, **params: Any) -> Value:
     if len(constants) < len(operands):
         return primitive(*operands, **params)
     with np.errstate(all="ignore"):
-        elementwise = isinstance(primitive, primitives.Ufunc) or primitive in _ELEMENTWISE
+        elementwise = isinstance(primitive, primitives.Ufunc) or primitive in primitives.ELEMENTWISE
         if elementwise and all(fill is not None for fill in fills):
             element = primitive.evaluate(*(atom.value for atom in constants), **params)
             return filled(result.shape, element, result.dtype)

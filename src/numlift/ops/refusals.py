@@ -10,19 +10,23 @@ import numpy as np
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
 
-_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfd"))
+_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
 
 
 def unsupported(what: str, remedy: str) -> UnsupportedError:
     return UnsupportedError(f"{what} is not supported.\n  {user_line()}\n  {remedy}")
 
 
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype in _DTYPES
+
+
 def supported_dtype(dtype: Any) -> np.dtype[Any]:
     checked: np.dtype[Any] = np.dtype(dtype)
-    if checked not in _DTYPES:
+    if not is_supported(checked):
         raise unsupported(
             f"computing with the dtype {checked}",
-            "Convert the operands to bool, an integer type, float32 or float64 first.",
+            "Convert the operands to booleans or to numbers of at most double precision first.",
         )
     return checked
 

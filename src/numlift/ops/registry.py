@@ -31,14 +31,18 @@ METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Implementation] = {}
 
 # Ours is imported only once somebody else has imported the library's.
-_EXTENSIONS = {"scipy.special": "numlift.ops.functions.special"}
+_EXTENSIONS = {"scipy.linalg": "numlift.ops.functions.scipy_linalg", "scipy.special": "numlift.ops.special"}
+
+
+def load_extensions() -> None:
+    for library, extension in _EXTENSIONS.items():
+        if library in sys.modules and extension not in sys.modules:
+            importlib.import_module(extension)
 
 
 def implementation(function: Any) -> Implementation | None:
     """The pure version of ``function``: it takes values or array-likes, and returns values."""
-    for library, extension in _EXTENSIONS.items():
-        if library in sys.modules and extension not in sys.modules:
-            importlib.import_module(extension)
+    load_extensions()
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return functools.partial(FUNCTIONS[np.ufunc], owner, function.__name__)

@@ -13,9 +13,11 @@ from numlift.ir import ArrayType, Atom, Dim, Literal, Shape, Size
 from numlift.ops.refusals import name_of, unsupported
 from numlift.ops.registry import ATTRIBUTES, FUNCTIONS, METHODS, implementation
 
+_WEAK_TYPES = (bool, int, float, complex, Dim)
+
 
 def _is_weak(operand: Any) -> bool:
-    return operand.weak if type(operand) is Value else type(operand) in (bool, int, float, Dim)
+    return operand.weak if type(operand) is Value else type(operand) in _WEAK_TYPES
 
 
 def _operate(function: np.ufunc, *operands: Any) -> Value:

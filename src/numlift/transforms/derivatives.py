@@ -53,10 +53,10 @@ class _Differentiated(Call):
             _check_visible(arguments.positional[position], position)
             for leaf in arguments.span(position):
                 inputs[leaf] = capture.Input.of(arguments.leaves[leaf])
-                if (dtype := inputs[leaf].type.dtype).kind != "f":
+                if (dtype := inputs[leaf].type.dtype).kind not in "fc":
                     raise misuse(
                         TypeError,
-                        f"derivatives need real floating arguments, but {arguments.name(leaf)} "
+                        f"derivatives need floating arguments, but {arguments.name(leaf)} "
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
@@ -77,7 +77,8 @@ class _Differentiated(Call):
         self.seeded = [n < self.output.leaf_count for n in range(len(self.program.outputs))]
         self.output_types = self.program.output_types[: self.output.leaf_count]
 
-    def require_real(self, scalar: bool) -> None:
+    def require_floating(self, scalar: bool, forward: bool, reverse: bool) -> None:
+        """A pass along real unit vectors would miss half the derivative of a complex seed."""
         listed = ", ".join(map(str, self.output_types))
         found = listed if self.output.cls is None and listed else self.output
         if scalar and (self.output.cls is not None or [t.shape for t in self.output_types] != [()]):
@@ -86,11 +87,18 @@ class _Differentiated(Call):
                 f"a gradient needs a function that returns one scalar, but it returned {found}",
                 "Sum the result, use nl.jacobian, or pass has_aux=True for (scalar, aux)",
             )
-        if any(type.dtype.kind != "f" for type in self.output_types):
+        arguments = itertools.compress(self.program.input_types, self.varied)
+        if forward and any(type.dtype.kind == "c" for type in arguments):
+            raise misuse(
+                TypeError,
+                "jacfwd and hessian need real arguments, but one is complex",
+                "Pass its real and imaginary parts, or use nl.jvp",
+            )
+        if any(type.dtype.kind not in ("f" if reverse else "fc") for type in self.output_types):
             raise misuse(
                 TypeError,
                 f"derivatives need real floating results, but the function returned {listed}",
-                "Return floats, and anything else as aux with has_aux=True",
+                "Return floats, such as the parts of a complex result, and the rest with has_aux",
             )
 
     def by_parameter(self, blocks: Values) -> Any:
@@ -131,6 +139,7 @@ def _check_visible(structure: trees.Structure, position: int) -> None:
 
 
 class _Derivative(Transform):
+    forward, reverse = False, True
     order = 1
 
     def __init__(self, function: Function, argnums: Argnums, has_aux: bool) -> None:
@@ -149,7 +158,7 @@ class _Derivative(Transform):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], scalar: bool = False
     ) -> _Differentiated:
         call = _Differentiated(self.function, args, kwargs, self.argnums, self.has_aux, self.order)
-        call.require_real(scalar)
+        call.require_floating(scalar, self.forward, self.reverse)
         return call
 
 
@@ -182,10 +191,12 @@ class Jacrev(_Derivative):
 
 
 class Jacfwd(Jacrev):
+    forward, reverse = True, False
     differentiate = staticmethod(jacobians.forward_jacobian)
 
 
 class Hessian(_Derivative):
+    forward = True
     order = 2
     mirror = True
 
@@ -310,10 +321,8 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
 
     def apply(*primals: Any) -> Any:
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
-        if any(type.dtype.kind == "c" for type in call.output_types):
-            call.require_real(scalar=False)
         kinds = zip(call.seeded, call.program.output_types, strict=True)
-        seeded = [wanted and type.dtype.kind == "f" for wanted, type in kinds]
+        seeded = [wanted and type.dtype.kind in "fc" for wanted, type in kinds]
         outputs, pull = reverse.vjp(call.program, call.operands, call.varied, seeded)
         program, residuals = stage(pull, [x.type for x in itertools.compress(outputs, seeded)])
         # An empty array carries each run-time size to wherever the pullback is called.

@@ -137,12 +137,12 @@ def directions(
         raise misuse(ValueError, f"{noun}: {error}", "Give one for each value") from None
     values = []
     for leaf, type, path in zip(leaves, types, structure.paths(), strict=True):
-        if type.dtype.kind != "f":
+        if type.dtype.kind not in "fc":
             continue
         if optional and leaf is None:
             leaf = zeros(type)
         value = capture.to_value(trees.as_array(leaf)) if trees.is_leaf(leaf) else None
-        if value is None or value.shape != type.shape or value.dtype.kind == "c":
+        if value is None or value.shape != type.shape or value.dtype.kind == "c" != type.dtype.kind:
             found = repr(leaf) if value is None else value.type
             problem = f"{noun}{path} must be {type}, but it is {found}"
             raise misuse(ValueError, problem, "Give it the shape of the value that it belongs to")

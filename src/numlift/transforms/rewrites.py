@@ -59,7 +59,7 @@ def unbroadcast(facts: Facts, x: Value) -> tuple[Value, tuple[int, ...]]:
 
 
 def is_elementwise(primitive: Primitive) -> bool:
-    return isinstance(primitive, p.Ufunc) or primitive in (p.select, p.convert, p.strong_multiply)
+    return isinstance(primitive, p.Ufunc) or primitive in p.ELEMENTWISE
 
 
 def before_broadcasting(
@@ -82,7 +82,7 @@ def before_broadcasting(
 @rewrite(p.ufunc(np.multiply), p.strong_multiply)
 def multiply_by_unit(facts: Facts, a: Value, b: Value) -> Value | None:
     for factor, other in ((a, b), (b, a)):
-        if uniform(factor) == 1 and a.dtype.kind != "c":
+        if uniform(factor) == 1 and (a.dtype.kind != "c" or facts.relaxed):
             return other
         if uniform(factor) == -1 and a.dtype.kind == "f" and facts.relaxed:
             return -other

@@ -24,7 +24,7 @@ CONTROL = (*LOOPS, p.cond)
 
 _NEVER_RAISING = frozenset(
     {p.broadcast, p.transpose, p.reshape, p.concatenate, p.iota, p.size_value}
-    | {p.select, p.convert, p.strong_multiply, p.reduce, p.accumulate, p.dot}
+    | {*p.ELEMENTWISE, p.reduce, p.accumulate, p.dot}
     | {p.window, p.update_window, p.gather, p.scatter}
 )
 

@@ -60,8 +60,8 @@ def tangents_of(
     rule = getattr(primitive, "jvp_rule", None)
     called = equation.params["function"] if primitive is p.host_call else None
     cause = f"`{getattr(called, '__name__', primitive.name)}`"
-    if any(value.dtype.kind == "c" for value in (*operands, *results)):
-        rule, cause = None, f"{cause} of complex numbers"
+    if any(value.dtype.kind == "c" for value in operands):
+        cause += " of complex numbers"
     if rule is not None:
         several = primitive.multiple_results
         found = rule(tangents, results if several else results[0], *operands, **equation.params)

@@ -159,7 +159,7 @@ def _type_of(leaf: Any) -> ArrayType | None:
     array = np.asarray(leaf)
     is_huge = type(leaf) is int and array.dtype != np.int64
     return (
-        None if is_huge or array.dtype.kind not in "biuf" else ArrayType(array.shape, array.dtype)
+        None if is_huge or array.dtype.kind not in "biufc" else ArrayType(array.shape, array.dtype)
     )
 
 

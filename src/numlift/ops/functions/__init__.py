@@ -1,20 +1,31 @@
 """NumPy's functions as compositions of the primitives. Importing a module registers its own."""
 
 from numlift.ops.functions import (  # noqa: F401
+    bits,
     calculus,
     creation,
     einsum,
     elementwise,
+    histograms,
+    factorisations,
+    fourier,
     joining,
     linalg,
     matrices,
+    padding,
+    polynomials,
+    norms,
     products,
+    quantiles,
     reductions,
+    segments,
     selection,
+    sets,
     shapes,
     sorting,
     statistics,
     tiling,
+    windows,
     writers,
 )
 

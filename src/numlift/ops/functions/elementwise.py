@@ -12,10 +12,12 @@ import numpy as np
 from numlift.ir import Dim
 from numlift.ir.sizes import smaller
 from numlift.ops.binding import Operand, implements
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, stand_in
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant, stand_in
 from numlift.ops.dimensions import respell
 from numlift.ops.functions.reductions import every
 from numlift.ops.functions.selection import nonzero
+from numlift.ops.primitives.parts import from_parts, imaginary_part, real_part
+from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes, select
 from numlift.ops.value import Value, call, filled
 
@@ -70,6 +72,8 @@ def clip(
 def around(a: Value, decimals: int = 0) -> Value:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
+    if a.dtype.kind == "c":
+        return from_parts(around(real_part(a), decimals), around(imaginary_part(a), decimals))
     if a.dtype == bool and decimals:
         raise TypeError("cannot round booleans to decimals")
     scale = 10.0 ** abs(decimals)
@@ -83,24 +87,24 @@ def fix(x: Value) -> Value:
     return call(np.trunc, x)
 
 
-@implements(np.isclose)
+@implements(np.isclose, differentiable=False)
 def isclose(
     a: Operand, b: Operand, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
 ) -> Value:
-    b = b * 1.0 if b.dtype.kind != "f" else b
+    b = b * 1.0 if b.dtype.kind not in "fc" else b
     near = abs(a - b) <= as_value(atol) + as_value(rtol) * abs(b)
     close = near & call(np.isfinite, b) | (a == b)
     return close | (a != a) & (b != b) if equal_nan else close
 
 
-@implements(np.allclose)
+@implements(np.allclose, differentiable=False)
 def allclose(
     a: Operand, b: Operand, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
 ) -> Value:
     return every(isclose(a, b, rtol, atol, equal_nan))
 
 
-@implements(np.array_equal)
+@implements(np.array_equal, differentiable=False)
 def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
     pairs = list(zip(a1.shape, a2.shape, strict=False))
     if a1.ndim != a2.ndim or any(m != n and not isinstance(m - n, Dim) for m, n in pairs):
@@ -111,8 +115,20 @@ def array_equal(a1: Value, a2: Value, equal_nan: bool = False) -> Value:
     return functools.reduce(operator.and_, (as_value(m - n) == 0 for m, n in pairs if m != n), same)
 
 
+@implements(np.array_equiv, differentiable=False)
+def array_equiv(a1: Value, a2: Value) -> Value:
+    if a1.type.free_symbols or a2.type.free_symbols:
+        raise unsupported("`numpy.array_equiv` of run-time sizes", "Use `np.array_equal`.")
+    pairs = zip(a1.shape[::-1], a2.shape[::-1], strict=False)
+    fits = all(m == n or 1 in (m, n) for m, n in pairs)
+    return every(a1 == a2) if fits else filled((), False, bool)
+
+
 @implements(np.nan_to_num)
 def nan_to_num(x: Value, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+    if x.dtype.kind == "c":
+        parts = real_part(x), imaginary_part(x)
+        return from_parts(*(nan_to_num(part, nan, posinf, neginf) for part in parts))
     if x.dtype.kind != "f":
         return x
     limits = np.finfo(x.dtype)
@@ -122,12 +138,12 @@ def nan_to_num(x: Value, nan: Any = 0.0, posinf: Any = None, neginf: Any = None)
     return select(x != x, as_array(nan, x.dtype), bounded)
 
 
-@implements(np.isposinf)
+@implements(np.isposinf, differentiable=False)
 def isposinf(x: Value) -> Value:
     return x == np.inf
 
 
-@implements(np.isneginf)
+@implements(np.isneginf, differentiable=False)
 def isneginf(x: Value) -> Value:
     return x == -np.inf
 
@@ -169,40 +185,50 @@ def _frexp(x: Value) -> tuple[Value, Value]:
 
 @implements(np.real)
 def real(val: Operand) -> Value:
-    return val
+    return Value(real_part(val).atom, val.weak)
 
 
 @implements(np.imag)
 def imag(val: Operand) -> Value:
-    return Value(filled(val.shape, 0, val.dtype).atom, val.weak)
+    return Value(imaginary_part(val).atom, val.weak)
+
+
+@implements(np.angle)
+def angle(z: Value, deg: bool = False) -> Value:
+    radians = call(np.arctan2, imaginary_part(z) if z.dtype.kind == "c" else 0, real_part(z))
+    return radians * (180 / np.pi) if deg else radians
 
 
 @implements(np.real_if_close)
 def real_if_close(a: Value, tol: Any = 100) -> Value:
-    return a
+    if a.dtype.kind != "c":
+        return a
+    bound = select(as_value(tol) > 1, np.finfo(a.dtype).eps * tol, tol)
+    is_close = every(abs(imaginary_part(a)) < bound)
+    return real_part(a) if constant(is_close, "whether `numpy.real_if_close` is real") else a
 
 
-@implements(np.isreal)
+@implements(np.isreal, differentiable=False)
 def isreal(x: Value) -> Value:
-    return filled(x.shape, True, bool)
+    return imaginary_part(x) == 0
 
 
-@implements(np.iscomplex)
+@implements(np.iscomplex, differentiable=False)
 def iscomplex(x: Value) -> Value:
-    return filled(x.shape, False, bool)
+    return imaginary_part(x) != 0
 
 
-@implements(np.isrealobj)
+@implements(np.isrealobj, differentiable=False)
 def isrealobj(x: Value) -> bool:
     return np.isrealobj(np.empty(0, x.dtype))
 
 
-@implements(np.iscomplexobj)
+@implements(np.iscomplexobj, differentiable=False)
 def iscomplexobj(x: Value) -> bool:
     return np.iscomplexobj(np.empty(0, x.dtype))
 
 
-@implements(np.result_type)
+@implements(np.result_type, differentiable=False)
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     things = (as_value(x) if isinstance(x, Dim) else x for x in arrays_and_dtypes)
     return np.result_type(*(stand_in(x) if isinstance(x, Value) else x for x in things))

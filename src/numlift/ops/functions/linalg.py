@@ -1,4 +1,4 @@
-"""``numpy.linalg``: norms, powers, and what follows from one factorisation."""
+"""``numpy.linalg``: solving, inverting and multiplying."""
 
 from __future__ import annotations
 
@@ -9,130 +9,145 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from numlift.ir.sizes import larger, proves_at_least
+from numlift.ir.sizes import product, proves_at_least
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
-from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, stretch
-from numlift.ops.conversion import cast, constant_int, floating
+from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, permuted, reshaped, stretch
+from numlift.ops.conversion import cast, floating
 from numlift.ops.dimensions import equal_size, respell
-from numlift.ops.emit import Failure, elements, emit, fail_where, literal
+from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.creation import eye
 from numlift.ops.functions.einsum import einsum
 from numlift.ops.functions.products import dot
-from numlift.ops.functions.reductions import largest, least, some, total
-from numlift.ops.functions.shapes import matrix_transpose, squeeze
-from numlift.ops.primitives.shorthand import branch
-from numlift.ops.refusals import unsupported
-from numlift.ops.value import Value, call, filled
+from numlift.ops.primitives.composite import is_singular
+from numlift.ops.primitives.matrices import anywhere, transposed
+from numlift.ops.primitives.parts import complex_dtype, real_dtype, real_part
+from numlift.ops.value import Value
 
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _square(a: Value) -> Value:
+def matrices(a: Value) -> Value:
     if a.ndim < 2:
         raise LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
-    error = Failure(LinAlgError, "Last 2 dimensions of the array must be square")
-    return respell(a, (*a.shape[:-2], *[equal_size(a.shape[-2:], error)] * 2))
+    return a
 
 
-def _double(a: Value) -> Value:
+def square(a: Value, kind: type[Exception] = LinAlgError) -> Value:
+    error = Failure(kind, "Last 2 dimensions of the array must be square")
+    return respell(a, (*matrices(a).shape[:-2], *[equal_size(a.shape[-2:], error)] * 2))
+
+
+def _result_dtype(*operands: Value) -> np.dtype[Any]:
+    if any(x.dtype == np.float16 for x in operands):
+        raise TypeError("array type float16 is unsupported in linalg")
+    return np.result_type(*(floating(x).dtype for x in operands))
+
+
+def double(a: Value, *others: Value) -> Value:
     """NumPy factorises in double precision, whatever the result's dtype."""
-    return cast(a, np.float64)
+    return cast(a, np.result_type(_result_dtype(a, *others), np.float64))
 
 
-def _narrowed(result: Value, *operands: Value) -> Value:
-    return cast(result, np.float32) if all(x.dtype == np.float32 for x in operands) else result
+def narrowed(result: Value, *operands: Value) -> Value:
+    """Real or complex as it is, with the precision of the operands."""
+    dtype = real_dtype(_result_dtype(*operands))
+    return cast(result, complex_dtype(dtype) if result.dtype.kind == "c" else dtype)
+
+
+def corner_is_nan(result: Value, core: int = 2) -> Value:
+    """Whether each result may be the NaN that a failed factorisation leaves."""
+    corner = result[(..., *[slice(1)] * core)]
+    return anywhere(corner != corner, result.ndim - core)
+
+
+def lower_factor(matrix: Value) -> Value:
+    factor = emit(primitives.cholesky, matrix)
+    error = Failure(LinAlgError, "Matrix is not positive definite")
+    # Success leaves zeros above the diagonal, even if the matrix held NaN.
+    fail_where(corner_is_nan(factor[..., 1:]), error)
+    if not proves_at_least(matrix.shape[-1], 2):
+        fail_where(real_part(matrix[..., :1, :1]) <= 0, error)
+    return factor
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Value, upper: bool = False) -> Value:
-    if upper:
-        return matrix_transpose(cholesky(matrix_transpose(_square(a))))
-    matrix = _double(_square(a))
-    factor = emit(primitives.cholesky, matrix)
-    # Success leaves zeros above the diagonal, even if the matrix held NaN.
-    corner = factor[..., :1, 1:2]
-    error = Failure(LinAlgError, "Matrix is not positive definite")
-    fail_where(corner != corner, error)
-    if not proves_at_least(matrix.shape[-1], 2):
-        fail_where(matrix[..., :1, :1] <= 0, error)
-    return _narrowed(factor, a)
+    matrix = double(square(a))
+    return narrowed(
+        transposed(lower_factor(transposed(matrix))) if upper else lower_factor(matrix), a
+    )
+
+
+def system(a: Value, b: Value) -> tuple[Value, Value]:
+    """Square matrices and their right-hand sides, broadcast together."""
+    error = Failure(ValueError, "solve: the operands' sizes {} and {} differ")
+    order = equal_size([a.shape[-1], b.shape[-2]], error)
+    lead = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return stretch(a, (*lead, order, order)), stretch(b, (*lead, order, b.shape[-1]))
 
 
 @implements(np.linalg.solve)
 def solve(a: Value, b: Value) -> Value:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
-    matrix = _double(_square(a))
     if not b.ndim:
         raise ValueError("solve: Input operand 1 does not have enough dimensions")
-    error = Failure(ValueError, "solve: the operands' sizes {} and {} differ")
-    order = equal_size([matrix.shape[-1], b.shape[-2]], error)
-    lead = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    matrices = stretch(matrix, (*lead, order, order))
-    solution = emit(primitives.solve, matrices, stretch(_double(b), (*lead, order, b.shape[-1])))
-    fail_where(_any_singular(matrix, solution), Failure(LinAlgError, "Singular matrix"))
-    return _narrowed(solution, a, b)
-
-
-def _any_singular(matrix: Value, solution: Value) -> Value:
-    """NaN may also come from the operands, so only then is it worth factorising again."""
-
-    def has_zero_pivot() -> list[Value]:
-        return [some(_slogdet(matrix)[0] == 0)]
-
-    if elements(matrix) is not None:
-        return has_zero_pivot()[0]
-    corner = solution[..., :1, :1]
-    return branch(some(corner != corner), has_zero_pivot, lambda: [filled((), False, bool)])[0]
+    matrix, sides = system(double(square(a), b), double(b, a))
+    solution = emit(primitives.solve, matrix, sides)
+    # NaN may also come from the operands.
+    singular = is_singular(matrix, corner_is_nan(solution))
+    fail_where(singular, Failure(LinAlgError, "Singular matrix"))
+    return narrowed(solution, a, b)
 
 
 @implements(np.linalg.inv)
 def inv(a: Value) -> Value:
-    a = _square(a)
+    a = square(a)
     return solve(a, eye(a.shape[-1], dtype=a.dtype))
 
 
-@implements(np.linalg.pinv)
-def pinv(a: Value, rcond: Static = None, rtol: Static = 1e-15) -> Value:
-    if a.ndim < 2:
-        raise LinAlgError("Array must be at least two-dimensional")
-    if rcond is not None and rtol != 1e-15:
-        raise ValueError("`rtol` and `rcond` can't be both set.")
-    if rtol is None:
-        longest = constant_int(larger(*a.shape[-2:]), "the size that sets the default `rtol`")
-        rtol = longest * np.finfo(floating(a).dtype).eps
-    fail_where(~call(np.isfinite, a), Failure(LinAlgError, "SVD did not converge"))
-    cutoff = float(rtol if rcond is None else rcond)
-    return _narrowed(emit(primitives.pinv, _double(a), cutoff=cutoff), a)
+def _as_square(a: Value, split: int) -> Value:
+    """The matrix whose rows are the first ``split`` axes."""
+    return square(reshaped(a, (product(a.shape[:split]), product(a.shape[split:]))))
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Value, b: Value, axes: Static = None) -> Value:
+    moved = list(axes or ())
+    a = permuted(a, [*(axis for axis in range(a.ndim) if axis not in moved), *moved])
+    matrix = _as_square(a, b.ndim)
+    flat = solve(matrix, reshaped(b, (b.size,)))
+    return reshaped(respell(flat, (product(a.shape[b.ndim :]),)), a.shape[b.ndim :])
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Value, ind: int = 2) -> Value:
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    rows, columns = a.shape[ind:], a.shape[:ind]
+    inverse = respell(inv(_as_square(a, ind)), (product(rows), product(columns)))
+    return reshaped(inverse, rows + columns)
 
 
 @implements(np.linalg.det)
 def det(a: Value) -> Value:
-    return _narrowed(emit(primitives.det, _double(_square(a))), a)
-
-
-def _slogdet(matrix: Value) -> list[Value]:
-    if (fixed := elements(matrix)) is None:
-        return primitives.slogdet.bind(matrix)
-    with np.errstate(all="ignore"):
-        return [literal(part) for part in primitives.slogdet.evaluate(fixed)]
+    return narrowed(emit(primitives.det, double(square(a))), a)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Value) -> Any:
-    parts: list[Any] = [_narrowed(part, a) for part in _slogdet(_double(_square(a)))]
+    parts: list[Any] = [narrowed(part, a) for part in primitives.slogdet.bind(double(square(a)))]
     return _SlogdetResult(*parts)
 
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Value, n: int) -> Value:
-    a = _square(a)
+    a = square(a)
     if n == 0:
         return broadcast_into(eye(a.shape[-1], dtype=a.dtype), a.shape)
     squares = [inv(a) if n < 0 else a]
@@ -154,49 +169,3 @@ def multi_dot(arrays: Sequence[Value]) -> Value:
     for left, right in itertools.pairwise(arrays):
         equal_size([left.shape[-1], right.shape[0]], Failure(ValueError, "shapes not aligned"))
     return einsum(*itertools.chain(*zip(arrays, labels, strict=True)))
-
-
-@implements(np.linalg.vector_norm)
-def vector_norm(x: Value, axis: Static = None, keepdims: bool = False, ord: Static = 2) -> Value:
-    x = floating(x)
-    if isinstance(ord, str):
-        raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    if ord in (2, None):
-        return call(np.sqrt, total(x * x, axis, keepdims=keepdims))
-    if ord == np.inf:
-        return largest(abs(x), axis, keepdims=keepdims, initial=0)
-    if ord == -np.inf:
-        return least(abs(x), axis, keepdims=keepdims)
-    if ord == 0:
-        return total(x != 0, axis, x.dtype, keepdims)
-    power = filled((), ord, x.dtype)
-    return total(abs(x) ** power, axis, keepdims=keepdims) ** (1 / power)
-
-
-def _matrix_norm(x: Value, ord: Any, rows: int, columns: int) -> Value:
-    """With both axes kept."""
-    if ord in (None, "fro", "f"):
-        return vector_norm(x, (rows, columns), keepdims=True)
-    if ord in (2, -2, "nuc"):
-        raise unsupported("a matrix norm that needs singular values", "Use 'fro', 1 or `np.inf`.")
-    if ord not in (1, -1, np.inf, -np.inf):
-        raise ValueError("Invalid norm order for matrices.")
-    summed, compared = (rows, columns) if abs(ord) == 1 else (columns, rows)
-    sums = vector_norm(x, summed, keepdims=True, ord=1)
-    return vector_norm(sums, compared, keepdims=True, ord=np.copysign(np.inf, ord))
-
-
-@implements(np.linalg.norm)
-def norm(x: Value, ord: Static = None, axis: Static = None, keepdims: bool = False) -> Value:
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    if len(axes) == 1 or (axis is None and ord is None):
-        return vector_norm(x, axes, keepdims, ord)
-    if len(axes) != 2:
-        raise ValueError("Improper number of dimensions to norm.")
-    result = _matrix_norm(x, ord, *axes)
-    return result if keepdims else squeeze(result, axes)
-
-
-@implements(np.linalg.matrix_norm)
-def matrix_norm(x: Value, keepdims: bool = False, ord: Static = "fro") -> Value:
-    return norm(x, ord, (-2, -1), keepdims)

@@ -10,13 +10,14 @@ from numlift.ops.conversion import cast
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.elementwise import imag, real
 from numlift.ops.functions.shapes import matrix_transpose, transpose
+from numlift.ops.primitives.parts import conjugated
 from numlift.ops.registry import ATTRIBUTES, FUNCTIONS, METHODS
 from numlift.ops.value import Value
 
 # Each has the signature of NumPy's function with the same name.
 _LIKE_FUNCTIONS = """
-    all any argmax argmin argsort choose copy cumprod cumsum diagonal dot max mean min nonzero prod
-    ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    all any argmax argmin argpartition argsort choose copy cumprod cumsum diagonal dot max mean
+    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 
 
@@ -50,7 +51,7 @@ def _compress(a: Value, condition: Any, *args: Any, **options: Any) -> Any:
 
 METHODS.update({name: FUNCTIONS[getattr(np, name)] for name in _LIKE_FUNCTIONS.split()})
 METHODS.update(astype=_astype, flatten=FUNCTIONS[np.ravel], reshape=_reshape, transpose=_transpose)
-METHODS.update(clip=_clip, compress=_compress, conj=real, conjugate=real)
+METHODS.update(clip=_clip, compress=_compress, conj=conjugated, conjugate=conjugated)
 ATTRIBUTES.update(
     real=real,
     imag=imag,

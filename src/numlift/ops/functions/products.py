@@ -16,6 +16,7 @@ from numlift.ops.dimensions import equal_size, is_sequence, listed, respell
 from numlift.ops.emit import Failure, emit
 from numlift.ops.functions.joining import stack
 from numlift.ops.functions.shapes import moveaxis, ravel, with_ndim
+from numlift.ops.primitives.parts import conjugated
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes
 from numlift.ops.value import Value
@@ -72,12 +73,12 @@ def matmul(a: Value, b: Value) -> Value:
 @composes(np.vecdot)
 def vecdot(a: Value, b: Value, axis: Any = -1) -> Value:
     axis = constant_int(axis, "`axis` of `numpy.vecdot`")
-    return _stacked_product(moveaxis(a, axis, -1), moveaxis(b, axis, -1), 1, 1)
+    return _stacked_product(moveaxis(conjugated(a), axis, -1), moveaxis(b, axis, -1), 1, 1)
 
 
 if hasattr(np, "matvec"):  # New in NumPy 2.2.
     composes(np.matvec)(lambda a, b: _stacked_product(a, b, 2, 1))
-    composes(np.vecmat)(lambda a, b: _stacked_product(a, b, 1, 2))
+    composes(np.vecmat)(lambda a, b: _stacked_product(conjugated(a), b, 1, 2))
 
 
 @implements(np.linalg.matmul)
@@ -104,7 +105,7 @@ def inner(a: Value, b: Value) -> Value:
 
 @implements(np.vdot)
 def vdot(a: Value, b: Value) -> Value:
-    return dot(ravel(a), ravel(b))
+    return dot(ravel(conjugated(a)), ravel(b))
 
 
 @implements(np.outer)

@@ -18,6 +18,7 @@ from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.shapes import flat_or_axis
 from numlift.ops.positions import iota
+from numlift.ops.primitives.parts import squared_modulus
 from numlift.ops.ufuncs import accumulate, as_mask, axes_of, kept_shape, reduce, select
 from numlift.ops.value import Value, call, filled
 
@@ -40,8 +41,8 @@ total = implements(np.sum)(reduction_by(np.add))
 prod = implements(np.prod)(reduction_by(np.multiply))
 largest = implements(np.max, np.amax)(reduction_by(np.maximum))
 least = implements(np.min, np.amin)(reduction_by(np.minimum))
-some = implements(np.any)(reduction_by(np.logical_or))
-every = implements(np.all)(reduction_by(np.logical_and))
+some = implements(np.any, differentiable=False)(reduction_by(np.logical_or))
+every = implements(np.all, differentiable=False)(reduction_by(np.logical_and))
 
 
 @implements(np.ptp)
@@ -49,7 +50,7 @@ def ptp(a: Value, axis: Static = None, keepdims: bool = False) -> Value:
     return largest(a, axis, keepdims=keepdims) - least(a, axis, keepdims=keepdims)
 
 
-@implements(np.count_nonzero)
+@implements(np.count_nonzero, differentiable=False)
 def count_nonzero(a: Value, axis: Static = None, keepdims: bool = False) -> Value:
     return total(cast(a, bool), axis, keepdims=keepdims)
 
@@ -73,6 +74,8 @@ def mean(
     keepdims: bool = False,
     where: Any = True,
 ) -> Value:
+    if dtype is None and a.dtype == np.float16:
+        return cast(mean(a, axis, np.dtype(np.float32), keepdims, where), a.dtype)
     amount = total(a if dtype else floating(a), axis, dtype, keepdims, where=where)
     return _per(amount, _count(a, axis, keepdims, where))
 
@@ -93,9 +96,9 @@ def var(
 ) -> Value:
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise ValueError("ddof and correction can't be provided simultaneously.")
-    dtype = dtype or (None if a.dtype.kind == "f" else np.dtype(np.float64))
+    dtype = dtype or (None if a.dtype.kind in "fc" else np.dtype(np.float64))
     deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
-    squares = total(deviation * deviation, axis, dtype, keepdims, where=where)
+    squares = total(squared_modulus(deviation), axis, dtype, keepdims, where=where)
     freedom = _count(a, axis, keepdims, where) - (ddof if correction is None else correction)
     return _per(squares, call(np.maximum, freedom, 0))
 
@@ -125,14 +128,14 @@ def average(
         scale = cast(_count(a, axis, keepdims, True), result.dtype)
     else:
         dtype = np.result_type(floating(a).dtype, weights.dtype)
-        weights = cast(_aligned_weights(a, weights, axis), dtype)
+        weights = cast(aligned_weights(a, weights, axis), dtype)
         scale = total(weights, axis, keepdims=keepdims)
         fail_where(scale == 0, Failure(ZeroDivisionError, "Weights sum to zero"))
         result = total(cast(a, dtype) * weights, axis, keepdims=keepdims) / scale
     return (result, broadcast_into(scale, result.shape)) if returned else result
 
 
-def _aligned_weights(a: Value, weights: Value, axis: Any) -> Value:
+def aligned_weights(a: Value, weights: Value, axis: Any) -> Value:
     if weights.ndim == a.ndim and (axis is None or weights.shape == a.shape):
         message = "Axis must be specified when shapes of a and weights differ."
         return match_shapes([a, weights], Failure(TypeError, message))[1]
@@ -154,7 +157,7 @@ def _position_of(combine: np.ufunc, name: str) -> Callable[..., Value]:
         error = Failure(ValueError, f"attempt to get {name} of an empty sequence")
         require_at_least(x.shape[k], 1, error)
         found = x == reduce(combine, x, k, keepdims=True)
-        if x.dtype.kind == "f":
+        if x.dtype.kind in "fc":
             found = found | (x != x)
         places = select(found, placed(iota(x.shape[k]), x.shape, [k]), x.shape[k])
         first = least(places, k)
@@ -163,8 +166,8 @@ def _position_of(combine: np.ufunc, name: str) -> Callable[..., Value]:
     return position
 
 
-argmax = implements(np.argmax)(_position_of(np.maximum, "argmax"))
-argmin = implements(np.argmin)(_position_of(np.minimum, "argmin"))
+argmax = implements(np.argmax, differentiable=False)(_position_of(np.maximum, "argmax"))
+argmin = implements(np.argmin, differentiable=False)(_position_of(np.minimum, "argmin"))
 
 
 def _running(combine: np.ufunc) -> Callable[..., Value]:

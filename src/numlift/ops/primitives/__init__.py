@@ -1,6 +1,7 @@
 """The operations that programs are made of, by family."""
 
 from numlift.ops.primitives.base import Operation
+from numlift.ops.primitives.composite import Composite
 from numlift.ops.primitives.control import cond, for_loop, while_loop
 from numlift.ops.primitives.effects import fail_if, host_call
 from numlift.ops.primitives.elementwise import (
@@ -12,16 +13,24 @@ from numlift.ops.primitives.elementwise import (
     strong_multiply,
     ufunc,
 )
+from numlift.ops.primitives.fourier import Fourier
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
-from numlift.ops.primitives.lapack import Lapack, cholesky, det, pinv, slogdet, solve
+from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
-from numlift.ops.primitives.ordering import argsort
+from numlift.ops.primitives.ordering import argsort, sort
+from numlift.ops.primitives.parts import from_parts, imag, real
 from numlift.ops.primitives.reduction import accumulate, dot, reduce
 from numlift.ops.primitives.rules import Cotangent
 from numlift.ops.primitives.sizes import define_size, size_value
 
+# With the ufuncs, these work on each element alone.
+ELEMENTWISE = (convert, select, strong_multiply, real, imag, from_parts)
+
 __all__ = [
+    "ELEMENTWISE",
+    "Composite",
     "Cotangent",
+    "Fourier",
     "Lapack",
     "Operation",
     "Ufunc",
@@ -38,10 +47,12 @@ __all__ = [
     "dot",
     "fail_if",
     "for_loop",
+    "from_parts",
     "gather",
     "host_call",
+    "imag",
     "iota",
-    "pinv",
+    "real",
     "reduce",
     "reshape",
     "scatter",
@@ -49,6 +60,7 @@ __all__ = [
     "size_value",
     "slogdet",
     "solve",
+    "sort",
     "stop_gradient",
     "strong_multiply",
     "transpose",

@@ -65,7 +65,7 @@ def convert(x: Array, *, dtype: np.dtype[Any]) -> Array:
 
 
 def _strong_multiply_type(a: ArrayType, b: ArrayType) -> ArrayType:
-    require(a == b and a.dtype.kind == "f", "the factors must have one floating type")
+    require(a == b and a.dtype.kind in "fc", "the factors must have one floating type")
     return a
 
 

@@ -5,7 +5,8 @@ None of them raises: a matrix that cannot be factorised gives NaN throughout.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,57 +15,73 @@ from numpy.typing import NDArray
 
 from numlift.ir import ArrayType, Size
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import Operation, operation
+from numlift.ir.sizes import smaller
+from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.shorthand import with_lanes
 from numlift.ops.value import Value
 
 
 class Lapack(Operation):
-    """The inner loop of one of NumPy's own generalised ufuncs."""
+    """The float64 and complex128 inner loops of one of NumPy's own generalised ufuncs.
 
-    def __init__(self, name: str, gufunc: np.ufunc, infer: Callable[..., Any]) -> None:
-        super().__init__(name, infer, gufunc, multiple_results=gufunc.nout > 1)
-        self.gufunc = gufunc
-        self.define_batch(self._batch)
+    If it ``overwrites`` its operand, what it leaves there is the first result.
+    """
 
-    def _batch(self, size: Size, batched: Sequence[bool], *operands: Value) -> Value | list[Value]:
+    def __init__(self, name: str, gufunc: np.ufunc, overwrites: bool = False) -> None:
+        several = gufunc.nout + overwrites > 1
+        super().__init__(name, self._infer, self._evaluate, multiple_results=several)
+        self.gufunc, self.overwrites = gufunc, overwrites
+        groups = re.findall(r"\((.*?)\)", gufunc.signature or "")
+        self.cores: list[list[str]] = [re.findall(r"\w+", group) for group in groups]
+        """The names of the core axes of each operand, then of each result."""
+        self.define_batch(self.batch_all)
+
+    def core_sizes(self, operands: Sequence[ArrayType]) -> dict[str, Size]:
+        """In their order of appearance."""
+        sizes: dict[str, Size] = {}
+        lead = operands[0].shape[:-2]
+        for names, type in zip(self.cores, operands, strict=False):
+            sizes = dict(zip(names, type.shape[len(lead) :], strict=False)) | sizes
+            require(type.shape == (*lead, *map(sizes.get, names)), "an operand does not fit")
+        shorter = smaller(*operands[0].shape[-2:])
+        return {name: sizes.get(name, shorter) for names in self.cores for name in names}
+
+    def _infer(self, *operands: ArrayType) -> ArrayType | list[ArrayType]:
+        codes = "".join(type.dtype.char for type in operands)
+        loops = dict(loop.split("->") for loop in self.gufunc.types)
+        require(codes in loops and codes[0] in "dD", "it takes float64 or complex128 matrices")
+        sizes, lead = self.core_sizes(operands), operands[0].shape[:-2]
+        types = [
+            ArrayType((*lead, *(sizes[name] for name in names)), code)
+            for names, code in zip(self.cores[len(operands) :], loops[codes], strict=True)
+        ]
+        return [*operands[: self.overwrites], *types] if self.multiple_results else types[0]
+
+    def _evaluate(self, a: NDArray[Any], *others: NDArray[Any]) -> Any:
+        if not self.overwrites:
+            return self.gufunc(a, *others)
+        overwritten = a.copy()
+        return overwritten, self.gufunc(overwritten, *others)
+
+    def batch_all(self, size: Size, batched: Sequence[bool], *operands: Value) -> Any:
         results = self.bind(*with_lanes(size, batched, operands))
         return results if self.multiple_results else results[0]
 
 
-def _square(a: ArrayType) -> ArrayType:
-    require(a.ndim >= 2 and a.shape[-1] == a.shape[-2], "the matrices must be square")
-    require(a.dtype == np.float64, "the matrices must be float64")
-    return a
-
-
-def _scalar_for_each(a: ArrayType) -> ArrayType:
-    return ArrayType(_square(a).shape[:-2], a.dtype)
-
-
-def _solution(a: ArrayType, b: ArrayType) -> ArrayType:
-    require(b == ArrayType((*_square(a).shape[:-1], *b.shape[-1:]), a.dtype), "`b` does not fit")
-    return b
-
-
-cholesky = Lapack("cholesky", _umath_linalg.cholesky_lo, _square)
-solve = Lapack("solve", _umath_linalg.solve, _solution)
-det = Lapack("det", _umath_linalg.det, _scalar_for_each)
-slogdet = Lapack("slogdet", _umath_linalg.slogdet, lambda a: [_scalar_for_each(a)] * 2)
-
-
-def _pinv_type(a: ArrayType, *, cutoff: float) -> ArrayType:
-    require(a.ndim >= 2 and a.dtype == np.float64, "it takes float64 matrices")
-    return ArrayType((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
-
-
-@operation(_pinv_type)
-def pinv(a: NDArray[Any], *, cutoff: float) -> NDArray[Any]:
-    """The pseudo-inverse, without the singular values below ``cutoff`` times the largest."""
-    finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    return np.where(finite, np.linalg.pinv(np.where(finite, a, 0), cutoff), np.nan)
-
-
-@pinv.define_batch
-def _pinv_batch(size: Size, _: Any, a: Value, *, cutoff: float) -> Value:
-    return pinv(a, cutoff=cutoff)
+cholesky = Lapack("cholesky", _umath_linalg.cholesky_lo)
+solve = Lapack("solve", _umath_linalg.solve)
+det = Lapack("det", _umath_linalg.det)
+slogdet = Lapack("slogdet", _umath_linalg.slogdet)
+eig = Lapack("eig", _umath_linalg.eig)
+eigvals = Lapack("eigvals", _umath_linalg.eigvals)
+eigh_lower = Lapack("eigh_lower", _umath_linalg.eigh_lo)
+eigh_upper = Lapack("eigh_upper", _umath_linalg.eigh_up)
+eigvalsh_lower = Lapack("eigvalsh_lower", _umath_linalg.eigvalsh_lo)
+eigvalsh_upper = Lapack("eigvalsh_upper", _umath_linalg.eigvalsh_up)
+svd = Lapack("svd", _umath_linalg.svd_s)
+svd_full = Lapack("svd_full", _umath_linalg.svd_f)
+svdvals = Lapack("svdvals", _umath_linalg.svd)
+lstsq = Lapack("lstsq", _umath_linalg.lstsq)
+householder = Lapack("householder", _umath_linalg.qr_r_raw, overwrites=True)
+reduced_q = Lapack("reduced_q", _umath_linalg.qr_reduced)
+complete_q = Lapack("complete_q", _umath_linalg.qr_complete)

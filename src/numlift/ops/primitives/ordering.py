@@ -1,4 +1,4 @@
-"""Putting elements in order."""
+"""Putting the last axis in order, with NaN last. If ``stable``, equal elements keep theirs."""
 
 from __future__ import annotations
 
@@ -10,20 +10,35 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Size
 from numlift.ir.checker import require
 from numlift.ops.primitives.base import operation
+from numlift.ops.primitives.indexing import gather
 from numlift.ops.value import Value
 
 
-def _argsort_type(x: ArrayType) -> ArrayType:
+def _sort_type(x: ArrayType, *, stable: bool = True) -> ArrayType:
     require(x.ndim > 0, "a scalar has no order")
-    return ArrayType(x.shape, np.int64)
+    return x
 
 
-@operation(_argsort_type)
-def argsort(x: NDArray[Any]) -> NDArray[np.int64]:
-    """The positions that sort the last axis. Equal elements keep their order, and NaN is last."""
-    return np.argsort(x, kind="stable").astype(np.int64, copy=False)
+@operation(_sort_type)
+def sort(x: NDArray[Any], *, stable: bool = True) -> NDArray[Any]:
+    return np.sort(x, stable=stable)
+
+
+@operation(lambda x, **params: ArrayType(_sort_type(x, **params).shape, np.int64))
+def argsort(x: NDArray[Any], *, stable: bool = True) -> NDArray[np.int64]:
+    return np.argsort(x, stable=stable).astype(np.int64, copy=False)
+
+
+@sort.define_jvp
+def _sort_jvp(tangents: list[Value], result: Value, x: Value, **params: bool) -> Value:
+    return gather(tangents[0], argsort(x, **params), axes=(x.ndim - 1,), batch=x.ndim - 1)
+
+
+@sort.define_batch
+def _sort_batch(size: Size, _: Any, x: Value, **params: bool) -> Value:
+    return sort(x, **params)
 
 
 @argsort.define_batch
-def _argsort_batch(size: Size, _: Any, x: Value) -> Value:
-    return argsort(x)
+def _argsort_batch(size: Size, _: Any, x: Value, **params: bool) -> Value:
+    return argsort(x, **params)

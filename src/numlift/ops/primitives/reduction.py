@@ -27,8 +27,9 @@ def identity(combine: np.ufunc, dtype: np.dtype[Any]) -> Any:
     if combine.identity is not None:
         return np.array(combine.identity).astype(dtype)[()]
     upward = combine in (np.maximum, np.fmax)
-    if dtype.kind == "f":
-        return dtype.type(np.nan if combine in (np.fmax, np.fmin) else (np.inf, -np.inf)[upward])
+    if dtype.kind in "fc":
+        edge = np.nan if combine in (np.fmax, np.fmin) else (np.inf, -np.inf)[upward]
+        return dtype.type(complex(edge, edge) if dtype.kind == "c" else edge)
     if dtype.kind == "b":
         return np.bool_(not upward)
     return dtype.type(np.iinfo(dtype).min if upward else np.iinfo(dtype).max)
@@ -65,7 +66,7 @@ def _dot_type(
     a: ArrayType, b: ArrayType, *, batch: AxisPairs, contract: AxisPairs, strong: bool
 ) -> ArrayType:
     require(a.dtype == b.dtype, "the operands' dtypes differ")
-    require(not strong or a.dtype.kind == "f", "only floating products are strong")
+    require(not strong or a.dtype.kind in "fc", "only floating products are strong")
     shape = [a.shape[axis] for axis in batch[0]]
     paired = []
     for side, x in enumerate((a, b)):
@@ -99,6 +100,12 @@ def dot(a: Array, b: Array, *, batch: AxisPairs, contract: AxisPairs, strong: bo
 
 def _strong_product(a: Array, b: Array) -> Array:
     """Sum the finite terms, then count the infinite and NaN terms that no zero factor removes."""
+
+    if a.dtype.kind == "c":
+        joined = np.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
+        joined.real = _strong_product(a.real, b.real) - _strong_product(a.imag, b.imag)
+        joined.imag = _strong_product(a.real, b.imag) + _strong_product(a.imag, b.real)
+        return joined
 
     def meet(left: Array, right: Array) -> Any:
         return left.astype(np.float32) @ right.astype(np.float32) > 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 import numpy as np
 from numpy._core.multiarray import _ARRAY_API
@@ -10,6 +11,7 @@ from numpy._core.multiarray import _ARRAY_API
 C_CONTIGUOUS, ALIGNED = 0x1, 0x100
 
 _API_POSITIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
+_DTYPE_FUNCTIONS_POSITION = 365
 _OBJECT_HEAD = (
     ("reference_counts", ctypes.c_byte * (object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p))),
     ("type", ctypes.c_void_p),
@@ -44,14 +46,36 @@ class _UfuncObject(ctypes.Structure):
     )
 
 
-def api_symbols() -> dict[str, int]:
-    """The addresses of NumPy's functions, which it exports through a table and not by name."""
+class _DtypeFunctions(ctypes.Structure):
+    """The sorts are listed as quick, heap and stable."""
+
+    _fields_ = (
+        ("earlier", ctypes.c_void_p * 33),
+        ("sort", ctypes.c_void_p * 3),
+        ("argsort", ctypes.c_void_p * 3),
+    )
+
+
+def _api_table() -> Any:
+    """NumPy exports its functions through a table, and not by name."""
     prototype = ctypes.PYFUNCTYPE(
         ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
     open_capsule = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
-    table = open_capsule(_ARRAY_API, None)
+    return open_capsule(_ARRAY_API, None)
+
+
+def api_symbols() -> dict[str, int]:
+    table = _api_table()
     return {name: table[position] for name, position in _API_POSITIONS.items()}
+
+
+def sort_function(dtype: np.dtype[Any], indirect: bool, stable: bool) -> int:
+    """The address of ``i32 sort(ptr keys, [ptr positions,] i64 count, ptr unused)``."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(_DtypeFunctions), ctypes.py_object)
+    functions = prototype(_api_table()[_DTYPE_FUNCTIONS_POSITION])(dtype).contents
+    address: int = (functions.argsort if indirect else functions.sort)[2 if stable else 0]
+    return address
 
 
 def inner_loop(ufunc: np.ufunc, signature: str) -> tuple[int, int]:

@@ -3,7 +3,15 @@
 Loops and conditionals hold programs, so their rules are part of the transforms.
 """
 
-from numlift.ops.primitives.rules import elementwise, indexing, lapack, layout, reduction
+from numlift.ops.primitives.rules import (
+    elementwise,
+    indexing,
+    lapack,
+    layout,
+    parts,
+    reduction,
+    spectral,
+)
 from numlift.ops.primitives.rules.cotangent import Cotangent
 
-__all__ = ["Cotangent", "elementwise", "indexing", "lapack", "layout", "reduction"]
+__all__ = ["Cotangent", "elementwise", "indexing", "lapack", "layout", "parts", "reduction", "spectral"]

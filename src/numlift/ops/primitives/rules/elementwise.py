@@ -13,8 +13,10 @@ from numlift.ir import Size
 from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.effects import fail_if
 from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_multiply, ufunc
+from numlift.ops.primitives.parts import real_part
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand, Tangents
 from numlift.ops.primitives.rules.partials import partials_of
+from numlift.ops.primitives.rules.parts import LIKE_REAL, UNLIKE_REAL
 from numlift.ops.primitives.shorthand import or_zeros, with_lanes, zeros
 from numlift.ops.value import Value, filled
 
@@ -33,6 +35,9 @@ def _chain(partial: Any, tangent: Value | None) -> Value | None:
 
 
 def _ufunc_jvp(primitive: Ufunc, tangents: Tangents, result: Value, *operands: Value) -> Any:
+    if operands[-1].dtype.kind == "c" and primitive.function not in LIKE_REAL:
+        rule = UNLIKE_REAL.get(primitive.function)
+        return NotImplemented if rule is None else rule(*tangents, result, *operands)
     terms = []
     for partial, tangent in zip(partials_of(primitive.function), tangents, strict=True):
         if partial is not None and tangent is not None:
@@ -122,4 +127,5 @@ def _convert_jvp(tangents: list[Value], result: Value, x: Value, *, dtype: Any) 
 
 @convert.define_transpose
 def _convert_transpose(cotangent: Value, x: Cotangent, *, dtype: Any) -> None:
-    x.add(convert(cotangent, dtype=x.type.dtype))
+    kept = cotangent if x.type.dtype.kind == "c" else real_part(cotangent)
+    x.add(convert(kept, dtype=x.type.dtype))

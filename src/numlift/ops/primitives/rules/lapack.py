@@ -1,77 +1,112 @@
-"""The derivatives of factorisations."""
+"""The derivatives of solutions, determinants and triangular factors."""
 
 from __future__ import annotations
 
-from numlift.ops.primitives.elementwise import select, strong_multiply
-from numlift.ops.primitives.lapack import cholesky, det, pinv, slogdet, solve
-from numlift.ops.primitives.reduction import dot
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from numlift.ir import Size
+from numlift.ir.sizes import smaller
+from numlift.ops.primitives import matrices as m
+from numlift.ops.primitives.composite import (
+    Composite,
+    adjugate,
+    minors_of_svd,
+    qr,
+    solve_triangular,
+)
+from numlift.ops.primitives.elementwise import convert, select, strong_multiply
+from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
+from numlift.ops.primitives.layout import concatenate, reshape
+from numlift.ops.primitives.parts import imag, real_part, times_i
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
+from numlift.ops.primitives.rules.reduction import product_of_others
 from numlift.ops.primitives.shorthand import Values, move_axis, positions, spread, total
 from numlift.ops.value import Value
 
-# Up to this order, cofactors are determinants themselves, which a singular matrix has too.
-_SMALL_ORDER = 8
+# Up to this order, cofactors are determinants themselves, and so are all their derivatives.
+_SMALL_ORDER = 4
 
 
-def _transposed(a: Value) -> Value:
-    return move_axis(a, a.ndim - 1, a.ndim - 2)
+def hermitian(a: Value, lower: bool) -> Value:
+    """The matrix that LAPACK takes one triangle to stand for."""
+    band = m.band(a.shape)
+    mirrored = select(band <= 0 if lower else band >= 0, a, m.adjoint(a))
+    if a.dtype.kind != "c":
+        return mirrored
+    return select(band == 0, convert(real_part(a), dtype=a.dtype), mirrored)
 
 
-def _product(a: Value, b: Value) -> Value:
-    lead = tuple(range(a.ndim - 2))
-    return dot(a, b, batch=(lead, lead), contract=((a.ndim - 1,), (b.ndim - 2,)), strong=True)
-
-
-def _rows_and_columns(a: Value) -> tuple[Value, Value]:
-    return positions(a.shape, a.ndim - 2), positions(a.shape, a.ndim - 1)
-
-
-def _inverse(a: Value) -> Value:
-    rows, columns = _rows_and_columns(a)
-    return solve(a, (rows == columns).astype(a.dtype))
+def residual_change(of_a: Value | None, of_b: Value | None, x: Value) -> Value:
+    """The tangent of ``b - a @ x``, with ``x`` held."""
+    if of_a is None:
+        assert of_b is not None
+        return of_b
+    return -m.product(of_a, x) if of_b is None else of_b - m.product(of_a, x)
 
 
 def _weighted_sum(weights: Value, tangent: Value) -> Value:
     return total(strong_multiply(weights, tangent), [tangent.ndim - 2, tangent.ndim - 1])
 
 
+def _batch_solution(
+    solver: Lapack | Composite, size: Size, batched: Sequence[bool], a: Value, b: Value, **how: Any
+) -> Any:
+    """Lanes that share a matrix are more columns of one system."""
+    if batched[0]:
+        return solver.batch_all(size, batched, a, b, **how)
+    beside = move_axis(b, 0, b.ndim - 2)
+    wide = reshape(beside, shape=(*beside.shape[:-2], size * b.shape[-1]))
+    return move_axis(reshape(solver(a, wide, **how), shape=beside.shape), b.ndim - 2, 0)
+
+
+solve.define_batch(functools.partial(_batch_solution, solve))
+solve_triangular.define_batch(functools.partial(_batch_solution, solve_triangular))
+
+
 @solve.define_jvp
 def _solve_jvp(tangents: Tangents, result: Value, a: Value, b: Value) -> Value:
-    of_a, of_b = tangents
-    if of_a is None:
-        assert of_b is not None
-        return solve(a, of_b)
-    moved = _product(of_a, result)
-    return solve(a, -moved if of_b is None else of_b - moved)
+    return solve(a, residual_change(tangents[0], tangents[1], result))
 
 
 @solve.define_transpose
 def _solve_transpose(cotangent: Value, a: Value, b: Cotangent) -> None:
-    b.add(solve(_transposed(a), cotangent))
+    b.add(solve(m.transposed(a), cotangent))
+
+
+@solve_triangular.define_jvp
+def _triangular_jvp(tangents: Tangents, result: Value, a: Value, b: Value, *, lower: bool) -> Value:
+    of_a = None if tangents[0] is None else m.triangle(tangents[0], lower)
+    return solve_triangular(a, residual_change(of_a, tangents[1], result), lower=lower)
+
+
+@solve_triangular.define_transpose
+def _triangular_transpose(cotangent: Value, a: Value, b: Cotangent, *, lower: bool) -> None:
+    b.add(solve_triangular(m.transposed(a), cotangent, lower=not lower))
 
 
 @cholesky.define_jvp
 def _cholesky_jvp(tangents: Values, result: Value, a: Value) -> Value:
     """NumPy reads only the lower triangle, so nothing depends on the upper one."""
-    rows, columns = _rows_and_columns(a)
-    symmetric = select(rows >= columns, tangents[0], _transposed(tangents[0]))
-    inverse = _inverse(result)
-    whitened = _product(_product(inverse, symmetric), _transposed(inverse))
-    halved_triangle = (rows > columns) + 0.5 * (rows == columns)
-    return _product(result, strong_multiply(halved_triangle, whitened))
+    half_way = solve_triangular(result, hermitian(tangents[0], lower=True), lower=True)
+    whitened = solve_triangular(result, m.adjoint(half_way), lower=True)
+    band = m.band(a.shape)
+    return m.product(result, m.scaled((band < 0) + 0.5 * (band == 0), whitened))
 
 
 @slogdet.define_jvp
 def _slogdet_jvp(tangents: Values, results: Values, a: Value) -> Tangents:
-    return [None, _weighted_sum(_transposed(_inverse(a)), tangents[0])]
+    change = _weighted_sum(m.transposed(solve(a, m.identity(a.shape, a.dtype))), tangents[0])
+    turn = strong_multiply(results[0], times_i(imag(change))) if a.dtype.kind == "c" else None
+    return [turn, real_part(change)]
 
 
 @det.define_jvp
 def _det_jvp(tangents: Values, result: Value, a: Value) -> Value:
     order, lead = a.shape[-1], a.ndim - 2
     if not (isinstance(order, int) and order <= _SMALL_ORDER):
-        cofactors = spread(result, a.shape, range(lead)) * _transposed(_inverse(a))
-        return _weighted_sum(cofactors, tangents[0])
+        return _weighted_sum(m.transposed(adjugate(a)), tangents[0])
     # The cofactor of (i, j) is the determinant with row i replaced by the j-th unit vector.
     shape = (*a.shape, order, order)
     i, j, row, column = (positions(shape, lead + axis) for axis in range(4))
@@ -79,11 +114,47 @@ def _det_jvp(tangents: Values, result: Value, a: Value) -> Value:
     return _weighted_sum(det(select(row == i, (column == j).astype(a.dtype), copies)), tangents[0])
 
 
-@pinv.define_jvp
-def _pinv_jvp(tangents: Values, result: Value, a: Value, *, cutoff: float) -> Value:
-    """Golub and Pereyra (1973), which holds where the rank stays the same."""
-    left = _product(_transposed(result), _transposed(tangents[0]))
-    right = _product(_transposed(tangents[0]), _transposed(result))
-    outside_range = _product(result, left - _product(left, _product(a, result)))
-    outside_rows = _product(right - _product(_product(result, a), right), result)
-    return outside_range + outside_rows - _product(_product(result, tangents[0]), result)
+@adjugate.define_jvp
+def _adjugate_jvp(tangents: Values, result: Value, a: Value) -> Value:
+    """Where the matrix is diagonal, each term is a product of all but two singular values."""
+    u, vh, phase, others = minors_of_svd(a)
+    change = m.product(m.product(m.adjoint(u), tangents[0]), m.adjoint(vh))
+    is_diagonal = m.band(a.shape) == 0
+    minors = m.only(~is_diagonal, product_of_others(others, a.ndim - 1))
+    sums = m.column_sums(m.transposed(m.scaled(minors, _diagonal_in_each_row(change))))
+    inner = select(is_diagonal, m.in_each_row(sums, a.shape[-1]), -m.scaled(minors, change))
+    outer = m.product(m.product(m.adjoint(vh), inner), m.adjoint(u))
+    return m.scaled(m.in_each_element(phase, a.shape), outer)
+
+
+def _diagonal_in_each_row(a: Value) -> Value:
+    return m.in_each_row(m.diagonal(a), a.shape[-1])
+
+
+@qr.define_jvp
+def _qr_jvp(tangents: Values, results: Values, a: Value, *, complete: bool) -> Values:
+    rank, (tangent,) = smaller(*a.shape[-2:]), tangents
+    q, r = m.columns(results[0], 0, rank), m.rows(results[1], 0, rank)
+    leading, pivots = m.columns(tangent, 0, rank), m.columns(r, 0, rank)
+    moved = m.transposed(solve_triangular(m.transposed(pivots), m.transposed(leading), lower=True))
+    inside = m.product(m.adjoint(q), moved)
+    band = m.band(inside.shape)
+    below = m.scaled((band < 0) + 0.5 * (band == 0), inside)
+    turn = below - m.adjoint(below)
+    of_q = moved + m.product(q, turn - inside)
+    of_r = m.product(m.adjoint(q), tangent) - m.product(turn, r)
+    if complete:
+        of_q = concatenate(of_q, _completion_tangent(q, of_q), axis=a.ndim - 1)
+        of_r = m.product(m.identity(a.shape, a.dtype), of_r)
+    return [of_q, m.triangle(of_r, lower=False)]
+
+
+def _completion_tangent(q: Value, of_q: Value) -> Value:
+    """Reflections move only the span of ``q - I``, which settles the columns that follow ``q``."""
+    height, rank = q.shape[-2:]
+    moved = q - m.identity(q.shape, q.dtype)
+    top, of_top = (m.adjoint(m.rows(x, 0, rank)) for x in (moved, of_q))
+    rest, of_rest = (m.adjoint(m.rows(x, rank, height - rank)) for x in (moved, of_q))
+    weights = solve(top, rest)
+    of_weights = solve(top, residual_change(of_top, of_rest, weights))
+    return m.product(of_q, weights) + m.product(moved, of_weights)

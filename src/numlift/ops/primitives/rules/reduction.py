@@ -49,14 +49,14 @@ def _reduce_jvp(
         return total(tangent, axes)
     if combine is np.multiply:
         for axis in reversed(axes):
-            tangent = total(strong_multiply(_product_of_others(x, axis), tangent), [axis])
+            tangent = total(strong_multiply(product_of_others(x, axis), tangent), [axis])
             x = reduce(x, combine=combine, axes=(axis,))
         return tangent
     chosen = convert(x == _restored(result, x, axes), dtype=x.dtype)
     return strong_multiply(1 / total(chosen, axes), total(strong_multiply(chosen, tangent), axes))
 
 
-def _product_of_others(x: Value, axis: int) -> Value:
+def product_of_others(x: Value, axis: int) -> Value:
     """What precedes each element times what follows it: no division, so zeros are ordinary."""
     size = x.shape[axis]
     one = filled((*x.shape[:axis], 1, *x.shape[axis + 1 :]), 1, x.dtype)
@@ -85,13 +85,16 @@ def _reduce_batch(size: Size, _: Any, x: Value, *, combine: np.ufunc, axes: Any)
 
 @accumulate.define_expansion
 def _accumulate_expansion(x: Value, *, combine: np.ufunc, axis: int) -> Value | None:
-    if combine is np.add:
-        return None
+    return None if combine is np.add else running(x, combine=combine, axis=axis)
+
+
+def running(x: Value, *, combine: np.ufunc, axis: int) -> Value:
+    """``accumulate`` as a loop."""
 
     def extend(counter: Values, carried: Values) -> Values:
-        (previous,), (running,) = counter, carried
-        operands = section(running, axis, previous, 1), section(x, axis, previous + 1, 1)
-        return [set_section(running, axis, previous + 1, ufunc(combine)(*operands))]
+        (previous,), (so_far,) = counter, carried
+        operands = section(so_far, axis, previous, 1), section(x, axis, previous + 1, 1)
+        return [set_section(so_far, axis, previous + 1, ufunc(combine)(*operands))]
 
     return x if x.shape[axis] == 0 else loop([index(x.shape[axis] - 1)], [x], extend)[0]
 
