@@ -17,20 +17,29 @@ import numpy as np
 from numlift.errors import UndecidableSizeError
 
 _serials = itertools.count()
+_named: dict[str, Symbol] = {}
 
 
 class Symbol:
     """An integer that an input's shape or a ``define_size`` equation fixes at run time.
 
     The inclusive bounds are a promise by whoever makes the symbol, and engines rely on them.
+    A ``likely`` value only helps an engine to choose among schedules.
     """
 
-    __slots__ = ("lower", "name", "serial", "upper")
+    __slots__ = ("likely", "lower", "name", "serial", "upper")
 
-    def __init__(self, name: str, lower: Size | None = 0, upper: Size | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        lower: Size | None = 0,
+        upper: Size | None = None,
+        likely: int | None = None,
+    ) -> None:
         self.name = name
         self.lower = lower
         self.upper = upper
+        self.likely = likely
         self.serial = next(_serials)
 
     @property
@@ -129,6 +138,8 @@ class Dim:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
         if isinstance(other, Dim):
             return self._divide_exactly(other)
         if other < 0:
@@ -188,6 +199,15 @@ class Dim:
 
 Size: TypeAlias = int | Dim
 Shape: TypeAlias = tuple[Size, ...]
+
+
+def dim(name: str) -> Dim:
+    """A size of zero or more that an argument fixes at run time. One name is one symbol."""
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a size must be a string, not {name!r}")
+    if not name.isidentifier():
+        raise ValueError(f"{name!r} is not a name; write arithmetic as in 2 * dim('n') + 1")
+    return _named.setdefault(name, Symbol(name)).size
 
 
 def _is_size(value: object) -> bool:

@@ -95,6 +95,8 @@ def estimate(size: Size) -> int:
     """A likely value, for choosing among schedules."""
 
     def of_symbol(symbol: Symbol) -> int:
+        if symbol.likely is not None:
+            return symbol.likely
         low, high = size_range(symbol.size)
         return _GUESSED_EXTENT if high >= _LARGEST_SIZE // 1024 else (max(low, 0) + high + 1) // 2
 
