@@ -29,13 +29,17 @@ def split(value, *widths):
     return parts
 
 
+def chebyshev_nodes(low, high):
+    angles = [mp.pi * (i + 0.5) / NODES for i in range(NODES)]
+    return [(high + low) / 2 + (high - low) / 2 * mp.cos(angle) for angle in angles]
+
+
 def fit(function, weight, low, high, terms, bits=53):
     """Weighted least squares on Chebyshev nodes, which comes close to the minimax polynomial.
 
     Coefficients are rounded one at a time, so that the later ones make up for the rounding.
     """
-    angles = [mp.pi * (i + 0.5) / NODES for i in range(NODES)]
-    nodes = [(high + low) / 2 + (high - low) / 2 * mp.cos(angle) for angle in angles]
+    nodes = chebyshev_nodes(low, high)
     rest = mp.matrix([weight(x) * function(x) for x in nodes])
     coefficients = []
     for first in range(terms):
@@ -62,6 +66,112 @@ def fit_exp(terms, bits):
     limit = mp.ln2 / 2 * 1.001
     return fit(
         lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r), -limit, limit, terms, bits
+    )
+
+
+@mp.workprec(800)
+def fit_ratio(points, above, below):
+    """P and Q, with Q(0) = 1, such that y = P(x) / Q(x) at each point (x, y).
+
+    Each round fits P - y Q, weighted by the last round's Q so as to measure the relative error.
+    """
+    denominator = [1]
+    for _ in range(4):
+        rows, targets = [], []
+        for x, y in points:
+            weight = 1 / mp.polyval(denominator[::-1], x)
+            rows.append([weight * x**n / y for n in range(above)])
+            rows[-1] += [-weight * x**n for n in range(1, below)]
+            targets.append(weight)
+        basis = mp.matrix(rows)
+        solution = list(mp.lu_solve(basis.T * basis, basis.T * mp.matrix(targets)))
+        numerator, denominator = solution[:above], [1, *solution[above:]]
+    parts = [[rounded(value, 53) for value in part] for part in (numerator, denominator)]
+    values = ([mp.polyval(part[::-1], x) for part in parts] + [y] for x, y in points)
+    error = max(abs(p / q / y - 1) for p, q, y in values)
+    print(f"{above} / {below} terms: {float(error * 2**53):.3g}")
+    return parts
+
+
+def quotient(name, meaning, points, above, below):
+    numerator, denominator = fit_ratio(list(points), above, below)
+    yield f"{name}_P", meaning, numerator
+    yield f"{name}_Q", "Its denominator", denominator
+
+
+def special_definitions():
+    # Nodes that crowd towards the singularities to the left of each range.
+    halfline = [3 * u / (1 - u) for u in chebyshev_nodes(0, 1)]
+    one_to_eight = [mp.exp(u) for u in chebyshev_nodes(0, mp.log(8))]
+    central = [-mp.sqrt(square) for square in chebyshev_nodes(0, 2)]
+    tail = [-mp.exp(u) for u in chebyshev_nodes(0.33, 3.66)]
+    root = mp.findroot(mp.digamma, 1.5)
+
+    def stirling(x):
+        return (x - 0.5) * mp.log(x) - x + mp.log(2 * mp.pi) / 2
+
+    def in_inverse_square(remainder, power, terms):
+        return fit(
+            lambda z: remainder(1 / mp.sqrt(z)) / mp.sqrt(z) ** power,
+            lambda z: mp.sqrt(z) ** power,
+            0,
+            mp.mpf(1) / 64,
+            terms,
+        )
+
+    yield "ERF", "erf(x) = x + x P(x**2), below 1", fit_series(mp.erf, lambda x: x, 1, 1, 13)
+    yield from quotient(
+        "ERFCX",
+        "erfcx(x) = P(x) / Q(x), from 0 up",
+        ((x, mp.erfc(x) * mp.exp(x * x)) for x in halfline),
+        11,
+        12,
+    )
+    yield from quotient(
+        "NDTRI_CENTRE",
+        "ndtri(p) = (p - 1/2) P(t) / Q(t), where t = p (1 - p), from 0.08 to 0.92",
+        ((mp.ncdf(x) * mp.ncdf(-x), x / (mp.ncdf(x) - 0.5)) for x in central),
+        9,
+        9,
+    )
+    yield from quotient(
+        "NDTRI_TAIL",
+        "ndtri(p) = -P(t) / Q(t), where t = sqrt(-log(p)) - 3/2, below 0.08",
+        ((mp.sqrt(-mp.log(mp.ncdf(x))) - 1.5, -x) for x in tail),
+        12,
+        11,
+    )
+    yield from quotient(
+        "GAMMALN",
+        "gammaln(1 + t) = t (t - 1) P(t) / Q(t), from 0 to 7",
+        ((x - 1, mp.loggamma(x) / (x - 1) / (x - 2)) for x in one_to_eight),
+        10,
+        10,
+    )
+    yield (
+        "STIRLING",
+        "What Stirling's formula lacks from 8 up is P(1 / x**2) / x",
+        in_inverse_square(lambda x: mp.loggamma(x) - stirling(x), 1, 6),
+    )
+    yield "DIGAMMA_ROOT", "The t at which digamma(1 + t) is zero", split(root - 1, 53, 53)
+    yield from quotient(
+        "DIGAMMA",
+        "digamma(1 + t) = (t - root) P(t) / Q(t), from 0 to 7",
+        ((x - 1, mp.digamma(x) / (x - root)) for x in one_to_eight),
+        9,
+        9,
+    )
+    yield (
+        "DIGAMMA_TAIL",
+        "digamma(x) = log(x) - 1 / (2 x) + P(1 / x**2) / x**2, from 8 up",
+        in_inverse_square(lambda x: mp.digamma(x) - mp.log(x) + 1 / (2 * x), 2, 6),
+    )
+    yield from quotient(
+        "TRIGAMMA",
+        "trigamma(1 + t) = P(t) / Q(t), from 0 up",
+        ((t, mp.psi(1, 1 + t)) for t in halfline),
+        9,
+        10,
     )
 
 
@@ -109,6 +219,7 @@ def definitions():
     )
     yield "ARCSIN", "arcsin(s) = s + s**3 P(s**2)", fit_series(mp.asin, lambda s: s, 3, 0.5, 13)
     yield "ARCTAN", "arctan(t) = t + t**3 P(t**2)", fit_series(mp.atan, lambda t: t, 3, 0.5, 12)
+    yield from special_definitions()
 
 
 def main():

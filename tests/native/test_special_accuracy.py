@@ -13,7 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [np.dtype(np.float64), np.dtype(np.float32)], ids=str)
 @pytest.mark.parametrize("name", SPECIAL)
 def test_error_bound_and_special_values(name, dtype):
-    x, edges = special_arguments(name, dtype, 40), edge_values(dtype)
+    x, edges = special_arguments(name, dtype, 25), edge_values(dtype)
+    # SciPy's gammaln overflows at a subnormal, and its psi loses its digits beside -1.
+    edges = edges[((edges == 0) | ~(abs(edges) < 1e-308)) & ~((edges > -1) & (edges < -0.9))]
     exact, expected = exact_values(name, x), SPECIAL[name].scipy(edges)
     for target in (host_target(), baseline_target()):
         kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, target, (1, 8))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from numlift.capture import foreign, sourceless, trees
+from numlift.capture import distributions, foreign, sourceless, trees
 from numlift.capture.dispatch import handles
 from numlift.capture.fallback import following, is_library
 from numlift.capture.inspection import on_blanks
@@ -40,6 +40,8 @@ def clone(function: Any) -> Callable[..., Any]:
         return function  # type: ignore[no-any-return]
     if cls is FunctionType and is_transparent(function) and not handles(function):
         return _or_fallback(function, _clone_function(state, function))
+    if stand_in := distributions.stand_in(function):
+        return functools.partial(foreign.call_on_data, state, stand_in)
     if cls is MethodType and _is_followed(function.__func__):
         method = MethodType(clone(function.__func__), function.__self__)
         return _or_fallback(function, method) if _is_distribution(function.__self__) else method

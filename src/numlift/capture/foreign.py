@@ -7,28 +7,30 @@ import heapq
 import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
+from types import CodeType, FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
-from numlift.capture import cloning, hooks
+from numlift.capture import cloning, hooks, texts
 from numlift.capture.dispatch import dispatch
 from numlift.capture.plain import call_plain, concrete, is_known
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import refusal
 from numlift.capture.state import attributes, containers, effects, frames
-from numlift.capture.state.exposure import expose
+from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
 from numlift.capture.state.paths import held
 from numlift.capture.state.recording import CONTAINERS, Recording
 
 # These look at their caller's frame, or at nothing that a guard does not already cover.
-_CALLED_AS_THEY_ARE = (super, locals, globals, eval, exec, callable, issubclass)
+_CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
 # These call the argument at this position, or the one named `key`.
 _HIGHER_ORDER = {map: 0, filter: 0, functools.reduce: 0, itertools.starmap: 0}
 _HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accumulate: 1}
 # These move their arguments' items around without looking into them.
 _SHALLOW = {tuple, list, dict, zip, enumerate, reversed, iter, functools.partial, itertools.chain}
 _CHANGES_FIRST_ARGUMENT = {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace}
+_READS_TEXT = {len, float, int, hash, list, getattr, hasattr, dict.get, dict.pop, list.index}
+_KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
 
 
 def prepare(state: Recording, function: Any) -> Callable[..., Any]:
@@ -41,6 +43,11 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if unbound := _unbound(function):
         function, args = unbound, (function.__self__, *args)
     is_hashable = type(function).__hash__ is not None
+    owner = getattr(function, "__self__", None)
+    if is_hashable and function in _READS_TEXT:
+        texts.check_unread(*args[:2])
+    elif type(owner) is str and function.__name__ not in _KEEPS_PLACEHOLDERS:
+        texts.check_unread(owner)
     special = _SPECIAL.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
@@ -68,6 +75,11 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if result is NOT_MINE:
         result = call_plain(function, args, kwargs)
     return frames.after_call(state, function, args, result)
+
+
+def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For numlift's version of a library's method, which needs no guard on the method's owner."""
+    return function(*_exposed(state, args), **{k: _exposed(state, v) for k, v in kwargs.items()})
 
 
 def _exposed(state: Recording, value: Any) -> Any:
@@ -187,6 +199,19 @@ def _set_attribute(state: Recording, owner: Any, name: str, value: Any) -> None:
     setattr(hooks.at(owner), name, value)
 
 
+def _running_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    def handle(state: Recording, source: Any, outer: Any = None, inner: Any = None, /) -> Any:
+        if outer is None:
+            frame = next(effects.user_frames())
+            outer, inner = frame.f_globals, frame.f_locals if inner is None else inner
+            namespace_path(state, outer)
+        code = source if type(source) is CodeType else compile(source.strip(), "<string>", "exec")
+        freeze_names(state, code, outer, inner or {})
+        return function(source, outer, inner)
+
+    return handle
+
+
 def _operator(name: str) -> Callable[..., Any]:
     return lambda state, *operands: hooks.operate(name, *operands)
 
@@ -205,6 +230,8 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     delattr: lambda state, owner, name: delattr(hooks.at(owner), name),
     vars: _vars,
     id: _id,
+    eval: _running_text(eval),
+    exec: _running_text(exec),
     isinstance: _of_class(isinstance),
     type: _of_class(type),
     len: _by_special_method("__len__"),

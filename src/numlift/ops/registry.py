@@ -6,6 +6,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Hashable
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,9 +30,15 @@ WRITERS: dict[Any, Implementation] = {}
 # By their names on ``ndarray``. Each takes the array first.
 METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Implementation] = {}
+# By the class of a library's object and the method's name. None takes the object.
+BOUND_METHODS: dict[tuple[type, str], Implementation] = {}
 
 # Ours is imported only once somebody else has imported the library's.
-_EXTENSIONS = {"scipy.linalg": "numlift.ops.functions.scipy_linalg", "scipy.special": "numlift.ops.special"}
+_EXTENSIONS = {
+    "scipy.linalg": "numlift.ops.functions.scipy_linalg",
+    "scipy.special": "numlift.ops.special",
+    "scipy.stats": "numlift.ops.distributions",
+}
 
 
 def load_extensions() -> None:
@@ -48,4 +55,6 @@ def implementation(function: Any) -> Implementation | None:
         return functools.partial(FUNCTIONS[np.ufunc], owner, function.__name__)
     if isinstance(function, np.ufunc):
         return functools.partial(FUNCTIONS[np.ufunc], function, "__call__")
+    if type(function) is MethodType:
+        return BOUND_METHODS.get((type(owner), getattr(function, "__name__", "")))
     return FUNCTIONS.get(function) if isinstance(function, Hashable) else None

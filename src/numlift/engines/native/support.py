@@ -6,6 +6,7 @@ import numpy as np
 
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.block import _STEPS
+from numlift.engines.native.codegen.inner_loops import has_inner_loop
 from numlift.engines.native.fusion.lowering import _RULES
 from numlift.ir import Primitive
 from numlift.ops.primitives import Ufunc
@@ -15,5 +16,6 @@ def has_code(primitive: Primitive) -> bool:
     if isinstance(primitive, Ufunc):
         function = primitive.function
         loops = ([np.dtype(code) for code in loop[: function.nin]] for loop in function.types)
-        return any(maths.supports(function.__name__, loop) for loop in loops)
+        has_vector_code = any(maths.supports(function.__name__, loop) for loop in loops)
+        return has_vector_code or has_inner_loop(function, function.types[0])
     return primitive in _RULES or primitive in _STEPS

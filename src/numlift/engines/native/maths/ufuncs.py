@@ -12,8 +12,10 @@ import numpy as np
 from numlift.engines.native.llvm.text import F64, I1, Register
 from numlift.engines.native.maths import (
     arithmetic,
+    error_function,
     exponential,
     floats,
+    gamma,
     hyperbolic,
     integers,
     logarithm,
@@ -218,7 +220,19 @@ _REAL = {
     "arctanh": Loop(through_double(hyperbolic.arctanh), 52),
 }
 
-_LOOPS = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _REAL}
+_SPECIAL = {
+    "erf": Loop(through_double(error_function.erf), 85),
+    "erfc": Loop(through_double(error_function.erfc), 70),
+    "erfcx": Loop(through_double(error_function.erfcx), 38),
+    "ndtr": Loop(through_double(error_function.ndtr), 70),
+    "log_ndtr": Loop(through_double(error_function.log_ndtr), 110),
+    "ndtri": Loop(through_double(error_function.ndtri), 100),
+    "gammaln": Loop(through_double(gamma.gammaln), 75),
+    "psi": Loop(through_double(gamma.digamma), 80),
+    "trigamma": Loop(through_double(gamma.trigamma), 45),
+}
+
+_LOOPS = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _REAL | _SPECIAL}
 
 
 def supports(name: str, dtypes: Dtypes) -> bool:

@@ -1,4 +1,4 @@
-"""The partial derivatives of NumPy's and SciPy's ufuncs.
+"""The partial derivatives of NumPy's ufuncs. ``ops.special`` adds SciPy's.
 
 Each takes the operands and the result, and is plain NumPy so that it can be differentiated again.
 The forms keep their relative accuracy where the function saturates. ``None`` is zero.
@@ -6,7 +6,6 @@ The forms keep their relative accuracy where the function saturates. ``None`` is
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -15,16 +14,16 @@ import numpy as np
 
 from numlift.ir import Literal
 from numlift.ops.primitives.elementwise import strong_multiply
+from numlift.ops.registry import load_extensions
 
 Partials: TypeAlias = tuple[Callable[..., Any] | None, ...]
 
 _LN2, _LN10 = math.log(2), math.log(10)
-_ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 
 def _power_by_base(x: Any, y: Any, _: Any) -> Any:
     if isinstance(y.atom, Literal) and y.atom.is_uniform:
-        exponent = float(y.atom.value)
+        exponent = y.atom.value.item()
         if exponent in (0, 1):
             return exponent
         return exponent * (x if exponent == 2 else np.power(x, exponent - 1))
@@ -46,7 +45,7 @@ _ABSOLUTE: Partials = (lambda x, out: np.sign(x),)
 _UNIT: Partials = (lambda x, out: 1,)
 _STEPS = (np.floor, np.ceil, np.trunc, np.rint, np.sign, np.spacing, np.floor_divide)
 
-_NUMPY: dict[np.ufunc, Partials] = {
+PARTIALS: dict[np.ufunc, Partials] = {
     **{step: (None,) * step.nin for step in _STEPS},
     **dict.fromkeys([np.maximum, np.minimum, np.fmax, np.fmin], _EXTREMUM),
     **dict.fromkeys([np.power, np.float_power], _POWER),
@@ -106,80 +105,16 @@ _NUMPY: dict[np.ufunc, Partials] = {
 }
 
 
-@functools.cache
-def _scipy() -> dict[np.ufunc, Partials]:
-    from scipy import special as s
-
-    def density(x: Any) -> Any:
-        return np.exp(-0.5 * x * x) / _ROOT_TWO_PI
-
-    def inverse_mills_ratio(x: Any, _: Any) -> Any:
-        # The density and the probability both underflow on the left, but their ratio does not.
-        return np.where(
-            x < 0, (2 / _ROOT_TWO_PI) / s.erfcx(x / -math.sqrt(2)), density(x) / s.ndtr(x)
-        )
-
-    def gamma_density(a: Any, x: Any, _: Any) -> Any:
-        return np.exp(s.xlogy(a - 1, x) - x - s.gammaln(a))
-
-    # polygamma is not a ufunc, and the public zeta is a wrapper around this one.
-    zeta = s._ufuncs._zeta
-    return {
-        s.expit: (lambda x, out: out * s.expit(-x),),
-        s.log_expit: (lambda x, out: s.expit(-x),),
-        s.logit: (lambda x, out: 1 / (x * (1 - x)),),
-        s.erf: (lambda x, out: (2 / _ROOT_PI) * np.exp(-x * x),),
-        s.erfc: (lambda x, out: (-2 / _ROOT_PI) * np.exp(-x * x),),
-        s.erfcx: (lambda x, out: 2 * x * out - 2 / _ROOT_PI,),
-        s.erfinv: (lambda x, out: (_ROOT_PI / 2) * np.exp(out * out),),
-        s.erfcinv: (lambda x, out: (-_ROOT_PI / 2) * np.exp(out * out),),
-        s.ndtr: (lambda x, out: density(x),),
-        s.ndtri: (lambda x, out: 1 / density(out),),
-        s.log_ndtr: (inverse_mills_ratio,),
-        s.gammaln: (lambda x, out: s.psi(x),),
-        s.loggamma: (lambda x, out: s.psi(x),),
-        s.gamma: (lambda x, out: out * s.psi(x),),
-        s.psi: (lambda x, out: zeta(2, x),),
-        zeta: (_unknown, lambda n, x, out: -n * zeta(n + 1, x)),
-        s.betaln: (
-            lambda a, b, out: s.psi(a) - s.psi(a + b),
-            lambda a, b, out: s.psi(b) - s.psi(a + b),
-        ),
-        s.beta: (
-            lambda a, b, out: out * (s.psi(a) - s.psi(a + b)),
-            lambda a, b, out: out * (s.psi(b) - s.psi(a + b)),
-        ),
-        s.gammainc: (_unknown, gamma_density),
-        s.gammaincc: (_unknown, lambda a, x, out: -gamma_density(a, x, out)),
-        s.xlogy: (lambda x, y, out: np.log(y), lambda x, y, out: strong_multiply(x, 1 / y)),
-        s.xlog1py: (
-            lambda x, y, out: np.log1p(y),
-            lambda x, y, out: strong_multiply(x, 1 / (1 + y)),
-        ),
-        s.entr: (lambda x, out: -1 - np.log(x),),
-        s.log1p: _NUMPY[np.log1p],
-        s.expm1: _NUMPY[np.expm1],
-        s.cbrt: _NUMPY[np.cbrt],
-        s.j0: (lambda x, out: -s.j1(x),),
-        s.j1: (lambda x, out: (s.j0(x) - s.jv(2, x)) / 2,),
-        s.jv: (_unknown, lambda n, x, out: (s.jv(n - 1, x) - s.jv(n + 1, x)) / 2),
-        s.i0: (lambda x, out: s.i1(x),),
-        s.i1: (lambda x, out: (s.i0(x) + s.iv(2, x)) / 2,),
-        s.iv: (_unknown, lambda n, x, out: (s.iv(n - 1, x) + s.iv(n + 1, x)) / 2),
-        s.k0: (lambda x, out: -s.k1(x),),
-        s.k1: (lambda x, out: -s.k0(x) - out / x,),
-    }
-
-
-def _unknown(*_: Any) -> Any:
+def unknown(*_: Any) -> Any:
     return NotImplemented
 
 
 def partials_of(function: np.ufunc) -> Partials:
     """One for each operand. A partial that is not known returns ``NotImplemented``."""
-    return _NUMPY.get(function) or _scipy().get(function) or (_unknown,) * function.nin
+    load_extensions()
+    return PARTIALS.get(function) or (unknown,) * function.nin
 
 
 def is_differentiable(function: np.ufunc) -> bool:
     """Whether the partial derivative by every operand is known."""
-    return _unknown not in partials_of(function)
+    return unknown not in partials_of(function)

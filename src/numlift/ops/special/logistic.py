@@ -1,4 +1,4 @@
-"""The functions of ``scipy.special`` that likelihoods lean on.
+"""The logistic family, which is composed of NumPy's functions.
 
 Each is arranged so that its derivatives, too, are accurate far into the tails.
 """

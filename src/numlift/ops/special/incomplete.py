@@ -1,0 +1,201 @@
+"""The incomplete gamma and beta functions, and the distribution functions made of them.
+
+A derivative by a shape has no closed form. It is the smaller tail's probability times the mean,
+over that tail, of the log-density's own derivative. In logarithms or log-odds the density is
+log-concave, so one quadrature gives that mean for any shapes, and can be differentiated again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special as s
+
+from numlift.ops.primitives.rules.partials import Partials
+from numlift.ops.special.gamma import digamma_rise
+from numlift.ops.special.partials import declare, double, held, negated, of_inverse, strongly
+
+_NODES = 96
+# The nodes reach from exp(-40) of the shortest scale to where the density has fallen as far.
+_FIRST, _DECAY = -3.6, 40
+
+
+def _tail_mean(short: Any, reach: Any, integrand: Callable[[Any], tuple[Any, Any]]) -> Any:
+    """The mean of a statistic over distances from 0 up, by the double-exponential rule.
+
+    ``integrand(distance)`` gives the log-density and the statistic, along a last axis of nodes.
+    """
+    span = held(np.log(np.clip(reach / short, 1, 1e30)) - _FIRST + 0.1)
+    position = span[..., None] * (np.arange(_NODES) / (_NODES - 1)) + _FIRST
+    squeeze = np.exp(-position)
+    fraction = np.exp(position - squeeze)
+    log_density, statistic = integrand(held(short)[..., None] * fraction)
+    weight = np.exp(log_density) * (fraction * (1 + squeeze))
+    return np.sum(strongly(weight, statistic), axis=-1) / np.sum(weight, axis=-1)
+
+
+def _scales(slope: Any, curvature: Any, final_slope: Any) -> tuple[Any, Any]:
+    """The shortest scale of a log-density, and a distance in which it falls by ``_DECAY``."""
+    short = 1 / (1 + abs(slope) + np.sqrt(curvature))
+    return short, _DECAY * (short + 1 / final_slope)
+
+
+def gamma_by_shape(a: Any, x: Any) -> Any:
+    """The derivative of ``gammainc(a, x)`` by ``a``."""
+    a, x = double(a), double(x)
+    is_left = x < a + 1
+    direction, shape, start = (v[..., None] for v in (np.where(is_left, -1.0, 1.0), a, x))
+
+    def integrand(distance: Any) -> tuple[Any, Any]:
+        step = direction * distance
+        return shape * step - start * np.expm1(step), step
+
+    final_slope = np.where(is_left, np.maximum(a / (1 + np.sqrt(x)), a - x), np.inf)
+    mean = _tail_mean(*_scales(a - x, x, final_slope), integrand)
+    tail = np.where(is_left, s.gammainc(a, x), -s.gammaincc(a, x))
+    return strongly(tail, np.log(x) - s.psi(a) + mean)
+
+
+def gamma_density(a: Any, x: Any) -> Any:
+    a, x = double(a), double(x)
+    return np.where(x == np.inf, 0, np.exp(s.xlogy(a - 1, x) - x - s.gammaln(a)))
+
+
+def beta_by_first_shape(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> Any:
+    """The derivative of ``betainc(a, b, x)`` by ``a``, given ``y = 1 - x`` and both tails."""
+    a, b, x, y = map(double, (a, b, x, y))
+    is_left = x * (b + 1) < y * (a + 1)
+    # Mirrored, so that the tail always runs towards the end at which ``near`` is zero.
+    own, near, far = (np.where(is_left, *pair) for pair in ((a, b), (x, y), (y, x)))
+    both = a + b
+
+    def integrand(distance: Any) -> tuple[Any, Any]:
+        shrink = near[..., None] * np.expm1(-distance)
+        remaining = far[..., None] + near[..., None] * np.exp(-distance)
+        log_scale = np.where(shrink > -0.5, np.log1p(shrink), np.log(remaining))
+        log_density = -own[..., None] * distance - both[..., None] * log_scale
+        return log_density, -log_scale - np.where(is_left[..., None], distance, 0)
+
+    slope, curvature = own - both * near, both * x * y
+    final_slope = np.maximum(own * far / (1 + np.sqrt(curvature)), slope)
+    mean = _tail_mean(*_scales(slope, curvature, final_slope), integrand)
+    log_x = np.where(x < 0.5, np.log(x), np.log1p(-y))
+    return strongly(np.where(is_left, lower, -upper), log_x + digamma_rise(a, b) + mean)
+
+
+def beta_density(a: Any, b: Any, x: Any) -> Any:
+    a, b, x = map(double, (a, b, x))
+    return np.exp(s.xlogy(a - 1, x) + s.xlog1py(b - 1, -x) - s.betaln(a, b))
+
+
+def _tails(a: Any, b: Any, x: Any) -> tuple[Any, Any]:
+    return s.betainc(a, b, x), s.betaincc(a, b, x)
+
+
+def _by_odds(a: Any, b: Any, odds: Any) -> tuple[Any, Any, Any]:
+    """The derivatives of ``betainc(a, b, odds / (1 + odds))`` by a, by b and by the log-odds."""
+    x, y = 1 / (1 + 1 / odds), 1 / (1 + odds)
+    is_low = odds < 1
+    one, other = _tails(*(np.where(is_low, *pair) for pair in ((a, b), (b, a), (x, y))))
+    lower, upper = np.where(is_low, one, other), np.where(is_low, other, one)
+    return (
+        beta_by_first_shape(a, b, x, y, lower, upper),
+        -beta_by_first_shape(b, a, y, x, upper, lower),
+        np.exp(-a * np.log1p(1 / odds) - b * np.log1p(odds) - s.betaln(a, b)),
+    )
+
+
+def _fisher_by(position: int) -> Callable[..., Any]:
+    def partial(m: Any, n: Any, x: Any, out: Any) -> Any:
+        m, n, x = map(double, (m, n, x))
+        by_a, by_b, by_log_odds = _by_odds(m / 2, n / 2, m * x / n)
+        return by_b / 2 - by_log_odds / n if position else by_a / 2 + by_log_odds / m
+
+    return partial
+
+
+def _fisher_density(m: Any, n: Any, x: Any, out: Any) -> Any:
+    odds = double(m) * x / n
+    kernel = s.xlogy(m / 2 - 1, odds) - (m + n) / 2 * np.log1p(odds)
+    return np.where(x == np.inf, 0, m / n * np.exp(kernel - s.betaln(m / 2, n / 2)))
+
+
+def log_student_density(df: Any, t: Any) -> Any:
+    finite = np.log(s.poch(0.5 * df, 0.5)) - 0.5 * np.log(df * math.pi)
+    finite = finite - (df + 1) / 2 * np.log1p(t * t / df)
+    return np.where(df == np.inf, -0.5 * t * t - 0.5 * math.log(2 * math.pi), finite)
+
+
+def _student_by_df(df: Any, t: Any, out: Any) -> Any:
+    df, t = double(df), double(t)
+    by_a, _, by_log_odds = _by_odds(df / 2, 0.5 + np.zeros_like(df), df / (t * t))
+    # At the centre the odds are infinite, but the probability is linear in t.
+    central = t * np.exp(log_student_density(df, t)) * (digamma_rise(df / 2, 0.5) - 1 / df) / 2
+    return np.where(abs(t) < 1e-8, central, -np.sign(t) * (by_a / 2 + by_log_odds / df) / 2)
+
+
+_GAMMA: Partials = (lambda a, x, out: gamma_by_shape(a, x), lambda a, x, out: gamma_density(a, x))
+_CHI_SQUARED: Partials = (
+    lambda df, x, out: gamma_by_shape(df / 2, x / 2) / 2,
+    lambda df, x, out: gamma_density(df / 2, x / 2) / 2,
+)
+_GAMMA_WITH_RATE: Partials = (
+    lambda rate, a, x, out: strongly(x, gamma_density(a, rate * x)),
+    lambda rate, a, x, out: gamma_by_shape(a, rate * x),
+    lambda rate, a, x, out: rate * gamma_density(a, rate * x),
+)
+_POISSON: Partials = (None, lambda k, mean, out: -gamma_density(np.floor(k) + 1, mean))
+_BETA: Partials = (
+    lambda a, b, x, out: beta_by_first_shape(a, b, x, 1 - double(x), *_tails(a, b, x)),
+    lambda a, b, x, out: -beta_by_first_shape(b, a, 1 - double(x), x, *_tails(a, b, x)[::-1]),
+    lambda a, b, x, out: beta_density(a, b, x),
+)
+_FISHER: Partials = (_fisher_by(0), _fisher_by(1), _fisher_density)
+_STUDENT: Partials = (_student_by_df, lambda df, t, out: np.exp(log_student_density(df, t)))
+# SciPy rounds these counts down.
+_BINOMIAL: Partials = (
+    None,
+    None,
+    lambda k, n, p, out: -beta_density(np.floor(k) + 1, np.floor(n) - np.floor(k), p),
+)
+_NEGATIVE_BINOMIAL: Partials = (
+    None,
+    None,
+    lambda k, n, p, out: beta_density(np.floor(n), np.floor(k) + 1, p),
+)
+
+declare(
+    {
+        s.gammainc: _GAMMA,
+        s.gammaincc: negated(_GAMMA),
+        s.gammaincinv: of_inverse(_GAMMA),
+        s.gammainccinv: of_inverse(negated(_GAMMA)),
+        s.chdtr: _CHI_SQUARED,
+        s.chdtrc: negated(_CHI_SQUARED),
+        s.chdtri: of_inverse(negated(_CHI_SQUARED)),
+        s.gdtr: _GAMMA_WITH_RATE,
+        s.gdtrc: negated(_GAMMA_WITH_RATE),
+        s.gdtrix: of_inverse(_GAMMA_WITH_RATE),
+        s.pdtr: _POISSON,
+        s.pdtrc: negated(_POISSON),
+        s.pdtri: of_inverse(_POISSON),
+        s.betainc: _BETA,
+        s.betaincc: negated(_BETA),
+        s.betaincinv: of_inverse(_BETA),
+        s.betainccinv: of_inverse(negated(_BETA)),
+        s.fdtr: _FISHER,
+        s.fdtrc: negated(_FISHER),
+        s.fdtri: of_inverse(_FISHER),
+        s.stdtr: _STUDENT,
+        s.stdtrit: of_inverse(_STUDENT),
+        s.bdtr: _BINOMIAL,
+        s.bdtrc: negated(_BINOMIAL),
+        s.bdtri: of_inverse(_BINOMIAL),
+        s.nbdtr: _NEGATIVE_BINOMIAL,
+        s.nbdtrc: negated(_NEGATIVE_BINOMIAL),
+        s.nbdtri: of_inverse(_NEGATIVE_BINOMIAL),
+    }
+)
