@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import platform
 import signal
 import sys
@@ -56,6 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     info = commands.add_parser("info", help="show versions, the processor and the settings")
     info.set_defaults(run=_info)
 
+    listing = commands.add_parser("coverage", help="list NumPy's names, and which are compiled")
+    listing.add_argument("--engine", metavar="E", help="the engine (default: the selected one)")
+    listing.add_argument("--json", action="store_true", help="print JSON, for a program to read")
+    listing.set_defaults(run=_coverage)
+
     stored = commands.add_parser("cache", help="show or clear the cache of compiled code")
     stored.add_argument("action", nargs="?", choices=["clear"], help="delete the compiled code")
     stored.set_defaults(run=_cache)
@@ -85,6 +91,20 @@ def _info(options: argparse.Namespace) -> None:
     }
     for name, value in facts.items():
         print(f"{name:<11}{value}")
+
+
+def _coverage(options: argparse.Namespace) -> None:
+    entries = nl.coverage(options.engine)
+    if options.json:
+        print(json.dumps({name: vars(entry) for name, entry in entries.items()}, indent=2))
+        return
+    width = max(map(len, entries))
+    for name, entry in entries.items():
+        status = "compiled" if entry.compiled else "not compiled"
+        print(f"{name:<{width}}  {status}{', differentiable' if entry.differentiable else ''}")
+    compiled = sum(entry.compiled for entry in entries.values())
+    differentiable = sum(entry.differentiable for entry in entries.values())
+    print(f"Of {len(entries)} names, {compiled} are compiled and {differentiable} differentiable.")
 
 
 def _cache(options: argparse.Namespace) -> None:

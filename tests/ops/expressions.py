@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import os
 import types
 import zlib
 from pathlib import Path
@@ -12,6 +13,8 @@ import scipy.linalg
 import scipy.special
 
 from numlift import ops
+
+EVERYTHING = bool(os.environ.get("NUMLIFT_TEST_ALL"))
 
 _rng = np.random.default_rng(0)
 _root = _rng.normal(size=(3, 3))
@@ -60,7 +63,12 @@ def after(writer, target, *args, **options):
 
 
 PLAIN = {"np": np, "special": scipy.special, "linalg": scipy.linalg, "after": after}
-LIFTED = {"np": Lifted(np), "special": Lifted(scipy.special), "linalg": Lifted(scipy.linalg), "after": after}
+LIFTED = {
+    "np": Lifted(np),
+    "special": Lifted(scipy.special),
+    "linalg": Lifted(scipy.linalg),
+    "after": after,
+}
 
 
 class Case(NamedTuple):

@@ -21,7 +21,9 @@ def build(function, arguments, symbolic=False):
 
     with Builder() as builder:
         inputs = [
-            ops.Value(builder.add_input(input_type(np.asarray(x))), type(x) in (bool, int, float, complex))
+            ops.Value(
+                builder.add_input(input_type(np.asarray(x))), type(x) in (bool, int, float, complex)
+            )
             for x in arguments
         ]
         leaves, structure = optree.tree_flatten(function(*inputs))
@@ -33,6 +35,10 @@ def build(function, arguments, symbolic=False):
 def run(function, arguments, engine=NumpyExecutable, symbolic=False):
     program, structure = build(function, arguments, symbolic)
     return optree.tree_unflatten(structure, engine(program)(*arguments))
+
+
+def leaves_of(result):
+    return [np.asarray(leaf) for leaf in optree.tree_leaves(result)]
 
 
 def assert_same(actual, expected, rounding=0):

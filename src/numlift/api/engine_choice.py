@@ -7,12 +7,12 @@ import contextvars
 import importlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
-from numlift.ir import Program
+from numlift.ir import Primitive, Program
 
 
 class _Engine(NamedTuple):
@@ -72,6 +72,13 @@ def compile_for(name: str, program: Program) -> Executable:
     module = importlib.import_module(f"numlift.engines.{name}")
     executable: Executable = getattr(module, engine.executable)(program)
     return executable
+
+
+def support_of(name: str) -> Callable[[Primitive], bool]:
+    """Whether the engine runs a primitive in its own way, with no fallback."""
+    module = importlib.import_module(f"numlift.engines.{checked(name)}")
+    has_code: Callable[[Primitive], bool] = module.has_code
+    return has_code
 
 
 def set_threads(count: int) -> None:

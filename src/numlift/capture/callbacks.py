@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numlift.capture.control.generators import is_generated, listed
 from numlift.capture.control.loops import run_for
 from numlift.capture.creation import array, asarray
-from numlift.capture.functions import call_lacking
+from numlift.capture.functions import call_lacking, call_pure
 from numlift.capture.integers import fixed_integer
 from numlift.capture.plain import call_plain, is_known
 from numlift.capture.rules import NOT_MINE, RULES, stands_for
@@ -87,6 +87,25 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any)
     for mask, piece in zip(map(np.atleast_1d, masks), funclist, strict=True):
         out[mask] = _followed(piece)(source[mask], *args, **options) if callable(piece) else piece
     return out.reshape(x.shape)
+
+
+@stands_for(np.apply_over_axes)
+def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    function, result = _followed(func), asarray(a)
+    for axis in axes if np.ndim(axes) else [axes]:
+        ndim, axis = result.ndim, normalize_axis_index(axis, result.ndim)
+        result = function(result, axis)
+        result = result if result.ndim == ndim else np.expand_dims(result, axis)
+        if result.ndim != ndim:
+            raise ValueError("function is not returning an array of the correct shape")
+    return result
+
+
+@stands_for(np.fromfunction)
+def _fromfunction(
+    function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **options: Any
+) -> Any:
+    return _followed(function)(*call_pure(np.indices, (shape, dtype), {}), **options)
 
 
 @stands_for(np.fromiter)

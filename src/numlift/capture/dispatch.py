@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture import builtin, callbacks, inspection, maths, mutators, sequences, shaping  # noqa: F401
+from numlift.capture import (
+    callbacks,
+)
 from numlift.capture.creation import to_scalar_class
 from numlift.capture.fallback import is_library
 from numlift.capture.functions import call_lacking, call_pure

@@ -9,7 +9,7 @@ import numpy as np
 
 from numlift.capture.functions import call_pure
 from numlift.capture.plain import call_plain, is_known, mapped
-from numlift.capture.rules import RULES, stands_for
+from numlift.capture.rules import stands_for
 from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
@@ -40,7 +40,8 @@ for _name in [
     "finfo",
     "iinfo",
 ]:
-    RULES[getattr(np, _name)] = functools.partial(on_blanks, getattr(np, _name))
+    _function = getattr(np, _name)
+    stands_for(_function, differentiable=False)(functools.partial(on_blanks, _function))
 
 
 @stands_for(np.shape)
@@ -75,7 +76,7 @@ def _sharing(function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
 
 
 for _function in (np.shares_memory, np.may_share_memory):
-    RULES[_function] = functools.partial(_sharing, _function)
+    stands_for(_function, differentiable=False)(functools.partial(_sharing, _function))
 
 
 class Flags:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from numlift.ops.registry import TRAITS, Traits
+
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 NOT_MINE: Any = object()  # The answer for a call that plain Python should make.
@@ -12,11 +14,13 @@ NOT_MINE: Any = object()  # The answer for a call that plain Python should make.
 RULES: dict[Any, Callable[..., Any]] = {}
 
 
-def stands_for(*functions: Any) -> Callable[[Rule], Rule]:
+def stands_for(*functions: Any, differentiable: bool = True) -> Callable[[Rule], Rule]:
     """Register a function with the same signature as these, which takes tracers too."""
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(functions, rule))
+        if not differentiable:
+            TRAITS.update(dict.fromkeys(functions, Traits(differentiable=False)))
         return rule
 
     return register

@@ -53,7 +53,7 @@ def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -
     if method == "outer":
         a, b = map(as_array, inputs)
         return _call(function, reshaped(a, a.shape + (1,) * b.ndim), b, **options)
-    if method not in ("reduce", "accumulate"):
+    if method not in REDUCING_METHODS:
         raise unsupported(f"`{method}` of {name_of(function)}", "Write it with indexing.")
     if function.nin != 2:
         raise ValueError(f"{method} only supported for binary functions")
@@ -62,8 +62,7 @@ def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -
 
 @functools.cache
 def _method(function: np.ufunc, name: str) -> Binding:
-    composition = {"reduce": reduce, "accumulate": accumulate}[name]
-    return Binding(getattr(function, name), functools.partial(composition, function), ())
+    return Binding(getattr(function, name), functools.partial(REDUCING_METHODS[name], function), ())
 
 
 FUNCTIONS[np.ufunc] = apply_ufunc
@@ -173,7 +172,7 @@ def kept_shape(x: Value, axes: Sequence[int]) -> list[Size]:
     return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
 
 
-def _for_reduction(function: np.ufunc, x: Value, dtype: DType | None) -> Value:
+def for_reduction(function: np.ufunc, x: Value, dtype: DType | None) -> Value:
     dtypes = function.resolve_dtypes(
         (None, x.dtype, None), signature=(dtype, None, None), casting="unsafe", reduction=True
     )
@@ -200,7 +199,7 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Value:
-    x, axes, name = _for_reduction(function, array, dtype), axes_of(array, axis), function.__name__
+    x, axes, name = for_reduction(function, array, dtype), axes_of(array, axis), function.__name__
     start = None if initial is None else as_array(initial, x.dtype)
     if start is not None and start.ndim:
         raise ValueError("Input object to FillWithScalar is not a scalar")
@@ -241,9 +240,13 @@ def accumulate(
 ) -> Value:
     if not array.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    x, axis = _for_reduction(function, array, dtype), normalize_axis_index(axis, array.ndim)
+    x, axis = for_reduction(function, array, dtype), normalize_axis_index(axis, array.ndim)
     if x.shape[axis] in (0, 1):
         return x
     if function in REDUCERS:
         return emit(primitives.accumulate, x, combine=function, axis=axis)
     return _in_order(function, x, axis)
+
+
+# Each takes the ufunc first.
+REDUCING_METHODS: dict[str, Implementation] = {"reduce": reduce, "accumulate": accumulate}

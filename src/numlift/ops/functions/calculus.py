@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation, convolution and polynomials."""
+"""Differences, integrals, interpolation and convolution."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ from numlift.ir import Size
 from numlift.ir.sizes import larger, smaller
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into
-from numlift.ops.conversion import as_value, cast, common_dtype, floating
+from numlift.ops.conversion import as_value, cast, common_dtype, floating, require_real
 from numlift.ops.dimensions import match_shapes, require_at_least, respell
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.joining import concatenate
+from numlift.ops.functions.padding import pad
 from numlift.ops.functions.reductions import cumsum, every, total
 from numlift.ops.functions.selection import taken
 from numlift.ops.functions.shapes import along, flip, moveaxis, ravel, with_ndim
 from numlift.ops.functions.sorting import argsort, searchsorted
-from numlift.ops.functions.tiling import pad
 from numlift.ops.indexing import set_item
 from numlift.ops.positions import Span, iota
+from numlift.ops.primitives.parts import conjugated, from_parts, imaginary_part, real_part
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import kept_shape, select
 from numlift.ops.value import Value, call, filled
@@ -148,6 +149,13 @@ def interp(
         raise ValueError("Data points must be 1-D sequences")
     xp, fp = match_shapes([xp, fp], Failure(ValueError, "fp and xp are not of the same length."))
     require_at_least(xp.size, 1, Failure(ValueError, "array of sample points is empty"))
+    require_real(x, xp)
+    if fp.dtype.kind == "c":
+        given = (fp, left, right)
+        parts = (
+            [y if y is None else part(y) for y in given] for part in (real_part, imaginary_part)
+        )
+        return from_parts(*(interp(x, xp, y, low, high, period) for y, low, high in parts))
     x, xp, fp = (cast(part, np.float64) for part in (x, xp, fp))
     if period is not None:
         fail_where(period == 0, Failure(ValueError, "period must be a non-zero value"))
@@ -208,26 +216,19 @@ def correlate(a: Value, v: Value, mode: str = "valid") -> Value:
     if mode == "same":  # A longer ``v`` makes NumPy centre the result from the other end.
         is_longer = smaller(larger(v.size - a.size, 0), 1)
         first += is_longer * ((a.size - 1) % 2)
-    return _convolved(a, flip(v), first, count)
-
-
-@implements(np.polyval)
-def polyval(p: Value, x: Value) -> Value:
-    result = filled(x.shape, 0, x.dtype)
-    for coefficient in p:
-        result = result * x + coefficient
-    return result
+    return _convolved(a, flip(conjugated(v)), first, count)
 
 
 @implements(np.unwrap)
 def unwrap(p: Value, discont: Any = None, axis: int = -1, period: Any = 2 * np.pi) -> Value:
     steps, period = diff(p, axis=axis), as_value(period)
     dtype = common_dtype(steps, period)
-    if dtype.kind != "f":
-        raise unsupported("`numpy.unwrap` of integers by an integer", "Make the period a float.")
-    half = period / 2
+    if dtype.kind not in "fi":
+        raise unsupported(f"`numpy.unwrap` of {dtype}", "Make the period a float.")
+    half = period / 2 if dtype.kind == "f" else period // 2
     wrapped = (steps + half) % period - half
-    wrapped = select((wrapped == -half) & (steps > 0), half, wrapped)
-    jumps = select(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    is_ambiguous = (wrapped == -half) & (steps > 0) & (2 * half == period)
+    wrapped = select(is_ambiguous, half, wrapped)
+    jumps = select(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
     rest = along(normalize_axis_index(axis, p.ndim), slice(1, None))
     return set_item(cast(p, dtype), rest, p[rest] + cumsum(jumps, axis))

@@ -10,12 +10,11 @@ from numlift.ir import Dim, Literal, Size
 from numlift.ir.sizes import larger
 from numlift.ops.binding import DType, Operand, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_together, placed, reshaped
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant, require_real
 from numlift.ops.dimensions import as_extent, as_integer, as_shape
 from numlift.ops.emit import Failure, fail_where, literal
-from numlift.ops.functions.shapes import moveaxis, ravel, with_ndim
+from numlift.ops.functions.shapes import expand_dims, moveaxis, ravel, with_ndim
 from numlift.ops.positions import Span, iota
-from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import reduce, select
 from numlift.ops.value import Value, call, filled
 
@@ -63,12 +62,12 @@ def full(shape: Any, fill_value: Operand, dtype: DType | None = None) -> Value:
     return broadcast_into(as_array(fill, dtype), as_shape(shape))
 
 
-@implements(np.zeros, np.empty, ignoring=_LAYOUT)
+@implements(np.zeros, np.empty, ignoring=_LAYOUT, differentiable=False)
 def zeros(shape: Any, dtype: DType | None = None) -> Value:
     return filled(as_shape(shape), 0, np.dtype(dtype))
 
 
-@implements(np.ones, ignoring=_LAYOUT)
+@implements(np.ones, ignoring=_LAYOUT, differentiable=False)
 def ones(shape: Any, dtype: DType | None = None) -> Value:
     return filled(as_shape(shape), 1, np.dtype(dtype))
 
@@ -80,12 +79,12 @@ def full_like(
     return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
-@implements(np.zeros_like, np.empty_like, ignoring=_LAYOUT)
+@implements(np.zeros_like, np.empty_like, ignoring=_LAYOUT, differentiable=False)
 def zeros_like(a: Value, dtype: DType | None = None, shape: Any = None) -> Value:
     return full_like(a, as_value(0), dtype, shape)
 
 
-@implements(np.ones_like, ignoring=_LAYOUT)
+@implements(np.ones_like, ignoring=_LAYOUT, differentiable=False)
 def ones_like(a: Value, dtype: DType | None = None, shape: Any = None) -> Value:
     return full_like(a, as_value(1), dtype, shape)
 
@@ -158,9 +157,42 @@ def logspace(
     axis: int = 0,
 ) -> Value:
     if base is not None and base.ndim:
-        raise unsupported("an array as the `base` of `numpy.logspace`", "Use `base ** linspace`.")
+        ndim = max(x.ndim for x in (start, stop, base))
+        start, stop = (with_ndim(as_array(x), ndim) for x in (start, stop))
+        base = expand_dims(with_ndim(base, ndim), axis)
     exponents = linspace(start, stop, num, endpoint, axis=axis)
     return as_array(call(np.power, 10.0 if base is None else base, exponents), dtype)
+
+
+@implements(np.geomspace)
+def geomspace(
+    start: Value,
+    stop: Value,
+    num: Any = 50,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+    axis: int = 0,
+) -> Value:
+    error = Failure(ValueError, "Geometric sequence cannot include zero")
+    fail_where((start == 0) | (stop == 0), error)
+    working = np.result_type(start.dtype, stop.dtype, 0.0, np.dtype(dtype))
+    start, stop = broadcast_together(cast(start, working), cast(stop, working))
+    require_real(start)
+    sign = call(np.sign, start)
+    y = logspace(call(np.log10, start / sign), call(np.log10, stop / sign), num, endpoint) * sign
+    places = reshaped(iota(y.shape[0]), (y.shape[0], *[1] * start.ndim))
+    if endpoint:
+        y = select(places == y.shape[0] - 1, stop, y)
+    return as_array(moveaxis(select(places == 0, start, y), 0, axis), dtype)
+
+
+@implements(np.indices, differentiable=False)
+def indices(
+    dimensions: Any, dtype: DType | None = None, sparse: bool = False
+) -> Value | tuple[Value, ...]:
+    shape, dtype = as_shape(dimensions), dtype or np.dtype(np.int64)
+    grids = meshgrid(*(cast(iota(size), dtype) for size in shape), sparse=sparse, indexing="ij")
+    return grids if sparse else as_array(list(grids), dtype)
 
 
 def _compare_with_diagonal(compare: np.ufunc, rows: Any, columns: Any, k: Any) -> Value:
@@ -169,17 +201,17 @@ def _compare_with_diagonal(compare: np.ufunc, rows: Any, columns: Any, k: Any) -
     return call(compare, placed(iota(shape[1]), shape, [1]), placed(shifted, shape, [0]))
 
 
-@implements(np.eye, ignoring=_LAYOUT)
+@implements(np.eye, ignoring=_LAYOUT, differentiable=False)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: DType | None = None) -> Value:
     return cast(_compare_with_diagonal(np.equal, N, M, k), np.dtype(dtype))
 
 
-@implements(np.identity)
+@implements(np.identity, differentiable=False)
 def identity(n: Any, dtype: DType | None = None) -> Value:
     return eye(n, dtype=dtype)
 
 
-@implements(np.tri)
+@implements(np.tri, differentiable=False)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: DType | None = None) -> Value:
     return cast(_compare_with_diagonal(np.less_equal, N, M, k), np.dtype(dtype))
 

@@ -12,7 +12,15 @@ import numpy as np
 from numlift.ir import Dim
 from numlift.ir.sizes import smaller
 from numlift.ops.binding import Operand, implements
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant, stand_in
+from numlift.ops.conversion import (
+    as_array,
+    as_value,
+    cast,
+    common_dtype,
+    constant,
+    require_real,
+    stand_in,
+)
 from numlift.ops.dimensions import respell
 from numlift.ops.functions.reductions import every
 from numlift.ops.functions.selection import nonzero
@@ -140,11 +148,13 @@ def nan_to_num(x: Value, nan: Any = 0.0, posinf: Any = None, neginf: Any = None)
 
 @implements(np.isposinf, differentiable=False)
 def isposinf(x: Value) -> Value:
+    require_real(x)
     return x == np.inf
 
 
 @implements(np.isneginf, differentiable=False)
 def isneginf(x: Value) -> Value:
+    require_real(x)
     return x == -np.inf
 
 

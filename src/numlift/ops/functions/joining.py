@@ -56,7 +56,7 @@ def stack(
     return concatenate([expand_dims(part, axis) for part in parts], axis, dtype, casting)
 
 
-@implements(np.vstack)
+@implements(np.vstack, getattr(np, "row_stack", np.vstack))
 def vstack(tup: Sequence[Value], dtype: DType | None = None, casting: str = "same_kind") -> Value:
     return concatenate([with_ndim(part, 2) for part in tup], 0, dtype, casting)
 

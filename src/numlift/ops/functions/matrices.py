@@ -14,9 +14,9 @@ from numlift.ops.conversion import cast
 from numlift.ops.dimensions import as_extent
 from numlift.ops.emit import emit
 from numlift.ops.functions.creation import eye, tri
+from numlift.ops.functions.padding import pad
 from numlift.ops.functions.reductions import cumprod, total
 from numlift.ops.functions.shapes import flip, moveaxis, ravel
-from numlift.ops.functions.tiling import pad
 from numlift.ops.positions import Span, iota
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, filled

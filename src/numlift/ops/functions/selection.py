@@ -17,7 +17,7 @@ from numlift.ops.broadcasting import (
     reshaped,
     stretch,
 )
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, known
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, known, require_real
 from numlift.ops.dimensions import as_extent, as_shape, as_size, is_sequence, match_shapes
 from numlift.ops.emit import Failure, emit, fail_where, literal
 from numlift.ops.functions.creation import array, check_casting
@@ -96,19 +96,19 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Value:
     return result
 
 
-@implements(np.flatnonzero)
+@implements(np.flatnonzero, differentiable=False)
 def flatnonzero(a: Value) -> Value:
     return flat_nonzero(cast(a, bool))
 
 
-@implements(np.nonzero)
+@implements(np.nonzero, differentiable=False)
 def nonzero(a: Value) -> tuple[Value, ...]:
     if not a.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed. Use np.atleast_1d first.")
     return tuple(unravel(flatnonzero(a), a.shape))
 
 
-@implements(np.argwhere)
+@implements(np.argwhere, differentiable=False)
 def argwhere(a: Value) -> Value:
     return stack(nonzero(a), 1) if a.ndim else flatnonzero(a)[:, None][:, :0]
 
@@ -172,6 +172,7 @@ def bincount(x: Any, weights: Value | None = None, minlength: Any = 0) -> Value:
         raise ValueError("the input of bincount must be one-dimensional")
     fail_where(bins < 0, Failure(ValueError, "'list' argument must have no negative elements"))
     amounts = filled(bins.shape, 1, np.int64) if weights is None else cast(weights, np.float64)
+    require_real(amounts if weights is None else weights)
     error = Failure(ValueError, "The weights and list don't have the same length.")
     bins, amounts = match_shapes([bins, amounts], error)
     last = largest(bins, initial=least - 1)
@@ -180,26 +181,35 @@ def bincount(x: Any, weights: Value | None = None, minlength: Any = 0) -> Value:
     return emit(primitives.scatter, counts, amounts, bins, axes=(0,), batch=0, combine=np.add)
 
 
-@implements(np.unravel_index)
-def unravel_index(indices: Any, shape: Any) -> tuple[Value, ...]:
+def _direction(order: str) -> int:
+    if order not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    return 1 if order == "C" else -1
+
+
+@implements(np.unravel_index, differentiable=False)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ...]:
     flat, sizes = as_indices(indices), as_shape(shape)
     error = Failure(ValueError, "index {} is out of bounds for array with size {}")
     fail_where((flat < 0) | (flat >= product(sizes)), error, flat, product(sizes))
-    return tuple(unravel(flat, sizes)[: len(sizes)])
+    step = _direction(order)
+    return tuple(unravel(flat, sizes[::step])[: len(sizes)][::step])
 
 
-@implements(np.ravel_multi_index)
-def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Value:
-    flat = as_array(0)
-    for coordinate, size in zip(multi_index, as_shape(dims), strict=True):
-        index = in_range(as_indices(coordinate), size, mode)
+@implements(np.ravel_multi_index, differentiable=False)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Value:
+    flat, sizes = as_array(0), as_shape(dims)
+    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    axes = list(zip(multi_index, sizes, modes, strict=True))
+    for coordinate, size, rule in axes[:: _direction(order)]:
+        index = in_range(as_indices(coordinate), size, rule)
         error = Failure(ValueError, "invalid entry in coordinates array")
         fail_where((index < 0) | (index >= size), error)
         flat = flat * size + index
     return flat
 
 
-@implements(np.ix_)
+@implements(np.ix_, differentiable=False)
 def ix_(*args: Value) -> tuple[Value, ...]:
     if any(x.ndim != 1 for x in args):
         raise ValueError("Cross index must be 1 dimensional")

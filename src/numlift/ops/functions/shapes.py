@@ -212,17 +212,17 @@ def rot90(m: Value, k: int = 1, axes: Static = (0, 1)) -> Value:
     return swapaxes(turned, first, second) if k % 2 else turned
 
 
-@implements(np.shape)
+@implements(np.shape, differentiable=False)
 def shape(a: Value) -> tuple[Size, ...]:
     return a.shape
 
 
-@implements(np.ndim)
+@implements(np.ndim, differentiable=False)
 def ndim(a: Value) -> int:
     return a.ndim
 
 
-@implements(np.size)
+@implements(np.size, differentiable=False)
 def size(a: Value, axis: Static = None) -> Size:
     if axis is None:
         return a.size

@@ -10,7 +10,7 @@ import numpy as np
 from numlift.ir import Dim
 from numlift.ops import primitives
 from numlift.ops.binding import implements
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
 from numlift.ops.dimensions import match_shapes
 from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.reductions import every
@@ -98,6 +98,7 @@ def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value | None = 
         raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
     if a.ndim != 1:
         raise ValueError("the array to search must be one-dimensional")
+    require_real(a, v)
     dtype, length = common_dtype(a, v), a.size
     table, v = cast(a if sorter is None else take(a, sorter), dtype), cast(v, dtype)
 
@@ -124,6 +125,7 @@ def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value | None = 
 def digitize(x: Value, bins: Value, right: bool = False) -> Value:
     if bins.ndim != 1:
         raise ValueError("bins must be one-dimensional")
+    require_real(x, bins)
     rising, falling = every(bins[:-1] <= bins[1:]), every(bins[:-1] >= bins[1:])
     error = Failure(ValueError, "bins must be monotonically increasing or decreasing")
     fail_where(~(rising | falling), error)

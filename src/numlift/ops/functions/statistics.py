@@ -1,4 +1,4 @@
-"""Order statistics, covariances, and the reductions that skip NaN."""
+"""Covariances, and the reductions that skip NaN."""
 
 from __future__ import annotations
 
@@ -8,23 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir.sizes import product
 from numlift.ops.binding import DType, Operand, Static, implements
-from numlift.ops.broadcasting import broadcast_into, permuted, reshaped
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, floating
-from numlift.ops.dimensions import require_at_least
+from numlift.ops.broadcasting import broadcast_into
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
+from numlift.ops.dimensions import match_shapes
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions import reductions
 from numlift.ops.functions.elementwise import clip
 from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.matrices import diagonal
-from numlift.ops.functions.reductions import every, mean, square_root_of, total, var
-from numlift.ops.functions.selection import taken_from_rows
-from numlift.ops.functions.shapes import moveaxis, ravel, squeeze, transpose, with_ndim
-from numlift.ops.functions.sorting import sorted_rows
-from numlift.ops.refusals import unsupported
-from numlift.ops.ufuncs import as_mask, axes_of, kept_shape, select
-from numlift.ops.value import Value, call
+from numlift.ops.functions.reductions import average, every, mean, square_root_of, total, var
+from numlift.ops.functions.shapes import squeeze, transpose, with_ndim
+from numlift.ops.ufuncs import as_mask, select
+from numlift.ops.value import Value, call, filled
 
 Reduction = Callable[..., Value]
 
@@ -32,7 +28,7 @@ Reduction = Callable[..., Value]
 def _replacing_nan(reduction: Reduction, replacement: float) -> Reduction:
     @functools.wraps(reduction)
     def skipping(a: Value, *args: Any, **options: Any) -> Value:
-        clean = select(a != a, replacement, a) if a.dtype.kind == "f" else a
+        clean = select(a != a, replacement, a) if a.dtype.kind in "fc" else a
         return reduction(clean, *args, **options)
 
     return skipping
@@ -54,8 +50,8 @@ def _position_skipping_nan(position: Reduction, worst: float) -> Reduction:
     return skipping
 
 
-implements(np.nanargmax)(_position_skipping_nan(reductions.argmax, -np.inf))
-implements(np.nanargmin)(_position_skipping_nan(reductions.argmin, np.inf))
+implements(np.nanargmax, differentiable=False)(_position_skipping_nan(reductions.argmax, -np.inf))
+implements(np.nanargmin, differentiable=False)(_position_skipping_nan(reductions.argmin, np.inf))
 
 
 def _present(a: Value, where: Any) -> Value:
@@ -81,10 +77,13 @@ def nanvar(
     ddof: Any = 0,
     keepdims: bool = False,
     where: Any = True,
+    mean: Operand | None = None,
+    correction: Any = None,
 ) -> Value:
     present = _present(a, where)
-    variance = var(a, axis, dtype, ddof, keepdims, present)
-    if a.dtype.kind != "f":
+    variance = var(a, axis, dtype, ddof, keepdims, present, mean, correction)
+    ddof = ddof if correction is None else correction
+    if a.dtype.kind not in "fc":
         return variance
     return select(total(present, axis, keepdims=keepdims) > ddof, variance, np.nan)
 
@@ -92,96 +91,34 @@ def nanvar(
 implements(np.nanstd)(square_root_of(nanvar))
 
 
-class _Ranked:
-    """The elements that each result of a reduction depends on, sorted along a last axis."""
-
-    def __init__(self, a: Value, axis: Any, keepdims: bool, skip_nan: bool) -> None:
-        axes = axes_of(a, axis)
-        rest = [k for k in range(a.ndim) if k not in axes]
-        lead, length = [a.shape[k] for k in rest], product(a.shape[k] for k in axes)
-        self.rows = sorted_rows(reshaped(permuted(a, [*rest, *axes]), [*lead, length]))
-        self.shape = kept_shape(a, axes) if keepdims else lead
-        present = self.rows == self.rows
-        self.count = total(present, -1, keepdims=True) if skip_nan else as_array(length)
-
-    def at(self, ranks: Value) -> Value:
-        """Ranks lie along the last axis."""
-        shape = (*self.rows.shape[:-1], ranks.shape[-1] if ranks.ndim else 1)
-        return taken_from_rows(self.rows, broadcast_into(cast(ranks, np.int64), shape))
-
-    def spoiled_by_nan(self, result: Value) -> Value:
-        """NaN sorts last, so it is the top element if there is any, or if nothing else is."""
-        if result.dtype.kind != "f":
-            return result
-        top = self.at(self.count - 1)
-        return select((top != top) | (self.count == 0), np.nan, result)
-
-
-def _median(skip_nan: bool) -> Reduction:
-    def median(a: Value, axis: Static = None, keepdims: bool = False) -> Value:
-        ranked = _Ranked(a, axis, keepdims, skip_nan)
-        low, high = (floating(ranked.at(k // 2)) for k in (ranked.count - 1, ranked.count))
-        middle = select(ranked.count % 2 == 1, low, (low + high) / 2)
-        return reshaped(ranked.spoiled_by_nan(middle), ranked.shape)
-
-    return median
-
-
-implements(np.median, ignoring=["overwrite_input"])(_median(skip_nan=False))
-implements(np.nanmedian, ignoring=["overwrite_input"])(_median(skip_nan=True))
-
-_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
-
-
-def _quantile(scale: int, skip_nan: bool) -> Reduction:
-    def quantile(
-        a: Value, q: Operand, axis: Static = None, method: str = "linear", keepdims: bool = False
-    ) -> Value:
-        if method not in ("linear", "midpoint", *_ROUNDINGS):
-            raise unsupported(f"the quantile method {method!r}", "Use 'linear', the default.")
-        fractions = ravel(as_array(q if scale == 1 else q / scale))
-        error = Failure(ValueError, f"Quantiles must be in the range [0, {scale}]")
-        fail_where(~((fractions >= 0) & (fractions <= 1)), error)
-        ranked = _Ranked(a, axis, keepdims, skip_nan)
-        if not skip_nan:
-            require_at_least(ranked.rows.shape[-1], 1, Failure(IndexError, "the array is empty"))
-        ranks = cast(ranked.count - 1, fractions.dtype if q.dtype.kind == "f" else int) * fractions
-        if method in _ROUNDINGS or (method == "linear" and ranks.dtype.kind != "f"):
-            result = ranked.at(call(_ROUNDINGS.get(method, np.floor), ranks))
-        else:
-            result = _between(ranked, ranks, method == "midpoint", q.weak)
-        result = moveaxis(ranked.spoiled_by_nan(result), -1, 0)
-        return reshaped(result, (*q.shape, *ranked.shape))
-
-    return quantile
-
-
-def _between(ranked: _Ranked, ranks: Value, midpoint: bool, weak: bool) -> Value:
-    below = call(np.floor, ranks)
-    low, high = ranked.at(below), ranked.at(call(np.minimum, below + 1, ranked.count - 1))
-    share = cast(ranks > below, floating(ranks).dtype) / 2 if midpoint else ranks - below
-    dtype = common_dtype(low, as_value(0.0) if weak else share)
-    from_low, from_high = cast(share, dtype), cast(1 - share, dtype)
-    gap = high - low
-    return select(share >= 0.5, high - gap * from_high, low + gap * from_low)
-
-
-implements(np.quantile, ignoring=["overwrite_input"])(_quantile(1, skip_nan=False))
-implements(np.percentile, ignoring=["overwrite_input"])(_quantile(100, skip_nan=False))
-implements(np.nanquantile, ignoring=["overwrite_input"])(_quantile(1, skip_nan=True))
-implements(np.nanpercentile, ignoring=["overwrite_input"])(_quantile(100, skip_nan=True))
-
-
-def _covariance_matrix(m: Value, y: Value | None, rowvar: bool, ddof: int) -> Value:
+def _observations(m: Value, y: Value | None, rowvar: bool, dtype: DType | None) -> Value:
+    """One row for each variable."""
     given = [m] if y is None else [m, y]
     if any(x.ndim > 2 for x in given):
         raise ValueError("the observations have more than 2 dimensions")
     rows = [with_ndim(x, 2) if rowvar or x.ndim < 2 else transpose(x) for x in given]
     if y is not None and y.ndim == 2 and y.shape[0] == 1:
         rows[1] = y  # NumPy never transposes a single row of these.
-    x = concatenate(rows, dtype=np.dtype(np.float64))
-    centred = x - mean(x, 1, keepdims=True)
-    return centred @ transpose(centred) * (1 / call(np.maximum, x.shape[1] - ddof, 0))
+    dtype = dtype or common_dtype(*given, as_array(0.0))
+    return concatenate([cast(x, dtype) for x in rows])
+
+
+def _checked_weights(weights: Value | None, x: Value, name: str) -> Any:
+    if weights is None:
+        return 1
+    error = Failure(RuntimeError, f"incompatible numbers of samples and {name}")
+    weights = match_shapes([filled(x.shape[1:], 0, bool), cast(weights, np.float64)], error)[1]
+    if name == "fweights":
+        fail_where(
+            weights != call(np.rint, weights), Failure(TypeError, "fweights must be integer")
+        )
+    fail_where(weights < 0, Failure(ValueError, f"{name} cannot be negative"))
+    return weights
+
+
+def _scatter_matrix(centred: Value, weighted: Value, freedom: Any) -> Value:
+    products = centred @ call(np.conjugate, transpose(weighted))
+    return cast(products * (1 / call(np.maximum, freedom, 0)), products.dtype)
 
 
 @implements(np.cov)
@@ -191,12 +128,28 @@ def cov(
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
+    fweights: Value | None = None,
+    aweights: Value | None = None,
+    dtype: DType | None = None,
 ) -> Value:
-    return squeeze(_covariance_matrix(m, y, rowvar, int(not bias) if ddof is None else ddof))
+    x, ddof = _observations(m, y, rowvar, dtype), int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = x - mean(x, 1, keepdims=True)
+        return squeeze(_scatter_matrix(centred, centred, x.shape[1] - ddof))
+    reliability = _checked_weights(aweights, x, "aweights")
+    weights = _checked_weights(fweights, x, "fweights") * reliability
+    centred = cast(x - as_array(average(x, 1, weights, keepdims=True)), x.dtype)
+    freedom = total(weights) - ddof * total(weights * reliability) / total(weights)
+    return squeeze(_scatter_matrix(centred, centred * weights, freedom))
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Value, y: Value | None = None, rowvar: bool = True) -> Value:
-    covariance = _covariance_matrix(x, y, rowvar, 1)
+def corrcoef(
+    x: Value, y: Value | None = None, rowvar: bool = True, dtype: DType | None = None
+) -> Value:
+    rows = _observations(x, y, rowvar, dtype)
+    require_real(rows)
+    centred = rows - mean(rows, 1, keepdims=True)
+    covariance = _scatter_matrix(centred, centred, rows.shape[1] - 1)
     deviation = call(np.sqrt, diagonal(covariance))
     return squeeze(clip(covariance / deviation[:, None] / deviation, as_value(-1), as_value(1)))

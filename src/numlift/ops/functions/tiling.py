@@ -1,8 +1,7 @@
-"""Repeating, rotating and padding an array."""
+"""Repeating and rotating an array."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numlift.ir.sizes import larger, product
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, placed, reshaped
-from numlift.ops.conversion import as_array, as_value, known
+from numlift.ops.conversion import known
 from numlift.ops.dimensions import (
     as_extent,
     as_integer,
@@ -27,8 +26,7 @@ from numlift.ops.functions.reductions import cumsum, total
 from numlift.ops.functions.selection import as_indices, taken
 from numlift.ops.functions.shapes import along, flat_or_axis, moveaxis, ravel, with_ndim
 from numlift.ops.positions import iota
-from numlift.ops.refusals import unsupported
-from numlift.ops.value import Value, call, filled
+from numlift.ops.value import Value, filled
 
 
 def _repeated(a: Value, axis: int, count: Size, each: bool) -> Value:
@@ -91,42 +89,6 @@ def roll(a: Value, shift: Any, axis: Static = None) -> Value:
         else:
             a = taken(a, (iota(extent) - offset) % extent, int(k))
     return a
-
-
-def _mirrored(places: Value, period: Value, last: Value) -> Value:
-    return call(np.minimum, places % period, last - places % period)
-
-
-# Where each mode reads a position that lies outside an axis of n elements.
-_PAD_SOURCES: dict[str, Callable[[Value, Value], Value]] = {
-    "edge": lambda places, n: call(np.minimum, call(np.maximum, places, 0), n - 1),
-    "wrap": lambda places, n: places % n,
-    "symmetric": lambda places, n: _mirrored(places, 2 * n, 2 * n - 1),
-    "reflect": lambda places, n: _mirrored(places, 2 * n - 2, 2 * n - 2),
-}
-
-
-@implements(np.pad)
-def pad(array: Value, pad_width: Static, mode: Any = "constant", constant_values: Any = 0) -> Value:
-    if mode not in ("constant", "empty", *_PAD_SOURCES) or isinstance(pad_width, dict):
-        raise unsupported(f"this use of `numpy.pad` (mode {mode!r})", "Use `np.concatenate`.")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    if widths.dtype.kind != "i":
-        raise TypeError("`pad_width` must be of integral type.")
-    if (widths < 0).any():
-        raise ValueError("index can't contain negative values")
-    fills = broadcast_into(as_array(constant_values, array.dtype), (array.ndim, 2))
-    for axis, (before, after) in enumerate(widths.tolist()):
-        extent = array.shape[axis]
-        if mode in _PAD_SOURCES and before + after:
-            require_at_least(extent, 1, Failure(ValueError, f"can't extend empty axis {axis}"))
-            outside = (iota(before) - before, iota(after) + extent)
-            ends = [taken(array, _PAD_SOURCES[mode](k, as_value(extent)), axis) for k in outside]
-        else:
-            shapes = ((*array.shape[:axis], n, *array.shape[axis + 1 :]) for n in (before, after))
-            ends = [broadcast_into(fills[axis, side], shape) for side, shape in enumerate(shapes)]
-        array = concatenate([ends[0], array, ends[1]], axis)
-    return array
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

@@ -9,7 +9,7 @@ import numpy as np
 from numlift.ir.sizes import smaller
 from numlift.ops.binding import Operand, writes
 from numlift.ops.broadcasting import broadcast_into, reshaped
-from numlift.ops.conversion import as_array, common_dtype
+from numlift.ops.conversion import as_array, common_dtype, constant_int
 from numlift.ops.dimensions import equal_size, match_shapes
 from numlift.ops.emit import Failure
 from numlift.ops.functions.creation import check_casting
@@ -56,7 +56,7 @@ def put_along_axis(arr: Value, indices: Value, values: Any, axis: int | None) ->
 
 
 @writes(np.fill_diagonal)
-def fill_diagonal(a: Value, val: Any) -> Value:
+def fill_diagonal(a: Value, val: Any, wrap: bool = False) -> Value:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     error = Failure(ValueError, "All dimensions of input must be of equal length")
@@ -64,4 +64,9 @@ def fill_diagonal(a: Value, val: Any) -> Value:
     values = as_array(val, a.dtype)
     if values.size == 0:
         return a
+    if wrap and a.ndim == 2:
+        step = constant_int(a.shape[1], "the width of a matrix whose diagonal wraps") + 1
+        flat = ravel(a)
+        new = resize(values, flat[::step].shape)
+        return reshaped(set_item(flat, slice(None, None, step), new), a.shape)
     return set_item(a, (iota(length),) * a.ndim, resize(values, length))

@@ -1,0 +1,82 @@
+"""Which of NumPy's and SciPy's names are compiled, as the registries have it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numlift.api import engine_choice
+from numlift.capture.rules import RULES
+from numlift.ir import Primitive
+from numlift.ops import primitives, registry
+from numlift.ops.primitives.rules.partials import is_differentiable
+from numlift.ops.refusals import is_supported
+from numlift.ops.registry import FUNCTIONS, TRAITS, Traits
+from numlift.ops.ufuncs import COMPOSED
+
+MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What numlift does with one name.
+
+    It is ``compiled`` if the engine needs no fallback for it. It is ``differentiable`` if a result
+    can vary with a floating argument, and the derivative by each such argument is known.
+    """
+
+    compiled: bool
+    differentiable: bool
+
+
+def coverage(engine: str | None = None) -> dict[str, Coverage]:
+    """An entry for each public callable of NumPy, its linalg and fft, and ``scipy.special``."""
+    has_code = engine_choice.support_of(engine_choice.selected() if engine is None else engine)
+    functions = dict(_public_callables())
+    registry.load_extensions()
+    return {name: _entry(functions[name], has_code) for name in sorted(functions)}
+
+
+def not_implemented(engine: str | None = None) -> list[str]:
+    """The sorted names that ``engine`` does not compile."""
+    return [name for name, entry in coverage(engine).items() if not entry.compiled]
+
+
+def _public_callables() -> Iterator[tuple[str, Any]]:
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            # Not getattr, which would import NumPy's lazy submodules.
+            if not name.startswith("_") and callable(item := vars(module).get(name)):
+                yield f"{module.__name__}.{name}", item
+
+
+def _entry(function: Any, has_code: Callable[[Primitive], bool]) -> Coverage:
+    traits = _traits(function)
+    if traits is None:
+        return Coverage(compiled=False, differentiable=False)
+    return Coverage(all(map(has_code, traits.needs)), traits.differentiable)
+
+
+def _traits(function: Any) -> Traits | None:
+    if isinstance(function, np.ufunc) and function not in COMPOSED:
+        return _ufunc_traits(function)
+    if function is not np.ufunc and any(
+        function in table for table in (FUNCTIONS, COMPOSED, RULES)
+    ):
+        return TRAITS.get(function, Traits())
+    if function in np.sctypeDict.values() and is_supported(np.dtype(function)):
+        return Traits(differentiable=issubclass(function, np.inexact))
+    return None
+
+
+def _ufunc_traits(function: np.ufunc) -> Traits | None:
+    loops = [[np.dtype(code) for code in loop.replace("->", "")] for loop in function.types]
+    loops = [loop for loop in loops if all(map(is_supported, loop))]
+    if not loops or function.nout > 1 or function.signature:
+        return None
+    varies = any(loop[-1].kind in "fc" for loop in loops)
+    return Traits(varies and is_differentiable(function), (primitives.ufunc(function),))

@@ -1,0 +1,129 @@
+"""Polynomials as arrays of coefficients, the highest power first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numlift.ir import Size
+from numlift.ir.sizes import larger, smaller
+from numlift.ops.binding import implements
+from numlift.ops.conversion import as_array, cast, common_dtype, require_real
+from numlift.ops.dimensions import as_size, respell
+from numlift.ops.functions.calculus import convolve
+from numlift.ops.functions.joining import concatenate, stack
+from numlift.ops.functions.reductions import least
+from numlift.ops.functions.shapes import with_ndim
+from numlift.ops.positions import iota
+from numlift.ops.primitives.shorthand import section
+from numlift.ops.refusals import unsupported
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value, call, filled
+
+
+def _coefficients(p: Any) -> Value:
+    if isinstance(p, np.poly1d):
+        raise unsupported("a `numpy.poly1d` beside traced values", "Pass its `.coeffs`.")
+    x = with_ndim(as_array(p), 1)
+    if x.ndim > 1:
+        raise unsupported("a polynomial with more than one axis", "Map over the others with vmap.")
+    return x
+
+
+@implements(np.polyval)
+def polyval(p: Value, x: Value) -> Value:
+    result = filled(x.shape, 0, x.dtype)
+    for coefficient in p:
+        result = result * x + coefficient
+    return result
+
+
+def _raised(p: Value, length: Size) -> Value:
+    return respell(concatenate([filled((length - p.size,), 0, p.dtype), p]), [length])
+
+
+def _termwise(combine: np.ufunc, a1: Any, a2: Any) -> Value:
+    a, b = _coefficients(a1), _coefficients(a2)
+    length = larger(a.size, b.size)
+    return call(combine, _raised(a, length), _raised(b, length))
+
+
+@implements(np.polyadd)
+def polyadd(a1: Any, a2: Any) -> Value:
+    return _termwise(np.add, a1, a2)
+
+
+@implements(np.polysub)
+def polysub(a1: Any, a2: Any) -> Value:
+    return _termwise(np.subtract, a1, a2)
+
+
+def _from_first(p: Value, counts: Value) -> Value:
+    """Without the leading coefficients that do not count, but for the last."""
+    length, last = p.size, larger(p.size - 1, 0)
+    first = least(select(counts, iota(length), last), initial=last)
+    kept = as_size(length - first, smaller(length, 1), length)
+    return section(p, 0, first, kept)
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Value:
+    a, b = _coefficients(a1), _coefficients(a2)
+    return convolve(_from_first(a, a != 0), _from_first(b, b != 0))
+
+
+@implements(np.polydiv)
+def polydiv(u: Any, v: Any) -> tuple[Value, Value]:
+    dividend, divisor = _coefficients(u) + 0.0, _coefficients(v) + 0.0
+    rest = cast(dividend, common_dtype(dividend, divisor))
+    scale, width, quotient = 1.0 / divisor[0], len(divisor), []
+    for k in range(len(rest) - width + 1):
+        quotient.append(scale * rest[k])
+        reduced = rest[k : k + width] - quotient[-1] * divisor
+        rest = concatenate([rest[:k], reduced, rest[k + width :]])
+    whole = stack(quotient) if quotient else filled((1,), 0, rest.dtype)
+    return whole, _from_first(rest, ~(abs(rest) <= 1e-8))
+
+
+def _order(m: int) -> int:
+    if m < 0:
+        raise ValueError("the order of a derivative or an integral must not be negative")
+    if m == 0:
+        raise unsupported("the order 0, which returns the array itself,", "Leave out the call.")
+    return m
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: int = 1) -> Value:
+    result = _coefficients(p)
+    for _ in range(_order(m)):
+        kept = result[:-1]
+        result = kept * (kept.size - iota(kept.size))
+    return result
+
+
+@implements(np.polyint)
+def polyint(p: Any, m: int = 1, k: Value | None = None) -> Value:
+    result, constants = _coefficients(p), with_ndim(as_array(0.0) if k is None else k, 1)
+    if len(constants) == 1 and m > 1:
+        constants = constants * filled((m,), 1, np.float64)
+    if len(constants) < _order(m):
+        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
+    for order in range(m):
+        result = concatenate([result / (result.size - iota(result.size)), constants[order, None]])
+    return result
+
+
+@implements(np.poly)
+def poly(seq_of_zeros: Value) -> Any:
+    """Whether complex roots give real coefficients depends on their values."""
+    roots = with_ndim(seq_of_zeros, 1)
+    if roots.ndim != 1:
+        raise unsupported("`numpy.poly` of a matrix", "Pass its eigenvalues.")
+    require_real(roots)
+    roots = cast(roots, np.mintypecode(roots.dtype.char))
+    result, zero = filled((1,), 1, roots.dtype), filled((1,), 0, roots.dtype)
+    for root in roots:
+        result = concatenate([result, zero]) - root * concatenate([zero, result])
+    return result if len(roots) else 1.0

@@ -1,0 +1,34 @@
+"""The Kaiser window, whose shape parameter may be traced, and its Bessel function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numlift.ops.binding import implements
+from numlift.ops.conversion import as_array, cast, floating
+from numlift.ops.dimensions import as_integer, as_size
+from numlift.ops.positions import iota
+from numlift.ops.registry import implementation
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value, call
+
+
+@implements(np.i0)
+def i0(x: Value) -> Value:
+    import scipy.special
+
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    bessel = implementation(scipy.special.i0)
+    assert bessel is not None
+    return cast(bessel(floating(x)), floating(x).dtype)
+
+
+@implements(np.kaiser)
+def kaiser(M: Any, beta: Value) -> Value:
+    length = as_size(call(np.maximum, as_array(as_integer(M)), 0))
+    middle, beta = (as_array(length) - 1) / 2.0, cast(beta, np.float64)
+    offsets = select(middle > 0, (iota(length) - middle) / middle, 0)
+    return i0(beta * call(np.sqrt, 1 - offsets * offsets)) / i0(beta)
