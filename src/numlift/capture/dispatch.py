@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture import (
+from numlift.capture import (  # noqa: F401
+    builtin,
     callbacks,
+    inspection,
+    maths,
+    mutators,
+    sequences,
+    shaping,
+    static,
 )
 from numlift.capture.creation import to_scalar_class
 from numlift.capture.fallback import is_library
