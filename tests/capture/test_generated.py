@@ -8,11 +8,19 @@ import pytest
 from capture import programs
 from capture.agreement import agree, agree_in_lanes, agree_in_slope
 
+from numlift.capture.control import policy
 from numlift.errors import UnsupportedError
 
 SEEDS = [seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 22]
 if "NUMLIFT_SEEDS" in os.environ:
     SEEDS = range(*map(int, os.environ["NUMLIFT_SEEDS"].split(":")))
+
+
+@pytest.fixture(autouse=True)
+def mostly_rolled(seed, monkeypatch):
+    """These loops are so short that few would otherwise stay loops."""
+    if seed % 3:
+        monkeypatch.setattr(policy, "fuses_unrolled", lambda count, body: False)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from numlift.capture.arithmetic import python_number, to_int
 from numlift.capture.control.forms import scalar_slot
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.jumps import BREAK, Ending, jump
-from numlift.capture.guards import raise_if
+from numlift.capture.guards import raise_if, settle_size_test
 from numlift.capture.inspection import blank
 from numlift.capture.maths import to_float
 from numlift.capture.plain import as_dim, concrete, is_collected, is_known, lift, stacked, to_value
@@ -165,6 +165,8 @@ def _better(function: Any, best: Any, candidate: Any) -> Any:
     if None not in sizes:
         return from_size((smaller if function is min else larger)(*sizes))
     wins = truth(candidate < best if function is min else candidate > best)
+    if isinstance(wins, Value) and best.__class__ is not candidate.__class__:
+        wins = settle_size_test(wins)  # So that the winner keeps its class.
     if not isinstance(wins, Value):
         return candidate if wins else best
     slot = scalar_slot([best, candidate])

@@ -8,15 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.capture.signals import EarlierFailure, GuardFailed
-from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Symbol, Var
+from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded
+from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ops.primitives import for_loop, host_call, while_loop
 
 Node: TypeAlias = Var | Symbol
 
 
 class Examples:
-    """Shared by an outermost trace and all those inside it."""
+    """Shared by an outermost trace and all those inside it.
+
+    An input's symbolic extent is *open*. It counts as a constant, and so does what is computed
+    from it, but asking for such a value ends the capture with ``SizeNeeded``.
+    """
 
     def __init__(self) -> None:
         self._interpreter = Interpreter()
@@ -25,6 +29,7 @@ class Examples:
         self._after_loop: set[Node] = set()
         self._effects: list[Equation] = []
         self._given: set[Node] = set()
+        self._extents: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
 
     @property
     def sizes(self) -> dict[Symbol, int]:
@@ -33,11 +38,16 @@ class Examples:
     def give(self, var: Var, example: Any) -> None:
         self._interpreter.values[var] = np.asarray(example, var.type.dtype)
         self._given.add(var)
+        for size, extent in zip(var.type.shape, np.shape(example), strict=True):
+            if isinstance(size, Dim) and (symbol := size.symbol) and not self._has(symbol):
+                self.sizes[symbol], self._extents[symbol] = extent, frozenset([symbol])
+                self._given.add(symbol)
+                self._constants.add(symbol)
 
     def equate(self, var: Var, atom: Atom) -> None:
         """Note that the input ``var`` stands for an atom of an enclosing program."""
         if isinstance(atom, Literal):
-            if not atom.type.free_symbols:
+            if atom.type.free_symbols <= self._given:
                 self.give(var, self._interpreter.read(atom))
         elif self.has(atom):
             self._origins[var] = atom
@@ -49,6 +59,7 @@ class Examples:
         self.equate(var, outer)
         if outer in self._constants:
             self._constants.add(var)
+            self._extents[var] = self._behind([outer])
 
     def record(self, equation: Equation, certain: bool) -> None:
         """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
@@ -61,6 +72,7 @@ class Examples:
         self._origins.update(dict.fromkeys(made, equation))
         if self._constants.issuperset(needs) and not _contains(equation, host_call):
             self._constants.update(made)
+            self._extents.update(dict.fromkeys(made, self._behind(needs)))
         slow = _contains(equation, for_loop, while_loop) or not self._after_loop.isdisjoint(needs)
         if slow:
             self._after_loop.update(made)
@@ -74,12 +86,27 @@ class Examples:
         """Whether it is the same at every call."""
         return self._constants.issuperset(_nodes([atom]))
 
+    def follows_extents(self, atom: Atom) -> bool:
+        """Whether it changes with the open extents, and with nothing else."""
+        return self.is_constant(atom) and bool(self._behind(_nodes([atom])))
+
+    def fix_extents(self, atom: Atom) -> None:
+        """Start again without the open extents that its shape, or a constant's value, follows."""
+        nodes = _nodes([atom]) if self.is_constant(atom) else []
+        if symbols := self._behind([*nodes, *atom.type.free_symbols]):
+            raise EarlierFailure(SizeNeeded(symbols))
+
     def is_slow(self, atom: Atom) -> bool:
         """Whether its example takes a loop, which the interpreter runs far slower than Python."""
         return atom in self._after_loop
 
     def of(self, atom: Atom) -> NDArray[Any]:
         """The example, after the checks and host calls that Python would have run by now."""
+        self.fix_extents(atom)
+        return self.for_guard(atom)
+
+    def for_guard(self, atom: Atom) -> NDArray[Any]:
+        """Like ``of``, for a caller that has the program check the value."""
         if not self.is_constant(atom):
             self.run_effects()
         with np.errstate(all="ignore"):
@@ -98,6 +125,9 @@ class Examples:
                 continue  # It came from another engine's rounding, and is not the user's error.
             except Exception as error:
                 raise EarlierFailure(error) from None
+
+    def _behind(self, nodes: Iterable[Node]) -> frozenset[Symbol]:
+        return frozenset().union(*(self._extents.get(node, ()) for node in nodes))
 
     def _has(self, node: Node) -> bool:
         return node in self._origins or node in self._given

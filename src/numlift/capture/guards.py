@@ -8,11 +8,14 @@ from typing import Any
 
 from numlift import ops
 from numlift.capture.scope import active_scope, current_scope
-from numlift.capture.signals import GuardFailed, refusal
+from numlift.capture.signals import GuardFailed, SizeMissed, refusal
 from numlift.ir import Dim, Literal, Size, Var, user_line
 from numlift.ir.sizes import substitute, symbols_in
 from numlift.ops.dimensions import respell
 from numlift.ops.value import Value
+
+MOST_DECISIONS = 200
+_MOST_SIZE_TESTS = 32  # More suggest a loop or a recursion, which no other size would repeat.
 
 
 def raise_if(failed: Any, kind: Callable[..., BaseException], *arguments: Any) -> None:
@@ -64,17 +67,36 @@ def specialise(value: Value, use: str) -> Any:
             "a vmap, or there are no arguments to capture with",
             "Use array indexing or np.where there, or compute the value from static arguments",
         )
-    number = examples.of(value.atom).item()
+    tests_size = value.dtype == bool and examples.follows_extents(value.atom)
+    tests_size = tests_size and scope.session.size_tests < _MOST_SIZE_TESTS
+    number = (examples.for_guard if tests_size else examples.of)(value.atom).item()
     assert isinstance(value.atom, Var)
     # One check, outside the loops, serves all their passes.
     while scope.construct and scope.outer and scope.scope != value.atom.scope:
         scope = scope.outer
-    if not examples.is_constant(value.atom):
+    if tests_size:
+        scope.session.size_tests += 1
+        with scope.resumed():
+            raise_if(value != number, SizeMissed, user_line())
+    elif not examples.is_constant(value.atom):
+        scope.session.decisions += 1
+        if scope.session.decisions > MOST_DECISIONS and not scope.eager:
+            raise refusal(
+                f"Python needs over {MOST_DECISIONS} traced values to find its way, as in a loop "
+                "that sometimes appends, and new arguments would seldom take the same way",
+                "Fill an array that was made beforehand, or compile only the body of the loop",
+            )
         with scope.resumed():
             raise_if(value != number, GuardFailed, user_line())
         scope.session.guarded = True
     scope.facts[value.atom] = number
     return number
+
+
+def settle_size_test(test: Value) -> bool | Value:
+    """A bool, behind a guard, if only open extents decide the test."""
+    is_of_sizes = current_scope().session.examples.follows_extents(test.atom)
+    return bool(specialise(test, "this test")) if is_of_sizes else test
 
 
 def specialise_elements(value: Value) -> Any:

@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from numlift.capture.examples import Examples
 from numlift.capture.signals import refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
+from numlift.ir.interpreter import evaluate_equation
 from numlift.ops.primitives import fail_if
 
 if TYPE_CHECKING:
@@ -25,7 +28,11 @@ class Session:
 
     examples: Examples = field(default_factory=Examples)
     guarded: bool = False
+    decisions: int = 0  # The traced values that Python has been given, each behind a guard.
+    calls: int = 0  # Of Python functions.
+    size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     uses_layout: bool = False
+    folds: bool = False  # Whether equations of constants are worked out at once.
     # How many times the Python loops that are being unrolled repeat the current line.
     repeats: int = 1
     # The bodies of loops that could not be rolled, which are not tried again.
@@ -99,7 +106,9 @@ class Scope(Builder):
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
-    ) -> tuple[Var, ...]:
+    ) -> tuple[Any, ...]:
+        if self.session.folds and (folded := self._fold(primitive, operands, params)) is not None:
+            return folded
         key = _expression(primitive, operands, params, self.relaxed)
         if key is not None and key in self.facts:
             results: tuple[Var, ...] = self.facts[key]
@@ -113,6 +122,23 @@ class Scope(Builder):
         if key is not None and (primitive is fail_if or not equation.has_effect):
             self.facts[key] = results
         return results
+
+    def _fold(
+        self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
+    ) -> tuple[Literal, ...] | None:
+        examples = self.session.examples
+        if not all(map(examples.is_constant, operands)):
+            return None
+        results = tuple(map(Var, primitive.result_types(operands, params)))
+        equation = Equation(primitive, tuple(operands), results, params)
+        inside = (each.primitive for nested in equation.programs for each in nested.walk())
+        effects = {each for each in (primitive, *inside) if each.has_effect}
+        may_fail = {fail_if} if self.certain and not self.session.handlers else set()
+        if equation.free_symbols or not effects <= may_fail:
+            return None
+        with np.errstate(all="ignore"):
+            arrays = evaluate_equation(equation, list(map(examples.of, operands)), {})
+        return tuple(Literal(np.array(array, order="C")) for array in arrays)
 
     def append(self, equation: Equation) -> None:
         self.equations.append(equation)

@@ -22,7 +22,7 @@ from numlift.capture.scope import tracing
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.capture.views import Rearranged, Reshape, Span, Window
 from numlift.ir import Shape
-from numlift.ir.sizes import product
+from numlift.ir.sizes import product, proves_at_least
 from numlift.ops.broadcasting import broadcast_shapes
 from numlift.ops.value import Value, filled
 
@@ -52,7 +52,9 @@ def _reordered(function: Any, a: ArrayTracer, *args: Any, **options: Any) -> Any
     """NumPy rearranges a stand-in, whose strides then tell where each axis went."""
     shape = a.traced_type.shape
     if function is np.squeeze:
-        shape = tuple(specialise_size(size, "`squeeze`") for size in shape)
+        shape = tuple(
+            2 if proves_at_least(n, 2) else specialise_size(n, "`squeeze`") for n in shape
+        )
     marks = [1 << axis for axis in range(len(shape))]
     stand_in = layouts.stand_in([1 if size == 1 else 2 for size in shape], marks)
     if not shape and function is np.flip:

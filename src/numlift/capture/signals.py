@@ -6,8 +6,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from numlift.errors import TracerLeakError, UnsupportedError
-from numlift.ir import SourceLine, building, user_line
+from numlift.errors import TracerLeakError, UndecidableSizeError, UnsupportedError
+from numlift.ir import SourceLine, Symbol, building, user_line
 
 
 class GuardFailed(Exception):
@@ -20,6 +20,18 @@ class GuardFailed(Exception):
 
 class LessonLearnt(GuardFailed):
     """A fallback did what its trial runs had not, which the next capture will allow for."""
+
+
+class SizeMissed(GuardFailed):
+    """A program with open extents does not serve these ones."""
+
+
+class SizeNeeded(UndecidableSizeError):
+    """Python needs the values of some open extents, so the capture must start again with them."""
+
+    def __init__(self, symbols: frozenset[Symbol]) -> None:
+        super().__init__(f"Python needs the value of {', '.join(map(repr, symbols))}")
+        self.symbols = symbols
 
 
 class Abort(BaseException):

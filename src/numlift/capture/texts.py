@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
 
 from numlift.capture.scope import Session, active_scope
+from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_value
+
+_PLACEHOLDER = re.compile(r"(<traced [^>]* #\d+>)")
+_CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z%]")
 
 
 def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
@@ -35,8 +40,36 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
 
 def split_text(text: str, session: Session) -> list[Any]:
     """Its plain pieces, with a tracer and its ``spell`` wherever it has a placeholder."""
-    pieces = re.split(r"(<traced [^>]* #\d+>)", text)
+    pieces = _PLACEHOLDER.split(text)
     return [session.spellings.get(piece, piece) for piece in pieces]
+
+
+def check_unread(*things: Any) -> None:
+    """Python is about to look into these, where a placeholder would give the wrong answer."""
+    if any(map(has_placeholder, things)):
+        raise refusal(
+            "the code looks into text that shows a traced value, which is not known until run time",
+            "Test the number itself, or make the argument that it comes from static",
+        )
+
+
+def has_placeholder(thing: Any) -> bool:
+    return type(thing) is str and _PLACEHOLDER.search(thing) is not None
+
+
+def percent_format(template: str, values: Any) -> str:
+    """``template % values``, which would ask a tracer for its number."""
+    items = list(values) if isinstance(values, tuple) else [values]
+    positions = itertools.count()
+
+    def convert(match: re.Match[str]) -> str:
+        position = len(items) if match[0] == "%%" else next(positions)
+        if position >= len(items) or not isinstance(items[position], Tracer):
+            return match[0]
+        items[position] = text_of(items[position], match[0].__mod__)
+        return "%s"
+
+    return _CONVERSION.sub(convert, template) % tuple(items)
 
 
 def fill_in(error: BaseException, session: Session) -> None:

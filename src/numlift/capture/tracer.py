@@ -14,6 +14,7 @@ from numlift.capture.buffers import Buffer
 from numlift.capture.guards import raise_if, settled, settled_size
 from numlift.capture.layouts import Strides
 from numlift.capture.scope import active_scope
+from numlift.capture.trees import is_traceable
 from numlift.ir import ArrayType, Dim, Shape, Size
 from numlift.ops.value import Value
 
@@ -193,7 +194,7 @@ def from_shape(shape: Shape) -> tuple[Any, ...]:
 
 def constant(array: NDArray[Any], writeable: bool = True, refusal: str | None = None) -> Any:
     """A tracer that shares memory with ``array``. ``refusal`` says why it must not be written."""
-    if type(array) is not np.ndarray or array.dtype.kind not in "biufc" or active_scope() is None:
+    if type(array) is not np.ndarray or not is_traceable(array.dtype) or active_scope() is None:
         return array
     buffer = Buffer(array)
     if refusal is not None:

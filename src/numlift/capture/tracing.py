@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numlift.capture.signals import Abort, EarlierFailure, refusal
 from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
 from numlift.errors import NumliftError
-from numlift.ir import ArrayType, Program, prune
+from numlift.ir import ArrayType, Program, Shape, prune
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
@@ -41,6 +41,9 @@ class Input:
         array = np.asarray(leaf)
         dtype = supported_dtype(array.dtype.newbyteorder("="))
         return Input(ArrayType(array.shape, dtype), kind_of(leaf), leaf)
+
+    def with_shape(self, shape: Shape | None) -> Input:
+        return replace(self, type=ArrayType(shape, self.type.dtype)) if shape else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +113,11 @@ def _add_input(scope: Scope, input: Input) -> Tracer:
         if isinstance(example, ArrayTracer):
             tracer.layout, tracer.is_writeable = example.layout, example.is_writeable
         elif isinstance(example, np.ndarray):
-            tracer.layout, tracer.is_writeable = layouts.of_array(example), example.flags.writeable
+            tracer.is_writeable = example.flags.writeable
+            if not input.type.free_symbols:
+                tracer.layout = layouts.of_array(example)
+            elif not example.flags.c_contiguous:
+                tracer.layout = None
         watch_overlaps(tracer, example, scope)
     scope.arguments.append((tracer, example))
     return tracer

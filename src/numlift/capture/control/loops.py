@@ -29,7 +29,7 @@ from numlift.capture.guards import can_specialise, raise_if, specialise
 from numlift.capture.integers import fixed_integer, integer
 from numlift.capture.scope import active_scope, current_scope
 from numlift.capture.sequences import Steps, as_python, steps_of
-from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure
+from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure, refusal
 from numlift.capture.truth import truth
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Symbol, user_line
@@ -44,6 +44,7 @@ _PATIENCE = 16
 _LONG_LIST = 48
 # Unrolling this many passes earns a warning.
 _MANY = 2000
+MOST_UNROLLED_CALLS = 2000
 
 
 class _Driver:
@@ -54,6 +55,7 @@ class _Driver:
         self.ending: Ending = None
         self.failure: BaseException | None = None
         self.start = len(scope.equations) if (scope := active_scope()) else 0
+        self.calls = scope.session.calls if scope else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
 
     @property
@@ -84,6 +86,14 @@ class _Driver:
             return test
         if self.failure is not None and not can_specialise(test):
             raise self.failure
+        scope = current_scope()
+        if not (scope.eager or scope.session.examples.is_constant(test.atom)):
+            if scope.session.calls > self.calls + MOST_UNROLLED_CALLS:
+                raise refusal(
+                    "a loop that ends on a traced test cannot stay a loop, and has called over "
+                    f"{MOST_UNROLLED_CALLS} Python functions, as an optimiser does",
+                    "Compile the objective, and call the optimiser outside",
+                )
         return bool(specialise(test, "a loop over this iterator"))
 
     def assume_a_pass(self, test: bool | Value) -> bool:

@@ -32,6 +32,7 @@ def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> b
         count * _passes(body) < _CONSTANT_PASSES
         and not body.free_symbols
         and all(examples.is_constant(x.atom) for x in operands)
+        and not any(examples.follows_extents(x.atom) for x in operands)
         and not any(equation.primitive is host_call for equation in body.walk())
     )
 
