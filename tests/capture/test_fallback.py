@@ -176,6 +176,6 @@ def test_what_cannot_fall_back_is_refused(tmp_path):
         lambda x: np.array2string(x),
         lambda x: scipy.integrate.quad(np.cos, 0, x[0], args=(object(),)),
     ):
-        with pytest.raises(NumliftError, match="test_fallback.py"):
+        with pytest.raises(NumliftError, match=r"test_fallback\.py"):
             nl.jit(function, fallback="allow")(X)
     assert not list(tmp_path.iterdir())

@@ -16,7 +16,7 @@ _HELD = {"k", "b", "count"}
 ENTRIES = nl.coverage("native")
 _SPELLINGS = {"numpy": "np", "scipy.special": "special"}
 # Operands near these lie inside the domain of any of the ufuncs.
-_CENTRES = (0.45, 1.7, 3.3, -0.6)
+_CENTRES = (0.45, 1.7, 3.3, -0.6, 2)
 
 
 def spelled(name):
@@ -36,6 +36,11 @@ def names_in(case):
     return {_NAMES[path] for path in paths if path in _NAMES}
 
 
+def _near(centre, position):
+    """An order or a degree may have to be whole."""
+    return "2.0" if centre == 2 else f"{centre} + {'xy'[position % 2]} / {40 + position}"
+
+
 def _candidates(name, function):
     """Calls of an elementwise ufunc or a scalar class, on operands of the widest dtypes."""
     if isinstance(function, type):
@@ -45,7 +50,7 @@ def _candidates(name, function):
     loop = min((x for x in loops if set(x) <= set("dDlqip")), key=lambda x: -x.count("d"))
     for centres in itertools.product(_CENTRES, repeat=len(loop)):
         operands = (
-            f"{centre} + {'xy'[n % 2]} / {40 + n}" if code in "dD" else "abs(k) + 1"
+            "abs(k) + 1" if code not in "dD" else _near(centre, n)
             for n, (code, centre) in enumerate(zip(loop, centres, strict=True))
         )
         yield f"{spelled(name)}({', '.join(operands)})"

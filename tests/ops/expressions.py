@@ -62,7 +62,18 @@ def after(writer, target, *args, **options):
     return target
 
 
-PLAIN = {"np": np, "special": scipy.special, "linalg": scipy.linalg, "after": after}
+def within(manager, function, *args):
+    with manager:
+        return function(*args)
+
+
+PLAIN = {
+    "within": within,
+    "np": np,
+    "special": scipy.special,
+    "linalg": scipy.linalg,
+    "after": after,
+}
 LIFTED = {
     "np": Lifted(np),
     "special": Lifted(scipy.special),

@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import optree
 import pytest
-from ops.expressions import CASES, LIFTED, PLAIN, Case
+from ops.expressions import CASES, EVERYTHING, LIFTED, PLAIN, Case
 from ops.harness import assert_same, build, outcome, run
 
 from numlift import ops
@@ -76,7 +76,9 @@ def difference(function, arguments, direction):
     return optree.tree_map(lambda a, b: (a - b) / (2 * STEP), up, down)
 
 
-@pytest.mark.parametrize("case", filter(is_smooth, CASES), ids=lambda case: case.text)
+@pytest.mark.parametrize(
+    "case", filter(is_smooth, CASES[:: 1 if EVERYTHING else 5]), ids=lambda case: case.text
+)
 def test_two_orders_agree_with_differences(case):
     rng = np.random.default_rng(0)
     point = [x for name, x in zip(case.names, case.arguments, strict=True) if name in SMOOTH_INPUTS]

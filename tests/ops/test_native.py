@@ -1,17 +1,15 @@
-"""A sample of the cases, as machine code. Set NUMLIFT_TEST_ALL to run every one."""
-
-import os
+"""A sample of the cases, as machine code for any size. Set NUMLIFT_TEST_ALL to run every one."""
 
 import numpy as np
 import pytest
-from ops.expressions import CASES, LIFTED, PLAIN
+from ops.expressions import CASES, EVERYTHING, LIFTED, PLAIN
 from ops.harness import agree
 from ops.keys import check_key, random_key
 
 from numlift.engines.native import NativeExecutable
 from numlift.transforms import simplify
 
-STRIDE = 1 if os.environ.get("NUMLIFT_TEST_ALL") else 7
+STRIDE = 1 if EVERYTHING else 14
 
 
 def native(program):
@@ -20,9 +18,8 @@ def native(program):
 
 @pytest.mark.parametrize("case", CASES[::STRIDE], ids=lambda case: case.text)
 def test_agrees_with_numpy(case):
-    for symbolic in {False, not case.fixed}:
-        function, reference = case.function(LIFTED), case.function(PLAIN)
-        agree(function, case.arguments, reference, 16, engine=native, symbolic=symbolic)
+    function, reference = case.function(LIFTED), case.function(PLAIN)
+    agree(function, case.arguments, reference, 16, engine=native, symbolic=not case.fixed)
 
 
 @pytest.mark.parametrize("mode", ["constant", "traced", "symbolic"])

@@ -10,8 +10,7 @@ from numlift import ops
 from numlift.errors import UnsupportedError
 
 REFUSED = {
-    "x + 1j": "complex128",
-    "np.sin(small)": "float16",
+    "x.astype('m8[s]')": "timedelta64",
     "x.astype(str)": "<U",
     "np.zeros(2, object)": "object",
     "np.array(2**70)": "object",
@@ -20,16 +19,13 @@ REFUSED = {
     "np.exp(x, where=b)": "`where` of `numpy.exp`",
     "np.matmul(m, m, axes=[(0, 1), (1, 0), (0, 1)])": "`axes` of `numpy.matmul`",
     "np.sum(m, 0, None, x)": "`out` of `numpy.sum`",
-    "np.unique(m, axis=0)": "`axis` of `numpy.unique`",
     "np.nan_to_num(x, copy=False)": "`copy` of `numpy.nan_to_num`",
-    "np.pad(x, 1, 'reflect', reflect_type='odd')": "`reflect_type` of `numpy.pad`",
-    "np.pad(x, 1, 'median')": "'median'",
-    "np.quantile(x, 0.5, method='hazen')": "'hazen'",
+    "np.pad(x, 9, 'reflect', reflect_type='odd')": "wider than the array",
+    "np.histogram(x, 'auto')": "'auto'",
     "m.ravel('K')": "layout",
     "np.sum(m, axis=count)": "a traced value for `axis` of `numpy.sum`",
     "x[::count]": "the step of a slice",
-    "np.add.reduceat(x, [0])": "`reduceat` of `numpy.add`",
-    "np.fft.fft(x)": "`numpy.fft.fft`",
+    "np.array2string(x)": "`numpy.array2string`",
     "x + np.ma.masked_array([1.0])": "MaskedArray",
     "len(x[b])": "run-time size",
     "bool(z)": "np.where",
@@ -45,8 +41,8 @@ def test_a_refusal_names_its_cause(text):
 
 
 def test_a_refusal_shows_the_line():
-    with pytest.raises(UnsupportedError, match=r"test_refusals.py:\d+.*x \* 2j"):
-        build(lambda x: x * 2j, [np.ones(2)])
+    with pytest.raises(UnsupportedError, match=r"test_refusals.py:\d+.*astype"):
+        build(lambda x: x.astype(str), [np.ones(2)])
 
 
 @pytest.mark.parametrize("function", [lambda x: x[x > 0] + x, lambda x: np.squeeze(x[x > 0])])

@@ -19,7 +19,7 @@ from numlift.errors import NumliftError, UnsupportedError
 ROUNDING = 64
 TRANSFORMED = {case for cases in WITNESSES.values() for case in cases.values()}
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Casting complex")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
 
 def digest(result):

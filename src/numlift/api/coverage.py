@@ -15,7 +15,7 @@ from numlift.ir import Primitive
 from numlift.ops import primitives, registry
 from numlift.ops.primitives.rules.partials import is_differentiable
 from numlift.ops.refusals import is_supported
-from numlift.ops.registry import FUNCTIONS, TRAITS, Traits
+from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE
 from numlift.ops.ufuncs import COMPOSED
 
 MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
@@ -55,28 +55,20 @@ def _public_callables() -> Iterator[tuple[str, Any]]:
 
 
 def _entry(function: Any, has_code: Callable[[Primitive], bool]) -> Coverage:
-    traits = _traits(function)
-    if traits is None:
-        return Coverage(compiled=False, differentiable=False)
-    return Coverage(all(map(has_code, traits.needs)), traits.differentiable)
-
-
-def _traits(function: Any) -> Traits | None:
     if isinstance(function, np.ufunc) and function not in COMPOSED:
-        return _ufunc_traits(function)
-    if function is not np.ufunc and any(
-        function in table for table in (FUNCTIONS, COMPOSED, RULES)
-    ):
-        return TRAITS.get(function, Traits())
-    if function in np.sctypeDict.values() and is_supported(np.dtype(function)):
-        return Traits(differentiable=issubclass(function, np.inexact))
-    return None
+        return _ufunc_entry(function, has_code)
+    is_registered = any(function in table for table in (FUNCTIONS, COMPOSED, RULES))
+    if is_registered and function is not np.ufunc:
+        return Coverage(True, function not in NOT_DIFFERENTIABLE)
+    is_scalar = function in np.sctypeDict.values() and is_supported(np.dtype(function))
+    return Coverage(is_scalar, is_scalar and issubclass(function, np.inexact))
 
 
-def _ufunc_traits(function: np.ufunc) -> Traits | None:
+def _ufunc_entry(function: np.ufunc, has_code: Callable[[Primitive], bool]) -> Coverage:
     loops = [[np.dtype(code) for code in loop.replace("->", "")] for loop in function.types]
     loops = [loop for loop in loops if all(map(is_supported, loop))]
     if not loops or function.nout > 1 or function.signature:
-        return None
-    varies = any(loop[-1].kind in "fc" for loop in loops)
-    return Traits(varies and is_differentiable(function), (primitives.ufunc(function),))
+        return Coverage(False, False)
+    primitive = primitives.ufunc(function)
+    has_rule = "jvp_rule" in vars(primitive) or is_differentiable(function)
+    return Coverage(has_code(primitive), has_rule and any(x[-1].kind in "fc" for x in loops))

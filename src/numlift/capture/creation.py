@@ -10,7 +10,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import layouts
-from numlift.capture.functions import call_pure
+from numlift.capture.functions import call_lacking, call_pure
 from numlift.capture.guards import prefers_guard, specialise_elements
 from numlift.capture.integers import is_integer
 from numlift.capture.plain import (
@@ -111,6 +111,17 @@ def _ascontiguousarray(a: Any, dtype: Any = None, **placement: Any) -> Any:
 @stands_for(np.asfortranarray)
 def _asfortranarray(a: Any, dtype: Any = None, **placement: Any) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@stands_for(np.require)
+def _require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    wanted = {name[0].upper() for name in requirements or ()}
+    orders = wanted & {"C", "F"}
+    if len(orders) > 1 or not wanted <= set("CFAWE"):
+        return call_lacking(np.require, (a, dtype, requirements), {})
+    order = next(iter(orders), "A")
+    result = array(a, dtype, copy=None, order=order, subok="E" not in wanted)
+    return result.copy(order) if "W" in wanted and not result.flags.writeable else result
 
 
 @stands_for(np.copy)

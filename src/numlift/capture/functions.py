@@ -44,7 +44,7 @@ _KEEP_ORDER = _named(
     "clip tile repeat roll pad diff eye identity tri tril triu round sort"
 )
 # Their result is sometimes a view of their first operand.
-_MAY_VIEW = _named("trim_zeros real imag real_if_close asarray_chkfinite require")
+_MAY_VIEW = _named("trim_zeros real imag real_if_close asarray_chkfinite")
 # Of what a mask selected, these need no array whose size depends on the data.
 _TAKE_WHERE = _named("sum prod mean any all")
 # ``np.errstate`` watches the arithmetic inside these.

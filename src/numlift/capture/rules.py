@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from numlift.ops.registry import TRAITS, Traits
+from numlift.ops.registry import NOT_DIFFERENTIABLE
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -19,8 +19,7 @@ def stands_for(*functions: Any, differentiable: bool = True) -> Callable[[Rule],
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(functions, rule))
-        if not differentiable:
-            TRAITS.update(dict.fromkeys(functions, Traits(differentiable=False)))
+        NOT_DIFFERENTIABLE.update(() if differentiable else functions)
         return rule
 
     return register

@@ -11,7 +11,7 @@ from numlift.capture.functions import call_lacking
 from numlift.capture.guards import can_specialise
 from numlift.capture.integers import fixed_integer, is_integer
 from numlift.capture.plain import mapped
-from numlift.capture.rules import stands_for
+from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.tracer import ArrayTracer, Tracer
 
 _OF_INTEGERS = """
@@ -50,3 +50,12 @@ for _rule, _names in ((_of_integers, _OF_INTEGERS), (_of_shapes, _OF_SHAPES)):
 @stands_for(np.isfortran, differentiable=False)
 def _isfortran(a: Any) -> Any:
     return a.flags.f_contiguous and not a.flags.c_contiguous
+
+
+def _made_as_usual(*args: Any, **options: Any) -> Any:
+    """For a class whose instances capture follows when they are called, or entered."""
+    return NOT_MINE
+
+
+stands_for(np.vectorize)(_made_as_usual)
+stands_for(np.errstate, differentiable=False)(_made_as_usual)

@@ -9,10 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from numlift.ir import Primitive
 from numlift.ops.conversion import as_array, as_value, constant, constant_int
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import FUNCTIONS, TRAITS, WRITERS, Implementation, Traits
+from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE, WRITERS, Implementation
 from numlift.ops.value import Value
 
 F = TypeVar("F", bound=Implementation)
@@ -37,21 +36,19 @@ def implements(
     *functions: Any,
     ignoring: Collection[str] = (),
     differentiable: bool = True,
-    needs: Collection[Primitive] = (),
 ) -> Callable[[F], F]:
     """Register a composition, whose parameters have NumPy's names and say how to convert them.
 
     It need list only those that it supports: any other is refused unless it has its default, or is
     among ``ignoring`` because it concerns only memory and cannot change a result.
 
-    It is not ``differentiable`` if no result varies with a floating argument. ``needs`` lists the
-    primitives in it that an engine may have no code of its own for.
+    It is not ``differentiable`` if no result varies with a floating argument.
     """
 
     def register(composition: F) -> F:
         for function in functions:
             FUNCTIONS[function] = Binding(function, composition, ignoring)
-            TRAITS[function] = Traits(differentiable, tuple(needs))
+        NOT_DIFFERENTIABLE.update(() if differentiable else functions)
         return composition
 
     return register

@@ -7,23 +7,14 @@ import importlib
 import sys
 from collections.abc import Callable, Hashable
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from numlift.ir import Primitive
-
 Implementation = Callable[..., Any]
 
-
-class Traits(NamedTuple):
-    """What a registration says of itself, for the list of what is covered."""
-
-    differentiable: bool = True
-    needs: tuple[Primitive, ...] = ()
-
-
-TRAITS: dict[Any, Traits] = {}
+# Those of the registered callables that have no derivative to offer.
+NOT_DIFFERENTIABLE: set[Any] = set()
 FUNCTIONS: dict[Any, Implementation] = {}
 # For functions that write to their first argument: each returns its new contents.
 WRITERS: dict[Any, Implementation] = {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from numlift.ir import Literal, Primitive, Size
+from numlift.ir import Literal, Size
 from numlift.ops import primitives
 from numlift.ops.binding import Binding, DType, F, Static
 from numlift.ops.broadcasting import (
@@ -25,7 +25,7 @@ from numlift.ops.emit import Failure, emit, fail_where, uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
 from numlift.ops.primitives.shorthand import Values, loop, section, set_section
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import FUNCTIONS, TRAITS, Implementation, Traits
+from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE, Implementation
 from numlift.ops.value import Value, call, filled
 
 # The ufuncs that are not primitives. Each gets its operands in the dtypes of NumPy's loop.
@@ -35,12 +35,10 @@ _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 _HARMLESS = ("order", "subok")
 
 
-def composes(
-    *functions: np.ufunc, differentiable: bool = True, needs: Sequence[Primitive] = ()
-) -> Callable[[F], F]:
+def composes(*functions: np.ufunc, differentiable: bool = True) -> Callable[[F], F]:
     def register(composition: F) -> F:
         COMPOSED.update(dict.fromkeys(functions, composition))
-        TRAITS.update(dict.fromkeys(functions, Traits(differentiable, tuple(needs))))
+        NOT_DIFFERENTIABLE.update(() if differentiable else functions)
         return composition
 
     return register

@@ -8,12 +8,16 @@ import numpy as np
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, smaller
-from numlift.ops.binding import implements
-from numlift.ops.conversion import as_array, cast, common_dtype, require_real
-from numlift.ops.dimensions import as_size, respell
+from numlift.ops.binding import Operand, Static, implements
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
+from numlift.ops.dimensions import as_size, equal_size, match_shapes, require_at_least, respell
+from numlift.ops.emit import Failure
 from numlift.ops.functions.calculus import convolve
+from numlift.ops.functions.factorisations import lstsq
 from numlift.ops.functions.joining import concatenate, stack
-from numlift.ops.functions.reductions import least
+from numlift.ops.functions.linalg import inv
+from numlift.ops.functions.matrices import vander
+from numlift.ops.functions.reductions import least, total
 from numlift.ops.functions.shapes import with_ndim
 from numlift.ops.positions import iota
 from numlift.ops.primitives.shorthand import section
@@ -127,3 +131,46 @@ def poly(seq_of_zeros: Value) -> Any:
     for root in roots:
         result = concatenate([result, zero]) - root * concatenate([zero, result])
     return result if len(roots) else 1.0
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: Value,
+    y: Value,
+    deg: int,
+    rcond: Operand | None = None,
+    full: bool = False,
+    w: Value | None = None,
+    cov: Static = False,
+) -> Any:
+    """Least squares, with each power scaled to length 1."""
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    error = Failure(TypeError, "expected vectors x and w, and a y with as many rows, at least one")
+    if x.ndim != 1 or y.ndim not in (1, 2) or (w is not None and w.ndim != 1):
+        raise error()
+    count = equal_size([part.shape[0] for part in (x, y, w) if part is not None], error)
+    require_at_least(count, 1, error)
+    x, y, by_row = x + 0.0, y + 0.0, (..., *[None] * (y.ndim - 1))
+    if rcond is None:
+        rcond = as_value(count) * np.finfo(x.dtype).eps
+    design = vander(x, deg + 1)
+    if w is not None:
+        design, y = cast(design * w[:, None], design.dtype), cast(y * w[by_row], y.dtype)
+    scale = call(np.sqrt, total(design * design, 0))
+    design = design / scale
+    solution, residuals, rank, singular = lstsq(design, y, as_array(rcond))
+    coefficients = solution / scale[by_row]
+    if full:
+        return coefficients, residuals, rank, singular, rcond
+    if not cov:
+        return coefficients
+    covariance = (inv(design.T @ design) / (scale[:, None] * scale))[by_row]
+    if cov == "unscaled":
+        return coefficients, covariance
+    error = Failure(
+        ValueError, "the number of data points must exceed order to scale the covariance"
+    )
+    require_at_least(count, deg + 2, error)
+    residuals = match_shapes([filled(y.shape[1:] or (1,), 0, bool), residuals], error)[1]
+    return coefficients, covariance * (residuals / (count - deg - 1))

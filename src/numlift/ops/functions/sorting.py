@@ -42,6 +42,11 @@ def sort(
     return moveaxis(sorted_rows(moveaxis(a, axis, -1), _is_stable(kind, stable)), -1, axis)
 
 
+@implements(np.sort_complex)
+def sort_complex(a: Value) -> Value:
+    return cast(sort(a), np.sort_complex(np.zeros(1, a.dtype)).dtype)
+
+
 def argsort(a: Value, axis: int | None = -1, stable: bool = True) -> Value:
     a, axis = flat_or_axis(a, axis)
     return moveaxis(emit(primitives.argsort, moveaxis(a, axis, -1), stable=stable), -1, axis)
