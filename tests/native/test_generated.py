@@ -8,7 +8,7 @@ from native.guard_pages import fence_scratch, fenced_copy
 from native.random_programs import Failure, Generator
 
 from numlift.engines.native import NativeExecutable, schedule
-from numlift.engines.native.codegen import nests
+from numlift.engines.native.codegen import block, frame, nests
 from numlift.engines.native.llvm.target import baseline_target
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import check
@@ -45,6 +45,10 @@ def test_narrow_vectors_without_fma(seed):
 @pytest.mark.parametrize("seed", range(2000, 2150))
 def test_scratch_stays_in_bounds_and_is_freed(seed, monkeypatch):
     unfreed = fence_scratch(monkeypatch, at_end=seed % 3)
+    if seed % 2:  # As in a very long program.
+        monkeypatch.setattr(block, "_DEEPEST_REGION", seed % 11)
+        monkeypatch.setattr(frame, "_STATEMENTS_IN_FUNCTION", 0)
+        monkeypatch.setattr(frame, "_HEAP_IN_REGISTERS", 1)
     compare(seed, may_fail=False)  # Python cannot free while an exception is pending.
     assert not unfreed
 

@@ -12,6 +12,7 @@ import numpy as np
 from numlift.engines.base import Plan
 from numlift.engines.native.codegen import kernel
 from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, Care
+from numlift.engines.native.fusion.nodes import contiguous_strides
 from numlift.engines.native.legalise import legalise
 from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
@@ -91,7 +92,7 @@ class NativeExecutable:
     def plan(self, *leaves: Any) -> Plan:
         types = self.program.input_types
         parameters = map(self._parameter, map(_prepared, leaves, types), types)
-        unit = self._generate(_strides(parameters), self._care).unit
+        unit = self._generate(self._strides(parameters), self._care).unit
         return Plan(
             unit.outline,
             unit.scratch,
@@ -124,7 +125,7 @@ class NativeExecutable:
         parameters = tuple(map(self._parameter, leaves, self.program.input_types))
         if (entry := self._entries.get((parameters, care))) is not None:
             return entry
-        strides = _strides(parameters)
+        strides = self._strides(parameters)
         compiled = self._kernels.get((strides, care)) or self._compile(strides, care)
         entry = compiled(parameters)
         with self._lock:
@@ -137,10 +138,20 @@ class NativeExecutable:
             return Parameter(
                 type.dtype, (), kind="scalar" if isinstance(leaf, np.generic) else "python"
             )
+        if type.free_symbols and leaf.flags.fnc:
+            return Parameter(type.dtype, self._named(type.shape), is_fortran=True)
         steps = zip(leaf.shape, leaf.strides, strict=True)
         strides = tuple(stride // leaf.itemsize if size > 1 else 0 for size, stride in steps)
         return Parameter(
             type.dtype, self._named(type.shape), None if leaf.flags.c_contiguous else strides
+        )
+
+    def _strides(self, parameters: Iterable[Parameter]) -> tuple[Shape | None, ...]:
+        return tuple(
+            contiguous_strides(type.shape[::-1])[::-1]
+            if p.is_fortran
+            else tuple(p.strides or ()) or None
+            for p, type in zip(parameters, self.program.input_types, strict=True)
         )
 
     def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
@@ -172,10 +183,6 @@ class NativeExecutable:
         return enter
 
 
-def _strides(parameters: Iterable[Parameter]) -> tuple[Shape | None, ...]:
-    return tuple(tuple(p.strides) if p.strides else None for p in parameters)
-
-
 def _hand_over(array: Any) -> None:
     _handed_over.arrays.append(array)
 
@@ -191,13 +198,22 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
         del cache[next(iter(cache))]
 
 
+def _strides_vary(array: Any, declared: ArrayType) -> bool:
+    """Whether another run-time size would give other strides, each of which needs a kernel."""
+    if array.flags.forc:
+        return False
+    spans = list(map(abs, array.strides))
+    sizes = zip(spans, declared.shape, strict=False)
+    return any(0 < span < max(spans) and not isinstance(size, int) for span, size in sizes)
+
+
 def _prepared(leaf: Any, declared: ArrayType) -> Any:
     """The leaf itself if a kernel can read it where it is, and otherwise a copy."""
     dtype = declared.dtype
     if type(leaf) is np.ndarray:
         whole_steps = all(stride % dtype.itemsize == 0 for stride in leaf.strides)
         if leaf.dtype == dtype and leaf.flags.aligned and whole_steps:
-            return leaf
+            return leaf.copy() if declared.free_symbols and _strides_vary(leaf, declared) else leaf
     elif type(leaf) is dtype.type or (
         type(leaf) in _PYTHON_SCALARS
         and _PYTHON_SCALARS[type(leaf)] == dtype

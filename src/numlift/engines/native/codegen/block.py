@@ -13,21 +13,17 @@ from typing import TypeAlias
 from numlift.engines.base import Part
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
-from numlift.engines.native.codegen.frame import LONG_WORK, Care, Frame, HeapMemory, Memory
-from numlift.engines.native.codegen.host import raise_on_host
-from numlift.engines.native.codegen.nests import NestEmitter
-from numlift.engines.native.codegen.outline import outline
+from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory, Memory
+from numlift.engines.native.codegen.regions import emit_region
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
 from numlift.engines.native.fusion.nodes import (
     Node,
     Scalar,
     Strided,
     contiguous_strides,
-    size_range,
 )
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.schedule import schedule
 from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives
@@ -39,6 +35,12 @@ _STEPS: dict[Primitive | type | None, tuple[Step, Callable[[Block, Equation], bo
 
 # Fused updates each cost a pass over the whole array, so a longer chain goes to memory.
 _LONGEST_FUSED_CHAIN = 64
+# Longer chains of dependent equations are cut, which keeps compile time linear.
+_DEEPEST_REGION = 1200
+_DEPTHS: dict[Primitive, int] = {
+    **dict.fromkeys((primitives.broadcast, primitives.transpose, primitives.reshape), 0),
+    **dict.fromkeys((primitives.reduce, primitives.dot, primitives.concatenate), 3),
+}
 
 
 def emits(
@@ -79,6 +81,7 @@ class Block:
         self._tenants: dict[Memory, list[Var]] = {}
         self._allocated: list[HeapMemory] = []
         self._pending: list[Equation] = []
+        self._depths: dict[Atom, int] = {}
         self._chains: dict[Atom, int] = {}
         for var, location in zip(program.inputs, arguments, strict=True):
             self._settle(var, location)
@@ -93,12 +96,21 @@ class Block:
             elif step and applies and applies(self, equation):
                 self._step(step, equation)
             elif is_fusible(equation):
-                self._pending.append(equation)
+                self._add_pending(equation)
             else:
                 self._step(_STEPS[None][0], equation)
         self._now = len(self.program.equations)
         self._flush()
         return list(map(self.locate, self.program.outputs))
+
+    def _add_pending(self, equation: Equation) -> None:
+        depth = max((self._depths.get(atom, 0) for atom in equation.operands), default=0)
+        if depth > _DEEPEST_REGION:
+            self._flush()
+            depth = 0
+        depth += _DEPTHS.get(equation.primitive, 1)
+        self._depths.update(dict.fromkeys(equation.results, depth))
+        self._pending.append(equation)
 
     def _step(self, step: Step, equation: Equation) -> None:
         self._flush()
@@ -230,7 +242,7 @@ class Block:
 
     def _flush(self, overwrite: tuple[Equation, Strided] | None = None) -> None:
         """Emit the pending equations, with a store or a result for each value needed after them."""
-        pending, self._pending = self._pending, []
+        pending, self._pending, self._depths = self._pending, [], {}
         if not pending and not overwrite:
             return
         used = [atom for equation in pending for atom in equation.operands]
@@ -303,20 +315,6 @@ class Block:
         return deferred[::-1]
 
     def _emit_region(self, region: Region) -> Mapping[Node, Scalar]:
-        frame, unit = self.frame, self.frame.unit
-        hopeful, extreme = region.hopeful_nodes(), region.watch_factoring()
-        plan = schedule(region.roots, region.overwrites, region.order, unit.module.target)
-        self.work += min(size_range(plan.root.work).high, LONG_WORK // 100)
-        emitter = NestEmitter(frame, region, plan, hopeful, self.repeated)
-        cursor = emitter.emit()
-        if (part := outline(plan.root, emitter.threaded)).operations or part.inside:
-            unit.outline.append(part)
-        if extreme is not None:
-            frame.leave_if(cursor.value(extreme), unit.care + 1)
-        for equation, failed, details in region.checks:
-            with frame.function.when(cursor.value(failed), rare=True):
-                raise_on_host(frame, equation, list(map(cursor.value, details)))
-        results = (root for root in region.roots if root.op == "result")
-        return {
-            node: Scalar(cursor.value(node), node.dtype, node.args[0].range) for node in results
-        }
+        results, work = emit_region(self.frame, region, self.repeated)
+        self.work += work
+        return results

@@ -71,7 +71,7 @@ def call_inner_loop(
     """
     codes = "".join(array.dtype.char for array in arrays)
     signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
-    function, name = frame.function, f"{ufunc.__name__}.{codes}"
+    function, name = frame.function, f"{ufunc.__name__}.{codes.encode().hex()}"
     loop, data = inner_loop(ufunc, signature)
     frame.unit.imports[name] = loop
     extra = function.constant(PTR, 0)
@@ -91,7 +91,7 @@ def call_inner_loop(
     )
 
 
-def _matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:
+def matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:
     """An operand's axes that make the batch, the rows and the columns."""
     batch, contract = equation.params["batch"][side], equation.params["contract"][side]
     free = free_axes(equation.operands[side].type.ndim, batch, contract)
@@ -100,14 +100,17 @@ def _matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:
 
 def _matrix_shape(equation: Equation, side: int) -> Shape:
     shape = equation.operands[side].type.shape
-    return tuple(product(shape[d] for d in group) for group in _matrix_axes(equation, side))
+    return tuple(product(shape[d] for d in group) for group in matrix_axes(equation, side))
+
+
+def is_large_product(equation: Equation) -> bool:
+    sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
+    narrowest, middle, _ = sorted(map(estimate, sizes))
+    return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
 
 
 def _suits_blas(block: Block, equation: Equation) -> bool:
-    sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
-    narrowest, middle, _ = sorted(map(estimate, sizes))
-    large = narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
-    if not large or equation.results[0].type.dtype.kind != "f":
+    if not is_large_product(equation) or equation.results[0].type.dtype.kind not in "fc":
         return False
     return not equation.relaxed or not any(_is_identity_like(block, x) for x in equation.operands)
 
@@ -133,7 +136,7 @@ def _is_identity_like(block: Block, atom: Atom) -> bool:
 
 
 def _matrices(block: Block, equation: Equation, side: int) -> Strided:
-    order = [d for group in _matrix_axes(equation, side) for d in group]
+    order = [d for group in matrix_axes(equation, side) for d in group]
     array = views.transposed(block.array(equation.operands[side]), order)
     stack = views.reshaped(array, _matrix_shape(equation, side))
     if stack is None or not any(

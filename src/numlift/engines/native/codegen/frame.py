@@ -43,7 +43,8 @@ _WORK_BETWEEN_POLLS = 200 * WORK_PER_MICROSECOND
 _STACK_BYTES, _LARGEST_ON_STACK = 64 << 10, 16 << 10
 _WORTH_MENTIONING = 64
 _LARGEST_EMBEDDED = 4096
-_STATEMENTS_IN_BLOCK = 128
+_STATEMENTS_IN_BLOCK, _STATEMENTS_IN_FUNCTION = 128, 600
+_HEAP_IN_REGISTERS, _HEAP_IN_TABLE = 24, 32
 _TOO_MANY_BYTES = 1 << 60
 
 
@@ -110,10 +111,9 @@ class PassedMemory:
 class HeapMemory:
     """An allocation that a loop reuses, and that is freed however the function ends."""
 
-    def __init__(self, function: Function) -> None:
-        with function.at_entry():
-            self.pointer = function.variable(PTR, 0)
-            self.capacity = function.variable(I64, 0)
+    def __init__(self, pointer: Variable, capacity: Variable) -> None:
+        self.pointer = pointer
+        self.capacity = capacity
 
     def release(self) -> None:
         pointer = self.pointer.get()
@@ -126,6 +126,11 @@ class HeapMemory:
             first, second = ours.get(), theirs.get()
             ours.set(second)
             theirs.set(first)
+
+
+def _entry_of(table: Register, place: Register | int) -> HeapMemory:
+    pointer = table.advance(I64, place * 2)
+    return HeapMemory(Variable(pointer, PTR), Variable(pointer.advance(I64, 1), I64))
 
 
 Memory: TypeAlias = FixedMemory | PassedMemory | HeapMemory | Table
@@ -143,6 +148,7 @@ class Frame:
             self._fuel = function.variable(I64, _WORK_BETWEEN_POLLS)
         self._exit = function.label()
         self._heap: list[HeapMemory] = []
+        self._tables: list[Register] = []
         self._stack_bytes = 0
         self._statements = 0
         self._nan_flags: dict[int, Variable] = {}
@@ -223,8 +229,7 @@ class Frame:
             exact = math.prod(varying, start=needed)
             assert isinstance(rough, Register)
             needed = (rough < float(_TOO_MANY_BYTES)).select(exact, _TOO_MANY_BYTES)
-        memory = HeapMemory(self.function)
-        self._heap.append(memory)
+        memory = self._new_heap_memory()
         with self.function.when(needed > memory.capacity.get()):
             memory.release()
             pointer = self.function.call("nl_allocate", PTR, [needed])
@@ -232,6 +237,25 @@ class Frame:
             memory.pointer.set(pointer)
             memory.capacity.set(needed)
         return memory
+
+    def _new_heap_memory(self) -> HeapMemory:
+        """In registers for the first few. More would cost LLVM time at every way out."""
+        function, place = self.function, len(self._heap) - _HEAP_IN_REGISTERS
+        with function.at_entry():
+            if place < 0:
+                memory = HeapMemory(function.variable(PTR, 0), function.variable(I64, 0))
+            else:
+                if place % _HEAP_IN_TABLE == 0:
+                    self._tables.append(function.stack(I64, 2 * _HEAP_IN_TABLE))
+                    self._tables[-1].store(function.constant(I64.times(2 * _HEAP_IN_TABLE), 0))
+                memory = _entry_of(self._tables[-1], place % _HEAP_IN_TABLE)
+        self._heap.append(memory)
+        return memory
+
+    @property
+    def is_long(self) -> bool:
+        """Whether more code had better go elsewhere, as LLVM is slow on long functions."""
+        return self._statements > _STATEMENTS_IN_FUNCTION
 
     def leave(self, status: Register | int) -> None:
         self._status.set(status)
@@ -280,13 +304,16 @@ class Frame:
 
     def close(self) -> None:
         self.function.place(self._exit)
-        for memory in self._heap:
+        for memory in self._heap[:_HEAP_IN_REGISTERS]:
             memory.release()
+        for table in self._tables:
+            with self.function.count(0, _HEAP_IN_TABLE) as place:
+                _entry_of(table, place).release()
         self.function.ret(self._status.get())
 
 
 class ChunkFrame(Frame):
-    """The body of a parallel loop. It gets the values that it uses through a context."""
+    """The body of a parallel loop, or part of a long kernel. It gets its values from a context."""
 
     def __init__(self, parent: Frame) -> None:
         module = parent.unit.module
@@ -302,6 +329,7 @@ class ChunkFrame(Frame):
             return register
         if not register.text.startswith("%"):
             return Register(self.function, register.type, register.text)
+        register = self.parent.take(register)
         if register not in self._taken:
             with self.function.at_entry():
                 cell = self.function.parameters[1].advance(I64, len(self._taken))
@@ -315,9 +343,13 @@ class ChunkFrame(Frame):
             return self._addresses[memory]
         return super().address(memory)
 
-    def launch(self, chunks: Register) -> None:
-        """Finish this function, and have the parent run it on every chunk."""
+    def launch(self, chunks: Register | None) -> None:
+        """Finish this function, and have the parent run it on every chunk, or else just call it."""
         self.close()
         context = self.parent.pack(list(self._taken))
-        body = self.parent.function.symbol(self.function.name)
-        self.parent.call("nl_parallel", body, context, chunks)
+        if chunks is None:
+            self.function.attributes.append("noinline")
+            self.parent.call(self.function.name, context, self.parent.integer(0))
+        else:
+            body = self.parent.function.symbol(self.function.name)
+            self.parent.call("nl_parallel", body, context, chunks)

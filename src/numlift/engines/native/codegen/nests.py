@@ -49,6 +49,7 @@ class NestEmitter:
         self._hopeful = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
         self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
         self._scratch = {node: self._layout(node) for node in schedule.buffers}
+        self._outermost_frame = frame
         self.threaded: set[Loop] = set()
         self._heap: dict[HeapMemory, Node] = {}
 
@@ -74,6 +75,10 @@ class NestEmitter:
     def frame(self) -> Frame:
         return self.cursor.frame
 
+    @property
+    def _in_chunk(self) -> bool:
+        return self.frame is not self._outermost_frame
+
     def _layout(self, node: Node) -> Scratch:
         buffer = self.schedule.buffers[node]
         writer = buffer.home.vector_loop
@@ -98,11 +103,11 @@ class NestEmitter:
             if not self._is_its_own_buffer(node):
                 scratch = self._scratch[node]
                 memory = scratch.memory = self.frame.allocate([*scratch.shape, node.dtype.itemsize])
-                each = ", for each thread" * isinstance(self.frame, ChunkFrame)
+                each = ", for each thread" * self._in_chunk
                 self.frame.unit.note_scratch(
                     scratch.size, node.dtype, f"between loops{each}", node.source
                 )
-                if isinstance(memory, HeapMemory) and not isinstance(self.frame, ChunkFrame):
+                if isinstance(memory, HeapMemory) and not self._in_chunk:
                     self._heap[memory] = node
 
     def _statement(self, statement: Node | Fetch | Loop, loop: Loop) -> None:
@@ -211,7 +216,7 @@ class NestEmitter:
             self._open_slab(slab, self.frame.address(self.frame.allocate(slab.factors())), loop)
 
     def _open_slab(self, slab: Slab, base: Register, loop: Loop) -> None:
-        purpose = "of totals" + ", for each chunk" * isinstance(self.frame, ChunkFrame)
+        purpose = "of totals" + ", for each chunk" * self._in_chunk
         self.frame.unit.note_scratch(slab.size, slab.dtype, purpose, next(iter(slab.parts)).source)
         slab.clear(self.frame, base)
         self.totals.open_in_memory(slab.place(self.frame, base), loop)
