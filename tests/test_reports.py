@@ -192,6 +192,14 @@ def test_log_ndtr_tails():
         close(curvature(x), second, rtol=1e-6)
 
 
+def test_betainc_shape_parameters():
+    """The regularised incomplete beta function is differentiable in both shape parameters."""
+    f = nl.grad(lambda a, b, x: special.betainc(a, b, x), argnums=(0, 1, 2))
+    want = (-0.2163214357387205, 0.11008588358791536, 2.03426725306907)
+    for g, w in zip(f(2.5, 4.0, 0.3), want, strict=True):
+        close(g, w, rtol=1e-8)
+
+
 def test_bessel_functions():
     """The Bessel functions j0 and k0 differentiate to -j1 and -k1."""
     for x in (0.05, 3.0, 80.0):

@@ -50,11 +50,12 @@ def test_values_everywhere(name):
     def f(x, shapes):
         return [getattr(distribution, method)(x, *shapes) for method in all_methods(name)]
 
-    results = zip(all_methods(name), nl.jit(f)(points, shapes), f(points, shapes), strict=True)
+    compiled = nl.jit(f, engine="native" if name in ("norm", "gamma", "poisson") else "numpy")
+    results = zip(all_methods(name), compiled(points, shapes), f(points, shapes), strict=True)
     for method, got, want in results:
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         # Where SciPy takes the logarithm of a rounded probability, it has only absolute accuracy.
-        slack = 3e-16 if method in TAILS else 0
+        slack = 3e-16 if method.startswith("log") or method in TAILS else 0
         assert_allclose(got, want, rtol=1e-11, atol=slack, err_msg=method)
 
 
@@ -133,7 +134,7 @@ COVARIANCE, MEAN = _ROOT @ _ROOT.T + np.eye(3), _rng.normal(size=3)
 def test_multivariate_normal(shape, cov):
     def f(x, mean, cov):
         normal = stats.multivariate_normal
-        single = normal.logpdf(x, mean[:1], 2.0)
+        single = normal.logpdf(np.ravel(x), mean[:1], 2.0)
         return normal.logpdf(x, mean, cov), normal(mean=mean, cov=cov).pdf(x), single
 
     arguments = np.random.default_rng(1).normal(size=shape), MEAN, cov
@@ -158,7 +159,7 @@ def test_a_bad_covariance_raises_as_in_scipy(cov):
         return stats.multivariate_normal.logpdf(np.ones(2), np.zeros(2), cov)
 
     for function in (f, nl.jit(f)):
-        with pytest.raises(ValueError, match="positive|mismatch"):
+        with pytest.raises(ValueError, match=r"positive|mismatch"):
             function(cov)
 
 

@@ -27,6 +27,8 @@ class Origin(NamedTuple):
 
 class Facts(Protocol):
     relaxed: bool
+    expands: bool
+    """Whether the program is about to be differentiated."""
 
     def origin(self, value: Value, primitive: Primitive) -> Origin | None:
         """The equation that made ``value``, if it applies this primitive."""
@@ -86,6 +88,21 @@ def multiply_by_unit(facts: Facts, a: Value, b: Value) -> Value | None:
             return other
         if uniform(factor) == -1 and a.dtype.kind == "f" and facts.relaxed:
             return -other
+    return None
+
+
+@rewrite(p.ufunc(np.multiply), p.ufunc(np.square))
+def square_of_size(facts: Facts, a: Value, *others: Value) -> Value | None:
+    """A size has a kink at zero, but its square has none, and so keeps its derivatives there."""
+    if not facts.expands or a.dtype.kind != "f" or any(b.atom is not a.atom for b in others):
+        return None
+    for size in (np.absolute, np.fabs, np.sqrt, np.hypot):
+        if (made := facts.origin(a, p.ufunc(size))) and made.operands[0].dtype == a.dtype:
+            terms = [x + 0 if size is np.sqrt else x * x for x in made.operands]
+            smooth = sum(terms[1:], terms[0])
+            if size in (np.absolute, np.fabs):
+                return smooth
+            return p.select(a == 0, smooth, p.strong_multiply(a, a))
     return None
 
 

@@ -20,6 +20,7 @@ from numlift.ir import (
     Symbol,
     Var,
 )
+from numlift.ir.checker import after_pass
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
@@ -52,9 +53,9 @@ def simplify(program: Program, expand: bool = False, final: bool = False) -> Pro
     builder = _Simplifier(_Purpose(expand, final))
     with builder:
         inputs = [Value(builder.add_input(type)) for type in program.input_types]
-        outputs = builder.copy(eliminate_dead_code(program), inputs, {})
+        outputs = builder.copy(eliminate_dead_code(after_pass(program)), inputs, {})
         simplified = builder.finish([output.atom for output in outputs])
-    return eliminate_dead_code(simplified)
+    return eliminate_dead_code(after_pass(simplified))
 
 
 class _Purpose(NamedTuple):
@@ -76,6 +77,10 @@ class _Simplifier(Builder):
         self._placed: dict[Hashable, tuple[Var, ...]] = {}
         self._remade: dict[Atom, Atom] = {}
         self._symbols: dict[Hashable, Symbol] = {}
+
+    @property
+    def expands(self) -> bool:
+        return self._purpose.expand
 
     def origin(self, value: Value, primitive: Primitive) -> Origin | None:
         made = self._origins.get(value.atom)

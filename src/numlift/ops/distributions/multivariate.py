@@ -45,6 +45,8 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False)
     (mean, cov), x = _mean_and_covariance(mean, cov), _doubles(x)
     size = mean.size
     offset = (x[..., None] if size == 1 and x.ndim < 2 else x) - mean
+    if offset.shape[-1] != size:
+        raise ValueError(f"Array 'x' of shape {x.shape} does not hold points of length {size}.")
     fail_where(~np.isfinite(cov), Failure(ValueError, "array must not contain infs or NaNs"))
     if cov.ndim == 1:
         pivots, largest, squares = cov, np.max(cov), offset * offset / cov

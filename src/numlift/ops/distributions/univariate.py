@@ -124,6 +124,8 @@ class _Method:
         else:
             x = cast(x - loc if self._is_discrete else (x - loc) / scale, np.float64)
             is_valid = is_valid & (x == x)
+            if self._is_discrete and self._name == "logcdf":  # SciPy's is 0 there regardless.
+                is_valid = is_valid | (x >= self._law.support(*shapes)[1])
             is_density = self._name.endswith(("pdf", "pmf"))
             result = self._density(x, shapes, scale) if is_density else self._tail(x, shapes)
         return broadcast_together(select(is_valid, result, np.nan), *given)[0]

@@ -13,7 +13,7 @@ import scipy.special
 from numlift.ops import primitives
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_together
-from numlift.ops.conversion import as_value, cast, common_dtype
+from numlift.ops.conversion import as_value, cast, common_dtype, require_real
 from numlift.ops.emit import emit
 from numlift.ops.functions.reductions import largest, total
 from numlift.ops.functions.shapes import squeeze, with_ndim
@@ -69,16 +69,28 @@ def _finite_or_zero(x: Value) -> Value:
     return select(call(np.isfinite, x), x, 0)
 
 
+def _shares(shifted: Value, axis: Any) -> tuple[Value, Value, Value, Value]:
+    """The weights, their sum, where one alone is the largest, and the sum over that one.
+
+    A share near 1 must come from the last: as a quotient, its slope would cancel.
+    """
+    weights, is_top = call(np.exp, shifted), shifted == 0
+    tops = total(select(is_top, weights, 0), axis, keepdims=True)
+    rest = total(select(is_top, 0, weights), axis, keepdims=True)
+    return weights, tops + rest, is_top & (tops == 1), 1 + rest / tops
+
+
 @implements(scipy.special.softmax)
 def softmax(x: Value, axis: Static = None) -> Value:
-    weights = call(np.exp, x - _peak(x, axis))
-    return weights / total(weights, axis, keepdims=True)
+    weights, amount, leads, multiple = _shares(x - _peak(x, axis), axis)
+    return select(leads, 1 / multiple, weights / amount)
 
 
 @implements(scipy.special.log_softmax)
 def log_softmax(x: Value, axis: Static = None) -> Value:
     shifted = x - _finite_or_zero(_peak(x, axis))
-    return shifted - call(np.log, total(call(np.exp, shifted), axis, keepdims=True))
+    _, amount, leads, multiple = _shares(shifted, axis)
+    return select(leads, 0 - call(np.log, multiple), shifted - call(np.log, amount))
 
 
 @implements(scipy.special.logsumexp)
@@ -93,6 +105,7 @@ def logsumexp(
         return call(np.log, abs(amount) if return_sign else amount)
 
     given = [a] if b is None else [a, b]
+    require_real(*given)
     dtype = common_dtype(*given, as_value(0.0))
     a, *scales = broadcast_together(*(with_ndim(cast(x, dtype), 1) for x in given))
     counted = a if b is None else select(scales[0] == 0, -np.inf, a)

@@ -36,6 +36,14 @@ def _share(wins: Any, x: Any, y: Any) -> Any:
     return np.where(x == y, one / 2, np.where(wins, one, 0))
 
 
+def _logistic(exp: np.ufunc, gap: Any, complement: bool = False) -> Any:
+    """``1 / (1 + exp(-gap))`` or one less that, from one exponential that cannot overflow."""
+    is_ahead = gap >= 0
+    decay = exp(np.where(is_ahead, -gap, gap))
+    numerator = np.where(is_ahead, decay, 1) if complement else np.where(is_ahead, 1, decay)
+    return numerator / (1 + decay)
+
+
 _EXTREMUM: Partials = (
     lambda x, y, out: _share(x == out, x, y),
     lambda x, y, out: _share(y == out, x, y),
@@ -68,8 +76,8 @@ PARTIALS: dict[np.ufunc, Partials] = {
     np.sqrt: (lambda x, out: 0.5 / out,),
     np.cbrt: (lambda x, out: (1 / 3) / (out * out),),
     np.hypot: (
-        lambda x, y, out: strong_multiply(x, 1 / out),
-        lambda x, y, out: strong_multiply(y, 1 / out),
+        lambda x, y, out: np.where(out == 0, 0, x / out),
+        lambda x, y, out: np.where(out == 0, 0, y / out),
     ),
     np.exp: (lambda x, out: out,),
     np.exp2: (lambda x, out: _LN2 * out,),
@@ -79,12 +87,12 @@ PARTIALS: dict[np.ufunc, Partials] = {
     np.log10: (lambda x, out: (1 / x) * (1 / _LN10),),
     np.log1p: (lambda x, out: 1 / (1 + x),),
     np.logaddexp: (
-        lambda x, y, out: 1 / (1 + np.exp(y - x)),
-        lambda x, y, out: 1 / (1 + np.exp(x - y)),
+        lambda x, y, out: _logistic(np.exp, x - y),
+        lambda x, y, out: _logistic(np.exp, x - y, True),
     ),
     np.logaddexp2: (
-        lambda x, y, out: 1 / (1 + np.exp2(y - x)),
-        lambda x, y, out: 1 / (1 + np.exp2(x - y)),
+        lambda x, y, out: _logistic(np.exp2, x - y),
+        lambda x, y, out: _logistic(np.exp2, x - y, True),
     ),
     np.sin: (lambda x, out: np.cos(x),),
     np.cos: (lambda x, out: -np.sin(x),),
