@@ -1,6 +1,7 @@
 """The errors that are numlift's own. Where NumPy would raise, numlift raises NumPy's kind."""
 
 __all__ = [
+    "ConcreteValueError",
     "EscapedTracerError",
     "FallbackError",
     "FallbackWarning",
@@ -8,6 +9,7 @@ __all__ = [
     "NumliftError",
     "RecompilationWarning",
     "TracerLeakError",
+    "UnboundAxisError",
     "UndecidableSizeError",
     "UnsupportedError",
 ]
@@ -29,6 +31,10 @@ class UndecidableSizeError(NumliftError, TypeError):
     """Python needed a fact about a size that is known only at run time."""
 
 
+class UnboundAxisError(NumliftError, NameError):
+    """No ``vmap`` around the line has that axis name."""
+
+
 class InvalidProgramError(NumliftError, TypeError):
     """A program breaks a rule of the IR."""
 
@@ -47,3 +53,7 @@ class FallbackError(UnsupportedError):
 
 class FallbackWarning(RuntimeWarning):
     """A function is not compiled, and runs in Python at each call."""
+
+
+class ConcreteValueError(NumliftError, TypeError):
+    """Code demanded the real value of something that is known only at run time."""

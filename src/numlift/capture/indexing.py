@@ -20,6 +20,7 @@ from numlift.capture.tracer import (
     from_value,
     kind_of,
 )
+from numlift.capture.trees import is_traceable
 from numlift.capture.views import Span, Window
 from numlift.capture.writing import assign, is_plain_target, store, writeable
 from numlift.ir import Size
@@ -28,7 +29,7 @@ from numlift.ir import Size
 def get_item(container: Any, key: Any) -> Any:
     """``container[key]``, for any container."""
     if type(container) is np.ndarray and any(isinstance(k, Tracer) for k in leaves(key)):
-        if is_known(key) or container.dtype.kind not in "biufc":
+        if is_known(key) or not is_traceable(container.dtype):
             return adopt(container[concrete(key)])
         return get_array_item(constant(container, refusal=_UNTRACKED), key)
     if type(container) in (list, tuple) and isinstance(key, NumberTracer) and is_integer(key):

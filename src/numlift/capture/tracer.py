@@ -153,6 +153,8 @@ class NumberTracer(Tracer):
 
 class ScalarTracer(NumberTracer):
     traced_kind = Kind.SCALAR
+    # On some paths it is a 0-d array in one of these, which ``+=`` would change.
+    may_be_in: tuple[Buffer, ...] = ()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -181,6 +183,16 @@ def from_value(value: Value, kind: Kind | None = None) -> Tracer:
 
 def fresh_array(value: Value, layout: Strides) -> ArrayTracer:
     return ArrayTracer(Buffer(Value(value.atom)), layout)
+
+
+def numbers_of(vector: ArrayTracer) -> list[Tracer]:
+    """Its elements as Python numbers, which cost no equation until they are read singly."""
+    frozen = fresh_array(vector.read(), None)
+    numbers: list[Tracer] = []
+    for position in range(len(vector)):  # type: ignore[arg-type]
+        numbers.append(PythonTracer(frozen.derive(views.Window((views.Span(position),), ()), ())))
+        numbers[-1].row_of = frozen, position
+    return numbers
 
 
 def from_size(size: Size) -> Any:

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Dim
+from numlift.ir import ArrayType, Dim, Equation, Program
+from numlift.ir.program import is_opaque
 from numlift.ops.value import Value
 
 NUMBERS = (bool, int, float, complex)
 PLAIN_ARRAYS = (np.ndarray, np.memmap)
+_SEALED = (ArrayType, Dim, Equation, Program)  # Dataclasses that are no containers.
 
 
 class Opened(NamedTuple):
@@ -57,10 +59,14 @@ def is_pandas(value: object, kind: str) -> bool:
     return pandas is not None and issubclass(type(value), getattr(pandas, kind))
 
 
+def is_traceable(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or is_opaque(dtype)
+
+
 def is_leaf(value: object) -> bool:
     """Whether a transform traces ``value``. Tracers pass as the class that they stand for."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufc"
+        return is_traceable(value.dtype)
     if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim):
         return True
     return is_pandas(value, "Series")
@@ -96,7 +102,7 @@ def open_container(value: Any) -> Opened | None:
         return Opened(value, range(len(value)))
     if cls in (dict, collections.OrderedDict, collections.defaultdict):
         return Opened(list(value.values()), tuple(value), getattr(value, "default_factory", None))
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(cls) and not issubclass(cls, _SEALED):
         fields = dataclasses.fields(cls)
         state = {f.name: getattr(value, f.name) for f in fields if hasattr(value, f.name)}
         state.update(getattr(value, "__dict__", {}))
@@ -136,7 +142,7 @@ def exact(value: Any) -> Hashable:
         return cls, tuple(map(exact, value))
     if cls is dict:
         return cls, exact(tuple(value.items()))
-    if cls is np.ndarray:
+    if cls in (np.ndarray, np.void):
         return cls, value.dtype, value.shape, value.tobytes()
     try:
         hash(value)

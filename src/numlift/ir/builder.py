@@ -17,6 +17,7 @@ _scopes = itertools.count()
 
 class _Active(threading.local):
     builder: Builder | None = None
+    opened: set[int] | None = None
 
 
 _active = _Active()
@@ -32,6 +33,8 @@ class Builder:
     def __init__(self) -> None:
         self.parent = _active.builder
         self.scope = next(_scopes)
+        if _active.opened is not None:
+            _active.opened.add(self.scope)
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.captured: dict[Var, Var] = {}  # From the enclosing variable to our input.
@@ -46,7 +49,7 @@ class Builder:
         _active.builder = self.parent
 
     def add_input(self, type: ArrayType) -> Var:
-        self.inputs.append(Var(type, self.scope))
+        self.inputs.append(Var(type, self.scope, self.source or user_line()))
         return self.inputs[-1]
 
     def local(self, atom: Atom) -> Atom:
@@ -54,7 +57,7 @@ class Builder:
         if not isinstance(atom, Var) or atom.scope == self.scope:
             return atom
         if self.parent is None:
-            raise _escaped()
+            raise _escaped([atom])
         outer = self.parent.local(atom)
         assert isinstance(outer, Var)
         if outer not in self.captured:
@@ -65,8 +68,8 @@ class Builder:
         self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
     ) -> tuple[Var, ...]:
         atoms = tuple(map(self.local, operands))
-        results = tuple(Var(type, self.scope) for type in primitive.result_types(atoms, params))
-        source = self.source or user_line()
+        source, types = self.source or user_line(), primitive.result_types(atoms, params)
+        results = tuple(Var(type, self.scope, source) for type in types)
         self.equations.append(Equation(primitive, atoms, results, params, source, self.relaxed))
         return results
 
@@ -91,15 +94,41 @@ def building() -> Builder | None:
     return _active.builder
 
 
-def current_builder() -> Builder:
+def current_builder(*used: Atom) -> Builder:
+    """If there is none, the values that are being ``used`` have escaped from theirs."""
     if _active.builder is None:
-        raise _escaped()
+        raise _escaped(used)
     return _active.builder
 
 
-def _escaped() -> EscapedTracerError:
+@contextlib.contextmanager
+def detached() -> Iterator[None]:
+    """Set the open builders aside, so that a new one stands alone."""
+    saved, _active.builder = _active.builder, None
+    try:
+        yield
+    finally:
+        _active.builder = saved
+
+
+@contextlib.contextmanager
+def noting_scopes() -> Iterator[set[int]]:
+    """Collect the scopes of the builders that this thread opens meanwhile."""
+    opened: set[int] = set()
+    saved, _active.opened = _active.opened, opened
+    try:
+        yield opened
+    finally:
+        _active.opened = saved
+        if saved is not None:
+            saved |= opened
+
+
+def _escaped(used: Sequence[Atom]) -> EscapedTracerError:
+    made = [atom for atom in used if isinstance(atom, Var)]
     return EscapedTracerError(
         "a traced value was used outside the function, loop or branch that made it.\n"
-        f"  {user_line()}\n"
+        + "".join(f"  {var.type} made at {var.source}\n" for var in made[:1])
+        + f"  used at {user_line()}\n"
         "  Return the value, instead of keeping it in a global, an attribute or a list."
     )

@@ -13,9 +13,22 @@ from numpy.typing import NDArray
 from numlift.ir.sizes import Shape, Size, Symbol, product, substitute, symbols_in
 from numlift.ir.source import SourceLine
 
+# An opaque element is a record whose one field has this prefix, and then the type's name.
+OPAQUE = "opaque "
+
+
+def is_opaque(dtype: np.dtype[Any]) -> bool:
+    return dtype.names is not None and len(dtype.names) == 1 and dtype.names[0].startswith(OPAQUE)
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.names[0].removeprefix(OPAQUE) if dtype.names and is_opaque(dtype) else dtype.name
+
 
 @dataclass(frozen=True, init=False)
 class ArrayType:
+    """The shape and dtype of an array. Equal types describe the same arrays."""
+
     shape: Shape
     dtype: np.dtype[Any]
 
@@ -39,17 +52,18 @@ class ArrayType:
         return ArrayType(substitute(self.shape, sizes), self.dtype) if self.free_symbols else self
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
 class Var:
     """A value that one input or one equation defines. ``scope`` names the builder that made it."""
 
-    __slots__ = ("scope", "type")
+    __slots__ = ("scope", "source", "type")
 
-    def __init__(self, type: ArrayType, scope: int = -1) -> None:
+    def __init__(self, type: ArrayType, scope: int = -1, source: SourceLine | None = None) -> None:
         self.type = type
         self.scope = scope
+        self.source = source
 
     def __repr__(self) -> str:
         return f"Var({self.type})"
@@ -92,6 +106,9 @@ class Primitive:
     An equation whose primitive ``has_effect`` is never dropped, and keeps its order among the
     others that have one.
     """
+
+    # Spells an equation's right-hand side, from the texts of its operands and parameters.
+    format_rule: Callable[..., str] | None = None
 
     def __init__(
         self,
@@ -180,6 +197,27 @@ class Program:
         used = symbols_in((*self.input_types, *self.output_types, *self.equations))
         return used - {equation.defines for equation in self.equations}
 
+    @property
+    def closed_over(self) -> tuple[Any, ...]:
+        """The values of its last inputs, if it was traced within a transform and used them."""
+        return ()
+
+    @property
+    def constants(self) -> list[Literal]:
+        """The literals whose elements differ, at any depth."""
+        programs = (self, *(nested for equation in self.walk() for nested in equation.programs))
+        atoms = dict.fromkeys(atom for program in programs for atom in program._uses())
+        return [atom for atom in atoms if isinstance(atom, Literal) and not atom.is_uniform]
+
+    @property
+    def unused(self) -> set[Var]:
+        """The results of its own equations that nothing reads."""
+        return {var for eq in self.equations for var in eq.results}.difference(self._uses())
+
+    def _uses(self) -> Iterator[Atom]:
+        yield from (atom for equation in self.equations for atom in equation.operands)
+        yield from self.outputs
+
     def walk(self) -> Iterator[Equation]:
         """Every equation, each before those nested in it."""
         for equation in self.equations:
@@ -192,9 +230,13 @@ class Program:
 
         return resized(self, sizes)
 
-    def __str__(self) -> str:
+    def text(self, sources: bool = False) -> str:
+        """The program as it prints. With ``sources``, the user's lines stand beside it."""
         from numlift.ir.printer import format_program
 
-        return format_program(self)
+        return format_program(self, sources)
+
+    def __str__(self) -> str:
+        return self.text()
 
     __repr__ = __str__

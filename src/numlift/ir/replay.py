@@ -36,7 +36,7 @@ def replay(program: Program, arguments: Sequence[Atom]) -> list[Atom]:
     for equation in program.equations:
         operands = list(map(read, equation.operands))
         with builder.like(equation):
-            results = builder.emit(equation.primitive, operands, _resized_params(equation, sizes))
+            results = builder.emit(equation.primitive, operands, resized_params(equation, sizes))
         atoms.update(zip(equation.results, results, strict=True))
     return list(map(read, program.outputs))
 
@@ -57,7 +57,7 @@ def resized(program: Program, sizes: Mapping[Symbol, Size]) -> Program:
     inputs = renew(program.inputs)
     equations = []
     for equation in program.equations:
-        operands, params = tuple(map(read, equation.operands)), _resized_params(equation, sizes)
+        operands, params = tuple(map(read, equation.operands)), resized_params(equation, sizes)
         results = renew(equation.results)
         equations.append(replace(equation, operands=operands, results=results, params=params))
     return Program(inputs, tuple(equations), tuple(map(read, program.outputs)))
@@ -67,7 +67,7 @@ def _reader(atoms: Mapping[Var, Atom], sizes: Mapping[Symbol, Size]) -> Callable
     return lambda atom: atom.with_sizes(sizes) if isinstance(atom, Literal) else atoms[atom]
 
 
-def _resized_params(equation: Equation, sizes: dict[Symbol, Size]) -> Mapping[str, Any]:
+def resized_params(equation: Equation, sizes: dict[Symbol, Size]) -> Mapping[str, Any]:
     """The equation's parameters under ``sizes``, which learns of any symbol that it defines."""
     if (old := equation.defines) is not None:
         new = Symbol(old.name, *substitute((old.lower, old.upper), sizes))

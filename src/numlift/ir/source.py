@@ -13,7 +13,8 @@ import numpy as np
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NUMPY = os.path.dirname(np.__file__)
 _SCIPY = os.path.join(os.path.dirname(_NUMPY), "scipy")
-_INTERNAL = (_PACKAGE, _NUMPY + os.sep, _SCIPY + os.sep, "<numlift")
+_OURS = (_PACKAGE, "<numlift")
+_INTERNAL = (*_OURS, _NUMPY + os.sep, _SCIPY + os.sep)
 _EXAMPLES = _PACKAGE + "examples"
 
 
@@ -26,6 +27,10 @@ class SourceLine(NamedTuple):
         place = f"{self.file}:{self.line}, in {self.function}"
         text = linecache.getline(self.file, self.line).strip()
         return f"{place}:  {text}" if text else place
+
+
+def is_own_file(file: str) -> bool:
+    return file.startswith(_OURS) and not file.startswith(_EXAMPLES)
 
 
 def user_line() -> SourceLine | None:

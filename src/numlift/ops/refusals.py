@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from typing import Any
 
 import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
+from numlift.ir.program import is_opaque
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
 
@@ -23,7 +25,7 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 def supported_dtype(dtype: Any) -> np.dtype[Any]:
     checked: np.dtype[Any] = np.dtype(dtype)
-    if not is_supported(checked):
+    if not is_supported(checked) and not is_opaque(checked):
         raise unsupported(
             f"computing with the dtype {checked}",
             "Convert the operands to booleans or to numbers of at most double precision first.",
@@ -40,7 +42,9 @@ def name_of(function: Any) -> str:
     name = getattr(function, "__name__", type(function).__name__).removeprefix("function ")
     if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
         return f"`numpy.{function.__qualname__}`"
-    home = "scipy.special" if isinstance(function, np.ufunc) else "scipy"
-    module = getattr(function, "__module__", None) or ("numpy" if hasattr(np, name) else home)
+    homes = (home for home in ("numpy", "scipy.special") if hasattr(sys.modules.get(home), name))
+    module = getattr(function, "__module__", None) or next(homes, None)
+    if module is None:
+        return f"`{name}`"
     public = ".".join(part for part in module.split(".") if not part.startswith("_"))
     return f"`{public}.{name}`"

@@ -156,7 +156,11 @@ class custom_jvp(_Custom):
         outputs = inline(primal, [*call.operands[width : 2 * width], *residuals])
         closed_over = call.operands[call.argument_count :]
         rule = functools.partial(
-            Rule, Form.JVP, _strong(linear, width), arguments=width, closed_over=len(closed_over)
+            Rule,
+            Form.JVP,
+            with_strong_products(linear, width),
+            arguments=width,
+            closed_over=len(closed_over),
         )
         others = [*call.operands[:width], *closed_over, *residuals]
         return structure.unflatten(tracers(_overridden(outputs, others, rule)))
@@ -224,7 +228,7 @@ class custom_vjp(_Custom):
         rule = functools.partial(
             Rule,
             Form.VJP,
-            _strong(program, len(seeds)),
+            with_strong_products(program, len(seeds)),
             arguments=len(inexact),
             closed_over=len(closed_over),
         )
@@ -252,7 +256,7 @@ def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tup
     return Program((*sources, *residuals), rest, program.outputs), read(values, residuals)
 
 
-def _strong(program: Program, count: int) -> Program:
+def with_strong_products(program: Program, count: int) -> Program:
     """Make products with the first ``count`` inputs strong, like those of built-in rules."""
     linear = _downstream(program, program.inputs[:count])
 

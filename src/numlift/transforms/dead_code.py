@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from numlift.ir import Atom, Equation, Primitive, Program, Symbol
+from numlift.ir.checker import after_pass
 from numlift.ir.sizes import symbols_in
 from numlift.ops import primitives as p
 from numlift.transforms.structure import CONTROL, branches, loop_parts
@@ -16,7 +17,7 @@ Live = set[Atom | Symbol | None]
 
 def eliminate_dead_code(program: Program, effects: Container[Primitive] | None = None) -> Program:
     """If ``effects`` is given, any other effect is kept only for its results."""
-    return _sweep(program, [True] * len(program.outputs), effects)[0]
+    return after_pass(_sweep(program, [True] * len(program.outputs), effects)[0])
 
 
 def _sweep(

@@ -30,7 +30,7 @@ class Operation(Primitive):
 
     def bind(self, *operands: Value, **params: Any) -> list[Value]:
         atoms = [operand.atom for operand in operands]
-        return [Value(var) for var in current_builder().emit(self, atoms, params)]
+        return [Value(var) for var in current_builder(*atoms).emit(self, atoms, params)]
 
     def define_jvp(self, rule: Rule) -> Rule:
         """``rule(tangents, result, *operands, **params)`` gives the result's tangent.

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from numlift.ir import ArrayType, Shape
 from numlift.ir.checker import require
+from numlift.ir.program import is_opaque
 from numlift.ops.primitives.base import Operation, operation
 
 Array = NDArray[Any]
@@ -59,7 +60,12 @@ def select(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(condition, if_true, if_false)
 
 
-@operation(lambda x, *, dtype: ArrayType(x.shape, dtype))
+def _convert_type(x: ArrayType, *, dtype: np.dtype[Any]) -> ArrayType:
+    require(not (is_opaque(x.dtype) or is_opaque(dtype)), "opaque elements cannot be converted")
+    return ArrayType(x.shape, dtype)
+
+
+@operation(_convert_type)
 def convert(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return x.astype(dtype)
 

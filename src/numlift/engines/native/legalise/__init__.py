@@ -5,6 +5,7 @@ from __future__ import annotations
 from numlift.engines.native.legalise.expansion import Expansion
 from numlift.engines.native.legalise.halves import Halves
 from numlift.engines.native.legalise.pairs import Pairs
+from numlift.engines.native.legalise.records import Records
 from numlift.ir import Program
 from numlift.transforms.dead_code import eliminate_dead_code
 
@@ -12,9 +13,9 @@ from numlift.transforms.dead_code import eliminate_dead_code
 def legalise(program: Program) -> Program:
     """An equivalent program, whose arguments and results have the same bytes.
 
-    It holds float16 as uint16, and a complex number as two reals on a last axis.
+    It holds float16 as uint16. The parts of a complex or opaque element lie on a last axis.
     """
-    for translation in (Expansion(), Halves(), Pairs()):
+    for translation in (Expansion(), Records(), Halves(), Pairs()):
         if translation.applies(program):
             program = eliminate_dead_code(translation.outermost(program))
     return program

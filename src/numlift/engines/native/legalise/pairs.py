@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,18 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.engines.native.codegen.foreign import is_large_product, matrix_axes
 from numlift.engines.native.legalise.translation import (
     ARRANGING,
     Translation,
     on_host,
     reinterpret,
+    with_last_axis,
 )
-from numlift.ir import ArrayType, Atom, Equation, Literal
+from numlift.ir import ArrayType, Atom, Equation, Literal, Var
+from numlift.ir.sizes import product
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.primitives.parts import real_dtype
-from numlift.ops.primitives.shorthand import Values, index, section, spread, zeros
+from numlift.ops.primitives.shorthand import Values, permute, section, spread, zeros
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call, filled
 from numlift.transforms.structure import repeat
@@ -111,18 +115,6 @@ def _convert(dtype: np.dtype[Any], x: Parts | Value) -> Parts:
     return Parts(cast(real, dtype), cast(imag, dtype))
 
 
-def _with_last_axis(equation: Equation, operands: Values) -> Values:
-    """Arrange pairs as the equation arranges numbers."""
-    params, ndim = dict(equation.params), equation.results[0].type.ndim
-    if "shape" in params:
-        params["shape"] += (2,)
-    if "steps" in params:
-        params["steps"], operands = (*params["steps"], 1), [*operands, index(0)]
-    if equation.primitive in (p.broadcast, p.transpose):
-        params["axes"] += (ndim,)
-    return repeat(replace(equation, params=params), operands)
-
-
 class Pairs(Translation):
     def __init__(self) -> None:
         # Arithmetic passes its parts straight on, and most pairs are then never needed.
@@ -154,13 +146,32 @@ class Pairs(Translation):
         self._parts[pairs.atom] = parts
         return pairs
 
+    def _by_blas(self, equation: Equation, operands: Values) -> Values:
+        """As two stacks of matrices in C order, which BLAS takes without another copy."""
+        stacks = []
+        for side, pairs in enumerate(operands):
+            groups = matrix_axes(equation, side)
+            ordered = permute(pairs, [*itertools.chain(*groups), pairs.ndim - 1])
+            shape = [product(pairs.shape[axis] for axis in group) for group in groups]
+            stacks.append(reshaped(ordered, (*shape, 2)))
+        (result,) = equation.results
+        factors = tuple(Var(ArrayType(x.shape[:-1], result.type.dtype)) for x in stacks)
+        params = {"batch": ((0,), (0,)), "contract": ((2,), (1,)), "strong": False}
+        (type,) = p.dot.result_types(factors, params)
+        stacked = replace(equation, operands=factors, results=(Var(type),), params=params)
+        (pairs,) = reinterpret(stacked, stacks, [self.type(type)])
+        return [reshaped(pairs, (*result.type.shape, 2))]
+
     def translate(self, equation: Equation, operands: Values) -> Values:
+        is_plain_product = equation.primitive is p.dot and not equation.params["strong"]
+        if is_plain_product and is_large_product(equation):
+            return self._by_blas(equation, operands)
         if (formula := _formula(equation)) is not None:
             given = zip(operands, equation.operands, strict=True)
             result = formula(*(self._split(x) if a.type.dtype.kind == "c" else x for x, a in given))
             return [self._joined(result) if isinstance(result, Parts) else result]
         if equation.primitive in ARRANGING:
             if equation.params.get("combine") in (None, np.add):
-                return _with_last_axis(equation, operands)
+                return with_last_axis(equation, operands, 2)
             equation = on_host(equation)
         return reinterpret(equation, operands, [self.type(var.type) for var in equation.results])

@@ -9,9 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var, current_builder
+from numlift.ir import (
+    ArrayType,
+    Atom,
+    Equation,
+    Literal,
+    Primitive,
+    Program,
+    Size,
+    Var,
+    current_builder,
+)
 from numlift.ops import primitives
-from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.primitives.shorthand import Values, index, stage
 from numlift.ops.value import Value
 from numlift.transforms.structure import CONTROL, repeat
 
@@ -51,10 +61,23 @@ def reinterpret(equation: Equation, operands: Values, types: list[ArrayType]) ->
     return list(map(Value, results))
 
 
+def with_last_axis(equation: Equation, operands: Values, size: Size) -> Values:
+    """Arrange rows of ``size`` items as the equation arranges single elements."""
+    params, ndim = dict(equation.params), equation.results[0].type.ndim
+    if "shape" in params:
+        params["shape"] += (size,)
+    if "steps" in params:
+        params["steps"], operands = (*params["steps"], 1), [*operands, index(0)]
+    if equation.primitive in (primitives.broadcast, primitives.transpose):
+        params["axes"] += (ndim,)
+    return repeat(replace(equation, params=params), operands)
+
+
 def on_host(equation: Equation) -> Equation:
     """The same equation, of a primitive that has only its NumPy reference."""
     known = equation.primitive
-    return replace(equation, primitive=Primitive(known.name, known.infer, known.evaluate))
+    traits = {"multiple_results": known.multiple_results, "has_effect": known.has_effect}
+    return replace(equation, primitive=Primitive(known.name, known.infer, known.evaluate, **traits))
 
 
 def equations_of(program: Program) -> Iterator[Equation]:

@@ -1,0 +1,50 @@
+"""Opaque elements as the integers that store them, on a last axis."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numlift.engines.native.legalise.translation import (
+    ARRANGING,
+    Translation,
+    on_host,
+    reinterpret,
+    with_last_axis,
+)
+from numlift.ir import ArrayType, Equation, Literal
+from numlift.ir.program import is_opaque
+from numlift.ops import primitives as p
+from numlift.ops.primitives import opaque
+from numlift.ops.primitives.shorthand import Values, spread
+from numlift.ops.value import Value
+
+
+def width(dtype: np.dtype[Any]) -> int:
+    """How many integers store one opaque element."""
+    return math.prod(dtype[0].shape)
+
+
+class Records(Translation):
+    def type(self, type: ArrayType) -> ArrayType:
+        if not is_opaque(type.dtype):
+            return type
+        return ArrayType((*type.shape, width(type.dtype)), type.dtype[0].base)
+
+    def constant(self, literal: Literal) -> Value:
+        words = opaque.unwrap.evaluate(literal.value)
+        stored = Value(Literal(words.reshape(*literal.value.shape, width(literal.type.dtype))))
+        return spread(stored, self.type(literal.type).shape, [literal.type.ndim])
+
+    def translate(self, equation: Equation, operands: Values) -> Values:
+        primitive, types = equation.primitive, [self.type(var.type) for var in equation.results]
+        if primitive in (opaque.wrap, opaque.unwrap):
+            return [p.reshape(*operands, shape=types[0].shape)]
+        if primitive is p.select:
+            condition, *sides = operands
+            return [p.select(spread(condition, types[0].shape, range(condition.ndim)), *sides)]
+        if primitive in ARRANGING and equation.params.get("combine") is None:
+            return with_last_axis(equation, operands, types[0].shape[-1])
+        return reinterpret(on_host(equation), operands, types)

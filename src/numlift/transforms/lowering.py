@@ -1,0 +1,37 @@
+"""Replacing the primitives of extensions by what they mean to one engine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from numlift.ir import Equation, Primitive, Program
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.transforms.fission import optimise
+from numlift.transforms.structure import CONTROL, emit_each, inline, read, repeat
+
+
+def lower(program: Program, engine: str) -> Program:
+    """A primitive takes part if it has ``lowering(engine, operands, params)``."""
+    if not any(hasattr(equation.primitive, "lowering") for equation in program.walk()):
+        return program
+    return optimise(_lowered(program, engine, ()))
+
+
+def _lowered(program: Program, engine: str, within: tuple[Primitive, ...]) -> Program:
+    def emit(equation: Equation, operands: Values) -> Values:
+        primitive, params = equation.primitive, equation.params
+        if primitive in CONTROL:
+            nested = {name: _lowered(each, engine, within) for name, each in params.items()}
+            return repeat(replace(equation, params=nested), operands)
+        lowering = getattr(primitive, "lowering", None)
+        # A lowering that uses its own primitive leaves that case to the evaluation.
+        if lowering is None or (primitive in within and not equation.programs):
+            return repeat(equation, operands)
+        if (found := lowering(engine, operands, params)) is None:
+            return repeat(equation, operands)
+        return inline(_lowered(found, engine, (*within, primitive)), operands)
+
+    def run(inputs: Values) -> Values:
+        return read(emit_each(program, inputs, emit), program.outputs)
+
+    return stage(run, program.input_types)[0]

@@ -1,0 +1,41 @@
+"""Every Python example in the manual runs. Those of one page share their variables."""
+
+import os
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import numlift as nl
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def script_of(page):
+    """The page's examples, each on the lines that it has there."""
+    text, script = page.read_text(encoding="utf-8"), ""
+    for example in EXAMPLE.finditer(text):
+        script += "\n" * (text.count("\n", 0, example.start(1)) - script.count("\n")) + example[1]
+    return script
+
+
+@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=os.path.basename)
+def test_the_examples_run_with_public_names_alone(page, tmp_path, monkeypatch):
+    script = script_of(page)
+    assert set(re.findall(r"\bnl\.(\w+)", script)) <= set(nl.__all__)
+    assert set(re.findall(r"\bcore\.(\w+)", script)) <= set(nl.core.__all__)
+    assert not re.search(r"(from|import) numlift\.(?!errors|core\b|examples)", script)
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / f"{page.stem}.py"  # Capture needs the source in a file.
+    path.write_text(script, encoding="utf-8")
+    runpy.run_path(str(path), run_name="__main__")
+
+
+@pytest.mark.parametrize("name", nl.errors.__all__)
+def test_each_error_has_a_worked_example(name):
+    sections = (ROOT / "docs/errors.md").read_text(encoding="utf-8").split("\n## ")
+    (section,) = (text for text in sections if text.startswith(f"{name}\n"))
+    assert any(f"errors.{name}" in example for example in EXAMPLE.findall(section))
