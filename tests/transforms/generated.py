@@ -15,6 +15,10 @@ from numlift.ops.primitives.shorthand import (
     set_section,
     stage,
 )
+from numlift.transforms.forward import jvp
+from numlift.transforms.overrides import Form, Rule, override
+from numlift.transforms.reverse import vjp
+from numlift.transforms.structure import inline
 
 N = 4
 SHAPES = [(), (N,), (N, N)]
@@ -57,7 +61,7 @@ class Writer:
     def block(self, state, depth, counters, length=2):
         plain = [self.arithmetic, self.contraction, self.layout, self.elements, self.indices]
         plain += [self.elements, self.reduction, self.run_time_size]
-        control = [self.for_loop, self.for_loop, self.while_loop, self.cond]
+        control = [self.for_loop, self.for_loop, self.while_loop, self.cond, self.with_rule]
         for _ in range(length):
             if depth and self.rng.random() < 0.5:
                 state = self.pick(control)(state, depth - 1, counters)
@@ -193,3 +197,20 @@ class Writer:
 
         if_false = self.pick([lambda: initial, lambda: run(initial)])
         return merged(branch(condition, if_true, if_false))
+
+    def with_rule(self, state, depth, counters):
+        """A block whose true derivative is given as a custom rule, or that is a checkpoint."""
+        program, counts = stage(lambda xs: self.block(xs, depth, counters), TYPES)
+        arguments, form = [*state, *counts], self.pick(list(Form))
+        varied = [n < len(state) for n in range(len(arguments))]
+        outputs = inline(program, arguments)
+        if form is Form.CHECKPOINT:
+            return override.bind(*outputs, *arguments, rule=Rule(form, program, 3, len(arguments)))
+
+        def linear(given):
+            if form is Form.JVP:
+                return inline(jvp(program, varied), [*arguments, *given])[3:]
+            return vjp(program, arguments, varied, [True] * 3)[1](given)
+
+        derivative, residuals = stage(linear, TYPES)
+        return override.bind(*outputs, *state, *residuals, rule=Rule(form, derivative, 3, 3))

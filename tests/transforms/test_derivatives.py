@@ -192,7 +192,7 @@ def test_methods_and_pickles():
 def test_a_function_with_no_derivative_is_fine_where_none_is_needed(wrap):
     def f(x):
         return np.sum(
-            np.where(special.kolmogorov(x) > 0, x, 0) * special.kolmogorov(nl.stop_gradient(x))
+            np.where(special.kolmogorov(x) < 1, x, 0) * special.kolmogorov(nl.stop_gradient(x))
         )
 
     for derivative in (nl.grad, nl.jacfwd):

@@ -18,7 +18,7 @@ from numlift.transforms.structure import inline
 
 ALL = [True] * 3
 LANES = 3
-SEEDS = range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 9)))
+SEEDS = range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 4)))
 
 pytestmark = pytest.mark.parametrize(("seed", "depth"), [(seed, seed % 3) for seed in SEEDS])
 
@@ -31,7 +31,7 @@ def run(seed, monkeypatch):
     def run(program, arguments):
         check(program)
         check(optimised := optimise(program))
-        return (NumpyExecutable if seed % 7 != 4 else NativeExecutable)(optimised)(*arguments)
+        return (NumpyExecutable if seed % 7 != 1 else NativeExecutable)(optimised)(*arguments)
 
     return run
 

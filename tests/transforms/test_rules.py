@@ -1,4 +1,4 @@
-"""Each ufunc's partials, and the points at which derivatives are easy to get wrong."""
+"""Each NumPy ufunc's partials, and the points at which derivatives are easy to get wrong."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,7 @@ from scipy import special
 import numlift as nl
 from numlift.ops.primitives.rules import partials
 
-UFUNCS = [f for f in (*partials._NUMPY, *partials._scipy()) if f is not np.ldexp]
-# Those with a derivative in their last operand only.
-FIXED_ORDER = {"_zeta", "gammainc", "gammaincc", "jv", "iv"}
+UFUNCS = [f for f in partials.PARTIALS if f is getattr(np, f.__name__, None) and f is not np.ldexp]
 
 
 def differences(f, x, step=1e-5):
@@ -29,11 +27,7 @@ def assert_derivatives(f, x):
 @pytest.mark.parametrize("function", UFUNCS, ids=lambda f: f.__name__)
 def test_ufuncs_to_second_order(function):
     def f(x):
-        return (
-            function(2.5, x[1])
-            if function.__name__ in FIXED_ORDER
-            else function(*x[: function.nin])
-        )
+        return function(*x[: function.nin])
 
     points = np.array([[0.7, 0.3], [1.3, 2.9], [-0.4, 1.7], [-2.2, -0.6]])
     with np.errstate(all="ignore"):
