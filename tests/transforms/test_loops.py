@@ -94,7 +94,7 @@ def along(f, x, direction, step=1e-6):
 
 @pytest.mark.parametrize("f", LOOPS)
 def test_derivatives_to_second_order(f):
-    x, direction = point(80).reshape(2, 40)
+    x, direction = point(140).reshape(2, 70)
     gradient = nl.jit(nl.grad(f))
     assert_allclose(gradient(x) @ direction, along(f, x, direction), rtol=1e-6)
     curvature = nl.jit(nl.hessian(f))(x) @ direction

@@ -27,8 +27,10 @@ class Origin(NamedTuple):
 
 class Facts(Protocol):
     relaxed: bool
-    expands: bool
-    """Whether the program is about to be differentiated."""
+
+    @property
+    def expands(self) -> bool:
+        """Whether the program is about to be differentiated."""
 
     def origin(self, value: Value, primitive: Primitive) -> Origin | None:
         """The equation that made ``value``, if it applies this primitive."""
