@@ -249,3 +249,45 @@ def test_recursion_on_a_traced_value_ends():
     agree(fibonacci, *range(1, 9), engines=["numpy"])
     with pytest.raises(UnsupportedError, match="recursion"):
         nl.vmap(fibonacci)(np.arange(3))
+
+
+def changes_a_chosen_list(x):
+    first, second = [x[1]], [x[2]]
+    chosen = first if x[0] > 0 else second
+    chosen[0] = 9.0
+    return first[0] + second[0]
+
+
+def changes_a_list_with_two_names(x):
+    if x[0] > 0:
+        one = other = [x[1]]
+    else:
+        one = other = [x[2]]
+    one.append(1.0)
+    return sum(other)
+
+
+@pytest.mark.parametrize("f", [changes_a_chosen_list, changes_a_list_with_two_names])
+def test_a_container_that_differs_between_lanes_cannot_be_changed(f):
+    with pytest.raises(UnsupportedError, match="which one it is"):
+        nl.vmap(f)(POINTS)
+
+
+def test_lanes_can_choose_between_containers():
+    def f(x):
+        low, high = {"rate": 1.0, "cap": x[1]}, {"rate": 2.0, "cap": x[2]}
+        chosen = high if x[0] > 0 else low
+        return chosen["rate"] * chosen["cap"]
+
+    agree_in_lanes(f, POINTS)
+
+
+def test_an_update_of_what_may_be_a_0d_array_is_refused():
+    def f(x):
+        cell = np.array(x[2])
+        y = cell if x[0] > 0 else x[1]
+        y += 1
+        return cell
+
+    with pytest.raises(UnsupportedError, match="0-d array or a scalar"):
+        nl.vmap(f)(POINTS)

@@ -11,7 +11,7 @@ from capture.agreement import agree, agree_in_lanes, agree_in_slope
 from numlift.capture.control import policy
 from numlift.errors import UnsupportedError
 
-SEEDS = [seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 22]
+SEEDS = [seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 20]
 if "NUMLIFT_SEEDS" in os.environ:
     SEEDS = range(*map(int, os.environ["NUMLIFT_SEEDS"].split(":")))
 

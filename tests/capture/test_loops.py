@@ -563,3 +563,18 @@ def test_unrolling_a_long_loop_warns_and_says_why():
 
     with pytest.warns(RuntimeWarning, match=r"unrolled(.|\n)*names\[k\]"):
         primitives_of(f, np.float64(0))
+
+
+def test_a_first_pass_reaches_other_names_of_what_it_changes():
+    def f(x):
+        total, parts = np.array(0.0), [0.0]
+        first_total, first_parts = total, parts
+        for value in x:
+            total += value
+            total = total / 2
+        for value in x:
+            parts[0] += value
+            parts = [parts[0] / 2]
+        return total, parts, first_total, first_parts
+
+    agree(f, series(0))

@@ -95,12 +95,16 @@ class Buffer:
                 continue
             if when is not None:
                 raise_if(when, UnsupportedError, str(lost_error(why).error))
-            elif rival.is_precious:
-                raise lost_error(why)
             else:
-                rival.replace(Contents(lost=why))
+                rival.lose(why)
         if self.after_write is not None:
             self.after_write(self)
+
+    def lose(self, why: str) -> None:
+        """A write may or may not have changed it."""
+        if self.is_precious:
+            raise lost_error(why)
+        self.replace(Contents(lost=why))
 
     def check_writeable(self) -> None:
         if self.refusal is not None:

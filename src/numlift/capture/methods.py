@@ -30,10 +30,11 @@ from numlift.capture.tracer import (
     Tracer,
     from_shape,
     from_size,
+    numbers_of,
 )
 from numlift.capture.truth import truth
 from numlift.capture.ufuncs import call_ufunc
-from numlift.ir import Dim
+from numlift.ir import Dim, current_builder
 from numlift.ops import as_array
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.primitives.parts import conjugated, from_parts, real_dtype
@@ -131,6 +132,12 @@ def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     return operate
 
 
+def _update_scalar(name: str, ufunc: np.ufunc, scalar: ScalarTracer, other: Any) -> Any:
+    for buffer in scalar.may_be_in:
+        buffer.lose("a variable is a 0-d array or a scalar, depending on a traced condition")
+    return _operate(name, ufunc, scalar, other)
+
+
 def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) -> Any:
     if reflected:
         return lambda self, other: function(*fixed, other, self)
@@ -142,6 +149,7 @@ for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
 for _name, _ufunc in _BINARY.items():
     setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
     setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))
+    setattr(ScalarTracer, f"__i{_name}__", _method(_update_scalar, _name, _ufunc))
 
 
 # What Python and C code ask of any value
@@ -150,13 +158,14 @@ for _name, _ufunc in _BINARY.items():
 def _real(tracer: Any, what: str) -> Any:
     real = realised(tracer)
     if isinstance(real, Tracer):
+        current_builder(real.read().atom)  # Explains that it has escaped, if it has.
         raise leak(what)
     return real
 
 
 def _exact(tracer: Any, use: str) -> Any:
     """The real scalar. Fixing an integer loses no derivative, so that is done by a guard."""
-    if tracer.traced_type.dtype.kind == "f" or tracer.traced_type.shape:
+    if tracer.traced_type.dtype.kind in "fc" or tracer.traced_type.shape:
         return _real(tracer, "array" if tracer.traced_type.shape else "float")
     if is_integer(tracer):
         return fixed_integer(tracer, use)
@@ -312,12 +321,14 @@ class _NumPyValue:
         element = self[key] if type(key) is tuple else self.reshape(-1)[key]
         if element.dtype.kind in "iu":
             return arithmetic.to_int(element)
-        dtype = np.float64 if element.dtype.kind == "f" else bool
+        dtype = {"f": float, "c": complex, "b": bool}[element.dtype.kind]
         return arithmetic.python_number(element.read(), dtype)
 
     def tolist(self: Any) -> Any:
-        if is_known(self):
-            return concrete(self).tolist()
+        if is_known(real := realised(self)):
+            return real.tolist()
+        if self.ndim == 1 and self.dtype in (np.float64, np.int64):
+            return numbers_of(self)
         return [row.tolist() for row in self] if self.ndim else self.item()
 
 

@@ -30,6 +30,8 @@ class Session:
     guarded: bool = False
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
     calls: int = 0  # Of Python functions.
+    # The lasting objects that the code has assigned to, and the namespaces with their names.
+    assigned: dict[Any, tuple[str, Any]] = field(default_factory=dict)
     size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     uses_layout: bool = False
     folds: bool = False  # Whether equations of constants are worked out at once.
@@ -37,6 +39,8 @@ class Session:
     repeats: int = 1
     # The bodies of loops that could not be rolled, which are not tried again.
     unrollable: set[Any] = field(default_factory=set)
+    # By ``id``, the containers that must not change, since they may or may not be one object.
+    frozen: dict[int, Any] = field(default_factory=dict)
     # The lines of branches that lead back to themselves, which only guards can end.
     recursive: set[Any] = field(default_factory=set)
     # The enclosing ``try`` statements, outermost first.
@@ -69,6 +73,7 @@ class Scope(Builder):
         self.certain: bool = construct is None and (not outer or outer.certain)
         self.trace: Scope = outer.trace if outer and construct else self
         self.journal: dict[Buffer, Contents] = {}
+        self.final_checks: list[Callable[[], None]] = []
         self.facts: dict[Any, Any] = {}
         self.arguments: list[tuple[Tracer, Any]] = []  # Each with its example.
 
@@ -78,6 +83,10 @@ class Scope(Builder):
         while scope is not None:
             yield scope
             scope = scope.outer
+
+    def run_final_checks(self) -> None:
+        while self.final_checks:
+            self.final_checks.pop()()
 
     def recall(self, key: Any) -> Any:
         """A fact that this scope, or one around it, has established."""

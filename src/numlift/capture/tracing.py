@@ -17,6 +17,7 @@ from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
+from numlift.ir.checker import after_pass
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
@@ -63,8 +64,21 @@ class Traced:
     guarded: bool
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
+        """The program took its arrays to be separate, so a write must show in no other."""
+        *_, outermost = current_scope().chain()
+        used = {value.atom for value in self.closed_over}
+        arrays = [x for x, _ in outermost.arguments if isinstance(x, ArrayTracer)]
+        arrays = [x for x in arrays if not x.buffer.contents.lost and x.read().atom in used]
         for position, final in zip(self.written, final_values, strict=True):
+            others = [*leaves[:position], *leaves[position + 1 :], *arrays]
+            before = {x.buffer: x.buffer.contents for x in others if isinstance(x, ArrayTracer)}
             leaves[position][...] = final
+            if any(buffer.contents is not contents for buffer, contents in before.items()):
+                raise refusal(
+                    "under a derivative or a vmap, the function writes to an argument that shares "
+                    "memory with another of its arrays",
+                    "Pass a copy",
+                )
 
 
 def trace(
@@ -124,13 +138,14 @@ def _add_input(scope: Scope, input: Input) -> Tracer:
 
 
 def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
+    scope.run_final_checks()
     written = {
         position: tracer.buffer.read()
         for position, (tracer, _) in enumerate(scope.arguments)
         if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written
     }
     outputs = [*map(to_value, results), *written.values()]
-    program = prune(scope.finish([value.atom for value in outputs]))
+    program = after_pass(prune(scope.finish([value.atom for value in outputs])))
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
     session = scope.session
     return Traced(program, closed_over, kinds, tuple(written), session.uses_layout, session.guarded)

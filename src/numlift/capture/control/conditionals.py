@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 from numlift.capture.buffers import Contents, Rivalry
 from numlift.capture.control.forms import UNUSED, Form, unify
+from numlift.capture.control.identity import freeze, may_have_other_names
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.speculation import speculate
 from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
 from numlift.capture.guards import raise_if
-from numlift.capture.signals import refusal
+from numlift.capture.tracer import ScalarTracer
 from numlift.ir import Program, Symbol, Var
 from numlift.ops.primitives import cond
 from numlift.ops.value import Value
@@ -94,6 +95,9 @@ class Conditional:
         for key, content in merged.items():
             if isinstance(key, Place):
                 key.set(content)
+        rebuilt = [[side.changes[key] for key in forms] for side in sides]
+        if any(may_have_other_names(each, self.snapshot.__contains__) for each in rebuilt):
+            freeze([*rebuilt[0], *rebuilt[1], *(merged[key] for key in forms)])
         return tuple(content for key, content in merged.items() if not isinstance(key, Place))
 
     def _form(self, key: Place | int) -> Form | None:
@@ -101,13 +105,6 @@ class Conditional:
         if contents[0] is contents[1]:
             return None
         name = f"`{key.name}`" if isinstance(key, Place) else "the result"
-        for content in contents:
-            is_own = isinstance(key, Place) and content is key.initial
-            if isinstance(content, list | dict) and content in self.snapshot and not is_own:
-                raise refusal(
-                    f"which existing container {name} is depends on a traced condition",
-                    "Choose between copies, or between their items",
-                )
         return unify(name, contents, "a branch", self.horizon)
 
     def _emit(self, outputs: list[list[Value]]) -> list[Value]:
@@ -123,6 +120,9 @@ class Conditional:
         for side in self.sides.values():
             old = [leaf for key, form in forms.items() for leaf in form.varying(side.changes[key])]
             arrays = [pair for pair in zip(new, old, strict=True) if hasattr(pair[0], "buffer")]
+            for result, source in zip(new, old, strict=True):
+                if isinstance(result, ScalarTracer):
+                    result.may_be_in += tuple(filter(side.is_older, memories(source)))
             for result, source in arrays:
                 for buffer in filter(side.is_older, memories(source)):
                     result.buffer.rival(buffer, _EITHER)

@@ -25,6 +25,7 @@ from numlift.capture.tracer import (
     fresh_array,
     kind_of,
 )
+from numlift.capture.trees import is_traceable
 from numlift.capture.views import read
 from numlift.ir import ArrayType, Symbol
 from numlift.ops.value import Value, filled
@@ -158,9 +159,7 @@ def _type_of(leaf: Any) -> ArrayType | None:
         return None
     array = np.asarray(leaf)
     is_huge = type(leaf) is int and array.dtype != np.int64
-    return (
-        None if is_huge or array.dtype.kind not in "biufc" else ArrayType(array.shape, array.dtype)
-    )
+    return None if is_huge or not is_traceable(array.dtype) else ArrayType(array.shape, array.dtype)
 
 
 def _describe(content: Any) -> str:

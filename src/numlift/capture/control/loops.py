@@ -108,7 +108,8 @@ class _Driver:
     def warn_if_slow(self, passes: int | None) -> None:
         if passes != _MANY or not isinstance(self.failure, Abort):
             return
-        if len(current_scope().equations) > self.start + _MANY // 2 and (line := user_line()):
+        does_traced_work = len(current_scope().equations) > self.start + _MANY // 2
+        if does_traced_work and (line := user_line()):
             message = f"a long loop is unrolled, which is slow to compile: {self.failure.error}"
             warnings.warn_explicit(message, RuntimeWarning, line.file, line.line)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.plain import LARGE
+from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
@@ -63,12 +64,14 @@ def _base(container: Any) -> Any:
 
 
 class Snapshot:
-    """What the local variables of some functions lead to. Globals are not followed.
+    """What the local variables of some functions lead to, and what the call has assigned to.
 
     The ``dead`` variables are never read again before they are assigned.
     """
 
-    def __init__(self, construct: str, functions: Iterable[Any], dead: Collection[str]) -> None:
+    def __init__(
+        self, construct: str, functions: Iterable[Any], dead: Collection[str], alone: bool = False
+    ) -> None:
         self.construct = construct
         self._places: list[Place] = []
         self._dead: list[Place] = []
@@ -83,6 +86,14 @@ class Snapshot:
             for name, cell in _cells(function):
                 if self._is_new(cell):
                     (self._dead if name in dead else self._places).append(Place(name, cell))
+        for name, holder in () if alone else current_scope().session.assigned.values():
+            if type(holder) is types.CellType:
+                if self._is_new(holder):
+                    self._watch(name, holder)
+            elif type(holder) is dict and "__builtins__" in holder:
+                self._watch(name, holder, name)
+            else:
+                pending.append((name, holder))
         pending += [(place.name, place.initial) for place in self._places]
         while pending:
             name, thing = pending.pop()
@@ -142,6 +153,18 @@ class Snapshot:
                 slots = filter(_is_slot, vars(cls).values())
                 yield from (self._watch(name, thing, slot) for slot in slots)
 
+    @staticmethod
+    def of(things: Any) -> Snapshot:
+        """What ``things`` lead to, and nothing else."""
+        return Snapshot("a branch or a loop", [lambda: things], (), alone=True)
+
+    def containers(self) -> list[Any]:
+        return [container for _, container, _ in self._containers]
+
+    def is_shared(self, thing: Any) -> bool:
+        """Whether more than one reference leads to it."""
+        return id(thing) in self._shared
+
     def forget_dead(self) -> None:
         for place in self._dead:
             place.set(UNBOUND)
@@ -173,7 +196,7 @@ class Snapshot:
 
     def _note_growth(self, container: Any, saved: Any) -> None:
         has_grown = type(container) is list and len(container) == len(saved) + 1
-        if has_grown and id(container) not in self._shared:
+        if has_grown and not self.is_shared(container):
             for place in self._places:
                 if place.initial is container and place.get() is container:
                     self.grown = place, container[-1]

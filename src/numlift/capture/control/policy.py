@@ -9,7 +9,7 @@ import numpy as np
 from numlift.capture.scope import current_scope
 from numlift.ir import Equation, Interpreter, Literal, Program, Var
 from numlift.ops import primitives
-from numlift.ops.primitives import fail_if, for_loop, host_call, while_loop
+from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.value import Value
 
 _CONSTANT_PASSES = 20_000
@@ -55,7 +55,7 @@ def fuses_unrolled(count: int, body: Program) -> bool:
     is_small = (
         count <= _FUSED_PASSES and count * scope.session.repeats * len(work) <= _FUSED_EQUATIONS
     )
-    if not is_small or any(equation.primitive in (for_loop, while_loop) for equation in work):
+    if not is_small or any(equation.programs or equation.primitive is scatter for equation in work):
         return False
     has_lanes = any(example is None for each in scope.chain() for _, example in each.arguments)
     sizes = (var.type.size for equation in work for var in equation.results)

@@ -15,11 +15,12 @@ from numlift import ops
 from numlift.capture.buffers import Buffer, Contents, Rivalry
 from numlift.capture.control import policy
 from numlift.capture.control.forms import FLAG, UNUSED, Form, starts_exactly, unify
+from numlift.capture.control.identity import freeze, may_have_other_names
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer, PythonTracer
+from numlift.capture.tracer import ArrayTracer, Kind, PythonTracer
 from numlift.capture.views import Start
 from numlift.ir import Program, Symbol
 from numlift.ir.sizes import proves_at_least
@@ -90,7 +91,7 @@ class _Roller:
                 outputs = self._values(carried, final)
                 if self.has_test:
                     outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
-            return self._emit(trial, carried, outputs, self._sharing(trial, carried, final))
+            return self._emit(trial, carried, outputs, final)
         raise refusal(
             "the types of a loop's variables keep changing", "Give each one type before the loop"
         )
@@ -110,6 +111,7 @@ class _Roller:
         for buffer in carried.buffers:
             buffer.replace(Contents(None, Value(scope.add_input(buffer.type))))
         self._settle(carried, entry)
+        freeze([*entry.values(), *map(self._initial, entry)])
         return counter, entry
 
     def _run(self, counter: Value, entry: dict[Any, Any]) -> tuple[dict[Any, Any], Any]:
@@ -142,9 +144,13 @@ class _Roller:
                 name = f"`{key.name}`" if isinstance(key, Place) else "the result"
                 found.forms[key] = form = unify(name, contents, "a loop", self.horizon)
                 slots = filter(None, form.slots)
-                if not all(map(starts_exactly, form.varying(contents[0]), slots)):
+                pairs = list(zip(form.varying(contents[0]), slots, strict=True))
+                # Once a 0-d array counts as a scalar, ``+=`` no longer writes to it.
+                demoted = (memories(x) for x, slot in pairs if slot.kind is not Kind.ARRAY)
+                is_written = any(trial.scope.journal.keys() & buffers for buffers in demoted)
+                if is_written or not all(itertools.starmap(starts_exactly, pairs)):
                     raise refusal(
-                        f"{name} changes its dtype in the first pass of a loop",
+                        f"{name} changes its type in the first pass of a loop",
                         "Give it its final dtype before the loop",
                     )
         written = trial.scope.journal
@@ -172,8 +178,10 @@ class _Roller:
         return ops.as_array(going if count is None else both(going, number < ops.as_value(count)))
 
     def _emit(
-        self, trial: Trial, carried: _Carried, outputs: list[Value], sharing: set[Any]
+        self, trial: Trial, carried: _Carried, outputs: list[Value], last: dict[Any, Any]
     ) -> Ending:
+        """``last`` is what the body's variables end with."""
+        sharing = self._sharing(trial, carried, last)
         body, captured = trial.program(outputs)
         initial = {key: self._initial(key) for key in carried.forms}
         operands = [*self._values(carried, initial), *map(Value, captured)]
@@ -197,6 +205,10 @@ class _Roller:
         _link(carried, final, sharing, Rivalry(_WHICH))
         self.snapshot.forget_dead()
         self._settle(carried, final)
+        ends = [last] if self.runs else [last, initial]
+        rebuilt = [[end[key] for key in final] for end in ends]
+        if any(may_have_other_names(each, self.snapshot.__contains__) for each in rebuilt):
+            freeze([*final.values(), *initial.values(), *rebuilt[0]])
         code = final.get("jump", self.initial["jump"])
         possible = self.possible - {ONWARD} if self.is_endless else self.possible
         return Jump.of(code, possible or {ONWARD}, final.get("result", self.initial["result"]))

@@ -34,7 +34,9 @@ class Trial:
                 buffer.replace(contents)
             try:
                 yield
+                self.scope.run_final_checks()
             finally:
+                self.scope.final_checks.clear()
                 self.written = {buffer: buffer.contents for buffer in self.scope.journal}
                 for buffer, before in self.scope.journal.items():
                     buffer.contents = before
