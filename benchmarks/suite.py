@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from benchmarks import programs, workloads
+from benchmarks import programs, routines, workloads
 
 
 class Contender(NamedTuple):
@@ -36,6 +36,8 @@ class Benchmark:
     """Whether the function is ``f(params, row, draws)``, to be summed over the rows."""
     stays_on_host: bool = False
     """Whether passing NumPy arrays in and out is part of the time, for peers as written."""
+    lane: Callable | None = None
+    """What numlift runs under ``vmap``, where the peers take whole stacks."""
     package: str = "numpy"
     speed_goals: dict[str, float] = field(default_factory=dict)
     """How many times faster than a peer numlift must be."""
@@ -49,6 +51,7 @@ class Benchmark:
 _ARRAY_PEERS = ("numpy", "jax", "jax-tuned", "torch", "torch-tuned")
 _mixed_logit = functools.partial(Benchmark, workloads.make_mixed_logit, by_row=True)
 _loops = functools.partial(Benchmark, peers=("numba",), speed_goals={"numba": 1 / 1.2})
+_routine = functools.partial(Benchmark, peers=("numpy",), speed_goals={"numpy": 1 / 1.1})
 
 BENCHMARKS = {
     "logit": _mixed_logit(
@@ -126,6 +129,13 @@ BENCHMARKS = {
     "cholesky": _loops(programs.make_cholesky, programs.cholesky_inputs),
     "cholesky-slices": _loops(programs.make_cholesky_by_slices, programs.cholesky_inputs),
     "edit-distance": _loops(programs.make_edit_distance, programs.edit_distance_inputs),
+    **{name: _routine(*row) for name, row in routines.LARGE.items()},
+    "small-solves": _routine(
+        routines.make_stacked_solve,
+        routines.small_systems,
+        lane=routines.solve_one,
+        speed_goals={"numpy": 1},
+    ),
     "colour-library": Benchmark(
         programs.make_colour_library_chain,
         workloads.colour_difference_inputs,

@@ -10,4 +10,6 @@ from benchmarks.contenders.spelling import transformed
 
 def prepare(benchmark, arguments):
     function = transformed(nl, np, benchmark, benchmark.make(np))
+    if benchmark.lane:
+        function = nl.vmap(benchmark.lane)
     return functools.partial(nl.jit(function, fallback="error"), *arguments)

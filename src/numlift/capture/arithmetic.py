@@ -236,6 +236,8 @@ def to_int(x: Any) -> Any:
 def rounded(x: Any, digits: Any = None) -> Any:
     """``round(x, digits)`` of a traced scalar."""
     value = to_value(x)
+    if value.dtype.kind == "c":
+        raise TypeError("type complex doesn't define __round__ method")
     if digits is None:
         return to_int(python_number(np.rint(value)) if value.dtype.kind == "f" else x)
     if not isinstance(x, PythonTracer):

@@ -24,7 +24,8 @@ def check_errstate(
 ) -> bool:
     """Raise as ``np.errstate(...="raise")`` asks. Returns whether it asks anything."""
     raised = {kind for kind, action in np.geterr().items() if action == "raise"}
-    if not raised or (result.dtype.kind != "f" and ufunc not in _DIVISIONS):
+    is_floating = result.dtype.kind in "fc"
+    if not raised or (not is_floating and ufunc not in _DIVISIONS):
         return False
     values = list(map(ops.as_value, operands))
     elementwise = ufunc is not None and ufunc.signature is None
@@ -38,11 +39,11 @@ def check_errstate(
     if ufunc in _DIVISIONS or ufunc in (np.power, np.float_power, np.reciprocal):
         pole = values[-1 if ufunc in _DIVISIONS else 0] == 0
     failures = {
-        "divide": ("divide by zero", pole & (infinite if result.dtype.kind == "f" else where)),
+        "divide": ("divide by zero", pole & (infinite if is_floating else where)),
         "over": ("overflow", infinite & ~pole),
         "invalid": ("invalid value", np.isnan(result) & everywhere(lambda x: x == x)),
     }
-    if "under" in raised and result.dtype.kind == "f" and ufunc in _CAN_UNDERFLOW:
+    if "under" in raised and is_floating and ufunc in _CAN_UNDERFLOW:
         tiny = abs(result) < np.finfo(result.dtype).smallest_normal
         failures["under"] = "underflow", tiny & everywhere(lambda x: np.isfinite(x) & (x != 0))
     for kind, (what, failed) in failures.items():

@@ -105,7 +105,7 @@ def specialise_elements(value: Value) -> Any:
     examples = scope.session.examples
     if examples.is_constant(value.atom):
         return examples.of(value.atom)
-    if value.dtype.kind == "f" or value.type.free_symbols or not examples.has(value.atom):
+    if value.dtype.kind in "fc" or value.type.free_symbols or not examples.has(value.atom):
         return None
     if not value.ndim:
         return specialise(value, "an argument")

@@ -18,4 +18,4 @@ def has_code(primitive: Primitive) -> bool:
         loops = ([np.dtype(code) for code in loop[: function.nin]] for loop in function.types)
         has_vector_code = any(maths.supports(function.__name__, loop) for loop in loops)
         return has_vector_code or has_inner_loop(function, function.types[0])
-    return primitive in _RULES or primitive in _STEPS
+    return primitive in _RULES or primitive in _STEPS or type(primitive) in _STEPS

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
 
+from numlift.ir import Size
 from numlift.ir.sizes import larger, proves_at_least
-from numlift.ops.binding import Static, implements
+from numlift.ops.binding import implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, stretch
 from numlift.ops.conversion import as_array, as_value, cast, known
 from numlift.ops.dimensions import as_size, equal_size, require_at_least, respell
@@ -47,12 +48,12 @@ def _hermitian(lower: lapack.Lapack, upper: lapack.Lapack, a: Value, triangle: s
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Value, UPLO: str = "L") -> Any:  # noqa: N803
+def eigh(a: Value, UPLO: str = "L") -> Any:
     return _named(EighResult, _hermitian(lapack.eigh_lower, lapack.eigh_upper, a, UPLO), a)
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Value, UPLO: str = "L") -> Value:  # noqa: N803
+def eigvalsh(a: Value, UPLO: str = "L") -> Value:
     return narrowed(_hermitian(lapack.eigvalsh_lower, lapack.eigvalsh_upper, a, UPLO)[0], a)
 
 
@@ -129,7 +130,7 @@ def qr(a: Value, mode: str = "reduced") -> Any:
 
 
 def _rounding_level(a: Value, dtype: np.dtype[Any]) -> Value:
-    return as_value(larger(*a.shape[-2:])) * np.finfo(dtype).eps
+    return call(np.multiply, larger(*a.shape[-2:]), np.finfo(dtype).eps)
 
 
 @implements(np.linalg.pinv)
@@ -147,7 +148,7 @@ def pinv(a: Value, rcond: Any = None, hermitian: bool = False, rtol: Any = _UNSE
 
 
 @implements(np.linalg.matrix_rank, differentiable=False)
-def matrix_rank(A: Value, tol: Any = None, hermitian: bool = False, rtol: Any = None) -> Value:  # noqa: N803
+def matrix_rank(A: Value, tol: Any = None, hermitian: bool = False, rtol: Any = None) -> Value:
     if rtol is not None and tol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if A.ndim < 2:
@@ -178,10 +179,14 @@ def lstsq(a: Value, b: Value, rcond: Value | None = None) -> tuple[Value, Value,
     )
     fail_where(rank < 0, error)
     x = select(as_value(height) > 0, x, 0)
-    # There are residuals only if they are those of a unique solution.
-    has_residuals = (rank == width) & (as_value(height - width) > 0)
-    kept = (
-        0 if proves_at_least(width, height) else as_size(has_residuals * as_array(count), 0, count)
-    )
+    kept = 0 if proves_at_least(width, height) else _residual_count(rank, height, width, count)
     x, residuals, values = (narrowed(y, a, b) for y in (x, section(residuals, 0, 0, kept), values))
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, values
+
+
+def _residual_count(rank: Value, height: Size, width: Size, count: Size) -> Size:
+    """There are residuals only if they are those of a unique solution."""
+    present = (rank == width) & (as_value(height - width) > 0)
+    if (flag := known(present)) is not None:
+        return count if flag else 0
+    return as_size(present * as_array(count), 0, count)

@@ -10,7 +10,7 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from numlift.ops.binding import Static, implements
-from numlift.ops.conversion import as_array, cast, constant
+from numlift.ops.conversion import as_array, cast, common_dtype, constant
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions import linalg
 from numlift.ops.functions.reductions import largest, total
@@ -70,7 +70,7 @@ def solve_triangular(
 
 @implements(scipy.linalg.cholesky, ignoring=_MAY_OVERWRITE)
 def cholesky(a: Value, lower: bool = False, check_finite: bool = True) -> Value:
-    return linalg.cholesky(*_checked(check_finite, _square(a)), upper=not lower)
+    return linalg.cholesky(_checked(check_finite, _square(a))[0], upper=not lower)
 
 
 @implements(scipy.linalg.cho_factor, ignoring=_MAY_OVERWRITE)
@@ -101,6 +101,8 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Value:
+    if common_dtype(a, b).kind not in "fc":
+        a = cast(a, np.float64)
     a, b = _checked(check_finite, _square(a), with_ndim(b, 1))
     band = m.band(a.shape)
     if transposed and a.dtype.kind == "c":
@@ -137,7 +139,7 @@ def _halvings(a: Value) -> Value:
 
 
 @implements(scipy.linalg.expm)
-def expm(A: Value) -> Value:  # noqa: N803
+def expm(A: Value) -> Value:
     """Scaling and squaring."""
     if A.ndim < 2 and A.size == 1:
         return expm(with_ndim(A, 2))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops.binding import implements
-from numlift.ops.conversion import as_array, cast, floating
+from numlift.ops.conversion import as_array, cast, floating, require_real
 from numlift.ops.dimensions import as_integer, as_size
 from numlift.ops.positions import iota
 from numlift.ops.registry import implementation
@@ -29,6 +29,7 @@ def i0(x: Value) -> Value:
 @implements(np.kaiser)
 def kaiser(M: Any, beta: Value) -> Value:
     length = as_size(call(np.maximum, as_array(as_integer(M)), 0))
+    require_real(beta)
     middle, beta = (as_array(length) - 1) / 2.0, cast(beta, np.float64)
     offsets = select(middle > 0, (iota(length) - middle) / middle, 0)
     return i0(beta * call(np.sqrt, 1 - offsets * offsets)) / i0(beta)

@@ -33,6 +33,7 @@ from numlift.ops.value import Value
 
 # Substitution is written out up to this order. Beyond it, so many rows share one matrix product.
 _UNROLLED_ORDER, _BLOCK_ROWS = 8, 48
+_REMEMBERED_PROGRAMS = 32
 
 
 class Composite(Operation):
@@ -41,25 +42,26 @@ class Composite(Operation):
     def __init__(self, composition: Callable[..., Any], multiple_results: bool = False) -> None:
         name = composition.__name__
         super().__init__(name, self._infer, self._evaluate, multiple_results=multiple_results)
-        self.composition = composition
+        self._composition = composition
+        self.program = functools.lru_cache(_REMEMBERED_PROGRAMS)(self._stage)
         self.define_batch(self.batch_all)
 
-    def compose(self, operands: Values, **params: Any) -> Values:
-        results = self.composition(*operands, **params)
-        return list(results) if self.multiple_results else [results]
+    def _stage(self, *types: ArrayType, **params: Any) -> Program:
+        def compose(operands: Values) -> Values:
+            results = self._composition(*operands, **params)
+            return list(results) if self.multiple_results else [results]
 
-    def _program(self, types: Sequence[ArrayType], params: dict[str, Any]) -> Program:
-        return stage(functools.partial(self.compose, **params), types)[0]
+        return stage(compose, types)[0]
 
     def _as_declared(self, results: list[Any]) -> Any:
         return results if self.multiple_results else results[0]
 
     def _infer(self, *types: ArrayType, **params: Any) -> Any:
-        return self._as_declared(self._program(types, params).output_types)
+        return self._as_declared(self.program(*types, **params).output_types)
 
     def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> Any:
         types = [ArrayType(array.shape, array.dtype) for array in arrays]
-        return self._as_declared(execute(self._program(types, params), arrays))
+        return self._as_declared(execute(self.program(*types, **params), arrays))
 
     def batch_all(self, size: Size, batched: Sequence[bool], *xs: Value, **params: Any) -> Any:
         return self._as_declared(self.bind(*with_lanes(size, batched, xs), **params))
@@ -77,6 +79,19 @@ def solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
         terms = (m.columns(row, j, 1) * x for j, x in solved.items())
         solved[i] = functools.reduce(operator.sub, terms, m.rows(b, i, 1)) / m.columns(row, i, 1)
     return concatenate(*(solved[i] for i in range(order)), axis=b.ndim - 2) if order else b
+
+
+def _substitute_with_numpy(a: NDArray[Any], b: NDArray[Any], *, lower: bool) -> NDArray[Any]:
+    x, order = b.copy(), a.shape[-1]
+    for i in range(order) if lower else reversed(range(order)):
+        done = slice(i) if lower else slice(i + 1, order)
+        x[..., i, :] -= (a[..., i : i + 1, done] @ x[..., done, :])[..., 0, :]
+        x[..., i, :] /= a[..., i, i, None]
+    return x
+
+
+# Interpreting the loops would take many times longer.
+solve_triangular.evaluate = _substitute_with_numpy
 
 
 def _substitute(a: Value, b: Value, lower: bool, width: int) -> Value:
