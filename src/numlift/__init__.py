@@ -1,59 +1,29 @@
-"""jit, grad, hessian and vmap for plain NumPy code."""
+"""jit, grad, hessian and vmap for plain NumPy code.
 
-from numlift import errors
-from numlift._version import __version__
-from numlift.api.coverage import coverage, not_implemented
-from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
-from numlift.api.explanation import explain
-from numlift.api.jit import jit
-from numlift.api.nans import watch_nans
-from numlift.api.profiler import Profiler
-from numlift.api.rowwise import rowwise
-from numlift.capture.trees import register_container
-from numlift.transforms import (
-    check_grads,
-    checkpoint,
-    custom_jvp,
-    custom_vjp,
-    grad,
-    hessian,
-    jacfwd,
-    jacobian,
-    jacrev,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-    vmap,
-)
+The library loads at the first use of one of its names, so importing it costs next to nothing.
+"""
 
-__all__ = [
-    "Profiler",
-    "__version__",
-    "check_grads",
-    "checkpoint",
-    "coverage",
-    "custom_jvp",
-    "custom_vjp",
-    "engines",
-    "errors",
-    "explain",
-    "grad",
-    "hessian",
-    "jacfwd",
-    "jacobian",
-    "jacrev",
-    "jit",
-    "jvp",
-    "not_implemented",
-    "register_container",
-    "rowwise",
-    "set_engine",
-    "set_threads",
-    "stop_gradient",
-    "use_engine",
-    "value_and_grad",
-    "vjp",
-    "vmap",
-    "watch_nans",
-]
+import importlib as _importlib
+import importlib.util as _util
+import typing as _typing
+
+# A subpackage's first import binds its name here, and this one must be left to the function.
+_importlib.import_module("numlift.engines")
+globals().pop("engines", None)
+
+if _typing.TYPE_CHECKING:
+    from numlift._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name != "engines" and name.isidentifier() and _util.find_spec(f"numlift.{name}"):
+            return _importlib.import_module(f"numlift.{name}")
+        if not name.startswith("_") or name in ("__all__", "__version__"):
+            public = _importlib.import_module("numlift._public")
+            globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'numlift' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*__getattr__("__all__"), *globals()})

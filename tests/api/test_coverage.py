@@ -52,7 +52,15 @@ def test_the_manual_is_current():
     assert written == tool["tables"](), "run python tools/write_coverage.py"
 
 
-def test_importing_loads_nothing_heavy():
-    code = "import sys, numlift; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"scipy", "llvmlite", "numpy.random", "numpy.ma", "pandas"}.isdisjoint(loaded)
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [
+        ("import numlift", {"numlift.ops", "numlift.capture"}),
+        ("from numlift import *", {"scipy", "llvmlite", "numpy.random", "numpy.ma", "pandas"}),
+    ],
+)
+def test_importing_loads_no_more_than_it_needs(statement, absent):
+    code = f"import sys; {statement}; print(*sys.modules)"
+    assert absent.isdisjoint(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )

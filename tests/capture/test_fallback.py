@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.cluster.vq
 import scipy.integrate
 import scipy.linalg
 import scipy.ndimage
@@ -174,6 +175,7 @@ def test_what_cannot_fall_back_is_refused(tmp_path):
     for function in (
         lambda x: np.save(file, x),
         lambda x: np.array2string(x),
+        lambda x: scipy.cluster.vq.kmeans(x, 2),
         lambda x: scipy.integrate.quad(np.cos, 0, x[0], args=(object(),)),
     ):
         with pytest.raises(NumliftError, match=r"test_fallback\.py"):

@@ -12,7 +12,7 @@ from numlift.capture.guards import can_specialise
 from numlift.capture.integers import fixed_integer, is_integer
 from numlift.capture.plain import mapped
 from numlift.capture.rules import NOT_MINE, stands_for
-from numlift.capture.tracer import ArrayTracer, Tracer
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer
 
 _OF_INTEGERS = """
     bartlett blackman hamming hanning diag_indices tril_indices triu_indices mask_indices
@@ -26,7 +26,7 @@ def _of_integers(function: Any, *args: Any, **options: Any) -> Any:
     def fixed(x: Any) -> Any:
         if isinstance(x, Tracer) and is_integer(x) and can_specialise(x.read()):
             number = fixed_integer(x, f"an argument of `{function.__name__}`")
-            return np.array(number, x.dtype) if isinstance(x, ArrayTracer) else x.__class__(number)
+            return number if x.traced_kind is Kind.PYTHON else x.dtype.type(number)
         return x
 
     return call_lacking(function, *mapped(fixed, (args, options)))

@@ -35,7 +35,7 @@ from numlift.ops.refusals import name_of, supported_dtype
 from numlift.ops.value import Value
 
 _DATA = (Tracer, np.ndarray, np.generic, np.dtype, np.ufunc, int, float, complex, str, bytes, range)
-_CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))  # type: ignore[attr-defined]
+_CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))
 # Trying these out would write files, or draw random numbers.
 _EFFECTS = {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "rvs", "resample"}
 _STATEFUL_PARTS = ("numpy.random", "numpy.testing", "numpy.ma", "scipy.io", "scipy.datasets")
@@ -104,6 +104,8 @@ def fall_back(
         )
     callee, operands = _callee(function, name, args, options)
     values = [operand.read() for operand in operands]
+    for value in values:  # With fixed extents, the call may well be compiled.
+        current_scope().session.examples.fix_extents(value.atom)
     runs, is_exact = _tried(callee, values)
     _check_results(name, runs[0])
     report(name, callee.source, str(lack).partition(".\n")[0] if lack else "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import pickle
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from numlift.capture.fallback.forecast import Callee, Run
 from numlift.capture.scope import current_scope
+from numlift.capture.signals import refusal
 from numlift.ir import ArrayType
 from numlift.ir.sizes import substitute
 from numlift.ops.value import Value
@@ -34,7 +36,7 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
     def attempt(arrays: Sequence[Any]) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                runs.append(callee.run(arrays))
+                runs.append(_run_without_draws(callee, arrays))
         except Exception as error:
             failures.append(error)
 
@@ -60,7 +62,22 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
 
 
 class NoTrialSucceeded(Exception):
-    pass
+    """Its cause is the first trial's error."""
+
+
+def _run_without_draws(callee: Callee, arrays: Sequence[Any]) -> Run:
+    """Trial runs must not move NumPy's global generator, which some of SciPy draws from."""
+    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    before = generator.state
+    try:
+        return callee.run(arrays)
+    finally:
+        if pickle.dumps(generator.state) != pickle.dumps(before):
+            generator.state = before
+            raise refusal(
+                f"{callee.name} is not compiled, and draws from NumPy's global generator",
+                "Give it an integer seed, or call it outside the transformed function",
+            )
 
 
 def _made_up(type: ArrayType, trial: int, rng: np.random.Generator) -> Any:

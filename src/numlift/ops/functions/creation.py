@@ -179,11 +179,12 @@ def geomspace(
     start, stop = broadcast_together(cast(start, working), cast(stop, working))
     require_real(start)
     sign = call(np.sign, start)
-    y = logspace(call(np.log10, start / sign), call(np.log10, stop / sign), num, endpoint) * sign
+    start, stop = start / sign, stop / sign
+    y = logspace(call(np.log10, start), call(np.log10, stop), num, endpoint)
     places = reshaped(iota(y.shape[0]), (y.shape[0], *[1] * start.ndim))
     if endpoint:
         y = select(places == y.shape[0] - 1, stop, y)
-    return as_array(moveaxis(select(places == 0, start, y), 0, axis), dtype)
+    return as_array(moveaxis(select(places == 0, start, y) * sign, 0, axis), dtype)
 
 
 @implements(np.indices, differentiable=False)

@@ -30,8 +30,8 @@ def _coefficients(p: Any) -> Value:
     if isinstance(p, np.poly1d):
         raise unsupported("a `numpy.poly1d` beside traced values", "Pass its `.coeffs`.")
     x = with_ndim(as_array(p), 1)
-    if x.ndim > 1:
-        raise unsupported("a polynomial with more than one axis", "Map over the others with vmap.")
+    if x.ndim > 1 or x.size == 0:
+        raise unsupported(f"a polynomial of shape {x.shape}", "Pass a vector of coefficients.")
     return x
 
 
@@ -129,7 +129,7 @@ def poly(seq_of_zeros: Value) -> Any:
     roots = cast(roots, np.mintypecode(roots.dtype.char))
     result, zero = filled((1,), 1, roots.dtype), filled((1,), 0, roots.dtype)
     for root in roots:
-        result = concatenate([result, zero]) - root * concatenate([zero, result])
+        result = concatenate([result, zero]) - concatenate([zero, root * result])
     return result if len(roots) else 1.0
 
 
