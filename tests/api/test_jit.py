@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numlift as nl
-from numlift.api.jit import MOST_PATHS, MOST_VARIANTS
+from numlift.api.jit import MOST_PATHS, MOST_UNMERGED_PATHS, MOST_VARIANTS
 from numlift.errors import RecompilationWarning, UnsupportedError
 
 X = np.array([1.0, 2.0, 4.0])
@@ -110,11 +110,62 @@ def test_paths_that_keep_changing_stop_compiling():
     assert compiled.compilations <= MOST_PATHS + 1
 
 
+def positives(x):
+    return sum([value for value in x if value > 0])
+
+
+def test_paths_that_cannot_be_merged_stop_compiling():
+    compiled = nl.jit(positives, engine="numpy")
+    with pytest.warns(nl.errors.FallbackWarning, match="paths"):
+        for x in np.random.default_rng(0).normal(size=(30, 12)):
+            assert compiled(x) == positives(x)
+    assert compiled.compilations == MOST_UNMERGED_PATHS
+
+
+def test_too_many_decisions_are_refused():
+    with pytest.raises(UnsupportedError, match="Fill an array"):
+        nl.jit(positives)(np.ones(1000))
+
+
+def test_an_optimiser_is_refused():
+    def same(x):
+        return x
+
+    def descend(x):
+        path = [x]
+        while path[-1].sum() > 1e-9:
+            path.append([same(path[-1]) for _ in "ab" * 20].pop() * 0.99)
+        return path[-1]
+
+    with pytest.raises(UnsupportedError, match="as an optimiser does"):
+        nl.jit(descend)(X)
+
+
+def test_a_long_list_of_numbers_is_one_input():
+    def f(values, x):
+        total = 0.0
+        for value in values:
+            total += value * value
+        return total + np.mean(values) + sum(x.tolist()), values[7]
+
+    compiled = nl.jit(f)
+    for values in (np.arange(3000.0).tolist(), [0.5] * 3000, list(range(3000))):
+        assert compiled(values, X) == f(values, X)
+    assert compiled.compilations == 2
+    assert len(compiled._variants[0].capture.program.inputs) == 2
+
+
+@pytest.mark.parametrize("make", [lambda x: lambda: x, lambda x: slice(x[0])])
+def test_tracers_are_not_returned_inside_other_objects(make):
+    with pytest.raises(UnsupportedError, match="holds traced values"):
+        nl.jit(make)(X)
+
+
 def test_endless_recompilation_warns():
-    compiled = nl.jit(np.negative, engine="numpy")
+    compiled = nl.jit(np.add, static_argnums=1, engine="numpy")
     with pytest.warns(RecompilationWarning):
-        for size in range(MOST_VARIANTS):
-            compiled(np.ones(size))
+        for number in range(MOST_VARIANTS):
+            compiled(X, number)
 
 
 @pytest.mark.parametrize("function", [slope, nl.jit(nl.vmap(slope)), Scaler(2.0).apply])

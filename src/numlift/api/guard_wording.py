@@ -57,8 +57,12 @@ def _value(value: Any) -> str:
     return getattr(value, "__name__", "") if isinstance(value, type) else reprlib.repr(value)
 
 
-def _expected(guard: Guard) -> str | None:
+def _expected(guard: Guard, parameters: Sequence[str]) -> str | None:
     """The value that a guard asks for, if that is worth printing."""
+    if guard.test is Test.AT_LEAST:
+        return f"at least {guard.expected.operand.value}"
+    if guard.test is Test.EQUALS and not guard.expected.is_held:
+        return f"equal to {_spell(guard.expected, parameters)}"
     if guard.test not in (Test.IS, Test.EQUALS, Test.EXACTLY) or not guard.expected.is_held:
         return None
     value = guard.expected.operand.value
@@ -77,11 +81,12 @@ def _is_plumbing(guard: Guard) -> bool:
 
 def describe_guards(variant: Variant, function: Callable[..., Any]) -> Iterator[Finding]:
     parameters = _parameter_names(function)
-    guards = (*variant.capture.type_guards, *variant.capture.guards)
+    guards = (*variant.capture.type_guards, *variant.capture.extent_guards, *variant.capture.guards)
     shown = [guard for guard in guards if not _is_plumbing(guard)]
     for guard in shown:
         yield Finding(
-            f"{_subject(guard, parameters)} is {_expected(guard) or 'unchanged'}", guard.source
+            f"{_subject(guard, parameters)} is {_expected(guard, parameters) or 'unchanged'}",
+            guard.source,
         )
     yield Finding(f"{len(guards) - len(shown)} more, on functions, modules and classes", None)
 
@@ -90,11 +95,12 @@ def why_not(
     variant: Variant, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Finding:
     """Why the latest compiled form does not serve a call."""
-    for guard in (*variant.capture.guards, *variant.capture.type_guards):
+    capture = variant.capture
+    for guard in (*capture.guards, *capture.type_guards, *capture.extent_guards):
         code = Code(on_failure="False")
         code.check([guard])
         if not code.compile("args, kwargs", ["return True"])(args, kwargs):
-            was = _expected(guard)
+            was = _expected(guard, _parameter_names(function))
             change = "changed" if was is None else f"was no longer {was}"
             return Finding(f"{_subject(guard, _parameter_names(function))} {change}", guard.source)
     if variant.bind(args, kwargs):

@@ -14,20 +14,23 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from numlift.api import engine_choice
+from numlift.api.extents import Extents
 from numlift.api.guard_wording import why_not
 from numlift.api.variant import Variant
 from numlift.capture.calls import Bound, capture_call, interpreted
 from numlift.capture.cloning import clone
 from numlift.capture.fallback import Policy, report
-from numlift.capture.signals import GuardFailed, LessonLearnt
+from numlift.capture.signals import GuardFailed, LessonLearnt, SizeMissed, SizeNeeded
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
+from numlift.capture.state.paths import Path
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
 from numlift.engines.base import Finding
 from numlift.errors import NumliftError, RecompilationWarning, UnsupportedError
-from numlift.ir import building, current_builder, user_line
+from numlift.ir import Shape, building, current_builder, user_line
+from numlift.ir.tracebacks import HiddenFrames
 from numlift.transforms import optimise
 
 MOST_VARIANTS = 64
@@ -58,6 +61,7 @@ class Compiled(Wrapper):
         self.compile_time = 0.0
         self._variants: tuple[Variant, ...] = ()  # The latest used comes first.
         self._history = History()
+        self._extents = Extents()
         self._policy = Policy(options.fallback)
         self._recompilations: deque[Finding] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
@@ -81,9 +85,16 @@ class Compiled(Wrapper):
             builder.relaxed = saved
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatch(args, kwargs, None)
+        with HiddenFrames():
+            return self._attempt(args, kwargs, None)
 
     def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
+    ) -> Any:
+        with HiddenFrames():
+            return self._attempt(args, kwargs, failed)
+
+    def _attempt(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
     ) -> Any:
         if building() is not None:
@@ -116,7 +127,7 @@ class Compiled(Wrapper):
                     result = variant.run(bound, call)
                 except GuardFailed as failure:
                     variant.failed_at = failure.source
-                    failed_paths += 1
+                    failed_paths += not isinstance(failure, SizeMissed)
                     continue
                 self._misses = 0
                 self._prefer(variant, bound)
@@ -142,7 +153,8 @@ class Compiled(Wrapper):
                 variant, bound = found or self._compile(args, kwargs, call, guards)
         try:
             return variant.run(bound, call)
-        except LessonLearnt:
+        except (LessonLearnt, SizeMissed) as failure:
+            call.may_open_extents &= not isinstance(failure, SizeMissed)
             return self._compile_and_run(args, kwargs, call, self._variants, guards)
         except GuardFailed:
             pass
@@ -160,6 +172,31 @@ class Compiled(Wrapper):
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, guards: bool
     ) -> tuple[Variant, Bound]:
+        """With open extents where they have changed, unless anything at all goes wrong."""
+        shapes = {}
+        while call.may_open_extents and (
+            shapes := self._extents.propose(self._variants, args, kwargs)
+        ):
+            try:
+                return self._compile_for(shapes, args, kwargs, call, guards)
+            except SizeNeeded as need:
+                self._extents.fix(shapes, need.symbols)
+            except Exception:
+                if call.host_has_raised:
+                    raise
+                break
+        compiled = self._compile_for({}, args, kwargs, call, guards)
+        self._extents.fix(shapes)  # The symbols were to blame, and not this call's arguments.
+        return compiled
+
+    def _compile_for(
+        self,
+        shapes: dict[Path, Shape],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        call: Call,
+        guards: bool,
+    ) -> tuple[Variant, Bound]:
         start, options = time.perf_counter(), self.options
         static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in options.static}
         capture, bound = capture_call(
@@ -170,6 +207,7 @@ class Compiled(Wrapper):
             eager=False,
             guards=guards,
             relaxed=options.fast_math,
+            shapes=shapes,
         )
         engine = options.engine or engine_choice.selected()
         executable = engine_choice.compile_for(engine, optimise(capture.program))
@@ -190,7 +228,7 @@ class Compiled(Wrapper):
                 f"{self.function!r} has been compiled for each of its last {MOST_VARIANTS} calls. "
                 "A shape, a static argument, or a list that it reads keeps changing.",
                 RecompilationWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
         return variant, bound
 

@@ -50,7 +50,7 @@ def _weighted_sum(weights: Any, rows: Any) -> Any:
         return rows.sum(axis=0)
     if weights.shape != rows.shape[:1]:
         raise ValueError(f"there are {len(rows)} rows, but the weights have shape {weights.shape}")
-    return (weights.reshape(len(rows), *(1,) * (rows.ndim - 1)) * rows).sum(axis=0)
+    return (weights.reshape(rows.shape[0], *(1,) * (rows.ndim - 1)) * rows).sum(axis=0)
 
 
 def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -26,7 +27,8 @@ class Variant:
         self.capture = capture
         self.executable = executable
         self.failed_at: SourceLine | None = None  # The guard on values that last failed.
-        self._guards = (*guards, *capture.guards)
+        self._state_guards = (*guards, *capture.guards)
+        self._guards = (*self._state_guards, *capture.extent_guards)
         self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
         code = Code(on_failure="None")
         code.check(capture.type_guards)
@@ -41,6 +43,20 @@ class Variant:
         found = self._bind(args, kwargs)
         bound = found and Bound(*found)
         return bound if bound and self.capture.fits_layout(bound) else None
+
+    def bind_any_extents(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """The leaves of a call that differs from the captured one in extents at most."""
+        leaves = self._bind_any_extents(args, kwargs)
+        ranks = map(len, self.capture.shapes)
+        return leaves if leaves and list(map(np.ndim, leaves)) == list(ranks) else ()
+
+    @functools.cached_property
+    def _bind_any_extents(self) -> Callable[..., Sequence[Any]]:
+        shapes = {path.attribute("shape") for path in self.capture.inputs}
+        code = Code(on_failure="()")
+        code.check(guard for guard in self.capture.type_guards if not guard.path.is_within(shapes))
+        code.check(self._state_guards)
+        return code.compile("args, kwargs", [f"return ({code.fetch_all(self.capture.inputs)})"])
 
     def run(self, bound: Bound, call: Call) -> Any:
         return self.capture.run(self.executable, bound, call)
@@ -72,7 +88,7 @@ class Variant:
             f"except {code.constant(GuardFailed)} as failure:",
             f" outputs, {code.constant(self)}.failed_at = False, failure.source",
             # The full call meets the error again, and makes the writes that come before it.
-            *(["except Exception: outputs = None"] if capture.defers else []),
+            *(["except Exception: outputs = None"] if capture.defers or capture.is_open else []),
             "if type(outputs) is tuple: return " + result,
             f"return dispatch(args, kwargs, {code.constant(self)} if outputs is False else None)",
         ]

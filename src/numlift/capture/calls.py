@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numlift.capture import hooks
 from numlift.capture.cloning import clone
-from numlift.capture.scope import current_scope
-from numlift.capture.signals import GuardFailed, LessonLearnt
+from numlift.capture.scope import Scope, current_scope
+from numlift.capture.signals import GuardFailed, LessonLearnt, SizeMissed, SizeNeeded
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.checks import errstate_guard
+from numlift.capture.state.checks import errstate_guard, guard_types
 from numlift.capture.state.host import Call
-from numlift.capture.state.paths import Guard, Path, Test, held
+from numlift.capture.state.paths import Guard, Path, held
 from numlift.capture.state.recording import History, Recording, recording
+from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
-from numlift.ir import Program, current_builder, execute
+from numlift.ir import Program, Shape, execute
 from numlift.ops.primitives import host_call
 
 Runner = Callable[..., Sequence[Any]]
@@ -48,31 +48,55 @@ class Capture:
     layout: Any  # None if the arrays' strides and overlap do not matter.
     may_fail_guard: bool
     calls_host: bool
+    defers: bool  # Writes, or the text of values, which an error would lose.
     sourceless: str | None
+    shapes: tuple[tuple[int, ...], ...]  # Those that the inputs had.
+    extent_guards: tuple[Guard, ...]  # The bounds of the open extents, which no entry checks.
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.extent_guards)
 
     def fits_layout(self, bound: Bound) -> bool:
-        return self.layout is None or self.layout == _layout(bound)
+        return self.layout is None or self.layout == _layout(bound, self.is_open)
 
     def run(self, runner: Runner, bound: Bound, call: Call) -> Any:
         """If this raises ``GuardFailed``, nothing is written, and ``call`` has its log."""
-        if self.calls_host:
-            with call.attempt(bound.references.__getitem__, self.may_fail_guard):
+        call.is_cut_short = self.defers
+        try:
+            if self.calls_host:
+                with call.attempt(bound.references.__getitem__, self.may_fail_guard):
+                    outputs = runner(*bound.leaves)
+            else:
                 outputs = runner(*bound.leaves)
-        else:
-            outputs = runner(*bound.leaves)
+        except Exception as error:
+            is_final = isinstance(error, GuardFailed | MemoryError) or call.host_has_raised
+            if is_final or not self.is_open:
+                raise
+            # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.
+            call.may_open_extents = False
+            raise SizeMissed(None) from None
+        call.is_cut_short = False
         finals = outputs[len(outputs) - len(self.written) :]
         for position, final in zip(self.written, finals, strict=True):
             bound.leaves[position][...] = final
         return self.outcome.deliver(outputs, bound.references, call.live)
 
 
-def _layout(bound: Bound) -> Any:
+def _layout(bound: Bound, is_open: bool) -> Any:
     arrays = [x for x in (*bound.leaves, *bound.references) if isinstance(x, np.ndarray)]
     offsets = [
         byte_bounds(one)[0] - byte_bounds(other)[0] if np.may_share_memory(one, other) else None
         for one, other in itertools.combinations(arrays, 2)
     ]
-    return [(array.strides, array.flags.writeable) for array in arrays], offsets
+    strides = [(is_open and x.flags.c_contiguous) or x.strides for x in arrays]
+    return strides, [array.flags.writeable for array in arrays], offsets
+
+
+def _is_plain(bound: Bound) -> bool:
+    """Whether the arrays' layout is one that other extents can have too."""
+    strides, _, offsets = _layout(bound, is_open=True)
+    return all(x is True or len(x) < 2 for x in strides) and all(x is None for x in offsets)
 
 
 def capture_call(
@@ -84,43 +108,62 @@ def capture_call(
     eager: bool,
     guards: bool = True,
     relaxed: bool = False,
+    shapes: Mapping[Path, Shape] | None = None,
 ) -> tuple[Capture, Bound]:
-    """Capture ``function``, leaving no trace on anything that outlives the call."""
+    """Capture ``function``, leaving no trace on anything that outlives the call.
+
+    ``shapes`` gives the inputs open extents. It lists the arguments' leaves first, in order.
+    """
     inputs = list(map(Input.of, arguments.leaves()))
+    if shapes:
+        inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.Outcome] = []
 
     def body(*tracers: Any) -> list[Any]:
-        current_builder().relaxed = relaxed
+        scope = current_scope()
+        scope.relaxed, scope.session.examples.call = relaxed, call
         traced = arguments.traced(state, iter(tracers))
-        result = clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
+        try:
+            result = clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
+        finally:
+            call.is_cut_short = _defers(state, scope)
         plan, outputs = outcome.plan(state, result)
         planned.append(plan)
-        spelled = current_scope().session.spellings.values()
+        spelled = scope.session.spellings.values()
         if not state.printed.issuperset(id(tracer) for tracer, _ in spelled):
             history.spelled |= state.traced_numbers
         return outputs
 
     first_error = None
     while True:
-        with recording(history) as state, call.attempt(state.reference, may_retry=True):
+        with (
+            recording(history, shapes or {}) as state,
+            call.attempt(state.reference, may_retry=True),
+        ):
             try:
                 traced = trace(body, inputs, eager=eager, guards=guards)
             except Exception as error:
-                if state.traced_by_choice:
+                if state.traced_by_choice and not shapes:
                     history.may_trace, first_error = False, error
                     continue
                 history.may_trace |= first_error is not None
-                raise hooks.without_hooks(error)  # noqa: B904
+                raise
+        defers, call.is_cut_short = call.is_cut_short, False
         if not _learn_written(state, traced) and history.spelled.isdisjoint(state.traced_numbers):
-            return _finish(state, traced, planned[-1])
+            return _finish(state, traced, planned[-1], defers)
+
+
+def _defers(state: Recording, scope: Scope) -> bool:
+    arrays = (tracer for tracer, _ in scope.arguments if isinstance(tracer, ArrayTracer))
+    is_written = any(array.buffer.is_written for array in arrays)
+    is_written = is_written or not all(constant.is_intact for constant in state.constants)
+    return bool(is_written or state.journal or scope.session.spellings)
 
 
 def _learn_written(state: Recording, traced: Traced) -> bool:
     """Whether an array that was taken for a constant is written, and so must be an input."""
     written = [state.inputs[position].value for position in traced.written]
-    for source, tracer, data in state.constants:
-        if (known := tracer.known()) is None or known.tobytes() != data:
-            written.append(source.value)
+    written += [constant.source.value for constant in state.constants if not constant.is_intact]
     paths = {
         source.path
         for source, _, _ in state.constants
@@ -130,28 +173,32 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
     return bool(paths)
 
 
-def _finish(state: Recording, traced: Traced, plan: outcome.Outcome) -> tuple[Capture, Bound]:
+def _finish(
+    state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool
+) -> tuple[Capture, Bound]:
     references = list(state.references)
     if traced.written:  # A later call's argument may overlap what is now a constant.
         references += [constant.source for constant in state.constants]
     bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
-    type_guards = []
-    for path, leaf in state.inputs:
-        type_guards.append(Guard(path.apply(type), Test.IS, held(type(leaf))))
-        for name in ("shape", "dtype") if isinstance(leaf, np.ndarray) else ():
-            type_guards.append(Guard(path.attribute(name), Test.EQUALS, held(getattr(leaf, name))))
+    type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)
+    is_open, needs_layout = bool(extent_guards), traced.uses_layout or traced.written
+    if is_open and needs_layout and not _is_plain(bound):
+        raise SizeNeeded(traced.program.free_symbols)
     capture = Capture(
         traced.program,
         (errstate_guard(), *state.guards.values()),
-        tuple(type_guards),
+        type_guards,
         tuple(source.path for source in state.inputs),
         tuple(source.path for source in references),
         plan,
         tuple(traced.written),
-        _layout(bound) if traced.uses_layout or traced.written else None,
-        traced.guarded,
+        _layout(bound, is_open) if needs_layout else None,
+        traced.guarded or is_open,
         any(equation.primitive is host_call for equation in traced.program.walk()),
+        defers,
         state.sourceless,
+        tuple(map(np.shape, bound.leaves)),
+        extent_guards,
     )
     return capture, bound
 

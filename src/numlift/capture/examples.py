@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded
 from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ops.primitives import for_loop, host_call, while_loop
+
+if TYPE_CHECKING:
+    from numlift.capture.state.host import Call
 
 Node: TypeAlias = Var | Symbol
 
@@ -23,11 +27,14 @@ class Examples:
     """
 
     def __init__(self) -> None:
+        self.call: Call | None = None
         self._interpreter = Interpreter()
         self._origins: dict[Node, Equation | Var] = {}
         self._constants: set[Node] = set()
         self._after_loop: set[Node] = set()
         self._effects: list[Equation] = []
+        self._effects_run = 0
+        self._logged: dict[int, int] = {}  # The host calls made before each effect.
         self._given: set[Node] = set()
         self._extents: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
 
@@ -61,8 +68,10 @@ class Examples:
             self._constants.add(var)
             self._extents[var] = self._behind([outer])
 
-    def record(self, equation: Equation, certain: bool) -> None:
+    def record(self, equation: Equation, certain: bool, has_lanes: bool) -> None:
         """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
+        if has_lanes and _contains(equation, host_call):
+            return  # Each lane makes its own call.
         needs = _needs(equation)
         if not all(map(self._has, needs)):
             return
@@ -114,8 +123,9 @@ class Examples:
         return self._interpreter.read(atom)
 
     def run_effects(self) -> None:
-        while self._effects:
-            equation = self._effects.pop(0)
+        while self._effects_run < len(self._effects):
+            equation = self._effects[self._effects_run]
+            self._effects_run += 1
             try:
                 with np.errstate(all="ignore"):
                     self._evaluate(_needs(equation))
@@ -125,6 +135,26 @@ class Examples:
                 continue  # It came from another engine's rounding, and is not the user's error.
             except Exception as error:
                 raise EarlierFailure(error) from None
+            finally:
+                self._note_position()
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Around a program that a transform will emit again, whose effects must not happen twice.
+
+        Those that have happened are in the call's log, where their copies will find them.
+        """
+        start = len(self._effects)
+        self._note_position()
+        yield
+        if self._effects_run >= start and self.call is not None:
+            self.call.position = self._logged[start]
+        self._effects_run = min(self._effects_run, start)
+        del self._effects[start:]
+
+    def _note_position(self) -> None:
+        if self.call is not None:
+            self._logged[self._effects_run] = self.call.position
 
     def _behind(self, nodes: Iterable[Node]) -> frozenset[Symbol]:
         return frozenset().union(*(self._extents.get(node, ()) for node in nodes))

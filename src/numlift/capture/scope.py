@@ -30,8 +30,8 @@ class Session:
     guarded: bool = False
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
     calls: int = 0  # Of Python functions.
-    # The lasting objects that the code has assigned to, and the namespaces with their names.
-    assigned: dict[Any, tuple[str, Any]] = field(default_factory=dict)
+    # What the code has assigned to in lasting objects: each one's name, holder and key.
+    assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
     size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     uses_layout: bool = False
     folds: bool = False  # Whether equations of constants are worked out at once.
@@ -71,6 +71,7 @@ class Scope(Builder):
         self.eager: bool = (not outer or outer.eager) if eager is None else eager
         self.guards: bool = (not outer or outer.guards) if guards is None else guards
         self.certain: bool = construct is None and (not outer or outer.certain)
+        self.has_lanes: bool = bool(outer and outer.has_lanes)  # An input has no one example.
         self.trace: Scope = outer.trace if outer and construct else self
         self.journal: dict[Buffer, Contents] = {}
         self.final_checks: list[Callable[[], None]] = []
@@ -151,7 +152,7 @@ class Scope(Builder):
 
     def append(self, equation: Equation) -> None:
         self.equations.append(equation)
-        self.session.examples.record(equation, self.certain)
+        self.session.examples.record(equation, self.certain, self.has_lanes)
 
 
 def _expression(
@@ -177,8 +178,8 @@ def active_scope() -> Scope | None:
     return builder
 
 
-def current_scope() -> Scope:
-    current_builder()  # Explains that a tracer has escaped, if one has.
+def current_scope(*used: Atom) -> Scope:
+    current_builder(*used)  # Explains that a tracer has escaped, if one has.
     scope = active_scope()
     if scope is None:
         raise refusal("a traced array was used outside a transform", "Pass it as an argument")

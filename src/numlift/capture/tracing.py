@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,7 +97,8 @@ def trace(
     scope = Scope(eager=eager, guards=guards)
     try:
         tracers = [_add_input(scope, each) for each in inputs]
-        with scope:
+        scope.has_lanes |= any(each.example is None for each in inputs)
+        with scope, scope.session.examples.rehearsal() if scope.outer else nullcontext():
             try:
                 results = function(*tracers)
             except Exception as error:

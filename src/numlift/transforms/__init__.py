@@ -16,9 +16,23 @@ from numlift.transforms.derivatives import (
 )
 from numlift.transforms.fission import optimise
 from numlift.transforms.mapping import vmap
+from numlift.transforms.named_axes import (
+    axis_gather,
+    axis_index,
+    axis_max,
+    axis_mean,
+    axis_size,
+    axis_sum,
+)
 from numlift.transforms.simplify import simplify
 
 __all__ = [
+    "axis_gather",
+    "axis_index",
+    "axis_max",
+    "axis_mean",
+    "axis_size",
+    "axis_sum",
     "check_grads",
     "checkpoint",
     "custom_jvp",

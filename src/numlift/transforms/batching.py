@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, current_builder
 from numlift.ops import primitives as p
+from numlift.ops.primitives.collective import NamedAxis, across, refuse_apart
 from numlift.ops.primitives.shorthand import (
     Values,
     branch,
@@ -52,16 +53,20 @@ def batch(
     arguments: Values,
     batched: Sequence[bool],
     share_effects: bool = False,
+    axis: NamedAxis | None = None,
 ) -> tuple[Values, list[bool]]:
     """Emit ``program`` for ``size`` lanes; give its outputs, and which of them have lanes.
 
     Each lane calls the host for itself, unless the lanes are directions of one derivative and so
-    ``share_effects``.
+    ``share_effects``. They meet wherever they exchange values along their ``axis``.
     """
     program = simplify(program)
     own = {eq for eq in program.walk() if calls_host(eq) and not share_effects}
+    meetings = {eq: found for eq in program.walk() if axis and (found := _exchange_in(eq, axis))}
 
     def differs(equation: Equation, marked: Marked) -> Iterable[Var | Symbol]:
+        if equation in meetings:
+            return ()
         if equation not in own and marked.isdisjoint((*equation.operands, *equation.free_symbols)):
             return ()
         return equation.results if equation.defines is None else (equation.defines,)
@@ -70,9 +75,12 @@ def batch(
     for atom in program.outputs:
         if not marked.isdisjoint(atom.type.free_symbols):
             raise _ragged(program, atom, marked)
-    lanes = _Lanes(size, marked)
+    lanes = _Lanes(size, marked, own, meetings)
     values = dict(zip(program.inputs, arguments, strict=True))
-    groups = _schedule(program.equations, marked, own)
+    groups = []
+    for meets, run in itertools.groupby(program.equations, meetings.__contains__):
+        groups += [([eq], False) for eq in run] if meets else _schedule(list(run), marked, own)
+    _check_meetings(program, meetings, marked)
     last_use = {x: n for n, (group, _) in enumerate(groups) for eq in group for x in eq.operands}
     last_use |= dict.fromkeys(program.outputs, len(groups))
     for position, (group, in_turn) in enumerate(groups):
@@ -82,6 +90,27 @@ def batch(
             results = (var for equation in group for var in equation.results)
             lanes.take_turns(group, [v for v in results if last_use.get(v, 0) > position], values)
     return read(values, program.outputs), [atom in marked for atom in program.outputs]
+
+
+def _exchange_in(equation: Equation, axis: NamedAxis) -> Equation | None:
+    nested = (inner for program in equation.programs for inner in program.walk())
+    exchanges = (eq for eq in (equation, *nested) if eq.primitive is across)
+    return next((eq for eq in exchanges if eq.params["axis"] is axis), None)
+
+
+def _check_meetings(program: Program, meetings: dict[Equation, Equation], marked: Marked) -> None:
+    """Lanes take turns for as long as they hold arrays of different sizes, and so cannot meet."""
+    uneven: Marked = set()
+    for equation in reversed(program.equations if meetings else ()):
+        uneven |= marked & equation.free_symbols
+        if equation.defines is not None:
+            uneven.discard(equation.defines)
+        if uneven and equation in meetings:
+            _refuse_meeting(meetings[equation], "while they hold arrays of different sizes")
+
+
+def _refuse_meeting(exchange: Equation, where: str) -> NoReturn:
+    refuse_apart(exchange.params["axis"], where, exchange.source)
 
 
 def _schedule(
@@ -122,6 +151,8 @@ class _Lanes:
 
     size: Size
     marked: Marked
+    own: set[Equation]  # These call the host, which each lane does for itself.
+    meetings: dict[Equation, Equation]  # These are an exchange between the lanes, or hold one.
     mask: Value | None = None
 
     def can_run_together(self, equation: Equation, masked: bool = False) -> bool:
@@ -145,6 +176,8 @@ class _Lanes:
         self, equations: Sequence[Equation], wanted: Sequence[Var], values: Environment
     ) -> None:
         """Run ``equations`` for one lane after another, and add what is wanted to ``values``."""
+        for equation in filter(self.meetings.__contains__, equations):
+            _refuse_meeting(self.meetings[equation], "in a branch or loop where their paths part")
         used = (atom for equation in equations for atom in equation.operands)
         inputs = tuple(dict.fromkeys(a for a in used if isinstance(a, Var) and a in values))
         program = Program(inputs, tuple(equations), tuple(wanted))
@@ -172,6 +205,12 @@ class _Lanes:
                 results = p.fail_if.bind(failed, *details, **equation.params)
             elif primitive in CONTROL and (any(batched) or self.mask is not None):
                 results = (self._cond if primitive is p.cond else self._loop)(equation, operands)
+            elif equation in self.own:
+                return self.take_turns([equation], equation.results, values)
+            elif equation in self.meetings:
+                (stacked,) = with_lanes(self.size, batched[:1], operands[:1])
+                combine = equation.params["combine"]
+                results = [p.reduce(stacked, combine=combine, axes=(0,)) if combine else stacked]
             elif not any(batched):
                 results = repeat(equation, operands)
             elif rule is not None:
@@ -201,7 +240,7 @@ class _Lanes:
         return condition if self.mask is None else condition & self.mask
 
     def _only(self, mask: Value) -> _Lanes:
-        return _Lanes(self.size, self.marked, mask)
+        return replace(self, mask=mask)
 
     def _cond(self, equation: Equation, operands: Values) -> Values:
         (condition, *arguments), results = operands, equation.results

@@ -17,6 +17,7 @@ from numlift.capture.state import frames
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building, user_line
+from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.value import Value
@@ -25,7 +26,8 @@ from numlift.ops.value import Value
 def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call ``function`` within the current capture, or else capture it and run it at once."""
     if building() is None:
-        return run_once(function, args, kwargs)
+        with HiddenFrames():
+            return run_once(function, args, kwargs)
     return function(*args, **kwargs)
 
 
@@ -52,7 +54,8 @@ class Transform(Wrapper):
     apply: Callable[..., Any]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return captured(self.apply, *args, **kwargs)
+        with HiddenFrames():
+            return captured(self.apply, *args, **kwargs)
 
 
 def misuse(kind: type[Exception], problem: str, remedy: str) -> Exception:
@@ -81,6 +84,7 @@ class Call:
     """``function``, captured with the given ``inputs`` in place of some leaves, which come first.
 
     Other arrays are inputs too, so that it may write to them. Numbers stay as they are.
+    ``context`` is entered within the capture, around the call.
     """
 
     def __init__(
@@ -88,6 +92,7 @@ class Call:
         function: Callable[..., Any],
         arguments: Arguments,
         inputs: Mapping[int, capture.Input],
+        context: contextlib.AbstractContextManager[None] | None = None,
     ) -> None:
         leaves, varied, inputs = arguments.leaves, set(inputs), dict(inputs)
         for position, leaf in enumerate(leaves):
@@ -102,7 +107,7 @@ class Call:
             for position, tracer in replaced.items():
                 frames.pass_on(leaves[position], tracer)
             fixed = [x for k, x in enumerate(args) if varied.isdisjoint(arguments.span(k))]
-            with keeping_unchanged(fixed, function):
+            with keeping_unchanged(fixed, function), context or contextlib.nullcontext():
                 results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
             return list(map(trees.as_array, results))
 

@@ -11,13 +11,17 @@ from numpy.exceptions import AxisError
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.state.recording import once_for_all_lanes
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
 from numlift.ops import Failure
 from numlift.ops.dimensions import equal_size, respell
+from numlift.ops.primitives import iota
+from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import move_axis, with_lanes
 from numlift.transforms.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, misuse
+from numlift.transforms.named_axes import binding
 
 _UNEQUAL = Failure(ValueError, "vmap: the mapped axes differ in size: {} and {}")
 
@@ -27,7 +31,7 @@ class Vmap(Transform):
         self, function: Callable[..., Any], in_axes: Any, out_axes: Any, axis_name: Hashable
     ) -> None:
         super().__init__(function)
-        self.in_axes, self.out_axes = in_axes, out_axes
+        self.in_axes, self.out_axes, self.axis_name = in_axes, out_axes, axis_name
         self.label = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +49,9 @@ class Vmap(Transform):
                 inputs[leaf] = capture.Input(ArrayType(shape, type.dtype), kind)
         size = self._common_size(sizes, arguments)
 
-        call = Call(self.function, arguments, inputs)
+        named = None if self.axis_name is None else NamedAxis(self.axis_name)
+        with once_for_all_lanes():
+            call = Call(self.function, arguments, inputs, binding(named, size) if named else None)
         if shared := [leaf for leaf in call.written if leaf not in axes]:
             raise misuse(
                 UnsupportedError,
@@ -59,7 +65,10 @@ class Vmap(Transform):
         mapped = [respell(x, (size, *x.shape[1:])) for x in mapped]
         operands = [*mapped, *call.operands[len(mapped) :]]
         batched = [position < len(mapped) for position in range(len(operands))]
-        outputs, has_lanes = batch(call.program, size, operands, batched)
+        if named:
+            operands.insert(call.argument_count, iota(size=size))
+            batched.insert(call.argument_count, True)
+        outputs, has_lanes = batch(call.program, size, operands, batched, axis=named)
 
         tree = call.structure.unflatten(outputs[: call.structure.leaf_count])
         places = [*self._axes("out_axes", self.out_axes, tree), *map(axes.get, call.written)]
@@ -147,6 +156,7 @@ def vmap(
 
     ``in_axes`` gives the axis to slice, or ``None`` to share an argument: one for all positional
     arguments, or nested as they are. Keyword arguments are sliced along their first axis.
-    ``out_axes`` says likewise where the new axis goes. Errors call that axis ``axis_name``.
+    ``out_axes`` says likewise where the new axis goes. Given an ``axis_name``, the lanes can
+    see each other's values through ``axis_sum`` and its kin.
     """
     return Vmap(f, in_axes, out_axes, axis_name)

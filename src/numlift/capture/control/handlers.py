@@ -76,7 +76,7 @@ def _emit_effect(scope: Scope, equation: Equation) -> None:
     nested = (inner for program in equation.programs for inner in program.walk())
     if any(_is_handled(inner, nearby) for inner in nested):
         raise _no_example()
-    if equation.primitive is host_call and has_examples and scope.certain:
+    if equation.primitive is host_call and has_examples and scope.certain and not scope.has_lanes:
         _emit_host_call(scope, equation, everything)
     elif not _is_handled(equation, everything):
         scope.append(equation)

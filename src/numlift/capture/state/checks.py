@@ -10,6 +10,7 @@ from numpy._core.umath import _extobj_contextvar
 
 from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
+from numlift.ir import ArrayType, Dim
 
 
 def _raising() -> set[str]:
@@ -20,6 +21,31 @@ def errstate_guard() -> Guard:
     """``np.geterr`` takes longer than a whole call, so it is asked only after a change."""
     expected = _extobj_contextvar.get(), _raising()
     return Guard(held(_extobj_contextvar.get).call(), Test.SAME_ERRSTATE, held(expected))
+
+
+def guard_types(
+    inputs: Sequence[tuple[Path, Any]], types: Sequence[ArrayType]
+) -> tuple[tuple[Guard, ...], tuple[Guard, ...]]:
+    """The guards on the inputs' classes, shapes and dtypes, and on their open extents' bounds."""
+    guards, bounds = [], []
+    first: dict[Dim, Path] = {}
+    for (path, leaf), declared in zip(inputs, types, strict=True):
+        guards.append(Guard(path.apply(type), Test.IS, held(type(leaf))))
+        if not isinstance(leaf, np.ndarray | np.void):
+            continue
+        for name in ("ndim" if declared.free_symbols else "shape", "dtype"):
+            guards.append(Guard(path.attribute(name), Test.EQUALS, held(getattr(leaf, name))))
+        for axis, size in enumerate(declared.shape if declared.free_symbols else ()):
+            extent = path.attribute("shape").item(axis)
+            if not isinstance(size, Dim):
+                guards.append(Guard(extent, Test.EQUALS, held(size)))
+            elif size in first:
+                guards.append(Guard(extent, Test.EQUALS, first[size]))
+            else:
+                assert size.symbol is not None
+                first[size] = extent
+                bounds.append(Guard(extent, Test.AT_LEAST, held(size.symbol.lower)))
+    return tuple(guards), tuple(bounds)
 
 
 class Code:

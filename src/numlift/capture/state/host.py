@@ -33,6 +33,17 @@ class Call:
     may_retry: bool = True
     reference: Callable[[int], Any] | None = None
     live: dict[Any, Any] = field(default_factory=dict)
+    # An error cut it short of writes, or of the values in a message, that Python would have made.
+    is_cut_short: bool = False
+    may_open_extents: bool = True
+
+    @property
+    def host_has_raised(self) -> bool:
+        return self.position > len(self.log)
+
+    @property
+    def can_start_again(self) -> bool:
+        return not (self.position or self.log)
 
     def once(self, action: Callable[[], Any]) -> Any:
         self.position += 1
@@ -152,8 +163,8 @@ def emit(
 ) -> Any:
     """Have the program call ``function(*objects, *args, **kwargs)`` here, at every call.
 
-    Its result is ``like`` the one given: numbers, which become tracers; or an object or a list of
-    objects, which stand for those that each call makes; or None, if it is not wanted.
+    Its result is ``like`` the one given: numbers or types, which become tracers; or an object or a
+    list of objects, which stand for those that each call makes; or None, if it is not wanted.
     """
     leaves, arguments = trees.flatten(mapped(_snapshot, (tuple(args), kwargs)), is_tracer)
     results, structure = trees.flatten(like)
@@ -168,6 +179,10 @@ def emit(
         tuple(state.live[id(stand_in)][0] for stand_in in made),
         bool(results),
     )
-    types = tuple(ArrayType(np.shape(leaf), np.asarray(leaf).dtype) for leaf in results)
+    types = tuple(
+        leaf if isinstance(leaf, ArrayType) else ArrayType(np.shape(leaf), np.asarray(leaf).dtype)
+        for leaf in results
+    )
+    kinds = (None if isinstance(leaf, ArrayType) else kind_of(leaf) for leaf in results)
     values = host_call.bind(*map(to_value, leaves), function=host, types=types)
-    return structure.unflatten(map(from_value, values, map(kind_of, results))) if results else like
+    return structure.unflatten(map(from_value, values, kinds)) if results else like

@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numlift.capture import trees
+from numlift.capture.buffers import Buffer
+from numlift.capture.plain import is_known
 from numlift.capture.scope import current_scope
-from numlift.capture.signals import explain, refusal
+from numlift.capture.signals import refusal
 from numlift.capture.state.host import Live, Reference, as_kind
-from numlift.capture.state.journal import Write, plain_base, stored_attributes
+from numlift.capture.state.journal import Slot, Write, plain_base, stored_attributes
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, is_tracer, kind_of
-from numlift.errors import EscapedTracerError, UnsupportedError
-from numlift.ir import current_builder
+from numlift.capture.views import Route
+from numlift.errors import EscapedTracerError
+from numlift.ir import Var, current_builder
 
 
 class Output(NamedTuple):
     position: int
     kind: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An array that shares memory with another that outlives the call."""
+
+    base: Output | Reference
+    route: Route
+
+    def of(self, array: Any) -> Any:
+        for step in self.route:
+            array = step.of_array(array)
+        return array
 
 
 @dataclass(frozen=True)
@@ -32,18 +49,17 @@ class Outcome:
 
     result: trees.Structure
     writes: trees.Structure
-    slots: tuple[Output | Reference | Live, ...]
+    slots: tuple[Output | Reference | Live | View, ...]
 
     def deliver(self, outputs: Sequence[Any], references: Sequence[Any], live: Any) -> Any:
-        values = live | {
-            slot: as_kind(outputs[slot.position], slot.kind)
-            for slot in self.slots
-            if isinstance(slot, Output)
-        }
-        leaves = [
-            references[slot.position] if isinstance(slot, Reference) else values[slot]
-            for slot in self.slots
-        ]
+        def find(slot: Output | Reference | Live | View) -> Any:
+            if isinstance(slot, View):
+                return slot.of(find(slot.base))
+            if isinstance(slot, Output):
+                return as_kind(outputs[slot.position], slot.kind)
+            return references[slot.position] if isinstance(slot, Reference) else live[slot]
+
+        leaves = list(map(find, self.slots))
         count = self.result.leaf_count
         for function, arguments in self.writes.unflatten(leaves[count:]):
             function(*arguments)
@@ -69,6 +85,11 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
             raise refusal(
                 "text that shows a traced value outlives the call",
                 "Return or store the value, and format it afterwards",
+            )
+        if not is_known(_held_by(value)):
+            raise refusal(
+                f"a {type(value).__name__} that holds traced values outlives the call",
+                "Return or store the values, and make it from them afterwards",
             )
         if type(value) is set:
             return trees.Opened(list(value), range(len(value)))
@@ -96,30 +117,61 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     for write in journal:
         for leaf in trees.flatten(write.arguments, is_tracer, open_container)[0]:
             if not is_lasting(leaf) and id(leaf) not in state.exported:
-                _check_reachable(leaf, write)
+                check_reachable(leaf, write)
     stored, writes = trees.flatten([write[:2] for write in journal], is_written, open_container)
     outputs: list[Any] = []
     positions: dict[int, int] = {}
-    slots: list[Output | Reference | Live] = []
-    for index, leaf in enumerate([*returned, *stored]):
+    bases = _bases(state, [*returned, *stored])
+
+    def slot(leaf: Any, is_returned: bool) -> Any:
         if is_lasting(leaf):
-            slots.append(Reference(state.refer(leaf)))
-            continue
-        if index >= len(returned) and id(leaf) in state.exported:
-            slots.append(state.exported[id(leaf)][0])
-            continue
+            return Reference(state.refer(leaf))
+        if not is_returned and id(leaf) in state.exported:
+            return state.exported[id(leaf)][0]
+        if _is_fixed_view(leaf) and leaf.buffer in bases:
+            return View(slot(bases[leaf.buffer], is_returned), leaf.route)
+        if isinstance(leaf, ArrayTracer) and leaf.route and leaf.buffer in bases:
+            current_scope().session.examples.fix_extents(leaf.buffer.read().atom)  # To stay a view.
         if positions.setdefault(id(leaf), len(outputs)) == len(outputs):
             outputs.append(trees.as_array(leaf))
         kind = kind_of(leaf)
-        is_result_number = index < len(returned) and kind is Kind.PYTHON
-        slots.append(Output(positions[id(leaf)], Kind.SCALAR if is_result_number else kind))
+        is_result_number = is_returned and kind is Kind.PYTHON
+        return Output(positions[id(leaf)], Kind.SCALAR if is_result_number else kind)
+
+    slots = [slot(leaf, True) for leaf in returned] + [slot(leaf, False) for leaf in stored]
     return Outcome(result_structure, writes, tuple(slots)), outputs
 
 
-def _check_reachable(tracer: Tracer, write: Write) -> None:
+def _held_by(value: Any) -> Any:
+    """What is inside the objects that no call makes anew."""
+    if type(value) is FunctionType:
+        cells = (Slot(cell, "cell_contents").get() for cell in value.__closure__ or ())
+        return *cells, value.__defaults__
+    if type(value) is functools.partial:
+        return value.args, value.keywords
+    return value if type(value) is slice else None
+
+
+def _bases(state: Recording, leaves: list[Any]) -> dict[Buffer, ArrayTracer]:
+    """The whole arrays that the caller will hold, by their memory."""
+    arguments = [tracer for tracer, _ in current_scope().arguments]
+    whole = [x for x in leaves if id(x) not in state.exported]
+    whole += [*arguments, *(constant.tracer for constant in state.constants)]
+    return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.route}
+
+
+def _is_fixed_view(leaf: Any) -> bool:
+    route = leaf.route if isinstance(leaf, ArrayTracer) else ()
+    return bool(route) and all(step.is_static for step in route)
+
+
+def check_reachable(tracer: Tracer, write: Write) -> None:
+    if not isinstance(atom := tracer.read().atom, Var):
+        return
     try:
-        current_builder().local(tracer.read().atom)
+        current_builder().local(atom)
     except EscapedTracerError:
         why = "a value from inside a transform is stored in an object that outlives the call"
         remedy = "Return it instead, with has_aux=True under a derivative"
-        raise UnsupportedError(explain(why, remedy, write.line)) from None
+        places = f"{atom.type} made at {atom.source}\n  stored at {write.line}"
+        raise EscapedTracerError(f"{why}.\n  {places}\n  {remedy}.") from None

@@ -80,6 +80,7 @@ class Test(enum.Enum):
     IS = "{0} is not {1}"
     IS_NOT = "{0} is {1}"
     EQUALS = "{0} != {1}"
+    AT_LEAST = "{0} < {1}"
     EXACTLY = "{0} is not {1} and exact({0}) != exact({1})"
     EMPTY = "{0}"
     SAME_ERRSTATE = "{0} is not {1}[0] and raising() != {1}[1]"

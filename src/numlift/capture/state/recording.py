@@ -13,7 +13,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
@@ -36,15 +36,16 @@ from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.tracer import Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import user_line
+from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, user_line
 
 LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
 _CHANGES_BEFORE_TRACING = 2
 _LONGEST_HISTORY = 10_000
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
-_BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, *trees.NUMBERS)
+_BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, ArrayType, *trees.NUMBERS)
 _BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufunc, CodeType)
+_PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
 
 
 @dataclass
@@ -84,7 +85,8 @@ class Constant(NamedTuple):
 
 
 class Recording:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, shapes: Mapping[Path, Shape]) -> None:
+        self.shapes = shapes  # For the inputs that may have open extents.
         self.history = history
         self.journal = Journal()
         self.guards: dict[tuple[Any, ...], Guard] = {}
@@ -172,11 +174,11 @@ class Recording:
         cls = type(value)
         if issubclass(cls, Tracer):
             return value
-        if issubclass(cls, _BY_IDENTITY) or _is_library_function(value):
+        if issubclass(cls, _BY_IDENTITY + _PARTS_OF_PROGRAMS) or _is_library_function(value):
             self.require(path, Test.IS, value)
             return value
         if issubclass(cls, _BY_VALUE):
-            may_trace = trees.is_leaf(value) and self.history.may_trace
+            may_trace = trees.is_leaf(value) and cls is not ArrayType and self.history.may_trace
             may_trace = may_trace and _fits(value) and path not in self.history.spelled
             if may_trace and self._keeps_changing(path, value):
                 self.traced_numbers.add(path)
@@ -224,12 +226,21 @@ class Recording:
             self.require_contents(path, array)
             tracer = constant(np.array(array, order="K"), array.flags.writeable)
             if not isinstance(tracer, Tracer):
-                return array
+                return self._objects(path, array) if array.dtype == object else array
             *_, tracer.buffer.owner = current_scope().chain()  # It is older than any loop.
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._stand_ins[id(array)] = tracer
         return tracer
+
+    def _objects(self, path: Path, array: NDArray[Any]) -> NDArray[Any]:
+        """An array of objects, such as a ragged one, which holds what the code should see."""
+        seen = self._stand_ins[id(array)] = array.copy()
+        self.locate(seen, path, array)
+        for index, item in np.ndenumerate(array):
+            if not isinstance(item, _BY_VALUE):
+                seen[index] = self.read(path.item(index), item)
+        return seen
 
     def _is_by_reference(self, path: Path, array: NDArray[Any]) -> bool:
         if path in self.history.written:
@@ -253,7 +264,7 @@ class Recording:
             self.require(held(array.copy()), Test.IS_NOT, None)
 
     def _input(self, path: Path, value: Any) -> Any:
-        tracer = add_input(Input.of(trees.as_array(value)))
+        tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
         self.note_input(path, value, tracer)
         return tracer
 
@@ -286,10 +297,15 @@ class _Active(threading.local):
 active = _Active()
 
 
+def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:
+    state = active.recording
+    return state.journal.without_accumulating(state.has_read) if state else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
-def recording(history: History) -> Iterator[Recording]:
+def recording(history: History, shapes: Mapping[Path, Shape]) -> Iterator[Recording]:
     """Whatever the code does to lasting objects meanwhile is undone on leaving."""
-    saved, active.recording = active.recording, (started := Recording(history))
+    saved, active.recording = active.recording, (started := Recording(history, shapes))
     try:
         yield started
     finally:

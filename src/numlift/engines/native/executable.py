@@ -18,6 +18,7 @@ from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
+from numlift.ir.program import is_opaque
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
@@ -75,7 +76,7 @@ class NativeExecutable:
             care = results
         # NaN all the same means a bad argument, which is no reason to stay slow.
         needed = care is Care.STRONG_PRODUCTS and care is not self._care
-        if needed and not any(np.isnan(result).any() for result in results):
+        if needed and not any(x.dtype.kind in "fc" and np.isnan(x).any() for x in results):
             self._care = care
         return results
 
@@ -85,7 +86,8 @@ class NativeExecutable:
             _prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True)
         )
         plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
-        if direct and plain_sizes and all(self._preallocated):
+        as_given = all(type.ndim or _is_number(type) for type in self.program.output_types)
+        if direct and plain_sizes and as_given and all(self._preallocated):
             return self._entry(leaves, self._care)
         return None
 
@@ -119,7 +121,8 @@ class NativeExecutable:
             iter(results),
             zip(self._preallocated, self.program.output_types, strict=True),
         )
-        return [next(early) if known else _viewed(next(late), type) for known, type in outputs]
+        found = (next(early) if known else _viewed(next(late), type) for known, type in outputs)
+        return [result if result.ndim else result[()] for result in found]
 
     def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
         parameters = tuple(map(self._parameter, leaves, self.program.input_types))
@@ -159,8 +162,10 @@ class NativeExecutable:
 
     def _generate(self, strides: Sequence[Shape | None], care: Care) -> kernel.Kernel:
         layouts = [
-            (*(2 * step for step in steps), 1) if steps and type.dtype.kind == "c" else steps
-            for steps, type in zip(strides, self.program.input_types, strict=True)
+            (*(type.shape[-1] * step for step in steps), 1)
+            if steps and type.ndim > len(steps)  # Its elements' parts lie on a last axis.
+            else steps
+            for steps, type in zip(strides, self._legal.input_types, strict=True)
         ]
         return kernel.generate(self._legal, layouts, self._target, care, _hand_over)
 
@@ -169,7 +174,7 @@ class NativeExecutable:
         unit = generated.unit
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
-            Result(type.dtype, self._named(type.shape), scalar=not type.ndim)
+            Result(type.dtype, self._named(type.shape), scalar=_is_number(type))
             for type, known in zip(self.program.output_types, self._preallocated, strict=True)
             if known
         ]
@@ -185,6 +190,11 @@ class NativeExecutable:
 
 def _hand_over(array: Any) -> None:
     _handed_over.arrays.append(array)
+
+
+def _is_number(type: ArrayType) -> bool:
+    """A single opaque element crosses the entry as an array without axes."""
+    return not type.ndim and not is_opaque(type.dtype)
 
 
 def _viewed(array: Any, declared: ArrayType) -> Any:
@@ -214,7 +224,7 @@ def _prepared(leaf: Any, declared: ArrayType) -> Any:
         whole_steps = all(stride % dtype.itemsize == 0 for stride in leaf.strides)
         if leaf.dtype == dtype and leaf.flags.aligned and whole_steps:
             return leaf.copy() if declared.free_symbols and _strides_vary(leaf, declared) else leaf
-    elif type(leaf) is dtype.type or (
+    elif (type(leaf) is dtype.type and _is_number(declared)) or (
         type(leaf) in _PYTHON_SCALARS
         and _PYTHON_SCALARS[type(leaf)] == dtype
         and (dtype.kind != "i" or leaf.bit_length() < 64)

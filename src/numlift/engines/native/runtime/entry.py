@@ -19,6 +19,7 @@ from numlift.engines.native.runtime.interpreter import (
 )
 from numlift.engines.native.runtime.numpy_abi import (
     C_CONTIGUOUS,
+    F_CONTIGUOUS,
     ArrayObject,
     ScalarObject,
 )
@@ -170,7 +171,7 @@ class _CallWriter:
         self._require((array.flags.get() & flags).equals(flags))
         with function.when(dtypes[0].differs(dtypes[1]), rare=True):
             self._require(function.call("PyArray_EquivTypes", I8, dtypes).differs(0))
-        is_strided = (flags & C_CONTIGUOUS).equals(0)
+        is_strided = (flags & (C_CONTIGUOUS | F_CONTIGUOUS)).equals(0)
         with function.count(0, ndim) as position:
             axis = self._axis(leaf, position)
             extent = array.shape.get().advance(I64, position).load(I64)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy._core.multiarray import _ARRAY_API
 
-C_CONTIGUOUS, ALIGNED = 0x1, 0x100
+C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED = 0x1, 0x2, 0x100
 
 _API_POSITIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 _DTYPE_FUNCTIONS_POSITION = 365

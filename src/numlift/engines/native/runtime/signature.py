@@ -11,7 +11,7 @@ import numpy as np
 from numlift.engines.native.llvm.loader import Library
 from numlift.engines.native.runtime.entry import SCALAR_CELLS, Axis, Leaf, Plan, Storage
 from numlift.engines.native.runtime.library import new_builtin
-from numlift.engines.native.runtime.numpy_abi import ALIGNED, C_CONTIGUOUS
+from numlift.engines.native.runtime.numpy_abi import ALIGNED, C_CONTIGUOUS, F_CONTIGUOUS
 
 Shape: TypeAlias = Sequence[int | str]
 """A string names a run-time size. Sizes take their slots in order of first appearance."""
@@ -26,8 +26,9 @@ class Parameter(NamedTuple):
     dtype: np.dtype[Any]
     shape: Shape
     strides: Sequence[int] | None = None
-    """In elements. None means C-contiguous."""
+    """In elements. None means contiguous: in C's order, unless ``is_fortran``."""
     kind: Literal["array", "scalar", "python"] = "array"
+    is_fortran: bool = False
 
 
 class Result(NamedTuple):
@@ -74,7 +75,8 @@ class _Table:
         assert dtype.isnative and not dtype.hasobject and dtype.itemsize <= 8 * SCALAR_CELLS
         assert leaf.kind == "array" or ndim == 0
         storage, types = _representation(leaf.kind, dtype)
-        flags = ALIGNED | (C_CONTIGUOUS if leaf.strides is None else 0)
+        contiguous = F_CONTIGUOUS if leaf.is_fortran else C_CONTIGUOUS
+        flags = ALIGNED | (contiguous if leaf.strides is None else 0)
         self.dtypes.append(dtype)
         self.leaves.append(
             Leaf(storage, id(types[0]), id(types[-1]), id(dtype), flags, ndim, len(self.axes))

@@ -1,0 +1,65 @@
+"""Which extents of a function's arrays to leave open, so that one program serves many sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.api.variant import Variant
+from numlift.capture.state.paths import Path
+from numlift.ir import Dim, Shape, Size, Symbol
+
+SMALLEST_OPEN = 2  # NumPy broadcasts an extent of 1, and refuses to reduce over one of 0.
+_LONGEST_UNROLLED = 8
+_MOST_OPEN_VARIANTS = 16  # Each may run as far as a test of a size, only to fail it.
+
+
+class Extents:
+    def __init__(self) -> None:
+        self._fixed: set[tuple[Path, int]] = set()  # The axes whose extents Python has needed.
+
+    def propose(
+        self, variants: Sequence[Variant], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[Path, Shape]:
+        """The shape of each input, judging by the variants that fit the call but for extents.
+
+        It is empty unless some extent should be a symbol.
+        """
+        seen: dict[Path, list[tuple[int, ...]]] = {}  # This call's shape, then the earlier ones.
+        alike = [(v, leaves) for v in variants if (leaves := v.bind_any_extents(args, kwargs))]
+        if sum(variant.capture.is_open for variant, _ in alike) >= _MOST_OPEN_VARIANTS:
+            return {}
+        for variant, leaves in alike:
+            capture = variant.capture
+            for path, leaf, shape in zip(capture.inputs, leaves, capture.shapes, strict=True):
+                seen.setdefault(path, [np.shape(leaf)]).append(shape)
+        symbols: dict[tuple[int, ...], Size] = {}  # Extents that have always been equal share one.
+
+        def size(path: Path, axis: int, extents: tuple[int, ...]) -> Size:
+            if (path, axis) in self._fixed or not _keeps_changing(extents):
+                return extents[0]
+            name = f"n{len(symbols) or ''}"
+            return symbols.setdefault(extents, Symbol(name, SMALLEST_OPEN, likely=extents[0]).size)
+
+        shapes = {
+            path: tuple(size(path, *axis) for axis in enumerate(zip(*history, strict=True)))
+            for path, history in seen.items()
+        }
+        return shapes if symbols else {}
+
+    def fix(self, shapes: dict[Path, Shape], symbols: Collection[Symbol] | None = None) -> None:
+        """Never again propose these symbols of ``shapes``, or by default any of them."""
+        self._fixed.update(
+            (path, axis)
+            for path, shape in shapes.items()
+            for axis, size in enumerate(shape)
+            if isinstance(size, Dim) and (symbols is None or size.symbol in symbols)
+        )
+
+
+def _keeps_changing(extents: tuple[int, ...]) -> bool:
+    """A short axis is much faster unrolled, so it has to change twice."""
+    changes = len(set(extents)) - 1
+    return extents[0] >= SMALLEST_OPEN and changes > (extents[0] <= _LONGEST_UNROLLED)

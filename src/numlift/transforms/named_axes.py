@@ -1,0 +1,94 @@
+"""What a lane of ``vmap(axis_name=...)`` can learn about its axis and the other lanes."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift import capture
+from numlift.capture import trees
+from numlift.capture.tracer import from_size
+from numlift.errors import UnboundAxisError
+from numlift.ir import Size, current_builder
+from numlift.ops import cast
+from numlift.ops.primitives.collective import NamedAxis, across
+from numlift.ops.primitives.control import INDEX
+from numlift.ops.value import Value
+from numlift.transforms.functions import misuse
+
+
+class _Binding(NamedTuple):
+    axis: NamedAxis
+    size: Size
+    lane: Value
+
+
+_bindings: contextvars.ContextVar[tuple[_Binding, ...]] = contextvars.ContextVar("axes", default=())
+
+
+@contextlib.contextmanager
+def binding(axis: NamedAxis, size: Size) -> Iterator[None]:
+    """Name the axis, and give the program that is being captured its lane as a further input."""
+    lane = Value(current_builder().add_input(INDEX))
+    token = _bindings.set((_Binding(axis, size, lane), *_bindings.get()))
+    try:
+        yield
+    finally:
+        _bindings.reset(token)
+
+
+def _find(name: Hashable) -> _Binding:
+    for bound in _bindings.get():
+        if bound.axis.name == name:
+            return bound
+    names = ", ".join(str(bound.axis) for bound in _bindings.get()) or "none"
+    problem = f"no vmap around this line has the axis name {name!r} (the names here: {names})"
+    raise misuse(UnboundAxisError, problem, f"Call it under nl.vmap(f, axis_name={name!r})")
+
+
+def _across(x: Any, name: Hashable, combine: np.ufunc | None, dtype_like: Any = np.copy) -> Any:
+    """``dtype_like`` is the NumPy function that gives the dtype to work in."""
+    axis, size, lane = _find(name)
+
+    def exchange(leaf: Any) -> Any:
+        value = Value(capture.to_value(trees.as_array(leaf)).atom)
+        value = cast(value, dtype_like(np.zeros(1, value.dtype)).dtype)
+        return capture.from_value(across(value, lane, axis=axis, size=size, combine=combine))
+
+    return trees.map_leaves(exchange, x)
+
+
+def axis_index(name: Hashable) -> Any:
+    """This lane's position along the named axis."""
+    return capture.from_value(_find(name).lane)
+
+
+def axis_size(name: Hashable) -> Any:
+    """The number of lanes along the named axis."""
+    return from_size(_find(name).size)
+
+
+def axis_sum(x: Any, name: Hashable) -> Any:
+    """The sum of every lane's ``x``, which may be nested."""
+    return _across(x, name, np.add, np.sum)
+
+
+def axis_mean(x: Any, name: Hashable) -> Any:
+    """The mean of every lane's ``x``, which may be nested."""
+    return trees.map_leaves(
+        lambda total: total / axis_size(name), _across(x, name, np.add, np.mean)
+    )
+
+
+def axis_max(x: Any, name: Hashable) -> Any:
+    """The elementwise maximum of every lane's ``x``, which may be nested."""
+    return _across(x, name, np.maximum)
+
+
+def axis_gather(x: Any, name: Hashable) -> Any:
+    """Every lane's ``x``, which may be nested, stacked along a new first axis."""
+    return _across(x, name, None)
