@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special as s
 
 from numlift.ops.binding import Operand, implements
-from numlift.ops.conversion import cast
+from numlift.ops.conversion import cast, require_real
 from numlift.ops.emit import Failure, fail_where, uniform
 from numlift.ops.special.partials import by_stencil, declare, double
 from numlift.ops.ufuncs import select
@@ -118,6 +118,7 @@ def zeta(x: Operand, q: Operand | None = None) -> Value:
 
 @implements(s.polygamma)
 def polygamma(n: Value, x: Value) -> Value:
+    require_real(x)
     if not n.ndim and n.dtype == np.int64 and uniform(n) == 1:
         return call(TRIGAMMA, cast(x, np.float64))
     higher = call(np.power, -1.0, n + 1) * call(s.gamma, n + 1.0) * call(_HURWITZ, n + 1, x)
@@ -129,14 +130,14 @@ def multigammaln(a: Value, d: int) -> Value:
     error = Failure(ValueError, f"condition a > 0.5 * (d-1) ({0.5 * (d - 1):f}) not met")
     fail_where(a <= 0.5 * (d - 1), error)
     terms = [call(s.gammaln, a - j / 2) for j in range(d)]
-    return sum(terms[1:], terms[0]) + d * (d - 1) * 0.25 * np.log(np.pi)
+    return call(np.add, sum(terms[1:], terms[0]), d * (d - 1) * 0.25 * np.log(np.pi))
 
 
 @implements(s.factorial)
 def factorial(n: Value) -> Value:
     if n.dtype.kind not in "iuf":
         raise ValueError(f"Unsupported data type for `n` in factorial: {n.dtype}")
-    return select(n < 0, 0, call(s.gamma, double(n) + 1))
+    return select(n < 0, 0, cast(call(s.gamma, n + 1.0), np.float64))
 
 
 @implements(s.comb)
