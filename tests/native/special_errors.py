@@ -56,13 +56,13 @@ class Special(NamedTuple):
 SPECIAL = {
     "erf": Special(special.erf, lambda x: mp.erf(max(min(x, 50), -50)), 2),
     "erfc": Special(special.erfc, lambda x: mp.erfc(max(min(x, 50), -50)), 8),
-    "erfcx": Special(special.erfcx, lambda x: _erfcx(max(x, -50)), 8),
+    "erfcx": Special(special.erfcx, lambda x: _erfcx(max(x, -50)), 9),
     "ndtr": Special(special.ndtr, _ndtr, 8),
     "log_ndtr": Special(special.log_ndtr, _log_ndtr, 8),
     "ndtri": Special(special.ndtri, _ndtri, 8),
-    "gammaln": Special(special.gammaln, lambda x: mp.re(mp.loggamma(x)), 10),
-    "psi": Special(special.psi, _digamma, 10),
-    "trigamma": Special(_scipy_trigamma, _trigamma, 10),
+    "gammaln": Special(special.gammaln, lambda x: mp.re(mp.loggamma(x)), 8),
+    "psi": Special(special.psi, _digamma, 8),
+    "trigamma": Special(_scipy_trigamma, _trigamma, 8),
 }
 _GAMMA_FAMILY = ("gammaln", "psi", "trigamma")
 

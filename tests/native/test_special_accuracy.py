@@ -24,7 +24,9 @@ def test_error_bound_and_special_values(name, dtype):
         actual = kernel(edges)
         special = ~(np.isfinite(actual) & np.isfinite(expected)) | (actual == 0)
         assert_identical(actual[special], expected[special], [edges[special]])
-        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-300)
+        # Beside 1, SciPy's gammaln has only absolute accuracy.
+        slack = 3e-16 if name == "gammaln" else 1e-300
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=slack)
 
 
 @pytest.mark.parametrize(

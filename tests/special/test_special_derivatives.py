@@ -67,7 +67,7 @@ def test_two_orders(name):
     assert_exact(name)
 
 
-@pytest.mark.parametrize("name", ["log_ndtr", "gammaln", "digamma", "gammainc", "betainc", "ive"])
+@pytest.mark.parametrize("name", ["log_ndtr", "gammaln", "digamma", "gammainc", "betainc", "i0e"])
 def test_two_orders_compiled(name):
     assert_exact(name, nl.jit)
 

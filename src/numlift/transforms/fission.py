@@ -44,6 +44,14 @@ def optimise(program: Program) -> Program:
     return simplify(stage(run, program.input_types)[0])
 
 
+def _is_costly(equation: Equation) -> bool:
+    """The ufuncs that are not NumPy's are special functions."""
+    if not isinstance(equation.primitive, p.Ufunc):
+        return False
+    function = equation.primitive.function
+    return function in _COSTLY or getattr(np, function.__name__, None) is not function
+
+
 class _Plan:
     """The equations of a body that need only its index and fixed operands, and what they give."""
 
@@ -61,8 +69,7 @@ class _Plan:
             ):
                 self._ahead.append(inner)
                 known.update(inner.results, [inner.defines])
-                is_costly = getattr(inner.primitive, "function", None) in _COSTLY
-                if is_costly or not costly.isdisjoint(uses):
+                if _is_costly(inner) or not costly.isdisjoint(uses):
                     costly.update(inner.results)
             else:
                 wanted += uses

@@ -148,7 +148,7 @@ def _spherical(kind: str, like: Any, parity: int) -> Callable[..., Value]:
             return call(function, order, z)
         at_size = call(function, order, select(z < 0, -z, z))
         sign = (1 - 2 * (order % 2)) * (-parity if derivative else parity)
-        return select(z < 0, cast(sign, at_size.dtype) * at_size, at_size)
+        return select(z < 0, sign * at_size, at_size)
 
     declare({value: (None, lambda n, x, out: slope(n, x)), slope: (None, curvature)})
     return spherical

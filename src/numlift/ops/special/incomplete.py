@@ -23,18 +23,18 @@ _NODES = 96
 _FIRST, _DECAY = -3.6, 40
 
 
-def _tail_mean(short: Any, reach: Any, integrand: Callable[[Any], tuple[Any, Any]]) -> Any:
-    """The mean of a statistic over distances from 0 up, by the double-exponential rule.
+def _tail_means(short: Any, reach: Any, integrand: Callable[[Any], tuple[Any, ...]]) -> list[Any]:
+    """The means of statistics over distances from 0 up, by the double-exponential rule.
 
-    ``integrand(distance)`` gives the log-density and the statistic, along a last axis of nodes.
+    ``integrand(distance)`` gives the log-density and the statistics, along a last axis of nodes.
     """
     span = held(np.log(np.clip(reach / short, 1, 1e30)) - _FIRST + 0.1)
     position = span[..., None] * (np.arange(_NODES) / (_NODES - 1)) + _FIRST
     squeeze = np.exp(-position)
     fraction = np.exp(position - squeeze)
-    log_density, statistic = integrand(held(short)[..., None] * fraction)
+    log_density, *statistics = integrand(held(short)[..., None] * fraction)
     weight = np.exp(log_density) * (fraction * (1 + squeeze))
-    return np.sum(strongly(weight, statistic), axis=-1) / np.sum(weight, axis=-1)
+    return [np.sum(strongly(weight, x), axis=-1) / np.sum(weight, axis=-1) for x in statistics]
 
 
 def _scales(slope: Any, curvature: Any, final_slope: Any) -> tuple[Any, Any]:
@@ -43,7 +43,7 @@ def _scales(slope: Any, curvature: Any, final_slope: Any) -> tuple[Any, Any]:
     return short, _DECAY * (short + 1 / final_slope)
 
 
-def gamma_by_shape(a: Any, x: Any) -> Any:
+def _gamma_by_shape(a: Any, x: Any) -> Any:
     """The derivative of ``gammainc(a, x)`` by ``a``."""
     a, x = double(a), double(x)
     is_left = x < a + 1
@@ -54,39 +54,44 @@ def gamma_by_shape(a: Any, x: Any) -> Any:
         return shape * step - start * np.expm1(step), step
 
     final_slope = np.where(is_left, np.maximum(a / (1 + np.sqrt(x)), a - x), np.inf)
-    mean = _tail_mean(*_scales(a - x, x, final_slope), integrand)
+    (mean,) = _tail_means(*_scales(a - x, x, final_slope), integrand)
     tail = np.where(is_left, s.gammainc(a, x), -s.gammaincc(a, x))
     return strongly(tail, np.log(x) - s.psi(a) + mean)
 
 
-def gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: Any, x: Any) -> Any:
     a, x = double(a), double(x)
     return np.where(x == np.inf, 0, np.exp(s.xlogy(a - 1, x) - x - s.gammaln(a)))
 
 
-def beta_by_first_shape(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> Any:
-    """The derivative of ``betainc(a, b, x)`` by ``a``, given ``y = 1 - x`` and both tails."""
+def _beta_by_shapes(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
+    """The derivatives of ``betainc(a, b, x)`` by a and b, given ``y = 1 - x`` and both tails."""
     a, b, x, y = map(double, (a, b, x, y))
     is_left = x * (b + 1) < y * (a + 1)
     # Mirrored, so that the tail always runs towards the end at which ``near`` is zero.
     own, near, far = (np.where(is_left, *pair) for pair in ((a, b), (x, y), (y, x)))
     both = a + b
 
-    def integrand(distance: Any) -> tuple[Any, Any]:
+    def integrand(distance: Any) -> tuple[Any, ...]:
+        # ``near`` shrinks by exp(-distance) / scale, and ``far`` grows by 1 / scale.
         shrink = near[..., None] * np.expm1(-distance)
-        remaining = far[..., None] + near[..., None] * np.exp(-distance)
-        log_scale = np.where(shrink > -0.5, np.log1p(shrink), np.log(remaining))
-        log_density = -own[..., None] * distance - both[..., None] * log_scale
-        return log_density, -log_scale - np.where(is_left[..., None], distance, 0)
+        scale = far[..., None] + near[..., None] * np.exp(-distance)
+        log_scale = np.where(shrink > -0.5, np.log1p(shrink), np.log(scale))
+        return -own[..., None] * distance - both[..., None] * log_scale, distance, log_scale
 
     slope, curvature = own - both * near, both * x * y
     final_slope = np.maximum(own * far / (1 + np.sqrt(curvature)), slope)
-    mean = _tail_mean(*_scales(slope, curvature, final_slope), integrand)
-    log_x = np.where(x < 0.5, np.log(x), np.log1p(-y))
-    return strongly(np.where(is_left, lower, -upper), log_x + digamma_rise(a, b) + mean)
+    distance, log_scale = _tail_means(*_scales(slope, curvature, final_slope), integrand)
+    log_x = np.where(x < 0.5, np.log(x), np.log1p(-y)) - np.where(is_left, distance, 0)
+    log_y = np.where(x < 0.5, np.log1p(-x), np.log(y)) - np.where(is_left, 0, distance)
+    tail = np.where(is_left, lower, -upper)
+    return (
+        strongly(tail, log_x - log_scale + digamma_rise(a, b)),
+        strongly(tail, log_y - log_scale + digamma_rise(b, a)),
+    )
 
 
-def beta_density(a: Any, b: Any, x: Any) -> Any:
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
     a, b, x = map(double, (a, b, x))
     return np.exp(s.xlogy(a - 1, x) + s.xlog1py(b - 1, -x) - s.betaln(a, b))
 
@@ -101,11 +106,8 @@ def _by_odds(a: Any, b: Any, odds: Any) -> tuple[Any, Any, Any]:
     is_low = odds < 1
     one, other = _tails(*(np.where(is_low, *pair) for pair in ((a, b), (b, a), (x, y))))
     lower, upper = np.where(is_low, one, other), np.where(is_low, other, one)
-    return (
-        beta_by_first_shape(a, b, x, y, lower, upper),
-        -beta_by_first_shape(b, a, y, x, upper, lower),
-        np.exp(-a * np.log1p(1 / odds) - b * np.log1p(odds) - s.betaln(a, b)),
-    )
+    by_log_odds = np.exp(-a * np.log1p(1 / odds) - b * np.log1p(odds) - s.betaln(a, b))
+    return *_beta_by_shapes(a, b, x, y, lower, upper), by_log_odds
 
 
 def _fisher_by(position: int) -> Callable[..., Any]:
@@ -137,21 +139,21 @@ def _student_by_df(df: Any, t: Any, out: Any) -> Any:
     return np.where(abs(t) < 1e-8, central, -np.sign(t) * (by_a / 2 + by_log_odds / df) / 2)
 
 
-_GAMMA: Partials = (lambda a, x, out: gamma_by_shape(a, x), lambda a, x, out: gamma_density(a, x))
+_GAMMA: Partials = (lambda a, x, out: _gamma_by_shape(a, x), lambda a, x, out: _gamma_density(a, x))
 _CHI_SQUARED: Partials = (
-    lambda df, x, out: gamma_by_shape(df / 2, x / 2) / 2,
-    lambda df, x, out: gamma_density(df / 2, x / 2) / 2,
+    lambda df, x, out: _gamma_by_shape(df / 2, x / 2) / 2,
+    lambda df, x, out: _gamma_density(df / 2, x / 2) / 2,
 )
 _GAMMA_WITH_RATE: Partials = (
-    lambda rate, a, x, out: strongly(x, gamma_density(a, rate * x)),
-    lambda rate, a, x, out: gamma_by_shape(a, rate * x),
-    lambda rate, a, x, out: rate * gamma_density(a, rate * x),
+    lambda rate, a, x, out: strongly(x, _gamma_density(a, rate * x)),
+    lambda rate, a, x, out: _gamma_by_shape(a, rate * x),
+    lambda rate, a, x, out: rate * _gamma_density(a, rate * x),
 )
-_POISSON: Partials = (None, lambda k, mean, out: -gamma_density(np.floor(k) + 1, mean))
+_POISSON: Partials = (None, lambda k, mean, out: -_gamma_density(np.floor(k) + 1, mean))
 _BETA: Partials = (
-    lambda a, b, x, out: beta_by_first_shape(a, b, x, 1 - double(x), *_tails(a, b, x)),
-    lambda a, b, x, out: -beta_by_first_shape(b, a, 1 - double(x), x, *_tails(a, b, x)[::-1]),
-    lambda a, b, x, out: beta_density(a, b, x),
+    lambda a, b, x, out: _beta_by_shapes(a, b, x, 1 - double(x), *_tails(a, b, x))[0],
+    lambda a, b, x, out: _beta_by_shapes(a, b, x, 1 - double(x), *_tails(a, b, x))[1],
+    lambda a, b, x, out: _beta_density(a, b, x),
 )
 _FISHER: Partials = (_fisher_by(0), _fisher_by(1), _fisher_density)
 _STUDENT: Partials = (_student_by_df, lambda df, t, out: np.exp(log_student_density(df, t)))
@@ -159,12 +161,12 @@ _STUDENT: Partials = (_student_by_df, lambda df, t, out: np.exp(log_student_dens
 _BINOMIAL: Partials = (
     None,
     None,
-    lambda k, n, p, out: -beta_density(np.floor(k) + 1, np.floor(n) - np.floor(k), p),
+    lambda k, n, p, out: -_beta_density(np.floor(k) + 1, np.floor(n) - np.floor(k), p),
 )
 _NEGATIVE_BINOMIAL: Partials = (
     None,
     None,
-    lambda k, n, p, out: beta_density(np.floor(n), np.floor(k) + 1, p),
+    lambda k, n, p, out: _beta_density(np.floor(n), np.floor(k) + 1, p),
 )
 
 declare(
