@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from ops.harness import assert_same
 
 import numlift as nl
+from numlift.capture.fallback import fall_back
 from numlift.errors import FallbackError, FallbackWarning, NumliftError, UnsupportedError
 
 RNG = np.random.default_rng(0)
@@ -150,6 +151,19 @@ def test_a_write_to_a_view_is_refused():
 
     with pytest.raises(UnsupportedError, match="may return a view"):
         nl.jit(function, fallback="allow")(X.copy())
+
+
+def test_results_that_share_memory_are_not_parted_silently():
+    def twice(x):
+        return (y := x + 1), y[::-1]
+
+    def function(x):
+        one, other = fall_back(twice, (x,), {})
+        one[0] = 0
+        return other
+
+    with pytest.raises(UnsupportedError, match="views of one array"):
+        nl.jit(function, fallback="allow")(X)
 
 
 @pytest.mark.parametrize("derivative", [nl.jacfwd, nl.jacrev])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -115,9 +116,12 @@ def fall_back(
     outputs = _emit(forecast, runs[0], values)
     for k, final in zip(forecast.written, outputs[len(runs[0].results) :], strict=True):
         store(writeable(operands[k]), final)
-    return runs[0].structure.unflatten(
-        _result(forecast, runs[0], j, outputs[j], operands) for j in range(len(runs[0].results))
-    )
+    samples = runs[0].results
+    results = [_result(forecast, runs[0], j, outputs[j], operands) for j in range(len(samples))]
+    for (one, a), (other, b) in itertools.combinations(zip(results, samples, strict=True), 2):
+        if type(a) is type(b) is np.ndarray and np.shares_memory(a, b):
+            one.buffer.may_be(other.buffer, f"{name} returns views of one array")
+    return runs[0].structure.unflatten(results)
 
 
 def _callee(
