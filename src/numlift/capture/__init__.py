@@ -1,6 +1,6 @@
 """From plain Python to a program, with the guards under which the program holds."""
 
-from numlift.capture import methods  # noqa: F401
+from numlift.capture import methods, operators  # noqa: F401
 from numlift.capture.plain import to_value
 from numlift.capture.signals import GuardFailed
 from numlift.capture.tracer import Kind, Tracer, from_value, is_tracer

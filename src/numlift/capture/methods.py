@@ -1,9 +1,8 @@
-"""The operators, methods, attributes and protocols of tracers."""
+"""The methods, attributes and protocols of tracers."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ from numlift.capture.indexing import get_array_item, set_array_item
 from numlift.capture.inspection import Flags, blank, note_layout_use, unknown_layout
 from numlift.capture.integers import fixed_integer, is_integer
 from numlift.capture.maths import to_whole
-from numlift.capture.plain import call_plain, check_class, concrete, is_known, lift, lower, realised
+from numlift.capture.plain import call_plain, concrete, is_known, lift, lower, realised
 from numlift.capture.scope import tracing
 from numlift.capture.sequences import steps_of
 from numlift.capture.signals import leak, refusal
@@ -34,37 +33,10 @@ from numlift.capture.tracer import (
 )
 from numlift.capture.truth import truth
 from numlift.capture.ufuncs import call_ufunc
-from numlift.ir import Dim, current_builder
+from numlift.ir import current_builder
 from numlift.ops import as_array
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.primitives.parts import conjugated, from_parts, real_dtype
-from numlift.ops.value import Value
-
-_BINARY = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-_COMPARISONS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
 
 
 def _adds_to(*classes: type) -> Callable[[type], None]:
@@ -77,82 +49,6 @@ def _adds_to(*classes: type) -> Callable[[type], None]:
                     setattr(cls, name, member)
 
     return move
-
-
-# Operators
-
-
-def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
-    operation = getattr(operator, f"__{name}__")
-    if all(map(arithmetic.is_python_number, operands)):
-        return NotImplemented if name == "matmul" else arithmetic.operate(operation, *operands)
-    for x in operands:
-        check_class(x)
-        if not isinstance(x, _NUMERIC) and not _takes(operands, x, name):
-            return _foreign(operation, operands, name)
-    if not any(isinstance(x, ArrayTracer) for x in operands):
-        if is_known(operands):
-            return call_plain(lambda *real: operation(*real), operands, {})
-        if name == "pow" and type(operands[1]) is float and operands[1] == 0.5:
-            base = operands[0]  # A scalar takes no short cut through ``sqrt``.
-            operands = np.where(base == -np.inf, -base, base + 0)[()], 0.5
-        if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
-            result = call_ufunc(ufunc, "__call__", *operands)
-            return arithmetic.with_offset(result, operation, *operands)
-    elif name == "pow" and type(operands[1]) is int and operands[1] == 2:
-        return call_ufunc(np.square, "__call__", operands[0])
-    return call_ufunc(ufunc, "__call__", *operands)
-
-
-def _takes(operands: tuple[Any, ...], other: Any, name: str) -> bool:
-    """Whether NumPy would convert ``other`` to an array, instead of deferring to it."""
-    (tracer,) = (x for x in operands if x is not other)
-    if isinstance(tracer, PythonTracer) or getattr(other, "__array_ufunc__", True) is None:
-        return False
-    if isinstance(other, list | tuple | range):
-        return isinstance(tracer, ArrayTracer) or name != "mul"
-    return hasattr(other, "__array__") and not hasattr(other, "__array_priority__")
-
-
-def _foreign(operation: Any, operands: tuple[Any, ...], name: str) -> Any:
-    arrays = [x for x in operands if isinstance(x, ArrayTracer)]
-    if arrays and is_known(operands):
-        return call_plain(lambda *real: operation(*real), operands, {})
-    if arrays and name in ("eq", "ne") and any(x is None or type(x) is str for x in operands):
-        return call_numpy(np.full_like, (arrays[0], name == "ne", bool), {})
-    return NotImplemented
-
-
-def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    def operate(self: Any, other: Any) -> Any:
-        if not isinstance(other, _NUMERIC) and not _takes((self, other), other, name):
-            return NotImplemented
-        return call_ufunc(ufunc, "__call__", self, other, out=(self,))
-
-    return operate
-
-
-def _update_scalar(name: str, ufunc: np.ufunc, scalar: ScalarTracer, other: Any) -> Any:
-    for buffer in scalar.may_be_in:
-        buffer.lose("a variable is a 0-d array or a scalar, depending on a traced condition")
-    return _operate(name, ufunc, scalar, other)
-
-
-def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) -> Any:
-    if reflected:
-        return lambda self, other: function(*fixed, other, self)
-    return lambda *args, **options: function(*fixed, *args, **options)
-
-
-for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
-    setattr(Tracer, f"__{_name}__", _method(_operate, _name, _ufunc))
-for _name, _ufunc in _BINARY.items():
-    setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
-    setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))
-    setattr(ScalarTracer, f"__i{_name}__", _method(_update_scalar, _name, _ufunc))
-
-
-# What Python and C code ask of any value
 
 
 def _real(tracer: Any, what: str) -> Any:
@@ -424,8 +320,8 @@ def _plain_method(array: Any, name: str, *args: Any, **options: Any) -> Any:
     return call_lacking(getattr(np.ndarray, name), (array, *args), options)
 
 
-def _like_function(function: Any, *args: Any, **options: Any) -> Any:
-    return call_numpy(function, args, options)
+def _like_function(function: Any) -> Any:
+    return lambda *args, **options: call_numpy(function, args, options)
 
 
 _LIKE_FUNCTIONS = """
@@ -433,7 +329,7 @@ _LIKE_FUNCTIONS = """
     nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 for _name in _LIKE_FUNCTIONS.split():
-    setattr(ArrayTracer, _name, _method(_like_function, getattr(np, _name)))
+    setattr(ArrayTracer, _name, _like_function(getattr(np, _name)))
 
 
 @_adds_to(ScalarTracer)

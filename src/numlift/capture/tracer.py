@@ -189,7 +189,7 @@ def numbers_of(vector: ArrayTracer) -> list[Tracer]:
     """Its elements as Python numbers, which cost no equation until they are read singly."""
     frozen = fresh_array(vector.read(), None)
     numbers: list[Tracer] = []
-    for position in range(len(vector)):  # type: ignore[arg-type]
+    for position in range(len(vector)):
         numbers.append(PythonTracer(frozen.derive(views.Window((views.Span(position),), ()), ())))
         numbers[-1].row_of = frozen, position
     return numbers

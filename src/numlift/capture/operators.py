@@ -1,0 +1,118 @@
+"""The arithmetic and comparison operators of tracers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import arithmetic
+from numlift.capture.dispatch import call_numpy
+from numlift.capture.plain import call_plain, check_class, is_known
+from numlift.capture.tracer import (
+    ArrayTracer,
+    PythonTracer,
+    ScalarTracer,
+    Tracer,
+)
+from numlift.capture.ufuncs import call_ufunc
+from numlift.ir import Dim
+from numlift.ops.value import Value
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_COMPARISONS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
+
+
+def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
+    operation = getattr(operator, f"__{name}__")
+    if all(map(arithmetic.is_python_number, operands)):
+        return NotImplemented if name == "matmul" else arithmetic.operate(operation, *operands)
+    for x in operands:
+        check_class(x)
+        if not isinstance(x, _NUMERIC) and not _takes(operands, x, name):
+            return _foreign(operation, operands, name)
+    if not any(isinstance(x, ArrayTracer) for x in operands):
+        if is_known(operands):
+            return call_plain(lambda *real: operation(*real), operands, {})
+        if name == "pow" and type(operands[1]) is float and operands[1] == 0.5:
+            base = operands[0]  # A scalar takes no short cut through ``sqrt``.
+            operands = np.where(base == -np.inf, -base, base + 0)[()], 0.5
+        if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
+            result = call_ufunc(ufunc, "__call__", *operands)
+            return arithmetic.with_offset(result, operation, *operands)
+    elif name == "pow" and type(operands[1]) is int and operands[1] == 2:
+        return call_ufunc(np.square, "__call__", operands[0])
+    return call_ufunc(ufunc, "__call__", *operands)
+
+
+def _takes(operands: tuple[Any, ...], other: Any, name: str) -> bool:
+    """Whether NumPy would convert ``other`` to an array, instead of deferring to it."""
+    (tracer,) = (x for x in operands if x is not other)
+    if isinstance(tracer, PythonTracer) or getattr(other, "__array_ufunc__", True) is None:
+        return False
+    if isinstance(other, list | tuple | range):
+        return isinstance(tracer, ArrayTracer) or name != "mul"
+    return hasattr(other, "__array__") and not hasattr(other, "__array_priority__")
+
+
+def _foreign(operation: Any, operands: tuple[Any, ...], name: str) -> Any:
+    arrays = [x for x in operands if isinstance(x, ArrayTracer)]
+    if arrays and is_known(operands):
+        return call_plain(lambda *real: operation(*real), operands, {})
+    if arrays and name in ("eq", "ne") and any(x is None or type(x) is str for x in operands):
+        return call_numpy(np.full_like, (arrays[0], name == "ne", bool), {})
+    return NotImplemented
+
+
+def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def operate(self: Any, other: Any) -> Any:
+        if not isinstance(other, _NUMERIC) and not _takes((self, other), other, name):
+            return NotImplemented
+        return call_ufunc(ufunc, "__call__", self, other, out=(self,))
+
+    return operate
+
+
+def _update_scalar(name: str, ufunc: np.ufunc, scalar: ScalarTracer, other: Any) -> Any:
+    for buffer in scalar.may_be_in:
+        buffer.lose("a variable is a 0-d array or a scalar, depending on a traced condition")
+    return _operate(name, ufunc, scalar, other)
+
+
+def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) -> Any:
+    if reflected:
+        return lambda self, other: function(*fixed, other, self)
+    return lambda *args, **options: function(*fixed, *args, **options)
+
+
+for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
+    setattr(Tracer, f"__{_name}__", _method(_operate, _name, _ufunc))
+for _name, _ufunc in _BINARY.items():
+    setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
+    setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))
+    setattr(ScalarTracer, f"__i{_name}__", _method(_update_scalar, _name, _ufunc))
