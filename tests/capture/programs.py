@@ -5,6 +5,7 @@ Each is ``f(x, m, n)`` for a vector, a square matrix and an integer, and writes 
 
 import importlib.util
 import random
+import re
 
 import numpy as np
 
@@ -207,15 +208,21 @@ def source_of(seed):
     return "\n".join([*head, *writer.lines, "    return s + t + k, u + 2 * v + 3 * x", ""])
 
 
-def load(seed, directory):
+def for_any_size(source):
+    """The same program, for arguments of ``SIZE`` or more."""
+    source = source.replace(f": {3 + 2 * SIZE} :", f": 3 + 2 * {SIZE} :")
+    return re.sub(rf"(?<![\w.]){SIZE}(?![\w.])", "len(m)", source)
+
+
+def load(seed, directory, edit=str):
     path = directory / f"program_{seed}.py"
-    path.write_text(source_of(seed))
+    path.write_text(edit(source_of(seed)))
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.f
 
 
-def arguments(seed):
+def arguments(seed, size=SIZE):
     rng = np.random.default_rng(seed)
-    return rng.uniform(-1, 1, SIZE), rng.uniform(-1, 1, (SIZE, SIZE)), int(rng.integers(SIZE))
+    return rng.uniform(-1, 1, size), rng.uniform(-1, 1, (size, size)), int(rng.integers(SIZE))

@@ -49,6 +49,13 @@ def test_jit(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_jit_over_changing_sizes(seed, tmp_path):
+    f = programs.load(seed, tmp_path, programs.for_any_size)
+    with allowing_ambiguous_writes():
+        agree(f, *(programs.arguments(0, size) for size in (11, 14, 10, 17)), engines=["native"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_vmap(seed, tmp_path):
     batches = map(np.array, zip(*map(programs.arguments, range(3)), strict=True))
     with allowing_ambiguous_writes():

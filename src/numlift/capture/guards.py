@@ -9,6 +9,7 @@ from typing import Any
 from numlift import ops
 from numlift.capture.scope import active_scope, current_scope
 from numlift.capture.signals import GuardFailed, SizeMissed, refusal
+from numlift.errors import UndecidableSizeError
 from numlift.ir import Dim, Literal, Size, Var, user_line
 from numlift.ir.sizes import substitute, symbols_in
 from numlift.ops.dimensions import respell
@@ -117,7 +118,12 @@ def specialise_elements(value: Value) -> Any:
 
 def specialise_size(size: Size, use: str) -> int:
     scope = current_scope()
+    *_, outermost = scope.chain()
     for symbol in symbols_in(settled_size(size)):
+        is_of_input = any(symbol in var.type.free_symbols for var in outermost.inputs)
+        if is_of_input and symbol not in scope.session.examples.sizes:
+            why = f"{use} needs the value of the symbolic size {symbol}"
+            raise refusal(why, "Give that axis a fixed size", UndecidableSizeError)
         scope.facts[symbol] = specialise(ops.as_value(symbol.size), use)
     fixed = settled_size(size)
     assert not isinstance(fixed, Dim)

@@ -31,7 +31,7 @@ Recipe: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
 def callback(
     function: Callable[..., Any], /, *args: Any, result_type: Any = None, **kwargs: Any
 ) -> Any:
-    """Call ``function(*args, **kwargs)`` in plain Python, with real values, whenever this line runs.
+    """Call ``function(*args, **kwargs)`` in plain Python, with real values, at each call.
 
     ``result_type`` describes what it returns: a dtype for a scalar, an array or an ``ArrayType``
     with the shape and dtype, or a nest of them. Without one, the result is ``None``.

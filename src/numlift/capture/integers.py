@@ -61,6 +61,8 @@ def span(key: slice, extent: Size) -> Span:
 def _bound(key: Any) -> Start | None:
     bound = None if key is None else integer(key)
     if isinstance(bound, Value) and prefers_guard(bound):
+        if current_scope().session.examples.follows_extents(bound.atom):
+            return bound
         return int(specialise(bound, "the bound of a slice"))
     return bound
 

@@ -79,7 +79,8 @@ def batch(
     values = dict(zip(program.inputs, arguments, strict=True))
     groups = []
     for meets, run in itertools.groupby(program.equations, meetings.__contains__):
-        groups += [([eq], False) for eq in run] if meets else _schedule(list(run), marked, own)
+        stretch = list(run)
+        groups += [([eq], False) for eq in stretch] if meets else _schedule(stretch, marked, own)
     _check_meetings(program, meetings, marked)
     last_use = {x: n for n, (group, _) in enumerate(groups) for eq in group for x in eq.operands}
     last_use |= dict.fromkeys(program.outputs, len(groups))

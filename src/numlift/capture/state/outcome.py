@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from abc import ABC
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -97,7 +98,9 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
         if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
             return opened
         is_made = id(value) in state.made
-        if type(value) is SimpleNamespace or (is_made and plain_base(value) is object):
+        if type(value) is SimpleNamespace or (
+            is_made and plain_base(value) in (object, ABC, Generic)
+        ):
             attributes = stored_attributes(value)
             return trees.Opened(list(attributes.values()), tuple(attributes), ())
         if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
@@ -131,7 +134,8 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
         if _is_fixed_view(leaf) and leaf.buffer in bases:
             return View(slot(bases[leaf.buffer], is_returned), leaf.route)
         if isinstance(leaf, ArrayTracer) and leaf.route and leaf.buffer in bases:
-            current_scope().session.examples.fix_extents(leaf.buffer.read().atom)  # To stay a view.
+            for value in (leaf.buffer.read(), leaf.read()):  # With fixed extents it stays a view.
+                current_scope().session.examples.fix_extents(value.atom)
         if positions.setdefault(id(leaf), len(outputs)) == len(outputs):
             outputs.append(trees.as_array(leaf))
         kind = kind_of(leaf)

@@ -178,7 +178,7 @@ class NativeExecutable:
             for type, known in zip(self.program.output_types, self._preallocated, strict=True)
             if known
         ]
-        release_gil = generated.work >= _WORTH_RELEASING_GIL
+        release_gil = generated.work >= _WORTH_RELEASING_GIL or bool(self._sizes)
 
         host = _Host(unit.hosts, list(unit.constants))
 

@@ -105,7 +105,7 @@ def _matrix_shape(equation: Equation, side: int) -> Shape:
 
 def is_large_product(equation: Equation) -> bool:
     sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
-    narrowest, middle, _ = sorted(map(estimate, sizes))
+    narrowest, middle, _ = sorted(estimate(size, may_grow=True) for size in sizes)
     return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
 
 

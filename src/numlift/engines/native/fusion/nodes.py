@@ -91,12 +91,15 @@ def size_range(size: Size) -> Range:
     return Range.spanning(*bounds)
 
 
-def estimate(size: Size) -> int:
-    """A likely value, for choosing among schedules."""
+def estimate(size: Size, may_grow: bool = False) -> int:
+    """A likely value, for choosing among schedules.
+
+    ``may_grow`` is for a choice that costs little on small arrays, and saves much on large ones.
+    """
 
     def of_symbol(symbol: Symbol) -> int:
         if symbol.likely is not None:
-            return symbol.likely
+            return max(symbol.likely, _GUESSED_EXTENT * may_grow)
         low, high = size_range(symbol.size)
         return _GUESSED_EXTENT if high >= _LARGEST_SIZE // 1024 else (max(low, 0) + high + 1) // 2
 
