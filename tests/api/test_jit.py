@@ -161,6 +161,11 @@ def test_tracers_are_not_returned_inside_other_objects(make):
         nl.jit(make)(X)
 
 
+def test_a_large_static_array_keeps_its_place_among_the_arguments():
+    compiled, large = nl.jit(lambda a, b: a - b, static_argnums=0), np.arange(600.0)
+    np.testing.assert_array_equal(compiled(large, np.ones(600)), large - 1)
+
+
 def test_endless_recompilation_warns():
     compiled = nl.jit(np.add, static_argnums=1, engine="numpy")
     with pytest.warns(RecompilationWarning):

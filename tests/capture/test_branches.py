@@ -291,3 +291,21 @@ def test_an_update_of_what_may_be_a_0d_array_is_refused():
 
     with pytest.raises(UnsupportedError, match="0-d array or a scalar"):
         nl.vmap(f)(POINTS)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda x: {1: x, 2: 2 * x, 3: x * x},
+        lambda x: [0, x, 2 * x, x * x],
+        lambda x: [np.array([x, k]) for k in range(4)],
+    ],
+)
+def test_each_lane_chooses_its_own_item(table):
+    def f(x, choice):
+        return table(x)[choice]
+
+    mapped, x, choices = nl.jit(nl.vmap(f)), np.array([3.0, 4.0, 5.0]), np.array([3, 1, 2])
+    np.testing.assert_array_equal(mapped(x, choices), list(map(f, x, choices)))
+    with pytest.raises(LookupError):
+        mapped(x, choices + 1)

@@ -314,3 +314,9 @@ def test_colour_follows_its_global_scale():
             np.testing.assert_allclose(compiled(*images), difference(*images), rtol=1e-9)
             assert colour.get_domain_range_scale() == scale
     assert compiled.compilations == 3
+
+
+def test_a_pandas_column_needs_source():
+    column = pytest.importorskip("pandas").Series([1.0, 2.0], index=[1, 0])
+    with pytest.raises(nl.errors.UnsupportedError, match="to_numpy"):
+        nl.jit(eval("lambda column: column[0]"))(column)

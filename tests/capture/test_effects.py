@@ -146,7 +146,7 @@ def test_context_manager_that_sets_a_global():
             same(SCALE, outside)
 
 
-def test_a_failed_capture_writes_nothing():
+def test_a_failed_capture_writes_what_python_would():
     history = []
 
     def f(x):
@@ -155,7 +155,104 @@ def test_a_failed_capture_writes_nothing():
 
     with pytest.raises(ValueError, match="different from 3"):
         nl.jit(f)(X)
-    assert history == []
+    assert history == [7.0]
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+def test_writes_before_an_error_are_made(engine):
+    history = []
+
+    def f(x, limit):
+        history.append(limit)
+        for i in range(len(x)):
+            if i > limit:
+                raise ValueError(f"stopped at {i}")
+            x[i] = 1.0
+
+    compiled = nl.jit(f, engine=engine)
+    for _ in range(3):
+        compiled(np.zeros(100), 100)
+    x = np.zeros(100)
+    with pytest.raises(ValueError, match="stopped at 41"):
+        compiled(x, 40)
+    np.testing.assert_array_equal(x, np.arange(100) <= 40)
+    assert history == [100, 100, 100, 40]
+
+
+def test_an_error_repeats_no_draw():
+    rng, history = np.random.default_rng(0), []
+
+    def f(x, k):
+        history.append(rng.normal())
+        return x[k]
+
+    with pytest.raises(IndexError):
+        nl.jit(f)(X, 5)
+    assert rng.normal() == np.random.default_rng(0).normal(size=2)[1]
+
+
+def test_results_that_are_views_stay_views():
+    def f(x):
+        made = x * 2
+        return x.reshape(2, 3).T[1:], made, made[::-1]
+
+    compiled = nl.jit(f)
+    for _ in range(3):
+        x = np.arange(6.0)
+        view, made, backwards = compiled(x)
+        view[...], made[0] = -1.0, 7.0
+        np.testing.assert_array_equal(x, [0, -1, -1, 3, -1, -1])
+        np.testing.assert_array_equal(backwards, [10, 8, 6, 4, 2, 7])
+
+
+def test_a_vmap_can_neither_count_nor_log():
+    tally, log, totals = types.SimpleNamespace(calls=0), [], {"calls": 0}
+
+    def counts(x):
+        tally.calls += 1
+        return x
+
+    def counts_in_a_dict(x):
+        totals["calls"] += 1
+        return x
+
+    def logs(x):
+        log.append("called")
+        return x
+
+    for function in (counts, counts_in_a_dict, logs):
+        with pytest.raises(UnsupportedError, match="once for all the lanes"):
+            nl.jit(nl.vmap(function))(X)
+    assert (tally.calls, log, totals) == (0, [], {"calls": 0})
+
+
+def test_percent_formats_are_printed(capsys):
+    def f(x):
+        print("%s: %5.2f%% of %d" % ("share", x[0], x[2]))  # noqa: UP031
+
+    compiled = nl.jit(f)
+    compiled(X)
+    compiled(2 * X)
+    assert capsys.readouterr().out == "share:  1.00% of 4\nshare:  2.00% of 8\n"
+
+
+def test_a_key_made_from_a_loop_index():
+    def f(x):
+        weights, total = {"b3": 2.0, "b70": 5.0}, 0.0
+        for i in range(100):
+            total += weights.get(f"b{i}", 0.0) * x[i]
+        return total
+
+    assert nl.jit(f)(np.arange(100.0)) == 356.0
+
+
+@pytest.mark.parametrize(
+    "look",
+    [len, lambda text: text == "1.0", lambda text: "." in text, lambda text: text.split(".")],
+)
+def test_looking_into_traced_text_is_refused(look):
+    with pytest.raises(UnsupportedError, match="looks into text"):
+        nl.jit(lambda x: look(str(x[0])))(X)
 
 
 @pytest.mark.parametrize("wrap", [nl.jit, lambda f: f])
@@ -317,3 +414,49 @@ def test_logging(caplog):
     for x in CALLS:
         compiled(x)
     assert caplog.messages == [f"sum {x.sum():.1f} of {x}" for x in CALLS]
+
+
+TICKS = 0
+
+
+class Oscillator:
+    def __init__(self):
+        self.position, self.time, self.extremes = np.ones(3), 0.0, {"high": 0.0}
+
+    def step(self, force):
+        global TICKS
+        TICKS += 1
+        self.position += 0.01 * (force - np.roll(self.position, 1))
+        self.time += 0.5
+        if self.position[0] > self.extremes["high"]:
+            self.extremes["high"] = self.position[0]
+
+    def run(self, force):
+        self.extremes["high"] = 0.0
+        for _ in range(3000):
+            self.step(force * 0.001)
+
+
+def test_a_loop_carries_lasting_objects(monkeypatch):
+    monkeypatch.setitem(globals(), "TICKS", 0)
+    plain, traced = Oscillator(), Oscillator()
+    compiled, position = nl.jit(traced.run), traced.position
+    for _ in range(4):
+        plain.run(X)
+        compiled(X)
+        np.testing.assert_array_equal(position, plain.position)
+        assert (traced.time, traced.extremes) == (plain.time, plain.extremes)
+    assert TICKS == 24000
+    assert len(compiled._variants[0].capture.program.equations) < 100
+
+
+@pytest.mark.parametrize("transform", [nl.grad, nl.vmap])
+def test_a_transform_refuses_to_write_to_aliases(transform):
+    def f(a, b):
+        a += 1
+        return (a * b).sum()
+
+    x = np.ones((2, 2))
+    with pytest.raises(UnsupportedError, match="shares memory"):
+        transform(f)(x, x)
+    np.testing.assert_array_equal(x, 1)

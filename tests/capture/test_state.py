@@ -1,5 +1,6 @@
 """Nothing is stale: after each change to Python's state, the compiled function agrees again."""
 
+import abc
 import collections
 import contextvars
 import copy
@@ -298,3 +299,64 @@ def test_errstate_around_the_call():
         assert compiled(np.zeros(1)) == np.inf
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         compiled(np.zeros(1))
+
+
+def test_ragged_arrays_and_buffers():
+    ragged, data = np.array([np.ones(2), np.ones(3)], object), bytearray(b"ab")
+    changes = *storing(ragged[1], 0, 2.0, 3.0, 4.0), *storing(data, 0, 1, 2)
+    agree(lambda x: x * ragged[1] + data[0], *changes)
+
+
+def test_state_read_by_eval_by_name_or_in_a_class_body():
+    class Settings:
+        gain = 1.0
+
+    def with_a_class(x):
+        class Local:
+            gain = Settings.gain
+
+        return x * Local.gain
+
+    names, settings = {"Settings": Settings}, Settings()
+    for function in (
+        with_a_class,
+        lambda x: eval("x * Settings.gain", names, {"x": x}),
+        lambda x: x * operator.attrgetter("gain")(settings),
+    ):
+        agree(function, *setting(Settings, "gain", 2.0, 3.0))
+
+
+def test_other_threads_are_refused():
+    with pytest.raises(nl.errors.UnsupportedError, match="other threads"):
+        nl.jit(lambda x: threading.Thread(target=helper, args=(x,)).start())(X)
+
+
+def test_a_cached_array_is_written():
+    table = functools.lru_cache(np.zeros)
+
+    def f(x):
+        table(3)[...] += x
+
+    compiled = nl.jit(f)
+    for _ in range(3):
+        compiled(X)
+    np.testing.assert_array_equal(table(3), 3 * X)
+
+
+def test_a_lazy_cache_keeps_an_instance_of_an_abstract_class():
+    class Table(abc.ABC):  # noqa: B024
+        def __init__(self):
+            self.values = np.arange(3.0)
+
+    cache = {}
+
+    def f(x):
+        if "table" not in cache:
+            cache["table"] = Table()
+        return x * cache["table"].values
+
+    agree(f, cache.clear)
+
+
+def test_a_ragged_list_of_constants():
+    agree(lambda x: x + np.concatenate([[1.0], [2.0, 3.0]]))

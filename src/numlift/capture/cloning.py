@@ -14,6 +14,7 @@ from numlift.capture.dispatch import handles
 from numlift.capture.fallback import following, is_library
 from numlift.capture.inspection import on_blanks
 from numlift.capture.rewriting import is_rewritten, rewrite
+from numlift.capture.scope import current_scope
 from numlift.capture.source_text import find_definition
 from numlift.capture.state import attributes, containers
 from numlift.capture.state.arguments import as_tree
@@ -99,6 +100,7 @@ def _call_ours(state: Recording, function: Any, /, *args: Any, **kwargs: Any) ->
 
 
 def _clone_function(state: Recording, function: FunctionType) -> Callable[..., Any]:
+    current_scope().session.calls += 1
     code = _rewritten_code(function)
     if code is None:
         return sourceless.prepare(state, function)

@@ -7,7 +7,13 @@ import heapq
 import itertools
 import operator
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType
+from types import (
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from numlift.capture import cloning, hooks, texts
@@ -18,7 +24,7 @@ from numlift.capture.signals import refusal
 from numlift.capture.state import attributes, containers, effects, frames
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
-from numlift.capture.state.paths import held
+from numlift.capture.state.paths import Question, held
 from numlift.capture.state.recording import CONTAINERS, Recording
 
 # These look at their caller's frame, or at nothing that a guard does not already cover.
@@ -130,15 +136,11 @@ def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -
         return cloning.clone(wrapped)(*args, **kwargs)
     state.pin(function)
     # Asked again at each call, since the cache may be cleared and its result may be changed.
-    ask = functools.partial(_ask, args=concrete(args), kwargs=concrete(kwargs))
+    ask = Question.of("__call__", concrete(args), concrete(kwargs))
     path = (state.path_of(function) or held(function)).apply(ask)
     with hooks.suspended():
         result = ask(function)
     return state.read(path, result)
-
-
-def _ask(function: Any, args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs)
 
 
 def _getattr(state: Recording, owner: Any, name: str, default: Any = MISSING) -> Any:

@@ -89,10 +89,11 @@ def _has_grown(result: Any, args: Sequence[Any]) -> bool:
     """Whether a constant is so much more than its operands that the program should compute it."""
 
     def size(x: Any) -> Any:
-        return sum(leaf.size for leaf in leaves(x) if isinstance(leaf, ArrayTracer))
+        if isinstance(x, list | tuple):
+            return sum(map(size, x))
+        return x.size if isinstance(x, ArrayTracer) else 1
 
-    listed = sum(np.size(x) for x in args if type(x) in (list, tuple) and not size(x))
-    return bool(size(result) > LARGE + 4 * (size(args) + listed))
+    return bool(size(result) > LARGE + 4 * size(tuple(args)))
 
 
 def _compose(

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import cloning, foreign, trees
-from numlift.capture.control import handlers
+from numlift.capture import cloning, foreign, texts, trees
+from numlift.capture.control import choices, handlers
 from numlift.capture.indexing import get_item, set_item
 from numlift.capture.plain import concrete
 from numlift.capture.signals import Abort, refusal
@@ -101,7 +101,7 @@ _IMPLICIT = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
 def at(owner: Any) -> Any:
     """``owner``, or something with the same attributes and items that records their use."""
     state = active.recording
-    if state is None or type(owner) in _ATOMS:
+    if state is None or (type(owner) in _ATOMS and not texts.has_placeholder(owner)):
         return owner
     if isinstance(owner, Tracer) and id(owner) not in state.columns:
         return owner
@@ -127,6 +127,7 @@ class _Access(tuple[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         state, owner = tuple.__iter__(self)
+        texts.check_unread(owner, key)
         if frames.is_frame(owner) or isinstance(owner, Tracer):
             return frames.get_item(state, owner, key)
         if method := attributes.special_method(state, type(owner), "__getitem__"):
@@ -137,7 +138,8 @@ class _Access(tuple[Any, Any]):
             key = expose(state, key)
         elif state.path_of(owner) is not None and not isinstance(owner, CONTAINERS):
             expose(state, owner)
-        return get_item(containers.use(state, owner), key)
+        owner = containers.use(state, owner)
+        return (choices.choose if choices.is_choice(owner, key) else get_item)(owner, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         state, owner = tuple.__iter__(self)
@@ -152,6 +154,7 @@ class _Access(tuple[Any, Any]):
 
 def _change_item(state: Recording, owner: Any, name: str, *arguments: Any) -> bool:
     """Do it, unless ``owner`` is an array or is the function's own."""
+    texts.check_unread(arguments[0])
     if method := attributes.special_method(state, type(owner), name):
         method(owner, *arguments)
     elif containers.is_lasting(state, owner) and hasattr(owner, name):
@@ -190,6 +193,10 @@ def operate(name: str, *operands: Any) -> Any:
     plain, state = getattr(operator, f"__{name}__"), active.recording
     if state is None:
         return plain(*operands)
+    if name in _REFLECTED:
+        texts.check_unread(*operands)
+    elif name == "mod" and type(operands[0]) is str and isinstance(operands[1], tuple | Tracer):
+        return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
         left = operands[0]
         if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
@@ -247,6 +254,7 @@ def identical(left: Any, right: Any) -> bool:
 def is_in(item: Any, collection: Any) -> Any:
     if (state := active.recording) is None:
         return item in collection
+    texts.check_unread(item, collection)
     if method := attributes.special_method(state, type(collection), "__contains__"):
         return method(collection, item)
     if isinstance(collection, dict) and containers.is_lasting(state, collection):
@@ -288,18 +296,3 @@ def suspended() -> Iterator[None]:
         yield
     finally:
         active.recording = saved
-
-
-def without_hooks(error: Exception) -> Exception:
-    """Drop the frames that stand between one of the user's functions and the next."""
-    entry = error.__traceback__
-    while entry is not None and (following := entry.tb_next) is not None:
-        is_last = following.tb_next is None
-        if not is_last and following.tb_frame.f_globals.get("__name__") in _PLUMBING:
-            entry.tb_next = following.tb_next
-        else:
-            entry = following
-    return error
-
-
-_PLUMBING = {__name__, *(f"numlift.capture.{name}" for name in ("cloning", "foreign"))}

@@ -157,8 +157,13 @@ class _Rewriter(ast.NodeTransformer):
         return block.body
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        """Only the methods: a lambda in a class body would not see the class's names."""
+        """A lambda in a class body would not see the class's names, so those are left alone."""
+        own = {name for statement in node.body for name in _bound_names(statement)}
         for method in node.body:
+            if isinstance(method, ast.Assign | ast.AnnAssign) and method.value:
+                names = {each.id for each in ast.walk(method.value) if isinstance(each, ast.Name)}
+                saved, self._outer_names = self._outer_names, names - own
+                method.value, self._outer_names = self._handed_on(method.value), saved
             if isinstance(method, ast.FunctionDef):
                 outside = method.decorator_list, method.args.defaults, method.args.kw_defaults
                 method.decorator_list, method.args.defaults, method.args.kw_defaults = [], [], []

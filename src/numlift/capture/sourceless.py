@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import cloning
+from numlift.capture.plain import leaves
 from numlift.capture.rewriting import global_names
-from numlift.capture.signals import Abort
+from numlift.capture.signals import Abort, refusal
 from numlift.capture.source_text import all_code
 from numlift.capture.state import exposure
 from numlift.capture.state.journal import Slot
@@ -37,6 +38,11 @@ def describe(function: FunctionType) -> str:
 def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     code, namespace = function.__code__, function.__globals__
     state.sourceless = state.sourceless or describe(function)
+    if any(id(leaf) in state.columns for leaf in leaves((args, kwargs))):
+        raise refusal(
+            f"a pandas column is passed to `{function.__name__}`, whose source is not known",
+            "Call .to_numpy() on the column, or define the function in a file or a notebook",
+        )
     names = frozenset(name for each in all_code(code) for name in each.co_names)
     exposure.freeze(state, function)
     instructions = [one for each in all_code(code) for one in dis.get_instructions(each)]

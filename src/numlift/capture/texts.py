@@ -11,6 +11,7 @@ from typing import Any
 from numlift.capture.scope import Session, active_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_value
+from numlift.ir import Atom
 
 _PLACEHOLDER = re.compile(r"(<traced [^>]* #\d+>)")
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z%]")
@@ -30,12 +31,16 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
     def example() -> str:
         if not session.examples.has(atom):
             return placeholder
-        array = session.examples.of(atom)
-        return spell(array if isinstance(tracer, ArrayTracer) else tracer.real_of(array[()]))
+        return spell(_example(tracer, atom, session))
 
     session.placeholders[placeholder] = example
     session.spellings[placeholder] = from_value(tracer.read(), tracer.traced_kind), spell
     return example() if scope.eager or session.examples.is_constant(atom) else placeholder
+
+
+def _example(tracer: Tracer, atom: Atom, session: Session) -> Any:
+    array = session.examples.of(atom)
+    return array if isinstance(tracer, ArrayTracer) else tracer.real_of(array[()])
 
 
 def split_text(text: str, session: Session) -> list[Any]:
@@ -81,7 +86,11 @@ def fill_in(error: BaseException, session: Session) -> None:
         return text.replace(placeholder, session.placeholders[placeholder]())
 
     def filled(argument: Any) -> Any:
-        argument = str(argument) if isinstance(argument, Tracer) else argument
+        if isinstance(argument, Tracer):
+            atom = argument.read().atom
+            return (
+                _example(argument, atom, session) if session.examples.has(atom) else str(argument)
+            )
         if type(argument) is not str:
             return argument
         return functools.reduce(replace, session.placeholders, argument)

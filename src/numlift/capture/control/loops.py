@@ -44,7 +44,7 @@ _PATIENCE = 16
 _LONG_LIST = 48
 # Unrolling this many passes earns a warning.
 _MANY = 2000
-MOST_UNROLLED_CALLS = 2000
+_MOST_UNROLLED_CALLS = 2000
 
 
 class _Driver:
@@ -87,13 +87,13 @@ class _Driver:
         if self.failure is not None and not can_specialise(test):
             raise self.failure
         scope = current_scope()
-        if not (scope.eager or scope.session.examples.is_constant(test.atom)):
-            if scope.session.calls > self.calls + MOST_UNROLLED_CALLS:
-                raise refusal(
-                    "a loop that ends on a traced test cannot stay a loop, and has called over "
-                    f"{MOST_UNROLLED_CALLS} Python functions, as an optimiser does",
-                    "Compile the objective, and call the optimiser outside",
-                )
+        is_guarded = not (scope.eager or scope.session.examples.is_constant(test.atom))
+        if is_guarded and scope.session.calls > self.calls + _MOST_UNROLLED_CALLS:
+            raise refusal(
+                "a loop that ends on a traced test cannot stay a loop, and has called over "
+                f"{_MOST_UNROLLED_CALLS} Python functions, as an optimiser does",
+                "Compile the objective, and call the optimiser outside",
+            )
         return bool(specialise(test, "a loop over this iterator"))
 
     def assume_a_pass(self, test: bool | Value) -> bool:

@@ -38,7 +38,7 @@ class Place:
             if type(holder) is types.CellType:
                 return holder.cell_contents
             return key.__get__(holder) if _is_slot(key) else _base(holder).__getitem__(holder, key)
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, KeyError):
             return UNBOUND
 
     def set(self, content: Any) -> None:
@@ -51,6 +51,8 @@ class Place:
             key.__set__(holder, content)
             if content is UNBOUND:
                 key.__delete__(holder)
+        elif content is UNBOUND:
+            holder.pop(key, None)
         else:
             _base(holder).__setitem__(holder, key, content)
 
@@ -81,20 +83,16 @@ class Snapshot:
         self._shared: set[int] = set()
         # The only variable that holds a list to which the body appended, and the new item.
         self.grown: tuple[Place, Any] | None = None
-        pending: list[tuple[str, Any]] = []
         for function in functions:
             for name, cell in _cells(function):
                 if self._is_new(cell):
                     (self._dead if name in dead else self._places).append(Place(name, cell))
-        for name, holder in () if alone else current_scope().session.assigned.values():
-            if type(holder) is types.CellType:
-                if self._is_new(holder):
-                    self._watch(name, holder)
-            elif type(holder) is dict and "__builtins__" in holder:
-                self._watch(name, holder, name)
-            else:
-                pending.append((name, holder))
-        pending += [(place.name, place.initial) for place in self._places]
+        self._reach([(place.name, place.initial) for place in self._places])
+        for name, holder, key in () if alone else current_scope().session.assigned.values():
+            if holder not in self:
+                self._reach([(name, self._watch(name, holder, key))])
+
+    def _reach(self, pending: list[tuple[str, Any]]) -> None:
         while pending:
             name, thing = pending.pop()
             if type(thing) not in _ATOMS and self._is_new(thing):

@@ -16,7 +16,9 @@ from numlift.capture.state import containers, frames
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import Tracer
+from numlift.capture.tracer import Tracer, numbers_of
+
+_MOST_PASSED_SINGLY = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Arguments:
 
     def leaves(self) -> list[Any]:
         traced = [value for _, key, value in self._items() if key not in self.static]
-        return list(map(trees.as_array, trees.flatten(traced)[0]))
+        leaves, _ = trees.flatten(traced, lambda x: trees.is_leaf(x) or _is_vector(x), _opened)
+        return [np.array(x) if _is_vector(x) else trees.as_array(x) for x in leaves]
 
     def traced(self, state: Recording, tracers: Iterator[Tracer]) -> Arguments:
         """Guard the structure, and put the tracers where ``leaves`` found the leaves."""
@@ -51,7 +54,24 @@ class Arguments:
         return Arguments(tuple(values[:count]), dict(zip(self.kwargs, values[count:], strict=True)))
 
 
-def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Tracer]) -> Any:
+def _is_vector(value: Any) -> bool:
+    """Whether it is a long list of like numbers, which is passed as one array."""
+    if type(value) not in (list, tuple) or len(value) <= _MOST_PASSED_SINGLY:
+        return False
+    return _classes(value) in ({float}, {int}) and np.array(value).dtype == type(value[0])
+
+
+def _classes(items: Any) -> set[type]:
+    return set(map(type, items))
+
+
+def _opened(value: Any) -> trees.Opened | None:
+    return (
+        None if type(value) in (list, tuple) and _is_vector(value) else trees.open_container(value)
+    )
+
+
+def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any]) -> Any:
     cls, opened = type(value), trees.open_container(value)
     if opened is None:
         if not trees.is_leaf(value):
@@ -64,8 +84,14 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Tracer]
             path, value = path.apply(trees.as_array), trees.as_array(value)
         state.note_input(path, value, tracer)
         return tracer
-    pairs = zip(_open(state, path, value, opened), opened.children, strict=True)
-    children = [_rebuild(state, child_path, child, tracers) for child_path, child in pairs]
+    paths = _open(state, path, value, opened)
+    if _is_vector(value):
+        state.require(path.apply(_classes), Test.EQUALS, _classes(value))
+        state.note_input(path.apply(np.array), np.array(value), vector := next(tracers))
+        children = numbers_of(vector)
+    else:
+        pairs = zip(paths, opened.children, strict=True)
+        children = [_rebuild(state, child_path, child, tracers) for child_path, child in pairs]
     rebuilt = trees.close_container(cls, opened.names, opened.extra, children)
     if rebuilt is not value:
         state.locate(rebuilt, path)

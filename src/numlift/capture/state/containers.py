@@ -154,7 +154,15 @@ def call_method(state: Recording, method: Any, target: Any, args: Any, kwargs: A
     if name in ("extend", "extendleft", "update", "__iadd__", "__ior__"):
         args = tuple(copy.copy(arg) if isinstance(arg, CONTAINERS) else arg for arg in args)
     seen = target if name in _BLIND_CHANGES else use(state, target)
-    state.journal.will_change(target, method, args, kwargs)
+    if (
+        type(target) is dict
+        and name == "__setitem__"
+        and type(args[0]) is str
+        and args[0] in target
+    ):
+        state.journal.will_replace(target, args[0], path.item(args[0]))
+    else:
+        state.journal.will_change(target, method, args, kwargs)
     host.export(state, args)
     state.contents.clear()
     result = method(target, *args, **kwargs)

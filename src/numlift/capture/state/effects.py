@@ -6,7 +6,6 @@ import copy
 import functools
 import io
 import itertools
-import operator
 import random
 import sys
 import time
@@ -24,7 +23,7 @@ from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state import host
 from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
-from numlift.capture.state.paths import held
+from numlift.capture.state.paths import Question, held
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
 from numlift.capture.tracer import ArrayTracer, Tracer
@@ -43,6 +42,9 @@ _LOGGING = {"debug", "info", "warning", "error", "critical", "log"}
 _QUESTIONS = {("_contextvars", "get"), ("logging", "isEnabledFor"), ("threading", "is_set")}
 _HARMLESS = {"_thread", "_struct", "re"}  # Locks, and objects that never change.
 _OUTPUT = {"write", "writelines", "flush"}
+_WORKERS = ("threading", "concurrent.futures", "multiprocessing")
+_STARTS_WORK = {"Thread", "Process", "Pool", "ThreadPool", "ThreadPoolExecutor"}
+_STARTS_WORK |= {"ProcessPoolExecutor", "submit", "map"}
 
 
 def _generator_classes() -> tuple[type, ...]:
@@ -72,6 +74,8 @@ def handler_for(state: Recording, function: Any) -> Handler | None:
         return _shuffle if name == "shuffle" else _draw
     if module.startswith("numpy.random") or function is random.Random:
         return _draw
+    if module.startswith(_WORKERS) and name in _STARTS_WORK:
+        return _refuse_workers
     if function is warnings.warn:
         return _warn
     if function is print or function is time.sleep or (module == "logging" and name in _LOGGING):
@@ -102,7 +106,7 @@ def _for_library_object(owner: Any, name: str) -> Handler | None:
 def _ask_again(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
     path = state.path_of(method.__self__)
     assert path is not None
-    question = operator.methodcaller(method.__name__, *concrete(args), **concrete(kwargs))
+    question = Question.of(method.__name__, concrete(args), concrete(kwargs))
     return state.read(path.apply(question), question(method.__self__))
 
 
@@ -111,6 +115,13 @@ def _refuse_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any
         f"`{method.__name__}` may read or change a {type(method.__self__).__name__} that outlives "
         "the call, which numlift cannot follow",
         "Call it outside the transformed function",
+    )
+
+
+def _refuse_workers(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    raise refusal(
+        "the code hands work to other threads or processes, where numlift cannot follow it",
+        "Use a plain loop or nl.vmap: compiled code has threads of its own",
     )
 
 
@@ -264,7 +275,7 @@ def _emit_warning(
     state: Recording, message: Any, category: Any = None, stacklevel: int = 1, **unused: Any
 ) -> None:
     category = type(message) if isinstance(message, Warning) else category or UserWarning
-    *_, frame = itertools.islice(_user_frames(), max(stacklevel, 1))
+    *_, frame = itertools.islice(user_frames(), max(stacklevel, 1))
     module, line = frame.f_globals.get("__name__", ""), frame.f_lineno
     # Filters that the function itself set are in force now, but will not be at later calls.
     is_own = warnings.filters != state.warning_filters
@@ -294,7 +305,7 @@ def _matches(pattern: Any, text: str) -> bool:
     return pattern is None or (pattern == text if type(pattern) is str else pattern.match(text))
 
 
-def _user_frames() -> Iterator[FrameType]:
+def user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if not is_internal_frame(frame):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import pickle
-from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -81,11 +82,28 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
     elif path is not None and (effects.is_generator(value) or issubclass(cls, np.ndarray)):
         # A draw changes this, so each call is captured anew and draws afresh.
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
+    elif path is not None and issubclass(cls, bytearray | array.array | memoryview):
+        state.require(path.apply(bytes), Test.EQUALS, bytes(value))
     else:
         for part_path, part in _parts(state, value, path):
             _freeze_at(state, part_path, part, names)
         if is_transparent(cls):
-            freeze(state, cls, names.union(_IMPLICIT_METHODS))
+            freeze(state, cls, names.union(_IMPLICIT_METHODS, _class_constants(cls)))
+
+
+def _class_constants(cls: type) -> Iterator[str]:
+    items = (item for base in filter(is_transparent, cls.__mro__) for item in vars(base).items())
+    return (name for name, value in items if type(value) in _ATOMS and not name.startswith("_"))
+
+
+def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any]) -> None:
+    """Guard what the code given to ``eval`` or ``exec`` can reach."""
+    names = frozenset(name for each in all_code(code) for name in each.co_names)
+    for namespace in namespaces:
+        path = state.path_of(namespace)
+        for name in sorted(names.intersection(namespace)):
+            is_ours = state.journal.has_assigned(Slot(namespace, name, True))
+            _freeze_at(state, None if is_ours else path and path.item(name), namespace[name], names)
 
 
 def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import copy
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from numlift.capture.scope import side_effect
+from numlift.capture.scope import current_scope, side_effect
+from numlift.capture.signals import explain
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path
+from numlift.errors import UnsupportedError
 from numlift.ir import SourceLine, user_line
 
 MISSING = object()
@@ -40,6 +44,14 @@ class Slot(NamedTuple):
             return object.__getattribute__(self.holder, self.name)
         except (AttributeError, ValueError):  # The second is an empty cell.
             return MISSING
+
+    def storage(self) -> tuple[Any, Any]:
+        """A dict and its key, or an object and its descriptor."""
+        if self.is_item:
+            return self.holder, self.name
+        if _is_stored_by_class(self.holder, self.name):
+            return self.holder, getattr(type(self.holder), self.name)
+        return vars(self.holder), self.name
 
     def set(self, value: Any) -> None:
         if self.is_item:
@@ -101,9 +113,19 @@ class Journal:
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._changes: list[Write] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._assignments or self._changes)
+
     def will_assign(self, slot: Slot, path: Path) -> None:
-        side_effect(f"assigns to `{slot.name}`, which outlives the call,")
-        self._assignments.setdefault(slot.key, Assignment(slot, path, slot.get(), user_line()))
+        """Once that has happened for certain, loops and branches carry the slot."""
+        scope = current_scope()
+        if slot.key not in scope.session.assigned or scope.trace.outer is not None:
+            side_effect(f"assigns to `{slot.name}`, which outlives the call,")
+        is_changed = slot.is_item and self.has_changed(slot.holder)
+        before = self.before(slot.holder).get(slot.name, MISSING) if is_changed else slot.get()
+        self._assignments.setdefault(slot.key, Assignment(slot, path, before, user_line()))
+        if not isinstance(slot.holder, type):
+            scope.session.assigned[slot.key] = slot.name, *slot.storage()
 
     def has_assigned(self, slot: Slot) -> bool:
         """Whether what the slot holds now came from this call."""
@@ -128,6 +150,11 @@ class Journal:
             self._containers[id(container)] = container, _items(container)
         self._changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
 
+    def will_replace(self, mapping: dict[Any, Any], key: str, path: Path) -> None:
+        """An item of a dict is assigned like a variable, so that a loop can carry it."""
+        self.will_assign(Slot(mapping, key, True), path)
+        self._containers.setdefault(id(mapping), (mapping, _items(mapping)))
+
     def has_changed(self, container: Any) -> bool:
         return id(container) in self._containers
 
@@ -146,18 +173,49 @@ class Journal:
 
     def writes(self, was_read: Callable[[Path], bool]) -> list[Write]:
         """A value that was read, changed and restored, as by a context manager, needs none."""
+        changed = {id(write.arguments[1]) for write in self._changes}
         assignments = (
             Write(assign, (*slot, slot.get()), line)
             for slot, path, before, line in self._assignments.values()
-            if slot.get() is not before or not was_read(path)
+            if slot.get() is not before or not was_read(path) or id(slot.holder) in changed
         )
         return [*self._changes, *assignments]
+
+    @contextlib.contextmanager
+    def without_accumulating(self, was_read: Callable[[Path], bool]) -> Iterator[None]:
+        """For code that runs once in place of many times, so that it can neither count nor log."""
+        contents = {key: _items(container) for key, (container, _) in self._containers.items()}
+        values = {key: each.slot.get() for key, each in self._assignments.items()}
+        start = len(self._changes)
+        yield
+        lines = [
+            each.line
+            for key, each in self._assignments.items()
+            if was_read(each.path)
+            and _has_accumulated(values.get(key, each.before), each.slot.get())
+        ]
+        for _, (_, container, _, _), line in self._changes[start:]:
+            if _has_accumulated(contents.get(id(container), self.before(container)), container):
+                lines.append(line)
+        if lines:
+            why = "the code counts, or adds to a list, once for all the lanes of a vmap"
+            raise UnsupportedError(explain(why, "Do that outside the mapped function", lines[0]))
 
     def undo(self) -> None:
         for container, items in self._containers.values():
             refill(container, items)
         for slot, _, before, _ in self._assignments.values():
             slot.set(before)
+
+
+def _has_accumulated(old: Any, new: Any) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return any(_has_accumulated(item, dict.get(new, key)) for key, item in old.items())
+    if isinstance(new, list | collections.deque) and isinstance(old, list):
+        return len(old) != len(new)
+    return old is not new and all(
+        isinstance(x, int | float) and x.__class__ is not bool for x in (old, new)
+    )
 
 
 def _items(container: Any) -> Any:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from numlift.capture.trees import exact
 
 from numlift.ir import SourceLine
 
@@ -35,6 +38,23 @@ class Same:
 
     def __hash__(self) -> int:
         return id(self.value)
+
+
+@dataclass(frozen=True)
+class Question:
+    """A method call on a path, which a later capture recognises as the same one."""
+
+    method: str
+    args: tuple[Any, ...] = field(compare=False)
+    kwargs: dict[str, Any] = field(compare=False)
+    key: Any
+
+    @staticmethod
+    def of(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question:
+        return Question(method, args, kwargs, exact((args, tuple(kwargs.items()))))
+
+    def __call__(self, owner: Any) -> Any:
+        return getattr(owner, self.method)(*self.args, **self.kwargs)
 
 
 class Path(NamedTuple):

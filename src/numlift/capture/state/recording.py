@@ -106,6 +106,7 @@ class Recording:
         self.columns: dict[int, Any] = {}  # The tracers that stand for pandas columns.
         self.sourceless: str | None = None  # A function that could not be rewritten.
         self.warning_filters = list(warnings.filters)
+        self._argument_count = 0
         self._alive: list[Any] = []  # So that no id is used twice.
         self._sources: dict[int, Source] = {}
         self._stand_ins: dict[int, Any] = {}
@@ -265,11 +266,14 @@ class Recording:
 
     def _input(self, path: Path, value: Any) -> Any:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
-        self.note_input(path, value, tracer)
+        self.inputs.append(Source(path, value))
+        self.locate(tracer, path, value)
         return tracer
 
     def note_input(self, path: Path, value: Any, tracer: Tracer) -> None:
-        self.inputs.append(Source(path, value))
+        """For an argument's leaf. These come first, though a static one may have added an input."""
+        self.inputs.insert(self._argument_count, Source(path, value))
+        self._argument_count += 1
         self.locate(tracer, path, value)
 
 
