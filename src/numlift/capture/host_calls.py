@@ -138,7 +138,7 @@ class _Parts:
         cls = type(thing)
         if cls is functools.partial:
             return self._made_by(_partial, thing.func, thing.args, thing.keywords)
-        if cls is CellType and _is_filled(thing):
+        if cls is CellType and thing != CellType():  # It is not empty.
             return self._made_by(CellType, thing.cell_contents)
         if cls is FunctionType and id(thing) not in self._opened:
             if not (thing.__closure__ or is_rewritten(thing.__code__)):
@@ -159,10 +159,6 @@ class _Parts:
     def _made_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
         recipes = list(map(self.recipe, parts))
         return lambda values, objects: make(*(recipe(values, objects) for recipe in recipes))
-
-
-def _is_filled(cell: CellType) -> bool:
-    return cell > CellType()  # An empty cell comes before any other, whatever that holds.
 
 
 def _partial(function: Any, args: Any, kwargs: Any) -> Any:
