@@ -111,6 +111,11 @@ class Block:
         depth += _DEPTHS.get(equation.primitive, 1)
         self._depths.update(dict.fromkeys(equation.results, depth))
         self._pending.append(equation)
+        if equation.primitive is primitives.fail_if and self.repeated:
+            operands = (atom for pending in self._pending for atom in pending.results)
+            if all(atom.type.size == 1 for atom in (equation.operands[0], *operands)):
+                # Once past a scalar check, LLVM drops the clamps on the index that it was for.
+                self._flush(after_current=True)
 
     def _step(self, step: Step, equation: Equation) -> None:
         self._flush()
@@ -240,7 +245,9 @@ class Block:
         self._flush(overwrite=(equation, array))
         self._settle(equation.results[0], array)
 
-    def _flush(self, overwrite: tuple[Equation, Strided] | None = None) -> None:
+    def _flush(
+        self, overwrite: tuple[Equation, Strided] | None = None, after_current: bool = False
+    ) -> None:
         """Emit the pending equations, with a store or a result for each value needed after them."""
         pending, self._pending, self._depths = self._pending, [], {}
         if not pending and not overwrite:
@@ -248,7 +255,7 @@ class Block:
         used = [atom for equation in pending for atom in equation.operands]
         used += overwrite[0].operands[1:] if overwrite else ()
         inputs = {var: self._locations[var] for var in used if var in self._locations}
-        horizon = self._now + bool(overwrite)
+        horizon = self._now + (after_current or bool(overwrite))
         made = (var for equation in pending for var in equation.results)
         wanted = dict.fromkeys(var for var in made if self._last_use.get(var, -1) >= horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
