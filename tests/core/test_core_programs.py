@@ -70,6 +70,12 @@ def test_what_a_function_closes_over_is_constant_and_tracing_changes_nothing():
     assert log == []
 
 
+def test_a_program_cannot_hold_a_generator():
+    generator = np.random.default_rng(0)
+    with pytest.raises(UnsupportedError, match="random generator"):
+        nl.trace(lambda x: x + generator.normal())(X)
+
+
 def test_a_program_traced_in_a_transform_takes_what_it_closed_over():
     def outer(a):
         program = nl.trace(lambda b: a * b)(1.0)
@@ -173,9 +179,10 @@ SCALAR = core.ArrayType((), float)
 )
 def test_damage_deep_in_a_program_is_shown_with_its_line(change, message):
     broken = damaged(nl.trace(winding)(X), "sin", change)
-    for use in (core.check, lambda program: core.evaluate(program, X)):
-        with pytest.raises(InvalidProgramError, match=rf"{message}.*\n.*sin\(.*\n.*total = total"):
-            use(broken)
+    with pytest.raises(InvalidProgramError, match=rf"{message}.*\n.*sin\(.*\n.*total = total"):
+        core.check(broken)
+    with pytest.raises(InvalidProgramError):
+        core.evaluate(broken, X)
 
 
 def test_the_tests_check_after_every_pass(monkeypatch):

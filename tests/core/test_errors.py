@@ -15,39 +15,39 @@ TRANSFORMS = [nl.jit, nl.grad, nl.vmap, nl.hessian, nl.trace]
 
 def escape(transform):
     def leaky(x):
-        made_here = np.exp(x)
-        return np.sum(x), lambda: made_here
+        error = ArithmeticError()
+        error.made_here = np.exp(x)
+        raise error
 
-    return transform(leaky)(X)[1]()
-
-
-def grad_with_aux(f):
-    return nl.grad(f, has_aux=True)
+    try:
+        transform(leaky)(X)
+    except ArithmeticError as error:
+        return error.made_here
 
 
 @pytest.mark.parametrize("transform", [nl.vmap, nl.trace])
 def test_storing_a_tracer_is_refused_at_once(transform):
-    kept = []
+    kept = {}
 
     def hoarding(x):
         made_here = x + 1
-        kept.append(made_here)
+        kept["last"] = made_here
         return x
 
-    with pytest.raises(EscapedTracerError, match=r"made at .*x \+ 1\n  stored at .*kept.append"):
+    with pytest.raises(EscapedTracerError, match=r"made at .*x \+ 1\n  stored at .*kept"):
         transform(hoarding)(X)
-    assert kept == []
+    assert kept == {}
 
 
-@pytest.mark.parametrize("transform", [grad_with_aux, nl.vmap])
+@pytest.mark.parametrize("transform", [nl.grad, nl.vmap, nl.trace])
 @pytest.mark.parametrize(
     "use",
     [
         lambda tracer: tracer + 1,
-        lambda tracer: np.sum(tracer),
+        lambda tracer: np.mean(tracer[None]),
         lambda tracer: tracer[None] * 2,
         lambda tracer: np.asarray(tracer),
-        lambda tracer: bool(tracer),
+        lambda tracer: bool(tracer.max()),
         lambda tracer: nl.jit(lambda x: x * tracer)(1.0),
         lambda tracer: nl.jit(np.sin)(tracer),
     ],
@@ -64,7 +64,7 @@ def test_check_leaks_finds_a_tracer_that_is_never_used():
         pytest.raises(EscapedTracerError, match=r"float64\[3\] made at .*made_here"),
         nl.check_leaks(),
     ):
-        kept = escape(grad_with_aux)
+        kept = escape(nl.grad)
     with nl.check_leaks():  # It is not this block's.
         assert kept.shape == (3,)
 

@@ -125,6 +125,22 @@ def test_a_jvp_rule_outranks_the_expansion_under_vmap():
     assert nl.jit(nl.grad(lambda x: nl.vmap(steep)(x).sum()))(X).tolist() == [5, 5, 5]
 
 
+def test_a_jvp_rule_may_loop_and_branch():
+    running = opaque_to_numlift("running", lambda x: np.cumsum(abs(x)))
+
+    @running.define_jvp
+    def _(tangents, result, x):
+        out, total = np.zeros_like(x), 0.0
+        for i in range(len(x)):
+            total = total + tangents[0][i] if x[i] > 0 else total - tangents[0][i]
+            out[i] = total
+        return out
+
+    x = np.sin(np.arange(1.0, 301))
+    gradient = nl.jit(nl.grad(lambda x: running(x).sum()))(x)
+    np.testing.assert_array_equal(gradient, np.sign(x) * np.arange(300, 0, -1))
+
+
 def test_several_results_and_integer_ones():
     split = core.Primitive("split", multiple_results=True)
     split.define_type(lambda x: [x, core.ArrayType(x.shape, np.int32)])
@@ -150,6 +166,8 @@ def test_parameters_are_concrete_and_print_by_the_hook():
         (lambda p: p.define_batch(lambda _, x: x[0]), nl.vmap, InvalidProgramError, "batch"),
         (lambda p: p.define_jvp(lambda ts, y, x: y[:2]), nl.jacfwd, ValueError, "jvp rule"),
         (lambda p: p.define_jvp(lambda ts, y, x: p(*ts)), nl.jacrev, UnsupportedError, "transpose"),
+        (lambda p: p.define_jvp(lambda ts, y, x: ts[0].max() * x), nl.jacrev, TypeError, "linear"),
+        (lambda p: p.define_jvp(lambda ts, y, x: ts[0] * ts[0]), nl.jacrev, TypeError, "linear"),
         (lambda p: None, nl.jacrev, UnsupportedError, "cannot differentiate"),
     ],
 )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
 from numlift.ir import Primitive, Program
+from numlift.transforms.lowering import lower
 
 
 class _Engine(NamedTuple):
@@ -70,7 +71,7 @@ def guards() -> list[Guard]:
 def compile_for(name: str, program: Program) -> Executable:
     engine = _ENGINES[checked(name, " in NUMLIFT_ENGINE")]
     module = importlib.import_module(f"numlift.engines.{name}")
-    executable: Executable = getattr(module, engine.executable)(program)
+    executable: Executable = getattr(module, engine.executable)(lower(program, name))
     return executable
 
 

@@ -32,8 +32,7 @@ def _is_whole(part: slice) -> bool:
 
 
 def _selection(x: Any) -> tuple[Value, Value] | None:
-    selections = current_scope().session.selections
-    return selections.get(x.atom) if isinstance(x, Value) and selections else None
+    return current_scope(x.atom).session.selections.get(x.atom) if isinstance(x, Value) else None
 
 
 def note_selection(result: Any, whole: Value, parts: tuple[Any, ...]) -> None:

@@ -27,17 +27,20 @@ from numlift.ir import ArrayType, Program, Size, execute
 from numlift.ir.builder import detached
 from numlift.ir.interpreter import Nested
 from numlift.ops import Value
+from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Operand, Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, with_lanes
 from numlift.transforms import simplify
 from numlift.transforms.batching import batch
-from numlift.transforms.custom import with_strong_products
+from numlift.transforms.custom import downstream, with_strong_products
 from numlift.transforms.functions import directions, misuse, tracers
 from numlift.transforms.structure import inline
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Params = dict[str, Any]
+
+_PRODUCTS = (p.ufunc(np.multiply), p.strong_multiply, p.dot)
 
 
 class Primitive(ir.Primitive):
@@ -193,8 +196,24 @@ class Primitive(ir.Primitive):
 
         arguments = [*map(or_zeros, tangents, _types(operands)), *results, *operands]
         program = with_strong_products(self._capture("jvp", _types(arguments), call), count)
+        self._require_linear(program, count)
         found = iter(inline(simplify(program), arguments))
         return [next(found) if x.dtype.kind in "fc" else None for x in results]
+
+    def _require_linear(self, program: Program, count: int) -> None:
+        """Refuse what transposition would mistake for a linear use of the first inputs."""
+        varying = downstream(program, program.inputs[:count])
+        for equation in filter(varying.__contains__, program.equations):
+            primitive, marks = equation.primitive, [x in varying for x in equation.operands]
+            if (
+                equation.params.get("combine") not in (None, np.add)
+                or (primitive in _PRODUCTS and all(marks))
+                or (primitive is p.ufunc(np.divide) and marks[1])
+            ):
+                raise InvalidProgramError(
+                    f"the jvp rule of `{self.name}` is not linear in its tangents.\n"
+                    f"  {equation.source}\n  Only scale, add and rearrange them."
+                )
 
     def transpose_rule(self, cotangents: Tangents, /, *operands: Operand, **params: Any) -> None:
         seeds = list(map(or_zeros, cotangents, self._infer(*_types(operands), **params)))

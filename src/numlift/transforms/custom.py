@@ -236,7 +236,7 @@ class custom_vjp(_Custom):
         return structure.unflatten(tracers(_overridden(outputs, others, rule)))
 
 
-def _downstream(program: Program, sources: Iterable[Var]) -> set[Atom | Symbol | Equation | None]:
+def downstream(program: Program, sources: Iterable[Var]) -> set[Atom | Symbol | Equation | None]:
     reached: set[Atom | Symbol | Equation | None] = set(sources)
     for equation in program.equations:
         if not reached.isdisjoint((*equation.operands, *equation.free_symbols)):
@@ -247,7 +247,7 @@ def _downstream(program: Program, sources: Iterable[Var]) -> set[Atom | Symbol |
 def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tuple[Program, Values]:
     """Emit what needs none of the ``late`` inputs; give the rest, and what it takes after them."""
     sources = [program.inputs[position] for position in late]
-    waiting = _downstream(program, sources)
+    waiting = downstream(program, sources)
     known = tuple(equation for equation in program.equations if equation not in waiting)
     rest = tuple(equation for equation in program.equations if equation in waiting)
     values = emit_each(replace(program, equations=known), arguments, repeat)
@@ -258,7 +258,7 @@ def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tup
 
 def with_strong_products(program: Program, count: int) -> Program:
     """Make products with the first ``count`` inputs strong, like those of built-in rules."""
-    linear = _downstream(program, program.inputs[:count])
+    linear = downstream(program, program.inputs[:count])
 
     def emit(equation: Equation, operands: Values) -> Values:
         primitive = equation.primitive

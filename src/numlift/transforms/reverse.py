@@ -7,20 +7,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from numlift.errors import InvalidProgramError
 from numlift.ir import Atom, Equation, Program, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage
+from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage, zeros
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.dependence import Marked
 from numlift.transforms.recall import Recall, Requests, record
 from numlift.transforms.simplify import simplify
 from numlift.transforms.stacks import Stacks, restore, sites_in
-from numlift.transforms.structure import LOOPS, branches, loop_parts, read, repeat
+from numlift.transforms.structure import CONTROL, LOOPS, branches, loop_parts, read, repeat
 from numlift.transforms.tangents import tangents_of, varying_variables
 
 
@@ -207,10 +208,24 @@ class _Backward:
         self.add([operands[j] for j in slots], final)
 
 
+def _transpose_control(step: Equation, sums: Tangents, linear: dict[Atom, Cotangent]) -> None:
+    """The transpose of a linear loop or branch is its pullback at zero."""
+    inputs = tuple(Var(atom.type) for atom in step.operands)
+    program = Program(inputs, (replace(step, operands=inputs),), step.results)
+    varied = [atom in linear for atom in step.operands]
+    arguments = [zeros(atom.type) if atom in linear else Value(atom) for atom in step.operands]
+    _, pullback = vjp(program, arguments, varied, [total is not None for total in sums])
+    terms = pullback([total for total in sums if total is not None])
+    for atom, term in zip(itertools.compress(step.operands, varied), terms, strict=True):
+        linear[atom].add(term)
+
+
 def _transpose(step: Equation, linear: dict[Atom, Cotangent]) -> None:
     sums = [linear[var].take() for var in step.results]
     if all(total is None for total in sums):
         return
+    if step.primitive in CONTROL:
+        return _transpose_control(step, sums, linear)
     rule = getattr(step.primitive, "transpose_rule", None)
     if rule is None:
         raise InvalidProgramError(f"a jvp rule applies `{step.primitive}`, which is not linear")

@@ -13,6 +13,7 @@ from numlift.api.variant import Variant
 from numlift.capture.signals import GuardFailed
 from numlift.engines.base import Finding, Plan
 from numlift.ir import Program
+from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops.primitives import fail_if, host_call
 
 __all__ = ["Explanation", "explain"]
@@ -74,5 +75,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     Pass a function that is already under ``jit`` to see also why its calls compiled again.
     """
     compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
-    variant, bound = compiled._variant_for(args, kwargs)
+    with HiddenFrames():
+        variant, bound = compiled._variant_for(args, kwargs)
     return Explanation(compiled, variant, variant.executable.plan(*bound.leaves))

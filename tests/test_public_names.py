@@ -1,0 +1,47 @@
+"""The public names and signatures are promises. After adding one, run this file to pin it."""
+
+import inspect
+from pathlib import Path
+
+import numlift as nl
+
+PINNED = Path(__file__).with_name("public_names.txt")
+MODULES = {"nl": nl, "nl.core": nl.core, "nl.errors": nl.errors}
+# What only numlift's own transforms use, though no underscore says so.
+INTERNAL = {"free_symbols", "with_sizes", "lowering", "result_types", "scope", "defines", "relaxed"}
+
+
+def signature(function):
+    """Without annotations, which may be respelled."""
+    found = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def describe(name, thing):
+    if isinstance(thing, type) and issubclass(thing, Exception):
+        yield f"{name}: {', '.join(base.__name__ for base in thing.__bases__)}"
+    elif isinstance(thing, type):
+        yield name + signature(thing)
+        for member in sorted({*dir(thing), *inspect.get_annotations(thing)} - INTERNAL):
+            if not member.startswith("_") and not member.endswith("_rule"):
+                yield from describe(f"{name}.{member}", getattr(thing, member, None))
+    else:
+        yield name + signature(thing) if inspect.isfunction(thing) else name
+
+
+def surface():
+    return [
+        line
+        for prefix, module in MODULES.items()
+        for name in sorted(module.__all__)
+        for line in describe(f"{prefix}.{name}", getattr(module, name))
+    ]
+
+
+def test_the_public_names_and_signatures_are_those_promised():
+    assert surface() == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(surface()) + "\n", encoding="utf-8")
