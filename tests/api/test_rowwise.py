@@ -155,3 +155,16 @@ def test_a_hessian_that_is_not_symmetric_is_kept_whole():
 def test_structured_array():
     table = np.rec.fromarrays([FEATURES, CHOSEN], [("x", float, 3), ("y", bool)])
     close(nl.rowwise(logit)(BETA, table, None), VALUES)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_the_function_may_add_a_column_to_its_row(as_frame):
+    def f(params, row, draws):
+        row["half"] = row["x"] / 2
+        return params[0] ** 2 * row["half"]
+
+    data = {"x": np.arange(4.0)}
+    data = pytest.importorskip("pandas").DataFrame(data) if as_frame else data
+    total = nl.rowwise(f).total(np.ones(1), data, None, order=2)
+    assert (total.value, total.gradient[0], total.hessian[0, 0]) == (3.0, 6.0, 6.0)
+    assert list(data) == ["x"]

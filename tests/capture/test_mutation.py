@@ -283,3 +283,17 @@ def test_subclasses_are_refused_by_name(subclass):
     other = subclass(MATRIX)
     with pytest.raises(UnsupportedError, match=type(other).__name__):
         nl.jit(lambda x: x * other)(MATRIX)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: np.diff(a, 0), lambda a: np.linalg.matrix_power(a, 1), np.linalg.diagonal],
+)
+def test_a_write_is_not_hidden_from_a_possible_view(view):
+    def f(a):
+        seen = view(a)
+        a += 1
+        return seen + 0
+
+    with pytest.raises(nl.errors.UnsupportedError, match="may return a view"):
+        nl.jit(f)(np.eye(2))

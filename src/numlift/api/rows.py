@@ -28,6 +28,9 @@ class Row(Mapping[Any, Any]):
             )
         return value
 
+    def __setitem__(self, name: Any, value: Any) -> None:
+        self._columns[name] = value
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

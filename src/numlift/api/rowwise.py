@@ -17,6 +17,7 @@ from numlift.api.jit import Compiled, Options
 from numlift.api.profiler import Profiler
 from numlift.api.rows import by_column
 from numlift.capture import trees
+from numlift.capture.cloning import clone
 from numlift.capture.source_text import remember_source
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
@@ -41,8 +42,13 @@ def _over_rows(f: Function, params: Any, data: Any, draws: Any, *shared: Any) ->
     return vmap(f, in_axes=(None, 0, 0, *(None for _ in shared)))(params, data, draws, *shared)
 
 
+def _on_own_row(f: Function, params: Any, row: Any, *rest: Any) -> Any:
+    """Nobody else sees the row's containers, so ``f`` may add columns to them."""
+    return clone(f)(params, trees.map_leaves(lambda leaf: leaf, row), *rest)
+
+
 def _scores(f: Function, *arguments: Any) -> Any:
-    return _over_rows(grad(f), *arguments)
+    return _over_rows(grad(functools.partial(_on_own_row, f)), *arguments)
 
 
 def _weighted_sum(weights: Any, rows: Any) -> Any:
@@ -61,7 +67,8 @@ def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *res
 
     if order < 2 and not bhhh:
         return Totals(*value_and_grad(total)(params)) if order else Totals(total(params))
-    derivatives = value_grad_and_hessian(f) if order == 2 else value_and_grad(f)
+    differentiate: Any = value_grad_and_hessian if order == 2 else value_and_grad
+    derivatives = differentiate(functools.partial(_on_own_row, f))
     rows = _over_rows(derivatives, params, *rest)
     totals = Totals(*trees.map_leaves(add_up, rows[: order + 1]))
     if order == 2 and rows[3] == "symmetric":

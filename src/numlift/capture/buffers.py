@@ -13,7 +13,7 @@ from numlift.capture.guards import raise_if
 from numlift.capture.scope import Scope, active_scope, current_scope
 from numlift.capture.signals import AmbiguousWrite, explain, refusal
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Literal
+from numlift.ir import ArrayType, Literal, user_line
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
@@ -104,7 +104,9 @@ class Buffer:
         """A write may or may not have changed it."""
         if self.is_precious:
             raise lost_error(why)
-        self.replace(Contents(lost=why))
+        self.replace(
+            Contents(lost=f"{why}.\n  {user_line()}\n  That is the write, and this the use")
+        )
 
     def check_writeable(self) -> None:
         if self.refusal is not None:

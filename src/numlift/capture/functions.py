@@ -23,6 +23,7 @@ from numlift.capture.plain import (
     lower,
     mapped,
     realised,
+    to_value,
 )
 from numlift.capture.scope import tracing
 from numlift.capture.tracer import ArrayTracer, Kind
@@ -44,7 +45,9 @@ _KEEP_ORDER = _named(
     "clip tile repeat roll pad diff eye identity tri tril triu round sort"
 )
 # Their result is sometimes a view of their first operand.
-_MAY_VIEW = _named("trim_zeros real imag real_if_close asarray_chkfinite")
+_MAY_VIEW = _named("trim_zeros real imag real_if_close asarray_chkfinite") | {np.linalg.diagonal}
+# With nothing to do, they return their first operand itself.
+_MAY_HAND_BACK = (np.diff, np.linalg.matrix_power)
 # Of what a mask selected, these need no array whose size depends on the data.
 _TAKE_WHERE = _named("sum prod mean any all")
 # ``np.errstate`` watches the arithmetic inside these.
@@ -121,7 +124,10 @@ def _lifted(function: Any, result: Any, args: Sequence[Any]) -> Any:
     operands = [x for x in leaves(args) if isinstance(x, ArrayTracer)]
     is_ordered = function in _KEEP_ORDER and all(x.is_in_c_order for x in operands)
     lifted = lift(result, Kind.ARRAY if function in _KEEP_ARRAYS else None, is_ordered)
-    if function in _MAY_VIEW and operands and isinstance(lifted, ArrayTracer):
+    may_view = function in _MAY_VIEW or (
+        function in _MAY_HAND_BACK and any(to_value(result).atom is x.read().atom for x in operands)
+    )
+    if may_view and operands and isinstance(lifted, ArrayTracer):
         lifted.buffer.may_be(operands[0].buffer, f"{name_of(function)} may return a view")
     return lifted
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numlift.capture.trees import exact
-
 from numlift.ir import SourceLine
 
 
