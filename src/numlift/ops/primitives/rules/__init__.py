@@ -14,4 +14,13 @@ from numlift.ops.primitives.rules import (
 )
 from numlift.ops.primitives.rules.cotangent import Cotangent
 
-__all__ = ["Cotangent", "elementwise", "indexing", "lapack", "layout", "parts", "reduction", "spectral"]
+__all__ = [
+    "Cotangent",
+    "elementwise",
+    "indexing",
+    "lapack",
+    "layout",
+    "parts",
+    "reduction",
+    "spectral",
+]
