@@ -149,9 +149,9 @@ def test_a_long_list_of_numbers_is_one_input():
         return total + np.mean(values) + sum(x.tolist()), values[7]
 
     compiled = nl.jit(f)
-    for values in (np.arange(3000.0).tolist(), [0.5] * 3000, list(range(3000))):
+    for values in (np.arange(3000.0).tolist(), [0.5] * 3000, list(range(3000)), list(np.ones(99))):
         assert compiled(values, X) == f(values, X)
-    assert compiled.compilations == 2
+    assert compiled.compilations == 3
     assert len(compiled._variants[0].capture.program.inputs) == 2
 
 

@@ -185,12 +185,13 @@ def fresh_array(value: Value, layout: Strides) -> ArrayTracer:
     return ArrayTracer(Buffer(Value(value.atom)), layout)
 
 
-def numbers_of(vector: ArrayTracer) -> list[Tracer]:
-    """Its elements as Python numbers, which cost no equation until they are read singly."""
+def numbers_of(vector: ArrayTracer, kind: Kind = Kind.PYTHON) -> list[Tracer]:
+    """Its elements as numbers, which cost no equation until they are read singly."""
     frozen = fresh_array(vector.read(), None)
+    cls = PythonTracer if kind is Kind.PYTHON else ScalarTracer
     numbers: list[Tracer] = []
     for position in range(len(vector)):
-        numbers.append(PythonTracer(frozen.derive(views.Window((views.Span(position),), ()), ())))
+        numbers.append(cls(frozen.derive(views.Window((views.Span(position),), ()), ())))
         numbers[-1].row_of = frozen, position
     return numbers
 

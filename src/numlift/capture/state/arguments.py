@@ -16,7 +16,7 @@ from numlift.capture.state import containers, frames
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import Tracer, numbers_of
+from numlift.capture.tracer import Tracer, kind_of, numbers_of
 
 _MOST_PASSED_SINGLY = 32
 
@@ -58,7 +58,9 @@ def _is_vector(value: Any) -> bool:
     """Whether it is a long list of like numbers, which is passed as one array."""
     if type(value) not in (list, tuple) or len(value) <= _MOST_PASSED_SINGLY:
         return False
-    return _classes(value) in ({float}, {int}) and np.array(value).dtype == type(value[0])
+    cls, *others = _classes(value)
+    is_number = cls in (float, int, np.float64, np.float32, np.int64, np.int32)
+    return is_number and not others and np.array(value).dtype == cls
 
 
 def _classes(items: Any) -> set[type]:
@@ -88,7 +90,7 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any]) -
     if _is_vector(value):
         state.require(path.apply(_classes), Test.EQUALS, _classes(value))
         state.note_input(path.apply(np.array), np.array(value), vector := next(tracers))
-        children = numbers_of(vector)
+        children = numbers_of(vector, kind_of(value[0]))
     else:
         pairs = zip(paths, opened.children, strict=True)
         children = [_rebuild(state, child_path, child, tracers) for child_path, child in pairs]
