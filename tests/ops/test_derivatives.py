@@ -77,7 +77,7 @@ def difference(function, arguments, direction):
 
 
 @pytest.mark.parametrize(
-    "case", filter(is_smooth, CASES[:: 1 if EVERYTHING else 5]), ids=lambda case: case.text
+    "case", list(filter(is_smooth, CASES[:: 1 if EVERYTHING else 5])), ids=lambda case: case.text
 )
 def test_two_orders_agree_with_differences(case):
     rng = np.random.default_rng(0)
