@@ -28,7 +28,7 @@ ROUGH = """
 {x} // {y} | {x} % {y} | {x} / {y} | np.maximum({x}, {y}) | np.clip({x}, 0, 2) | np.sign({x})
 {x}.astype(np.float32) | ({x} > 0).astype(np.int16) | {x} * True | {x} * 1.5 | np.floor({x})
 {x}.max({axis}) | np.min({x}) | np.any({x}, axis={axis}) | np.all({x} > -3) | np.argmax({x}, {axis})
-{x}[{y}] | {x}[({y} > 0) * 1] | np.take({x}, ({y} > 0) * -1, axis={axis}) | np.sort({x}, axis={axis})
+{x}[{y}] | {x}[({y} > 0) * 1] | np.take({x}, ({y} > 0) * -1, axis={axis}) | np.sort({x}, {axis})
 """
 
 

@@ -9,9 +9,20 @@ from numlift.examples.estimation import maximise_likelihood
 from numlift.examples.swissmetro import read_trips
 
 RECORD = {
-    "ID": 1, "PURPOSE": 1, "CHOICE": 2, "GA": 0, "SP": 1,
-    "TRAIN_AV": 1, "SM_AV": 1, "CAR_AV": 1,
-    "TRAIN_TT": 100, "SM_TT": 50, "CAR_TT": 75, "TRAIN_CO": 25, "SM_CO": 150, "CAR_CO": 200,
+    "ID": 1,
+    "PURPOSE": 1,
+    "CHOICE": 2,
+    "GA": 0,
+    "SP": 1,
+    "TRAIN_AV": 1,
+    "SM_AV": 1,
+    "CAR_AV": 1,
+    "TRAIN_TT": 100,
+    "SM_TT": 50,
+    "CAR_TT": 75,
+    "TRAIN_CO": 25,
+    "SM_CO": 150,
+    "CAR_CO": 200,
 }
 HEADER = "\t".join(RECORD)
 

@@ -33,7 +33,7 @@ def _spell(path: Path, parameters: Sequence[str]) -> str:
         return getattr(operand.value, "__name__", None) or f"a {type(operand.value).__name__}"
     if path.step is Step.ITEM:
         if parent == ARGS and operand < len(parameters):
-            return parameters[operand]
+            return parameters[int(operand)]
         if parent == KWARGS or (parent.is_held and type(parent.operand.value) is dict):
             return str(operand)
         return f"{'args' if parent == ARGS else _spell(parent, parameters)}[{operand!r}]"

@@ -151,11 +151,11 @@ def interp(
     require_at_least(xp.size, 1, Failure(ValueError, "array of sample points is empty"))
     require_real(x, xp)
     if fp.dtype.kind == "c":
-        given = (fp, left, right)
-        parts = (
-            [y if y is None else part(y) for y in given] for part in (real_part, imaginary_part)
-        )
-        return from_parts(*(interp(x, xp, y, low, high, period) for y, low, high in parts))
+        halves = []
+        for part in (real_part, imaginary_part):
+            low, high = (None if end is None else part(end) for end in (left, right))
+            halves.append(interp(x, xp, part(fp), low, high, period))
+        return from_parts(*halves)
     x, xp, fp = (cast(part, np.float64) for part in (x, xp, fp))
     if period is not None:
         fail_where(period == 0, Failure(ValueError, "period must be a non-zero value"))

@@ -125,6 +125,6 @@ def _statistic(x: Value, axis: int, side: int, mode: str, length: Any) -> Value:
         if length < 1 or not isinstance(length, int):
             raise unsupported(f"the `stat_length` {length}", "Give a positive integer.")
         x = x[along(axis, slice(-length, None) if side else slice(length))]
-    value = _STATISTICS[mode](x, axis, keepdims=True)  # type: ignore[operator]
+    value = _STATISTICS[mode](x, axis, keepdims=True)
     is_rounded = x.dtype.kind in "iu" and value.dtype.kind == "f"
     return cast(call(np.rint, value) if is_rounded else value, x.dtype)

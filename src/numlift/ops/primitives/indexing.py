@@ -49,7 +49,7 @@ def _slices(
 @operation(_window_type)
 def window(x: Array, *starts: Array, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     """``result[i] = x[start + i * step]`` along each axis. The shape must fit inside ``x``."""
-    return x[_slices(x, starts, shape, steps)]
+    return np.asarray(x[_slices(x, starts, shape, steps)])
 
 
 def _update_window_type(

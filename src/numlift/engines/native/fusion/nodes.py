@@ -27,7 +27,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -67,8 +67,8 @@ class Range(NamedTuple):
     def __radd__(self, other: int) -> Range:
         return self + other
 
-    def __rmul__(self, other: int) -> Range:
-        return self * other
+    def __rmul__(self, other: SupportsIndex) -> Range:
+        return self * int(other)
 
 
 ANY = Range()
