@@ -128,13 +128,15 @@ def _fingerprint(code: CodeType) -> Iterator[tuple[Any, ...]]:
     """What each piece of the text does, whichever instructions were chosen for it."""
     count = code.co_argcount + code.co_kwonlyargcount
     yield (code.co_firstlineno,), code.co_varnames[:count]
-    for instruction in dis.get_instructions(code):
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL]
+    for instruction, following in zip(instructions, [*instructions[1:], None], strict=True):
         place, name, value = instruction.positions, instruction.opname, instruction.argval
         if isinstance(value, CodeType):
             yield from _fingerprint(value)
-        elif place is None or place.lineno is None or name in _INCIDENTAL or "CALL" in name:
+        elif place is None or place.lineno is None or "CALL" in name:
             continue
-        elif name == "KW_NAMES":
+        elif name == "KW_NAMES" or (following and following.opname == "CALL_KW"):
+            # The place of a call's keywords depends on how its function is loaded.
             yield (None,), code.co_consts[instruction.arg or 0]
         elif instruction.opcode in _NAMED:
             yield place[1::2], value  # A method's start depends on how it is loaded.
