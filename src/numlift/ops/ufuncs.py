@@ -149,8 +149,9 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Value:
     """``np.where``."""
     condition, choices = as_array(condition, bool), (as_value(if_true), as_value(if_false))
     dtype = common_dtype(*choices)
-    # Unlike a ufunc, it lets a Python integer wrap round.
-    a, b = (cast(Value(x.atom) if dtype.kind in "iu" else x, dtype) for x in choices)
+    # Unlike a ufunc, it lets a Python integer wrap round, until NumPy 2.5.
+    wraps = dtype.kind in "iu" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    a, b = (cast(Value(x.atom) if wraps else x, dtype) for x in choices)
     shape = broadcast_shapes(condition.shape, a.shape, b.shape)
     if (flag := uniform(condition)) is not None:
         return stretch(a if flag else b, shape)
