@@ -448,15 +448,3 @@ def test_a_loop_carries_lasting_objects(monkeypatch):
         assert (traced.time, traced.extremes) == (plain.time, plain.extremes)
     assert TICKS == 24000
     assert len(compiled._variants[0].capture.program.equations) < 100
-
-
-@pytest.mark.parametrize("transform", [nl.grad, nl.vmap])
-def test_a_transform_refuses_to_write_to_aliases(transform):
-    def f(a, b):
-        a += 1
-        return (a * b).sum()
-
-    x = np.ones((2, 2))
-    with pytest.raises(UnsupportedError, match="shares memory"):
-        transform(f)(x, x)
-    np.testing.assert_array_equal(x, 1)

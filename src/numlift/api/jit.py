@@ -20,7 +20,13 @@ from numlift.api.variant import Variant
 from numlift.capture.calls import Bound, capture_call, interpreted
 from numlift.capture.cloning import clone
 from numlift.capture.fallback import Policy, report
-from numlift.capture.signals import GuardFailed, LessonLearnt, SizeMissed, SizeNeeded
+from numlift.capture.signals import (
+    GuardFailed,
+    LessonLearnt,
+    SizeMissed,
+    SizeNeeded,
+    note_lost_writes,
+)
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
@@ -105,7 +111,10 @@ class Compiled(Wrapper):
         except (NumliftError, MemoryError):
             raise
         except Exception as error:
-            if not (call.is_cut_short and call.can_start_again):
+            if not call.is_cut_short:
+                raise
+            if not call.can_start_again:
+                note_lost_writes(error)
                 raise
             reason = f"it raised {error!r}, which plain Python does not"
         # Nothing is written yet, so Python can get as far as the error, and raise it itself.

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.exceptions import AxisError
 
 from numlift.capture import trees
+from numlift.transforms.functions import misuse
 
 
 class Row(Mapping[Any, Any]):
@@ -64,6 +66,23 @@ def by_column(data: Any) -> Any:
             f"the column {data.columns[data.columns.duplicated()][0]!r} is there twice"
         )
     return Row({name: _numbers(column) for name, column in data.items()})
+
+
+def check_rows(**parts: Any) -> None:
+    """Every array must have the rows on its first axis. ``vmap`` compares run-time sizes."""
+    remedy = "Put the rows on the first axis, and pass what all rows share after the draws"
+    first: tuple[str, int] | None = None
+    for name, part in parts.items():
+        leaves, structure = trees.flatten(part)
+        for leaf, path in zip(leaves, structure.paths(), strict=True):
+            if not (shape := np.shape(leaf)):
+                raise misuse(AxisError, f"rowwise: {name}{path} is a scalar, with no rows", remedy)
+            if type(rows := shape[0]) is not int:
+                continue
+            first = first or (name + path, rows)
+            if rows != first[1]:
+                problem = f"rowwise: {first[0]} has {first[1]} rows, but {name}{path} has {rows}"
+                raise misuse(ValueError, problem, remedy)
 
 
 def _numbers(column: Any) -> Any:

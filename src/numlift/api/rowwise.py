@@ -15,7 +15,7 @@ import numpy as np
 
 from numlift.api.jit import Compiled, Options
 from numlift.api.profiler import Profiler
-from numlift.api.rows import by_column
+from numlift.api.rows import by_column, check_rows
 from numlift.capture import trees
 from numlift.capture.cloning import clone
 from numlift.capture.source_text import remember_source
@@ -39,12 +39,17 @@ class Totals(NamedTuple):
 
 
 def _over_rows(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
+    check_rows(data=data, draws=draws)
     return vmap(f, in_axes=(None, 0, 0, *(None for _ in shared)))(params, data, draws, *shared)
 
 
-def _on_own_row(f: Function, params: Any, row: Any, *rest: Any) -> Any:
+def _on_own_row(f: Function, params: Any, row: Any, draws: Any, *shared: Any) -> Any:
     """Nobody else sees the row's containers, so ``f`` may add columns to them."""
-    return clone(f)(params, trees.map_leaves(lambda leaf: leaf, row), *rest)
+    return clone(f)(params, *trees.map_leaves(lambda leaf: leaf, (row, draws)), *shared)
+
+
+def _values(f: Function, *arguments: Any) -> Any:
+    return _over_rows(functools.partial(_on_own_row, f), *arguments)
 
 
 def _scores(f: Function, *arguments: Any) -> Any:
@@ -63,7 +68,7 @@ def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *res
     add_up = functools.partial(_weighted_sum, weights)
 
     def total(params: Any) -> Any:
-        return trees.map_leaves(add_up, _over_rows(f, params, *rest))
+        return trees.map_leaves(add_up, _values(f, params, *rest))
 
     if order < 2 and not bhhh:
         return Totals(*value_and_grad(total)(params)) if order else Totals(total(params))
@@ -113,7 +118,7 @@ def _total_task(order: int, bhhh: bool) -> str:
     return f"total(order={order}, bhhh={bhhh})"
 
 
-_TASKS: dict[str, Function] = {"values": _over_rows, "scores": _scores} | {
+_TASKS: dict[str, Function] = {"values": _values, "scores": _scores} | {
     _total_task(order, bhhh): functools.partial(_totals, order, bhhh)
     for order in range(3)
     for bhhh in (False, True)

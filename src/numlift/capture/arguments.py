@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,22 +15,30 @@ from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
 from numlift.ops.value import Value
 
+# For each of two arrays, an integer for each element. Equal ones are the same memory.
+Addresses: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
+# The flat positions, in each of two arrays, of the elements that they share.
+Shared: TypeAlias = tuple[Any, Any]
 
-def watch_overlaps(tracer: ArrayTracer, example: Any, scope: Scope) -> None:
+
+def watch_overlaps(buffer: Buffer, scope: Scope) -> None:
     """Prepare a new argument. Overlap is looked for only once something is written."""
-    if isinstance(example, np.ndarray):
-        tracer.buffer.after_write = functools.partial(_propagate, scope, example)
-        for other, other_example in scope.arguments:
-            if isinstance(other, ArrayTracer) and other.buffer.is_written:
-                _copy_shared(scope, other.buffer, other_example, tracer.buffer, example)
+    buffer.after_write = functools.partial(_propagate, scope)
+    for other in _buffers(scope):
+        if other.is_written:
+            _copy_shared(scope, other, buffer)
 
 
-def _propagate(scope: Scope, example: Any, buffer: Buffer) -> None:
-    if type(example) is np.ndarray and _overlaps_itself(example):
+def _buffers(scope: Scope) -> list[Buffer]:
+    return [x.buffer for x, _ in scope.arguments if isinstance(x, ArrayTracer)]
+
+
+def _propagate(scope: Scope, buffer: Buffer) -> None:
+    if type(buffer.passed) is np.ndarray and _overlaps_itself(buffer.passed):
         raise refusal("an argument whose elements overlap each other is written", "Pass a copy")
-    for other, other_example in scope.arguments:
-        if isinstance(other, ArrayTracer) and other.buffer is not buffer:
-            _copy_shared(scope, buffer, example, other.buffer, other_example)
+    for other in _buffers(scope):
+        if other is not buffer:
+            _copy_shared(scope, buffer, other)
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:
@@ -42,44 +50,135 @@ def _overlaps_itself(array: NDArray[Any]) -> bool:
     return False
 
 
-def _copy_shared(scope: Scope, source: Buffer, written: Any, target: Buffer, other: Any) -> None:
-    """Give ``target`` the elements that it shares with ``source``."""
-    if isinstance(written, ArrayTracer) and isinstance(other, ArrayTracer):
-        if written.buffer is other.buffer:
-            if target.is_written:
-                raise refusal(
-                    "two arguments that are views of one array are written", "Pass copies"
-                )
-            target.replace(Contents(lost="two arguments are views of one array"))
-        return
-    if not all(type(x) is np.ndarray for x in (written, other)):
-        return
-    key = (source, target)
-    if key not in scope.facts:
-        scope.facts[key] = _shared_positions(written, other)
-    if scope.facts[key] is not None:
-        taken, given = scope.facts[key]
-        flat = ops.set_item(np.ravel(target.read()), given, np.ravel(source.read())[taken])
-        target.replace(Contents(None, Value(flat.reshape(target.type.shape).atom)))
+def _copy_shared(scope: Scope, source: Buffer, target: Buffer) -> None:
+    if shared := shared_by(scope, source, target):
+        target.replace(Contents(None, with_shared(source.read(), target.read(), shared)))
 
 
-def _shared_positions(a: NDArray[Any], b: NDArray[Any]) -> tuple[Any, Any] | None:
-    """The flat positions in ``a`` and in ``b`` of the elements that they share."""
+def with_shared(source: Value, target: Value, shared: Shared) -> Value:
+    """``target``, with the elements that it shares taken from ``source``."""
+    taken, given = shared
+    flat = ops.set_item(np.ravel(target), given, np.ravel(source)[taken])
+    return Value(flat.reshape(target.shape).atom)
+
+
+def shared_by(scope: Scope, a: Buffer, b: Buffer) -> Shared | None:
+    """What two of the scope's arguments share."""
+    if (a, b) not in scope.facts:
+        found = _of_buffers(a, b)
+        scope.facts[a, b] = found and _shared(*found)
+    shared: Shared | None = scope.facts[a, b]
+    return shared
+
+
+def is_followed(a: Any, b: Any) -> bool:
+    """Whether a trace that is given both would show a write to one in the other."""
+    if not (isinstance(a, ArrayTracer) and isinstance(b, ArrayTracer)):
+        return False
+    a, b = a.buffer, b.buffer
+    if a is b or not (a.is_argument and b.is_argument and a.owner is b.owner):
+        return a is b
+    return type(a.passed) is type(b.passed) is np.ndarray or is_followed(a.passed, b.passed)
+
+
+def as_assigned(target: ArrayTracer, update: ArrayTracer, scope: Scope) -> Value:
+    """What ``target[...] = update`` stores. NumPy may read a vector after writing to part of it."""
+    value, steps = update.read(), (*(target.layout or ()), *(update.layout or ())[-1:])
+    if target.ndim != 1 or len(steps) != 2 or steps[0] == steps[1] or value.type.size == 1:
+        return value
+    if target.buffer is not update.buffer and not (
+        is_followed(target, update) and _of_buffers(target.buffer, update.buffer)
+    ):
+        return value
+    if scope.certain:
+        scope.session.examples.fix_extents(target.buffer.read().atom)
+    if not (_is_fixed(target) and _is_fixed(update)) or target.size != value.type.size:
+        return value
+    target.buffer.depends_on_layout = True
+    found = _of_views(target, update)
+    if not (found and (shared := _shared(*found))):
+        return value
+    # Replay it in real NumPy, on memory that holds the position that each element came from.
+    size, (step, other_step) = target.size, cast("tuple[int, int]", steps)
+    here, there = (int(np.arange(size)[positions][0]) for positions in shared)
+    reach = 2 * size * (abs(step) + abs(other_step))
+    memory = np.zeros(2 * reach, np.min_scalar_type(size))
+    written = memory[reach - here * step :: step][:size]
+    read = memory[reach - there * other_step :: other_step][:size]
+    read[...] = np.arange(size)
+    written[...] = read
+    if np.array_equal(written, np.arange(size)):
+        return value
+    return ops.as_value(np.ravel(value)[written.astype(np.int64)])
+
+
+def _shared(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
+    ours, theirs = ours.ravel(), theirs.ravel()
+    if not (ours.size and theirs.size):
+        return None
+    if np.array_equal(ours, theirs):
+        return slice(None), slice(None)
+    order = np.argsort(ours)
+    nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=ours.size - 1)]
+    shared = np.flatnonzero(ours[nearest] == theirs)
+    return (nearest[shared], shared) if shared.size else None
+
+
+def _of_buffers(a: Buffer, b: Buffer) -> Addresses | None:
+    """Those of two arguments of one trace, or under ``vmap`` of their first lane."""
+    found = _of_views(a.passed, b.passed)
+    if found is None or a.lane_axis is b.lane_axis is None:
+        return found
+    if _shared(*found) is None:
+        return None
+    if a.lane_axis is not None and b.lane_axis is not None:
+        ours, theirs = np.moveaxis(found[0], a.lane_axis, 0), np.moveaxis(found[1], b.lane_axis, 0)
+        # Every lane must share what the first does, and nothing else.
+        if len(ours) == len(theirs) and (first := _shared(ours[0], theirs[0])):
+            lanes = ours.reshape(len(ours), -1)[:, first[0]]
+            is_alike = np.array_equal(lanes, theirs.reshape(len(ours), -1)[:, first[1]])
+            if is_alike and np.isin(theirs, ours).sum() == lanes.size:
+                return ours[0, ...], theirs[0, ...]
+    raise refusal("a lane of a vmap writes to memory that another lane is given", "Pass a copy")
+
+
+def _of_views(a: Any, b: Any) -> Addresses | None:
+    if type(a) is type(b) is np.ndarray:
+        return _of_arrays(a, b)
+    if not is_followed(a, b):
+        return None
+    found = None if a.buffer is b.buffer else _of_buffers(a.buffer, b.buffer)
+    if found is None and a.buffer is not b.buffer:
+        return None
+    if not (_is_fixed(a) and _is_fixed(b)):
+        raise refusal(
+            "a write to one argument may change another, depending on a traced position or size",
+            "Pass a copy",
+        )
+    ours, theirs = found or [np.arange(a.buffer.type.size).reshape(a.buffer.type.shape)] * 2
+    for step in a.route:
+        ours = step.of_array(ours)
+    for step in b.route:
+        theirs = step.of_array(theirs)
+    return ours, theirs
+
+
+def _is_fixed(view: ArrayTracer) -> bool:
+    return not view.buffer.type.free_symbols and all(step.is_static for step in view.route)
+
+
+def _of_arrays(a: NDArray[Any], b: NDArray[Any]) -> Addresses | None:
     if not np.shares_memory(a, b):
         return None
-    if a.__array_interface__ == b.__array_interface__:
-        return slice(None), slice(None)
     ours, theirs = _addresses(a), _addresses(b)
-    if a.dtype != b.dtype or ((theirs - ours[0]) % a.itemsize).any():
+    is_same = a.__array_interface__ == b.__array_interface__
+    if not is_same and (a.dtype != b.dtype or ((theirs - ours.flat[0]) % a.itemsize).any()):
         raise refusal("arguments that overlap with different dtypes are written", "Pass copies")
-    order = np.argsort(ours)
-    nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=a.size - 1)]
-    shared = np.flatnonzero(ours[nearest] == theirs)
-    return nearest[shared], shared
+    return ours, theirs
 
 
 def _addresses(array: NDArray[Any]) -> NDArray[Any]:
     addresses = np.array(array.__array_interface__["data"][0])
     for size, stride in zip(array.shape, array.strides, strict=True):
         addresses = np.add.outer(addresses, np.arange(size) * stride)
-    return addresses.ravel()
+    return addresses

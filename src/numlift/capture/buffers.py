@@ -43,6 +43,9 @@ class Buffer:
         self.owner = active_scope()
         self.rivals: weakref.WeakKeyDictionary[Buffer, Rivalry] | None = None
         self.is_argument = False
+        # For an argument: the array that was passed, and the axis that ``vmap`` slices it along.
+        self.passed: Any = None
+        self.lane_axis: int | None = None
         self.is_written = False
         self.depends_on_layout = False
         self.refusal: str | None = None

@@ -12,7 +12,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture.cloning import clone
 from numlift.capture.scope import Scope, current_scope
-from numlift.capture.signals import GuardFailed, LessonLearnt, SizeMissed, SizeNeeded
+from numlift.capture.signals import (
+    GuardFailed,
+    LessonLearnt,
+    SizeMissed,
+    SizeNeeded,
+    note_lost_writes,
+)
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.checks import errstate_guard, guard_types
@@ -157,7 +163,8 @@ def _defers(state: Recording, scope: Scope) -> bool:
     arrays = (tracer for tracer, _ in scope.arguments if isinstance(tracer, ArrayTracer))
     is_written = any(array.buffer.is_written for array in arrays)
     is_written = is_written or not all(constant.is_intact for constant in state.constants)
-    return bool(is_written or state.journal or scope.session.spellings)
+    session = scope.session
+    return bool(is_written or state.journal or session.spellings or session.has_lost_writes)
 
 
 def _learn_written(state: Recording, traced: Traced) -> bool:
@@ -220,11 +227,16 @@ def run_once(
 ) -> Any:
     """Capture a call, run it and forget it: what a transform does without ``jit``."""
     arguments, call, history = Arguments(tuple(args), kwargs), Call(), History()
-    while True:
-        capture, bound = capture_call(function, arguments, call, history, eager=True)
-        try:
-            return capture.run((prepare or interpreted)(capture.program), bound, call)
-        except LessonLearnt:
-            continue
-        except GuardFailed:  # Simplifying changed a rounding; the examples came from this program.
-            return capture.run(interpreted(capture.program), bound, call)
+    try:
+        while True:
+            capture, bound = capture_call(function, arguments, call, history, eager=True)
+            try:
+                return capture.run((prepare or interpreted)(capture.program), bound, call)
+            except LessonLearnt:
+                continue
+            except GuardFailed:  # Simplifying changed a rounding; the examples came from this one.
+                return capture.run(interpreted(capture.program), bound, call)
+    except Exception as error:
+        if call.is_cut_short:
+            note_lost_writes(error)
+        raise

@@ -22,8 +22,9 @@ from numlift.capture import (  # noqa: F401
 from numlift.capture.creation import to_scalar_class
 from numlift.capture.fallback import is_library
 from numlift.capture.functions import call_lacking, call_pure
-from numlift.capture.plain import call_plain, is_known
+from numlift.capture.plain import call_plain, is_known, realised
 from numlift.capture.rules import NOT_MINE, RULES
+from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer, constant
 from numlift.capture.ufuncs import call_ufunc
 
@@ -39,6 +40,9 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
     if isinstance(function, type):
         if function in RULES:
             return RULES[function](*args, **options)
+        if function is np.poly1d and not is_known(realised((args, options))):
+            why = "`np.poly1d` is given traced coefficients, on which its degree would depend"
+            raise refusal(why, "Keep them in an array, and call np.polyval(coefficients, x)")
         is_scalar = function.__module__ == "numpy" and issubclass(function, np.generic)
         return to_scalar_class(function, *args, **options) if is_scalar else NOT_MINE
     if isinstance(function, types.MethodDescriptorType) and args and isinstance(args[0], Tracer):

@@ -12,7 +12,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.errstate import check_errstate
 from numlift.capture.fallback import fall_back
-from numlift.capture.guards import specialise_elements, specialise_shape
+from numlift.capture.guards import ready_to_broadcast, specialise_elements, specialise_shape
 from numlift.capture.masks import twin_of
 from numlift.capture.plain import (
     LARGE,
@@ -50,6 +50,8 @@ _MAY_VIEW = _named("trim_zeros real imag real_if_close asarray_chkfinite") | {np
 _MAY_HAND_BACK = (np.diff, np.linalg.matrix_power)
 # Of what a mask selected, these need no array whose size depends on the data.
 _TAKE_WHERE = _named("sum prod mean any all")
+# Their positional operands broadcast together, as a ufunc's do.
+_BROADCASTING = _named("where clip isclose allclose")
 # ``np.errstate`` watches the arithmetic inside these.
 _ARITHMETIC = _named("sum prod mean var std cumsum cumprod dot average")
 
@@ -102,6 +104,8 @@ def _has_grown(result: Any, args: Sequence[Any]) -> bool:
 def _compose(
     function: Any, implementation: Callable[..., Any], args: Any, options: dict[str, Any]
 ) -> Any:
+    if function in _BROADCASTING:
+        args = ready_to_broadcast(args)
     with ops.specialising(specialise_elements):
         try:
             result = implementation(*args, **options)

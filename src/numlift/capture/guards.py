@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from numlift import ops
 from numlift.capture.scope import active_scope, current_scope
 from numlift.capture.signals import GuardFailed, SizeMissed, refusal
 from numlift.errors import UndecidableSizeError
-from numlift.ir import Dim, Literal, Size, Var, user_line
-from numlift.ir.sizes import substitute, symbols_in
+from numlift.ir import Dim, Literal, Shape, Size, Var, user_line
+from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ops.dimensions import respell
 from numlift.ops.value import Value
 
@@ -136,3 +138,26 @@ def specialise_shape(value: Value, use: str) -> Value:
         return value
     shape = tuple(specialise_size(size, use) for size in value.shape)
     return respell(value, shape)
+
+
+def ready_to_broadcast(operands: Sequence[Any], into: Shape = ()) -> list[Any]:
+    """The operands, with 1 behind a guard for a data-dependent size that must be stretched."""
+    shapes = [into, *(x.shape for x in operands if isinstance(x, Value | np.ndarray))]
+
+    def is_stretched(size: Size, axis: int) -> bool:
+        others = {shape[axis] for shape in shapes if len(shape) >= -axis} - {size, 1}
+        if not (isinstance(size, Dim) and others) or proves_at_least(size, 2):
+            return False
+        if not (scope := current_scope()).certain:
+            return False
+        is_one, examples = ops.as_value(size) == 1, scope.session.examples
+        if examples.is_constant(is_one.atom) or examples.is_slow(is_one.atom):
+            return False
+        return examples.has(is_one.atom) and bool(specialise(is_one, "broadcasting"))
+
+    def ready(x: Any) -> Any:
+        if not (isinstance(x, Value) and x.type.free_symbols):
+            return x
+        return respell(x, [1 if is_stretched(n, k) else n for k, n in enumerate(x.shape, -x.ndim)])
+
+    return list(map(ready, operands))

@@ -34,6 +34,7 @@ class Session:
     assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
     size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     uses_layout: bool = False
+    has_lost_writes: bool = False  # An error ended an inner trace that had written to arguments.
     folds: bool = False  # Whether equations of constants are worked out at once.
     # How many times the Python loops that are being unrolled repeat the current line.
     repeats: int = 1

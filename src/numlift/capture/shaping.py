@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -190,12 +191,32 @@ def _diag(v: Any, k: Any = 0) -> Any:
 @stands_for(np.einsum)
 def _einsum(*operands: Any, **options: Any) -> Any:
     """With one operand and nothing summed, the result is a view that can be written."""
-    subscripts, *arrays = operands
-    if len(arrays) == 1 and isinstance(a := arrays[0], ArrayTracer) and tracing() and not options:
-        probe = np.zeros((1,) * a.ndim)
-        if np.may_share_memory(np.einsum(subscripts, probe), probe):
-            return _rearranged(functools.partial(np.einsum, subscripts), a, writeable=True)
+    place = int(isinstance(operands[0], str))  # Lists of labels follow the array instead.
+    before, arrays, after = operands[:place], operands[place:], concrete(operands[place + 1 :])
+    is_alone = len(arrays) == 1 if place else len(arrays) <= 3 and is_known(after)
+    if is_alone and isinstance(a := arrays[0], ArrayTracer) and tracing() and "out" not in options:
+        probe, after = np.zeros((1,) * a.ndim, a.dtype), deepcopy(after)
+        if np.may_share_memory(np.einsum(*before, probe, *after, **options), probe):
+            return _rearranged(lambda x: np.einsum(*before, x, *after), a, writeable=True)
     return call_pure(np.einsum, operands, options)
+
+
+@stands_for(np.ix_)
+def _ix(*args: Any) -> Any:
+    lines = call_pure(np.ix_, args, {})
+    return tuple(
+        reshape(a, line.shape) if isinstance(a, ArrayTracer) and a.dtype == line.dtype else line
+        for a, line in zip(args, lines, strict=True)
+    )
+
+
+@stands_for(np.meshgrid)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if copy or not any(isinstance(x, ArrayTracer) for x in xi):
+        return call_pure(np.meshgrid, xi, {"copy": copy, "sparse": sparse, "indexing": indexing})
+    like = call_pure(np.meshgrid, xi, {"sparse": True, "indexing": indexing})
+    lines = tuple(reshape(asarray(x), line.shape) for x, line in zip(xi, like, strict=True))
+    return lines if sparse else _broadcast_arrays(*lines)
 
 
 @stands_for(np.real)

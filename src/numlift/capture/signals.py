@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from numlift.errors import TracerLeakError, UndecidableSizeError, UnsupportedError
+from numlift.errors import NumliftError, TracerLeakError, UndecidableSizeError, UnsupportedError
 from numlift.ir import SourceLine, Symbol, building, user_line
 
 
@@ -71,6 +71,15 @@ def refusal(
     """What to raise when the code cannot be captured with Python's meaning."""
     error = kind(explain(why, remedy))
     return error if building() is None else Abort(error)
+
+
+def note_lost_writes(error: Exception) -> None:
+    note = (
+        "Any writes that the transformed function made to its arguments or to Python objects "
+        "before this error were discarded."
+    )
+    if not isinstance(error, NumliftError) and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
 
 
 def leak(what: str) -> BaseException:

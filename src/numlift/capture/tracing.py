@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import layouts
-from numlift.capture.arguments import watch_overlaps
+from numlift.capture.arguments import Shared, is_followed, shared_by, watch_overlaps
+from numlift.capture.buffers import Buffer
 from numlift.capture.plain import check_class, to_value
 from numlift.capture.scope import Scope, current_scope
 from numlift.capture.signals import Abort, EarlierFailure, refusal
@@ -30,6 +32,7 @@ class Input:
     type: ArrayType
     kind: Kind = Kind.ARRAY
     example: Any = None
+    lanes: tuple[Any, int] | None = None  # The array that it is a slice of, and along which axis.
 
     @staticmethod
     def of(leaf: Any) -> Input:
@@ -54,7 +57,7 @@ class Traced:
 
     It returns the results, one for each of ``kinds``, then the final value of each input whose
     position is in ``written``. If it ``uses_layout``, it holds only for arguments with the
-    examples' strides, flags and overlap.
+    examples' strides, flags and overlap. ``overlaps`` has the pairs of inputs that writes join.
     """
 
     program: Program
@@ -63,15 +66,21 @@ class Traced:
     written: tuple[int, ...]
     uses_layout: bool
     guarded: bool
+    arrays: frozenset[int]  # The inputs that are arrays.
+    overlaps: dict[tuple[int, int], Shared]
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
-        """The program took its arrays to be separate, so a write must show in no other."""
+        """Write to the arguments. That must show in no array that the trace took to be separate."""
         *_, outermost = current_scope().chain()
         used = {value.atom for value in self.closed_over}
         arrays = [x for x, _ in outermost.arguments if isinstance(x, ArrayTracer)]
         arrays = [x for x in arrays if not x.buffer.contents.lost and x.read().atom in used]
         for position, final in zip(self.written, final_values, strict=True):
-            others = [*leaves[:position], *leaves[position + 1 :], *arrays]
+            others = arrays + [
+                leaf
+                for index, leaf in enumerate(leaves)
+                if not (index in self.arrays and is_followed(leaves[position], leaf))
+            ]
             before = {x.buffer: x.buffer.contents for x in others if isinstance(x, ArrayTracer)}
             leaves[position][...] = final
             if any(buffer.contents is not contents for buffer, contents in before.items()):
@@ -101,8 +110,10 @@ def trace(
         with scope, scope.session.examples.rehearsal() if scope.outer else nullcontext():
             try:
                 results = function(*tracers)
-            except Exception as error:
-                _explain(error, scope)
+            except (Exception, EarlierFailure) as error:
+                _drop_writes(error.error if isinstance(error, Abort) else error, scope)
+                if isinstance(error, Exception):
+                    _explain(error, scope)
                 raise
             return _finish(scope, results)
     except Abort as abort:
@@ -134,23 +145,59 @@ def _add_input(scope: Scope, input: Input) -> Tracer:
                 tracer.layout = layouts.of_array(example)
             elif not example.flags.c_contiguous:
                 tracer.layout = None
-        watch_overlaps(tracer, example, scope)
+        tracer.buffer.passed, tracer.buffer.lane_axis = input.lanes or (example, None)
+        watch_overlaps(tracer.buffer, scope)
     scope.arguments.append((tracer, example))
     return tracer
 
 
 def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
     scope.run_final_checks()
-    written = {
-        position: tracer.buffer.read()
+    buffers = {
+        position: tracer.buffer
         for position, (tracer, _) in enumerate(scope.arguments)
-        if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written
+        if isinstance(tracer, ArrayTracer)
     }
+    written = {position: buffer.read() for position, buffer in buffers.items() if buffer.is_written}
     outputs = [*map(to_value, results), *written.values()]
     program = after_pass(prune(scope.finish([value.atom for value in outputs])))
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
-    session = scope.session
-    return Traced(program, closed_over, kinds, tuple(written), session.uses_layout, session.guarded)
+    flags = scope.session.uses_layout, scope.session.guarded
+    overlaps = _overlaps(scope, buffers) if scope.outer and written else {}
+    return Traced(program, closed_over, kinds, tuple(written), *flags, frozenset(buffers), overlaps)
+
+
+def _overlaps(scope: Scope, buffers: dict[int, Buffer]) -> dict[tuple[int, int], Shared]:
+    written = [buffer for buffer in buffers.values() if buffer.is_written]
+    changed = [
+        position
+        for position, buffer in buffers.items()
+        if buffer.is_written or any(shared_by(scope, other, buffer) for other in written)
+    ]
+    return {
+        (first, second): shared
+        for first, second in itertools.combinations(changed, 2)
+        if (shared := shared_by(scope, buffers[first], buffers[second]))
+    }
+
+
+def _drop_writes(error: Exception, scope: Scope) -> None:
+    """An inner trace that raises makes no writes, so the code around it must not carry on."""
+    arrays = (x for x, _ in scope.arguments if isinstance(x, ArrayTracer))
+    is_real = scope.certain and not isinstance(error, NumliftError)
+    if scope.outer is None or not is_real or not any(x.buffer.is_written for x in arrays):
+        return
+    refused = refusal(
+        f"a derivative or a vmap raised {type(error).__name__} after writing to an argument, "
+        "and that write cannot be made",
+        "Pass a copy, or catch the error inside the function",
+    )
+
+    def refuse() -> None:
+        raise refused
+
+    scope.session.has_lost_writes = True
+    scope.outer.trace.final_checks.append(refuse)
 
 
 def _explain(error: Exception, scope: Scope) -> None:

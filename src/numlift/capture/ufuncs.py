@@ -14,6 +14,7 @@ from numlift.capture import layouts, masks
 from numlift.capture.errstate import check_errstate
 from numlift.capture.fallback import fall_back
 from numlift.capture.functions import call_lacking, call_pure
+from numlift.capture.guards import ready_to_broadcast
 from numlift.capture.plain import LARGE, call_plain, is_known, lift, lower, new_array, to_value
 from numlift.capture.scope import tracing
 from numlift.capture.tracer import ArrayTracer, Kind
@@ -71,6 +72,7 @@ def _compute(
     ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], where: Any
 ) -> tuple[Value, ...]:
     apply = functools.partial(ops.apply_ufunc, ufunc, "__call__", **options)
+    operands = operands if ufunc.signature else ready_to_broadcast(operands)
     results = apply(*operands)
     if ufunc.nout > 1:
         return tuple(results)

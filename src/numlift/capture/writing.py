@@ -8,7 +8,10 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import views
+from numlift.capture.arguments import as_assigned, is_followed
+from numlift.capture.guards import ready_to_broadcast
 from numlift.capture.plain import lower, to_value
+from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
 from numlift.ops.value import Value, filled
@@ -56,4 +59,7 @@ def assign(array: ArrayTracer, update: Any) -> None:
     if isinstance(update, np.number) and type.dtype.kind == "i":
         # NumPy takes a scalar through Python's ``int``, which refuses what does not fit.
         update = Value(to_value(update).atom, weak=True)
-    store(array, ops.set_item(filled(type.shape, 0, type.dtype), ..., lower(update)))
+    if isinstance(update, ArrayTracer) and is_followed(array, update):
+        update = as_assigned(array, update, current_scope())
+    (update,) = ready_to_broadcast([lower(update)], type.shape)
+    store(array, ops.set_item(filled(type.shape, 0, type.dtype), ..., update))

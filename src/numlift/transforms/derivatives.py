@@ -62,6 +62,7 @@ class _Differentiated(Call):
                     )
         with differentiating(order):
             super().__init__(function, arguments, inputs)
+        self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
         self.parameters = trees.flatten(chosen)[1]
         self.has_aux, self.output = has_aux, self.structure

@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.arguments import with_shared
 from numlift.capture.calls import run_once
 from numlift.capture.cloning import clone
 from numlift.capture.state import frames
@@ -19,8 +20,9 @@ from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building, user_line
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import cast
-from numlift.ops.primitives.shorthand import Values, zeros
+from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.value import Value
+from numlift.transforms.structure import inline
 
 
 def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -94,7 +96,7 @@ class Call:
         inputs: Mapping[int, capture.Input],
         context: contextlib.AbstractContextManager[None] | None = None,
     ) -> None:
-        leaves, varied, inputs = arguments.leaves, set(inputs), dict(inputs)
+        leaves, inputs = arguments.leaves, dict(inputs)
         for position, leaf in enumerate(leaves):
             if position not in inputs and isinstance(leaf, np.ndarray):
                 inputs[position] = capture.Input.of(leaf)
@@ -106,8 +108,7 @@ class Call:
             )
             for position, tracer in replaced.items():
                 frames.pass_on(leaves[position], tracer)
-            fixed = [x for k, x in enumerate(args) if varied.isdisjoint(arguments.span(k))]
-            with keeping_unchanged(fixed, function), context or contextlib.nullcontext():
+            with keeping_unchanged((args, kwargs), function), context or contextlib.nullcontext():
                 results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
             return list(map(trees.as_array, results))
 
@@ -117,6 +118,19 @@ class Call:
         self.operands = [*map(capture.to_value, self._leaves), *self._traced.closed_over]
         # The leaves that it wrote to. Their final values follow the results.
         self.written = [list(inputs)[position] for position in self._traced.written]
+
+    def join_overlaps(self) -> None:
+        """Make memory that writes show to be shared one variable, of the first input to hold it."""
+
+        def joined(given: Values) -> Values:
+            values = list(given)
+            for (first, second), shared in self._traced.overlaps.items():
+                values[second] = with_shared(values[first], values[second], shared)
+            return inline(self.program, values)
+
+        if self._traced.overlaps:
+            self.program, closed_over = stage(joined, self.program.input_types)
+            self.operands += closed_over
 
     def finish(self, outputs: Values) -> Any:
         """Write to the arguments as the function did, and give its result."""

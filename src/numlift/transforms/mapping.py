@@ -46,7 +46,8 @@ class Vmap(Transform):
                 axes[leaf] = axis = self._normalised(axis, type.ndim, lambda: arguments.name(leaf))  # noqa: B023
                 sizes[leaf], shape = type.shape[axis], type.shape[:axis] + type.shape[axis + 1 :]
                 kind = capture.Kind.ARRAY if shape else capture.Kind.SCALAR
-                inputs[leaf] = capture.Input(ArrayType(shape, type.dtype), kind)
+                lanes = arguments.leaves[leaf], axis
+                inputs[leaf] = capture.Input(ArrayType(shape, type.dtype), kind, lanes=lanes)
         size = self._common_size(sizes, arguments)
 
         named = None if self.axis_name is None else NamedAxis(self.axis_name)

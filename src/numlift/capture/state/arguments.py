@@ -156,5 +156,5 @@ def keeping_unchanged(copies: Any, function: Any) -> Iterator[None]:
         raise refusal(
             f"`{getattr(function, '__name__', function)}` changes a list, dict or dataclass that "
             "is passed to it through a derivative or a vmap",
-            "Return the new values, or let the function reach that object through a closure",
+            "Change a copy made inside the function, or let it reach that object through a closure",
         )
