@@ -200,3 +200,21 @@ def test_poly1d_is_refused_with_traced_coefficients():
     with pytest.raises(UnsupportedError, match=r"np\.polyval"):
         nl.jit(lambda c: np.poly1d(c)(2.0))(X)
     agree(lambda c: np.polyval(c, 2.0) + np.poly1d([1, 2])(3.0), X)
+
+
+@pytest.mark.parametrize("make", [lambda x: x * 1.0, lambda x: np.array([1.0, 2.0])])
+def test_a_write_that_a_closure_would_see_is_refused_under_a_derivative(make):
+    def outer(x, copy):
+        y = make(x)
+        seen = y.copy() if copy else y
+
+        def inner(a):
+            a[0] = a[0] * 5
+            return np.sum(a * seen)
+
+        return nl.value_and_grad(inner)(y)[0]
+
+    compiled, x = nl.jit(outer, static_argnums=1), np.array([1.0, 2.0])
+    assert compiled(x, True) == 9.0
+    with pytest.raises(nl.errors.UnsupportedError, match="shares memory"):
+        compiled(x, False)

@@ -65,6 +65,14 @@ class Buffer:
             self._snapshot = data, _literal(array, data)
         return self._snapshot[1]
 
+    def note_use(self) -> None:
+        """Tell each transform between here and its maker that it depends on this memory."""
+        scope = active_scope()
+        while scope is not None and scope.outer is not None and scope is not self.owner:
+            if scope.construct is None:
+                scope.outer_reads.add(self)
+            scope = scope.outer
+
     def make_known(self, example: NDArray[Any]) -> None:
         """Hold a constant value as a real array, which reads as that value until it is written."""
         array = np.array(example, order="C")

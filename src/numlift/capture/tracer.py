@@ -82,6 +82,7 @@ class ArrayTracer(Tracer):
 
     def read(self) -> Value:
         self.check_assigned()
+        self.buffer.note_use()
         array = self.known() if self.route else None
         if array is not None and array.size <= self.buffer.type.size:
             return Buffer(array).read()
@@ -91,6 +92,7 @@ class ArrayTracer(Tracer):
         array = self.buffer.contents.array
         if array is None or not all(step.is_static for step in self.route):
             return None
+        self.buffer.note_use()
         for step in self.route:
             array = step.of_array(array)
         protected = self.buffer.refusal is not None or not self.buffer.is_local

@@ -68,13 +68,15 @@ class Traced:
     guarded: bool
     arrays: frozenset[int]  # The inputs that are arrays.
     overlaps: dict[tuple[int, int], Shared]
+    outer_reads: set[Buffer]
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
         """Write to the arguments. That must show in no array that the trace took to be separate."""
         *_, outermost = current_scope().chain()
         used = {value.atom for value in self.closed_over}
         arrays = [x for x, _ in outermost.arguments if isinstance(x, ArrayTracer)]
-        arrays = [x for x in arrays if not x.buffer.contents.lost and x.read().atom in used]
+        values = ((x, x.buffer.contents.value) for x in arrays)
+        arrays = [x for x, value in values if value is not None and value.atom in used]
         for position, final in zip(self.written, final_values, strict=True):
             others = arrays + [
                 leaf
@@ -82,6 +84,7 @@ class Traced:
                 if not (index in self.arrays and is_followed(leaves[position], leaf))
             ]
             before = {x.buffer: x.buffer.contents for x in others if isinstance(x, ArrayTracer)}
+            before |= {buffer: buffer.contents for buffer in self.outer_reads}
             leaves[position][...] = final
             if any(buffer.contents is not contents for buffer, contents in before.items()):
                 raise refusal(
@@ -164,7 +167,16 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
     flags = scope.session.uses_layout, scope.session.guarded
     overlaps = _overlaps(scope, buffers) if scope.outer and written else {}
-    return Traced(program, closed_over, kinds, tuple(written), *flags, frozenset(buffers), overlaps)
+    return Traced(
+        program,
+        closed_over,
+        kinds,
+        tuple(written),
+        *flags,
+        frozenset(buffers),
+        overlaps,
+        scope.outer_reads,
+    )
 
 
 def _overlaps(scope: Scope, buffers: dict[int, Buffer]) -> dict[tuple[int, int], Shared]:
