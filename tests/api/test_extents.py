@@ -230,3 +230,11 @@ def test_generated_functions_over_changing_shapes(seed):
         for got, want in zip(compiled(*given), expected, strict=True):
             bound = tolerance * (np.asarray(want).dtype.kind == "f")
             np.testing.assert_allclose(got, want, bound, bound, err_msg=source, strict=True)
+
+
+@pytest.mark.parametrize("first", [1, 2, 5])
+def test_a_sweep_from_a_few_rows_compiles_twice(first):
+    compiled = nl.jit(lambda beta, x: np.sum(x @ beta))
+    for rows in range(first, first + 100):
+        assert compiled(np.ones(3), np.ones((rows, 3))) == 3 * rows
+    assert compiled.compilations == 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from numlift.ir import Dim, Shape, Size, Symbol
 
 SMALLEST_OPEN = 2  # NumPy broadcasts an extent of 1, and refuses to reduce over one of 0.
 _LONGEST_UNROLLED = 8
+_MOST_TINY_ELEMENTS = 1000
 _MOST_OPEN_VARIANTS = 16  # Each may run as far as a test of a size, only to fail it.
 
 
@@ -36,12 +38,16 @@ class Extents:
             for path, leaf, shape in zip(capture.inputs, leaves, capture.shapes, strict=True):
                 seen.setdefault(path, [np.shape(leaf)]).append(shape)
         symbols: dict[tuple[int, ...], Size] = {}  # Extents that have always been equal share one.
+        is_tiny = sum(math.prod(history[0]) for history in seen.values()) <= _MOST_TINY_ELEMENTS
 
         def size(path: Path, axis: int, extents: tuple[int, ...]) -> Size:
-            if (path, axis) in self._fixed or not _keeps_changing(extents):
+            # The first rows of a growing data set: speed does not matter yet, and more will come.
+            is_first_rows = is_tiny and axis == 0 and extents[0] <= _LONGEST_UNROLLED
+            if (path, axis) in self._fixed or not _keeps_changing(extents, is_first_rows):
                 return extents[0]
+            likely = _MOST_TINY_ELEMENTS if is_first_rows else extents[0]
             name = f"n{len(symbols) or ''}"
-            return symbols.setdefault(extents, Symbol(name, SMALLEST_OPEN, likely=extents[0]).size)
+            return symbols.setdefault(extents, Symbol(name, SMALLEST_OPEN, likely=likely).size)
 
         shapes = {
             path: tuple(size(path, *axis) for axis in enumerate(zip(*history, strict=True)))
@@ -59,7 +65,7 @@ class Extents:
         )
 
 
-def _keeps_changing(extents: tuple[int, ...]) -> bool:
+def _keeps_changing(extents: tuple[int, ...], is_first_rows: bool) -> bool:
     """A short axis is much faster unrolled, so it has to change twice."""
-    changes = len(set(extents)) - 1
-    return extents[0] >= SMALLEST_OPEN and changes > (extents[0] <= _LONGEST_UNROLLED)
+    changes, is_short = len(set(extents)) - 1, extents[0] <= _LONGEST_UNROLLED
+    return extents[0] >= SMALLEST_OPEN and changes > (is_short and not is_first_rows)
