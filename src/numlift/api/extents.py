@@ -10,10 +10,10 @@ import numpy as np
 
 from numlift.api.variant import Variant
 from numlift.capture.state.paths import Path
+from numlift.engines.base import LONGEST_UNROLLED
 from numlift.ir import Dim, Shape, Size, Symbol
 
 SMALLEST_OPEN = 2  # NumPy broadcasts an extent of 1, and refuses to reduce over one of 0.
-_LONGEST_UNROLLED = 8
 _MOST_TINY_ELEMENTS = 1000
 _MOST_OPEN_VARIANTS = 16  # Each may run as far as a test of a size, only to fail it.
 
@@ -42,7 +42,7 @@ class Extents:
 
         def size(path: Path, axis: int, extents: tuple[int, ...]) -> Size:
             # The first rows of a growing data set: speed does not matter yet, and more will come.
-            is_first_rows = is_tiny and axis == 0 and extents[0] <= _LONGEST_UNROLLED
+            is_first_rows = is_tiny and axis == 0 and extents[0] <= LONGEST_UNROLLED
             if (path, axis) in self._fixed or not _keeps_changing(extents, is_first_rows):
                 return extents[0]
             likely = _MOST_TINY_ELEMENTS if is_first_rows else extents[0]
@@ -67,5 +67,5 @@ class Extents:
 
 def _keeps_changing(extents: tuple[int, ...], is_first_rows: bool) -> bool:
     """A short axis is much faster unrolled, so it has to change twice."""
-    changes, is_short = len(set(extents)) - 1, extents[0] <= _LONGEST_UNROLLED
+    changes, is_short = len(set(extents)) - 1, extents[0] <= LONGEST_UNROLLED
     return extents[0] >= SMALLEST_OPEN and changes > (is_short and not is_first_rows)

@@ -9,6 +9,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numlift.ir import Program, SourceLine
 
+LONGEST_UNROLLED = 8
+"""The native engine unrolls a fixed axis of up to so many elements."""
+
 
 @dataclass
 class Part:

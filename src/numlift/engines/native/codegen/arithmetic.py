@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from numlift.engines.native import maths
 from numlift.engines.native.codegen.frame import Unit
 from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.llvm.text import Register, Type
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.maths.rare import outlined
 from numlift.engines.native.schedule.loops import Loop, volume
 
 _CONTRACTIBLE = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "strong_multiply": "fmul"}
@@ -61,7 +62,7 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
     if node.op in _CONTRACTIBLE and node.relaxed and node.dtype.kind == "f":
         return operands[0].binary(f"{_CONTRACTIBLE[node.op]} contract", operands[1])
 
-    def body(operands: Sequence[Register]) -> Register:
+    def body(*operands: Register) -> Register:
         match node.op:
             case "select":
                 return operands[0].select(*operands[1:])
@@ -72,9 +73,9 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
         return maths.emit(node.op, dtypes, operands)
 
     if inline:
-        return body(operands)
+        return body(*operands)
     result = operands[0].type.of(maths.register_type(node.dtype))
-    return _call(f"{node.op}.{node.data}.{dtypes[0]}", result, operands, body)
+    return outlined(f"{node.op}.{node.data}.{dtypes[0]}", body, *operands, result=result)
 
 
 def logarithm_parts(x: Register, inline: bool) -> Sequence[Register]:
@@ -83,22 +84,9 @@ def logarithm_parts(x: Register, inline: bool) -> Sequence[Register]:
         return maths.log_extended(x)
     lanes = x.type.lanes
 
-    def side_by_side(operands: Sequence[Register]) -> Register:
-        high, low = maths.log_extended(*operands)
+    def side_by_side(operand: Register) -> Register:
+        high, low = maths.log_extended(operand)
         return high.joined(low)
 
-    both = _call("log_parts", x.type.times(2 * lanes), [x], side_by_side)
+    both = outlined("log_parts", side_by_side, x, result=x.type.times(2 * lanes))
     return both.shuffle(range(lanes)), both.shuffle(range(lanes, 2 * lanes))
-
-
-def _call(
-    name: str,
-    result: Type,
-    operands: Sequence[Register],
-    body: Callable[[Sequence[Register]], Register],
-) -> Register:
-    caller, name = operands[0].function, f"{name}.{result.suffix}"
-    if name not in caller.module.functions:
-        function = caller.module.function(name, result, [operand.type for operand in operands])
-        function.ret(body(function.parameters))
-    return caller.call(name, result, operands)

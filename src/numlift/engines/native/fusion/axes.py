@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.fusion.nodes import Axis, estimate
 from numlift.ir import Atom, Equation, Shape, Size, Var
 from numlift.ir.sizes import product
@@ -24,7 +25,6 @@ Dimension: TypeAlias = Axis | int
 Alignment: TypeAlias = Sequence[int | None]
 """For each dimension of an operand, the one of its equation's space that it runs along."""
 
-_LONGEST_UNROLLED = 8
 # Picking among unrolled scalars at run time takes a select for each.
 _MOST_CHOICES = 8
 # How many scalars an operation may unroll to, by its number of loops (two stands for more).
@@ -207,7 +207,7 @@ def _picked_at_run_time(equation: Equation) -> list[int]:
 
 
 def _is_short(extent: Size) -> bool:
-    return isinstance(extent, int) and extent <= _LONGEST_UNROLLED
+    return isinstance(extent, int) and extent <= LONGEST_UNROLLED
 
 
 def _choices(space: Sequence[_Class]) -> int:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.llvm.text import Register, Type
 from numlift.engines.native.maths.floats import Emitter
 
 
-def outlined(name: str, body: Emitter, *operands: Register) -> Register:
-    """``body(*operands)`` as a call, compiled once per module. All have the same type."""
-    caller, type = operands[0].function, operands[0].type
-    symbol = f"maths.{name}.{type.suffix}"
+def outlined(name: str, body: Emitter, *operands: Register, result: Type | None = None) -> Register:
+    """``body(*operands)`` as a call, compiled once per module.
+
+    The result has the first operand's type unless another is given.
+    """
+    caller, result = operands[0].function, result or operands[0].type
+    symbol = f"maths.{name}.{result.suffix}"
     if symbol not in caller.module.functions:
-        callee = caller.module.function(symbol, type, [type] * len(operands))
+        callee = caller.module.function(symbol, result, [operand.type for operand in operands])
         callee.ret(body(*callee.parameters))
-    return caller.call(symbol, type, operands)
+    return caller.call(symbol, result, operands)
 
 
 def patch(
