@@ -9,6 +9,7 @@ from optree.integrations.numpy import tree_ravel
 
 _STEP = 1e-4
 _TOLERANCES = {"value": 1e-9, "gradient": 1e-5, "Hessian": 1e-4, "BHHH": 1e-5}
+_FLOAT32_TOLERANCE = 1e-5
 
 
 def evaluate(benchmark, function, params, *others):
@@ -51,6 +52,6 @@ class Reference:
             if np.shape(actual) != np.shape(expected):
                 return f"its {part} has shape {np.shape(actual)}, not {np.shape(expected)}"
             error = np.max(np.abs(actual - expected)) / np.max(np.abs(expected))
-            if not error <= tolerance:
+            if not error <= (_FLOAT32_TOLERANCE if actual.dtype == np.float32 else tolerance):
                 return f"its {part} is off by {error:.1e}, relative to NumPy's"
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from benchmarks import programs, routines, workloads
+from benchmarks import fields, programs, routines, workloads
 
 
 class Contender(NamedTuple):
@@ -136,6 +136,10 @@ BENCHMARKS = {
         lane=routines.solve_one,
         speed_goals={"numpy": 1},
     ),
+    **{
+        name: Benchmark(make, inputs, ("numpy", "jax"), order, by_row, speed_goals={"jax": 0.9})
+        for name, (make, inputs, order, by_row) in fields.DRAFTS.items()
+    },
     "colour-library": Benchmark(
         programs.make_colour_library_chain,
         workloads.colour_difference_inputs,
