@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from numpy_programs import generate
+from seeds import seeds
 
 import numlift as nl
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", seeds(range(200)))
 def test_both_engines_agree_with_numpy(seed):
     function, arguments, source, tolerance = generate(seed)
     expected = function(*arguments)
@@ -24,7 +25,7 @@ def slope(function, x, direction, step=1e-5):
     return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", seeds(range(80)))
 def test_two_orders_of_derivative_agree_with_differences(seed):
     function, (first, *rest), source, _ = generate(seed, smooth=True)
     rng, x = np.random.default_rng(seed), np.asarray(first)
@@ -50,7 +51,7 @@ def test_two_orders_of_derivative_agree_with_differences(seed):
         close(np.tensordot(nl.jit(nl.hessian(total))(x), direction, x.ndim), curvature)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1060))
+@pytest.mark.parametrize("seed", seeds(range(1000, 1060)))
 def test_vmap_agrees_with_a_loop(seed):
     function, (first, *rest), source, tolerance = generate(seed, smooth=True)
     rows = np.multiply.outer(np.linspace(0.5, 1.0, [3, 9, 70][seed % 3]), first)

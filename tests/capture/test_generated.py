@@ -1,19 +1,17 @@
-"""Random programs agree with plain NumPy, or are refused. ``NUMLIFT_SEEDS=a:b`` runs others."""
+"""Random programs agree with plain NumPy, or are refused."""
 
 import contextlib
-import os
 
 import numpy as np
 import pytest
 from capture import programs
 from capture.agreement import agree, agree_in_lanes, agree_in_slope
+from seeds import seeds
 
 from numlift.capture.control import policy
 from numlift.errors import UnsupportedError
 
-SEEDS = [seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 20]
-if "NUMLIFT_SEEDS" in os.environ:
-    SEEDS = range(*map(int, os.environ["NUMLIFT_SEEDS"].split(":")))
+SEEDS = seeds([seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 20])
 
 
 @pytest.fixture(autouse=True)

@@ -1,57 +1,154 @@
-"""Memory that ends, or starts, at a page which cannot be touched, so that a stray access faults."""
+"""Memory that ends, or starts, at a page which cannot be touched, so that a stray access faults.
 
+The allocator is generated code, because kernels call it from any thread and without the GIL.
+"""
+
+import contextlib
 import ctypes
+import functools
 import mmap
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from numlift.engines.native import executable
-from numlift.engines.native.codegen import frame
+from numlift.engines.native.llvm.loader import load
+from numlift.engines.native.llvm.target import host_target
+from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Module, Variable
+from numlift.engines.native.runtime import numpy_abi
+from numlift.engines.native.runtime.idioms import atomic_get, atomic_update, return_if
 
-_libc = ctypes.CDLL(None)
-_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-
-
-def fenced(size, at_end):
-    """``size`` bytes of NaN and -1, between two forbidden pages and against one of them."""
-    inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
-    pages[:] = 255
-    for offset in (0, mmap.PAGESIZE + inner):
-        assert _libc.mprotect(pages.ctypes.data + offset, mmap.PAGESIZE, 0) == 0
-    start = mmap.PAGESIZE + (inner - size if at_end else 0)
-    return pages[start : start + max(size, 1)]
+PAGE = mmap.PAGESIZE
+_SET_HANDLER_POSITION = 304
+_LARGEST_POISONED = 1 << 26
 
 
-def fenced_copy(array, at_end):
-    if not array.flags.c_contiguous:
-        return array
-    copy = np.ndarray(array.shape, array.dtype, fenced(array.nbytes, at_end))
-    copy[...] = array
-    return copy
+class _Handler(ctypes.Structure):
+    """NumPy's ``PyDataMem_Handler``."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        *((name, ctypes.c_void_p) for name in ("context", "malloc", "calloc", "realloc", "free")),
+    )
 
 
-def fence_scratch(monkeypatch, at_end):
-    """Make kernels take all their memory from ``fenced``. Returns the blocks not yet freed."""
-    blocks = {}
+def _allocator(at_end):
+    """A block is a page that records its size, a forbidden page, the buffer, and another."""
+    module = Module(host_target())
+    module.globals["blocks"] = "internal global i64 0"
 
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
-    def allocate(size):
-        block = fenced(size, at_end)
-        blocks[block.ctypes.data] = block
-        return block.ctypes.data
+    def define(name, result, *parameters):
+        function = module.function(name, result, parameters, exported=True)
+        return function, *function.parameters
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-    def free(address):
-        if address is not None:
-            del blocks[address]
+    def whole_pages(size):
+        return (size + (PAGE - 1)) & -PAGE
 
-    def load(module, links, symbols, load=executable.load):
-        replaced = {"nl_allocate": allocate, "nl_free": free}
-        addresses = {name: ctypes.cast(f, ctypes.c_void_p).value for name, f in replaced.items()}
-        runtime = {name: links[0].address(name) for name in ("nl_parallel", "nl_poll", "nl_host")}
-        return load(module, (), {**symbols, **runtime, **addresses})
+    def header(buffer):
+        return buffer.advance(I8, -2 * PAGE - (buffer.cast("ptrtoint", I64) & (PAGE - 1)))
 
-    monkeypatch.setattr(frame, "_LARGEST_ON_STACK", -1)
-    monkeypatch.setattr(executable, "load", load)
-    return blocks
+    def blocks(function):
+        return Variable(function.symbol("blocks"), I64)
+
+    def fill(function, buffer, byte, size):
+        function.call("memset", PTR, [buffer, function.constant(I32, byte), size])
+
+    f, _, size = define("array_malloc", PTR, PTR, I64)
+    inner = whole_pages(size)
+    access, sharing = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    options = [f.constant(I32, option) for option in (access, sharing, -1)]
+    block = f.call("mmap", PTR, [f.constant(PTR, 0), inner + 3 * PAGE, *options, size.like(0)])
+    return_if((size < 0) | block.cast("ptrtoint", I64).equals(-1), 0)
+    block.store(size)
+    start = block.advance(I8, 2 * PAGE)
+    for fence in (block.advance(I8, PAGE), start.advance(I8, inner)):
+        f.call("mprotect", I32, [fence, size.like(PAGE), f.constant(I32, 0)])
+    fill(f, start, 255, inner.intrinsic("smin", _LARGEST_POISONED))  # NaN, and -1.
+    f.ret(start.advance(I8, inner - size) if at_end else start)
+
+    f, _, buffer, _ = define("array_free", VOID, PTR, PTR, I64)
+    return_if(buffer.equals(0))
+    f.call("munmap", I32, [header(buffer), whole_pages(header(buffer).load(I64)) + 3 * PAGE])
+    f.ret()
+
+    f, context, count, size = define("array_calloc", PTR, PTR, I64, I64)
+    buffer = f.call("array_malloc", PTR, [context, count * size])
+    return_if(buffer.equals(0), 0)
+    fill(f, buffer, 0, count * size)
+    f.ret(buffer)
+
+    f, context, old, size = define("array_realloc", PTR, PTR, PTR, I64)
+    buffer = f.call("array_malloc", PTR, [context, size])
+    return_if(buffer.equals(0) | old.equals(0), buffer)
+    f.call("memcpy", PTR, [buffer, old, size.intrinsic("smin", header(old).load(I64))])
+    f.call("array_free", VOID, [context, old, size])
+    f.ret(buffer)
+
+    f, size = define("nl_allocate", PTR, I64)
+    buffer = f.call("array_malloc", PTR, [f.constant(PTR, 0), size])
+    atomic_update(blocks(f), "add", buffer.differs(0).cast("zext", I64))
+    f.ret(buffer)
+
+    f, buffer = define("nl_free", VOID, PTR)
+    atomic_update(blocks(f), "sub", buffer.differs(0).cast("zext", I64))
+    f.call("array_free", VOID, [f.constant(PTR, 0), buffer, f.constant(I64, 0)])
+    f.ret()
+
+    (f,) = define("unfreed", I64)
+    f.ret(atomic_get(blocks(f)))
+    return module
+
+
+class Fences:
+    """Guard pages for the arguments, results and scratch of kernels."""
+
+    def __init__(self, at_end):
+        self._library = load(_allocator(at_end))
+        names = ("array_malloc", "array_calloc", "array_realloc", "array_free")
+        self._handler = _Handler(b"fenced", 1, None, *map(self._library.address, names))
+        new_capsule = ctypes.PYFUNCTYPE(
+            ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+        )(("PyCapsule_New", ctypes.pythonapi))
+        self._capsule = new_capsule(ctypes.addressof(self._handler), b"mem_handler", None)
+        self.unfreed = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("unfreed"))
+
+    @contextlib.contextmanager
+    def around_new_arrays(self):
+        address = numpy_abi._api_table()[_SET_HANDLER_POSITION]
+        set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(address)
+        previous = set_handler(self._capsule)
+        try:
+            yield
+        finally:
+            set_handler(previous)
+
+    def copy(self, array):
+        """The same values and strides, in fenced memory. Anything else is left as it is."""
+        if type(array) is not np.ndarray or not array.size or not array.flags.aligned:
+            return array
+        low, high = byte_bounds(array)
+        with self.around_new_arrays():
+            memory = np.empty(high - low, np.uint8)
+        ctypes.memmove(memory.ctypes.data, low, high - low)
+        return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+
+    def surround_kernels(self, monkeypatch):
+        def load_fenced(module, links, symbols):
+            imports = {**links[0]._addresses, **self._library._addresses, **symbols}
+            return load(module, (), imports)
+
+        def make_fenced_entry(*description, make_entry=executable.make_entry):
+            entry = make_entry(*description)
+
+            def call(*leaves):
+                with self.around_new_arrays():
+                    return entry(*map(self.copy, leaves))
+
+            return call
+
+        monkeypatch.setattr(executable, "load", load_fenced)
+        monkeypatch.setattr(executable, "make_entry", make_fenced_entry)
+
+
+fences = functools.cache(Fences)  # Arrays that outlive a test still need their allocator.

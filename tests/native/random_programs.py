@@ -28,8 +28,7 @@ def integer(value):
 
 
 class Generator:
-    def __init__(self, seed, may_fail=True):
-        self.may_fail = may_fail
+    def __init__(self, seed):
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         self.extents = self.random.sample(EXTENTS, 4)
@@ -270,7 +269,7 @@ class Generator:
 
     def check(self, x):
         x = self.cast(x, np.int64)
-        threshold = 5 if self.chance(0.15) and self.may_fail else 10**6
+        threshold = 5 if self.chance(0.15) else 10**6
         failed = p.ufunc(np.greater)(x, filled(x.shape, threshold, np.int64))
         p.fail_if.bind(failed, x, error=Failure)
 

@@ -1,9 +1,8 @@
 """Generated programs, transformed, against the untransformed program on the interpreter."""
 
-import os
-
 import numpy as np
 import pytest
+from seeds import seeds
 from transforms.generated import TYPES, generate, inputs, program_of
 
 from numlift.engines.native import NativeExecutable
@@ -18,20 +17,21 @@ from numlift.transforms.structure import inline
 
 ALL = [True] * 3
 LANES = 3
-SEEDS = range(int(os.environ.get("NUMLIFT_TEST_SEEDS", 4)))
+SEEDS = seeds(range(4))
 
 pytestmark = pytest.mark.parametrize(("seed", "depth"), [(seed, seed % 3) for seed in SEEDS])
 
 
 @pytest.fixture
-def run(seed, monkeypatch):
+def run(seed, monkeypatch, pytestconfig):
     """One seed in seven runs on the native engine, whose compilation is the slow part."""
     monkeypatch.setattr(fission, "_FEWEST_TURNS", 2)
+    is_native = seed % 7 == 1 or pytestconfig.getoption("stress")
 
     def run(program, arguments):
         check(program)
         check(optimised := optimise(program))
-        return (NumpyExecutable if seed % 7 != 1 else NativeExecutable)(optimised)(*arguments)
+        return (NativeExecutable if is_native else NumpyExecutable)(optimised)(*arguments)
 
     return run
 
@@ -88,11 +88,11 @@ def test_forward_mode_agrees_with_differences_and_reverse_mode(seed, depth, run)
     program, point, weights = generate(seed, depth), inputs(seed), inputs(seed + 1)
     varied = [seed % 5 != n for n in range(3)]
     direction = [d * flag for d, flag in zip(inputs(seed + 2), varied, strict=True)]
-    seeds = [d for d, flag in zip(direction, varied, strict=True) if flag]
-    results = run(jvp(program, varied), [*point, *seeds])
+    tangents = [d for d, flag in zip(direction, varied, strict=True) if flag]
+    results = run(jvp(program, varied), [*point, *tangents])
     assert_close(results[:3], execute(program, point))
     gradient = run(gradient_of(program, weights, varied), point)
-    assert_close([inner(gradient, seeds)], [inner(weights, results[3:])])
+    assert_close([inner(gradient, tangents)], [inner(weights, results[3:])])
     assert_close(results[3:], difference(program, point, direction), 1e-5)
 
 

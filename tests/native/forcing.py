@@ -1,0 +1,97 @@
+"""Choices that the native engine's cost model would never make. None may change a result."""
+
+import contextlib
+import importlib
+import math
+import random
+
+import pytest
+from native.guard_pages import fences
+
+from numlift.engines.native import executable, schedule
+from numlift.engines.native.codegen import regions
+from numlift.engines.native.llvm.target import Target, baseline_target, host_target
+from numlift.engines.native.runtime import get_threads, set_threads
+
+# Thresholds, with values that bring small programs onto the paths of large ones, or the reverse.
+THRESHOLDS = {
+    "codegen.arithmetic._HOT_TURNS": [0],
+    "codegen.arithmetic._MOST_INLINED": [0],
+    "codegen.block._DEEPEST_REGION": range(11),
+    "codegen.foreign._NARROWEST_FOR_BLAS": [1, 2],
+    "codegen.foreign._SMALLEST_FOR_BLAS": [1],
+    "codegen.frame._HEAP_IN_REGISTERS": [1],
+    "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
+    "codegen.inner_loops._CHUNK": [3, 16],
+    "codegen.nests._BLOCKS_IN_BLOCK": [2],
+    "codegen.nests._MOST_TURNS_UNBLOCKED": [0],
+    "codegen.nests._TURNS_IN_BLOCK": [1, 2],
+    "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
+    "fusion.factoring._SHORTEST_AXIS": [1],
+    "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
+    "schedule.tasks._WORTH_HOISTING": [1, 50],
+}
+THREADING = ("_WORTH_THREADS", "_CHUNK_WORK", "_WORK_PER_TOTAL_BYTE")
+
+
+class WideTarget(Target):
+    """The host with the vectors of AVX-512, which LLVM splits if it must."""
+
+    vector_bits = 512
+
+
+def _set(patch, path, value):
+    module, name = path.rsplit(".", 1)
+    patch.setattr(importlib.import_module(f"numlift.engines.native.{module}"), name, value)
+
+
+def _force_order(patch, chooser):
+    def in_any_order(roots, overwrites, order, *rest):
+        return schedule.schedule(roots, overwrites, chooser.sample(order, len(order)), *rest)
+
+    patch.setattr(regions, "schedule", in_any_order)
+    patch.setattr(schedule, "_WORTH_A_SEARCH", math.inf)
+
+
+def _force_vectors_and_tiles(patch, chooser):
+    def choose_at_random(plan, target):
+        for loop in plan.root.walk():
+            loop.width = 1
+        for loop in list(plan.root.walk())[1:]:
+            fitting = [width for width in (1, 1, 2, 4, 4, 8) if width <= loop.axis.length]
+            if not loop.in_order and not loop.vector_loop:
+                loop.width = chooser.choice(fitting)
+            if not loop.in_order and len(loop.jammed_loops) < 2 and len(loop.body) < 100:
+                loop.jam = chooser.choice([1, 1, 1, 2, 3])
+        return 0
+
+    patch.setattr(schedule, "choose_jams", choose_at_random)
+
+
+@contextlib.contextmanager
+def forced(seed):
+    """Kernels get a schedule by lot and guard pages around every buffer, and must free them."""
+    chooser, host, threads = random.Random(seed), host_target(), get_threads()
+    pages = fences(at_end=chooser.random() < 0.7)
+    unfreed = pages.unfreed()
+    with pytest.MonkeyPatch.context() as patch:
+        pages.surround_kernels(patch)
+        for force in (_force_order, _force_vectors_and_tiles):
+            if chooser.random() < 0.6:
+                force(patch, chooser)
+        for path, values in THRESHOLDS.items():
+            if chooser.random() < 0.25:
+                _set(patch, path, chooser.choice(values))
+        if chooser.random() < 0.8:
+            _set(patch, "codegen.frame._LARGEST_ON_STACK", -1)
+        for name in THREADING if chooser.random() < 0.5 else ():
+            _set(patch, f"codegen.nests.{name}", 1)
+        wide = WideTarget(host.triple, host.cpu, host.features)
+        target = chooser.choice([host, host, baseline_target(), wide])
+        patch.setattr(executable, "host_target", lambda: target)
+        set_threads(chooser.choice([1, 2, 3]))
+        try:
+            yield
+        finally:
+            set_threads(threads)
+    assert pages.unfreed() == unfreed, "a kernel did not free its scratch"
