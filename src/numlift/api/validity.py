@@ -1,0 +1,56 @@
+"""Checks of parameters, which raise for a user and give NaN for a sampler that has strayed."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.cloning import clone
+from numlift.capture.guards import raise_if
+from numlift.capture.plain import concrete, is_known
+from numlift.capture.state.recording import active
+
+# The capture that tolerates, or None for plain Python. One that starts inside it does not, since
+# its program may be kept for other calls.
+_tolerant: contextvars.ContextVar[object] = contextvars.ContextVar("tolerant", default=False)
+
+
+def is_tolerant() -> bool:
+    return _tolerant.get() is active.recording
+
+
+def tolerantly(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call ``function``, in which a parameter that fails its check becomes NaN."""
+    token = _tolerant.set(active.recording)
+    try:
+        return clone(function)(*args)
+    finally:
+        _tolerant.reset(token)
+
+
+def checked(value: Any, is_valid: Any, rule: str) -> Any:
+    """``value``, which must be valid everywhere. ``rule`` says what that means."""
+    if not is_known(is_valid):
+        if is_tolerant():
+            return np.where(is_valid, value, np.nan)
+        raise_if(np.logical_not(is_valid), ValueError, rule)
+    elif not np.all(is_valid := concrete(is_valid)):
+        if is_tolerant():
+            return np.where(is_valid, value, np.nan)
+        raise ValueError(rule + _culprit(value, is_valid))
+    return value
+
+
+def is_surely(test: Any) -> bool:
+    """Whether ``test`` is true everywhere, and at every call."""
+    return is_known(test) and bool(np.all(concrete(test)))
+
+
+def _culprit(value: Any, is_valid: Any) -> str:
+    if not is_known(value) or np.shape(value) != np.shape(is_valid):
+        return ""
+    index = tuple(np.argwhere(np.logical_not(is_valid))[0].tolist())
+    return f", but is {concrete(value)[index]}" + (f" at {list(index)}" if index else "")
