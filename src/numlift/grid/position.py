@@ -1,0 +1,54 @@
+"""Where in its grid the kernel that is being captured stands."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numlift.capture.signals import refusal
+
+
+class _Position(NamedTuple):
+    ids: tuple[Any, ...]
+    grid: tuple[int, ...]
+
+
+_position: contextvars.ContextVar[_Position | None] = contextvars.ContextVar("grid", default=None)
+
+
+@contextlib.contextmanager
+def standing_at(ids: Sequence[Any], grid: tuple[int, ...]) -> Iterator[None]:
+    token = _position.set(_Position(tuple(ids), grid))
+    try:
+        yield
+    finally:
+        _position.reset(token)
+
+
+def program_ids() -> tuple[Any, ...] | None:
+    """The innermost kernel's index along each axis of its grid, or None outside kernels."""
+    position = _position.get()
+    return None if position is None else position.ids
+
+
+def _having(axis: int, name: str) -> _Position:
+    if (position := _position.get()) is None:
+        remedy = "Call it in a kernel that nl.grid.call runs"
+        raise refusal(f"{name} was called outside a kernel", remedy, RuntimeError)
+    if not 0 <= operator.index(axis) < len(position.grid):
+        problem = f"{name}: the grid {position.grid} has no axis {axis}"
+        raise refusal(problem, "Count the grid's axes from 0", ValueError)
+    return position
+
+
+def program_id(axis: int) -> Any:
+    """The running kernel's index along one axis of its grid, as a traced Python integer."""
+    return _having(axis, "program_id").ids[axis]
+
+
+def num_programs(axis: int) -> int:
+    """The size of one axis of the running kernel's grid."""
+    return _having(axis, "num_programs").grid[axis]
