@@ -111,7 +111,7 @@ class Writer:
             lambda: f"{self.pick(*SCALARS)} += {self.scalar()} * 0.1",
             lambda: f"{self.element()} = {self.scalar()}",
             lambda: f"{self.element()} {self.pick('+=', '-=')} {self.scalar()} * 0.1",
-            # NumPy's own result is erratic if the two sides overlap with unequal strides.
+            # Sides that overlap with unequal strides may be refused.
             lambda: f"{target}[{part}] = {self.pick(a, f'{a}[::-1]')}[{part}]",
             lambda: f"{target}[{part}] *= np.cos({self.scalar(1)})",
             lambda: f"{target}[{mask}] = np.sin({self.vector()}[{mask}]) + 0.1",

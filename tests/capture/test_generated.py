@@ -1,6 +1,7 @@
 """Random programs agree with plain NumPy, or are refused."""
 
 import contextlib
+import re
 
 import numpy as np
 import pytest
@@ -23,13 +24,13 @@ def mostly_rolled(seed, monkeypatch):
 
 @contextlib.contextmanager
 def allowing_ambiguous_writes():
-    """The generator rebinds arrays freely, and nothing else may be refused."""
+    """The generator rebinds and overlaps arrays freely, and nothing else may be refused."""
     try:
         yield
     except UnsupportedError as error:
-        if "may or may not change" not in str(error):
+        if not re.search("may or may not change|unequal strides", str(error)):
             raise
-        pytest.skip("the program writes to an array whose identity depends on the data")
+        pytest.skip("the program makes a write that depends on how arrays share memory")
 
 
 def on_copies(f):

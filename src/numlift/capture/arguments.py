@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,8 +65,8 @@ def with_shared(source: Value, target: Value, shared: Shared) -> Value:
 def shared_by(scope: Scope, a: Buffer, b: Buffer) -> Shared | None:
     """What two of the scope's arguments share."""
     if (a, b) not in scope.facts:
-        found = _of_buffers(a, b)
-        scope.facts[a, b] = found and _shared(*found)
+        found = of_buffers(a, b)
+        scope.facts[a, b] = found and in_common(*found)
     shared: Shared | None = scope.facts[a, b]
     return shared
 
@@ -81,38 +81,7 @@ def is_followed(a: Any, b: Any) -> bool:
     return type(a.passed) is type(b.passed) is np.ndarray or is_followed(a.passed, b.passed)
 
 
-def as_assigned(target: ArrayTracer, update: ArrayTracer, scope: Scope) -> Value:
-    """What ``target[...] = update`` stores. NumPy may read a vector after writing to part of it."""
-    value, steps = update.read(), (*(target.layout or ()), *(update.layout or ())[-1:])
-    if target.ndim != 1 or len(steps) != 2 or steps[0] == steps[1] or value.type.size == 1:
-        return value
-    if target.buffer is not update.buffer and not (
-        is_followed(target, update) and _of_buffers(target.buffer, update.buffer)
-    ):
-        return value
-    if scope.certain:
-        scope.session.examples.fix_extents(target.buffer.read().atom)
-    if not (_is_fixed(target) and _is_fixed(update)) or target.size != value.type.size:
-        return value
-    target.buffer.depends_on_layout = True
-    found = _of_views(target, update)
-    if not (found and (shared := _shared(*found))):
-        return value
-    # Replay it in real NumPy, on memory that holds the position that each element came from.
-    size, (step, other_step) = target.size, cast("tuple[int, int]", steps)
-    here, there = (int(np.arange(size)[positions][0]) for positions in shared)
-    reach = 2 * size * (abs(step) + abs(other_step))
-    memory = np.zeros(2 * reach, np.min_scalar_type(size))
-    written = memory[reach - here * step :: step][:size]
-    read = memory[reach - there * other_step :: other_step][:size]
-    read[...] = np.arange(size)
-    written[...] = read
-    if np.array_equal(written, np.arange(size)):
-        return value
-    return ops.as_value(np.ravel(value)[written.astype(np.int64)])
-
-
-def _shared(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
+def in_common(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
     ours, theirs = ours.ravel(), theirs.ravel()
     if not (ours.size and theirs.size):
         return None
@@ -124,17 +93,17 @@ def _shared(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
     return (nearest[shared], shared) if shared.size else None
 
 
-def _of_buffers(a: Buffer, b: Buffer) -> Addresses | None:
+def of_buffers(a: Buffer, b: Buffer) -> Addresses | None:
     """Those of two arguments of one trace, or under ``vmap`` of their first lane."""
-    found = _of_views(a.passed, b.passed)
+    found = addresses_of(a.passed, b.passed)
     if found is None or a.lane_axis is b.lane_axis is None:
         return found
-    if _shared(*found) is None:
+    if in_common(*found) is None:
         return None
     if a.lane_axis is not None and b.lane_axis is not None:
         ours, theirs = np.moveaxis(found[0], a.lane_axis, 0), np.moveaxis(found[1], b.lane_axis, 0)
         # Every lane must share what the first does, and nothing else.
-        if len(ours) == len(theirs) and (first := _shared(ours[0], theirs[0])):
+        if len(ours) == len(theirs) and (first := in_common(ours[0], theirs[0])):
             lanes = ours.reshape(len(ours), -1)[:, first[0]]
             is_alike = np.array_equal(lanes, theirs.reshape(len(ours), -1)[:, first[1]])
             if is_alike and np.isin(theirs, ours).sum() == lanes.size:
@@ -142,15 +111,16 @@ def _of_buffers(a: Buffer, b: Buffer) -> Addresses | None:
     raise refusal("a lane of a vmap writes to memory that another lane is given", "Pass a copy")
 
 
-def _of_views(a: Any, b: Any) -> Addresses | None:
+def addresses_of(a: Any, b: Any) -> Addresses | None:
+    """Those of two arrays or views, unless they are sure not to overlap."""
     if type(a) is type(b) is np.ndarray:
         return _of_arrays(a, b)
     if not is_followed(a, b):
         return None
-    found = None if a.buffer is b.buffer else _of_buffers(a.buffer, b.buffer)
+    found = None if a.buffer is b.buffer else of_buffers(a.buffer, b.buffer)
     if found is None and a.buffer is not b.buffer:
         return None
-    if not (_is_fixed(a) and _is_fixed(b)):
+    if not (is_fixed(a) and is_fixed(b)):
         raise refusal(
             "a write to one argument may change another, depending on a traced position or size",
             "Pass a copy",
@@ -163,7 +133,7 @@ def _of_views(a: Any, b: Any) -> Addresses | None:
     return ours, theirs
 
 
-def _is_fixed(view: ArrayTracer) -> bool:
+def is_fixed(view: ArrayTracer) -> bool:
     return not view.buffer.type.free_symbols and all(step.is_static for step in view.route)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import views
-from numlift.capture.arguments import as_assigned, is_followed
+from numlift.capture.arguments import is_followed
 from numlift.capture.guards import ready_to_broadcast
 from numlift.capture.plain import lower, to_value
 from numlift.capture.scope import current_scope
+from numlift.capture.self_assignment import as_assigned
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
 from numlift.ops.value import Value, filled
