@@ -237,3 +237,43 @@ def test_float16_rounds_after_each_operation():
 def test_float16_gradient():
     x = np.array([0.5, 2, -3], "e")
     assert_like(compiled(nl.grad(lambda x: np.sum(x * x)))(x), 2 * x, 0)
+
+
+def parts(z):
+    return [z.real, z.imag]
+
+
+@pytest.mark.parametrize("exponent", [-1, 0.5, 3])
+def test_the_power_operator_and_function_each_place_nan_as_in_numpy(exponent):
+    def powers(z, traced):
+        updated = z.copy()
+        updated **= exponent
+        results = z**exponent, z**traced, updated, np.power(z, exponent), np.power(z, traced)
+        return list(map(parts, results))
+
+    edges = [0.0, 1.5, -2.0, np.inf, -np.inf, np.nan]
+    z = np.array([complex(*pair) for pair in itertools.product(edges, repeat=2)])
+    assert_like(compiled(powers)(z, exponent), powers(z, exponent))
+
+
+def test_a_complex_convolution_is_finite_where_numpys_is():
+    def finite(a, v):
+        return np.isfinite(np.convolve(a, v))
+
+    a, v = np.array([1 + 1j, np.inf, 2, 3j, 1, 2]), np.array([1 + 2j, 2, 1j])
+    np.testing.assert_array_equal(compiled(finite)(a, v), finite(a, v))
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+def test_a_half_precision_transform_has_numpys_scale(norm):
+    def transforms(x):
+        return [f(x, norm=norm) for f in (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)]
+
+    x = np.linspace(0.3, 2, 12, dtype=np.float16) ** 2
+    assert_like(compiled(transforms)(x), transforms(x), 2e-6)
+
+
+@pytest.mark.parametrize(("dtype", "edge"), [("f2", 11.09), ("f4", 88.72), ("f8", 709.78)])
+def test_i0_overflows_where_numpys_does(dtype, edge):
+    x = np.array([edge - 0.1, edge + 0.1, -edge - 0.1, np.inf], dtype)
+    assert_like(compiled(lambda x: np.i0(x))(x), np.i0(x), 4 * np.finfo(dtype).eps)

@@ -45,6 +45,7 @@ _COMPARISONS = {
     "ne": np.not_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_COMPLEX_SHORT_CUTS = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
 _NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
 
 
@@ -65,9 +66,23 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
         if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
             result = call_ufunc(ufunc, "__call__", *operands)
             return arithmetic.with_offset(result, operation, *operands)
-    elif name == "pow" and type(operands[1]) is int and operands[1] == 2:
-        return call_ufunc(np.square, "__call__", operands[0])
+    elif name == "pow":
+        return _array_power(*operands)
     return call_ufunc(ufunc, "__call__", *operands)
+
+
+def _array_power(base: Any, exponent: Any, **options: Any) -> Any:
+    """An array's ``**`` takes short cuts, which place infinities and NaN unlike ``np.power``."""
+    if type(exponent) is int and exponent == 2:
+        return call_ufunc(np.square, "__call__", base, **options)
+    is_complex = isinstance(base, np.ndarray) and base.dtype.kind == "c"
+    special, short_cut = _COMPLEX_SHORT_CUTS.get(exponent.__class__, (None, np.power))
+    if not is_complex or special is None or (is_special := exponent == special) is False:
+        return call_ufunc(np.power, "__call__", base, exponent, **options)
+    if is_special is True:
+        return call_ufunc(short_cut, "__call__", base, **options)
+    quick, general = short_cut(np.where(is_special, base, 1)), np.power(base, exponent)
+    return call_ufunc(np.positive, "__call__", np.where(is_special, quick, general), **options)
 
 
 def _takes(operands: tuple[Any, ...], other: Any, name: str) -> bool:
@@ -93,6 +108,8 @@ def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def operate(self: Any, other: Any) -> Any:
         if not isinstance(other, _NUMERIC) and not _takes((self, other), other, name):
             return NotImplemented
+        if name == "pow":
+            return _array_power(self, other, out=(self,))
         return call_ufunc(ufunc, "__call__", self, other, out=(self,))
 
     return operate

@@ -140,7 +140,7 @@ def _power(base: Value, exponent: Value) -> Value:
     if exponent.dtype.kind == "i":
         error = Failure(ValueError, "Integers to negative integer powers are not allowed.")
         fail_where(exponent < 0, error)
-    if scalar in _SCALAR_POWERS and (base.dtype.kind == "f" or scalar >= 0):
+    if scalar in (_SCALAR_POWERS if base.dtype.kind == "f" else (0, 1, 2)):
         return _SCALAR_POWERS[scalar](base)
     return emit(primitives.ufunc(np.power), base, exponent)
 

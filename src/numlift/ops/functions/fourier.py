@@ -52,8 +52,12 @@ def _transform(kind: fourier.Fourier, a: Value, n: Any, axis: int, exponent: flo
     wide = complex_dtype(a.dtype)
     x = cast(a, real_dtype(wide) if kind is fourier.rfft else wide)
     x = _resized(x, axis, length // 2 + 1 if halved else length)
-    result = kind(x, axis=axis, length=length, norm=exponent)
-    return cast(result, np.float16) if halved and a.dtype == np.float16 else result
+    if a.dtype != np.float16:
+        return kind(x, axis=axis, length=length, norm=exponent)
+    # NumPy works in single precision, but with a scale factor that has the input's.
+    scale = 1 / cast(as_value(length), np.float16) ** exponent
+    result = kind(x, axis=axis, length=length, norm=0) * scale
+    return cast(result, np.float16) if halved else result
 
 
 def _along_one(

@@ -23,7 +23,10 @@ def i0(x: Value) -> Value:
         raise TypeError("i0 not supported for complex values")
     bessel = implementation(scipy.special.i0)
     assert bessel is not None
-    return cast(bessel(floating(x)), floating(x).dtype)
+    x = floating(x)
+    # NumPy's formula starts from exp(|x|), so it overflows sooner than the function does.
+    overflow = select(call(np.isinf, call(np.exp, abs(x))), np.inf, 1.0)
+    return cast(bessel(x), x.dtype) * cast(overflow, x.dtype)
 
 
 @implements(np.kaiser)
