@@ -64,7 +64,13 @@ def _weighted_sum(weights: Any, rows: Any) -> Any:
     return (weights.reshape(rows.shape[0], *(1,) * (rows.ndim - 1)) * rows).sum(axis=0)
 
 
-def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
+def checked_order(order: int) -> int:
+    if order not in (0, 1, 2):
+        raise ValueError(f"order must be 0, 1 or 2, not {order!r}")
+    return int(order)
+
+
+def totals_of(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
     add_up = functools.partial(_weighted_sum, weights)
 
     def total(params: Any) -> Any:
@@ -119,7 +125,7 @@ def _total_task(order: int, bhhh: bool) -> str:
 
 
 _TASKS: dict[str, Function] = {"values": _values, "scores": _scores} | {
-    _total_task(order, bhhh): functools.partial(_totals, order, bhhh)
+    _total_task(order, bhhh): functools.partial(totals_of, order, bhhh)
     for order in range(3)
     for bhhh in (False, True)
 }
@@ -189,11 +195,9 @@ class RowwiseModel(Wrapper):
 
         ``bhhh`` adds the weighted sum of each score's outer product with itself.
         """
-        if order not in (0, 1, 2):
-            raise ValueError(f"order must be 0, 1 or 2, not {order!r}")
         if weights is not None and not isinstance(weights, np.ndarray):
             weights = trees.as_array(weights) if trees.is_leaf(weights) else np.array(weights)
-        task = _total_task(int(order), bool(bhhh))
+        task = _total_task(checked_order(order), bool(bhhh))
         totals: Totals = self._run(task, weights, params, by_column(data), draws, *shared)
         return totals
 
