@@ -4,6 +4,7 @@ import linecache
 import random
 
 import numpy as np
+from scipy import special
 
 EXTENTS = [0, 1, 2, 3, 3, 4, 5, 7, 8, 10, 13, 33]
 DTYPES = ["float64"] * 5 + ["float32", "int64", "int32", "int8", "uint8", "uint64", "bool"]
@@ -30,6 +31,43 @@ ROUGH = """
 {x}.max({axis}) | np.min({x}) | np.any({x}, axis={axis}) | np.all({x} > -3) | np.argmax({x}, {axis})
 {x}[{y}] | {x}[({y} > 0) * 1] | np.take({x}, ({y} > 0) * -1, axis={axis}) | np.sort({x}, {axis})
 """
+WIDE = """
+np.log(np.exp({x}).sum({axis})) | special.logsumexp({x}, axis={axis}) | special.softmax({x}, {axis})
+special.erf({x}) | special.expit({x}) | special.gammaln(2 + np.cos({x})) | special.log_ndtr({x} / 9)
+np.exp(-(({x}[:, None] - {y}) ** 2)).sum({axis}) | np.exp({x} * np.sin({y})).mean({axis})
+{x}[2:] - 2 * {x}[1:-1] + {x}[:-2] | {x}[1:, 1:] * {x}[:-1, :-1] - {x}[1:, :-1] | np.pad({x}, {n})
+np.pad({x}, 1, 'edge') | np.gradient({x} / 2, axis={axis}) | np.convolve({x}, {y}, 'same')
+np.triu({x}) | np.repeat({x}, {n}, {axis}) | np.cumprod(np.cos({x}), {axis}) | np.kron({x}, {y})
+{x}[np.arange(40) ** 2 % len({x})] | np.bincount(np.arange(len({x})) ** 2 % 5, {x})
+np.linalg.solve(np.cos({x}) @ np.cos({x}).mT + np.eye({x}.shape[-2]), {x})
+np.linalg.cholesky(np.cos({x}) @ np.cos({x}).mT + np.eye({x}.shape[-2]))
+(np.fft.rfft({x} / 9, axis={axis}) ** 2).real | (np.exp(1j * {x}) / (2j + {y})).imag
+filtered(np.tanh({x})) | filtered(np.tanh({x})) | relaxed(np.sin({x})) | binned(np.cos({x}))
+"""
+
+
+def filtered(x):
+    state, history = np.zeros_like(x[0]), np.empty_like(x)
+    for t in range(len(x)):
+        state = 0.6 * state + np.sin(x[t] + 0.3 * state)
+        history[t] = state
+    return history
+
+
+def relaxed(x):
+    x = x.copy()
+    for _ in range(12):
+        x[1:-1] += 0.2 * (x[2:] + x[:-2] - 2 * np.sin(x[1:-1]))
+    return x
+
+
+def binned(x):
+    totals = np.zeros((11, *x.shape[1:]), x.dtype)
+    np.add.at(totals, np.arange(len(x)) ** 3 % 11, x)
+    return totals
+
+
+NAMES = {"np": np, "special": special} | {f.__name__: f for f in (filtered, relaxed, binned)}
 
 
 def _templates(text):
@@ -56,17 +94,23 @@ def _argument(chooser, rng, extents, smooth):
 
 def _is_inexact(template):
     """Whether it rounds in a way that may differ from NumPy's in the last place."""
-    return any(word in template for word in ("sin", "tan", "exp", "log", "cos", "mean", "var", "/"))
+    words = ("sin", "tan", "exp", "log", "cos", "mean", "var", "/", "special")
+    return any(word in template for word in words)
 
 
-def generate(seed, smooth=False):
-    """A function, its arguments, its source and a tolerance. A ``smooth`` one is all float64."""
+def generate(seed, smooth=False, wide=False):
+    """A function, its arguments, its source and a tolerance. A ``smooth`` one is all float64.
+
+    A ``wide`` one also has SciPy, stencils, loops, linear algebra and longer axes.
+    """
     chooser, rng = random.Random(seed), np.random.default_rng(seed)
     extents = chooser.sample(EXTENTS[1:] if smooth else EXTENTS, 3)
+    if wide:
+        extents[0] = chooser.choice([9, 16, 21, 50, 67])
     arguments = [_argument(chooser, rng, extents, smooth) for _ in range(chooser.randint(1, 3))]
     values = {f"v{i}": argument for i, argument in enumerate(arguments)}
     lines = [f"def function({', '.join(values)}):"]
-    continuous, steps = _templates(SMOOTH), chooser.randint(3, 12)
+    continuous, steps = _templates(SMOOTH + WIDE * 2 * wide), chooser.randint(3, 12)
     inexact = set()  # Nothing discontinuous may be applied to these.
     for _ in range(20 * steps):
         x, y = (chooser.choice(list(values)[-3:] + list(values)) for _ in range(2))
@@ -78,11 +122,12 @@ def generate(seed, smooth=False):
         expression = template.format(x=x, y=y, axis=axis, n=chooser.randint(1, 3))
         try:
             with np.errstate(all="raise"):
-                value = eval(expression, {"np": np, **values})
+                value = eval(expression, NAMES | values)
         except Exception:
             continue
         array = np.asarray(value)
-        if array.size > 5000 or array.dtype == np.float16 or np.any(abs(array * 1.0) > 1e3):
+        is_large = array.size > (50_000 if wide else 5000) or np.any(abs(array * 1.0) > 1e3)
+        if is_large or array.dtype == np.float16:
             continue
         name = f"v{len(values)}"
         values[name] = value
@@ -93,9 +138,9 @@ def generate(seed, smooth=False):
             break
     names = list(values)
     lines.append(f"    return {names[-1]}, {chooser.choice(names)}")
-    source, file = "\n".join(lines) + "\n", f"<generated {seed} {smooth}>"
+    source, file = "\n".join(lines) + "\n", f"<generated {seed} {smooth} {wide}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    namespace = {"np": np}
+    namespace = dict(NAMES)
     exec(compile(source, file, "exec"), namespace)
     single = any(np.asarray(value).dtype == np.float32 for value in values.values())
     return namespace["function"], arguments, source, 1e-3 if single else 1e-10

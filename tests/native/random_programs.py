@@ -4,6 +4,7 @@ Floats hold small whole numbers wherever possible, so that the order of a sum do
 matter and a comparison cannot tip either way.
 """
 
+import functools
 import math
 import random
 
@@ -28,7 +29,11 @@ def integer(value):
 
 
 class Generator:
-    def __init__(self, seed):
+    """A ``wide`` one adds NaN, narrow integers, stencils and a second long axis."""
+
+    def __init__(self, seed, wide=False):
+        self.wide = wide
+        self.dtypes = DTYPES + [np.int8, np.int16] * wide
         self.random = random.Random(seed)
         self.rng = np.random.default_rng(seed)
         self.extents = self.random.sample(EXTENTS, 4)
@@ -36,6 +41,9 @@ class Generator:
         if self.chance(0.3):
             self.extents[0] = self.random.choice(LONG_EXTENTS)
             self.limit = 600_000
+        if wide and self.chance(0.3):
+            self.extents[1] = self.random.choice([70, 128, 257])
+        self.has_nan = wide and self.chance(0.2)
         self.sizes = {}  # The value of each run-time size, or a bound on it.
         if self.chance(0.3):
             symbol = Symbol("n")
@@ -59,6 +67,8 @@ class Generator:
 
     def data(self, shape, dtype):
         values = self.rng.integers(-4, 5, substitute(shape, self.sizes))
+        if self.has_nan and np.dtype(dtype).kind == "f":
+            values = np.where(self.rng.random(np.shape(values)) < 0.02, np.nan, values)
         return np.asarray(values > 0 if dtype is np.bool_ else values).astype(dtype)
 
     def laid_out(self, array):
@@ -76,7 +86,7 @@ class Generator:
     def program(self):
         with Builder() as builder:
             shapes = [(self.extents[0],)] + [self.shape() for _ in range(self.random.randint(1, 3))]
-            types = [ArrayType(shape, self.random.choice(DTYPES)) for shape in shapes]
+            types = [ArrayType(shape, self.random.choice(self.dtypes)) for shape in shapes]
             arguments = [self.laid_out(self.data(t.shape, t.dtype.type)) for t in types]
             self.pool = [Value(builder.add_input(type)) for type in types]
             self.grow(self.random.randint(2, 16))
@@ -89,6 +99,7 @@ class Generator:
         plain = [self.binary] * 5 + [self.reduce] * 2 + [self.window, self.update] * 2
         plain += [self.unary, self.outer, self.transpose, self.reshape, self.concatenate, self.dot]
         plain += [self.gather, self.scatter, self.accumulate, self.select, self.dear, self.check]
+        plain += [self.stencil] * 2 * self.wide
         nested = [self.for_loop, self.while_loop, self.cond, self.resized] if self.depth < 2 else []
         for _ in range(steps):
             value = self.random.choice(plain + nested)(self.pick())
@@ -127,7 +138,7 @@ class Generator:
 
     def unary(self, x):
         if self.chance(0.3):
-            return self.cast(x, self.random.choice(DTYPES))
+            return self.cast(x, self.random.choice(self.dtypes))
         return p.ufunc(self.random.choice([np.negative, np.absolute, np.sign]))(self.numeric(x))
 
     def dear(self, x):
@@ -220,6 +231,21 @@ class Generator:
     def window(self, x):
         starts, shape, steps = self.geometry(x)
         return p.window(x, *starts, shape=shape, steps=steps)
+
+    def stencil(self, x):
+        """A sum of windows at neighbouring places, often written back into the middle."""
+        x, margins = self.numeric(x), [self.random.randint(0, 2) for _ in x.shape]
+        shape = tuple(larger(size - m, 0) for size, m in zip(x.shape, margins, strict=True))
+
+        def place():
+            return [integer(self.random.randint(0, margin)) for margin in margins]
+
+        steps = (1,) * x.ndim
+        windows = [p.window(x, *place(), shape=shape, steps=steps) for _ in range(3)]
+        total = self.small(functools.reduce(p.ufunc(np.add), windows))
+        if self.chance(0.5):
+            return total
+        return p.update_window(x, total, *place(), steps=steps, combine=None)
 
     def update(self, x):
         starts, shape, steps = self.geometry(x)

@@ -19,8 +19,8 @@ def outcome(executable, arguments):
         return [np.array(failure.args)]
 
 
-def compare(seed, target=None):
-    program, arguments = Generator(seed).program()
+def compare(seed, target=None, wide=False):
+    program, arguments = Generator(seed, wide).program()
     arguments = list(map(fences(at_end=seed % 3 > 0).copy, arguments))
     check(program)
     expected = outcome(NumpyExecutable(program), arguments)
@@ -42,4 +42,4 @@ def test_narrow_vectors_without_fma(seed):
 
 @pytest.mark.parametrize("seed", seeds(range(2000, 2300)))
 def test_any_schedule_is_right(seed, stress):
-    compare(seed)
+    compare(seed, wide=True)
