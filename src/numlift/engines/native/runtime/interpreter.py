@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import ctypes
 
-from numlift.engines.native.llvm.text import I32, I64, PTR, VOID, Function, Module, Register, Type
+from numlift.engines.native.llvm.text import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Register,
+    Type,
+    Variable,
+)
 from numlift.engines.native.runtime.idioms import (
     Record,
     atomic_get,
@@ -35,6 +45,7 @@ class Run(ctypes.Structure):
 
 def define_interpreter(module: Module) -> None:
     module.globals["main_thread"] = "internal global i64 0"
+    module.globals["callers"] = "internal global i64 0"  # Threads in a kernel, without the GIL.
     _define_set_main_thread(module)
     _define_poll(module)
     _define_host(module)
@@ -49,8 +60,13 @@ def start_run(function: Function, host: Register) -> Record:
     return run
 
 
+def callers(function: Function) -> Variable:
+    return Variable(function.symbol("callers"), I64)
+
+
 def release_gil(function: Function, run: Record) -> None:
     run.thread_state.set(function.call("PyEval_SaveThread", PTR, []))
+    atomic_update(callers(function), "add", 1)
 
 
 def hold_gil(function: Function, run: Record) -> Register:
@@ -58,6 +74,7 @@ def hold_gil(function: Function, run: Record) -> Register:
     state = run.thread_state.get()
     was_released = state.differs(0)
     with function.when(was_released):
+        atomic_update(callers(function), "sub", 1)
         function.call("PyEval_RestoreThread", VOID, [state])
         run.thread_state.set(0)
     return was_released

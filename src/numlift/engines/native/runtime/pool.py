@@ -20,6 +20,7 @@ from numlift.engines.native.runtime.idioms import (
     repeat,
     return_if,
 )
+from numlift.engines.native.runtime.interpreter import callers
 
 _STACK_BYTES = 8 * 2**20
 _WORKER_SPIN_NANOSECONDS = 100_000
@@ -73,7 +74,7 @@ def _define_reset(module: Module) -> None:
     """``void nl_reset_pool()``: begin with no workers, as a forked child must again."""
     function = module.function("nl_reset_pool", VOID, [], exported=True)
     pool, null = _pool(function), function.constant(PTR, 0)
-    for field in (pool.job, pool.seats, pool.workers, pool.sleepers):
+    for field in (pool.job, pool.seats, pool.workers, pool.sleepers, callers(function)):
         field.set(0)
     function.call("pthread_mutex_init", I32, [pool.mutex.address, null])
     function.call("pthread_cond_init", I32, [pool.wake.address, null])
@@ -146,7 +147,8 @@ def _define_parallel(module: Module) -> None:
     job.next_chunk.set(0)
     job.failure.set(_NO_FAILURE)
 
-    seats = function.symbol("threads").load(I64).intrinsic("smin", chunks) - 1
+    busy = atomic_get(callers(function)).intrinsic("smax", 1)  # Each caller is one of the threads.
+    seats = (function.symbol("threads").load(I64) - busy).intrinsic("smin", chunks - 1)
     shared = function.variable(I64, 0)
     with function.when(seats > 0), function.when(atomic_replace(pool.job, 0, job.address)):
         shared.set(1)
