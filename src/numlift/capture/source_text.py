@@ -6,10 +6,11 @@ import __future__
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 Function = ast.FunctionDef | ast.Lambda
@@ -19,6 +20,8 @@ _INCIDENTAL = {"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME
 _NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _OPERATORS = {"BINARY_OP", "CONTAINS_OP", "IS_OP"}
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+
+_adopted: dict[str, frozenset[str]] = {}  # By file, the texts that came with pickles.
 
 
 class Definition(NamedTuple):
@@ -30,6 +33,44 @@ def remember_source(function: object) -> None:
     """Read a function's file now, in case it is edited before the first call."""
     if isinstance(function, FunctionType):
         linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
+def texts_behind(function: Any) -> dict[str, set[str]]:
+    """By file, the source of a function, and of what else its script or notebook defines."""
+    found: dict[str, set[str]] = {}
+    roots = list(_functions_of(function))
+    script = [f.__globals__ for f in roots if f.__globals__.get("__name__") == "__main__"]
+    others = (f for names in script[:1] for x in list(names.values()) for f in _functions_of(x))
+    for each in (*roots, *(f for f in others if f.__globals__ is script[0])):
+        found.setdefault(each.__code__.co_filename, set()).update(filter(None, _texts(each)))
+    return found
+
+
+def _functions_of(thing: Any, depth: int = 8) -> Iterator[FunctionType]:
+    """The Python functions that calling it, or its methods, starts in."""
+    cls: Any = type(thing)
+    if cls is FunctionType:
+        yield thing
+        parts = [vars(thing).get("__wrapped__")]
+    elif cls in (MethodType, staticmethod, classmethod):
+        parts = [thing.__func__]
+    elif cls in (property, functools.partial):
+        parts = [thing.fget if cls is property else thing.func]
+    elif issubclass(cls, type):
+        parts = list(vars(thing).values()) if thing.__module__ == "__main__" else []
+    else:
+        parts = [inspect.getattr_static(thing, "__wrapped__", cls)] if callable(thing) else []
+    for part in parts if depth else ():
+        yield from _functions_of(part, depth - 1)
+
+
+def adopt_texts(texts: dict[str, set[str]]) -> None:
+    """Take in what ``texts_behind`` found in another process."""
+    for file, versions in texts.items():
+        _adopted[file] = _adopted.get(file, frozenset()) | versions
+        if len(versions) == 1 and file != "<string>" and not linecache.getlines(file):
+            (text,) = versions  # For errors to quote. With no time stamp, it is never dropped.
+            linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
 
 
 def find_definition(function: FunctionType) -> Definition | None:
@@ -53,6 +94,7 @@ def _texts(function: FunctionType) -> Iterator[str]:
     file, namespace = function.__code__.co_filename, function.__globals__
     if file.startswith("<frozen "):
         file = namespace.get("__file__") or file
+    yield from _adopted.get(file, ())
     yield "".join(linecache.getlines(file, namespace))
     linecache.checkcache(file)  # The module may have been reloaded from a newer file.
     yield "".join(linecache.getlines(file, namespace))

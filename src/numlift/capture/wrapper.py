@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from numlift.capture.source_text import adopt_texts, texts_behind
+
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
 
 
@@ -28,20 +30,32 @@ class Wrapper:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """By name if a decorator put it in its function's place, where pickle cannot find that."""
+        """By name if a decorator put it in its function's place, where pickle cannot find that.
+
+        cloudpickle sends a script's functions by value, to a process that lacks the script, so
+        their source goes too. Only the calling frame tells which pickler is at work.
+        """
+        is_by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        is_sent = is_by_value and self.__module__ == "__main__"
         name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
+        found: Any = None if is_sent else sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         path: tuple[str, ...] = ()
         while found is not self and isinstance(found, Wrapper):
             found, path = found.function, (*path, "function")
-        if found is not self:
-            return super().__reduce_ex__(protocol)
-        return _find, (self.__module__, (*name.split("."), *path))
+        if found is self:
+            return _find, (self.__module__, (*name.split("."), *path))
+        make, args, *state = super().__reduce_ex__(protocol)
+        return _with_source, (texts_behind(self) if is_by_value else {}, make, args), *state
 
     def __repr__(self) -> str:
         return f"<numlift {type(self).__name__} of {self.function!r}>"
+
+
+def _with_source(texts: dict[str, set[str]], make: Any, args: Any) -> Any:
+    adopt_texts(texts)
+    return make(*args)
 
 
 def _find(module: str, path: tuple[str, ...]) -> Any:

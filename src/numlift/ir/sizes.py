@@ -42,6 +42,14 @@ class Symbol:
         self.likely = likely
         self.serial = next(_serials)
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """It keeps its place in the order, on which spellings depend, and new symbols follow it."""
+        global _serials
+        for name, value in state[1].items():
+            setattr(self, name, value)
+        if self.serial >= next(_serials):
+            _serials = itertools.count(self.serial + 1)
+
     @property
     def size(self) -> Dim:
         return Dim((((self,), 1),))
@@ -76,7 +84,7 @@ Monomial: TypeAlias = tuple[Factor, ...]
 def _rank(factor: Factor) -> tuple[Any, ...]:
     """A total order in which a factor follows whatever it, or its bounds, can mention."""
     if isinstance(factor, Symbol):
-        return (factor.serial, 0)
+        return (factor.serial, 0, id(factor))  # An unpickled symbol may share its serial.
     inner = factor.numerator if isinstance(factor, Quotient) else factor.argument
     spelling = tuple((tuple(map(_rank, monomial)), weight) for monomial, weight in inner.terms)
     serial, depth = max(_rank(f)[:2] for monomial, _ in inner.terms for f in monomial)

@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,24 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}, in {self.function}"
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{place}:  {text}" if text else place
+        return f"{place}:  {text}" if (text := self._text()) else place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._text(), *self)
+
+    def _text(self) -> str:
+        return _foreign_texts.get(self) or linecache.getline(self.file, self.line).strip()
+
+
+# Of lines that came from a process whose files or notebook this one lacks.
+_foreign_texts: dict[SourceLine, str] = {}
+
+
+def _unpickled(text: str, *fields: Any) -> SourceLine:
+    source = SourceLine(*fields)
+    if source._text() != text:
+        _foreign_texts[source] = text
+    return source
 
 
 def is_own_file(file: str) -> bool:

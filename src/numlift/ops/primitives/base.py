@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
+import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -31,6 +34,15 @@ class Operation(Primitive):
     def bind(self, *operands: Value, **params: Any) -> list[Value]:
         atoms = [operand.atom for operand in operands]
         return [Value(var) for var in current_builder(*atoms).emit(self, atoms, params)]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name, since transforms and engines know a primitive by its identity."""
+        modules = [name for name in list(sys.modules) if name.startswith("numlift.")]
+        for module in sorted(modules, key=lambda name: not name.startswith("numlift.ops.")):
+            for name, value in vars(sys.modules[module]).items():
+                if value is self:
+                    return pkgutil.resolve_name, (f"{module}:{name}",)
+        raise pickle.PicklingError(f"the primitive `{self.name}` is not a name in any module")
 
     def define_jvp(self, rule: Rule) -> Rule:
         """``rule(tangents, result, *operands, **params)`` gives the result's tangent.

@@ -28,6 +28,10 @@ class Ufunc(Operation):
         super().__init__(function.__name__, self._infer, function)
         self.function = function
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        is_plain = self is ufunc(self.function)
+        return (ufunc, (self.function,)) if is_plain else super().__reduce_ex__(protocol)
+
     def _infer(self, *types: ArrayType) -> ArrayType:
         require(len(types) == self.function.nin, f"it takes {self.function.nin} operands")
         dtypes = tuple(type.dtype for type in types)
