@@ -5,7 +5,7 @@ from __future__ import annotations
 from numlift.engines.native.legalise.expansion import Expansion
 from numlift.engines.native.legalise.halves import Halves
 from numlift.engines.native.legalise.pairs import Pairs
-from numlift.engines.native.legalise.records import Records
+from numlift.engines.records import Records
 from numlift.ir import Program
 from numlift.transforms.dead_code import eliminate_dead_code
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from numlift.engines.native.legalise.small_matrices import factorise_small, is_small
-from numlift.engines.native.legalise.translation import Translation
+from numlift.engines.translation import Translation
 from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import identity
@@ -18,6 +18,8 @@ from numlift.transforms.structure import inline
 class Expansion(Translation):
     def concerns(self, equation: Equation) -> bool:
         primitive = equation.primitive
+        if isinstance(primitive, p.Pointwise):  # It is one node of the graph.
+            return False
         if primitive not in (p.reduce, p.accumulate, p.update_window):
             return is_small(equation) or isinstance(primitive, p.Composite)
         combine, dtype = equation.params["combine"], equation.results[0].type.dtype

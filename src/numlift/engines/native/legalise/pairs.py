@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.engines.native.codegen.foreign import is_large_product, matrix_axes
-from numlift.engines.native.legalise.translation import (
+from numlift.engines.translation import (
     ARRANGING,
     Translation,
     on_host,

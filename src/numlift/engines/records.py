@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native.legalise.translation import (
+from numlift.engines.translation import (
     ARRANGING,
     Translation,
     on_host,

@@ -1,4 +1,4 @@
-"""What the passes share: copying a program while some of its dtypes get another form."""
+"""Copying a program while some of its operations or dtypes get another form."""
 
 from __future__ import annotations
 
