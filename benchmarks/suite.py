@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from benchmarks import fields, programs, routines, workloads
+from benchmarks import fields, loops, programs, routines, workloads
 
 
 class Contender(NamedTuple):
@@ -22,6 +22,7 @@ CONTENDERS = {
     "torch": Contender("with_torch", "torch"),
     "torch-tuned": Contender("with_torch_tuned", "torch"),
     "numba": Contender("with_numba", "numba"),
+    "numba-tuned": Contender("with_numba_tuned", "numba"),
 }
 
 
@@ -51,6 +52,8 @@ class Benchmark:
 _ARRAY_PEERS = ("numpy", "jax", "jax-tuned", "torch", "torch-tuned")
 _mixed_logit = functools.partial(Benchmark, workloads.make_mixed_logit, by_row=True)
 _loops = functools.partial(Benchmark, peers=("numba",), speed_goals={"numba": 1 / 1.2})
+_tuned_loops = functools.partial(_loops, peers=("numba", "numba-tuned"))
+_only_tuned = functools.partial(_loops, peers=("numba-tuned",), speed_goals={"numba-tuned": 1})
 _routine = functools.partial(Benchmark, peers=("numpy",), speed_goals={"numpy": 1 / 1.1})
 
 BENCHMARKS = {
@@ -129,6 +132,17 @@ BENCHMARKS = {
     "cholesky": _loops(programs.make_cholesky, programs.cholesky_inputs),
     "cholesky-slices": _loops(programs.make_cholesky_by_slices, programs.cholesky_inputs),
     "edit-distance": _loops(programs.make_edit_distance, programs.edit_distance_inputs),
+    "kalman": _tuned_loops(loops.make_kalman, loops.kalman_inputs),
+    "epidemics": _only_tuned(loops.make_epidemics, loops.epidemics_inputs, lane=loops.epidemic),
+    "kepler": _only_tuned(loops.make_kepler, loops.kepler_inputs, lane=loops.eccentric_anomaly),
+    "mandelbrot": _tuned_loops(loops.make_mandelbrot, loops.mandelbrot_inputs),
+    "n-body": _tuned_loops(loops.make_gravity, loops.gravity_inputs),
+    "hidden-markov": _only_tuned(loops.make_hidden_markov, loops.hidden_markov_inputs, order=1),
+    "tridiagonal": _tuned_loops(loops.make_tridiagonal, loops.tridiagonal_inputs),
+    "pair-histogram": _tuned_loops(loops.make_pair_histogram, loops.pair_histogram_inputs),
+    "barrier-option": _tuned_loops(loops.make_barrier_option, loops.barrier_option_inputs),
+    "page-rank": _tuned_loops(loops.make_page_rank, loops.page_rank_inputs),
+    "insertion-sort": _loops(loops.make_insertion_sort, loops.insertion_sort_inputs),
     **{name: _routine(*row) for name, row in routines.LARGE.items()},
     "small-solves": _routine(
         routines.make_stacked_solve,

@@ -160,10 +160,10 @@ class _Padding:
         if primitive is p.scatter and _combine_of(equation) is None:
             _refuse(equation, combined, "selecting or assigning by its elements")
             return value
-        if primitive is p.reduce and _combine_of(equation) is np.add:
-            if not all(edge.is_masked for edge in combined):
-                terms = product(value.shape[axis] for axis in equation.params["axes"])
-                self._sums[equation.results[0]] = terms
+        is_sum = primitive is p.reduce and _combine_of(equation) is np.add
+        if is_sum and not all(edge.is_masked for edge in combined):
+            terms = product(value.shape[axis] for axis in equation.params["axes"])
+            self._sums[equation.results[0]] = terms
         return _filling(value, combined, _combine_of(equation) or np.add)
 
     def _refuse_means(self, equation: Equation) -> None:
