@@ -59,6 +59,14 @@ def test_values_everywhere(name):
         assert_allclose(got, want, rtol=1e-11, atol=slack, err_msg=method)
 
 
+def test_truncated_quantiles_invert_each_tail():
+    """SciPy's own lose digits on the right."""
+    q, (a, b) = np.array([1e-3, 0.2, 0.5, 0.9]), columns("truncnorm")[:, :5]
+    ppf, isf = nl.jit(lambda q: (stats.truncnorm.ppf(q, a, b), stats.truncnorm.isf(q, a, b)))(q)
+    assert_allclose(stats.truncnorm.cdf(ppf, a, b) / q, 1, rtol=1e-9)
+    assert_allclose(stats.truncnorm.sf(isf, a, b) / q, 1, rtol=1e-9)
+
+
 @pytest.mark.parametrize("name", sorted(CONTINUOUS.keys() - {"truncnorm"}))
 def test_quantiles(name):
     distribution, q = getattr(stats, name), np.array([-1, 0, 1e-9, 0.2, 0.5, 0.9, 1, 2, np.nan])

@@ -1,3 +1,3 @@
 """The densities and distribution functions of ``scipy.stats``. Importing it imports SciPy."""
 
-from numlift.ops.distributions import continuous, discrete, multivariate  # noqa: F401
+from numlift.ops.distributions import multivariate, univariate  # noqa: F401

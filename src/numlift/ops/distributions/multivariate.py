@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 from scipy import stats
 
 from numlift.ops.conversion import as_array
 from numlift.ops.emit import Failure, fail_where
+from numlift.ops.laws.multivariate import log_dirichlet, whitened
 from numlift.ops.refusals import unsupported
 from numlift.ops.registry import BOUND_METHODS
 
@@ -53,16 +53,11 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False)
     else:
         root = np.linalg.cholesky(cov)
         pivots, largest = np.square(np.diagonal(root)), np.max(np.diagonal(cov))
-        squares = np.square(_whitened(root, offset))
+        squares = np.square(whitened(root, offset))
     error = Failure(np.linalg.LinAlgError, "The input matrix must be symmetric positive definite.")
     fail_where(pivots <= _SMALLEST_RATIO * largest, error)
     constant = size * math.log(2 * math.pi) + np.sum(np.log(pivots))
     return np.squeeze(-0.5 * (constant + np.sum(squares, axis=-1)))
-
-
-def _whitened(root: Any, offset: Any) -> Any:
-    """For many points, a product with the inverse is faster than a solution, and it fuses."""
-    return np.linalg.solve(root, offset) if offset.ndim == 1 else offset @ np.linalg.inv(root).T
 
 
 def _dirichlet(x: Any, alpha: Any) -> Any:
@@ -84,8 +79,7 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
         "Each entry in 'x' must be greater than zero if its alpha is less than one.",
     )
     reject(abs(np.sum(x, axis=0) - 1.0) > 1e-9, "The input 'x' must lie within the simplex.")
-    log_beta = np.sum(s.gammaln(alpha)) - s.gammaln(np.sum(alpha))
-    return np.squeeze(np.sum(s.xlogy(alpha - 1, x.T), axis=-1) - log_beta)
+    return np.squeeze(log_dirichlet(x.T, alpha))
 
 
 def _register(distribution: Any, logpdf: Any) -> None:
