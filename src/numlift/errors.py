@@ -8,6 +8,7 @@ __all__ = [
     "InvalidProgramError",
     "NumliftError",
     "RecompilationWarning",
+    "SamplingWarning",
     "TracerLeakError",
     "UnboundAxisError",
     "UndecidableSizeError",
@@ -45,6 +46,10 @@ class TracerLeakError(NumliftError, TypeError):
 
 class RecompilationWarning(RuntimeWarning):
     """A function is compiled anew at call after call."""
+
+
+class SamplingWarning(RuntimeWarning):
+    """A sampler's draws are incomplete, or may not represent the distribution."""
 
 
 class FallbackError(UnsupportedError):

@@ -51,6 +51,7 @@ class Options:
     engine: str | None = None
     fast_math: bool = False
     fallback: str = "warn"
+    opens_extents: bool = True
 
 
 class Compiled(Wrapper):
@@ -105,7 +106,7 @@ class Compiled(Wrapper):
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
-        call = Call()
+        call = Call(may_open_extents=self.options.opens_extents)
         try:
             return self._run(args, kwargs, call, failed)
         except (NumliftError, MemoryError):

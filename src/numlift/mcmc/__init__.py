@@ -1,0 +1,8 @@
+"""Markov chain Monte Carlo: a compiled No-U-Turn sampler, and diagnostics of its draws."""
+
+from numlift.mcmc.diagnostics import ess, rhat
+from numlift.mcmc.fit import Fit
+from numlift.mcmc.sampler import nuts, resume
+from numlift.mcmc.summary import Summary
+
+__all__ = ["Fit", "Summary", "ess", "nuts", "resume", "rhat"]

@@ -1,0 +1,76 @@
+"""Tuning during warmup: the step size at each transition, and the metric after each window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+# Dual averaging, with the constants of Hoffman and Gelman, "The No-U-Turn sampler" (2014).
+_SHRINKAGE, _DAMPING, _FORGETTING, _OPTIMISM = 0.05, 10.0, 0.75, 10.0
+_FIRST_WINDOW, _LAST_STRETCH = 10, 50
+_MOST_DOUBLINGS = 100
+_SEARCH_ACCEPTANCE = 0.8
+
+
+class StepSize(NamedTuple):
+    """A step size that is steered towards a target acceptance rate."""
+
+    current: float
+    log_centre: float
+    log_average: float
+    mean_error: float = 0.0
+    updates: float = 0.0
+
+
+def starting_from(size: float) -> StepSize:
+    return StepSize(size, math.log(_OPTIMISM * size), math.log(size))
+
+
+def steered(step: StepSize, error: float) -> StepSize:
+    """After a transition whose acceptance rate fell ``error`` short of the target."""
+    updates = step.updates + 1
+    mean_error = step.mean_error + (error - step.mean_error) / (updates + _DAMPING)
+    log_size = step.log_centre - np.sqrt(updates) / _SHRINKAGE * mean_error
+    weight = np.exp(-_FORGETTING * np.log(updates))
+    log_average = step.log_average + weight * (log_size - step.log_average)
+    return StepSize(np.exp(log_size), step.log_centre, log_average, mean_error, updates)
+
+
+def settled(step: StepSize) -> StepSize:
+    """What to sample with, once warmup is over."""
+    return step._replace(current=math.exp(step.log_average))
+
+
+def search(acceptance: Callable[[float, int], float], size: float) -> float:
+    """Double or halve ``size`` until one leapfrog step is usually accepted, but only just.
+
+    ``acceptance(size, attempt)`` tries such a step.
+    """
+    is_small = acceptance(size, 0) > _SEARCH_ACCEPTANCE
+    for attempt in range(1, _MOST_DOUBLINGS):
+        last, size = size, size * (2 if is_small else 0.5)
+        if (acceptance(size, attempt) > _SEARCH_ACCEPTANCE) != is_small:
+            return min(last, size)
+    if is_small:
+        raise ValueError(
+            "the log density is flat, or rises for ever, so it is not that of a distribution.\n"
+            "  Check its sign, and give every parameter a proper prior."
+        )
+    return size
+
+
+def window_ends(warmup: int) -> list[int]:
+    """The transitions after which the metric is estimated anew, from those since the last.
+
+    Windows double in length, and the last takes what is left. Warmup ends with a stretch that tunes
+    the step size alone.
+    """
+    last = warmup - min(max(_LAST_STRETCH, warmup // 10), warmup // 2)
+    ends, end = [], _FIRST_WINDOW
+    while 2 * end <= last:
+        ends.append(end)
+        end *= 2
+    return [*ends, last] if last >= _FIRST_WINDOW else []

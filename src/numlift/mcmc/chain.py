@@ -1,0 +1,152 @@
+"""A chain's course from its starting point, through the windows of warmup, to its draws.
+
+A chain is a value that ``advance`` replaces, so an interrupted run always holds whole chains.
+Where one stretch ends and the next begins changes no bit of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.mcmc import adaptation, kernel, metric
+from numlift.mcmc.kernel import Orders, Record, State
+from numlift.mcmc.layout import Array, Layout
+from numlift.mcmc.trajectory import Point, Report
+from numlift.transforms import value_and_grad
+
+# How NumPy, SciPy and math refuse an argument. LinAlgError is a ValueError.
+_DOMAIN_ERRORS = (ValueError, ArithmeticError)
+_UNLIKELY = -1e300
+_MOST_NAMED = 5
+# How far apart the streams lie: of chains, and of a chain's attempts at a step size.
+_CHAIN_STREAMS, _SEARCH_STREAMS = 1 << 44, 1 << 36
+
+
+class Plan(NamedTuple):
+    """What all the chains of a run have been asked to do."""
+
+    layout: Layout
+    warmup: int
+    draws: int
+    target_accept: float
+    max_depth: int
+
+
+class Chain(NamedTuple):
+    state: State
+    records: tuple[Record, ...] = ()
+    """Of the present window during warmup, and of the draws after it."""
+
+
+def joined(records: tuple[Record, ...]) -> Record:
+    return Record(*map(np.concatenate, zip(*records, strict=True)))
+
+
+class Driver:
+    def __init__(self, plan: Plan, log_density: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._plan, self._log_density, self._args = plan, log_density, args
+        self._kernel = kernel.compiled(plan.layout, plan.max_depth)
+        self._window_ends = adaptation.window_ends(plan.warmup)
+
+    def start(
+        self, key: Any, number: int, position: Array, dense: bool, step_size: float | None
+    ) -> Chain:
+        point = Point(position, _UNLIKELY, np.zeros_like(position))
+        scale = metric.identity(len(position), dense)
+        step = adaptation.starting_from(step_size or 1.0)
+        state = self.evaluated(State(key, number * _CHAIN_STREAMS, 0, point, step, scale))
+        return Chain(state if step_size else self._with_fitting_step(state))
+
+    def advance(self, chain: Chain, budget: int) -> tuple[Chain, int]:
+        """Run about ``budget`` leapfrog steps at most, and say how many there were."""
+        plan, state = self._plan, chain.state
+        ends = (*self._window_ends, plan.warmup, plan.warmup + plan.draws)
+        stop = next(end for end in ends if end > state.iteration)
+        adapting = state.iteration < plan.warmup
+        orders = Orders(stop, budget, plan.max_depth, plan.target_accept, adapting)
+        state, record = (self._run_leniently if adapting else self._run)(state, orders)
+        steps = int(np.sum(Report(*record.reports.T).n_steps))
+        if not adapting:
+            record = record._replace(forces=np.empty((0, 0)))
+        records = (*chain.records, record)
+        if state.iteration in self._window_ends:
+            window = joined(records)
+            scale = metric.estimate(state.scale, window.positions, window.forces)
+            return Chain(
+                self._with_fitting_step(self.evaluated(state._replace(scale=scale)))
+            ), steps
+        if state.iteration == plan.warmup:
+            return Chain(state._replace(step=adaptation.settled(state.step))), steps
+        return Chain(state, records), steps
+
+    def evaluated(self, state: State) -> State:
+        """With the density and the force at its position.
+
+        They come from a step of size zero, which is accepted since it starts from so low a density.
+        """
+        position = state.point.position
+        unknown = Point(position, _UNLIKELY, np.zeros_like(position))
+        trial = state._replace(point=unknown, step=state.step._replace(current=0.0))
+        point = self._run(trial, self._one_step(state))[0].point
+        if point.log_density == _UNLIKELY:
+            raise self._not_finite(position)
+        return state._replace(point=point)
+
+    def check_finite(self, position: Array) -> None:
+        if not np.isfinite(position).all():
+            raise ValueError(f"`initial` is not finite: {self._listed(position, position)}")
+
+    def _with_fitting_step(self, state: State) -> State:
+        def acceptance(size: float, attempt: int) -> float:
+            stream = state.stream + (attempt + 1) * _SEARCH_STREAMS
+            trial = state._replace(stream=stream, step=state.step._replace(current=size))
+            _, record = self._run_leniently(trial, self._one_step(state))
+            return float(Report(*record.reports[0]).acceptance_rate)
+
+        size = adaptation.search(acceptance, state.step.current)
+        return state._replace(step=adaptation.starting_from(size))
+
+    def _one_step(self, state: State) -> Orders:
+        return Orders(state.iteration + 1, 1, 1, self._plan.target_accept, adapting=False)
+
+    def _run(self, state: State, orders: Orders) -> tuple[State, Record]:
+        new = self._kernel(self._log_density, self._args, state, orders)
+        # Python's numbers come back as NumPy's, for which the program would be compiled again.
+        point = new.point._replace(log_density=float(new.point.log_density))
+        step = adaptation.StepSize(*map(float, new.step))
+        count = int(new.transitions)
+        state = state._replace(iteration=state.iteration + count, point=point, step=step)
+        return state, Record(*(rows[:count].copy() for rows in new.record))
+
+    def _run_leniently(self, state: State, orders: Orders) -> tuple[State, Record]:
+        """Untuned steps reach absurd points, so a transition that meets an error is rejected."""
+        alone = orders._replace(stop=state.iteration + 1)
+        for attempt in dict.fromkeys([orders, alone]):
+            try:
+                return self._run(state, attempt)
+            except _DOMAIN_ERRORS:
+                continue
+        return self._run(state, alone._replace(max_depth=0))
+
+    def _not_finite(self, position: Array) -> ValueError:
+        density = value_and_grad(kernel.flat_log_density)
+        value, gradient = density(position, self._plan.layout, self._log_density, self._args)
+        problem = f"the log density is {value} at the starting point"
+        if np.isfinite(gradient).all():
+            problem += f", where {self._listed(position)}"
+        else:
+            problem += f", and its gradient is not finite for {self._listed(position, gradient)}"
+        return ValueError(
+            f"{problem}.\n  Start inside the support, and sample a bounded parameter on an "
+            "unbounded scale, such as its logarithm."
+        )
+
+    def _listed(self, position: Array, failing: Array | None = None) -> str:
+        """The parameters and their values: all, or those at which ``failing`` is not finite."""
+        labels = self._plan.layout.labels()
+        places = range(len(labels)) if failing is None else np.flatnonzero(~np.isfinite(failing))
+        named = ", ".join(f"{labels[k]} = {position[k]:g}" for k in places[:_MOST_NAMED])
+        return named + f" and {len(places) - _MOST_NAMED} more" * (len(places) > _MOST_NAMED)

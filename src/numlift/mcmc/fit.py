@@ -1,0 +1,111 @@
+"""What a run gives back."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.api.jit import jit
+from numlift.capture import trees
+from numlift.mcmc import metric
+from numlift.mcmc.chain import Chain, Plan, joined
+from numlift.mcmc.kernel import Record
+from numlift.mcmc.layout import Array, named_leaves
+from numlift.mcmc.summary import Summary, summarise
+from numlift.mcmc.trajectory import Report
+from numlift.transforms import vmap
+
+
+class Fit:
+    """The draws of a run, and the state from which ``resume`` continues it. It can be pickled."""
+
+    draws: Any
+    """The structure of ``initial``, each leaf with the leading axes (chains, draws)."""
+    stats: dict[str, NDArray[Any]]
+    """Of each draw's transition: ``lp``, ``energy``, ``acceptance_rate``, ``step_size``,
+    ``n_steps``, ``tree_depth``, ``diverging`` and ``reached_max_treedepth``."""
+    step_size: Array
+    """Each chain's."""
+    inverse_metric: Array
+    """Each chain's, over the flattened parameters: a vector if diagonal, or else a matrix."""
+    interrupted: bool
+    """Whether the run stopped before it had all its draws."""
+
+    def __init__(self, plan: Plan, chains: Sequence[Chain]) -> None:
+        self._plan, self._chains = plan, tuple(chains)
+        # Chains that were ahead at an interruption keep their further draws for later.
+        reached = min(chain.state.iteration for chain in chains) - plan.warmup
+        count = min(max(reached, 0), plan.draws)
+        size = plan.layout.parts[-1].stop
+        nothing = Record(np.empty((0, size)), np.empty((0, 0)), np.empty((0, len(Report._fields))))
+        records = [joined(chain.records) if count else nothing for chain in chains]
+        reports = np.stack([record.reports[:count] for record in records])
+        self.draws = plan.layout.unflatten(np.stack([each.positions[:count] for each in records]))
+        self.stats = {
+            name: reports[..., place].astype(kind)
+            for place, (name, kind) in enumerate(get_type_hints(Report).items())
+        }
+        self.step_size = np.array([chain.state.step.current for chain in chains])
+        self.inverse_metric = np.stack([metric.inverse_metric(each.state.scale) for each in chains])
+        self.interrupted = reached < plan.draws
+        self._maps: tuple[Callable[[Any], Any], ...] | None = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the functions given to ``map``, which often cannot be pickled."""
+        return {**vars(self), "_maps": () if self._maps == () else None}
+
+    def summary(self, interval: float = 0.9) -> Summary:
+        """Each element's mean, spread, median, central ``interval`` and diagnostics."""
+        return summarise(named_leaves(self.draws), interval)
+
+    def map(self, function: Callable[[Any], Any]) -> Fit:
+        """This fit with ``function(draw)`` in place of each draw, as for constrained parameters."""
+        axes = self.stats["lp"].shape
+        pooled = trees.map_leaves(np.concatenate, self.draws)
+        mapped = self.unmapped()
+        mapped._maps = None if self._maps is None else (*self._maps, function)
+        mapped.draws = trees.map_leaves(
+            lambda leaf: leaf.reshape(axes + leaf.shape[1:]), jit(vmap(function))(pooled)
+        )
+        return mapped
+
+    def unmapped(self) -> Fit:
+        """This fit with the draws that the sampler made, whatever ``map`` has made of them."""
+        return Fit(self._plan, self._chains)
+
+    def to_arviz(
+        self,
+        *,
+        coords: Mapping[str, Any] | None = None,
+        dims: Mapping[str, Sequence[str]] | None = None,
+    ) -> Any:
+        """The draws and ``stats`` as ArviZ's ``DataTree``, or its ``InferenceData`` before 1.0.
+
+        Nested names are joined with dots. ``coords`` and ``dims`` label axes as in its
+        ``from_dict``.
+        """
+        try:
+            arviz = importlib.import_module("arviz")
+        except ModuleNotFoundError as error:
+            error.add_note("to_arviz needs ArviZ: pip install arviz")
+            raise
+        posterior: dict[str, Any] = {}
+        for name, leaf in named_leaves(self.draws).items():
+            name = name.replace("/", ".")  # A path, to a DataTree.
+            while name in ("chain", "draw", *posterior):
+                name += "_"
+            posterior[name] = leaf
+        groups = {"posterior": posterior, "sample_stats": self.stats}
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups, coords=coords, dims=dims)
+        return arviz.from_dict(groups, coords=coords, dims=dims)
+
+    def __repr__(self) -> str:
+        chains, draws = self.stats["lp"].shape
+        names = ", ".join(named_leaves(self.draws))
+        ending = ", interrupted" * self.interrupted
+        return f"<Fit of {names}: {chains} chains of {draws} draws{ending}>"

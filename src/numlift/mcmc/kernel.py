@@ -1,0 +1,114 @@
+"""The one compiled program: a stretch of transitions.
+
+Warmup, sampling, the search for a step size and the first evaluation of the density are all
+stretches, so the density and its gradient are compiled once.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift import random
+from numlift.api.jit import Compiled, Options
+from numlift.api.validity import tolerantly
+from numlift.mcmc.adaptation import StepSize, steered
+from numlift.mcmc.layout import Array, Layout
+from numlift.mcmc.trajectory import Point, Report, empty_spans, transition
+from numlift.transforms import value_and_grad
+
+_MOST_TRANSITIONS, _MOST_NUMBERS = 256, 1 << 16  # That one stretch records.
+
+
+class State(NamedTuple):
+    """All that a chain's next transition depends on."""
+
+    key: Any
+    stream: int
+    """A transition's randomness comes from the key, and from this plus its iteration."""
+    iteration: int
+    point: Point
+    step: StepSize
+    scale: Array
+
+
+class Orders(NamedTuple):
+    stop: int
+    """The iteration at which to stop."""
+    budget: int
+    """The leapfrog steps after which to begin no more transitions."""
+    max_depth: int
+    target_accept: float
+    adapting: bool
+
+
+class Record(NamedTuple):
+    """A row for each transition."""
+
+    positions: Array
+    forces: Array
+    reports: Array
+
+
+class Outcome(NamedTuple):
+    transitions: int
+    """How many were made, and so how many rows of the record are filled."""
+    point: Point
+    step: StepSize
+    record: Record
+
+
+@functools.lru_cache(maxsize=16)
+def compiled(layout: Layout, max_depth: int) -> Callable[..., Outcome]:
+    """``stretch``, given the rest of its arguments. It compiles once for each log density."""
+    # A program made general by earlier fits could round differently, and so change a key's draws.
+    options = Options(static=frozenset([0]), opens_extents=False)
+    return Compiled(functools.partial(stretch, layout, max_depth), options)
+
+
+def flat_log_density(
+    vector: Array, layout: Layout, log_density: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
+    value = log_density(layout.unflatten(vector), *args)
+    if value is None or np.shape(value) != () or np.iscomplexobj(value):
+        found = "None" if value is None else f"{np.result_type(value)} of shape {np.shape(value)}"
+        raise TypeError(
+            f"the log density must return one real number, but it returned {found}.\n"
+            "  Add its terms up with np.sum."
+        )
+    return np.float64(value)
+
+
+def stretch(
+    layout: Layout,
+    max_depth: int,
+    log_density: Callable[..., Any],
+    args: tuple[Any, ...],
+    state: State,
+    orders: Orders,
+) -> Outcome:
+    """Advance a chain."""
+    key, stream, iteration, point, step, scale = state
+    size = layout.parts[-1].stop
+    rows = max(min(_MOST_TRANSITIONS, _MOST_NUMBERS // size), 1)
+    positions, forces = np.zeros((rows, size)), np.zeros((rows, size))
+    reports, spans = np.zeros((rows, len(Report._fields))), empty_spans(max_depth, size)
+
+    def density(vector: Array) -> Any:
+        return tolerantly(value_and_grad(flat_log_density), vector, layout, log_density, args)
+
+    row, budget = 0, orders.budget
+    while row < min(rows, orders.stop - iteration) and budget > 0:
+        own_key = random.fold_in(key, stream + iteration + row)
+        point, report = transition(
+            density, point, own_key, step.current, scale, orders.max_depth, spans
+        )
+        if orders.adapting:
+            step = steered(step, orders.target_accept - report.acceptance_rate)
+        positions[row], forces[row] = point.position, point.force
+        reports[row] = np.array(report, np.float64)
+        row, budget = row + 1, budget - report.n_steps
+    return Outcome(row, point, step, Record(positions, forces, reports))

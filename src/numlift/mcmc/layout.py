@@ -1,0 +1,96 @@
+"""A nest of parameters as one vector, and a name for each of its elements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.capture import trees
+
+Array: TypeAlias = NDArray[np.float64]
+
+
+class Part(NamedTuple):
+    """Where one leaf lies in the vector."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Layout(NamedTuple):
+    structure: trees.Structure
+    parts: tuple[Part, ...]
+
+    def split(self, vectors: Array) -> list[Any]:
+        """A copy of each leaf of the vectors along the last axis."""
+        return [
+            vectors[..., start:stop].reshape(vectors.shape[:-1] + shape).astype(dtype)
+            for start, stop, shape, dtype in self.parts
+        ]
+
+    def unflatten(self, vectors: Array) -> Any:
+        return self.structure.unflatten(self.split(vectors))
+
+    def labels(self) -> list[str]:
+        """The name of each element of the vector."""
+        named = zip(leaf_names(self.structure), self.parts, strict=True)
+        return [label for name, part in named for label in element_names(name, part.shape)]
+
+
+def flatten(initial: Any, chains: int, per_chain: bool) -> tuple[Layout, Array]:
+    """The layout of the parameters, and a row with each chain's starting point."""
+    leaves, structure = trees.flatten(initial, is_leaf=lambda leaf: leaf is not None)
+    rows, parts, start = [], [], 0
+    for name, leaf in zip(leaf_names(structure), leaves, strict=True):
+        array = np.asarray(trees.as_array(leaf))
+        if array.dtype.kind not in "iuf":
+            raise TypeError(
+                f"the parameter {name} must hold real numbers, but `initial` has {leaf!r}.\n"
+                "  Pass whatever is not sampled in `args`, or close over it."
+            )
+        if per_chain and array.shape[:1] != (chains,):
+            raise ValueError(
+                f"with per_chain=True each parameter needs a first axis of {chains} chains, but "
+                f"{name} has the shape {array.shape}"
+            )
+        shape = array.shape[per_chain:]
+        size = math.prod(shape)
+        dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
+        rows.append(np.broadcast_to(array, (chains, *shape)).reshape(chains, size))
+        parts.append(Part(start, start + size, shape, dtype))
+        start += size
+    if not start:
+        raise ValueError("`initial` holds no numbers, so there is nothing to sample")
+    return Layout(structure, tuple(parts)), np.hstack(rows).astype(np.float64, order="C")
+
+
+def leaf_names(structure: trees.Structure) -> list[str]:
+    """Such as ``prior.scale``. Where those would clash, ``x['prior']['scale']``."""
+    root = ["x"] if structure.cls in (None, list, tuple) else []
+    names = [".".join([*root, *path]) for path in _paths(structure)]
+    return names if len(set(names)) == len(names) else [f"x{path}" for path in structure.paths()]
+
+
+def _paths(structure: trees.Structure) -> Iterator[tuple[str, ...]]:
+    if structure.cls is None:
+        yield from [()] * structure.leaf_count
+    steps = getattr(structure.cls, "_fields", structure.names)
+    for step, part in zip(steps, structure.parts, strict=True):
+        yield from ((str(step), *path) for path in _paths(part))
+
+
+def element_names(name: str, shape: Sequence[int]) -> list[str]:
+    indices = itertools.product(*map(range, shape))
+    return [f"{name}{list(index)}" if index else name for index in indices]
+
+
+def named_leaves(nest: Any) -> dict[str, Any]:
+    leaves, structure = trees.flatten(nest)
+    return dict(zip(leaf_names(structure), leaves, strict=True))

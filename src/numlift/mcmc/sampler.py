@@ -1,0 +1,147 @@
+"""Starting a run, and continuing one."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift import random
+from numlift.errors import SamplingWarning
+from numlift.ir.tracebacks import HiddenFrames
+from numlift.mcmc.chain import Chain, Driver, Plan
+from numlift.mcmc.fit import Fit
+from numlift.mcmc.health import problems
+from numlift.mcmc.layout import flatten
+from numlift.mcmc.scheduling import Run
+
+_DEEPEST = 30
+
+
+def nuts(
+    log_density: Callable[..., Any],
+    initial: Any,
+    *,
+    key: Any,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    target_accept: float = 0.8,
+    max_depth: int = 10,
+    progress: bool = True,
+    metric: str = "diagonal",
+    step_size: float | None = None,
+    per_chain: bool = False,
+    args: tuple[Any, ...] = (),
+) -> Fit:
+    """Draw from the density whose logarithm is ``log_density(parameters, *args)``, plus a constant.
+
+    ``initial`` is where the chains start: any nest of real numbers and arrays, or with
+    ``per_chain`` one whose leaves have a first axis of chains. Each chain tunes itself for
+    ``warmup`` transitions, and then makes ``draws`` more. The same ``key`` gives the same draws.
+
+    A higher ``target_accept`` gives smaller steps and fewer divergences. A transition takes under
+    ``2 ** max_depth`` steps. ``metric="dense"`` learns the parameters' correlations as well as
+    their scales. ``step_size`` is where tuning starts, and so with ``warmup=0`` the size used.
+
+    Ctrl-C returns the draws so far. ``SamplingWarning`` says when they should not be trusted.
+    """
+    with HiddenFrames(), np.errstate(all="ignore"):
+        _check_model(log_density, args)
+        chains, draws = _whole("chains", chains, 1), _whole("draws", draws, 0)
+        warmup, max_depth = _whole("warmup", warmup, 0), _whole("max_depth", max_depth, 1, _DEEPEST)
+        target_accept = _between("target_accept", target_accept, 0, 1)
+        if step_size is not None:
+            step_size = _between("step_size", step_size, 0, math.inf)
+        if metric not in ("diagonal", "dense"):
+            raise ValueError(f"metric must be 'diagonal' or 'dense', not {metric!r}")
+        if np.ndim(key := random.key(key)):
+            raise ValueError(f"nuts takes one key for all its chains, not {np.size(key)}")
+        layout, positions = flatten(initial, chains, bool(per_chain))
+
+        plan = Plan(layout, warmup, draws, target_accept, max_depth)
+        driver = Driver(plan, log_density, args)
+        for position in positions:
+            driver.check_finite(position)
+        started = [
+            driver.start(key, number, position, metric == "dense", step_size)
+            for number, position in enumerate(positions)
+        ]
+        return _sample(driver, plan, started, progress)
+
+
+def resume(
+    log_density: Callable[..., Any],
+    fit: Fit,
+    *,
+    draws: int | None = None,
+    progress: bool = True,
+    args: tuple[Any, ...] = (),
+) -> Fit:
+    """Continue ``fit`` for ``draws`` more draws, or by default to the end of an interrupted run.
+
+    The result holds the old draws and the new: just those that one longer run would have made.
+    """
+    with HiddenFrames(), np.errstate(all="ignore"):
+        _check_model(log_density, args)
+        if not isinstance(fit, Fit):
+            raise TypeError(f"resume continues what nuts returned, not a {type(fit).__name__}")
+        if fit._maps is None:
+            raise ValueError(
+                "this fit was pickled or copied after `map`, and no longer has that function.\n"
+                "  Resume fit.unmapped(), and map the result."
+            )
+        plan = fit._plan
+        if draws is not None:
+            plan = plan._replace(draws=fit.stats["lp"].shape[1] + _whole("draws", draws, 0))
+        driver = Driver(plan, log_density, args)
+        chains = [chain._replace(state=driver.evaluated(chain.state)) for chain in fit._chains]
+        return functools.reduce(Fit.map, fit._maps, _sample(driver, plan, chains, progress))
+
+
+def _sample(driver: Driver, plan: Plan, chains: list[Chain], progress: bool) -> Fit:
+    run = Run(driver, plan, chains)
+    try:
+        run.complete(progress)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        vars(error)["fit"] = Fit(plan, tuple(run.chains))
+        error.add_note(
+            "  The draws so far are in this error's `fit`. To reject a point, let the log density "
+            "return -np.inf there."
+        )
+        raise
+    fit = Fit(plan, tuple(run.chains))
+    for problem in problems(fit, plan):
+        warnings.warn(problem, SamplingWarning, stacklevel=3)
+    return fit
+
+
+def _check_model(log_density: Any, args: Any) -> None:
+    if not callable(log_density):
+        raise TypeError(f"log_density must be a function, not a {type(log_density).__name__}")
+    if not isinstance(args, tuple):
+        raise TypeError(f"args must be a tuple, such as (data,), not a {type(args).__name__}")
+
+
+def _whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= int(value) <= most:
+        limits = f"from {least} to {most}" if most < math.inf else f"at least {least}"
+        raise ValueError(f"{name} must be {limits}, not {value}")
+    return int(value)
+
+
+def _between(name: str, value: Any, low: float, high: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not low < float(value) < high:
+        raise ValueError(f"{name} must lie strictly between {low} and {high}, not {value}")
+    return float(value)
