@@ -63,7 +63,7 @@ def unbroadcast(facts: Facts, x: Value) -> tuple[Value, tuple[int, ...]]:
 
 
 def is_elementwise(primitive: Primitive) -> bool:
-    return isinstance(primitive, p.Ufunc) or primitive in p.ELEMENTWISE
+    return isinstance(primitive, p.Ufunc | p.Pointwise) or primitive in p.ELEMENTWISE
 
 
 def before_broadcasting(

@@ -100,7 +100,7 @@ def never_raises(primitive: object, operands: Sequence[Atom]) -> bool:
     """Whether it is safe to run this operation where the user's program would not have."""
     if isinstance(primitive, p.Ufunc):
         return primitive.function is not np.power or operands[0].type.dtype.kind != "i"
-    return primitive in _NEVER_RAISING
+    return primitive in _NEVER_RAISING or isinstance(primitive, p.Pointwise)
 
 
 def calls_host(equation: Equation) -> bool:

@@ -24,9 +24,10 @@ _FIRST, _DECAY = -3.6, 40
 
 
 def _tail_means(short: Any, reach: Any, integrand: Callable[[Any], tuple[Any, ...]]) -> list[Any]:
-    """The means of statistics over distances from 0 up, by the double-exponential rule.
+    """The means of statistics over distances from 0 up, and lastly the density's own integral.
 
-    ``integrand(distance)`` gives the log-density and the statistics, along a last axis of nodes.
+    ``integrand(distance)`` gives the log-density and the statistics, along a last axis of the
+    nodes of the double-exponential rule.
     """
     span = held(np.log(np.clip(reach / short, 1, 1e30)) - _FIRST + 0.1)
     position = span[..., None] * (np.arange(_NODES) / (_NODES - 1)) + _FIRST
@@ -34,7 +35,9 @@ def _tail_means(short: Any, reach: Any, integrand: Callable[[Any], tuple[Any, ..
     fraction = np.exp(position - squeeze)
     log_density, *statistics = integrand(held(short)[..., None] * fraction)
     weight = np.exp(log_density) * (fraction * (1 + squeeze))
-    return [np.sum(strongly(weight, x), axis=-1) / np.sum(weight, axis=-1) for x in statistics]
+    total = np.sum(weight, axis=-1)
+    means = [np.sum(strongly(weight, x), axis=-1) / total for x in statistics]
+    return [*means, total * held(short) * span / (_NODES - 1)]
 
 
 def _scales(slope: Any, curvature: Any, final_slope: Any) -> tuple[Any, Any]:
@@ -43,9 +46,8 @@ def _scales(slope: Any, curvature: Any, final_slope: Any) -> tuple[Any, Any]:
     return short, _DECAY * (short + 1 / final_slope)
 
 
-def _gamma_by_shape(a: Any, x: Any) -> Any:
-    """The derivative of ``gammainc(a, x)`` by ``a``."""
-    a, x = double(a), double(x)
+def _gamma_tail(a: Any, x: Any) -> tuple[Any, Any, Any]:
+    """Whether the left tail is used, its mean score, and its mass over the density of log(x)."""
     is_left = x < a + 1
     direction, shape, start = (v[..., None] for v in (np.where(is_left, -1.0, 1.0), a, x))
 
@@ -54,9 +56,22 @@ def _gamma_by_shape(a: Any, x: Any) -> Any:
         return shape * step - start * np.expm1(step), step
 
     final_slope = np.where(is_left, np.maximum(a / (1 + np.sqrt(x)), a - x), np.inf)
-    (mean,) = _tail_means(*_scales(a - x, x, final_slope), integrand)
-    tail = np.where(is_left, s.gammainc(a, x), -s.gammaincc(a, x))
-    return strongly(tail, np.log(x) - s.psi(a) + mean)
+    mean, mass = _tail_means(*_scales(a - x, x, final_slope), integrand)
+    return is_left, np.log(x) - s.psi(a) + mean, mass
+
+
+def _gamma_by_shape(a: Any, x: Any) -> Any:
+    """The derivative of ``gammainc(a, x)`` by ``a``."""
+    a, x = double(a), double(x)
+    is_left, score, _ = _gamma_tail(a, x)
+    return strongly(np.where(is_left, s.gammainc(a, x), -s.gammaincc(a, x)), score)
+
+
+def log_gamma_quantile_by_shape(a: Any, log_x: Any) -> Any:
+    """How fast the logarithm of a quantile ``x`` grows with ``a``, even if ``x`` underflows."""
+    is_left, score, mass = _gamma_tail(a, np.exp(log_x))
+    near_zero = (s.psi(a + 1) - log_x) / a
+    return np.where(log_x < -_DECAY, near_zero, np.where(is_left, -mass, mass) * score)
 
 
 def _gamma_density(a: Any, x: Any) -> Any:
@@ -81,7 +96,7 @@ def _beta_by_shapes(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> t
 
     slope, curvature = own - both * near, both * x * y
     final_slope = np.maximum(own * far / (1 + np.sqrt(curvature)), slope)
-    distance, log_scale = _tail_means(*_scales(slope, curvature, final_slope), integrand)
+    distance, log_scale, _ = _tail_means(*_scales(slope, curvature, final_slope), integrand)
     log_x = np.where(x < 0.5, np.log(x), np.log1p(-y)) - np.where(is_left, distance, 0)
     log_y = np.where(x < 0.5, np.log1p(-x), np.log(y)) - np.where(is_left, 0, distance)
     tail = np.where(is_left, lower, -upper)

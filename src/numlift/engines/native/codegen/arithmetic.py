@@ -68,6 +68,9 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
                 return operands[0].select(*operands[1:])
             case "convert":
                 return maths.convert(operands[0], dtypes[0], node.dtype)
+            case "formula":
+                result: Register = node.data.emit(operands)
+                return result
             case "whole_power":
                 return maths.whole_power(operands[0], node.data)
         return maths.emit(node.op, dtypes, operands)

@@ -15,7 +15,7 @@ _NAMES = {"view": "load", "log_high": "log", "power_from_log": "power", "whole_p
 def _name(node: Node) -> str:
     if node.op in ("reduce", "scan"):
         return f"{node.data.combine.__name__}.{'at' if node.data.targets else node.op}"
-    return _NAMES.get(node.op, node.op)
+    return str(node.data.name) if node.op == "formula" else _NAMES.get(node.op, node.op)
 
 
 def outline(loop: Loop, threaded: set[Loop]) -> Part:

@@ -276,7 +276,7 @@ class Graph(IndexAlgebra):
                 return self.select(*args)
             case "convert":
                 return self.convert(args[0], old.dtype)
-            case "whole_power" | "log_high" | "log_low":
+            case "whole_power" | "formula" | "log_high" | "log_low":
                 return self.node(old.op, args, old.dtype, old.data)
         return self.apply(old.op, args, old.dtype)
 

@@ -23,6 +23,7 @@ from numlift.engines.native.fusion.nodes import (
     contiguous_strides,
     reachable,
 )
+from numlift.engines.native.maths.formulas import formula_of
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -50,6 +51,8 @@ def is_fusible(equation: Equation) -> bool:
         return maths.supports(
             primitive.function.__name__, [atom.type.dtype for atom in equation.operands]
         )
+    if isinstance(primitive, primitives.Pointwise):
+        return True
     if primitive is primitives.scatter:
         return equation.params["combine"] in primitives.reduction.REDUCERS
     return primitive in _RULES or primitive is primitives.fail_if
@@ -188,6 +191,9 @@ class Lowering:
 
 def _ufunc(lowering: Lowering, equation: Equation, position: Position) -> Node:
     operands = lowering.operands(equation, position)
+    if isinstance(equation.primitive, primitives.Pointwise):
+        dtype = equation.results[0].type.dtype
+        return lowering.graph.node("formula", operands, dtype, formula_of(equation))
     name = getattr(equation.primitive, "function", equation.primitive.evaluate).__name__
     return lowering.graph.apply(name, operands, equation.results[0].type.dtype)
 

@@ -11,6 +11,7 @@ affine          terms                       ``(weights, constant)`` of a sum in 
 select          condition, if so, if not
 convert         value
 whole_power     base                        the exponent
+formula         operands                    the ``Formula`` of a ``Pointwise``
 log_high, _low  value                       the two parts of ``log(abs(value))``
 load            offset, mask                the memory; zero is read where the mask is false
 view            source, mask, *positions    the axes of the source that the positions replace
@@ -170,6 +171,8 @@ class Node:
         """In simple instructions, for one register of elements."""
         if self.op in _COSTS:
             return _COSTS[self.op]
+        if self.op == "formula":
+            return float(self.data.cost)
         if self.op == "whole_power":
             return 3 * abs(int(self.data)).bit_length() + 9 * int(self.data < 0)
         return maths.cost(self.op, [arg.dtype for arg in self.args])

@@ -1,0 +1,100 @@
+"""Formulas for one element that stay whole in programs, and whose rounding is part of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.ir import ArrayType, Program, execute
+from numlift.ir.builder import detached
+from numlift.ir.checker import require
+from numlift.ir.sizes import dim
+from numlift.ops.primitives.base import operation
+from numlift.ops.primitives.composite import Composite
+from numlift.ops.primitives.elementwise import select, strong_multiply
+from numlift.ops.primitives.reduction import reduce
+from numlift.ops.primitives.rules.cotangent import Tangents
+from numlift.ops.primitives.rules.elementwise import sum_of
+from numlift.ops.primitives.shorthand import Values, loop, spread
+from numlift.ops.value import Value
+
+Partial = Callable[..., Value] | None
+
+_CHUNK = 8192  # Elements, so that the reference's many temporaries stay in cache.
+_LENGTH = dim("n")
+
+
+def _bitcast_type(x: ArrayType, *, dtype: np.dtype[Any]) -> ArrayType:
+    require(x.dtype.itemsize == dtype.itemsize, "the dtypes' sizes differ")
+    return ArrayType(x.shape, dtype)
+
+
+@operation(_bitcast_type)
+def bitcast(x: NDArray[Any], *, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The same bits as another dtype. It is for use inside a ``Pointwise``."""
+    return x.view(dtype)
+
+
+class Pointwise(Composite):
+    """Its composition is made of elementwise operations and ``repeat_where``, and cannot fail.
+
+    Transforms see one equation, so none can relax its arithmetic. Its operands have one shape.
+    """
+
+    def _stage(self, *types: ArrayType, **params: Any) -> Program:
+        with detached():
+            return super()._stage(*types, **params)
+
+    def for_one_element(self, *dtypes: np.dtype[Any], **params: Any) -> Program:
+        return self.program(*(ArrayType((), dtype) for dtype in dtypes), **params)
+
+    def _infer(self, *types: ArrayType, **params: Any) -> ArrayType:
+        require(all(type.shape == types[0].shape for type in types), "the operands' shapes differ")
+        (result,) = self.for_one_element(*(type.dtype for type in types), **params).output_types
+        return ArrayType(types[0].shape, result.dtype)
+
+    def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> NDArray[Any]:
+        program = self.program(*(ArrayType((_LENGTH,), x.dtype) for x in arrays), **params)
+        result = np.empty(arrays[0].shape, program.output_types[0].dtype)
+        for start in range(0, result.size, _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            (result.flat[chunk],) = execute(program, [x.flat[chunk] for x in arrays])
+        return result
+
+    def define_partials(self, *partials: Partial) -> None:
+        """One ``partial(*operands, result)`` for each operand, or None if it has no derivative."""
+        self.define_jvp(functools.partial(_jvp, partials))
+
+
+def _jvp(
+    partials: Sequence[Partial], tangents: Tangents, result: Value, *operands: Value, **params: Any
+) -> Value | None:
+    return sum_of(
+        [
+            strong_multiply(partial(*operands, result), tangent)
+            for partial, tangent in zip(partials, tangents, strict=True)
+            if partial is not None and tangent is not None
+        ]
+    )
+
+
+def repeat_where(pending: Value, state: Values, step: Callable[..., Sequence[Value]]) -> Values:
+    """``while pending: pending, *state = step(*state)``, for each element on its own."""
+
+    def anywhere(flags: Value) -> Value:
+        axes = tuple(range(flags.ndim))
+        return reduce(flags, combine=np.logical_or, axes=axes) if axes else flags
+
+    def turn(_: Values, carried: Values) -> Values:
+        active, *before = carried[1:]
+        going_on, *after = step(*before)
+        going_on = going_on & active
+        kept = (select(active, new, old) for new, old in zip(after, before, strict=True))
+        return [anywhere(going_on), going_on, *kept]
+
+    initial = [anywhere(pending), pending, *(spread(x, pending.shape) for x in state)]
+    return loop([], initial, turn)[2:]

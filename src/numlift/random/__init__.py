@@ -1,0 +1,46 @@
+"""Random numbers that depend only on a key and on their position. See docs/random.md."""
+
+from numlift.random.blocks import sample_block
+from numlift.random.generators import register_generator
+from numlift.random.keys import fold_in, is_key, key, key_data, split, wrap_key_data
+from numlift.random.samplers import (
+    bernoulli,
+    beta,
+    bits,
+    exponential,
+    gamma,
+    gumbel,
+    integers,
+    loggamma,
+    normal,
+    poisson,
+    truncated_normal,
+    uniform,
+)
+from numlift.random.selection import categorical, choice, permutation
+
+__all__ = [
+    "bernoulli",
+    "beta",
+    "bits",
+    "categorical",
+    "choice",
+    "exponential",
+    "fold_in",
+    "gamma",
+    "gumbel",
+    "integers",
+    "is_key",
+    "key",
+    "key_data",
+    "loggamma",
+    "normal",
+    "permutation",
+    "poisson",
+    "register_generator",
+    "sample_block",
+    "split",
+    "truncated_normal",
+    "uniform",
+    "wrap_key_data",
+]

@@ -1,0 +1,113 @@
+"""Running one piece of code on the values of a program, or at once on real arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from numlift import ops
+from numlift.api import engine_choice
+from numlift.capture import trees
+from numlift.capture.guards import specialise_elements
+from numlift.capture.plain import lift, lower
+from numlift.ir import ArrayType, Shape, Size, Symbol, building
+from numlift.ir.tracebacks import HiddenFrames
+from numlift.ops import Failure, Value, fail_where
+from numlift.ops.broadcasting import broadcast_into, broadcast_shapes
+from numlift.ops.positions import iota
+from numlift.ops.primitives import Pointwise
+from numlift.ops.primitives.shorthand import Values, spread, stage
+from numlift.transforms.functions import misuse
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+# Stands for each element's own position, which outside a transform is never stored.
+POSITIONS: Any = object()
+
+_LIKELY_LENGTH = 1_000_000
+
+
+def on_values(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Under a transform it gets values in place of tracers. Without axes, its result is a scalar."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with HiddenFrames(), np.errstate(all="ignore"):
+            if building() is None:
+                result: Any = function(*args, **kwargs)
+                return result if result.ndim else result[()]
+            with ops.specialising(specialise_elements):
+                return lift(function(*lower(args), **lower(kwargs)), packed=True)
+
+    return call
+
+
+def as_array(thing: Any) -> Any:
+    thing = trees.as_array(thing)
+    return np.asarray(thing) if building() is None else ops.as_array(thing)
+
+
+def numbers(thing: Any, kinds: str, what: str) -> Any:
+    """An argument as an array, which must have one of these kinds of dtype."""
+    is_nested = isinstance(thing, list | tuple | range) or hasattr(thing, "__array__")
+    array = as_array(thing) if is_nested or trees.is_leaf(thing) else None
+    if array is None or array.dtype.kind not in kinds:
+        found = type(thing).__name__ if array is None else ArrayType(array.shape, array.dtype)
+        wanted = "real numbers" if "f" in kinds else "integers of up to 64 bits"
+        raise misuse(TypeError, f"{what} cannot be of type {found}", f"Give {wanted}")
+    return array
+
+
+def arange(size: Size) -> Any:
+    return np.arange(size) if building() is None else iota(size)  # type: ignore[call-overload]
+
+
+def refuse_where(failed: Any, message: str, kind: type[Exception] = ValueError) -> None:
+    """Raise now if that is known, and else when the program runs."""
+    if isinstance(failed, Value):
+        fail_where(failed, Failure(kind, message))
+    elif failed.any() if isinstance(failed, np.ndarray) else failed:
+        raise kind(message)
+
+
+def apply(formula: Pointwise, *operands: Any, shape: Shape | None = None, **params: Any) -> Any:
+    """The formula at each element of ``shape``, which by default is that of the operands."""
+    if shape is None:
+        shape = broadcast_shapes(*(x.shape for x in operands))
+    if building() is not None:
+        return formula(*(broadcast_into(ops.as_array(x), shape) for x in operands), **params)
+    return _apply_now(formula, operands, shape, params)
+
+
+def _apply_now(formula: Pointwise, operands: Any, shape: Any, params: dict[str, Any]) -> Any:
+    extent = np.empty((*shape, 0), bool)
+    count = int(np.prod(shape)) if len(shape) > 1 else shape[0] if shape else 1
+    kinds = tuple(None if x is POSITIONS else (x.dtype, x.size != 1) for x in operands)
+    leaves = [
+        x.flat[0] if x.size == 1 else np.broadcast_to(x, shape).flatten()
+        for x in operands
+        if x is not POSITIONS
+    ]
+    engine = "native" if engine_choice.selected() == "native" else "numpy"
+    kernel = _kernel(engine, formula, kinds, **params)
+    return kernel(extent.reshape(count, 0), *leaves)[0].reshape(shape)
+
+
+@functools.lru_cache(256)
+def _kernel(engine: str, formula: Pointwise, kinds: Any, **params: Any) -> Callable[..., Any]:
+    """One for every shape. Its first argument is empty, and tells it only the length."""
+    length = Symbol("n", likely=_LIKELY_LENGTH).size
+    types = [ArrayType([length] * varies, dtype) for dtype, varies in filter(None, kinds)]
+
+    def run(inputs: Values) -> Values:
+        given = iter(inputs[1:])
+        operands = (spread(next(given), (length,)) if kind else iota(length) for kind in kinds)
+        return [formula(*operands, **params)]
+
+    program = stage(run, [ArrayType((length, 0), bool), *types])[0]
+    executable = engine_choice.compile_for(engine, program)
+    examples = (np.zeros((1, 0), bool), *(np.zeros([1] * t.ndim, t.dtype)[()] for t in types))
+    return executable.entry_for(*examples) or executable

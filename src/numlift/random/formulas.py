@@ -1,0 +1,274 @@
+"""Each distribution as a formula for one element, of its key, its position and its parameters.
+
+docs/random.md specifies them to the last bit, so none may ever change.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift.ops import Value, cast, filled
+from numlift.ops.primitives import Pointwise
+from numlift.ops.primitives.pointwise import repeat_where
+from numlift.ops.special.incomplete import log_gamma_quantile_by_shape
+from numlift.ops.special.partials import strongly
+from numlift.random.elementary import (
+    atanh_excess,
+    box_muller,
+    exp,
+    inverse_log_tail,
+    log,
+    log_tail,
+    polynomial,
+    unit,
+)
+from numlift.random.generators import LOW_HALF, BitGenerator, Domain, Source
+
+# No sound generator is rejected this often, and a broken one must not hang the program.
+_MOST_ATTEMPTS = 256
+_FARTHEST_BOUND = 1e10  # Beyond it, a truncated normal rounds to its bound.
+_NARROW = 1e-8  # Within so few of its own scales, a normal density is flat.
+_SMALL_RATE, _LARGEST_SMALL_COUNT = 10, 100
+_STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
+_STIRLING_SHIFT = 8
+
+
+def _drawing(formula: Callable[..., Any]) -> Pointwise:
+    """``formula(source, ...)`` as a primitive whose first operands are a key and a position."""
+
+    @functools.wraps(formula)
+    def composition(
+        key: Value,
+        position: Value,
+        *parameters: Value,
+        generator: BitGenerator,
+        domain: Domain = Domain.DRAW,
+        **options: Any,
+    ) -> Any:
+        return formula(Source(generator, key, position, domain), *parameters, **options)
+
+    return Pointwise(composition)
+
+
+def _until_accepted(pending: Any, start: Any, attempt: Callable[[Any], tuple[Any, Any]]) -> Any:
+    """The first candidate that is not rejected. ``attempt(number)`` gives both."""
+
+    def step(number: Value, _: Value) -> list[Any]:
+        candidate, rejected = attempt(number)
+        return [rejected & (number < _MOST_ATTEMPTS - 1), number + 1, candidate]
+
+    return repeat_where(pending, [filled((), 0, np.uint64), start], step)[1]
+
+
+def _everywhere(source: Source) -> Value:
+    return filled(source.key.shape, True, bool)
+
+
+@_drawing
+def random_word(source: Source) -> Any:
+    return source.block()[0]
+
+
+@_drawing
+def random_uniform(source: Source, bits: int = 52) -> Any:
+    return unit(source.block()[0], bits)
+
+
+@_drawing
+def random_normal(source: Source) -> Any:
+    return box_muller(*source.block())
+
+
+@_drawing
+def random_exponential(source: Source) -> Any:
+    return -log(unit(source.block()[0]))
+
+
+@_drawing
+def random_gumbel(source: Source) -> Any:
+    return -log(-log(unit(source.block()[0])))
+
+
+@_drawing
+def random_integer(source: Source, count: Any, excess: Any) -> Any:
+    """Lemire's method. A ``count`` of 0 stands for 2**64, and ``excess`` is 2**64 modulo it."""
+
+    def attempt(number: Any) -> tuple[Any, Any]:
+        word = source.block(number)[0]
+        return np.where(count == 0, word, _high_product(word, count)), word * count < excess
+
+    return _until_accepted(_everywhere(source), count, attempt)
+
+
+def _high_product(a: Any, b: Any) -> Any:
+    a_low, a_high, b_low, b_high = a & LOW_HALF, a >> 32, b & LOW_HALF, b >> 32
+    middle = a_high * b_low + (a_low * b_low >> 32)
+    return a_high * b_high + (middle >> 32) + (a_low * b_high + (middle & LOW_HALF) >> 32)
+
+
+@Pointwise
+def shift_and_scale(x: Any, loc: Any, scale: Any) -> Any:
+    return loc + scale * x
+
+
+shift_and_scale.define_partials(
+    lambda x, loc, scale, _: scale,
+    lambda x, loc, scale, _: np.ones_like(x),
+    lambda x, loc, scale, _: x,
+)
+
+
+@Pointwise
+def between(u: Any, low: Any, high: Any) -> Any:
+    x = low + (high - low) * u
+    return np.where(x >= high, low, x)
+
+
+between.define_partials(None, lambda u, *_: 1 - u, lambda u, *_: u)
+
+
+@Pointwise
+def exact_exp(x: Any) -> Any:
+    return exp(x)
+
+
+@Pointwise
+def normal_quantile(u: Any) -> Any:
+    return np.sign(u - 0.5) * inverse_log_tail(log(np.minimum(u, 1 - u)))
+
+
+@Pointwise
+def log_tail_beyond(bound: Any) -> Any:
+    return log_tail(np.minimum(abs(bound), _FARTHEST_BOUND))
+
+
+@Pointwise
+def truncated_quantile(u: Any, a: Any, b: Any, beyond_a: Any, beyond_b: Any) -> Any:
+    """It inverts the smaller tail, relative to that of the nearer bound, so nothing underflows."""
+    scale = np.where((a < 0) & (b > 0), 0.0, np.maximum(beyond_a, beyond_b))
+    tail_a, tail_b = exp(beyond_a - scale), exp(beyond_b - scale)
+    above = (1 - u) * np.where(a < 0, 1 - tail_a, tail_a) + u * tail_b
+    below = (1 - u) * tail_a + u * np.where(b > 0, 1 - tail_b, tail_b)
+    is_above = (a >= 0) | ((b > 0) & (above < below))
+    size = inverse_log_tail(scale + log(np.where(is_above, above, below)))
+    is_narrow = (b - a) * (1 + abs(a)) < _NARROW
+    x = np.where(is_narrow, a + (b - a) * u, np.where(is_above, size, -size))
+    return np.minimum(np.maximum(x, a), b)
+
+
+def _density_ratio(bound: Any, x: Any) -> Any:
+    return np.exp((x - bound) * (x + bound) / 2)
+
+
+truncated_quantile.define_partials(
+    None,
+    lambda u, a, b, beyond_a, beyond_b, x: (1 - u) * _density_ratio(a, x),
+    lambda u, a, b, beyond_a, beyond_b, x: u * _density_ratio(b, x),
+    None,
+    None,
+)
+
+
+def _gamma_factors(source: Source, a: Any, first_block: int) -> tuple[Any, Any]:
+    """Marsaglia and Tsang's draw for a shape from 1 up, and the logarithm of its factor to ``a``."""
+    d = np.where(a < 1, a + 1, a) - 1 / 3
+    c = 1 / (3 * np.sqrt(d))
+
+    def attempt(number: Any) -> tuple[Any, Any]:
+        block = 2 * number + first_block
+        y = c * box_muller(*source.block(block + 1))
+        square, w = y * y, 1 + y
+        # What is left of log(1 + y) after three terms, which cancel if the shape is large.
+        series = -(square * square) * polynomial(-y, [1 / k for k in range(4, 12)])
+        rest = np.where(abs(y) < 1 / 64, series, log(w) - y * polynomial(y, [1, -1 / 2, 1 / 3]))
+        return d * (w * w * w), (w <= 0) | (log(unit(source.block(block + 2)[0])) > 3 * (d * rest))
+
+    boost = np.where(a < 1, log(unit(source.block(first_block)[0])) / abs(a), 0.0)
+    return _until_accepted(_everywhere(source), d, attempt), boost
+
+
+@_drawing
+def random_gamma(source: Source, a: Any) -> Any:
+    draw, boost = _gamma_factors(source, a, 0)
+    return draw * exp(boost)
+
+
+@_drawing
+def random_loggamma(source: Source, a: Any, first_block: int = 0) -> Any:
+    draw, boost = _gamma_factors(source, a, first_block)
+    return np.where(draw < np.inf, log(draw), draw) + boost
+
+
+random_gamma.define_partials(
+    None, None, lambda key, position, a, x: strongly(x, log_gamma_quantile_by_shape(a, np.log(x)))
+)
+random_loggamma.define_partials(
+    None, None, lambda key, position, a, log_x: log_gamma_quantile_by_shape(a, log_x)
+)
+
+
+@Pointwise
+def logistic(x: Any) -> Any:
+    smaller = exp(-abs(x))
+    return np.where(x < 0, smaller, 1.0) / (1 + smaller)
+
+
+logistic.define_partials(lambda x, share: share * logistic(-x))
+
+
+@_drawing
+def random_poisson(source: Source, rate: Any) -> Any:
+    # The count is the whole part of the rate and an offset, so its last bits are random too.
+    whole = np.floor(rate)
+    offset = _poisson_offset(source, rate, whole)
+    large = cast(whole, np.int64) + cast(offset, np.int64)
+    return np.where(rate < _SMALL_RATE, cast(_small_poisson(source, rate), np.int64), large)
+
+
+def _small_poisson(source: Source, rate: Any) -> Any:
+    """By inversion."""
+    u, first = unit(source.block()[0]), exp(-rate)
+
+    def step(k: Any, term: Any, total: Any) -> list[Any]:
+        term = term * rate / (k + 1)
+        return [(u > total + term) & (k + 1 < _LARGEST_SMALL_COUNT), k + 1, term, total + term]
+
+    pending = (rate < _SMALL_RATE) & (u > first)
+    return repeat_where(pending, [filled((), 0, np.float64), first, first], step)[0]
+
+
+def _poisson_offset(source: Source, rate: Any, whole: Any) -> Any:
+    """Hörmann's transformed rejection, PTRS."""
+    b = 0.931 + 2.53 * np.sqrt(rate)
+    a, height, fraction = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), rate - whole
+
+    def attempt(number: Any) -> tuple[Any, Any]:
+        u, v = map(unit, source.block(number))
+        margin = 0.5 - abs(u - 0.5)
+        offset = np.floor(((a + a) / margin + b) * (u - 0.5) + fraction + 0.43)
+        hat = v * height / (a / (margin * margin) + b)
+        is_above = _exceeds_poisson(hat, whole + offset, offset - fraction, rate)
+        return offset, (whole + offset < 0) | is_above
+
+    return _until_accepted(rate >= _SMALL_RATE, whole, attempt)
+
+
+def _exceeds_poisson(height: Any, k: Any, distance: Any, rate: Any) -> Any:
+    """Whether ``height`` is above the probability of ``k``, which is ``distance`` from the rate.
+
+    It moves up to an ``n`` where Stirling's series holds, and takes the deviance from a series
+    where its terms would cancel.
+    """
+    n, distance = k + _STIRLING_SHIFT, distance + _STIRLING_SHIFT
+    for step in range(1, _STIRLING_SHIFT + 1):
+        height = height * (rate / (k + step))
+    s = distance / (n + rate)
+    near = distance * s + (n + n) * atanh_excess(s)
+    deviance = np.where(abs(s) < 0.17, near, n * log(n / rate) - distance)
+    correction = polynomial(1 / (n * n), _STIRLING) / n
+    return log(height * np.sqrt(2 * math.pi * n)) > -(deviance + correction)
