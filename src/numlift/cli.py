@@ -11,13 +11,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 import numlift as nl
 from numlift.api import engine_choice
-from numlift.engines.native.llvm import cache
-from numlift.engines.native.llvm.target import host_target
-from numlift.engines.native.runtime import get_threads
+from numlift.engines.platforms import native_obstacle
+from numlift.errors import UnsupportedError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     try:
         options.run(options)
-    except (OSError, ValueError) as error:  # Bad files and bad settings.
+    except (OSError, ValueError, UnsupportedError) as error:  # Bad files, settings and platforms.
         print(f"numlift: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -75,22 +72,36 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _info(options: argparse.Namespace) -> None:
-    target = host_target()
     engine = engine_choice.checked(engine_choice.selected(), " in NUMLIFT_ENGINE")
-    fused = "with" if target.has_fma else "without"
+    obstacle = native_obstacle()
     facts = {
         "numlift": nl.__version__,
         "Python": platform.python_version(),
-        **{name: metadata.version(name) for name in ("NumPy", "SciPy", "llvmlite")},
-        "LLVM": ".".join(map(str, llvm.llvm_version_info)),
-        "Platform": target.triple,
-        "Processor": f"{target.cpu}, {target.vector_bits}-bit vectors, {fused} fused multiply-add",
-        "Threads": get_threads(),
+        **{name: metadata.version(name) for name in ("NumPy", "SciPy")},
         "Engine": f"{engine} (installed: {', '.join(nl.engines())})",
-        "Cache": _describe(cache.usage()),
+        **({"Native": f"cannot run {obstacle}"} if obstacle else _native_facts()),
     }
     for name, value in facts.items():
         print(f"{name:<11}{value}")
+
+
+def _native_facts() -> dict[str, str]:
+    import llvmlite.binding as llvm
+
+    from numlift.engines.native.llvm import cache
+    from numlift.engines.native.llvm.target import host_target
+    from numlift.engines.native.runtime import get_threads
+
+    target = host_target()
+    fused = "with" if target.has_fma else "without"
+    return {
+        "llvmlite": metadata.version("llvmlite"),
+        "LLVM": ".".join(map(str, llvm.llvm_version_info)),
+        "Platform": target.triple,
+        "Processor": f"{target.cpu}, {target.vector_bits}-bit vectors, {fused} fused multiply-add",
+        "Threads": str(get_threads()),
+        "Cache": _describe(*cache.usage(), cache.location()),
+    }
 
 
 def _coverage(options: argparse.Namespace) -> None:
@@ -108,12 +119,14 @@ def _coverage(options: argparse.Namespace) -> None:
 
 
 def _cache(options: argparse.Namespace) -> None:
+    from numlift.engines.native.llvm import cache
+
     if options.action == "clear":
-        print(f"Removed {_describe(cache.clear())}")
+        print(f"Removed {_describe(*cache.clear(), cache.location())}")
     else:
-        print(_describe(cache.usage()))
+        print(_describe(*cache.usage(), cache.location()))
 
 
-def _describe(usage: cache.Usage) -> str:
-    entries = "1 entry" if usage.entries == 1 else f"{usage.entries:,} entries"
-    return f"{entries} ({usage.bytes / 1e6:.2f} MB) in {cache.location()}"
+def _describe(count: int, size: int, folder: Path) -> str:
+    entries = "1 entry" if count == 1 else f"{count:,} entries"
+    return f"{entries} ({size / 1e6:.2f} MB) in {folder}"

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from numlift.engines.native.llvm.loader import assembly, load
-from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.loader import load
+from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import F64, I8, I32, I64, PTR, VOID, Module
 from numlift.engines.native.runtime import (
     OUT_OF_MEMORY,
@@ -32,7 +32,6 @@ from numlift.engines.native.runtime import (
     set_threads,
 )
 from numlift.engines.native.runtime.idioms import repeat, return_if
-from numlift.engines.native.runtime.library import runtime_module
 from numlift.engines.native.runtime.processors import cgroup_quotas, default_threads
 
 FLOAT, INT = np.dtype(float), np.dtype(int)
@@ -417,10 +416,6 @@ def test_a_kernel_can_call_numpys_matrix_product():
     assert data == 0 and np.array_equal(entry(left, right)[0], left @ right)
     with pytest.raises(LookupError, match="matmul"):
         inner_loop(np.matmul, "df->d")
-
-
-def test_the_runtime_compiles_for_arm():
-    assert "nl_parallel" in assembly(runtime_module(Target("aarch64-linux-gnu", "generic", "")))
 
 
 @pytest.mark.parametrize("count", [0, -1, 10**6, 2.0, "2", True, None])

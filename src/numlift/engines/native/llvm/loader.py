@@ -69,22 +69,25 @@ def load(
 
     ``symbols`` names further addresses, which change between processes and so cannot be cached.
     """
-    text, target = str(module), module.target
-    settings = (target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
-    key = cache.key_of(text, repr(settings))
+    settings = (module.target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
+    key = cache.key_of(str(module), repr(settings))
     code = cache.read(key)
     from_cache = code is not None
     if code is None:
-        with _optimised(text, target, module.thorough) as optimised:
-            code = _machine(target).emit_object(optimised)
+        code = object_code(module)
         cache.write(key, code)
     exports = [name for name, function in module.functions.items() if function.exported]
     return Library(code, exports, links, symbols or {}, from_cache)
 
 
+def object_code(module: Module) -> bytes:
+    with _optimised(module) as optimised:
+        return bytes(_machine(module.target).emit_object(optimised))
+
+
 def assembly(module: Module) -> str:
     """The module's machine code as text. Its target need not be the host."""
-    with _optimised(str(module), module.target, module.thorough) as optimised:
+    with _optimised(module) as optimised:
         return str(_machine(module.target).emit_assembly(optimised))
 
 
@@ -94,16 +97,16 @@ def _unload(tracker: llvm.ResourceTracker, session: llvm.LLJIT) -> None:
 
 
 @contextlib.contextmanager
-def _optimised(text: str, target: Target, thorough: bool) -> Iterator[llvm.ModuleRef]:
-    machine = _machine(target)
+def _optimised(source: Module) -> Iterator[llvm.ModuleRef]:
+    machine = _machine(source.target)
     # A fresh context, as types and constants live as long as theirs does.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(str(source), context) as module:
         module.data_layout = str(machine.target_data)
         module.verify()  # The passes abort the process on a malformed module.
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
-            if thorough:
+            if source.thorough:
                 with builder.getModulePassManager() as manager:
                     manager.run(module, builder)
             else:

@@ -1,0 +1,34 @@
+"""Where the native engine can run. Its code assumes CPython's objects and POSIX threads."""
+
+from __future__ import annotations
+
+import importlib.util
+import platform
+import sys
+import sysconfig
+
+from numlift.errors import UnsupportedError
+
+_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64")
+
+
+def native_obstacle() -> str | None:
+    """What keeps the native engine from running here, if anything does."""
+    obstacles = {
+        "on Windows": sys.platform in ("win32", "cygwin"),
+        "in a 32-bit Python": sys.maxsize < 2**32,
+        "on a big-endian processor": sys.byteorder == "big",
+        f"on the {platform.machine()} architecture": platform.machine().lower() not in _PROCESSORS,
+        f"in {sys.implementation.name}": sys.implementation.name != "cpython",
+        "in a free-threaded Python": sysconfig.get_config_var("Py_GIL_DISABLED"),
+        "without llvmlite (pip install llvmlite)": not importlib.util.find_spec("llvmlite"),
+    }
+    return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
+
+
+def require_native() -> None:
+    if obstacle := native_obstacle():
+        raise UnsupportedError(
+            f"the native engine cannot run {obstacle}. The NumPy engine can: call "
+            'nl.set_engine("numpy"), or set NUMLIFT_ENGINE=numpy'
+        )
