@@ -7,6 +7,7 @@ import contextvars
 import importlib
 import importlib.util
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -24,20 +25,39 @@ class _Engine(NamedTuple):
 _ENGINES = {
     "native": _Engine("NativeExecutable", "llvmlite"),
     "numpy": _Engine("NumpyExecutable", "numpy"),
+    "jax": _Engine("JaxExecutable", "jax"),
+    "torch": _Engine("TorchExecutable", "torch"),
+    "tensorflow": _Engine("TensorflowExecutable", "tensorflow"),
 }
 
-_default = os.environ.get("NUMLIFT_ENGINE") or "native"
+_default = os.environ.get("NUMLIFT_ENGINE", "").strip().lower() or "native"
 _override: contextvars.ContextVar[str | None] = contextvars.ContextVar("engine", default=None)
 
 
 def engines() -> list[str]:
     """The names of the engines that are installed."""
-    return [name for name, engine in _ENGINES.items() if importlib.util.find_spec(engine.requires)]
+    return list(filter(_is_installed, _ENGINES))
+
+
+def _is_installed(name: str) -> bool:
+    package = _ENGINES[name].requires
+    return bool(sys.modules.get(package) or importlib.util.find_spec(package))
+
+
+def known(name: str, origin: str = "") -> str:
+    """An engine's name in lower case, whether or not it is installed."""
+    if not isinstance(name, str) or name.lower() not in _ENGINES:
+        raise ValueError(f"unknown engine {name!r}{origin}; choose from {', '.join(_ENGINES)}")
+    return name.lower()
 
 
 def checked(name: str, origin: str = "") -> str:
-    if not isinstance(name, str) or name not in _ENGINES:
-        raise ValueError(f"unknown engine {name!r}{origin}; choose from {', '.join(engines())}")
+    """An installed engine's name in lower case."""
+    if not _is_installed(name := known(name, origin)):
+        raise ModuleNotFoundError(
+            f"the engine {name!r}{origin} is not installed; run: pip install 'numlift[{name}]'",
+            name=_ENGINES[name].requires,
+        )
     return name
 
 

@@ -299,7 +299,7 @@ def jit(
     if fallback not in _FALLBACKS:
         raise ValueError(f"fallback must be 'warn', 'error' or 'allow', not {fallback!r}")
     if engine is not None:
-        engine_choice.checked(engine)
+        engine = engine_choice.checked(engine)
     numbers = _listed(static_argnums, int, "static_argnums")
     names = _listed(static_argnames, str, "static_argnames")
 

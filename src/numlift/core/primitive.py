@@ -107,7 +107,7 @@ class Primitive(ir.Primitive):
 
     def define_lowering(self, engine: str) -> Callable[[Rule], Rule]:
         """``rule(*operands, **params)`` gives the result by operations that ``engine`` compiles."""
-        return functools.partial(self._define, f"{engine_choice.checked(engine)} lowering")
+        return functools.partial(self._define, f"{engine_choice.known(engine)} lowering")
 
     def define_format(self, rule: Rule) -> Rule:
         """``rule(*operands, **params)``, given the text of each, spells the call in a program."""

@@ -1,0 +1,110 @@
+"""Turning ``fail_if`` into values, since compiled code cannot raise.
+
+The status is the number of the first check that failed, or zero, and then that check's details.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numlift.engines.translation import equations_of
+from numlift.ir import Equation, Program
+from numlift.ir.source import locate
+from numlift.ops import primitives as p
+from numlift.ops.emit import uniform
+from numlift.ops.primitives.matrices import anywhere
+from numlift.ops.primitives.shorthand import Values, index, loop, stage
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+from numlift.transforms.structure import (
+    CONTROL,
+    emit_each,
+    loop_parts,
+    read,
+    repeat,
+    with_state,
+)
+
+# A loop of a fixed count up to this may run to its end after a failure.
+_MOST_WASTED_TRIPS = 2**24
+
+
+class Failures:
+    """``program`` has no checks. If the original had any, its last output is the status."""
+
+    def __init__(self, program: Program) -> None:
+        self.checks = [eq for eq in equations_of(program) if eq.primitive is p.fail_if]
+        self._numbers = {check: number for number, check in enumerate(self.checks, 1)}
+        self.program = self._with_status(program) if self.checks else program
+
+    def error(self, status: Sequence[int]) -> BaseException | None:
+        if not status[0]:
+            return None
+        check = self.checks[status[0] - 1]
+        details = map(int, status[1 : len(check.operands)])
+        return locate(check.params["error"](*details), check.source)
+
+    def _with_status(self, program: Program) -> Program:
+        width = max(len(check.operands) for check in self.checks)
+
+        def run(inputs: Values) -> Values:
+            results = self._run(program, inputs, [index(0)] * width)
+            return [*results[:-width], p.concatenate(*(x[None] for x in results[-width:]), axis=0)]
+
+        return stage(run, program.input_types)[0]
+
+    def _run(self, program: Program, arguments: Values, status: Values) -> Values:
+        """The outputs, then the status."""
+
+        def emit(equation: Equation, operands: Values) -> Values:
+            nonlocal status
+            if equation.primitive is p.fail_if:
+                status = self._check(equation, operands, status)
+                return []
+            if equation.primitive not in CONTROL:
+                return repeat(equation, operands)
+            if _may_be_endless(equation, operands[0]):
+                results, status = self._until_failure(equation, operands, status)
+            else:
+                results, status = with_state(equation, operands, status, self._run)
+            return results
+
+        outputs = read(emit_each(program, arguments, emit), program.outputs)
+        return [*outputs, *status]
+
+    def _check(self, equation: Equation, operands: Values, status: Values) -> Values:
+        failed, *details = operands
+        found = [index(self._numbers[equation])]
+        for detail in details:
+            if failed.ndim:
+                among_failed = select(failed, detail, np.iinfo(np.int64).min)
+                detail = p.reduce(among_failed, combine=np.maximum, axes=tuple(range(failed.ndim)))
+            found.append(detail)
+        is_first = (anywhere(failed) if failed.ndim else failed) & (status[0] == 0)
+        return [*map(select, [is_first] * len(found), found, status), *status[len(found) :]]
+
+    def _until_failure(
+        self, equation: Equation, operands: Values, status: Values
+    ) -> tuple[Values, Values]:
+        count, initial, fixed = loop_parts(equation, operands)
+        width = len(status)
+
+        def with_flag(counter: Values, state: Values) -> Values:
+            going = counter[0] < count[0] if count else state[0]
+            return [going & (state[-width] == 0), *counter, *state]
+
+        def step(_: Values, carried: Values) -> Values:
+            arguments, counter = [*carried[1:-width], *fixed], carried[1 : 1 + len(count)]
+            state = self._run(equation.params["body"], arguments, carried[-width:])
+            return with_flag([trip + 1 for trip in counter], state)
+
+        final = loop([], with_flag([index(0)] * len(count), [*initial, *status]), step)
+        return final[1 + len(count) : -width], final[-width:]
+
+
+def _may_be_endless(equation: Equation, count: Value) -> bool:
+    if equation.primitive is p.for_loop:
+        return (trips := uniform(count)) is None or bool(trips > _MOST_WASTED_TRIPS)
+    return equation.primitive is p.while_loop

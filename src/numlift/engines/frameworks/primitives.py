@@ -1,0 +1,30 @@
+"""Operations that every framework has, and that repairs are written with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.ir import ArrayType
+from numlift.ops.primitives.base import operation
+
+Array = NDArray[Any]
+
+
+@operation(lambda x, *, dtype: ArrayType(x.shape, dtype))
+def truncate(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    """A float as an int32 or an int64. What does not fit may become anything."""
+    return x.astype(dtype)
+
+
+@operation(lambda a, b: a)
+def quotient(a: Array, b: Array) -> Any:
+    """Integer division towards zero. The divisor is neither 0 nor -1."""
+    return (a - np.fmod(a, b)) // b
+
+
+@operation(lambda x, *, axes: x)
+def reverse(x: Array, *, axes: tuple[int, ...]) -> Array:
+    return np.flip(x, axes)

@@ -1,0 +1,108 @@
+"""Rewriting what a framework lacks, or computes differently from NumPy, in what it has.
+
+An equation with no rule in the framework's table gets the first repair that comes down to
+equations which all have one. If there is none, it stays, and runs on the host.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numlift.engines.frameworks.framework import Framework, is_empty, key_of, subject_dtype
+from numlift.engines.frameworks.repairs import (  # noqa: F401
+    floats,
+    indexing,
+    integers,
+    linalg,
+    reductions,
+    special,
+)
+from numlift.engines.frameworks.repairs.dtypes import widened, widens, without_elements
+from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.engines.translation import Translation
+from numlift.ir import Equation, Literal, Program
+from numlift.ir.builder import detached
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.value import Value
+from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.structure import CONTROL, repeat
+
+# These are gone once the sizes are fixed and the checks are values.
+_REMOVED_LATER = (p.fail_if, p.size_value)
+
+
+def repaired(framework: Framework, program: Program) -> Program:
+    repairs = _Repairs(framework)
+    return eliminate_dead_code(repairs.outermost(program)) if repairs.applies(program) else program
+
+
+def is_compilable(framework: Framework, equation: Equation) -> bool:
+    """Whether it can go into compiled code as it is, with all that is nested in it."""
+    if equation.primitive in _REMOVED_LATER:
+        return True
+    nested = (inner for program in equation.programs for inner in program.equations)
+    has_rule = framework.table.find(equation) is not None
+    return has_rule and all(is_compilable(framework, inner) for inner in nested)
+
+
+def is_lacking(framework: Framework, equation: Equation) -> bool:
+    """Whether it is one of our own computations, and would have to run on the host."""
+    primitive = equation.primitive
+    if not isinstance(primitive, p.Operation) or primitive in CONTROL or primitive.has_effect:
+        return False
+    atoms = (*equation.operands, *equation.results)
+    if not equation.results or any(atom.type.dtype.names for atom in atoms):
+        return False
+    repairs = _Repairs(framework)
+    if not repairs.concerns(equation):
+        return False
+
+    def run(inputs: Values) -> Values:
+        pairs = zip(equation.operands, inputs, strict=True)
+        return repairs.translate(
+            equation, [Value(a) if isinstance(a, Literal) else x for a, x in pairs]
+        )
+
+    with detached():
+        program, _ = stage(run, [atom.type for atom in equation.operands])
+    return any(map(repairs.concerns, program.equations))
+
+
+class _Repairs(Translation):
+    def __init__(self, framework: Framework, within: tuple[Hashable, ...] = ()) -> None:
+        self._framework, self._within = framework, within
+
+    def concerns(self, equation: Equation) -> bool:
+        is_computation = (
+            equation.primitive not in (*CONTROL, *_REMOVED_LATER) and not equation.has_effect
+        )
+        return (
+            is_computation and bool(equation.results) and not self._framework.table.find(equation)
+        )
+
+    def translate(self, equation: Equation, operands: Values) -> Values:
+        dtype = subject_dtype(equation)
+        repairs = [without_elements] if is_empty(equation) else REPAIRS.candidates(equation)
+        if widens(equation):
+            # NumPy computes float16 in float32, and rounds once.
+            repairs.insert(0 if dtype.char == "e" else len(repairs), widened)
+        if isinstance(equation.primitive, p.Composite):
+            repairs.append(linalg.composition)
+        for repair in repairs:
+            attempt = (repair, key_of(equation.primitive), dtype, equation.params.get("combine"))
+            if attempt in self._within:
+                continue
+            inner = _Repairs(self._framework, (*self._within, attempt))
+            rough, captured = stage(functools.partial(_apply, repair, equation, operands), ())
+            program = inner.outermost(rough)
+            if not any(inner.concerns(eq) or eq.defines for eq in program.walk()):
+                return inner.inline(program, captured)
+        return repeat(equation, operands)
+
+
+def _apply(repair: Callable[..., Any], equation: Equation, operands: Values, _: Values) -> Values:
+    results = repair(equation, *operands, **equation.params)
+    return [results] if isinstance(results, Value) else list(results)

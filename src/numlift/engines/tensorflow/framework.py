@@ -1,0 +1,41 @@
+"""Compiling with ``tf.function(jit_compile=True)``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from numlift.engines.frameworks.framework import Array, Framework
+from numlift.engines.frameworks.walker import walk
+from numlift.engines.tensorflow.lowerings import TABLE
+from numlift.ir import Program
+
+
+class Tensorflow(Framework):
+    name, table = "tensorflow", TABLE
+
+    def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
+        return tf.constant(value) if value.shape == shape else tf.broadcast_to(value, shape)
+
+    def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
+        def numlift_program(*arguments: Array) -> list[Array]:
+            return walk(self, program, arguments)
+
+        specs = [tf.TensorSpec(type.shape, type.dtype) for type in program.input_types]
+        with tf.init_scope():
+            function = tf.function(numlift_program, specs, autograph=False, jit_compile=True)
+            compiled: Callable[..., Sequence[Array]] = function.get_concrete_function()
+        return compiled
+
+    def from_numpy(self, array: NDArray[Any]) -> Array:
+        return tf.constant(array)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+
+TENSORFLOW = Tensorflow()
