@@ -150,3 +150,8 @@ def test_only_the_examples_that_python_asks_for_are_computed(monkeypatch):
     assert capture.trace(f, [capture.Input.of(VECTOR)]).guarded
     assert computed.count("window") == 1
     assert "exp" not in computed
+
+
+@pytest.mark.parametrize("compare", [np.allclose, np.array_equal, np.array_equiv])
+def test_comparing_whole_arrays_gives_python_s_bool(compare):
+    assert nl.jit(lambda x: compare(x, x) + compare(x, x))(VECTOR) == 2

@@ -39,6 +39,8 @@ def _named(names: str) -> frozenset[Any]:
 
 # Without axes, their result is still an array.
 _KEEP_ARRAYS = _named("where select tensordot piecewise pad tile resize choose")
+# Their result is Python's ``bool``, which ``~`` takes for an integer.
+_GIVE_BOOL = _named("allclose array_equal array_equiv")
 # Given operands in C order, their result is in C order.
 _KEEP_ORDER = _named(
     "where stack vstack hstack dstack column_stack concatenate dot outer sum mean cumsum cumprod "
@@ -127,7 +129,8 @@ def _compose(
 def _lifted(function: Any, result: Any, args: Sequence[Any]) -> Any:
     operands = [x for x in leaves(args) if isinstance(x, ArrayTracer)]
     is_ordered = function in _KEEP_ORDER and all(x.is_in_c_order for x in operands)
-    lifted = lift(result, Kind.ARRAY if function in _KEEP_ARRAYS else None, is_ordered)
+    kind = Kind.PYTHON if function in _GIVE_BOOL else None
+    lifted = lift(result, Kind.ARRAY if function in _KEEP_ARRAYS else kind, is_ordered)
     may_view = function in _MAY_VIEW or (
         function in _MAY_HAND_BACK and any(to_value(result).atom is x.read().atom for x in operands)
     )
