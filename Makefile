@@ -1,17 +1,38 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
 VENV ?= .venv
+MINUTES ?= 60
 BIN := $(VENV)/bin
+# Python compiles what it imports, which is a small part of what is installed.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile $(PINS)
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+OLDEST := $(shell sed -nE 's/^ +"(numpy|scipy|llvmlite)>=(.+)",$$/\1==\2/p' pyproject.toml)
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-install benchmark
+.PHONY: demo test test-all test-versions fuzz lint check-install benchmark
 
 demo: $(VENV)/.has-numlift
 	$(BIN)/numlift demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(PYTEST)
 
-lint: $(VENV)/.has-test $(VENV)/.has-lint
+test-all: $(VENV)/.has-test-all
+	$(PYTEST) --require-optional
+
+# These need python3.11, python3.12 and python3.13 on the PATH.
+test-versions: test-oldest-3.11 test-newest-3.11 test-newest-3.12 test-newest-3.13
+
+test-oldest-%:
+	$(MAKE) test PYTHON=python$* VENV=$(VENV)/oldest-$* PINS="$(OLDEST)"
+
+test-newest-%:
+	$(MAKE) test PYTHON=python$* VENV=$(VENV)/newest-$* PINS="--upgrade numpy scipy llvmlite"
+
+fuzz: $(VENV)/.has-test
+	$(BIN)/python tools/fuzz.py --minutes $(MINUTES)
+
+lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
@@ -22,11 +43,13 @@ check-install:
 benchmark: $(VENV)/.has-benchmark
 	$(BIN)/python -m benchmarks
 
-$(VENV)/.has-numlift: pyproject.toml
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+
+$(VENV)/.has-numlift: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.has-%: $(VENV)/.has-numlift
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,4 +1,8 @@
+import importlib
+
 import pytest
+
+HEAVY_PACKAGES = ("jax", "numpyro", "torch", "tensorflow", "dask", "distributed", "arviz")
 
 
 def pytest_addoption(parser):
@@ -7,6 +11,21 @@ def pytest_addoption(parser):
         action="store_true",
         help="give every kernel a schedule by lot, and guard pages around its buffers",
     )
+    parser.addoption(
+        "--require-optional",
+        action="store_true",
+        help="fail where a test would skip for want of an optional package",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("require_optional"):
+        pytest.importorskip = lambda name, *_, **__: importlib.import_module(name)
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take runs of neighbouring tests, so that few of them load the heavy packages."""
+    items.sort(key=lambda item: not any(name in item.nodeid for name in HEAVY_PACKAGES))
 
 
 @pytest.fixture(autouse=True)
