@@ -10,6 +10,7 @@ from numpy.exceptions import AxisError
 
 from numlift.capture import trees
 from numlift.transforms.functions import misuse
+from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
 
 class Row(Mapping[Any, Any]):
@@ -73,8 +74,10 @@ def check_rows(**parts: Any) -> None:
     remedy = "Put the rows on the first axis, and pass what all rows share after the draws"
     first: tuple[str, int] | None = None
     for name, part in parts.items():
-        leaves, structure = trees.flatten(part)
+        leaves, structure = flatten_to_arrays(part)
         for leaf, path in zip(leaves, structure.paths(), strict=True):
+            if isinstance(leaf, OnDemand):
+                continue
             if not (shape := np.shape(leaf)):
                 raise misuse(AxisError, f"rowwise: {name}{path} is a scalar, with no rows", remedy)
             if type(rows := shape[0]) is not int:

@@ -1,6 +1,7 @@
 """Random numbers that depend only on a key and on their position. See docs/random.md."""
 
 from numlift.random.blocks import sample_block
+from numlift.random.draws import Draws
 from numlift.random.generators import register_generator
 from numlift.random.keys import fold_in, is_key, key, key_data, split, wrap_key_data
 from numlift.random.samplers import (
@@ -18,8 +19,11 @@ from numlift.random.samplers import (
     uniform,
 )
 from numlift.random.selection import categorical, choice, permutation
+from numlift.random.stream import Stream
 
 __all__ = [
+    "Draws",
+    "Stream",
     "bernoulli",
     "beta",
     "bits",

@@ -31,7 +31,7 @@ _LIKELY_LENGTH = 1_000_000
 
 
 def on_values(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Under a transform it gets values in place of tracers. Without axes, its result is a scalar."""
+    """Under a transform it gets values in place of tracers. A result with no axes is a scalar."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

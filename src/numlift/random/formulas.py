@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops import Value, cast, filled
-from numlift.ops.primitives import Pointwise
+from numlift.ops.primitives import Paired, Pointwise
 from numlift.ops.primitives.pointwise import repeat_where
 from numlift.ops.special.incomplete import log_gamma_quantile_by_shape
 from numlift.ops.special.partials import strongly
@@ -25,6 +25,7 @@ from numlift.random.elementary import (
     log,
     log_tail,
     polynomial,
+    quantile,
     unit,
 )
 from numlift.random.generators import LOW_HALF, BitGenerator, Domain, Source
@@ -38,7 +39,7 @@ _STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
 _STIRLING_SHIFT = 8
 
 
-def _drawing(formula: Callable[..., Any]) -> Pointwise:
+def _drawing(formula: Callable[..., Any], kind: type[Pointwise] = Pointwise) -> Pointwise:
     """``formula(source, ...)`` as a primitive whose first operands are a key and a position."""
 
     @functools.wraps(formula)
@@ -52,7 +53,10 @@ def _drawing(formula: Callable[..., Any]) -> Pointwise:
     ) -> Any:
         return formula(Source(generator, key, position, domain), *parameters, **options)
 
-    return Pointwise(composition)
+    return kind(composition)
+
+
+_drawing_pairs = functools.partial(_drawing, kind=Paired)
 
 
 def _until_accepted(pending: Any, start: Any, attempt: Callable[[Any], tuple[Any, Any]]) -> Any:
@@ -70,28 +74,33 @@ def _everywhere(source: Source) -> Value:
 
 
 @_drawing
-def random_word(source: Source) -> Any:
+def derived_key(source: Source) -> Any:
     return source.block()[0]
 
 
-@_drawing
-def random_uniform(source: Source, bits: int = 52) -> Any:
-    return unit(source.block()[0], bits)
+@_drawing_pairs
+def random_word(source: Source) -> Any:
+    return source.block()
 
 
-@_drawing
+@_drawing_pairs
+def random_uniform(source: Source, bits: int) -> Any:
+    return [unit(word, bits) for word in source.block()]
+
+
+@_drawing_pairs
 def random_normal(source: Source) -> Any:
     return box_muller(*source.block())
 
 
-@_drawing
+@_drawing_pairs
 def random_exponential(source: Source) -> Any:
-    return -log(unit(source.block()[0]))
+    return [-log(unit(word)) for word in source.block()]
 
 
-@_drawing
+@_drawing_pairs
 def random_gumbel(source: Source) -> Any:
-    return -log(-log(unit(source.block()[0])))
+    return [-log(-log(unit(word))) for word in source.block()]
 
 
 @_drawing
@@ -139,7 +148,7 @@ def exact_exp(x: Any) -> Any:
 
 @Pointwise
 def normal_quantile(u: Any) -> Any:
-    return np.sign(u - 0.5) * inverse_log_tail(log(np.minimum(u, 1 - u)))
+    return quantile(u)
 
 
 @Pointwise
@@ -175,13 +184,13 @@ truncated_quantile.define_partials(
 
 
 def _gamma_factors(source: Source, a: Any, first_block: int) -> tuple[Any, Any]:
-    """Marsaglia and Tsang's draw for a shape from 1 up, and the logarithm of its factor to ``a``."""
+    """Marsaglia and Tsang's draw for a shape from 1 up, and the log of its factor to ``a``."""
     d = np.where(a < 1, a + 1, a) - 1 / 3
     c = 1 / (3 * np.sqrt(d))
 
     def attempt(number: Any) -> tuple[Any, Any]:
         block = 2 * number + first_block
-        y = c * box_muller(*source.block(block + 1))
+        y = c * box_muller(*source.block(block + 1))[1]
         square, w = y * y, 1 + y
         # What is left of log(1 + y) after three terms, which cancel if the shape is large.
         series = -(square * square) * polynomial(-y, [1 / k for k in range(4, 12)])

@@ -38,7 +38,7 @@ class Domain(enum.IntEnum):
 
     DRAW, SPLIT, FOLD, NEXT, KERNEL, ARRANGE = range(6)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return self.name.lower()
 
 

@@ -60,6 +60,12 @@ def opened_one(key: Any, caller: str) -> tuple[BitGenerator, Any]:
     return generator, word
 
 
+@on_values
+def single(key: Any, caller: str) -> Any:
+    """A copy of one key, which a write to the array that it came from cannot change."""
+    return _closed(*opened_one(key, caller))
+
+
 def _closed(generator: BitGenerator, words: Any) -> Any:
     dtype = generator.keys.dtype
     return (
@@ -138,7 +144,7 @@ def wrap_key_data(data: Any, *, generator: str = PHILOX.name) -> Any:
 def _derived(
     generator: BitGenerator, words: Any, at: Any, shape: Shape | None, domain: Domain
 ) -> Any:
-    found = apply(formulas.random_word, words, at, shape=shape, generator=generator, domain=domain)
+    found = apply(formulas.derived_key, words, at, shape=shape, generator=generator, domain=domain)
     return _closed(generator, found)
 
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
 from numpy.exceptions import AxisError
 
 from numlift import capture
@@ -22,6 +23,7 @@ from numlift.ops.primitives.shorthand import move_axis, with_lanes
 from numlift.transforms.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, misuse
 from numlift.transforms.named_axes import binding
+from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
 _UNEQUAL = Failure(ValueError, "vmap: the mapped axes differ in size: {} and {}")
 
@@ -35,6 +37,7 @@ class Vmap(Transform):
         self.label = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self._with_rows_made(args, kwargs)
         arguments = Arguments(args, kwargs)
         given = self._axes("in_axes", self.in_axes, args)
         self._refuse_opaque_arrays(arguments)
@@ -85,6 +88,28 @@ class Vmap(Transform):
                 problem = f"{self.label}: out_axes is None, but {name()} differs from lane to lane"
                 raise misuse(ValueError, problem, "Give it an axis in out_axes")
         return call.finish(outputs)
+
+    def _with_rows_made(self, *call: Any) -> Any:
+        """The arguments, with an array in place of each ``OnDemand`` that is mapped."""
+        leaves, structure = flatten_to_arrays(call)
+        if not any(isinstance(leaf, OnDemand) for leaf in leaves):
+            return call
+        axes = self._axes("in_axes", (self.in_axes, 0), structure.unflatten(range(len(leaves))))
+        mapped = [(k, leaves[k], axis) for k, axis in enumerate(axes) if axis is not None]
+        shapes = ((np.shape(x), axis) for _, x, axis in mapped if not isinstance(x, OnDemand))
+        sizes = [shape[axis] for shape, axis in shapes if -len(shape) <= axis < len(shape)]
+        for position, leaf, axis in mapped:
+            if not isinstance(leaf, OnDemand):
+                continue
+            if axis or not sizes:
+                raise misuse(
+                    ValueError,
+                    f"{self.label}: {type(leaf).__name__} is mapped only along axis 0, beside an "
+                    "array that tells the number of rows",
+                    "Map the data with it, or use its .array(n_rows)",
+                )
+            leaves[position] = leaf.array(sizes[0])
+        return structure.unflatten(leaves)
 
     def _axes(self, option: str, axes: Any, tree: Any) -> list[int | None]:
         try:

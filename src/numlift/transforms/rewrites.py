@@ -12,6 +12,7 @@ import numpy as np
 
 from numlift.ir import Dim, Literal, Primitive, Shape, Size
 from numlift.ops import primitives as p
+from numlift.ops.primitives import opaque
 from numlift.ops.primitives.base import Rule
 from numlift.ops.primitives.indexing import clamp_start
 from numlift.ops.primitives.reduction import AxisPairs, free_axes
@@ -381,3 +382,12 @@ def dot_of_repeats(
     types = (x.type for x in operands)
     shape = p.dot.infer(*types, batch=batch, contract=contract, strong=strong).shape
     return spread(arrange(product, places), shape, sorted(places))
+
+
+# Opaque elements
+
+
+@rewrite(opaque.unwrap)
+def unwrap_what_was_wrapped(facts: Facts, x: Value) -> Value | None:
+    made = facts.origin(x, opaque.wrap)
+    return None if made is None else made.operands[0]

@@ -21,7 +21,14 @@ _REWRITTEN_STANDARD = {
     "types",
     "weakref",
 }
-_REWRITTEN_PARTS = ("numlift.examples", "numlift.mcmc", "numpy.polynomial")
+_REWRITTEN_PARTS = (
+    "numlift.examples",
+    "numlift.mcmc",
+    "numlift.random.draws",
+    "numlift.random.stream",
+    "numlift.stats",
+    "numpy.polynomial",
+)
 _NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8

@@ -13,7 +13,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
@@ -33,7 +33,7 @@ from numlift.capture.scope import current_scope
 from numlift.capture.state.journal import Journal, Slot
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held
-from numlift.capture.tracer import Tracer, constant
+from numlift.capture.tracer import Kind, Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, user_line
@@ -48,6 +48,17 @@ _BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufu
 _PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
 
 
+class Foreign(NamedTuple):
+    """An array of another framework, of which a capture may know only the type."""
+
+    array: Any
+    type: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+
 @dataclass
 class History:
     """What a function's earlier captures learned about the numbers and arrays that it reads."""
@@ -57,6 +68,8 @@ class History:
     spelled: set[Path] = field(default_factory=set)  # Numbers that may end up in a string.
     # Cleared when a value that was traced, to save compiling, turns out to be needed in Python.
     may_trace: bool = True
+    # Recognises the arrays that are inputs wherever they are found, though they are not NumPy's.
+    as_foreign: Callable[[Any], Foreign | None] | None = None
 
     def keeps_changing(self, path: Path, value: Any) -> bool:
         if len(self.seen) > _LONGEST_HISTORY:
@@ -97,6 +110,7 @@ class Recording:
         self.traced_numbers: set[Path] = set()
         self.printed: set[int] = set()  # The tracers behind placeholders that output fills in.
         self.made: dict[int, Any] = {}  # Instances that the code itself constructed.
+        self.made_before_lanes: set[int] | None = None  # Those older than the innermost vmap.
         self.rebuilt: dict[int, Any] = {}  # The real container behind each one of tracers.
         self.static: set[Path] = set()  # Numbers here and below are never traced.
         self.contents: dict[int, Any] = {}  # The containers whose items are all guarded.
@@ -175,6 +189,8 @@ class Recording:
         cls = type(value)
         if issubclass(cls, Tracer):
             return value
+        if (as_foreign := self.history.as_foreign) and (foreign := as_foreign(value)):
+            return self._foreign(path.apply(as_foreign), foreign)
         if issubclass(cls, _BY_IDENTITY + _PARTS_OF_PROGRAMS) or _is_library_function(value):
             self.require(path, Test.IS, value)
             return value
@@ -270,6 +286,13 @@ class Recording:
         self.locate(tracer, path, value)
         return tracer
 
+    def _foreign(self, path: Path, foreign: Foreign) -> Any:
+        self.require(path.attribute("type"), Test.EQUALS, foreign.type)
+        tracer = add_input(Input(foreign.type, Kind.ARRAY if foreign.shape else Kind.SCALAR))
+        self.inputs.append(Source(path, foreign))
+        self.locate(tracer, path.attribute("array"), foreign.array)
+        return tracer
+
     def note_input(self, path: Path, value: Any, tracer: Tracer) -> None:
         """For an argument's leaf. These come first, though a static one may have added an input."""
         self.inputs.insert(self._argument_count, Source(path, value))
@@ -301,9 +324,33 @@ class _Active(threading.local):
 active = _Active()
 
 
-def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:
+def expect_changes(owner: Any, *names: str) -> None:
+    """Pass these attributes in from the first call on, in place of compiling for their values."""
     state = active.recording
-    return state.journal.without_accumulating(state.has_read) if state else contextlib.nullcontext()
+    if state is not None and (path := state.path_of(owner)) is not None:
+        for name in names:
+            state.history.seen[path.attribute(name)] = 0, _CHANGES_BEFORE_TRACING
+
+
+@contextlib.contextmanager
+def once_for_all_lanes() -> Iterator[None]:
+    if (state := active.recording) is None:
+        yield
+        return
+    saved, state.made_before_lanes = state.made_before_lanes, set(state.made)
+    try:
+        with state.journal.without_accumulating(state.has_read):
+            yield
+    finally:
+        state.made_before_lanes = saved
+
+
+def is_shared_by_lanes(instance: Any) -> bool:
+    """Whether it is older than the ``vmap`` or the kernel that is being captured."""
+    state = active.recording
+    if state is None or state.made_before_lanes is None:
+        return False
+    return id(instance) in state.made_before_lanes or state.path_of(instance) is not None
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
 from numlift.ops.primitives.ordering import argsort, sort
 from numlift.ops.primitives.parts import from_parts, imag, real
-from numlift.ops.primitives.pointwise import Pointwise, bitcast
+from numlift.ops.primitives.pointwise import Paired, Pointwise, bitcast
 from numlift.ops.primitives.reduction import accumulate, dot, reduce
 from numlift.ops.primitives.rules import Cotangent
 from numlift.ops.primitives.sizes import define_size, size_value
@@ -34,6 +34,7 @@ __all__ = [
     "Fourier",
     "Lapack",
     "Operation",
+    "Paired",
     "Pointwise",
     "Ufunc",
     "accumulate",

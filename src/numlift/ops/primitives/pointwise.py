@@ -19,7 +19,7 @@ from numlift.ops.primitives.elementwise import select, strong_multiply
 from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
-from numlift.ops.primitives.shorthand import Values, loop, spread
+from numlift.ops.primitives.shorthand import Values, loop, spread, stage
 from numlift.ops.value import Value
 
 Partial = Callable[..., Value] | None
@@ -45,17 +45,26 @@ class Pointwise(Composite):
     Transforms see one equation, so none can relax its arithmetic. Its operands have one shape.
     """
 
+    def __init__(self, composition: Callable[..., Any]) -> None:
+        super().__init__(composition)
+        self.scalar_program = functools.cache(self._stage_scalars)
+
     def _stage(self, *types: ArrayType, **params: Any) -> Program:
         with detached():
             return super()._stage(*types, **params)
 
-    def for_one_element(self, *dtypes: np.dtype[Any], **params: Any) -> Program:
-        return self.program(*(ArrayType((), dtype) for dtype in dtypes), **params)
+    def _stage_scalars(self, *dtypes: np.dtype[Any], **params: Any) -> Program:
+        types = (ArrayType((), dtype) for dtype in dtypes)
+        with detached():
+            return stage(lambda scalars: self._on_scalars(*scalars, **params), types)[0]
+
+    def _on_scalars(self, *scalars: Value, **params: Any) -> Sequence[Value]:
+        return [self._composition(*scalars, **params)]
 
     def _infer(self, *types: ArrayType, **params: Any) -> ArrayType:
         require(all(type.shape == types[0].shape for type in types), "the operands' shapes differ")
-        (result,) = self.for_one_element(*(type.dtype for type in types), **params).output_types
-        return ArrayType(types[0].shape, result.dtype)
+        program = self.scalar_program(*(type.dtype for type in types), **params)
+        return ArrayType(types[0].shape, program.output_types[0].dtype)
 
     def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> NDArray[Any]:
         program = self.program(*(ArrayType((_LENGTH,), x.dtype) for x in arrays), **params)
@@ -68,6 +77,26 @@ class Pointwise(Composite):
     def define_partials(self, *partials: Partial) -> None:
         """One ``partial(*operands, result)`` for each operand, or None if it has no derivative."""
         self.define_jvp(functools.partial(_jvp, partials))
+
+
+class Paired(Pointwise):
+    """``both(key, number, **params)`` gives the elements at ``2 * number`` and just after it.
+
+    The operands are a key and a position. Its ``scalar_program`` is that of ``both``, so that an
+    engine can let neighbours share the work.
+    """
+
+    def __init__(self, both: Callable[..., Sequence[Value]]) -> None:
+        @functools.wraps(both)
+        def one(key: Value, position: Value, **params: Any) -> Value:
+            even, odd = both(key, position >> 1, **params)
+            return select(position & 1 == 0, even, odd)
+
+        super().__init__(one)
+        self._both = both
+
+    def _on_scalars(self, *scalars: Value, **params: Any) -> Sequence[Value]:
+        return self._both(*scalars, **params)
 
 
 def _jvp(

@@ -50,7 +50,8 @@ def should_inline(unit: Unit, node: Node, loop: Loop) -> bool:
     if node.cost <= _CHEAP_TO_INLINE:
         return True
     hot = volume(loop.axes) >= _HOT_TURNS and (loop.vector_loop or not loop.children)
-    costs = (other.cost for other in loop.body if isinstance(other, Node))
+    # A formula is long enough to keep the registers to itself, so it crowds out nothing.
+    costs = (x.cost for x in loop.body if isinstance(x, Node) and x.op != "formula")
     if not hot or sum(cost for cost in costs if cost > _CHEAP_TO_INLINE) > _MOST_INLINED_IN_LOOP:
         return False
     unit.inlined_maths += node.cost

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from numlift.engines.native.llvm.text import Function, Register
+from numlift.engines.native.llvm.text import I1, Function, Register
 from numlift.engines.native.maths import ufuncs
 from numlift.engines.native.maths.conversion import convert, register_type
 from numlift.ir import Atom, Equation, Literal, Program
@@ -20,20 +20,23 @@ class Formula:
     def __init__(self, name: str, program: Program) -> None:
         self.name = name
         self.program = program
-        self.cost = sum(map(_cost, program.walk()))
+        self.is_paired = len(program.outputs) == 2
+        self.cost = sum(map(_cost, program.walk())) / len(program.outputs)
         self._digest = hashlib.sha256(str(program).encode()).hexdigest()[:16]
 
     def __str__(self) -> str:
         return f"{self.name}.{self._digest}"
 
     def emit(self, operands: Sequence[Register]) -> Register:
+        if self.is_paired:
+            return _in_pairs(self.program, *operands)
         return _run(self.program, operands, operands[0].function, operands[0].type.lanes)[0]
 
 
 def formula_of(equation: Equation) -> Formula:
     primitive: Any = equation.primitive
     dtypes = (atom.type.dtype for atom in equation.operands)
-    return _formula(primitive.name, primitive.for_one_element(*dtypes, **equation.params))
+    return _formula(primitive.name, primitive.scalar_program(*dtypes, **equation.params))
 
 
 _formula = functools.lru_cache(128)(Formula)
@@ -44,6 +47,35 @@ def _cost(equation: Equation) -> float:
         return 1
     dtypes = [atom.type.dtype for atom in equation.operands]
     return ufuncs.cost(equation.primitive.function.__name__, dtypes)
+
+
+def _in_pairs(both: Program, key: Register, position: Register) -> Register:
+    """Work out the odd lanes' pairs, and the even lanes' too only if they are other ones."""
+    function, half = key.function, key.type.lanes // 2
+
+    def chosen(pair: Sequence[Register], position: Register) -> Register:
+        return (position & 1).equals(0).select(*pair)
+
+    if not half:
+        return chosen(_run(both, [key, position >> 1], function, 1), position)
+    (even_key, even), (odd_key, odd) = (
+        [x.shuffle(range(first, 2 * half, 2)) for x in (key, position)] for first in (0, 1)
+    )
+    are_apart = (even_key.differs(odd_key) | (even >> 1).differs(odd >> 1)).any()
+    is_first = function.variable(I1, 1)
+    of_odd = function.variable(register_type(both.output_types[0].dtype).times(half), 0)
+    head, done = function.label(), function.label()
+    function.place(head)
+    first = is_first.get()
+    pair = _run(
+        both, [first.select(odd_key, even_key), first.select(odd, even) >> 1], function, half
+    )
+    of_odd.set(first.select(chosen(pair, odd), of_odd.get()))
+    is_first.set(0)
+    function.branch(first & are_apart, head, done)
+    function.place(done)
+    order = [lane // 2 + half * (lane % 2) for lane in range(2 * half)]
+    return chosen(pair, even).joined(of_odd.get()).shuffle(order)
 
 
 def _run(

@@ -105,6 +105,8 @@ class _WidthChooser:
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
         if (0 < totals <= 2 and busiest < ADD_LATENCY) or (not totals and busiest > _LONG_CHAINS):
             registers = 4
+        if totals <= 2 and any(_is_paired(x) for inner in tallies for x in inner.body):
+            registers = 4  # It works on half as many.
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
 
@@ -153,8 +155,14 @@ class _WidthChooser:
         return any(axis in moved[a].axes if a in moved else a is axis for a in buffer.axes - {last})
 
 
+def _is_paired(statement: object) -> bool:
+    return isinstance(statement, Node) and statement.op == "formula" and statement.data.is_paired
+
+
 def lane_cost(node: Node, axis: Axis) -> float:
     """What a memory access costs for each lane, if it cannot move a whole vector at once."""
+    if _is_paired(node):  # It runs twice if neighbouring lanes hold no pairs.
+        return 0 if slope(node.args[1], axis) in (1, None) else node.cost / 4
     if node.op == "reduce":
         return _PER_SCATTERED_LANE if node.data.targets else 0
     offsets = {"load": node.args[:1], "store": node.args[1:], "view": node.args[2:]}

@@ -1,0 +1,206 @@
+"""How each row's draws are spread: at random, along Halton sequences, or in a Latin hypercube."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.plain import lower
+from numlift.core import concrete
+from numlift.ops import Value, filled
+from numlift.ops.dimensions import as_extent, as_shape
+from numlift.ops.primitives import Pointwise
+from numlift.ops.primitives.pointwise import repeat_where
+from numlift.random import formulas
+from numlift.random.calling import apply, arange, as_array, numbers, on_values, refuse_where
+from numlift.random.elementary import unit
+from numlift.random.elements import flat_positions
+from numlift.random.generators import LOW_HALF, Domain
+from numlift.random.keys import opened_one
+from numlift.random.samplers import checked_dtype
+from numlift.transforms.functions import misuse
+
+_DISTRIBUTIONS = ("uniform", "symmetric_uniform", "normal")
+_METHODS = ("random", "halton", "mlhs")
+
+_LARGEST_TABLE = 4096
+_MOST_HALTON_POINTS = 1 << 50  # Below it, floats divide whole numbers safely.
+_LARGEST_BASE = 1 << 25
+_SHUFFLE_MULTIPLIERS = (0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0x27D4EB2F)
+
+# Applies a formula of the key at some positions.
+Draw = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that defines a row's draws but the key. The first axis of ``shape`` counts the draws."""
+
+    shape: tuple[int, ...]
+    distribution: str
+    method: str
+    antithetic: bool
+    bases: tuple[int, ...]
+    skip: int | None
+    dtype: np.dtype[Any]
+
+    @property
+    def count(self) -> int:
+        """How many of the draws are not mirror images."""
+        return math.prod(self.shape[:1]) // (1 + self.antithetic)
+
+
+def checked_design(*arguments: Any) -> Design:
+    shape, distribution, method, antithetic, base, skip, dtype = concrete(arguments, "Draws")
+    _check_choice("distribution", distribution, _DISTRIBUTIONS)
+    _check_choice("method", method, _METHODS)
+    shape = tuple(map(operator.index, as_shape(shape)))
+    if 0 in shape or math.prod(shape[:1]) > LOW_HALF:
+        problem = f"Draws cannot have the shape {shape}"
+        raise misuse(ValueError, problem, "Give sizes from 1 up, and fewer than 2**32 draws")
+    if antithetic and math.prod(shape[:1]) % 2:
+        problem = f"antithetic draws come in pairs, but the shape is {shape}"
+        raise misuse(ValueError, problem, "Make its first size even")
+    if method != "halton" and not (base is None and skip is None):
+        raise misuse(ValueError, f"{method!r} draws take no base or skip", 'Use method="halton"')
+    if skip is not None and not 0 <= (skip := operator.index(skip)) < _MOST_HALTON_POINTS:
+        raise misuse(ValueError, f"skip cannot be {skip}", "Give a number of points, or None")
+    bases = _checked_bases(base, math.prod(shape[1:])) if method == "halton" else ()
+    dtype = checked_dtype(dtype, "Draws")
+    return Design(shape, distribution, method, bool(antithetic), bases, skip, dtype)
+
+
+def _check_choice(option: str, given: Any, known: tuple[str, ...]) -> None:
+    if not isinstance(given, str) or given not in known:
+        remedy = f"Choose from {', '.join(map(repr, known))}"
+        raise misuse(ValueError, f"Draws has no {option} {given!r}", remedy)
+
+
+def _checked_bases(base: Any, dimensions: int) -> tuple[int, ...]:
+    if base is None:
+        return tuple(itertools.islice(_primes(), dimensions))
+    bases = tuple(map(operator.index, base if np.ndim(base) else [base]))
+    is_in_range = len(bases) == dimensions and all(2 <= each <= _LARGEST_BASE for each in bases)
+    if not is_in_range or math.lcm(*bases) != math.prod(bases):
+        raise misuse(
+            ValueError,
+            f"Halton draws in {dimensions} dimension(s) cannot have base={base}",
+            "Give each dimension a base from 2 to 2**25, with no factor in common, or leave it out",
+        )
+    return bases
+
+
+def _primes() -> Iterator[int]:
+    return (n for n in itertools.count(2) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+
+
+@on_values
+def first_rows(draws: Any, n_rows: Any) -> Any:
+    return _rows(draws, arange(as_extent(n_rows, "n_rows cannot be negative")))
+
+
+@on_values
+def chosen_rows(draws: Any, rows: Any) -> Any:
+    rows = numbers(rows, "iu", "the index of a row").astype(np.int64)
+    refuse_where(rows < 0, "Draws has no last row, so an index cannot be negative", IndexError)
+    return _rows(draws, rows)
+
+
+def _rows(draws: Any, rows: Any) -> Any:
+    design: Design = draws._design
+    key, first = lower((draws._key, draws._first))
+    generator, word = opened_one(key, "Draws")
+
+    def draw(formula: Pointwise, positions: Any, **options: Any) -> Any:
+        return apply(formula, word, as_array(positions), generator=generator, **options)
+
+    size, *inner = design.shape or (1,)
+    placed = (..., *[None] * len(inner))
+    row, j = (rows + as_array(first))[..., None][placed], arange(size)[placed]
+    is_mirror = j >= design.count
+    j = np.where(is_mirror, j - design.count, j) if design.antithetic else j
+    x = _spread(design, draw, row, row * math.prod(inner) + _numbered(inner), j)
+    if design.antithetic:
+        x = np.where(is_mirror, 1 - x if design.distribution == "uniform" else -x, x)
+    if design.dtype == np.float32 and design.distribution != "normal":
+        x = np.clip(x, -1 + 2.0**-24, 1 - 2.0**-24)  # So that rounding cannot reach an end.
+    return x.astype(design.dtype, copy=False).reshape((*rows.shape, *design.shape))
+
+
+def _numbered(shape: Sequence[int]) -> Any:
+    return flat_positions(tuple(shape), list(map(arange, shape)))
+
+
+def _spread(design: Design, draw: Draw, row: Any, cell: Any, j: Any) -> Any:
+    """Draw ``j`` of each cell, which is one dimension of one row."""
+    if design.method == "halton":
+        u = _halton(design, draw, row * design.count, j)
+    elif design.method == "mlhs":
+        words = (draw(formulas.derived_key, 2 * cell + k, domain=Domain.ARRANGE) for k in (0, 1))
+        u = apply(latin_point, j, *words, count=design.count)
+    elif design.distribution == "normal":
+        return draw(formulas.random_normal, cell * design.count + j)
+    else:
+        u = draw(formulas.random_uniform, cell * design.count + j, bits=52)
+    if design.distribution == "normal":
+        return apply(formulas.normal_quantile, u)
+    return u if design.distribution == "uniform" else 2 * u - 1
+
+
+def _halton(design: Design, draw: Draw, taken: Any, j: Any) -> Any:
+    """It reverses several digits at a time. Every step but the last division is exact."""
+    inner, tables = design.shape[1:], list(map(_reversed_digits, design.bases))
+    skip: Any = design.skip
+    if skip is None:
+        words = draw(formulas.derived_key, _numbered(inner), domain=Domain.ARRANGE)
+        skip = (words >> 32).astype(np.int64)
+    sizes = np.reshape(list(map(len, tables)), inner)
+    offsets = (np.cumsum(sizes).reshape(inner) - sizes).astype(np.int32)
+    radices = np.where(sizes > 0, sizes, np.reshape(design.bases, inner))
+    table, start = as_array(np.concatenate([*tables, [0.0]])), skip + taken + 1
+    rest, reverse, period = start.astype(np.float64) + j, 0.0, np.ones(inner)
+    while (fits := period * radices <= _MOST_HALTON_POINTS).any():
+        radix = np.where(fits, radices, 1.0)
+        quotient = np.floor((rest + 0.5) * (1 / radix))
+        digits = rest - quotient * radix
+        backwards = np.take(table, digits.astype(np.int32) + offsets, mode="clip")
+        reverse = reverse * radix + np.where(sizes > 0, backwards, digits)
+        rest, period = quotient, period * radix
+    is_beyond = (start < 0) | (start + design.count > period)
+    refuse_where(is_beyond, "a row lies beyond the end of the Halton sequence")
+    return reverse / period
+
+
+@functools.lru_cache(64)
+def _reversed_digits(base: int) -> Any:
+    """Each number of as many digits as fit a table, backwards. One digit needs no table."""
+    if base * base > _LARGEST_TABLE:
+        return np.zeros(0)
+    table = np.zeros(1)
+    while len(table) * base <= _LARGEST_TABLE:
+        table = (table[:, None] + len(table) * np.arange(base)).ravel()
+    return table
+
+
+@Pointwise
+def latin_point(j: Any, order: Any, shift: Any, *, count: int) -> Any:
+    """It shuffles a power of two, and repeats that until it lands below ``count``."""
+    bits = (count - 1).bit_length()
+
+    def shuffle(x: Any) -> list[Value]:
+        for number, multiplier in enumerate(_SHUFFLE_MULTIPLIERS):
+            x = (x + (order >> 16 * number) & LOW_HALF) * multiplier & (1 << bits) - 1
+            x = x ^ x >> (bits + 1) // 2
+        return [x >= count, x]
+
+    (place,) = repeat_where(filled(j.shape, True, bool), [j.astype(np.uint64)], shuffle)
+    place = place + ((shift & LOW_HALF) * count >> 32)
+    place = np.where(place >= count, place - count, place)
+    return np.minimum((place.astype(np.float64) + unit(shift, 32)) / count, 1 - 2.0**-53)

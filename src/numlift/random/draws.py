@@ -1,0 +1,74 @@
+"""Draws for simulated likelihoods. Capture rewrites this module, and so guards what it reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.trees import register_container
+from numlift.random import designs, keys
+from numlift.transforms.on_demand import OnDemand
+
+
+class Draws(OnDemand):
+    """The draws of each row of a data set, made where they are used and never stored.
+
+    Pass it as the ``draws`` of a row-wise model, or map it with ``vmap`` beside the data. A row
+    gets an array of ``shape``: the number of draws, then the random dimensions if there are
+    several. It depends only on the key and the row's index.
+
+    ``distribution`` is ``"normal"``, ``"uniform"`` on (0, 1), or ``"symmetric_uniform"`` on
+    (-1, 1). ``method`` is ``"random"``, ``"halton"``, or ``"mlhs"`` for modified Latin hypercube
+    sampling. If ``antithetic``, the second half of the draws mirrors the first.
+
+    Halton draws have one prime for each dimension, unless ``base`` gives the bases. They start at
+    a point that the key chooses, unless ``skip`` says how many points to leave out.
+    """
+
+    def __init__(
+        self,
+        key: Any,
+        shape: Any,
+        distribution: str = "normal",
+        method: str = "random",
+        antithetic: bool = False,
+        *,
+        base: Any = None,
+        skip: int | None = None,
+        dtype: Any = np.float64,
+    ) -> None:
+        self._key, self._first = keys.single(key, "Draws"), 0
+        options = distribution, method, antithetic, base, skip, dtype
+        self._design = designs.checked_design(shape, *options)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row's draws."""
+        return self._design.shape
+
+    def array(self, n_rows: Any) -> Any:
+        """The same numbers for the first ``n_rows`` rows, stored."""
+        return designs.first_rows(self, n_rows)
+
+    def row(self, index: Any) -> Any:
+        """The draws of one row, or of each in an array of indices."""
+        return designs.chosen_rows(self, index)
+
+    def _from_row(self, first: Any) -> Draws:
+        """The same draws, whose row 0 is our row ``first``."""
+        return _assembled(self._design, (self._key, self._first + first))
+
+    def __repr__(self) -> str:
+        design = self._design
+        kind = f"{design.distribution!r}, {design.method!r}, antithetic={design.antithetic}"
+        return f"<numlift Draws {design.shape}, {kind}>"
+
+
+def _assembled(design: designs.Design, leaves: Any) -> Draws:
+    draws = object.__new__(Draws)
+    draws._design, (draws._key, draws._first) = design, leaves
+    return draws
+
+
+register_container(Draws, lambda draws: ((draws._key, draws._first), draws._design), _assembled)

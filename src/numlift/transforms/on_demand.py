@@ -1,0 +1,23 @@
+"""Arguments whose rows are made when they are mapped, as many as the other arguments have."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any
+
+from numlift.capture import trees
+
+
+class OnDemand(abc.ABC):
+    @abc.abstractmethod
+    def array(self, n_rows: Any) -> Any:
+        """Its first ``n_rows`` rows."""
+
+
+def flatten_to_arrays(tree: Any) -> tuple[list[Any], trees.Structure]:
+    """Like ``trees.flatten``, but each ``OnDemand`` is one leaf."""
+    return trees.flatten(
+        tree,
+        lambda x: isinstance(x, OnDemand) or trees.is_leaf(x),
+        lambda x: None if isinstance(x, OnDemand) else trees.open_container(x),
+    )
