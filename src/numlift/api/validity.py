@@ -10,7 +10,7 @@ import numpy as np
 
 from numlift.capture.cloning import clone
 from numlift.capture.guards import raise_if
-from numlift.capture.plain import concrete, is_known
+from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.state.recording import active
 
 # The capture that tolerates, or None for plain Python. One that starts inside it does not, since
@@ -26,7 +26,8 @@ def tolerantly(function: Callable[..., Any], /, *args: Any) -> Any:
     """Call ``function``, in which a parameter that fails its check becomes NaN."""
     token = _tolerant.set(active.recording)
     try:
-        return clone(function)(*args)
+        with np.errstate(all="ignore"):
+            return clone(function)(*args)
     finally:
         _tolerant.reset(token)
 
@@ -36,7 +37,7 @@ def checked(value: Any, is_valid: Any, rule: str) -> Any:
     if not is_known(is_valid):
         if is_tolerant():
             return np.where(is_valid, value, np.nan)
-        raise_if(np.logical_not(is_valid), ValueError, rule)
+        raise_if(~to_value(is_valid), ValueError, rule)
     elif not np.all(is_valid := concrete(is_valid)):
         if is_tolerant():
             return np.where(is_valid, value, np.nan)

@@ -1,0 +1,375 @@
+"""The continuous distributions of one number."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from numlift import random
+from numlift.ops.laws.continuous import CONTINUOUS
+from numlift.ops.laws.law import Law
+from numlift.stats._distribution import Distribution
+from numlift.stats._parameters import FINITE, NUMBER, POSITIVE, Rule, Shape, double
+from numlift.stats.supports import Interval, Support
+
+_NORMAL = CONTINUOUS["norm"]
+_ABOVE_ZERO = Rule("positive", lambda x: x > 0)
+
+
+class _Continuous(Distribution):
+    """A standard law, scaled and shifted."""
+
+    _law: Law
+    _support = Interval()
+
+    @property
+    def support(self) -> Support:
+        return self._support
+
+    def _form(self) -> tuple[Any, ...]:
+        """The shift, the scale, and the law's shape parameters."""
+        raise NotImplementedError
+
+    def _standardised(self, x: Any) -> tuple[Any, list[Any]]:
+        """The scale, and the law's arguments."""
+        loc, scale, *shapes = self._form()
+        x = double(x) if shapes else x
+        return scale, [(x - loc) / scale, *[double(shape) for shape in shapes]]
+
+    def _log_density(self, x: Any) -> Any:
+        scale, arguments = self._standardised(x)
+        return self._law.logpdf(*arguments) - np.log(scale)
+
+    def _tail(self, name: str, x: Any) -> Any:
+        return self._law.tail(name, *self._standardised(x)[1])
+
+    def _inverse_tail(self, name: str, q: Any) -> Any:
+        loc, scale, *shapes = self._form()
+        return loc + scale * self._law.inverse(name, double(q), *[double(x) for x in shapes])
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self._quantile(random.uniform(key, shape))
+
+    def _centre(self) -> Any:
+        return self._quantile(0.5)
+
+    def _positive(self, draws: Any) -> Any:
+        """A draw that left the range of floats would have no density."""
+        limits = np.finfo(self.dtype)
+        return np.clip(draws, limits.tiny, limits.max)
+
+
+class _LocationScale(_Continuous):
+    loc: Any
+    scale: Any
+
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._store(loc=(loc, FINITE), scale=(scale, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return self.loc, self.scale
+
+
+class _Half(_Continuous):
+    scale: Any
+    _support = Interval(0.0)
+
+    def __init__(self, scale: Any = 1.0) -> None:
+        self._store(scale=(scale, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return 0, self.scale
+
+
+class Normal(_LocationScale):
+    """With the mean ``loc`` and the standard deviation ``scale``."""
+
+    _law = _NORMAL
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self.loc + self.scale * random.normal(key, shape, self.dtype)
+
+    def _mean(self) -> Any:
+        return self.loc
+
+    def _variance(self) -> Any:
+        return self.scale**2
+
+
+class LogNormal(_LocationScale):
+    """The exponential of ``Normal(loc, scale)``."""
+
+    _law = _NORMAL
+    _support = Interval(0.0, is_open=True)
+
+    def _log_density(self, x: Any) -> Any:
+        return super()._log_density(np.log(x)) - np.log(x)
+
+    def _constrained(self, free: Any) -> tuple[Any, Any]:
+        return np.exp(free), super()._log_density(free)
+
+    def _tail(self, name: str, x: Any) -> Any:
+        return super()._tail(name, np.log(np.maximum(x, 0)))
+
+    def _inverse_tail(self, name: str, q: Any) -> Any:
+        return np.exp(super()._inverse_tail(name, q))
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self._positive(np.exp(self.loc + self.scale * random.normal(key, shape, self.dtype)))
+
+    def _mean(self) -> Any:
+        return np.exp(self.loc + self.scale**2 / 2)
+
+    def _variance(self) -> Any:
+        return -np.expm1(-(self.scale**2)) * np.exp(2 * (self.loc + self.scale**2))
+
+
+class HalfNormal(_Half):
+    """The absolute value of ``Normal(0, scale)``."""
+
+    _law = CONTINUOUS["halfnorm"]
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self.scale * abs(random.normal(key, shape, self.dtype))
+
+    def _mean(self) -> Any:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    def _variance(self) -> Any:
+        return self.scale**2 * (1 - 2 / math.pi)
+
+
+class TruncatedNormal(_LocationScale):
+    """``Normal(loc, scale)`` between the values ``low`` and ``high``, which may be infinite."""
+
+    low: Any
+    high: Any
+    _law = CONTINUOUS["truncnorm"]
+
+    def __init__(
+        self, loc: Any = 0.0, scale: Any = 1.0, low: Any = -math.inf, high: Any = math.inf
+    ) -> None:
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        ends = {"low": (low, NUMBER), "high": (high, NUMBER)}
+        self._store(loc=(loc, FINITE), scale=(scale, POSITIVE), **ends)
+        self.high = self._checked(self.high, self.high > self.low, "high must be above low")
+
+    @property
+    def support(self) -> Support:
+        return Interval(self.low, self.high)
+
+    def _form(self) -> tuple[Any, ...]:
+        ends = [(double(end) - self.loc) / self.scale for end in (self.low, self.high)]
+        return self.loc, self.scale, *ends
+
+    def _inverse_tail(self, name: str, q: Any) -> Any:
+        x = super()._inverse_tail(name, q)
+        return np.where(x < self.low, self.low, np.where(x > self.high, self.high, x))
+
+    def _standard_moments(self) -> tuple[Any, Any]:
+        _, _, a, b = self._form()
+        at_a, at_b = np.exp(self._law.logpdf(a, a, b)), np.exp(self._law.logpdf(b, a, b))
+        mean = at_a - at_b
+        from_a, from_b = [np.where(np.isinf(end), 0, end - mean) for end in (a, b)]
+        return mean, 1 + from_a * at_a - from_b * at_b
+
+    def _mean(self) -> Any:
+        return self.loc + self.scale * self._standard_moments()[0]
+
+    def _variance(self) -> Any:
+        return self.scale**2 * self._standard_moments()[1]
+
+
+class Uniform(_Continuous):
+    """Flat from ``low`` to ``high``."""
+
+    low: Any
+    high: Any
+    _law = CONTINUOUS["uniform"]
+
+    def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
+        self._store(low=(low, FINITE), high=(high, FINITE))
+        self.high = self._checked(self.high, self.high > self.low, "high must be above low")
+
+    @property
+    def support(self) -> Support:
+        return Interval(self.low, self.high)
+
+    def _form(self) -> tuple[Any, ...]:
+        return self.low, self.high - self.low
+
+    def _inverse_tail(self, name: str, q: Any) -> Any:
+        x = super()._inverse_tail(name, q)
+        return np.where(x > self.high, self.high, x)
+
+    def _mean(self) -> Any:
+        return (self.low + self.high) / 2
+
+    def _variance(self) -> Any:
+        return (self.high - self.low) ** 2 / 12
+
+
+class Beta(_Continuous):
+    """On the unit interval, with the mean ``concentration1 / (concentration1 + concentration0)``."""
+
+    concentration1: Any
+    concentration0: Any
+    _law = CONTINUOUS["beta"]
+    _support = Interval(0.0, 1.0)
+
+    def __init__(self, concentration1: Any, concentration0: Any) -> None:
+        self._store(
+            concentration1=(concentration1, POSITIVE), concentration0=(concentration0, POSITIVE)
+        )
+
+    def _form(self) -> tuple[Any, ...]:
+        return 0, 1, self.concentration1, self.concentration0
+
+    def _constrained(self, free: Any) -> tuple[Any, Any]:
+        """In log-odds, which keep their digits where the value has rounded to 1."""
+        a, b = double(self.concentration1), double(self.concentration0)
+        kernel = a * special.log_expit(free) + b * special.log_expit(-free)
+        return special.expit(free), kernel - special.betaln(a, b)
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        draws = random.beta(key, self.concentration1, self.concentration0, shape, self.dtype)
+        return np.minimum(self._positive(draws), 1 - np.finfo(self.dtype).epsneg)
+
+    def _mean(self) -> Any:
+        return self.concentration1 / (self.concentration1 + self.concentration0)
+
+    _centre = _mean
+
+    def _variance(self) -> Any:
+        both = self.concentration1 + self.concentration0
+        return self._mean() * (self.concentration0 / both) / (both + 1)
+
+
+class Gamma(_Continuous):
+    """Its density is proportional to ``x**(concentration - 1) * exp(-rate * x)``."""
+
+    concentration: Any
+    rate: Any
+    _law = CONTINUOUS["gamma"]
+    _support = Interval(0.0)
+
+    def __init__(self, concentration: Any, rate: Any = 1.0) -> None:
+        self._store(concentration=(concentration, POSITIVE), rate=(rate, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return 0, 1 / double(self.rate), self.concentration
+
+    def _constrained(self, free: Any) -> tuple[Any, Any]:
+        """In logarithms, which go on where a small concentration lets the value underflow."""
+        x, a, rate = np.exp(free), double(self.concentration), double(self.rate)
+        return x, a * (free + np.log(rate)) - rate * x - special.gammaln(a)
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self._positive(random.gamma(key, self.concentration, shape, self.dtype) / self.rate)
+
+    def _mean(self) -> Any:
+        return self.concentration / self.rate
+
+    _centre = _mean
+
+    def _variance(self) -> Any:
+        return self._mean() / self.rate
+
+
+class InverseGamma(_Continuous):
+    """``scale`` divided by ``Gamma(concentration, 1)``."""
+
+    concentration: Any
+    scale: Any
+    _law = CONTINUOUS["invgamma"]
+    _support = Interval(0.0, is_open=True)
+
+    def __init__(self, concentration: Any, scale: Any = 1.0) -> None:
+        self._store(concentration=(concentration, POSITIVE), scale=(scale, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return 0, self.scale, self.concentration
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        return self._positive(self.scale / random.gamma(key, self.concentration, shape, self.dtype))
+
+    def _centre(self) -> Any:
+        return self.scale / self.concentration
+
+    def _mean(self) -> Any:
+        return np.where(self.concentration > 1, self.scale / (self.concentration - 1), np.inf)
+
+    def _variance(self) -> Any:
+        excess = self.concentration - 2
+        return np.where(excess > 0, self._mean() ** 2 / excess, np.inf)
+
+
+class Exponential(_Continuous):
+    """With the density ``rate * exp(-rate * x)``."""
+
+    rate: Any
+    _law = CONTINUOUS["expon"]
+    _support = Interval(0.0)
+
+    def __init__(self, rate: Any = 1.0) -> None:
+        self._store(rate=(rate, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return 0, 1 / self.rate
+
+    def _mean(self) -> Any:
+        return 1 / self.rate
+
+    def _variance(self) -> Any:
+        return 1 / self.rate**2
+
+
+class StudentT(_LocationScale):
+    """Student's t with ``df`` degrees of freedom, times ``scale``, plus ``loc``."""
+
+    df: Any
+    _law = CONTINUOUS["t"]
+
+    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
+        self._store(df=(df, _ABOVE_ZERO), loc=(loc, FINITE), scale=(scale, POSITIVE))
+
+    def _form(self) -> tuple[Any, ...]:
+        return self.loc, self.scale, self.df
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        normal_key, gamma_key = random.split(key)
+        half = np.minimum(self.df / 2, 1e35)  # As good as infinite.
+        spread = np.sqrt(half) / np.sqrt(self._positive(random.gamma(gamma_key, half, shape)))
+        return self.loc + self.scale * spread * random.normal(normal_key, shape)
+
+    def _mean(self) -> Any:
+        return np.where(self.df > 1, self.loc, np.nan)
+
+    def _variance(self) -> Any:
+        diverging = np.where(self.df > 1, np.inf, np.nan)
+        return np.where(self.df > 2, self.scale**2 / (1 - 2 / self.df), diverging)
+
+
+class Cauchy(_LocationScale):
+    """With the median ``loc`` and the quartiles ``loc - scale`` and ``loc + scale``."""
+
+    _law = CONTINUOUS["cauchy"]
+
+    def _mean(self) -> Any:
+        return np.nan
+
+    _variance = _mean
+
+
+class HalfCauchy(_Half):
+    """The absolute value of ``Cauchy(0, scale)``."""
+
+    _law = CONTINUOUS["halfcauchy"]
+
+    def _mean(self) -> Any:
+        return np.inf
+
+    _variance = _mean

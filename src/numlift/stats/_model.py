@@ -1,0 +1,163 @@
+"""Joint distributions that are written as one function."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from numlift import mcmc, random
+from numlift.api.jit import jit
+from numlift.api.validity import tolerantly
+from numlift.stats import _runs as runs
+from numlift.stats._parameters import Shape, as_shape, real, total
+from numlift.stats._runs import Run, Values
+from numlift.transforms import vmap
+
+SomeRun = TypeVar("SomeRun", bound=Run)
+
+_STARTS = 30
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Model:
+    """The joint distribution of the variables that ``function(run, *args, **kwargs)`` samples.
+
+    Values go in and out as dictionaries by name. A *position* holds the variables that are not
+    pinned, each on the unconstrained side of the default bijector for its support.
+    """
+
+    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"a Model is made of a function, not a {type(function).__name__}")
+        self._function, self._args, self._kwargs = function, args, kwargs
+        self._pinned: dict[str, Any] = {}
+
+    def pin(self, values: Values | None = None, /, **more: Any) -> Self:
+        """A model in which these variables are observed to have these values."""
+        pinned = copy.copy(self)
+        pinned._pinned = self._pinned | {
+            name: real(value, f"the pinned value of {name!r}")[0].copy()[()]
+            for name, value in {**(values or {}), **more}.items()
+        }
+        return pinned
+
+    def sample(self, key: Any, shape: Any = ()) -> dict[str, Any]:
+        """Draws from the prior, with the records, along the leading axes ``shape``.
+
+        A pinned variable keeps its value, and is left out. It tells nothing about earlier ones.
+        """
+        return self._draw(key, as_shape(shape), {}, replicated=False)
+
+    def predict(self, key: Any, draws: Values) -> dict[str, Any]:
+        """Run the model for each of ``draws``, such as ``fit.draws``, and draw what they lack.
+
+        Records are computed anew. Each pinned variable gets a fresh draw in the result, while the
+        function goes on with the pinned value.
+        """
+        survey = self._run(runs.Surveying(key), draws)
+        if survey.leading is None:
+            raise ValueError("the draws hold no free variable of this model: use `sample`")
+        free = [name for name in draws if survey._names[name] == "variable"]
+        given = {name: draws[name] for name in free if name not in self._pinned}
+        return self._draw(key, survey.leading, given, replicated=True)
+
+    def log_prob(self, values: Values) -> Any:
+        """The joint log density of these values and the pinned ones."""
+        return _sum(self.log_prob_parts(values))
+
+    def log_prob_parts(self, values: Values) -> dict[str, Any]:
+        """Each variable's ``log_prob`` and each factor, before any sum."""
+        return self._run(runs.Scoring(), values)._log_probs
+
+    def log_density(self, position: Values) -> Any:
+        """The joint log density of a position, Jacobians included, for a sampler or an optimiser.
+
+        It is minus infinity wherever it is not finite, or a parameter is invalid.
+        """
+        log_density = _sum(tolerantly(self._run, runs.Constraining(), position)._log_probs)
+        return np.where(np.isfinite(log_density), log_density, -np.inf)[()]
+
+    def constrain(self, position: Values) -> dict[str, Any]:
+        """The free variables and the records at a position."""
+        values: dict[str, Any] = tolerantly(self._run, runs.Constraining(), position)._values
+        return values
+
+    def unconstrain(self, values: Values) -> dict[str, Any]:
+        """The position at which the free variables have these values."""
+        return self._run(runs.Unconstraining(), values).position
+
+    def initial(self, key: Any) -> dict[str, Any]:
+        """A random position near the centre of the prior, whose log density is finite."""
+        for attempt in range(_STARTS):
+            run = self._run(runs.Starting(random.fold_in(key, attempt), 1 + attempt / 4), {})
+            faulty = [name for name, part in run._log_probs.items() if not np.isfinite(part).all()]
+            if not faulty:
+                return run.position
+        raise ValueError(self._why_not_finite(faulty[0], run._log_probs[faulty[0]]))
+
+    def fit(
+        self, key: Any, *, initial: Values | None = None, chains: int = 4, **options: Any
+    ) -> mcmc.Fit:
+        """Draws from the posterior by ``nl.mcmc.nuts``, which takes the ``options``.
+
+        The result holds the free variables, constrained, and the records. The chains start apart,
+        or else all at the constrained values ``initial``.
+        """
+        start_key, key = random.split(random.key(key))
+        is_apart = initial is None and isinstance(chains, int | np.integer) and chains > 0
+        start = self.initial(start_key) if initial is None else self.unconstrain(initial)
+        if not start:
+            raise ValueError("every variable of the model is pinned, so there is nothing to fit")
+        if is_apart:
+            starts = [start, *map(self.initial, random.split(start_key, chains)[1:])]
+            start = {name: np.stack([each[name] for each in starts]) for name in start}
+        fit = mcmc.nuts(
+            self.log_density, start, key=key, chains=chains, per_chain=is_apart, **options
+        )
+        return fit.map(self.constrain)
+
+    def _run(self, run: SomeRun, given: Values) -> SomeRun:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"expected a dictionary of values, not a {type(given).__name__}")
+        run._pinned, run._given = self._pinned, given
+        self._function(run, *self._args, **self._kwargs)
+        run._check_names()
+        return run
+
+    def _draw(self, key: Any, shape: Shape, given: Values, replicated: bool) -> dict[str, Any]:
+        def one(key: Any, given: Values) -> dict[str, Any]:
+            return self._run(runs.Drawing(key, replicated), given)._values
+
+        if not shape:
+            return one(key, given)
+        count = math.prod(shape)
+        rows = {
+            name: np.reshape(x, (count, *np.shape(x)[len(shape) :])) for name, x in given.items()
+        }
+        drawn = jit(vmap(one))(random.split(key, count), rows)
+        return {name: x.reshape(shape + x.shape[1:]) for name, x in drawn.items()}
+
+    def _why_not_finite(self, name: str, log_prob: Any) -> str:
+        index = np.argwhere(~np.isfinite(log_prob))[0].tolist()
+        problem = (
+            f"no starting point has a finite log density: that of {name!r}"
+            f"{index or ''} is {log_prob[tuple(index)]}"
+        )
+        if name not in self._pinned:
+            return problem
+        value = self._pinned[name][tuple(index)]
+        return f"{problem}. Is its pinned value, {value}, in the support of its distribution?"
+
+    def __repr__(self) -> str:
+        name = getattr(self._function, "__name__", self._function)
+        return f"<Model of {name}, with {', '.join(self._pinned) or 'nothing'} pinned>"
+
+
+def _sum(log_probs: Values) -> Any:
+    with np.errstate(all="ignore"):
+        return total([np.sum(part) for part in log_probs.values()] or [np.float64(0)])

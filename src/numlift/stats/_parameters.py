@@ -1,0 +1,152 @@
+"""What distributions and bijectors share: checked parameters, a dtype, and being containers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from numlift.api.validity import checked, is_tolerant
+
+Shape: TypeAlias = tuple[int, ...]
+# None is for Python numbers and integers, which take the precision of whatever they meet.
+Precision: TypeAlias = np.dtype[Any] | None
+
+STATIC = {"static": True}
+
+
+class Rule(NamedTuple):
+    wording: str
+    holds: Callable[[Any], Any]
+
+
+FINITE = Rule("finite", np.isfinite)
+NUMBER = Rule("a number", lambda x: x == x)
+POSITIVE = Rule("positive and finite", lambda x: (x > 0) & (x < np.inf))
+NON_NEGATIVE = Rule("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Parametrised:
+    """Being a dataclass, it lets transforms look at the attributes of every subclass."""
+
+    _precision: Precision = field(default=None, kw_only=True, metadata=STATIC)
+
+    def _store(self, **parameters: tuple[Any, Rule]) -> None:
+        """Keep copies as attributes. They get one shape, so ``vmap`` can slice or stack them."""
+        arrays = self._converted(**parameters)
+        try:
+            shape = common_shape(*[array.shape for array in arrays])
+        except ValueError:
+            pairs = zip(parameters, arrays, strict=True)
+            shapes = ", ".join([f"{name} {array.shape}" for name, array in pairs])
+            raise ValueError(self._fault(f"the shapes do not broadcast: {shapes}")) from None
+        for name, array in zip(parameters, arrays, strict=True):
+            setattr(self, name, stretched(array, shape))
+
+    def _converted(self, **parameters: tuple[Any, Rule]) -> list[Any]:
+        given = [real(value, self._fault(name)) for name, (value, _) in parameters.items()]
+        self._precision = widest([precision for _, precision in given])
+        dtype, arrays = float_type(self._precision), []
+        for (name, (_, rule)), (array, _) in zip(parameters.items(), given, strict=True):
+            array = array.astype(dtype)
+            # What is not finite spoils the density by itself.
+            if not (rule is FINITE and is_tolerant()):
+                array = self._checked(array, rule.holds(array), f"{name} must be {rule.wording}")
+            arrays.append(array)
+        return arrays
+
+    def _checked(self, value: Any, is_valid: Any, rule: str) -> Any:
+        return checked(value, is_valid, self._fault(rule))
+
+    def _fault(self, problem: str) -> str:
+        return f"{type(self).__name__}: {problem}"
+
+    def _the_one_of(self, **alternatives: Any) -> tuple[str, Any]:
+        given = [(name, value) for name, value in alternatives.items() if value is not None]
+        if len(given) != 1:
+            raise TypeError(self._fault(f"give exactly one of {', '.join(alternatives)}"))
+        return given[0]
+
+    def _argument(self, value: Any) -> Any:
+        """``value`` as an array, with the dtype of a result that is computed from it."""
+        array, precision = real(value, self._fault("the argument"))
+        return array.astype(float_type(widest([self._precision, precision])), copy=False)
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=8, edgeitems=2):
+            shown = [f"{name}={value}" for name, value in vars(self).items() if name[0] != "_"]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def real(value: Any, name: str) -> tuple[Any, Precision]:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        found = array.dtype if array.dtype.kind == "c" else type(value).__name__
+        raise TypeError(f"{name} must hold real numbers, not {found}")
+    is_python = isinstance(value, float) and not isinstance(value, np.generic)
+    if is_python or array.dtype.kind != "f":
+        return array, None
+    return array, np.promote_types(array.dtype, np.float32)
+
+
+def widest(precisions: Iterable[Precision]) -> Precision:
+    dtypes = [dtype for dtype in precisions if dtype is not None]
+    return np.result_type(*dtypes) if dtypes else None
+
+
+def float_type(precision: Precision) -> np.dtype[Any]:
+    return np.dtype(np.float64) if precision is None else precision
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        raise ValueError(f"a shape must hold integers that are not negative, but is {shape}")
+    return tuple(int(size) for size in sizes)
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """Mostly there is only one to choose from, and then a size that is open stays open."""
+    full = [shape for shape in shapes if shape]
+    if all(shape == full[0] for shape in full[1:]):
+        return full[0] if full else ()
+    return np.broadcast_shapes(*full)
+
+
+def stretched(array: Any, shape: Shape) -> Any:
+    if not shape:
+        return array[()]
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def with_rank(array: Any, ndim: int) -> Any:
+    return np.reshape(array, (1,) * (ndim - np.ndim(array)) + np.shape(array))[()]
+
+
+def last_axes(count: int) -> tuple[int, ...]:
+    return tuple(range(-count, 0))
+
+
+def summed(array: Any, count: int) -> Any:
+    """Over the last ``count`` axes."""
+    return np.sum(array, axis=last_axes(count)) if count else array
+
+
+def finished(result: Any, dtype: Any) -> Any:
+    """With that dtype, and a scalar if it has no axes."""
+    result = np.asarray(result, dtype)
+    return result if result.ndim else result[()]
+
+
+def double(array: Any) -> Any:
+    """For terms such as log-factorials, which cancel to far less than their size."""
+    return np.asarray(array, np.float64)
+
+
+def total(terms: Iterable[Any]) -> Any:
+    return functools.reduce(operator.add, terms)

@@ -1,0 +1,442 @@
+"""Smooth maps that have an inverse and a known Jacobian determinant."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from numlift.api.validity import is_surely
+from numlift.stats._parameters import (
+    FINITE,
+    NUMBER,
+    STATIC,
+    Parametrised,
+    Rule,
+    Shape,
+    as_shape,
+    common_shape,
+    finished,
+    stretched,
+    summed,
+    total,
+    widest,
+)
+from numlift.stats.supports import Image, Interval, Simplex, Support
+
+__all__ = [
+    "Bijector",
+    "Blockwise",
+    "Chain",
+    "Exp",
+    "Identity",
+    "Reciprocal",
+    "Scale",
+    "Shift",
+    "Sigmoid",
+    "Softplus",
+    "StickBreaking",
+    "for_support",
+]
+
+_NOT_ZERO = Rule("finite and not zero", lambda x: np.isfinite(x) & (x != 0))
+
+
+class Bijector(Parametrised):
+    """A smooth map with an inverse. Calling it is ``forward``."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def event_ndims(self) -> int:
+        """How many of the last axes it mixes: 0 if it works element by element."""
+        return 0
+
+    def forward(self, x: Any) -> Any:
+        """The image of ``x``."""
+        x = self._point(x)
+        with np.errstate(all="ignore"):
+            return finished(self._forward(x), x.dtype)
+
+    __call__ = forward
+
+    def inverse(self, y: Any) -> Any:
+        """The point whose image is ``y``, or NaN if there is none."""
+        y = self._point(y)
+        with np.errstate(all="ignore"):
+            return finished(self._inverse(y), y.dtype)
+
+    def forward_log_det_jacobian(self, x: Any, event_ndims: int | None = None) -> Any:
+        """``log(abs(det(J)))`` at ``x``, for events that span its last ``event_ndims`` axes."""
+        x = self._point(x)
+        ndims = self.event_ndims if event_ndims is None else event_ndims
+        if not self.event_ndims <= ndims <= x.ndim:
+            problem = f"event_ndims must be from {self.event_ndims} to {x.ndim}, but is {ndims}"
+            raise ValueError(self._fault(problem))
+        with np.errstate(all="ignore"):
+            return finished(self._log_det_over(x, ndims), x.dtype)
+
+    def inverse_log_det_jacobian(self, y: Any, event_ndims: int | None = None) -> Any:
+        """That of the inverse map, at ``y``."""
+        return 0 - self.forward_log_det_jacobian(self.inverse(y), event_ndims)
+
+    def forward_event_shape(self, shape: Sequence[int]) -> Shape:
+        """The shape of the image of an event that has this shape."""
+        return tuple(shape)
+
+    def inverse_event_shape(self, shape: Sequence[int]) -> Shape:
+        """The shape of an event whose image has this shape."""
+        return tuple(shape)
+
+    def _point(self, value: Any) -> Any:
+        x = self._argument(value)
+        if x.ndim < self.event_ndims:
+            raise ValueError(self._fault("the argument must be a vector, or a stack of them"))
+        return x
+
+    def _forward(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def _inverse(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def _log_det(self, x: Any) -> Any:
+        """One for each event of the least rank, broadcast with the parameters."""
+        raise NotImplementedError
+
+    def _log_det_over(self, x: Any, ndims: int) -> Any:
+        return summed(self._log_det(x), ndims - self.event_ndims)
+
+    def _is_affine(self) -> bool:
+        return isinstance(self, Identity | Shift | Scale)
+
+    def _is_rising(self) -> Any:
+        return True
+
+    def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:
+        """The images of an interval's ends, in either order, between which it is monotonic."""
+        return self._forward(first), self._forward(last)
+
+
+class Identity(Bijector):
+    """``y = x``."""
+
+    def _forward(self, x: Any) -> Any:
+        return x.copy()
+
+    def _inverse(self, y: Any) -> Any:
+        return y.copy()
+
+    def _log_det(self, x: Any) -> Any:
+        return np.zeros_like(x)
+
+
+class Shift(Bijector):
+    """``y = x + shift``."""
+
+    shift: Any
+
+    def __init__(self, shift: Any) -> None:
+        self._store(shift=(shift, FINITE))
+
+    def _forward(self, x: Any) -> Any:
+        return x + self.shift
+
+    def _inverse(self, y: Any) -> Any:
+        return y - self.shift
+
+    def _log_det(self, x: Any) -> Any:
+        return np.zeros_like(x + self.shift)
+
+
+class Scale(Bijector):
+    """``y = scale * x``, for a scale of either sign."""
+
+    scale: Any
+
+    def __init__(self, scale: Any) -> None:
+        self._store(scale=(scale, _NOT_ZERO))
+
+    def _forward(self, x: Any) -> Any:
+        return x * self.scale
+
+    def _inverse(self, y: Any) -> Any:
+        return y / self.scale
+
+    def _log_det(self, x: Any) -> Any:
+        return np.log(abs(self.scale)) + np.zeros_like(x)
+
+    def _is_rising(self) -> Any:
+        return self.scale > 0
+
+
+class Exp(Bijector):
+    """``y = exp(x)``."""
+
+    def _forward(self, x: Any) -> Any:
+        return np.exp(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return np.log(y)
+
+    def _log_det(self, x: Any) -> Any:
+        return x.copy()
+
+
+class Softplus(Bijector):
+    """``y = log(1 + exp(x))``."""
+
+    def _forward(self, x: Any) -> Any:
+        return np.logaddexp(0, x)
+
+    def _inverse(self, y: Any) -> Any:
+        return y + np.log(-np.expm1(-y))
+
+    def _log_det(self, x: Any) -> Any:
+        return special.log_expit(x)
+
+
+class Sigmoid(Bijector):
+    """``y = low + (high - low) / (1 + exp(-x))``."""
+
+    low: Any
+    high: Any
+
+    def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
+        self._store(low=(low, FINITE), high=(high, FINITE))
+        self.high = self._checked(self.high, self.high > self.low, "high must be above low")
+
+    def _forward(self, x: Any) -> Any:
+        # From the nearer end, so that rounding never passes it.
+        gap = (self.high - self.low) * special.expit(np.where(x < 0, x, -x))
+        return np.where(x < 0, self.low + gap, self.high - gap)
+
+    def _inverse(self, y: Any) -> Any:
+        return np.log(y - self.low) - np.log(self.high - y)
+
+    def _log_det(self, x: Any) -> Any:
+        return 2 * special.log_expit(x) - x + np.log(self.high - self.low)
+
+
+class Reciprocal(Bijector):
+    """``y = 1 / x``."""
+
+    def _forward(self, x: Any) -> Any:
+        return 1 / x
+
+    def _inverse(self, y: Any) -> Any:
+        return 1 / y
+
+    def _log_det(self, x: Any) -> Any:
+        return -2 * np.log(abs(x))
+
+    def _is_rising(self) -> Any:
+        return False
+
+    def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:
+        rule = "a tail or a quantile needs a support on one side of zero"
+        side = self._checked(first + last, np.sign(first) * np.sign(last) >= 0, rule)
+        return 1 / np.copysign(first, side), 1 / np.copysign(last, side)
+
+
+class StickBreaking(Bijector):
+    """From ``n`` real numbers to the ``n + 1`` shares of a simplex. Zeros give equal shares.
+
+    The determinant is that of the first ``n`` shares, as the Dirichlet density requires.
+    """
+
+    @property
+    def event_ndims(self) -> int:
+        return 1
+
+    def forward_event_shape(self, shape: Sequence[int]) -> Shape:
+        return (*shape[:-1], shape[-1] + 1)
+
+    def inverse_event_shape(self, shape: Sequence[int]) -> Shape:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def _log_shares(self, x: Any) -> Any:
+        odds, zero = x - _log_countdown(x), np.zeros((*x.shape[:-1], 1), x.dtype)
+        taken = np.concatenate([special.log_expit(odds), zero], axis=-1)
+        left = np.concatenate([zero, np.cumsum(special.log_expit(-odds), axis=-1)], axis=-1)
+        return taken + left
+
+    def _forward(self, x: Any) -> Any:
+        return np.exp(self._log_shares(x))
+
+    def _inverse(self, y: Any) -> Any:
+        rest = np.cumsum(y[..., :0:-1], axis=-1)[..., ::-1]
+        x = np.log(y[..., :-1]) - np.log(rest) + _log_countdown(rest)
+        return np.where(Simplex().contains(y)[..., None], x, np.nan)
+
+    def _log_det(self, x: Any) -> Any:
+        return np.sum(self._log_shares(x), axis=-1)
+
+
+def _log_countdown(x: Any) -> Any:
+    return np.log(np.arange(x.shape[-1], 0, -1, dtype=x.dtype))
+
+
+class _Compound(Bijector):
+    bijectors: tuple[Bijector, ...]
+
+    def __init__(self, bijectors: Sequence[Bijector]) -> None:
+        if not isinstance(bijectors, list | tuple) or not all(
+            isinstance(part, Bijector) for part in bijectors
+        ):
+            raise TypeError(self._fault("bijectors must be a list such as [Shift(1.0), Exp()]"))
+        self.bijectors = tuple(bijectors)
+        self._precision = widest([part._precision for part in bijectors])
+
+
+class Chain(_Compound):
+    """The composition of ``bijectors``, of which the last is applied first."""
+
+    @property
+    def event_ndims(self) -> int:
+        return max([0, *[part.event_ndims for part in self.bijectors]])
+
+    def forward_event_shape(self, shape: Sequence[int]) -> Shape:
+        for part in self.bijectors[::-1]:
+            shape = part.forward_event_shape(shape)
+        return tuple(shape)
+
+    def inverse_event_shape(self, shape: Sequence[int]) -> Shape:
+        for part in self.bijectors:
+            shape = part.inverse_event_shape(shape)
+        return tuple(shape)
+
+    def _forward(self, x: Any) -> Any:
+        for part in self.bijectors[::-1]:
+            x = part._forward(x)
+        return x
+
+    def _inverse(self, y: Any) -> Any:
+        for part in self.bijectors:
+            y = part._inverse(y)
+        return y
+
+    def _log_det(self, x: Any) -> Any:
+        ndims, terms, event = self.event_ndims, [], x.shape[-1:]
+        for part in self.bijectors[::-1] or [Identity()]:
+            if ndims and x.shape[-1:] != event:
+                raise ValueError(self._fault("a map that follows a simplex map has no determinant"))
+            terms.append(part._log_det_over(x, ndims))
+            x = part._forward(x)
+        return total(terms)
+
+    def _is_affine(self) -> bool:
+        return all(part._is_affine() for part in self.bijectors)
+
+    def _is_rising(self) -> Any:
+        is_rising = True
+        for part in self.bijectors:
+            is_rising = is_rising == part._is_rising()
+        return is_rising
+
+    def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:
+        for part in self.bijectors[::-1]:
+            first, last = part._ends(first, last)
+        return first, last
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Blockwise(_Compound):
+    """Cuts a vector into blocks of ``block_sizes``, or of 1, and gives each to one bijector."""
+
+    block_sizes: Shape = field(metadata=STATIC)
+
+    def __init__(
+        self, bijectors: Sequence[Bijector], block_sizes: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(bijectors)
+        self.block_sizes = (1,) * len(bijectors) if block_sizes is None else as_shape(block_sizes)
+        if not bijectors or len(self.block_sizes) != len(bijectors):
+            raise ValueError(self._fault("give one or more bijectors, and a block size for each"))
+
+    @property
+    def event_ndims(self) -> int:
+        return 1
+
+    def forward_event_shape(self, shape: Sequence[int]) -> Shape:
+        return (*shape[:-1], sum(self._image_sizes()))
+
+    def inverse_event_shape(self, shape: Sequence[int]) -> Shape:
+        return (*shape[:-1], sum(self.block_sizes))
+
+    def _image_sizes(self) -> Shape:
+        pairs = zip(self.bijectors, self.block_sizes, strict=True)
+        return tuple([part.forward_event_shape([size])[0] for part, size in pairs])
+
+    def _blocks(self, x: Any, sizes: Shape) -> list[tuple[Bijector, Any]]:
+        if x.shape[-1] != sum(sizes):
+            problem = f"the blocks of {sizes} need a vector of {sum(sizes)}, not {x.shape[-1]}"
+            raise ValueError(self._fault(problem))
+        triples = zip(self.bijectors, sizes, list(itertools.accumulate(sizes)), strict=True)
+        return [(part, x[..., end - size : end]) for part, size, end in triples]
+
+    def _forward(self, x: Any) -> Any:
+        return _joined([part._forward(xs) for part, xs in self._blocks(x, self.block_sizes)])
+
+    def _inverse(self, y: Any) -> Any:
+        return _joined([part._inverse(ys) for part, ys in self._blocks(y, self._image_sizes())])
+
+    def _log_det(self, x: Any) -> Any:
+        return total([part._log_det_over(xs, 1) for part, xs in self._blocks(x, self.block_sizes)])
+
+
+def _joined(blocks: list[Any]) -> Any:
+    batch = common_shape(*[block.shape[:-1] for block in blocks])
+    return np.concatenate([stretched(x, (*batch, x.shape[-1])) for x in blocks], axis=-1)
+
+
+class _Between(Bijector):
+    """Onto intervals whose ends may be infinite, which only the run will tell."""
+
+    low: Any
+    high: Any
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self._store(low=(low, NUMBER), high=(high, NUMBER))
+
+    def _by_case(self, method: str, x: Any) -> Any:
+        has_low, has_high = self.low > -np.inf, self.high < np.inf
+        has_both, end = has_low & has_high, np.where(has_low, self.low, self.high)
+        two_ends = Sigmoid(np.where(has_both, self.low, 0), np.where(has_both, self.high, 1))
+        shift = Shift(np.where(has_low | has_high, end, 0))
+        one_end = Chain([shift, Scale(np.where(has_low, 1, -1)), Exp()])
+        two, one, none = [getattr(part, method)(x) for part in (two_ends, one_end, Identity())]
+        return np.where(has_both, two, np.where(has_low | has_high, one, none))
+
+    def _forward(self, x: Any) -> Any:
+        return self._by_case("_forward", x)
+
+    def _inverse(self, y: Any) -> Any:
+        return self._by_case("_inverse", y)
+
+    def _log_det(self, x: Any) -> Any:
+        return self._by_case("_log_det", x)
+
+
+def for_support(support: Support) -> Bijector:
+    """The default bijector from unconstrained real numbers onto a continuous support."""
+    if isinstance(support, Image):
+        return Chain([support.bijector, for_support(support.source)])
+    if isinstance(support, Simplex):
+        return StickBreaking()
+    if not isinstance(support, Interval):
+        raise ValueError(f"no bijector maps the real numbers onto {type(support).__name__}")
+    low, high = support.low, support.high
+    if is_surely(high == np.inf):
+        if is_surely(low == -np.inf):
+            return Identity()
+        if is_surely(low > -np.inf):
+            return Exp() if is_surely(low == 0) else Chain([Shift(low), Exp()])
+    elif is_surely(high - low < np.inf):
+        return Sigmoid(low, high)
+    return _Between(low, high)
