@@ -37,6 +37,8 @@ _STEPS: dict[Primitive | type | None, tuple[Step, Callable[[Block, Equation], bo
 _LONGEST_FUSED_CHAIN = 64
 # Longer chains of dependent equations are cut, which keeps compile time linear.
 _DEEPEST_REGION = 1200
+# In bytes. A longer copy is a region, which threads can share and Ctrl-C can stop.
+_LONGEST_PLAIN_COPY = 256 << 10
 _DEPTHS: dict[Primitive, int] = {
     **dict.fromkeys((primitives.broadcast, primitives.transpose, primitives.reshape), 0),
     **dict.fromkeys((primitives.reduce, primitives.dot, primitives.concatenate), 3),
@@ -187,6 +189,12 @@ class Block:
     def copy(self, source: Strided, destination: Strided | None = None) -> Strided:
         var = Var(ArrayType(source.shape, source.dtype))
         destination = destination or self.allocate(var.type)
+        size = var.type.size * source.dtype.itemsize
+        is_short = isinstance(size, int) and size <= _LONGEST_PLAIN_COPY
+        if is_short and views.is_whole(source) and views.is_whole(destination):
+            self.frame.copy_bytes(source, destination)
+            self.work += size
+            return destination
         region = Region([], {var: source})
         region.store(var, destination)
         self._emit_region(region)
@@ -273,7 +281,9 @@ class Block:
             del wanted[var]
         for var in stored:
             self._settle(var, self.destinations.get(var) or self.allocate(var.type))
-        for factoring in (self.frame.unit.care is not Care.UNFACTORED, False):
+        # In a loop, one turn's overflow would have all turns redone, and so change their rounding.
+        may_factor = self.frame.unit.care is not Care.UNFACTORED and not self.repeated
+        for factoring in (may_factor, False):
             region = Region(pending, inputs, factoring)
             starts = {equation: region.starts(equation) for equation in deferred}
             scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}

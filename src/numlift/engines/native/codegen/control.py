@@ -131,15 +131,12 @@ def _while_loop(block: Block, equation: Equation) -> list[Location]:
 
 @emits(primitives.cond)
 def _cond(block: Block, equation: Equation) -> list[Location]:
-    function, branches = block.frame.function, equation.programs
+    function = block.frame.function
     claimed: dict[int, Strided] = {}
     slots: list[Slot] = []
     for place, result in enumerate(equation.results):
-        origins = {_origin(branch, branch.outputs[place]) for branch in branches}
-        spare = [
-            o + 1 for o in origins if o is not None and block.is_spare(equation.operands[o + 1])
-        ]
-        if (operand := min(set(spare) - set(claimed), default=None)) is not None:
+        spare = (k for k in _origins(equation, place) if block.is_spare(equation.operands[k]))
+        if (operand := next((k for k in spare if k not in claimed), None)) is not None:
             claimed[operand] = block.claim(equation, operand)
         slots.append(_empty_slot(block, result.type) if operand is None else claimed[operand])
     condition, *arguments = (
@@ -155,6 +152,13 @@ def _cond(block: Block, equation: Equation) -> list[Location]:
     return _contents(slots, equation)
 
 
+def _origins(cond: Equation, place: int) -> list[int]:
+    """The operands that a result comes from. The ``else`` side leads, as it often does nothing."""
+    branches = cond.params["if_false"], cond.params["if_true"]
+    found = (_origin(branch, branch.outputs[place]) for branch in branches)
+    return [origin + 1 for origin in found if origin is not None]
+
+
 def _origin(program: Program, atom: Atom) -> int | None:
     """The input that an array comes from by updates alone, and so could share memory with."""
     for equation in reversed(program.equations):
@@ -162,8 +166,7 @@ def _origin(program: Program, atom: Atom) -> int | None:
             continue
         place, primitive = equation.results.index(atom), equation.primitive
         if primitive is primitives.cond:
-            found = (_origin(branch, branch.outputs[place]) for branch in equation.programs)
-            operand = next((origin + 1 for origin in found if origin is not None), None)
+            operand = next(iter(_origins(equation, place)), None)
         elif primitive in (primitives.update_window, primitives.scatter, primitives.while_loop):
             operand = place
         else:
