@@ -112,7 +112,8 @@ def _rhat(x: Array) -> Array:
 
 def _scale_reduction(x: Array) -> Array:
     draws = x.shape[2]
-    between, within = x.mean(axis=2).var(axis=1, ddof=1), x.var(axis=2, ddof=1).mean(axis=1)
+    between = x.mean(axis=2).var(axis=1, ddof=1)
+    within = (x - x[..., :1]).var(axis=2, ddof=1).mean(axis=1)  # Exactly zero for stuck chains.
     return np.asarray(np.sqrt(between / within + (draws - 1) / draws))
 
 
@@ -150,5 +151,6 @@ def _effective_size(x: Array) -> Array:
     end = np.arange(count), counts.sum(axis=1)
     last = np.where(pairs[end] >= 0, evens[end], np.maximum(evens[end], 0))
     time = 2 * np.sum(np.minimum.accumulate(pairs, axis=1), axis=1, where=counts) - 1 + last
+    time[np.isnan(total[:, 0])] = np.nan
     size = chains * draws
     return np.where(np.ptp(x, axis=(1, 2)) == 0, size, size / np.maximum(time, 1 / np.log10(size)))

@@ -60,7 +60,7 @@ def nuts(
             step_size = _between("step_size", step_size, 0, math.inf)
         if metric not in ("diagonal", "dense"):
             raise ValueError(f"metric must be 'diagonal' or 'dense', not {metric!r}")
-        if np.ndim(key := random.key(key)):
+        if np.ndim(key := np.asarray(random.key(key))):
             raise ValueError(f"nuts takes one key for all its chains, not {np.size(key)}")
         layout, positions = flatten(initial, chains, bool(per_chain))
 
