@@ -25,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     try:
         options.run(options)
-    except (OSError, ValueError, UnsupportedError) as error:  # Bad files, settings and platforms.
+    # Bad files, settings and platforms, and optional packages that are missing.
+    except (OSError, ValueError, UnsupportedError, ModuleNotFoundError) as error:
         print(f"numlift: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -41,15 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"numlift {nl.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
-    demo = commands.add_parser("demo", help="fit a mixed logit by maximum likelihood")
-    demo.add_argument("example", nargs="?", choices=["logit"], help="the model (default: logit)")
-    demo.add_argument(
-        "--data",
-        type=Path,
-        metavar="FILE",
-        help="the Swissmetro survey, tab-separated (default: simulated trips)",
-    )
-    demo.set_defaults(run=_demo)
+    _add_demo(commands.add_parser("demo", help="run an example: logit, mmm or colour"))
 
     info = commands.add_parser("info", help="show versions, the processor and the settings")
     info.set_defaults(run=_info)
@@ -65,10 +58,61 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _demo(options: argparse.Namespace) -> None:
-    from numlift.examples.demo import run_logit  # SciPy is slow to import.
+def _add_demo(demo: argparse.ArgumentParser) -> None:
+    demo.add_argument(
+        "example",
+        nargs="?",
+        choices=["logit", "mmm", "colour"],
+        help="a mixed logit by maximum likelihood (the default), a marketing mix model by NUTS, "
+        "or the Colour library compiled and differentiated",
+    )
+    demo.add_argument(
+        "--data",
+        type=Path,
+        metavar="FILE",
+        help="for logit the tab-separated Swissmetro survey, for mmm a CSV file with a row for "
+        "each geo and week, and for colour an image (default: simulated data)",
+    )
+    mmm = demo.add_argument_group("options of mmm", argument_default=argparse.SUPPRESS)
+    for name in ("geo", "week", "outcome"):
+        mmm.add_argument(f"--{name}", metavar="COLUMN", help=f"the {name} column (default: {name})")
+    mmm.add_argument(
+        "--spend",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="a column for each channel (default: all the others)",
+    )
+    mmm.add_argument("--delimiter", metavar="CHAR", help="such as ';' or tab (default: a comma)")
+    mmm.add_argument(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="a point or a comma, which lets the other mark group thousands",
+    )
+    mmm.add_argument("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8)")
+    mmm.add_argument("--figure", type=Path, metavar="FILE", help="where to save (default: mmm.png)")
+    mmm.add_argument("--seed", type=int, metavar="N", help="of the draws and simulated data")
+    demo.set_defaults(run=_demo)
 
-    run_logit(options.data)
+
+def _demo(options: argparse.Namespace) -> None:
+    """Each example is imported only when it is asked for, since SciPy is slow to import."""
+    rest = {name: x for name, x in vars(options).items() if name not in ("run", "example", "data")}
+    if options.example == "mmm":
+        from numlift.examples.mmm.demo import run_mmm
+
+        run_mmm(options.data, **rest)
+    elif rest:
+        raise ValueError(f"--{next(iter(rest))} is an option of `numlift demo mmm` alone.")
+    elif options.example == "colour":
+        from numlift.examples.colour_difference import run_colour
+
+        run_colour(options.data)
+    else:
+        from numlift.examples.demo import run_logit
+
+        run_logit(options.data)
 
 
 def _info(options: argparse.Namespace) -> None:

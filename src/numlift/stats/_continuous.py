@@ -213,7 +213,7 @@ class Uniform(_Continuous):
 
 
 class Beta(_Continuous):
-    """On the unit interval, with the mean ``concentration1 / (concentration1 + concentration0)``."""
+    """From 0 to 1, with the mean ``concentration1 / (concentration1 + concentration0)``."""
 
     concentration1: Any
     concentration0: Any
