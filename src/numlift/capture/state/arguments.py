@@ -26,12 +26,16 @@ class Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     static: Collection[int | str] = ()
+    # If not, numbers and arrays are read as those of a closure are: constant until they change.
+    traces_leaves: bool = True
 
     def _items(self) -> Iterator[tuple[Path, int | str, Any]]:
         yield from ((ARGS.item(key), key, value) for key, value in enumerate(self.args))
         yield from ((KWARGS.item(key), key, value) for key, value in self.kwargs.items())
 
     def leaves(self) -> list[Any]:
+        if not self.traces_leaves:
+            return []
         traced = [value for _, key, value in self._items() if key not in self.static]
         leaves, _ = trees.flatten(traced, lambda x: trees.is_leaf(x) or _is_vector(x), _opened)
         return [np.array(x) if _is_vector(x) else trees.as_array(x) for x in leaves]
@@ -49,7 +53,7 @@ class Arguments:
                 state.static.add(path)
                 values.append(state.read(path, value))
             else:
-                values.append(_rebuild(state, path, value, tracers))
+                values.append(_rebuild(state, path, value, tracers if self.traces_leaves else None))
         count = len(self.args)
         return Arguments(tuple(values[:count]), dict(zip(self.kwargs, values[count:], strict=True)))
 
@@ -73,10 +77,10 @@ def _opened(value: Any) -> trees.Opened | None:
     )
 
 
-def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any]) -> Any:
+def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any] | None) -> Any:
     cls, opened = type(value), trees.open_container(value)
     if opened is None:
-        if not trees.is_leaf(value):
+        if tracers is None or not trees.is_leaf(value):
             return state.read(path, value)
         tracer = next(tracers)
         if frames.is_frame(value):
@@ -87,7 +91,7 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any]) -
         state.note_input(path, value, tracer)
         return tracer
     paths = _open(state, path, value, opened)
-    if _is_vector(value):
+    if tracers is not None and _is_vector(value):
         state.require(path.apply(_classes), Test.EQUALS, _classes(value))
         state.note_input(path.apply(np.array), np.array(value), vector := next(tracers))
         children = numbers_of(vector, kind_of(value[0]))

@@ -110,7 +110,6 @@ class Recording:
         self.traced_numbers: set[Path] = set()
         self.printed: set[int] = set()  # The tracers behind placeholders that output fills in.
         self.made: dict[int, Any] = {}  # Instances that the code itself constructed.
-        self.made_before_lanes: set[int] | None = None  # Those older than the innermost vmap.
         self.rebuilt: dict[int, Any] = {}  # The real container behind each one of tracers.
         self.static: set[Path] = set()  # Numbers here and below are never traced.
         self.contents: dict[int, Any] = {}  # The containers whose items are all guarded.
@@ -332,25 +331,9 @@ def expect_changes(owner: Any, *names: str) -> None:
             state.history.seen[path.attribute(name)] = 0, _CHANGES_BEFORE_TRACING
 
 
-@contextlib.contextmanager
-def once_for_all_lanes() -> Iterator[None]:
-    if (state := active.recording) is None:
-        yield
-        return
-    saved, state.made_before_lanes = state.made_before_lanes, set(state.made)
-    try:
-        with state.journal.without_accumulating(state.has_read):
-            yield
-    finally:
-        state.made_before_lanes = saved
-
-
-def is_shared_by_lanes(instance: Any) -> bool:
-    """Whether it is older than the ``vmap`` or the kernel that is being captured."""
+def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:
     state = active.recording
-    if state is None or state.made_before_lanes is None:
-        return False
-    return id(instance) in state.made_before_lanes or state.path_of(instance) is not None
+    return state.journal.without_accumulating(state.has_read) if state else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
