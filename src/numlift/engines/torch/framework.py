@@ -1,0 +1,74 @@
+"""PyTorch on one device. None of its settings changes, and none reaches a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from numlift.engines.frameworks.framework import Array, Framework
+from numlift.engines.torch import inductor
+from numlift.engines.torch.arrays import held_dtype, to_numpy, to_tensor, torch_dtype
+from numlift.engines.torch.blocks import Block, Target, constant
+from numlift.engines.torch.table import TABLE
+from numlift.ir import ArrayType, Literal, Program
+
+
+class Torch(Framework):
+    name, table = "torch", TABLE
+
+    def __init__(self, device: Any, compiles: bool = True) -> None:
+        self.device, self._compiles = device, compiles
+
+    def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
+        return constant(Literal(value, shape), self.device)
+
+    def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
+        target = Target(self.device, inductor.policy() if self._compiles else "never")
+        block = Block(program, [False] * len(program.inputs), target)
+        taken, given = _unsigned(program.input_types), _unsigned(program.output_types)
+        kind = self.device.type
+
+        def call(*arguments: Array) -> list[Array]:
+            if torch.is_autocast_enabled(kind):
+                with torch.autocast(kind, enabled=False):
+                    return call(*arguments)
+            tensors = [x.detach() if x.requires_grad else x for x in arguments]
+            for position, dtype in taken:
+                tensors[position] = tensors[position].view(held_dtype(dtype))
+            results = block(tensors, 1)
+            for position, dtype in given:
+                results[position] = results[position].view(torch_dtype(dtype))
+            return results
+
+        return call
+
+    def from_numpy(self, array: NDArray[Any]) -> Array:
+        return to_tensor(array, self.device)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return to_numpy(array)
+
+
+def _unsigned(types: Sequence[ArrayType]) -> list[tuple[int, Any]]:
+    return [(position, x.dtype) for position, x in enumerate(types) if x.dtype.kind == "u"]
+
+
+def find_device(name: str) -> Any:
+    """The device of a name such as ``"cpu"``, ``"gpu"`` or ``"cuda:1"``."""
+    kind, _, number = name.partition(":")
+    accelerator = (
+        torch.accelerator.current_accelerator(check_available=True) if kind != "cpu" else None
+    )
+    count = torch.accelerator.device_count() if accelerator else 0
+    if kind == "cpu" and number in ("", "0"):
+        return torch.device("cpu")
+    if accelerator and kind in ("gpu", accelerator.type) and int(number or 0) < count:
+        return torch.device(accelerator.type, int(number or 0))
+    choices = ["cpu", *(f"{accelerator.type}:{k}" for k in range(count) if accelerator)]
+    raise ValueError(f"PyTorch finds no device {name!r} here; choose from {', '.join(choices)}")
+
+
+TORCH = Torch(torch.device("cpu"))
