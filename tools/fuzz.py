@@ -18,8 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # The seeds in one batch, which is a process of its own so that a crash ends only that.
 BATCHES = {
-    "tests/native/test_generated.py::test_any_schedule_is_right": 400,
-    "tests/test_numpy_programs.py": 40,
+    "tests/native/test_generated.py::test_any_schedule_is_right": 150,
+    "tests/test_numpy_programs.py": 10,
     "tests/transforms/test_generated.py": 4,
     "tests/capture/test_generated.py": 4,
 }
