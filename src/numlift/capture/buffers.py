@@ -17,6 +17,11 @@ from numlift.ir import ArrayType, Literal, user_line
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
+_MADE_OUTSIDE = (
+    "a transformed function writes to an array that was made outside it",
+    "Return the new values, or pass the array as an argument",
+)
+
 
 class Contents(NamedTuple):
     """A real array while every element is known, then a value. If neither, why it is lost."""
@@ -49,6 +54,8 @@ class Buffer:
         self.is_written = False
         self.depends_on_layout = False
         self.refusal: str | None = None
+        # For a counter, which derivatives carry out to its owner: how other transforms refuse it.
+        self.uncarried: tuple[str, str] | None = None
         self.after_write: Callable[[Buffer], None] | None = None
         self._snapshot: tuple[bytes, Value] | None = None
 
@@ -130,11 +137,8 @@ class Buffer:
         for each in scope.chain():
             if each is home:
                 break
-            if each.construct is None:
-                raise refusal(
-                    "a transformed function writes to an array that was made outside it",
-                    "Return the new values, or pass the array as an argument",
-                )
+            if each.construct is None and not (self.uncarried and each.carries_counters):
+                raise refusal(*(self.uncarried or _MADE_OUTSIDE))
         if scope is not home:
             scope.journal.setdefault(self, self.contents)
         self.contents = contents

@@ -75,6 +75,7 @@ class Scope(Builder):
         self.has_lanes: bool = bool(outer and outer.has_lanes)  # An input has no one example.
         self.trace: Scope = outer.trace if outer and construct else self
         self.journal: dict[Buffer, Contents] = {}
+        self.carries_counters = False  # Of a trace: whether it may write to older ones.
         self.outer_reads: set[Buffer] = set()  # Of a trace: what it reads through closures.
         self.final_checks: list[Callable[[], None]] = []
         self.facts: dict[Any, Any] = {}

@@ -56,8 +56,9 @@ class Traced:
     """The program takes the inputs, then ``closed_over``.
 
     It returns the results, one for each of ``kinds``, then the final value of each input whose
-    position is in ``written``. If it ``uses_layout``, it holds only for arguments with the
-    examples' strides, flags and overlap. ``overlaps`` has the pairs of inputs that writes join.
+    position is in ``written``, then that of each of the ``counters``. If it ``uses_layout``, it
+    holds only for arguments with the examples' strides, flags and overlap. ``overlaps`` has the
+    pairs of inputs that writes join.
     """
 
     program: Program
@@ -69,6 +70,7 @@ class Traced:
     arrays: frozenset[int]  # The inputs that are arrays.
     overlaps: dict[tuple[int, int], Shared]
     outer_reads: set[Buffer]
+    counters: tuple[Buffer, ...]
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
         """Write to the arguments. That must show in no array that the trace took to be separate."""
@@ -77,7 +79,10 @@ class Traced:
         arrays = [x for x, _ in outermost.arguments if isinstance(x, ArrayTracer)]
         values = ((x, x.buffer.contents.value) for x in arrays)
         arrays = [x for x, value in values if value is not None and value.atom in used]
-        for position, final in zip(self.written, final_values, strict=True):
+        count = len(self.written)
+        for counter, final in zip(self.counters, final_values[count:], strict=True):
+            counter.write(to_value(final))
+        for position, final in zip(self.written, final_values[:count], strict=True):
             others = arrays + [
                 leaf
                 for index, leaf in enumerate(leaves)
@@ -100,6 +105,7 @@ def trace(
     *,
     eager: bool | None = None,
     guards: bool | None = None,
+    carries_counters: bool = False,
 ) -> Traced:
     """Capture a function from tracers to a flat sequence of arrays and numbers.
 
@@ -107,6 +113,7 @@ def trace(
     conditionals wherever they can. Both default to the enclosing trace's setting, or to true.
     """
     scope = Scope(eager=eager, guards=guards)
+    scope.carries_counters = carries_counters
     try:
         tracers = [_add_input(scope, each) for each in inputs]
         scope.has_lanes |= any(each.example is None for each in inputs)
@@ -123,6 +130,9 @@ def trace(
         if isinstance(abort, EarlierFailure) and scope.outer is not None:
             raise
         raise abort.error.with_traceback(abort.__traceback__) from None
+    finally:
+        for counter, before in scope.journal.items():
+            counter.contents = before
 
 
 def add_input(input: Input) -> Tracer:
@@ -162,7 +172,7 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
         if isinstance(tracer, ArrayTracer)
     }
     written = {position: buffer.read() for position, buffer in buffers.items() if buffer.is_written}
-    outputs = [*map(to_value, results), *written.values()]
+    outputs = [*map(to_value, results), *written.values(), *(x.read() for x in scope.journal)]
     program = after_pass(prune(scope.finish([value.atom for value in outputs])))
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
     flags = scope.session.uses_layout, scope.session.guarded
@@ -176,6 +186,7 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
         frozenset(buffers),
         overlaps,
         scope.outer_reads,
+        tuple(scope.journal),
     )
 
 

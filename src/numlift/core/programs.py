@@ -87,7 +87,8 @@ def _recorded() -> Iterator[None]:
         for write in state.journal.writes(state.has_read):
             for leaf in trees.flatten(write.arguments, capture.is_tracer)[0]:
                 check_reachable(leaf, write)
-        if state.references or state.live:
+        has_counted = any(constant.tracer.buffer.uncarried for constant in state.constants)
+        if state.references or state.live or has_counted:
             problem = "a program cannot hold an object that changes, such as a random generator"
             raise misuse(UnsupportedError, problem, "Use it outside, and pass in what it gives")
 

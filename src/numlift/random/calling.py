@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -47,7 +48,12 @@ def on_values(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
 def as_array(thing: Any) -> Any:
     thing = trees.as_array(thing)
-    return np.asarray(thing) if building() is None else ops.as_array(thing)
+    if building() is None:
+        return np.asarray(thing)
+    if not (trees.is_leaf(thing) or isinstance(thing, list | tuple | range)):  # No guard sees in.
+        problem = f"under a transform, nl.random cannot read a {type(thing).__name__}"
+        raise misuse(TypeError, problem, "Pass a NumPy array of numbers")
+    return ops.as_array(thing)
 
 
 def numbers(thing: Any, kinds: str, what: str) -> Any:
@@ -83,8 +89,6 @@ def apply(formula: Pointwise, *operands: Any, shape: Shape | None = None, **para
 
 
 def _apply_now(formula: Pointwise, operands: Any, shape: Any, params: dict[str, Any]) -> Any:
-    extent = np.empty((*shape, 0), bool)
-    count = int(np.prod(shape)) if len(shape) > 1 else shape[0] if shape else 1
     kinds = tuple(None if x is POSITIONS else (x.dtype, x.size != 1) for x in operands)
     leaves = [
         x.flat[0] if x.size == 1 else np.broadcast_to(x, shape).flatten()
@@ -93,7 +97,7 @@ def _apply_now(formula: Pointwise, operands: Any, shape: Any, params: dict[str, 
     ]
     engine = "native" if engine_choice.selected() == "native" else "numpy"
     kernel = _kernel(engine, formula, kinds, **params)
-    return kernel(extent.reshape(count, 0), *leaves)[0].reshape(shape)
+    return kernel(np.empty((math.prod(shape), 0), bool), *leaves)[0].reshape(shape)
 
 
 @functools.lru_cache(256)

@@ -110,6 +110,8 @@ def first_rows(draws: Any, n_rows: Any) -> Any:
 def chosen_rows(draws: Any, rows: Any) -> Any:
     rows = numbers(rows, "iu", "the index of a row").astype(np.int64)
     refuse_where(rows < 0, "Draws has no last row, so an index cannot be negative", IndexError)
+    is_beyond = rows >= (1 << 61) // math.prod(draws.shape)
+    refuse_where(is_beyond, "a row lies beyond the first 2**61 draws")
     return _rows(draws, rows)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.cloning import clone
 from numlift.capture.host_calls import callback
+from numlift.capture.state.recording import active
 from numlift.ir import ArrayType, Shape
 from numlift.ops import Value
 from numlift.ops.dimensions import as_shape
@@ -87,7 +88,9 @@ def key(seed: Any = None, *, generator: str = PHILOX.name) -> Any:
     elif isinstance(seed, np.random.Generator):
         seed = clone(seed.integers)(1 << 64, dtype=np.uint64)
     elif (jax := sys.modules.get("jax")) and isinstance(seed, jax.Array):
-        seed = _from_jax(jax, seed)
+        state, words = active.recording, _from_jax(seed)
+        path = state and state.path_of(seed)
+        seed = state.read(path.apply(_from_jax), words) if state and path else words
     return _seeded(seed, generator)
 
 
@@ -95,13 +98,14 @@ def _entropy() -> np.uint64:
     return np.uint64(secrets.randbits(64))
 
 
-def _from_jax(jax: Any, seed: Any) -> Any:
+def _from_jax(seed: Any) -> Any:
+    jax = sys.modules["jax"]
     if not jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return np.asarray(seed)
     words = np.asarray(jax.random.key_data(seed))
     # The wider keys start as two equal pairs, which a plain xor would cancel.
     pairs = words.reshape(*seed.shape, -1, 2)
-    return (pairs * np.arange(1, 2 * pairs.shape[-2], 2)[:, None]).sum(axis=-2, dtype=np.uint32)
+    return (pairs * 2 ** np.arange(pairs.shape[-2])[:, None]).sum(axis=-2, dtype=np.uint32)
 
 
 @on_values

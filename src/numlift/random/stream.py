@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.signals import refusal
-from numlift.capture.state.recording import expect_changes, is_shared_by_lanes
+from numlift.capture import counters
+from numlift.capture.state.recording import expect_changes
 from numlift.random import keys, samplers, selection
 from numlift.random.generators import PHILOX, Domain
+
+_UNCARRIED = (
+    "a Stream is advanced inside a vmap, a kernel or a custom rule, but was made outside it",
+    "Pass in keys, such as nl.random.split(stream.next_key(), n), or seed a Stream inside",
+)
 
 
 class Stream:
@@ -21,18 +26,17 @@ class Stream:
 
     def __init__(self, seed: Any = None, *, generator: str = PHILOX.name) -> None:
         self._key = keys.single(keys.key(seed, generator=generator), "Stream")
-        self._count = np.int64(0)
+        self._count = counters.counter()
+
+    def __copy__(self) -> Stream:
+        twin = Stream(self._key)
+        twin._count[...] = self._count
+        return twin
 
     def next_key(self) -> Any:
         """A new key. This advances the stream."""
-        if is_shared_by_lanes(self):
-            raise refusal(
-                "a Stream made outside a vmap or a kernel is advanced inside it, so every lane "
-                "would get the same numbers",
-                "Map over nl.random.split(stream.next_key(), n), or seed a Stream inside",
-            )
         key = self._derived(Domain.NEXT)
-        self._count += 1
+        counters.advance(self._count, *_UNCARRIED)
         return key
 
     def kernel_key(self) -> Any:

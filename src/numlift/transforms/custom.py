@@ -280,7 +280,7 @@ class Checkpoint(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not awaited_orders():
             return clone(self.function)(*args, **kwargs)
-        call = Call(self.function, Arguments(args, kwargs), {})
+        call = Call(self.function, Arguments(args, kwargs), {}, carries_counters=True)
         outputs = inline(call.program, call.operands)
         # Recomputing would repeat a draw or a print.
         if not any(map(calls_host, call.program.equations)) and _has_outer_sizes(call.program):

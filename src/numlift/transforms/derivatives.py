@@ -61,7 +61,7 @@ class _Differentiated(Call):
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
         with differentiating(order):
-            super().__init__(function, arguments, inputs)
+            super().__init__(function, arguments, inputs, carries_counters=True)
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
         self.parameters = trees.flatten(chosen)[1]

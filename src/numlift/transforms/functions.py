@@ -86,7 +86,8 @@ class Call:
     """``function``, captured with the given ``inputs`` in place of some leaves, which come first.
 
     Other arrays are inputs too, so that it may write to them. Numbers stay as they are.
-    ``context`` is entered within the capture, around the call.
+    ``context`` is entered within the capture, around the call. A call that runs exactly once
+    ``carries_counters``, so that it may advance a random stream.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class Call:
         arguments: Arguments,
         inputs: Mapping[int, capture.Input],
         context: contextlib.AbstractContextManager[None] | None = None,
+        carries_counters: bool = False,
     ) -> None:
         leaves, inputs = arguments.leaves, dict(inputs)
         for position, leaf in enumerate(leaves):
@@ -112,7 +114,7 @@ class Call:
                 results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
             return list(map(trees.as_array, results))
 
-        self._traced = capture.trace(flat, list(inputs.values()))
+        self._traced = capture.trace(flat, list(inputs.values()), carries_counters=carries_counters)
         self._leaves = [leaves[position] for position in inputs]
         self.program, self.argument_count = self._traced.program, len(inputs)
         self.operands = [*map(capture.to_value, self._leaves), *self._traced.closed_over]

@@ -13,6 +13,7 @@ import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Program, Var, current_builder, replay
 from numlift.ops import primitives as p
+from numlift.ops.primitives import opaque
 from numlift.ops.primitives.shorthand import Values, branch, loop
 from numlift.ops.value import Value
 
@@ -25,7 +26,7 @@ CONTROL = (*LOOPS, p.cond)
 _NEVER_RAISING = frozenset(
     {p.broadcast, p.transpose, p.reshape, p.concatenate, p.iota, p.size_value}
     | {*p.ELEMENTWISE, p.reduce, p.accumulate, p.dot}
-    | {p.window, p.update_window, p.gather, p.scatter}
+    | {p.window, p.update_window, p.gather, p.scatter, opaque.wrap, opaque.unwrap}
 )
 
 

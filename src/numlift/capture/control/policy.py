@@ -33,8 +33,12 @@ def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> b
         and not body.free_symbols
         and all(examples.is_constant(x.atom) for x in operands)
         and not any(examples.follows_extents(x.atom) for x in operands)
-        and not any(equation.primitive is host_call for equation in body.walk())
+        and not any(map(_is_left_to_the_program, body.walk()))
     )
+
+
+def _is_left_to_the_program(equation: Equation) -> bool:
+    return equation.primitive is host_call or isinstance(equation.primitive, primitives.Pointwise)
 
 
 def _passes(body: Program) -> int:
