@@ -168,3 +168,9 @@ def test_the_function_may_add_a_column_to_its_row(as_frame):
     total = nl.rowwise(f).total(np.ones(1), data, None, order=2)
     assert (total.value, total.gradient[0], total.hessian[0, 0]) == (3.0, 6.0, 6.0)
     assert list(data) == ["x"]
+
+
+def test_an_array_of_keys_is_no_table():
+    keys = nl.random.split(nl.random.key(0), 3)
+    model = nl.rowwise(lambda scale, key, draws: scale * nl.random.uniform(key), jit=False)
+    assert list(model(2.0, keys)) == [2 * nl.random.uniform(key) for key in keys]

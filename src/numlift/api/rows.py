@@ -58,7 +58,7 @@ trees.register_container(
 
 def by_column(data: Any) -> Any:
     """``data``, unless it is a table. A column of text fails only if it is read."""
-    if isinstance(data, np.ndarray) and data.dtype.names:
+    if isinstance(data, np.ndarray) and data.dtype.names and not trees.is_leaf(data):
         return Row({name: _numbers(data[name]) for name in data.dtype.names})
     if not trees.is_pandas(data, "DataFrame"):
         return data

@@ -145,7 +145,9 @@ class _Parts:
                 return None
             self._opened.add(id(thing))
             parts = thing.__closure__, thing.__defaults__, thing.__kwdefaults__
-            recipe = self._made_by(functools.partial(_function_like, thing), *parts)
+            empty_cells = tuple(CellType() for _ in thing.__closure__ or ())
+            blank = _function_like(thing, empty_cells, None, None)  # It keeps no tracer alive.
+            recipe = self._made_by(functools.partial(_function_like, blank), *parts)
             self._opened.remove(id(thing))
             return recipe
         if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
