@@ -1,6 +1,6 @@
 """The public names, which ``numlift`` takes from here at their first use."""
 
-from numlift import core, errors
+from numlift import core, distributed, errors, random
 from numlift._version import __version__
 from numlift.api.coverage import coverage, not_implemented
 from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
@@ -56,6 +56,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_print",
+    "distributed",
     "engines",
     "errors",
     "explain",
@@ -67,6 +68,7 @@ __all__ = [
     "jit",
     "jvp",
     "not_implemented",
+    "random",
     "register_container",
     "rowwise",
     "set_engine",

@@ -1,0 +1,5 @@
+"""Row-wise models whose rows are spread over a ``dask.distributed`` cluster."""
+
+from numlift.distributed.model import DistributedModel, rowwise
+
+__all__ = ["DistributedModel", "rowwise"]

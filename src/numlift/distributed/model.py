@@ -1,0 +1,186 @@
+"""The totals of a row-wise model, added up over a cluster."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from numlift.api.rowwise import RowwiseModel, Totals, checked_order
+from numlift.api.rowwise import rowwise as local_rowwise
+from numlift.capture import trees
+from numlift.capture.calls import Bound
+from numlift.capture.fallback import Policy
+from numlift.capture.signals import GuardFailed, explain, refusal
+from numlift.capture.state.recording import History
+from numlift.distributed import sources, tasks
+from numlift.distributed.cluster import Cluster, Worker
+from numlift.distributed.programs import Evaluation, PortableProgram
+from numlift.distributed.rows import Rows, weight_rows
+from numlift.errors import UnsupportedError
+from numlift.ir import building
+from numlift.ir.tracebacks import HiddenFrames
+from numlift.transforms.functions import misuse
+
+_MOST_PROGRAMS = 16  # For each kind of total. Each keeps its large inputs on the workers.
+
+
+class DistributedModel:
+    """What ``nl.distributed.rowwise`` returns. The rows stay on the workers until it is closed."""
+
+    def __init__(
+        self,
+        model: RowwiseModel,
+        client: Any,
+        data: Any,
+        draws: Any,
+        shared: tuple[Any, ...],
+        weights: Any,
+    ) -> None:
+        self._model, self._shared, self._cluster = model, shared, Cluster(client)
+        rows = Rows(self._cluster, {"data": data, "draws": draws})
+        self._spans = rows.spans
+        self._held = [rows]  # Then the weights, if there are any.
+        if weights is not None:
+            self._held.append(weight_rows(self._cluster, weights, self._spans))
+        self._workers: list[Worker] = []
+        self._homes: list[Worker] = []  # Of each partition.
+        self._programs: dict[tuple[int, bool], list[PortableProgram]] = {}
+        self._history, self._policy = History(), Policy("warn")
+        self._lock = threading.RLock()
+        self._settle()
+
+    @property
+    def rows(self) -> int:
+        """How many rows there are, on all the workers together."""
+        return self._spans[-1].stop
+
+    def total(
+        self, params: Any, order: int = 1, bhhh: bool = False, *, weights: Any = None
+    ) -> Totals:
+        """What ``model.total`` gives for all the rows on one machine.
+
+        ``weights`` takes the place of those that the model was made with, for this call only.
+        """
+        if building() is not None:
+            problem = "a total on a cluster cannot be taken inside a transform"
+            raise refusal(problem, "Call it from plain Python, and use its .gradient and .hessian")
+        with HiddenFrames(), self._lock:
+            if not self._held:
+                raise misuse(ValueError, "this model is closed", "Make a new one")
+            self._settle()
+            held, start = self._held, time.perf_counter()
+            if weights is not None:
+                held = [held[0], weight_rows(self._cluster, weights, self._spans)]
+            totals, capture_times = self._total(checked_order(order), bool(bhhh), params, held)
+        if (profiler := self._model._profiler) is not None:
+            signature = f"distributed total(order={order}, bhhh={bhhh}): {self.rows} rows"
+            seconds, count = time.perf_counter() - start, len(capture_times)
+            profiler._count_call(self._model.name, signature, seconds, count, sum(capture_times))
+        return totals
+
+    def close(self) -> None:
+        """Free the workers' memory now. The client stays open."""
+        with self._lock:
+            self._held, self._programs = [], {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        size = f"{self.rows} rows in {len(self._spans)} partitions"
+        return f"<numlift DistributedModel of {self._model.name}: {size}>"
+
+    def _settle(self) -> None:
+        """Spread the partitions anew if workers have come or gone."""
+        if (workers := self._cluster.workers()) != self._workers:
+            lengths = list(map(len, self._spans))
+            self._homes = self._cluster.balance(self._held[0].parts, lengths, workers)
+            for rows in self._held:
+                rows.parts = self._cluster.moved(rows.parts, self._homes)
+            self._workers = workers
+
+    def _total(
+        self, order: int, bhhh: bool, params: Any, held: list[Rows]
+    ) -> tuple[Totals, list[float]]:
+        first_row = np.int64(0)
+        data, draws, weights, *_ = *(nest for rows in held for nest in rows.stand_ins), None
+        arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
+        columns = (column for rows in held for column in rows.columns)
+        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns])
+        programs = self._programs.setdefault((order, bhhh), [])
+        for program in programs:
+            if bound := program.bind(arguments, {}):
+                totals = self._run(program, evaluation, bound, held)
+                if not isinstance(totals, GuardFailed):
+                    programs.sort(key=lambda other: other is not program)
+                    return totals, []
+        start, engine = time.perf_counter(), None if self._model._jit else "numpy"
+        with self._policy.applied():
+            likely_rows = self.rows // len(self._spans)
+            program, bound = PortableProgram.of(evaluation, self._history, engine, likely_rows)
+        programs[:] = program, *programs[: _MOST_PROGRAMS - 1]
+        seconds = time.perf_counter() - start
+        if isinstance(totals := self._run(program, evaluation, bound, held), GuardFailed):
+            problem = "the workers took another path through the function than the one captured"
+            remedy = "Write that line with np.where, and with functions that nl.coverage() lists"
+            raise UnsupportedError(explain(problem, remedy, totals.source))
+        return totals, [seconds]
+
+    def _run(
+        self, program: PortableProgram, evaluation: Evaluation, bound: Bound, held: list[Rows]
+    ) -> Totals | GuardFailed:
+        """One task on each worker, for all its partitions."""
+        groups: dict[Worker, list[int]] = {}
+        for number, home in enumerate(self._homes):
+            groups.setdefault(home, []).append(number)
+        row_inputs = evaluation.positions_in(bound)
+        inputs, bundles = program.prepare(self._cluster, list(groups), bound, row_inputs)
+        futures = []
+        for worker, numbers in groups.items():
+            request = tasks.Request(inputs, row_inputs, [self._spans[n] for n in numbers])
+            parts = (rows.parts[number] for number in numbers for rows in held)
+            arguments = tasks.Parcel(request), bundles[worker], *parts
+            futures.append(self._cluster.submit(tasks.evaluate, *arguments, on=worker))
+        outputs: dict[int, Any] = {}
+        for numbers, found in zip(groups.values(), self._cluster.gather(futures), strict=True):
+            if isinstance(found, GuardFailed):
+                return found
+            outputs.update(zip(numbers, found, strict=True))
+        totals: Totals = program.combine([outputs[number] for number in sorted(outputs)], bound)
+        return totals
+
+
+def rowwise(
+    model: Callable[..., Any],
+    client: Any,
+    data: Any,
+    draws: Any = None,
+    *shared: Any,
+    weights: Any = None,
+) -> DistributedModel:
+    """Put the rows of ``data`` on a cluster's workers, for ``.total(params)`` to add up over.
+
+    ``model`` is what ``nl.rowwise`` returns, or a function of one row. ``client`` is a
+    ``dask.distributed.Client``. ``data``, ``draws`` and ``weights`` are as in ``model.total``,
+    and any array or table among them may be a Dask array, data frame or series.
+    """
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError("nl.distributed needs Dask: pip install 'numlift[dask]'") from error
+    with HiddenFrames():
+        if not isinstance(client, Client) or client.asynchronous:
+            problem = f"expected a synchronous dask.distributed.Client, but got {client!r}"
+            raise misuse(TypeError, problem, "Call nl.distributed.rowwise(model, client, data)")
+        if trees.flatten(shared, sources.is_dask)[0]:
+            problem = "a Dask collection is among the arguments that all rows share"
+            raise misuse(TypeError, problem, "Call .compute() on it first")
+        model = model if isinstance(model, RowwiseModel) else local_rowwise(model)
+        return DistributedModel(model, client, data, draws, shared, weights)

@@ -1,0 +1,157 @@
+"""The totals of one partition, for any number of rows, as a program that can travel."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.api import engine_choice
+from numlift.api.rowwise import totals_of
+from numlift.api.variant import Variant
+from numlift.capture import trees
+from numlift.capture.calls import Bound, Capture, capture_call
+from numlift.capture.signals import SizeNeeded, explain
+from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.host import Call, HostFunction, Reference
+from numlift.capture.state.outcome import Output
+from numlift.capture.state.paths import Path
+from numlift.capture.state.recording import LARGEST_CONSTANT, History
+from numlift.distributed.cluster import Cluster, Worker
+from numlift.distributed.sources import is_draws, open_container
+from numlift.distributed.tasks import Bundle
+from numlift.engines.numpy import NumpyExecutable
+from numlift.errors import UnsupportedError
+from numlift.ir import Program, Symbol
+from numlift.ops.primitives import Operation, host_call
+from numlift.transforms import optimise
+from numlift.transforms.functions import misuse
+from numlift.transforms.lowering import lower
+
+
+class Evaluation(NamedTuple):
+    """One call, with zeros standing for a partition's rows. No capture can see a row's values."""
+
+    order: int
+    bhhh: bool
+    arguments: tuple[Any, ...]  # The last ones of ``_partition_totals``.
+    stand_ins: Sequence[Any]  # The number of the first row, and then the columns.
+
+    def positions_in(self, bound: Bound) -> list[int]:
+        positions = {id(leaf): position for position, leaf in enumerate(bound.leaves)}
+        return [positions[id(stand_in)] for stand_in in self.stand_ins]
+
+
+def _partition_totals(order: int, bhhh: bool, params: Any, f: Any, rows: Any, *shared: Any) -> Any:
+    first_row, data, draws, weights = rows
+    parts, structure = trees.flatten((data, draws), is_draws, open_container)
+    data, draws = structure.unflatten(each._from_row(first_row) for each in parts)
+    return totals_of(order, bhhh, f, weights, params, data, draws, *shared)
+
+
+def _capture(evaluation: Evaluation, history: History, likely_rows: int) -> tuple[Capture, Bound]:
+    function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
+    arguments = Arguments(evaluation.arguments, {})
+    run = functools.partial(capture_call, function, arguments, eager=False, guards=False)
+    # With a fixed row count first, so that the user's errors come in their usual words.
+    fixed, bound = run(Call(), history)
+    rows, columns = Symbol("rows", likely=likely_rows).size, evaluation.positions_in(bound)[1:]
+    shapes: dict[Path, Any] = {
+        path: (rows, *shape[1:]) if position in columns else shape
+        for position, (path, shape) in enumerate(zip(fixed.inputs, fixed.shapes, strict=True))
+    }
+    if fixed.written:
+        problem = "on a cluster, the function cannot write to an array that outlives the call"
+        raise misuse(UnsupportedError, problem, "Write to a copy")
+    try:
+        return run(Call(), history, shapes=shapes)
+    except SizeNeeded:
+        problem = "the function depends on how its arrays lie in memory, which a cluster changes"
+        remedy = "Pass separate arrays, made with np.ascontiguousarray"
+        raise misuse(UnsupportedError, problem, remedy) from None
+
+
+def _host_objects(program: Program, references: Sequence[Any]) -> dict[int, Any]:
+    """The references that host calls take. A worker gets copies, so only functions may go."""
+    objects = {}
+    for equation in program.walk():
+        if not isinstance(host := equation.params.get("function"), HostFunction):
+            continue
+        for token in (*host.objects, *host.makes):
+            if not (isinstance(token, Reference) and callable(references[token.position])):
+                problem = "a worker cannot use a random generator, or any object that it may change"
+                remedy = "Draw with nl.random.Draws, and give callbacks only numbers"
+                raise UnsupportedError(explain(problem, remedy, equation.source))
+            objects[token.position] = references[token.position]
+    return objects
+
+
+class PortableProgram:
+    """One capture, and its copies on the workers."""
+
+    def __init__(self, capture: Capture, engine: str | None, parameter_count: int) -> None:
+        self._outcome, self._parameter_count = capture.outcome, parameter_count
+        self._engine = engine or engine_choice.selected()
+        # An extension's rules are captured here, where their source is.
+        self._program = lower(optimise(capture.program), self._engine)
+        guards = [] if engine else engine_choice.guards()
+        self.bind = Variant(capture, NumpyExecutable(self._program), guards).bind
+        self._calls_python = any(
+            equation.primitive is host_call or not isinstance(equation.primitive, Operation)
+            for equation in self._program.walk()
+        )
+        self._bundle: Bundle | None = None
+        self._copies: dict[Worker, Any] = {}
+
+    @classmethod
+    def of(
+        cls, evaluation: Evaluation, history: History, engine: str | None, likely_rows: int
+    ) -> tuple[PortableProgram, Bound]:
+        capture, bound = _capture(evaluation, history, likely_rows)
+        return cls(capture, engine, len(Arguments(evaluation.arguments[:1], {}).leaves())), bound
+
+    def prepare(
+        self, cluster: Cluster, workers: Sequence[Worker], bound: Bound, row_inputs: Sequence[int]
+    ) -> tuple[dict[int, Any], dict[Worker, Any]]:
+        """The inputs that travel, and for each worker a future of the rest, as it is now."""
+        inputs = {k: leaf for k, leaf in enumerate(bound.leaves) if k not in row_inputs}
+        others = list(inputs.items())[self._parameter_count :]
+        large = {k: inputs.pop(k) for k, leaf in others if np.size(leaf) > LARGEST_CONSTANT}
+        old = self._bundle
+        # No guard covers what plain Python reads, so such a program is pickled anew.
+        pickled = old.pickled if old and not self._calls_python else self._pickled(bound)
+        if old is None or pickled != old.pickled or not _are_same(large, old.constants):
+            snapshots = {position: np.array(leaf) for position, leaf in large.items()}
+            self._bundle, self._copies = Bundle(pickled, snapshots, os.getpid()), {}
+        self._copies = {
+            worker: self._copies.get(worker) or cluster.send(self._bundle, on=worker)
+            for worker in workers
+        }
+        return inputs, self._copies
+
+    def _pickled(self, bound: Bound) -> bytes:
+        import cloudpickle
+
+        objects = _host_objects(self._program, bound.references)
+        pickled: bytes = cloudpickle.dumps((self._engine, self._program, objects))
+        return pickled
+
+    def combine(self, outputs: Sequence[Sequence[Any]], bound: Bound) -> Any:
+        """Add the partitions' totals in order. What else comes out is the same for all."""
+        outcome, combined = self._outcome, list(outputs[0])
+        for slot in outcome.slots[: outcome.result.leaf_count]:
+            assert isinstance(slot, Output)
+            terms = (each[slot.position] for each in outputs)
+            with np.errstate(all="ignore"):
+                combined[slot.position] = functools.reduce(np.add, terms)
+        return outcome.deliver(combined, bound.references, {})
+
+
+def _are_same(arrays: dict[int, Any], snapshots: dict[int, Any]) -> bool:
+    return all(
+        np.array_equal(np.ravel(array).view(np.uint8), np.ravel(snapshots[key]).view(np.uint8))
+        for key, array in arrays.items()
+    )

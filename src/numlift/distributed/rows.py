@@ -1,0 +1,41 @@
+"""A nest of arrays and tables whose rows stay on the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.distributed import sources
+from numlift.distributed.cluster import Cluster
+
+_STAND_IN_ROWS = 2
+
+
+class Rows:
+    """Its ``parts`` are futures of the columns, one for each of ``spans``."""
+
+    def __init__(
+        self, cluster: Cluster, nests: dict[str, Any], spans: Sequence[range] | None = None
+    ) -> None:
+        found, self.stand_ins, self.columns = [], [], []
+        for name, nest in nests.items():
+            leaves, structure = trees.flatten(nest, sources.holds_rows, sources.open_container)
+            paths = zip(structure.paths(), leaves, strict=True)
+            read = [sources.read(cluster, name + path, leaf) for path, leaf in paths]
+            tables = [source.stand_in(_STAND_IN_ROWS) for source in read]
+            self.stand_ins.append(structure.unflatten(tables))
+            self.columns += trees.flatten(tables)[0]
+            found += read
+        self.spans = spans or sources.choose_spans(found, len(cluster.workers()))
+        self.parts = sources.partition(cluster, found, self.spans)
+
+
+def weight_rows(cluster: Cluster, weights: Any, spans: Sequence[range]) -> Rows:
+    weights = weights if sources.holds_rows(weights) else np.array(weights)
+    if np.ndim(weights) != 1:
+        problem = f"there are {spans[-1].stop} rows, but the weights have shape {weights.shape}"
+        raise ValueError(problem)
+    return Rows(cluster, {"weights": weights}, spans)

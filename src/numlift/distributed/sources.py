@@ -1,0 +1,143 @@
+"""Rows in arrays and in Dask collections, cut into the same partitions."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift.api.rows import by_column
+from numlift.capture import trees
+from numlift.distributed import tasks
+from numlift.distributed.cluster import Cluster
+from numlift.distributed.tasks import Columns, Parcel
+from numlift.transforms.functions import misuse
+from numlift.transforms.on_demand import OnDemand
+
+_REMEDY = "Put the rows on the first axis, and pass what all rows share after the draws"
+
+
+class Source(NamedTuple):
+    """One array or table. Its blocks are futures of columns, or one set of columns at hand."""
+
+    name: str
+    structure: trees.Structure
+    empties: Columns  # Its columns, without rows.
+    blocks: Sequence[Any]
+    lengths: Sequence[int]
+    is_remote: bool
+
+    def stand_in(self, rows: int) -> Any:
+        zeros = (np.zeros((rows, *empty.shape[1:]), empty.dtype) for empty in self.empties)
+        return self.structure.unflatten(zeros)
+
+    def cuts(self, span: range) -> Iterator[tuple[Any, slice]]:
+        """The blocks that hold these rows, and where."""
+        for block, held in zip(self.blocks, spans_of(self.lengths), strict=True):
+            start, stop = max(span.start, held.start), min(span.stop, held.stop)
+            if start < stop:
+                yield block, slice(start - held.start, stop - held.start)
+
+
+def spans_of(lengths: Sequence[int]) -> list[range]:
+    return [range(*ends) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+
+def is_dask(value: Any) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(value))
+
+
+def holds_rows(value: Any) -> bool:
+    is_table = isinstance(value, np.ndarray) and value.dtype.names is not None
+    return is_table or trees.is_leaf(value) or trees.is_pandas(value, "DataFrame") or is_dask(value)
+
+
+def is_draws(value: Any) -> bool:
+    return isinstance(value, OnDemand)
+
+
+def open_container(value: Any) -> trees.Opened | None:
+    """The arrays inside ``Draws`` are no rows."""
+    return None if is_draws(value) else trees.open_container(value)
+
+
+def read(cluster: Cluster, name: str, value: Any) -> Source:
+    """For a Dask collection this computes the blocks, since its metadata need not be true."""
+    if not is_dask(value):
+        leaves, structure = trees.flatten(by_column(value))
+        columns = list(map(trees.as_array, leaves))
+        if not np.shape(value):
+            raise misuse(np.exceptions.AxisError, f"rowwise: {name} is a scalar", _REMEDY)
+        empties = _empties(name, [tasks.describe(columns)])
+        return Source(name, structure, empties, [columns], [len(value)], is_remote=False)
+    if not getattr(value, "ndim", 0):
+        problem = f"rowwise: {name} is a Dask {type(value).__name__}, with no rows"
+        raise misuse(TypeError, problem, "Pass a Dask array, data frame or series")
+    declared, structure = trees.flatten(by_column(value._meta))
+    declared = list(map(trees.as_array, declared))
+    if not declared:
+        raise misuse(TypeError, f"rowwise: {name} holds no numbers", "Convert it with .astype")
+    if hasattr(value, "rechunk"):
+        value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
+    blocks = cluster.compute_blocks(value, tasks.columns_of, len(declared))
+    found = cluster.gather(cluster.client.map(tasks.describe, blocks, pure=False))
+    lengths = [columns[0][0][0] if columns else 0 for columns in found]
+    filled = list(itertools.compress(found, lengths))
+    nothing = [((0, *value.shape[1:]) if x.ndim > 1 else (0,), x.dtype) for x in declared]
+    empties = _empties(name, filled or [nothing])
+    return Source(name, structure, empties, blocks, lengths, is_remote=True)
+
+
+def _empties(name: str, blocks: Sequence[Sequence[tuple[tuple[int, ...], Any]]]) -> Columns:
+    """Columns without rows, with the dtypes that joining the blocks would give."""
+    empties = []
+    for column in zip(*blocks, strict=True):
+        first, *others = dict.fromkeys(shape[1:] for shape, _ in column)
+        if others:
+            problem = f"rowwise: {name} has rows of shape {first} and of shape {others[0]}"
+            raise misuse(ValueError, problem, "Give every block the same columns")
+        empties.append(np.empty((0, *first), np.result_type(*{dtype for _, dtype in column})))
+    return empties
+
+
+def choose_spans(sources: Sequence[Source], workers: int) -> list[range]:
+    """The partitions: those of the largest Dask collection, or else one for each worker."""
+    if not sources:
+        raise misuse(ValueError, "rowwise: the data holds no array", _REMEDY)
+    remote = [source for source in sources if source.is_remote]
+    if remote:
+        lengths = max(remote, key=_bytes_in_row).lengths
+    else:
+        size, longer = divmod(sources[0].lengths[0], workers)
+        lengths = [size + (number < longer) for number in range(workers)]
+    return list(filter(None, spans_of(lengths))) or [range(0)]
+
+
+def _bytes_in_row(source: Source) -> int:
+    return sum(np.zeros(empty.shape[1:], empty.dtype).nbytes for empty in source.empties)
+
+
+def partition(cluster: Cluster, sources: Sequence[Source], spans: Sequence[range]) -> list[Any]:
+    """For each span, a future of all the sources' columns."""
+    for source in sources:
+        if (rows := sum(source.lengths)) != spans[-1].stop:
+            problem = f"rowwise: {source.name} has {rows} rows, but the data has {spans[-1].stop}"
+            raise misuse(ValueError, problem, _REMEDY)
+    return [_assembled(cluster, sources, span) for span in spans]
+
+
+def _assembled(cluster: Cluster, sources: Sequence[Source], span: range) -> Any:
+    plan, blocks = [], []
+    for source in sources:
+        cuts = []
+        for block, cut in source.cuts(span):
+            if not source.is_remote:  # Only these rows are sent, as they are now.
+                block, cut = cluster.send([np.array(x[cut]) for x in block]), slice(None)
+            blocks.append(block)
+            cuts.append(cut)
+        plan.append((source.empties, cuts))
+    return cluster.submit(tasks.assemble, Parcel(plan), *blocks)

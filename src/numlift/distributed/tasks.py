@@ -1,0 +1,122 @@
+"""What runs on the workers."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.api import engine_choice
+from numlift.api.rows import by_column
+from numlift.capture import trees
+from numlift.capture.signals import GuardFailed
+from numlift.capture.state.host import Call
+from numlift.engines.base import Executable
+from numlift.ir.tracebacks import HiddenFrames
+
+Columns = Sequence[NDArray[Any]]  # Arrays with the same rows.
+
+_MOST_PROGRAMS = 32
+_compiling = threading.Lock()
+
+
+class Parcel:
+    """Carries a value to a task whole. Dask would look through a container for keys and futures."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def unpacked(parcel: Parcel) -> Any:
+    return parcel.value
+
+
+def kept(value: Any) -> Any:
+    """The same value, as the result of a task on another worker."""
+    return value
+
+
+def columns_of(block: Any, count: int) -> Columns:
+    """The ``count`` arrays of numbers in one block of a Dask collection."""
+    table = by_column(block)
+    columns = list(map(trees.as_array, trees.flatten(table)[0]))
+    if len(block) and len(columns) != count:
+        raise TypeError(
+            f"a partition has {len(columns)} columns of numbers, but its Dask collection declares "
+            f"{count}.\n  Correct the collection's dtypes, for example with .astype(float)."
+        )
+    return columns
+
+
+def describe(columns: Columns) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    return [(column.shape, column.dtype) for column in columns]
+
+
+def assemble(plan: Parcel, *blocks: Columns) -> Columns:
+    """One partition. For each source, ``plan`` has empty columns and the cuts of its blocks."""
+    remaining, assembled = iter(blocks), []
+    for empties, cuts in plan.value:
+        pieces = [[column[cut] for column in next(remaining)] for cut in cuts]
+        for empty, *parts in zip(empties, *pieces, strict=True):
+            whole = parts[0] if len(parts) == 1 else np.concatenate([empty, *parts])
+            assembled.append(np.require(whole, empty.dtype, ["C", "A"]))
+    return assembled
+
+
+class Bundle(NamedTuple):
+    """What stays on each worker for one program, beside the rows."""
+
+    pickled: bytes  # The engine, the program, and the functions that its host calls take.
+    constants: dict[int, Any]  # The large inputs, by position.
+    client: int  # The id of its process.
+
+
+class Request(NamedTuple):
+    """What travels to a worker at each evaluation."""
+
+    inputs: dict[int, Any]  # The parameters and other small inputs, by position.
+    row_inputs: Sequence[int]  # The positions of the first row's number, and of the columns.
+    spans: Sequence[range]  # The global row numbers of each partition.
+
+
+def evaluate(parcel: Parcel, bundle: Bundle, *parts: Columns) -> list[Any] | GuardFailed:
+    """The program's outputs for each partition. Each may come as several parts, of its columns."""
+    request: Request = parcel.value
+    with _compiling:
+        executable, objects = _compiled(bundle.pickled, bundle.client)
+    outputs, width = [], len(parts) // len(request.spans)
+    for number, span in enumerate(request.spans):
+        columns = [x for part in parts[number * width : (number + 1) * width] for x in part]
+        rows = zip(request.row_inputs, (np.int64(span.start), *columns), strict=True)
+        inputs = {**request.inputs, **bundle.constants, **dict(rows)}
+        _check_length(columns, span)
+        try:
+            with HiddenFrames(), Call().attempt(objects.__getitem__, may_retry=False):
+                outputs.append(executable(*(inputs[k] for k in range(len(inputs)))))
+        except GuardFailed as failure:  # No error: the client captures another path.
+            return failure
+    return outputs
+
+
+def _check_length(columns: Columns, span: range) -> None:
+    if any(len(column) != len(span) for column in columns):
+        raise ValueError(
+            f"a partition that had {len(span)} rows was lost, and came back with another number."
+            "\n  Make the Dask collection give the same rows each time that it is computed."
+        )
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _compiled(pickled: bytes, client: int) -> tuple[Executable, dict[int, Any]]:
+    from distributed import get_worker
+
+    engine, program, objects = pickle.loads(pickled)
+    if engine == "native" and os.getpid() != client and not os.environ.get("NUMLIFT_THREADS"):
+        engine_choice.set_threads(get_worker().state.nthreads)  # Its machine may hold others.
+    return engine_choice.compile_for(engine, program), objects
