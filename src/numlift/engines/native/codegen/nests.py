@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from numlift.engines.native.codegen.frame import (
     Frame,
     HeapMemory,
 )
-from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs
+from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs, total_dtype
 from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node, estimate, size_range
 from numlift.engines.native.fusion.region import Region
@@ -33,8 +33,9 @@ _MOST_CHUNKS = 256
 _WORK_PER_TOTAL_BYTE = 60
 _MOST_TOTAL_BYTES = 8 << 20
 
-# A long sum is taken in blocks, which bounds its error.
-_MOST_TURNS_UNBLOCKED, _TURNS_IN_BLOCK, _BLOCKS_IN_BLOCK = 128, 32, 16
+# A long sum is taken in stretches, and those in blocks, which bounds its error.
+_MOST_TURNS_UNBLOCKED, _TURNS_IN_STRETCH, _STRETCHES_IN_BLOCK = 128, 32, 16
+_MOST_TURNS_MASKED = 5
 _LONG_ROW = 9
 
 
@@ -177,6 +178,9 @@ class NestEmitter:
         cursor = self.cursor
         if node.op in LOGARITHM_PARTS and cursor.is_defined(node):
             return cursor.value(node)
+        if node.op == "select" and cursor.lanes_in(node.args[0]) == 1:
+            arms = (cursor.spread(arm, cursor.lanes_in(node)) for arm in node.args[1:])
+            return cursor.value(node.args[0]).select(*arms)  # No mask need be built.
         operands = cursor.operands(node)
         if node.op == "strong_multiply" and node not in self._hopeful:
             operands = arithmetic.strong_factors(*operands)
@@ -286,51 +290,80 @@ class NestEmitter:
         function.place(done)
 
     def _blocks(self, loop: Loop, start: Register, stop: Register, width: int) -> None:
-        turns = size_range(loop.axes[-1].extent).high // width
-        sums = any(n.data.combine is np.add and n.dtype.kind == "f" for n in loop.partials)
+        turns = _most_turns(loop, width)
         long = size_range(loop.work).high >= LONG_WORK
         heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
-        if turns <= _MOST_TURNS_UNBLOCKED or not (sums or (long and not heavy)):
+        polls_by_block = long and not heavy and turns > _MOST_TURNS_UNBLOCKED
+        if not polls_by_block and not (_sums(loop) and turns > _TURNS_IN_STRETCH**3):
             self._sweep(loop, start, stop, width, counted=long)
             return
-        size = width * loop.jam * _TURNS_IN_BLOCK
-        sizes = [size * _BLOCKS_IN_BLOCK] * (not sums or turns > _TURNS_IN_BLOCK**3) + [size] * sums
-        with contextlib.ExitStack() as blocks:
-            for size in sizes:
-                start = blocks.enter_context(self.frame.function.count(start, stop, size))
-                stop = (start + size).intrinsic("smin", stop)
-                if size != sizes[-1]:
-                    blocks.enter_context(self.totals.partial(loop, 1))
-            self._sweep(loop, start, stop, width, counted=long and heavy)
-            if long and not heavy:
-                self.frame.spend(self.frame.size(loop.step_work) * (stop - start))
+        size = width * loop.jam * _TURNS_IN_STRETCH * _STRETCHES_IN_BLOCK
+        with self.frame.function.count(start, stop, size) as first:
+            last = (first + size).intrinsic("smin", stop)
+            self._sweep(loop, first, last, width, counted=long and heavy)
+            if polls_by_block:
+                self.frame.spend(self.frame.size(loop.step_work) * (last - first))
 
     def _sweep(
         self, loop: Loop, start: Register, stop: Register, width: int, counted: bool
     ) -> None:
-        function, axis = self.frame.function, loop.axes[-1]
-        whole = Lanes(loop, None) if width > 1 else None
+        axis = loop.axes[-1]
 
-        def turn(position: Register, lanes: Lanes | None, jam: int) -> None:
-            with self.cursor.at(axis, position, lanes, loop if jam > 1 else None):
-                for statement in loop.body:
-                    self._statement(statement, loop)
-            if counted:
-                self.frame.spend(self.frame.size(loop.step_work) * (width * jam))
+        def run(start: Register, stop: Register, jam: int, is_ragged: bool) -> None:
+            with self._turns(loop, start, stop, width * jam, is_ragged) as (position, fresh):
+                lanes = Lanes(loop, fresh) if width > 1 else None
+                with self.cursor.at(axis, position, lanes, loop if jam > 1 else None):
+                    for statement in loop.body:
+                        self._statement(statement, loop)
+                if counted:
+                    self.frame.spend(self.frame.size(loop.step_work) * (width * jam))
 
         with self.totals.partial(loop, width):
             if loop.jam > 1 and width == loop.width:
-                stride = width * loop.jam
-                rest = stop - (stop - start).binary("urem", stride)
-                with function.count(start, rest, stride) as position:
-                    turn(position, whole, loop.jam)
-                if axis.extent % stride == 0:
+                rest = stop - (stop - start).binary("urem", width * loop.jam)
+                run(start, rest, loop.jam, is_ragged=False)
+                if axis.extent % (width * loop.jam) == 0:
                     return
                 start = rest
-            with function.count(start, stop, width) as first:
-                if width == 1 or axis.extent % width == 0:
-                    turn(first, whole, 1)
-                else:
-                    position = first.intrinsic("smin", stop - width)
-                    fresh = function.vector(I64, range(width)) >= (first - position).splat(width)
-                    turn(position, Lanes(loop, fresh), 1)
+            run(start, stop, 1, is_ragged=width > 1 and axis.extent % width != 0)
+
+    @contextlib.contextmanager
+    def _turns(
+        self, loop: Loop, start: Register, stop: Register, stride: int, is_ragged: bool
+    ) -> Iterator[tuple[Register, Register | None]]:
+        """The position of each turn, and which of its lanes no earlier turn has done."""
+        function, sums, turns = self.frame.function, _sums(loop), _most_turns(loop, stride)
+
+        def past(done: Register) -> Register | None:
+            return function.vector(I64, range(stride)) >= done.splat(stride) if is_ragged else None
+
+        is_widened = any(total_dtype(node) != node.dtype for node in sums)
+        masks_often = is_ragged and loop.partials and turns > _MOST_TURNS_MASKED
+        if not (masks_often or is_widened or (sums and turns > _MOST_TURNS_UNBLOCKED)):
+            with function.count(start, stop, stride) as first:
+                position = first.intrinsic("smin", stop - stride) if is_ragged else first
+                yield position, past(first - position)
+            return
+        # A ragged end is a stretch of its own, so that its totals are masked once, afterwards.
+        done = function.variable(I64, start)
+        with function.repeat_while(lambda: done.get() < stop):
+            first, left = done.get(), stop - done.get()
+            length = left.intrinsic("smin", stride * _TURNS_IN_STRETCH)
+            if is_ragged:
+                length = (length & -stride).intrinsic("smax", stride)
+            position = first.intrinsic("smin", stop - length)
+            fresh = past(first - position)
+            with (
+                self.totals.stretch(loop, fresh),
+                function.count(position, position + length, stride) as turn,
+            ):
+                yield turn, fresh
+            done.set(position + length)
+
+
+def _sums(loop: Loop) -> list[Node]:
+    return [n for n in loop.partials if n.data.combine is np.add and n.dtype.kind == "f"]
+
+
+def _most_turns(loop: Loop, stride: int) -> int:
+    return size_range(loop.axes[-1].extent).high // stride

@@ -1,13 +1,14 @@
 """The running totals of reductions and scans.
 
-Each loop that a sum runs over has a partial total of its own, and float32 is summed in float64,
-which keeps the error near that of NumPy's pairwise summation.
+Each loop that a sum runs over has a partial total of its own, and float32 goes on in float64 after
+a short stretch, which keeps the error near that of NumPy's pairwise summation.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +20,7 @@ from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
 from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
-from numlift.engines.native.fusion.nodes import FLOAT64, Node
+from numlift.engines.native.fusion.nodes import FLOAT64, Node, size_range
 from numlift.engines.native.llvm.text import Register, Variable
 from numlift.engines.native.schedule.loops import Accumulation, Loop
 from numlift.ir.sizes import Size
@@ -27,11 +28,15 @@ from numlift.ops.primitives.reduction import identity
 
 # Totals in memory are padded to whole cache lines, and filled and merged one line at a time.
 _LINE_BYTES = 64
+# NumPy adds so many terms in a row in a sum, and BLAS in a matrix product.
+_MOST_NARROW_TERMS = {False: 16, True: 256}
 
 
 def total_dtype(node: Node) -> np.dtype[Any]:
-    summed = node.op == "reduce" and node.data.combine is np.add and node.dtype.kind == "f"
-    return FLOAT64 if summed else node.dtype
+    if not (node.op == "reduce" and node.data.combine is np.add and node.dtype.kind == "f"):
+        return node.dtype
+    terms = math.prod(size_range(axis.extent).high for axis in node.data.over)
+    return node.dtype if terms <= _MOST_NARROW_TERMS[node.relaxed] else FLOAT64
 
 
 def _start(node: Node) -> Any:
@@ -117,6 +122,8 @@ def slabs(accumulations: Sequence[Accumulation]) -> list[Slab]:
 class _Total:
     place: dict[Copy, Variable] | Scratch
     opened_by: Loop
+    dtype: np.dtype[Any]
+    is_masked_later: bool = False
 
 
 class Totals:
@@ -125,16 +132,19 @@ class Totals:
         self._open: dict[Node, _Total] = {}
 
     def open_in_registers(self, node: Node, loop: Loop, lanes: int) -> None:
-        cursor, type = self.cursor, maths.register_type(total_dtype(node)).times(lanes)
+        self._open[node] = self._in_registers(node, loop, lanes, total_dtype(node))
+
+    def _in_registers(self, node: Node, loop: Loop, lanes: int, dtype: np.dtype[Any]) -> _Total:
+        cursor, type = self.cursor, maths.register_type(dtype).times(lanes)
         varying = node.axes.intersection(loop.axes[:-1])
         variables = {
             cursor.copy(varying): cursor.frame.function.variable(type, _start(node))
             for _ in cursor.each_copy(varying)
         }
-        self._open[node] = _Total(variables, loop)
+        return _Total(variables, loop, dtype)
 
     def open_in_memory(self, placed: dict[Node, Scratch], loop: Loop) -> None:
-        self._open.update({node: _Total(scratch, loop) for node, scratch in placed.items()})
+        self._open.update({node: _Total(cells, loop, cells.dtype) for node, cells in placed.items()})
 
     def scratch(self, node: Node) -> Scratch:
         place = self._open[node].place
@@ -156,19 +166,40 @@ class Totals:
                 self._add(node, total, [value])
         self._open.update(outer)
 
+    @contextlib.contextmanager
+    def stretch(self, loop: Loop, fresh: Register | None) -> Iterator[None]:
+        """Inside a ``partial``, gather a few turns apart, and keep only their ``fresh`` lanes."""
+        outer = {node: self._open[node] for node in loop.partials}
+        for node, total in outer.items():
+            assert not isinstance(total.place, Scratch)
+            lanes = next(iter(total.place.values())).type.lanes
+            self._open[node] = self._in_registers(node, loop, lanes, node.dtype)
+            self._open[node].is_masked_later = True
+        yield
+        for node, total in outer.items():
+            for _ in self.cursor.each_copy(node.axes):
+                value = self._read(node, self._open[node])
+                value = value if fresh is None else fresh.select(value, _start(node))
+                self._add(node, total, [value])
+        self._open.update(outer)
+
     def add_terms(self, node: Node) -> Register | None:
         """Add the terms of the jammed turns that share the current total. A scan gets it back."""
         cursor = self.cursor
         terms = [
-            maths.convert(cursor.spread(node.args[0], cursor.width), node.dtype, total_dtype(node))
+            cursor.spread(node.args[0], cursor.width)
             for _ in cursor.each_copy(() if node.data.targets else node.data.over)
         ]
         return self._add(node, self._open[node], terms)
 
     def _add(self, node: Node, total: _Total, terms: list[Register]) -> Register | None:
         cursor, lanes = self.cursor, self.cursor.lanes
-        join = functools.partial(combine, node.data.combine, total_dtype(node))
-        if lanes and lanes.fresh is not None and total.opened_by in lanes.loop.path:
+        join = functools.partial(combine, node.data.combine, total.dtype)
+        if total.dtype.kind == "f":
+            cast = "fpext" if total.dtype == FLOAT64 else "fptrunc"
+            terms = [term.cast(cast, maths.register_type(total.dtype)) for term in terms]
+        spans_lanes = lanes and total.opened_by in lanes.loop.path and not total.is_masked_later
+        if lanes and lanes.fresh is not None and spans_lanes:
             terms = [lanes.fresh.select(functools.reduce(join, terms), _start(node))]
         if not isinstance(total.place, Scratch):
             variable = self._variable(node, total)

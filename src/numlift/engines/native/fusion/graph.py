@@ -38,12 +38,14 @@ _BOOLEAN_NAMES = {
 
 # A value read at other positions is computed again there if that costs no more than this.
 _CHEAP_TO_MOVE = 5
+_POWERS_REMEMBERED = 16
 
 
 class Graph(IndexAlgebra):
     def __init__(self) -> None:
         super().__init__()
         self.relaxed = False
+        self._powers: dict[Node, dict[Node, Node]] = {}
 
     def apply(self, name: str, args: Sequence[Node], dtype: np.dtype[Any]) -> Node:
         """A ufunc, or ``strong_multiply``."""
@@ -115,13 +117,28 @@ class Graph(IndexAlgebra):
             return a if self.relaxed or np.signbit(b.data) == (name == "add") else None
         if name == "subtract" and a.equals(0) and self.relaxed:
             return self.apply("negative", [b], b.dtype)
-        if name == "power" and a.dtype == FLOAT64 and not self._is_whole_power(b):
-            logarithm = [self.node(part, [a], FLOAT64) for part in LOGARITHM_PARTS]
-            return self.node("power_from_log", [a, b, *logarithm], FLOAT64)
+        if name == "power" and not self._is_whole_power(b):
+            return self._power(a, b)
         if name == "log" and (high := self._nodes.get(("log_high", a, FLOAT64, None))):
             negative = self.apply("less", [a, self.constant(0, FLOAT64)], BOOL)
             return self.select(negative, self.constant(math.nan, FLOAT64), high)
         return None
+
+    def _power(self, base: Node, exponent: Node) -> Node:
+        """Powers of one base share its logarithm, and a derivative's comes from the value's."""
+        known = self._powers.setdefault(base, {})
+        above = next((known[other] for other in known if _is_one_less(exponent, other)), None)
+        if above is not None and self.relaxed:
+            result = self.node("power_below", [base, exponent, above], base.dtype)
+        elif base.dtype == FLOAT64:
+            logarithm = [self.node(part, [base], FLOAT64) for part in LOGARITHM_PARTS]
+            result = self.node("power_from_log", [base, exponent, *logarithm], FLOAT64)
+        else:
+            result = self.node("power", [base, exponent], base.dtype)
+        known[exponent] = result
+        if len(known) > _POWERS_REMEMBERED:
+            del known[next(iter(known))]
+        return result
 
     def _is_whole_power(self, exponent: Node) -> bool:
         return exponent.equals(0) or (
@@ -296,6 +313,12 @@ def _cone(node: Node, positions: Mapping[Axis, Node], budget: float) -> list[Nod
                     seen.add(arg)
                     stack.append(arg)
     return reachable([node], seen.__contains__)
+
+
+def _is_one_less(node: Node, other: Node) -> bool:
+    if node.is_constant and other.is_constant:
+        return bool(node.data == other.data - 1)
+    return node.op == "subtract" and node.args[0] is other and node.args[1].equals(1)
 
 
 def _is_unit(node: Node) -> bool:

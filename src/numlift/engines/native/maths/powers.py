@@ -10,6 +10,7 @@ from numlift.engines.native.maths.coefficients import CBRT
 from numlift.engines.native.maths.exponential import exp, exp_extended
 from numlift.engines.native.maths.floats import (
     copysign,
+    format_of,
     from_bits,
     is_double,
     is_finite,
@@ -50,6 +51,23 @@ def power_from_log(x: Register, y: Register, high: Register, low: Register) -> R
     """x**y in float64, given ``log_extended(x)``."""
     product, error = two_product(y, high)
     return _signed_power(x, y, exp_extended(product, multiply_add(y, low, error)))
+
+
+def power_below(x: Register, y: Register, above: Register) -> Register:
+    """x**y, given x**(y + 1), which serves unless it has lost bits to the ends of the range."""
+
+    def is_extreme(x: Register, y: Register, above: Register) -> Register:
+        return ~((abs(above) >= format_of(x).smallest_normal) & is_finite(above))
+
+    def afresh(x: Register, y: Register, above: Register) -> Register:
+        # Zeros are too common in data to pay for a logarithm.
+        def is_other(x: Register, y: Register, above: Register) -> Register:
+            return is_extreme(x, y, above) & (to_bits(x).differs(0) | is_nan(y))
+
+        at_zero = (y > 0).select(0, (y < 0).select(math.inf, x.like(1)))
+        return patch("power_afresh", at_zero, is_other, lambda x, y, _: power(x, y), x, y, above)
+
+    return patch("power_below", above / x, is_extreme, afresh, x, y, above)
 
 
 @through_double

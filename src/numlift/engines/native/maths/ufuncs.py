@@ -203,6 +203,7 @@ _REAL = {
     "power": Loop(powers.power, 95),
     "float_power": Loop(powers.power, 95),
     "power_from_log": Loop(powers.power_from_log, 36),
+    "power_below": Loop(powers.power_below, 13),
     "cbrt": Loop(through_double(powers.cbrt), 28),
     "hypot": Loop(through_double(powers.hypot), 24),
     "sin": Loop(through_double(trigonometric.sin), 36),
