@@ -23,15 +23,23 @@ THRESHOLDS = {
     "codegen.frame._HEAP_IN_REGISTERS": [1],
     "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
     "codegen.inner_loops._CHUNK": [3, 16],
-    "codegen.nests._BLOCKS_IN_BLOCK": [2],
-    "codegen.nests._MOST_TURNS_UNBLOCKED": [0],
-    "codegen.nests._TURNS_IN_BLOCK": [1, 2],
+    "codegen.sweeps._MOST_TURNS_MASKED": [0],
+    "codegen.sweeps._MOST_TURNS_UNBLOCKED": [0],
+    "codegen.sweeps._STRETCHES_IN_BLOCK": [2],
+    "codegen.sweeps._TURNS_IN_STRETCH": [1, 2],
     "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
     "fusion.factoring._SHORTEST_AXIS": [1],
     "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
     "schedule.tasks._WORTH_HOISTING": [1, 50],
 }
 THREADING = ("_WORTH_THREADS", "_CHUNK_WORK", "_WORK_PER_TOTAL_BYTE")
+TILING = {
+    "bands._FEWEST_TILES": 0,
+    "bands._ROWS_FOR_EACH_OF_HALO": 1,
+    "bands._TILE_BYTES": 1,
+    "bands._WORTH_TILING_BYTES": 1,
+    "loops._SMALL_BUFFER": 1,
+}
 
 
 class WideTarget(Target):
@@ -69,7 +77,7 @@ def _force_vectors_and_tiles(patch, chooser):
 
 
 @contextlib.contextmanager
-def forced(seed):
+def forced(seed, tiled=False):
     """Kernels get a schedule by lot and guard pages around every buffer, and must free them."""
     chooser, host, threads = random.Random(seed), host_target(), get_threads()
     pages = fences(at_end=chooser.random() < 0.7)
@@ -85,7 +93,9 @@ def forced(seed):
         if chooser.random() < 0.8:
             _set(patch, "codegen.frame._LARGEST_ON_STACK", -1)
         for name in THREADING if chooser.random() < 0.5 else ():
-            _set(patch, f"codegen.nests.{name}", 1)
+            _set(patch, f"codegen.chunks.{name}", 1)
+        for path, value in TILING.items() if tiled or chooser.random() < 0.5 else ():
+            _set(patch, f"schedule.{path}", value)
         wide = WideTarget(host.triple, host.cpu, host.features)
         target = chooser.choice([host, host, baseline_target(), wide])
         patch.setattr(executable, "host_target", lambda: target)

@@ -1,41 +1,24 @@
-"""Emitting a scheduled region: its loops, vectors, buffers and threads."""
+"""Emitting a scheduled region: its statements, and the buffers and totals of its loops."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Set
-
-import numpy as np
+from collections.abc import Iterable, Sequence, Set
 
 from numlift.engines.native.codegen import arithmetic
 from numlift.engines.native.codegen.access import Access
-from numlift.engines.native.codegen.cursor import Cursor, Lanes, Scratch
-from numlift.engines.native.codegen.frame import (
-    LONG_WORK,
-    WORK_PER_MICROSECOND,
-    Care,
-    ChunkFrame,
-    Frame,
-    HeapMemory,
-)
-from numlift.engines.native.codegen.totals import Slab, Totals, scratch_for, slabs, total_dtype
+from numlift.engines.native.codegen.chunks import in_chunks, is_worth_threads
+from numlift.engines.native.codegen.cursor import Cursor, Scratch
+from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory
+from numlift.engines.native.codegen.sweeps import Sweeper
+from numlift.engines.native.codegen.tiles import Tiler
+from numlift.engines.native.codegen.totals import Totals, scratch_for, slabs
 from numlift.engines.native.fusion.indices import slope
-from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node, estimate, size_range
+from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
-from numlift.engines.native.llvm.text import I64, Register
-from numlift.engines.native.schedule.loops import Accumulation, Fetch, Loop, Schedule
-from numlift.ir.sizes import Dim
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.schedule.loops import Accumulation, Band, Buffer, Fetch, Loop, Schedule
 
-_CHUNK_WORK = 8 * WORK_PER_MICROSECOND
-_WORTH_THREADS = 4 * _CHUNK_WORK
-_MOST_CHUNKS = 256
-# Each chunk has its own totals, which take this much work for each byte, and so much room in all.
-_WORK_PER_TOTAL_BYTE = 60
-_MOST_TOTAL_BYTES = 8 << 20
-
-# A long sum is taken in stretches, and those in blocks, which bounds its error.
-_MOST_TURNS_UNBLOCKED, _TURNS_IN_STRETCH, _STRETCHES_IN_BLOCK = 128, 32, 16
-_MOST_TURNS_MASKED = 5
 _LONG_ROW = 9
 
 
@@ -46,6 +29,7 @@ class NestEmitter:
         self.cursor = Cursor(frame, region.graph)
         self.totals = Totals(self.cursor)
         self.schedule = schedule
+        self._sweeper = Sweeper(self.totals, self._statement)
         self._overwrites = set(region.overwrites)
         self._hopeful = hopeful if frame.unit.care is Care.PLAIN_PRODUCTS else frozenset()
         self._repeated = repeated  # Inside a loop of the program, which reuses the memory.
@@ -63,8 +47,12 @@ class NestEmitter:
             for item in (statement, *(item for loop in inner for item in loop.body)):
                 if isinstance(item, Fetch) or (isinstance(item, Node) and item.op == "view"):
                     last_use[item.node if isinstance(item, Fetch) else item.args[0]] = place
+        bands = {loop: band for band in self.schedule.bands for loop in band.halos}
         for place, statement in enumerate(root.body):
-            self._statement(statement, root)
+            if not isinstance(statement, Loop) or statement not in bands:
+                self._statement(statement, root)
+            elif statement is next(iter(bands[statement].halos)):
+                self._band(bands[statement])
             for memory, node in list(self._heap.items() if not self._repeated else ()):
                 if last_use.get(node, place) <= place:
                     memory.release()
@@ -115,7 +103,7 @@ class NestEmitter:
         cursor = self.cursor
         self.frame.count_statement()
         if isinstance(statement, Loop):
-            self._loop(statement)
+            (self._loop if loop.axes else self._outermost)(statement)
         elif isinstance(statement, Fetch):
             for _ in cursor.each_copy(statement.node.axes):
                 cursor.define(statement.node, cursor.cell(self._scratch[statement.node]).read())
@@ -192,38 +180,64 @@ class NestEmitter:
             return cursor.value(node)
         return arithmetic.compute(node, operands, inline)
 
-    def _loop(self, loop: Loop) -> None:
-        assert loop.axis is not None and loop.parent is not None
-        outermost, buffers = loop.parent is self.schedule.root, self.schedule.buffers.values()
-        if outermost:
-            finished = {accumulation.node for accumulation in loop.accumulations}
-            filled = (b for b in buffers if loop in b.home.path or b.node in finished)
-            self._allocate(buffer.node for buffer in filled if buffer.scope is loop.parent)
-        private = [buffer.node for buffer in buffers if outermost and loop in buffer.scope.path]
-        if outermost and not loop.in_order and size_range(loop.work).high >= _WORTH_THREADS:
-            self.threaded.add(loop)
-            self._in_chunks(loop, private)
-        else:
-            self._allocate(private)
-            self._open_totals(loop)
-            self._range(loop, self.frame.integer(0), self.frame.size(loop.axis.extent))
-        for accumulation in loop.accumulations:
-            if accumulation.node.op == "reduce":
-                for _ in self.cursor.each_copy(loop.axes):
-                    self._finish(accumulation)
+    def _outermost(self, loop: Loop) -> None:
+        self._allocate_around([loop])
+        if not is_worth_threads(loop):
+            self._allocate_inside([loop])
+            self._loop(loop)
+            return
+        self.threaded.add(loop)
+        extent, stride = self.frame.size(loop.axes[0].extent), loop.width * loop.jam
+        with in_chunks(self.totals, [loop], extent.binary("sdiv", stride)) as chunk:
+            self._allocate_inside([loop])
+            for slab, base in chunk.totals[loop].items():
+                self.totals.open_in_memory(slab, base, loop)
+            stop = chunk.is_last.select(self.frame.take(extent), chunk.stop * stride)
+            self._sweeper.run(loop, chunk.first * stride, stop)
+        self._finish_totals(loop)
 
-    def _open_totals(self, loop: Loop) -> None:
+    def _band(self, band: Band) -> None:
+        loops = list(band.halos)
+        self.threaded.update(loops)
+        self._allocate_around(loops, but=band.passing)
+        tiler = Tiler(band, self._sweeper, self.frame)
+        with in_chunks(self.totals, loops, tiler.count) as chunk:
+            self._allocate_inside(loops)
+            tiler.run(chunk, {buffer: self._scratch[buffer.node] for buffer in band.passing})
+        for loop in loops:
+            self._finish_totals(loop)
+
+    def _allocate_around(self, loops: Sequence[Loop], but: Sequence[Buffer] = ()) -> None:
+        """The buffers that outermost loops fill for later ones."""
+        finished = {accumulation.node for loop in loops for accumulation in loop.accumulations}
+        self._allocate(
+            node
+            for node, buffer in self.schedule.buffers.items()
+            if not buffer.scope.axes and buffer not in but
+            if node in finished or any(loop in buffer.home.path for loop in loops)
+        )
+
+    def _allocate_inside(self, loops: Sequence[Loop]) -> None:
+        buffers = self.schedule.buffers.values()
+        self._allocate(b.node for b in buffers if any(loop in b.scope.path for loop in loops))
+
+    def _loop(self, loop: Loop) -> None:
+        frame = self.frame
         for accumulation in loop.accumulations:
             if not accumulation.axes:
                 self.totals.open_in_registers(accumulation.node, loop, self.cursor.width)
         for slab in slabs([a for a in loop.accumulations if a.axes]):
-            self._open_slab(slab, self.frame.address(self.frame.allocate(slab.factors())), loop)
+            base = frame.address(frame.allocate(slab.factors()))
+            slab.clear(frame, base, ", for each chunk" * self._in_chunk)
+            self.totals.open_in_memory(slab, base, loop)
+        self._sweeper.run(loop, frame.integer(0), frame.size(loop.axes[-1].extent))
+        self._finish_totals(loop)
 
-    def _open_slab(self, slab: Slab, base: Register, loop: Loop) -> None:
-        purpose = "of totals" + ", for each chunk" * self._in_chunk
-        self.frame.unit.note_scratch(slab.size, slab.dtype, purpose, next(iter(slab.parts)).source)
-        slab.clear(self.frame, base)
-        self.totals.open_in_memory(slab.place(self.frame, base), loop)
+    def _finish_totals(self, loop: Loop) -> None:
+        for accumulation in loop.accumulations:
+            if accumulation.node.op == "reduce":
+                for _ in self.cursor.each_copy(loop.axes):
+                    self._finish(accumulation)
 
     def _finish(self, accumulation: Accumulation) -> None:
         node, cursor = accumulation.node, self.cursor
@@ -238,132 +252,3 @@ class NestEmitter:
                     loops.enter_context(cursor.at(axis, loops.enter_context(turns)))
                 cursor.cell(self._scratch[node]).write(self.totals.result(node))
 
-    def _in_chunks(self, loop: Loop, private: Iterable[Node]) -> None:
-        """Chunks depend on the shapes alone and merge in order, so threads change no result."""
-        parent, parts = self.frame, slabs(loop.accumulations)
-        extent = parent.size(loop.axes[-1].extent)
-        turns = extent.binary("sdiv", loop.width * loop.jam)
-        chunks = self._count_chunks(loop, parts).intrinsic("smin", turns).intrinsic("smax", 1)
-        memories = [parent.allocate([chunks, *slab.factors()]) for slab in parts]
-
-        frame = self.cursor.frame = ChunkFrame(parent)
-        count, turns = frame.take(chunks), frame.take(turns)
-        start, stop = (
-            (number * turns).binary("udiv", count) * (loop.width * loop.jam)
-            for number in (frame.number, frame.number + 1)
-        )
-        stop = (frame.number + 1).equals(count).select(frame.take(extent), stop)
-        self._allocate(private)
-        for slab, memory in zip(parts, memories, strict=True):
-            self._open_slab(slab, slab.copy(frame, memory, frame.number), loop)
-        self._range(loop, start, stop)
-        frame.leave_on_nan()
-        frame.launch(chunks)
-        self.cursor.frame = parent
-
-        for slab, memory in zip(parts, memories, strict=True):
-            slab.merge_copies(parent, memory, chunks)
-            self.totals.open_in_memory(slab.place(parent, parent.address(memory)), loop)
-
-    def _count_chunks(self, loop: Loop, parts: Iterable[Slab]) -> Register:
-        frame = self.frame
-        total_bytes = frame.size(sum((slab.size * slab.dtype.itemsize for slab in parts), 1))
-        work_each = (total_bytes * _WORK_PER_TOTAL_BYTE).intrinsic("smax", _CHUNK_WORK)
-        work = frame.size(loop.work if isinstance(loop.work, Dim) else min(loop.work, 1 << 62))
-        room = frame.integer(_MOST_TOTAL_BYTES).binary("udiv", total_bytes).intrinsic("smax", 2)
-        chunks = work.binary("udiv", work_each).intrinsic("umin", room)
-        chunks = chunks.intrinsic("umin", _MOST_CHUNKS)
-        return chunks & (chunks > 16).select(frame.integer(-8), -2)  # To share out evenly.
-
-    def _range(self, loop: Loop, start: Register, stop: Register) -> None:
-        function = self.frame.function
-        if loop.width == 1 or size_range(loop.axes[-1].extent).low >= loop.width:
-            self._blocks(loop, start, stop, loop.width)
-            return
-        long, short, done = function.label(), function.label(), function.label()
-        function.branch(stop - start >= loop.width, long, short)
-        function.place(long)
-        self._blocks(loop, start, stop, loop.width)
-        function.jump(done)
-        function.place(short)
-        self._sweep(loop, start, stop, 1, counted=False)
-        function.place(done)
-
-    def _blocks(self, loop: Loop, start: Register, stop: Register, width: int) -> None:
-        turns = _most_turns(loop, width)
-        long = size_range(loop.work).high >= LONG_WORK
-        heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
-        polls_by_block = long and not heavy and turns > _MOST_TURNS_UNBLOCKED
-        if not polls_by_block and not (_sums(loop) and turns > _TURNS_IN_STRETCH**3):
-            self._sweep(loop, start, stop, width, counted=long)
-            return
-        size = width * loop.jam * _TURNS_IN_STRETCH * _STRETCHES_IN_BLOCK
-        with self.frame.function.count(start, stop, size) as first:
-            last = (first + size).intrinsic("smin", stop)
-            self._sweep(loop, first, last, width, counted=long and heavy)
-            if polls_by_block:
-                self.frame.spend(self.frame.size(loop.step_work) * (last - first))
-
-    def _sweep(
-        self, loop: Loop, start: Register, stop: Register, width: int, counted: bool
-    ) -> None:
-        axis = loop.axes[-1]
-
-        def run(start: Register, stop: Register, jam: int, is_ragged: bool) -> None:
-            with self._turns(loop, start, stop, width * jam, is_ragged) as (position, fresh):
-                lanes = Lanes(loop, fresh) if width > 1 else None
-                with self.cursor.at(axis, position, lanes, loop if jam > 1 else None):
-                    for statement in loop.body:
-                        self._statement(statement, loop)
-                if counted:
-                    self.frame.spend(self.frame.size(loop.step_work) * (width * jam))
-
-        with self.totals.partial(loop, width):
-            if loop.jam > 1 and width == loop.width:
-                rest = stop - (stop - start).binary("urem", width * loop.jam)
-                run(start, rest, loop.jam, is_ragged=False)
-                if axis.extent % (width * loop.jam) == 0:
-                    return
-                start = rest
-            run(start, stop, 1, is_ragged=width > 1 and axis.extent % width != 0)
-
-    @contextlib.contextmanager
-    def _turns(
-        self, loop: Loop, start: Register, stop: Register, stride: int, is_ragged: bool
-    ) -> Iterator[tuple[Register, Register | None]]:
-        """The position of each turn, and which of its lanes no earlier turn has done."""
-        function, sums, turns = self.frame.function, _sums(loop), _most_turns(loop, stride)
-
-        def past(done: Register) -> Register | None:
-            return function.vector(I64, range(stride)) >= done.splat(stride) if is_ragged else None
-
-        is_widened = any(total_dtype(node) != node.dtype for node in sums)
-        masks_often = is_ragged and loop.partials and turns > _MOST_TURNS_MASKED
-        if not (masks_often or is_widened or (sums and turns > _MOST_TURNS_UNBLOCKED)):
-            with function.count(start, stop, stride) as first:
-                position = first.intrinsic("smin", stop - stride) if is_ragged else first
-                yield position, past(first - position)
-            return
-        # A ragged end is a stretch of its own, so that its totals are masked once, afterwards.
-        done = function.variable(I64, start)
-        with function.repeat_while(lambda: done.get() < stop):
-            first, left = done.get(), stop - done.get()
-            length = left.intrinsic("smin", stride * _TURNS_IN_STRETCH)
-            if is_ragged:
-                length = (length & -stride).intrinsic("smax", stride)
-            position = first.intrinsic("smin", stop - length)
-            fresh = past(first - position)
-            with (
-                self.totals.stretch(loop, fresh),
-                function.count(position, position + length, stride) as turn,
-            ):
-                yield turn, fresh
-            done.set(position + length)
-
-
-def _sums(loop: Loop) -> list[Node]:
-    return [n for n in loop.partials if n.data.combine is np.add and n.dtype.kind == "f"]
-
-
-def _most_turns(loop: Loop, stride: int) -> int:
-    return size_range(loop.axes[-1].extent).high // stride

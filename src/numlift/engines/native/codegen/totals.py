@@ -87,7 +87,8 @@ class Slab:
             start += scratch.size
         return placed
 
-    def clear(self, frame: Frame, base: Register) -> None:
+    def clear(self, frame: Frame, base: Register, whose: str) -> None:
+        frame.unit.note_scratch(self.size, self.dtype, f"of totals{whose}", self._like.source)
         start = frame.function.constant(maths.register_type(self.dtype), _start(self._like))
         with frame.function.count(0, frame.size(self.size), self._line) as offset:
             Access(base, self.dtype, offset, self._line, 1).write(start)
@@ -143,8 +144,9 @@ class Totals:
         }
         return _Total(variables, loop, dtype)
 
-    def open_in_memory(self, placed: dict[Node, Scratch], loop: Loop) -> None:
-        self._open.update({node: _Total(cells, loop, cells.dtype) for node, cells in placed.items()})
+    def open_in_memory(self, slab: Slab, base: Register, loop: Loop) -> None:
+        for node, scratch in slab.place(self.cursor.frame, base).items():
+            self._open[node] = _Total(scratch, loop, scratch.dtype)
 
     def scratch(self, node: Node) -> Scratch:
         place = self._open[node].place

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from numlift.engines.native.fusion.nodes import Axis, Node, reachable
 from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.schedule.bands import form_bands
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost
 from numlift.engines.native.schedule.jamming import choose_jams
 from numlift.engines.native.schedule.loops import Schedule, volume
@@ -54,6 +55,7 @@ def schedule(
             frugal = other.scratch_elements <= max(2 * best.scratch_elements, _LITTLE_SCRATCH)
             if frugal and other.cost < 0.9 * best.cost:  # The model is rough: ties keep the first.
                 best, order = other, candidate
+    form_bands(best, overwrites)
     return best
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeAlias
 from numlift.engines.native.fusion.nodes import Axis, Node, estimate
 from numlift.ir import Size
 
+_SMALL_BUFFER = 20_000
+
 
 def volume(axes: Iterable[Axis]) -> int:
     return math.prod(axis.length for axis in axes)
@@ -112,7 +114,23 @@ class Buffer:
     @property
     def is_small(self) -> bool:
         """Whether it stays in cache, so that its layout can follow the vectors that fill it."""
-        return volume(self.axes) <= 20_000
+        return volume(self.axes) <= _SMALL_BUFFER
+
+
+class Halo(NamedTuple):
+    """The rows that a loop does on each side of a tile, in whole vectors."""
+
+    before: int
+    after: int
+
+
+class Band(NamedTuple):
+    """Outermost loops that run one after another on each tile of their rows."""
+
+    halos: dict[Loop, Halo]
+    rows: int
+    passing: list[Buffer]
+    """These hold one tile only."""
 
 
 @dataclass
@@ -121,6 +139,7 @@ class Schedule:
     rank: dict[Axis, int]
     buffers: dict[Node, Buffer] = field(default_factory=dict)
     accumulations: dict[Node, Accumulation] = field(default_factory=dict)
+    bands: list[Band] = field(default_factory=list)
     cost: float = 0
 
     @property

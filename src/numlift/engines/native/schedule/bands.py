@@ -1,0 +1,156 @@
+"""Running a chain of stencils tile by tile, so that what passes between them stays in cache.
+
+Each loop of a band does its own rows of a tile, and also the halo that later loops read around
+theirs. Neighbouring tiles repeat that halo, and so depend on nothing of each other's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from numlift.engines.native.fusion.indices import terms_of
+from numlift.engines.native.fusion.nodes import Axis, Node, Range, reachable
+from numlift.engines.native.schedule.loops import (
+    Band,
+    Buffer,
+    Fetch,
+    Halo,
+    Loop,
+    Schedule,
+    Statement,
+    volume,
+)
+
+_WORTH_TILING_BYTES = 2 << 20
+_TILE_BYTES = 256 << 10
+_ROWS_FOR_EACH_OF_HALO = 6
+_FEWEST_TILES = 4
+
+
+def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
+    """Bring the loops of each band together in the outermost body."""
+    if sum(map(_bytes, schedule.buffers.values())) < _WORTH_TILING_BYTES:
+        return
+    waiting, body = list(schedule.root.body), []
+    while waiting:
+        first = waiting.pop(0)
+        chain = _Chain(schedule, overwrites)
+        if not chain.admit(first):
+            body.append(first)
+            continue
+        before, after = [], []
+        for statement in waiting:
+            if not chain.admit(statement):
+                (after if chain.holds_back(statement) else before).append(statement)
+        if band := chain.band():
+            schedule.bands.append(band)
+            body += [*before, *band.halos]
+            waiting = after
+        else:
+            body.append(first)
+    schedule.root.body = body
+
+
+class _Chain:
+    def __init__(self, schedule: Schedule, overwrites: Sequence[Node]) -> None:
+        self._schedule, self._overwrites = schedule, set(overwrites)
+        self._reaches: dict[Loop, list[tuple[Loop, Range]]] = {}
+        """For each loop, the earlier ones that it reads, and how far from its own row."""
+        self._late: set[Node] = set()  # What is not known until the whole chain has run.
+        self._read_later: set[Node] = set()
+
+    def admit(self, loop: Statement) -> bool:
+        if not isinstance(loop, Loop) or loop.in_order or self._waits(loop):
+            return False
+        axis, leader = loop.axes[0], next(iter(self._reaches), loop)
+        if abs(axis.length - leader.axes[0].length) * 2 * _FEWEST_TILES > axis.length:
+            return False
+        reaches = []
+        for buffer, reader in self._reads(loop):
+            source = buffer.home.path[1]
+            if (reach := _reach(reader, source.axes[0], axis)) is None:
+                return False
+            reaches.append((source, reach))
+        self._reaches[loop] = reaches
+        self._late.update(accumulation.node for accumulation in loop.accumulations)
+        return True
+
+    def holds_back(self, statement: Statement) -> bool:
+        """Whether a statement outside the chain must come after it."""
+        read = {buffer.node for buffer, _ in self._reads(statement)}
+        if not (read or self._waits(statement)):
+            return False
+        self._read_later |= read
+        self._late.update(item for item in _items(statement) if isinstance(item, Node))
+        return True
+
+    def band(self) -> Band | None:
+        passing = [
+            buffer
+            for buffer in self._schedule.buffers.values()
+            if self._fills(buffer)
+            and not buffer.is_small
+            and buffer.node not in self._read_later
+            and buffer.home.axes[0] is min(buffer.axes, key=self._schedule.rank.__getitem__)
+        ]
+        if sum(map(_bytes, passing)) < _WORTH_TILING_BYTES:
+            return None
+        halos = dict.fromkeys(self._reaches, Halo(0, 0))
+        for loop in reversed(self._reaches):
+            before, after = halos[loop] = Halo(*(_round_up(n, loop.width) for n in halos[loop]))
+            for source, (low, high) in self._reaches[loop]:
+                halos[source] = Halo(*map(max, halos[source], (before - low, after + high)))
+        row_bytes = sum(_bytes(buffer) // buffer.home.axes[0].length for buffer in passing)
+        rows = max(_TILE_BYTES // row_bytes, _ROWS_FOR_EACH_OF_HALO * max(map(sum, halos.values())))
+        rows = _round_up(max(rows, 1), max(loop.width for loop in halos))
+        if any(loop.axes[0].length < _FEWEST_TILES * rows for loop in halos):
+            return None
+        for loop in halos:
+            loop.jam = 1
+        return Band(halos, rows, passing)
+
+    def _fills(self, buffer: Buffer) -> bool:
+        is_inside = buffer.home.axes and buffer.home.path[1] in self._reaches
+        return bool(is_inside) and not buffer.scope.axes
+
+    def _reads(self, statement: Statement) -> Iterator[tuple[Buffer, Node | Fetch]]:
+        for item in _items(statement):
+            if isinstance(item, Fetch) or item.op == "view":
+                buffer = self._schedule.buffers[_source(item)]
+                if self._fills(buffer):
+                    yield buffer, item
+
+    def _waits(self, statement: Statement) -> bool:
+        nodes = [item.node if isinstance(item, Fetch) else item for item in _items(statement)]
+        first = min((node.serial for node in self._late), default=None)
+        needed = () if first is None else reachable(nodes, lambda node: node.serial >= first)
+        return not (self._late.isdisjoint(needed) and self._overwrites.isdisjoint(nodes))
+
+
+def _items(statement: Statement) -> list[Node | Fetch]:
+    if not isinstance(statement, Loop):
+        return [statement]
+    return [item for inner in statement.body for item in _items(inner)]
+
+
+def _source(reader: Node | Fetch) -> Node:
+    return reader.node if isinstance(reader, Fetch) else reader.args[0]
+
+
+def _reach(reader: Node | Fetch, written: Axis, read: Axis) -> Range | None:
+    """How far from the reader's own row the row that it reads can be, if that is bounded."""
+    if isinstance(reader, Fetch) or written not in reader.data:
+        return Range(0, 0) if written is read else None
+    terms, shift = terms_of(reader.args[2 + reader.data.index(written)])
+    if [(term.op, weight) for term, weight in terms.items() if read in term.axes] != [("index", 1)]:
+        return None
+    others = (term.range * weight for term, weight in terms.items() if read not in term.axes)
+    return sum(others, Range(shift, shift))
+
+
+def _bytes(buffer: Buffer) -> int:
+    return volume(buffer.axes) * buffer.node.dtype.itemsize
+
+
+def _round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
