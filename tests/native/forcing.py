@@ -34,7 +34,7 @@ THRESHOLDS = {
 }
 THREADING = ("_WORTH_THREADS", "_CHUNK_WORK", "_WORK_PER_TOTAL_BYTE")
 TILING = {
-    "bands._FEWEST_TILES": 0,
+    "bands._FEWEST_TILES": 2,
     "bands._ROWS_FOR_EACH_OF_HALO": 1,
     "bands._TILE_BYTES": 1,
     "bands._WORTH_TILING_BYTES": 1,
@@ -62,18 +62,25 @@ def _force_order(patch, chooser):
 
 
 def _force_vectors_and_tiles(patch, chooser):
-    def choose_at_random(plan, target):
+    def choose_at_random(plan, target, choose_widths=schedule.choose_widths):
+        choose_widths(plan, target)
         for loop in plan.root.walk():
             loop.width = 1
         for loop in list(plan.root.walk())[1:]:
             fitting = [width for width in (1, 1, 2, 4, 4, 8) if width <= loop.axis.length]
             if not loop.in_order and not loop.vector_loop:
                 loop.width = chooser.choice(fitting)
-            if not loop.in_order and len(loop.jammed_loops) < 2 and len(loop.body) < 100:
+        return 0
+
+    def jam_at_random(plan, target):
+        for loop in list(plan.root.walk())[1:]:
+            is_free = not loop.in_order and loop not in plan.bands
+            if is_free and len(loop.jammed_loops) < 2 and len(loop.body) < 100:
                 loop.jam = chooser.choice([1, 1, 1, 2, 3])
         return 0
 
-    patch.setattr(schedule, "choose_jams", choose_at_random)
+    patch.setattr(schedule, "choose_widths", choose_at_random)
+    patch.setattr(schedule, "choose_jams", jam_at_random)
 
 
 @contextlib.contextmanager

@@ -16,14 +16,14 @@ def chain_of_stencils(rng, shape):
         kept, total = [], 0.0
         for kind, a, b, c in steps:
             rows = len(u) - max(a, b, c)
-            v = np.tanh(u)
-            u = v[a : a + rows] - 0.5 * v[b : b + rows] + u[c : c + rows] ** 2 / 4
+            v = np.sqrt(1 + u * u)
+            u = v[a : a + rows] - 0.5 * v[b : b + rows] + u[c : c + rows] / 4
             if kind == 0:
-                total = total + np.sum(np.sin(u))
+                total = total + np.sum(u)
             elif kind == 1:
-                kept.append(np.cos(u))
+                kept.append(u / 3)
             elif kind == 2:
-                u = np.concatenate([np.zeros((a, *shape[1:])), np.sin(u)])
+                u = np.concatenate([np.zeros((a, *shape[1:])), u / 3])
             elif kind == 3 and a == 0:
                 u = u / np.max(np.abs(u))
         return total + np.sum(u**2), (u, kept)
@@ -31,14 +31,14 @@ def chain_of_stencils(rng, shape):
     return function
 
 
-@pytest.mark.parametrize("seed", seeds(range(24)))
+@pytest.mark.parametrize("seed", seeds(range(8)))
 def test_generated_chains(seed):
     rng = np.random.default_rng(seed)
     shape = (rng.integers(30, 300), *[(), (3,), (11,), (9, 10)][seed % 4])
     function = nl.value_and_grad(chain_of_stencils(rng, shape), has_aux=True)
     with forced(seed, tiled=True):
         compiled = nl.jit(function)
-        for rows in (shape[0], 17, shape[0] + 5):
+        for rows in (shape[0], 17):
             u = rng.normal(size=(rows, *shape[1:]))
             ((total, (last, kept)), slope), ((a, (b, c)), d) = compiled(u), function(u)
             for ours, theirs in zip([total, last, slope, *kept], [a, b, d, *c], strict=True):

@@ -47,7 +47,7 @@ class NestEmitter:
             for item in (statement, *(item for loop in inner for item in loop.body)):
                 if isinstance(item, Fetch) or (isinstance(item, Node) and item.op == "view"):
                     last_use[item.node if isinstance(item, Fetch) else item.args[0]] = place
-        bands = {loop: band for band in self.schedule.bands for loop in band.halos}
+        bands = self.schedule.bands
         for place, statement in enumerate(root.body):
             if not isinstance(statement, Loop) or statement not in bands:
                 self._statement(statement, root)

@@ -33,7 +33,9 @@ def schedule(
     def attempt(order: Sequence[Axis]) -> Schedule:
         tasks = Tasks(nodes, overwrites, order)
         result = place(tasks, nest(tasks))
-        result.cost = choose_widths(result, target) + memory_cost(result)
+        result.cost = choose_widths(result, target)
+        form_bands(result, overwrites)
+        result.cost += memory_cost(result)
         result.cost = max(result.cost - choose_jams(result, target), result.cost / 4)
         return result
 
@@ -55,7 +57,6 @@ def schedule(
             frugal = other.scratch_elements <= max(2 * best.scratch_elements, _LITTLE_SCRATCH)
             if frugal and other.cost < 0.9 * best.cost:  # The model is rough: ties keep the first.
                 best, order = other, candidate
-    form_bands(best, overwrites)
     return best
 
 

@@ -43,7 +43,7 @@ def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
             if not chain.admit(statement):
                 (after if chain.holds_back(statement) else before).append(statement)
         if band := chain.band():
-            schedule.bands.append(band)
+            schedule.bands.update(dict.fromkeys(band.halos, band))
             body += [*before, *band.halos]
             waiting = after
         else:
@@ -105,8 +105,6 @@ class _Chain:
         rows = _round_up(max(rows, 1), max(loop.width for loop in halos))
         if any(loop.axes[0].length < _FEWEST_TILES * rows for loop in halos):
             return None
-        for loop in halos:
-            loop.jam = 1
         return Band(halos, rows, passing)
 
     def _fills(self, buffer: Buffer) -> bool:

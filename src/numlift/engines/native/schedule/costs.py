@@ -180,7 +180,8 @@ def choose_widths(schedule: Schedule, target: Target) -> float:
 def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
     sizes: Counter[Loop] = Counter()
     for buffer in schedule.buffers.values():
-        sizes[buffer.scope] += volume(buffer.axes) * buffer.node.dtype.itemsize
+        if schedule.tiles(buffer) == 1:  # A tile costs next to nothing.
+            sizes[buffer.scope] += volume(buffer.axes) * buffer.node.dtype.itemsize
     return sizes
 
 

@@ -27,7 +27,7 @@ def choose_jams(schedule: Schedule, target: Target) -> float:
     """Jam the loops where it pays, and return the cost saved."""
     saved = 0.0
     for nest in schedule.root.children:
-        if nest.children and nest.work_estimate >= _WORTH_JAMMING:
+        if nest.children and nest not in schedule.bands and nest.work_estimate >= _WORTH_JAMMING:
             saved += _Nest(nest, schedule, target.vector_bits // 64).improve()
     return saved
 

@@ -139,9 +139,14 @@ class Schedule:
     rank: dict[Axis, int]
     buffers: dict[Node, Buffer] = field(default_factory=dict)
     accumulations: dict[Node, Accumulation] = field(default_factory=dict)
-    bands: list[Band] = field(default_factory=list)
+    bands: dict[Loop, Band] = field(default_factory=dict)
     cost: float = 0
 
     @property
     def scratch_elements(self) -> int:
-        return sum(volume(buffer.axes) for buffer in self.buffers.values())
+        return sum(volume(buffer.axes) // self.tiles(buffer) for buffer in self.buffers.values())
+
+    def tiles(self, buffer: Buffer) -> int:
+        """In how many parts a buffer passes through its memory."""
+        band = self.bands.get(buffer.home.path[1]) if buffer.home.axes else None
+        return buffer.home.axes[0].length // band.rows if band and buffer in band.passing else 1
