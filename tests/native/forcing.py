@@ -72,7 +72,7 @@ def _force_vectors_and_tiles(patch, chooser):
                 loop.width = chooser.choice(fitting)
         return 0
 
-    def jam_at_random(plan, target):
+    def jam_at_random(plan):
         for loop in list(plan.root.walk())[1:]:
             is_free = not loop.in_order and loop not in plan.bands
             if is_free and len(loop.jammed_loops) < 2 and len(loop.body) < 100:

@@ -22,6 +22,8 @@ from numlift.ops.primitives.reduction import free_axes
 # Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
 _NARROWEST_FOR_BLAS = 12
 _SMALLEST_FOR_BLAS = 64 * 64
+# BLAS takes a stack one matrix at a time, where fused loops give each thread its own.
+_DEEP_STACK, _FAVOUR_IN_STACKS = 4, 4
 
 
 @emits(None)
@@ -106,7 +108,9 @@ def _matrix_shape(equation: Equation, side: int) -> Shape:
 def is_large_product(equation: Equation) -> bool:
     sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
     narrowest, middle, _ = sorted(estimate(size, may_grow=True) for size in sizes)
-    return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= _SMALLEST_FOR_BLAS
+    is_stack = estimate(_matrix_shape(equation, 0)[0]) >= _DEEP_STACK
+    smallest = _SMALLEST_FOR_BLAS * (_FAVOUR_IN_STACKS if is_stack else 1)
+    return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= smallest
 
 
 def _suits_blas(block: Block, equation: Equation) -> bool:

@@ -71,7 +71,7 @@ class NestEmitter:
     def _layout(self, node: Node) -> Scratch:
         buffer = self.schedule.buffers[node]
         writer = buffer.home.vector_loop
-        innermost = writer.axis if writer and buffer.is_small else None
+        innermost = writer.axis if writer and buffer.follows_writer else None
         axes = sorted(buffer.axes, key=lambda axis: (axis is innermost, self.schedule.rank[axis]))
         return Scratch(node.dtype, tuple(axes), buffer.scope.vector_loop, buffer.scope.jammed_loops)
 

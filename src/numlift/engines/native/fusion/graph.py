@@ -162,7 +162,7 @@ class Graph(IndexAlgebra):
                 return self.apply("multiply", [one, other], one.dtype)
         for one, other in ((a, b), (b, a)):
             # Keeping a unit tangent's test outermost lets a sum pick its only term.
-            if _is_unit(one) and not _is_unit(other):
+            if is_unit(one) and not is_unit(other):
                 condition, value, zero = one.args
                 return self.select(condition, self._strong_multiply(value, other), zero)
         ordered = sorted((a, b), key=lambda arg: arg.serial)
@@ -224,7 +224,7 @@ class Graph(IndexAlgebra):
                 return self.apply("add", [total, self.constant(0, value.dtype)], value.dtype)
             if combine in (np.maximum, np.minimum, np.logical_and, np.logical_or):
                 return value
-        if combine is np.add and self.relaxed and _is_unit(value):
+        if combine is np.add and self.relaxed and is_unit(value):
             return self._only_term(value, axis)
         return None
 
@@ -321,7 +321,7 @@ def _is_one_less(node: Node, other: Node) -> bool:
     return node.op == "subtract" and node.args[0] is other and node.args[1].equals(1)
 
 
-def _is_unit(node: Node) -> bool:
+def is_unit(node: Node) -> bool:
     """Whether this is zero except where two positions are equal."""
     if node.op != "select" or node.args[0].op != "equal" or not node.args[2].equals(0):
         return False

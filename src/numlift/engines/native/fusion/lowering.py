@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -21,9 +22,11 @@ from numlift.engines.native.fusion.nodes import (
     Scalar,
     Strided,
     contiguous_strides,
+    estimate,
     reachable,
 )
 from numlift.engines.native.maths.formulas import formula_of
+from numlift.engines.native.fusion.packing import Packer, is_matrix_product
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -35,6 +38,7 @@ _RULES: dict[Primitive, Rule] = {}
 
 # A running total is serial, so work dearer than this is done first, in vectors.
 _CHEAP_INSIDE_SCAN = 8
+_MANY_LAGS, _FEW_SERIES, _LARGEST_PACKED = 4, 30, 30_000
 
 
 def lowers(*lowered: Primitive) -> Callable[[Rule], Rule]:
@@ -81,6 +85,10 @@ class Lowering:
         self.axes = Axes(equations, list(inputs))
         self._inputs: dict[Atom, Scalar | Strided] = dict(inputs.items())
         self._cells: dict[Atom, dict[Position, Node]] = {}
+        self.packer = Packer(graph, self.axes.order)
+        self._windows = Counter(
+            eq.operands[0] for eq in equations if eq.primitive is primitives.window
+        )
 
     def add(self, equation: Equation) -> None:
         (result,) = equation.results
@@ -156,13 +164,29 @@ class Lowering:
         dimensions: Sequence[Dimension],
         term: Callable[[Position], Node],
     ) -> Node:
-        graph = self.graph
-        terms = list(map(term, self.positions(dimensions)))
         loops = [d for d in dimensions if isinstance(d, Axis)]
+        return self.combine(combine, dtype, list(map(term, self.positions(dimensions))), loops)
+
+    def combine(
+        self, combine: np.ufunc, dtype: np.dtype[np.generic], terms: list[Node], loops: list[Axis]
+    ) -> Node:
+        graph = self.graph
         if not terms or (combine is np.add and not loops):
             terms.append(graph.neutral(combine, dtype))  # A sum of negative zeros is positive.
         total = functools.reduce(lambda a, b: graph.apply(combine.__name__, [a, b], dtype), terms)
         return graph.reduce(combine, total, loops)
+
+    def lagged_dimension(self, window: Equation) -> int | None:
+        """The dimension along which an input of a few interleaved series is read at many lags."""
+        source, shape = window.operands[0], window.operands[0].type.shape
+        shifted = [d for d, kept in enumerate(self.axes.alignments[window][0]) if kept is None]
+        array = self._inputs.get(source)
+        if not isinstance(array, Strided) or self._windows[source] < _MANY_LAGS or len(shifted) != 1:
+            return None
+        (d,) = shifted
+        spacing, length = estimate(array.strides[d]), estimate(window.params["shape"][d])
+        is_interleaved = 1 < spacing <= _FEW_SERIES and length * 2 > estimate(shape[d]) > 2 * spacing
+        return d if is_interleaved and spacing * length <= _LARGEST_PACKED else None
 
     def starts(
         self, atoms: Sequence[Atom], shape: Shape, steps: Sequence[int], extents: Shape
@@ -269,7 +293,12 @@ def _window(lowering: Lowering, equation: Equation, position: Position) -> Node:
         lowering.graph.affine([(start, 1), (part, step)])
         for start, part, step in zip(starts, position, equation.params["steps"], strict=True)
     )
-    return lowering.element(source, moved, lowering.fits(*geometry))
+    graph, fits = lowering.graph, lowering.fits(*geometry)
+    if (d := lowering.lagged_dimension(equation)) is None:
+        return lowering.element(source, moved, fits)
+    lags = lowering.packer.innermost((source, d), source.type.shape[d])
+    series = lowering.element(source, (*position[:d], graph.index(lags), *position[d + 1 :]))
+    return graph.move(graph.hold(series), {lags: moved[d]}, fits)
 
 
 @lowers(primitives.update_window)
@@ -346,16 +375,21 @@ def _reduce(lowering: Lowering, equation: Equation, position: Position) -> Node:
 
 @lowers(primitives.dot)
 def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
-    dtype = equation.results[0].type.dtype
+    graph, dtype = lowering.graph, equation.results[0].type.dtype
     name = "strong_multiply" if equation.params["strong"] else "multiply"
+    summed = lowering.axes.of[equation][len(position) :]
+    graph.relaxed = True  # BLAS, too, fuses and reorders a matrix product.
 
-    def term(rest: Position) -> Node:
-        factors = [lowering.aligned(equation, side, position + rest) for side in (0, 1)]
-        return lowering.graph.apply(name, factors, dtype)
+    def factors(rest: Position) -> list[Node]:
+        return [lowering.aligned(equation, side, position + rest) for side in (0, 1)]
 
-    lowering.graph.relaxed = True  # BLAS, too, fuses and reorders a matrix product.
+    pairs = list(map(factors, lowering.positions(summed)))
+    loops = [d for d in summed if isinstance(d, Axis)]
+    if pairs and len(loops) == 1 and all(is_matrix_product(*pair, loops[0]) for pair in pairs):
+        packed = [lowering.packer.product(pair, loops[0]) for pair in pairs]
+        pairs, loops = [pair for pair, _ in packed], [packed[0][1]]
     combine = np.logical_or if dtype == BOOL else np.add
-    return lowering.reduce(combine, dtype, lowering.axes.of[equation][len(position) :], term)
+    return lowering.combine(combine, dtype, [graph.apply(name, p, dtype) for p in pairs], loops)
 
 
 @lowers(primitives.accumulate)

@@ -111,10 +111,12 @@ def estimate(size: Size, may_grow: bool = False) -> int:
 class Axis:
     """A loop variable. Arrays that line up along an axis share one."""
 
-    __slots__ = ("extent", "length", "serial")
+    __slots__ = ("extent", "is_packed", "length", "serial")
 
-    def __init__(self, extent: Size) -> None:
+    def __init__(self, extent: Size, is_packed: bool = False) -> None:
         self.extent = extent
+        self.is_packed = is_packed
+        """The sum of a matrix product, which stays innermost and leaves the lanes to others."""
         self.length = max(estimate(extent), 1)
         self.serial = next(_serials)
 

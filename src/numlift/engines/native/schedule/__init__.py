@@ -36,7 +36,7 @@ def schedule(
         result.cost = choose_widths(result, target)
         form_bands(result, overwrites)
         result.cost += memory_cost(result)
-        result.cost = max(result.cost - choose_jams(result, target), result.cost / 4)
+        result.cost = max(result.cost - choose_jams(result), result.cost / 4)
         return result
 
     best = attempt(order)
@@ -46,7 +46,7 @@ def schedule(
         if volume(group) * len(nodes) < best.cost / 20 or best.cost < _WORTH_A_SEARCH:
             break
         start = list(order)
-        places = [i for i, axis in enumerate(start) if axis in group]
+        places = [i for i, axis in enumerate(start) if axis in group and not axis.is_packed]
         for axes in itertools.permutations(start[i] for i in places):
             replaced = dict(zip(places, axes, strict=True))
             candidate = tuple(replaced.get(i, axis) for i, axis in enumerate(start))

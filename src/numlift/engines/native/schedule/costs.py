@@ -65,7 +65,7 @@ class _WidthChooser:
         own = self._turn(loop, self._tally(loop, None), 1, 1)
         best = _LOOP_ENTRY + length * (own + sum(map(self.choose, loop.children)))
         loop.width, loop.step_cost = 1, own
-        if loop.axis is None or loop.in_order:
+        if loop.axis is None or loop.in_order or loop.axis.is_packed:
             return best
         tallies = {inner: self._tally(inner, loop) for inner in loop.walk()}
         lanes = self.target.vector_bits // max(tally.bits for tally in tallies.values())
@@ -95,7 +95,7 @@ class _WidthChooser:
                 best = cost
                 for inner, tally in tallies.items():
                     inner.width, inner.step_cost = 1, tally.cost(width, lanes) / width
-                loop.width = width
+                loop.width, loop.registers = width, max(width // lanes, 1)
         return best
 
     def _widths(self, loop: Loop, lanes: int, tallies: dict[Loop, _Tally]) -> list[int]:
@@ -103,7 +103,9 @@ class _WidthChooser:
         totals = max(len(inner.partials) for inner in tallies)
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
-        if (0 < totals <= 2 and busiest < ADD_LATENCY) or (not totals and busiest > _LONG_CHAINS):
+        is_tiled = any(inner.axes[-1].is_packed for inner in tallies)  # Its jams fill registers.
+        waits = (0 < totals <= 2 and busiest < ADD_LATENCY) or (not totals and busiest > _LONG_CHAINS)
+        if waits and not is_tiled:
             registers = 4
         if totals <= 2 and any(_is_paired(x) for inner in tallies for x in inner.body):
             registers = 4  # It works on half as many.
@@ -140,7 +142,7 @@ class _WidthChooser:
             tally.per_register += 0 if each_lane and node.cost <= 1 else cost
             if accumulation and accumulation.axes and axis not in accumulation.axes:
                 tally.widened[8 * volume(accumulation.axes)] += 2 * (not node.data.targets)
-            elif buffer and vector in buffer.scope.path:
+            elif buffer and vector in buffer.scope.path and not loop.axes[-1].is_packed:
                 tally.widened[self.scratch[buffer.scope]] += 1
         return tally
 
@@ -150,7 +152,7 @@ class _WidthChooser:
             return False
         last = max(buffer.axes, key=self.schedule.rank.__getitem__)
         if user is buffer.node:
-            return axis is not last and not buffer.is_small
+            return axis is not last and not buffer.follows_writer
         moved = dict(zip(user.data, user.args[2:], strict=True))
         return any(axis in moved[a].axes if a in moved else a is axis for a in buffer.axes - {last})
 

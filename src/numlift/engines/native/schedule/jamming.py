@@ -10,7 +10,6 @@ import math
 from collections import Counter
 
 from numlift.engines.native.fusion.nodes import Axis, Node
-from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.schedule.costs import ADD_LATENCY, LOOP_OVERHEAD, lane_cost, per_byte
 from numlift.engines.native.schedule.loops import Fetch, Loop, Schedule, volume
 from numlift.engines.native.schedule.tasks import span
@@ -23,19 +22,19 @@ _WORTH_JAMMING = 2e6
 _LEAST_GAIN = 0.1
 
 
-def choose_jams(schedule: Schedule, target: Target) -> float:
+def choose_jams(schedule: Schedule) -> float:
     """Jam the loops where it pays, and return the cost saved."""
     saved = 0.0
     for nest in schedule.root.children:
         if nest.children and nest not in schedule.bands and nest.work_estimate >= _WORTH_JAMMING:
-            saved += _Nest(nest, schedule, target.vector_bits // 64).improve()
+            saved += _Nest(nest, schedule).improve()
     return saved
 
 
 class _Nest:
-    def __init__(self, outermost: Loop, schedule: Schedule, lanes: int) -> None:
+    def __init__(self, outermost: Loop, schedule: Schedule) -> None:
         self.loops = list(outermost.walk())
-        self.registers = {loop: max(_width(loop) // lanes, 1) for loop in self.loops}
+        self.registers = {loop: _registers(loop) for loop in self.loops}
         self.parts = {loop: self._parts(loop, schedule) for loop in self.loops}
         self.held = {loop: _invariant_operands(loop) for loop in self.loops}
 
@@ -113,9 +112,19 @@ def _width(loop: Loop) -> int:
     return loop.vector_loop.width if loop.vector_loop else 1
 
 
+def _registers(loop: Loop) -> int:
+    return loop.vector_loop.registers if loop.vector_loop else 1
+
+
+def _holds_packed_sum(loop: Loop) -> bool:
+    return any(inner.axes[-1].is_packed for inner in loop.children)
+
+
 def _factors(loop: Loop) -> list[int]:
     """Those that leave no turns over, or too few to matter."""
     if not loop.children or loop.in_order:
         return []
+    if loop.width > 1 and any(map(_holds_packed_sum, loop.children)):
+        return []  # Those tile as well, and without multiplying the scratch.
     turns = loop.axes[-1].length // loop.width
     return [factor for factor in _FACTORS if turns % factor * 10 <= turns and turns >= factor]

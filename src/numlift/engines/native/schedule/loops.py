@@ -39,6 +39,8 @@ class Loop:
         self.partials: list[Node] = []
         """The reductions that gather in a register while it runs."""
         self.width = 1
+        self.registers = 1
+        """How many one of its vectors fills."""
         self.jam = 1
         """How many of its turns go through the inner loops together."""
         self.step_cost = 1.0
@@ -106,6 +108,7 @@ class Buffer:
     home: Loop
     scope: Loop
     """The innermost loop around all of them."""
+    is_viewed: bool = False
 
     @property
     def axes(self) -> frozenset[Axis]:
@@ -113,8 +116,12 @@ class Buffer:
 
     @property
     def is_small(self) -> bool:
-        """Whether it stays in cache, so that its layout can follow the vectors that fill it."""
         return volume(self.axes) <= _SMALL_BUFFER
+
+    @property
+    def follows_writer(self) -> bool:
+        """Whether its layout suits the vectors that fill it, and not the order of the axes."""
+        return self.is_small and not self.is_viewed
 
 
 class Halo(NamedTuple):

@@ -77,6 +77,7 @@ class _Placer:
     def _compute(self, node: Node, loop: Loop) -> None:
         if node.op == "view":
             self._keep(node.args[0], loop)
+            self.schedule.buffers[node.args[0]].is_viewed = True
         loop.body.append(node)
         self._define(node, loop)
         if len(loop.axes) == len(node.axes):
