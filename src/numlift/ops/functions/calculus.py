@@ -182,10 +182,20 @@ def _convolved(a: Value, v: Value, first: Size, count: Size) -> Value:
     if isinstance(short.size, int) and short.size <= _SHORT_KERNEL:
         terms = (pad(short[k] * long, (k, short.size - 1 - k)) for k in range(short.size))
         return functools.reduce(operator.add, terms)[first : first + count]
-    places = Span(first, count).positions()[:, None] - iota(short.size)
-    products = taken(long, places) * short
-    inside = (places >= 0) & (places < long.size)
-    return total(select(inside, products, filled((), 0, products.dtype)), 1, products.dtype)
+
+    def part(start: Size, stop: Size, overhangs: bool) -> Value:
+        places = Span(start, stop - start).positions()[:, None] - iota(short.size)
+        products = taken(long, places) * short
+        if overhangs:
+            inside = (places >= 0) & (places < long.size)
+            products = select(inside, products, filled((), 0, products.dtype))
+        return total(products, 1, products.dtype)
+
+    end = first + count
+    if not all(isinstance(size, int) for size in (first, end, long.size, short.size)):
+        return part(first, end, True)
+    low, high = larger(first, short.size - 1), smaller(end, long.size)
+    return concatenate([part(first, low, True), part(low, high, False), part(high, end, True)])
 
 
 def _mode_span(a: Value, v: Value, mode: str) -> tuple[Size, Size]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from numlift.engines.native.fusion.nodes import Axis, Node, reachable
 from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.schedule.bands import form_bands
-from numlift.engines.native.schedule.costs import choose_widths, memory_cost
+from numlift.engines.native.schedule.costs import choose_widths, memory_cost, repeated_gathers
 from numlift.engines.native.schedule.jamming import choose_jams
 from numlift.engines.native.schedule.loops import Schedule, volume
 from numlift.engines.native.schedule.nesting import nest
@@ -30,10 +30,12 @@ def schedule(
     """The cheapest of a few orders of the axes, starting from ``order``."""
     nodes = reachable(roots)
 
-    def attempt(order: Sequence[Axis]) -> Schedule:
-        tasks = Tasks(nodes, overwrites, order)
+    def attempt(order: Sequence[Axis], hoisted: Set[Node] = frozenset()) -> Schedule:
+        tasks = Tasks(nodes, overwrites, order, hoisted)
         result = place(tasks, nest(tasks))
         result.cost = choose_widths(result, target)
+        if not hoisted and result.cost >= _WORTH_A_SEARCH and (dear := repeated_gathers(result)):
+            return attempt(order, dear)
         form_bands(result, overwrites)
         result.cost += memory_cost(result)
         result.cost = max(result.cost - choose_jams(result), result.cost / 4)

@@ -179,6 +179,21 @@ def choose_widths(schedule: Schedule, target: Target) -> float:
     return _WidthChooser(schedule, target).choose(schedule.root)
 
 
+def repeated_gathers(schedule: Schedule) -> set[Node]:
+    """Loads that fill a vector lane by lane, again and again, and would fit in a little scratch."""
+    passes: Counter[Node] = Counter()
+    for loop in schedule.root.walk():
+        if (vector := loop.vector_loop) is None:
+            continue
+        inner = frozenset(loop.axes[len(vector.axes) :])
+        for node in loop.body:
+            is_load = isinstance(node, Node) and node.op == "load"
+            if is_load and node.axes.issuperset(vector.axes) and lane_cost(node, vector.axes[-1]):
+                fits = volume(inner & node.axes) * vector.width * 8 <= _FIRST_CACHE
+                passes[node] += volume(inner - node.axes) * fits
+    return {node for node, count in passes.items() if count > 1}
+
+
 def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
     sizes: Counter[Loop] = Counter()
     for buffer in schedule.buffers.values():

@@ -19,7 +19,7 @@ _MOST_COPIES = 10
 _MOST_STATEMENTS = 500
 _SPARE_REGISTERS = 10
 _WORTH_JAMMING = 2e6
-_LEAST_GAIN = 0.1
+_LEAST_GAIN = 0.15
 
 
 def choose_jams(schedule: Schedule) -> float:

@@ -5,7 +5,7 @@ Every other node is computed on demand, as far out as its axes allow.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple, TypeAlias
 
 from numlift.engines.native.fusion.indices import slope
@@ -34,11 +34,15 @@ def span(node: Node) -> frozenset[Axis]:
 
 class Tasks:
     def __init__(
-        self, nodes: Sequence[Node], overwrites: Sequence[Node], order: Sequence[Axis]
+        self,
+        nodes: Sequence[Node],
+        overwrites: Sequence[Node],
+        order: Sequence[Axis],
+        hoisted: Set[Node],
     ) -> None:
         self.rank = {axis: place for place, axis in enumerate(order)}
         self._sorted: dict[frozenset[Axis], tuple[Axis, ...]] = {}
-        chosen = self._choose(nodes)
+        chosen = self._choose(nodes) | hoisted
         self.levels: dict[Node, tuple[Level, ...]] = {}
         self.waits: dict[Node, Waits] = {}
         upstream: dict[Node, Waits] = {}
