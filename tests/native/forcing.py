@@ -38,6 +38,8 @@ TILING = {
     "bands._ROWS_FOR_EACH_OF_HALO": 1,
     "bands._TILE_BYTES": 1,
     "bands._WORTH_TILING_BYTES": 1,
+    "interiors._FEWEST_ELEMENTS": 0,
+    "interiors._FEWEST_TURNS": 0,
     "loops._SMALL_BUFFER": 1,
 }
 

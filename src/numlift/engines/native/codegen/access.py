@@ -51,7 +51,9 @@ class Access:
         if mask is None or mask.type.lanes == 1:
             return self._in_order(guarded(self._lowest(), 0).load(vector))
         alignment, zeros = function.constant(I32, self.dtype.itemsize), function.constant(vector, 0)
-        operands = [self._lowest(), alignment, self._in_order(mask), zeros]
+        # A wholly masked load from an unmapped page is legal, but takes hundreds of cycles.
+        address = mask.any().select(self._lowest(), function.symbol(function.module.table(_ZEROS)))
+        operands = [address, alignment, self._in_order(mask), zeros]
         return self._in_order(
             function.call(f"llvm.masked.load.{vector.suffix}.p0", vector, operands)
         )

@@ -65,6 +65,8 @@ class Cursor:
         self.frame = frame
         self.graph = graph
         self.lanes: Lanes | None = None
+        self.outcomes: Mapping[Node, bool] = {}
+        """Tests that come out the same way all through this part of the innermost loop."""
         self._positions: dict[Axis, Register] = {}
         self._jammed: dict[Axis, Loop] = {}
         self._copy: dict[Axis, int] = {}

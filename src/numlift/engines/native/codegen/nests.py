@@ -16,7 +16,7 @@ from numlift.engines.native.codegen.totals import Totals, scratch_for, slabs
 from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
-from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.llvm.text import I1, Register
 from numlift.engines.native.schedule.loops import Accumulation, Band, Buffer, Fetch, Loop, Schedule
 
 _LONG_ROW = 9
@@ -120,6 +120,8 @@ class NestEmitter:
 
     def _compute(self, node: Node, loop: Loop) -> Register | None:
         cursor, lanes = self.cursor, self.cursor.lanes_in(node)
+        if node in cursor.outcomes:
+            return self.frame.function.constant(I1.times(lanes), cursor.outcomes[node])
         match node.op:
             case "load" | "view":
                 mask = None if node.args[1] is cursor.graph.true else cursor.value(node.args[1])
@@ -251,4 +253,3 @@ class NestEmitter:
                     turns = self.frame.function.count(0, self.frame.size(axis.extent))
                     loops.enter_context(cursor.at(axis, loops.enter_context(turns)))
                 cursor.cell(self._scratch[node]).write(self.totals.result(node))
-

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from numlift.engines.native.codegen.frame import LONG_WORK, WORK_PER_MICROSECOND
 from numlift.engines.native.codegen.totals import Totals, total_dtype
 from numlift.engines.native.fusion.nodes import Node, estimate, size_range
 from numlift.engines.native.llvm.text import I64, Register
+from numlift.engines.native.schedule.interiors import Interior, interior_of
 from numlift.engines.native.schedule.loops import Loop, Statement
 
 # A long sum is taken in stretches, and those in blocks, which bounds its error.
@@ -61,9 +62,12 @@ class Sweeper:
     def _sweep(
         self, loop: Loop, start: Register, stop: Register, width: int, counted: bool
     ) -> None:
-        axis = loop.axes[-1]
+        function, axis = self.frame.function, loop.axes[-1]
 
-        def part(start: Register, stop: Register, jam: int, is_ragged: bool) -> None:
+        def part(
+            start: Register, stop: Register, jam: int, is_ragged: bool, known: Mapping[Node, bool]
+        ) -> None:
+            self.cursor.outcomes = known
             with self._turns(loop, start, stop, width * jam, is_ragged) as (position, fresh):
                 lanes = Lanes(loop, fresh) if width > 1 else None
                 with self.cursor.at(axis, position, lanes, loop if jam > 1 else None):
@@ -75,11 +79,31 @@ class Sweeper:
         with self.totals.partial(loop, width):
             if loop.jam > 1 and width == loop.width:
                 rest = stop - (stop - start).binary("urem", width * loop.jam)
-                part(start, rest, loop.jam, is_ragged=False)
+                part(start, rest, loop.jam, False, {})
                 if axis.extent % (width * loop.jam) == 0:
                     return
                 start = rest
-            part(start, stop, 1, is_ragged=width > 1 and axis.extent % width != 0)
+            is_ragged = width > 1 and axis.extent % width != 0
+            if width == 1 or loop.jam > 1 or (interior := interior_of(loop)) is None:
+                part(start, stop, 1, is_ragged, {})
+                return
+            low, high = self._whole_vectors_in(interior, start, stop, width)
+            part(low, high, 1, False, interior.outcomes)
+            with function.count(0, 2) as side:
+                is_first = side.equals(0)
+                part(is_first.select(start, high), is_first.select(low, stop), 1, is_ragged, {})
+
+    def _whole_vectors_in(
+        self, interior: Interior, start: Register, stop: Register, width: int
+    ) -> tuple[Register, Register]:
+        low, high = start, stop
+        for edge in interior.after:
+            low = low.intrinsic("smax", self.frame.size(edge) + 1)
+        for edge in interior.before:
+            high = high.intrinsic("smin", self.frame.size(edge))
+        low, high = (low + (width - 1)) & -width, high & -width
+        is_empty = high <= low
+        return is_empty.select(start, low), is_empty.select(start, high)
 
     @contextlib.contextmanager
     def _turns(

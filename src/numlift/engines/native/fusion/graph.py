@@ -16,6 +16,7 @@ from numlift.engines.native.fusion.indices import IndexAlgebra, terms_of
 from numlift.engines.native.fusion.nodes import (
     ANY,
     BOOL,
+    COMPARISONS,
     FLOAT64,
     INT64,
     LOGARITHM_PARTS,
@@ -28,7 +29,6 @@ from numlift.engines.native.fusion.nodes import (
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.primitives.reduction import identity
 
-_COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
 _COMMUTATIVE = frozenset(["add", "multiply", "strong_multiply"])
 _BOOLEAN_NAMES = {
     **dict.fromkeys(("bitwise_and", "multiply", "minimum"), "logical_and"),
@@ -74,7 +74,7 @@ class Graph(IndexAlgebra):
     def _integer(self, name: str, a: Node, b: Node | None = None) -> Node | None:
         if b is None:
             return self.affine([(a, -1)]) if name == "negative" else None
-        if name in _COMPARISONS:
+        if name in COMPARISONS:
             return self.compare(name, a, b)
         if name in ("maximum", "minimum"):
             return self.extremum(name, a, b)

@@ -26,8 +26,8 @@ from numlift.engines.native.fusion.nodes import (
     estimate,
     reachable,
 )
-from numlift.engines.native.maths.formulas import formula_of
 from numlift.engines.native.fusion.packing import Packer, is_matrix_product
+from numlift.engines.native.maths.formulas import formula_of
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -197,11 +197,17 @@ class Lowering:
         source, shape = window.operands[0], window.operands[0].type.shape
         shifted = [d for d, kept in enumerate(self.axes.alignments[window][0]) if kept is None]
         array = self._inputs.get(source)
-        if not isinstance(array, Strided) or self._windows[source] < _MANY_LAGS or len(shifted) != 1:
+        if (
+            not isinstance(array, Strided)
+            or self._windows[source] < _MANY_LAGS
+            or len(shifted) != 1
+        ):
             return None
         (d,) = shifted
         spacing, length = estimate(array.strides[d]), estimate(window.params["shape"][d])
-        is_interleaved = 1 < spacing <= _FEW_SERIES and length * 2 > estimate(shape[d]) > 2 * spacing
+        is_interleaved = (
+            1 < spacing <= _FEW_SERIES and length * 2 > estimate(shape[d]) > 2 * spacing
+        )
         return d if is_interleaved and spacing * length <= _LARGEST_PACKED else None
 
     def starts(

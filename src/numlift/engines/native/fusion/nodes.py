@@ -37,6 +37,7 @@ from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
 LOGARITHM_PARTS = ("log_high", "log_low")
 
 _LARGEST_SIZE = 1 << 56

@@ -104,7 +104,9 @@ class _WidthChooser:
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
         is_tiled = any(inner.axes[-1].is_packed for inner in tallies)  # Its jams fill registers.
-        waits = (0 < totals <= 2 and busiest < ADD_LATENCY) or (not totals and busiest > _LONG_CHAINS)
+        waits = (0 < totals <= 2 and busiest < ADD_LATENCY) or (
+            not totals and busiest > _LONG_CHAINS
+        )
         if waits and not is_tiled:
             registers = 4
         if totals <= 2 and any(_is_paired(x) for inner in tallies for x in inner.body):
