@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from numlift.capture.scope import current_scope
-from numlift.ir import Equation, Interpreter, Literal, Program, Var
+from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Size, Var
+from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.value import Value
@@ -16,6 +17,8 @@ _CONSTANT_PASSES = 20_000
 _FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000
 _EXACT_PASSES = 1000
 _GUESSED_PASSES = 100
+_SHORT_AXIS = 32
+_MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
 _MOVING = (
     primitives.window,
     primitives.update_window,
@@ -61,9 +64,33 @@ def fuses_unrolled(count: int, body: Program) -> bool:
     )
     if not is_small or any(equation.programs or equation.primitive is scatter for equation in work):
         return False
+    if _mixes_what_it_carries(body):
+        return False
     has_lanes = any(example is None for each in scope.chain() for _, example in each.arguments)
     sizes = (var.type.size for equation in work for var in equation.results)
     return has_lanes or any(isinstance(size, int) and size > 1 for size in sizes)
+
+
+def _mixes_what_it_carries(body: Program) -> bool:
+    """Whether each pass needs all of a long array from the last, so that passes cannot fuse."""
+    carried: set[Atom] = {var for var in body.inputs[1 : 1 + len(body.outputs)] if var.type.ndim}
+    mixed: set[Atom] = set()
+    for equation in body.equations:
+        sources = [atom for atom in equation.operands if atom in carried]
+        if sources:
+            carried.update(equation.results)
+            long = {n for x in sources for n in x.type.shape if not proves_at_least(_SHORT_AXIS, n)}
+            is_mixing = equation.primitive in _MIXING and _changes_any(long, equation)
+            if is_mixing or not mixed.isdisjoint(sources):
+                mixed.update(equation.results)
+    return any(atom in mixed and atom.type.ndim for atom in body.outputs)
+
+
+def _changes_any(extents: set[Size], equation: Equation) -> bool:
+    """Whether an equation has fewer axes of one of these extents than an operand of it."""
+    after = equation.results[0].type.shape
+    shapes = [atom.type.shape for atom in equation.operands]
+    return any(shape.count(n) > after.count(n) for n in extents for shape in shapes)
 
 
 def outgrows_64_bits(count: int, body: Program, operands: Sequence[Value]) -> bool:
