@@ -173,6 +173,21 @@ def special_definitions():
         9,
         10,
     )
+    wide = [8 * u / (1 - u) for u in chebyshev_nodes(0, 1)]
+    yield from quotient(
+        "I0E",
+        "i0e(x) = P(x) / Q(x) / sqrt(1 + x), from 0 up",
+        ((x, mp.besseli(0, x) * mp.exp(-x) * mp.sqrt(1 + x)) for x in wide),
+        19,
+        19,
+    )
+    yield from quotient(
+        "I1E",
+        "i1e(x) = x P(x) / Q(x) / sqrt(1 + x)**3, from 0 up",
+        ((x, mp.besseli(1, x) * mp.exp(-x) * mp.sqrt(1 + x) ** 3 / x) for x in wide),
+        19,
+        19,
+    )
 
 
 def definitions():

@@ -37,6 +37,10 @@ def _digamma(x):
     return mp.psi(0, x) if x > 0 else mp.psi(0, 1 - x) - mp.pi * mp.cospi(x) / mp.sinpi(x)
 
 
+def _scaled_bessel(order, x):
+    return mp.besseli(order, x) * mp.exp(-abs(x))
+
+
 def _scipy_trigamma(x, out=None):
     """SciPy's adds up a term for each unit left of zero, so it is not asked for many."""
     is_far = (x < -1e4) & (x != np.floor(x))
@@ -62,6 +66,8 @@ SPECIAL = {
     "ndtri": Special(special.ndtri, _ndtri, 8),
     "gammaln": Special(special.gammaln, lambda x: mp.re(mp.loggamma(x)), 8),
     "psi": Special(special.psi, _digamma, 8),
+    "i0e": Special(special.i0e, lambda x: _scaled_bessel(0, x), 12),
+    "i1e": Special(special.i1e, lambda x: _scaled_bessel(1, x), 12),
     "trigamma": Special(_scipy_trigamma, _trigamma, 8),
 }
 _GAMMA_FAMILY = ("gammaln", "psi", "trigamma")

@@ -12,6 +12,7 @@ import numpy as np
 from numlift.engines.native.llvm.text import F64, I1, Register
 from numlift.engines.native.maths import (
     arithmetic,
+    bessel,
     error_function,
     exponential,
     floats,
@@ -230,6 +231,8 @@ _SPECIAL = {
     "ndtri": Loop(through_double(error_function.ndtri), 100),
     "gammaln": Loop(through_double(gamma.gammaln), 75),
     "psi": Loop(through_double(gamma.digamma), 80),
+    "i0e": Loop(through_double(bessel.i0e), 70),
+    "i1e": Loop(through_double(bessel.i1e), 80),
     "trigamma": Loop(through_double(gamma.trigamma), 45),
 }
 
