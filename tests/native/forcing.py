@@ -17,12 +17,12 @@ from numlift.engines.native.runtime import get_threads, set_threads
 THRESHOLDS = {
     "codegen.arithmetic._HOT_TURNS": [0],
     "codegen.arithmetic._MOST_INLINED": [0],
+    "codegen.batches._CHUNK_WORK": [1, 5000, 25_000],
     "codegen.block._DEEPEST_REGION": range(11),
     "codegen.foreign._NARROWEST_FOR_BLAS": [1, 2],
     "codegen.foreign._SMALLEST_FOR_BLAS": [1],
     "codegen.frame._HEAP_IN_REGISTERS": [1],
     "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
-    "codegen.inner_loops._CHUNK": [3, 16],
     "codegen.sweeps._MOST_TURNS_MASKED": [0],
     "codegen.sweeps._MOST_TURNS_UNBLOCKED": [0],
     "codegen.sweeps._STRETCHES_IN_BLOCK": [2],

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from numlift.engines.native.codegen import views
+from numlift.engines.native.codegen.batches import in_batches
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
-from numlift.engines.native.codegen.frame import LONG_WORK, ChunkFrame
+from numlift.engines.native.codegen.frame import LONG_WORK
 from numlift.engines.native.fusion.lowering import is_fusible
-from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, size_range
+from numlift.engines.native.fusion.nodes import Strided
 from numlift.engines.native.runtime import inner_loop
 from numlift.ir import Atom, Equation
 from numlift.ops import primitives
 
-# The threads share the elements in chunks of this many, each some tens of microseconds of work.
-_CHUNK = 2048
+_WORK_PER_ELEMENT = 1500
 
 
 def has_inner_loop(ufunc: np.ufunc, signature: str) -> bool:
@@ -49,15 +49,8 @@ def _ufunc(block: Block, equation: Equation) -> list[Location]:
     results = list(map(block.result, equation.results))
     arrays = [_flat(block, atom) for atom in equation.operands]
     arrays += [replace(result, shape=(size,), strides=(1,)) for result in results]
-    if size_range(size).high <= _CHUNK:
-        call_inner_loop(frame, equation.primitive.function, arrays, ())
-    else:
-        chunk = ChunkFrame(frame)
-        start = Scalar(chunk.number * _CHUNK, INT64)
-        count = (chunk.size(size) - chunk.scalar(start.handle)).intrinsic("smin", _CHUNK)
-        parts = [replace(x, offset=(*x.offset, (start, x.strides[0]))) for x in arrays]
-        call_inner_loop(chunk, equation.primitive.function, parts, (), count)
-        chunk.launch((frame.size(size) + (_CHUNK - 1)).binary("udiv", _CHUNK))
+    with in_batches(frame, arrays, _WORK_PER_ELEMENT) as (part, items, count):
+        call_inner_loop(part, equation.primitive.function, items, (), count)
     # Enough to release the GIL, which a loop takes in order to warn.
     block.work += LONG_WORK // 100
     return list(map(frame.located, results))

@@ -9,15 +9,20 @@ from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
+from numlift.engines.native.codegen.batches import in_batches
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
 from numlift.engines.native.codegen.frame import LONG_WORK
-from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided
+from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, size_range
 from numlift.engines.translation import Reinterpreting
 from numlift.ir import ArrayType, Equation
 from numlift.ir.sizes import product
 from numlift.ops import primitives
 from numlift.ops.primitives.parts import real_dtype
+
+_LARGEST_UNTHREADED = 64  # For larger matrices, LAPACK may start threads of its own.
+_WORK_PER_ENTRY, _WORK_PER_SAMPLE = 2000, 100
+_LINES_FOR_EACH_PLAN = 16  # Each call works out its sines afresh.
 
 
 @emits(Reinterpreting)
@@ -47,7 +52,12 @@ def _lapack(block: Block, equation: Equation) -> list[Location]:
         for x in (*arrays, *results)
     ]
     sizes = tuple(primitive.core_sizes(types).values())
-    call_inner_loop(block.frame, primitive.gufunc, stacks, sizes)
+    largest = max(size_range(size).high for size in sizes)
+    if largest > _LARGEST_UNTHREADED:
+        call_inner_loop(block.frame, primitive.gufunc, stacks, sizes)
+    else:
+        with in_batches(block.frame, stacks, _WORK_PER_ENTRY * largest**2) as (part, items, count):
+            call_inner_loop(part, primitive.gufunc, items, sizes, count)
     block.work += LONG_WORK // 100
     return list(map(block.frame.located, results))
 
@@ -75,7 +85,9 @@ def _fourier(block: Block, equation: Equation) -> list[Location]:
 
         def transform(gufunc: np.ufunc) -> None:
             arrays = [lines(source), replace(scale, shape=(1,), strides=(0,)), lines(result)]
-            call_inner_loop(frame, gufunc, arrays, (source.shape[axis], result.shape[axis]))
+            sizes, work = (source.shape[axis], result.shape[axis]), _WORK_PER_SAMPLE * length
+            with in_batches(frame, arrays, work, _LINES_FOR_EACH_PLAN) as (part, items, count):
+                call_inner_loop(part, gufunc, items, sizes, count)
 
         if equation.primitive is primitives.fourier.rfft:
             for odd, name in enumerate(["rfft_n_even", "rfft_n_odd"]):
