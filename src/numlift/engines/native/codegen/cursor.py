@@ -92,6 +92,10 @@ class Cursor:
         while len(self._values) > known:
             self._values.popitem()
 
+    def position(self, axis: Axis) -> Register:
+        """That of the first lane of the first of the current turns."""
+        return self._positions[axis]
+
     def each_copy(self, axes: Container[Axis]) -> Iterator[None]:
         """Stand in turn in each of the jammed turns along these axes."""
         varying = [axis for axis in self._jammed if axis in axes]

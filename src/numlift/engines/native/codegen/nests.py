@@ -232,8 +232,19 @@ class NestEmitter:
             base = frame.address(frame.allocate(slab.factors()))
             slab.clear(frame, base, ", for each chunk" * self._in_chunk)
             self.totals.open_in_memory(slab, base, loop)
-        self._sweeper.run(loop, frame.integer(0), frame.size(loop.axes[-1].extent))
+        self._sweeper.run(loop, *self._bounds(loop))
         self._finish_totals(loop)
+
+    def _bounds(self, loop: Loop) -> tuple[Register, Register]:
+        start, stop = self.frame.integer(0), self.frame.size(loop.axes[-1].extent)
+        if loop.triangle is None:
+            return start, stop
+        outer = next(other for other in loop.path if other.axis in loop.triangle)
+        first, stride = self.cursor.position(outer.axes[-1]), loop.width * loop.jam
+        if loop.axis is loop.triangle.high:
+            return (first - first.binary("urem", stride)).intrinsic("smin", stop), stop
+        beyond = first + (outer.width * outer.jam + stride - 1)
+        return start, (beyond - beyond.binary("urem", stride)).intrinsic("smin", stop)
 
     def _finish_totals(self, loop: Loop) -> None:
         for accumulation in loop.accumulations:

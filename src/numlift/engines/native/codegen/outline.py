@@ -24,6 +24,7 @@ def outline(loop: Loop, threaded: set[Loop]) -> Part:
         "threaded": loop in threaded,
         f"vectors of {loop.width}": loop.width > 1,
         f"{loop.jam} turns at once": loop.jam > 1,
+        "one triangle": loop.triangle is not None,
         "in order": loop.in_order,
     }
     # A load is made for whoever reads first, so its line says little.

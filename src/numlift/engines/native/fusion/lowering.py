@@ -39,6 +39,7 @@ _RULES: dict[Primitive, Rule] = {}
 
 # A running total is serial, so work dearer than this is done first, in vectors.
 _CHEAP_INSIDE_SCAN = 8
+_WORTH_MIRRORING = 16
 _MANY_LAGS, _FEW_SERIES, _LARGEST_PACKED = 4, 30, 30_000
 
 
@@ -411,7 +412,24 @@ def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
         packed = [lowering.packer.product(pair, loops[0]) for pair in pairs]
         pairs, loops = [pair for pair, _ in packed], [packed[0][1]]
     combine = np.logical_or if dtype == BOOL else np.add
-    return lowering.combine(combine, dtype, [graph.apply(name, p, dtype) for p in pairs], loops)
+    total = lowering.combine(combine, dtype, [graph.apply(name, p, dtype) for p in pairs], loops)
+    if total.op == "reduce" and len(pairs) == 1 and (sides := _mirrored_axes(graph, *pairs[0])):
+        row, column = map(graph.index, sides)
+        mirror = graph.move(total, dict(zip(sides, (column, row), strict=True)), graph.true)
+        return graph.select(graph.compare("less_equal", row, column), total, mirror)
+    return total
+
+
+def _mirrored_axes(graph: Graph, a: Node, b: Node) -> tuple[Axis, Axis] | None:
+    """The axes in which a product is symmetric, if it is of one matrix with itself."""
+    if len(a.axes - b.axes) != 1 or len(b.axes - a.axes) != 1:
+        return None
+    (row,), (column,) = a.axes - b.axes, b.axes - a.axes
+    if row.extent != column.extent or row.length < _WORTH_MIRRORING:
+        return None
+    moves = ((a, b, row, column), (b, a, column, row))
+    is_same = (graph.move(x, {old: graph.index(new)}, graph.true) is y for x, y, old, new in moves)
+    return (row, column) if any(is_same) else None
 
 
 @lowers(primitives.accumulate)

@@ -14,6 +14,7 @@ from numlift.engines.native.schedule.loops import Schedule, volume
 from numlift.engines.native.schedule.nesting import nest
 from numlift.engines.native.schedule.placement import place
 from numlift.engines.native.schedule.tasks import Tasks, span
+from numlift.engines.native.schedule.triangles import cut_to_triangles
 
 __all__ = ["schedule"]
 
@@ -59,6 +60,7 @@ def schedule(
             frugal = other.scratch_elements <= max(2 * best.scratch_elements, _LITTLE_SCRATCH)
             if frugal and other.cost < 0.9 * best.cost:  # The model is rough: ties keep the first.
                 best, order = other, candidate
+    cut_to_triangles(best, nodes)
     return best
 
 

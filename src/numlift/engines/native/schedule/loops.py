@@ -23,6 +23,13 @@ class Fetch(NamedTuple):
     node: Node
 
 
+class Triangle(NamedTuple):
+    """Where the position along one axis is at most that along another."""
+
+    low: Axis
+    high: Axis
+
+
 class Loop:
     """A loop along an axis. The outermost has no axis, and runs once."""
 
@@ -43,6 +50,8 @@ class Loop:
         """How many one of its vectors fills."""
         self.jam = 1
         """How many of its turns go through the inner loops together."""
+        self.triangle: Triangle | None = None
+        """Its turns outside this may be skipped."""
         self.step_cost = 1.0
         """Of its own statements, for one element."""
 

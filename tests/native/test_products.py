@@ -1,0 +1,69 @@
+"""Packed, mirrored and lagged arrangements give NumPy's answer, whatever the schedule."""
+
+import numpy as np
+import pytest
+from native.forcing import forced
+from seeds import seeds
+
+import numlift as nl
+
+
+def layers(x, w):
+    return np.maximum(x @ w, 0) @ w.T
+
+
+def gram(x, w):
+    hidden = np.sqrt(abs(x @ w))
+    return hidden.T @ hidden
+
+
+def upper_and_lower(x, w):
+    rows, columns = np.ogrid[: x.shape[1], : w.shape[0]]
+    return np.where(rows <= columns, x.T @ (x * x), (x + 1).T @ x)
+
+
+def both_halves_needed(x, w):
+    product, (rows, columns) = x.T @ (x * x), np.ogrid[: x.shape[1], : w.shape[0]]
+    return np.where(rows <= columns, product, product.T) + product.sum(axis=0)
+
+
+def lagged(x, w):
+    return sum(w[k, 0] * x[k : len(x) - 5 + k, :3] for k in range(5))
+
+
+@pytest.mark.parametrize("seed", seeds(range(4)))
+@pytest.mark.parametrize("function", [layers, gram, upper_and_lower, both_halves_needed, lagged])
+def test_any_schedule(function, seed):
+    rng = np.random.default_rng(seed)
+    rows, inner, columns = rng.integers(45, 80), rng.integers(9, 22), rng.integers(16, 40)
+    x, w = rng.normal(size=(rows, inner)), rng.normal(size=(inner, columns))
+    with forced(f"{function.__name__}{seed}"):
+        np.testing.assert_allclose(nl.jit(function)(x, w), function(x, w), rtol=1e-11, atol=1e-11)
+
+
+def test_a_wide_hessian_computes_one_triangle():
+    rng = np.random.default_rng(0)
+    x, slopes = rng.normal(size=(400, 21)), rng.normal(size=21) / 5
+    hessian = nl.hessian(lambda slopes, x: np.sum(np.exp(x @ slopes)))
+    expected = x.T @ (np.exp(x @ slopes)[:, None] * x)
+    np.testing.assert_allclose(nl.jit(hessian)(slopes, x), expected, rtol=1e-11)
+    assert "one triangle" in str(nl.explain(hessian, slopes, x))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("exponent", [0.5, 1.0, 1.7, -2.5])
+def test_the_slope_of_a_power_at_the_ends_of_the_range(dtype, exponent):
+    info = np.finfo(dtype)
+    x = np.array([0.0, info.tiny, info.tiny**0.7, 0.3, 1, 7, info.max**0.7, np.inf, -2], dtype)
+    y = dtype(exponent)
+    slope = nl.jit(lambda x, y: nl.jvp(lambda x: x**y, (x,), (np.ones_like(x),))[1])(x, y)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(slope, y * x ** (y - 1), rtol=200 * info.eps)
+
+
+@pytest.mark.parametrize("length", [17, 250, 4099, 300_001])
+def test_float32_sums_are_as_accurate_as_numpys(length):
+    x = np.full((3, length), 0.1, np.float32)
+    exact = length * float(x[0, 0])
+    error = np.max(abs(nl.jit(lambda x: np.sum(x, axis=1))(x) - exact)) / exact
+    assert error <= 4 * np.finfo(np.float32).eps
