@@ -16,7 +16,6 @@ from numlift.engines.native.fusion.axes import Axes, Dimension, reshape_groups
 from numlift.engines.native.fusion.graph import Graph
 from numlift.engines.native.fusion.nodes import (
     BOOL,
-    INT64,
     Axis,
     Node,
     Reduction,
@@ -28,6 +27,7 @@ from numlift.engines.native.fusion.nodes import (
 )
 from numlift.engines.native.fusion.packing import Packer, is_matrix_product
 from numlift.engines.native.maths.formulas import formula_of
+from numlift.engines.native.fusion.patterns import Pattern, pattern_of
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -77,16 +77,6 @@ def literal_array(literal: Literal) -> Strided:
     return Strided(Table(literal.value.tobytes()), literal.type.dtype, shape, strides)
 
 
-def _progression(array: np.ndarray) -> list[int] | None:
-    """The first element and the step along each axis, if they describe an int64 array."""
-    if array.dtype != INT64:
-        return None
-    steps = [np.diff(array, axis=axis) for axis in range(array.ndim)]
-    if any(step.size and step.min() != step.max() for step in steps):
-        return None
-    return [int(array.flat[0]), *(int(step.flat[0]) if step.size else 0 for step in steps)]
-
-
 class Lowering:
     """Turns equations into nodes: one for each position along the unrolled dimensions."""
 
@@ -97,7 +87,7 @@ class Lowering:
         self.axes = Axes(equations, list(inputs))
         self._inputs: dict[Atom, Scalar | Strided] = dict(inputs.items())
         self._cells: dict[Atom, dict[Position, Node]] = {}
-        self._progressions: dict[Atom, list[int] | None] = {}
+        self._patterns: dict[Atom, Pattern | None] = {}
         self.packer = Packer(graph, self.axes.order)
         self._windows = Counter(
             eq.operands[0] for eq in equations if eq.primitive is primitives.window
@@ -134,10 +124,10 @@ class Lowering:
         if isinstance(atom, Literal):
             if all(part.is_constant for part in position):
                 return graph.constant(atom.value[tuple(part.data for part in position)], dtype)
-            if atom not in self._progressions:
-                self._progressions[atom] = _progression(atom.value)
-            if (progression := self._progressions[atom]) is not None:
-                return graph.affine(zip(position, progression[1:], strict=True), progression[0])
+            if atom not in self._patterns:
+                self._patterns[atom] = pattern_of(graph, atom.value)
+            if pattern := self._patterns[atom]:
+                return pattern(position)
             if atom not in self._inputs:
                 self._inputs[atom] = literal_array(atom)
         source = self._inputs[atom]
