@@ -21,6 +21,10 @@ PLAIN_ARRAYS = (np.ndarray, np.memmap)
 _SEALED = (ArrayType, Dim, Equation, Program)  # Dataclasses that are no containers.
 
 
+class Resident:
+    """An array whose elements an engine holds. Transforms read it, with ``np.asarray``."""
+
+
 class Opened(NamedTuple):
     """One level of a container: its children, their names, and whatever else rebuilds it."""
 
@@ -67,7 +71,7 @@ def is_leaf(value: object) -> bool:
     """Whether a transform traces ``value``. Tracers pass as the class that they stand for."""
     if isinstance(value, np.ndarray | np.generic):
         return is_traceable(value.dtype)
-    if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim):
+    if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim | Resident):
         return True
     return is_pandas(value, "Series")
 
@@ -89,7 +93,7 @@ def as_array(leaf: Any) -> Any:
                 "would lose.\n  Pass plain arrays: np.asarray(x), with any mask or unit beside it."
             )
         return np.asarray(leaf)
-    return leaf
+    return np.asarray(leaf) if issubclass(cls, Resident) else leaf
 
 
 def open_container(value: Any) -> Opened | None:

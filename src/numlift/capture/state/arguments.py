@@ -85,7 +85,7 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any] | 
         tracer = next(tracers)
         if frames.is_frame(value):
             frames.note_column(state, tracer, path, value)
-        if frames.is_frame(value) or cls is np.memmap:
+        if frames.is_frame(value) or cls is np.memmap or issubclass(cls, trees.Resident):
             state.require(path.apply(type), Test.IS, cls)
             path, value = path.apply(trees.as_array), trees.as_array(value)
         state.note_input(path, value, tracer)

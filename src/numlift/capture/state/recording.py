@@ -36,7 +36,7 @@ from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.tracer import Kind, Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, user_line
+from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
 
 LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
 _CHANGES_BEFORE_TRACING = 2
@@ -49,7 +49,10 @@ _PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
 
 
 class Foreign(NamedTuple):
-    """An array of another framework, of which a capture may know only the type."""
+    """An array of another framework, of which a capture may know only the type.
+
+    An extent that the framework does not know is ``None``.
+    """
 
     array: Any
     type: ArrayType
@@ -188,6 +191,9 @@ class Recording:
         cls = type(value)
         if issubclass(cls, Tracer):
             return value
+        if issubclass(cls, trees.Resident):
+            self.require(path.apply(type), Test.IS, cls)
+            return self.read(path.apply(trees.as_array), trees.as_array(value))
         if (as_foreign := self.history.as_foreign) and (foreign := as_foreign(value)):
             return self._foreign(path.apply(as_foreign), foreign)
         if issubclass(cls, _BY_IDENTITY + _PARTS_OF_PROGRAMS) or _is_library_function(value):
@@ -287,7 +293,9 @@ class Recording:
 
     def _foreign(self, path: Path, foreign: Foreign) -> Any:
         self.require(path.attribute("type"), Test.EQUALS, foreign.type)
-        tracer = add_input(Input(foreign.type, Kind.ARRAY if foreign.shape else Kind.SCALAR))
+        shape = [Symbol("n").size if size is None else size for size in foreign.shape]
+        kind = Kind.ARRAY if shape else Kind.SCALAR
+        tracer = add_input(Input(ArrayType(shape, foreign.type.dtype), kind))
         self.inputs.append(Source(path, foreign))
         self.locate(tracer, path.attribute("array"), foreign.array)
         return tracer
