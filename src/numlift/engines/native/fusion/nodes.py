@@ -134,7 +134,18 @@ class Reduction(NamedTuple):
 
 
 class Node:
-    __slots__ = ("args", "axes", "data", "dtype", "op", "range", "relaxed", "serial", "source")
+    __slots__ = (
+        "args",
+        "axes",
+        "cost",
+        "data",
+        "dtype",
+        "op",
+        "range",
+        "relaxed",
+        "serial",
+        "source",
+    )
 
     def __init__(
         self, op: str, args: tuple[Node, ...], data: Any, dtype: np.dtype[Any], relaxed: bool
@@ -148,6 +159,8 @@ class Node:
         self.source: SourceLine | None = None
         self.serial = next(_serials)
         self.axes = self._axes()
+        self.cost = self._cost()
+        """In simple instructions, for one register of elements."""
 
     def _axes(self) -> frozenset[Axis]:
         if self.op in ("index", "lane"):
@@ -169,9 +182,7 @@ class Node:
     def equals(self, value: float) -> bool:
         return self.op == "constant" and bool(self.data == value)
 
-    @property
-    def cost(self) -> float:
-        """In simple instructions, for one register of elements."""
+    def _cost(self) -> float:
         if self.op in _COSTS:
             return _COSTS[self.op]
         if self.op == "formula":

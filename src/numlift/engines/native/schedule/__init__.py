@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 
 from numlift.engines.native.fusion.nodes import Axis, Node, reachable
 from numlift.engines.native.llvm.target import Target
-from numlift.engines.native.schedule.bands import form_bands
+from numlift.engines.native.schedule.bands import form_bands, may_form_bands
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost, repeated_gathers
 from numlift.engines.native.schedule.jamming import choose_jams
 from numlift.engines.native.schedule.loops import Schedule, volume
@@ -31,18 +31,21 @@ def schedule(
     """The cheapest of a few orders of the axes, starting from ``order``."""
     nodes = reachable(roots)
 
-    def attempt(order: Sequence[Axis], hoisted: Set[Node] = frozenset()) -> Schedule:
+    def nested(order: Sequence[Axis], hoisted: Set[Node] = frozenset()) -> Schedule:
         tasks = Tasks(nodes, overwrites, order, hoisted)
-        result = place(tasks, nest(tasks))
+        return place(tasks, nest(tasks))
+
+    def tuned(result: Schedule) -> Schedule:
         result.cost = choose_widths(result, target)
-        if not hoisted and result.cost >= _WORTH_A_SEARCH and (dear := repeated_gathers(result)):
-            return attempt(order, dear)
+        if result.cost >= _WORTH_A_SEARCH and (dear := repeated_gathers(result)):
+            result = nested(list(result.rank), dear)
+            result.cost = choose_widths(result, target)
         form_bands(result, overwrites)
         result.cost += memory_cost(result)
         result.cost = max(result.cost - choose_jams(result), result.cost / 4)
         return result
 
-    best = attempt(order)
+    best = tuned(nested(order))
     attempts = max(_SEARCH_VISITS // max(len(nodes), 1), 2)
     tried = {tuple(order)}
     for group in _heaviest_groups(nodes):
@@ -56,9 +59,12 @@ def schedule(
             if candidate in tried or len(tried) > min(attempts, 30):
                 continue
             tried.add(candidate)
-            other = attempt(candidate)
-            frugal = other.scratch_elements <= max(2 * best.scratch_elements, _LITTLE_SCRATCH)
-            if frugal and other.cost < 0.9 * best.cost:  # The model is rough: ties keep the first.
+            other, room = nested(candidate), max(2 * best.scratch_elements, _LITTLE_SCRATCH)
+            if other.scratch_elements > room and not may_form_bands(other):
+                continue
+            other = tuned(other)
+            # The model is rough, so ties keep the first.
+            if other.scratch_elements <= room and other.cost < 0.9 * best.cost:
                 best, order = other, candidate
     cut_to_triangles(best, nodes)
     return best

@@ -27,9 +27,19 @@ _ROWS_FOR_EACH_OF_HALO = 6
 _FEWEST_TILES = 4
 
 
+def may_form_bands(schedule: Schedule) -> bool:
+    """Whether large arrays pass between outermost loops, and some are read at other rows."""
+    whole = [b for b in schedule.buffers.values() if b.home.axes and not b.scope.axes]
+    if sum(map(_bytes, whole)) < _WORTH_TILING_BYTES:
+        return False
+    rows = {buffer.node: buffer.home.axes[0] for buffer in whole}
+    views = (item for item in _items(schedule.root) if isinstance(item, Node) and item.op == "view")
+    return any(rows.get(view.args[0]) in view.data for view in views)
+
+
 def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
     """Bring the loops of each band together in the outermost body."""
-    if sum(map(_bytes, schedule.buffers.values())) < _WORTH_TILING_BYTES:
+    if not may_form_bands(schedule):
         return
     waiting, body = list(schedule.root.body), []
     while waiting:
