@@ -1,15 +1,19 @@
 """Checks each contender's answer against NumPy, then prints its time and memory.
 
 Ratios are to numlift's first row, so above 1 means that numlift is ahead. Memory is what calls add
-to the inputs, results included. The first call compiles, with an empty cache.
+to the inputs, results included. The first call compiles, with an empty cache; numlift and
+JAX have each been loaded and started by then.
 """
 
 import argparse
 import importlib.util
+import json
 import sys
+from pathlib import Path
 
 from benchmarks.measure import Measurement, measure
 from benchmarks.reference import Reference
+from benchmarks.report import FAMILIES, duration, ratios, summary
 from benchmarks.suite import BENCHMARKS, CONTENDERS, Benchmark
 
 _ROW = "  {:<20}{:>10}{:>9}{:>12}{:>9}{:>11}{:>15}"
@@ -25,14 +29,21 @@ def main() -> int:
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the amount of data")
     parser.add_argument("--seconds", type=float, default=2.0, help="spent timing each contender")
+    parser.add_argument("--save", type=Path, help="the times, as JSON for benchmarks.report")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
-    outcomes = [_run(name, options) for name in options.names or BENCHMARKS]
+    results: dict[str, dict[str, dict[str, float]]] = {}
+    outcomes = [_run(name, options, results) for name in options.names or BENCHMARKS]
+    for family, (title, _) in FAMILIES.items():
+        if len(ratios(results, family)) > 1:
+            print(f"\n{title}. {summary(results, family)}")
+    if options.save:
+        options.save.write_text(json.dumps(results, indent=1))
     return 0 if all(outcomes) else 1
 
 
-def _run(name: str, options: argparse.Namespace) -> bool:
+def _run(name: str, options: argparse.Namespace, results: dict) -> bool:
     """Print one benchmark's table. Returns whether all that ran gave the right answer."""
     benchmark = BENCHMARKS[name]
     contenders = [contender for contender in benchmark.contenders if contender in options.only]
@@ -63,6 +74,12 @@ def _run(name: str, options: argparse.Namespace) -> bool:
             measured[contender] = measurement
             _print_row(benchmark, contender, measured)
     _print_goals(benchmark, measured)
+    if "numlift" in measured:
+        results[name] = {
+            contender: {"seconds": row.seconds, "first_seconds": row.first_seconds}
+            for contender, row in measured.items()
+            if len(row.answer) > benchmark.order
+        }
     return all_right
 
 
@@ -70,9 +87,9 @@ def _print_row(benchmark: Benchmark, contender: str, measured: dict[str, Measure
     row, ours = measured[contender], measured.get("numlift")
     label = f"{contender} (value only)" if len(row.answer) <= benchmark.order else contender
     cells = (
-        _duration(row.seconds),
+        duration(row.seconds),
         f"{row.seconds / ours.seconds:.2f}x" if ours else "",
-        _duration(row.first_seconds),
+        duration(row.first_seconds),
         f"{row.first_seconds / ours.first_seconds:.2f}x" if ours else "",
         f"{row.extra_bytes / 1e6:.0f} MB",
         f"{row.first_extra_bytes / 1e6:.0f} MB",
@@ -92,12 +109,6 @@ def _print_goals(benchmark: Benchmark, measured: dict[str, Measurement]) -> None
                 ratio = getattr(measured[peer], figure) / max(getattr(row, figure) for row in ours)
                 verdict = "met" if ratio >= goal else "MISSED"
                 print(f"  goal {verdict}: {title} {goal:.3g}x {peer}, reached {ratio:.2f}x")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.2f} us"
-    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
 if __name__ == "__main__":

@@ -48,6 +48,8 @@ def _measure_here(name, contender, scale, seconds, cache):
     os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1")  # Its pool would outlive this process.
     benchmark = BENCHMARKS[name]
     module = importlib.import_module(f"benchmarks.contenders.{CONTENDERS[contender].module}")
+    if start_up := getattr(module, "start_up", None):
+        start_up()
     call = module.prepare(benchmark, benchmark.inputs(scale))
 
     answer, first_seconds, first_extra_bytes = _observe(call)

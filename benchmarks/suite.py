@@ -40,6 +40,8 @@ class Benchmark:
     lane: Callable | None = None
     """What numlift runs under ``vmap``, where the peers take whole stacks."""
     package: str = "numpy"
+    family: str = "workloads"
+    """Which of the report's tables it belongs in."""
     speed_goals: dict[str, float] = field(default_factory=dict)
     """How many times faster than a peer numlift must be."""
     first_call_goals: dict[str, float] = field(default_factory=dict)
@@ -51,21 +53,29 @@ class Benchmark:
 
 _ARRAY_PEERS = ("numpy", "jax", "jax-tuned", "torch", "torch-tuned")
 _mixed_logit = functools.partial(Benchmark, workloads.make_mixed_logit, by_row=True)
-_loops = functools.partial(Benchmark, peers=("numba",), speed_goals={"numba": 1 / 1.2})
+_loops = functools.partial(
+    Benchmark, peers=("numba",), family="loops", speed_goals={"numba": 1 / 1.2}
+)
 _tuned_loops = functools.partial(_loops, peers=("numba", "numba-tuned"))
 _only_tuned = functools.partial(_loops, peers=("numba-tuned",), speed_goals={"numba-tuned": 1})
-_routine = functools.partial(Benchmark, peers=("numpy",), speed_goals={"numpy": 1 / 1.1})
+_routine = functools.partial(
+    Benchmark, peers=("numpy",), family="routines", speed_goals={"numpy": 1 / 1.1}
+)
+_array = functools.partial(Benchmark, family="arrays", speed_goals={"jax": 0.9})
 
 BENCHMARKS = {
     "logit": _mixed_logit(
         workloads.mixed_logit_inputs,
         (*_ARRAY_PEERS, "numba"),
         order=1,
-        speed_goals={"jax": 10, "jax-tuned": 1.5},
+        speed_goals={"jax": 10, "jax-tuned": 2.5},
         first_call_goals={"jax": 1.5},
     ),
     "logit-hessian": _mixed_logit(
-        workloads.mixed_logit_inputs, ("jax", "jax-tuned"), order=2, speed_goals={"jax": 20}
+        workloads.mixed_logit_inputs,
+        ("jax", "jax-tuned"),
+        order=2,
+        speed_goals={"jax": 20, "jax-tuned": 5},
     ),
     "logit-hessian-10x": _mixed_logit(
         lambda scale: workloads.mixed_logit_inputs(10 * scale), ("jax-tuned",), order=2
@@ -76,7 +86,7 @@ BENCHMARKS = {
         ("numpy", "jax", "jax-tuned", "torch"),
         order=1,
         by_row=True,
-        speed_goals={"jax": 8},
+        speed_goals={"jax": 8, "jax-tuned": 3},
     ),
     "rosenbrock": Benchmark(
         workloads.make_rosenbrock,
@@ -90,42 +100,40 @@ BENCHMARKS = {
         workloads.make_colour_difference,
         workloads.colour_difference_inputs,
         _ARRAY_PEERS,
-        speed_goals={"jax": 1},
+        speed_goals={"jax": 6, "torch-tuned": 1.3},
     ),
     "marketing": Benchmark(
         workloads.make_marketing_mix,
         workloads.marketing_mix_inputs,
         _ARRAY_PEERS,
         order=1,
-        speed_goals={"jax": 1},
+        speed_goals={"jax": 8},
     ),
-    "groups": Benchmark(
+    "groups": _array(
         programs.make_group_effects,
         programs.group_effects_inputs,
         ("numpy", "jax", "torch"),
         order=1,
-        speed_goals={"jax": 1},
     ),
-    "mixture": Benchmark(
+    "mixture": _array(
         programs.make_gaussian_mixture,
         programs.gaussian_mixture_inputs,
         ("numpy", "jax", "torch"),
         order=1,
-        speed_goals={"jax": 1},
     ),
-    "wide-hessian": Benchmark(
+    "wide-hessian": _array(
         programs.make_wide_logit,
         programs.wide_logit_inputs,
         ("jax", "jax-tuned"),
         order=2,
         by_row=True,
-        speed_goals={"jax": 1},
     ),
     "garch": Benchmark(
         workloads.make_garch,
         workloads.garch_inputs,
         ("numpy", "jax-tuned", "numba"),
         order=1,
+        family="loops",
         speed_goals={"jax-tuned": 1},
     ),
     "stencil": _loops(programs.make_stencil, programs.stencil_inputs),
@@ -151,7 +159,7 @@ BENCHMARKS = {
         speed_goals={"numpy": 1},
     ),
     **{
-        name: Benchmark(make, inputs, ("numpy", "jax"), order, by_row, speed_goals={"jax": 0.9})
+        name: _array(make, inputs, ("numpy", "jax"), order, by_row)
         for name, (make, inputs, order, by_row) in fields.DRAFTS.items()
     },
     "colour-library": Benchmark(
@@ -159,6 +167,7 @@ BENCHMARKS = {
         workloads.colour_difference_inputs,
         ("numpy",),
         package="colour",
+        family="routines",
         speed_goals={"numpy": 10},
     ),
 }

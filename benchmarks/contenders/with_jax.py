@@ -10,6 +10,10 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 
 
+def start_up():
+    jax.jit(jax.grad(jnp.sum))(np.ones(2))
+
+
 def prepare(benchmark, arguments):
     function = transformed(jax, jnp, benchmark, benchmark.make(jnp))
     if benchmark.stays_on_host:

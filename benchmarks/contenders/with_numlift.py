@@ -8,6 +8,10 @@ import numlift as nl
 from benchmarks.contenders.spelling import transformed
 
 
+def start_up():
+    nl.jit(nl.grad(np.sum))(np.ones(2))
+
+
 def prepare(benchmark, arguments):
     function = transformed(nl, np, benchmark, benchmark.make(np))
     if benchmark.lane:
