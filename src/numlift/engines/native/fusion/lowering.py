@@ -26,8 +26,8 @@ from numlift.engines.native.fusion.nodes import (
     reachable,
 )
 from numlift.engines.native.fusion.packing import Packer, is_matrix_product
-from numlift.engines.native.maths.formulas import formula_of
 from numlift.engines.native.fusion.patterns import Pattern, pattern_of
+from numlift.engines.native.maths.formulas import formula_of
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
