@@ -1,3 +1,4 @@
+import gc
 import importlib
 
 import pytest
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # At Python's usual 700, a tenth of the time goes on collecting.
     if config.getoption("require_optional"):
         pytest.importorskip = lambda name, *_, **__: importlib.import_module(name)
 
