@@ -124,10 +124,13 @@ def test_threads_compile_at_once():
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads memory use from /proc")
-def test_collected_libraries_give_their_memory_back():
+@pytest.mark.parametrize("thorough", [False, True])
+def test_collected_libraries_give_their_memory_back(thorough):
     def resident_bytes_after(amounts):
         for amount in amounts:
-            load(adder(amount))
+            module = adder(amount)
+            module.thorough = thorough
+            load(module)
         gc.collect()
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 

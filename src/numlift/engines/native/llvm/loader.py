@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from numlift._version import __version__
 from numlift.engines.native.llvm import cache
@@ -107,8 +108,10 @@ def _optimised(source: Module) -> Iterator[llvm.ModuleRef]:
         options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
             if source.thorough:
-                with builder.getModulePassManager() as manager:
-                    manager.run(module, builder)
+                manager = builder.getModulePassManager()
+                manager.run(module, builder)
+                NewPassManager._dispose(manager)  # Closing it would free nothing, in llvmlite.
+                manager.detach()
             else:
                 _pass_manager().run(module, builder)
         yield module
