@@ -51,7 +51,9 @@ class Options:
     engine: str | None = None
     fast_math: bool = False
     fallback: str = "warn"
-    opens_extents: bool = True
+    follows_calls: bool = True
+    """Whether later calls may open extents, and a branch may be compiled one path at a time."""
+    device: str | None = None
 
 
 class Compiled(Wrapper):
@@ -106,7 +108,7 @@ class Compiled(Wrapper):
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
-        call = Call(may_open_extents=self.options.opens_extents)
+        call = Call(may_open_extents=self.options.follows_calls)
         try:
             return self._run(args, kwargs, call, failed)
         except (NumliftError, MemoryError):
@@ -215,12 +217,13 @@ class Compiled(Wrapper):
             call,
             self._history,
             eager=False,
-            guards=guards,
+            guards=guards and options.follows_calls,
             relaxed=options.fast_math,
             shapes=shapes,
         )
         engine = options.engine or engine_choice.selected()
-        executable = engine_choice.compile_for(engine, optimise(capture.program))
+        device = options.device or (None if options.engine else engine_choice.selected_device())
+        executable = engine_choice.compile_for(engine, optimise(capture.program), device)
         variant = Variant(capture, executable, [] if options.engine else engine_choice.guards())
         if capture.sourceless and not variant.bind(args, kwargs):
             raise UnsupportedError(
@@ -268,6 +271,7 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     engine: str | None = None,
+    device: str | None = None,
     fast_math: bool = False,
     fallback: str = "warn",
 ) -> Compiled: ...
@@ -277,6 +281,7 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     engine: str | None = None,
+    device: str | None = None,
     fast_math: bool = False,
     fallback: str = "warn",
 ) -> Callable[[Callable[..., Any]], Compiled]: ...
@@ -286,6 +291,7 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     engine: str | None = None,
+    device: str | None = None,
     fast_math: bool = False,
     fallback: str = "warn",
 ) -> Any:
@@ -294,20 +300,28 @@ def jit(
     A static argument is a Python value, not a traced one: each new value compiles anew.
     ``fast_math`` allows fused multiply-add and reassociation in your arithmetic. ``fallback``
     (``"warn"``, ``"error"`` or ``"allow"``) says what to do about a function that would run
-    through NumPy, not as compiled code. With no ``f``, this returns a decorator.
+    through NumPy, not as compiled code. The ``device`` of the JAX or PyTorch engine is ``"cpu"``,
+    ``"gpu"``, or numbered as ``"gpu:1"``. With no ``f``, this returns a decorator.
     """
     if fallback not in _FALLBACKS:
         raise ValueError(f"fallback must be 'warn', 'error' or 'allow', not {fallback!r}")
     if engine is not None:
-        engine = engine_choice.checked(engine)
-    numbers = _listed(static_argnums, int, "static_argnums")
-    names = _listed(static_argnames, str, "static_argnames")
+        engine, device = engine_choice.choice(engine, device)
+    static_in = static_arguments(static_argnums, static_argnames)
 
     def decorate(f: Callable[..., Any]) -> Compiled:
-        static = _with_other_spellings(f, numbers, names) if numbers or names else frozenset()
-        return Compiled(f, Options(static, engine, bool(fast_math), fallback))
+        return Compiled(f, Options(static_in(f), engine, bool(fast_math), fallback, device=device))
 
     return decorate if f is None else decorate(f)
+
+
+def static_arguments(
+    static_argnums: int | Iterable[int], static_argnames: str | Iterable[str]
+) -> Callable[[Callable[..., Any]], frozenset[int | str]]:
+    """Gives the positions and the names of a function's static arguments."""
+    numbers = _listed(static_argnums, int, "static_argnums")
+    names = _listed(static_argnames, str, "static_argnames")
+    return lambda f: _with_other_spellings(f, numbers, names) if numbers or names else frozenset()
 
 
 def _listed(given: Any, kind: type, option: str) -> list[Any]:

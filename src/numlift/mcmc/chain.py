@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.mcmc import adaptation, kernel, metric
+from numlift.mcmc.blame import impossible_start
 from numlift.mcmc.kernel import Orders, Record, State
 from numlift.mcmc.layout import Array, Layout
 from numlift.mcmc.trajectory import Point, Report
@@ -20,7 +21,6 @@ from numlift.transforms import value_and_grad
 # How NumPy, SciPy and math refuse an argument. LinAlgError is a ValueError.
 _DOMAIN_ERRORS = (ValueError, ArithmeticError)
 _UNLIKELY = -1e300
-_MOST_NAMED = 5
 # How far apart the streams lie: of chains, and of a chain's attempts at a step size.
 _CHAIN_STREAMS, _SEARCH_STREAMS = 1 << 44, 1 << 36
 
@@ -45,7 +45,13 @@ def joined(records: tuple[Record, ...]) -> Record:
     return Record(*map(np.concatenate, zip(*records, strict=True)))
 
 
+def _unlikely(position: Array) -> Point:
+    return Point(position, _UNLIKELY, np.zeros_like(position))
+
+
 class Driver:
+    """Runs the compiled stretches of one model, and does the tuning that lies between them."""
+
     def __init__(self, plan: Plan, log_density: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._plan, self._log_density, self._args = plan, log_density, args
         self._kernel = kernel.compiled(plan.layout, plan.max_depth)
@@ -54,7 +60,7 @@ class Driver:
     def start(
         self, key: Any, number: int, position: Array, dense: bool, step_size: float | None
     ) -> Chain:
-        point = Point(position, _UNLIKELY, np.zeros_like(position))
+        point = _unlikely(position)
         scale = metric.identity(len(position), dense)
         step = adaptation.starting_from(step_size or 1.0)
         state = self.evaluated(State(key, number * _CHAIN_STREAMS, 0, point, step, scale))
@@ -83,21 +89,16 @@ class Driver:
         return Chain(state, records), steps
 
     def evaluated(self, state: State) -> State:
-        """With the density and the force at its position.
-
-        They come from a step of size zero, which is accepted since it starts from so low a density.
-        """
-        position = state.point.position
-        unknown = Point(position, _UNLIKELY, np.zeros_like(position))
-        trial = state._replace(point=unknown, step=state.step._replace(current=0.0))
-        point = self._run(trial, self._one_step(state))[0].point
-        if point.log_density == _UNLIKELY:
-            raise self._not_finite(position)
+        """With the density and the force at its position."""
+        if (point := self._point_at(state, state.point.position)) is None:
+            raise self._impossible(state)
         return state._replace(point=point)
 
-    def check_finite(self, position: Array) -> None:
-        if not np.isfinite(position).all():
-            raise ValueError(f"`initial` is not finite: {self._listed(position, position)}")
+    def _point_at(self, state: State, position: Array) -> Point | None:
+        """By a step of size zero from so low a density that any finite one is accepted."""
+        trial = state._replace(point=_unlikely(position), step=state.step._replace(current=0.0))
+        point = self._run(trial, self._one_step(state))[0].point
+        return None if point.log_density == _UNLIKELY else point
 
     def _with_fitting_step(self, state: State) -> State:
         def acceptance(size: float, attempt: int) -> float:
@@ -131,22 +132,15 @@ class Driver:
                 continue
         return self._run(state, alone._replace(max_depth=0))
 
-    def _not_finite(self, position: Array) -> ValueError:
-        density = value_and_grad(kernel.flat_log_density)
-        value, gradient = density(position, self._plan.layout, self._log_density, self._args)
-        problem = f"the log density is {value} at the starting point"
-        if np.isfinite(gradient).all():
-            problem += f", where {self._listed(position)}"
-        else:
-            problem += f", and its gradient is not finite for {self._listed(position, gradient)}"
-        return ValueError(
-            f"{problem}.\n  Start inside the support, and sample a bounded parameter on an "
-            "unbounded scale, such as its logarithm."
-        )
+    def _impossible(self, state: State) -> ValueError:
+        def works(position: Array) -> bool:
+            try:
+                return self._point_at(state, position) is not None
+            except _DOMAIN_ERRORS:
+                return False
 
-    def _listed(self, position: Array, failing: Array | None = None) -> str:
-        """The parameters and their values: all, or those at which ``failing`` is not finite."""
-        labels = self._plan.layout.labels()
-        places = range(len(labels)) if failing is None else np.flatnonzero(~np.isfinite(failing))
-        named = ", ".join(f"{labels[k]} = {position[k]:g}" for k in places[:_MOST_NAMED])
-        return named + f" and {len(places) - _MOST_NAMED} more" * (len(places) > _MOST_NAMED)
+        layout, position = self._plan.layout, state.point.position
+        # Plainly, so that a distribution that is given a bad parameter says so itself.
+        density = value_and_grad(kernel.flat_log_density)
+        value, gradient = density(position, layout, self._log_density, self._args)
+        return impossible_start(layout, position, value, gradient, works)

@@ -65,7 +65,8 @@ class Outcome(NamedTuple):
 def compiled(layout: Layout, max_depth: int) -> Callable[..., Outcome]:
     """``stretch``, given the rest of its arguments. It compiles once for each log density."""
     # A program made general by earlier fits could round differently, and so change a key's draws.
-    options = Options(static=frozenset([0]), opens_extents=False)
+    # And no path through a trajectory is ever taken twice.
+    options = Options(static=frozenset([0]), follows_calls=False)
     return Compiled(functools.partial(stretch, layout, max_depth), options)
 
 

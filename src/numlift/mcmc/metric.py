@@ -10,7 +10,8 @@ import numpy as np
 
 from numlift.mcmc.layout import Array
 
-_RIDGE = 0.01  # For a window with as many draws as parameters.
+_LONG_WINDOW = 100
+_FLOOR = 0.01  # Added to the covariances of a window with as many draws as parameters.
 
 
 def identity(size: int, dense: bool) -> Array:
@@ -34,6 +35,8 @@ def estimate(scale: Array, positions: Array, forces: Array) -> Array:
 
     It gives the positions and the gradients one covariance, as those of a standard normal have.
     For a Gaussian that is exact long before the draws have covered it, so windows can be short.
+    But a diagonal metric then moves slowly along ridges, so after a long window it takes the
+    spread of the positions alone.
     """
     is_diagonal = scale.ndim == 1
     gradients = forces / scale if is_diagonal else np.linalg.solve(scale.T, forces.T).T
@@ -44,15 +47,17 @@ def estimate(scale: Array, positions: Array, forces: Array) -> Array:
         # means walls, which no gradient shows.
         shortfall = np.maximum(spread**-2 - gradients.var(axis=0), 0)
         diagonal = np.sqrt(spread / np.sqrt(gradients.var(axis=0) + shortfall))
+    if is_diagonal and len(positions) >= _LONG_WINDOW:
+        diagonal = spread
     is_known = np.isfinite(diagonal) & (diagonal > 0)
     if is_diagonal:
         return np.where(is_known, diagonal, scale)
     if not is_known.all():
         return scale
-    ridge = _RIDGE * len(scale) / len(positions)
-    of_positions = np.cov((positions / diagonal).T, bias=True) + ridge * np.eye(len(scale))
+    floor = _FLOOR * len(scale) / len(positions)
+    of_positions = np.cov((positions / diagonal).T, bias=True) + floor * np.eye(len(scale))
     of_gradients = np.cov((gradients * diagonal).T, bias=True)
-    of_gradients = of_gradients + np.diag(shortfall * diagonal**2 + ridge)
+    of_gradients = of_gradients + np.diag(shortfall * diagonal**2 + floor)
     root = np.linalg.cholesky(of_positions)
     values, vectors = np.linalg.eigh(root.T @ of_gradients @ root)
-    return np.asarray(diagonal[:, None] * (root @ vectors) * np.maximum(values, ridge**2) ** -0.25)
+    return np.asarray(diagonal[:, None] * (root @ vectors) * np.maximum(values, floor**2) ** -0.25)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import numbers
@@ -12,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from numlift import random
-from numlift.errors import SamplingWarning
+from numlift.errors import SamplingWarning, UnsupportedError
+from numlift.ir import building, user_line
 from numlift.ir.tracebacks import HiddenFrames
+from numlift.mcmc.blame import check_finite
 from numlift.mcmc.chain import Chain, Driver, Plan
 from numlift.mcmc.fit import Fit
 from numlift.mcmc.health import problems
@@ -67,7 +70,7 @@ def nuts(
         plan = Plan(layout, warmup, draws, target_accept, max_depth)
         driver = Driver(plan, log_density, args)
         for position in positions:
-            driver.check_finite(position)
+            check_finite(layout, position)
         started = [
             driver.start(key, number, position, metric == "dense", step_size)
             for number, position in enumerate(positions)
@@ -118,12 +121,19 @@ def _sample(driver: Driver, plan: Plan, chains: list[Chain], progress: bool) -> 
         )
         raise
     fit = Fit(plan, tuple(run.chains))
-    for problem in problems(fit, plan):
-        warnings.warn(problem, SamplingWarning, stacklevel=3)
+    with contextlib.suppress(KeyboardInterrupt):  # R-hat takes a while for a large model.
+        for problem in problems(fit, plan):
+            file, line, _ = user_line() or (__file__, 0, "")
+            warnings.warn_explicit(problem, SamplingWarning, file, line)
     return fit
 
 
 def _check_model(log_density: Any, args: Any) -> None:
+    if building() is not None:
+        raise UnsupportedError(
+            "the sampler cannot run inside a transform.\n"
+            "  Call it from plain Python: it compiles the log density itself."
+        )
     if not callable(log_density):
         raise TypeError(f"log_density must be a function, not a {type(log_density).__name__}")
     if not isinstance(args, tuple):

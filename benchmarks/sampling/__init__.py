@@ -1,0 +1,1 @@
+"""NUTS beside NumPyro and nutpie: `python -m benchmarks.sampling`."""

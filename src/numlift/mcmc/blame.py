@@ -1,0 +1,71 @@
+"""Finding the parameters that make a starting point impossible."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from numlift.mcmc.layout import Array, Layout
+
+_GUESSES = (0.5, 1.5, 0.0, -0.5, 0.01, 100.0)  # Between them, inside most supports.
+_MOST_NAMED = 5
+
+
+def check_finite(layout: Layout, position: Array) -> None:
+    if not np.isfinite(position).all():
+        named = _listed(layout, position, np.flatnonzero(~np.isfinite(position)))
+        raise ValueError(f"`initial` is not finite: {named}")
+
+
+def impossible_start(
+    layout: Layout, position: Array, value: float, gradient: Array, works: Callable[[Array], bool]
+) -> ValueError:
+    """The error for a position at which the log density or its gradient is not finite.
+
+    One NaN spreads through a gradient, and ``log(-1)`` has a finite one. So where possible, this
+    finds another position that ``works``, and sees which of its elements cannot be put back.
+    """
+    problem = "the gradient is not finite" if np.isfinite(value) else f"the log density is {value}"
+    good = next(filter(works, _alternatives(layout, position)), None)
+    if good is not None:
+        places = _culprits(position, good, range(len(position)), works)
+        cause = f"because of {_listed(layout, position, places)}"
+    else:
+        suspects = np.flatnonzero(~np.isfinite(gradient)).tolist() or range(len(position))
+        cause = f"where {_listed(layout, position, suspects)}"
+    return ValueError(
+        f"{problem} at the starting point, {cause}.\n  Start inside the support, check the data "
+        "for NaN, and sample a bounded parameter on an unbounded scale, such as its logarithm."
+    )
+
+
+def _alternatives(layout: Layout, position: Array) -> Iterator[Array]:
+    stretches = [slice(None), *(slice(part.start, part.stop) for part in layout.parts)]
+    for stretch, guess in itertools.product(stretches, _GUESSES):
+        moved = position.copy()
+        moved[stretch] = guess
+        yield moved
+
+
+def _culprits(
+    bad: Array, good: Array, places: range, works: Callable[[Array], bool]
+) -> Iterator[int]:
+    """By bisection. ``good`` takes on all the other elements of ``bad``."""
+    trial = good.copy()
+    trial[places] = bad[places]
+    if works(trial):
+        good[:] = trial
+    elif len(places) == 1:
+        yield places[0]
+    else:
+        middle = len(places) // 2
+        for half in (places[:middle], places[middle:]):
+            yield from _culprits(bad, good, half, works)
+
+
+def _listed(layout: Layout, position: Array, places: Iterable[int]) -> str:
+    labels, first = layout.labels(), list(itertools.islice(places, _MOST_NAMED + 1))
+    named = ", ".join(f"{labels[k]} = {position[k]:g}" for k in first[:_MOST_NAMED])
+    return named + " and others" * (len(first) > _MOST_NAMED)
