@@ -2,7 +2,9 @@
 
 from numlift import core, distributed, errors, random
 from numlift._version import __version__
+from numlift.api.bridges import to_jax, to_tensorflow, to_torch
 from numlift.api.coverage import coverage, not_implemented
+from numlift.api.devices import keep_on_device
 from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
 from numlift.api.explanation import explain
 from numlift.api.jit import jit
@@ -67,6 +69,7 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "keep_on_device",
     "not_implemented",
     "random",
     "register_container",
@@ -74,6 +77,9 @@ __all__ = [
     "set_engine",
     "set_threads",
     "stop_gradient",
+    "to_jax",
+    "to_tensorflow",
+    "to_torch",
     "trace",
     "use_engine",
     "value_and_grad",

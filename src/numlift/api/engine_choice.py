@@ -7,9 +7,10 @@ import contextvars
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
@@ -30,8 +31,17 @@ _ENGINES = {
     "tensorflow": _Engine("TensorflowExecutable", "tensorflow"),
 }
 
-_default = os.environ.get("NUMLIFT_ENGINE", "").strip().lower() or "native"
-_override: contextvars.ContextVar[str | None] = contextvars.ContextVar("engine", default=None)
+
+class _Choice(NamedTuple):
+    engine: str
+    device: str | None
+
+
+_default = _Choice(
+    os.environ.get("NUMLIFT_ENGINE", "").strip().lower() or "native",
+    os.environ.get("NUMLIFT_DEVICE", "").strip() or None,
+)
+_override: contextvars.ContextVar[_Choice | None] = contextvars.ContextVar("engine", default=None)
 
 
 def engines() -> list[str]:
@@ -61,16 +71,39 @@ def checked(name: str, origin: str = "") -> str:
     return name
 
 
-def set_engine(name: str) -> None:
-    """Choose the engine, in every thread, of functions that name none."""
+def framework_on(name: str, device: str | None) -> Any:
+    """A framework engine's ``Framework`` for a device. Other engines have none, and only a CPU."""
+    if device is not None and not re.fullmatch(r"[a-zA-Z]+(:\d+)?", str(device)):
+        raise ValueError(f"a device has a name such as 'cpu', 'gpu' or 'gpu:1', not {device!r}")
+    device = device and str(device).lower()
+    if name not in ("native", "numpy"):
+        framework = importlib.import_module(f"numlift.engines.{name}").FRAMEWORK
+        return framework if device is None else framework.on(device)
+    if device not in (None, "cpu"):
+        raise ValueError(f"the {name} engine has no device {device!r}; choose jax or torch for it")
+    return None
+
+
+def choice(name: str, device: str | None) -> _Choice:
+    """An installed engine, and one of its devices."""
+    if device is not None:
+        framework_on(checked(name), device)
+    return _Choice(checked(name), device and str(device))
+
+
+def set_engine(name: str, device: str | None = None) -> None:
+    """Choose the engine, in every thread, of functions that name none.
+
+    The ``device`` of the JAX or PyTorch engine is ``"cpu"``, ``"gpu"``, or numbered as ``"gpu:1"``.
+    """
     global _default
-    _default = checked(name)
+    _default = choice(name, device)
 
 
 @contextlib.contextmanager
-def use_engine(name: str) -> Iterator[None]:
-    """Choose the engine inside a ``with`` block, for this thread or task only."""
-    token = _override.set(checked(name))
+def use_engine(name: str, device: str | None = None) -> Iterator[None]:
+    """Choose the engine and its device inside a ``with`` block, for this thread or task only."""
+    token = _override.set(choice(name, device))
     try:
         yield
     finally:
@@ -78,7 +111,11 @@ def use_engine(name: str) -> Iterator[None]:
 
 
 def selected() -> str:
-    return _override.get() or _default
+    return (_override.get() or _default).engine
+
+
+def selected_device() -> str | None:
+    return (_override.get() or _default).device
 
 
 def guards() -> list[Guard]:
@@ -88,10 +125,11 @@ def guards() -> list[Guard]:
     return [override, default]
 
 
-def compile_for(name: str, program: Program) -> Executable:
+def compile_for(name: str, program: Program, device: str | None = None) -> Executable:
     engine = _ENGINES[checked(name, " in NUMLIFT_ENGINE")]
     module = importlib.import_module(f"numlift.engines.{name}")
-    executable: Executable = getattr(module, engine.executable)(lower(program, name))
+    frameworks = filter(None, [device and framework_on(name, device)])
+    executable: Executable = getattr(module, engine.executable)(lower(program, name), *frameworks)
     return executable
 
 

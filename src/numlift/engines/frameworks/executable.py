@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.padding import padded
 from numlift.engines.frameworks.products import NeedsStrongProducts, with_plain_products
 from numlift.engines.frameworks.repairs import is_compilable, is_lacking, repaired
+from numlift.engines.frameworks.residence import resident
 from numlift.engines.frameworks.stages import Script, Stage, as_numpy, without_checks
 from numlift.engines.records import Records, width
 from numlift.engines.translation import equations_of
@@ -65,7 +66,10 @@ class FrameworkExecutable:
 
     def __call__(self, *leaves: Any) -> list[Any]:
         arrays = list(map(_stored, leaves, self._input_types))
-        return self._delivered(self.run(arrays), arrays)
+        given = [resident(self.framework, array) for array in arrays]
+        # A copy that stays on the device is never handed out.
+        originals = dict(zip(map(id, given), arrays, strict=True))
+        return self._delivered([originals.get(id(x), x) for x in self.run(given)], arrays)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Each argument and result is the framework's array or NumPy's, and may share memory."""
@@ -82,8 +86,40 @@ class FrameworkExecutable:
         script = self._script(self._shapes(leaves), self._is_strong)
         return Plan(list(self._parts(script)), [], self._no_code)
 
-    def entry_for(self, *leaves: Any) -> None:
-        return None
+    def entry_for(self, *leaves: Any) -> Callable[..., tuple[Any, ...] | None] | None:
+        if not all(type(leaf) is np.ndarray or np.isscalar(leaf) for leaf in leaves):
+            return None
+        forms, call = list(map(_form, leaves)), self._direct(leaves) or (lambda given: self(*given))
+
+        def entry(*given: Any) -> tuple[Any, ...] | None:
+            try:
+                return tuple(call(given)) if list(map(_form, given)) == forms else None
+            except NeedsStrongProducts:
+                return None
+
+        return entry
+
+    def _direct(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]] | None:
+        """The call with nothing around it, if all is one stage and small enough for that to tell."""
+        script = self._script(self._shapes(leaves), self._is_strong)
+        program, ends = script.program, (*script.program.inputs, *script.program.outputs)
+        match script.steps:
+            case [Stage() as only] if set(program.outputs) <= set(only.results):
+                is_small = all(x.type.size * x.type.dtype.itemsize <= _SMALL for x in ends)
+            case _:
+                return None
+        if not is_small or any(is_opaque(t.dtype) for t in self._input_types + self._output_types):
+            return None
+        function, framework = only.for_sizes({}), self.framework
+        inputs = [(program.inputs.index(var), var.type.dtype) for var in only.operands]
+        outputs = list(map(only.results.index, program.outputs))
+
+        def call(given: Sequence[Any]) -> list[Any]:
+            results = function([np.asarray(given[k], dtype) for k, dtype in inputs])
+            arrays = [as_numpy(framework, results[k]) for k in outputs]
+            return [x.copy() if x.ndim else x[()] for x in arrays]
+
+        return call
 
     def _shapes(self, arrays: Sequence[Array]) -> tuple[tuple[int, ...], ...] | None:
         return tuple(tuple(np.shape(x)) for x in arrays) if self.program.free_symbols else None
@@ -125,6 +161,10 @@ class FrameworkExecutable:
     def _no_code(self, form: str) -> str:
         name = self.framework.name
         raise UnsupportedError(f"the {name} engine has no {form} code; choose the native engine")
+
+
+def _form(leaf: Any) -> Any:
+    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
 
 
 def _stored(leaf: Any, type: ArrayType) -> NDArray[Any]:

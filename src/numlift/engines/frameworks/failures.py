@@ -46,6 +46,12 @@ class Failures:
         details = map(int, status[1 : len(check.operands)])
         return locate(check.params["error"](*details), check.source)
 
+    def check(self, status: Sequence[int]) -> list[None]:
+        """Raise the error, as a call from compiled code to the host, which has no results."""
+        if error := self.error(status):
+            raise error
+        return []
+
     def _with_status(self, program: Program) -> Program:
         width = max(len(check.operands) for check in self.checks)
 

@@ -94,6 +94,14 @@ class Framework(abc.ABC):
     name: str
     table: Table
     """Only what gives NumPy's answer. The rest is repaired, or else runs on the host."""
+    needs_fences = False
+    """Whether it compiles with XLA for the CPU. Its table then has a rule for ``fence``."""
+    takes_numpy = False
+    """Whether its compiled functions take NumPy's arrays as well as its own."""
+
+    def on(self, device: str) -> Framework:
+        """The same framework on a device such as ``"cpu"`` or ``"gpu:1"``. It is made once."""
+        raise ValueError(f"the {self.name} engine places its own work, and takes no device")
 
     @abc.abstractmethod
     def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:

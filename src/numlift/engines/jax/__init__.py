@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
+from numlift.engines.frameworks import repairs
 from numlift.engines.frameworks.executable import FrameworkExecutable
-from numlift.engines.jax.framework import JAX
+from numlift.engines.jax.framework import JAX, Jax
 from numlift.ir import Program
 
 FRAMEWORK = JAX
+has_code = functools.partial(repairs.has_code, JAX)
 
 
 class JaxExecutable(FrameworkExecutable):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program, JAX)
+    def __init__(self, program: Program, framework: Jax = JAX) -> None:
+        super().__init__(program, framework)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +16,28 @@ from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.lowerings import TABLE
 from numlift.ir import Program
 
-# A compiled function takes an array of up to so many bytes quicker than ``device_put`` does.
-_SMALL = 2**14
-
 
 class Jax(Framework):
     name, table = "jax", TABLE
+    takes_numpy = True
+
+    def __init__(self, device: Any = None) -> None:
+        self.device = device
+
+    @property
+    def needs_fences(self) -> bool:  # type: ignore[override]
+        return bool((self.device.platform if self.device else jax.default_backend()) == "cpu")
+
+    def on(self, device: str) -> Jax:
+        kind, _, number = device.partition(":")
+        try:
+            return _on_device(jax.local_devices(backend=kind)[int(number or 0)])
+        except (RuntimeError, IndexError):
+            found = dict.fromkeys([*jax.local_devices(backend="cpu"), *jax.local_devices()])
+            choices = ", ".join(f"{each.platform}:{each.id}" for each in found)
+            raise ValueError(
+                f"JAX finds no device {device!r} here; choose from {choices}"
+            ) from None
 
     def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
         return lax.broadcast(value, shape[: len(shape) - value.ndim])
@@ -30,7 +47,8 @@ class Jax(Framework):
             with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
                 return walk(self, program, arguments)
 
-        compiled = jax.jit(numlift_program)
+        place = self.device and jax.sharding.SingleDeviceSharding(self.device)
+        compiled = jax.jit(numlift_program, out_shardings=place)
 
         def call(*arguments: Array) -> Any:
             with jax.enable_x64(True):
@@ -39,13 +57,12 @@ class Jax(Framework):
         return call
 
     def from_numpy(self, array: NDArray[Any]) -> Array:
-        if array.nbytes <= _SMALL:
-            return array
         with jax.enable_x64(True):
-            return jax.device_put(array)
+            return jax.device_put(array, self.device)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
 
 JAX = Jax()
+_on_device = functools.cache(Jax)

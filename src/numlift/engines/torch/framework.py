@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,14 +20,28 @@ from numlift.ir import ArrayType, Literal, Program
 class Torch(Framework):
     name, table = "torch", TABLE
 
-    def __init__(self, device: Any, compiles: bool = True) -> None:
-        self.device, self._compiles = device, compiles
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+    def on(self, device: str) -> Torch:
+        kind, _, number = device.partition(":")
+        if (kind, int(number or 0)) == ("cpu", 0):
+            return TORCH
+        found = torch.accelerator.current_accelerator(check_available=True)
+        names = (
+            [f"{found.type}:{k}" for k in range(torch.accelerator.device_count())] if found else []
+        )
+        name = f"{found.type if found and kind == 'gpu' else kind}:{int(number or 0)}"
+        if name not in names:
+            choices = ", ".join(["cpu", *names])
+            raise ValueError(f"PyTorch finds no device {device!r} here; choose from {choices}")
+        return on_device(torch.device(name))
 
     def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
         return constant(Literal(value, shape), self.device)
 
     def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
-        target = Target(self.device, inductor.policy() if self._compiles else "never")
+        target = Target(self.device, inductor.policy())
         block = Block(program, [False] * len(program.inputs), target)
         taken, given = _unsigned(program.input_types), _unsigned(program.output_types)
         kind = self.device.type
@@ -56,19 +71,5 @@ def _unsigned(types: Sequence[ArrayType]) -> list[tuple[int, Any]]:
     return [(position, x.dtype) for position, x in enumerate(types) if x.dtype.kind == "u"]
 
 
-def find_device(name: str) -> Any:
-    """The device of a name such as ``"cpu"``, ``"gpu"`` or ``"cuda:1"``."""
-    kind, _, number = name.partition(":")
-    accelerator = (
-        torch.accelerator.current_accelerator(check_available=True) if kind != "cpu" else None
-    )
-    count = torch.accelerator.device_count() if accelerator else 0
-    if kind == "cpu" and number in ("", "0"):
-        return torch.device("cpu")
-    if accelerator and kind in ("gpu", accelerator.type) and int(number or 0) < count:
-        return torch.device(accelerator.type, int(number or 0))
-    choices = ["cpu", *(f"{accelerator.type}:{k}" for k in range(count) if accelerator)]
-    raise ValueError(f"PyTorch finds no device {name!r} here; choose from {', '.join(choices)}")
-
-
-TORCH = Torch(torch.device("cpu"))
+on_device = functools.cache(Torch)
+TORCH = on_device(torch.device("cpu"))

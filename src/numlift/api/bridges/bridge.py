@@ -1,0 +1,220 @@
+"""What the functions for JAX, PyTorch and TensorFlow share: capture without values, and reuse."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from numlift.api.bridges.routine import CUSTOM_ORDERS, Routine
+from numlift.api.jit import MOST_VARIANTS
+from numlift.api.variant import Variant
+from numlift.capture import Kind, from_value, to_value, trees
+from numlift.capture.calls import Bound, Capture, capture_call
+from numlift.capture.cloning import clone
+from numlift.capture.source_text import remember_source
+from numlift.capture.state.arguments import Arguments, as_tree
+from numlift.capture.state.host import Call
+from numlift.capture.state.outcome import Output, View
+from numlift.capture.state.recording import Foreign, History, active
+from numlift.capture.wrapper import Wrapper
+from numlift.engines.numpy import NumpyExecutable
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType, Literal, Program, building
+from numlift.ir.program import dtype_name, is_opaque
+from numlift.ir.tracebacks import HiddenFrames
+from numlift.ops import cast
+from numlift.ops.emit import Failure, fail_where
+from numlift.ops.primitives import host_call, opaque
+from numlift.ops.primitives.shorthand import Values, row, stage
+from numlift.ops.value import Value
+from numlift.transforms.functions import differentiating, misuse
+from numlift.transforms.structure import inline
+
+Narrowing = Callable[[np.dtype[Any]], np.dtype[Any]]
+
+
+class Bridge(Wrapper):
+    """A NumPy function that takes and gives one framework's arrays.
+
+    Those arrays are inputs wherever the function finds them, so they get their derivatives. All
+    else that it reads is guarded, as under ``jit``.
+    """
+
+    def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
+        super().__init__(function)
+        remember_source(function)
+        self.static = static
+        self._forms: tuple[_Form, ...] = ()
+        self._history = History(as_foreign=self._as_foreign)
+        self._lock = threading.RLock()
+
+    @staticmethod
+    def _as_foreign(value: Any) -> Foreign | None:
+        raise NotImplementedError
+
+    def _apply(self, routine: Routine, leaves: Sequence[Any]) -> Sequence[Any]:
+        """Call ``routine`` in the framework's way, on its own arrays and on NumPy's."""
+        raise NotImplementedError
+
+    def _narrowing(self) -> Narrowing:
+        """The dtype in which the framework now holds each of NumPy's."""
+        return np.dtype
+
+    def __getstate__(self) -> tuple[Callable[..., Any], frozenset[int | str]]:
+        return self.function, self.static
+
+    def __setstate__(self, state: tuple[Callable[..., Any], frozenset[int | str]]) -> None:
+        type(self).__init__(self, *state)
+
+    def inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        return clone(self.function)(*args, **kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if building() is not None:
+            return self.inline(*args, **kwargs)
+        with HiddenFrames():
+            found = ((form, bound) for form in self._forms if (bound := form.bind(args, kwargs)))
+            form, bound = next(found, None) or self._capture(args, kwargs)
+            narrow = self._narrowing()
+            pairs = zip(bound.leaves, form.capture.program.input_types, strict=True)
+            leaves = [_stored(leaf, type, narrow) for leaf, type in pairs]
+            return form.deliver(self._apply(form.routine(narrow), leaves), bound)
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Form, Bound]:
+        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in self.static}
+        arguments, function = Arguments(args, kwargs, static, False), _Copying(self.function)
+        with self._lock, differentiating(CUSTOM_ORDERS):
+            while True:
+                capture, bound = capture_call(
+                    function, arguments, Call(), self._history, eager=False, guards=False
+                )
+                # Nothing could catch a guard that failed inside the framework's compiled code.
+                if not (capture.may_fail_guard and self._history.may_trace):
+                    break
+                self._history.may_trace = False
+            form = _Form(capture)
+            if capture.sourceless and not form.bind(args, kwargs):
+                _refuse("changes an object where numlift cannot see it", "Define it in a file")
+            self._forms = (form, *self._forms[: MOST_VARIANTS - 1])
+        return form, bound
+
+
+class _Copying(Wrapper):
+    """The results are new arrays, since a framework's cannot be NumPy's views of others."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = clone(self.function)(*args, **kwargs)
+        assert active.recording is not None
+        return trees.map_leaves(_copy, as_tree(active.recording, result))
+
+
+def _copy(leaf: Any) -> Any:
+    return from_value(to_value(trees.as_array(leaf)), Kind.ARRAY)
+
+
+class _Form:
+    """One capture, which holds for all values of the framework's arrays."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.bind = Variant(capture, NumpyExecutable(capture.program), ()).bind
+        self._routines: dict[Narrowing, Routine] = {}
+        outcome, outputs = capture.outcome, capture.program.outputs
+        self._results = outcome.slots[: outcome.result.leaf_count]
+        stored = outcome.slots[len(self._results) :]
+        self._writes = replace(outcome, result=trees.flatten(None)[1], slots=stored)
+        self._constants = [_constant(atom) for atom in outputs]
+        stored = tuple(slot.base if isinstance(slot, View) else slot for slot in stored)
+        calls = (
+            eq.params["function"] for eq in capture.program.walk() if eq.primitive is host_call
+        )
+        if capture.written:
+            _refuse("writes to an argument, or to an array that outlives it", "Write to a copy")
+        if any(isinstance(x, Output) and self._constants[x.position] is None for x in stored):
+            _refuse("stores a computed value in an object that outlives it", "Return the value")
+        if any(getattr(call, "objects", ()) or getattr(call, "makes", ()) for call in calls):
+            _refuse(
+                "draws from a NumPy generator, or gives a callback an object that may change",
+                "Draw with nl.random, and give a callback arrays and numbers only",
+            )
+
+    def routine(self, narrow: Narrowing) -> Routine:
+        if narrow not in self._routines:
+            program = self.capture.program
+            outputs = tuple(program.outputs[x.position] for x in self._results if type(x) is Output)
+            program = Program(program.inputs, program.equations, outputs)
+            self._routines[narrow] = Routine.of(_in_stored_dtypes(program, narrow))
+        return self._routines[narrow]
+
+    def deliver(self, outputs: Sequence[Any], bound: Bound) -> Any:
+        self._writes.deliver(self._constants, bound.references, {})
+        computed = iter(outputs)
+        return self.capture.outcome.result.unflatten(
+            next(computed) if type(slot) is Output else bound.references[slot.position]  # type: ignore[union-attr]
+            for slot in self._results
+        )
+
+
+def _constant(atom: Any) -> Any:
+    is_fixed = isinstance(atom, Literal) and not atom.type.free_symbols
+    return np.broadcast_to(atom.value, atom.type.shape).copy() if is_fixed else None
+
+
+def _refuse(what: str, remedy: str) -> None:
+    raise misuse(UnsupportedError, f"a function that another framework calls {what}", remedy)
+
+
+def _stored(leaf: Any, type: ArrayType, narrow: Narrowing) -> Any:
+    """A leaf as the framework can hold it."""
+    if isinstance(leaf, Foreign):
+        return leaf.array
+    array = np.asarray(leaf, type.dtype)
+    if is_opaque(type.dtype):
+        words = opaque.unwrap.evaluate(array).astype(np.uint64)
+        return np.stack([words >> 32, words]).astype(np.uint32)
+    narrowed = array.astype(narrow(array.dtype), copy=False)
+    if narrowed is not array and array.dtype.kind in "iu" and (narrowed != array).any():
+        raise _too_wide(narrowed.dtype)()
+    return narrowed
+
+
+def _too_wide(dtype: np.dtype[Any]) -> Failure:
+    return Failure(OverflowError, f"an integer does not fit {dtype}; turn on the 64-bit mode")
+
+
+def _in_stored_dtypes(program: Program, narrow: Narrowing) -> Program:
+    """It computes in NumPy's dtypes, whichever its inputs and outputs are stored in.
+
+    The words of an opaque input, such as a random key, arrive as their upper and lower halves.
+    """
+
+    def stored_type(type: ArrayType) -> ArrayType:
+        if is_opaque(type.dtype):
+            return ArrayType((2, *opaque.stored_type(type).shape), np.uint32)
+        return ArrayType(type.shape, narrow(type.dtype))
+
+    def taken(x: Value, type: ArrayType) -> Value:
+        if not is_opaque(type.dtype):
+            return cast(x, type.dtype)
+        upper, lower = (cast(row(x, half), np.uint64) for half in (0, 1))
+        words = cast(upper << 32 | lower, opaque.stored_type(type).dtype)
+        return opaque.wrap(words, dtype=type.dtype)
+
+    def given(x: Value) -> Value:
+        if is_opaque(x.dtype):
+            _refuse(
+                f"returns a {dtype_name(x.dtype)}", "Return numbers, as nl.random.key_data does"
+            )
+        narrowed = cast(x, narrow(x.dtype))
+        if narrowed.dtype != x.dtype and x.dtype.kind in "iu":
+            fail_where(cast(narrowed, x.dtype) != x, _too_wide(narrowed.dtype))
+        return narrowed
+
+    def emit(inputs: Values) -> Values:
+        return list(map(given, inline(program, list(map(taken, inputs, program.input_types)))))
+
+    return stage(emit, map(stored_type, program.input_types))[0]

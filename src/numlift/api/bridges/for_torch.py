@@ -1,0 +1,104 @@
+"""A routine as an ``autograd.Function``, whose derivatives and batched forms are more of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from numlift.api.bridges.bridge import Bridge
+from numlift.api.bridges.routine import Routine, is_inexact
+from numlift.capture.state.recording import Foreign
+from numlift.engines.frameworks.residence import resident
+from numlift.engines.torch.arrays import Tensor, numpy_dtype, to_tensor
+from numlift.engines.torch.framework import on_device
+from numlift.ir import ArrayType
+
+
+class _Call(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(routine: Routine, device: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = [x.detach().resolve_conj().resolve_neg() for x in tensors]
+        results = routine.executable(on_device(device)).run(given)
+        # What a stage computes is new. Anything else may be an argument or a constant.
+        delivered: list[Tensor] = []
+        for x in results:
+            is_shared = any(x is other for other in (*given, *results[: len(delivered)]))
+            if isinstance(x, torch.Tensor):
+                delivered.append(x.clone() if is_shared else x.detach())
+            else:
+                delivered.append(to_tensor(np.array(x), device))
+        return tuple(delivered)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.routine, ctx.device, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        varied, seeded = tuple(ctx.needs_input_grad[2:]), _are_given(cotangents)
+        pullback = ctx.routine.pullback(varied, seeded, conjugate=True)
+        seeds = itertools.compress(cotangents, seeded)
+        return None, None, *_spread(_call(pullback, ctx.device, *ctx.saved_tensors, *seeds), varied)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        routine, varied = ctx.routine, _are_given(tangents[2:])
+        seeds = itertools.compress(tangents[2:], varied)
+        found = _call(routine.tangent(varied), ctx.device, *ctx.saved_tensors, *seeds)
+        return _spread(found, list(map(is_inexact, routine.output_types)))
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: tuple[int | None, ...], routine: Routine, device: Any, *tensors: Tensor
+    ) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+        pairs = zip(tensors, axes[2:], strict=True)
+        moved = (x if axis is None else x.movedim(axis, 0) for x, axis in pairs)
+        results = _call(routine.batched(info.batch_size, _are_given(axes[2:])), device, *moved)
+        return results, (0,) * len(results)
+
+
+_call = torch.compiler.disable(_Call.apply)
+
+
+def _are_given(items: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple(item is not None for item in items)
+
+
+def _spread(found: Sequence[Tensor], flags: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    rest = iter(found)
+    return tuple(next(rest) if flag else None for flag in flags)
+
+
+class BRIDGE(Bridge):
+    # Dynamo would trace numlift itself, and could not see its guards.
+    __call__ = torch.compiler.disable(Bridge.__call__)
+
+    @staticmethod
+    def _as_foreign(value: Any) -> Foreign | None:
+        if not isinstance(value, torch.Tensor):
+            return None
+        return Foreign(value, ArrayType(value.shape, numpy_dtype(value.dtype)))
+
+    def _apply(self, routine: Routine, leaves: Sequence[Any]) -> Sequence[Tensor]:
+        tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
+        # As in PyTorch, a scalar on the CPU may join tensors anywhere.
+        devices = {x.device for x in tensors if x.ndim or x.device.type != "cpu"}
+        if len(devices) > 1:
+            listed = " and ".join(sorted(map(str, devices)))
+            raise ValueError(f"the tensors are on {listed}; move them to one device")
+        device = next(iter(devices), torch.device("cpu"))
+        kept = (resident(on_device(device), x) for x in leaves)
+        # An array is copied, since autograd could not tell if it changed before the backward pass.
+        given = (
+            x.to(device) if isinstance(x, torch.Tensor) else to_tensor(x.copy(), device)
+            for x in kept
+        )
+        results: Sequence[Tensor] = _call(routine, device, *given)
+        return results
