@@ -20,13 +20,13 @@ _ROWS_PER_CHUNK = {
 def prepare(benchmark, arguments):
     function, arguments = tuned.rewrite(benchmark, jnp, arguments)
     if benchmark.make is workloads.make_garch:
-        function = _garch_by_scan
+        function = garch_by_scan
     if benchmark.by_row:
         return _in_chunks(benchmark, function, *arguments)
     return on_device(transformed(jax, jnp, benchmark, function), jax.device_put(arguments))
 
 
-def _garch_by_scan(params, returns):
+def garch_by_scan(params, returns):
     mean, omega, alpha, beta = params
     squares = (returns - mean) ** 2
 

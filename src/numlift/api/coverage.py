@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,46 @@ from numlift.api import engine_choice
 from numlift.capture.rules import RULES
 from numlift.ir import Primitive
 from numlift.ops import primitives, registry
+from numlift.ops.primitives import lapack
 from numlift.ops.primitives.rules.partials import is_differentiable
 from numlift.ops.refusals import is_supported
 from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE
 from numlift.ops.ufuncs import COMPOSED
 
 MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
+
+# The routine that a composed name cannot do without, where some engine may lack it.
+_FACTORISATIONS = {
+    lapack.cholesky: "linalg.cholesky",
+    lapack.det: "linalg.det",
+    lapack.eig: "linalg.eig",
+    lapack.eigh_lower: "linalg.eigh",
+    lapack.eigvals: "linalg.eigvals",
+    lapack.eigvalsh_lower: "linalg.eigvalsh",
+    lapack.householder: "linalg.qr",
+    lapack.lstsq: "linalg.lstsq polyfit",
+    lapack.slogdet: "linalg.slogdet",
+    lapack.solve: "linalg.inv linalg.solve linalg.tensorinv linalg.tensorsolve",
+    lapack.svd: "linalg.pinv linalg.svd",
+    lapack.svdvals: "linalg.cond linalg.matrix_rank linalg.svdvals",
+}
+_SPECIAL_UFUNCS = {
+    "numpy.i0": "i0",
+    "numpy.kaiser": "i0",
+    "scipy.special.comb": "binom",
+    "scipy.special.factorial": "gamma",
+    "scipy.special.ivp": "iv",
+    "scipy.special.jvp": "jv",
+    "scipy.special.kvp": "kv",
+    "scipy.special.multigammaln": "gammaln",
+    "scipy.special.perm": "poch",
+    "scipy.special.polygamma": "_zeta",
+    "scipy.special.spherical_in": "_spherical_in",
+    "scipy.special.spherical_jn": "_spherical_jn",
+    "scipy.special.spherical_yn": "_spherical_yn",
+    "scipy.special.yvp": "yv",
+    "scipy.special.zeta": "_zeta",
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +72,11 @@ def coverage(engine: str | None = None) -> dict[str, Coverage]:
     has_code = engine_choice.support_of(engine_choice.selected() if engine is None else engine)
     functions = dict(_public_callables())
     registry.load_extensions()
-    return {name: _entry(functions[name], has_code) for name in sorted(functions)}
+    entries = {name: _entry(functions[name], has_code) for name in sorted(functions)}
+    for name, routine in _routines():
+        if not has_code(routine):
+            entries[name] = replace(entries[name], compiled=False)
+    return entries
 
 
 def not_implemented(engine: str | None = None) -> list[str]:
@@ -52,6 +90,15 @@ def _public_callables() -> Iterator[tuple[str, Any]]:
             # Not getattr, which would import NumPy's lazy submodules.
             if not name.startswith("_") and callable(item := vars(module).get(name)):
                 yield f"{module.__name__}.{name}", item
+
+
+def _routines() -> Iterator[tuple[str, Primitive]]:
+    from scipy.special import _ufuncs
+
+    for routine, names in _FACTORISATIONS.items():
+        yield from ((f"numpy.{name}", routine) for name in names.split())
+    for name, function in _SPECIAL_UFUNCS.items():
+        yield name, primitives.ufunc(getattr(_ufuncs, function))
 
 
 def _entry(function: Any, has_code: Callable[[Primitive], bool]) -> Coverage:

@@ -100,7 +100,7 @@ class FrameworkExecutable:
         return entry
 
     def _direct(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]] | None:
-        """The call with nothing around it, if all is one stage and small enough for that to tell."""
+        """The call with nothing around it, if all is one stage and the arrays are small."""
         script = self._script(self._shapes(leaves), self._is_strong)
         program, ends = script.program, (*script.program.inputs, *script.program.outputs)
         match script.steps:

@@ -98,6 +98,8 @@ class Framework(abc.ABC):
     """Whether it compiles with XLA for the CPU. Its table then has a rule for ``fence``."""
     takes_numpy = False
     """Whether its compiled functions take NumPy's arrays as well as its own."""
+    packs_results = False
+    """Whether each result of a compiled function is costly to fetch, however small."""
 
     def on(self, device: str) -> Framework:
         """The same framework on a device such as ``"cpu"`` or ``"gpu:1"``. It is made once."""

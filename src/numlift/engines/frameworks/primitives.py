@@ -1,4 +1,4 @@
-"""Operations that every framework has, and that repairs are written with."""
+"""Operations of frameworks that promise less than NumPy does. Repairs are written with them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from numlift.ir import ArrayType
 from numlift.ops.primitives.base import operation
@@ -28,3 +29,21 @@ def quotient(a: Array, b: Array) -> Any:
 @operation(lambda x, *, axes: x)
 def reverse(x: Array, *, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes)
+
+
+@operation(lambda x: x)
+def fence(x: Array) -> Array:
+    """A value whose origin the compiler may not use. Only one that rewrites arithmetic needs it."""
+    return x
+
+
+@operation(lambda x: x)
+def log_gamma(x: Array) -> Any:
+    """Of a finite number."""
+    return special.gammaln(x)
+
+
+@operation(lambda x: x)
+def digamma(x: Array) -> Any:
+    """Of a positive number."""
+    return special.psi(x)

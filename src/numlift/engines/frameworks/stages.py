@@ -6,6 +6,7 @@ drives each loop or conditional that holds any of these.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.engines.frameworks.failures import Failures
+from numlift.engines.frameworks.fences import fenced
 from numlift.engines.frameworks.framework import Array, Framework
+from numlift.engines.frameworks.packing import Packing
 from numlift.engines.frameworks.repairs import is_compilable, repaired
 from numlift.ir import Atom, Equation, Interpreter, Program, Symbol, Var
 from numlift.ir.interpreter import evaluate_equation
@@ -21,26 +24,47 @@ from numlift.transforms import simplify
 from numlift.transforms.structure import CONTROL
 
 Sizes = Mapping[Symbol, int]
+Compiled = Callable[[Sequence[Array]], Sequence[Array]]
+_OURS = (np.ndarray, np.generic)
 
 # A stage that keeps meeting new sizes spends less in the NumPy reference than in the compiler.
 _MOST_SIZES = 64
 
 
 def as_numpy(framework: Framework, array: Array) -> NDArray[Any]:
-    is_ours = isinstance(array, np.ndarray | np.generic)
-    return np.asarray(array) if is_ours else framework.to_numpy(array)
+    return np.asarray(array) if isinstance(array, _OURS) else framework.to_numpy(array)
 
 
 def _as_theirs(framework: Framework, array: Array) -> Array:
-    is_ours = isinstance(array, np.ndarray | np.generic)
-    return framework.from_numpy(np.asarray(array)) if is_ours else array
+    return framework.from_numpy(np.asarray(array)) if isinstance(array, _OURS) else array
 
 
 def without_checks(framework: Framework, program: Program) -> Failures:
     """A compilable program whose sizes are fixed, made ready for ``walk``."""
     failures = Failures(program)
-    failures.program = repaired(framework, simplify(failures.program))
+    program = repaired(framework, simplify(failures.program))
+    failures.program = fenced(program) if framework.needs_fences else program
     return failures
+
+
+def compiled(framework: Framework, program: Program) -> Compiled:
+    """A compilable program whose sizes are fixed, as a function that raises its errors."""
+    failures = without_checks(framework, program)
+    packing = Packing(failures.program, framework.packs_results)
+    function = framework.compile(packing.program)
+
+    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+        if not framework.takes_numpy:
+            arrays = [_as_theirs(framework, x) for x in arrays]
+        results = function(*arrays)
+        if packing.pieces:
+            results = packing.unpacked(results[:-1], framework.to_numpy(results[-1]))
+        if not failures.checks:
+            return results
+        failures.check(as_numpy(framework, results[-1]).tolist())
+        return results[:-1]
+
+    return call
 
 
 class Stage:
@@ -50,22 +74,20 @@ class Stage:
         self.program, self.operands, self.results = program, program.inputs, program.outputs
         self._framework = framework
         self._symbols = tuple(program.free_symbols)
-        self._compiled: dict[tuple[int, ...], tuple[Callable[..., Any], Failures]] = {}
+        self._compiled: dict[tuple[int, ...], Compiled] = {}
 
-    def __call__(self, arrays: Sequence[Array], sizes: Sizes) -> Sequence[Array]:
-        framework, key = self._framework, tuple(sizes[symbol] for symbol in self._symbols)
+    def for_sizes(self, sizes: Sizes) -> Compiled:
+        key = tuple(sizes[symbol] for symbol in self._symbols)
         if key not in self._compiled:
             if len(self._compiled) >= _MOST_SIZES:
-                with np.errstate(all="ignore"):
-                    operands = [as_numpy(framework, x) for x in arrays]
-                    return Interpreter(sizes).run(self.program, operands)
-            failures = without_checks(framework, self.program.with_sizes(sizes))
-            self._compiled[key] = framework.compile(failures.program), failures
-        function, failures = self._compiled[key]
-        results = function(*(_as_theirs(framework, x) for x in arrays))
-        if failures.checks and (error := failures.error(framework.to_numpy(results[-1]).tolist())):
-            raise error
-        return results[: len(self.results)]
+                return functools.partial(self._by_reference, sizes)
+            self._compiled[key] = compiled(self._framework, self.program.with_sizes(sizes))
+        return self._compiled[key]
+
+    def _by_reference(self, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
+        operands = [as_numpy(self._framework, x) for x in arrays]
+        with np.errstate(all="ignore"):
+            return Interpreter(sizes).run(self.program, operands)
 
 
 class Script:
@@ -94,7 +116,7 @@ class Script:
         for step in self.steps:
             operands = list(map(state.read, step.operands))
             if isinstance(step, Stage):
-                results = step(operands, state.sizes)
+                results = step.for_sizes(state.sizes)(operands)
             else:
                 results = self._in_python(step, operands, state.sizes)
             values.update(zip(step.results, results, strict=True))

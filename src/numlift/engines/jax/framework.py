@@ -19,7 +19,7 @@ from numlift.ir import Program
 
 class Jax(Framework):
     name, table = "jax", TABLE
-    takes_numpy = True
+    takes_numpy = packs_results = True
 
     def __init__(self, device: Any = None) -> None:
         self.device = device

@@ -25,6 +25,7 @@ from numlift.engines.frameworks.framework import (
     Array,
     Table,
 )
+from numlift.engines.frameworks.repairs.floats import is_general_power
 from numlift.engines.frameworks.repairs.indexing import has_unit_steps, is_slice, slice_bounds
 from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
 from numlift.engines.frameworks.repairs.reductions import combines, is_plain
@@ -95,17 +96,13 @@ TABLE.add(
         np.arctan: lax.atan,
         np.arcsinh: lax.asinh,
         np.arccosh: lax.acosh,
-        np.arctanh: lax.atanh,
+        np.cbrt: lax.cbrt,
         np.expm1: lax.expm1,
-        np.log1p: lax.log1p,
-        np.power: lax.pow,
-        np.sinh: lax.sinh,
-        np.cosh: lax.cosh,
         special.erf: lax.erf,
         special.erfc: lax.erfc,
         special.erfinv: lax.erf_inv,
-        special.gammaln: lax.lgamma,
-        special.psi: lax.digamma,
+        f.log_gamma: lax.lgamma,
+        f.digamma: lax.digamma,
         special.ndtri: jax.scipy.special.ndtri,
         special.i0e: lax.bessel_i0e,
         special.i1e: lax.bessel_i1e,
@@ -135,6 +132,8 @@ TABLE.add(
     },
 )
 TABLE.add(FLOATS, {p.from_parts: lax.complex})
+TABLE.add(REALS, {f.fence: lax.optimization_barrier})
+rule(np.power, dtypes=FLOATS, when=is_general_power)(lambda _, a, b: lax.pow(a, b))
 rule(p.select)(lambda _, *operands: lax.select(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: lax.convert_element_type(x, dtype))
 rule(f.truncate)(lambda _, x, dtype: lax.convert_element_type(x, dtype))

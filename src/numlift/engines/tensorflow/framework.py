@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.walker import walk
-from numlift.engines.tensorflow.lowerings import TABLE
+from numlift.engines.tensorflow.lowerings import ON_CPU, TABLE
 from numlift.ir import Program
 
 
 class Tensorflow(Framework):
     name, table = "tensorflow", TABLE
+    needs_fences, packs_results = ON_CPU, True
 
     def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
         return tf.constant(value) if value.shape == shape else tf.broadcast_to(value, shape)

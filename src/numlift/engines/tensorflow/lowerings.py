@@ -23,6 +23,7 @@ from numlift.engines.frameworks.framework import (
     Array,
     Table,
 )
+from numlift.engines.frameworks.repairs.floats import is_general_power
 from numlift.engines.frameworks.repairs.indexing import (
     has_unit_steps,
     is_leading,
@@ -37,6 +38,7 @@ from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.reduction import free_axes
 
+ON_CPU = not tf.config.get_visible_devices("GPU")
 TABLE = Table()
 rule = TABLE.rule
 
@@ -69,7 +71,7 @@ TABLE.add(
         f.quotient: tf.truncatediv,
     },
 )
-TABLE.add(REALS, {np.maximum: tf.maximum, np.minimum: tf.minimum})
+TABLE.add(INTEGERS, {np.maximum: tf.maximum, np.minimum: tf.minimum})
 TABLE.add(NUMBERS, {np.add: tf.add, np.subtract: tf.subtract, np.multiply: tf.multiply})
 TABLE.add(SIGNED + FLOATS + COMPLEX, {np.negative: tf.negative})
 TABLE.add(
@@ -89,15 +91,11 @@ TABLE.add(
         np.arctanh: tf.atanh,
         np.expm1: tf.math.expm1,
         np.log1p: tf.math.log1p,
-        np.power: tf.pow,
-        np.sinh: tf.sinh,
-        np.cosh: tf.cosh,
         special.erf: tf.math.erf,
         special.erfc: tf.math.erfc,
         special.erfinv: tf.math.erfinv,
-        special.gammaln: tf.math.lgamma,
-        special.psi: tf.math.digamma,
-        special.ndtri: tf.math.ndtri,
+        f.log_gamma: tf.math.lgamma,
+        f.digamma: tf.math.digamma,
         special.i0e: tf.math.bessel_i0e,
         special.i1e: tf.math.bessel_i1e,
     },
@@ -117,6 +115,8 @@ TABLE.add(
 )
 TABLE.add(COMPLEX, {np.conjugate: tf.math.conj, p.real: tf.math.real, p.imag: tf.math.imag})
 TABLE.add(FLOATS, {p.from_parts: tf.complex})
+TABLE.add(REALS, {f.fence: lambda x: xla.optimization_barrier(x)[0]})
+rule(np.power, dtypes=FLOATS, when=is_general_power)(lambda _, a, b: tf.pow(a, b))
 rule(p.select)(lambda _, *operands: tf.where(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: tf.cast(x, dtype))
 rule(f.truncate)(lambda _, x, dtype: tf.cast(x, dtype))
@@ -181,10 +181,13 @@ _SCATTERS: dict[np.ufunc | None, Any] = {
     np.maximum: tf.tensor_scatter_nd_max,
     np.minimum: tf.tensor_scatter_nd_min,
 }
+if not ON_CPU:  # Only the CPU writes in order.
+    del _SCATTERS[None]
+_NAN_SAFE = _SCATTERS.keys() - {np.maximum, np.minimum}
 
 
-@rule(p.scatter, dtypes=REALS, when=lambda eq: is_leading(eq) and combines(*_SCATTERS)(eq))
-@rule(p.scatter, dtypes=COMPLEX, when=lambda eq: is_leading(eq) and combines(None, np.add)(eq))
+@rule(p.scatter, dtypes=INTEGERS, when=lambda eq: is_leading(eq) and combines(*_SCATTERS)(eq))
+@rule(p.scatter, dtypes=NUMBERS, when=lambda eq: is_leading(eq) and combines(*_NAN_SAFE)(eq))
 def _scatter(
     equation: Equation, x: Array, update: Array, *indices: Array, combine: Any, **_: Any
 ) -> Array:

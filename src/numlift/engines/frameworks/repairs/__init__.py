@@ -7,6 +7,7 @@ equations which all have one. If there is none, it stays, and runs on the host.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -22,7 +23,7 @@ from numlift.engines.frameworks.repairs import (  # noqa: F401
 from numlift.engines.frameworks.repairs.dtypes import widened, widens, without_elements
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.engines.translation import Translation
-from numlift.ir import Equation, Literal, Program
+from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.builder import detached
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage
@@ -69,6 +70,17 @@ def is_lacking(framework: Framework, equation: Equation) -> bool:
     with detached():
         program, _ = stage(run, [atom.type for atom in equation.operands])
     return any(map(repairs.concerns, program.equations))
+
+
+def has_code(framework: Framework, primitive: p.Ufunc | p.Lapack) -> bool:
+    """Whether a ufunc or a factorisation needs no fallback, on the widest reals that it takes."""
+    function: Any = primitive.function if isinstance(primitive, p.Ufunc) else primitive.gufunc
+    loops = [loop.partition("->")[0] for loop in function.types]
+    codes = max(loops, key=lambda loop: (set(loop) <= set("dlqi"), loop.count("d")))
+    ranks = map(len, primitive.cores) if isinstance(primitive, p.Lapack) else itertools.repeat(0)
+    operands = tuple(Var(ArrayType((2,) * n, code)) for code, n in zip(codes, ranks, strict=False))
+    results = tuple(map(Var, primitive.result_types(operands, {})))
+    return not is_lacking(framework, Equation(primitive, operands, results))
 
 
 class _Repairs(Translation):

@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.frameworks.framework import COMPLEX, FLOATS, HALF, NUMBERS
+from numlift.engines.frameworks.primitives import fence
+from numlift.engines.frameworks.repairs.integers import whole_power
 from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.ir import Equation
 from numlift.ops import cast
 from numlift.ops import primitives as p
+from numlift.ops.emit import uniform
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
 _LN2, _LN10 = math.log(2), math.log(10)
+_WHOLE_EXPONENTS = range(2, 9)
 
 
 def bits_of(x: Value) -> Value:
@@ -72,6 +77,36 @@ def _log10(x: Value) -> Value:
     return select(abs(rough - whole) <= abs(whole) * np.finfo(x.dtype).eps, whole, rough)
 
 
+def _log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, corrected for that rounding."""
+    rounded = fence(1 + x)
+    rough = call(np.log, rounded)
+    corrected = rough - (fence(rounded - 1) - x) / rounded
+    return select(rounded == 1, x, select(call(np.isfinite, rough), corrected, rough))
+
+
+def _arctanh(x: Value) -> Value:
+    return call(np.copysign, call(np.log1p, 2 * abs(x) / (1 - abs(x))) / 2, x)
+
+
+def _half_exp(x: Value) -> Value:
+    """``exp(x) / 2``, which overflows a little later than ``exp(x)``."""
+    is_huge = x > math.floor(math.log(np.finfo(x.dtype).max))
+    first = fence(call(np.exp, select(is_huge, x / 2, x)))
+    return fence(first / 2) * select(is_huge, first, 1)
+
+
+def _sinh(x: Value) -> Value:
+    rise, half = call(np.expm1, abs(x)), _half_exp(abs(x))
+    size = select(abs(x) < 1, (rise + rise / (rise + 1)) / 2, half - 0.25 / half)
+    return call(np.copysign, size, x)
+
+
+def _cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
 def _cbrt(x: Value) -> Value:
     rough = call(np.copysign, abs(x) ** (1 / 3), x)
     polished = rough - (rough - x / (rough * rough)) / 3
@@ -117,6 +152,17 @@ def _exceeds(a: Value, b: Value, on_ties: np.ufunc) -> Value:
     return by_real | ((p.real(a) == p.real(b)) & call(on_ties, x, y))
 
 
+def is_general_power(equation: Equation) -> bool:
+    """Whether the exponent is anything but a small whole constant."""
+    exponent = uniform(Value(equation.operands[1]))
+    return exponent is None or exponent not in _WHOLE_EXPONENTS
+
+
+@REPAIRS.rule(np.power, dtypes=FLOATS, when=lambda equation: not is_general_power(equation))
+def _by_multiplying(equation: Equation, base: Value, exponent: Value) -> Value:
+    return whole_power(base, int(uniform(exponent)))
+
+
 REPAIRS.add(
     HALF + FLOATS,
     {
@@ -133,6 +179,10 @@ REPAIRS.add(
         np.isinf: lambda x: abs(x) == np.inf,
         np.isfinite: lambda x: abs(x) < np.inf,
         np.fabs: abs,
+        np.log1p: _log1p,
+        np.arctanh: _arctanh,
+        np.sinh: _sinh,
+        np.cosh: _cosh,
         np.sign: lambda x: select(x > 0, 1, select(x < 0, -1, abs(x))),
         np.heaviside: lambda x, at_zero: select(x == 0, at_zero, call(np.sign, x) * 0.5 + 0.5),
         np.trunc: lambda x: select(x < 0, call(np.ceil, x), call(np.floor, x)),

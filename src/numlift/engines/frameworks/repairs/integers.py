@@ -16,7 +16,7 @@ from numlift.engines.frameworks.framework import (
     SIGNED,
     UNSIGNED,
 )
-from numlift.engines.frameworks.primitives import quotient, truncate
+from numlift.engines.frameworks.primitives import fence, quotient, truncate
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
 from numlift.ops import cast
@@ -62,13 +62,17 @@ def _until_zero(step: Any, *initial: Value) -> Value:
     return loop([], with_flag(initial), lambda _, state: with_flag(step(*state[1:])))[1]
 
 
+def whole_power(base: Value, exponent: int) -> Value:
+    result = base
+    for bit in f"{exponent:b}"[1:]:
+        result = result * result * base if bit == "1" else result * result
+    return result
+
+
 def _power(base: Value, exponent: Value) -> Value:
     """A negative exponent has been refused already."""
     if (fixed := uniform(exponent)) is not None and fixed > 0:
-        result = base
-        for bit in f"{fixed:b}"[1:]:
-            result = result * result * base if bit == "1" else result * result
-        return result
+        return whole_power(base, int(fixed))
 
     def step(result: Value, base: Value, bits: Value) -> Values:
         return [select(bits & 1 != 0, result * base, result), base * base, bits >> 1]
@@ -106,7 +110,7 @@ REPAIRS.add(
         np.fmod: lambda a, b: _truncating(a, b)[1],
         np.power: _power,
         np.gcd: _gcd,
-        np.lcm: lambda a, b: abs(_truncating(a, _gcd(a, b))[0] * b),
+        np.lcm: lambda a, b: abs(_truncating(a, _gcd(a, b))[0]) * abs(b),
         np.bitwise_count: _bitwise_count,
         np.reciprocal: lambda x: cast(1 / cast(x, np.float64), x.dtype),
         np.sign: lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype),
@@ -143,7 +147,7 @@ REPAIRS.add(
         np.logical_not: lambda x: x == 0,
     },
 )
-REPAIRS.add(EVERY_DTYPE, {np.positive: _same})
+REPAIRS.add(EVERY_DTYPE, {np.positive: _same, fence: _same})
 REPAIRS.add(INTEGERS + HALF + FLOATS, {np.conjugate: _same})
 
 

@@ -7,18 +7,20 @@ import math
 import numpy as np
 from scipy import special
 
+from numlift.engines.frameworks.primitives import digamma, log_gamma
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ops import primitives as p
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
+from numlift.ops.value import Value, call, filled
 
 _ROOT_HALF = math.sqrt(0.5)
 # From here on, so many terms of the asymptotic series give erfcx to the last digit.
 _ASYMPTOTIC, _TERMS = 12.0, 12
+_NEWTON_STEPS = 4
 
 
 def _erfcx(x: Value) -> Value:
-    series, half_inverse = 1.0 + 0 * call(np.sign, x), 0.5 / (x * x)
+    series, half_inverse = filled(x.shape, 1, x.dtype), 0.5 / (x * x)
     for k in range(_TERMS, 0, -1):
         series = 1 - (2 * k - 1) * half_inverse * series
     near = call(np.exp, x * x) * call(special.erfc, x)
@@ -29,6 +31,24 @@ def _log_ndtr(x: Value) -> Value:
     t = x * _ROOT_HALF
     tail = call(np.log, call(special.erfcx, -t) / 2) - t * t
     return select(x < -1, tail, call(np.log1p, -call(special.erfc, t) / 2))
+
+
+def _ndtri(share: Value) -> Value:
+    """In the tails, Newton's method on the logarithm, from a start that is a little too far out."""
+    logarithm = call(np.log, call(np.minimum, share, 1 - share))
+    x = -call(np.sqrt, -2 * logarithm - call(np.log, -2 * logarithm))
+    for _ in range(_NEWTON_STEPS):
+        scaled = call(special.erfcx, -x * _ROOT_HALF) / 2
+        x -= (call(np.log, scaled) - x * x / 2 - logarithm) * scaled * math.sqrt(2 * math.pi)
+    tail = call(np.copysign, select(logarithm == -np.inf, np.inf, x), share - 0.5)
+    return select(abs(share - 0.5) < 0.45, call(special.erfinv, 2 * share - 1) * math.sqrt(2), tail)
+
+
+def _psi(x: Value) -> Value:
+    offset = x - call(np.rint, x)
+    reflection = select(offset == 0, np.nan, math.pi / call(np.tan, math.pi * offset))
+    value = digamma(select(x < 0, 1 - x, x)) - select(x < 0, reflection, 0)
+    return select(x == 0, -1 / x, value)
 
 
 def _entr(x: Value) -> Value:
@@ -43,7 +63,11 @@ REPAIRS.add(
         special.exp2: p.ufunc(np.exp2),
         special.cbrt: p.ufunc(np.cbrt),
         special.exp10: lambda x: 10**x,
-        special.round: p.ufunc(np.rint),
+        special.gammaln: lambda x: select(call(np.isinf, x), x, log_gamma(x)),
+        special.psi: _psi,
+        special.ndtri: _ndtri,
+        special.i0: lambda x: call(np.exp, abs(x)) * call(special.i0e, x),
+        special.i1: lambda x: call(np.exp, abs(x)) * call(special.i1e, x),
         special.exprel: lambda x: select(x == 0, 1, select(x == np.inf, x, call(np.expm1, x) / x)),
         special.entr: _entr,
         special.erfcx: _erfcx,

@@ -1,0 +1,106 @@
+"""Holding back XLA's compiler for the CPU.
+
+A fence hides a value from its algebraic rewrites, and is gone by the time that it fuses loops.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from numlift.engines.frameworks.framework import key_of
+from numlift.engines.frameworks.primitives import fence, quotient
+from numlift.engines.translation import Translation
+from numlift.ir import Atom, Equation, Literal, Program
+from numlift.ops import cast
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import Values, index, stage
+from numlift.ops.value import Value, filled
+from numlift.transforms.structure import CONTROL, LOOPS, emit_each, read, repeat
+
+_ALWAYS = (np.divide, np.exp, np.power, np.sqrt)
+_BESIDE_A_CONSTANT = (np.add, np.subtract, np.multiply)
+# An array is worth updating in place if it is so many times larger than what is read of it.
+_LEAST_RATIO = 16
+
+
+def fenced(program: Program) -> Program:
+    return _reads_first(_Arithmetic().outermost(program), in_loop=False)
+
+
+class _Arithmetic(Translation):
+    """XLA would divide by way of a reciprocal, merge constants, and cancel ``log(exp(x))``."""
+
+    def concerns(self, equation: Equation) -> bool:
+        function = key_of(equation.primitive)
+        if equation.relaxed or function not in (*_ALWAYS, *_BESIDE_A_CONSTANT):
+            return False
+        has_constant = any(isinstance(atom, Literal) for atom in equation.operands)
+        return equation.results[0].type.dtype.kind == "f" and (function in _ALWAYS or has_constant)
+
+    def translate(self, equation: Equation, operands: Values) -> Values:
+        if key_of(equation.primitive) is np.divide:
+            operands = [operands[0], fence(operands[1])]
+        return list(map(fence, repeat(equation, operands)))
+
+
+def _reads_first(program: Program, in_loop: bool) -> Program:
+    """Make each write in a loop depend on the earlier reads of its array.
+
+    XLA copies the whole array at each trip unless it can prove that the reads are done.
+    """
+    if not in_loop and not any(equation.programs for equation in program.equations):
+        return program
+    writers = {atom: eq for eq in program.equations for atom in _written(eq)} if in_loop else {}
+    waits: dict[Equation, Values] = {}
+
+    def emit(equation: Equation, operands: Values) -> Values:
+        place = 0 if equation.primitive in CONTROL else 2
+        for pinned in waits.get(equation, ()):
+            operands[place] = _after(operands[place], pinned)
+        if equation.primitive in CONTROL:
+            is_inside = in_loop or equation.primitive in LOOPS
+            nested = {name: _reads_first(each, is_inside) for name, each in equation.params.items()}
+            return repeat(replace(equation, params=nested), operands)
+        results = repeat(equation, operands)
+        if equation.primitive in (p.window, p.gather) and equation.operands[0] in writers:
+            whole: Any = operands[0].size
+            if whole >= _LEAST_RATIO * results[0].size:
+                return [_pinned(results[0], waits.setdefault(writers[equation.operands[0]], []))]
+        return results
+
+    def run(inputs: Values) -> Values:
+        return read(emit_each(program, inputs, emit), program.outputs)
+
+    return stage(run, program.input_types)[0]
+
+
+def _written(equation: Equation) -> list[Atom]:
+    """Of an update, only one whose place is computed: a constant one must stay constant."""
+    if equation.primitive in (p.update_window, p.scatter):
+        is_moving = not all(isinstance(atom, Literal) for atom in equation.operands[2:])
+        return [equation.operands[0]] if is_moving else []
+    if equation.primitive not in CONTROL:
+        return []
+    types = [var.type for var in equation.results if var.type.ndim]
+    return [atom for atom in equation.operands if atom.type in types]
+
+
+def _pinned(x: Value, parts: Values) -> Value:
+    """``x`` by an identity that XLA takes for too costly to repeat, and that LLVM removes."""
+    if x.dtype.kind == "c":
+        return p.from_parts(_pinned(p.real(x), parts), _pinned(p.imag(x), parts))
+    wide = x if x.dtype.char in "fd" else cast(x, np.float32 if x.dtype.kind == "f" else np.int64)
+    identity = p.ufunc(np.power) if x.dtype.kind == "f" else quotient
+    parts.append(fence(identity(wide, fence(filled(x.shape, 1, wide.dtype)))))
+    return parts[-1] != 0 if x.dtype.kind == "b" else cast(parts[-1], x.dtype)
+
+
+def _after(x: Value, pinned: Value) -> Value:
+    """An index, a count or a flag, which now seems to depend on ``pinned``."""
+    ones = (1,) * pinned.ndim
+    first = p.reshape(p.window(pinned, *[index(0)] * pinned.ndim, shape=ones, steps=ones), shape=())
+    zero = cast(first == 0, np.int64) & fence(index(0))
+    return x & (zero == 0) if x.dtype.kind == "b" else x + zero
