@@ -20,8 +20,8 @@ from numlift.ir import ArrayType, Literal, Program
 class Torch(Framework):
     name, table = "torch", TABLE
 
-    def __init__(self, device: Any) -> None:
-        self.device = device
+    def __init__(self, device: Any, compiles: bool = True) -> None:
+        self.device, self._compiles = device, compiles
 
     def on(self, device: str) -> Torch:
         kind, _, number = device.partition(":")
@@ -41,7 +41,7 @@ class Torch(Framework):
         return constant(Literal(value, shape), self.device)
 
     def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
-        target = Target(self.device, inductor.policy())
+        target = Target(self.device, inductor.policy() if self._compiles else "never")
         block = Block(program, [False] * len(program.inputs), target)
         taken, given = _unsigned(program.input_types), _unsigned(program.output_types)
         kind = self.device.type
