@@ -63,7 +63,8 @@ def known(name: str, origin: str = "") -> str:
 
 def checked(name: str, origin: str = "") -> str:
     """An installed engine's name in lower case."""
-    if not _is_installed(name := known(name, origin)):
+    # The native engine says itself what keeps it from running.
+    if (name := known(name, origin)) != "native" and not _is_installed(name):
         raise ModuleNotFoundError(
             f"the engine {name!r}{origin} is not installed; run: pip install 'numlift[{name}]'",
             name=_ENGINES[name].requires,

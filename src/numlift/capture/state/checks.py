@@ -99,7 +99,7 @@ class Code:
             f"def call({parameters}):",
             " while True:",
             "  try:",
-            *(f"   {line}" for line in self._lines),
+            *(f"   {line}" for line in self._lines or ["pass"]),
             "  except Exception: break",
             *(f"  {line}" for line in ending),
             f" return {self._on_failure}",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from numlift.capture.fallback import report
 from numlift.engines.base import Part, Plan
+from numlift.engines.frameworks.entry import SMALL, write_entry
 from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.padding import padded
@@ -30,8 +31,6 @@ from numlift.ops.refusals import name_of
 from numlift.transforms import simplify
 
 _MOST_SHAPES = 64
-# A result of up to so many bytes is copied, which is quicker than asking what it overlaps.
-_SMALL = 2**14
 
 
 def without_records(program: Program) -> Program:
@@ -54,7 +53,9 @@ class FrameworkExecutable:
     def __init__(self, program: Program, framework: Framework) -> None:
         self.program, self.framework = program, framework
         self._input_types, self._output_types = program.input_types, program.output_types
+        self._has_records = any(is_opaque(t.dtype) for t in self._input_types + self._output_types)
         self._is_strong = False
+        self._entries: dict[Hashable, Callable[..., Any] | None] = {}
         self._script = functools.lru_cache(_MOST_SHAPES)(self._write_script)
         for equation in equations_of(program):
             if is_lacking(framework, equation):
@@ -87,39 +88,14 @@ class FrameworkExecutable:
         return Plan(list(self._parts(script)), [], self._no_code)
 
     def entry_for(self, *leaves: Any) -> Callable[..., tuple[Any, ...] | None] | None:
-        if not all(type(leaf) is np.ndarray or np.isscalar(leaf) for leaf in leaves):
-            return None
-        forms, call = list(map(_form, leaves)), self._direct(leaves) or (lambda given: self(*given))
-
-        def entry(*given: Any) -> tuple[Any, ...] | None:
-            try:
-                return tuple(call(given)) if list(map(_form, given)) == forms else None
-            except NeedsStrongProducts:
-                return None
-
-        return entry
-
-    def _direct(self, leaves: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]] | None:
-        """The call with nothing around it, if all is one stage and the arrays are small."""
-        script = self._script(self._shapes(leaves), self._is_strong)
-        program, ends = script.program, (*script.program.inputs, *script.program.outputs)
-        match script.steps:
-            case [Stage() as only] if set(program.outputs) <= set(only.results):
-                is_small = all(x.type.size * x.type.dtype.itemsize <= _SMALL for x in ends)
-            case _:
-                return None
-        if not is_small or any(is_opaque(t.dtype) for t in self._input_types + self._output_types):
-            return None
-        function, framework = only.for_sizes({}), self.framework
-        inputs = [(program.inputs.index(var), var.type.dtype) for var in only.operands]
-        outputs = list(map(only.results.index, program.outputs))
-
-        def call(given: Sequence[Any]) -> list[Any]:
-            results = function([np.asarray(given[k], dtype) for k, dtype in inputs])
-            arrays = [as_numpy(framework, results[k]) for k in outputs]
-            return [x.copy() if x.ndim else x[()] for x in arrays]
-
-        return call
+        key = (
+            self._is_strong,
+            *((type(x), np.shape(x), getattr(x, "dtype", None)) for x in leaves),
+        )
+        if key not in self._entries and not self._has_records and len(self._entries) < _MOST_SHAPES:
+            script = self._script(self._shapes(leaves), self._is_strong)
+            self._entries[key] = write_entry(self.framework, script, leaves)
+        return self._entries.get(key)
 
     def _shapes(self, arrays: Sequence[Array]) -> tuple[tuple[int, ...], ...] | None:
         return tuple(tuple(np.shape(x)) for x in arrays) if self.program.free_symbols else None
@@ -136,7 +112,7 @@ class FrameworkExecutable:
         taken, delivered = list(arrays), []
         for result, type in zip(results, self._output_types, strict=True):
             x = as_numpy(self.framework, result)
-            is_free = x is not result and x.nbytes > _SMALL and x.flags.carray
+            is_free = x is not result and x.nbytes > SMALL and x.flags.carray
             if is_free and not any(np.may_share_memory(x, other) for other in taken):
                 taken.append(x)
             elif x.ndim:
@@ -161,10 +137,6 @@ class FrameworkExecutable:
     def _no_code(self, form: str) -> str:
         name = self.framework.name
         raise UnsupportedError(f"the {name} engine has no {form} code; choose the native engine")
-
-
-def _form(leaf: Any) -> Any:
-    return (leaf.shape, leaf.dtype) if type(leaf) is np.ndarray else type(leaf)
 
 
 def _stored(leaf: Any, type: ArrayType) -> NDArray[Any]:

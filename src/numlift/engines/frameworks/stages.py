@@ -24,7 +24,6 @@ from numlift.transforms import simplify
 from numlift.transforms.structure import CONTROL
 
 Sizes = Mapping[Symbol, int]
-Compiled = Callable[[Sequence[Array]], Sequence[Array]]
 _OURS = (np.ndarray, np.generic)
 
 # A stage that keeps meeting new sizes spends less in the NumPy reference than in the compiler.
@@ -35,7 +34,7 @@ def as_numpy(framework: Framework, array: Array) -> NDArray[Any]:
     return np.asarray(array) if isinstance(array, _OURS) else framework.to_numpy(array)
 
 
-def _as_theirs(framework: Framework, array: Array) -> Array:
+def as_theirs(framework: Framework, array: Array) -> Array:
     return framework.from_numpy(np.asarray(array)) if isinstance(array, _OURS) else array
 
 
@@ -47,24 +46,26 @@ def without_checks(framework: Framework, program: Program) -> Failures:
     return failures
 
 
-def compiled(framework: Framework, program: Program) -> Compiled:
+class Compiled:
     """A compilable program whose sizes are fixed, as a function that raises its errors."""
-    failures = without_checks(framework, program)
-    packing = Packing(failures.program, framework.packs_results)
-    function = framework.compile(packing.program)
 
-    def call(arrays: Sequence[Array]) -> Sequence[Array]:
+    def __init__(self, framework: Framework, program: Program) -> None:
+        self._framework = framework
+        self.failures = without_checks(framework, program)
+        self.packing = Packing(self.failures.program, framework.packs_results)
+        self.function = framework.compile(self.packing.program)
+
+    def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        framework = self._framework
         if not framework.takes_numpy:
-            arrays = [_as_theirs(framework, x) for x in arrays]
-        results = function(*arrays)
-        if packing.pieces:
-            results = packing.unpacked(results[:-1], framework.to_numpy(results[-1]))
-        if not failures.checks:
+            arrays = [as_theirs(framework, x) for x in arrays]
+        results = self.function(*arrays)
+        if self.packing.pieces:
+            results = self.packing.unpacked(results[:-1], framework.to_numpy(results[-1]))
+        if not self.failures.checks:
             return results
-        failures.check(as_numpy(framework, results[-1]).tolist())
+        self.failures.check(as_numpy(framework, results[-1]).tolist())
         return results[:-1]
-
-    return call
 
 
 class Stage:
@@ -76,12 +77,12 @@ class Stage:
         self._symbols = tuple(program.free_symbols)
         self._compiled: dict[tuple[int, ...], Compiled] = {}
 
-    def for_sizes(self, sizes: Sizes) -> Compiled:
+    def for_sizes(self, sizes: Sizes) -> Callable[[Sequence[Array]], Sequence[Array]]:
         key = tuple(sizes[symbol] for symbol in self._symbols)
         if key not in self._compiled:
             if len(self._compiled) >= _MOST_SIZES:
                 return functools.partial(self._by_reference, sizes)
-            self._compiled[key] = compiled(self._framework, self.program.with_sizes(sizes))
+            self._compiled[key] = Compiled(self._framework, self.program.with_sizes(sizes))
         return self._compiled[key]
 
     def _by_reference(self, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
@@ -130,7 +131,7 @@ class Script:
         if equation.primitive in CONTROL:
             nested = {name: _Bound(self.nested[p], sizes) for name, p in equation.params.items()}
             # Converted once, and not at each trip.
-            rest = (_as_theirs(self._framework, x) for x in operands[1:])
+            rest = (as_theirs(self._framework, x) for x in operands[1:])
             results: Sequence[Array] = equation.primitive.evaluate(operands[0], *rest, **nested)
             return results
         arrays = [as_numpy(self._framework, x) for x in operands]
