@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import platform
 import signal
@@ -23,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if "run" not in options:
         parser.print_help()
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a letter of a file's.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
     # Bad files, settings and platforms, and optional packages that are missing.
@@ -81,7 +84,7 @@ def _add_demo(demo: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="COLUMN",
-        help="a column for each channel (default: all the others)",
+        help="a column for each channel (default: all others that hold numbers)",
     )
     mmm.add_argument("--delimiter", metavar="CHAR", help="such as ';' or tab (default: a comma)")
     mmm.add_argument(

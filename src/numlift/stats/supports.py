@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from numlift.api.validity import is_surely
 from numlift.stats._parameters import STATIC, last_axes
 
 if TYPE_CHECKING:
@@ -44,7 +45,10 @@ class Interval(Support):
     def _contains(self, x: Any) -> tuple[Any, int]:
         if self.is_open:
             return (x > self.low) & (x < self.high), 0
-        return (x >= self.low) & (x <= self.high) & np.isfinite(x), 0
+        is_line = (self.low == -np.inf) & (self.high == np.inf)
+        if not np.ndim(is_line) and is_surely(is_line):
+            return np.isfinite(x), 0  # The commonest likelihoods need no more.
+        return np.isfinite(x) & (x >= self.low) & (x <= self.high), 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,7 +45,8 @@ def run_mmm(
         design = model.design_of(spending.outcome.mean(1), spending.spend)
         with warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", nl.errors.SamplingWarning)
-            fit = model.fit(design, spending.outcome, nl.random.key(seed), warmup=500)
+            posterior = model.posterior(design, spending.outcome)
+            fit = posterior.fit(nl.random.key(seed), warmup=500, target_accept=0.95)
         if fit.interrupted:
             raise KeyboardInterrupt
         seconds = time.perf_counter() - start

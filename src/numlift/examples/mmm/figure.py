@@ -43,6 +43,7 @@ def render(market: Market, design: Design, draws: Values, outcome: str, format: 
     down = math.ceil(count / across)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(12, 4 + 3 * down), dpi=130, layout="constrained")
+        figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)
         top, bottom = figure.subfigures(2, height_ratios=[0.4 + 3 * down, 3.6])
         _heading(top, "Response curves, with 90% intervals. The dot is the actual spend")
         for number, curves in enumerate(_responses(design, draws)):

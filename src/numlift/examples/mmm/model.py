@@ -82,16 +82,16 @@ def marketing_mix(run: Run, design: Design) -> None:
 
     # The level is the geo's mean with the lift included, so that it need not follow the returns.
     level = run.sample("level", Normal(1, 0.05), geos) - np.sum(effect * mean_saturated, axis=0)
-    baseline = level[:, None] + run.sample("season", Normal(0, 0.05), len(waves)) @ waves
+    season = run.sample("season", Normal(0, 0.08 / np.sqrt(np.arange(1, len(waves) + 1))))
+    baseline = level[:, None] + season @ waves
     noise = run.sample("noise", LogNormal(np.log(0.06), 0.7), geos)
     run.sample("outcome", Normal(baseline + lift, noise[:, None]))
     run.record("total_baseline", size @ baseline)
     run.record("total_expected", size @ (baseline + lift))
 
 
-def fit(design: Design, outcome: Array, key: Any, **options: Any) -> nl.mcmc.Fit:
-    posterior = Model(marketing_mix, design).pin(outcome=outcome / design.size[:, None])
-    return posterior.fit(key, target_accept=0.95, **options)
+def posterior(design: Design, outcome: Array) -> Model:
+    return Model(marketing_mix, design).pin(outcome=outcome / design.size[:, None])
 
 
 def response(draw: Values, design: Design, multiple: Any) -> Any:
@@ -102,7 +102,7 @@ def response(draw: Values, design: Design, multiple: Any) -> Any:
     return np.sum(draw["effect"] * design.size * saturated.sum(2), axis=1)
 
 
-def simulate(seed: int, geos: int = 8, weeks: int = 104) -> tuple[Market, Array]:
+def simulate(seed: int, geos: int = 10, weeks: int = 104) -> tuple[Market, Array]:
     """A market whose parameters are drawn from the prior, and its true returns."""
     rng = np.random.default_rng(seed)
     channels = ["radio", "search", "social", "tv"]

@@ -9,6 +9,7 @@ import itertools
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ def _read_rows(path: Path, layout: Layout) -> dict[int, list[str]]:
     try:
         with path.open(encoding=layout.encoding, newline="") as file:
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-            rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
+            rows = [(reader.line_num, list(map(_tidied, row))) for row in reader]
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}.") from error
     except (UnicodeError, LookupError) as error:
@@ -84,8 +85,12 @@ def _read_rows(path: Path, layout: Layout) -> dict[int, list[str]]:
     return {line: row for line, row in rows if any(row)}
 
 
+def _tidied(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    return _tidied(name).casefold()
 
 
 def _columns(
@@ -101,18 +106,20 @@ def _columns(
     # A title may stand above the header.
     top = max(rows, key=lambda line: len({*wanted} & {*map(_key, rows[line])}))
     header, keys = rows[top], list(map(_key, rows[top]))
+    if len(header) == 1:
+        raise ValueError(
+            f"line {top}, {header[0]!r}, is only one column. "
+            "Give the mark between the columns, as in --delimiter ';' or --delimiter tab"
+        )
     if missing := [name for name in named if _key(name) not in keys]:
         raise ValueError(
-            f"there is no column {missing[0]!r} among {', '.join(map(repr, header))}. Name the "
-            "columns with --geo, --week, --outcome and --spend, and give the --delimiter if that "
-            "is not a comma"
+            f"there is no column {missing[0]!r} among {', '.join(map(repr, header))}. "
+            "Name the columns with --geo, --week, --outcome and --spend"
         )
     if not layout.spend:
         wanted += [key for key in keys if key and key not in wanted]
     if repeated := [name for name in header if keys.count(_key(name)) > 1 and _key(name) in wanted]:
         raise ValueError(f"more than one column is named {repeated[0]!r}")
-    if len(wanted) == 3:
-        raise ValueError("there is no column of spend")
 
     records = {line: row for line, row in rows.items() if line > top}
     width = max(place + 1 for place, name in enumerate(header) if name)
@@ -123,6 +130,10 @@ def _columns(
         _Column(header[place], {line: row[place] for line, row in records.items()})
         for place in map(keys.index, wanted)
     )
+    if not layout.spend and records:  # A column of remarks is no channel.
+        spend = [column for column in spend if re.search(r"\d", "".join(column.cells.values()))]
+    if not spend:
+        raise ValueError("there is no column of spend")
     return geo, week, outcome, sorted(spend, key=lambda column: _key(column.name))
 
 
@@ -139,9 +150,12 @@ def _market(
             raise ValueError(f"line {line} is a duplicate of line {first}: both are {what}")
     geos, weeks = sorted({name for name, _ in lines}), sorted({when for _, when in lines})
     _check_consecutive(weeks)
-    for name, when in itertools.product(geos, weeks):
-        if (name, when) not in lines:
-            raise ValueError(f"there is a gap: geo {name!r} has no row for week {when}")
+    name, count = Counter(geo.cells.values()).most_common()[-1]  # A misspelt one is the rarest.
+    if lacking := [when for when in weeks if (name, when) not in lines]:
+        raise ValueError(
+            f"there is a gap: geo {name!r} has no row for week {lacking[0]}, "
+            f"and has rows for only {count} of the {len(weeks)} weeks"
+        )
 
     def table(column: _Column, least: float) -> Any:
         numbers = {line: _number(column, line, decimal, least) for line in column.cells}
@@ -168,7 +182,7 @@ def _number(column: _Column, line: int, decimal: str | None, least: float) -> fl
             number = float(re.sub(grouping, "", text).replace(point, "."))
     if not math.isfinite(number):
         advice = "must be a number"
-        if re.search(r"\d[.,]\d", text):
+        if re.search(r"^[-+]?\d+[.,]\d", text):
             advice += ". Give the mark before the decimals, as --decimal . or --decimal ,"
         raise column.fault(line, advice if text else f"{advice}: write 0 for none")
     if number < least:
@@ -205,10 +219,12 @@ def _check_consecutive(weeks: list[Any]) -> None:
             f"the model needs {_LEAST_WEEKS} weeks or more, and there are {len(weeks)}"
         )
     is_dated = isinstance(weeks[0], datetime.date)
-    for before, after in itertools.pairwise(weeks):
-        if is_dated and (after - before).days % 7:
+    steps = np.diff([when.toordinal() for when in weeks] if is_dated else weeks)
+    usual = 7 if is_dated or not any(steps % 7) else 1  # A spreadsheet may show days as numbers.
+    for (before, after), step in zip(itertools.pairwise(weeks), steps, strict=True):
+        if step % usual:
             raise ValueError(f"the weeks {before} and {after} do not start on the same weekday")
-        if after - before != (datetime.timedelta(7) if is_dated else 1):
+        if step != usual:
             raise ValueError(
                 f"there is a gap between the weeks {before} and {after}. "
                 "Each week needs its rows, by consecutive numbers or by dates"
