@@ -52,14 +52,14 @@ def _measure_here(name, contender, scale, seconds, cache):
         start_up()
     call = module.prepare(benchmark, benchmark.inputs(scale))
 
-    answer, first_seconds, first_extra_bytes = _observe(call)
-    _, _, extra_bytes = _observe(call)
+    answer, first_seconds, first_extra_bytes = observe(call)
+    _, _, extra_bytes = observe(call)
     answer = optree.tree_map(np.asarray, answer if benchmark.order else (answer,))
     best = _best_seconds(call, seconds)
     return Measurement(answer, best, first_seconds, extra_bytes, first_extra_bytes)
 
 
-def _observe(call):
+def observe(call):
     resident = _restart_peak_memory()
     start = time.perf_counter()
     answer = call()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import numlift as nl
 from benchmarks.workloads import SWISSMETRO_PATH
 from numlift.examples import logit
 from numlift.examples.estimation import maximise_likelihood
@@ -77,7 +78,7 @@ def test_a_bad_file_is_explained(tmp_path, lines, message):
 
 def test_data_that_identify_nothing_are_refused(tmp_path):
     trips = read(tmp_path, HEADER, line(GA=1, CAR_CO=0), line(GA=1, CAR_CO=0, CHOICE=1))
-    draws = logit.normal_draws(np.random.default_rng(0), 2, 20)
+    draws = nl.random.Draws(nl.random.key(0), 20)
     with pytest.raises(ValueError, match="no clear maximum"):
         maximise_likelihood(logit.log_probability, logit.INITIAL_VALUES, trips, draws)
 

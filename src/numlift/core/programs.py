@@ -19,6 +19,7 @@ from numlift.capture.scope import Scope
 from numlift.capture.signals import Abort
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.outcome import check_reachable
+from numlift.capture.state.paths import held
 from numlift.capture.state.recording import History, active, recording
 from numlift.capture.tracer import kind_of
 from numlift.capture.wrapper import Wrapper
@@ -125,7 +126,11 @@ class Trace(Wrapper):
             raise misuse(ValueError, problem, "Count the positional arguments from 0")
         fixed = {k % len(args): concrete(args[k], "a static argument") for k in self.static}
 
+        is_outermost = active.recording is None
+
         def with_static(*traced: Any, **kwargs: Any) -> Any:
+            if is_outermost and active.recording:  # A method's object outlives the trace.
+                active.recording.read(held(self.function), self.function)
             return clone(self.function)(*(fixed.get(k, x) for k, x in enumerate(traced)), **kwargs)
 
         traced = [None if k in fixed else x for k, x in enumerate(args)]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+import numlift as nl
 from numlift.examples import logit
 from numlift.examples.estimation import Fit, maximise_likelihood
 from numlift.examples.swissmetro import read_trips
@@ -23,7 +24,7 @@ def run_logit(survey: Path | None) -> None:
     n_trips = len(trips.chosen)
     origin = f"trips from {survey}" if survey else "simulated trips"
     print(f"Mixed logit on {n_trips:,} {origin}, with {_DRAWS:,} draws each", flush=True)
-    draws = logit.normal_draws(rng, n_trips, _DRAWS)
+    draws = nl.random.Draws(nl.random.key(0), _DRAWS, method="mlhs")
 
     start = time.perf_counter()
     with tqdm(desc="Fitting", bar_format="{desc}: iteration {n}{postfix} [{elapsed}]") as progress:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 Array = NDArray[np.float64]
 
@@ -37,11 +36,6 @@ def log_probability(params: Array, trip: Trip, draws: Array) -> Any:
     weight = trip.available * np.exp(utility)
     probability = np.sum(weight * trip.chosen, axis=1) / np.sum(weight, axis=1)
     return np.log(np.mean(probability))
-
-
-def normal_draws(rng: np.random.Generator, n_trips: int, n_draws: int) -> Array:
-    """For each trip, one draw from each of ``n_draws`` equally likely slices of the normal."""
-    return np.asarray(ndtri((np.arange(n_draws) + rng.random((n_trips, 1))) / n_draws))
 
 
 def simulate(rng: np.random.Generator, n_trips: int) -> Trip:

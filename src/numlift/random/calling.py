@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from numlift.api import engine_choice
 from numlift.capture import trees
 from numlift.capture.guards import specialise_elements
 from numlift.capture.plain import lift, lower
-from numlift.ir import ArrayType, Shape, Size, Symbol, building
+from numlift.ir import ArrayType, Shape, Symbol, building
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import Failure, Value, fail_where
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes
@@ -23,7 +23,7 @@ from numlift.ops.primitives import Pointwise
 from numlift.ops.primitives.shorthand import Values, spread, stage
 from numlift.transforms.functions import misuse
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 # Stands for each element's own position, which outside a transform is never stored.
 POSITIONS: Any = object()
@@ -31,15 +31,15 @@ POSITIONS: Any = object()
 _LIKELY_LENGTH = 1_000_000
 
 
-def on_values(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_values(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
     """Under a transform it gets values in place of tracers. A result with no axes is a scalar."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         with HiddenFrames(), np.errstate(all="ignore"):
             if building() is None:
-                result: Any = function(*args, **kwargs)
-                return result if result.ndim else result[()]
+                result = function(*args, **kwargs)
+                return result[()] if type(result) is np.ndarray and not result.ndim else result
             with ops.specialising(specialise_elements):
                 return lift(function(*lower(args), **lower(kwargs)), packed=True)
 
@@ -67,8 +67,8 @@ def numbers(thing: Any, kinds: str, what: str) -> Any:
     return array
 
 
-def arange(size: Size) -> Any:
-    return np.arange(size) if building() is None else iota(size)  # type: ignore[call-overload]
+def arange(size: Any) -> Any:
+    return np.arange(size) if building() is None else iota(size)
 
 
 def refuse_where(failed: Any, message: str, kind: type[Exception] = ValueError) -> None:

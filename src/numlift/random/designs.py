@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -14,15 +13,13 @@ import numpy as np
 
 from numlift.capture.plain import lower
 from numlift.core import concrete
-from numlift.ops import Value, filled
 from numlift.ops.dimensions import as_extent, as_shape
 from numlift.ops.primitives import Pointwise
-from numlift.ops.primitives.pointwise import repeat_where
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values, refuse_where
-from numlift.random.elementary import unit
 from numlift.random.elements import flat_positions
-from numlift.random.generators import LOW_HALF, Domain
+from numlift.random.even_points import MOST_HALTON_POINTS, Halton, latin_point
+from numlift.random.generators import Domain
 from numlift.random.keys import opened_one
 from numlift.random.samplers import checked_dtype
 from numlift.transforms.functions import misuse
@@ -30,10 +27,8 @@ from numlift.transforms.functions import misuse
 _DISTRIBUTIONS = ("uniform", "symmetric_uniform", "normal")
 _METHODS = ("random", "halton", "mlhs")
 
-_LARGEST_TABLE = 4096
-_MOST_HALTON_POINTS = 1 << 50  # Below it, floats divide whole numbers safely.
+_MOST_DRAWS = (1 << 31) - 1
 _LARGEST_BASE = 1 << 25
-_SHUFFLE_MULTIPLIERS = (0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0x27D4EB2F)
 
 # Applies a formula of the key at some positions.
 Draw = Callable[..., Any]
@@ -61,16 +56,16 @@ def checked_design(*arguments: Any) -> Design:
     shape, distribution, method, antithetic, base, skip, dtype = concrete(arguments, "Draws")
     _check_choice("distribution", distribution, _DISTRIBUTIONS)
     _check_choice("method", method, _METHODS)
-    shape = tuple(map(operator.index, as_shape(shape)))
-    if 0 in shape or math.prod(shape[:1]) > LOW_HALF:
+    shape = as_shape(shape)
+    if 0 in shape or math.prod(shape[:1]) > _MOST_DRAWS:
         problem = f"Draws cannot have the shape {shape}"
-        raise misuse(ValueError, problem, "Give sizes from 1 up, and fewer than 2**32 draws")
+        raise misuse(ValueError, problem, "Give sizes from 1 up, and fewer than 2**31 draws")
     if antithetic and math.prod(shape[:1]) % 2:
         problem = f"antithetic draws come in pairs, but the shape is {shape}"
         raise misuse(ValueError, problem, "Make its first size even")
     if method != "halton" and not (base is None and skip is None):
         raise misuse(ValueError, f"{method!r} draws take no base or skip", 'Use method="halton"')
-    if skip is not None and not 0 <= (skip := operator.index(skip)) < _MOST_HALTON_POINTS:
+    if skip is not None and not 0 <= (skip := operator.index(skip)) < MOST_HALTON_POINTS:
         raise misuse(ValueError, f"skip cannot be {skip}", "Give a number of points, or None")
     bases = _checked_bases(base, math.prod(shape[1:])) if method == "halton" else ()
     dtype = checked_dtype(dtype, "Draws")
@@ -143,7 +138,8 @@ def _numbered(shape: Sequence[int]) -> Any:
 def _spread(design: Design, draw: Draw, row: Any, cell: Any, j: Any) -> Any:
     """Draw ``j`` of each cell, which is one dimension of one row."""
     if design.method == "halton":
-        u = _halton(design, draw, row * design.count, j)
+        start = _skipped(design, draw) + row * design.count + 1
+        u = Halton(np.reshape(design.bases, design.shape[1:])).points(start, j, design.count)
     elif design.method == "mlhs":
         words = (draw(formulas.derived_key, 2 * cell + k, domain=Domain.ARRANGE) for k in (0, 1))
         u = apply(latin_point, j, *words, count=design.count)
@@ -156,53 +152,8 @@ def _spread(design: Design, draw: Draw, row: Any, cell: Any, j: Any) -> Any:
     return u if design.distribution == "uniform" else 2 * u - 1
 
 
-def _halton(design: Design, draw: Draw, taken: Any, j: Any) -> Any:
-    """It reverses several digits at a time. Every step but the last division is exact."""
-    inner, tables = design.shape[1:], list(map(_reversed_digits, design.bases))
-    skip: Any = design.skip
-    if skip is None:
-        words = draw(formulas.derived_key, _numbered(inner), domain=Domain.ARRANGE)
-        skip = (words >> 32).astype(np.int64)
-    sizes = np.reshape(list(map(len, tables)), inner)
-    offsets = (np.cumsum(sizes).reshape(inner) - sizes).astype(np.int32)
-    radices = np.where(sizes > 0, sizes, np.reshape(design.bases, inner))
-    table, start = as_array(np.concatenate([*tables, [0.0]])), skip + taken + 1
-    rest, reverse, period = start.astype(np.float64) + j, 0.0, np.ones(inner)
-    while (fits := period * radices <= _MOST_HALTON_POINTS).any():
-        radix = np.where(fits, radices, 1.0)
-        quotient = np.floor((rest + 0.5) * (1 / radix))
-        digits = rest - quotient * radix
-        backwards = np.take(table, digits.astype(np.int32) + offsets, mode="clip")
-        reverse = reverse * radix + np.where(sizes > 0, backwards, digits)
-        rest, period = quotient, period * radix
-    is_beyond = (start < 0) | (start + design.count > period)
-    refuse_where(is_beyond, "a row lies beyond the end of the Halton sequence")
-    return reverse / period
-
-
-@functools.lru_cache(64)
-def _reversed_digits(base: int) -> Any:
-    """Each number of as many digits as fit a table, backwards. One digit needs no table."""
-    if base * base > _LARGEST_TABLE:
-        return np.zeros(0)
-    table = np.zeros(1)
-    while len(table) * base <= _LARGEST_TABLE:
-        table = (table[:, None] + len(table) * np.arange(base)).ravel()
-    return table
-
-
-@Pointwise
-def latin_point(j: Any, order: Any, shift: Any, *, count: int) -> Any:
-    """It shuffles a power of two, and repeats that until it lands below ``count``."""
-    bits = (count - 1).bit_length()
-
-    def shuffle(x: Any) -> list[Value]:
-        for number, multiplier in enumerate(_SHUFFLE_MULTIPLIERS):
-            x = (x + (order >> 16 * number) & LOW_HALF) * multiplier & (1 << bits) - 1
-            x = x ^ x >> (bits + 1) // 2
-        return [x >= count, x]
-
-    (place,) = repeat_where(filled(j.shape, True, bool), [j.astype(np.uint64)], shuffle)
-    place = place + ((shift & LOW_HALF) * count >> 32)
-    place = np.where(place >= count, place - count, place)
-    return np.minimum((place.astype(np.float64) + unit(shift, 32)) / count, 1 - 2.0**-53)
+def _skipped(design: Design, draw: Draw) -> Any:
+    if design.skip is not None:
+        return design.skip
+    words = draw(formulas.derived_key, _numbered(design.shape[1:]), domain=Domain.ARRANGE)
+    return (words >> 32).astype(np.int64)

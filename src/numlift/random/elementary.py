@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops.primitives import bitcast
-from numlift.ops.primitives.pointwise import repeat_where
+from numlift.ops.primitives.pointwise import only_where
 
 _FLOAT, _WORD = np.dtype(np.float64), np.dtype(np.uint64)
 
@@ -128,11 +128,11 @@ def inverse_log_tail(y: Any) -> Any:
 
 
 def quantile(u: Any) -> Any:
-    """Of a standard normal. One in 800 is in the tails, whose branch is a loop of one turn."""
+    """Of a standard normal. Only one in 800 is in the tails."""
     t = -log(4 * (u * (1 - u))) - 3
 
-    def in_tail(_: Any) -> list[Any]:
+    def in_tail() -> Any:
         size = inverse_log_tail(log(np.minimum(u, 1 - u)))
-        return [np.zeros_like(u, bool), np.where(u < 0.5, -size, size)]
+        return np.where(u < 0.5, -size, size)
 
-    return repeat_where(t > 3, [(u + u - 1) * polynomial(t, _CENTRE)], in_tail)[0]
+    return only_where(t > 3, in_tail, (u + u - 1) * polynomial(t, _CENTRE))

@@ -14,7 +14,7 @@ import numpy as np
 
 from numlift.ops import Value, cast, filled
 from numlift.ops.primitives import Paired, Pointwise
-from numlift.ops.primitives.pointwise import repeat_where
+from numlift.ops.primitives.pointwise import only_where, repeat_where
 from numlift.ops.special.incomplete import log_gamma_quantile_by_shape
 from numlift.ops.special.partials import strongly
 from numlift.random.elementary import (
@@ -36,7 +36,8 @@ _FARTHEST_BOUND = 1e10  # Beyond it, a truncated normal rounds to its bound.
 _NARROW = 1e-8  # Within so few of its own scales, a normal density is flat.
 _SMALL_RATE, _LARGEST_SMALL_COUNT = 10, 100
 _STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
-_STIRLING_SHIFT = 8
+
+_ZERO = filled((), 0, np.float64)
 
 
 def _drawing(formula: Callable[..., Any], kind: type[Pointwise] = Pointwise) -> Pointwise:
@@ -104,14 +105,14 @@ def random_gumbel(source: Source) -> Any:
 
 
 @_drawing
-def random_integer(source: Source, count: Any, excess: Any) -> Any:
+def random_integer(source: Source, first: Any, count: Any, excess: Any) -> Any:
     """Lemire's method. A ``count`` of 0 stands for 2**64, and ``excess`` is 2**64 modulo it."""
 
     def attempt(number: Any) -> tuple[Any, Any]:
         word = source.block(number)[0]
         return np.where(count == 0, word, _high_product(word, count)), word * count < excess
 
-    return _until_accepted(_everywhere(source), count, attempt)
+    return first + _until_accepted(_everywhere(source), count, attempt)
 
 
 def _high_product(a: Any, b: Any) -> Any:
@@ -197,14 +198,14 @@ def _gamma_factors(source: Source, a: Any, first_block: int) -> tuple[Any, Any]:
         rest = np.where(abs(y) < 1 / 64, series, log(w) - y * polynomial(y, [1, -1 / 2, 1 / 3]))
         return d * (w * w * w), (w <= 0) | (log(unit(source.block(block + 2)[0])) > 3 * (d * rest))
 
-    boost = np.where(a < 1, log(unit(source.block(first_block)[0])) / abs(a), 0.0)
+    boost = only_where(a < 1, lambda: log(unit(source.block(first_block)[0])) / abs(a), _ZERO)
     return _until_accepted(_everywhere(source), d, attempt), boost
 
 
 @_drawing
 def random_gamma(source: Source, a: Any) -> Any:
     draw, boost = _gamma_factors(source, a, 0)
-    return draw * exp(boost)
+    return only_where(a < 1, lambda: draw * exp(boost), draw)
 
 
 @_drawing
@@ -236,7 +237,7 @@ def random_poisson(source: Source, rate: Any) -> Any:
     whole = np.floor(rate)
     offset = _poisson_offset(source, rate, whole)
     large = cast(whole, np.int64) + cast(offset, np.int64)
-    return np.where(rate < _SMALL_RATE, cast(_small_poisson(source, rate), np.int64), large)
+    return only_where(rate < _SMALL_RATE, lambda: _small_poisson(source, rate), large)
 
 
 def _small_poisson(source: Source, rate: Any) -> Any:
@@ -248,7 +249,7 @@ def _small_poisson(source: Source, rate: Any) -> Any:
         return [(u > total + term) & (k + 1 < _LARGEST_SMALL_COUNT), k + 1, term, total + term]
 
     pending = (rate < _SMALL_RATE) & (u > first)
-    return repeat_where(pending, [filled((), 0, np.float64), first, first], step)[0]
+    return cast(repeat_where(pending, [_ZERO, first, first], step)[0], np.int64)
 
 
 def _poisson_offset(source: Source, rate: Any, whole: Any) -> Any:
@@ -273,9 +274,8 @@ def _exceeds_poisson(height: Any, k: Any, distance: Any, rate: Any) -> Any:
     It moves up to an ``n`` where Stirling's series holds, and takes the deviance from a series
     where its terms would cancel.
     """
-    n, distance = k + _STIRLING_SHIFT, distance + _STIRLING_SHIFT
-    for step in range(1, _STIRLING_SHIFT + 1):
-        height = height * (rate / (k + step))
+    n, distance = k + 8, distance + 8
+    height = height * (math.prod([rate] * 8) / math.prod(k + step for step in range(1, 9)))
     s = distance / (n + rate)
     near = distance * s + (n + n) * atanh_excess(s)
     deviance = np.where(abs(s) < 0.17, near, n * log(n / rate) - distance)

@@ -207,9 +207,9 @@ def integers(
     sampling.refuse_where(is_outside, f"the range does not fit {dtype}")
     first = low.astype(np.uint64)
     count = high.astype(np.uint64) - first + as_array(np.uint64(1 - gap))
-    return (first + below(sampling, count)).astype(dtype)
+    return one_of(sampling, first, count).astype(dtype, copy=False)
 
 
-def below(sampling: Sampling, count: Any) -> Any:
-    """Equally likely uint64 below ``count``, where 0 stands for 2**64."""
-    return sampling.draw(formulas.random_integer, count, -count % np.maximum(count, 1))
+def one_of(sampling: Sampling, first: Any, count: Any) -> Any:
+    """One of ``count`` uint64 from ``first`` up, where a count of 0 stands for 2**64."""
+    return sampling.draw(formulas.random_integer, first, count, -count % np.maximum(count, 1))

@@ -14,7 +14,7 @@ from numlift.ops.dimensions import as_extent
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values
 from numlift.random.elements import Block
-from numlift.random.samplers import Sampling, below
+from numlift.random.samplers import Sampling, one_of
 from numlift.transforms.functions import misuse
 
 
@@ -101,7 +101,8 @@ def choice(
         positions = np.take(order, arange(wanted), mode="clip").reshape(sampling.elements.shape)
     elif weights is None:
         sampling.refuse_where((as_array(count) == 0) & (as_array(wanted) > 0), "a is empty")
-        positions = below(sampling, as_array(count).astype(np.uint64)).astype(np.int64)
+        first, number = (as_array(x).astype(np.uint64) for x in (0, count))
+        positions = one_of(sampling, first, number).astype(np.int64)
     else:
         positions = _weighted(sampling, weights)
     return _taken(things, positions, axis)

@@ -20,7 +20,7 @@ from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import Values, loop, spread, stage
-from numlift.ops.value import Value
+from numlift.ops.value import Value, filled
 
 Partial = Callable[..., Value] | None
 
@@ -127,3 +127,9 @@ def repeat_where(pending: Value, state: Values, step: Callable[..., Sequence[Val
 
     initial = [anywhere(pending), pending, *(spread(x, pending.shape) for x in state)]
     return loop([], initial, turn)[2:]
+
+
+def only_where(condition: Value, compute: Callable[[], Value], otherwise: Value) -> Value:
+    """A selection, whose ``compute`` is skipped if no element near by needs it."""
+    never = filled(condition.shape, False, bool)
+    return repeat_where(condition, [otherwise], lambda _: [never, compute()])[0]
