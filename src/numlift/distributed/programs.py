@@ -95,6 +95,7 @@ class PortableProgram:
     def __init__(self, capture: Capture, engine: str | None, parameter_count: int) -> None:
         self._outcome, self._parameter_count = capture.outcome, parameter_count
         self._engine = engine or engine_choice.selected()
+        self._device = None if engine else engine_choice.selected_device()
         # An extension's rules are captured here, where their source is.
         self._program = lower(optimise(capture.program), self._engine)
         guards = [] if engine else engine_choice.guards()
@@ -136,7 +137,7 @@ class PortableProgram:
         import cloudpickle
 
         objects = _host_objects(self._program, bound.references)
-        pickled: bytes = cloudpickle.dumps((self._engine, self._program, objects))
+        pickled: bytes = cloudpickle.dumps((self._engine, self._device, self._program, objects))
         return pickled
 
     def combine(self, outputs: Sequence[Sequence[Any]], bound: Bound) -> Any:

@@ -72,7 +72,7 @@ def assemble(plan: Parcel, *blocks: Columns) -> Columns:
 class Bundle(NamedTuple):
     """What stays on each worker for one program, beside the rows."""
 
-    pickled: bytes  # The engine, the program, and the functions that its host calls take.
+    pickled: bytes  # The engine, its device, the program, and the functions that this calls.
     constants: dict[int, Any]  # The large inputs, by position.
     client: int  # The id of its process.
 
@@ -116,7 +116,7 @@ def _check_length(columns: Columns, span: range) -> None:
 def _compiled(pickled: bytes, client: int) -> tuple[Executable, dict[int, Any]]:
     from distributed import get_worker
 
-    engine, program, objects = pickle.loads(pickled)
+    engine, device, program, objects = pickle.loads(pickled)
     if engine == "native" and os.getpid() != client and not os.environ.get("NUMLIFT_THREADS"):
         engine_choice.set_threads(get_worker().state.nthreads)  # Its machine may hold others.
-    return engine_choice.compile_for(engine, program), objects
+    return engine_choice.compile_for(engine, program, device), objects

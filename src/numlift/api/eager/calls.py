@@ -1,0 +1,116 @@
+"""Running one call: in the framework's operations if it can be, and otherwise in NumPy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift.api import engine_choice
+from numlift.api.eager.fail_safe import through_numpy
+from numlift.api.eager.memory import (
+    Backend,
+    Memory,
+    View,
+    backend_for,
+    can_hold,
+    layout_of,
+    maker_of,
+)
+from numlift.api.eager.plans import MemoryType, Operand, Signature, plan_for
+from numlift.capture.plain import leaves, mapped
+from numlift.ir import ArrayType
+
+# Arguments that a program may hold as constants: nothing in them can change.
+_CONSTANTS: tuple[type, ...] = (
+    np.generic,
+    np.dtype,
+    np.ufunc,
+    type,
+    int,
+    float,
+    complex,
+    str,
+    range,
+)
+_CONSTANTS += (type(None), type(...), type(np._NoValue))
+
+
+def selected_backend() -> Backend | None:
+    name = engine_choice.checked(engine_choice.selected(), " in NUMLIFT_ENGINE")
+    return backend_for(name, engine_choice.selected_device())
+
+
+def neutral(backend: Backend | None, x: Any) -> Any:
+    """A framework's dtype as NumPy's, and its array as a view."""
+    cls: Any = type(x)
+    if issubclass(cls, View) or (name := maker_of(cls)) is None:
+        return x
+    maker = backend if backend and backend.name == name else backend_for(name)
+    assert maker is not None
+    if maker.is_array(x):
+        return maker.borrow(x)
+    return x if (dtype := maker.numpy_dtype(x)) is None else dtype
+
+
+def call(backend: Backend | None, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The results are the arrays of ``backend``, or with none NumPy's."""
+    args, kwargs = mapped(functools.partial(neutral, backend), (args, kwargs))
+    given = list(leaves((args, kwargs)))
+    if backend is None and not any(isinstance(x, View) for x in given):
+        return function(*args, **kwargs)
+    if backend is not None and _is_for_engine(backend, given):
+        operands = _Operands(backend)
+        arguments = mapped(operands.slot, (args, kwargs))
+        plan = plan_for(Signature(backend, function, tuple(operands.types), arguments))
+        if plan is not None:
+            memories = operands.memories()
+            try:
+                outputs = plan.run(memories)
+            except Exception:  # Then NumPy raises its own kind of error, in its own words.
+                pass
+            else:
+                return plan.deliver(outputs, memories, operands.views)
+    return through_numpy(backend, function, args, kwargs)
+
+
+def _is_for_engine(backend: Backend, given: list[Any]) -> bool:
+    arrays = [x for x in given if not isinstance(x, _CONSTANTS)]
+    fit = (x._memory.backend is backend if isinstance(x, View) else can_hold(x) for x in arrays)
+    return bool(arrays) and all(fit) and "raise" not in np.geterr().values()
+
+
+class _Operands:
+    """The memories behind a call's arrays. NumPy's arrays are copied only once they are needed."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.types: list[MemoryType] = []
+        self.views: dict[Operand, View] = {}
+        self._backend = backend
+        self._sources: dict[int, tuple[int, Any]] = {}
+
+    def slot(self, x: Any) -> Any:
+        if isinstance(x, View):
+            number = self._number(x._memory, MemoryType(x._memory.type, False))
+            operand = Operand(number, x._route, x._layout, x._writeable)
+            self.views.setdefault(operand, x)
+            return operand
+        if type(x) is not np.ndarray:
+            return x
+        number = self._number(x, MemoryType(ArrayType(x.shape, x.dtype), True))
+        return Operand(number, (), layout_of(x), True)
+
+    def memories(self) -> list[Memory]:
+        return [x if isinstance(x, Memory) else self._copied(x) for _, x in self._sources.values()]
+
+    def _copied(self, array: Any) -> Memory:
+        backend = self._backend
+        return Memory(backend, backend.from_numpy(array.copy()), array.dtype, layout_of(array))
+
+    def _number(self, source: Any, type: MemoryType) -> int:
+        if id(source) not in self._sources:
+            self._sources[id(source)] = len(self.types), source
+            self.types.append(type)
+        return self._sources[id(source)][0]

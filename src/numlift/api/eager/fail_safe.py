@@ -1,0 +1,92 @@
+"""Leaving a call to NumPy, with the engine's arrays brought to the host and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.api.eager.memory import Backend, Memory, View, can_hold, layout_of
+from numlift.capture.plain import leaves, mapped
+from numlift.ir import ArrayType
+
+
+class Alias(Memory):
+    """A view that only NumPy knows how to make, such as the real parts of complex numbers.
+
+    It is a copy, kept in step with the original by way of the host.
+    """
+
+    def __init__(self, original: Memory, whole: NDArray[Any], view: NDArray[Any]) -> None:
+        self.backend, self.layout = original.backend, layout_of(view)
+        self.type = ArrayType(view.shape, view.dtype)
+        self._original = original
+        self._place = view.ctypes.data - whole.ctypes.data, view.strides
+        self._seen, self._copy = original.value, self.backend.from_numpy(view.copy())
+
+    def _within(self, whole: NDArray[Any]) -> NDArray[Any]:
+        shape: Any = self.type.shape
+        return np.ndarray(shape, self.type.dtype, whole.ravel("K"), *self._place)
+
+    @property
+    def value(self) -> Any:
+        if (current := self._original.value) is not self._seen:
+            view = self._within(self._original.on_host(copy=False))
+            self._seen, self._copy = current, self.backend.from_numpy(view.copy())
+        return self._copy
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        whole, bits = self._original.on_host(copy=True), f"V{self.type.dtype.itemsize}"
+        view, new = self._within(whole), self.backend.to_numpy(value)
+        # Its elements may overlap, and then an unchanged one must not undo a change.
+        np.copyto(view, new, where=view.view(bits) != new.view(bits))
+        self._original.value = self.backend.from_numpy(whole)
+
+
+def on_host(view: View) -> NDArray[Any]:
+    """Read-only, and no copy if the framework's memory is the host's."""
+    return view._within(view._memory.on_host(copy=False))
+
+
+def through_numpy(
+    backend: Backend | None, function: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """The results are the arrays of ``backend``, or with none NumPy's."""
+    given = list(leaves((args, kwargs)))
+    views = {id(x): x for x in given if isinstance(x, View)}
+    writeable = {view._memory for view in views.values() if view._writeable}
+    memories = {view._memory for view in views.values()}
+    wholes = {memory: memory.on_host(copy=memory in writeable) for memory in memories}
+    hosts = {key: view._within(wholes[view._memory]) for key, view in views.items()}
+    args, kwargs = mapped(lambda x: hosts.get(id(x), x), (args, kwargs))
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        written = {memory for memory in writeable if _write_back(memory, wholes[memory])}
+
+    def adopt(array: Any) -> Any:
+        if not can_hold(array):
+            return array
+        for key, view in views.items():
+            is_same = array.__array_interface__ == hosts[key].__array_interface__
+            if is_same and (view._memory.backend is backend or view._memory in written):
+                return view
+        shared = (x for x in given if isinstance(x, np.ndarray) and np.may_share_memory(array, x))
+        if backend is None or next(shared, None) is not None:
+            return array
+        original = next((m for m in memories if np.may_share_memory(array, wholes[m])), None)
+        if original is None or original.backend is not backend:
+            return backend.hold(array if array.flags.owndata else array.copy("K"))
+        alias = Alias(original, wholes[original], array)
+        return backend.array_class(alias, (), alias.layout, array.flags.writeable)
+
+    return mapped(adopt, result)
+
+
+def _write_back(memory: Memory, host: NDArray[Any]) -> bool:
+    if is_changed := host.tobytes() != memory.backend.to_numpy(memory.value).tobytes():
+        memory.value = memory.backend.from_numpy(host.copy())
+    return is_changed

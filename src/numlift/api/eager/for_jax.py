@@ -1,0 +1,46 @@
+"""JAX's arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from numlift.api.eager.arrays import Array
+from numlift.api.eager.memory import Backend
+
+
+class JaxArray(Array, jax.Array):  # type: ignore[misc]
+    def __jax_array__(self) -> Any:
+        return self._own()
+
+
+# JAX's transforms, and so most of its functions, see the plain array.
+jax.tree_util.register_pytree_node(JaxArray, lambda x: ([x._own()], None), lambda _, own: own[0])
+
+
+class JaxBackend(Backend):
+    name, array_class = "jax", JaxArray
+
+    def from_numpy(self, array: NDArray[Any]) -> Any:
+        with jax.enable_x64(True):
+            return jax.device_put(array, self._framework.device)
+
+    def accept(self, array: Any) -> Any:
+        if isinstance(array, jax.core.Tracer):
+            raise self.not_followed()
+        return array if self._framework.device is None else self.from_numpy(array)
+
+    def own_dtype(self, dtype: np.dtype[Any]) -> Any:
+        return dtype
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
+        return np.dtype(dtype) if isinstance(dtype, np.dtype | type(jax.numpy.float32)) else None
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+
+BACKEND = JaxBackend

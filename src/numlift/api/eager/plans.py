@@ -1,0 +1,165 @@
+"""One call of a NumPy function as a program, captured once for each kind of arguments."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numlift import capture
+from numlift.api.eager.memory import Backend, Memory, View, packed_like
+from numlift.api.eager.sharing import runner
+from numlift.capture import trees
+from numlift.capture.dispatch import dispatch
+from numlift.capture.fallback import Policy
+from numlift.capture.layouts import Strides
+from numlift.capture.plain import leaves, mapped
+from numlift.capture.rules import NOT_MINE
+from numlift.capture.scope import current_scope
+from numlift.capture.state.host import as_kind
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, kind_of
+from numlift.capture.views import Route
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType
+from numlift.transforms import simplify
+
+_MOST_PLANS = 4096
+
+
+@dataclass(frozen=True)
+class Member:
+    """The attribute of ``x`` with this dotted name, called with the other arguments if it is a method."""
+
+    name: str
+
+    def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        member = operator.attrgetter(self.name)(x)
+        return member(*args, **kwargs) if callable(member) else member
+
+
+@dataclass(frozen=True)
+class Operand:
+    """In a call's arguments and results: a view of the memory with this number."""
+
+    memory: int
+    route: Route
+    layout: Strides
+    writeable: bool
+
+
+@dataclass(frozen=True)
+class _Output:
+    position: int
+    kind: Kind
+    layout: Strides = None
+
+
+class MemoryType(NamedTuple):
+    type: ArrayType
+    is_temporary: bool  # It holds a copy of a NumPy array, which a write would not reach.
+
+
+@dataclass(frozen=True)
+class Signature:
+    backend: Backend
+    function: Any
+    memories: tuple[MemoryType, ...]
+    arguments: Any = field(compare=False)
+    key: Hashable = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", _key(self.arguments))
+
+
+def _key(x: Any) -> Hashable:
+    if type(x) is slice:
+        return slice, _key((x.start, x.stop, x.step))
+    if type(x) is dict:
+        return dict, _key(tuple(x.items()))
+    return (type(x), *map(_key, x)) if type(x) in (tuple, list) else trees.exact(x)
+
+
+class Plan:
+    def __init__(self, signature: Signature) -> None:
+        self._backend = signature.backend
+        inputs = [capture.Input(memory.type) for memory in signature.memories]
+        with Policy("error").applied():
+            traced = capture.trace(
+                functools.partial(self._capture, signature), inputs, eager=False, guards=False
+            )
+        copies = {k for k, memory in enumerate(signature.memories) if memory.is_temporary}
+        only_asks = not any(type(x) in (Operand, _Output) for x in leaves(self._result))
+        if copies.intersection(traced.written) or (copies and only_asks and not traced.written):
+            raise UnsupportedError("it writes to a NumPy array, or only asks about one")
+        self._written, self._types = traced.written, traced.program.output_types
+        self._run = runner(self._backend, simplify(traced.program)) if self._types else None
+
+    def _capture(self, signature: Signature, *wholes: Any) -> list[Any]:
+        buffers, outputs = [whole.buffer for whole in wholes], []
+
+        def tracer(x: Any) -> Any:
+            is_ours = type(x) is Operand
+            return ArrayTracer(buffers[x.memory], x.layout, x.route, x.writeable) if is_ours else x
+
+        def slot(x: Any) -> Any:
+            if not isinstance(x, Tracer | np.ndarray):
+                return x
+            if isinstance(x, ArrayTracer):
+                if x.buffer.rivals or not all(step.is_static for step in x.route):
+                    raise UnsupportedError("only NumPy can tell whether the result is a view")
+                if x.buffer in buffers:
+                    return Operand(buffers.index(x.buffer), x.route, x.layout, x.is_writeable)
+            outputs.append(x)
+            return _Output(len(outputs) - 1, kind_of(x), getattr(x, "layout", None))
+
+        function, (args, kwargs) = signature.function, mapped(tracer, signature.arguments)
+        is_member = isinstance(function, Member)
+        result = function(*args, **kwargs) if is_member else dispatch(function, args, kwargs)
+        if result is NOT_MINE or current_scope().session.spellings:
+            raise UnsupportedError("it does more than compute")
+        if not all(isinstance(x, _RESULTS) for x in leaves(result)):
+            raise UnsupportedError("its result is an object")
+        self._result = mapped(slot, result)
+        return outputs
+
+    def run(self, memories: Sequence[Memory]) -> Sequence[Any]:
+        """The program's outputs. Nothing is written yet."""
+        return self._run([memory.value for memory in memories]) if self._run else ()
+
+    def deliver(
+        self, outputs: Sequence[Any], memories: Sequence[Memory], views: dict[Operand, View]
+    ) -> Any:
+        backend, finals = self._backend, outputs[len(outputs) - len(self._written) :]
+        for position, final in zip(self._written, finals, strict=True):
+            memories[position].value = final
+
+        def fill(x: Any) -> Any:
+            if type(x) is Operand:
+                made = memories[x.memory], x.route, x.layout, x.writeable
+                return views[x] if x in views else backend.array_class(*made)
+            if type(x) is not _Output:
+                return x
+            output = outputs[x.position]
+            if x.kind is not Kind.ARRAY:
+                return as_kind(backend.to_numpy(output), x.kind)
+            layout = packed_like(tuple(output.shape), x.layout)
+            memory = Memory(backend, output, self._types[x.position].dtype, layout)
+            return backend.array_class(memory, (), layout, True)
+
+        return mapped(fill, self._result)
+
+
+_RESULTS = (Tracer, np.ndarray, np.generic, np.dtype, int, float, complex, type(None))
+
+
+@functools.lru_cache(_MOST_PLANS)
+def plan_for(signature: Signature) -> Plan | None:
+    """None if the call is left to NumPy, which also has the right words for a bad one."""
+    try:
+        return Plan(signature)
+    except Exception:
+        return None

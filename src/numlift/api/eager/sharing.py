@@ -1,0 +1,75 @@
+"""One compiled program for calls that differ only in their numbers, as ``a[i] * 0.1`` does."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numlift.api.eager.memory import Backend
+from numlift.capture.trees import exact
+from numlift.ir import ArrayType, Atom, Equation, Literal, Program
+from numlift.ops import primitives
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.transforms.structure import emit_each, read, repeat
+
+Runner = Callable[[Sequence[Any]], Sequence[Any]]
+
+_MOST_PROGRAMS = 1024
+
+
+@dataclass(frozen=True)
+class _Form:
+    backend: Backend
+    structure: Hashable
+    program: Program = field(compare=False)
+
+
+def runner(backend: Backend, program: Program) -> Runner:
+    """A function from the framework's arrays to its arrays."""
+    literals = [x for eq in program.equations for x in eq.operands if isinstance(x, Literal)]
+    run = _compiled(_Form(backend, _structure(program), program))
+    constants = [backend.from_numpy(literal.value.copy()) for literal in literals]
+    return lambda arrays: run([*arrays, *constants])
+
+
+def _structure(program: Program) -> Hashable:
+    """All of it but the values of its equations' literals."""
+    made = (var for equation in program.equations for var in equation.results)
+    numbers: dict[Atom, int] = {var: k for k, var in enumerate((*program.inputs, *made))}
+
+    def spelled(atom: Atom) -> Hashable:
+        return (atom.type, atom.is_uniform) if isinstance(atom, Literal) else numbers[atom]
+
+    equations = (
+        (eq.primitive, exact(dict(eq.params)), *map(spelled, eq.operands))
+        for eq in program.equations
+    )
+    outputs = (numbers.get(atom, atom) for atom in program.outputs)
+    return tuple(program.input_types), tuple(equations), tuple(outputs)
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _compiled(form: _Form) -> Runner:
+    program, count = form.program, len(form.program.inputs)
+    literals = (x for eq in program.equations for x in eq.operands if isinstance(x, Literal))
+    types = [ArrayType(literal.value.shape, literal.type.dtype) for literal in literals]
+
+    def run(inputs: Values) -> Values:
+        constants = iter(inputs[count:])
+
+        def emit(equation: Equation, operands: Values) -> Values:
+            for position, (atom, operand) in enumerate(
+                zip(equation.operands, operands, strict=True)
+            ):
+                if isinstance(atom, Literal):
+                    given = next(constants)
+                    if given.shape != operand.shape:
+                        given = primitives.broadcast(given, shape=operand.shape, axes=())
+                    operands[position] = given
+            return repeat(equation, operands)
+
+        return read(emit_each(program, inputs[:count], emit), program.outputs)
+
+    return form.backend.compile(stage(run, [*program.input_types, *types])[0])
