@@ -58,6 +58,12 @@ def test_an_update_takes_the_array_itself(key):
 @pytest.mark.parametrize("update", [2.7, 300, -1, np.nan, np.ones(1), np.ones((1, 3)), np.ones(2)])
 @pytest.mark.parametrize("key", [0, slice(None), [0, 0, 1], np.array([True, False, True])])
 def test_an_update_is_cast_and_broadcast(key, update):
+    if (
+        type(key) is int
+        and np.shape(update) == (1,)
+        and np.lib.NumpyVersion(np.__version__) < "2.4.0"
+    ):
+        pytest.skip("numlift refuses this, as NumPy does from 2.4; before, it was deprecated")
     agree(lambda x, update: assign(x, key, update), [np.zeros(3, np.int8), update])
 
 
