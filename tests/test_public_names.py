@@ -9,6 +9,8 @@ PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = {"nl": nl, "nl.core": nl.core, "nl.errors": nl.errors}
 MODULES["nl.distributed"] = nl.distributed
 MODULES["nl.random"] = nl.random
+MODULES["nl.stats"] = nl.stats
+MODULES |= {f"nl.stats.{name}": getattr(nl.stats, name) for name in ("bijectors", "supports")}
 # What only numlift's own transforms use, though no underscore says so.
 INTERNAL = {"free_symbols", "with_sizes", "lowering", "result_types", "scope", "defines", "relaxed"}
 

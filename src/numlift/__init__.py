@@ -19,8 +19,9 @@ else:
         if name != "engines" and name.isidentifier() and _util.find_spec(f"numlift.{name}"):
             return _importlib.import_module(f"numlift.{name}")
         if not name.startswith("_") or name in ("__all__", "__version__"):
-            public = _importlib.import_module("numlift._public")
-            globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
+            public = vars(_importlib.import_module("numlift._public"))
+            names = {"__all__", *public["__all__"]} & public.keys()
+            globals().update({key: public[key] for key in names})
         if name not in globals():
             raise AttributeError(f"module 'numlift' has no attribute {name!r}")
         return globals()[name]

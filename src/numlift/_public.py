@@ -1,5 +1,7 @@
 """The public names, which ``numlift`` takes from here at their first use."""
 
+from typing import TYPE_CHECKING
+
 from numlift import core, distributed, errors, random
 from numlift._version import __version__
 from numlift.api.bridges import to_jax, to_tensorflow, to_torch
@@ -39,6 +41,9 @@ from numlift.transforms import (
     vmap,
 )
 
+if TYPE_CHECKING:  # It imports SciPy, so it waits until it is asked for by name.
+    from numlift import stats
+
 __all__ = [
     "Profiler",
     "__version__",
@@ -76,6 +81,7 @@ __all__ = [
     "rowwise",
     "set_engine",
     "set_threads",
+    "stats",
     "stop_gradient",
     "to_jax",
     "to_tensorflow",

@@ -186,6 +186,11 @@ def test_single_precision_stays_single(name):
     assert type(weak.log_prob(1)) is np.float64
 
 
+def test_draws_are_differentiable_in_the_parameters():
+    slope = nl.grad(lambda shape: d.Gamma(shape, 2).sample(KEY, 2000).mean())(3.0)
+    assert slope == pytest.approx(0.5, abs=0.02)
+
+
 def test_logits_keep_their_digits_where_probabilities_round():
     assert d.Bernoulli(logits=[800, -800]).log_prob([0, 1]).tolist() == [-800, -800]
     assert d.Binomial(3, logits=800).log_prob(1) == pytest.approx(np.log(3) - 1600)
@@ -199,6 +204,8 @@ def test_the_ends_of_the_range():
         assert distribution.log_prob([-np.inf, np.inf]).tolist() == [-np.inf, -np.inf]
         assert distribution.cdf([-np.inf, np.inf]).tolist() == [0, 1]
         assert_allclose(distribution.quantile([0, 1]), theirs(name, "ppf", [0, 1])[0])
+    assert d.Uniform(0, 0.1).prob(np.float32(0.1)) == pytest.approx(10)
+    assert d.Binomial(1e12, 0.25).sample(KEY, 9) == pytest.approx(2.5e11, rel=1e-5)
     assert d.Poisson(1e17).quantile(0.5) == pytest.approx(1e17)
 
 
@@ -343,6 +350,7 @@ def test_compiled_code_checks_each_call():
         (lambda: d.Normal(0, [1, -2]), ValueError, r"but is -2.0 at \[1\]"),
         (lambda: d.Normal([0, 0], [1, 1, 1]), ValueError, r"loc \(2,\), scale \(3,\)"),
         (lambda: d.Normal("0"), TypeError, "loc must hold real numbers, not str"),
+        (lambda: d.Normal(np.ma.array([1.0])), NotImplementedError, "MaskedArray"),
         (lambda: d.Normal().log_prob(1j), TypeError, "real numbers, not complex"),
         (lambda: d.Normal([0, 0]).cdf([1, 2, 3]), ValueError, r"shape \(3,\) does not fit"),
         (lambda: d.Normal().sample(KEY, -1), ValueError, "not negative"),

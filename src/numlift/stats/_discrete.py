@@ -43,9 +43,6 @@ class _Counts(Distribution):
         ends = np.where(q == 0, -1, np.where(q == 1, self.support.high, np.nan))
         return np.where(is_inside, self._search(np.where(is_inside, double(q), 0.5)), ends)
 
-    def _sample(self, key: Any, shape: Shape) -> Any:
-        return self._search(random.uniform(key, shape))
-
     def _search(self, q: Any) -> Any:
         """From the normal approximation, stride ever further until past the count, then bisect."""
         guess = np.rint(self._mean() + np.sqrt(self._variance()) * special.ndtri(q))
@@ -140,6 +137,20 @@ class Binomial(_Trials):
     def _log_density(self, x: Any) -> Any:
         k, n = double(x), double(self.total_count)
         return log_subsets(k, n) + self._log_sequence(k, n - k)
+
+    def _sample(self, key: Any, shape: Shape) -> Any:
+        """A trial succeeds if its uniform number is below the chance. The median settles half."""
+        left, chance = (np.broadcast_to(x, shape).copy() for x in self._shapes())
+        successes = np.zeros(shape)
+        while np.any(left > 0):
+            key, median_key = random.split(key)
+            rank = np.floor(left / 2) + 1
+            median = random.beta(median_key, rank, np.maximum(left + 1 - rank, 1), shape)
+            is_below = (median < chance) & (left > 0)
+            successes = successes + np.where(is_below, rank, 0)
+            left = np.where(is_below, left - rank, rank - 1)
+            chance = np.where(is_below, (chance - median) / (1 - median), chance / median)
+        return successes
 
     def _mean(self) -> Any:
         return self.total_count * self._chances()[0]

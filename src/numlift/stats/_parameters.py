@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.api.validity import checked, is_tolerant
+from numlift.capture.trees import as_array
 
 Shape: TypeAlias = tuple[int, ...]
 # None is for Python numbers and integers, which take the precision of whatever they meet.
@@ -84,7 +85,7 @@ class Parametrised:
 
 
 def real(value: Any, name: str) -> tuple[Any, Precision]:
-    array = np.asarray(value)
+    array = np.asarray(as_array(value))
     if array.dtype.kind not in "biuf":
         found = array.dtype if array.dtype.kind == "c" else type(value).__name__
         raise TypeError(f"{name} must hold real numbers, not {found}")

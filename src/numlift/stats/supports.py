@@ -48,7 +48,7 @@ class Interval(Support):
         is_line = (self.low == -np.inf) & (self.high == np.inf)
         if not np.ndim(is_line) and is_surely(is_line):
             return np.isfinite(x), 0  # The commonest likelihoods need no more.
-        return np.isfinite(x) & (x >= self.low) & (x <= self.high), 0
+        return np.isfinite(x) & (x >= _rounded(self.low, x)) & (x <= _rounded(self.high, x)), 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Point(Support):
     value: Any
 
     def _contains(self, x: Any) -> tuple[Any, int]:
-        return x == self.value, 0
+        return x == _rounded(self.value, x), 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +93,8 @@ class Image(Support):
     def _contains(self, x: Any) -> tuple[Any, int]:
         # Outside its range, the inverse of a bijector is not finite.
         return self.source.contains(self.bijector.inverse(x)), self.source.event_ndims
+
+
+def _rounded(end: Any, x: Any) -> Any:
+    """To the precision of ``x``, so that an end stays inside when it is rounded itself."""
+    return np.asarray(end, x.dtype) if x.dtype.kind == "f" else end
