@@ -2,6 +2,7 @@
 
 "own" takes and gives NumPy arrays, as numlift does. "resident" has its arguments in the
 framework's arrays already, and leaves its results there. The goal is at most 1.2x "own".
+In "garch" the framework writes into an array as the source does. In "garch-scan" it runs a rewrite.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from benchmarks.suite import BENCHMARKS
 WORKLOADS = ("logit", "panel", "colour", "marketing", "rosenbrock", "garch")
 GOAL = 1.2
 
+_ROWS, _LARGE = (*WORKLOADS, "garch-scan"), ("logit", "panel", "colour")
 _ROW = "  {:<12}{:>12}{:>12}{:>8}{:>12}{:>8}"
 _SAMPLE_SECONDS, _LEAST_SAMPLES = 0.005, 3
 
@@ -33,13 +35,29 @@ def _to_numpy(result):
     return optree.tree_map(np.asarray, result)
 
 
-def _jax(benchmark, arguments):
+def _garch_by_jax_loop(params, returns):
+    import jax
+    import jax.numpy as jnp
+
+    mean, omega, alpha, beta = params
+    squares = (returns - mean) ** 2
+
+    def step(t, variance):
+        return variance.at[t].set(omega + alpha * squares[t - 1] + beta * variance[t - 1])
+
+    start = jnp.zeros(len(returns)).at[0].set(jnp.mean(squares))
+    variance = jax.lax.fori_loop(1, len(returns), step, start)
+    return -0.5 * jnp.sum(jnp.log(2 * jnp.pi * variance) + squares / variance)
+
+
+def _jax(name, benchmark, arguments):
     import jax
     import jax.numpy as jnp
 
     from benchmarks.contenders.with_jax_tuned import garch_by_scan
 
-    function = garch_by_scan if benchmark is BENCHMARKS["garch"] else benchmark.make(jnp)
+    loops = {"garch": _garch_by_jax_loop, "garch-scan": garch_by_scan}
+    function = loops.get(name) or benchmark.make(jnp)
     compiled = jax.jit(transformed(jax, jnp, benchmark, function))
     resident = jax.device_put(arguments)
     return (
@@ -48,21 +66,23 @@ def _jax(benchmark, arguments):
     )
 
 
-def _torch(benchmark, arguments):
+def _torch(name, benchmark, arguments):
     """``torch.compile`` would unroll the 5000 steps of a loop."""
     from benchmarks.contenders import with_torch
 
-    if benchmark is BENCHMARKS["garch"]:
+    if name.startswith("garch"):
         return None
     resident = with_torch.prepare(benchmark, arguments)  # On the CPU, tensors share the memory.
     return lambda: optree.tree_map(lambda x: x.numpy(), resident()), resident
 
 
-def _tensorflow(benchmark, arguments):
-    from benchmarks.contenders import with_tensorflow
+def _tensorflow(name, benchmark, arguments):
+    from benchmarks import in_tensorflow as peer
 
-    compiled = with_tensorflow.compiled(benchmark)
-    return lambda: _to_numpy(compiled(*arguments)), with_tensorflow.prepare(benchmark, arguments)
+    loops = {"garch": peer.garch_by_loop, "garch-scan": peer.garch_by_scan}
+    compiled = peer.compiled(benchmark, loops.get(name) or benchmark.make(peer.NAMESPACE))
+    resident = optree.tree_map(peer.tf.constant, arguments)
+    return lambda: _to_numpy(compiled(*arguments)), lambda: compiled(*resident)
 
 
 PEERS = {"jax": _jax, "torch": _torch, "tensorflow": _tensorflow}
@@ -83,10 +103,10 @@ def _compare(engine, options):
     nl.set_engine(engine)
     print(f"\n{engine}\n{_ROW.format('', 'numlift', 'own', 'ratio', 'resident', 'ratio')}")
     all_met = True
-    for name in options.names or WORKLOADS:
-        benchmark = BENCHMARKS[name]
-        arguments = benchmark.inputs(1 if name in ("rosenbrock", "garch") else options.scale)
-        if (peers := PEERS[engine](benchmark, arguments)) is None:
+    for name in options.names or _ROWS:
+        benchmark = BENCHMARKS[name.removesuffix("-scan")]
+        arguments = benchmark.inputs(options.scale if name in _LARGE else 1)
+        if (peers := PEERS[engine](name, benchmark, arguments)) is None:
             print(f"  {name:<12}has no compiled form in {engine}")
             continue
         calls, reference = (
@@ -108,13 +128,13 @@ def _compare(engine, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.frameworks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(_ROWS)} (default: all)")
     parser.add_argument("--engines", nargs="+", choices=PEERS, default=PEERS)
-    parser.add_argument("--scale", type=float, default=0.25, help="multiplies the amount of data")
+    parser.add_argument("--scale", type=float, default=0.1, help="multiplies the amount of data")
     parser.add_argument("--seconds", type=float, default=1.0, help="spent timing each workload")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in WORKLOADS]:
-        parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    if unknown := [name for name in options.names if name not in _ROWS]:
+        parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(_ROWS)}")
     outcomes = []
     for engine in options.engines:
         if not importlib.util.find_spec(engine):

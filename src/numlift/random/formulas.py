@@ -135,7 +135,7 @@ shift_and_scale.define_partials(
 
 @Pointwise
 def between(u: Any, low: Any, high: Any) -> Any:
-    x = low + (high - low) * u
+    x = low + abs((high - low) * u)  # With abs between them, XLA cannot fuse the two roundings.
     return np.where(x >= high, low, x)
 
 

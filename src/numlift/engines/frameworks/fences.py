@@ -5,6 +5,7 @@ A fence hides a value from its algebraic rewrites, and is gone by the time that 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -54,6 +55,10 @@ def _reads_first(program: Program, in_loop: bool) -> Program:
     if not in_loop and not any(equation.programs for equation in program.equations):
         return program
     writers = {atom: eq for eq in program.equations for atom in _written(eq)} if in_loop else {}
+    users: dict[Atom, list[Equation | None]] = {atom: [None] for atom in program.outputs}
+    for equation in program.equations:
+        for atom in equation.operands:
+            users.setdefault(atom, []).append(equation)
     waits: dict[Equation, Values] = {}
 
     def emit(equation: Equation, operands: Values) -> Values:
@@ -66,9 +71,10 @@ def _reads_first(program: Program, in_loop: bool) -> Program:
             return repeat(replace(equation, params=nested), operands)
         results = repeat(equation, operands)
         if equation.primitive in (p.window, p.gather) and equation.operands[0] in writers:
-            whole: Any = operands[0].size
-            if whole >= _LEAST_RATIO * results[0].size:
-                return [_pinned(results[0], waits.setdefault(writers[equation.operands[0]], []))]
+            writer, (part,) = writers[equation.operands[0]], results
+            is_small = operands[0].size >= _LEAST_RATIO * part.size
+            if is_small and not _only_modifies(equation, writer, users):
+                return [_pinned(part, waits.setdefault(writer, []))]
         return results
 
     def run(inputs: Values) -> Values:
@@ -86,6 +92,16 @@ def _written(equation: Equation) -> list[Atom]:
         return []
     types = [var.type for var in equation.results if var.type.ndim]
     return [atom for atom in equation.operands if atom.type in types]
+
+
+def _only_modifies(reader: Equation, writer: Equation, users: Mapping[Atom, list[Any]]) -> bool:
+    """Whether the two are all of an ``x[i] += y``, which XLA does in place by itself."""
+    if reader.primitive is not p.window or reader.operands[1:] != writer.operands[2:]:
+        return False
+    match users[reader.operands[0]], users.get(reader.results[0]):
+        case [_, _], [Equation(primitive=p.Ufunc(), results=(changed,))]:
+            return users.get(changed) == [writer]
+    return False
 
 
 def _pinned(x: Value, parts: Values) -> Value:

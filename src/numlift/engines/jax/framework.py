@@ -52,7 +52,13 @@ class Jax(Framework):
 
         def call(*arguments: Array) -> Any:
             with jax.enable_x64(True):
-                return compiled(*arguments)
+                results = compiled(*arguments)
+                if results and isinstance(
+                    results[0], jax.core.Tracer
+                ):  # JAX is tracing our caller.
+                    with jax.core.eval_context():
+                        return compiled(*arguments)
+                return results
 
         return call
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,14 @@ from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.walker import walk
 from numlift.engines.tensorflow.lowerings import ON_CPU, TABLE
 from numlift.ir import Program
+
+
+def _at_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it now, even while TensorFlow is tracing our caller."""
+    if tf.executing_eagerly():
+        return function(*arguments)
+    with tf.init_scope():
+        return function(*arguments)
 
 
 class Tensorflow(Framework):
@@ -29,11 +38,10 @@ class Tensorflow(Framework):
         specs = [tf.TensorSpec(type.shape, type.dtype) for type in program.input_types]
         with tf.init_scope():
             function = tf.function(numlift_program, specs, autograph=False, jit_compile=True)
-            compiled: Callable[..., Sequence[Array]] = function.get_concrete_function()
-        return compiled
+            return functools.partial(_at_once, function.get_concrete_function())
 
     def from_numpy(self, array: NDArray[Any]) -> Array:
-        return tf.constant(array)
+        return _at_once(tf.constant, array)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)

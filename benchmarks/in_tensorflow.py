@@ -2,20 +2,14 @@
 
 from types import SimpleNamespace
 
-import optree
 import tensorflow as tf
-
-from benchmarks import workloads
 
 tnp = tf.experimental.numpy
 tnp.experimental_enable_numpy_behavior()
 NAMESPACE = SimpleNamespace(**vars(tnp), degrees=tnp.rad2deg, radians=tnp.deg2rad)
 
 
-def compiled(benchmark):
-    is_loop = benchmark.make is workloads.make_garch
-    function = _garch_by_scan if is_loop else benchmark.make(NAMESPACE)
-
+def compiled(benchmark, function):
     def total(params, *others):
         if not benchmark.by_row:
             return function(params, *others)
@@ -32,12 +26,20 @@ def compiled(benchmark):
     )
 
 
-def prepare(benchmark, arguments):
-    function, tensors = compiled(benchmark), optree.tree_map(tf.constant, arguments)
-    return lambda: function(*tensors)
+def garch_by_loop(params, returns):
+    mean, omega, alpha, beta = tf.unstack(params)
+    squares, count = (returns - mean) ** 2, len(returns)
+
+    def step(t, variance):
+        latest = omega + alpha * squares[t - 1] + beta * variance[t - 1]
+        return t + 1, tf.tensor_scatter_nd_update(variance, [[t]], [latest])
+
+    start = tf.pad([tf.reduce_mean(squares)], [[0, count - 1]])
+    _, variance = tf.while_loop(lambda t, _: t < count, step, (1, start), maximum_iterations=count)
+    return -0.5 * tf.reduce_sum(tf.math.log(2 * tnp.pi * variance) + squares / variance)
 
 
-def _garch_by_scan(params, returns):
+def garch_by_scan(params, returns):
     mean, omega, alpha, beta = tf.unstack(params)
     squares = (returns - mean) ** 2
     first, news = tf.reduce_mean(squares), omega + alpha * squares[:-1]
