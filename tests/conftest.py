@@ -1,5 +1,6 @@
 import gc
 import importlib
+import os
 
 import pytest
 
@@ -57,4 +58,12 @@ def checked_passes():
     """Check the program that each pass gives."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NUMLIFT_CHECK", "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def inductor_on_request():
+    """It takes seconds for each graph, and a C++ compiler."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NUMLIFT_TORCH_COMPILE", os.environ.get("NUMLIFT_TORCH_COMPILE", "never"))
         yield

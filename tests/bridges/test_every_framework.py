@@ -131,6 +131,13 @@ def test_what_a_framework_cannot_do_is_refused(caller):
     assert not history
 
 
+def test_jit_reads_a_frameworks_arrays_as_numpys(caller):
+    compiled = nl.jit(nl.grad(lambda x: np.sum(x.T**2)), engine="numpy")
+    for x in (X, 3 * X):
+        assert_array_equal(compiled(caller.array(x)), 2 * x)
+    assert compiled.compilations == 1
+
+
 def test_it_pickles_and_serves_inside_our_own_transforms(caller):
     bridged = pickle.loads(pickle.dumps(caller.bridge(pick)))
     assert float(bridged(caller.array(X), 1)) == X[1]

@@ -41,7 +41,7 @@ def test_a_module_trains_its_own_parameters(torch, layer, compiled):
 
 
 def test_gradcheck_in_both_modes_and_to_second_order(torch):
-    bridged = nl.to_torch(lambda x, z: (np.sin(x * z) * x[::-1], np.argmax(x), abs(z) ** 2))
+    bridged = nl.to_torch(lambda x, z: (np.sin(x * z) * x[::-1], abs(z) ** 2, np.argmax(x)))
     inputs = [torch.tensor(x, requires_grad=True) for x in (X[0], X[0] + 1j * X[1])]
     assert torch.autograd.gradcheck(bridged, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(bridged, inputs)
@@ -66,6 +66,16 @@ def test_results_share_no_memory(torch):
         result += 1
     assert_array_equal(x, X)
     assert_array_equal(results[0], X + 1)
+
+
+def test_jit_sees_a_tensor_change_and_never_drops_its_gradient(torch):
+    weight = torch.ones(3)
+    compiled = nl.jit(lambda x: x * np.asarray(weight), engine="numpy")
+    for value in (1, 2):
+        weight.data[:] = value
+        assert_array_equal(compiled(X), X * value)
+    with pytest.raises(nl.errors.UnsupportedError, match=r"nl\.to_torch"):
+        compiled(torch.ones(3, requires_grad=True))
 
 
 def test_bad_tensors_are_named(torch):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.capture import tensors
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Dim, Equation, Program
 from numlift.ir.program import is_opaque
@@ -73,7 +74,7 @@ def is_leaf(value: object) -> bool:
         return is_traceable(value.dtype)
     if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim | Resident):
         return True
-    return is_pandas(value, "Series")
+    return is_pandas(value, "Series") or tensors.framework_of(value) is not None
 
 
 def as_array(leaf: Any) -> Any:
@@ -93,7 +94,9 @@ def as_array(leaf: Any) -> Any:
                 "would lose.\n  Pass plain arrays: np.asarray(x), with any mask or unit beside it."
             )
         return np.asarray(leaf)
-    return np.asarray(leaf) if issubclass(cls, Resident) else leaf
+    if issubclass(cls, Resident):
+        return np.asarray(leaf)
+    return tensors.elements(leaf) if tensors.framework_of(leaf) else leaf
 
 
 def open_container(value: Any) -> Opened | None:

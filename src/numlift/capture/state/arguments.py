@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import trees
+from numlift.capture import tensors, trees
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers, frames
 from numlift.capture.state.journal import Slot
@@ -85,7 +85,8 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any] | 
         tracer = next(tracers)
         if frames.is_frame(value):
             frames.note_column(state, tracer, path, value)
-        if frames.is_frame(value) or cls is np.memmap or issubclass(cls, trees.Resident):
+        is_elsewhere = issubclass(cls, trees.Resident) or tensors.framework_of(value)
+        if frames.is_frame(value) or cls is np.memmap or is_elsewhere:
             state.require(path.apply(type), Test.IS, cls)
             path, value = path.apply(trees.as_array), trees.as_array(value)
         state.note_input(path, value, tracer)

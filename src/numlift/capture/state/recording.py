@@ -28,7 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.capture import trees
+from numlift.capture import tensors, trees
 from numlift.capture.scope import current_scope
 from numlift.capture.state.journal import Journal, Slot
 from numlift.capture.state.libraries import is_ours, is_transparent
@@ -217,7 +217,10 @@ class Recording:
             return self._array(path, value)
         if not path.is_held:
             self.require(path.apply(type), Test.IS, cls)
-        if isinstance(value, Wrapper):
+        if tensors.framework_of(value):
+            self.pin(value)
+            self.require(path.apply(tensors.contents), Test.EQUALS, tensors.contents(value))
+        elif isinstance(value, Wrapper):
             self._follow_wrapper(path, value)
         elif cls in (MethodType, BuiltinFunctionType):
             self._follow_method(path, value)

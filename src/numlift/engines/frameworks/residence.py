@@ -26,10 +26,12 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 def resident(framework: Framework, array: NDArray[Any]) -> Array:
     """The framework's copy of a frozen array, which is made once. Any other array as it is."""
-    if (copies := _copies.get(id(array))) is None:
+    # Converting to an equal dtype makes a view.
+    owner: Any = array.base if isinstance(getattr(array, "base", None), np.ndarray) else array
+    copies = _copies.get(id(owner))
+    if copies is None or array.__array_interface__ != owner.__array_interface__:
         return array
-    # Its shape and dtype can still be assigned to.
-    key = framework, array.shape, array.dtype
+    key = framework, array.shape, array.dtype  # The last two can still be assigned to.
     if key not in copies:
         copies[key] = framework.from_numpy(array.copy())
     return copies[key]
