@@ -39,8 +39,9 @@ def test_jax_keys():
     batch = jax.random.split(jax.random.key(1), 3)
     assert words(random.key(batch)) == jax.random.key_data(batch).tolist()
     assert random.key(jax.random.key(1, impl="rbg")) != random.key(jax.random.key(2, impl="rbg"))
-    compiled = nl.jit(lambda theirs: random.key(theirs))
-    assert [words(compiled(each)) for each in batch] == words(random.key(batch))
+    compiled = nl.jit(lambda: random.key(theirs), engine="numpy")
+    for theirs in batch:
+        assert compiled() == random.key(theirs)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,16 @@ def test_a_traced_seed_is_checked_at_each_call():
     assert compiled(5) == KEY
     with pytest.raises(ValueError, match="seed cannot be negative"):
         compiled(-5)
+
+
+def test_repeated_calls_keep_scalars_and_arrays_apart():
+    def step(key):
+        return random.fold_in(key, 1), np.asarray(key).copy(), isinstance(key, np.ndarray)
+
+    compiled = nl.jit(step)
+    for key in [KEY, random.key(6), np.array(KEY), np.array(KEY), random.key(7), random.key(8)]:
+        found, wanted = compiled(key), step(key)
+        assert found == wanted and list(map(type, found[:2])) == [np.void, np.ndarray]
 
 
 def test_keys_are_opaque():

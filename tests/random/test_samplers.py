@@ -81,6 +81,12 @@ def test_extreme_parameters():
     assert (random.uniform(KEY, 1000, np.float32, 1, 1 + 2.0**-22) < 1 + 2.0**-22).all()
 
 
+def test_a_nan_that_a_formula_discards_is_not_reported():
+    with nl.watch_nans() as report:
+        nl.jit(random.truncated_normal)(KEY, -np.inf, np.inf)
+    assert report.first_nan is None
+
+
 @pytest.mark.parametrize("lam", [0.01, 3, 9.99, 10, 17.3, 1000, 1e9])
 def test_poisson(lam):
     k = random.poisson(KEY, lam, COUNT)

@@ -13,7 +13,7 @@ import numpy as np
 
 from numlift.capture.plain import lower
 from numlift.core import concrete
-from numlift.ops.dimensions import as_extent, as_shape
+from numlift.ops.dimensions import as_extent, listed
 from numlift.ops.primitives import Pointwise
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values, refuse_where
@@ -53,11 +53,11 @@ class Design:
 
 
 def checked_design(*arguments: Any) -> Design:
-    shape, distribution, method, antithetic, base, skip, dtype = concrete(arguments, "Draws")
+    sizes, distribution, method, antithetic, base, skip, dtype = concrete(arguments, "Draws")
     _check_choice("distribution", distribution, _DISTRIBUTIONS)
     _check_choice("method", method, _METHODS)
-    shape = as_shape(shape)
-    if 0 in shape or math.prod(shape[:1]) > _MOST_DRAWS:
+    shape = tuple(map(operator.index, listed(sizes)))
+    if min(shape, default=1) < 1 or math.prod(shape[:1]) > _MOST_DRAWS:
         problem = f"Draws cannot have the shape {shape}"
         raise misuse(ValueError, problem, "Give sizes from 1 up, and fewer than 2**31 draws")
     if antithetic and math.prod(shape[:1]) % 2:

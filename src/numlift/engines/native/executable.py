@@ -81,15 +81,18 @@ class NativeExecutable:
         return results
 
     def entry_for(self, *leaves: Any) -> Entry | None:
-        types = self.program.input_types
+        types, results = self.program.input_types, self.program.output_types
+        given = [k for k, leaf in enumerate(leaves) if isinstance(leaf, np.void)]
+        made = [k for k, type in enumerate(results) if not (type.ndim or _is_number(type))]
+        leaves = tuple(np.array(leaf) if k in given else leaf for k, leaf in enumerate(leaves))
         direct = all(
             _prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True)
         )
         plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
-        as_given = all(type.ndim or _is_number(type) for type in self.program.output_types)
-        if direct and plain_sizes and as_given and all(self._preallocated):
-            return self._entry(leaves, self._care)
-        return None
+        if not (direct and plain_sizes and all(self._preallocated)):
+            return None
+        entry = self._entry(leaves, self._care)
+        return _with_single_elements(entry, given, made) if given or made else entry
 
     def plan(self, *leaves: Any) -> Plan:
         types = self.program.input_types
@@ -195,6 +198,23 @@ def _hand_over(array: Any) -> None:
 def _is_number(type: ArrayType) -> bool:
     """A single opaque element crosses the entry as an array without axes."""
     return not type.ndim and not is_opaque(type.dtype)
+
+
+def _with_single_elements(entry: Entry, given: Sequence[int], made: Sequence[int]) -> Entry:
+    """An entry that takes and gives opaque scalars at these positions."""
+
+    def call(*leaves: Any) -> tuple[Any, ...] | int | None:
+        arguments = list(leaves)
+        for k in given:
+            if type(arguments[k]) is not np.void:
+                return None
+            arguments[k] = np.array(arguments[k])
+        outputs = entry(*arguments)
+        if not made or type(outputs) is not tuple:
+            return outputs
+        return tuple(x[()] if k in made else x for k, x in enumerate(outputs))
+
+    return call
 
 
 def _viewed(array: Any, declared: ArrayType) -> Any:

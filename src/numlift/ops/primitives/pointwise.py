@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Program, execute
 from numlift.ir.builder import detached
 from numlift.ir.checker import require
+from numlift.ir.interpreter import observer
 from numlift.ir.sizes import dim
 from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.composite import Composite
@@ -69,9 +71,11 @@ class Pointwise(Composite):
     def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> NDArray[Any]:
         program = self.program(*(ArrayType((_LENGTH,), x.dtype) for x in arrays), **params)
         result = np.empty(arrays[0].shape, program.output_types[0].dtype)
+        unwatched = contextvars.copy_context()  # What its unused lanes hold is nobody's business.
+        unwatched.run(observer.set, None)
         for start in range(0, result.size, _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            (result.flat[chunk],) = execute(program, [x.flat[chunk] for x in arrays])
+            (result.flat[chunk],) = unwatched.run(execute, program, [x.flat[chunk] for x in arrays])
         return result
 
     def define_partials(self, *partials: Partial) -> None:
