@@ -24,7 +24,7 @@ DATA, BETA = {"x": X, "y": Y}, np.array([0.3, -0.2, 0.1])
 
 @pytest.fixture(scope="module")
 def client(private_cache):
-    distributed = pytest.importorskip("distributed")
+    distributed = pytest.importorskip("dask.distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
