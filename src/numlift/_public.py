@@ -41,8 +41,8 @@ from numlift.transforms import (
     vmap,
 )
 
-if TYPE_CHECKING:  # It imports SciPy, so it waits until it is asked for by name.
-    from numlift import stats
+if TYPE_CHECKING:  # Slow to import, so these wait until they are asked for by name.
+    from numlift import mcmc, stats
 
 __all__ = [
     "Profiler",
@@ -75,6 +75,7 @@ __all__ = [
     "jit",
     "jvp",
     "keep_on_device",
+    "mcmc",
     "not_implemented",
     "random",
     "register_container",

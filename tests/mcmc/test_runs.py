@@ -177,8 +177,8 @@ def test_a_mapped_fit_is_summarised_and_resumed_as_mapped(fit):
     ("start", "message"),
     [
         (nest(weight=np.nan), r"not finite: prior.weights\[1, 0\] = nan"),
-        (nest(scale=0), r"is -inf at the starting point, because of prior.scale = 0\."),
-        (nest(scale=-1), r"is nan at the starting point, because of prior.scale = -1\."),
+        (nest(scale=0), r"cannot start from prior.scale = 0: the log density is -inf"),
+        (nest(scale=-1), r"cannot start from prior.scale = -1: the log density is nan"),
         (nest(first=20), "too far"),
     ],
 )
@@ -213,9 +213,22 @@ def test_an_error_is_a_rejection_in_warmup_and_ends_the_run_afterwards():
         ({"initial": {}}, "nothing to sample"),
         ({"log_density": 1.0}, "must be a function"),
         ({"log_density": np.square}, r"one real number.*shape \(3,\)"),
-        ({"log_density": lambda x: None}, "returned None"),
+        ({"log_density": lambda x: None}, "returned a NoneType"),
     ],
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         nl.mcmc.nuts(**{"log_density": np.sum, "initial": np.ones(3), "key": 0} | options)
+
+
+def test_a_density_that_needs_python_at_each_step_is_refused():
+    visited = []
+
+    def log_density(x):
+        visited.append(x)
+        return -(x**2)
+
+    with pytest.raises(nl.errors.UnsupportedError, match=r"(?s)changes a list.*visited.append"):
+        sample(log_density, 0.0)
+    with pytest.raises(nl.errors.UnsupportedError, match="inside a transform"):
+        nl.jit(lambda x: sample(np.sum, x).draws)(1.0)

@@ -51,8 +51,7 @@ class Options:
     engine: str | None = None
     fast_math: bool = False
     fallback: str = "warn"
-    follows_calls: bool = True
-    """Whether later calls may open extents, and a branch may be compiled one path at a time."""
+    opens_extents: bool = True
     device: str | None = None
 
 
@@ -108,7 +107,7 @@ class Compiled(Wrapper):
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
-        call = Call(may_open_extents=self.options.follows_calls)
+        call = Call(may_open_extents=self.options.opens_extents)
         try:
             return self._run(args, kwargs, call, failed)
         except (NumliftError, MemoryError):
@@ -217,7 +216,7 @@ class Compiled(Wrapper):
             call,
             self._history,
             eager=False,
-            guards=guards and options.follows_calls,
+            guards=guards,
             relaxed=options.fast_math,
             shapes=shapes,
         )

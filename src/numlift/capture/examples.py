@@ -51,6 +51,10 @@ class Examples:
                 self._given.add(symbol)
                 self._constants.add(symbol)
 
+    def withhold(self, atom: Atom) -> None:
+        """Give no example of an input, or of what is computed from it from now on."""
+        self._given -= {atom}
+
     def equate(self, var: Var, atom: Atom) -> None:
         """Note that the input ``var`` stands for an atom of an enclosing program."""
         if isinstance(atom, Literal):

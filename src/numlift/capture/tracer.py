@@ -13,7 +13,7 @@ from numlift.capture import layouts, views
 from numlift.capture.buffers import Buffer
 from numlift.capture.guards import raise_if, settled, settled_size
 from numlift.capture.layouts import Strides
-from numlift.capture.scope import active_scope
+from numlift.capture.scope import active_scope, current_scope
 from numlift.capture.trees import is_traceable
 from numlift.ir import ArrayType, Dim, Shape, Size
 from numlift.ops.value import Value
@@ -225,3 +225,10 @@ def kind_of(x: Any) -> Kind:
     if isinstance(x, np.generic):
         return Kind.SCALAR
     return Kind.PYTHON if isinstance(x, int | float | complex | Dim) else Kind.ARRAY
+
+
+def never_guard(*arguments: Any) -> None:
+    """Refuse, rather than compile one path, where Python needs a value that depends on these."""
+    for argument in arguments:
+        if isinstance(argument, Tracer):
+            current_scope().session.examples.withhold(argument.read().atom)

@@ -3,6 +3,5 @@
 from numlift.mcmc.diagnostics import ess, rhat
 from numlift.mcmc.fit import Fit
 from numlift.mcmc.sampler import nuts, resume
-from numlift.mcmc.summary import Summary
 
-__all__ = ["Fit", "Summary", "ess", "nuts", "resume", "rhat"]
+__all__ = ["Fit", "ess", "nuts", "resume", "rhat"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from numlift.mcmc.layout import Array, Layout
+from numlift.mcmc.trajectory import ValueAndGradient
 
 _GUESSES = (0.5, 1.5, 0.0, -0.5, 0.01, 100.0)  # Between them, inside most supports.
 _MOST_NAMED = 5
@@ -20,23 +21,31 @@ def check_finite(layout: Layout, position: Array) -> None:
 
 
 def impossible_start(
-    layout: Layout, position: Array, value: float, gradient: Array, works: Callable[[Array], bool]
+    layout: Layout,
+    position: Array,
+    density: ValueAndGradient,
+    works: Callable[[Array], bool],
 ) -> ValueError:
     """The error for a position at which the log density or its gradient is not finite.
 
     One NaN spreads through a gradient, and ``log(-1)`` has a finite one. So where possible, this
     finds another position that ``works``, and sees which of its elements cannot be put back.
     """
-    problem = "the gradient is not finite" if np.isfinite(value) else f"the log density is {value}"
-    good = next(filter(works, _alternatives(layout, position)), None)
-    if good is not None:
-        places = _culprits(position, good, range(len(position)), works)
-        cause = f"because of {_listed(layout, position, places)}"
+    places, suspects = range(len(position)), []
+    try:
+        value, gradient = density(position)
+    except ValueError as error:  # A distribution says which of its own parameters is invalid.
+        problem = str(error)
     else:
-        suspects = np.flatnonzero(~np.isfinite(gradient)).tolist() or range(len(position))
-        cause = f"where {_listed(layout, position, suspects)}"
+        suspects = np.flatnonzero(~np.isfinite(gradient)).tolist()
+        problem = f"the log density is {value}"
+        problem += ", but its gradient is not finite" * bool(np.isfinite(value))
+    if (good := next(filter(works, _alternatives(layout, position)), None)) is None:
+        cause = f"where {_listed(layout, position, suspects or places)}"
+    else:
+        cause = f"from {_listed(layout, position, _culprits(position, good, places, works))}"
     return ValueError(
-        f"{problem} at the starting point, {cause}.\n  Start inside the support, check the data "
+        f"the chain cannot start {cause}: {problem}.\n  Start inside the support, check the data "
         "for NaN, and sample a bounded parameter on an unbounded scale, such as its logarithm."
     )
 

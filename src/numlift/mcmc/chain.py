@@ -16,7 +16,6 @@ from numlift.mcmc.blame import impossible_start
 from numlift.mcmc.kernel import Orders, Record, State
 from numlift.mcmc.layout import Array, Layout
 from numlift.mcmc.trajectory import Point, Report
-from numlift.transforms import value_and_grad
 
 # How NumPy, SciPy and math refuse an argument. LinAlgError is a ValueError.
 _DOMAIN_ERRORS = (ValueError, ArithmeticError)
@@ -55,6 +54,7 @@ class Driver:
     def __init__(self, plan: Plan, log_density: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._plan, self._log_density, self._args = plan, log_density, args
         self._kernel = kernel.compiled(plan.layout, plan.max_depth)
+        self._density = kernel.flat_density(plan.layout, log_density, args)
         self._window_ends = adaptation.window_ends(plan.warmup)
 
     def start(
@@ -139,8 +139,4 @@ class Driver:
             except _DOMAIN_ERRORS:
                 return False
 
-        layout, position = self._plan.layout, state.point.position
-        # Plainly, so that a distribution that is given a bad parameter says so itself.
-        density = value_and_grad(kernel.flat_log_density)
-        value, gradient = density(position, layout, self._log_density, self._args)
-        return impossible_start(layout, position, value, gradient, works)
+        return impossible_start(self._plan.layout, state.point.position, self._density, works)

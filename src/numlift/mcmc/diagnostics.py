@@ -127,7 +127,8 @@ def _mean_ess(x: Array) -> Array:
 
 def _tail_ess(x: Array) -> Array:
     limits = np.quantile(x, _TAILS, axis=(1, 2), keepdims=True)
-    return np.minimum(*(_mean_ess((x <= limit).astype(np.float64)) for limit in limits))
+    lower, upper = (_mean_ess((x <= limit).astype(np.float64)) for limit in limits)
+    return np.asarray(np.minimum(lower, upper))
 
 
 def _effective_size(x: Array) -> Array:
@@ -153,4 +154,5 @@ def _effective_size(x: Array) -> Array:
     time = 2 * np.sum(np.minimum.accumulate(pairs, axis=1), axis=1, where=counts) - 1 + last
     time[np.isnan(total[:, 0])] = np.nan
     size = chains * draws
-    return np.where(np.ptp(x, axis=(1, 2)) == 0, size, size / np.maximum(time, 1 / np.log10(size)))
+    effective: Array = size / np.maximum(time, 1 / np.log10(size))
+    return np.where(np.ptp(x, axis=(1, 2)) == 0, size, effective)

@@ -21,7 +21,10 @@ from numlift.transforms import vmap
 
 
 class Fit:
-    """The draws of a run, and the state from which ``resume`` continues it. It can be pickled."""
+    """The draws of a run, and the state from which ``resume`` continues it. It can be pickled.
+
+    Only ``nuts`` and ``resume`` make one.
+    """
 
     draws: Any
     """The structure of ``initial``, each leaf with the leading axes (chains, draws)."""
@@ -59,7 +62,10 @@ class Fit:
         return {**vars(self), "_maps": () if self._maps == () else None}
 
     def summary(self, interval: float = 0.9) -> Summary:
-        """Each element's mean, spread, median, central ``interval`` and diagnostics."""
+        """Each element's mean, spread, median, central ``interval`` and diagnostics.
+
+        It prints as a table, is read as ``table["theta[0]"]["mean"]``, and has ``to_pandas()``.
+        """
         return summarise(named_leaves(self.draws), interval)
 
     def map(self, function: Callable[[Any], Any]) -> Fit:

@@ -15,9 +15,11 @@ import numpy as np
 from numlift import random
 from numlift.api.jit import Compiled, Options
 from numlift.api.validity import tolerantly
+from numlift.capture.tracer import never_guard
+from numlift.capture.trees import is_leaf
 from numlift.mcmc.adaptation import StepSize, steered
 from numlift.mcmc.layout import Array, Layout
-from numlift.mcmc.trajectory import Point, Report, empty_spans, transition
+from numlift.mcmc.trajectory import Point, Report, ValueAndGradient, empty_spans, transition
 from numlift.transforms import value_and_grad
 
 _MOST_TRANSITIONS, _MOST_NUMBERS = 256, 1 << 16  # That one stretch records.
@@ -65,17 +67,21 @@ class Outcome(NamedTuple):
 def compiled(layout: Layout, max_depth: int) -> Callable[..., Outcome]:
     """``stretch``, given the rest of its arguments. It compiles once for each log density."""
     # A program made general by earlier fits could round differently, and so change a key's draws.
-    # And no path through a trajectory is ever taken twice.
-    options = Options(static=frozenset([0]), follows_calls=False)
+    options = Options(static=frozenset([0]), opens_extents=False)
     return Compiled(functools.partial(stretch, layout, max_depth), options)
 
 
-def flat_log_density(
-    vector: Array, layout: Layout, log_density: Callable[..., Any], args: tuple[Any, ...]
-) -> Any:
-    value = log_density(layout.unflatten(vector), *args)
-    if value is None or np.shape(value) != () or np.iscomplexobj(value):
-        found = "None" if value is None else f"{np.result_type(value)} of shape {np.shape(value)}"
+def flat_density(
+    layout: Layout, log_density: Callable[..., Any], args: tuple[Any, ...]
+) -> ValueAndGradient:
+    return value_and_grad(lambda vector: _one_number(log_density(layout.unflatten(vector), *args)))
+
+
+def _one_number(value: Any) -> Any:
+    if not is_leaf(value) or np.shape(value) != () or np.iscomplexobj(value):
+        found = f"a {type(value).__name__}"
+        if is_leaf(value):
+            found = f"{np.result_type(value)} of shape {np.shape(value)}"
         raise TypeError(
             f"the log density must return one real number, but it returned {found}.\n"
             "  Add its terms up with np.sum."
@@ -92,6 +98,8 @@ def stretch(
     orders: Orders,
 ) -> Outcome:
     """Advance a chain."""
+    # No trajectory is taken twice, so a density that keeps the loops from rolling is refused.
+    never_guard(orders.budget, orders.max_depth)
     key, stream, iteration, point, step, scale = state
     size = layout.parts[-1].stop
     rows = max(min(_MOST_TRANSITIONS, _MOST_NUMBERS // size), 1)
@@ -99,7 +107,7 @@ def stretch(
     reports, spans = np.zeros((rows, len(Report._fields))), empty_spans(max_depth, size)
 
     def density(vector: Array) -> Any:
-        return tolerantly(value_and_grad(flat_log_density), vector, layout, log_density, args)
+        return tolerantly(flat_density(layout, log_density, args), vector)
 
     row, budget = 0, orders.budget
     while row < min(rows, orders.stop - iteration) and budget > 0:

@@ -9,12 +9,21 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from tqdm import tqdm
 
-from numlift.engines.native.runtime import get_threads
+from numlift.engines.platforms import native_obstacle
 from numlift.mcmc.chain import Chain, Driver, Plan
 
 _STRETCH_SECONDS = 0.1
 _REFRESH_SECONDS = 0.1
 _PATIENCE_SECONDS = 1.0  # With a stretch that is under way when the run is stopped.
+
+
+def _allowed_threads() -> int:
+    """The native engine keeps that setting, and cannot be imported everywhere."""
+    if native_obstacle():
+        return 1
+    from numlift.engines.native.runtime import get_threads
+
+    return get_threads()
 
 
 class Run:
@@ -30,7 +39,7 @@ class Run:
 
     def complete(self, progress: bool) -> None:
         """However this ends, ``chains`` holds what has been done."""
-        count = min(get_threads(), len(self.chains))
+        count = min(_allowed_threads(), len(self.chains))
         pool, workers = ThreadPoolExecutor(count, "numlift-chain"), []
         try:
             for _ in range(count):
