@@ -265,27 +265,36 @@ class _Lanes:
         return _choose(condition, *sides)
 
     def _loop(self, equation: Equation, operands: Values) -> Values:
-        body, results = equation.params["body"], equation.results
+        body = equation.params["body"]
         count, initial, fixed = loop_parts(equation, operands)
-        initial = self._passed(initial, loop_parts(equation, equation.operands)[1], results)
+        slots = loop_parts(equation, body.inputs)[1]
+        initial = self._passed(initial, loop_parts(equation, equation.operands)[1], slots)
         if not diverges(equation, self.marked):
-            return loop(count, initial, lambda i, xs: self._run(body, [*i, *xs, *fixed], results))
+            return loop(count, initial, lambda i, xs: self._run(body, [*i, *xs, *fixed], slots))
+
+        # What the active lanes agree on, such as a counter, is carried once more without lanes.
+        own = [var in self.marked for var in slots]
+        shared = [j for j, has_lanes in enumerate(own) if not has_lanes]
+        initial = [*with_lanes(self.size, own, initial), *(initial[j] for j in shared)]
 
         def advance(active: Value, counter: Values, carried: Values) -> Values:
-            after = self._only(active)._run(body, [*counter, *carried, *fixed], results)
-            return _choose(active, after, carried)
+            common = dict(zip(shared, carried[len(own) :], strict=True))
+            before = [common.get(j, x) for j, x in enumerate(carried[: len(own)])]
+            after = self._only(active)._run(body, [*counter, *before, *fixed], slots)
+            kept = _choose(active, with_lanes(self.size, own, after), carried[: len(own)])
+            return [*kept, *(after[j] for j in shared)]
 
         if count:
             trips = count[0] if self.mask is None else p.select(self.mask, count[0], 0 * count[0])
             longest = p.reduce(trips, combine=np.maximum, axes=(0,))
-            return loop([longest], initial, lambda i, xs: advance(i[0] < trips, i, xs))
+            return loop([longest], initial, lambda i, xs: advance(i[0] < trips, i, xs))[: len(own)]
 
         def step(_: Values, carried: Values) -> Values:
             after = advance(carried[1], [], carried[1:])
             return [_any(after[0]), *after]
 
         active = self._among(initial[0])
-        return loop([], [_any(active), active, *initial[1:]], step)[1:]
+        return loop([], [_any(active), active, *initial[1:]], step)[1 : 1 + len(own)]
 
 
 def _needs_no_active_lane(equation: Equation) -> bool:

@@ -45,11 +45,11 @@ def _mark_program(program: Program, marked: Marked, step: Step) -> None:
             follow(equation.operands[len(counter) :], body.inputs[len(counter) :])
             changed = True
             while changed:
-                if diverges(equation, marked):
-                    marked.update(carried)
                 _mark_program(body, marked, step)
                 changed = follow(body.outputs, carried)
             follow(carried, equation.results)
+            if diverges(equation, marked):
+                marked.update(equation.results)
         else:
             marked.update(step(equation, marked))
 
