@@ -15,7 +15,7 @@ def legalise(program: Program) -> Program:
 
     It holds float16 as uint16. The parts of a complex or opaque element lie on a last axis.
     """
-    for translation in (Expansion(), Records(), Halves(), Pairs()):
+    for translation in (Expansion(program), Records(), Halves(), Pairs()):
         if translation.applies(program):
             program = eliminate_dead_code(translation.outermost(program))
     return program

@@ -6,22 +6,29 @@ import numpy as np
 
 from numlift.engines.native.legalise.small_matrices import factorise_small, is_small
 from numlift.engines.translation import Translation
-from numlift.ir import Equation
+from numlift.ir import Equation, Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import identity
 from numlift.ops.primitives.rules.reduction import running
 from numlift.ops.primitives.shorthand import Values, section, stage
 from numlift.ops.value import Value, filled
-from numlift.transforms.structure import inline
+from numlift.transforms.structure import LOOPS, inline
 
 
 class Expansion(Translation):
+    def __init__(self, program: Program) -> None:
+        loops = (equation for equation in program.walk() if equation.primitive in LOOPS)
+        self._repeated = {inner for loop in loops for inner in loop.params["body"].walk()}
+
+    def _is_small(self, equation: Equation) -> bool:
+        return is_small(equation, equation in self._repeated)
+
     def concerns(self, equation: Equation) -> bool:
         primitive = equation.primitive
         if isinstance(primitive, p.Pointwise):  # It is one node of the graph.
             return False
         if primitive not in (p.reduce, p.accumulate, p.update_window):
-            return is_small(equation) or isinstance(primitive, p.Composite)
+            return self._is_small(equation) or isinstance(primitive, p.Composite)
         combine, dtype = equation.params["combine"], equation.results[0].type.dtype
         if dtype == np.float16:  # Each step rounds.
             return primitive is not p.reduce and combine in (np.add, np.multiply, np.subtract)
@@ -34,7 +41,7 @@ class Expansion(Translation):
             # A copy, with sizes of its own, since it may be used twice.
             fresh, _ = stage(lambda xs: inline(composition, xs), composition.input_types)
             return self.inline(fresh, operands)
-        if is_small(equation):
+        if self._is_small(equation):
             return factorise_small(equation, operands)
         if primitive is p.accumulate:
             return [running(*operands, **params)]

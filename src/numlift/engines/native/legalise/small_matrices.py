@@ -112,12 +112,12 @@ _METHODS: dict[Primitive, Callable[..., tuple[Values, Value]]] = {
 }
 
 
-def is_small(equation: Equation) -> bool:
+def is_small(equation: Equation, repeated: bool) -> bool:
     if equation.primitive not in _METHODS:
         return False
     last = equation.operands[-1].type
     fits = all(size in range(1, _LARGEST_ORDER + 1) for size in last.shape[-2:])
-    many = estimate(product(last.shape[:-2])) >= _FEWEST_MATRICES
+    many = repeated or estimate(product(last.shape[:-2])) >= _FEWEST_MATRICES
     return fits and many and last.dtype.kind == "f"
 
 
