@@ -27,8 +27,12 @@ THRESHOLDS = {
     "codegen.sweeps._MOST_TURNS_UNBLOCKED": [0],
     "codegen.sweeps._STRETCHES_IN_BLOCK": [2],
     "codegen.sweeps._TURNS_IN_STRETCH": [1, 2],
+    "codegen.turns._CHUNK_NANOSECONDS": [1],
+    "codegen.turns._FEWEST_TURNS": [2],
     "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
     "fusion.factoring._SHORTEST_AXIS": [1],
+    "loops.vectors._LEAST_GAIN": [0],
+    "loops.vectors._WIDTH": [2, 4],
     "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
     "schedule.tasks._WORTH_HOISTING": [1, 50],
 }

@@ -154,6 +154,11 @@ def select_known(facts: Facts, condition: Value, a: Value, b: Value) -> Value | 
     return a if a.atom is b.atom else None
 
 
+@rewrite(p.ufunc(np.bitwise_and))
+def and_with_zero(facts: Facts, a: Value, b: Value) -> Value | None:
+    return zeros(a.type) if 0 in (uniform(a), uniform(b)) else None
+
+
 @rewrite(p.convert)
 def convert_to_same(facts: Facts, x: Value, *, dtype: np.dtype[Any]) -> Value | None:
     return x if x.dtype == dtype else None

@@ -57,6 +57,24 @@ def emit_each(
     return values
 
 
+def emit_nested(
+    program: Program, arguments: Values, emit: Callable[[Equation, Values], Values | None]
+) -> Values:
+    """Let ``emit`` stand in for equations at any depth. Those for which it gives None are kept."""
+
+    def run(nested: Program, arguments: Values, _: Values) -> Values:
+        return read(emit_each(nested, arguments, each), nested.outputs)
+
+    def each(equation: Equation, operands: Values) -> Values:
+        if (results := emit(equation, operands)) is not None:
+            return results
+        if equation.primitive in CONTROL:
+            return with_state(equation, operands, [], run)[0]
+        return repeat(equation, operands)
+
+    return run(program, arguments, [])
+
+
 def loop_parts(equation: Equation, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
     """Split whatever lines up with a loop's operands into count, carried and fixed."""
     first = int(equation.primitive is p.for_loop)
@@ -110,3 +128,28 @@ def calls_host(equation: Equation) -> bool:
         return equation.primitive is not p.fail_if
     nested = (inner for program in equation.programs for inner in program.equations)
     return equation.has_effect and any(map(calls_host, nested))
+
+
+def updated_operands(cond: Equation, place: int) -> list[int]:
+    """The operands that a result comes from. The ``else`` side leads, as it often does nothing."""
+    branches = cond.params["if_false"], cond.params["if_true"]
+    found = (updated_input(branch, branch.outputs[place]) for branch in branches)
+    return [origin + 1 for origin in found if origin is not None]
+
+
+def updated_input(program: Program, atom: Atom) -> int | None:
+    """The input that an array comes from by updates alone, and so could share memory with."""
+    for equation in reversed(program.equations):
+        if atom not in equation.results:
+            continue
+        place, primitive = equation.results.index(atom), equation.primitive
+        if primitive is p.cond:
+            operand = next(iter(updated_operands(equation, place)), None)
+        elif primitive in (p.update_window, p.scatter, p.while_loop):
+            operand = place
+        else:
+            operand = place + 1 if primitive is p.for_loop else None
+        if operand is None:
+            return None
+        atom = equation.operands[operand]
+    return program.inputs.index(atom) if atom in program.inputs else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ import numpy as np
 
 from numlift.engines.base import Plan
 from numlift.engines.native.codegen import kernel
-from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, Care
+from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care
 from numlift.engines.native.fusion.nodes import contiguous_strides
 from numlift.engines.native.legalise import legalise
 from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.loops import arrange_loops
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.program import is_opaque
@@ -54,15 +56,18 @@ _Compiled: TypeAlias = Callable[[Sequence[Parameter]], Entry]
 class NativeExecutable:
     """It compiles a more careful kernel only once a quicker one has asked for that."""
 
-    def __init__(self, program: Program, target: Target | None = None) -> None:
+    def __init__(
+        self, program: Program, target: Target | None = None, may_retry: bool = True
+    ) -> None:
         self.program = program
-        self._legal = legalise(program)
         self._target = target or host_target()
         self._sizes = kernel.input_sizes(program)
         self._preallocated = [kernel.is_preallocated(t, self._sizes) for t in program.output_types]
         # A second attempt would repeat the calls.
         calls_python = any(eq.primitive is primitives.host_call for eq in program.walk())
         self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
+        self._may_retry = may_retry and not calls_python
+        self._legal = arrange_loops(legalise(program), self._may_retry)
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
@@ -72,13 +77,20 @@ class NativeExecutable:
         ready = [_prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
         care = self._care
-        while isinstance(results := self._run(ready, care), Care):
-            care = results
+        while isinstance(results := self._run(ready, care), int):
+            if results == OUT_OF_ORDER:
+                return self._in_order(*ready)
+            care = Care(results)
         # NaN all the same means a bad argument, which is no reason to stay slow.
         needed = care is Care.STRONG_PRODUCTS and care is not self._care
         if needed and not any(x.dtype.kind in "fc" and np.isnan(x).any() for x in results):
             self._care = care
         return results
+
+    @functools.cached_property
+    def _in_order(self) -> NativeExecutable:
+        """The same program, with each loop that can fail left as it was written."""
+        return NativeExecutable(self.program, self._target, may_retry=False)
 
     def entry_for(self, *leaves: Any) -> Entry | None:
         types, results = self.program.input_types, self.program.output_types
@@ -111,7 +123,7 @@ class NativeExecutable:
             if substitute(type.shape, sizes) != shape:
                 raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
 
-    def _run(self, leaves: Sequence[Any], care: Care) -> Sequence[Any] | Care:
+    def _run(self, leaves: Sequence[Any], care: Care) -> Sequence[Any] | int:
         outer, _handed_over.arrays = getattr(_handed_over, "arrays", []), []
         try:
             results, late = self._entry(leaves, care)(*leaves), iter(_handed_over.arrays)
@@ -119,7 +131,7 @@ class NativeExecutable:
             _handed_over.arrays = outer
         assert results is not None
         if isinstance(results, int):
-            return Care(results)
+            return results
         early, outputs = (
             iter(results),
             zip(self._preallocated, self.program.output_types, strict=True),
@@ -170,7 +182,9 @@ class NativeExecutable:
             else steps
             for steps, type in zip(strides, self._legal.input_types, strict=True)
         ]
-        return kernel.generate(self._legal, layouts, self._target, care, _hand_over)
+        return kernel.generate(
+            self._legal, layouts, self._target, care, self._may_retry, _hand_over
+        )
 
     def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
         generated = self._generate(strides, care)

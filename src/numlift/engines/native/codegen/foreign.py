@@ -22,6 +22,7 @@ from numlift.ops.primitives.reduction import free_axes
 # Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
 _NARROWEST_FOR_BLAS = 12
 _SMALLEST_FOR_BLAS = 64 * 64
+_NARROWEST_BLOCK = 16
 # BLAS takes a stack one matrix at a time, where fused loops give each thread its own.
 _DEEP_STACK, _FAVOUR_IN_STACKS = 4, 4
 
@@ -113,8 +114,15 @@ def is_large_product(equation: Equation) -> bool:
     return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= smallest
 
 
+def _is_block_product(equation: Equation) -> bool:
+    """In a loop, its operands are in memory already."""
+    batch, *sizes = (*_matrix_shape(equation, 0), _matrix_shape(equation, 1)[2])
+    return batch == 1 and not equation.relaxed and min(map(estimate, sizes)) >= _NARROWEST_BLOCK
+
+
 def _suits_blas(block: Block, equation: Equation) -> bool:
-    if not is_large_product(equation) or equation.results[0].type.dtype.kind not in "fc":
+    is_large = is_large_product(equation) or (block.repeated and _is_block_product(equation))
+    if not is_large or equation.results[0].type.dtype.kind not in "fc":
         return False
     return not equation.relaxed or not any(_is_identity_like(block, x) for x in equation.operands)
 

@@ -61,12 +61,18 @@ class Care(enum.IntEnum):
     UNFACTORED = 5
 
 
+OUT_OF_ORDER = 6
+"""The status of a kernel that met an error while running ahead, and must look again in order."""
+
+
 @dataclass
 class Unit:
     """What the functions of one kernel share."""
 
     module: Module
     care: Care
+    may_retry: bool
+    """Whether it may end with ``OUT_OF_ORDER``."""
     sizes: dict[Symbol, Register] = field(default_factory=dict)
     hosts: list[Callable[[int], None]] = field(default_factory=list)
     imports: dict[str, int] = field(default_factory=dict)
@@ -136,6 +142,15 @@ def _entry_of(table: Register, place: Register | int) -> HeapMemory:
 Memory: TypeAlias = FixedMemory | PassedMemory | HeapMemory | Table
 
 
+@dataclass
+class Sharing:
+    """What has been learnt about code that is meant to run on several threads."""
+
+    calls_python: bool = False
+    replaced: set[Memory] = field(default_factory=set)
+    """The memories that it writes whole."""
+
+
 class Frame:
     """A function that takes the run first, and returns a status."""
 
@@ -143,6 +158,7 @@ class Frame:
         self.unit = unit
         self.function = function
         self.run = function.parameters[0]
+        self.sharing: Sharing | None = None
         with function.at_entry():
             self._status = function.variable(I32, 0)
             self._fuel = function.variable(I64, _WORK_BETWEEN_POLLS)
@@ -300,10 +316,17 @@ class Frame:
         self._fuel.set(fuel)
         with self.function.when(fuel < 0, rare=True):
             self._fuel.set(_WORK_BETWEEN_POLLS)
-            self.call("nl_poll")
+            self.poll()
+
+    def poll(self) -> None:
+        self.call("nl_poll")
+
+    def on_exit(self, status: Register) -> None:
+        """Emit whatever else must happen however the function ends."""
 
     def close(self) -> None:
         self.function.place(self._exit)
+        self.on_exit(self._status.get())
         for memory in self._heap[:_HEAP_IN_REGISTERS]:
             memory.release()
         for table in self._tables:
@@ -319,7 +342,7 @@ class ChunkFrame(Frame):
         module = parent.unit.module
         function = module.function(f"chunk{len(module.functions)}", I32, [PTR, PTR, I64])
         super().__init__(parent.unit, function)
-        self.parent = parent
+        self.parent, self.sharing = parent, parent.sharing
         self.number = function.parameters[2]
         self._taken: dict[Register, Register] = {}
         self._addresses: dict[Memory, Register] = {}

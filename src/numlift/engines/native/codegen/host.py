@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.engines.native.codegen.frame import Frame
+from numlift.engines.native.codegen.frame import OUT_OF_ORDER, Frame
 from numlift.engines.native.llvm.text import I32, Register
+from numlift.engines.native.loops.checks import out_of_order
 from numlift.ir import Equation
 from numlift.ir.source import locate
 
 
 def call_host(frame: Frame, cells: Sequence[Register], function: Callable[..., None]) -> Register:
     """Emit a call of ``function(*cells)``, as Python integers, and return its status."""
+    if frame.sharing is not None:
+        frame.sharing.calls_python = True
     count, hosts = len(cells), frame.unit.hosts
     hosts.append(lambda address: function(*(ctypes.c_int64 * count).from_address(address)))
     site = frame.integer(len(hosts) - 1)
@@ -30,7 +33,8 @@ def raise_on_host(frame: Frame, check: Equation, details: Sequence[Register]) ->
     def fail(*values: int) -> None:
         raise locate(error(*values), source)
 
-    frame.leave(call_host(frame, details, fail))
+    is_ahead = error is out_of_order or (frame.sharing is not None and frame.unit.may_retry)
+    frame.leave(OUT_OF_ORDER if is_ahead else call_host(frame, details, fail))
 
 
 def array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:

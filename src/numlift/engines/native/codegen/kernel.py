@@ -56,9 +56,10 @@ def generate(
     strides: Sequence[Shape | None],
     target: Target,
     care: Care,
+    may_retry: bool,
     hand_over: Callable[[NDArray[Any]], None],
 ) -> Kernel:
-    unit = Unit(Module(target), care)
+    unit = Unit(Module(target), care, may_retry)
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
     sizes = input_sizes(program)
     outputs = [type for type in program.output_types if is_preallocated(type, sizes)]

@@ -20,6 +20,7 @@ from numlift.engines.native.llvm.text import I1, Register
 from numlift.engines.native.schedule.loops import Accumulation, Band, Buffer, Fetch, Loop, Schedule
 
 _LONG_ROW = 9
+_CACHE_LINE, _PAGE = 64, 4096
 
 
 class NestEmitter:
@@ -128,6 +129,7 @@ class NestEmitter:
                 if node.op == "load":
                     cell = cursor.access(node.data, node.dtype, node.args[0], lanes)
                     self._prefetch(cell, node, loop)
+                    self._prefetch_next_row(cell, node.args[0], loop)
                     return cell.read(mask)
                 positions = dict(zip(node.data, node.args[2:], strict=True))
                 cell = cursor.cell(self._scratch[node.args[0]], positions)
@@ -138,6 +140,7 @@ class NestEmitter:
                 value = self._watched(node, cursor.spread(node.args[0], lanes))
                 if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
                     value = cursor.lanes.fresh.select(value, cell.read())
+                self._prefetch_next_row(cell, node.args[1], loop)
                 cell.write(value)
                 return None
             case "reduce":
@@ -158,6 +161,19 @@ class NestEmitter:
         if rows is not loop and cell.step >= _LONG_ROW and slope(load.args[0], loop.axes[-1]) == 1:
             column = self.cursor.value(self.cursor.graph.index(loop.axes[-1]))
             cell.prefetch(column * (rows.width - 1) + cell.step * rows.width * rows.jam)
+
+    def _prefetch_next_row(self, cell: Access, offset: Node, loop: Loop) -> None:
+        """The rows of a block in a wide array end before the processor has noticed them."""
+        if not self._repeated or cell.step != 1 or len(loop.axes) < 2 or loop.width == 1:
+            return
+        length, stride, size = (
+            loop.axes[-1].length,
+            slope(offset, loop.axes[-2]),
+            cell.dtype.itemsize,
+        )
+        if stride is not None and 2 * length * size <= _PAGE <= stride * size:
+            for lane in range(0, cell.lanes, _CACHE_LINE // size):
+                cell.prefetch(self.frame.integer(stride + lane))
 
     def _watched(self, node: Node, value: Register) -> Register:
         if node in self._hopeful:

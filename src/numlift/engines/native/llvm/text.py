@@ -251,6 +251,12 @@ def _spell(type: Type, value: float) -> str:
     return str((int(value) + half) % (2 * half) - half)
 
 
+def _is_brief(start: Register | int, stop: Register | int, step: Register | int) -> bool:
+    """Whether a loop has at most two turns. Unrolled, it can keep its arrays in registers."""
+    texts = [x.text if isinstance(x, Register) else str(x) for x in (start, stop, step)]
+    return all(map(str.isdigit, texts)) and len(range(*map(int, texts))) <= 2
+
+
 class Function:
     def __init__(
         self, module: Module, name: str, result: Type, parameters: Sequence[Type], exported: bool
@@ -375,7 +381,7 @@ class Function:
         self.place(body)
         yield index
         counter.set(index.binary("add nsw", step))
-        self.jump(head)
+        self.emit(f"br label %{head}" + ", !llvm.loop !0" * _is_brief(start, stop, step))
         self.place(after)
 
     def __str__(self) -> str:
@@ -424,5 +430,6 @@ class Module:
                 *(f"@{name} = {definition}" for name, definition in self.globals.items()),
                 *(text for name, text in self._declarations.items() if name not in self.functions),
                 *map(str, self.functions.values()),
+                '!0 = distinct !{!0, !{!"llvm.loop.unroll.full"}}',
             ]
         )

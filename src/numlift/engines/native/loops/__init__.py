@@ -1,0 +1,45 @@
+"""Rearranging the loops of a program for vectors, caches and threads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from numlift.engines.native.loops.checks import with_checked_indices
+from numlift.engines.native.loops.rows import in_tiles
+from numlift.engines.native.loops.splitting import split
+from numlift.engines.native.loops.vectors import in_vectors
+from numlift.ir import Equation, Program
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.simplify import simplify
+from numlift.transforms.structure import LOOPS, calls_host, emit_nested
+
+Rule = Callable[[Equation, Values], Values | None]
+
+
+def arrange_loops(program: Program, may_retry: bool) -> Program:
+    """If it ``may_retry``, checks can move too, and then fail with ``out_of_order``."""
+    if not any(equation.primitive in LOOPS for equation in program.walk()):
+        return program
+    program = _rewritten(program, [split], may_retry)
+    nested = (each.unused for equation in program.walk() for each in equation.programs)
+    by_rows = functools.partial(in_tiles, program.unused.union(*nested))
+    program = _rewritten(program, [by_rows, in_vectors], may_retry)
+    return eliminate_dead_code(with_checked_indices(program))
+
+
+def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Program:
+    """Give each loop, outermost first, to the first rule that takes it."""
+    taken = []
+
+    def emit(equation: Equation, operands: Values) -> Values | None:
+        is_free = (may_retry or not equation.has_effect) and not calls_host(equation)
+        for rule in rules if equation.primitive in LOOPS and is_free else ():
+            if (results := rule(equation, operands)) is not None:
+                taken.append(equation)
+                return results
+        return None
+
+    rewritten, _ = stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)
+    return simplify(rewritten) if taken else program

@@ -1,0 +1,172 @@
+"""Loops that are threaded, tiled or run in vectors do what they did in order."""
+
+import runpy
+
+import numpy as np
+import pytest
+from native import loop_programs
+from numpy.testing import assert_array_equal
+from seeds import seeds
+
+import numlift as nl
+from numlift.engines.native import executable
+from numlift.engines.native.codegen import turns
+from numlift.engines.native.loops import rows, splitting, vectors
+from numlift.engines.native.runtime import get_threads
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    """Whatever is allowed is done, though it would not repay."""
+    monkeypatch.setattr(turns, "_CHUNK_NANOSECONDS", 1)
+    monkeypatch.setattr(vectors, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(rows, "_WORTH_NANOSECONDS", 0)
+    monkeypatch.setattr(rows, "_FEWEST_TILES", 1)
+    monkeypatch.setattr(rows, "_WIDTH", 16)
+    monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS", 0)
+    monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS_IN_TURN", 0)
+    threads = get_threads()
+    nl.set_threads(3)
+    yield
+    nl.set_threads(threads)
+
+
+def generated(seed, kind, folder):
+    path = folder / "generated.py"
+    path.write_text(loop_programs.source_of(seed, kind))
+    return runpy.run_path(str(path))["f"]
+
+
+def outcome(function, *arguments):
+    try:
+        return function(*arguments)
+    except IndexError as error:
+        return [str(error).splitlines()[0]]
+
+
+def agree(ours, theirs, *arguments):
+    for a, b in zip(outcome(ours, *arguments), outcome(theirs, *arguments), strict=True):
+        assert_array_equal(a, b)
+
+
+def sizes(seed):
+    """A second size opens the extent."""
+    return [(37,), (48,), (41, 35, 12)][seed % 3]
+
+
+@pytest.mark.parametrize("kind", ["turns", "whole_arrays"])
+@pytest.mark.parametrize("seed", seeds(range(4)))
+def test_generated_loops(seed, kind, tmp_path):
+    f = generated(seed, kind, tmp_path)
+    compiled = nl.jit(f, fallback="error")
+    for size in sizes(seed):
+        agree(compiled, f, *loop_programs.arguments(seed, size))
+
+
+@pytest.mark.parametrize("seed", seeds(range(3)))
+def test_generated_loops_under_vmap(seed, tmp_path):
+    mapped = nl.vmap(f := generated(seed, "one_row", tmp_path), (0, 0, 0, None))
+    compiled = nl.jit(mapped, fallback="error")
+    for size in sizes(seed):
+        x, y, k, w = loop_programs.arguments(seed, size)
+        try:
+            expected = zip(*(f(*row, w) for row in zip(x, y, k, strict=True)), strict=True)
+        except IndexError:
+            with pytest.raises(IndexError):
+                compiled(x, y, k, w)
+        else:
+            for ours, theirs in zip(compiled(x, y, k, w), expected, strict=True):
+                assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", ["turns", "whole_arrays", "one_row"])
+@pytest.mark.parametrize("seed", seeds([1]))
+def test_gradients_of_generated_loops(seed, kind, tmp_path, monkeypatch):
+    f = generated(seed, kind, tmp_path)
+    f = nl.vmap(f, (0, 0, 0, None)) if kind == "one_row" else f
+    gradient = nl.grad(lambda *xs: sum(np.sum(part * part) for part in f(*xs)), (0, 1, 3))
+    arguments = loop_programs.arguments(seed, 37)
+    found = outcome(nl.jit(gradient), *arguments)
+    monkeypatch.setattr(executable, "arrange_loops", lambda program, may_retry: program)
+    monkeypatch.setattr(turns, "_FEWEST_TURNS", np.inf)
+    for ours, theirs in zip(found, outcome(nl.jit(gradient), *arguments), strict=True):
+        assert (
+            ours == theirs
+            if isinstance(ours, str)
+            else np.allclose(ours, theirs, 1e-9, equal_nan=True)
+        )
+
+
+def eliminate(a, _):
+    a = a.copy()
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            a[i] -= a[i, k] / (1 + a[k, k]) * a[k]
+    return a
+
+
+def flattened(a, _):
+    out = np.zeros(a.size)
+    for i in range(len(a)):
+        for j in range(len(a)):
+            out[i * len(a) + j] = a[j, i]
+    return out
+
+
+def running(a, _):
+    a = a.copy()
+    for i in range(len(a)):
+        a[i] += a[i - 1]
+    return a
+
+
+def scattered(a, k):
+    out = np.zeros_like(a)
+    for i in range(len(a)):
+        out[k[i]] += a[i]
+    return out
+
+
+@pytest.mark.parametrize(
+    ("f", "is_threaded"),
+    [(eliminate, True), (flattened, True), (running, False), (scattered, False)],
+)
+def test_only_independent_turns_are_threaded(f, is_threaded):
+    rng, compiled = np.random.default_rng(0), nl.jit(f)
+    arguments = rng.random((70, 70)), rng.integers(5, size=70)
+    assert_array_equal(compiled(*arguments), f(*arguments))
+    assert ("each turn, threaded" in str(nl.explain(compiled, *arguments))) == is_threaded
+
+
+def test_the_first_error_is_raised_though_a_later_turn_never_ends():
+    def chase(links):
+        hops = np.zeros(len(links))
+        for i in range(len(links)):
+            at = i
+            while at != 0:
+                at, hops[i] = links[at], hops[i] + 1
+        return hops
+
+    links = np.arange(400) // 2
+    links[[110, 100, 300]] = 999, 998, 300
+    with pytest.raises(IndexError, match="index 998 is out of bounds"):
+        nl.jit(chase)(links)
+
+
+def test_a_shared_gradient_adds_up_over_tiles_whatever_the_threads():
+    def smoothed(weights, series):
+        level = 0.0
+        for t in range(len(series)):
+            level = np.tanh(weights[0] * level + weights[1] * series[t])
+        return level
+
+    gradient = nl.grad(lambda w, rows: nl.vmap(smoothed, (None, 0))(w, rows).sum())
+    arguments, compiled = (
+        (np.array([0.9, 0.2]), np.random.default_rng(0).random((150, 70))),
+        nl.jit(gradient),
+    )
+    found = compiled(*arguments)
+    assert str(nl.explain(compiled, *arguments)).count("each turn, threaded") == 2
+    nl.set_threads(1)
+    assert_array_equal(compiled(*arguments), found)
+    np.testing.assert_allclose(found, nl.jit(gradient, engine="numpy")(*arguments), rtol=1e-12)
