@@ -9,6 +9,7 @@ PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = {"nl": nl, "nl.core": nl.core, "nl.errors": nl.errors}
 MODULES["nl.distributed"] = nl.distributed
 MODULES["nl.mcmc"] = nl.mcmc
+MODULES["nl.grid"] = nl.grid
 MODULES["nl.random"] = nl.random
 MODULES["nl.stats"] = nl.stats
 MODULES |= {f"nl.stats.{name}": getattr(nl.stats, name) for name in ("bijectors", "supports")}

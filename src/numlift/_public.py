@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from numlift import core, distributed, errors, random
+from numlift import core, distributed, errors, grid, random
 from numlift._version import __version__
 from numlift.api.bridges import to_jax, to_tensorflow, to_torch
 from numlift.api.coverage import coverage, not_implemented
@@ -68,6 +68,7 @@ __all__ = [
     "errors",
     "explain",
     "grad",
+    "grid",
     "hessian",
     "jacfwd",
     "jacobian",

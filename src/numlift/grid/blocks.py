@@ -15,7 +15,7 @@ from numlift.grid.edges import Edge
 from numlift.ir import ArrayType
 from numlift.ops import Failure, cast, fail_where
 from numlift.ops import primitives as p
-from numlift.ops.dimensions import respell
+from numlift.ops.dimensions import known_size, respell, within
 from numlift.ops.primitives.shorthand import Values, index, zeros
 from numlift.ops.value import Value
 from numlift.transforms.functions import misuse
@@ -114,8 +114,9 @@ class Blocks:
                 "\n  Count in blocks from 0, not in elements, and check the size of the grid."
             )
             is_empty = self.whole.shape[axis] < self._sizes[axis] and axis not in self._seen
-            outside = (number < 0) | (number >= count - is_empty)
-            fail_where(outside, Failure(IndexError, problem), number)
+            last, size = count - is_empty - 1, known_size(number.atom)
+            if size is None or not within(size, 0, last):
+                fail_where((number < 0) | (number > last), Failure(IndexError, problem), number)
         return list(map(operator.mul, numbers, self._sizes))
 
     def edges(self, starts: Values) -> list[Edge]:

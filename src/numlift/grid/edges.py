@@ -23,17 +23,17 @@ from numlift.ops.value import Value, filled
 from numlift.transforms.alignment import subscripts
 from numlift.transforms.dependence import Marked, dependents
 from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import CONTROL, emit_each, read, repeat, with_state
+from numlift.transforms.structure import CONTROL, emit_nested, repeat
 
 _COMBINING = (p.reduce, p.dot, p.scatter, p.fail_if)
 _ARRANGING = (p.reshape, p.transpose, p.broadcast, p.convert)
 
 
 class Edge(NamedTuple):
-    """Position ``k`` along ``axis`` is padding if ``start + k * step`` reaches ``count``."""
+    """Position ``k`` along ``axis`` is padding if ``start + k * step`` reaches ``limit``."""
 
     axis: int
-    count: Atom
+    limit: Atom
     start: int = 0
     step: int = 1
     is_masked: bool = False  # The kernel has put values of its own there.
@@ -43,7 +43,8 @@ def skipping_padding(
     kernel: Program, arguments: Values, edges: Mapping[Var, Iterable[Edge]], outputs: Sequence[Var]
 ) -> Values:
     """Emit ``kernel``. Its inputs have these ``edges``, and some are its ``outputs``' blocks."""
-    return _Padding(kernel, edges, dependents(kernel, outputs, _accumulates)).run(kernel, arguments)
+    padding = _Padding(kernel, edges, dependents(kernel, outputs, _accumulates))
+    return emit_nested(kernel, arguments, padding.emit)
 
 
 def _combine_of(equation: Equation) -> np.ufunc | None:
@@ -118,16 +119,11 @@ class _Padding:
         reverses = equation.primitive.function is np.subtract and place == 0
         return totals[1 - place] and not totals[place] and not reverses
 
-    def run(self, program: Program, arguments: Values) -> Values:
-        return read(emit_each(program, arguments, self._emit), program.outputs)
-
-    def _emit(self, equation: Equation, operands: Values) -> Values:
+    def emit(self, equation: Equation, operands: Values) -> Values | None:
         primitive = equation.primitive
-        if primitive in CONTROL:
-            return with_state(equation, operands, [], lambda inner, xs, _: self.run(inner, xs))[0]
         self._refuse_means(equation)
-        if not any(self._edges[atom] for atom in equation.operands):
-            return repeat(equation, operands)
+        if primitive in CONTROL or not any(self._edges[atom] for atom in equation.operands):
+            return None
         if primitive is override:
             rule = equation.params["rule"]
             if rule.form is Form.CHECKPOINT:
@@ -135,7 +131,7 @@ class _Padding:
             if any(inner.primitive in (p.reduce, p.dot) for inner in rule.program.walk()):
                 edges = (edge for atom in equation.operands for edge in self._edges[atom])
                 _refuse(equation, edges, "a custom derivative that sums")
-            return repeat(equation, operands)
+            return None
         return repeat(equation, [self._cleared(equation, *each) for each in enumerate(operands)])
 
     def _cleared(self, equation: Equation, place: int, value: Value) -> Value:
@@ -198,8 +194,8 @@ def _moved(equation: Equation, edge: Edge) -> list[Edge]:
 
 
 def _filling(x: Value, edges: Iterable[Edge], combine: Any) -> Value:
-    for axis, count, start, step, _ in edges:
-        inside = start + step * positions(x.shape, axis) < Value(count)
+    for axis, limit, start, step, _ in edges:
+        inside = start + step * positions(x.shape, axis) < Value(limit)
         x = p.select(inside, x, filled(x.shape, identity(combine, x.dtype), x.dtype))
     return x
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +29,7 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, zeros
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
+from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.functions import captured, misuse, tracers
 from numlift.transforms.structure import inline
 
@@ -73,21 +73,12 @@ class GridCall(Wrapper):
         outputs, out_structure = self._outputs, trees.flatten(self._types)[1]
         results = [zeros(each.padded) for each in outputs]
         if 0 not in self.grid:
-            step = _Step(self, inputs, outputs, structure, out_structure)
-            arrays = list(map(Blocks.pad, inputs, values))
-            results = _nest(self.grid, [], results, functools.partial(step.emit, arrays))
+            nest = _Nest(self, inputs, outputs, structure, out_structure)
+            results = nest.emit([], list(map(Blocks.pad, inputs, values)), results)
         return out_structure.unflatten(tracers(list(map(Blocks.unpad, outputs, results))))
 
 
-def _nest(
-    grid: Sequence[int], ids: Values, carried: Values, step: Callable[[Values, Values], Values]
-) -> Values:
-    if not grid:
-        return step(ids, carried)
-    return loop([index(grid[0])], carried, lambda i, xs: _nest(grid[1:], [*ids, *i], xs, step))
-
-
-class _Step:
+class _Nest:
     """The index maps and the kernel, each captured once for all the points of the grid."""
 
     def __init__(
@@ -97,7 +88,10 @@ class _Step:
         ids = [capture.Input(INDEX, capture.Kind.PYTHON)] * len(call.grid)
         blocks = [capture.Input(each.block) for each in (*inputs, *outputs)]
         with once_for_all_lanes():
-            self._maps = capture.trace(self._locate, ids)
+            self._maps = {
+                each: capture.trace(functools.partial(self._locate, each), ids)
+                for each in (*inputs, *outputs)
+            }
             self._kernel = capture.trace(self._compute, [*ids, *blocks])
 
     def _bounded(self, ids: Sequence[Any]) -> list[Any]:
@@ -105,10 +99,10 @@ class _Step:
         pairs = zip(ids, self._call.grid, strict=False)
         return [from_size(as_size(capture.to_value(each), 0, size - 1)) for each, size in pairs]
 
-    def _locate(self, *given: Any) -> Values:
+    def _locate(self, blocks: Blocks, *given: Any) -> Values:
         ids = self._bounded(given)
         with standing_at(ids, self._call.grid):
-            return [x for each in (*self._inputs, *self._outputs) for x in each.starts(ids)]
+            return blocks.starts(ids)
 
     def _compute(self, *given: Any) -> list[Any]:
         grid, kernel = self._call.grid, self._call.function
@@ -126,19 +120,43 @@ class _Step:
             raise refusal("a grid kernel writes to no output block", _HOW_TO_WRITE, ValueError)
         return written
 
-    def emit(self, arrays: Values, ids: Values, results: Values) -> Values:
+    def _starts(self, blocks: Blocks, ids: Values) -> Values:
+        traced, later = self._maps[blocks], [index(0)] * (len(self._call.grid) - len(ids))
+        return inline(traced.program, [*ids, *later, *traced.closed_over])
+
+    def _depth(self, blocks: Blocks) -> int:
+        """How many loops lie around the place where its block is settled."""
+        program = eliminate_dead_code(self._maps[blocks].program)
+        used = {*program.outputs, *(x for equation in program.equations for x in equation.operands)}
+        ids = program.inputs[: len(self._call.grid)]
+        return max((depth for depth, var in enumerate(ids, 1) if var in used), default=0)
+
+    def emit(self, ids: Values, arrays: Values, results: Values) -> Values:
+        """The loops within those of ``ids``. Of a settled output, they carry only the block."""
+        grid, outputs = self._call.grid, self._outputs
+        starts = {x: self._starts(x, ids) for x in outputs if self._depth(x) == len(ids)}
+        pairs = list(zip(outputs, results, strict=True))
+        carried = [each.read(x, starts[each]) if each in starts else x for each, x in pairs]
+        if len(ids) < len(grid):
+            count = index(grid[len(ids)])
+            carried = loop([count], carried, lambda i, xs: self.emit([*ids, *i], arrays, xs))
+        else:
+            carried = self._emit_kernel(ids, arrays, carried)[: len(outputs)]
+        return [
+            each.write(x, new, starts[each]) if each in starts else new
+            for (each, x), new in zip(pairs, carried, strict=True)
+        ]
+
+    def _emit_kernel(self, ids: Values, arrays: Values, outputs: Values) -> Values:
         every, program = (*self._inputs, *self._outputs), self._kernel.program
-        flat = iter(inline(self._maps.program, [*ids, *self._maps.closed_over]))
-        starts = [list(itertools.islice(flat, each.whole.ndim)) for each in every]
-        blocks = map(Blocks.read, every, [*arrays, *results], starts)
-        arguments = [*ids, *blocks, *self._kernel.closed_over]
+        starts = [self._starts(each, ids) for each in every]
+        inputs = map(Blocks.read, self._inputs, arrays, starts)
+        arguments = [*ids, *inputs, *outputs, *self._kernel.closed_over]
         names = program.inputs[len(ids) : len(ids) + len(every)]
         edges = dict(zip(names, map(Blocks.edges, every, starts), strict=True))
         if any(edges.values()):
-            written = skipping_padding(program, arguments, edges, names[len(arrays) :])
-        else:
-            written = inline(program, arguments)
-        return list(map(Blocks.write, self._outputs, results, written, starts[len(arrays) :]))
+            return skipping_padding(program, arguments, edges, names[len(arrays) :])
+        return inline(program, arguments)
 
 
 _HOW_TO_WRITE = "Assign to its last parameters' elements, as in out[...] = value"
