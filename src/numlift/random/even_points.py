@@ -84,14 +84,15 @@ def _reversed_digits(base: int) -> Any:
 def latin_point(j: Any, order: Any, shift: Any, *, count: int) -> Any:
     """It shuffles a power of two, and repeats that until it lands below ``count``."""
     bits = (count - 1).bit_length()
+    steps = [(order >> 16 * k).astype(np.uint32) for k in range(len(_SHUFFLE_MULTIPLIERS))]
 
     def shuffle(x: Any) -> list[Value]:
-        for number, multiplier in enumerate(_SHUFFLE_MULTIPLIERS):
-            x = (x + (order >> 16 * number) & LOW_HALF) * multiplier & (1 << bits) - 1
+        for step, multiplier in zip(steps, _SHUFFLE_MULTIPLIERS, strict=True):
+            x = (x + step) * multiplier & (1 << bits) - 1
             x = x ^ x >> (bits + 1) // 2
         return [x >= count, x]
 
-    (place,) = repeat_where(filled(j.shape, True, bool), [j.astype(np.uint64)], shuffle)
-    place = place + ((shift & LOW_HALF) * count >> 32)
+    (place,) = repeat_where(filled(j.shape, True, bool), [j.astype(np.uint32)], shuffle)
+    place = place + ((shift & LOW_HALF) * count >> 32).astype(np.uint32)
     place = np.where(place >= count, place - count, place)
     return np.minimum((_as_float(place) + unit(shift, 32)) / count, 1 - 2.0**-53)
