@@ -27,7 +27,9 @@ def test_the_examples_run_with_public_names_alone(page, tmp_path, monkeypatch):
     script = script_of(page)
     assert set(re.findall(r"\bnl\.(\w+)", script)) <= set(nl.__all__)
     assert set(re.findall(r"\bcore\.(\w+)", script)) <= set(nl.core.__all__)
-    assert not re.search(r"(from|import) numlift\.(?!errors|core\b|numpy\b|stats\b|examples)", script)
+    assert not re.search(
+        r"(from|import) numlift\.(?!errors|core\b|numpy\b|stats\b|examples)", script
+    )
     monkeypatch.chdir(tmp_path)
     path = tmp_path / f"{page.stem}.py"  # Capture needs the source in a file.
     path.write_text(script, encoding="utf-8")

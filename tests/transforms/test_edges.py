@@ -60,3 +60,17 @@ def test_conventions_at_kinks(wrap):
     assert wrap(nl.grad(lambda x: np.clip(x, 0, 1)))(1.0) == 0.5
     assert wrap(nl.hessian(lambda r: special.huber(1.0, r)))(1.0) == 1
     assert sorted(wrap(nl.grad(lambda x: np.sort(x)[0]))(np.ones(2))) == [0, 1]
+
+
+@pytest.mark.parametrize("order", [2, 12])
+def test_a_lane_whose_factorisation_fails_has_the_gradient_of_its_handler(order):
+    def log_density(scale, y):
+        try:
+            factor = np.linalg.cholesky(scale * np.eye(order))
+        except np.linalg.LinAlgError:
+            return -1e10 - scale
+        return -0.5 * np.sum(np.linalg.solve(factor, y) ** 2)
+
+    slopes = nl.jit(nl.vmap(nl.grad(log_density), in_axes=(0, None)))
+    found = slopes(np.array([2.0, -1.0]), np.ones(order))
+    np.testing.assert_allclose(found, [order / 8, -1])

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numlift.ir import Size
 from numlift.ir.sizes import smaller
 from numlift.ops.primitives import matrices as m
@@ -20,6 +22,7 @@ from numlift.ops.primitives.elementwise import convert, select, strong_multiply
 from numlift.ops.primitives.lapack import Lapack, cholesky, det, slogdet, solve
 from numlift.ops.primitives.layout import concatenate, reshape
 from numlift.ops.primitives.parts import imag, real_part, times_i
+from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.reduction import product_of_others
 from numlift.ops.primitives.shorthand import Values, move_axis, positions, spread, total
@@ -50,6 +53,12 @@ def _weighted_sum(weights: Value, tangent: Value) -> Value:
     return total(strong_multiply(weights, tangent), [tangent.ndim - 2, tangent.ndim - 1])
 
 
+def _keeping_zeros(solution: Value, cotangent: Value) -> Value:
+    """Zeros are strong: a column of them solves to zeros, though the matrix hold NaN."""
+    is_used = reduce(cotangent != 0, combine=np.logical_or, axes=(cotangent.ndim - 2,))
+    return m.only(m.in_each_row(is_used, solution.shape[-2]) | (solution == solution), solution)
+
+
 def _batch_solution(
     solver: Lapack | Composite, size: Size, batched: Sequence[bool], a: Value, b: Value, **how: Any
 ) -> Any:
@@ -72,7 +81,7 @@ def _solve_jvp(tangents: Tangents, result: Value, a: Value, b: Value) -> Value:
 
 @solve.define_transpose
 def _solve_transpose(cotangent: Value, a: Value, b: Cotangent) -> None:
-    b.add(solve(m.transposed(a), cotangent))
+    b.add(_keeping_zeros(solve(m.transposed(a), cotangent), cotangent))
 
 
 @solve_triangular.define_jvp
@@ -83,7 +92,7 @@ def _triangular_jvp(tangents: Tangents, result: Value, a: Value, b: Value, *, lo
 
 @solve_triangular.define_transpose
 def _triangular_transpose(cotangent: Value, a: Value, b: Cotangent, *, lower: bool) -> None:
-    b.add(solve_triangular(m.transposed(a), cotangent, lower=not lower))
+    b.add(_keeping_zeros(solve_triangular(m.transposed(a), cotangent, lower=not lower), cotangent))
 
 
 @cholesky.define_jvp
