@@ -7,7 +7,7 @@ otherwise. Memory that a block owns is updated in place once nothing else needs 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from numlift.engines.base import Part
@@ -267,30 +267,15 @@ class Block:
         made = (var for equation in pending for var in equation.results)
         wanted = dict.fromkeys(var for var in made if self._last_use.get(var, -1) >= horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
-        stored = [var for var in wanted if var.type.ndim]
-        # An output that is only returned need not wait in a register.
-        returned = wanted if self._now == len(self.program.equations) else ()
-        sources = {equation.operands[0] for equation in deferred}
-        delivered = {
-            v: self.destinations[v]
-            for v in returned
-            if not v.type.ndim and v in self.destinations and v not in sources
-        }
-        for var, destination in delivered.items():
-            self._settle(var, destination)
-            del wanted[var]
-        for var in stored:
-            self._settle(var, self.destinations.get(var) or self.allocate(var.type))
+        stores = self._place_results(wanted, {equation.operands[0] for equation in deferred})
         # In a loop, one turn's overflow would have all turns redone, and so change their rounding.
         may_factor = self.frame.unit.care is not Care.UNFACTORED and not self.repeated
         for factoring in (may_factor, False):
             region = Region(pending, inputs, factoring)
             starts = {equation: region.starts(equation) for equation in deferred}
-            scalars = {var: region.scalar(var) for var in wanted if not var.type.ndim}
-            for var in stored:
-                region.store(var, self.array(var))
-            for var in delivered:
-                region.store(var, self.destinations[var])
+            scalars = {var: region.scalar(var) for var in wanted if var not in stores}
+            for var, destination in stores.items():
+                region.store(var, destination)
             if overwrite:
                 region.overwrite(*overwrite)
             if not region.graph.is_futile(region.roots):
@@ -299,12 +284,24 @@ class Block:
         for var, node in scalars.items():
             self._settle(var, results[node])
         for equation in deferred:
-            source, known = self.array(equation.operands[0]), [results[n] for n in starts[equation]]
-            moved = views.view(equation, source, known) or views.view(
-                equation, self.copy(source), known
-            )
-            assert moved is not None
-            self._settle(equation.results[0], moved)
+            self._settle_view(equation, [results[node] for node in starts[equation]])
+
+    def _place_results(self, wanted: Iterable[Var], viewed: Set[Atom]) -> dict[Var, Strided]:
+        """Memory for the arrays, and for scalars that are only returned and so need not wait."""
+        is_last = self._now == len(self.program.equations)
+        stores = {}
+        for var in wanted:
+            if var.type.ndim or (is_last and var in self.destinations and var not in viewed):
+                stores[var] = self.destinations.get(var) or self.allocate(var.type)
+                self._settle(var, stores[var])
+        return stores
+
+    def _settle_view(self, equation: Equation, starts: Sequence[Scalar]) -> None:
+        source = self.array(equation.operands[0])
+        moved = views.view(equation, source, starts)
+        moved = moved or views.view(equation, self.copy(source), starts)
+        assert moved is not None
+        self._settle(equation.results[0], moved)
 
     def _defer_views(
         self, pending: Sequence[Equation], wanted: dict[Var, None], doomed: Memory | None
