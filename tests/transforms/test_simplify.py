@@ -108,3 +108,15 @@ def test_costly_work_outside_the_recurrence_leaves_the_loop():
     (body,) = program.equations[-1].programs
     assert "exp" in names(program)
     assert names(body) == ["window", "reshape", "add", "tanh"]
+
+
+def test_a_loop_sees_that_its_invariant_slices_share_a_source():
+    def f(x):
+        def turn(_, state):
+            return [state[0] * x[1:] + x[:-1] + np.exp(x[1:])]
+
+        return loop([index(3)], [x[:-1]], turn)
+
+    *before, last = simplified(f, SPECIAL).equations
+    assert "exp" in [equation.primitive.name for equation in before]
+    assert names(last.params["body"]).count("window") == 2

@@ -76,6 +76,8 @@ class _Simplifier(Builder):
         self._literals: dict[Hashable, Literal] = outer._literals if outer else {}
         self._placed: dict[Hashable, tuple[Var, ...]] = {}
         self._remade: dict[Atom, Atom] = {}
+        # Slices that were hoisted from here. An engine gains by seeing that they share a source.
+        self._slices: set[Atom] = set()
         self._symbols: dict[Hashable, Symbol] = {}
 
     @property
@@ -246,6 +248,9 @@ class _Simplifier(Builder):
             home = home._outer
         results = home._append(primitive, atoms, params, self)
         home._placed[key, self.relaxed] = results
+        is_fixed = primitive is p.window and all(isinstance(x, Literal) for x in atoms[1:])
+        if is_fixed and results[0].type.size != 1:
+            self._slices.update(results)
         self._origins.update(dict.fromkeys(results, made))
         return results
 
@@ -274,7 +279,9 @@ class _Simplifier(Builder):
 
     def local(self, atom: Atom) -> Atom:
         made = self._origins.get(atom)
-        if made is None or made.primitive not in _FREE or self._owns(atom):
+        if made is None or self._owns(atom):
+            return super().local(atom)
+        if made.primitive not in _FREE and atom not in self._slices:
             return super().local(atom)
         if atom not in self._remade:
             atoms = [x.atom for x in made.operands]
