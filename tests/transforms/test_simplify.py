@@ -115,7 +115,7 @@ def test_a_loop_sees_that_its_invariant_slices_share_a_source():
         def turn(_, state):
             return [state[0] * x[1:] + x[:-1] + np.exp(x[1:])]
 
-        return loop([index(3)], [x[:-1]], turn)
+        return loop([index(3)], [np.sin(x)[1:]], turn)
 
     *before, last = simplified(f, SPECIAL).equations
     assert "exp" in [equation.primitive.name for equation in before]
