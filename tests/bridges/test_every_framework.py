@@ -106,7 +106,7 @@ def test_a_tensor_that_is_closed_over_gets_its_derivative(caller):
     assert_allclose(caller.grad(loss)(caller.array(X)), np.cos(X) * X)
 
 
-def test_changed_globals_arrays_and_keys_are_seen(caller, monkeypatch):
+def test_changed_globals_and_arrays_are_seen(caller, monkeypatch):
     offsets = np.zeros(3)
     bridged = caller.bridge(lambda x: x * SCALE + offsets)
     for step in range(4):

@@ -34,8 +34,7 @@ def test_random_bits_are_the_same_in_32_bits(jax):
         return x + nl.random.bits(key, (3,))
 
     bridged, zeros = nl.to_jax(draw), np.zeros(3, np.uint32)
-    keys = [nl.random.fold_in(nl.random.key(1), 0)] * 2
-    for key in (keys[0], *nl.random.split(keys[1], 2)):
+    for key in nl.random.split(nl.random.key(1), 3):  # The third is no longer a constant.
         assert_array_equal(jax.jit(lambda x, key=key: bridged(key, x))(zeros), draw(key, zeros))
 
 
@@ -49,6 +48,12 @@ def test_sizes_that_depend_on_the_data_stay_inside(jax):
     assert_array_equal(gradient(X), [0.5, 0, 0.5])
     with pytest.raises(UnsupportedError, match="depends on the data"):
         jax.jit(nl.to_jax(lambda x: x[x > 0]))(X)
+
+
+def test_a_size_that_keeps_changing_stays_a_constant(jax):
+    bridged = nl.to_jax(lambda x, n: np.zeros(n) + x)
+    for n in range(1, 5):
+        assert jax.eval_shape(lambda x, n=n: bridged(x, n), 1.0).shape == (n,)
 
 
 def test_a_callback_runs_once_at_each_call(jax, capsys):

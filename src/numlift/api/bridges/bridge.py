@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from numlift.api.variant import Variant
 from numlift.capture import Kind, from_value, to_value, trees
 from numlift.capture.calls import Bound, Capture, capture_call
 from numlift.capture.cloning import clone
+from numlift.capture.signals import explain
 from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments, as_tree
 from numlift.capture.state.host import Call
@@ -23,15 +25,15 @@ from numlift.capture.state.recording import Foreign, History, active
 from numlift.capture.wrapper import Wrapper
 from numlift.engines.numpy import NumpyExecutable
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Literal, Program, building
-from numlift.ir.program import dtype_name, is_opaque
+from numlift.ir import ArrayType, Literal, Program, SourceLine, building
+from numlift.ir.program import is_opaque
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import cast
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.primitives import host_call, opaque
 from numlift.ops.primitives.shorthand import Values, row, stage
 from numlift.ops.value import Value
-from numlift.transforms.functions import differentiating, misuse
+from numlift.transforms.functions import differentiating
 from numlift.transforms.structure import inline
 
 Narrowing = Callable[[np.dtype[Any]], np.dtype[Any]]
@@ -46,7 +48,7 @@ class Bridge(Wrapper):
 
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function)
-        remember_source(function)
+        remember_source(inspect.unwrap(function))
         self.static = static
         self._forms: tuple[_Form, ...] = ()
         self._history = History(as_foreign=self._as_foreign)
@@ -92,15 +94,30 @@ class Bridge(Wrapper):
                 capture, bound = capture_call(
                     function, arguments, Call(), self._history, eager=False, guards=False
                 )
-                # Nothing could catch a guard that failed inside the framework's compiled code.
-                if not (capture.may_fail_guard and self._history.may_trace):
+                if not (self._history.may_trace and _needs_constants(capture, bound)):
                     break
                 self._history.may_trace = False
             form = _Form(capture)
+            if obstacle := form.obstacle():
+                raise self._refusal(*obstacle)
             if capture.sourceless and not form.bind(args, kwargs):
-                _refuse("changes an object where numlift cannot see it", "Define it in a file")
+                raise self._refusal("changes an object unseen", "Define it in a file")
             self._forms = (form, *self._forms[: MOST_VARIANTS - 1])
         return form, bound
+
+    def _refusal(self, what: str, remedy: str) -> Exception:
+        """It names the function, since the line that called it is usually the framework's."""
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        source = code and SourceLine(code.co_filename, code.co_firstlineno, code.co_name)
+        why = f"a function that another framework calls {what}"
+        return UnsupportedError(explain(why, remedy, source))
+
+
+def _needs_constants(capture: Capture, bound: Bound) -> bool:
+    """Compiled code can neither recover from a failed guard, nor take a shape from a number."""
+    is_open = any(type.free_symbols for type in capture.program.output_types)
+    has_integer = any(isinstance(leaf, int | np.integer) for leaf in bound.leaves)
+    return capture.may_fail_guard or (is_open and has_integer)
 
 
 class _Copying(Wrapper):
@@ -123,24 +140,32 @@ class _Form:
         self.capture = capture
         self.bind = Variant(capture, NumpyExecutable(capture.program), ()).bind
         self._routines: dict[Narrowing, Routine] = {}
-        outcome, outputs = capture.outcome, capture.program.outputs
-        self._results = outcome.slots[: outcome.result.leaf_count]
-        stored = outcome.slots[len(self._results) :]
-        self._writes = replace(outcome, result=trees.flatten(None)[1], slots=stored)
-        self._constants = [_constant(atom) for atom in outputs]
-        stored = tuple(slot.base if isinstance(slot, View) else slot for slot in stored)
-        calls = (
-            eq.params["function"] for eq in capture.program.walk() if eq.primitive is host_call
-        )
-        if capture.written:
-            _refuse("writes to an argument, or to an array that outlives it", "Write to a copy")
+        outcome, count = capture.outcome, capture.outcome.result.leaf_count
+        self._results = outcome.slots[:count]
+        # A library's memo cache may store constants, and those writes are made at each call.
+        self._writes = replace(outcome, result=trees.flatten(None)[1], slots=outcome.slots[count:])
+        self._constants = list(map(_constant, capture.program.outputs))
+
+    def obstacle(self) -> tuple[str, str] | None:
+        """What the function does that no framework could repeat, and the remedy."""
+        program = self.capture.program
+        stored = (slot.base if isinstance(slot, View) else slot for slot in self._writes.slots)
+        calls = (eq.params["function"] for eq in program.walk() if eq.primitive is host_call)
+        if self.capture.written:
+            return (
+                "writes to an argument, or to an array or a random stream that outlives it",
+                "Write to a copy, and draw with a key",
+            )
         if any(isinstance(x, Output) and self._constants[x.position] is None for x in stored):
-            _refuse("stores a computed value in an object that outlives it", "Return the value")
+            return "stores a computed value in an object that outlives it", "Return the value"
         if any(getattr(call, "objects", ()) or getattr(call, "makes", ()) for call in calls):
-            _refuse(
+            return (
                 "draws from a NumPy generator, or gives a callback an object that may change",
                 "Draw with nl.random, and give a callback arrays and numbers only",
             )
+        if any(is_opaque(type.dtype) for type in program.output_types):
+            return "returns keys or other opaque elements", "Return nl.random.key_data of them"
+        return None
 
     def routine(self, narrow: Narrowing) -> Routine:
         if narrow not in self._routines:
@@ -162,10 +187,6 @@ class _Form:
 def _constant(atom: Any) -> Any:
     is_fixed = isinstance(atom, Literal) and not atom.type.free_symbols
     return np.broadcast_to(atom.value, atom.type.shape).copy() if is_fixed else None
-
-
-def _refuse(what: str, remedy: str) -> None:
-    raise misuse(UnsupportedError, f"a function that another framework calls {what}", remedy)
 
 
 def _stored(leaf: Any, type: ArrayType, narrow: Narrowing) -> Any:
@@ -205,10 +226,6 @@ def _in_stored_dtypes(program: Program, narrow: Narrowing) -> Program:
         return opaque.wrap(words, dtype=type.dtype)
 
     def given(x: Value) -> Value:
-        if is_opaque(x.dtype):
-            _refuse(
-                f"returns a {dtype_name(x.dtype)}", "Return numbers, as nl.random.key_data does"
-            )
         narrowed = cast(x, narrow(x.dtype))
         if narrowed.dtype != x.dtype and x.dtype.kind in "iu":
             fail_where(cast(narrowed, x.dtype) != x, _too_wide(narrowed.dtype))

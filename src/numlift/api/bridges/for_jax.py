@@ -26,7 +26,6 @@ from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.framework import JAX
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
-from numlift.transforms.functions import misuse
 
 _call = Primitive("numlift")
 _call.multiple_results = True
@@ -35,17 +34,17 @@ _call.multiple_results = True
 _EFFECTS = jax.make_jaxpr(lambda: jax.debug.callback(print))().effects
 
 
-@_call.def_impl
 def _at_once(*arrays: Array, routine: Routine) -> list[Array]:
     results = routine.executable(JAX).run(arrays)
     return [x if isinstance(x, jax.Array) else jnp.array(x) for x in results]
 
 
-@_call.def_effectful_abstract_eval
 def _types(*_: Any, routine: Routine) -> tuple[list[Any], Any]:
     if any(type.free_symbols for type in routine.output_types):
-        problem = "the shape of a result depends on the data, which JAX cannot trace"
-        raise misuse(UnsupportedError, problem, "Reduce it inside the function, or use np.where")
+        raise UnsupportedError(
+            "the shape of a result of nl.to_jax depends on the data, which JAX cannot trace.\n"
+            "  Reduce it inside the function, or use np.where."
+        )
     types = [jax.core.ShapedArray(type.shape, type.dtype) for type in routine.output_types]
     return types, _EFFECTS if routine.has_effect else frozenset()
 
@@ -115,6 +114,8 @@ def _lower(context: Any, *operands: Any, routine: Routine) -> Any:
         return mlir.lower_fun(_emit, multiple_results=True)(context, *operands, routine=routine)
 
 
+_call.def_impl(_at_once)
+_call.def_effectful_abstract_eval(_types)
 ad.primitive_jvps[_call] = _jvp
 ad.primitive_transposes[_call] = _transpose
 batching.primitive_batchers[_call] = _batch

@@ -54,7 +54,8 @@ class Block:
             runner = lowering(equation, target, ownership.donations.get(equation))
             self._steps.append((runner, equation.operands, equation.results))
         used = {atom: k for k, (_, operands, _) in enumerate(self._steps) for atom in operands}
-        self._constants = {x: constant(x, target.device) for x in used if isinstance(x, Literal)}
+        literals = (atom for atom in used if isinstance(atom, Literal))
+        self._constants: Values = {atom: constant(atom, target.device) for atom in literals}
         self._spent = _by_last_use(used, program.outputs, len(self._steps))
 
     def __call__(self, arguments: Sequence[Tensor], repeats: int) -> list[Tensor]:
@@ -138,7 +139,7 @@ class _Stretch:
 
     def _lowered(self, find: Any, fill: Any) -> Callable[..., list[Tensor]]:
         program, equations = self._program, self._program.equations
-        constants = {atom: fill(atom, self._device) for atom in self._uniform()}
+        constants: Values = {atom: fill(atom, self._device) for atom in self._uniform()}
         last_use = {atom: k for k, eq in enumerate(equations) for atom in eq.operands}
         spent_after = _by_last_use(last_use, (*program.outputs, *constants), len(equations))
         steps = [

@@ -14,7 +14,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import special
 
 from numlift.engines.torch.arrays import Tensor, held_dtype
 from numlift.engines.torch.ownership import VIEWS
@@ -28,6 +30,8 @@ _POLICIES = ("auto", "always", "never")
 
 # Inductor only calls PyTorch's own kernels for these, or else adds in an order that varies.
 _UNFUSED = (p.sort, p.argsort, p.accumulate, p.scatter)
+# Its own code for these overflows early, or loses digits.
+_INEXACT = (p.ufunc(np.arccosh), p.ufunc(special.erfinv))
 # The first two rewrite arithmetic, such as a rounding to float32 and back.
 _OPTIONS = {
     "pattern_matcher": False,
@@ -50,8 +54,11 @@ def policy() -> str:
 def fuses(equation: Equation) -> bool:
     """Inductor has no complex numbers, and does not round float16 after each operation."""
     primitive, atoms = equation.primitive, (*equation.operands, *equation.results)
-    is_whole = primitive in _UNFUSED or isinstance(primitive, p.Lapack | p.Composite | p.Fourier)
-    return not (is_whole or equation.programs or any(x.type.dtype.char in "eFD" for x in atoms))
+    if primitive in _UNFUSED + _INEXACT or isinstance(
+        primitive, p.Lapack | p.Composite | p.Fourier
+    ):
+        return False
+    return not equation.programs and all(x.type.dtype.char not in "eFD" for x in atoms)
 
 
 def break_even(equations: Sequence[Equation], chosen: str) -> float:

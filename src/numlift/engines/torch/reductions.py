@@ -89,9 +89,8 @@ def _is_narrow(equation: Equation) -> bool:
 
 @FOR_INDUCTOR.rule(p.dot, when=_is_narrow)
 def _sum_of_products(equation: Equation, device: Any, **_: Any) -> Function:
-    (first, (lanes, rows, summed)), (second, (_, columns, _)) = (
-        _groups(equation, k) for k in (0, 1)
-    )
+    first, (lanes, rows, summed) = _groups(equation, 0)
+    second, (lanes, columns, summed) = _groups(equation, 1)
     left = (*lanes, *rows, *[1] * len(columns), *summed)
     right = (*lanes, *[1] * len(rows), *columns, *summed)
 
