@@ -29,7 +29,7 @@ def main() -> int:
     add("parts", nargs="*", help=f"of {', '.join(_PARTS)} (default: all)")
     add("--only", nargs="+", choices=SAMPLERS, default=SAMPLERS, help="these samplers")
     add("--scale", type=float, default=0.04, help="of the marketing data: 1 is 50 geos")
-    add("--draws", type=int, help="in each chain, and as many of warmup (default: 1000, or 400)")
+    add("--draws", type=int, help="in each chain, and as many of warmup (default: 1000, or 300)")
     add("--seed", type=int, default=0)
     add("--nutpie-python", help="an interpreter that has nutpie and JAX, if this one has not")
     options = parser.parse_args()
@@ -46,7 +46,7 @@ def main() -> int:
         if part == "steps":
             _time_steps(pythons)
         else:
-            draws = options.draws or (400 if part == "marketing" else 1000)
+            draws = options.draws or (300 if part == "marketing" else 1000)
             agree &= _compare(part, pythons, Settings(options.scale, 4, draws, draws), options.seed)
     return 0 if agree else 1
 
