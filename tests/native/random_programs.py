@@ -339,7 +339,11 @@ class Generator:
         self.finish_loop(p.for_loop.bind(count, *state, *fixed, body=body))
 
     def few(self):
-        return p.ufunc(np.minimum)(self.like((), np.int64), integer(3))
+        return p.ufunc(np.minimum)(self.modest(), integer(3))
+
+    def modest(self):
+        """Some integer, but not the lowest, which a NaN converts to."""
+        return p.ufunc(np.maximum)(self.like((), np.int64), integer(-1000))
 
     def while_loop(self, x):
         def results(inputs):
@@ -366,7 +370,7 @@ class Generator:
         if not x.ndim:
             return None
         symbol, extent = Symbol("m", 0, x.shape[0]), x.shape[0]
-        wanted = p.ufunc(np.absolute)(self.like((), np.int64))
+        wanted = p.ufunc(np.absolute)(self.modest())
         wanted = p.ufunc(np.multiply)(wanted, integer(self.random.choice([1, 5, 300])))
         p.define_size.bind(p.ufunc(np.minimum)(wanted, integer(extent)), defines=symbol)
         self.sizes[symbol] = substitute(extent, self.sizes)
