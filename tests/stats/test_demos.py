@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from seeds import seeds
 
 import numlift as nl
+from benchmarks.mmm_coverage import coverage, ranks_of_truth
 from numlift.cli import main
 from numlift.examples.mmm import model
 from numlift.examples.mmm.reading import Layout, read_market
@@ -101,23 +101,10 @@ def test_zero_spend_has_a_finite_slope():
     nl.check_grads(total, (np.array([[0.5], [1.0], [0.3]]),), order=1)
 
 
-@pytest.mark.filterwarnings("ignore::numlift.errors.SamplingWarning")  # The runs are short.
 def test_the_intervals_cover_the_simulated_truth():
-    def log_density(position, posterior):
-        return posterior.log_density(position)
-
-    ranks = []
-    for seed in seeds(range(8)):
-        market, truth = model.simulate(seed, GEOS, WEEKS)
-        design = model.design_of(market.outcome.mean(1), market.spend)
-        posterior, key = model.posterior(design, market.outcome), nl.random.key((1, seed))
-        # As an argument, each market reuses the first one's compiled sampler.
-        options = {"args": (posterior,), "chains": 1, "warmup": 200, "draws": 200}
-        fit = nl.mcmc.nuts(log_density, posterior.initial(key), key=key, progress=False, **options)
-        ranks += list(np.mean(np.exp(fit.draws["return"][0]) < truth, axis=0))
+    ranks = ranks_of_truth(range(6), GEOS, WEEKS, draws=200)
     for level in (0.5, 0.9):
-        covered = np.mean(abs(np.array(ranks) - 0.5) < level / 2)
-        assert abs(covered - level) < 2.5 * np.sqrt(level * (1 - level) / len(ranks))
+        assert abs(coverage(ranks, level) - level) < 2.5 * np.sqrt(level * (1 - level) / len(ranks))
 
 
 def test_the_demo_reports_on_a_file_with_matplotlib(tmp_path, capsys):

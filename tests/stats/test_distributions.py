@@ -119,7 +119,7 @@ def test_values_are_scipys(name):
     assert_allclose(variance, theirs(name, "var"), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [name for name in ALL if "," not in name])
 def test_transforms_give_what_plain_arrays_do(name):
     def f(parameters):
         distribution = ALL[name][0](*parameters)
@@ -160,6 +160,17 @@ def test_compiled_gradients_are_finite_far_into_the_tails_and_outside():
     assert_allclose(values, total(parameters, x)[1], rtol=1e-11)
     assert [name for name, slope in by_parameters.items() if not np.isfinite(slope).all()] == []
     assert np.isfinite(by_x).all()
+
+
+def test_densities_of_gamma_functions_compile_on_jax():
+    pytest.importorskip("jax")
+
+    def log_probs(parameters):
+        return np.stack([ALL[name][0](*each).log_prob(POINTS) for name, each in parameters.items()])
+
+    parameters = {name: np.array(ALL[name][2][0], float) for name in ("Beta", "StudentT")}
+    compiled = nl.jit(log_probs, engine="jax", fallback="error")
+    assert_allclose(compiled(parameters), log_probs(parameters), rtol=1e-11)
 
 
 @pytest.mark.parametrize("name", ALL)

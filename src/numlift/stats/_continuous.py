@@ -11,6 +11,7 @@ from scipy import special
 from numlift import random
 from numlift.ops.laws.continuous import CONTINUOUS
 from numlift.ops.laws.law import Law
+from numlift.ops.special.gamma import log_beta
 from numlift.stats._distribution import Distribution
 from numlift.stats._parameters import FINITE, NUMBER, POSITIVE, Rule, Shape, double
 from numlift.stats.supports import Interval, Support
@@ -232,7 +233,7 @@ class Beta(_Continuous):
         """In log-odds, which keep their digits where the value has rounded to 1."""
         a, b = double(self.concentration1), double(self.concentration0)
         kernel = a * special.log_expit(free) + b * special.log_expit(-free)
-        return special.expit(free), kernel - special.betaln(a, b)
+        return special.expit(free), kernel - log_beta(a, b)
 
     def _sample(self, key: Any, shape: Shape) -> Any:
         draws = random.beta(key, self.concentration1, self.concentration0, shape, self.dtype)

@@ -15,6 +15,7 @@ from numlift.ops.laws.law import (
     mirrored,
     symmetric,
 )
+from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.incomplete import log_student_density
 
 _LOG_TWO, _LOG_PI, _ROOT_TWO = math.log(2), math.log(math.pi), math.sqrt(2)
@@ -73,7 +74,7 @@ def _laplace_cdf(x: Any) -> Any:
 
 def _log_fisher(x: Any, m: Any, n: Any) -> Any:
     kernel = s.xlogy(m / 2 - 1, x) - (m + n) / 2 * np.log1p(m / n * x)
-    return kernel + (m / 2 * np.log(m / n) - s.betaln(m / 2, n / 2))
+    return kernel + (m / 2 * np.log(m / n) - log_beta(m / 2, n / 2))
 
 
 def _in_logarithms(formula: Any) -> Any:
@@ -148,7 +149,7 @@ CONTINUOUS = {
         support=_unit,
     ),
     "beta": Law(
-        lambda x, a, b: s.xlog1py(b - 1, -x) + s.xlogy(a - 1, x) - s.betaln(a, b),
+        lambda x, a, b: s.xlog1py(b - 1, -x) + s.xlogy(a - 1, x) - log_beta(a, b),
         lambda x, a, b: s.betainc(a, b, x),
         lambda x, a, b: s.betaincc(a, b, x),
         ppf=lambda q, a, b: s.betaincinv(a, b, q),

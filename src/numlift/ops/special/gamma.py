@@ -35,6 +35,24 @@ class _Trigamma:
 TRIGAMMA: Any = _Trigamma()
 
 
+def log_gamma_rise(a: Any, b: Any) -> Any:
+    """``gammaln(a + b) - gammaln(a)`` of positive numbers. That cancels if ``a`` is large."""
+
+    def stirling(x: Any) -> Any:
+        w = 1 / (x * x)
+        return (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w / 1680))) / x
+
+    end = a + b
+    leading = (a - 0.5) * np.log1p(b / a) + b * (np.log(end) - 1)
+    return np.where(a > 30, leading + (stirling(end) - stirling(a)), s.gammaln(end) - s.gammaln(a))
+
+
+def log_beta(a: Any, b: Any) -> Any:
+    """``betaln`` of positive numbers, in functions that every engine compiles."""
+    small, large = np.where(a < b, a, b), np.where(a < b, b, a)
+    return s.gammaln(small) - log_gamma_rise(large, small)
+
+
 def digamma_rise(a: Any, b: Any) -> Any:
     """``digamma(a + b) - digamma(a)``, which cancels if ``a`` is much the larger."""
     end = a + b

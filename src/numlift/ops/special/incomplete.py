@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special as s
 
 from numlift.ops.primitives.rules.partials import Partials
-from numlift.ops.special.gamma import digamma_rise
+from numlift.ops.special.gamma import digamma_rise, log_gamma_rise
 from numlift.ops.special.partials import declare, double, held, negated, of_inverse, strongly
 
 _NODES = 96
@@ -141,7 +141,7 @@ def _fisher_density(m: Any, n: Any, x: Any, out: Any) -> Any:
 
 
 def log_student_density(df: Any, t: Any) -> Any:
-    finite = np.log(s.poch(0.5 * df, 0.5)) - 0.5 * np.log(df * math.pi)
+    finite = log_gamma_rise(0.5 * df, 0.5) - 0.5 * np.log(df * math.pi)
     finite = finite - (df + 1) / 2 * np.log1p(t * t / df)
     return np.where(df == np.inf, -0.5 * t * t - 0.5 * math.log(2 * math.pi), finite)
 
