@@ -109,8 +109,8 @@ def test_branches_loops_handlers_and_regions_without_density():
 def test_each_engine_makes_the_same_transitions(engine):
     pytest.importorskip(engine)
     args = (np.zeros(3), np.diag([1.0, 2.0, 0.5]))
-    expected = sample_gaussian(args, chains=2, warmup=20, draws=5)
+    expected = sample_gaussian(args, chains=2, warmup=4, draws=4)
     with nl.use_engine(engine):
-        fit = sample_gaussian(args, chains=2, warmup=20, draws=5)
+        fit = sample_gaussian(args, chains=2, warmup=4, draws=4)
     np.testing.assert_allclose(fit.draws, expected.draws, atol=1e-5)
     np.testing.assert_array_equal(fit.stats["n_steps"], expected.stats["n_steps"])

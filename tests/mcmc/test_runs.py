@@ -54,6 +54,8 @@ def test_a_pickled_fit_continues_as_one_longer_run(fit):
     begun = sample_gaussian(**SHORT | {"draws": 0})
     assert begun.draws.shape == (3, 0, 3)
     assert_same(resume(pickle.loads(pickle.dumps(resume(begun, draws=30))), draws=70), fit)
+    with pytest.raises(ValueError, match="same function and data"):
+        nl.mcmc.resume(gaussian, fit, args=STANDARD)
 
 
 @pytest.mark.parametrize("iteration", [30, 170])

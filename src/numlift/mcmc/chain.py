@@ -6,6 +6,7 @@ Where one stretch ends and the next begins changes no bit of them.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from numlift.mcmc.trajectory import Point, Report
 # How NumPy, SciPy and math refuse an argument. LinAlgError is a ValueError.
 _DOMAIN_ERRORS = (ValueError, ArithmeticError)
 _UNLIKELY = -1e300
+_ROUNDING = 1e-5  # How far engines may disagree about a density, in float32 too.
 # How far apart the streams lie: of chains, and of a chain's attempts at a step size.
 _CHAIN_STREAMS, _SEARCH_STREAMS = 1 << 44, 1 << 36
 
@@ -63,8 +65,19 @@ class Driver:
         point = _unlikely(position)
         scale = metric.identity(len(position), dense)
         step = adaptation.starting_from(step_size or 1.0)
-        state = self.evaluated(State(key, number * _CHAIN_STREAMS, 0, point, step, scale))
+        state = self._evaluated(State(key, number * _CHAIN_STREAMS, 0, point, step, scale))
         return Chain(state if step_size else self._with_fitting_step(state))
+
+    def take_over(self, chain: Chain) -> Chain:
+        """A chain of an earlier run, which must have been of this density."""
+        state = self._evaluated(chain.state)
+        old, new = chain.state.point.log_density, state.point.log_density
+        if not math.isclose(old, new, rel_tol=_ROUNDING, abs_tol=_ROUNDING):
+            raise ValueError(
+                f"the log density was {old:g} at the fit's last point, and is now {new:g}.\n"
+                "  Resume with the same function and data, or start a new run with nuts."
+            )
+        return chain._replace(state=state)
 
     def advance(self, chain: Chain, budget: int) -> tuple[Chain, int]:
         """Run about ``budget`` leapfrog steps at most, and say how many there were."""
@@ -81,14 +94,13 @@ class Driver:
         if state.iteration in self._window_ends:
             window = joined(records)
             scale = metric.estimate(state.scale, window.positions, window.forces)
-            return Chain(
-                self._with_fitting_step(self.evaluated(state._replace(scale=scale)))
-            ), steps
+            state = self._evaluated(state._replace(scale=scale))
+            return Chain(self._with_fitting_step(state)), steps
         if state.iteration == plan.warmup:
             return Chain(state._replace(step=adaptation.settled(state.step))), steps
         return Chain(state, records), steps
 
-    def evaluated(self, state: State) -> State:
+    def _evaluated(self, state: State) -> State:
         """With the density and the force at its position."""
         if (point := self._point_at(state, state.point.position)) is None:
             raise self._impossible(state)

@@ -103,7 +103,7 @@ def resume(
         if draws is not None:
             plan = plan._replace(draws=fit.stats["lp"].shape[1] + _whole("draws", draws, 0))
         driver = Driver(plan, log_density, args)
-        chains = [chain._replace(state=driver.evaluated(chain.state)) for chain in fit._chains]
+        chains = list(map(driver.take_over, fit._chains))
         return functools.reduce(Fit.map, fit._maps, _sample(driver, plan, chains, progress))
 
 
@@ -114,11 +114,12 @@ def _sample(driver: Driver, plan: Plan, chains: list[Chain], progress: bool) -> 
     except KeyboardInterrupt:
         pass
     except Exception as error:
+        if not hasattr(error, "fit"):  # A compiled ``raise`` gives the same object each time.
+            error.add_note(
+                "  The draws so far are in this error's `fit`. To reject a point, let the log "
+                "density return -np.inf there."
+            )
         vars(error)["fit"] = Fit(plan, tuple(run.chains))
-        error.add_note(
-            "  The draws so far are in this error's `fit`. To reject a point, let the log density "
-            "return -np.inf there."
-        )
         raise
     fit = Fit(plan, tuple(run.chains))
     with contextlib.suppress(KeyboardInterrupt):  # R-hat takes a while for a large model.
