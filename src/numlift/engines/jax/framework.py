@@ -51,14 +51,19 @@ class Jax(Framework):
         compiled = jax.jit(numlift_program, out_shardings=place)
 
         def call(*arguments: Array) -> Any:
-            with jax.enable_x64(True):
-                results = compiled(*arguments)
-                if results and isinstance(
-                    results[0], jax.core.Tracer
-                ):  # JAX is tracing our caller.
-                    with jax.core.eval_context():
-                        return compiled(*arguments)
-                return results
+            try:
+                with jax.enable_x64(True):
+                    results = compiled(*arguments)
+                    if results and isinstance(results[0], jax.core.Tracer):
+                        with jax.core.eval_context():  # JAX is tracing our caller.
+                            results = compiled(*arguments)
+                for result in results:  # Reading one that failed would abort the process.
+                    result.block_until_ready()
+            except jax.errors.JaxRuntimeError as error:
+                if "out of memory" in str(error).lower():
+                    raise MemoryError(str(error)) from None
+                raise
+            return results
 
         return call
 
