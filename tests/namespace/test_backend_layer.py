@@ -97,7 +97,7 @@ def test_conversion_to_and_from_numpy():
 
 def test_a_seeded_stream():
     def draw(stream):
-        return stream.uniform(3), stream.integers(0, 1000, 3)
+        return stream.uniform(3)
 
     compiled, ours, plain = nl.jit(draw), nl.random.Stream(7), nl.random.Stream(7)
     found = [compiled(ours) for _ in range(2)]

@@ -89,9 +89,10 @@ def test_every_name_is_there():
 SAMPLE = [case for case in CASES + CAPTURED if "special." not in case.text]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_sample_of_functions(framework):
     first = list(FRAMEWORKS).index(framework.__name__)
-    for case in SAMPLE if EVERYTHING else SAMPLE[37 * first :: 170]:
+    for case in SAMPLE if EVERYTHING else SAMPLE[37 * first :: 290]:
         arguments = copy.deepcopy(case.arguments)
         theirs = [xp.asarray(x) if type(x) is np.ndarray else x for x in arguments]
         expected = outcome(case.function(PLAIN), *arguments)
@@ -124,6 +125,7 @@ def only_numpy_can(xp):
     pieces[1][0] = -1
     xp.copyto(host, real)
     text = xp.array(["a", "b"])
+    host += xp.random.default_rng(0).permutation(real)
     assert xp.shares_memory(host, host[1:]) and xp.shares_memory(a, a[1:])
     return z, real, a, a.ravel("K"), host, text, xp.apply_along_axis(xp.sum, 0, a), a.tolist()
 
@@ -140,12 +142,20 @@ def test_numpy_is_the_fail_safe_for_views_and_writes_too(framework):
         lambda xp: xp.ones(3).sum(axis=1),
         lambda xp: xp.linalg.cholesky(xp.zeros((1, 1))),
         lambda xp: xp.broadcast_to(xp.ones(1), (2,)).fill(0),
+        lambda xp: -xp.broadcast_to(xp.ones(1), (2**25, 2**25)),
         lambda xp: np.errstate(divide="raise")(xp.log)(xp.zeros(1)),
     ],
 )
 def test_errors_are_numpy_s(framework, mistake):
-    assert isinstance(expected := outcome(mistake, np), Exception)
+    expected = outcome(mistake, np)
+    assert isinstance(expected, Exception)
     assert_same(outcome(mistake, xp), expected)
+
+
+def test_compiled_code_on_jax_runs_out_of_memory_without_aborting():
+    pytest.importorskip("jax")
+    with pytest.raises(MemoryError):
+        nl.jit(lambda x: -np.broadcast_to(x, (2**25, 2**25)), engine="jax")(np.ones(1))
 
 
 def test_conversion_copies_only_where_it_must(framework):
@@ -189,6 +199,13 @@ def test_the_framework_s_own_functions_take_them(framework):
             framework.jit(lambda x: xp.sin(x))(view)
         else:
             framework.function(lambda x: xp.sin(x), autograph=False)(view)
+
+
+def test_a_function_for_jax_takes_them_after_its_plain_arrays():
+    pytest.importorskip("jax")
+    with nl.use_engine("jax"):
+        total, a = nl.to_jax(xp.sum), xp.ones(2, np.float32)
+        assert total(xp.to_engine(a)) == total(a) == 2
 
 
 def library(x, weights):

@@ -21,6 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from numlift.api.bridges.bridge import Bridge, Narrowing
 from numlift.api.bridges.routine import Routine, is_inexact
 from numlift.capture.state.recording import Foreign
+from numlift.capture.trees import Resident
 from numlift.engines.frameworks.framework import Array
 from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.framework import JAX
@@ -130,7 +131,7 @@ def _in_32_bits(dtype: np.dtype[Any]) -> np.dtype[Any]:
 class BRIDGE(Bridge):
     @staticmethod
     def _as_foreign(value: Any) -> Foreign | None:
-        if not isinstance(value, jax.Array):
+        if not isinstance(value, jax.Array) or isinstance(value, Resident):
             return None
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             raise TypeError("pass jax.random.key_data(key), and use nl.random.wrap_key_data on it")

@@ -21,6 +21,7 @@ from numlift.api.eager.memory import (
 )
 from numlift.api.eager.plans import MemoryType, Operand, Signature, plan_for
 from numlift.capture.plain import leaves, mapped
+from numlift.capture.tensors import framework_of
 from numlift.ir import ArrayType
 
 # Arguments that a program may hold as constants: nothing in them can change.
@@ -39,8 +40,7 @@ _CONSTANTS += (type(None), type(...), type(np._NoValue))
 
 
 def selected_backend() -> Backend | None:
-    name = engine_choice.checked(engine_choice.selected(), " in NUMLIFT_ENGINE")
-    return backend_for(name, engine_choice.selected_device())
+    return backend_for(engine_choice.selected(), engine_choice.selected_device())
 
 
 def neutral(backend: Backend | None, x: Any) -> Any:
@@ -50,7 +50,7 @@ def neutral(backend: Backend | None, x: Any) -> Any:
         return x
     maker = backend if backend and backend.name == name else backend_for(name)
     assert maker is not None
-    if maker.is_array(x):
+    if framework_of(x):
         return maker.borrow(x)
     return x if (dtype := maker.numpy_dtype(x)) is None else dtype
 

@@ -12,6 +12,9 @@ from numlift.api.eager.memory import Backend, Memory, View, can_hold, layout_of
 from numlift.capture.plain import leaves, mapped
 from numlift.ir import ArrayType
 
+# These must see the engine's own memory, and not a copy.
+_COMPARING_MEMORY = (np.shares_memory, np.may_share_memory)
+
 
 class Alias(Memory):
     """A view that only NumPy knows how to make, such as the real parts of complex numbers.
@@ -55,9 +58,9 @@ def through_numpy(
     backend: Backend | None, function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     """The results are the arrays of ``backend``, or with none NumPy's."""
-    given = list(leaves((args, kwargs)))
+    given, may_write = list(leaves((args, kwargs))), function not in _COMPARING_MEMORY
     views = {id(x): x for x in given if isinstance(x, View)}
-    writeable = {view._memory for view in views.values() if view._writeable}
+    writeable = {view._memory for view in views.values() if view._writeable and may_write}
     memories = {view._memory for view in views.values()}
     wholes = {memory: memory.on_host(copy=memory in writeable) for memory in memories}
     hosts = {key: view._within(wholes[view._memory]) for key, view in views.items()}

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from numlift.api.eager.arrays import Array
 from numlift.api.eager.memory import Backend
@@ -24,10 +23,6 @@ jax.tree_util.register_pytree_node(JaxArray, lambda x: ([x._own()], None), lambd
 class JaxBackend(Backend):
     name, array_class = "jax", JaxArray
 
-    def from_numpy(self, array: NDArray[Any]) -> Any:
-        with jax.enable_x64(True):
-            return jax.device_put(array, self._framework.device)
-
     def accept(self, array: Any) -> Any:
         if isinstance(array, jax.core.Tracer):
             raise self.not_followed()
@@ -38,9 +33,6 @@ class JaxBackend(Backend):
 
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
         return np.dtype(dtype) if isinstance(dtype, np.dtype | type(jax.numpy.float32)) else None
-
-    def is_array(self, value: Any) -> bool:
-        return isinstance(value, jax.Array)
 
 
 BACKEND = JaxBackend

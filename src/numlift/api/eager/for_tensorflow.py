@@ -44,8 +44,5 @@ class TensorflowBackend(Backend):
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
         return np.dtype(dtype.as_numpy_dtype) if isinstance(dtype, tf.DType) else None
 
-    def is_array(self, value: Any) -> bool:
-        return isinstance(value, tf.Tensor | tf.Variable)
-
 
 BACKEND = TensorflowBackend

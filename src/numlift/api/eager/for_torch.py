@@ -58,8 +58,5 @@ class TorchBackend(Backend):
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
         return numpy_dtype(dtype) if isinstance(dtype, torch.dtype) else None
 
-    def is_array(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor)
-
 
 BACKEND = TorchBackend

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from numlift.api import engine_choice
 from numlift.capture import layouts
 from numlift.capture.layouts import Strides
+from numlift.capture.tensors import framework_of
 from numlift.capture.trees import Resident
 from numlift.capture.views import Route
 from numlift.engines.frameworks.executable import FrameworkExecutable
@@ -39,7 +40,7 @@ class Backend(abc.ABC):
         """A function from the framework's arrays to its arrays."""
         run = FrameworkExecutable(program, self._framework).run
         return lambda arrays: [
-            x if self.is_array(x) else self.from_numpy(np.array(x)) for x in run(arrays)
+            x if framework_of(x) else self.from_numpy(np.array(x)) for x in run(arrays)
         ]
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
@@ -63,9 +64,6 @@ class Backend(abc.ABC):
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
         """None unless ``dtype`` is one of the framework's."""
 
-    @abc.abstractmethod
-    def is_array(self, value: Any) -> bool: ...
-
     def hold(self, array: NDArray[Any]) -> View:
         """An array that takes over this memory, which nobody else may write to."""
         memory = Memory(self, self.from_numpy(array), array.dtype, layout_of(array))
@@ -86,8 +84,10 @@ class Backend(abc.ABC):
         return misuse(UnsupportedError, problem, f"Wrap the function in nl.to_{self.name}")
 
 
+@functools.cache
 def backend_for(name: str, device: str | None = None) -> Backend | None:
     """None for the engines whose arrays are NumPy's."""
+    name = engine_choice.checked(name, " in NUMLIFT_ENGINE")
     framework = engine_choice.framework_on(name, device)
     return framework and _backend_of(framework)
 

@@ -26,6 +26,7 @@ _PACKAGE = "numlift."
 # The functions of these take and give plain arrays. NumPy's other submodules stay as they are.
 _MIRRORED = {"numpy.linalg", "numpy.fft", "numpy.random"}
 _MIRRORED |= {"numpy.lib", "numpy.lib.scimath", "numpy.lib.stride_tricks"}
+_PLAIN = frozenset({np.ndarray, np.float64, float, int, bool, str, type(None)})
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
 
@@ -41,8 +42,11 @@ class Function(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
+        backend = selected_backend()
+        if backend is None and _PLAIN.issuperset(map(type, (*args, *kwargs.values()))):
+            return self.function(*args, **kwargs)
         with HiddenFrames():
-            return call(selected_backend(), self.function, *_plain(args, kwargs))
+            return call(backend, self.function, *_plain(args, kwargs))
 
     def inline(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = _plain(args, kwargs)

@@ -32,7 +32,7 @@ _MOST_PLANS = 4096
 
 @dataclass(frozen=True)
 class Member:
-    """The attribute of ``x`` with this dotted name, called with the other arguments if it is a method."""
+    """An attribute of ``x``, by its dotted name. A method is called with the other arguments."""
 
     name: str
 
