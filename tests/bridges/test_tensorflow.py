@@ -36,6 +36,9 @@ def test_xla_never_drops_a_check(tf):
     bridged = nl.to_tensorflow(lambda x, i: x[i])
     with pytest.raises(UnsupportedError, match="has a check that may fail"):
         tf.function(bridged, jit_compile=True)(tf.constant(X), tf.constant(5))
+    graph = tf.function(bridged).get_concrete_function(tf.constant(X), tf.constant(5))
+    with pytest.raises(tf.errors.OpError, match="PyFunc"):
+        tf.function(lambda x, i: graph(x, i), jit_compile=True)(tf.constant(X), tf.constant(5))
 
 
 def test_complex_gradients_follow_tensorflows_convention(tf):

@@ -46,7 +46,7 @@ def _run(routine: Routine, tensors: Sequence[Array]) -> list[Array]:
         return _on_host(routine, tensors, "takes a tensor whose shape is not known")
     if (failures := routine.traceable(TENSORFLOW)) is None:
         return _on_host(routine, tensors, "calls Python, or has a size that depends on the data")
-    compiled = routine.remembered("graph", lambda: TENSORFLOW.compile(failures.program))
+    compiled = routine.remembered("graph", lambda: TENSORFLOW.concrete_function(failures.program))
     results = list(compiled(*tensors))
     if not failures.checks:
         return results
@@ -74,7 +74,7 @@ def _refuse_within_xla(reason: str, source: SourceLine | None) -> None:
     if tf.__internal__.get_enclosing_xla_context() is not None:
         raise UnsupportedError(
             f"jit_compile=True cannot hold a function that {reason}.\n  {source}\n"
-            "  Leave it out of the enclosing tf.function, which still gives the same results."
+            "  Drop jit_compile=True from the enclosing tf.function."
         )
 
 

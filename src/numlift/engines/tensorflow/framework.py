@@ -32,13 +32,18 @@ class Tensorflow(Framework):
         return tf.constant(value) if value.shape == shape else tf.broadcast_to(value, shape)
 
     def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
+        return functools.partial(_at_once, self.concrete_function(program))
+
+    def concrete_function(self, program: Program) -> Any:
+        """Called within a graph, it becomes a part of that."""
+
         def numlift_program(*arguments: Array) -> list[Array]:
             return walk(self, program, arguments)
 
         specs = [tf.TensorSpec(type.shape, type.dtype) for type in program.input_types]
         with tf.init_scope():
             function = tf.function(numlift_program, specs, autograph=False, jit_compile=True)
-            return functools.partial(_at_once, function.get_concrete_function())
+            return function.get_concrete_function()
 
     def from_numpy(self, array: NDArray[Any]) -> Array:
         return _at_once(tf.constant, array)
