@@ -92,6 +92,13 @@ def test_a_bad_file_gets_its_cause_named(tmp_path, text, message):
         read(tmp_path, text)
 
 
+def test_a_point_that_may_group_thousands_is_not_guessed(tmp_path):
+    text = TEXT.replace(",", ";").replace(".5;", ";").replace(";10", ";1.0")
+    with pytest.raises(ValueError, match=r"line 2: outcome is '1.000', .* --decimal"):
+        read(tmp_path, text, delimiter=";")
+    assert read(tmp_path, text, delimiter=";", decimal=",").outcome[0, 1] == 1001
+
+
 def test_zero_spend_has_a_finite_slope():
     media = np.array([[[0.0] * 9 + [2.0]]])
 

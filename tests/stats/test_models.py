@@ -118,6 +118,16 @@ def test_each_support_has_the_density_that_its_jacobian_implies():
         assert compiled(flat)[0] == model.log_density(named(flat)) == -np.inf
 
 
+def test_a_step_that_overflows_a_scale_is_a_divergence():
+    def log_density(log_scale):
+        return d.Normal(0, np.exp(log_scale)).log_prob(1.0)
+
+    options = {"chains": 1, "warmup": 0, "draws": 5, "step_size": 1e4, "progress": False}
+    with nl.use_engine("numpy"), pytest.warns(nl.errors.SamplingWarning):
+        fit = nl.mcmc.nuts(log_density, 0.5, key=KEY, **options)
+    assert fit.stats["diverging"].all() and (fit.draws == 0.5).all()
+
+
 def test_single_precision_stays_single():
     model = d.Model(regression, np.float32(X)).pin(y=np.float32(Y))
     position = {"variance": np.float32(0.1), "slope": np.float32(1)}

@@ -63,9 +63,8 @@ def run_mmm(
 
 
 def _without_idle_channels(market: Market) -> Market:
-    is_used = market.spend.any((1, 2))
-    channels = [name for name, used in zip(market.channels, is_used, strict=True) if used]
-    return market._replace(channels=channels, spend=market.spend[is_used])
+    used = [number for number, spend in enumerate(market.spend) if spend.any()]
+    return market._replace(channels=[market.channels[i] for i in used], spend=market.spend[used])
 
 
 @contextlib.contextmanager

@@ -39,8 +39,8 @@ _STYLE = {
 def render(market: Market, design: Design, draws: Values, outcome: str, format: str) -> bytes:
     """``draws`` lie along one axis."""
     count = len(market.channels)
-    across = min(count, _ACROSS)
-    down = math.ceil(count / across)
+    down = math.ceil(count / _ACROSS)
+    across = math.ceil(count / down)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(12, 4 + 3 * down), dpi=130, layout="constrained")
         figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)

@@ -19,6 +19,7 @@ import numpy as np
 from numlift.examples.mmm.model import LAGS, Market
 
 _LEAST_WEEKS = 2 * LAGS
+_ASK_FOR_MARK = "Give the mark before the decimals, as --decimal '.' or --decimal ','"
 # With spaces for the marks between the parts. Read the wrong way round, dates are not weekly.
 _DATE_FORMS = [
     "%Y %m %d",
@@ -56,7 +57,7 @@ def read_market(path: Path, layout: Layout) -> Market:
     """A bad file raises ValueError, which names the line and the remedy."""
     rows = _read_rows(path, layout)
     try:
-        return _market(*_columns(rows, layout), layout.decimal)
+        return _market(*_columns(rows, layout), layout)
     except ValueError as error:
         raise ValueError(f"{path}: {error}.") from None
 
@@ -138,7 +139,7 @@ def _columns(
 
 
 def _market(
-    geo: _Column, week: _Column, outcome: _Column, spend: list[_Column], decimal: str | None
+    geo: _Column, week: _Column, outcome: _Column, spend: list[_Column], layout: Layout
 ) -> Market:
     for line, name in geo.cells.items():
         if not name:
@@ -158,7 +159,7 @@ def _market(
         )
 
     def table(column: _Column, least: float) -> Any:
-        numbers = {line: _number(column, line, decimal, least) for line in column.cells}
+        numbers = {line: _number(column, line, layout, least) for line in column.cells}
         return np.array([[numbers[lines[name, when]] for when in weeks] for name in geos])
 
     outcomes, spends = table(outcome, -math.inf), np.stack([table(each, 0) for each in spend])
@@ -171,8 +172,9 @@ def _market(
     return Market(geos, np.array(weeks), [column.name for column in spend], outcomes, spends)
 
 
-def _number(column: _Column, line: int, decimal: str | None, least: float) -> float:
-    """Only a stated ``decimal`` mark tells what 1,234 is."""
+def _number(column: _Column, line: int, layout: Layout, least: float) -> float:
+    """Only a stated decimal mark tells what 1,234 is, or 1.234 in a file with semicolons."""
+    decimal = layout.decimal
     text = "".join(c for c in column.cells[line] if unicodedata.category(c) != "Sc").strip()
     point, grouping = (",", "[. ']") if decimal == "," else (".", "[, ']" if decimal else "[ ']")
     whole = rf"\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+"
@@ -180,10 +182,12 @@ def _number(column: _Column, line: int, decimal: str | None, least: float) -> fl
     if re.fullmatch(rf"[-+]?({whole})([{point}]\d*)?([eE][-+]?\d+)?", text):
         with contextlib.suppress(ValueError):
             number = float(re.sub(grouping, "", text).replace(point, "."))
+    if not decimal and layout.delimiter == ";" and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        raise column.fault(line, f"its point may group thousands. {_ASK_FOR_MARK}")
     if not math.isfinite(number):
         advice = "must be a number"
         if re.search(r"^[-+]?\d+[.,]\d", text):
-            advice += ". Give the mark before the decimals, as --decimal . or --decimal ,"
+            advice += f". {_ASK_FOR_MARK}"
         raise column.fault(line, advice if text else f"{advice}: write 0 for none")
     if number < least:
         raise column.fault(line, "spend cannot be negative")
