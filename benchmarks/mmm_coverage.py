@@ -39,7 +39,7 @@ def coverage(ranks, level):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"markets": 50, "geos": 10, "weeks": 104}.items():
+    for name, default in {"markets": 40, "geos": 10, "weeks": 104}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     ranks = ranks_of_truth(range(given.markets), given.geos, given.weeks, draws=300)
