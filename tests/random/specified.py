@@ -1,4 +1,4 @@
-"""The stream as docs/random.md specifies it, in plain Python and with no part of numlift."""
+"""The stream as docs/random-stream.md specifies it, in plain Python with no part of numlift."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from fractions import Fraction
 from math import floor, pi, sqrt
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs/random.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/random-stream.md").read_text(encoding="utf-8")
 
 TAIL, CENTRE = (
     list(map(float, re.search(rf"^{name} = \[(.*?)\]", PAGE, re.M | re.S)[1].split()))

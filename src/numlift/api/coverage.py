@@ -68,7 +68,11 @@ class Coverage:
 
 
 def coverage(engine: str | None = None) -> dict[str, Coverage]:
-    """An entry for each public callable of NumPy, its linalg and fft, and ``scipy.special``."""
+    """An entry for each public callable of NumPy, its linalg and fft, and ``scipy.special``.
+
+    The result is a dict by full name, such as ``"numpy.sin"``. Each entry says whether the name
+    is ``compiled`` and ``differentiable`` on ``engine``, which by default is the selected one.
+    """
     has_code = engine_choice.support_of(engine_choice.selected() if engine is None else engine)
     functions = dict(_public_callables())
     registry.load_extensions()

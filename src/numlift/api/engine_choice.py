@@ -95,7 +95,9 @@ def choice(name: str, device: str | None) -> _Choice:
 def set_engine(name: str, device: str | None = None) -> None:
     """Choose the engine, in every thread, of functions that name none.
 
-    The ``device`` of the JAX or PyTorch engine is ``"cpu"``, ``"gpu"``, or numbered as ``"gpu:1"``.
+    Args:
+        name: One of ``engines()``, in any letter case.
+        device: For JAX or PyTorch: ``"cpu"``, ``"gpu"``, or numbered as ``"gpu:1"``.
     """
     global _default
     _default = choice(name, device)
@@ -103,7 +105,7 @@ def set_engine(name: str, device: str | None = None) -> None:
 
 @contextlib.contextmanager
 def use_engine(name: str, device: str | None = None) -> Iterator[None]:
-    """Choose the engine and its device inside a ``with`` block, for this thread or task only."""
+    """Like ``set_engine``, but only inside a ``with`` block, and for this thread or task."""
     token = _override.set(choice(name, device))
     try:
         yield

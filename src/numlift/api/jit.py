@@ -296,11 +296,19 @@ def jit(
 ) -> Any:
     """Compile ``f`` at its first call, and again whenever something that it depends on changes.
 
-    A static argument is a Python value, not a traced one: each new value compiles anew.
-    ``fast_math`` allows fused multiply-add and reassociation in your arithmetic. ``fallback``
-    (``"warn"``, ``"error"`` or ``"allow"``) says what to do about a function that would run
-    through NumPy, not as compiled code. The ``device`` of the JAX or PyTorch engine is ``"cpu"``,
-    ``"gpu"``, or numbered as ``"gpu:1"``. With no ``f``, this returns a decorator.
+    Args:
+        f: A function written in NumPy. Without it, the result is a decorator.
+        static_argnums: The positions of arguments that stay Python values, and are not traced.
+            Each new value of one compiles anew.
+        static_argnames: The same, by name.
+        engine: One of ``engines()``. By default, the one that is selected at each call.
+        device: For JAX or PyTorch: ``"cpu"``, ``"gpu"``, or numbered as ``"gpu:1"``.
+        fast_math: Whether your arithmetic may be reassociated, and use fused multiply-add.
+        fallback: What to do about a function that would run through NumPy, not as compiled code:
+            ``"warn"``, ``"error"`` or ``"allow"``.
+
+    Returns:
+        A function with the arguments, results and effects of ``f``.
     """
     if fallback not in _FALLBACKS:
         raise ValueError(f"fallback must be 'warn', 'error' or 'allow', not {fallback!r}")

@@ -52,7 +52,12 @@ def _hides_nan(equation: Equation, operands: Sequence[NDArray[Any]]) -> bool:
 
 @contextlib.contextmanager
 def watch_nans() -> Iterator[NanReport]:
-    """Run transformed functions on the NumPy engine, slowly, and fill in the report."""
+    """Find where a NaN came from. In this block, transformed functions run slowly, on NumPy.
+
+    ``with watch_nans() as report`` gives a report that can be printed. Its ``first_nan`` is the
+    first line that made a NaN, and its ``strong_zeros`` are the lines where a derivative took zero
+    times infinity or NaN as zero.
+    """
     report = NanReport()
 
     def observe(equation: Equation, operands: Sequence[Any], results: Sequence[Any]) -> None:

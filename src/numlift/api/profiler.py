@@ -30,7 +30,7 @@ class Profiler:
         self._records: dict[str, _Record] = {}
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
-        """For each name, as plain data, with times in seconds:
+        """A record for each name, as plain data, with times in seconds.
 
         ``builds`` and ``cache_hits`` count the times that ``rowwise`` was given a new function and
         one it knew. ``compilations`` and ``compile_time`` cover the programs compiled since.

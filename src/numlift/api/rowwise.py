@@ -228,11 +228,25 @@ def _type_of(leaf: Any) -> str:
 def rowwise(
     f: Function, *, jit: bool = True, profiler: Profiler | None = None, name: str | None = None
 ) -> RowwiseModel:
-    """Make a model of a data set from ``f(params, row, draws, *shared)``, a function of one row.
+    """Make a model of a data set from a function of one row.
 
-    The arrays in the data and in ``draws`` have the rows on their first axis; the data may also
-    be a data frame. Asking again for the same ``f`` reuses its compiled code. With ``jit=False``
-    nothing is compiled, so ``print`` and a debugger work. ``profiler`` counts under ``name``.
+    Args:
+        f: ``f(params, row, draws, *shared)``, such as the log-probability of one observation.
+            Asking again for the same ``f`` reuses its compiled code.
+        jit: If false, nothing is compiled, so ``print`` and a debugger work.
+        profiler: A ``Profiler`` that counts and times the model's calls.
+        name: The model's name in the profiler. By default it is the function's.
+
+    Returns:
+        A model, which is called in three ways. The arrays in ``data`` and ``draws`` have the rows
+            on their first axis. ``data`` may also be a data frame, and ``draws`` a ``Draws`` or
+            ``None``.
+
+            - ``model(params, data, draws, *shared)`` gives each row's value.
+            - ``model.scores(...)`` gives each row's gradient with respect to ``params``.
+            - ``model.total(..., weights=None, order=1, bhhh=False)`` gives sums over the rows, as
+              the named tuple ``(value, gradient, hessian, bhhh)``. Derivatives beyond ``order``
+              are ``None``, and so is ``bhhh`` unless it is asked for.
     """
     if profiler is not None and not isinstance(profiler, Profiler):
         raise TypeError(f"profiler must be a numlift.Profiler, not {profiler!r}")

@@ -142,6 +142,8 @@ def trace(f: Function, static_argnums: int | Iterable[int] = ()) -> Callable[...
     """A function that gives the program of ``f`` for its arguments: arrays, or their types.
 
     Only the types count, so the program holds for all values, and keeps both sides of a branch.
+
+    The arguments at ``static_argnums`` become constants, as does whatever else ``f`` reads.
     """
     numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
     return Trace(f, frozenset(numbers))

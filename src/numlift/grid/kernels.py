@@ -204,13 +204,17 @@ def call(
     in_specs: Any = None,
     out_specs: Any = None,
 ) -> Callable[..., Any]:
-    """A function of arrays that runs ``kernel(*input_blocks, *output_blocks)`` over a grid.
-
-    ``out_type`` has the result's ``shape`` and ``dtype``, or is a tuple of such. ``in_specs`` and
-    ``out_specs`` hold a ``BlockSpec`` for each array, or ``None`` to pass it whole.
+    """Make a function of arrays that runs a kernel at each point of a grid.
 
     Outputs begin as zeros. The result is that of visiting the points in C order, so a block that
     comes up again holds what the kernel last left in it. A block that runs past its array's edge
     is padded with zeros, which sums, extrema and matrix products skip.
+
+    Args:
+        kernel: ``kernel(*input_blocks, *output_blocks)``, which writes to the latter.
+        out_type: Anything with the result's ``shape`` and ``dtype``, or a tuple of such.
+        grid: The number of points along each axis.
+        in_specs: A ``BlockSpec`` for each input, or one for all. ``None`` passes an array whole.
+        out_specs: The same for the outputs.
     """
     return GridCall(kernel, out_type, grid, in_specs, out_specs)

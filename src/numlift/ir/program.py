@@ -38,10 +38,12 @@ class ArrayType:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> Size:
+        """The number of elements."""
         return product(self.shape)
 
     @functools.cached_property
@@ -80,6 +82,7 @@ class Literal:
 
     @property
     def is_uniform(self) -> bool:
+        """Whether one value fills the whole shape."""
         return self.value.ndim == 0
 
     def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Literal:
@@ -161,6 +164,7 @@ class Equation:
 
     @functools.cached_property
     def has_effect(self) -> bool:
+        """Whether it, or anything nested in it, may raise an error or call Python."""
         return self.primitive.has_effect or any(nested.has_effect for nested in self.programs)
 
     @functools.cached_property
@@ -182,14 +186,17 @@ class Program:
 
     @property
     def input_types(self) -> list[ArrayType]:
+        """The type of each input."""
         return [var.type for var in self.inputs]
 
     @property
     def output_types(self) -> list[ArrayType]:
+        """The type of each output."""
         return [atom.type for atom in self.outputs]
 
     @functools.cached_property
     def has_effect(self) -> bool:
+        """Whether any of its equations has an effect."""
         return any(equation.has_effect for equation in self.equations)
 
     @functools.cached_property

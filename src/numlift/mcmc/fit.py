@@ -32,7 +32,7 @@ class Fit:
     """Of each draw's transition: ``lp``, ``energy``, ``acceptance_rate``, ``step_size``,
     ``n_steps``, ``tree_depth``, ``diverging`` and ``reached_max_treedepth``."""
     step_size: Array
-    """Each chain's."""
+    """The step size that each chain's warmup found."""
     inverse_metric: Array
     """Each chain's, over the flattened parameters: a vector if diagonal, or else a matrix."""
     interrupted: bool

@@ -42,17 +42,27 @@ def nuts(
     per_chain: bool = False,
     args: tuple[Any, ...] = (),
 ) -> Fit:
-    """Draw from the density whose logarithm is ``log_density(parameters, *args)``, plus a constant.
-
-    ``initial`` is where the chains start: any nest of real numbers and arrays, or with
-    ``per_chain`` one whose leaves have a first axis of chains. Each chain tunes itself for
-    ``warmup`` transitions, and then makes ``draws`` more. The same ``key`` gives the same draws.
-
-    A higher ``target_accept`` gives smaller steps and fewer divergences. A transition takes under
-    ``2 ** max_depth`` steps. ``metric="dense"`` learns the parameters' correlations as well as
-    their scales. ``step_size`` is where tuning starts, and so with ``warmup=0`` the size used.
+    """Draw from a density with the No-U-Turn sampler.
 
     Ctrl-C returns the draws so far. ``SamplingWarning`` says when they should not be trusted.
+
+    Args:
+        log_density: ``log_density(parameters, *args)`` is the density's logarithm, plus a constant.
+        initial: Where the chains start: any nest of real numbers and arrays.
+        key: A key or a seed. The same one gives the same draws.
+        chains: How many chains to run.
+        warmup: For how many transitions each chain tunes itself. These are dropped.
+        draws: How many more each chain then makes.
+        target_accept: Higher gives smaller steps and fewer divergences.
+        max_depth: A transition takes under ``2 ** max_depth`` steps.
+        progress: Whether to show a progress bar.
+        metric: ``"diagonal"`` learns each parameter's scale, and ``"dense"`` correlations too.
+        step_size: Where tuning starts, and so with ``warmup=0`` the size used.
+        per_chain: Whether each leaf of ``initial`` has a first axis of chains.
+        args: Further arguments of ``log_density``, such as data.
+
+    Returns:
+        A ``Fit``, whose ``draws`` have the structure of ``initial``.
     """
     with HiddenFrames(), np.errstate(all="ignore"):
         _check_model(log_density, args)
@@ -89,6 +99,8 @@ def resume(
     """Continue ``fit`` for ``draws`` more draws, or by default to the end of an interrupted run.
 
     The result holds the old draws and the new: just those that one longer run would have made.
+
+    ``log_density`` and ``args`` must be those that made ``fit``.
     """
     with HiddenFrames(), np.errstate(all="ignore"):
         _check_model(log_density, args)

@@ -1,4 +1,9 @@
-"""Random numbers that depend only on a key and on their position. See docs/random.md."""
+"""Random numbers that depend only on a key and on their position.
+
+Each sampler takes one key, and returns an array of ``shape``. Its parameters broadcast to that
+shape, which by default is their own. A continuous sampler's ``dtype`` is ``float64`` or
+``float32``. A parameter outside its range raises ``ValueError``.
+"""
 
 from numlift.random.blocks import sample_block
 from numlift.random.draws import Draws

@@ -14,16 +14,18 @@ from numlift.transforms.on_demand import OnDemand
 class Draws(OnDemand):
     """The draws of each row of a data set, made where they are used and never stored.
 
-    Pass it as the ``draws`` of a row-wise model, or map it with ``vmap`` beside the data. A row
-    gets an array of ``shape``: the number of draws, then the random dimensions if there are
-    several. It depends only on the key and the row's index.
+    Pass it as the ``draws`` of a row-wise model, or map it with ``vmap`` beside the data.
 
-    ``distribution`` is ``"normal"``, ``"uniform"`` on (0, 1), or ``"symmetric_uniform"`` on
-    (-1, 1). ``method`` is ``"random"``, ``"halton"``, or ``"mlhs"`` for modified Latin hypercube
-    sampling. If ``antithetic``, the second half of the draws mirrors the first.
-
-    Halton draws have one prime for each dimension, unless ``base`` gives the bases. They start at
-    a point that the key chooses, unless ``skip`` says how many points to leave out.
+    Args:
+        key: A row's draws depend only on this and the row's index.
+        shape: That of one row's array: the number of draws, then the random dimensions if there
+            are several.
+        distribution: ``"normal"``, ``"uniform"`` on (0, 1), or ``"symmetric_uniform"`` on (-1, 1).
+        method: ``"random"``, ``"halton"``, or ``"mlhs"`` for modified Latin hypercube sampling.
+        antithetic: Whether the second half of the draws mirrors the first.
+        base: For Halton, a base for each dimension. The default is the primes from 2.
+        skip: For Halton, how many points to leave out. By default the key chooses.
+        dtype: ``float64`` or ``float32``.
     """
 
     def __init__(

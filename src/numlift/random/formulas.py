@@ -1,6 +1,6 @@
 """Each distribution as a formula for one element, of its key, its position and its parameters.
 
-docs/random.md specifies them to the last bit, so none may ever change.
+docs/random-stream.md specifies them to the last bit, so none may ever change.
 """
 
 from __future__ import annotations

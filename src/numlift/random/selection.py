@@ -85,7 +85,10 @@ def permutation(key: Any, x: Any, axis: int = 0) -> Any:
 def choice(
     key: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0
 ) -> Any:
-    """Items of ``a`` along ``axis``, in proportion to ``p``. An integer stands for its range."""
+    """Items of ``a`` along ``axis``, in proportion to ``p``. An integer stands for its range.
+
+    The items are laid out in ``shape``. With ``replace=False``, none is chosen twice.
+    """
     things, count = _population(a, axis, "choice: a")
     if isinstance(shape, Block) and not replace:
         refuse_splitting("a choice without replacement")

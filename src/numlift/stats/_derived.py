@@ -29,7 +29,10 @@ class _Derived(Distribution):
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
 class Independent(_Derived):
-    """``distribution`` with the last axes of its batch as one event, whose log densities add."""
+    """``distribution`` with the last axes of its batch as one event, whose log densities add.
+
+    ``reinterpreted_batch_ndims`` says how many axes those are.
+    """
 
     reinterpreted_batch_ndims: int = dataclasses.field(metadata=STATIC)
 
@@ -95,7 +98,7 @@ class Sample(Independent):
 
 
 class TransformedDistribution(_Derived):
-    """That of ``bijector(x)``, where ``x`` follows a continuous ``distribution``."""
+    """The distribution of ``bijector(x)``, where ``x`` follows a continuous ``distribution``."""
 
     bijector: Bijector
 

@@ -46,7 +46,7 @@ class Distribution(Parametrised):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """That of a sample: ``int64`` for counts, and else the parameters'."""
+        """The dtype of a sample: ``int64`` for counts, and else that of the parameters."""
         is_count = isinstance(self.support, Integers)
         return np.dtype(np.int64) if is_count else float_type(self._precision)
 
@@ -96,12 +96,12 @@ class Distribution(Parametrised):
             return finished(self._quantile(q), q.dtype)
 
     def mean(self) -> Any:
-        """Of each element of a value. It is infinite if it diverges, and NaN if undefined."""
+        """The mean of each element: infinite if it diverges, and NaN if undefined."""
         with np.errstate(all="ignore"):
             return self._moment(self._mean())
 
     def variance(self) -> Any:
-        """Of each element of a value. It is infinite if it diverges, and NaN if undefined."""
+        """The variance of each element: infinite if it diverges, and NaN if undefined."""
         with np.errstate(all="ignore"):
             return self._moment(self._variance())
 

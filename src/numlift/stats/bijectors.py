@@ -82,7 +82,7 @@ class Bijector(Parametrised):
             return finished(self._log_det_over(x, ndims), x.dtype)
 
     def inverse_log_det_jacobian(self, y: Any, event_ndims: int | None = None) -> Any:
-        """That of the inverse map, at ``y``."""
+        """Like ``forward_log_det_jacobian``, but of the inverse map, at ``y``."""
         return 0 - self.forward_log_det_jacobian(self.inverse(y), event_ndims)
 
     def forward_event_shape(self, shape: Sequence[int]) -> Shape:

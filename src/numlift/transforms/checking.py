@@ -24,10 +24,16 @@ def check_grads(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Raise ``AssertionError`` unless the derivatives of ``f`` at ``args`` match differences.
+    """Raise ``AssertionError`` unless the derivatives of ``f`` match finite differences.
 
-    Each sequence of up to ``order`` of the ``modes`` is tried along a seeded random direction. The
-    step ``eps`` and the tolerances default to what the arguments' precision allows.
+    Args:
+        f: The function. It is tried along a seeded random direction.
+        args: A tuple of its arguments.
+        order: The highest order of derivative to check.
+        modes: ``"fwd"``, ``"rev"`` or both. Each sequence of up to ``order`` of them is tried.
+        atol: The absolute tolerance.
+        rtol: The relative tolerance.
+        eps: The step. All three default to what the arguments' precision allows.
     """
     if order < 1 or not modes or not set(modes) <= {"fwd", "rev"}:
         raise ValueError(

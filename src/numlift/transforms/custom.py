@@ -121,6 +121,7 @@ class custom_jvp(_Custom):
     """
 
     jvp: Function | None = None
+    """The rule, once it is defined."""
 
     def defjvp(self, rule: Function) -> Function:
         """``rule(*nondiff, primals, tangents)`` returns ``(result, tangent)``.
@@ -187,7 +188,9 @@ class custom_vjp(_Custom):
     """
 
     fwd: Function | None = None
+    """The forward rule, once it is defined."""
     bwd: Function | None = None
+    """The backward rule, once it is defined."""
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """``fwd`` takes the function's arguments, and returns ``(result, residuals)``.

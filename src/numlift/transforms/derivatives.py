@@ -227,24 +227,41 @@ class ValueGradAndHessian(Hessian):
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The gradient of the scalar function ``f`` with respect to the arguments at ``argnums``.
+    """The gradient of a scalar function.
 
-    It has the structure of those arguments. With ``has_aux``, ``f`` returns ``(scalar, aux)`` and
-    the new function returns ``(gradient, aux)``.
+    Args:
+        f: A function whose result is one real number.
+        argnums: The position of the argument to differentiate by, or a tuple of positions. Those
+            arguments may be nested, and must hold floats.
+        has_aux: Whether ``f`` returns ``(scalar, aux)``, where ``aux`` is not differentiated.
+
+    Returns:
+        A function of the same arguments. It gives the gradient, with the structure, shapes and
+            dtypes of the arguments at ``argnums``, or with ``has_aux`` ``(gradient, aux)``.
     """
     return Grad(f, argnums, has_aux)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """Like ``grad``, but the new function returns ``(f(...), gradient)`` from one pass."""
+    """Like ``grad``, but the new function returns ``(f(...), gradient)`` from one pass.
+
+    With ``has_aux``, that is ``((value, aux), gradient)``.
+    """
     return ValueAndGrad(f, argnums, has_aux)
 
 
 def jacrev(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The Jacobian by reverse mode, whose cost grows with the size of the result.
 
-    Each leaf of the result is replaced by the structure of the arguments, whose leaves have the
-    result's axes and then the argument's.
+    Args:
+        f: A function whose result is a real array, or a nest of them.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+        has_aux: Whether ``f`` returns ``(result, aux)``, where ``aux`` is not differentiated.
+
+    Returns:
+        A function that gives the Jacobian, or ``(jacobian, aux)``. Each leaf of the result is
+            replaced by the structure of the arguments, whose leaves have the result's axes and
+            then the argument's.
     """
     return Jacrev(f, argnums, has_aux)
 
@@ -255,10 +272,15 @@ def jacfwd(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
 
 
 jacobian = jacrev
+"""Another name for ``jacrev``."""
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The second derivatives, laid out as the Jacobian of the Jacobian."""
+    """The second derivatives, laid out as the Jacobian of the Jacobian.
+
+    The arguments are as for ``jacrev``. For a scalar function of ``n`` numbers, the new function
+    gives an ``(n, n)`` matrix. For a dict of parameters, ``result["a"]["b"]`` is one block.
+    """
     return Hessian(f, argnums, has_aux)
 
 
@@ -271,7 +293,17 @@ def value_grad_and_hessian(f: Function, argnums: Argnums = 0, has_aux: bool = Fa
 
 
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """``f(*primals)`` and its derivative in the direction ``tangents``, then any aux."""
+    """The value of ``f`` and its derivative in one direction, by forward mode.
+
+    Args:
+        f: The function.
+        primals: A tuple of its arguments.
+        tangents: The direction, with the structure and shapes of ``primals``.
+        has_aux: Whether ``f`` returns ``(result, aux)``, where ``aux`` is not differentiated.
+
+    Returns:
+        ``(result, tangent)``, or with ``has_aux`` ``(result, tangent, aux)``.
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise misuse(TypeError, "jvp takes tuples of arguments", "Write jvp(f, (x,), (tangent,))")
 
@@ -318,7 +350,17 @@ class Pullback:
 
 
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
-    """``f(*primals)`` and its ``Pullback``, then any aux."""
+    """The value of ``f``, and a function for its derivative by reverse mode.
+
+    Args:
+        f: The function.
+        *primals: Its arguments.
+        has_aux: Whether ``f`` returns ``(result, aux)``, where ``aux`` is not differentiated.
+
+    Returns:
+        ``(result, pullback)``, or with ``has_aux`` ``(result, pullback, aux)``. Given a cotangent
+            shaped like the result, ``pullback`` gives a tuple with one for each argument.
+    """
 
     def apply(*primals: Any) -> Any:
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)

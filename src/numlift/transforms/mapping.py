@@ -178,11 +178,17 @@ def _is_opaque_array(structure: trees.Structure) -> bool:
 def vmap(
     f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_name: Hashable = None
 ) -> Callable[..., Any]:
-    """Call ``f`` on each slice of its arguments, and stack the results.
+    """Call ``f`` on each slice of its arguments, and stack the results. Each call is a *lane*.
 
-    ``in_axes`` gives the axis to slice, or ``None`` to share an argument: one for all positional
-    arguments, or nested as they are. Keyword arguments are sliced along their first axis.
-    ``out_axes`` says likewise where the new axis goes. Given an ``axis_name``, the lanes can
-    see each other's values through ``axis_sum`` and its kin.
+    Args:
+        f: A function of one slice.
+        in_axes: The axis to slice, or ``None`` to share an argument: one for all positional
+            arguments, or nested as they are. Keyword arguments are sliced along their first axis.
+        out_axes: Where the new axis goes in the results, likewise. ``None`` is for a result that
+            is the same in every lane.
+        axis_name: A name by which the lanes see each other's values, in ``axis_sum`` and its kin.
+
+    Returns:
+        A function of the whole arrays.
     """
     return Vmap(f, in_axes, out_axes, axis_name)

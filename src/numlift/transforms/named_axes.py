@@ -63,7 +63,7 @@ def _across(x: Any, name: Hashable, combine: np.ufunc | None, dtype_like: Any = 
 
 
 def axis_index(name: Hashable) -> Any:
-    """This lane's position along the named axis."""
+    """This lane's position in the innermost ``vmap`` whose ``axis_name`` is ``name``."""
     return capture.from_value(_find(name).lane)
 
 

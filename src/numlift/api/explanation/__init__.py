@@ -73,6 +73,9 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """What ``jit(f)(*args, **kwargs)`` compiles to, without running the compiled code.
 
     Pass a function that is already under ``jit`` to see also why its calls compiled again.
+
+    The result prints as a report, and draws itself in a notebook. It has ``program``, ``guards``,
+    ``fallbacks`` and ``recompilations`` as data, and ``llvm()`` and ``assembly()`` as text.
     """
     compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
     with HiddenFrames():
