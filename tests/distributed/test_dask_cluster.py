@@ -29,7 +29,7 @@ def client(private_cache):
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, **options) as cluster,
-        cluster.get_client() as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
 

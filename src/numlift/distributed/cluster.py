@@ -73,11 +73,8 @@ class Cluster:
         ]
 
     def _holders(self, parts: list[Any]) -> list[list[str]]:
-        from distributed import wait
-
-        wait(parts)
         for part in parts:
-            if part.status != "finished":
-                part.result()  # Raises what went wrong.
+            if part.exception() is not None:  # This waits for it.
+                part.result()
         found = self.client.who_has(parts)
         return [list(found[part.key]) for part in parts]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -126,7 +125,7 @@ class PortableProgram:
         pickled = old.pickled if old and not self._calls_python else self._pickled(bound)
         if old is None or pickled != old.pickled or not _are_same(large, old.constants):
             snapshots = {position: np.array(leaf) for position, leaf in large.items()}
-            self._bundle, self._copies = Bundle(pickled, snapshots, os.getpid()), {}
+            self._bundle, self._copies = Bundle(pickled, snapshots), {}
         self._copies = {
             worker: self._copies.get(worker) or cluster.send(self._bundle, on=worker)
             for worker in workers

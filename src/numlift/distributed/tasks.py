@@ -74,7 +74,6 @@ class Bundle(NamedTuple):
 
     pickled: bytes  # The engine, its device, the program, and the functions that this calls.
     constants: dict[int, Any]  # The large inputs, by position.
-    client: int  # The id of its process.
 
 
 class Request(NamedTuple):
@@ -89,7 +88,7 @@ def evaluate(parcel: Parcel, bundle: Bundle, *parts: Columns) -> list[Any] | Gua
     """The program's outputs for each partition. Each may come as several parts, of its columns."""
     request: Request = parcel.value
     with _compiling:
-        executable, objects = _compiled(bundle.pickled, bundle.client)
+        executable, objects = _compiled(bundle.pickled)
     outputs, width = [], len(parts) // len(request.spans)
     for number, span in enumerate(request.spans):
         columns = [x for part in parts[number * width : (number + 1) * width] for x in part]
@@ -113,10 +112,12 @@ def _check_length(columns: Columns, span: range) -> None:
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _compiled(pickled: bytes, client: int) -> tuple[Executable, dict[int, Any]]:
+def _compiled(pickled: bytes) -> tuple[Executable, dict[int, Any]]:
     from distributed import get_worker
 
     engine, device, program, objects = pickle.loads(pickled)
-    if engine == "native" and os.getpid() != client and not os.environ.get("NUMLIFT_THREADS"):
-        engine_choice.set_threads(get_worker().state.nthreads)  # Its machine may hold others.
+    worker = get_worker()
+    has_own_process = not worker.address.startswith("inproc:")
+    if engine == "native" and has_own_process and not os.environ.get("NUMLIFT_THREADS"):
+        engine_choice.set_threads(worker.state.nthreads)  # Its machine may hold others.
     return engine_choice.compile_for(engine, program, device), objects
