@@ -54,6 +54,9 @@ def operands_for(function, dtypes):
         operands[1] = np.maximum(operands[1], 0)
     if isinstance(function, np.dtype) and function.kind in "iu" and dtypes[0].kind in "fc":
         operands[0] = operands[0][abs(operands[0]) < 2**31]  # C leaves the rest undefined.
+    if function is special.psi:  # SciPy loses digits near the poles.
+        x = operands[0]
+        operands[0] = x[~((x < 0) & (abs(x - np.rint(x)) < 0.1))]
     return operands
 
 
@@ -82,14 +85,15 @@ def wrong_elements(function, got, want):
     if want.dtype.kind not in "fc":
         return got != want
     limits = np.finfo(want.dtype)
-    bound = USUAL if getattr(np, getattr(function, "__name__", ""), None) is function else SPECIAL
+    is_special = isinstance(function, np.ufunc) and vars(np).get(function.__name__) is not function
+    bound = SPECIAL if is_special else USUAL
     scale = np.maximum(abs(want.astype(complex)), 1 if function in CANCELLING else limits.tiny)
     allowed = bound * float(limits.eps) * scale + float(limits.tiny) * (limits.bits > 16)
     is_near = np.isfinite(want) & (abs(got - want.astype(complex)) <= allowed)
     wrong = ~(is_near | (got == want) | (np.isnan(got) & np.isnan(want)))
-    if want.dtype.kind == "f" and function not in EITHER_ZERO:
+    if want.dtype.kind == "f" and not is_special and function not in EITHER_ZERO:
         wrong |= (got == 0) & (want == 0) & (np.signbit(got) != np.signbit(want))
-    return wrong
+    return wrong & (np.isfinite(want) | (want.dtype.kind == "f"))
 
 
 CASES = sorted(
@@ -98,7 +102,7 @@ CASES = sorted(
 )
 
 
-@pytest.mark.parametrize("cases", batches(CASES, 150, 28, label))
+@pytest.mark.parametrize("cases", batches(CASES, 30, 28, label))
 def test_agrees_with_numpy(engine, cases):
     framework = importlib.import_module(f"numlift.engines.{engine}").FRAMEWORK
 

@@ -8,7 +8,7 @@ import numlift as nl
 from numlift import random
 
 COUNT = 200_000 if EVERYTHING else 1000
-BOUND = 1e-12  # As docs/engines.md states it, relative to the larger of 1 and the draw.
+BOUND = 1e-13  # As docs/engines.md states it, relative to the larger of 1 and the draw.
 
 
 def exact(key):
@@ -50,5 +50,5 @@ def test_other_samplers_agree_within_the_bound(engine, name):
     compiled = (nl.jit(SAMPLERS[name], engine=each, fallback="error") for each in (engine, "numpy"))
     got, want = (sample(random.key(7)) for sample in compiled)
     error = np.max(abs(got - want.astype(float)) / np.maximum(abs(want), 1))
-    print(f"{engine} {name}: {error:.1e}")
+    print(f"{error:.1e}")  # The measured figure, for pytest -s.
     assert got.dtype == want.dtype and error <= BOUND

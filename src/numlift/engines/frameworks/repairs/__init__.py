@@ -13,6 +13,7 @@ from typing import Any
 
 from numlift.engines.frameworks.framework import Framework, is_empty, key_of, subject_dtype
 from numlift.engines.frameworks.repairs import (  # noqa: F401
+    complexes,
     floats,
     indexing,
     integers,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -141,26 +140,17 @@ def _strong_multiply(a: Value, b: Value) -> Value:
     return select(call(np.isnan, plain) & ((a == 0) | (b == 0)), 0, plain)
 
 
-def _either_part(test: np.ufunc) -> Any:
-    return lambda z: call(test, p.real(z)) | call(test, p.imag(z))
-
-
-def _exceeds(a: Value, b: Value, on_ties: np.ufunc) -> Value:
-    """Complex numbers are in the order of their real parts, and then of their imaginary ones."""
-    x, y = p.imag(a), p.imag(b)
-    by_real = (p.real(a) > p.real(b)) & (x == x) & (y == y)
-    return by_real | ((p.real(a) == p.real(b)) & call(on_ties, x, y))
-
-
 def is_general_power(equation: Equation) -> bool:
     """Whether the exponent is anything but a small whole constant."""
     exponent = uniform(Value(equation.operands[1]))
     return exponent is None or exponent not in _WHOLE_EXPONENTS
 
 
-@REPAIRS.rule(np.power, dtypes=FLOATS, when=lambda equation: not is_general_power(equation))
+@REPAIRS.rule(
+    np.power, dtypes=FLOATS + COMPLEX, when=lambda equation: not is_general_power(equation)
+)
 def _by_multiplying(equation: Equation, base: Value, exponent: Value) -> Value:
-    return whole_power(base, int(uniform(exponent)))
+    return whole_power(base, int(uniform(exponent).real))
 
 
 REPAIRS.add(
@@ -210,20 +200,5 @@ REPAIRS.add(
         np.minimum: lambda a, b: select((a <= b) | call(np.isnan, a), a, b),
         np.fmax: lambda a, b: select((a >= b) | call(np.isnan, b), a, b),
         np.fmin: lambda a, b: select((a <= b) | call(np.isnan, b), a, b),
-    },
-)
-REPAIRS.add(
-    COMPLEX,
-    {
-        np.isnan: _either_part(np.isnan),
-        np.isinf: _either_part(np.isinf),
-        np.isfinite: lambda z: call(np.isfinite, p.real(z)) & call(np.isfinite, p.imag(z)),
-        np.absolute: lambda z: call(np.hypot, p.real(z), p.imag(z)),
-        np.rint: lambda z: p.from_parts(call(np.rint, p.real(z)), call(np.rint, p.imag(z))),
-        np.reciprocal: lambda z: 1 / z,
-        np.greater: lambda a, b: _exceeds(a, b, np.greater),
-        np.greater_equal: lambda a, b: _exceeds(a, b, np.greater_equal),
-        np.less: lambda a, b: b > a,
-        np.less_equal: lambda a, b: b >= a,
     },
 )
