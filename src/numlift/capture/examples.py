@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded
 from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
+from numlift.ir.program import nested_in
 from numlift.ops.primitives import for_loop, host_call, while_loop
 
 if TYPE_CHECKING:
@@ -199,5 +200,4 @@ def _needs(equation: Equation) -> list[Node]:
 
 
 def _contains(equation: Equation, *primitives: Primitive) -> bool:
-    nested = (inner for program in equation.programs for inner in program.walk())
-    return any(each.primitive in primitives for each in (equation, *nested))
+    return any(each.primitive in primitives for each in (equation, *nested_in(equation)))

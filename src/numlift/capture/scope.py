@@ -13,6 +13,7 @@ from numlift.capture.examples import Examples
 from numlift.capture.signals import refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
 from numlift.ir.interpreter import evaluate_equation
+from numlift.ir.program import nested_in
 from numlift.ops.primitives import fail_if
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class Scope(Builder):
             return None
         results = tuple(map(Var, primitive.result_types(operands, params)))
         equation = Equation(primitive, tuple(operands), results, params)
-        inside = (each.primitive for nested in equation.programs for each in nested.walk())
+        inside = (each.primitive for each in nested_in(equation))
         effects = {each for each in (primitive, *inside) if each.has_effect}
         may_fail = {fail_if} if self.certain and not self.session.handlers else set()
         if equation.free_symbols or not effects <= may_fail:

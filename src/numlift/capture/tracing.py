@@ -47,6 +47,11 @@ class Input:
         dtype = supported_dtype(array.dtype.newbyteorder("="))
         return Input(ArrayType(array.shape, dtype), kind_of(leaf), leaf)
 
+    @staticmethod
+    def of_type(type: ArrayType, lanes: tuple[Any, int] | None = None) -> Input:
+        """One with no example, which is a NumPy scalar if it has no axes."""
+        return Input(type, Kind.ARRAY if type.shape else Kind.SCALAR, lanes=lanes)
+
     def with_shape(self, shape: Shape | None) -> Input:
         return replace(self, type=ArrayType(shape, self.type.dtype)) if shape else self
 

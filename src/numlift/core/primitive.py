@@ -33,9 +33,10 @@ from numlift.ops.primitives.rules.cotangent import Operand, Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, with_lanes
 from numlift.transforms import simplify
 from numlift.transforms.batching import batch
-from numlift.transforms.custom import downstream, with_strong_products
+from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import directions, misuse, tracers
 from numlift.transforms.structure import inline
+from numlift.transforms.tangents import with_strong_products
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Params = dict[str, Any]

@@ -73,7 +73,7 @@ class _Traced(Program):
 def _input(leaf: Any) -> capture.Input:
     type = type_of(leaf)
     if isinstance(leaf, ArrayType):
-        return capture.Input(type, capture.Kind.ARRAY if type.shape else capture.Kind.SCALAR)
+        return capture.Input.of_type(type)
     return capture.Input(type, kind_of(leaf))
 
 

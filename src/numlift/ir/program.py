@@ -173,6 +173,12 @@ class Equation:
         return symbols_in(tuple(self.params.values())).union(*types)
 
 
+def nested_in(equation: Equation) -> Iterator[Equation]:
+    """The equations of its nested programs, at any depth."""
+    for program in equation.programs:
+        yield from program.walk()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A function of arrays. It takes every value as an input, but sees the enclosing symbols.
@@ -229,8 +235,7 @@ class Program:
         """Every equation, each before those nested in it."""
         for equation in self.equations:
             yield equation
-            for nested in equation.programs:
-                yield from nested.walk()
+            yield from nested_in(equation)
 
     def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Program:
         from numlift.ir.replay import resized

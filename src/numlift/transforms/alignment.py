@@ -11,7 +11,7 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import free_axes
-from numlift.transforms.rewrites import is_elementwise
+from numlift.transforms.structure import is_elementwise
 
 Subscripts: TypeAlias = list[int | None]
 

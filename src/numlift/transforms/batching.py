@@ -15,6 +15,7 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, current_builder
+from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import NamedAxis, across, refuse_apart
 from numlift.ops.primitives.shorthand import (
@@ -94,8 +95,7 @@ def batch(
 
 
 def _exchange_in(equation: Equation, axis: NamedAxis) -> Equation | None:
-    nested = (inner for program in equation.programs for inner in program.walk())
-    exchanges = (eq for eq in (equation, *nested) if eq.primitive is across)
+    exchanges = (eq for eq in (equation, *nested_in(equation)) if eq.primitive is across)
     return next((eq for eq in exchanges if eq.params["axis"] is axis), None)
 
 

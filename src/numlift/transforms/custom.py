@@ -10,7 +10,7 @@ import functools
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,11 +20,12 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.cloning import clone
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import ArrayType, Atom, Equation, Program, Symbol, Var
+from numlift.ir import ArrayType, Program, Var
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values, stage, zeros
+from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.transforms import override_rules  # noqa: F401
 from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -36,16 +37,13 @@ from numlift.transforms.functions import (
 )
 from numlift.transforms.overrides import Form, Rule, override
 from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat
+from numlift.transforms.tangents import with_strong_products
 
 Function = Callable[..., Any]
 
 
 def _is_inexact(type: ArrayType) -> bool:
     return type.dtype.kind in "fc"
-
-
-def _stand_in(type: ArrayType) -> capture.Input:
-    return capture.Input(type, capture.Kind.ARRAY if type.shape else capture.Kind.SCALAR)
 
 
 def _overridden(outputs: Values, others: Values, rule: Callable[[int], Rule]) -> Values:
@@ -103,7 +101,7 @@ def _capture(
     inexact = [n for n, input in enumerate(described) if _is_inexact(input.type)]
     inputs = {n: described[n] for n in inexact}
     if with_tangents:
-        inputs |= {count + n: _stand_in(described[n].type) for n in inexact}
+        inputs |= {count + n: capture.Input.of_type(described[n].type) for n in inexact}
         arguments.leaves[count:] = tracers([zeros(input.type) for input in described])
     call = Call(function, arguments, inputs)
     if call.structure.cls not in (tuple, list) or len(call.structure.children()) != 2:
@@ -224,7 +222,7 @@ class custom_vjp(_Custom):
             parameters = arguments.structure.children()[0]
             return tracers(directions(found, parameters, types, "the rule's cotangents", True))
 
-        seeds = [_stand_in(x.type) for x in outputs if _is_inexact(x.type)]
+        seeds = [capture.Input.of_type(x.type) for x in outputs if _is_inexact(x.type)]
         traced = capture.trace(backward, seeds, guards=False)
         program = replace(traced.program, outputs=traced.program.outputs[: len(inexact)])
         closed_over = call.operands[call.argument_count :]
@@ -239,14 +237,6 @@ class custom_vjp(_Custom):
         return structure.unflatten(tracers(_overridden(outputs, others, rule)))
 
 
-def downstream(program: Program, sources: Iterable[Var]) -> set[Atom | Symbol | Equation | None]:
-    reached: set[Atom | Symbol | Equation | None] = set(sources)
-    for equation in program.equations:
-        if not reached.isdisjoint((*equation.operands, *equation.free_symbols)):
-            reached.update(equation.results, [equation, equation.defines])
-    return reached
-
-
 def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tuple[Program, Values]:
     """Emit what needs none of the ``late`` inputs; give the rest, and what it takes after them."""
     sources = [program.inputs[position] for position in late]
@@ -257,26 +247,6 @@ def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tup
     used = dict.fromkeys(itertools.chain(program.outputs, *(eq.operands for eq in rest)))
     residuals = [atom for atom in used if isinstance(atom, Var) and atom not in waiting]
     return Program((*sources, *residuals), rest, program.outputs), read(values, residuals)
-
-
-def with_strong_products(program: Program, count: int) -> Program:
-    """Make products with the first ``count`` inputs strong, like those of built-in rules."""
-    linear = downstream(program, program.inputs[:count])
-
-    def emit(equation: Equation, operands: Values) -> Values:
-        primitive = equation.primitive
-        if equation in linear and operands and operands[0].dtype.kind == "f":
-            if primitive is p.ufunc(np.multiply):
-                return [p.strong_multiply(*operands)]
-            if primitive is p.ufunc(np.divide) and equation.operands[1] not in linear:
-                return [p.strong_multiply(operands[0], 1 / operands[1])]
-            if primitive is p.dot:
-                return [p.dot(*operands, **{**equation.params, "strong": True})]
-        return repeat(equation, operands)
-
-    return stage(
-        lambda xs: read(emit_each(program, xs, emit), program.outputs), program.input_types
-    )[0]
 
 
 class Checkpoint(Wrapper):

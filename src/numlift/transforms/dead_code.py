@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from numlift.ir import Atom, Equation, Primitive, Program, Symbol
 from numlift.ir.checker import after_pass
+from numlift.ir.program import nested_in
 from numlift.ir.sizes import symbols_in
 from numlift.ops import primitives as p
 from numlift.transforms.structure import CONTROL, branches, loop_parts
@@ -45,8 +46,7 @@ def _sweep(
 def _must_run(equation: Equation, effects: Container[Primitive] | None) -> bool:
     if effects is None or not equation.has_effect:
         return equation.has_effect
-    nested = (inner for program in equation.programs for inner in program.walk())
-    return any(each.primitive in effects for each in (equation, *nested))
+    return any(each.primitive in effects for each in (equation, *nested_in(equation)))
 
 
 def _taking(program: Program, used: Sequence[bool]) -> Program:

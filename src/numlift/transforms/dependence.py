@@ -59,3 +59,12 @@ def diverges(equation: Equation, marked: Marked) -> bool:
     if equation.primitive is p.while_loop:
         return equation.params["body"].inputs[0] in marked
     return equation.operands[0] in marked
+
+
+def downstream(program: Program, sources: Iterable[Var]) -> set[Atom | Symbol | Equation | None]:
+    """``sources``, and the program's own equations, results and sizes that follow from them."""
+    reached: set[Atom | Symbol | Equation | None] = set(sources)
+    for equation in program.equations:
+        if not reached.isdisjoint((*equation.operands, *equation.free_symbols)):
+            reached.update(equation.results, [equation, equation.defines])
+    return reached

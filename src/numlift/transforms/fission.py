@@ -15,7 +15,15 @@ from numlift.ops.primitives.shorthand import Values, loop, row, stage
 from numlift.ops.value import Value
 from numlift.transforms.batching import batch
 from numlift.transforms.simplify import simplify
-from numlift.transforms.structure import emit_each, loop_parts, never_raises, read, repeat
+from numlift.transforms.structure import (
+    emit_each,
+    emit_outputs,
+    loop_parts,
+    never_raises,
+    read,
+    repeat,
+    restaged,
+)
 
 _FEWEST_TURNS = 64
 # A longer array uses vectors within one turn.
@@ -38,10 +46,7 @@ def optimise(program: Program) -> Program:
     def emit(equation: Equation, operands: Values) -> Values:
         return plans[equation].emit(operands) if equation in plans else repeat(equation, operands)
 
-    def run(inputs: Values) -> Values:
-        return read(emit_each(program, inputs, emit), program.outputs)
-
-    return simplify(stage(run, program.input_types)[0])
+    return simplify(restaged(program, emit))
 
 
 def _is_costly(equation: Equation) -> bool:
@@ -64,9 +69,8 @@ class _Plan:
         self._ahead, wanted = [], list(self._body.outputs)
         for inner in self._body.equations:
             uses = [x for x in inner.operands if not isinstance(x, Literal)]
-            if known.issuperset([*uses, *inner.free_symbols - {inner.defines}]) and _can_go_ahead(
-                inner
-            ):
+            needs = [*uses, *inner.free_symbols - {inner.defines}]
+            if known.issuperset(needs) and _can_go_ahead(inner):
                 self._ahead.append(inner)
                 known.update(inner.results, [inner.defines])
                 if _is_costly(inner) or not costly.isdisjoint(uses):
@@ -102,8 +106,7 @@ class _Plan:
                 stack, has_turns = stacks[equation.results[0]]
                 return [row(stack, counter[0]) if has_turns else stack]
 
-            values = emit_each(self._body, [*counter, *carried, *fixed], emit)
-            return read(values, self._body.outputs)
+            return emit_outputs(self._body, [*counter, *carried, *fixed], emit)
 
         return loop(count, initial, step)
 

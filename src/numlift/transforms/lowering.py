@@ -5,9 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from numlift.ir import Equation, Primitive, Program
-from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.primitives.shorthand import Values
 from numlift.transforms.fission import optimise
-from numlift.transforms.structure import CONTROL, emit_each, inline, read, repeat
+from numlift.transforms.structure import (
+    CONTROL,
+    inline,
+    repeat,
+    restaged,
+)
 
 
 def lower(program: Program, engine: str) -> Program:
@@ -31,7 +36,4 @@ def _lowered(program: Program, engine: str, within: tuple[Primitive, ...]) -> Pr
             return repeat(equation, operands)
         return inline(_lowered(found, engine, (*within, primitive)), operands)
 
-    def run(inputs: Values) -> Values:
-        return read(emit_each(program, inputs, emit), program.outputs)
-
-    return stage(run, program.input_types)[0]
+    return restaged(program, emit)

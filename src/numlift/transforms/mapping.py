@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from numlift.ops import Failure
 from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
-from numlift.ops.primitives.shorthand import move_axis, with_lanes
+from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
 from numlift.transforms.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, misuse
 from numlift.transforms.named_axes import binding
@@ -39,20 +40,7 @@ class Vmap(Transform):
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = self._with_rows_made(args, kwargs)
         arguments = Arguments(args, kwargs)
-        given = self._axes("in_axes", self.in_axes, args)
-        self._refuse_opaque_arrays(arguments)
-        given += [0] * (len(arguments.leaves) - len(given))
-        axes, inputs, sizes = {}, {}, {}
-        for leaf, axis in enumerate(given):
-            if axis is not None:
-                type = capture.Input.of(arguments.leaves[leaf]).type
-                axes[leaf] = axis = self._normalised(axis, type.ndim, lambda: arguments.name(leaf))  # noqa: B023
-                sizes[leaf], shape = type.shape[axis], type.shape[:axis] + type.shape[axis + 1 :]
-                kind = capture.Kind.ARRAY if shape else capture.Kind.SCALAR
-                lanes = arguments.leaves[leaf], axis
-                inputs[leaf] = capture.Input(ArrayType(shape, type.dtype), kind, lanes=lanes)
-        size = self._common_size(sizes, arguments)
-
+        axes, inputs, size = self._one_lane(arguments, self._axes("in_axes", self.in_axes, args))
         named = None if self.axis_name is None else NamedAxis(self.axis_name)
         with once_for_all_lanes():
             call = Call(self.function, arguments, inputs, binding(named, size) if named else None)
@@ -63,24 +51,11 @@ class Vmap(Transform):
                 "which every lane shares",
                 "Write to a copy, or map that argument too",
             )
-        mapped = [
-            move_axis(x, axis, 0) for x, axis in zip(call.operands, axes.values(), strict=False)
-        ]
-        mapped = [respell(x, (size, *x.shape[1:])) for x in mapped]
-        operands = [*mapped, *call.operands[len(mapped) :]]
-        batched = [position < len(mapped) for position in range(len(operands))]
-        if named:
-            operands.insert(call.argument_count, iota(size=size))
-            batched.insert(call.argument_count, True)
-        outputs, has_lanes = batch(call.program, size, operands, batched, axis=named)
-
+        outputs, has_lanes = _all_lanes(call, axes.values(), size, named)
         tree = call.structure.unflatten(outputs[: call.structure.leaf_count])
         places = [*self._axes("out_axes", self.out_axes, tree), *map(axes.get, call.written)]
         for position, (place, stacked) in enumerate(zip(places, has_lanes, strict=True)):
-
-            def name(position: int = position) -> str:
-                return f"result{call.structure.paths()[position]}"
-
+            name = functools.partial(_result_name, call.structure, position)
             if place is not None:
                 (output,) = with_lanes(size, [stacked], [outputs[position]])
                 outputs[position] = move_axis(output, 0, self._normalised(place, output.ndim, name))
@@ -88,6 +63,24 @@ class Vmap(Transform):
                 problem = f"{self.label}: out_axes is None, but {name()} differs from lane to lane"
                 raise misuse(ValueError, problem, "Give it an axis in out_axes")
         return call.finish(outputs)
+
+    def _one_lane(
+        self, arguments: Arguments, positional_axes: list[int | None]
+    ) -> tuple[dict[int, int], dict[int, capture.Input], Size]:
+        """For each mapped leaf its axis and what one lane takes, and the number of lanes."""
+        self._refuse_opaque_arrays(arguments)
+        keyword_axes = [0] * (len(arguments.leaves) - len(positional_axes))
+        axes, inputs, sizes = {}, {}, {}
+        for leaf, axis in enumerate([*positional_axes, *keyword_axes]):
+            if axis is None:
+                continue
+            array, name = arguments.leaves[leaf], functools.partial(arguments.name, leaf)
+            whole = capture.Input.of(array).type
+            axes[leaf] = axis = self._normalised(axis, whole.ndim, name)
+            sizes[leaf] = whole.shape[axis]
+            lane = ArrayType(whole.shape[:axis] + whole.shape[axis + 1 :], whole.dtype)
+            inputs[leaf] = capture.Input.of_type(lane, lanes=(array, axis))
+        return axes, inputs, self._common_size(sizes, arguments)
 
     def _with_rows_made(self, *call: Any) -> Any:
         """The arguments, with an array in place of each ``OnDemand`` that is mapped."""
@@ -155,6 +148,24 @@ class Vmap(Transform):
                             f"{self.label} cannot map over this {type(array).__name__}",
                             "Pass arrays of numbers, such as a dict of its columns",
                         )
+
+
+def _all_lanes(
+    call: Call, axes: Iterable[int], size: Size, named: NamedAxis | None
+) -> tuple[Values, list[bool]]:
+    """Emit the call for every lane. Its first operands are mapped, along ``axes``."""
+    mapped = [move_axis(x, axis, 0) for x, axis in zip(call.operands, axes, strict=False)]
+    mapped = [respell(x, (size, *x.shape[1:])) for x in mapped]
+    operands = [*mapped, *call.operands[len(mapped) :]]
+    batched = [position < len(mapped) for position in range(len(operands))]
+    if named:
+        operands.insert(call.argument_count, iota(size=size))
+        batched.insert(call.argument_count, True)
+    return batch(call.program, size, operands, batched, axis=named)
+
+
+def _result_name(structure: trees.Structure, leaf: int) -> str:
+    return f"result{structure.paths()[leaf]}"
 
 
 def _opaque_arrays(structure: trees.Structure) -> list[Any]:

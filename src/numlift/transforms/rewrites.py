@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numlift.ir import Dim, Literal, Primitive, Shape, Size
+from numlift.ir import Dim, Primitive, Shape, Size
 from numlift.ops import primitives as p
+from numlift.ops.emit import uniform
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.base import Rule
 from numlift.ops.primitives.indexing import clamp_start
@@ -49,11 +50,6 @@ def rewrite(*primitives: Primitive) -> Callable[[Rule], Rule]:
     return register
 
 
-def uniform(x: Value) -> Any:
-    """The number that fills ``x``, if it is known."""
-    return x.atom.value[()] if isinstance(x.atom, Literal) and x.atom.is_uniform else None
-
-
 def unbroadcast(facts: Facts, x: Value) -> tuple[Value, tuple[int, ...]]:
     """The array that ``x`` repeats, and the axes of ``x`` that are its own."""
     if x.ndim and (number := uniform(x)) is not None:
@@ -61,10 +57,6 @@ def unbroadcast(facts: Facts, x: Value) -> tuple[Value, tuple[int, ...]]:
     if made := facts.origin(x, p.broadcast):
         return made.operands[0], made.params["axes"]
     return x, tuple(range(x.ndim))
-
-
-def is_elementwise(primitive: Primitive) -> bool:
-    return isinstance(primitive, p.Ufunc | p.Pointwise) or primitive in p.ELEMENTWISE
 
 
 def before_broadcasting(

@@ -23,19 +23,14 @@ from numlift.ir import (
 from numlift.ir.checker import after_pass
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ops import primitives as p
+from numlift.ops.emit import uniform
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, branch, index, stage
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.overrides import override
-from numlift.transforms.rewrites import (
-    REWRITES,
-    Origin,
-    before_broadcasting,
-    is_elementwise,
-    uniform,
-)
-from numlift.transforms.structure import LOOPS, branches, loop_parts, never_raises
+from numlift.transforms.rewrites import REWRITES, Origin, before_broadcasting
+from numlift.transforms.structure import LOOPS, branches, is_elementwise, loop_parts, never_raises
 
 Sizes = dict[Symbol, Size]
 

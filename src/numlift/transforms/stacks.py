@@ -14,11 +14,18 @@ import numpy as np
 
 from numlift.errors import InvalidProgramError, UnsupportedError
 from numlift.ir import ArrayType, Equation, Program, Size, Symbol, Var
+from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, section, set_section, stage, zeros
 from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
-from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat, with_state
+from numlift.transforms.structure import (
+    calls_host,
+    emit_outputs,
+    inline,
+    repeat,
+    with_state,
+)
 
 State = dict[Var, Values]
 Visit = Callable[[Var, Values, Values], tuple[Values, Values]]
@@ -34,7 +41,7 @@ restore = p.Operation("restore", lambda site: site.type, _placeholder)
 
 def sites_in(equations: Iterable[Equation]) -> list[Var]:
     """The variables saved or restored in these equations' nested programs."""
-    nested = (inner for outer in equations for body in outer.programs for inner in body.walk())
+    nested = (inner for outer in equations for inner in nested_in(outer))
     return [inner.params["site"] for inner in nested if inner.primitive in (save, restore)]
 
 
@@ -46,7 +53,7 @@ class Stacks:
         self._entries: dict[Var, ArrayType] = {}  # The part of its buffer that one value takes.
 
     def run_forward(self, program: Program, arguments: Values) -> Values:
-        return read(emit_each(program, arguments, self._fill), program.outputs)
+        return emit_outputs(program, arguments, self._fill)
 
     def run_backward(self, program: Program, arguments: Values) -> Values:
         def pop(site: Var, operands: Values, state: Values) -> tuple[Values, Values]:
@@ -140,7 +147,7 @@ def _run(program: Program, arguments: Values, state: State, visit: Visit) -> Val
         results, state[site] = visit(site, operands, state[site])
         return results
 
-    return read(emit_each(program, arguments, emit), program.outputs)
+    return emit_outputs(program, arguments, emit)
 
 
 def _run_equation(equation: Equation, operands: Values, state: State, visit: Visit) -> Values:

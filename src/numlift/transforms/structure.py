@@ -11,10 +11,10 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from numlift.ir import Atom, Equation, Literal, Program, Var, current_builder, replay
+from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, current_builder, replay
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
-from numlift.ops.primitives.shorthand import Values, branch, loop
+from numlift.ops.primitives.shorthand import Values, branch, loop, stage
 from numlift.ops.value import Value
 
 T = TypeVar("T")
@@ -57,13 +57,25 @@ def emit_each(
     return values
 
 
+def emit_outputs(
+    program: Program, arguments: Iterable[Value], emit: Callable[[Equation, Values], Values]
+) -> Values:
+    """Like ``emit_each``, for a caller that wants only the program's outputs."""
+    return read(emit_each(program, arguments, emit), program.outputs)
+
+
+def restaged(program: Program, emit: Callable[[Equation, Values], Values]) -> Program:
+    """A new program, in which ``emit`` has stood in for each equation."""
+    return stage(lambda inputs: emit_outputs(program, inputs, emit), program.input_types)[0]
+
+
 def emit_nested(
     program: Program, arguments: Values, emit: Callable[[Equation, Values], Values | None]
 ) -> Values:
     """Let ``emit`` stand in for equations at any depth. Those for which it gives None are kept."""
 
     def run(nested: Program, arguments: Values, _: Values) -> Values:
-        return read(emit_each(nested, arguments, each), nested.outputs)
+        return emit_outputs(nested, arguments, each)
 
     def each(equation: Equation, operands: Values) -> Values:
         if (results := emit(equation, operands)) is not None:
@@ -113,6 +125,10 @@ def with_state(
 
         results = loop(trips, [*initial, *state], step)
     return results[:count], results[count:]
+
+
+def is_elementwise(primitive: Primitive) -> bool:
+    return isinstance(primitive, p.Ufunc | p.Pointwise) or primitive in p.ELEMENTWISE
 
 
 def never_raises(primitive: object, operands: Sequence[Atom]) -> bool:

@@ -6,13 +6,16 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from numlift.errors import UnsupportedError
 from numlift.ir import Equation, Program, SourceLine, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.value import Value
-from numlift.transforms.dependence import Marked, dependents
+from numlift.transforms.dependence import Marked, dependents, downstream
+from numlift.transforms.structure import repeat, restaged
 
 
 def refuse(cause: str, source: SourceLine | None) -> NoReturn:
@@ -71,3 +74,21 @@ def tangents_of(
         unknown_tangent(*present, type=result.type, cause=cause) for result in results
     ]
     return unknown
+
+
+def with_strong_products(program: Program, count: int) -> Program:
+    """Make products with the first ``count`` inputs strong, like those of built-in rules."""
+    linear = downstream(program, program.inputs[:count])
+
+    def emit(equation: Equation, operands: Values) -> Values:
+        primitive = equation.primitive
+        if equation in linear and operands and operands[0].dtype.kind == "f":
+            if primitive is p.ufunc(np.multiply):
+                return [p.strong_multiply(*operands)]
+            if primitive is p.ufunc(np.divide) and equation.operands[1] not in linear:
+                return [p.strong_multiply(operands[0], 1 / operands[1])]
+            if primitive is p.dot:
+                return [p.dot(*operands, **{**equation.params, "strong": True})]
+        return repeat(equation, operands)
+
+    return restaged(program, emit)

@@ -17,6 +17,7 @@ from numlift.capture.signals import Abort, GuardFailed, refusal
 from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine
 from numlift.ir.interpreter import evaluate_equation
+from numlift.ir.program import nested_in
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.value import Value
 
@@ -73,8 +74,7 @@ def _emit_effect(scope: Scope, equation: Equation) -> None:
     everything = tuple(handler.classes() for handler in handlers)
     # A handler outside this transform meets the failure again when the program is inlined.
     nearby = tuple(h.classes() for h in handlers if h.scope and h.scope.trace is scope.trace)
-    nested = (inner for program in equation.programs for inner in program.walk())
-    if any(_is_handled(inner, nearby) for inner in nested):
+    if any(_is_handled(inner, nearby) for inner in nested_in(equation)):
         raise _no_example()
     if equation.primitive is host_call and has_examples and scope.certain and not scope.has_lanes:
         _emit_host_call(scope, equation, everything)

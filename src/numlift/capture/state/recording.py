@@ -33,7 +33,7 @@ from numlift.capture.scope import current_scope
 from numlift.capture.state.journal import Journal, Slot
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held
-from numlift.capture.tracer import Kind, Tracer, constant
+from numlift.capture.tracer import Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
@@ -297,8 +297,7 @@ class Recording:
     def _foreign(self, path: Path, foreign: Foreign) -> Any:
         self.require(path.attribute("type"), Test.EQUALS, foreign.type)
         shape = [Symbol("n").size if size is None else size for size in foreign.shape]
-        kind = Kind.ARRAY if shape else Kind.SCALAR
-        tracer = add_input(Input(ArrayType(shape, foreign.type.dtype), kind))
+        tracer = add_input(Input.of_type(ArrayType(shape, foreign.type.dtype)))
         self.inputs.append(Source(path, foreign))
         self.locate(tracer, path.attribute("array"), foreign.array)
         return tracer

@@ -9,6 +9,7 @@ import numpy as np
 
 from numlift.engines.translation import ARRANGING, Translation
 from numlift.ir import Atom, Equation, Program
+from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.transforms.structure import LOOPS, calls_host, repeat
@@ -31,7 +32,7 @@ def with_plain_products(program: Program) -> Program:
         return program
     affected: set[Atom] = set()
     for equation in program.equations:
-        inside = (equation, *(inner for nested in equation.programs for inner in nested.walk()))
+        inside = (equation, *nested_in(equation))
         if not affected.isdisjoint(equation.operands) or any(map(translation.concerns, inside)):
             affected.update(equation.results)
 
