@@ -36,6 +36,7 @@ from numlift.capture.ufuncs import call_ufunc
 from numlift.ir import current_builder
 from numlift.ops import as_array
 from numlift.ops.broadcasting import broadcast_into
+from numlift.ops.functions.methods import LIKE_FUNCTIONS
 from numlift.ops.primitives.parts import conjugated, from_parts, real_dtype
 
 
@@ -324,11 +325,7 @@ def _like_function(function: Any) -> Any:
     return lambda *args, **options: call_numpy(function, args, options)
 
 
-_LIKE_FUNCTIONS = """
-    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
-    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
-"""
-for _name in _LIKE_FUNCTIONS.split():
+for _name in (*LIKE_FUNCTIONS, "put"):
     setattr(ArrayTracer, _name, _like_function(getattr(np, _name)))
 
 

@@ -1,4 +1,7 @@
-"""NumPy's broadcasting, with sizes that may be known only at run time."""
+"""NumPy's broadcasting, with sizes that may be known only at run time.
+
+``placed``, ``reshaped`` and ``permuted`` fold constants, unlike their kin in ``shorthand``.
+"""
 
 from __future__ import annotations
 

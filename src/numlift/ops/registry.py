@@ -21,7 +21,7 @@ WRITERS: dict[Any, Implementation] = {}
 # By their names on ``ndarray``. Each takes the array first.
 METHODS: dict[str, Implementation] = {}
 ATTRIBUTES: dict[str, Implementation] = {}
-# By the class of a library's object and the method's name. None takes the object.
+# By the class of a library's object and the method's name. They are not given the object.
 BOUND_METHODS: dict[tuple[type, str], Implementation] = {}
 
 # Ours is imported only once somebody else has imported the library's.

@@ -23,7 +23,7 @@ from numlift.ops.conversion import as_array, as_value, cast, common_dtype, promo
 from numlift.ops.dimensions import require_at_least
 from numlift.ops.emit import Failure, emit, fail_where, uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
-from numlift.ops.primitives.shorthand import Values, loop, section, set_section
+from numlift.ops.primitives.shorthand import scan
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
 from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE, Implementation
 from numlift.ops.value import Value, call, filled
@@ -178,17 +178,6 @@ def for_reduction(function: np.ufunc, x: Value, dtype: DType | None) -> Value:
     return cast(x, dtypes[0])
 
 
-def _in_order(function: np.ufunc, x: Value, axis: int) -> Value:
-    """The running results of a ufunc that must be applied strictly from left to right."""
-
-    def extend(counter: Values, carried: Values) -> Values:
-        (previous,), (running,) = counter, carried
-        operands = section(running, axis, previous, 1), section(x, axis, previous + 1, 1)
-        return [set_section(running, axis, previous + 1, call(function, *operands))]
-
-    return loop([as_array(x.shape[axis] - 1)], [x], extend)[0]
-
-
 def reduce(
     function: np.ufunc,
     array: Value,
@@ -244,7 +233,7 @@ def accumulate(
         return x
     if function in REDUCERS:
         return emit(primitives.accumulate, x, combine=function, axis=axis)
-    return _in_order(function, x, axis)
+    return scan(functools.partial(call, function), x, axis)
 
 
 # Each takes the ufunc first.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from numlift.capture.buffers import Contents, Rivalry
@@ -17,6 +17,7 @@ from numlift.capture.guards import raise_if
 from numlift.capture.tracer import ScalarTracer
 from numlift.ir import Program, Symbol, Var
 from numlift.ops.primitives import cond
+from numlift.ops.primitives.shorthand import branch_between
 from numlift.ops.value import Value
 
 Results: TypeAlias = tuple[Any, ...]
@@ -111,9 +112,8 @@ class Conditional:
         bodies = list(map(Side.program, self.sides.values(), outputs))
         if (results := speculate(self.test, *bodies)) is not None:
             return results
-        operands = list(dict.fromkeys(var for _, captured in bodies for var in captured))
-        if_true, if_false = (_taking(operands, *body) for body in bodies)
-        return cond.bind(self.test, *map(Value, operands), if_true=if_true, if_false=if_false)
+        staged = ((program, list(map(Value, captured))) for program, captured in bodies)
+        return branch_between(self.test, *staged)
 
     def _note_sharing(self, forms: dict[Any, Form], merged: dict[Any, Any]) -> None:
         new = [leaf for key, form in forms.items() for leaf in form.varying(merged[key])]
@@ -129,10 +129,3 @@ class Conditional:
             for (a, first), (b, second) in itertools.combinations(arrays, 2):
                 if may_overlap(first, second):
                     a.buffer.rival(b.buffer, _EITHER)
-
-
-def _taking(operands: Sequence[Var], program: Program, captured: Sequence[Var]) -> Program:
-    """``program`` with an input for each of ``operands``."""
-    inputs = dict(zip(captured, program.inputs, strict=True))
-    padded = tuple(inputs.get(operand) or Var(operand.type) for operand in operands)
-    return Program(padded, program.equations, program.outputs)

@@ -28,12 +28,11 @@ from numlift.capture.tracer import (
 from numlift.capture.trees import is_traceable
 from numlift.capture.views import read
 from numlift.ir import ArrayType, Symbol
+from numlift.ops.primitives.control import FLAG
 from numlift.ops.value import Value, filled
 
 # What a path holds where nobody will look, such as the result on a path that does not return.
 UNUSED: Any = object()
-
-FLAG = ArrayType((), bool)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 from numlift import ops
 from numlift.capture.buffers import Buffer, Contents, Rivalry
 from numlift.capture.control import policy
-from numlift.capture.control.forms import FLAG, UNUSED, Form, starts_exactly, unify
+from numlift.capture.control.forms import UNUSED, Form, starts_exactly, unify
 from numlift.capture.control.identity import freeze, may_have_other_names
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
@@ -25,7 +25,7 @@ from numlift.capture.views import Start
 from numlift.ir import Program, Symbol
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.primitives import define_size, for_loop, while_loop
-from numlift.ops.primitives.control import INDEX
+from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.value import Value
 
 _MOST_TRIALS = 8

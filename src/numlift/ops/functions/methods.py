@@ -15,10 +15,11 @@ from numlift.ops.registry import ATTRIBUTES, FUNCTIONS, METHODS
 from numlift.ops.value import Value
 
 # Each has the signature of NumPy's function with the same name.
-_LIKE_FUNCTIONS = """
-    all any argmax argmin argpartition argsort choose copy cumprod cumsum diagonal dot max mean
+_SAME_NAME = """
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean
     min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
+LIKE_FUNCTIONS = _SAME_NAME.split()
 
 
 def _astype(
@@ -49,7 +50,7 @@ def _compress(a: Value, condition: Any, *args: Any, **options: Any) -> Any:
     return FUNCTIONS[np.compress](condition, a, *args, **options)
 
 
-METHODS.update({name: FUNCTIONS[getattr(np, name)] for name in _LIKE_FUNCTIONS.split()})
+METHODS.update({name: FUNCTIONS[getattr(np, name)] for name in (*LIKE_FUNCTIONS, "copy")})
 METHODS.update(astype=_astype, flatten=FUNCTIONS[np.ravel], reshape=_reshape, transpose=_transpose)
 METHODS.update(clip=_clip, compress=_compress, conj=conjugated, conjugate=conjugated)
 ATTRIBUTES.update(

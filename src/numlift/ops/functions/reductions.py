@@ -80,7 +80,7 @@ def mean(
     return _per(amount, _count(a, axis, keepdims, where))
 
 
-_mean = mean
+_mean = mean  # For ``var``, whose parameter hides it.
 
 
 @implements(np.var)

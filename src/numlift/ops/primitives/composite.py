@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Program, Size, Symbol, execute
+from numlift.ir import ArrayType, Program, Symbol, execute
 from numlift.ir.sizes import smaller
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
@@ -20,12 +20,12 @@ from numlift.ops.primitives.layout import concatenate
 from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.shorthand import (
     Values,
+    batch_all,
     branch,
     index,
     loop,
     set_section,
     stage,
-    with_lanes,
     zeros,
 )
 from numlift.ops.primitives.sizes import define_size
@@ -44,7 +44,7 @@ class Composite(Operation):
         super().__init__(name, self._infer, self._evaluate, multiple_results=multiple_results)
         self._composition = composition
         self.program = functools.lru_cache(_REMEMBERED_PROGRAMS)(self._stage)
-        self.define_batch(self.batch_all)
+        self.define_batch(functools.partial(batch_all, self))
 
     def _stage(self, *types: ArrayType, **params: Any) -> Program:
         def compose(operands: Values) -> Values:
@@ -62,9 +62,6 @@ class Composite(Operation):
     def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> Any:
         types = [ArrayType(array.shape, array.dtype) for array in arrays]
         return self._as_declared(execute(self.program(*types, **params), arrays))
-
-    def batch_all(self, size: Size, batched: Sequence[bool], *xs: Value, **params: Any) -> Any:
-        return self._as_declared(self.bind(*with_lanes(size, batched, xs), **params))
 
 
 @Composite

@@ -16,15 +16,14 @@ from numlift.ir import ArrayType, Shape
 from numlift.ir.checker import require
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.primitives.base import operation
+from numlift.ops.primitives.control import INDEX
 
 Array = NDArray[Any]
-
-_START = ArrayType((), np.int64)
 
 
 def _window_type(x: ArrayType, *starts: ArrayType, shape: Shape, steps: Sequence[int]) -> ArrayType:
     require(len(starts) == len(shape) == len(steps) == x.ndim, "each axis needs a start and a step")
-    require(all(start == _START for start in starts), "a start must be an int64 scalar")
+    require(all(start == INDEX for start in starts), "a start must be an int64 scalar")
     for size, step, extent in zip(shape, steps, x.shape, strict=True):
         require(step and not proves_at_least((size - 1) * abs(step), extent), "it does not fit")
     return ArrayType(shape, x.dtype)

@@ -5,6 +5,7 @@ None of them raises: a matrix that cannot be factorised gives NaN throughout.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,7 @@ from numlift.ir import ArrayType, Size
 from numlift.ir.checker import require
 from numlift.ir.sizes import smaller
 from numlift.ops.primitives.base import Operation
-from numlift.ops.primitives.shorthand import with_lanes
-from numlift.ops.value import Value
+from numlift.ops.primitives.shorthand import batch_all
 
 
 class Lapack(Operation):
@@ -34,7 +34,7 @@ class Lapack(Operation):
         groups = re.findall(r"\((.*?)\)", gufunc.signature or "")
         self.cores: list[list[str]] = [re.findall(r"\w+", group) for group in groups]
         """The names of the core axes of each operand, then of each result."""
-        self.define_batch(self.batch_all)
+        self.define_batch(functools.partial(batch_all, self))
 
     def core_sizes(self, operands: Sequence[ArrayType]) -> dict[str, Size]:
         """In their order of appearance."""
@@ -62,10 +62,6 @@ class Lapack(Operation):
             return self.gufunc(a, *others)
         overwritten = a.copy()
         return overwritten, self.gufunc(overwritten, *others)
-
-    def batch_all(self, size: Size, batched: Sequence[bool], *operands: Value) -> Any:
-        results = self.bind(*with_lanes(size, batched, operands))
-        return results if self.multiple_results else results[0]
 
 
 cholesky = Lapack("cholesky", _umath_linalg.cholesky_lo)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from numlift.ir import ArrayType, Builder, Dim, Program, Shape, Size, Var
+from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.control import INDEX, cond, for_loop, while_loop
 from numlift.ops.primitives.indexing import update_window, window
 from numlift.ops.primitives.layout import broadcast, iota, reshape, transpose
@@ -97,6 +99,14 @@ def with_lanes(size: Size, batched: Sequence[bool], operands: Sequence[Value]) -
     ]
 
 
+def batch_all(
+    primitive: Operation, size: Size, batched: Sequence[bool], *operands: Value, **params: Any
+) -> Any:
+    """The batching rule of an operation that works along any leading axes."""
+    results = primitive.bind(*with_lanes(size, batched, operands), **params)
+    return results if primitive.multiple_results else results[0]
+
+
 def shifted(axes: Iterable[int], by: int = 1) -> tuple[int, ...]:
     return tuple(axis + by for axis in axes)
 
@@ -129,13 +139,32 @@ def loop(
     return (for_loop if count else while_loop).bind(*count, *initial, *fixed, body=body)
 
 
+def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
+    """The running results of ``combine`` along an axis, by a loop from left to right."""
+
+    def extend(counter: Values, carried: Values) -> Values:
+        (previous,), (so_far,) = counter, carried
+        operands = section(so_far, axis, previous, 1), section(x, axis, previous + 1, 1)
+        return [set_section(so_far, axis, previous + 1, combine(*operands))]
+
+    return x if x.shape[axis] == 0 else loop([index(x.shape[axis] - 1)], [x], extend)[0]
+
+
 def branch(
     condition: Value,
     if_true: Callable[[], Sequence[Value]],
     if_false: Callable[[], Sequence[Value]],
     scope: Callable[[], Builder] = Builder,
 ) -> Values:
-    staged = [stage(lambda _: if_true(), (), scope), stage(lambda _: if_false(), (), scope)]
+    first, second = stage(lambda _: if_true(), (), scope), stage(lambda _: if_false(), (), scope)
+    return branch_between(condition, first, second)
+
+
+def branch_between(
+    condition: Value, if_true: tuple[Program, Values], if_false: tuple[Program, Values]
+) -> Values:
+    """A conditional of two programs, each with the values that it takes."""
+    staged = if_true, if_false
     operands = list(dict.fromkeys(value.atom for _, captured in staged for value in captured))
 
     def taking_operands(program: Program, captured: Values) -> Program:

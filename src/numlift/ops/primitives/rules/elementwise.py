@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import Size
-from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.effects import fail_if
 from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_multiply, ufunc
 from numlift.ops.primitives.parts import real_part
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand, Tangents
 from numlift.ops.primitives.rules.partials import partials_of
 from numlift.ops.primitives.rules.parts import LIKE_REAL, UNLIKE_REAL
-from numlift.ops.primitives.shorthand import or_zeros, with_lanes, zeros
+from numlift.ops.primitives.shorthand import batch_all, or_zeros, zeros
 from numlift.ops.value import Value, filled
 
 
@@ -48,18 +46,11 @@ def _ufunc_jvp(primitive: Ufunc, tangents: Tangents, result: Value, *operands: V
     return sum_of(terms)
 
 
-def _batch(
-    primitive: Operation, size: Size, batched: Sequence[bool], *operands: Value, **params: Any
-) -> Any:
-    results = primitive.bind(*with_lanes(size, batched, operands), **params)
-    return results if primitive.multiple_results else results[0]
-
-
 # As methods, these serve every ufunc that does not declare its own.
 Ufunc.jvp_rule = _ufunc_jvp
-Ufunc.batch_rule = _batch
+Ufunc.batch_rule = batch_all
 for _primitive in (select, convert, strong_multiply, fail_if):
-    _primitive.define_batch(functools.partial(_batch, _primitive))
+    _primitive.define_batch(functools.partial(batch_all, _primitive))
 
 
 @ufunc(np.divide).define_jvp

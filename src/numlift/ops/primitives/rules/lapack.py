@@ -25,7 +25,7 @@ from numlift.ops.primitives.parts import imag, real_part, times_i
 from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.reduction import product_of_others
-from numlift.ops.primitives.shorthand import Values, move_axis, positions, spread, total
+from numlift.ops.primitives.shorthand import Values, batch_all, move_axis, positions, spread, total
 from numlift.ops.value import Value
 
 # Up to this order, cofactors are determinants themselves, and so are all their derivatives.
@@ -64,7 +64,7 @@ def _batch_solution(
 ) -> Any:
     """Lanes that share a matrix are more columns of one system."""
     if batched[0]:
-        return solver.batch_all(size, batched, a, b, **how)
+        return batch_all(solver, size, batched, a, b, **how)
     beside = move_axis(b, 0, b.ndim - 2)
     wide = reshape(beside, shape=(*beside.shape[:-2], size * b.shape[-1]))
     return move_axis(reshape(solver(a, wide, **how), shape=beside.shape), b.ndim - 2, 0)

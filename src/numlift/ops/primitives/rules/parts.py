@@ -7,17 +7,15 @@ no conjugate.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from numlift.ir import Size
-from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.elementwise import convert, select, strong_multiply, ufunc
 from numlift.ops.primitives.parts import conjugated, from_parts, imag, real, times_i
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand
 from numlift.ops.primitives.rules.layout import define_linear
-from numlift.ops.primitives.shorthand import with_lanes, zeros
+from numlift.ops.primitives.shorthand import batch_all, zeros
 from numlift.ops.value import Value
 
 _WITH_REAL_PARTIALS = """
@@ -47,13 +45,9 @@ UNLIKE_REAL: dict[np.ufunc, Callable[..., Value]] = {
 }
 
 
-def _batch(primitive: Operation, size: Size, batched: Sequence[bool], *operands: Value) -> Value:
-    return primitive(*with_lanes(size, batched, operands))
-
-
 for _primitive in (real, imag, from_parts):
     define_linear(_primitive)
-    _primitive.define_batch(functools.partial(_batch, _primitive))
+    _primitive.define_batch(functools.partial(batch_all, _primitive))
 
 
 @ufunc(np.conjugate).define_transpose

@@ -16,14 +16,11 @@ from numlift.ops.primitives.reduction import AxisPairs, accumulate, dot, free_ax
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import (
-    Values,
     arrange,
     flip,
-    index,
-    loop,
     move_axis,
+    scan,
     section,
-    set_section,
     shifted,
     spread,
     total,
@@ -90,13 +87,7 @@ def _accumulate_expansion(x: Value, *, combine: np.ufunc, axis: int) -> Value | 
 
 def running(x: Value, *, combine: np.ufunc, axis: int) -> Value:
     """``accumulate`` as a loop."""
-
-    def extend(counter: Values, carried: Values) -> Values:
-        (previous,), (so_far,) = counter, carried
-        operands = section(so_far, axis, previous, 1), section(x, axis, previous + 1, 1)
-        return [set_section(so_far, axis, previous + 1, ufunc(combine)(*operands))]
-
-    return x if x.shape[axis] == 0 else loop([index(x.shape[axis] - 1)], [x], extend)[0]
+    return scan(ufunc(combine), x, axis)
 
 
 @accumulate.define_jvp
