@@ -240,7 +240,7 @@ class Compiled(Wrapper):
                 f"{self.function!r} has been compiled for each of its last {MOST_VARIANTS} calls. "
                 "A shape, a static argument, or a list that it reads keeps changing.",
                 RecompilationWarning,
-                stacklevel=7,
+                stacklevel=7,  # Up through ``_call`` to its caller.
             )
         return variant, bound
 

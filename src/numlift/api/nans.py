@@ -41,9 +41,9 @@ def _has_nan(arrays: Sequence[NDArray[Any]]) -> bool:
 def _hides_nan(equation: Equation, operands: Sequence[NDArray[Any]]) -> bool:
     """Whether a strong product met a zero with something that is not finite."""
     if equation.primitive is dot and equation.params["strong"]:
-        pair = functools.partial(dot.evaluate, **{**equation.params, "strong": False})
+        pair: Any = functools.partial(dot.evaluate, **{**equation.params, "strong": False})
     elif equation.primitive is strong_multiply:
-        pair = functools.partial(np.logical_and)
+        pair = np.logical_and
     else:
         return False
     a, b = operands

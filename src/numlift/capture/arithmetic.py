@@ -21,8 +21,9 @@ from numlift.ops.emit import uniform
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
-COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
+_SHIFTS = (operator.lshift, operator.rshift)
 _DIVISIONS = {
     operator.truediv: "division by zero",
     operator.floordiv: "division or modulo by zero",
@@ -42,7 +43,7 @@ def python_number(value: Any, dtype: Any = None) -> Any:
     return concrete(PythonTracer(value))
 
 
-def on_sizes(operation: Callable[..., Any], *operands: Any) -> Any:
+def _on_sizes(operation: Callable[..., Any], *operands: Any) -> Any:
     """The result as a size or a bool, if the operands' bounds settle it. Otherwise None."""
     sizes = [x if type(x) is int else as_dim(x) for x in concrete(operands)]
     if any(size is None for size in sizes) or not any(isinstance(size, Dim) for size in sizes):
@@ -60,7 +61,7 @@ def on_sizes(operation: Callable[..., Any], *operands: Any) -> Any:
         is_settled = a == b or proves_at_least(a, b + 1) or proves_at_least(b, a + 1)
         return operation(a, b) if is_settled else None
     try:
-        return operation(*sizes) if operation in COMPARISONS else None
+        return operation(*sizes) if operation in _COMPARISONS else None
     except UndecidableSizeError:
         return None
 
@@ -89,23 +90,18 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     operands = concrete(operands)
     if not any(isinstance(x, Tracer) for x in operands):
         return operation(*operands)
-    if (size := on_sizes(operation, *operands)) is not None:
+    if (size := _on_sizes(operation, *operands)) is not None:
         return from_size(size)
     classes = {x.__class__ for x in operands}
     if complex in classes:
         return _on_complex(operation, operands)
     dtype: Any = np.float64 if float in classes else np.int64
-    if float in classes and operation in (
-        *_BITWISE,
-        operator.lshift,
-        operator.rshift,
-        operator.inv,
-    ):
+    if float in classes and operation in (*_BITWISE, *_SHIFTS, operator.inv):
         return operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError.
     if classes == {bool} and operation in _BITWISE:
         dtype = bool
     is_huge = any(type(x) is int and not _SMALLEST <= x <= _LARGEST for x in operands)
-    if is_huge and float not in classes and operation not in COMPARISONS:
+    if is_huge and float not in classes and operation not in _COMPARISONS:
         raise refusal("a Python integer beyond 64 bits meets a traced one", "Use np.uint64")
     if operation is operator.truediv or is_huge:
         dtype = np.float64
@@ -115,7 +111,7 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
         raise_if(values[1] == 0, ZeroDivisionError, prefix + _DIVISIONS[operation])
     if operation is operator.pow:
         return python_number(_power(*values))
-    if operation in (operator.lshift, operator.rshift):
+    if operation in _SHIFTS:
         raise_if(values[1] < 0, ValueError, "negative shift count")
     result = operation(*values)
     number = python_number(result)

@@ -17,6 +17,7 @@ from numlift.ir import ArrayType, Literal, user_line
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
+UNTRACKED = "an array that numlift does not track is written"
 _MADE_OUTSIDE = (
     "a transformed function writes to an array that was made outside it",
     "Return the new values, or pass the array as an argument",
@@ -62,7 +63,7 @@ class Buffer:
     def read(self) -> Value:
         array, value, lost = self.contents
         if lost is not None:
-            raise lost_error(lost)
+            raise _lost_error(lost)
         if array is None:
             assert value is not None
             return value
@@ -112,7 +113,7 @@ class Buffer:
             if not rival.is_visible_in(current_scope()):
                 continue
             if when is not None:
-                raise_if(when, UnsupportedError, str(lost_error(why).error))
+                raise_if(when, UnsupportedError, str(_lost_error(why).error))
             else:
                 rival.lose(why)
         if self.after_write is not None:
@@ -121,7 +122,7 @@ class Buffer:
     def lose(self, why: str) -> None:
         """A write may or may not have changed it."""
         if self.is_precious:
-            raise lost_error(why)
+            raise _lost_error(why)
         self.replace(
             Contents(lost=f"{why}.\n  {user_line()}\n  That is the write, and this the use")
         )
@@ -168,7 +169,7 @@ class Buffer:
         return each
 
 
-def lost_error(why: str) -> AmbiguousWrite:
+def _lost_error(why: str) -> AmbiguousWrite:
     message = explain(
         f"a write may or may not change another array that is still in use, because {why}",
         "Call .copy() on the array before writing to it",

@@ -19,6 +19,7 @@ from numlift.capture import (  # noqa: F401
     shaping,
     static,
 )
+from numlift.capture.buffers import UNTRACKED
 from numlift.capture.creation import to_scalar_class
 from numlift.capture.fallback import is_library
 from numlift.capture.functions import call_lacking, call_pure
@@ -82,7 +83,7 @@ def call_numpy(
 
 def _call_method(array: Any, method: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """A method of a real array, which NumPy would not dispatch on its other arguments."""
-    tracer = constant(array, refusal="an array that numlift does not track is written")
+    tracer = constant(array, refusal=UNTRACKED)
     if is_known((args, options)) or tracer is array:
         return call_plain(method, args, options)
     return getattr(tracer, method.__name__)(*args, **options)

@@ -19,11 +19,16 @@ _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder, np.fmod, np.di
 _CAN_UNDERFLOW = frozenset({np.multiply, np.divide, np.power, np.square, np.exp, np.exp2})
 
 
+def raising() -> set[str]:
+    """The kinds of floating-point error that NumPy is now set to raise."""
+    return {kind for kind, action in np.geterr().items() if action == "raise"}
+
+
 def check_errstate(
     name: str, operands: Sequence[Any], result: Value, ufunc: Any = None, where: Any = True
 ) -> bool:
     """Raise as ``np.errstate(...="raise")`` asks. Returns whether it asks anything."""
-    raised = {kind for kind, action in np.geterr().items() if action == "raise"}
+    raised = raising()
     is_floating = result.dtype.kind in "fc"
     if not raised or (not is_floating and ufunc not in _DIVISIONS):
         return False

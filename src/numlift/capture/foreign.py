@@ -59,7 +59,7 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return result
     if "key" in kwargs and function in (sorted, min, max, list.sort):
         kwargs["key"] = _callback(state, kwargs["key"])
-    if is_container_method(function) and args:
+    if _is_container_method(function) and args:
         return _container_method(state, function, args, kwargs)
     if frames.is_method(state, function):
         return frames.call_method(state, function, args, kwargs)
@@ -92,7 +92,7 @@ def _exposed(state: Recording, value: Any) -> Any:
     return expose(state, hooks.use_in(state, value))
 
 
-def is_container_method(function: Any) -> bool:
+def _is_container_method(function: Any) -> bool:
     is_method = isinstance(function, MethodDescriptorType | WrapperDescriptorType)
     return is_method and issubclass(function.__objclass__, CONTAINERS)
 
@@ -105,7 +105,7 @@ def _unbound(function: Any) -> Any:
         return getattr(function.__objclass__, function.__name__) if is_ours else None
     if type(function) is type(len) and issubclass(type(owner), CONTAINERS):
         found = (vars(cls).get(function.__name__) for cls in type(owner).__mro__)
-        return next(filter(is_container_method, found), None)
+        return next(filter(_is_container_method, found), None)
     return None
 
 

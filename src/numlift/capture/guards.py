@@ -120,9 +120,8 @@ def specialise_elements(value: Value) -> Any:
 
 def specialise_size(size: Size, use: str) -> int:
     scope = current_scope()
-    *_, outermost = scope.chain()
     for symbol in symbols_in(settled_size(size)):
-        is_of_input = any(symbol in var.type.free_symbols for var in outermost.inputs)
+        is_of_input = any(symbol in var.type.free_symbols for var in scope.outermost.inputs)
         if is_of_input and symbol not in scope.session.examples.sizes:
             why = f"{use} needs the value of the symbolic size {symbol}"
             raise refusal(why, "Give that axis a fixed size", UndecidableSizeError)

@@ -17,7 +17,7 @@ from numlift.capture.signals import refusal
 from numlift.capture.state import host
 from numlift.capture.state.paths import ARGS, KWARGS
 from numlift.capture.state.recording import Recording, active
-from numlift.capture.texts import split_text
+from numlift.capture.texts import join_text, split_text
 from numlift.capture.tracer import Tracer
 from numlift.ir import ArrayType
 from numlift.ir.builder import detached
@@ -152,7 +152,7 @@ class _Parts:
             return recipe
         if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
             self._state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
-            return self._made_by(_joined, *pieces)
+            return self._made_by(join_text, *pieces)
         if (opened := trees.open_container(thing)) is not None:
             close = functools.partial(trees.close_container, cls, opened.names, opened.extra)
             return self._made_by(lambda *children: close(children), *opened.children)
@@ -171,8 +171,3 @@ def _function_like(model: Any, closure: Any, defaults: Any, keyword_defaults: An
     function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, closure)
     function.__kwdefaults__ = keyword_defaults
     return function
-
-
-def _joined(*pieces: Any) -> str:
-    """Plain text, and pairs of a value and its format."""
-    return "".join(piece if type(piece) is str else piece[1](piece[0]) for piece in pieces)

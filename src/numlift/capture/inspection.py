@@ -64,11 +64,8 @@ def _sharing(function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
     if not (isinstance(a, ArrayTracer) and isinstance(b, ArrayTracer)):
         return False
     one, two = a.buffer, b.buffer
-    if (
-        one is not two
-        and two not in (one.rivals or ())
-        and not (one.is_argument and two.is_argument)
-    ):
+    may_share = one is two or two in (one.rivals or ()) or (one.is_argument and two.is_argument)
+    if not may_share:
         return False
     if one is two and not (a.route and b.route):
         return bool(a.size and b.size)

@@ -70,7 +70,7 @@ def _bound(key: Any) -> Start | None:
 def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
     """``k : k + 3`` for a traced ``k``, which has a constant length while it stays inside."""
     ends = (start, stop)
-    if any(scope.construct == "a loop" for scope in current_scope().chain()):
+    if current_scope().is_in_loop:
         return None  # The last of a loop's slices is often short.
     if not all(isinstance(x, NumberTracer) and isinstance(integer(x), Value) for x in ends):
         return None

@@ -48,7 +48,9 @@ def follow(function: Callable[..., Any], operands: Sequence[Any], result: Value)
     mask = next(twin[0] for twin in twins if twin)
     for operand, twin in zip(operands, twins, strict=True):
         rank = ops.as_value(operand).ndim
-        if rank != result.ndim or twin[0].atom is not mask.atom if twin else rank >= result.ndim:
+        # One without a twin must be the same all along the selected axis.
+        fits = (rank == result.ndim and twin[0].atom is mask.atom) if twin else rank < result.ndim
+        if not fits:
             return
     whole = function(*(twin[1] if twin else x for x, twin in zip(operands, twins, strict=True)))
     current_scope().session.selections[result.atom] = mask, whole
@@ -63,15 +65,10 @@ def twin_of(x: Any) -> tuple[Value, Value] | None:
 def assigned(whole: Value, parts: tuple[Any, ...], update: Any) -> Value | None:
     """``whole`` after an assignment through a mask, if the update came through that mask too."""
     mask = _mask(parts)
-    twin = (
-        _selection(update.read()) if mask is not None and isinstance(update, ArrayTracer) else None
-    )
-    if (
-        mask is None
-        or twin is None
-        or twin[0].atom is not mask.atom
-        or twin[1].shape != whole.shape
-    ):
+    if mask is None or not isinstance(update, ArrayTracer):
+        return None
+    twin = _selection(update.read())
+    if twin is None or twin[0].atom is not mask.atom or twin[1].shape != whole.shape:
         return None
     return ops.as_value(np.where(_aligned(mask, whole), twin[1].astype(whole.dtype), whole))
 

@@ -15,14 +15,13 @@ One that is only handed on is not, so a long list costs no guards until it is re
 from __future__ import annotations
 
 import ast
-import dis
 import importlib
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 from numlift.capture import control
-from numlift.capture.source_text import Definition, all_code, compile_definition
+from numlift.capture.source_text import Definition, compile_definition, global_names
 
 _MARK = object()  # The last constant of all rewritten code.
 _MODULE_PREFIX = "\0module "
@@ -65,11 +64,6 @@ def rewrite(definition: Definition, original: CodeType) -> CodeType:
 
 def is_rewritten(code: CodeType) -> bool:
     return bool(code.co_consts) and code.co_consts[-1] is _MARK
-
-
-def global_names(code: CodeType) -> Iterator[str]:
-    instructions = (one for each in all_code(code) for one in dis.get_instructions(each))
-    return (one.argval for one in instructions if one.opname.endswith("_GLOBAL"))
 
 
 def _module(name: str) -> ast.expr:

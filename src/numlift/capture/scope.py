@@ -30,17 +30,17 @@ class Session:
     examples: Examples = field(default_factory=Examples)
     guarded: bool = False
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
+    size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     calls: int = 0  # Of Python functions.
     # What the code has assigned to in lasting objects: each one's name, holder and key.
     assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
-    size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     uses_layout: bool = False
     has_lost_writes: bool = False  # An error ended an inner trace that had written to arguments.
     folds: bool = False  # Whether equations of constants are worked out at once.
     # How many times the Python loops that are being unrolled repeat the current line.
     repeats: int = 1
     # The bodies of loops that could not be rolled, which are not tried again.
-    unrollable: set[Any] = field(default_factory=set)
+    cannot_roll: set[Any] = field(default_factory=set)
     # By ``id``, the containers that must not change, since they may or may not be one object.
     frozen: dict[int, Any] = field(default_factory=dict)
     # The lines of branches that lead back to themselves, which only guards can end.
@@ -51,8 +51,9 @@ class Session:
     on_effect: Callable[[Scope, Equation], None] | None = None
     # For an array that a mask selected, the mask and the whole array that it was taken from.
     selections: dict[Atom, tuple[Value, Value]] = field(default_factory=dict)
-    # The values behind the placeholders that ``str`` and ``format`` gave.
+    # By each placeholder that ``str`` or ``format`` gave: its text for the arguments at hand,
     placeholders: dict[str, Callable[[], str]] = field(default_factory=dict)
+    # and its tracer with the function that spells it.
     spellings: dict[str, tuple[Any, Callable[[Any], str]]] = field(default_factory=dict)
 
 
@@ -88,6 +89,15 @@ class Scope(Builder):
         while scope is not None:
             yield scope
             scope = scope.outer
+
+    @property
+    def outermost(self) -> Scope:
+        *_, outermost = self.chain()
+        return outermost
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(scope.construct == "a loop" for scope in self.chain())
 
     def run_final_checks(self) -> None:
         while self.final_checks:

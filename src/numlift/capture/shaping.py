@@ -73,11 +73,8 @@ def _reordered(function: Any, a: ArrayTracer, *args: Any, **options: Any) -> Any
 
 def _at_least(function: Any, *arrays: Any) -> Any:
     def pad(x: Any) -> Any:
-        a = (
-            asarray(x)
-            if isinstance(x, Tracer) or not is_known(x)
-            else call_plain(function, (x,), {})
-        )
+        is_traced = isinstance(x, Tracer) or not is_known(x)
+        a = asarray(x) if is_traced else call_plain(function, (x,), {})
         enough = not isinstance(a, ArrayTracer) or a.ndim >= int(function.__name__[-2])
         return a if enough else _reordered(function, a)
 

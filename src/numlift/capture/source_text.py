@@ -142,18 +142,28 @@ def compile_definition(definition: Definition, like: CodeType) -> CodeType:
     flags = like.co_flags & __future__.annotations.compiler_flag
     code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(3):  # Lambdas among the defaults come earlier.
-        code = nested_code(code)[-1]
+        code = _nested_code(code)[-1]
     return code
 
 
-def nested_code(code: CodeType) -> list[CodeType]:
+def _nested_code(code: CodeType) -> list[CodeType]:
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
 
 
 def all_code(code: CodeType) -> Iterator[CodeType]:
     yield code
-    for nested in nested_code(code):
+    for nested in _nested_code(code):
         yield from all_code(nested)
+
+
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals and the attributes that it mentions, at any depth."""
+    return frozenset(name for each in all_code(code) for name in each.co_names)
+
+
+def global_names(code: CodeType) -> Iterator[str]:
+    instructions = (one for each in all_code(code) for one in dis.get_instructions(each))
+    return (one.argval for one in instructions if one.opname.endswith("_GLOBAL"))
 
 
 def _same_code(running: CodeType, compiled: CodeType, node: Function) -> bool:

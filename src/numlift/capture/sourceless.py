@@ -16,9 +16,8 @@ import numpy as np
 
 from numlift.capture import cloning
 from numlift.capture.plain import leaves
-from numlift.capture.rewriting import global_names
 from numlift.capture.signals import Abort, refusal
-from numlift.capture.source_text import all_code
+from numlift.capture.source_text import all_code, global_names, names_in
 from numlift.capture.state import exposure
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.recording import Recording
@@ -43,7 +42,7 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
             f"a pandas column is passed to `{function.__name__}`, whose source is not known",
             "Call .to_numpy() on the column, or define the function in a file or a notebook",
         )
-    names = frozenset(name for each in all_code(code) for name in each.co_names)
+    names = names_in(code)
     exposure.freeze(state, function)
     instructions = [one for each in all_code(code) for one in dis.get_instructions(each)]
     mentioned = {name for one in instructions for name in _variables(one)}

@@ -49,6 +49,11 @@ def split_text(text: str, session: Session) -> list[Any]:
     return [session.spellings.get(piece, piece) for piece in pieces]
 
 
+def join_text(*pieces: Any) -> str:
+    """The text of what ``split_text`` gave, once real values have replaced its tracers."""
+    return "".join(piece if type(piece) is str else piece[1](piece[0]) for piece in pieces)
+
+
 def check_unread(*things: Any) -> None:
     """Python is about to look into these, where a placeholder would give the wrong answer."""
     if any(map(has_placeholder, things)):

@@ -227,6 +227,12 @@ def kind_of(x: Any) -> Kind:
     return Kind.PYTHON if isinstance(x, int | float | complex | Dim) else Kind.ARRAY
 
 
+def as_kind(value: Any, kind: Kind) -> Any:
+    """Real elements as an array, a NumPy scalar or a Python number."""
+    array = np.asarray(value)
+    return array if kind is Kind.ARRAY else array[()] if kind is Kind.SCALAR else array.item()
+
+
 def never_guard(*arguments: Any) -> None:
     """Refuse, rather than compile one path, where Python needs a value that depends on these."""
     for argument in arguments:

@@ -79,9 +79,8 @@ class Traced:
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
         """Write to the arguments. That must show in no array that the trace took to be separate."""
-        *_, outermost = current_scope().chain()
         used = {value.atom for value in self.closed_over}
-        arrays = [x for x, _ in outermost.arguments if isinstance(x, ArrayTracer)]
+        arrays = [x for x, _ in current_scope().outermost.arguments if isinstance(x, ArrayTracer)]
         values = ((x, x.buffer.contents.value) for x in arrays)
         arrays = [x for x, value in values if value is not None and value.atom in used]
         count = len(self.written)
@@ -142,8 +141,7 @@ def trace(
 
 def add_input(input: Input) -> Tracer:
     """A further input of the outermost trace."""
-    *_, outermost = current_scope().chain()
-    return _add_input(outermost, input)
+    return _add_input(current_scope().outermost, input)
 
 
 def _add_input(scope: Scope, input: Input) -> Tracer:

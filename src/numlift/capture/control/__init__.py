@@ -30,6 +30,7 @@ from numlift.capture.signals import Abort
 from numlift.capture.truth import truth
 from numlift.ops.value import Value
 
+# Rewritten code reaches these, and the functions below, as attributes of this module.
 __all__ = [
     "Abort",
     "catching",
@@ -62,7 +63,7 @@ def after_loop(ending: Ending, orelse: Block | None, dead: Collection[str]) -> E
         return absorbed(ending, BREAK)
     if ending is None:
         return orelse()
-    left = absorbed(Jump.of(ending.code, ending.possible - {ONWARD}, ending.result), BREAK)
+    left = absorbed(ending.taken(), BREAK)
     return fork_blocks(goes_on(ending), orelse, lambda: left, [orelse], dead)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from numlift.capture.buffers import Contents, Rivalry
 from numlift.capture.control.forms import UNUSED, Form, unify
-from numlift.capture.control.identity import freeze, may_have_other_names
+from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.speculation import speculate
 from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
@@ -98,7 +98,7 @@ class Conditional:
                 key.set(content)
         rebuilt = [[side.changes[key] for key in forms] for side in sides]
         if any(may_have_other_names(each, self.snapshot.__contains__) for each in rebuilt):
-            freeze([*rebuilt[0], *rebuilt[1], *(merged[key] for key in forms)])
+            forbid_changes([*rebuilt[0], *rebuilt[1], *(merged[key] for key in forms)])
         return tuple(content for key, content in merged.items() if not isinstance(key, Place))
 
     def _form(self, key: Place | int) -> Form | None:

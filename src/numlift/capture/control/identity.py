@@ -20,7 +20,7 @@ def may_have_other_names(contents: Sequence[Any], is_older: Callable[[Any], bool
     return any(is_older(x) or reach.is_shared(x) or id(x) in frozen for x in reach.containers())
 
 
-def freeze(contents: Sequence[Any]) -> None:
+def forbid_changes(contents: Sequence[Any]) -> None:
     """Refuse, when the current scope ends, if a container in ``contents`` has been changed."""
     scope, reach = current_scope(), Snapshot.of(tuple(contents))
     scope.session.frozen.update((id(container), container) for container in reach.containers())

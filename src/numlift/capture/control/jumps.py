@@ -33,6 +33,10 @@ class Jump:
         code = code if len(codes) > 1 else min(codes)
         return Jump(code, codes, result if RETURN in codes else UNUSED)
 
+    def taken(self) -> Jump | None:
+        """This ending, on the paths that are known not to go on."""
+        return Jump.of(self.code, self.possible - {ONWARD}, self.result)
+
 
 Ending: TypeAlias = Jump | None
 Block: TypeAlias = Callable[[], Ending]
@@ -87,5 +91,4 @@ def unless_jumped(
     """Run ``rest`` on the paths where ``ending`` goes on."""
     if ending is None:
         return rest()
-    taken = Jump.of(ending.code, ending.possible - {ONWARD}, ending.result)
-    return fork_blocks(goes_on(ending), rest, lambda: taken, functions, dead)
+    return fork_blocks(goes_on(ending), rest, ending.taken, functions, dead)

@@ -16,15 +16,13 @@ from numlift.capture.control.collecting import Collector
 from numlift.capture.control.forms import UNUSED
 from numlift.capture.control.jumps import (
     CONTINUE,
-    ONWARD,
     Ending,
-    Jump,
     absorbed,
     goes_on,
     unless_jumped,
 )
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.rolling import BetterUnrolled, Loop, both, roll
+from numlift.capture.control.rolling import BetterUnrolled, Loop, conjunction, roll
 from numlift.capture.guards import can_specialise, raise_if, specialise
 from numlift.capture.integers import fixed_integer, integer
 from numlift.capture.scope import active_scope, current_scope
@@ -48,7 +46,7 @@ _MOST_UNROLLED_CALLS = 2000
 
 
 class _Driver:
-    """The state that both kinds of loop keep between passes."""
+    """The state that conjunction kinds of loop keep between passes."""
 
     def __init__(self, functions: list[Any], dead: Collection[str], unread: Collection[str]):
         self.functions, self.dead, self.unread = functions, dead, unread
@@ -64,8 +62,7 @@ class _Driver:
 
     def advance(self, ending: Ending, body: Callable[[], Ending]) -> Ending:
         """One more pass, on the paths that have not left the loop."""
-        step = lambda: absorbed(body(), CONTINUE)  # noqa: E731
-        return unless_jumped(ending, step, self.functions, self.dead)
+        return unless_jumped(ending, lambda: absorbed(body(), CONTINUE), self.functions, self.dead)
 
     def try_rolling(self, loop: Loop) -> bool:
         snapshot = None
@@ -98,8 +95,7 @@ class _Driver:
 
     def assume_a_pass(self, test: bool | Value) -> bool:
         """Whether a first pass is made, after which the loop may have settled types."""
-        in_loop = any(scope.construct == "a loop" for scope in current_scope().chain())
-        if not isinstance(test, Value) or can_specialise(test) or in_loop:
+        if not isinstance(test, Value) or can_specialise(test) or current_scope().is_in_loop:
             return self.decide(test)
         reason = getattr(self.failure, "error", self.failure)
         raise_if(~test, UnsupportedError, f"a loop made no pass, and {reason}")
@@ -118,8 +114,7 @@ class _Driver:
             if self.decide(goes_on(self.ending)):
                 self.ending = None
             else:
-                ending = self.ending
-                self.ending = Jump.of(ending.code, ending.possible - {ONWARD}, ending.result)
+                self.ending = self.ending.taken()
 
 
 @contextlib.contextmanager
@@ -210,7 +205,7 @@ class _For(_Driver):
         scope, count = current_scope(), self._remaining(steps)
         if isinstance(count, Dim | Value):
             return not (scope.eager and can_specialise(ops.as_value(count)))
-        if scope.eager or self._site in scope.session.unrollable:
+        if scope.eager or self._site in scope.session.cannot_roll:
             return False
         is_short = count is not None and count <= _SHORT
         return not is_short or (count > 1 and count * scope.session.repeats > _MOST_REPEATS)
@@ -230,7 +225,7 @@ class _For(_Driver):
             if isinstance(self.failure, AmbiguousWrite) and self._roll_groups(steps, size):
                 return True
         if current_scope().certain and not isinstance(self.failure, BetterUnrolled):
-            current_scope().session.unrollable.add(self._site)
+            current_scope().session.cannot_roll.add(self._site)
         return False
 
     def _roll_groups(self, steps: Steps, size: int) -> bool:
@@ -329,7 +324,7 @@ def run_while(
     passes = attempts = 0
     with _repeating(2):
         while (holds := test_after(driver.ending)) is not False:
-            going = both(holds, goes_on(driver.ending))
+            going = conjunction(holds, goes_on(driver.ending))
             if is_tried := is_worth_rolling(going):
                 attempts += 1
                 if driver.try_rolling(Loop(run, None, holds, driver.ending)):

@@ -15,7 +15,7 @@ from numlift import ops
 from numlift.capture.buffers import Buffer, Contents, Rivalry
 from numlift.capture.control import policy
 from numlift.capture.control.forms import UNUSED, Form, starts_exactly, unify
-from numlift.capture.control.identity import freeze, may_have_other_names
+from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
@@ -111,7 +111,7 @@ class _Roller:
         for buffer in carried.buffers:
             buffer.replace(Contents(None, Value(scope.add_input(buffer.type))))
         self._settle(carried, entry)
-        freeze([*entry.values(), *map(self._initial, entry)])
+        forbid_changes([*entry.values(), *map(self._initial, entry)])
         return counter, entry
 
     def _run(self, counter: Value, entry: dict[Any, Any]) -> tuple[dict[Any, Any], Any]:
@@ -127,7 +127,7 @@ class _Roller:
             final |= {"jump": last.code, "result": last.result}
         self.is_endless = self.loop.count is None and self.loop.going is True and going is True
         self.has_test |= ending is not None or going is not True
-        return final, both(going, goes_on(ending))
+        return final, conjunction(going, goes_on(ending))
 
     def _initial(self, key: Any) -> Any:
         if not isinstance(key, Place):
@@ -175,7 +175,9 @@ class _Roller:
 
     def _below_count(self, going: Any, number: Any) -> Value:
         count = self.loop.count
-        return ops.as_array(going if count is None else both(going, number < ops.as_value(count)))
+        return ops.as_array(
+            going if count is None else conjunction(going, number < ops.as_value(count))
+        )
 
     def _emit(
         self, trial: Trial, carried: _Carried, outputs: list[Value], last: dict[Any, Any]
@@ -186,7 +188,7 @@ class _Roller:
         initial = {key: self._initial(key) for key in carried.forms}
         operands = [*self._values(carried, initial), *map(Value, captured)]
         zero = ops.as_array(0)
-        starts = self._below_count(both(self.loop.going, goes_on(self.loop.ending)), zero)
+        starts = self._below_count(conjunction(self.loop.going, goes_on(self.loop.ending)), zero)
         if self._is_better_unrolled(body, operands, carried):
             raise BetterUnrolled
         if self.has_test:
@@ -208,7 +210,7 @@ class _Roller:
         ends = [last] if self.runs else [last, initial]
         rebuilt = [[end[key] for key in final] for end in ends]
         if any(may_have_other_names(each, self.snapshot.__contains__) for each in rebuilt):
-            freeze([*final.values(), *initial.values(), *rebuilt[0]])
+            forbid_changes([*final.values(), *initial.values(), *rebuilt[0]])
         code = final.get("jump", self.initial["jump"])
         possible = self.possible - {ONWARD} if self.is_endless else self.possible
         return Jump.of(code, possible or {ONWARD}, final.get("result", self.initial["result"]))
@@ -236,7 +238,8 @@ class _Roller:
         return is_known or buffer in self.loop.stacks
 
 
-def both(a: Any, b: Any) -> Any:
+def conjunction(a: Any, b: Any) -> Any:
+    """Of two flags, each a bool or a traced one."""
     return b if a is True else a if b is True else a & b
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import layouts
+from numlift.capture.buffers import UNTRACKED
 from numlift.capture.fallback.forecast import Callee, Forecast, Run, Slot
 from numlift.capture.fallback.policy import report
 from numlift.capture.fallback.trials import NoTrialSucceeded, try_out
@@ -134,7 +135,7 @@ def _callee(
         check_class(x)
         key = id(x)
         if not isinstance(x, ArrayTracer):
-            x = constant(concrete(x), refusal="an array that numlift does not track is written")
+            x = constant(concrete(x), refusal=UNTRACKED)
         if not isinstance(x, Tracer):
             return x.copy() if type(x) is np.ndarray else x
         if key not in slots:

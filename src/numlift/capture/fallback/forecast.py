@@ -16,7 +16,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.plain import mapped
 from numlift.capture.signals import GuardFailed, LessonLearnt, explain
-from numlift.capture.tracer import Kind, kind_of
+from numlift.capture.tracer import Kind, as_kind, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Shape, SourceLine
 
@@ -45,6 +45,10 @@ class Slot:
     kind: Kind
     order: Any
 
+    def filled_by(self, array: Any) -> Any:
+        """A copy of the operand, in the class and the layout that the function expects."""
+        return as_kind(np.array(array, order=self.order), self.kind)
+
 
 class Run(NamedTuple):
     operands: list[Any]  # As the function left them.
@@ -70,7 +74,7 @@ class Callee:
     site: Any  # The same in each capture of this call.
 
     def run(self, arrays: Sequence[Any]) -> Run:
-        operands = list(map(_operand, self.slots, arrays))
+        operands = list(map(Slot.filled_by, self.slots, arrays))
         args, options = mapped(
             lambda x: operands[x.position] if type(x) is Slot else x, self.arguments
         )
@@ -81,13 +85,6 @@ class Callee:
         pairs = itertools.product(enumerate(results), own)
         views = ((j, k) for (j, y), (k, x) in pairs if y is x or np.may_share_memory(x, y))
         return Run(operands, results, structure, Lessons(frozenset(written), frozenset(views)))
-
-
-def _operand(slot: Slot, array: Any) -> Any:
-    copy = np.array(array, order=slot.order)
-    return (
-        copy if slot.kind is Kind.ARRAY else copy[()] if slot.kind is Kind.SCALAR else copy.item()
-    )
 
 
 class Forecast:

@@ -16,7 +16,7 @@ from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import Recording
 
 
-def class_attribute(classes: tuple[type, ...], name: str) -> Any:
+def _class_attribute(classes: tuple[type, ...], name: str) -> Any:
     for cls in classes:
         if name in cls.__dict__:
             return cls.__dict__[name]
@@ -25,7 +25,7 @@ def class_attribute(classes: tuple[type, ...], name: str) -> Any:
 
 def special_method(state: Recording, cls: type, name: str) -> Any:
     """The clone of a special method that is written in Python and worth rewriting, or None."""
-    method = class_attribute(cls.__mro__, name)
+    method = _class_attribute(cls.__mro__, name)
     if isinstance(method, staticmethod):
         method = method.__func__
     if type(method) is not FunctionType or not is_transparent(method):
@@ -61,7 +61,7 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     effects.check_attribute(state, owner, name)
     if not is_transparent(cls):
         return getattr(owner, name) if path is None else _plain_lookup(state, owner, name, path)
-    found = class_attribute(cls.__mro__, name)
+    found = _class_attribute(cls.__mro__, name)
     is_own = name in getattr(owner, "__dict__", ())
     if isinstance(found, property) and found.fget is not None:
         getter = state.read(held(cls).attribute(name).attribute("fget"), found.fget)
@@ -98,7 +98,7 @@ def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
 
 def _inherited(state: Recording, proxy: Any, name: str) -> Any:
     order = proxy.__self_class__.__mro__
-    found = class_attribute(order[order.index(proxy.__thisclass__) + 1 :], name)
+    found = _class_attribute(order[order.index(proxy.__thisclass__) + 1 :], name)
     if isinstance(found, property) and found.fget and not isinstance(proxy.__self__, type):
         return cloning.clone(found.fget)(proxy.__self__)
     base = next((cls for cls in order if cls.__dict__.get(name, MISSING) is found), object)
@@ -120,7 +120,7 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
     """``object.__setattr__``, or with no value ``object.__delattr__``."""
     owner = state.original(owner)
     arguments = () if value is MISSING else (value,)
-    found = class_attribute(type(owner).__mro__, name)
+    found = _class_attribute(type(owner).__mro__, name)
     if isinstance(found, property) and (setter := found.fset if arguments else found.fdel):
         cloning.clone(setter)(owner, *arguments)
         return
@@ -151,7 +151,7 @@ class _IsStored:
         if self.name in getattr(owner, "__dict__", ()):
             return True
         cls = owner if isinstance(owner, type) else type(owner)
-        found = class_attribute(cls.__mro__, self.name)
+        found = _class_attribute(cls.__mro__, self.name)
         if isinstance(found, MemberDescriptorType):
             return Slot(owner, self.name).get() is not MISSING
         return found is not MISSING and not hasattr(type(found), "__get__")

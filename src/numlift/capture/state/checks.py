@@ -8,18 +8,15 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from numlift.capture.errstate import raising
 from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Dim
 
 
-def _raising() -> set[str]:
-    return {kind for kind, action in np.geterr().items() if action == "raise"}
-
-
 def errstate_guard() -> Guard:
     """``np.geterr`` takes longer than a whole call, so it is asked only after a change."""
-    expected = _extobj_contextvar.get(), _raising()
+    expected = _extobj_contextvar.get(), raising()
     return Guard(held(_extobj_contextvar.get).call(), Test.SAME_ERRSTATE, held(expected))
 
 
@@ -56,7 +53,7 @@ class Code:
     """
 
     def __init__(self, on_failure: str) -> None:
-        self.namespace: dict[str, Any] = {"exact": exact, "raising": _raising}
+        self.namespace: dict[str, Any] = {"exact": exact, "raising": raising}
         self._on_failure = on_failure
         self._lines: list[str] = []
         self._paths: dict[Path, str] = {}

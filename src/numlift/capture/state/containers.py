@@ -19,7 +19,8 @@ from numlift.capture.state.recording import CONTAINERS, Recording
 from numlift.capture.tracer import Tracer
 
 _MOST_GUARDED_SINGLY = 32
-_PLAIN = {str, bytes, type(None), *trees.NUMBERS}
+ATOMS = {str, bytes, type(None), *trees.NUMBERS}  # They hold no other object.
+# These change a container without reading it, and so need no guard on its items.
 _BLIND_CHANGES = {
     *("append", "appendleft", "extend", "extendleft", "insert", "rotate", "reverse", "clear"),
     *("add", "discard", "update", "move_to_end", "__setitem__", "__iadd__", "__ior__"),
@@ -52,7 +53,7 @@ def _contents(state: Recording, path: Path, container: Any) -> Any:
     if isinstance(container, set | frozenset):
         return container
     is_dict = isinstance(container, dict)
-    if len(before) > _MOST_GUARDED_SINGLY and not is_dict and _PLAIN.issuperset(map(type, before)):
+    if len(before) > _MOST_GUARDED_SINGLY and not is_dict and ATOMS.issuperset(map(type, before)):
         state.require(path.apply(_marshalled), Test.EQUALS, _marshalled(before))
         return container
     old = list(before.items() if is_dict else enumerate(before))
@@ -124,7 +125,7 @@ def is_plain_key(key: Any) -> bool:
     return not isinstance(key, Tracer | slice | list)
 
 
-def look_up(state: Recording, mapping: Any, key: Any) -> Any:
+def _look_up(state: Recording, mapping: Any, key: Any) -> Any:
     """One item of a dict, or ``MISSING``, with no guard on the others."""
     path, mapping = state.path_of(mapping), state.original(mapping)
     assert path is not None
@@ -150,16 +151,18 @@ def call_method(state: Recording, method: Any, target: Any, args: Any, kwargs: A
             return state.read(path.item(args[0]), method(target, args[0]))
     if name not in CHANGES:
         return method(use(state, target), *args, **kwargs)
+    return _change(state, method, path, target, args, kwargs)
+
+
+def _change(state: Recording, method: Any, path: Path, target: Any, args: Any, kwargs: Any) -> Any:
+    """Make the change now, and have the journal undo it and repeat it at each call."""
+    name = method.__name__
     args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
     if name in ("extend", "extendleft", "update", "__iadd__", "__ior__"):
         args = tuple(copy.copy(arg) if isinstance(arg, CONTAINERS) else arg for arg in args)
     seen = target if name in _BLIND_CHANGES else use(state, target)
-    if (
-        type(target) is dict
-        and name == "__setitem__"
-        and type(args[0]) is str
-        and args[0] in target
-    ):
+    is_store = type(target) is dict and name == "__setitem__"
+    if is_store and type(args[0]) is str and args[0] in target:
         state.journal.will_replace(target, args[0], path.item(args[0]))
     else:
         state.journal.will_change(target, method, args, kwargs)
@@ -170,7 +173,7 @@ def call_method(state: Recording, method: Any, target: Any, args: Any, kwargs: A
 
 
 def _by_key(state: Recording, name: str, mapping: Any, key: Any, default: Any = None) -> Any:
-    value = look_up(state, mapping, key)
+    value = _look_up(state, mapping, key)
     if name == "__contains__":
         return value is not MISSING
     if value is not MISSING:

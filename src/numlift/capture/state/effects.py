@@ -25,8 +25,8 @@ from numlift.capture.state import host
 from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
 from numlift.capture.state.paths import Question, held
 from numlift.capture.state.recording import Recording
-from numlift.capture.texts import split_text
-from numlift.capture.tracer import ArrayTracer, Tracer
+from numlift.capture.texts import join_text, split_text
+from numlift.capture.tracer import ArrayTracer, Tracer, as_kind
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -176,13 +176,13 @@ def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
             return leaf
         value = leaf.read()
         if examples.has(value.atom) and not examples.is_slow(value.atom):
-            return host.as_kind(np.array(examples.of(value.atom)), leaf.traced_kind)
+            return as_kind(np.array(examples.of(value.atom)), leaf.traced_kind)
         if value.type.free_symbols:
             raise refusal("a draw has a size that is known only at run time", _DRAW_FIRST)
         guessed.append(leaf)  # Rising, as bounds must; floats may be probabilities.
         size: Any = value.size
         guess = next(counter) if value.dtype.kind != "f" else 1 / max(size, 1)
-        return host.as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)
+        return as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)
 
     guessed: list[Tracer] = []
     args, kwargs = mapped(sample, concrete((args, kwargs)))
@@ -237,9 +237,7 @@ def _deferred(state: Recording, argument: Any) -> Any:
 
 
 def _spelled(argument: Any) -> Any:
-    if type(argument) is not _Text:
-        return argument
-    return "".join(p if type(p) is str else p[1](p[0]) for p in argument.pieces)
+    return join_text(*argument.pieces) if type(argument) is _Text else argument
 
 
 def _call_with_text(function: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.rewriting import global_names, is_rewritten
+from numlift.capture.rewriting import is_rewritten
 from numlift.capture.signals import refusal
-from numlift.capture.source_text import all_code
+from numlift.capture.source_text import global_names, names_in
 from numlift.capture.state import containers, effects
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
 from numlift.capture.state.libraries import is_transparent, module_of, overrides, rewrites
@@ -23,7 +23,6 @@ from numlift.capture.state.recording import CONTAINERS, Recording, is_module_nam
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
-_ATOMS = {str, bytes, type(None), *trees.NUMBERS}
 _IMPLICIT_METHODS = {
     *("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__"),
     *("__call__", "__float__", "__int__", "__index__", "__hash__", "__eq__"),
@@ -32,7 +31,7 @@ _IMPLICIT_METHODS = {
 
 def expose(state: Recording, value: Any) -> Any:
     """Like ``containers.use``, but also guard what the objects inside ``value`` hold."""
-    if type(value) in _ATOMS or isinstance(value, Tracer):
+    if type(value) in containers.ATOMS or isinstance(value, Tracer):
         return value
     value = containers.use(state, value)
     if issubclass(type(value), CONTAINERS):
@@ -56,7 +55,11 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
 
     Of a module or a class, only the attributes in ``names`` count.
     """
-    if type(value) in _ATOMS or isinstance(value, Tracer) or (id(value), names) in state.exposed:
+    if (
+        type(value) in containers.ATOMS
+        or isinstance(value, Tracer)
+        or (id(value), names) in state.exposed
+    ):
         return
     state.exposed[id(value), names] = value
     cls, path = type(value), state.path_of(value)
@@ -93,12 +96,16 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
 
 def _class_constants(cls: type) -> Iterator[str]:
     items = (item for base in filter(is_transparent, cls.__mro__) for item in vars(base).items())
-    return (name for name, value in items if type(value) in _ATOMS and not name.startswith("_"))
+    return (
+        name
+        for name, value in items
+        if type(value) in containers.ATOMS and not name.startswith("_")
+    )
 
 
 def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any]) -> None:
     """Guard what the code given to ``eval`` or ``exec`` can reach."""
-    names = frozenset(name for each in all_code(code) for name in each.co_names)
+    names = names_in(code)
     for namespace in namespaces:
         path = state.path_of(namespace)
         for name in sorted(names.intersection(namespace)):
@@ -167,7 +174,7 @@ def _freeze_function(state: Recording, function: FunctionType) -> None:
     if (is_rewritten(code) and not state.path_of(function)) or not is_transparent(function):
         return
     path = enter_function(state, function)
-    names = frozenset(name for each in all_code(code) for name in each.co_names)
+    names = names_in(code)
     for name in () if is_rewritten(code) else sorted(namespace.keys() & global_names(code)):
         is_ours = state.journal.has_assigned(Slot(namespace, name, True))
         where = None if is_ours else namespace_path(state, namespace).item(name)

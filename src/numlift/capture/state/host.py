@@ -14,7 +14,7 @@ from numlift.capture import trees
 from numlift.capture.plain import concrete, mapped, to_value
 from numlift.capture.scope import current_scope
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import Kind, from_value, is_tracer, kind_of
+from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
 from numlift.ops.primitives import host_call
@@ -120,11 +120,6 @@ def _as_list(result: Any) -> list[Any]:
     return result if type(result) is list else [result]
 
 
-def as_kind(value: Any, kind: Kind) -> Any:
-    array = np.asarray(value)
-    return array if kind is Kind.ARRAY else array[()] if kind is Kind.SCALAR else array.item()
-
-
 def export(state: Recording, stored: Any) -> None:
     """Keep values that are stored inside a transform, where no output can reach them."""
     scope = current_scope()
@@ -134,7 +129,7 @@ def export(state: Recording, stored: Any) -> None:
         is_inner = state.path_of(leaf) is None and leaf.known() is None
         if is_inner and scope.session.examples.has(leaf.read().atom):
             stand_in = emit(state, _same, [leaf], {}, like=object())
-            state.exported[id(leaf)] = token_for(state, stand_in), leaf
+            state.exported[id(leaf)] = _token_for(state, stand_in), leaf
 
 
 def _same(value: Any) -> Any:
@@ -146,7 +141,7 @@ def _snapshot(leaf: Any) -> Any:
     return known.copy() if type(known) is np.ndarray else known
 
 
-def token_for(state: Recording, value: Any) -> Reference | Live:
+def _token_for(state: Recording, value: Any) -> Reference | Live:
     if id(value) in state.live:
         token: Live = state.live[id(value)][0]
         return token
@@ -175,7 +170,7 @@ def emit(
         function,
         arguments,
         tuple(map(kind_of, leaves)),
-        tuple(token_for(state, value) for value in objects),
+        tuple(_token_for(state, value) for value in objects),
         tuple(state.live[id(stand_in)][0] for stand_in in made),
         bool(results),
     )

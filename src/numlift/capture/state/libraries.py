@@ -62,12 +62,14 @@ def is_transparent(thing: Any) -> bool:
 
 
 def is_ours(thing: Any) -> bool:
-    module = module_of(thing)
-    return module.partition(".")[0] == "numlift" and not rewrites(module)
+    return _is_internal(module_of(thing))
 
 
 def is_internal_frame(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__", "")
+    return _is_internal(frame.f_globals.get("__name__", ""))
+
+
+def _is_internal(module: str) -> bool:
     return module.partition(".")[0] == "numlift" and not rewrites(module)
 
 

@@ -252,7 +252,7 @@ class Recording:
             tracer = constant(np.array(array, order="K"), array.flags.writeable)
             if not isinstance(tracer, Tracer):
                 return self._objects(path, array) if array.dtype == object else array
-            *_, tracer.buffer.owner = current_scope().chain()  # It is older than any loop.
+            tracer.buffer.owner = current_scope().outermost  # It is older than any loop.
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._stand_ins[id(array)] = tracer

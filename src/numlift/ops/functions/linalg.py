@@ -65,7 +65,7 @@ def corner_is_nan(result: Value, core: int = 2) -> Value:
     return anywhere(corner != corner, result.ndim - core)
 
 
-def lower_factor(matrix: Value) -> Value:
+def _lower_factor(matrix: Value) -> Value:
     factor = emit(primitives.cholesky, matrix)
     error = Failure(LinAlgError, "Matrix is not positive definite")
     # Success leaves zeros above the diagonal, even if the matrix held NaN.
@@ -79,7 +79,7 @@ def lower_factor(matrix: Value) -> Value:
 def cholesky(a: Value, upper: bool = False) -> Value:
     matrix = double(square(a))
     return narrowed(
-        transposed(lower_factor(transposed(matrix))) if upper else lower_factor(matrix), a
+        transposed(_lower_factor(transposed(matrix))) if upper else _lower_factor(matrix), a
     )
 
 
