@@ -16,6 +16,7 @@ from typing import Any, overload
 from numlift.api import engine_choice
 from numlift.api.extents import Extents
 from numlift.api.guard_wording import why_not
+from numlift.api.static_arguments import static_arguments
 from numlift.api.variant import Variant
 from numlift.capture.calls import Bound, capture_call, interpreted
 from numlift.capture.cloning import clone
@@ -320,42 +321,3 @@ def jit(
         return Compiled(f, Options(static_in(f), engine, bool(fast_math), fallback, device=device))
 
     return decorate if f is None else decorate(f)
-
-
-def static_arguments(
-    static_argnums: int | Iterable[int], static_argnames: str | Iterable[str]
-) -> Callable[[Callable[..., Any]], frozenset[int | str]]:
-    """Gives the positions and the names of a function's static arguments."""
-    numbers = _listed(static_argnums, int, "static_argnums")
-    names = _listed(static_argnames, str, "static_argnames")
-    return lambda f: _with_other_spellings(f, numbers, names) if numbers or names else frozenset()
-
-
-def _listed(given: Any, kind: type, option: str) -> list[Any]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if given is not None and not all(type(item) is kind for item in items):
-        raise TypeError(f"{option} must be one {kind.__name__} or several, not {given!r}")
-    return [] if given is None else items
-
-
-def _with_other_spellings(
-    function: Callable[..., Any], numbers: list[int], names: list[str]
-) -> frozenset[int | str]:
-    """An argument is static whether it is passed by position or by name."""
-    static: set[int | str] = {*numbers, *names}
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # Some compiled functions have no signature.
-        return frozenset(static)
-    kinds = {parameter.kind for parameter in parameters}
-    positional = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
-    count = len(positional)
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        if wrong := [number for number in numbers if not -count <= number < count]:
-            raise ValueError(f"static_argnums has {wrong[0]}, but there are {count} arguments")
-        static = {key % count if isinstance(key, int) else key for key in static}
-    unknown = set(names) - {parameter.name for parameter in parameters}
-    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
-        raise ValueError(f"static_argnames has {min(unknown)!r}, which is not an argument")
-    pairs = [pair for pair in enumerate(positional) if not static.isdisjoint(pair)]
-    return frozenset(static.union(*pairs))

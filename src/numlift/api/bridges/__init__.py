@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numlift.api import engine_choice
-from numlift.api.jit import static_arguments
+from numlift.api.static_arguments import static_arguments
 
 Function = Callable[..., Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from numlift.capture import cloning
 from numlift.capture.signals import refusal
-from numlift.capture.state import containers, effects, host
+from numlift.capture.state import containers, draws, host
 from numlift.capture.state.journal import MISSING, Slot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
@@ -58,7 +58,7 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     cls, path = type(owner), state.path_of(owner)
     if id(owner) in state.rebuilt:
         path = None
-    effects.check_attribute(state, owner, name)
+    draws.check_attribute(state, owner, name)
     if not is_transparent(cls):
         return getattr(owner, name) if path is None else _plain_lookup(state, owner, name, path)
     found = _class_attribute(cls.__mro__, name)

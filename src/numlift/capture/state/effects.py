@@ -1,8 +1,7 @@
-"""Calls that must happen anew at each call: random draws, clocks, printing and warnings."""
+"""Which calls must happen anew at each call, and how clocks, printing and warnings do."""
 
 from __future__ import annotations
 
-import copy
 import functools
 import io
 import itertools
@@ -14,19 +13,15 @@ from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from numlift.capture import trees
-from numlift.capture.guards import can_specialise, specialise
-from numlift.capture.plain import concrete, mapped
+from numlift.capture.plain import concrete
 from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
-from numlift.capture.state import host
+from numlift.capture.state import draws, host
 from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
-from numlift.capture.state.paths import Question, held
+from numlift.capture.state.paths import Question
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import join_text, split_text
-from numlift.capture.tracer import ArrayTracer, Tracer, as_kind
+from numlift.capture.tracer import Tracer
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -47,33 +42,14 @@ _STARTS_WORK = {"Thread", "Process", "Pool", "ThreadPool", "ThreadPoolExecutor"}
 _STARTS_WORK |= {"ProcessPoolExecutor", "submit", "map"}
 
 
-def _generator_classes() -> tuple[type, ...]:
-    if "numpy.random" not in sys.modules:
-        return (random.Random,)
-    ours = np.random.Generator, np.random.RandomState, np.random.BitGenerator
-    return *ours, np.random.SeedSequence, random.Random
-
-
-def is_generator(value: Any) -> bool:
-    return issubclass(type(value), _generator_classes())
-
-
-def check_attribute(state: Recording, owner: Any, name: str) -> None:
-    if is_generator(owner) and not callable(getattr(type(owner), name, None)):
-        raise refusal(
-            f"`{name}` of a random generator is not known until the compiled code draws from it",
-            "Read it outside the transformed function",
-        )
-
-
 def handler_for(state: Recording, function: Any) -> Handler | None:
     """How to capture a call of ``function``, if it has an effect on the world."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     module = module_of(function)
-    if is_generator(owner):
-        return _shuffle if name == "shuffle" else _draw
+    if draws.is_generator(owner):
+        return draws.shuffle if name == "shuffle" else draws.draw
     if module.startswith("numpy.random") or function is random.Random:
-        return _draw
+        return draws.draw
     if module.startswith(_WORKERS) and name in _STARTS_WORK:
         return _refuse_workers
     if function is warnings.warn:
@@ -81,14 +57,14 @@ def handler_for(state: Recording, function: Any) -> Handler | None:
     if function is print or function is time.sleep or (module == "logging" and name in _LOGGING):
         return _output
     if isinstance(owner, io.IOBase) and state.path_of(owner) is not None:
-        return _output if name in _OUTPUT else _refuse
+        return _output if name in _OUTPUT else host.refuse
     is_opaque = not (isinstance(owner, Tracer) or is_transparent(type(owner)))
     if is_opaque and state.path_of(owner) is not None:
         return _for_library_object(owner, name)
     if module == "time" and function in _CLOCKS:
         return _clock
     prefix = owner.__name__ if isinstance(owner, type) else module
-    return _refuse if f"{prefix}.{name}" in _UNREPEATABLE else None
+    return host.refuse if f"{prefix}.{name}" in _UNREPEATABLE else None
 
 
 def _for_library_object(owner: Any, name: str) -> Handler | None:
@@ -125,103 +101,8 @@ def _refuse_workers(state: Recording, function: Any, args: Any, kwargs: Any) -> 
     )
 
 
-def _refuse(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    raise refusal(
-        f"`{function.__name__}` can answer differently at each call, and not with numbers",
-        "Call it outside the transformed function, and pass in what it gives",
-    )
-
-
 def _clock(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     return host.emit(state, function, args, kwargs, like=function(*args, **kwargs))
-
-
-def _draw(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    """A rehearsal on a copy of the generator tells the type of the result."""
-    owner, name = getattr(function, "__self__", None), function.__name__
-    if kwargs.get("out") is not None or name in ("get_state", "getstate", "bytes", "randbytes"):
-        return _refuse(state, function, args, kwargs)
-    if name == "default_rng" and args and isinstance(args[0], np.random.Generator):
-        return args[0]
-    if is_generator(owner):
-        function, args = _Method(name), (owner, *args)
-    objects = list(itertools.takewhile(is_generator, args))
-    for generator in objects:
-        if id(generator) not in state.live and state.path_of(generator) is None:
-            state.read(held(generator), generator)
-    args = args[len(objects) :]
-    if name in ("seed", "set_state", "setstate", "set_bit_generator"):
-        return host.emit(state, function, args, kwargs, objects)
-    if objects and not isinstance(function, type):
-        args, kwargs = mapped(_fix_size, (args, kwargs))
-    like = _rehearse(function, objects, args, kwargs)
-    if not (trees.flatten(like)[0] or is_generator(like[0] if type(like) is list else like)):
-        return _refuse(state, function, args, kwargs)
-    return host.emit(state, function, args, kwargs, objects, like)
-
-
-def _fix_size(leaf: Any) -> Any:
-    """An integer may be a size, which the result's type depends on."""
-    if isinstance(leaf, Tracer) and isinstance(leaf, int | np.integer):
-        value = leaf.read()
-        return leaf.__class__(specialise(value, "a draw")) if can_specialise(value) else leaf
-    return leaf
-
-
-def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
-    examples, counter = current_scope().session.examples, itertools.count(1)
-
-    def sample(leaf: Any) -> Any:
-        if not isinstance(leaf, Tracer):
-            return leaf
-        value = leaf.read()
-        if examples.has(value.atom) and not examples.is_slow(value.atom):
-            return as_kind(np.array(examples.of(value.atom)), leaf.traced_kind)
-        if value.type.free_symbols:
-            raise refusal("a draw has a size that is known only at run time", _DRAW_FIRST)
-        guessed.append(leaf)  # Rising, as bounds must; floats may be probabilities.
-        size: Any = value.size
-        guess = next(counter) if value.dtype.kind != "f" else 1 / max(size, 1)
-        return as_kind(np.full(value.shape, guess, value.dtype), leaf.traced_kind)
-
-    guessed: list[Tracer] = []
-    args, kwargs = mapped(sample, concrete((args, kwargs)))
-    global_state = None if objects or "numpy.random" not in sys.modules else np.random.get_state()
-    try:
-        return function(*copy.deepcopy(objects), *args, **kwargs)
-    except ValueError:
-        if not guessed:
-            raise
-        raise refusal("a draw's parameters are known only at run time", _DRAW_FIRST) from None
-    finally:
-        if global_state is not None:
-            np.random.set_state(global_state)
-
-
-_DRAW_FIRST = "Draw before the loop or the vmap"
-
-
-def _shuffle(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
-    if not (args and isinstance(args[0], ArrayTracer)):
-        raise refusal("only an array can be shuffled in compiled code", "Use permutation instead")
-    if id(function.__self__) not in state.live:
-        state.read(held(function.__self__), function.__self__)
-    like = np.empty(args[0].shape, args[0].dtype)
-    args[0][...] = host.emit(state, _shuffled, args, kwargs, [function.__self__], like)
-
-
-def _shuffled(generator: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
-    array = np.array(array)
-    generator.shuffle(array, *args, **kwargs)
-    return array
-
-
-class _Method:
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(owner, self.__name__)(*args, **kwargs)
 
 
 class _Text(NamedTuple):
@@ -251,7 +132,7 @@ def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
     objects = []
     owner = getattr(function, "__self__", None)
     if isinstance(owner, io.IOBase) or (owner is not None and state.path_of(owner)):
-        function, objects = _Method(function.__name__), [owner]
+        function, objects = host.Method(function.__name__), [owner]
     elif function is print and (file := kwargs.get("file")) is not None:
         if state.path_of(file) is None:  # The function's own buffer, which it may read back.
             function(*args, **kwargs)

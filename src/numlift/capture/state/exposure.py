@@ -15,7 +15,7 @@ from numlift.capture import trees
 from numlift.capture.rewriting import is_rewritten
 from numlift.capture.signals import refusal
 from numlift.capture.source_text import global_names, names_in
-from numlift.capture.state import containers, effects
+from numlift.capture.state import containers, draws
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
 from numlift.capture.state.libraries import is_transparent, module_of, overrides, rewrites
 from numlift.capture.state.paths import Path, Test, held
@@ -82,7 +82,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
         _freeze_function(state, value)
     elif cls in trees.PLAIN_ARRAYS:
         return
-    elif path is not None and (effects.is_generator(value) or issubclass(cls, np.ndarray)):
+    elif path is not None and (draws.is_generator(value) or issubclass(cls, np.ndarray)):
         # A draw changes this, so each call is captured anew and draws afresh.
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
     elif path is not None and issubclass(cls, bytearray | array.array | memoryview):

@@ -13,6 +13,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.plain import concrete, mapped, to_value
 from numlift.capture.scope import current_scope
+from numlift.capture.signals import refusal
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of
 from numlift.errors import UnsupportedError
@@ -79,6 +80,16 @@ class Reference(NamedTuple):
 
 class Live:
     """An object that an earlier host call makes."""
+
+
+class Method:
+    """Calls the method of this name on an object that each call fetches."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, self.__name__)(*args, **kwargs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,3 +192,11 @@ def emit(
     kinds = (None if isinstance(leaf, ArrayType) else kind_of(leaf) for leaf in results)
     values = host_call.bind(*map(to_value, leaves), function=host, types=types)
     return structure.unflatten(map(from_value, values, kinds)) if results else like
+
+
+def refuse(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    """In place of ``emit``, for a call whose result no program can hold."""
+    raise refusal(
+        f"`{function.__name__}` can answer differently at each call, and not with numbers",
+        "Call it outside the transformed function, and pass in what it gives",
+    )

@@ -69,46 +69,8 @@ class Outcome:
 
 def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     """The outcome, and the leaves that the program must output for it."""
-
-    def is_lasting(value: Any) -> bool:
-        is_number = isinstance(value, Tracer) and not isinstance(value, ArrayTracer)
-        return state.path_of(value) is not None and not is_number
-
-    def open_container(value: Any) -> trees.Opened | None:
-        if is_lasting(value):
-            return None
-        if isinstance(value, Iterator) or id(value) in state.live:
-            raise refusal(
-                f"a {type(value).__name__} that the function made outlives the call",
-                "Return or store arrays and lists, and make random generators outside",
-            )
-        if type(value) is str and len(split_text(value, current_scope().session)) > 1:
-            raise refusal(
-                "text that shows a traced value outlives the call",
-                "Return or store the value, and format it afterwards",
-            )
-        if not is_known(_held_by(value)):
-            raise refusal(
-                f"a {type(value).__name__} that holds traced values outlives the call",
-                "Return or store the values, and make it from them afterwards",
-            )
-        if type(value) is set:
-            return trees.Opened(list(value), range(len(value)))
-        opened = trees.open_container(value)
-        if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
-            return opened
-        is_made = id(value) in state.made
-        if type(value) is SimpleNamespace or (
-            is_made and plain_base(value) in (object, ABC, Generic)
-        ):
-            attributes = stored_attributes(value)
-            return trees.Opened(list(attributes.values()), tuple(attributes), ())
-        if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
-            raise refusal(
-                f"numlift cannot make this {type(value).__name__} anew at each call",
-                "Use a built-in container or a dataclass, or call nl.register_container",
-            )
-        return None
+    is_lasting = functools.partial(_is_lasting, state)
+    open_container = functools.partial(_open_result, state)
 
     def is_written(value: Any) -> bool:
         return is_lasting(value) or (trees.is_leaf(value) and type(value) not in trees.NUMBERS)
@@ -144,6 +106,51 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
 
     slots = [slot(leaf, True) for leaf in returned] + [slot(leaf, False) for leaf in stored]
     return Outcome(result_structure, writes, tuple(slots)), outputs
+
+
+def _is_lasting(state: Recording, value: Any) -> bool:
+    is_number = isinstance(value, Tracer) and not isinstance(value, ArrayTracer)
+    return state.path_of(value) is not None and not is_number
+
+
+def _open_result(state: Recording, value: Any) -> trees.Opened | None:
+    """One level of an object that each call must make anew, or None for a leaf or a constant."""
+    if _is_lasting(state, value):
+        return None
+    _check_can_outlive(state, value)
+    if type(value) is set:
+        return trees.Opened(list(value), range(len(value)))
+    opened = trees.open_container(value)
+    if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
+        return opened
+    is_made = id(value) in state.made
+    if type(value) is SimpleNamespace or (is_made and plain_base(value) in (object, ABC, Generic)):
+        attributes = stored_attributes(value)
+        return trees.Opened(list(attributes.values()), tuple(attributes), ())
+    if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
+        raise refusal(
+            f"numlift cannot make this {type(value).__name__} anew at each call",
+            "Use a built-in container or a dataclass, or call nl.register_container",
+        )
+    return None
+
+
+def _check_can_outlive(state: Recording, value: Any) -> None:
+    if isinstance(value, Iterator) or id(value) in state.live:
+        raise refusal(
+            f"a {type(value).__name__} that the function made outlives the call",
+            "Return or store arrays and lists, and make random generators outside",
+        )
+    if type(value) is str and len(split_text(value, current_scope().session)) > 1:
+        raise refusal(
+            "text that shows a traced value outlives the call",
+            "Return or store the value, and format it afterwards",
+        )
+    if not is_known(_held_by(value)):
+        raise refusal(
+            f"a {type(value).__name__} that holds traced values outlives the call",
+            "Return or store the values, and make it from them afterwards",
+        )
 
 
 def _held_by(value: Any) -> Any:
