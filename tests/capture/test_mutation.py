@@ -297,3 +297,43 @@ def test_a_write_is_not_hidden_from_a_possible_view(view):
 
     with pytest.raises(nl.errors.UnsupportedError, match="may return a view"):
         nl.jit(f)(np.eye(2))
+
+
+@pytest.mark.parametrize("order", ["c", "f", None, "z"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, order: np.asarray(x, order=order),
+        lambda x, order: np.asarray(x.T, order=order),
+        lambda x, order: x.reshape(3, 2, order=order),
+        lambda x, order: x.ravel(order),
+    ],
+)
+def test_an_order_is_read_as_numpy_reads_it(make, order):
+    def f(x):
+        made = make(x, order)
+        made[1] = 9
+        return made
+
+    agree(f, np.arange(6.0).reshape(2, 3), engines=["numpy"])
+
+
+@pytest.mark.parametrize("order", ["c", None])
+def test_a_ufunc_s_order_decides_whether_its_result_reshapes_to_a_view(order):
+    def f(x):
+        made = np.add(x.T, 1, order=order)
+        made.reshape(-1)[1] = 9
+        return made
+
+    agree(f, np.arange(6.0).reshape(2, 3), engines=["numpy"])
+
+
+@pytest.mark.parametrize("flag", ["W", "WRITEABLE", "C"])
+def test_a_flag_is_set_by_its_key(flag):
+    def f(x):
+        y = x.copy()
+        y.flags[flag] = False
+        y[0] = 1
+        return y
+
+    agree(f, np.zeros(2), engines=["numpy"])

@@ -155,3 +155,7 @@ def test_only_the_examples_that_python_asks_for_are_computed(monkeypatch):
 @pytest.mark.parametrize("compare", [np.allclose, np.array_equal, np.array_equiv])
 def test_comparing_whole_arrays_gives_python_s_bool(compare):
     assert nl.jit(lambda x: compare(x, x) + compare(x, x))(VECTOR) == 2
+
+
+def test_linalg_cross_takes_only_three_components():
+    agree(lambda x: np.linalg.cross(x[0], x[1]), np.eye(2), np.eye(3), engines=["numpy"])

@@ -35,7 +35,7 @@ from numlift.ops.value import Value
 
 def ordered(shape: Shape, order: str | None, source: Any = None) -> layouts.Strides:
     """The strides of a new array, whose ``order`` may refer to those of ``source``."""
-    order = (order or "K").upper()
+    order = layouts.order_letter(order, "K")
     if order in "KA" and isinstance(source, ArrayTracer) and len(shape) == source.ndim > 1:
         if order == "K":
             return layouts.following(shape, [(shape, source.layout)])
@@ -59,12 +59,12 @@ def array(
 ) -> Any:
     if isinstance(copy, enum.Enum):  # NumPy's own names for the three choices.
         copy = None if copy.name == "IF_NEEDED" else bool(copy)
-    result = _converted(object, dtype, copy, order, subok)
+    result = _converted(object, dtype, copy, layouts.order_letter(order, "K"), subok)
     missing = ndmin - result.ndim
     return result[(None,) * missing] if missing > 0 else result
 
 
-def _converted(x: Any, dtype: Any, copy: bool | None, order: str | None, subok: bool) -> Any:
+def _converted(x: Any, dtype: Any, copy: bool | None, order: str, subok: bool) -> Any:
     suits: bool | None = False
     if isinstance(x, ArrayTracer) and not copy and (dtype is None or np.dtype(dtype) == x.dtype):
         suits = x.is_packed(order) if order in ("C", "F") else True
@@ -176,7 +176,7 @@ def _filled(function: Any, *args: Any, **options: Any) -> Any:
         return call_plain(_INITIALISED.get(function, function), args, options)
     is_like = function.__name__.endswith("_like")
     source = next(iter(args), options.get("a", options.get("prototype"))) if is_like else None
-    given = (x for x in leaves(args[1:]) if type(x) is str and x in ("C", "F", "A", "K"))
+    given = (x for x in leaves(args[1:]) if type(x) is str and x.upper() in ("C", "F", "A", "K"))
     return new_array(value, ordered(value.shape, options.get("order", next(given, None)), source))
 
 

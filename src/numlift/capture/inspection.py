@@ -15,6 +15,8 @@ from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
 from numlift.ir import Dim
 
+_FLAG_LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
+
 
 def blank(x: Any) -> Any:
     """Zeros with the class, dtype and shape of a tracer."""
@@ -85,11 +87,12 @@ class Flags:
         self._array = array
 
     def __getitem__(self, name: str) -> Any:
-        short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
-        return getattr(self, short.get(name, name.lower()))
+        return getattr(self, _FLAG_LETTERS.get(name, name.lower()))
 
     def __setitem__(self, name: str, setting: bool) -> None:
-        setattr(self, name.lower(), setting)
+        if name not in ("W", "WRITEABLE", "A", "ALIGNED"):
+            raise KeyError("Unknown flag")
+        setattr(self, _FLAG_LETTERS.get(name, name.lower()), setting)
 
     @property
     def writeable(self) -> bool:

@@ -18,6 +18,14 @@ from numlift.ir.sizes import proves_at_least
 Strides: TypeAlias = tuple[Size, ...] | None
 
 
+def order_letter(order: str | None, default: str) -> str:
+    """NumPy takes an ``order`` in either case, and None for the function's own."""
+    letter = default if order is None else order.upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return letter
+
+
 def of_array(array: NDArray[Any]) -> Strides:
     if any(stride % array.itemsize for stride in array.strides):
         return None

@@ -128,6 +128,7 @@ def _copied(source: ArrayTracer, value: Value, surely: bool) -> ArrayTracer:
 
 
 def ravel(a: ArrayTracer, order: str | None = "C") -> Any:
+    order = layouts.order_letter(order, "C")
     if order == "K" and not a.is_in_c_order:
         strides: Any = a.layout
         if layouts.stand_in(a.traced_type.shape, strides) is None or 0 in strides:
@@ -147,9 +148,10 @@ def flatten(a: ArrayTracer, order: str = "C") -> Any:
 
 
 def _resolved(a: ArrayTracer, order: str | None) -> str:
+    order = layouts.order_letter(order, "C")
     if order == "A" and a.ndim > 1:
         return "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
-    if order not in ("C", "F", "A", None):
+    if order == "K":
         raise ValueError(f"order '{order}' is not permitted for reshaping")
     return "F" if order == "F" else "C"
 

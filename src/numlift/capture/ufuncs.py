@@ -50,10 +50,11 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
     outputs += (None,) * (len(results) - len(outputs))
     if any(out is not None for out in outputs) and ufunc.signature is None:
         _check_casting(ufunc, inputs, outputs, options)
+    order = layouts.order_letter(options.get("order"), "K")
     tracers = tuple(
         _deliver(out, result, where)
         if out is not None
-        else _fresh(result, inputs, options.get("order", "K"), ufunc, as_array)
+        else _fresh(result, inputs, order, ufunc, as_array)
         for out, result in zip(outputs, results, strict=True)
     )
     return tracers if ufunc.nout > 1 else tracers[0]

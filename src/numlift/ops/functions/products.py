@@ -139,7 +139,7 @@ def kron(a: Value, b: Value) -> Value:
     return reshaped(coarse * fine, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
 
-@implements(np.cross, np.linalg.cross)
+@implements(np.cross)
 def cross(
     a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Value:
@@ -153,3 +153,10 @@ def cross(
     if len(u) == 2:
         return u[0] * v[1] - u[1] * v[0]
     return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+@implements(np.linalg.cross)
+def _linalg_cross(x1: Value, x2: Value, axis: int = -1) -> Value:
+    if 2 in (x1.shape[axis], x2.shape[axis]):
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return cross(x1, x2, axis=axis)
