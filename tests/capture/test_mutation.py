@@ -328,6 +328,16 @@ def test_a_ufunc_s_order_decides_whether_its_result_reshapes_to_a_view(order):
     agree(f, np.arange(6.0).reshape(2, 3), engines=["numpy"])
 
 
+@pytest.mark.parametrize("options", [("F",), ("f",), ("f", "f")])
+def test_a_dtype_s_letter_is_not_an_order(options):
+    def f(x):
+        made = np.zeros((70, 70), *options)
+        made.reshape(-1)[1] = x
+        return made[:2, :2]
+
+    agree(f, 9.0, engines=["numpy"])
+
+
 @pytest.mark.parametrize("flag", ["W", "WRITEABLE", "C"])
 def test_a_flag_is_set_by_its_key(flag):
     def f(x):

@@ -19,7 +19,6 @@ from numlift.capture.plain import (
     call_plain,
     is_collected,
     is_known,
-    leaves,
     lower,
     new_array,
     realised,
@@ -176,8 +175,9 @@ def _filled(function: Any, *args: Any, **options: Any) -> Any:
         return call_plain(_INITIALISED.get(function, function), args, options)
     is_like = function.__name__.endswith("_like")
     source = next(iter(args), options.get("a", options.get("prototype"))) if is_like else None
-    given = (x for x in leaves(args[1:]) if type(x) is str and x.upper() in ("C", "F", "A", "K"))
-    return new_array(value, ordered(value.shape, options.get("order", next(given, None)), source))
+    place = 3 if function in (np.full, np.full_like) else 2
+    order = args[place] if len(args) > place else options.get("order")
+    return new_array(value, ordered(value.shape, order, source))
 
 
 @stands_for(np.stack)

@@ -14,10 +14,8 @@ from numlift.capture.control.generators import generate, listed
 from numlift.capture.control.handlers import catching
 from numlift.capture.control.jumps import (
     BREAK,
-    ONWARD,
     Block,
     Ending,
-    Jump,
     absorbed,
     fork_blocks,
     goes_on,
