@@ -46,7 +46,7 @@ _MOST_UNROLLED_CALLS = 2000
 
 
 class _Driver:
-    """The state that conjunction kinds of loop keep between passes."""
+    """The state that both kinds of loop keep between passes."""
 
     def __init__(self, functions: list[Any], dead: Collection[str], unread: Collection[str]):
         self.functions, self.dead, self.unread = functions, dead, unread
