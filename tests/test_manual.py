@@ -10,7 +10,7 @@ import pytest
 import numlift as nl
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -41,3 +41,15 @@ def test_each_error_has_a_worked_example(name):
     sections = (ROOT / "docs/errors.md").read_text(encoding="utf-8").split("\n## ")
     (section,) = (text for text in sections if text.startswith(f"{name}\n"))
     assert any(f"errors.{name}" in example for example in EXAMPLE.findall(section))
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Manual")[2]
+    assert sorted(ROOT / link for link in re.findall(r"\((docs/.+?)\)", table)) == PAGES[1:]
+
+
+def test_the_architecture_has_one_row_for_each_folder():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    cells = " ".join(re.findall(r"^\| (.+?) \|", text, re.MULTILINE))
+    folders = (path.parent.name for path in ROOT.glob("src/numlift/*/__init__.py"))
+    assert sorted(re.findall(r"`(\w+)/`", cells)) == sorted(folders)

@@ -1,6 +1,7 @@
 """The public names and signatures are promises. After adding one, run this file to pin it."""
 
 import inspect
+import re
 from pathlib import Path
 
 import numlift as nl
@@ -47,6 +48,28 @@ def surface():
 
 def test_the_public_names_and_signatures_are_those_promised():
     assert surface() == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+def test_the_reference_shows_each_name_or_its_module():
+    pages = (PINNED.parents[1] / "docs/api").glob("*.md")
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    wanted = {f"nl.{name}" for name in nl.__all__} - {"nl.__version__"} | MODULES.keys() - {"nl"}
+    assert wanted <= {f"nl.{name}" for name in re.findall(r"^::: numlift\.(.+)", text, re.M)}
+
+
+def test_each_name_and_method_has_a_docstring():
+    names = re.findall(r"^nl\.([\w.]+)", PINNED.read_text(encoding="utf-8"), re.M)
+    assert [name for name in names if not is_documented(name)] == []
+
+
+def is_documented(name):
+    thing = nl
+    for part in name.split("."):
+        thing = getattr(thing, part, None)
+    if inspect.isroutine(thing) or isinstance(thing, property):
+        return bool(inspect.getdoc(thing))
+    # A class needs its own, where a method may inherit one. The rest are plain fields.
+    return bool(thing.__doc__) if isinstance(thing, type) or inspect.ismodule(thing) else True
 
 
 if __name__ == "__main__":

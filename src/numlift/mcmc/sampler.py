@@ -57,7 +57,8 @@ def nuts(
         max_depth: A transition takes under ``2 ** max_depth`` steps.
         progress: Whether to show a progress bar.
         metric: ``"diagonal"`` learns each parameter's scale, and ``"dense"`` correlations too.
-        step_size: Where tuning starts, and so with ``warmup=0`` the size used.
+        step_size: Where tuning starts, and so with ``warmup=0`` the size used. By default it is
+            searched for.
         per_chain: Whether each leaf of ``initial`` has a first axis of chains.
         args: Further arguments of ``log_density``, such as data.
 
