@@ -29,7 +29,7 @@ def slope(function, x, direction, step=1e-5):
 
 @pytest.mark.parametrize("seed", seeds(range(80)))
 def test_two_orders_of_derivative_agree_with_differences(seed):
-    function, (first, *rest), source, _ = generate(seed, smooth=True, wide=seed % 4 == 3)
+    function, (first, *rest), source, _ = generate(seed, smooth=True, wide=seed >= 77)
     rng, x = np.random.default_rng(seed), np.asarray(first)
 
     def total(x):

@@ -20,8 +20,11 @@ ROOT = Path(__file__).parents[1]
 BATCHES = {
     "tests/native/test_generated.py::test_any_schedule_is_right": 150,
     "tests/test_numpy_programs.py": 10,
+    "tests/native/test_loops.py -k generated": 10,
+    "tests/native/test_bands.py::test_generated_chains": 10,
+    "tests/native/test_products.py::test_any_schedule": 5,
     "tests/transforms/test_generated.py": 4,
-    "tests/capture/test_generated.py": 4,
+    "tests/capture/test_generated.py": 2,
 }
 PYTEST = ["-m", "pytest", "--stress"]
 SECONDS_FOR_A_BATCH = 1800
@@ -31,7 +34,7 @@ REPORT_LINE = re.compile(r"^(tests/\S+::\S+\[(\d+)\S*\]) (PASSED|SKIPPED|FAILED|
 
 def run_batch(tests, first, count):
     """Each test's name, seed and verdict."""
-    command = [sys.executable, *PYTEST, "--verbose", "--tb=no", "-rN", tests]
+    command = [sys.executable, *PYTEST, "--verbose", "--tb=no", "-rN", *tests.split()]
     environment = os.environ | {"NUMLIFT_TEST_SEEDS": f"{first}:{first + count}"}
     with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE) as process:
         try:

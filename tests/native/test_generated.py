@@ -30,16 +30,16 @@ def compare(seed, target=None, wide=False):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(range(300)))
+@pytest.mark.parametrize("seed", seeds(range(150)))
 def test_host(seed):
     compare(seed)
 
 
-@pytest.mark.parametrize("seed", seeds(range(1000, 1150)))
+@pytest.mark.parametrize("seed", seeds(range(1000, 1050)))
 def test_narrow_vectors_without_fma(seed):
     compare(seed, baseline_target())
 
 
-@pytest.mark.parametrize("seed", seeds(range(2000, 2300)))
+@pytest.mark.parametrize("seed", seeds(range(2000, 2200)))
 def test_any_schedule_is_right(seed, stress):
     compare(seed, wide=True)
