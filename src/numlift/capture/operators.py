@@ -45,7 +45,7 @@ _COMPARISONS = {
     "ne": np.not_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_COMPLEX_SHORT_CUTS = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
+_COMPLEX_SHORT_CUTS: dict[type, tuple[Any, Any]] = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
 _NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
 
 
@@ -76,7 +76,8 @@ def _array_power(base: Any, exponent: Any, **options: Any) -> Any:
     if type(exponent) is int and exponent == 2:
         return call_ufunc(np.square, "__call__", base, **options)
     is_complex = isinstance(base, np.ndarray) and base.dtype.kind == "c"
-    special, short_cut = _COMPLEX_SHORT_CUTS.get(exponent.__class__, (None, np.power))
+    general_case: tuple[Any, Any] = None, np.power
+    special, short_cut = _COMPLEX_SHORT_CUTS.get(exponent.__class__, general_case)
     if not is_complex or special is None or (is_special := exponent == special) is False:
         return call_ufunc(np.power, "__call__", base, exponent, **options)
     if is_special is True:

@@ -46,7 +46,8 @@ class Wrapper:
             found, path = found.function, (*path, "function")
         if found is self:
             return _find, (self.__module__, (*name.split("."), *path))
-        make, args, *state = super().__reduce_ex__(protocol)
+        reduced: Any = super().__reduce_ex__(protocol)
+        make, args, *state = reduced
         return _with_source, (texts_behind(self) if is_by_value else {}, make, args), *state
 
     def __repr__(self) -> str:

@@ -135,7 +135,7 @@ _SCALAR_POWERS: dict[float, Callable[[Value], Value]] = {
 @composes(np.power)
 def _power(base: Value, exponent: Value) -> Value:
     """NumPy's loop takes the same short cuts, which round differently from ``pow``."""
-    scalar = None if exponent.ndim else uniform(exponent)
+    scalar: Any = None if exponent.ndim else uniform(exponent)
     base, exponent = broadcast_together(base, exponent)
     if exponent.dtype.kind == "i":
         error = Failure(ValueError, "Integers to negative integer powers are not allowed.")

@@ -20,8 +20,7 @@ from numlift.capture.layouts import Strides
 from numlift.capture.plain import leaves, mapped
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.scope import current_scope
-from numlift.capture.state.host import as_kind
-from numlift.capture.tracer import ArrayTracer, Kind, Tracer, kind_of
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, kind_of
 from numlift.capture.views import Route
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
