@@ -24,6 +24,8 @@ except nl.errors.UnsupportedError as error:
     print(error)
 nl.set_engine("numpy")
 print("slope", nl.jit(nl.grad(lambda x: x * x))(2.0), "native" in nl.engines())
+nl.random.register_generator("sum", lambda key, counter: [key[0] + word for word in counter])
+print("draws", [nl.random.normal(nl.random.key(0, generator=x), 3).size for x in ("philox", "sum")])
 print("statuses", main(["info"]), main(["cache"]))
 """
 
@@ -51,4 +53,5 @@ def test_all_else_works_without_llvmlite():
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_LLVMLITE], text=True)
     assert printed.startswith("the native engine cannot run without llvmlite")
     assert "slope 4.0 False" in printed
+    assert "draws [3, 3]" in printed
     assert "statuses 0 1" in printed

@@ -14,7 +14,7 @@ from numlift.capture import hooks
 from numlift.capture.cloning import clone
 from numlift.capture.state.recording import History, recording
 from numlift.core import ElementType
-from numlift.engines.native import maths
+from numlift.engines.platforms import native_obstacle
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Equation, Program
 from numlift.ir.builder import detached
@@ -147,5 +147,11 @@ def _is_arithmetic(equation: Equation) -> bool:
         return False
     if isinstance(primitive, p.Ufunc):
         dtypes = [atom.type.dtype for atom in equation.operands]
-        return maths.supports(primitive.function.__name__, dtypes)
+        return bool(native_obstacle()) or _runs_in_registers(primitive.function, dtypes)
     return primitive in (p.select, p.convert)
+
+
+def _runs_in_registers(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
+    from numlift.engines.native import maths  # It cannot be imported everywhere.
+
+    return maths.supports(ufunc.__name__, dtypes)
