@@ -32,7 +32,7 @@ THRESHOLDS = {
     "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
     "fusion.factoring._SHORTEST_AXIS": [1],
     "loops.rows._FEWEST_TILES": [1],
-    "loops.rows._WIDTH": [4, 16],
+    "loops.rows._WIDTH": [2, 4],
     "loops.rows._WORTH_NANOSECONDS": [0],
     "loops.vectors._LEAST_GAIN": [0],
     "loops.vectors._WIDTH": [2, 4],

@@ -22,7 +22,6 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(vectors, "_LEAST_GAIN", 0)
     monkeypatch.setattr(rows, "_WORTH_NANOSECONDS", 0)
     monkeypatch.setattr(rows, "_FEWEST_TILES", 1)
-    monkeypatch.setattr(rows, "_WIDTH", 16)
     monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS", 0)
     monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS_IN_TURN", 0)
     threads = get_threads()
@@ -138,6 +137,34 @@ def test_only_independent_turns_are_threaded(f, is_threaded):
     assert ("each turn, threaded" in str(nl.explain(compiled, *arguments))) == is_threaded
 
 
+def test_a_branch_that_exchanges_elements_copies_no_array():
+    def bubble(a):
+        a = a.copy()
+        for i in range(len(a)):
+            for j in range(len(a) - 1 - i):
+                if a[j] > a[j + 1]:
+                    a[j], a[j + 1] = a[j + 1], a[j]
+        return a
+
+    values, compiled = np.random.default_rng(0).random(100), nl.jit(bubble)
+    assert_array_equal(compiled(values), np.sort(values))
+    assert "for a whole float64[100]" not in str(nl.explain(compiled, values))
+
+
+def test_a_while_loop_under_two_vmaps_ends_for_each_tile():
+    def escape_time(real, imaginary):
+        z, count = 0j, 0
+        while z.real * z.real + z.imag * z.imag < 4 and count < 20:
+            z, count = z * z + (real + 1j * imaginary), count + 1
+        return count
+
+    compiled = nl.jit(nl.vmap(nl.vmap(escape_time, (0, None)), (None, 0)))
+    real, imaginary = np.linspace(-2, 1, 80), np.linspace(0, 1, 9)
+    expected = np.vectorize(escape_time)(real, imaginary[:, None])
+    assert_array_equal(compiled(real, imaginary), expected)
+    assert "loop over 16" in str(nl.explain(compiled, real, imaginary))
+
+
 def test_the_first_error_is_raised_though_a_later_turn_never_ends():
     def chase(links):
         hops = np.zeros(len(links))
@@ -149,8 +176,10 @@ def test_the_first_error_is_raised_though_a_later_turn_never_ends():
 
     links = np.arange(400) // 2
     links[[110, 100, 300]] = 999, 998, 300
+    compiled = nl.jit(chase)
+    assert "each turn, threaded" in str(nl.explain(compiled, np.arange(400) // 2))
     with pytest.raises(IndexError, match="index 998 is out of bounds"):
-        nl.jit(chase)(links)
+        compiled(links)
 
 
 def test_a_shared_gradient_adds_up_over_tiles_whatever_the_threads():

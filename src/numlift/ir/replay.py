@@ -70,7 +70,8 @@ def _reader(atoms: Mapping[Var, Atom], sizes: Mapping[Symbol, Size]) -> Callable
 def resized_params(equation: Equation, sizes: dict[Symbol, Size]) -> Mapping[str, Any]:
     """The equation's parameters under ``sizes``, which learns of any symbol that it defines."""
     if (old := equation.defines) is not None:
-        new = Symbol(old.name, *substitute((old.lower, old.upper), sizes))
+        lower, upper = substitute((old.lower, old.upper), sizes)
+        new = Symbol(old.name, lower, upper, old.likely)
         sizes[old] = new.size
         return {**equation.params, "defines": new}
     if not sizes or equation.free_symbols.isdisjoint(sizes):

@@ -31,6 +31,7 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents, diverges
+from numlift.transforms.idling import active_mask
 from numlift.transforms.overrides import override
 from numlift.transforms.simplify import simplify
 from numlift.transforms.structure import (
@@ -40,9 +41,11 @@ from numlift.transforms.structure import (
     calls_host,
     inline,
     loop_parts,
+    may_not_fit,
     never_raises,
     read,
     repeat,
+    unused_results,
 )
 
 _LARGEST_MASKED_UPDATE = 64
@@ -76,7 +79,7 @@ def batch(
     for atom in program.outputs:
         if not marked.isdisjoint(atom.type.free_symbols):
             raise _ragged(program, atom, marked)
-    lanes = _Lanes(size, marked, own, meetings)
+    lanes = _Lanes(size, marked, own, meetings, program)
     values = dict(zip(program.inputs, arguments, strict=True))
     groups = []
     for meets, run in itertools.groupby(program.equations, meetings.__contains__):
@@ -154,6 +157,7 @@ class _Lanes:
     marked: Marked
     own: set[Equation]  # These call the host, which each lane does for itself.
     meetings: dict[Equation, Equation]  # These are an exchange between the lanes, or hold one.
+    program: Program
     mask: Value | None = None
 
     def can_run_together(self, equation: Equation, masked: bool = False) -> bool:
@@ -272,8 +276,18 @@ class _Lanes:
         if not diverges(equation, self.marked):
             return loop(count, initial, lambda i, xs: self._run(body, [*i, *xs, *fixed], slots))
 
-        # What the active lanes agree on, such as a counter, is carried once more without lanes.
         own = [var in self.marked for var in slots]
+        if not count and (place := self._mask_to_join(equation)) is not None and own[place]:
+
+            def joined(_: Values, carried: Values) -> Values:
+                after = self._run(body, [initial[0], *carried[1:], *fixed], slots)
+                return [_any(after[place]), *after[1:]]
+
+            initial[place] &= spread(initial[0], initial[place].shape, [0])
+            finals = loop([], [_any(initial[place]), *initial[1:]], joined)
+            return with_lanes(self.size, [False, *own[1:]], finals)
+
+        # What the active lanes agree on, such as a counter, is carried once more without lanes.
         shared = [j for j, has_lanes in enumerate(own) if not has_lanes]
         initial = [*with_lanes(self.size, own, initial), *(initial[j] for j in shared)]
 
@@ -296,15 +310,22 @@ class _Lanes:
         active = self._among(initial[0])
         return loop([], [_any(active), active, *initial[1:]], step)[1 : 1 + len(own)]
 
+    def _mask_to_join(self, equation: Equation) -> int | None:
+        """A loop from an inner ``vmap`` has a mask of its own, which can serve these lanes too."""
+        unused = unused_results(self.program)
+        matters = [var not in unused for var in equation.results]
+        place = active_mask(equation, matters) if self.mask is None else None
+        return None if place is None or matters[place] else place
+
 
 def _needs_no_active_lane(equation: Equation) -> bool:
     """A loop, a size or a window of a run-time size may rely on its branch's condition."""
-    sized = equation.primitive in (p.window, p.update_window) and equation.free_symbols
+    sized = may_not_fit(equation.primitive, equation.operands, equation.params)
     return not (equation.primitive in CONTROL or equation.defines or sized)
 
 
 def _any(mask: Value) -> Value:
-    return p.reduce(mask, combine=np.logical_or, axes=(0,))
+    return p.reduce(mask, combine=np.logical_or, axes=tuple(range(mask.ndim)))
 
 
 def _choose(mask: Value, chosen: Values, others: Values) -> Values:

@@ -228,6 +228,27 @@ def _static_start(start: Value, size: Size, step: int, extent: Size) -> int | No
     return clamp_start(int(uniform(start)), size, step, extent)
 
 
+@rewrite(p.concatenate)
+def join_adjacent_windows(facts: Facts, *parts: Value, axis: int) -> Value | None:
+    """The parts of an array, in their order, are that array."""
+    sources, reached = set(), 0
+    for part in parts:
+        made = facts.origin(part, p.window)
+        if (
+            not made
+            or set(made.params["steps"]) != {1}
+            or isinstance(size := part.shape[axis], Dim)
+        ):
+            return None
+        source, *starts = made.operands
+        if uniform(starts[axis]) != reached:
+            return None
+        sources.add(source.atom)
+        reached += size
+    shape = (*part.shape[:axis], reached, *part.shape[axis + 1 :])
+    return source if len(sources) == 1 and source.shape == shape else None
+
+
 @rewrite(p.window)
 def window_of_layout(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
     """Reading before arranging keeps the cost, and the derivative's, to the elements read."""

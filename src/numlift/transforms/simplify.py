@@ -30,7 +30,14 @@ from numlift.ops.value import Value
 from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.overrides import override
 from numlift.transforms.rewrites import REWRITES, Origin, before_broadcasting
-from numlift.transforms.structure import LOOPS, branches, is_elementwise, loop_parts, never_raises
+from numlift.transforms.structure import (
+    LOOPS,
+    branches,
+    is_elementwise,
+    loop_parts,
+    may_not_fit,
+    never_raises,
+)
 
 Sizes = dict[Symbol, Size]
 
@@ -124,7 +131,7 @@ class _Simplifier(Builder):
                 return int(known)
         key = (value.atom, lower, upper)
         if key not in self._symbols:
-            self._symbols[key] = Symbol(symbol.name, lower, upper)
+            self._symbols[key] = Symbol(symbol.name, lower, upper, symbol.likely)
             super().emit(p.define_size, [value.atom], {"defines": self._symbols[key]})
         return self._symbols[key].size
 
@@ -263,12 +270,8 @@ class _Simplifier(Builder):
     ) -> bool:
         if not self._hoists or any(map(self._owns, atoms)) or not never_raises(primitive, atoms):
             return False
-        if primitive in (p.window, p.update_window):
-            # Only inside the loop is it known that the window fits.
-            shape = params["shape"] if primitive is p.window else atoms[1].type.shape
-            for size, step, extent in zip(shape, params["steps"], atoms[0].type.shape, strict=True):
-                if not proves_at_least(extent - 1, (size - 1) * abs(step)):
-                    return False
+        if may_not_fit(primitive, atoms, params):
+            return False
         symbols = symbols_in((*params.values(), *(atom.type for atom in atoms)))
         return symbols.isdisjoint(self._symbols.values())
 

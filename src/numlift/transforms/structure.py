@@ -7,11 +7,12 @@ loop, then the carried values, then the fixed ones.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, current_builder, replay
+from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.shorthand import Values, branch, loop, stage
@@ -87,6 +88,11 @@ def emit_nested(
     return run(program, arguments, [])
 
 
+def unused_results(program: Program) -> set[Var]:
+    """The results that nothing reads, at any depth."""
+    return program.unused.union(*(each.unused for eq in program.walk() for each in eq.programs))
+
+
 def loop_parts(equation: Equation, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
     """Split whatever lines up with a loop's operands into count, carried and fixed."""
     first = int(equation.primitive is p.for_loop)
@@ -136,6 +142,15 @@ def never_raises(primitive: object, operands: Sequence[Atom]) -> bool:
     if isinstance(primitive, p.Ufunc):
         return primitive.function is not np.power or operands[0].type.dtype.kind != "i"
     return primitive in _NEVER_RAISING or isinstance(primitive, p.Pointwise)
+
+
+def may_not_fit(primitive: object, operands: Sequence[Atom], params: Mapping[str, Any]) -> bool:
+    """Whether it is a window that only the code around it shows to be no larger than its array."""
+    if primitive not in (p.window, p.update_window):
+        return False
+    shape = params["shape"] if primitive is p.window else operands[1].type.shape
+    geometry = zip(shape, params["steps"], operands[0].type.shape, strict=True)
+    return not all(proves_at_least(extent - 1, (n - 1) * abs(step)) for n, step, extent in geometry)
 
 
 def calls_host(equation: Equation) -> bool:

@@ -24,6 +24,7 @@ from numlift.ir.program import is_opaque
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
+from numlift.transforms.structure import calls_host
 
 _MOST_LAYOUTS = 16
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
@@ -66,7 +67,7 @@ class NativeExecutable:
         # A second attempt would repeat the calls.
         calls_python = any(eq.primitive is primitives.host_call for eq in program.walk())
         self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
-        self._may_retry = may_retry and not calls_python
+        self._may_retry = may_retry and not any(map(calls_host, program.equations))
         self._legal = arrange_loops(legalise(program), self._may_retry)
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}

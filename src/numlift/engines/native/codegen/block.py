@@ -17,10 +17,13 @@ from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory, Memory
 from numlift.engines.native.codegen.regions import emit_region
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
 from numlift.engines.native.fusion.nodes import (
+    INT64,
     Node,
     Scalar,
     Strided,
     contiguous_strides,
+    estimate,
+    size_range,
 )
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import Register
@@ -93,7 +96,12 @@ class Block:
             self._now = place
             of_class = _STEPS.get(type(equation.primitive), (None, None))
             step, applies = _STEPS.get(equation.primitive, of_class)
-            if equation.primitive is primitives.update_window and self._updates_in_place(equation):
+            if equation.primitive is primitives.size_value and self.repeated:
+                size = equation.params["size"]  # Kept as a size, its bounds can prove it in range.
+                self._settle(equation.results[0], Scalar(size, INT64, size_range(size)))
+            elif equation.primitive is primitives.update_window and self._updates_in_place(
+                equation
+            ):
                 self._update_in_place(equation)
             elif step and applies and applies(self, equation):
                 self._step(step, equation)
@@ -219,10 +227,14 @@ class Block:
         """An operand in memory that the equation may overwrite, and that no other one shares."""
         atom = equation.operands[operand]
         array = self.array(atom)
-        others = map(self.locate, equation.operands[:operand] + equation.operands[operand + 1 :])
-        shared = any(isinstance(o, Strided) and o.memory is array.memory for o in others)
-        if shared or not self.is_spare(atom):
+        others = equation.operands[:operand] + equation.operands[operand + 1 :]
+        sharing = [x for x in self._tenants.get(array.memory, ()) if x in others]
+        sharing = [x for x in sharing if self.array(x).memory is array.memory]
+        shared = sum(estimate(var.type.size) for var in sharing)
+        if not self.is_spare(atom) or atom in sharing or shared > estimate(atom.type.size):
             return self.copy(array)
+        for var in sharing:  # Such as the two elements that a branch exchanges.
+            self._settle(var, self.copy(self.array(var)))
         self._evict(array.memory)
         return array
 

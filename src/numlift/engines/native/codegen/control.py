@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from numlift.engines.base import LONGEST_UNROLLED, Part
@@ -160,9 +161,9 @@ def _for_loop(block: Block, equation: Equation) -> list[Location]:
     slots = _carried_slots(block, equation, first=1)
     count, fixed = block.locate(equation.operands[0]), _fixed_operands(block, equation)
     assert isinstance(count, Scalar)
-    given = equation.operands[0]
-    bounds = Range(*[int(given.value)] * 2) if isinstance(given, Literal) else count.range
-    most, stop = max(bounds.high, 1), block.register(count)
+    if isinstance(given := equation.operands[0], Literal):
+        count = replace(count, range=Range(int(given.value), int(given.value)))
+    most, stop = max(count.range.high, 1), block.register(count)
 
     def run(block: Block, slots: Sequence[Slot], start: Register | int, stop: Register) -> None:
         with block.frame.function.count(start, stop) as turn:
@@ -173,7 +174,7 @@ def _for_loop(block: Block, equation: Equation) -> list[Location]:
             else:
                 block.work += work * most
 
-    if (turns := turns_per_chunk(block.frame, equation, bounds, block.repeated)) is None:
+    if (turns := turns_per_chunk(block.frame, equation, count, block.repeated)) is None:
         run(block, slots, 0, stop)
         return _contents(slots, equation)
     frame = TurnsFrame(block.frame, stop)

@@ -15,14 +15,16 @@ from numlift.engines.native.codegen.frame import (
     Frame,
     Sharing,
 )
-from numlift.engines.native.fusion.nodes import Range, Strided
+from numlift.engines.native.fusion.nodes import Scalar, Strided, estimate
 from numlift.engines.native.llvm.text import I64, Register, Variable
+from numlift.engines.native.loops.checks import checked_index
 from numlift.engines.native.loops.footprints import independent
 from numlift.engines.native.loops.timing import turn_nanoseconds
 from numlift.engines.native.runtime.idioms import atomic_get, atomic_update
-from numlift.ir import Equation
-from numlift.transforms.structure import calls_host
+from numlift.ir import Dim, Equation
+from numlift.ops.primitives import fail_if
 
+_CHECKS = (fail_if, checked_index)
 _CHUNK_NANOSECONDS = 8000
 _FEWEST_CHUNKS, _MOST_CHUNKS = 4, 128
 # With fewer, the threads are better left to the loops inside.
@@ -31,12 +33,19 @@ _FEWEST_TURNS = 8
 _LIKELY_INNER_TURNS = 200
 
 
-def turns_per_chunk(frame: Frame, loop: Equation, count: Range, repeated: bool) -> int | None:
+def turns_per_chunk(frame: Frame, loop: Equation, count: Scalar, repeated: bool) -> int | None:
     """How many turns repay a thread's fetching them, or None if the loop should stay as it is."""
-    if frame.sharing is not None or count.high < _FEWEST_TURNS or calls_host(loop):
+    if frame.sharing is not None or count.range.high < _FEWEST_TURNS:
+        return None
+    if any(
+        x.primitive.has_effect and x.primitive not in _CHECKS for x in loop.params["body"].walk()
+    ):
         return None
     turns = math.ceil(_CHUNK_NANOSECONDS / turn_nanoseconds(loop))
-    likely = min(count.high, max(count.low, _LIKELY_INNER_TURNS)) if repeated else count.high
+    low, likely = count.range
+    if repeated:
+        guess = estimate(count.handle) if isinstance(count.handle, Dim) else _LIKELY_INNER_TURNS
+        likely = min(likely, max(low, guess))
     return turns if likely >= turns * _FEWEST_CHUNKS and all(independent(loop)) else None
 
 

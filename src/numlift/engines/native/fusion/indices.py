@@ -22,7 +22,7 @@ from numlift.engines.native.fusion.nodes import (
     size_range,
 )
 from numlift.ir import SourceLine
-from numlift.ir.sizes import Dim, Size
+from numlift.ir.sizes import Dim, Size, proves_at_least
 
 # Longer sums stay shared between their users, instead of being spelled out in each.
 _MOST_TERMS = 12
@@ -51,6 +51,14 @@ def slope(node: Node, axis: Axis) -> int | None:
             return None
         total += step * weight
     return total
+
+
+def _as_size(node: Node) -> Size | None:
+    terms, shift = terms_of(node)
+    if not all(term.op == "scalar" and isinstance(term.data, Dim) for term in terms):
+        return None
+    size: Size = sum((term.data * weight for term, weight in terms.items()), shift)
+    return size
 
 
 def _wrapped(value: int) -> int:
@@ -91,6 +99,8 @@ class IndexAlgebra:
             return self.constant(scalar)
         if scalar.range.low == scalar.range.high:
             return self.constant(scalar.range.low)
+        if isinstance(size := scalar.handle, Dim) and (len(size.terms), size.terms[0][1]) != (1, 1):
+            return self.size(size)
         return self.node("scalar", (), scalar.dtype, scalar.handle, range=scalar.range)
 
     def size(self, size: Size) -> Node:
@@ -190,6 +200,9 @@ class IndexAlgebra:
         return self.node(name, (a, b), INT64, range=bounds)
 
     def clamp(self, value: Node, low: Size, high: Size) -> Node:
+        size = _as_size(value)
+        if size is not None and proves_at_least(size, low) and proves_at_least(high, size):
+            return value
         capped = self.extremum("minimum", value, self.size(high))
         return self.extremum("maximum", capped, self.size(low))
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from numlift.engines.native.llvm.target import Target
 
+_LONGEST_UNROLLED = 500
 _FLOAT_BITS = {"float": 32, "double": 64}
 
 
@@ -379,9 +380,13 @@ class Function:
         index = counter.get()
         self.branch(index < stop, body, after)
         self.place(body)
+        first_line = len(self._lines)
         yield index
+        unrolls = len(self._lines) - first_line <= _LONGEST_UNROLLED and _is_brief(
+            start, stop, step
+        )
         counter.set(index.binary("add nsw", step))
-        self.emit(f"br label %{head}" + ", !llvm.loop !0" * _is_brief(start, stop, step))
+        self.emit(f"br label %{head}" + ", !llvm.loop !0" * unrolls)
         self.place(after)
 
     def __str__(self) -> str:

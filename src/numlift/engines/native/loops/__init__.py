@@ -13,7 +13,7 @@ from numlift.ir import Equation, Program
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.simplify import simplify
-from numlift.transforms.structure import LOOPS, calls_host, emit_nested
+from numlift.transforms.structure import LOOPS, calls_host, emit_nested, unused_results
 
 Rule = Callable[[Equation, Values], Values | None]
 
@@ -23,9 +23,11 @@ def arrange_loops(program: Program, may_retry: bool) -> Program:
     if not any(equation.primitive in LOOPS for equation in program.walk()):
         return program
     program = _rewritten(program, [split], may_retry)
-    nested = (each.unused for equation in program.walk() for each in equation.programs)
-    by_rows = functools.partial(in_tiles, program.unused.union(*nested))
-    program = _rewritten(program, [by_rows, in_vectors], may_retry)
+    before = None
+    while program is not before:  # A tile of one long row may be cut again.
+        before, by_rows = program, functools.partial(in_tiles, unused_results(program))
+        program = _rewritten(program, [by_rows], may_retry)
+    program = _rewritten(program, [in_vectors], may_retry)
     return eliminate_dead_code(with_checked_indices(program))
 
 

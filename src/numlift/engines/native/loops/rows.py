@@ -15,7 +15,7 @@ from numlift.engines.native.loops.tiles import bounded, in_lanes, long_enough, o
 from numlift.engines.native.loops.timing import COPY_NANOSECONDS, nanoseconds
 from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Shape, Size, Var
 from numlift.ir.builder import current_builder
-from numlift.ir.sizes import smaller
+from numlift.ir.sizes import proves_at_least, smaller
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import (
     Values,
@@ -31,8 +31,8 @@ from numlift.ops.primitives.shorthand import (
 from numlift.ops.value import Value
 from numlift.transforms.structure import CONTROL, loop_parts, repeat, updated_input, with_state
 
-# Rows wait for the slowest in their tile, so a loop that they leave one by one takes fewer.
-_WIDTH, _WHILE_WIDTH = 64, 16
+# Few enough for their state to stay in registers, and enough to hide the arithmetic's latency.
+_WIDTH = 16
 # A row this long fills the vectors by itself.
 _LONG_ROW = 64
 _FEWEST_TILES = 4
@@ -51,15 +51,15 @@ def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values
     program = Program(inputs, (replace(loop, operands=(first, *inputs[1:])),), used)
     finals = zip(loop.results, body.outputs, strict=True)
     state = [var for var, final in finals if var.type.ndim and updated_input(body, final) is None]
-    copying = 2 * COPY_NANOSECONDS * sum(estimate(var.type.size) for var in loop.results)
-    if not state or nanoseconds(program) < max(_WORTH_NANOSECONDS, copying):
+    copying = COPY_NANOSECONDS * sum(estimate(var.type.size) for var in loop.results)
+    least = 0 if loop.primitive is p.while_loop else _WORTH_NANOSECONDS
+    if not state or nanoseconds(program) < max(least, copying):
         return None
     largest = max(state, key=lambda var: estimate(var.type.size))
-    has_while = any(equation.primitive is p.while_loop for equation in program.walk())
     for axis, extent in enumerate(largest.type.shape):
         is_long = estimate(largest.type.size) >= _LONG_ROW * estimate(extent)
-        width = 1 if is_long else _WHILE_WIDTH if has_while else _WIDTH
-        if estimate(extent) >= _FEWEST_TILES * width:
+        width = 1 if is_long else _WIDTH
+        if estimate(extent) >= _FEWEST_TILES * width and not proves_at_least(width, extent):
             rows = Rows(program, largest, axis)
             if rows.are_separate and _repays(rows, width):
                 return _emit(rows, operands, width)

@@ -14,11 +14,10 @@ import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.transforms.alignment import subscripts
 from numlift.transforms.dependence import Marked, dependents
-from numlift.transforms.simplify import simplify
-from numlift.transforms.structure import CONTROL, inline, loop_parts
+from numlift.transforms.idling import active_mask, is_any
+from numlift.transforms.structure import CONTROL, loop_parts
 
 _LINEAR = (p.reshape, p.transpose, p.broadcast, p.window, p.ufunc(np.negative))
 _PRODUCTS = (p.ufunc(np.multiply), p.strong_multiply, p.dot)
@@ -91,21 +90,13 @@ class Rows:
         uses = collections.Counter(atom for each in programs for atom in each.outputs)
         uses.update(atom for x in self._equations for atom in x.operands)
 
-        def test_of(flag: Atom, mask: Atom) -> Equation | None:
-            test = makers.get(flag)
-            is_any = test and test.primitive is p.reduce and test.params["combine"] is np.logical_or
-            return (
-                test if test and is_any and test.operands[0] is mask and uses[flag] == 1 else None
-            )
-
         for loop in (x for x in self._equations if x.primitive is p.while_loop):
-            body = loop.params["body"]
             matters = [var in self.axes or uses[var] > 0 for var in loop.results]
-            for place, mask in enumerate(
-                () if matters[0] or uses[body.inputs[0]] else body.outputs
-            ):
-                if (test := test_of(body.outputs[0], mask)) and _is_idle(body, place, matters):
-                    yield from filter(None, (test, test_of(loop.operands[0], loop.operands[place])))
+            if (place := active_mask(loop, matters)) is not None:
+                yield makers[loop.params["body"].outputs[0]]
+                flag, mask = loop.operands[0], loop.operands[place]
+                if uses[flag] == 1 and (first := makers.get(flag)) and is_any(first):
+                    yield from [first] if first.operands[0] is mask else []
 
     def _keeps_shares(self, equation: Equation) -> bool:
         """Whether the tiles' shares of its results still add up to the whole."""
@@ -155,20 +146,3 @@ def _is_sum(equation: Equation) -> bool:
         and equation.params["combine"] is np.add
     )
     return (adds or equation.primitive is p.dot) and equation.results[0].type.dtype.kind == "f"
-
-
-def _is_idle(body: Program, place: int, matters: Sequence[bool]) -> bool:
-    """Whether a turn does nothing when the carried mask at ``place`` is false everywhere."""
-
-    def without_rows(inputs: Values) -> Values:
-        return inline(body, [*inputs[:place], zeros(inputs[place].type), *inputs[place + 1 :]])
-
-    idle = simplify(stage(without_rows, body.input_types)[0])
-    mask = idle.outputs[place]
-    others = (k for k, wanted in enumerate(matters) if wanted and k != place)
-    stays_false = isinstance(mask, Literal) and not mask.value.any()
-    return (
-        stays_false
-        and not idle.has_effect
-        and all(idle.outputs[k] is idle.inputs[k] for k in others)
-    )

@@ -43,7 +43,7 @@ def split(equation: Equation, operands: Values) -> Values | None:
     stretches = (turns + length - 1) // length
 
     def stretch(counter: Values, carried: Values) -> Values:
-        first = bounded(counter[0], 0, stretches - 1) * length
+        first = bounded(counter[0], 0, stretches - 1, likely=0) * length
         return parts.emit(first, smaller(length, turns - first), carried, fixed)
 
     return loop([index(stretches)], initial, stretch)

@@ -28,8 +28,8 @@ def over_tiles(
     return loop([index(lanes // width)], initial, turn)
 
 
-def bounded(value: Value, lower: Size, upper: Size) -> Size:
-    symbol = Symbol("i", lower, upper)
+def bounded(value: Value, lower: Size, upper: Size, likely: int | None = None) -> Size:
+    symbol = Symbol("i", lower, upper, likely)
     p.define_size.bind(value, defines=symbol)
     return symbol.size
 

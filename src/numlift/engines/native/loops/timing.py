@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native import maths
 from numlift.engines.native.fusion.nodes import estimate
 from numlift.ir import Atom, Equation, Literal, Program
@@ -16,7 +17,6 @@ _SCALAR, _INTEGER, _ELEMENT = 0.3, 0.1, 0.07
 _GATHERED, _SCATTERED = 1.0, 2.0
 COPY_NANOSECONDS = 0.25
 _SHORTEST_TURN = 1.3
-_SHORTEST_VECTOR = 4
 _UNKNOWN_TURNS = 50
 _CALLED_COST = 200
 _FREE = (p.reshape, p.broadcast, p.transpose, p.size_value, p.define_size, p.iota)
@@ -59,7 +59,7 @@ def _plain(equation: Equation) -> float:
         inner = (atoms[0].type.shape[axis] for axis in equation.params["contract"][0])
         elements = estimate(atoms[-1].type.size * math.prod(inner))
     each = {p.gather: _GATHERED, p.scatter: _SCATTERED}.get(primitive, _ELEMENT)
-    if elements < _SHORTEST_VECTOR:
+    if elements <= LONGEST_UNROLLED:
         each = _SCALAR if atoms and atoms[-1].type.dtype.kind == "f" else _INTEGER
     return instructions(equation) * elements * each
 
