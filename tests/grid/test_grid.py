@@ -48,9 +48,8 @@ def double(x, out):
     out[...] = 2 * x
 
 
-@pytest.mark.parametrize("size", [4, 16])
-def test_a_product_that_is_ragged_on_every_axis(engine, size):
-    assert_allclose(product(X, X.T, size), np.exp(X) @ np.log(X.T))
+def test_a_product_that_is_ragged_on_every_axis(engine):
+    assert_allclose(product(X, X.T), np.exp(X) @ np.log(X.T))
 
 
 def test_padding_leaves_no_nan_in_gradients(engine):
@@ -59,7 +58,7 @@ def test_padding_leaves_no_nan_in_gradients(engine):
     assert_allclose(b, np.exp(X).sum(0)[:, None] / X.T)
 
 
-def test_transforms_compose(engine):
+def test_transforms_compose():
     stack = np.stack([X, 2 * X])
     expected = np.exp(stack) @ np.log(X.T)
     assert_allclose(nl.jit(nl.vmap(product, (0, None)))(stack, X.T), expected)

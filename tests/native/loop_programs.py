@@ -106,6 +106,7 @@ class Writer:
                 "x[:, j % 11]",
                 "c",
                 "ramp",
+                "(np.arange(n) + j) / 128",
                 self.rarely("a", *mixing),
             )
 

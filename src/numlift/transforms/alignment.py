@@ -20,7 +20,7 @@ def subscripts(equation: Equation) -> tuple[list[Subscripts], list[Subscripts]]:
     """A number for each axis of each operand, and of each result, of a plain equation.
 
     Positions along axes with one number meet only each other. A number that no result has is
-    reduced over. ``None`` marks an axis whose positions are mixed, moved or counted.
+    reduced over. ``None`` marks an axis whose positions are mixed or moved.
     """
     primitive, params = equation.primitive, equation.params
     shapes = [atom.type.shape for atom in (*equation.operands, *equation.results)]
@@ -47,7 +47,7 @@ def _axes_kept_apart(equation: Equation, shapes: Sequence[Shape]) -> Sequence[in
     """For an operation that leaves every axis in its place."""
     primitive, params = equation.primitive, equation.params
     axes = range(len(shapes[0]) if shapes else 0)
-    if is_elementwise(primitive) or primitive is p.fail_if:
+    if is_elementwise(primitive) or primitive in (p.fail_if, p.iota):
         return axes
     if primitive in (p.concatenate, p.accumulate) or isinstance(primitive, p.Fourier):
         return [axis for axis in axes if axis != params["axis"]]
