@@ -136,6 +136,18 @@ def test_bits_flags_and_choices():
     assert_frequencies(random.choice(KEY, [2, 0, 0], COUNT), [2 / 3, 0, 1 / 3])
 
 
+def test_weights_may_be_as_small_as_floats_go():
+    def chosen(key, p):
+        return random.choice(key, 3, 100, p=p), random.choice(key, 3, 2, False, p)
+
+    p = np.array([0.0, 1.0, 2.0])
+    for run in (chosen, nl.jit(chosen)):
+        for found, expected in zip(run(KEY, p * 5e-324), chosen(KEY, p), strict=True):
+            assert np.array_equal(found, expected)
+    for key in random.split(KEY, 30):
+        assert random.choice(key, 3, 2, False, [0, 5e-324, 1]).tolist() == [2, 1]
+
+
 def test_orders():
     @nl.jit
     @nl.vmap

@@ -17,6 +17,8 @@ from numlift.random.elements import Block
 from numlift.random.samplers import Sampling, one_of
 from numlift.transforms.functions import misuse
 
+_TINY_TOTAL = 2.0**-500
+
 
 def refuse_splitting(name: str) -> NoReturn:
     raise misuse(
@@ -119,10 +121,11 @@ def _checked_weights(sampling: Sampling, p: Any, count: Size) -> Any:
     total = np.sum(weights)
     sampling.refuse_where(weights < 0, "p cannot be negative")
     sampling.refuse_where(~((total > 0) & (total < np.inf)), "p must have a positive, finite sum")
-    return weights
+    # A share of a subnormal total could round up to the whole. Scaling by a power of two is exact.
+    return weights * np.where(total < _TINY_TOTAL, 1 / _TINY_TOTAL, 1.0)
 
 
 def _race(key: Any, weights: Any) -> Any:
-    """The order in which exponential clocks with these rates ring."""
+    """The order in which exponential clocks with these rates ring. One of rate 0 never does."""
     times = Sampling("choice", key, weights.shape).draw(formulas.random_exponential)
-    return np.argsort(-(weights / times), kind="stable")
+    return np.argsort(np.where(weights > 0, -(weights / times), np.inf), kind="stable")
