@@ -152,6 +152,11 @@ def test_errors_are_numpy_s(framework, mistake):
     assert_same(outcome(mistake, xp), expected)
 
 
+def test_resizing_in_place_is_refused(framework):
+    with pytest.raises(nl.errors.UnsupportedError, match="cannot be resized in place"):
+        xp.ones((2, 3)).resize(6)
+
+
 def test_compiled_code_on_jax_runs_out_of_memory_without_aborting():
     pytest.importorskip("jax")
     with pytest.raises(MemoryError):

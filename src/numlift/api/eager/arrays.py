@@ -12,8 +12,10 @@ from numlift.api.eager.calls import call, selected_backend
 from numlift.api.eager.fail_safe import on_host
 from numlift.api.eager.memory import View
 from numlift.api.eager.plans import Member
+from numlift.errors import UnsupportedError
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames
+from numlift.transforms.functions import misuse
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert divmod rdivmod getitem setitem contains"
@@ -92,6 +94,10 @@ class Array(View):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _unpickled, (np.array(self),)
 
+    def resize(self, *args: Any, **kwargs: Any) -> None:
+        problem = f"an array of the {self._memory.backend.name} engine cannot be resized in place"
+        raise misuse(UnsupportedError, problem, "Make a new one, with xp.resize or xp.pad")
+
     def setflags(self, write: bool | None = None) -> None:
         if write is not None:
             self.flags.writeable = write
@@ -164,6 +170,6 @@ for _name in _operators:
     setattr(Array, f"__{_name}__", _member(f"__{_name}__", on_engine=True))
 for _name in _CONVERSIONS.split():
     setattr(Array, f"__{_name}__", _member(f"__{_name}__", on_engine=False))
-for _name in vars(np.ndarray).keys() - vars(Array).keys() - {"resize"}:
+for _name in vars(np.ndarray).keys() - vars(Array).keys():
     if not _name.startswith("_"):
         setattr(Array, _name, _member(_name, on_engine=_name not in _ON_HOST))
