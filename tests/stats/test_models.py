@@ -165,6 +165,12 @@ def twice(run):
     run.record("x", run.sample("x", d.Normal()))
 
 
+@pytest.mark.parametrize(("method", "rest"), [("sample", ()), ("initial", ()), ("predict", ({},))])
+def test_a_seed_in_place_of_a_key_is_refused_by_the_method_that_got_it(method, rest):
+    with pytest.raises(TypeError, match=f"Model.{method} takes a key"):
+        getattr(MODEL, method)(0, *rest)
+
+
 def counts(run):
     run.sample("k", d.Poisson(run.sample("rate", d.Gamma(2))))
 

@@ -13,6 +13,7 @@ import numpy as np
 from numlift import mcmc, random
 from numlift.api.jit import jit
 from numlift.api.validity import tolerantly
+from numlift.random.keys import single
 from numlift.stats import _runs as runs
 from numlift.stats._parameters import Shape, as_shape, real, total
 from numlift.stats._runs import Run, Values
@@ -51,7 +52,7 @@ class Model:
 
         A pinned variable keeps its value, and is left out. It tells nothing about earlier ones.
         """
-        return self._draw(key, as_shape(shape), {}, replicated=False)
+        return self._draw(single(key, "Model.sample"), as_shape(shape), {}, replicated=False)
 
     def predict(self, key: Any, draws: Values) -> dict[str, Any]:
         """Run the model for each of ``draws``, such as ``fit.draws``, and draw what they lack.
@@ -59,6 +60,7 @@ class Model:
         Records are computed anew. Each pinned variable gets a fresh draw in the result, while the
         function goes on with the pinned value.
         """
+        key = single(key, "Model.predict")
         survey = self._run(runs.Surveying(key), draws)
         if survey.leading is None:
             raise ValueError("the draws hold no free variable of this model: use `sample`")
@@ -93,6 +95,7 @@ class Model:
 
     def initial(self, key: Any) -> dict[str, Any]:
         """A random position near the centre of the prior, whose log density is finite."""
+        key = single(key, "Model.initial")
         for attempt in range(_STARTS):
             run = self._run(runs.Starting(random.fold_in(key, attempt), 1 + attempt / 4), {})
             faulty = [name for name, part in run._log_probs.items() if not np.isfinite(part).all()]
