@@ -52,6 +52,11 @@ def test_a_product_that_is_ragged_on_every_axis(engine):
     assert_allclose(product(X, X.T), np.exp(X) @ np.log(X.T))
 
 
+def test_large_blocks_on_several_threads():
+    a = RNG.uniform(1, 2, (1000, 128))
+    assert_allclose(product(a, a[:100].T, 128), np.exp(a) @ np.log(a[:100].T))
+
+
 def test_padding_leaves_no_nan_in_gradients(engine):
     a, b = nl.jit(nl.grad(lambda a, b: product(a, b).sum(), (0, 1)))(X, X.T)
     assert_allclose(a, np.exp(X) * np.log(X.T).sum(1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from numlift.ops.primitives.reduction import free_axes
 _NARROWEST_FOR_BLAS = 12
 _SMALLEST_FOR_BLAS = 64 * 64
 _NARROWEST_BLOCK = 16
+# OpenBLAS shares out a product of more multiplications than this.
+_LARGEST_UNTHREADED = 1 << 18
 # BLAS takes a stack one matrix at a time, where fused loops give each thread its own.
 _DEEP_STACK, _FAVOUR_IN_STACKS = 4, 4
 
@@ -160,6 +163,23 @@ def _matrices(block: Block, equation: Equation, side: int) -> Strided:
     return stack
 
 
+def _in_strips(left: Strided, right: Strided, result: Strided) -> list[Strided]:
+    """One product as a stack of smaller ones, for which BLAS starts no threads beside ours."""
+    rows, most = left.shape[1], _LARGEST_UNTHREADED // max(estimate(product(right.shape)), 1)
+    heights = range(most, _NARROWEST_BLOCK - 1, -1) if isinstance(rows, int) and rows > most else ()
+    if (height := next((each for each in heights if rows % each == 0), None)) is None:
+        return [left, right, result]
+
+    def cut(x: Strided) -> Strided:
+        shape = (rows // height, height, x.shape[2])
+        return replace(x, shape=shape, strides=(height * x.strides[1], *x.strides[1:]))
+
+    repeated = replace(
+        right, shape=(rows // height, *right.shape[1:]), strides=(0, *right.strides[1:])
+    )
+    return [cut(left), repeated, cut(result)]
+
+
 @emits(primitives.dot, when=_suits_blas)
 def _dot(block: Block, equation: Equation) -> list[Location]:
     left, right = (_matrices(block, equation, side) for side in (0, 1))
@@ -168,7 +188,10 @@ def _dot(block: Block, equation: Equation) -> list[Location]:
     result = block.destinations.get(var) or block.allocate(var.type)
     stack = views.reshaped(result, (batch, rows, columns))
     assert stack is not None
-    call_inner_loop(block.frame, np.matmul, [left, right, stack], (rows, inner, columns))
+    arrays = [left, right, stack]
+    if block.frame.sharing is not None and batch == 1:
+        arrays = _in_strips(*arrays)
+    call_inner_loop(block.frame, np.matmul, arrays, (arrays[0].shape[1], inner, columns))
     block.work += LONG_WORK // 100
     if equation.params["strong"]:
         (spoiled,) = Block(block.frame, _has_nan(var), [result], repeated=block.repeated).emit()
