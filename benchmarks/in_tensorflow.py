@@ -13,7 +13,8 @@ def compiled(benchmark, function):
     def total(params, *others):
         if not benchmark.by_row:
             return function(params, *others)
-        return tf.reduce_sum(tf.vectorized_map(lambda row: function(params, *row), others))
+        parts = tf.unstack(params)  # A traced tensor cannot be unpacked.
+        return tf.reduce_sum(tf.vectorized_map(lambda row: function(parts, *row), others))
 
     def value_and_gradient(params, *others):
         with tf.GradientTape() as tape:
@@ -28,7 +29,7 @@ def compiled(benchmark, function):
 
 def garch_by_loop(params, returns):
     mean, omega, alpha, beta = tf.unstack(params)
-    squares, count = (returns - mean) ** 2, len(returns)
+    squares, count = (returns - mean) ** 2, returns.shape[0]
 
     def step(t, variance):
         latest = omega + alpha * squares[t - 1] + beta * variance[t - 1]

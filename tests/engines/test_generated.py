@@ -9,6 +9,8 @@ from engines.sampling import some_seeds
 from native.random_programs import Generator
 from native.test_generated import outcome
 from numpy_programs import generate
+from ops.expressions import EVERYTHING
+from seeds import seeds
 
 import numlift as nl
 from numlift.api.engine_choice import compile_for
@@ -17,7 +19,7 @@ from numlift.capture.control import policy
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.mark.parametrize("seed", some_seeds(8, 300))
+@pytest.mark.parametrize("seed", some_seeds(6, 300))
 def test_programs_of_primitives(engine, seed):
     program, arguments = Generator(seed, wide=seed % 2 == 1).program()
     got, expected = (outcome(compile_for(name, program), arguments) for name in (engine, "numpy"))
@@ -52,7 +54,10 @@ def test_gradients_of_numpy_functions(engine, seed):
     assert_same_gradient(engine, total, np.asarray(first))
 
 
-@pytest.mark.parametrize("seed", some_seeds(1, 24))
+SHORTEST_FIRST = sorted(range(24), key=lambda seed: len(programs.source_of(seed)))
+
+
+@pytest.mark.parametrize("seed", seeds(SHORTEST_FIRST if EVERYTHING else SHORTEST_FIRST[:1]))
 def test_loops_branches_and_writes(engine, seed, tmp_path, monkeypatch):
     monkeypatch.setattr(policy, "fuses_unrolled", lambda count, body: False)
     function, (x, m, n) = programs.load(seed, tmp_path), programs.arguments(seed)

@@ -45,7 +45,7 @@ def assert_all_same(cases, results, expected, rounding):
     assert not wrong, "\n".join(wrong)
 
 
-@pytest.mark.parametrize("cases", batches(CASES, 12, 32, text_of))
+@pytest.mark.parametrize("cases", batches(CASES, 12, 45, text_of))
 def test_values(engine, cases):
     cases = comparable(engine, cases)
     expected = {case: outcome(case.function(PLAIN), case.arguments) for case in cases}
@@ -64,7 +64,7 @@ def gradient_of(case):
     return nl.grad(lambda *arguments: digest(function(*arguments)), varied)
 
 
-@pytest.mark.parametrize("cases", batches(SMOOTH, 8, 60, text_of))
+@pytest.mark.parametrize("cases", batches(SMOOTH, 8, 100, text_of))
 def test_gradients(engine, cases):
     cases = [
         c
