@@ -12,15 +12,16 @@ import numpy as np
 
 from numlift.engines.base import Plan
 from numlift.engines.native.codegen import kernel
-from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care
+from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care, Unit
 from numlift.engines.native.fusion.nodes import contiguous_strides
+from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
 from numlift.engines.native.legalise import legalise
 from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.loops import arrange_loops
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
-from numlift.ir.program import is_opaque
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
@@ -28,7 +29,6 @@ from numlift.transforms.structure import calls_host
 
 _MOST_LAYOUTS = 16
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
-_PYTHON_SCALARS = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
 class _HandedOver(threading.local):
@@ -75,7 +75,7 @@ class NativeExecutable:
 
     def __call__(self, *leaves: Any) -> Sequence[Any]:
         types = self.program.input_types
-        ready = [_prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
+        ready = [prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
         care = self._care
         while isinstance(results := self._run(ready, care), int):
@@ -96,21 +96,20 @@ class NativeExecutable:
     def entry_for(self, *leaves: Any) -> Entry | None:
         types, results = self.program.input_types, self.program.output_types
         given = [k for k, leaf in enumerate(leaves) if isinstance(leaf, np.void)]
-        made = [k for k, type in enumerate(results) if not (type.ndim or _is_number(type))]
+        made = [k for k, type in enumerate(results) if not (type.ndim or is_number(type))]
         leaves = tuple(np.array(leaf) if k in given else leaf for k, leaf in enumerate(leaves))
-        direct = all(
-            _prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True)
-        )
+        direct = all(prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True))
         plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
         if not (direct and plain_sizes and all(self._preallocated)):
             return None
         entry = self._entry(leaves, self._care)
-        return _with_single_elements(entry, given, made) if given or made else entry
+        return with_single_elements(entry, given, made) if given or made else entry
 
     def plan(self, *leaves: Any) -> Plan:
         types = self.program.input_types
-        parameters = map(self._parameter, map(_prepared, leaves, types), types)
-        unit = self._generate(self._strides(parameters), self._care).unit
+        parameters = map(self._parameter, map(prepared, leaves, types), types)
+        unit = Unit(Module(self._target), self._care, self._may_retry, is_explained=True)
+        self._generate(unit, self._strides(parameters))
         return Plan(
             unit.outline,
             unit.scratch,
@@ -133,11 +132,9 @@ class NativeExecutable:
         assert results is not None
         if isinstance(results, int):
             return results
-        early, outputs = (
-            iter(results),
-            zip(self._preallocated, self.program.output_types, strict=True),
-        )
-        found = (next(early) if known else _viewed(next(late), type) for known, type in outputs)
+        early = iter(results)
+        outputs = zip(self._preallocated, self.program.output_types, strict=True)
+        found = (next(early) if known else viewed(next(late), type) for known, type in outputs)
         return [result if result.ndim else result[()] for result in found]
 
     def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
@@ -176,28 +173,25 @@ class NativeExecutable:
     def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
         return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
 
-    def _generate(self, strides: Sequence[Shape | None], care: Care) -> kernel.Kernel:
+    def _generate(self, unit: Unit, strides: Sequence[Shape | None]) -> int:
         layouts = [
             (*(type.shape[-1] * step for step in steps), 1)
             if steps and type.ndim > len(steps)  # Its elements' parts lie on a last axis.
             else steps
             for steps, type in zip(strides, self._legal.input_types, strict=True)
         ]
-        return kernel.generate(
-            self._legal, layouts, self._target, care, self._may_retry, _hand_over
-        )
+        return kernel.generate(unit, self._legal, layouts, _hand_over)
 
     def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
-        generated = self._generate(strides, care)
-        unit = generated.unit
+        unit = Unit(Module(self._target), care, self._may_retry)
+        work = self._generate(unit, strides)
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
-            Result(type.dtype, self._named(type.shape), scalar=_is_number(type))
+            Result(type.dtype, self._named(type.shape), scalar=is_number(type))
             for type, known in zip(self.program.output_types, self._preallocated, strict=True)
             if known
         ]
-        release_gil = generated.work >= _WORTH_RELEASING_GIL or bool(self._sizes)
-
+        release_gil = work >= _WORTH_RELEASING_GIL or bool(self._sizes)
         host = _Host(unit.hosts, list(unit.constants))
 
         def enter(parameters: Sequence[Parameter]) -> Entry:
@@ -210,59 +204,7 @@ def _hand_over(array: Any) -> None:
     _handed_over.arrays.append(array)
 
 
-def _is_number(type: ArrayType) -> bool:
-    """A single opaque element crosses the entry as an array without axes."""
-    return not type.ndim and not is_opaque(type.dtype)
-
-
-def _with_single_elements(entry: Entry, given: Sequence[int], made: Sequence[int]) -> Entry:
-    """An entry that takes and gives opaque scalars at these positions."""
-
-    def call(*leaves: Any) -> tuple[Any, ...] | int | None:
-        arguments = list(leaves)
-        for k in given:
-            if type(arguments[k]) is not np.void:
-                return None
-            arguments[k] = np.array(arguments[k])
-        outputs = entry(*arguments)
-        if not made or type(outputs) is not tuple:
-            return outputs
-        return tuple(x[()] if k in made else x for k, x in enumerate(outputs))
-
-    return call
-
-
-def _viewed(array: Any, declared: ArrayType) -> Any:
-    """An output of the legalised program, as the dtype that it stands for."""
-    return array.view(declared.dtype).reshape(array.shape[: declared.ndim])
-
-
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
     cache[key] = value
     if len(cache) > _MOST_LAYOUTS:
         del cache[next(iter(cache))]
-
-
-def _strides_vary(array: Any, declared: ArrayType) -> bool:
-    """Whether another run-time size would give other strides, each of which needs a kernel."""
-    if array.flags.forc:
-        return False
-    spans = list(map(abs, array.strides))
-    sizes = zip(spans, declared.shape, strict=False)
-    return any(0 < span < max(spans) and not isinstance(size, int) for span, size in sizes)
-
-
-def _prepared(leaf: Any, declared: ArrayType) -> Any:
-    """The leaf itself if a kernel can read it where it is, and otherwise a copy."""
-    dtype = declared.dtype
-    if type(leaf) is np.ndarray:
-        whole_steps = all(stride % dtype.itemsize == 0 for stride in leaf.strides)
-        if leaf.dtype == dtype and leaf.flags.aligned and whole_steps:
-            return leaf.copy() if declared.free_symbols and _strides_vary(leaf, declared) else leaf
-    elif (type(leaf) is dtype.type and _is_number(declared)) or (
-        type(leaf) in _PYTHON_SCALARS
-        and _PYTHON_SCALARS[type(leaf)] == dtype
-        and (dtype.kind != "i" or leaf.bit_length() < 64)
-    ):
-        return leaf
-    return np.array(leaf, dtype, order="C")

@@ -68,10 +68,8 @@ class Access:
 
     def prefetch(self, distance: Register) -> None:
         """A hint, which cannot fault wherever it points."""
-        function, address = (
-            self.base.function,
-            self.lane(0).advance(stored_type(self.dtype), distance),
-        )
+        function = self.base.function
+        address = self.lane(0).advance(stored_type(self.dtype), distance)
         for_reading_data = [function.constant(I32, value) for value in (0, 3, 1)]
         function.call("llvm.prefetch.p0", VOID, [address, *for_reading_data])
 

@@ -18,7 +18,7 @@ _CHUNK_WORK = 60 * WORK_PER_MICROSECOND
 class Batch(NamedTuple):
     frame: Frame
     arrays: list[Strided]
-    count: Register
+    length: Register
     """How many items along the first axis of each array are to be done."""
 
 

@@ -73,6 +73,8 @@ class Unit:
     care: Care
     may_retry: bool
     """Whether it may end with ``OUT_OF_ORDER``."""
+    is_explained: bool = False
+    """Whether anyone will read the ``outline``, which else leaves out the loops of regions."""
     sizes: dict[Symbol, Register] = field(default_factory=dict)
     hosts: list[Callable[[int], None]] = field(default_factory=list)
     imports: dict[str, int] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,11 +20,10 @@ from numlift.engines.native.codegen import (
     views,
 )
 from numlift.engines.native.codegen.block import Block, Location
-from numlift.engines.native.codegen.frame import Care, Frame, PassedMemory, Unit
+from numlift.engines.native.codegen.frame import Frame, PassedMemory, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
-from numlift.engines.native.llvm.target import Target
-from numlift.engines.native.llvm.text import I32, I64, PTR, Module
+from numlift.engines.native.llvm.text import I32, I64, PTR
 from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
@@ -32,12 +31,6 @@ from numlift.ops import primitives
 _STEP_MODULES = (control, foreign, inner_loops, routines, scatter, sorting)
 
 NAME = "kernel"
-
-
-@dataclass
-class Kernel:
-    unit: Unit
-    work: int
 
 
 def input_sizes(program: Program) -> list[Size]:
@@ -52,14 +45,12 @@ def is_preallocated(type: ArrayType, sizes: Sequence[Size]) -> bool:
 
 
 def generate(
+    unit: Unit,
     program: Program,
     strides: Sequence[Shape | None],
-    target: Target,
-    care: Care,
-    may_retry: bool,
     hand_over: Callable[[NDArray[Any]], None],
-) -> Kernel:
-    unit = Unit(Module(target), care, may_retry)
+) -> int:
+    """Write the kernel into ``unit``, and give a bound on its work."""
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
     sizes = input_sizes(program)
     outputs = [type for type in program.output_types if is_preallocated(type, sizes)]
@@ -89,7 +80,7 @@ def generate(
             status = call_host(frame, details, functools.partial(_copy_out, hand_over, array.dtype))
             frame.leave_if(status.differs(0), status)
     frame.close()
-    return Kernel(unit, block.work)
+    return block.work
 
 
 def _compute_through_reshapes(block: Block) -> None:

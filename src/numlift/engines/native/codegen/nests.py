@@ -17,7 +17,15 @@ from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I1, Register
-from numlift.engines.native.schedule.loops import Accumulation, Band, Buffer, Fetch, Loop, Schedule
+from numlift.engines.native.schedule.loops import (
+    Accumulation,
+    Band,
+    Buffer,
+    Fetch,
+    Loop,
+    Schedule,
+    buffer_reads,
+)
 
 _LONG_ROW = 9
 _CACHE_LINE, _PAGE = 64, 4096
@@ -42,12 +50,11 @@ class NestEmitter:
     def emit(self) -> Cursor:
         """Emit everything, and return the cursor that holds the scalar results."""
         root = self.schedule.root
-        last_use = {}
-        for place, statement in enumerate(root.body):
-            inner = statement.walk() if isinstance(statement, Loop) else ()
-            for item in (statement, *(item for loop in inner for item in loop.body)):
-                if isinstance(item, Fetch) or (isinstance(item, Node) and item.op == "view"):
-                    last_use[item.node if isinstance(item, Fetch) else item.args[0]] = place
+        last_use = {
+            source: place
+            for place, statement in enumerate(root.body)
+            for source, _ in buffer_reads(statement)
+        }
         bands = self.schedule.bands
         for place, statement in enumerate(root.body):
             if not isinstance(statement, Loop) or statement not in bands:
@@ -78,10 +85,8 @@ class NestEmitter:
 
     def _is_its_own_buffer(self, node: Node) -> bool:
         """Whether users can read a reduction's totals where they were gathered."""
-        accumulation, buffer = (
-            self.schedule.accumulations.get(node),
-            self.schedule.buffers.get(node),
-        )
+        accumulation = self.schedule.accumulations.get(node)
+        buffer = self.schedule.buffers.get(node)
         if node.op != "reduce" or not (accumulation and accumulation.axes and buffer):
             return False
         totals = scratch_for(accumulation)
@@ -166,11 +171,8 @@ class NestEmitter:
         """The rows of a block in a wide array end before the processor has noticed them."""
         if not self._repeated or cell.step != 1 or len(loop.axes) < 2 or loop.width == 1:
             return
-        length, stride, size = (
-            loop.axes[-1].length,
-            slope(offset, loop.axes[-2]),
-            cell.dtype.itemsize,
-        )
+        length, size = loop.axes[-1].length, cell.dtype.itemsize
+        stride = slope(offset, loop.axes[-2])
         if stride is not None and 2 * length * size <= _PAGE <= stride * size:
             for lane in range(0, cell.lanes, _CACHE_LINE // size):
                 cell.prefetch(self.frame.integer(stride + lane))

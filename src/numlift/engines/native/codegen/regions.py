@@ -31,8 +31,10 @@ def emit_region(frame: Frame, region: Region, repeated: bool) -> tuple[dict[Node
         own.launch(None)
         for place, (node, value) in enumerate(values.items()):
             values[node] = cells.advance(I64, place).load(value.type)
-    if (part := outline(plan.root, emitter.threaded)).operations or part.inside:
-        unit.outline.append(part)
+    if unit.is_explained:
+        part = outline(plan.root, emitter.threaded)
+        if part.operations or part.inside:
+            unit.outline.append(part)
 
     if extreme is not None:
         frame.leave_if(values[extreme], unit.care + 1)

@@ -398,7 +398,7 @@ def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
 
     pairs = list(map(factors, lowering.positions(summed)))
     loops = [d for d in summed if isinstance(d, Axis)]
-    if pairs and len(loops) == 1 and all(is_matrix_product(*pair, loops[0]) for pair in pairs):
+    if pairs and len(loops) == 1 and all(is_matrix_product(a, b, loops[0]) for a, b in pairs):
         packed = [lowering.packer.product(pair, loops[0]) for pair in pairs]
         pairs, loops = [pair for pair, _ in packed], [packed[0][1]]
     combine = np.logical_or if dtype == BOOL else np.add

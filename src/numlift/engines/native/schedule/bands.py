@@ -18,6 +18,8 @@ from numlift.engines.native.schedule.loops import (
     Loop,
     Schedule,
     Statement,
+    buffer_reads,
+    items_in,
     volume,
 )
 
@@ -33,7 +35,9 @@ def may_form_bands(schedule: Schedule) -> bool:
     if sum(map(_bytes, whole)) < _WORTH_TILING_BYTES:
         return False
     rows = {buffer.node: buffer.home.axes[0] for buffer in whole}
-    views = (item for item in _items(schedule.root) if isinstance(item, Node) and item.op == "view")
+    views = (
+        item for item in items_in(schedule.root) if isinstance(item, Node) and item.op == "view"
+    )
     return any(rows.get(view.args[0]) in view.data for view in views)
 
 
@@ -48,7 +52,7 @@ def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
         if not chain.admit(first):
             body.append(first)
             continue
-        before, after = [], []
+        before, after = list[Statement](), list[Statement]()
         for statement in waiting:
             if not chain.admit(statement):
                 (after if chain.holds_back(statement) else before).append(statement)
@@ -91,7 +95,7 @@ class _Chain:
         if not (read or self._waits(statement)):
             return False
         self._read_later |= read
-        self._late.update(item for item in _items(statement) if isinstance(item, Node))
+        self._late.update(item for item in items_in(statement) if isinstance(item, Node))
         return True
 
     def band(self) -> Band | None:
@@ -122,27 +126,15 @@ class _Chain:
         return bool(is_inside) and not buffer.scope.axes
 
     def _reads(self, statement: Statement) -> Iterator[tuple[Buffer, Node | Fetch]]:
-        for item in _items(statement):
-            if isinstance(item, Fetch) or item.op == "view":
-                buffer = self._schedule.buffers[_source(item)]
-                if self._fills(buffer):
-                    yield buffer, item
+        for source, reader in buffer_reads(statement):
+            if self._fills(buffer := self._schedule.buffers[source]):
+                yield buffer, reader
 
     def _waits(self, statement: Statement) -> bool:
-        nodes = [item.node if isinstance(item, Fetch) else item for item in _items(statement)]
+        nodes = [item.node if isinstance(item, Fetch) else item for item in items_in(statement)]
         first = min((node.serial for node in self._late), default=None)
         needed = () if first is None else reachable(nodes, lambda node: node.serial >= first)
         return not (self._late.isdisjoint(needed) and self._overwrites.isdisjoint(nodes))
-
-
-def _items(statement: Statement) -> list[Node | Fetch]:
-    if not isinstance(statement, Loop):
-        return [statement]
-    return [item for inner in statement.body for item in _items(inner)]
-
-
-def _source(reader: Node | Fetch) -> Node:
-    return reader.node if isinstance(reader, Fetch) else reader.args[0]
 
 
 def _reach(reader: Node | Fetch, written: Axis, read: Axis) -> Range | None:

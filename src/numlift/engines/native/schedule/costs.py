@@ -188,9 +188,8 @@ def repeated_gathers(schedule: Schedule) -> set[Node]:
         if (vector := loop.vector_loop) is None:
             continue
         inner = frozenset(loop.axes[len(vector.axes) :])
-        for node in loop.body:
-            is_load = isinstance(node, Node) and node.op == "load"
-            if is_load and node.axes.issuperset(vector.axes) and lane_cost(node, vector.axes[-1]):
+        for node in (x for x in loop.body if isinstance(x, Node) and x.op == "load"):
+            if node.axes.issuperset(vector.axes) and lane_cost(node, vector.axes[-1]):
                 fits = volume(inner & node.axes) * vector.width * 8 <= _FIRST_CACHE
                 passes[node] += volume(inner - node.axes) * fits
     return {node for node, count in passes.items() if count > 1}

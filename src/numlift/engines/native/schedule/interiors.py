@@ -47,7 +47,8 @@ def _turning_point(test: Node, loop: Loop) -> tuple[Size, int] | None:
     """Where the two sides of a comparison are equal, and how their difference grows."""
     if test.op not in COMPARISONS or any(side.dtype != INT64 for side in test.args):
         return None
-    direction, rest = 0, 0
+    direction = 0
+    rest: Size = 0
     for side, sign in zip(test.args, (1, -1), strict=True):
         if max(map(abs, side.range)) >= 1 << 60:  # It may wrap.
             return None

@@ -166,3 +166,19 @@ class Schedule:
         """In how many parts a buffer passes through its memory."""
         band = self.bands.get(buffer.home.path[1]) if buffer.home.axes else None
         return buffer.home.axes[0].length // band.rows if band and buffer in band.passing else 1
+
+
+def items_in(statement: Statement) -> list[Node | Fetch]:
+    """What it comes down to, without the loops."""
+    if not isinstance(statement, Loop):
+        return [statement]
+    return [item for inner in statement.body for item in items_in(inner)]
+
+
+def buffer_reads(statement: Statement) -> Iterator[tuple[Node, Node | Fetch]]:
+    """Each node whose buffer it reads, with the item that does so."""
+    for item in items_in(statement):
+        if isinstance(item, Fetch):
+            yield item.node, item
+        elif item.op == "view":
+            yield item.args[0], item
