@@ -36,7 +36,7 @@ from numlift.transforms.batching import batch
 from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import directions, misuse, tracers
 from numlift.transforms.structure import inline
-from numlift.transforms.tangents import with_strong_products
+from numlift.transforms.tangents import is_inexact, where_flagged, with_strong_products
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Params = dict[str, Any]
@@ -198,8 +198,7 @@ class Primitive(ir.Primitive):
         arguments = [*map(or_zeros, tangents, _types(operands)), *results, *operands]
         program = with_strong_products(self._capture("jvp", _types(arguments), call), count)
         self._require_linear(program, count)
-        found = iter(inline(simplify(program), arguments))
-        return [next(found) if x.dtype.kind in "fc" else None for x in results]
+        return where_flagged(inline(simplify(program), arguments), map(is_inexact, _types(results)))
 
     def _require_linear(self, program: Program, count: int) -> None:
         """Refuse what transposition would mistake for a linear use of the first inputs."""

@@ -20,7 +20,7 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.cloning import clone
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import ArrayType, Program, Var
+from numlift.ir import Program, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.transforms import override_rules  # noqa: F401
@@ -37,20 +37,16 @@ from numlift.transforms.functions import (
 )
 from numlift.transforms.overrides import Form, Rule, override
 from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat
-from numlift.transforms.tangents import with_strong_products
+from numlift.transforms.tangents import is_inexact, with_strong_products
 
 Function = Callable[..., Any]
 
 
-def _is_inexact(type: ArrayType) -> bool:
-    return type.dtype.kind in "fc"
-
-
 def _overridden(outputs: Values, others: Values, rule: Callable[[int], Rule]) -> Values:
     """``outputs``, of which the inexact ones follow ``rule(their count)``."""
-    chosen = [x for x in outputs if _is_inexact(x.type)]
+    chosen = [x for x in outputs if is_inexact(x.type)]
     marked = iter(override.bind(*chosen, *others, rule=rule(len(chosen))))
-    return [next(marked) if _is_inexact(x.type) else x for x in outputs]
+    return [next(marked) if is_inexact(x.type) else x for x in outputs]
 
 
 class _Custom(Wrapper):
@@ -98,7 +94,7 @@ def _capture(
     arguments = Arguments((primals, primals) if with_tangents else primals, {})
     count = len(arguments.leaves) // (1 + with_tangents)
     described = list(map(capture.Input.of, arguments.leaves[:count]))
-    inexact = [n for n, input in enumerate(described) if _is_inexact(input.type)]
+    inexact = [n for n, input in enumerate(described) if is_inexact(input.type)]
     inputs = {n: described[n] for n in inexact}
     if with_tangents:
         inputs |= {count + n: capture.Input.of_type(described[n].type) for n in inexact}
@@ -215,14 +211,14 @@ class custom_vjp(_Custom):
 
         def backward(*given: Any) -> list[Any]:
             rest = iter(given)
-            seeds = [next(rest) if _is_inexact(x.type) else 0 * tracers([x])[0] for x in outputs]
+            seeds = [next(rest) if is_inexact(x.type) else 0 * tracers([x])[0] for x in outputs]
             found = clone(bwd)(
                 *constants, saved.unflatten(tracers(kept)), structure.unflatten(seeds)
             )
             parameters = arguments.structure.children()[0]
             return tracers(directions(found, parameters, types, "the rule's cotangents", True))
 
-        seeds = [capture.Input.of_type(x.type) for x in outputs if _is_inexact(x.type)]
+        seeds = [capture.Input.of_type(x.type) for x in outputs if is_inexact(x.type)]
         traced = capture.trace(backward, seeds, guards=False)
         program = replace(traced.program, outputs=traced.program.outputs[: len(inexact)])
         closed_over = call.operands[call.argument_count :]
@@ -257,7 +253,7 @@ class Checkpoint(Wrapper):
         outputs = inline(call.program, call.operands)
         # Recomputing would repeat a draw or a print.
         if not any(map(calls_host, call.program.equations)) and _has_outer_sizes(call.program):
-            inexact = tuple(atom for atom in call.program.outputs if _is_inexact(atom.type))
+            inexact = tuple(atom for atom in call.program.outputs if is_inexact(atom.type))
             program = replace(call.program, outputs=inexact)
             rule = functools.partial(Rule, Form.CHECKPOINT, program, arguments=len(call.operands))
             outputs = _overridden(outputs, call.operands, rule)

@@ -13,7 +13,7 @@ from numlift.transforms.batching import batch
 from numlift.transforms.overrides import Form, Rule, override
 from numlift.transforms.reverse import vjp
 from numlift.transforms.structure import inline
-from numlift.transforms.tangents import refuse, unknown_tangent
+from numlift.transforms.tangents import refuse, unknown_tangent, where_flagged
 
 _CLOSURE = "a function with a custom rule by both its arguments and a value that it closes over"
 
@@ -23,8 +23,7 @@ def _pull_back(
 ) -> Tangents:
     flags = [*varied, *(False for _ in arguments[len(varied) :])]
     _, pullback = vjp(program, arguments, flags, [given is not None for given in cotangents])
-    found = iter(pullback([given for given in cotangents if given is not None]))
-    return [next(found) if flag else None for flag in varied]
+    return where_flagged(pullback([given for given in cotangents if given is not None]), varied)
 
 
 def _apply(rule: Rule, given: Tangents, residuals: Values) -> Tangents:

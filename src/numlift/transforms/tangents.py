@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import Equation, Program, SourceLine, Var, current_builder
+from numlift.ir import ArrayType, Equation, Program, SourceLine, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents, downstream
 from numlift.transforms.structure import repeat, restaged
+
+T = TypeVar("T")
+
+
+def is_inexact(type: ArrayType) -> bool:
+    """Whether it can have a tangent."""
+    return type.dtype.kind in "fc"
+
+
+def where_flagged(items: Iterable[T], flags: Iterable[bool]) -> list[T | None]:
+    """The next item for each flag that is set, and None for the others."""
+    rest = iter(items)
+    return [next(rest) if flag else None for flag in flags]
 
 
 def refuse(cause: str, source: SourceLine | None) -> NoReturn:
@@ -44,7 +57,7 @@ def _varies(equation: Equation, varying: Marked) -> Iterable[Var]:
     held = equation.primitive in (p.stop_gradient, p.cancelling)
     if held or varying.isdisjoint(equation.operands):
         return ()
-    return (var for var in equation.results if var.type.dtype.kind in "fc")
+    return (var for var in equation.results if is_inexact(var.type))
 
 
 def varying_variables(program: Program, varied: Sequence[bool]) -> Marked:

@@ -19,7 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from numlift.api.bridges.bridge import Bridge, Narrowing
-from numlift.api.bridges.routine import Routine, is_inexact
+from numlift.api.bridges.routine import Routine
 from numlift.capture.state.recording import Foreign
 from numlift.capture.trees import Resident
 from numlift.engines.frameworks.framework import Array
@@ -27,6 +27,7 @@ from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.framework import JAX
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
+from numlift.transforms.tangents import is_inexact, where_flagged
 
 _call = Primitive("numlift")
 _call.multiple_results = True
@@ -67,8 +68,8 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, routine: Routine) -> l
     seeded = tuple(type(x) is not ad.Zero for x in cotangents)
     known = [x for x in operands if not ad.is_undefined_primal(x)]
     seeds = itertools.compress(cotangents, seeded)
-    found = iter(_call.bind(*known, *seeds, routine=routine.transposed(linear, seeded)))
-    return [next(found) if flag else None for flag in linear]
+    found = _call.bind(*known, *seeds, routine=routine.transposed(linear, seeded))
+    return where_flagged(found, linear)
 
 
 def _batch(operands: Sequence[Array], axes: Sequence[int | None], *, routine: Routine) -> Any:
@@ -128,7 +129,7 @@ def _in_32_bits(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"{dtype.kind}{dtype.itemsize // 2}") if is_wide else dtype
 
 
-class BRIDGE(Bridge):
+class JaxBridge(Bridge):
     @staticmethod
     def _as_foreign(value: Any) -> Foreign | None:
         if not isinstance(value, jax.Array) or isinstance(value, Resident):
@@ -149,3 +150,6 @@ class BRIDGE(Bridge):
         )
         results: Sequence[Array] = _call.bind(*arrays, routine=routine)
         return results
+
+
+BRIDGE = JaxBridge

@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from numlift.api.bridges.bridge import Bridge
-from numlift.api.bridges.routine import Flags, Routine, is_inexact
+from numlift.api.bridges.routine import Flags, Routine
 from numlift.capture.state.recording import Foreign
 from numlift.engines.frameworks.framework import Array
 from numlift.engines.tensorflow.framework import TENSORFLOW
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, SourceLine, user_line
+from numlift.transforms.tangents import is_inexact, where_flagged
 
 
 def _call(routine: Routine, tensors: Sequence[Array], varied: Flags) -> list[Array]:
@@ -27,8 +28,8 @@ def _call(routine: Routine, tensors: Sequence[Array], varied: Flags) -> list[Arr
             seeded = tuple(x is not None and is_inexact(type) for x, type in pairs)
             seeds = list(map(tf.convert_to_tensor, itertools.compress(cotangents, seeded)))
             pullback = routine.pullback(varied, seeded, conjugate=True)
-            found = iter(_call(pullback, [*given, *seeds], (*varied, *[True] * len(seeds))))
-            return [next(found) if flag else None for flag in varied]
+            found = _call(pullback, [*given, *seeds], (*varied, *[True] * len(seeds)))
+            return where_flagged(found, varied)
 
         return _run(routine, given), gradient
 
@@ -78,7 +79,7 @@ def _refuse_within_xla(reason: str, source: SourceLine | None) -> None:
         )
 
 
-class BRIDGE(Bridge):
+class TensorflowBridge(Bridge):
     autograph_info__ = None  # Keeps AutoGraph from rewriting numlift itself.
 
     @staticmethod
@@ -89,10 +90,8 @@ class BRIDGE(Bridge):
             isinstance(value, tf.Tensor | tf.Variable) or hasattr(type(value), "__tf_tensor__")
         ):
             return None
-        shape, dtype = (
-            tf.TensorShape(value.shape),
-            np.dtype(tf.as_dtype(value.dtype).as_numpy_dtype),
-        )
+        shape = tf.TensorShape(value.shape)
+        dtype = np.dtype(tf.as_dtype(value.dtype).as_numpy_dtype)
         if shape.rank is None:
             raise TypeError(
                 "the tensor's number of axes is not known; give it with tf.ensure_shape"
@@ -108,3 +107,6 @@ class BRIDGE(Bridge):
             tf.constant(x) if isinstance(x, np.ndarray) else tf.convert_to_tensor(x) for x in leaves
         ]
         return _call(routine, tensors, varied)
+
+
+BRIDGE = TensorflowBridge

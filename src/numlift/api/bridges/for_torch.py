@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from numlift.api.bridges.bridge import Bridge
-from numlift.api.bridges.routine import Routine, is_inexact
+from numlift.api.bridges.routine import Routine
 from numlift.capture.state.recording import Foreign
 from numlift.engines.frameworks.residence import resident
 from numlift.engines.torch.arrays import Tensor, numpy_dtype, to_tensor
 from numlift.engines.torch.framework import on_device
 from numlift.ir import ArrayType
+from numlift.transforms.tangents import is_inexact, where_flagged
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -45,14 +46,15 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         varied, seeded = tuple(ctx.needs_input_grad[2:]), _are_given(cotangents)
         pullback = ctx.routine.pullback(varied, seeded, conjugate=True)
         seeds = itertools.compress(cotangents, seeded)
-        return None, None, *_spread(_call(pullback, ctx.device, *ctx.saved_tensors, *seeds), varied)
+        found = _call(pullback, ctx.device, *ctx.saved_tensors, *seeds)
+        return None, None, *where_flagged(found, varied)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         routine, varied = ctx.routine, _are_given(tangents[2:])
         seeds = itertools.compress(tangents[2:], varied)
         found = _call(routine.tangent(varied), ctx.device, *ctx.saved_tensors, *seeds)
-        return _spread(found, list(map(is_inexact, routine.output_types)))
+        return tuple(where_flagged(found, map(is_inexact, routine.output_types)))
 
     @staticmethod
     def vmap(
@@ -71,12 +73,7 @@ def _are_given(items: Sequence[Any]) -> tuple[bool, ...]:
     return tuple(item is not None for item in items)
 
 
-def _spread(found: Sequence[Tensor], flags: Sequence[bool]) -> tuple[Tensor | None, ...]:
-    rest = iter(found)
-    return tuple(next(rest) if flag else None for flag in flags)
-
-
-class BRIDGE(Bridge):
+class TorchBridge(Bridge):
     # Dynamo would trace numlift itself, and could not see its guards.
     __call__ = torch.compiler.disable(Bridge.__call__)
 
@@ -102,3 +99,6 @@ class BRIDGE(Bridge):
         )
         results: Sequence[Tensor] = _call(routine, device, *given)
         return results
+
+
+BRIDGE = TorchBridge

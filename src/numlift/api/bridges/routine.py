@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from numlift.api.engine_choice import compile_for
@@ -24,6 +24,7 @@ from numlift.transforms.dead_code import eliminate_dead_code
 from numlift.transforms.lowering import lower
 from numlift.transforms.overrides import override
 from numlift.transforms.structure import inline
+from numlift.transforms.tangents import is_inexact
 
 T = TypeVar("T")
 Flags = tuple[bool, ...]
@@ -32,10 +33,6 @@ CUSTOM_ORDERS = 2
 """How many times a framework may differentiate a function that has custom rules."""
 
 _MOST_REMEMBERED = 64
-
-
-def is_inexact(type: ArrayType) -> bool:
-    return type.dtype.kind in "fc"
 
 
 class Routine:
@@ -208,16 +205,18 @@ def _staged(
     emit: Callable[[Values], Values],
     input_types: Sequence[ArrayType],
     output_types: Sequence[ArrayType],
-    *traits: Any,
+    orders_left: int | None,
+    has_effect: bool = False,
 ) -> Routine:
-    return Routine(lambda: stage(emit, input_types)[0], input_types, output_types, *traits)
+    types = input_types, output_types
+    return Routine(lambda: stage(emit, input_types)[0], *types, orders_left, has_effect)
 
 
 def _quiet(program: Program) -> Program:
     return eliminate_dead_code(program, effects=[p.fail_if])
 
 
-def _among(flags: Any, chosen: Flags) -> Flags:
+def _among(flags: Iterable[bool], chosen: Flags) -> Flags:
     """``flags``, with one of ``chosen`` in place of each that is set."""
     rest = iter(chosen)
     return tuple(flag and next(rest) for flag in flags)
