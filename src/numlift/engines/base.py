@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from numlift.errors import UnsupportedError
 from numlift.ir import Program, SourceLine
 
 LONGEST_UNROLLED = 8
@@ -33,6 +34,15 @@ class Plan(NamedTuple):
     parts: list[Part]
     scratch: list[Finding]
     code: Callable[[Literal["llvm", "assembly"]], str]
+
+
+def without_code(engine: str, parts: list[Part]) -> Plan:
+    """The plan of an engine that generates no machine code itself."""
+
+    def refuse(form: str) -> str:
+        raise UnsupportedError(f"the {engine} engine has no {form} code; choose the native engine")
+
+    return Plan(parts, [], refuse)
 
 
 class Executable(Protocol):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture.fallback import report
-from numlift.engines.base import Part, Plan
+from numlift.engines.base import Part, Plan, without_code
 from numlift.engines.frameworks.entry import SMALL, write_entry
 from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Array, Framework
@@ -22,7 +22,6 @@ from numlift.engines.frameworks.residence import resident
 from numlift.engines.frameworks.stages import Script, Stage, as_numpy, without_checks
 from numlift.engines.records import Records, width
 from numlift.engines.translation import equations_of
-from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Program
 from numlift.ir.program import is_opaque
 from numlift.ir.replay import bind_input_sizes
@@ -85,7 +84,7 @@ class FrameworkExecutable:
 
     def plan(self, *leaves: Any) -> Plan:
         script = self._script(self._shapes(leaves), self._is_strong)
-        return Plan(list(self._parts(script)), [], self._no_code)
+        return without_code(self.framework.name, list(self._parts(script)))
 
     def entry_for(self, *leaves: Any) -> Callable[..., tuple[Any, ...] | None] | None:
         key = (
@@ -133,10 +132,6 @@ class FrameworkExecutable:
                 part.inside = [inner for each in nested for inner in self._parts(each)]
             part.sources = list(dict.fromkeys(eq.source for eq in equations if eq.source))
             yield part
-
-    def _no_code(self, form: str) -> str:
-        name = self.framework.name
-        raise UnsupportedError(f"the {name} engine has no {form} code; choose the native engine")
 
 
 def _stored(leaf: Any, type: ArrayType) -> NDArray[Any]:

@@ -20,9 +20,8 @@ from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 from numlift.transforms.structure import (
     CONTROL,
-    emit_each,
+    emit_outputs,
     loop_parts,
-    read,
     repeat,
     with_state,
 )
@@ -77,7 +76,7 @@ class Failures:
                 results, status = with_state(equation, operands, status, self._run)
             return results
 
-        outputs = read(emit_each(program, arguments, emit), program.outputs)
+        outputs = emit_outputs(program, arguments, emit)
         return [*outputs, *status]
 
     def _check(self, equation: Equation, operands: Values, status: Values) -> Values:

@@ -17,9 +17,9 @@ from numlift.engines.translation import Translation
 from numlift.ir import Atom, Equation, Literal, Program
 from numlift.ops import cast
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values, index, stage
+from numlift.ops.primitives.shorthand import Values, index
 from numlift.ops.value import Value, filled
-from numlift.transforms.structure import CONTROL, LOOPS, emit_each, read, repeat
+from numlift.transforms.structure import CONTROL, LOOPS, repeat, restaged
 
 _ALWAYS = (np.divide, np.exp, np.power, np.sqrt)
 _BESIDE_A_CONSTANT = (np.add, np.subtract, np.multiply)
@@ -77,10 +77,7 @@ def _reads_first(program: Program, in_loop: bool) -> Program:
                 return [_pinned(part, waits.setdefault(writer, []))]
         return results
 
-    def run(inputs: Values) -> Values:
-        return read(emit_each(program, inputs, emit), program.outputs)
-
-    return stage(run, program.input_types)[0]
+    return restaged(program, emit)
 
 
 def _written(equation: Equation) -> list[Atom]:

@@ -74,10 +74,15 @@ class Table:
 
         return register
 
-    def add(self, dtypes: str, functions: dict[Any, Callable[..., Any]]) -> None:
+    def add(
+        self,
+        dtypes: str,
+        functions: dict[Any, Callable[..., Any]],
+        when: Callable[[Equation], bool] | None = None,
+    ) -> None:
         """Register rules that take only the operands."""
         for key, function in functions.items():
-            self.rule(key, dtypes=dtypes)(lambda _, *operands, f=function: f(*operands))
+            self.rule(key, dtypes=dtypes, when=when)(lambda _, *operands, f=function: f(*operands))
 
     def candidates(self, equation: Equation) -> list[Callable[..., Any]]:
         return [

@@ -79,7 +79,8 @@ def _wasteful_symbols(program: Program) -> set[Symbol]:
     atoms = (*program.inputs, *(x for eq in equations_of(program) for x in eq.operands))
     types = {atom.type for atom in (*atoms, *program.outputs)}
     fixed = (type.size for type in types if isinstance(type.size, int))
-    most, found = max(_AFFORDABLE, _GROWTH * max(fixed, default=0)), set()
+    most = max(_AFFORDABLE, _GROWTH * max(fixed, default=0))
+    found: set[Symbol] = set()
     for type in types:
         bounds = {size: _upper_bound(size) for size in type.shape}
         if product(bounds[size] or 1 for size in type.shape) > most:
@@ -230,8 +231,8 @@ class _Padding:
         flat, indices = filled(room, 0, np.int64), []
         for axis, size in enumerate(shape):
             flat = flat * self.value(size) + positions(room, axis)
-        for size in map(self.value, reversed(old)):
-            flat, within = flat // size, flat % size
+        for extent in map(self.value, reversed(old)):
+            flat, within = flat // extent, flat % extent
             indices.append(within)
         if not indices:
             return spread(x, room)

@@ -163,13 +163,15 @@ def _groups(framework: Framework, program: Program) -> Iterator[list[Equation] |
             continue
         compiles = is_compilable(framework, equation)
         if not compiles or any(each.defines in equation.free_symbols for each in definitions):
-            yield from (run, *definitions)
+            yield run
+            yield from definitions
             run, definitions = [], []
         if compiles:
             run.append(equation)
         else:
             yield equation
-    yield from (run, *definitions)
+    yield run
+    yield from definitions
 
 
 def _steps(framework: Framework, program: Program) -> Iterator[Stage | Equation]:

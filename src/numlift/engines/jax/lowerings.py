@@ -35,22 +35,25 @@ from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import identity
+from numlift.transforms.structure import loop_parts
 
 TABLE = Table()
 rule = TABLE.rule
 
 Nested = Callable[[list[Array]], list[Array]]
 
-for _function, _compare in {
-    np.equal: lax.eq,
-    np.not_equal: lax.ne,
-    np.less: lax.lt,
-    np.less_equal: lax.le,
-    np.greater: lax.gt,
-    np.greater_equal: lax.ge,
-}.items():
-    rule(_function, dtypes=BOOL + REALS, when=is_unmixed)(lambda _, a, b, c=_compare: c(a, b))
-
+TABLE.add(
+    BOOL + REALS,
+    {
+        np.equal: lax.eq,
+        np.not_equal: lax.ne,
+        np.less: lax.lt,
+        np.less_equal: lax.le,
+        np.greater: lax.gt,
+        np.greater_equal: lax.ge,
+    },
+    when=is_unmixed,
+)
 TABLE.add(
     BOOL,
     {
@@ -133,7 +136,7 @@ TABLE.add(
 )
 TABLE.add(FLOATS, {p.from_parts: lax.complex})
 TABLE.add(REALS, {f.fence: lax.optimization_barrier})
-rule(np.power, dtypes=FLOATS, when=is_general_power)(lambda _, a, b: lax.pow(a, b))
+TABLE.add(FLOATS, {np.power: lax.pow}, when=is_general_power)
 rule(p.select)(lambda _, *operands: lax.select(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: lax.convert_element_type(x, dtype))
 rule(f.truncate)(lambda _, x, dtype: lax.convert_element_type(x, dtype))
@@ -272,10 +275,9 @@ def _argsort(equation: Equation, x: Array, stable: bool = True) -> Array:
 
 
 @rule(fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft, dtypes=FLOATS + COMPLEX)
-def _fourier(equation: Equation, x: Array, *, axis: int, length: int, norm: float) -> Array:
-    name = equation.primitive.name
-    mode = fourier.NORMS[1 - norm if name.startswith("i") else norm]
-    return getattr(jnp.fft, name)(x, length, axis, mode)
+def _fourier(equation: Equation, x: Array, **params: Any) -> Array:
+    assert isinstance(equation.primitive, p.Fourier)
+    return equation.primitive.run_with(jnp.fft, x, **params)
 
 
 def _or_nan(failed: Array, x: Array) -> Array:
@@ -340,8 +342,8 @@ def _solve_triangular(equation: Equation, a: Array, b: Array, *, lower: bool) ->
 
 
 @rule(p.for_loop)
-def _for_loop(equation: Equation, count: Array, *operands: Array, body: Nested) -> Any:
-    carried, fixed = list(operands[: len(equation.results)]), operands[len(equation.results) :]
+def _for_loop(equation: Equation, *operands: Array, body: Nested) -> Any:
+    (count,), carried, fixed = loop_parts(equation, operands)
 
     def step(state: Any) -> Any:
         return state[0] + 1, body([state[0], *state[1], *fixed])
@@ -351,7 +353,7 @@ def _for_loop(equation: Equation, count: Array, *operands: Array, body: Nested) 
 
 @rule(p.while_loop)
 def _while_loop(equation: Equation, *operands: Array, body: Nested) -> Any:
-    carried, fixed = list(operands[: len(equation.results)]), operands[len(equation.results) :]
+    _, carried, fixed = loop_parts(equation, operands)
     return lax.while_loop(lambda state: state[0], lambda state: body([*state, *fixed]), carried)
 
 

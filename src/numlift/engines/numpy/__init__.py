@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.base import Part, Plan
-from numlift.errors import UnsupportedError
+from numlift.engines.base import Part, Plan, without_code
 from numlift.ir import Primitive, Program, execute
 
 
@@ -22,7 +21,7 @@ class NumpyExecutable:
         return [result.copy() if result.ndim else result[()] for result in results]
 
     def plan(self, *leaves: Any) -> Plan:
-        return Plan([Part("one NumPy call for each equation")], [], _no_code)
+        return without_code("NumPy", [Part("one NumPy call for each equation")])
 
     def entry_for(self, *leaves: Any) -> None:
         return None
@@ -31,7 +30,3 @@ class NumpyExecutable:
 def has_code(primitive: Primitive) -> bool:
     """Each primitive has a NumPy reference, which is all that this engine runs."""
     return True
-
-
-def _no_code(form: str) -> str:
-    raise UnsupportedError(f"the NumPy engine has no {form} code; choose the native engine")

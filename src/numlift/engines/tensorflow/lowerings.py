@@ -37,6 +37,7 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.reduction import free_axes
+from numlift.transforms.structure import loop_parts
 
 ON_CPU = not tf.config.get_visible_devices("GPU")
 TABLE = Table()
@@ -44,16 +45,18 @@ rule = TABLE.rule
 
 Nested = Callable[[list[Array]], list[Array]]
 
-for _function, _compare in {
-    np.equal: tf.equal,
-    np.not_equal: tf.not_equal,
-    np.less: tf.less,
-    np.less_equal: tf.less_equal,
-    np.greater: tf.greater,
-    np.greater_equal: tf.greater_equal,
-}.items():
-    rule(_function, dtypes=REALS, when=is_unmixed)(lambda _, a, b, c=_compare: c(a, b))
-
+TABLE.add(
+    REALS,
+    {
+        np.equal: tf.equal,
+        np.not_equal: tf.not_equal,
+        np.less: tf.less,
+        np.less_equal: tf.less_equal,
+        np.greater: tf.greater,
+        np.greater_equal: tf.greater_equal,
+    },
+    when=is_unmixed,
+)
 TABLE.add(BOOL + COMPLEX, {np.equal: tf.equal, np.not_equal: tf.not_equal})
 TABLE.add(
     BOOL,
@@ -116,7 +119,7 @@ TABLE.add(
 TABLE.add(COMPLEX, {np.conjugate: tf.math.conj, p.real: tf.math.real, p.imag: tf.math.imag})
 TABLE.add(FLOATS, {p.from_parts: tf.complex})
 TABLE.add(REALS, {f.fence: lambda x: xla.optimization_barrier(x)[0]})
-rule(np.power, dtypes=FLOATS, when=is_general_power)(lambda _, a, b: tf.pow(a, b))
+TABLE.add(FLOATS, {np.power: tf.pow}, when=is_general_power)
 rule(p.select)(lambda _, *operands: tf.where(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: tf.cast(x, dtype))
 rule(f.truncate)(lambda _, x, dtype: tf.cast(x, dtype))
@@ -235,7 +238,7 @@ def _dot(equation: Equation, *factors: Array, batch: Any, contract: Any, strong:
     return tf.raw_ops.Einsum(inputs=factors, equation=f"{','.join(terms)}->{''.join(result)}")
 
 
-@tf.function(autograph=False)
+@tf.function(autograph=False)  # type: ignore[untyped-decorator]
 def _precedes(key: Array, other: Array, *places: Array) -> Array:
     return tf.less(key, other)
 
@@ -270,8 +273,8 @@ def _solve_triangular(equation: Equation, a: Array, b: Array, *, lower: bool) ->
 
 
 @rule(p.for_loop)
-def _for_loop(equation: Equation, count: Array, *operands: Array, body: Nested) -> Any:
-    carried, fixed = operands[: len(equation.results)], operands[len(equation.results) :]
+def _for_loop(equation: Equation, *operands: Array, body: Nested) -> Any:
+    (count,), carried, fixed = loop_parts(equation, operands)
 
     def step(trip: Array, *state: Array) -> list[Array]:
         return [tf.add(trip, 1), *body([trip, *state, *fixed])]
@@ -282,7 +285,7 @@ def _for_loop(equation: Equation, count: Array, *operands: Array, body: Nested) 
 
 @rule(p.while_loop)
 def _while_loop(equation: Equation, *operands: Array, body: Nested) -> Any:
-    carried, fixed = list(operands[: len(equation.results)]), operands[len(equation.results) :]
+    _, carried, fixed = loop_parts(equation, operands)
     return tf.while_loop(lambda going, *_: going, lambda *state: body([*state, *fixed]), carried)
 
 

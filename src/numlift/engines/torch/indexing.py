@@ -12,6 +12,7 @@ import torch
 from numlift.engines.frameworks import primitives as f
 from numlift.engines.frameworks.framework import COMPLEX, FLOATS
 from numlift.engines.frameworks.repairs.indexing import (
+    has_computed_starts,
     has_unit_steps,
     is_leading,
     is_slice,
@@ -22,7 +23,7 @@ from numlift.engines.torch.arrays import Tensor
 from numlift.engines.torch.elementwise import SIGNED_WORDS, WORDS
 from numlift.engines.torch.ownership import copy
 from numlift.engines.torch.table import FOR_INDUCTOR, Function, rule
-from numlift.ir import Equation, Literal
+from numlift.ir import Equation
 from numlift.ops import primitives as p
 
 rule(p.iota)(lambda _, device, size: lambda: torch.arange(size, dtype=torch.int64, device=device))
@@ -74,17 +75,12 @@ def _places(equation: Equation, shape: Any, device: Any) -> Function:
     return key
 
 
-def _moves(equation: Equation) -> bool:
-    starts = equation.operands[len(equation.operands) - equation.results[0].type.ndim :]
-    return not all(isinstance(start, Literal) for start in starts)
-
-
 @rule(p.window, when=lambda equation: is_slice(equation) or has_unit_steps(equation))
 def _window(equation: Equation, device: Any, *, shape: Any, steps: Any) -> Function:
     return _finder(equation, shape)
 
 
-@FOR_INDUCTOR.rule(p.window, when=_moves)
+@FOR_INDUCTOR.rule(p.window, when=has_computed_starts)
 def _indexed_window(equation: Equation, device: Any, *, shape: Any, steps: Any) -> Function:
     key = _places(equation, shape, device)
     return lambda x, *starts: x[key(*starts)]
@@ -107,7 +103,7 @@ def _update_window(equation: Equation, device: Any, *, steps: Any, combine: Any)
     return update_window
 
 
-@FOR_INDUCTOR.rule(p.update_window, when=_moves)
+@FOR_INDUCTOR.rule(p.update_window, when=has_computed_starts)
 def _indexed_update(equation: Equation, device: Any, *, steps: Any, combine: Any) -> Function:
     key = _places(equation, equation.operands[1].type.shape, device)
 

@@ -87,7 +87,7 @@ def _solve_triangular(equation: Equation, device: Any, *, lower: bool) -> Functi
 
 
 @rule(fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft, dtypes=FLOATS + COMPLEX)
-def _fourier(equation: Equation, device: Any, *, axis: int, length: int, norm: float) -> Function:
-    name = equation.primitive.name
-    mode = fourier.NORMS[1 - norm if name.startswith("i") else norm]
-    return lambda x: getattr(torch.fft, name)(x.contiguous(), length, axis, mode)
+def _fourier(equation: Equation, device: Any, **params: Any) -> Function:
+    transform = equation.primitive
+    assert isinstance(transform, fourier.Fourier)
+    return lambda x: transform.run_with(torch.fft, x.contiguous(), **params)

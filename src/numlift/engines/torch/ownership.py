@@ -48,13 +48,8 @@ class Ownership:
             x for x, flag in zip(program.inputs, donated, strict=True) if flag
         }
         copied = self._find_roots(program)
-        self._last_use = {
-            self._root(atom): position
-            for position, atoms in enumerate(
-                [*(e.operands for e in program.equations), program.outputs]
-            )
-            for atom in atoms
-        }
+        uses = [*(equation.operands for equation in program.equations), program.outputs]
+        self._last_use = {self._root(x): place for place, atoms in enumerate(uses) for x in atoms}
         for position, equation in enumerate(program.equations):
             self._add(equation, position, equation in copied)
         outputs, taken = [], set()

@@ -18,7 +18,7 @@ from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import free_axes
 
-# Compiled code fuses a product of matrices, if one of their three extents is at most this.
+# Compiled code fuses a product of matrices if one is a vector, or each sum has so few terms.
 _NARROW = 8
 
 

@@ -39,9 +39,13 @@ class Fourier(Operation):
         require(x.dtype.char in "fdFD" and (x.shape[axis], x.dtype) == given, "it does not fit")
         return ArrayType((*x.shape[:axis], size, *x.shape[axis + 1 :]), dtype)
 
-    def _evaluate(self, x: NDArray[Any], *, axis: int, length: int, norm: float) -> Any:
+    def run_with(self, library: Any, x: Any, *, axis: int, length: int, norm: float) -> Any:
+        """By ``numpy.fft``, or by a module with the same functions."""
         mode = NORMS[1 - norm if self.is_inverse else norm]
-        return getattr(np.fft, self.name)(x, length, axis, mode)
+        return getattr(library, self.name)(x, length, axis, mode)
+
+    def _evaluate(self, x: NDArray[Any], **params: Any) -> Any:
+        return self.run_with(np.fft, x, **params)
 
     def _jvp(self, tangents: Values, result: Value, x: Value, **params: Any) -> Value:
         return self(tangents[0], **params)

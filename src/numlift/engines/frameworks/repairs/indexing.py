@@ -33,11 +33,14 @@ def has_unit_steps(equation: Equation) -> bool:
     return set(equation.params["steps"]) <= {1}
 
 
+def has_computed_starts(equation: Equation) -> bool:
+    starts = equation.operands[len(equation.operands) - equation.results[0].type.ndim :]
+    return not all(isinstance(start, Literal) for start in starts)
+
+
 def is_slice(equation: Equation) -> bool:
     """Whether a window has positive steps and constant starts."""
-    starts = equation.operands[len(equation.operands) - equation.results[0].type.ndim :]
-    is_constant = all(isinstance(start, Literal) for start in starts)
-    return is_constant and all(step > 0 for step in equation.params["steps"])
+    return not has_computed_starts(equation) and all(step > 0 for step in equation.params["steps"])
 
 
 def slice_bounds(equation: Equation, shape: Sequence[int]) -> tuple[list[int], list[int]]:

@@ -188,7 +188,9 @@ def _from_complex(equation: Equation, z: Value, *, dtype: np.dtype[Any]) -> Valu
 def _to_integer(equation: Equation, x: Value, *, dtype: np.dtype[Any]) -> Value:
     """C leaves NaN and overflow undefined, so ask NumPy what this processor makes of them."""
     x = cast(x, np.float32) if x.dtype == np.float16 else x
-    wide = np.dtype(np.int64 if dtype.itemsize == 8 or dtype == np.uint32 else np.int32)
+    wide: np.dtype[Any] = np.dtype(
+        np.int64 if dtype.itemsize == 8 or dtype == np.uint32 else np.int32
+    )
     lowest = float(np.iinfo(wide).min)
     highest, result = -lowest, cast(truncate(x, dtype=wide), dtype)
     if dtype == np.uint64:

@@ -22,7 +22,10 @@ from numlift.ops.primitives.shorthand import branch, permute, section, spread, t
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
-_WITH_NAN = {np.fmax: (np.maximum, -np.inf), np.fmin: (np.minimum, np.inf)}
+_WITH_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
+    np.fmax: (np.maximum, -np.inf),
+    np.fmin: (np.minimum, np.inf),
+}
 
 
 def combines(*functions: np.ufunc | None) -> Any:
