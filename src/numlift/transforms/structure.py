@@ -180,7 +180,7 @@ def updated_input(program: Program, atom: Atom) -> int | None:
             operand = place
         else:
             operand = place + 1 if primitive is p.for_loop else None
-        if operand is None:
-            return None
+        if operand is None or equation.operands.count(equation.operands[operand]) > 1:
+            return None  # An array that is also read as it was must be copied.
         atom = equation.operands[operand]
     return program.inputs.index(atom) if atom in program.inputs else None
