@@ -207,6 +207,7 @@ def test_an_error_is_a_rejection_in_warmup_and_ends_the_run_afterwards():
         ({"target_accept": 1}, "target_accept must lie"),
         ({"step_size": np.nan}, "step_size must lie"),
         ({"metric": "full"}, "'diagonal' or 'dense'"),
+        ({"metric": np.ones(3)}, "'diagonal' or 'dense'"),
         ({"args": [1]}, "args must be a tuple"),
         ({"per_chain": True}, "first axis of 4 chains"),
         ({"key": "seed"}, "not a seed"),

@@ -72,7 +72,7 @@ def nuts(
         target_accept = _between("target_accept", target_accept, 0, 1)
         if step_size is not None:
             step_size = _between("step_size", step_size, 0, math.inf)
-        if metric not in ("diagonal", "dense"):
+        if not isinstance(metric, str) or metric not in ("diagonal", "dense"):
             raise ValueError(f"metric must be 'diagonal' or 'dense', not {metric!r}")
         if np.ndim(key := np.asarray(random.key(key))):
             raise ValueError(f"nuts takes one key for all its chains, not {np.size(key)}")
