@@ -110,7 +110,8 @@ class DistributedModel:
         self, order: int, bhhh: bool, params: Any, held: list[Rows]
     ) -> tuple[Totals, list[float]]:
         first_row = np.int64(0)
-        data, draws, weights, *_ = *(nest for rows in held for nest in rows.stand_ins), None
+        data, draws = held[0].stand_ins
+        weights = held[1].stand_ins[0] if len(held) > 1 else None
         arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
         columns = (column for rows in held for column in rows.columns)
         evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns])

@@ -43,7 +43,7 @@ class Fit:
         # Chains that were ahead at an interruption keep their further draws for later.
         reached = min(chain.state.iteration for chain in chains) - plan.warmup
         count = min(max(reached, 0), plan.draws)
-        size = plan.layout.parts[-1].stop
+        size = plan.layout.size
         nothing = Record(np.empty((0, size)), np.empty((0, 0)), np.empty((0, len(Report._fields))))
         records = [joined(chain.records) if count else nothing for chain in chains]
         reports = np.stack([record.reports[:count] for record in records])

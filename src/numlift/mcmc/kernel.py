@@ -101,7 +101,7 @@ def stretch(
     # No trajectory is taken twice, so a density that keeps the loops from rolling is refused.
     never_guard(orders.budget, orders.max_depth)
     key, stream, iteration, point, step, scale = state
-    size = layout.parts[-1].stop
+    size = layout.size
     rows = max(min(_MOST_TRANSITIONS, _MOST_NUMBERS // size), 1)
     positions, forces = np.zeros((rows, size)), np.zeros((rows, size))
     reports, spans = np.zeros((rows, len(Report._fields))), empty_spans(max_depth, size)

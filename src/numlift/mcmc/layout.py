@@ -28,6 +28,10 @@ class Layout(NamedTuple):
     structure: trees.Structure
     parts: tuple[Part, ...]
 
+    @property
+    def size(self) -> int:
+        return self.parts[-1].stop
+
     def split(self, vectors: Array) -> list[Any]:
         """A copy of each leaf of the vectors along the last axis."""
         return [

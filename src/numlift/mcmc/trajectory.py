@@ -82,7 +82,7 @@ def transition(
     log_weight, half_log_weight = 0.0, -np.inf
     depth, steps, acceptance, turned, diverged = 0, 0, 0.0, False, False
 
-    while (depth < max_depth) & (not turned | diverged):
+    while (depth < max_depth) & (not (turned | diverged)):
         front, momentum = _leapfrog(density, front, momentum, step, scale)
         steps += 1
         energy = _energy(front, momentum)
@@ -137,11 +137,8 @@ def _add_leaf(spans: Spans, number: int, momentum: Array) -> tuple[int, bool]:
     """Join the subtrees that end at this leaf. Gives the height reached, and whether it turned."""
     first, total, height, turned = momentum, momentum, 0, False
     while number & 1 == 1 and not turned:
-        old_first, old_last, old_total = (
-            spans.first[height],
-            spans.last[height],
-            spans.total[height],
-        )
+        old_first, old_last = spans.first[height], spans.last[height]
+        old_total = spans.total[height]
         # Each side is also tested with the nearest point of the other, as in Stan. Otherwise a
         # trajectory that has gone full circle can pass for a straight one.
         turned = (

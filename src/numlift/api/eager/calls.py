@@ -26,17 +26,9 @@ from numlift.ir import ArrayType
 
 # Arguments that a program may hold as constants: nothing in them can change.
 _CONSTANTS: tuple[type, ...] = (
-    np.generic,
-    np.dtype,
-    np.ufunc,
-    type,
-    int,
-    float,
-    complex,
-    str,
-    range,
+    *(np.generic, np.dtype, np.ufunc, type, int, float, complex, str, range),
+    *map(type, (None, ..., np._NoValue)),
 )
-_CONSTANTS += (type(None), type(...), type(np._NoValue))
 
 
 def selected_backend() -> Backend | None:

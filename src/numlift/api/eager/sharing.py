@@ -12,7 +12,8 @@ from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.transforms.structure import emit_each, read, repeat
+from numlift.ops.value import Value
+from numlift.transforms.structure import emit_outputs, repeat
 
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -28,10 +29,13 @@ class _Form:
 
 def runner(backend: Backend, program: Program) -> Runner:
     """A function from the framework's arrays to its arrays."""
-    literals = [x for eq in program.equations for x in eq.operands if isinstance(x, Literal)]
     run = _compiled(_Form(backend, _structure(program), program))
-    constants = [backend.from_numpy(literal.value.copy()) for literal in literals]
+    constants = [backend.from_numpy(literal.value.copy()) for literal in _literals(program)]
     return lambda arrays: run([*arrays, *constants])
+
+
+def _literals(program: Program) -> list[Literal]:
+    return [x for eq in program.equations for x in eq.operands if isinstance(x, Literal)]
 
 
 def _structure(program: Program) -> Hashable:
@@ -53,23 +57,21 @@ def _structure(program: Program) -> Hashable:
 @functools.lru_cache(_MOST_PROGRAMS)
 def _compiled(form: _Form) -> Runner:
     program, count = form.program, len(form.program.inputs)
-    literals = (x for eq in program.equations for x in eq.operands if isinstance(x, Literal))
-    types = [ArrayType(literal.value.shape, literal.type.dtype) for literal in literals]
+    types = [ArrayType(literal.value.shape, literal.type.dtype) for literal in _literals(program)]
 
     def run(inputs: Values) -> Values:
         constants = iter(inputs[count:])
 
-        def emit(equation: Equation, operands: Values) -> Values:
-            for position, (atom, operand) in enumerate(
-                zip(equation.operands, operands, strict=True)
-            ):
-                if isinstance(atom, Literal):
-                    given = next(constants)
-                    if given.shape != operand.shape:
-                        given = primitives.broadcast(given, shape=operand.shape, axes=())
-                    operands[position] = given
-            return repeat(equation, operands)
+        def replaced(atom: Atom, operand: Value) -> Value:
+            if not isinstance(atom, Literal):
+                return operand
+            if (given := next(constants)).shape == operand.shape:
+                return given
+            return primitives.broadcast(given, shape=operand.shape, axes=())
 
-        return read(emit_each(program, inputs[:count], emit), program.outputs)
+        def emit(equation: Equation, operands: Values) -> Values:
+            return repeat(equation, list(map(replaced, equation.operands, operands)))
+
+        return emit_outputs(program, inputs[:count], emit)
 
     return form.backend.compile(stage(run, [*program.input_types, *types])[0])

@@ -94,10 +94,8 @@ def _key(name: str) -> str:
     return _tidied(name).casefold()
 
 
-def _columns(
-    rows: dict[int, list[str]], layout: Layout
-) -> tuple[_Column, _Column, _Column, list[_Column]]:
-    """Those of the geo, the week, the outcome and the spend."""
+def _find_header(rows: dict[int, list[str]], layout: Layout) -> tuple[int, list[int]]:
+    """Its line, and the places in it of the geo, the week, the outcome and each spend."""
     if not rows:
         raise ValueError("the file is empty")
     named = [layout.geo, layout.week, layout.outcome, *layout.spend]
@@ -121,7 +119,15 @@ def _columns(
         wanted += [key for key in keys if key and key not in wanted]
     if repeated := [name for name in header if keys.count(_key(name)) > 1 and _key(name) in wanted]:
         raise ValueError(f"more than one column is named {repeated[0]!r}")
+    return top, list(map(keys.index, wanted))
 
+
+def _columns(
+    rows: dict[int, list[str]], layout: Layout
+) -> tuple[_Column, _Column, _Column, list[_Column]]:
+    """Those of the geo, the week, the outcome and the spend."""
+    top, places = _find_header(rows, layout)
+    header = rows[top]
     records = {line: row for line, row in rows.items() if line > top}
     width = max(place + 1 for place, name in enumerate(header) if name)
     for line, row in records.items():
@@ -129,7 +135,7 @@ def _columns(
             raise ValueError(f"line {line} has {len(row)} values for {width} columns")
     geo, week, outcome, *spend = (
         _Column(header[place], {line: row[place] for line, row in records.items()})
-        for place in map(keys.index, wanted)
+        for place in places
     )
     if not layout.spend and records:  # A column of remarks is no channel.
         spend = [column for column in spend if re.search(r"\d", "".join(column.cells.values()))]

@@ -198,8 +198,8 @@ class Block:
         var = Var(ArrayType(source.shape, source.dtype))
         destination = destination or self.allocate(var.type)
         size = var.type.size * source.dtype.itemsize
-        is_short = isinstance(size, int) and size <= _LONGEST_PLAIN_COPY
-        if is_short and views.is_whole(source) and views.is_whole(destination):
+        are_whole = views.is_whole(source) and views.is_whole(destination)
+        if are_whole and isinstance(size, int) and size <= _LONGEST_PLAIN_COPY:
             self.frame.copy_bytes(source, destination)
             self.work += size
             return destination

@@ -135,7 +135,7 @@ class Footprint:
             return [first, first + (size - 1) * step][:: 1 if step > 0 else -1]
 
         first, last = ends(self._value(start), substitute(size, self._sizes))
-        spellings = [(first, last)]
+        spellings = [[first, last]]
         spellings += [ends(self._declared[start], size)] if start in self._declared else []
         inside = (proves_at_least(a, 0) and proves_at_least(extent - 1, b) for a, b in spellings)
         return Span(first, last, any(inside))

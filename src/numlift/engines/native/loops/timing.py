@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native import maths
 from numlift.engines.native.fusion.nodes import estimate
-from numlift.ir import Atom, Equation, Literal, Program
+from numlift.ir import Atom, Equation, Literal, Primitive, Program
 from numlift.ops import primitives as p
 from numlift.transforms.structure import LOOPS
 
 # In nanoseconds, for a simple instruction.
 _SCALAR, _INTEGER, _ELEMENT = 0.3, 0.1, 0.07
-_GATHERED, _SCATTERED = 1.0, 2.0
+_INDEXED: dict[Primitive, float] = {p.gather: 1.0, p.scatter: 2.0}
 COPY_NANOSECONDS = 0.25
 _SHORTEST_TURN = 1.3
 _UNKNOWN_TURNS = 50
@@ -58,7 +58,7 @@ def _plain(equation: Equation) -> float:
     if primitive is p.dot:
         inner = (atoms[0].type.shape[axis] for axis in equation.params["contract"][0])
         elements = estimate(atoms[-1].type.size * math.prod(inner))
-    each = {p.gather: _GATHERED, p.scatter: _SCATTERED}.get(primitive, _ELEMENT)
+    each = _INDEXED.get(primitive, _ELEMENT)
     if elements <= LONGEST_UNROLLED:
         each = _SCALAR if atoms and atoms[-1].type.dtype.kind == "f" else _INTEGER
     return instructions(equation) * elements * each

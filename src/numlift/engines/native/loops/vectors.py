@@ -155,9 +155,8 @@ class _Turns:
                 for slab, x in zip(slabs, [*carried, *sources], strict=True)
             ]
             outputs = in_lanes(tile, [p.iota(size=width) + index(first), *boxes, *fixed], width)
-            return [
-                x.write(*pair, first) for x, *pair in zip(slabs, carried, outputs, strict=False)
-            ]
+            updates = zip(self._written, carried, outputs, strict=True)
+            return [slab.write(x, new, first) for slab, x, new in updates]
 
         def leftover(counter: Values, carried: Values) -> Values:
             turn = counter[0] + index(self._count // width * width)
