@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from numlift.engines.native import maths
-from numlift.engines.native.codegen.block import _STEPS
+from numlift.engines.native.codegen.block import has_step
 from numlift.engines.native.codegen.inner_loops import has_inner_loop
-from numlift.engines.native.fusion.lowering import _RULES
+from numlift.engines.native.fusion.lowering import has_formula
 from numlift.ir import Primitive
 from numlift.ops.primitives import Ufunc
 
@@ -18,4 +18,4 @@ def has_code(primitive: Primitive) -> bool:
         loops = ([np.dtype(code) for code in loop[: function.nin]] for loop in function.types)
         has_vector_code = any(maths.supports(function.__name__, loop) for loop in loops)
         return has_vector_code or has_inner_loop(function, function.types[0])
-    return primitive in _RULES or primitive in _STEPS or type(primitive) in _STEPS
+    return has_formula(primitive) or has_step(primitive)

@@ -60,6 +60,10 @@ def emits(
     return register
 
 
+def has_step(primitive: Primitive) -> bool:
+    return primitive in _STEPS or type(primitive) in _STEPS
+
+
 class Block:
     def __init__(
         self,

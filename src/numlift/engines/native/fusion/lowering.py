@@ -51,6 +51,10 @@ def lowers(*lowered: Primitive) -> Callable[[Rule], Rule]:
     return register
 
 
+def has_formula(primitive: Primitive) -> bool:
+    return primitive in _RULES
+
+
 def is_fusible(equation: Equation) -> bool:
     primitive = equation.primitive
     if isinstance(primitive, primitives.Ufunc):
@@ -61,7 +65,7 @@ def is_fusible(equation: Equation) -> bool:
         return True
     if primitive is primitives.scatter:
         return equation.params["combine"] in primitives.reduction.REDUCERS
-    return primitive in _RULES or primitive is primitives.fail_if
+    return has_formula(primitive) or primitive is primitives.fail_if
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Type(NamedTuple):
 
 
 VOID, PTR, F32, F64 = Type("void"), Type("ptr"), Type("float"), Type("double")
-I1, I8, I16, I32, I64 = Type("i1"), Type("i8"), Type("i16"), Type("i32"), Type("i64")
+I1, I8, I32, I64 = Type("i1"), Type("i8"), Type("i32"), Type("i64")
 
 
 class Register:
@@ -382,9 +382,8 @@ class Function:
         self.place(body)
         first_line = len(self._lines)
         yield index
-        unrolls = len(self._lines) - first_line <= _LONGEST_UNROLLED and _is_brief(
-            start, stop, step
-        )
+        is_short = len(self._lines) - first_line <= _LONGEST_UNROLLED
+        unrolls = is_short and _is_brief(start, stop, step)
         counter.set(index.binary("add nsw", step))
         self.emit(f"br label %{head}" + ", !llvm.loop !0" * unrolls)
         self.place(after)

@@ -162,11 +162,8 @@ class _CallWriter:
 
     def _match_array(self, leaf: Record, array: Record) -> None:
         function = self.function
-        dtypes, flags, ndim = (
-            [array.dtype.get(), leaf.dtype.get()],
-            leaf.flags.get(),
-            leaf.ndim.get(),
-        )
+        dtypes = [array.dtype.get(), leaf.dtype.get()]
+        flags, ndim = leaf.flags.get(), leaf.ndim.get()
         self._require(array.ndim.get().cast("zext", I64).equals(ndim))
         self._require((array.flags.get() & flags).equals(flags))
         with function.when(dtypes[0].differs(dtypes[1]), rare=True):
