@@ -18,7 +18,7 @@ import numpy as np
 import numlift as nl
 
 X = np.linspace(0.1, 0.9, 100)
-FLAT_MEGABYTES = 3  # llvmlite itself keeps 1.5 kB of each compilation.
+FLAT_MEGABYTES = 5  # llvmlite keeps 1.5 kB of each compilation, which also fragments the heap.
 
 
 def resident_megabytes():
