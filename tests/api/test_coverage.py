@@ -52,11 +52,15 @@ def test_the_manual_is_current():
     assert written == tool["tables"](), "run python tools/write_coverage.py"
 
 
+SLOW_TO_IMPORT = {"scipy", "llvmlite", "numpy.random", "numpy.ma", "pandas"}
+
+
 @pytest.mark.parametrize(
     ("statement", "absent"),
     [
         ("import numlift", {"numlift.ops", "numlift.capture"}),
-        ("from numlift import *", {"scipy", "llvmlite", "numpy.random", "numpy.ma", "pandas"}),
+        ("from numlift import jit, mcmc", SLOW_TO_IMPORT),
+        ("from numlift import *", SLOW_TO_IMPORT),
     ],
 )
 def test_importing_loads_no_more_than_it_needs(statement, absent):

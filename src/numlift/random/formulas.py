@@ -15,8 +15,6 @@ import numpy as np
 from numlift.ops import Value, cast, filled
 from numlift.ops.primitives import Paired, Pointwise
 from numlift.ops.primitives.pointwise import only_where, repeat_where
-from numlift.ops.special.incomplete import log_gamma_quantile_by_shape
-from numlift.ops.special.partials import strongly
 from numlift.random.elementary import (
     atanh_excess,
     box_muller,
@@ -214,12 +212,21 @@ def random_loggamma(source: Source, a: Any, first_block: int = 0) -> Any:
     return np.where(draw < np.inf, log(draw), draw) + boost
 
 
-random_gamma.define_partials(
-    None, None, lambda key, position, a, x: strongly(x, log_gamma_quantile_by_shape(a, np.log(x)))
-)
-random_loggamma.define_partials(
-    None, None, lambda key, position, a, log_x: log_gamma_quantile_by_shape(a, log_x)
-)
+# These two import late, since ``ops.special`` brings in SciPy, which would slow every first call.
+def _loggamma_by_shape(key: Any, position: Any, a: Any, log_x: Any) -> Any:
+    from numlift.ops.special.incomplete import log_gamma_quantile_by_shape
+
+    return log_gamma_quantile_by_shape(a, log_x)
+
+
+def _gamma_by_shape(key: Any, position: Any, a: Any, x: Any) -> Any:
+    from numlift.ops.special.partials import strongly
+
+    return strongly(x, _loggamma_by_shape(key, position, a, np.log(x)))
+
+
+random_gamma.define_partials(None, None, _gamma_by_shape)
+random_loggamma.define_partials(None, None, _loggamma_by_shape)
 
 
 @Pointwise
