@@ -29,7 +29,7 @@ BATCHES = {
 PYTEST = ["-m", "pytest", "--stress"]
 SECONDS_FOR_A_BATCH = 1800
 # A test that is named without a verdict never finished.
-REPORT_LINE = re.compile(r"^(tests/\S+::\S+\[(\d+)\S*\]) (PASSED|SKIPPED|FAILED|ERROR)?", re.M)
+REPORT_LINE = re.compile(r"^(tests/\S+::\S+\[\D*(\d+)\S*\]) (PASSED|SKIPPED|FAILED|ERROR)?", re.M)
 
 
 def run_batch(tests, first, count):
