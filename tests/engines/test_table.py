@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engines.sampling import batches
-from ops.claims import ENTRIES, TABLE, VARIED, WITNESSES, names_in
+from ops.claims import ENTRIES, TABLE, VARIED, WITNESSES, _returns, names_in
 from ops.expressions import PLAIN
 from ops.harness import assert_same, outcome
 from ops.test_table import ROUNDING, check_values, digest
@@ -103,7 +103,7 @@ def test_coverage_tells_what_falls_back(engine, names):
         claims = {
             case: all(entries[n].compiled for n in names_in(case))
             for case in TABLE
-            if name in names_in(case)
+            if name in names_in(case) and _returns(case)
         }
         if entries[name].compiled:
             fair = [case for case in claims if claims[case]]
