@@ -115,7 +115,7 @@ def test_the_intervals_cover_the_simulated_truth():
 
 
 def test_the_demo_reports_on_a_file_with_matplotlib(tmp_path, capsys):
-    pytest.importorskip("matplotlib")
+    pytest.importorskip("matplotlib.dates")  # Colour leaves a mock for a missing matplotlib.
     market, truth = model.simulate(0, GEOS, WEEKS)
     names = ["$a_$", "b \\frac{", "c", "d", "idle"]
     lines = [",".join(["geo", "week", "$ales$", *names])]
@@ -153,7 +153,7 @@ def test_a_failure_with_matplotlib_writes_nothing(tmp_path, monkeypatch, capsys,
     def interrupt(*args, **options):
         raise KeyboardInterrupt
 
-    pytest.importorskip("matplotlib")
+    pytest.importorskip("matplotlib.dates")  # Colour leaves a mock for a missing matplotlib.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(nl.stats.Model, "fit", interrupt)
     (earlier := tmp_path / "mmm.png").write_bytes(b"\x89PNG")
