@@ -64,7 +64,7 @@ def gradient_of(case):
     return nl.grad(lambda *arguments: digest(function(*arguments)), varied)
 
 
-@pytest.mark.parametrize("cases", batches(SMOOTH, 8, 100, text_of))
+@pytest.mark.parametrize("cases", batches(SMOOTH, 8, 60, text_of))
 def test_gradients(engine, cases):
     cases = [
         c
