@@ -76,7 +76,9 @@ plugins:
             show_source: false
             show_labels: false
             show_attribute_values: false
+            show_overloads: false
             separate_signature: true
+            line_length: 72
             merge_init_into_class: true
             docstring_section_style: list
             filters: ["!^_"]

@@ -1,6 +1,5 @@
 """Every Python example in the manual runs. Those of one page share their variables."""
 
-import os
 import re
 import runpy
 from pathlib import Path
@@ -22,8 +21,19 @@ def script_of(page):
     return script
 
 
-@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=os.path.basename)
+def optional_packages(page):
+    return re.findall(r"^import (torch|jax|tensorflow|dask\.\w+)", script_of(page), re.MULTILINE)
+
+
+def name_of(page):
+    """With its packages, by which ``conftest`` groups the tests."""
+    return "-".join([page.name, *optional_packages(page)])
+
+
+@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=name_of)
 def test_the_examples_run_with_public_names_alone(page, tmp_path, monkeypatch):
+    for package in optional_packages(page):
+        pytest.importorskip(package)
     script = script_of(page)
     assert set(re.findall(r"\bnl\.(\w+)", script)) <= set(nl.__all__)
     assert set(re.findall(r"\bcore\.(\w+)", script)) <= set(nl.core.__all__)
