@@ -67,3 +67,12 @@ def test_float32_sums_are_as_accurate_as_numpys(length):
     exact = length * float(x[0, 0])
     error = np.max(abs(nl.jit(lambda x: np.sum(x, axis=1))(x) - exact)) / exact
     assert error <= 4 * np.finfo(np.float32).eps
+
+
+def test_a_vector_summed_against_its_own_broadcast_is_not_mirrored():
+    def product(x):
+        return x @ np.broadcast_to(x, (len(x), len(x)))
+
+    compiled = nl.jit(product)
+    for x in (np.arange(17), np.arange(20)):
+        np.testing.assert_array_equal(compiled(x), product(x))

@@ -407,7 +407,8 @@ def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
         pairs, loops = [pair for pair, _ in packed], [packed[0][1]]
     combine = np.logical_or if dtype == BOOL else np.add
     total = lowering.combine(combine, dtype, [graph.apply(name, p, dtype) for p in pairs], loops)
-    if total.op == "reduce" and len(pairs) == 1 and (sides := _mirrored_axes(graph, *pairs[0])):
+    sides = _mirrored_axes(graph, *pairs[0]) if total.op == "reduce" and len(pairs) == 1 else None
+    if sides and total.axes.issuperset(sides):  # Neither may be the one that is summed.
         row, column = map(graph.index, sides)
         mirror = graph.move(total, dict(zip(sides, (column, row), strict=True)), graph.true)
         return graph.select(graph.compare("less_equal", row, column), total, mirror)
