@@ -35,7 +35,7 @@ def test_the_examples_run_with_public_names_alone(page, tmp_path, monkeypatch):
     for package in optional_packages(page):
         pytest.importorskip(package)
     script = script_of(page)
-    assert set(re.findall(r"\bnl\.(\w+)", script)) <= set(nl.__all__)
+    assert set(re.findall(r"\bnl\.(\w+)", script)) <= {*nl.__all__, *nl._LIBRARIES}
     assert set(re.findall(r"\bcore\.(\w+)", script)) <= set(nl.core.__all__)
     assert not re.search(
         r"(from|import) numlift\.(?!errors|core\b|numpy\b|stats\b|examples)", script

@@ -50,6 +50,11 @@ def test_the_public_names_and_signatures_are_those_promised():
     assert surface() == PINNED.read_text(encoding="utf-8").splitlines()
 
 
+def test_a_star_import_leaves_the_names_of_other_libraries_alone():
+    assert {"numpy", "random", "stats"}.isdisjoint(nl.__all__)
+    assert {"numpy", "random", "stats"} <= set(dir(nl))
+
+
 def test_the_reference_shows_each_name_or_its_module():
     pages = (PINNED.parents[1] / "docs/api").glob("*.md")
     text = "".join(page.read_text(encoding="utf-8") for page in pages)

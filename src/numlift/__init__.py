@@ -11,7 +11,15 @@ import typing as _typing
 _importlib.import_module("numlift.engines")
 globals().pop("engines", None)
 
+# Not in ``__all__``, where a star import would replace a user's own ``random`` or ``stats``.
+_LIBRARIES = ("distributed", "grid", "mcmc", "numpy", "random", "stats")
+
 if _typing.TYPE_CHECKING:
+    from numlift import distributed as distributed
+    from numlift import grid as grid
+    from numlift import mcmc as mcmc
+    from numlift import random as random
+    from numlift import stats as stats
     from numlift._public import *  # noqa: F403
 else:
 
@@ -19,12 +27,11 @@ else:
         if name != "engines" and name.isidentifier() and _util.find_spec(f"numlift.{name}"):
             return _importlib.import_module(f"numlift.{name}")
         if not name.startswith("_") or name in ("__all__", "__version__"):
-            public = vars(_importlib.import_module("numlift._public"))
-            names = {"__all__", *public["__all__"]} & public.keys()
-            globals().update({key: public[key] for key in names})
+            public = _importlib.import_module("numlift._public")
+            globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
         if name not in globals():
             raise AttributeError(f"module 'numlift' has no attribute {name!r}")
         return globals()[name]
 
     def __dir__():
-        return sorted({*__getattr__("__all__"), *globals()})
+        return sorted({*__getattr__("__all__"), *_LIBRARIES, *globals()})

@@ -1,8 +1,6 @@
 """The public names, which ``numlift`` takes from here at their first use."""
 
-from typing import TYPE_CHECKING
-
-from numlift import core, distributed, errors, grid, random
+from numlift import core, errors
 from numlift._version import __version__
 from numlift.api.bridges import to_jax, to_tensorflow, to_torch
 from numlift.api.coverage import coverage, not_implemented
@@ -41,9 +39,6 @@ from numlift.transforms import (
     vmap,
 )
 
-if TYPE_CHECKING:  # Slow to import, so these wait until they are asked for by name.
-    from numlift import mcmc, stats
-
 __all__ = [
     "Profiler",
     "__version__",
@@ -63,12 +58,10 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_print",
-    "distributed",
     "engines",
     "errors",
     "explain",
     "grad",
-    "grid",
     "hessian",
     "jacfwd",
     "jacobian",
@@ -76,14 +69,11 @@ __all__ = [
     "jit",
     "jvp",
     "keep_on_device",
-    "mcmc",
     "not_implemented",
-    "random",
     "register_container",
     "rowwise",
     "set_engine",
     "set_threads",
-    "stats",
     "stop_gradient",
     "to_jax",
     "to_tensorflow",

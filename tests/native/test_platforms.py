@@ -16,7 +16,7 @@ sys.modules["llvmlite"] = None
 import numlift as nl
 from numlift.cli import main
 
-for name in nl.__all__:
+for name in [*nl.__all__, *nl._LIBRARIES]:
     getattr(nl, name)
 try:
     nl.jit(lambda x: x + 1)(1.0)
