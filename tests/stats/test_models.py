@@ -185,6 +185,7 @@ def counts(run):
         (lambda: MODEL.pin(y=Y, slope=1, variance=1).fit(KEY), "nothing to fit"),
         (lambda: POSTERIOR.log_density({"variance": 0.0}), "no value for 'slope'"),
         (lambda: POSTERIOR.log_prob({"variance": [1, 2], "slope": 0}), "'variance' needs a value"),
+        (lambda: POSTERIOR.log_prob({"variance": 1, "slope": 0, "y": Y + 1}), "'y' is pinned"),
         (lambda: MODEL.predict(KEY, {"variance": np.ones(3), "slope": np.ones(4)}), "'slope' have"),
         (lambda: MODEL.predict(KEY, {"slop": np.ones(3)}), "no variable 'slop'"),
         (lambda: d.Model(twice).sample(KEY), "'x' twice"),

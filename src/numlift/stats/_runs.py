@@ -92,6 +92,12 @@ class Scoring(Run):
         self._observe(name, distribution, value)
         return value
 
+    def _check_names(self) -> None:
+        super()._check_names()
+        for name in self._given:
+            if name in self._pinned:
+                raise ValueError(f"{name!r} is pinned: leave it out, or pin it to the new value")
+
 
 class Constraining(Run):
     """The given values are unconstrained, and the log densities are theirs."""
