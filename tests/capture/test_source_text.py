@@ -5,7 +5,7 @@ from types import FunctionType
 
 import pytest
 
-from numlift.capture.source_text import find_definition
+from numlift.capture.callees.source_text import find_definition
 
 
 @pytest.mark.parametrize("name", ["numpy.lib._function_base_impl", "statistics"])

@@ -15,9 +15,9 @@ from numlift.ops.primitives.shorthand import (
     set_section,
     stage,
 )
-from numlift.transforms.forward import jvp
+from numlift.transforms.autodiff.forward import jvp
+from numlift.transforms.autodiff.reverse import vjp
 from numlift.transforms.overrides import Form, Rule, override
-from numlift.transforms.reverse import vjp
 from numlift.transforms.structure import inline
 
 N = 4

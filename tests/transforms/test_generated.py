@@ -9,10 +9,11 @@ from numlift.engines.native import NativeExecutable
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import ArrayType, check, execute
 from numlift.ops.primitives.shorthand import with_lanes
-from numlift.transforms import fission, optimise, simplify
+from numlift.transforms import optimise, simplify
+from numlift.transforms.autodiff.forward import jvp
+from numlift.transforms.autodiff.reverse import vjp
 from numlift.transforms.batching import batch
-from numlift.transforms.forward import jvp
-from numlift.transforms.reverse import vjp
+from numlift.transforms.optimisation import fission
 from numlift.transforms.structure import inline
 
 ALL = [True] * 3

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlift.api import engine_choice
-from numlift.capture.rules import RULES
+from numlift.capture.callees.rules import RULES
 from numlift.ir import Primitive
 from numlift.ops import primitives, registry
 from numlift.ops.primitives import lapack

@@ -18,8 +18,9 @@ from numlift.api.extents import Extents
 from numlift.api.guard_wording import why_not
 from numlift.api.static_arguments import static_arguments
 from numlift.api.variant import Variant
+from numlift.capture.callees.cloning import clone
+from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, capture_call, interpreted
-from numlift.capture.cloning import clone
 from numlift.capture.fallback import Policy, report
 from numlift.capture.signals import (
     GuardFailed,
@@ -28,7 +29,6 @@ from numlift.capture.signals import (
     SizeNeeded,
     note_lost_writes,
 )
-from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
 from numlift.capture.state.paths import Path

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from numlift.capture import trees
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
 

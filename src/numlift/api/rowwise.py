@@ -17,8 +17,8 @@ from numlift.api.jit import Compiled, Options
 from numlift.api.profiler import Profiler
 from numlift.api.rows import by_column, check_rows
 from numlift.capture import trees
-from numlift.capture.cloning import clone
-from numlift.capture.source_text import remember_source
+from numlift.capture.callees.cloning import clone
+from numlift.capture.callees.source_text import remember_source
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
 from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.cloning import clone
-from numlift.capture.guards import raise_if
+from numlift.capture.callees.cloning import clone
+from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.state.recording import active
 

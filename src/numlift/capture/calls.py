@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numlift.capture.cloning import clone
-from numlift.capture.scope import Scope, current_scope
+from numlift.capture.callees.cloning import clone
+from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.signals import (
     GuardFailed,
     LessonLearnt,

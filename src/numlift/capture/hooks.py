@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import cloning, foreign, texts, trees
+from numlift.capture import trees
+from numlift.capture.arrays.indexing import get_item, set_item
+from numlift.capture.callees import cloning, foreign
 from numlift.capture.control import choices, handlers
-from numlift.capture.indexing import get_item, set_item
 from numlift.capture.plain import concrete
+from numlift.capture.python import texts
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.state import attributes, containers, frames
 from numlift.capture.state.exposure import expose, freeze, namespace_path

@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.capture import hooks, trees
+from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import lower
-from numlift.capture.rewriting import is_rewritten
-from numlift.capture.scope import current_scope
+from numlift.capture.python.texts import join_text, split_text
 from numlift.capture.signals import refusal
 from numlift.capture.state import host
 from numlift.capture.state.paths import ARGS, KWARGS
 from numlift.capture.state.recording import Recording, active
-from numlift.capture.texts import join_text, split_text
 from numlift.capture.tracer import Tracer
 from numlift.ir import ArrayType
 from numlift.ir.builder import detached

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import arithmetic, creation, mutators, shaping
-from numlift.capture.dispatch import call_numpy
-from numlift.capture.functions import call_lacking, call_pure
-from numlift.capture.guards import specialise
-from numlift.capture.indexing import get_array_item, set_array_item
-from numlift.capture.inspection import Flags, blank, note_layout_use, unknown_layout
-from numlift.capture.integers import fixed_integer, is_integer
-from numlift.capture.maths import to_whole
+from numlift.capture.arrays import creation, mutators, shaping
+from numlift.capture.arrays.functions import call_lacking, call_pure
+from numlift.capture.arrays.indexing import get_array_item, set_array_item
+from numlift.capture.arrays.inspection import Flags, blank, note_layout_use, unknown_layout
+from numlift.capture.arrays.ufuncs import call_ufunc
+from numlift.capture.callees.dispatch import call_numpy
+from numlift.capture.context.guards import specialise
+from numlift.capture.context.scope import tracing
 from numlift.capture.plain import call_plain, concrete, is_known, lift, lower, realised
-from numlift.capture.scope import tracing
-from numlift.capture.sequences import steps_of
+from numlift.capture.python import arithmetic
+from numlift.capture.python.integers import fixed_integer, is_integer
+from numlift.capture.python.maths import to_whole
+from numlift.capture.python.sequences import steps_of
+from numlift.capture.python.texts import text_of
+from numlift.capture.python.truth import truth
 from numlift.capture.signals import leak, refusal
-from numlift.capture.texts import text_of
 from numlift.capture.tracer import (
     ArrayTracer,
     NumberTracer,
@@ -31,8 +34,6 @@ from numlift.capture.tracer import (
     from_size,
     numbers_of,
 )
-from numlift.capture.truth import truth
-from numlift.capture.ufuncs import call_ufunc
 from numlift.ir import current_builder
 from numlift.ops import as_array
 from numlift.ops.broadcasting import broadcast_into

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import arithmetic
-from numlift.capture.dispatch import call_numpy
+from numlift.capture.arrays.ufuncs import call_ufunc
+from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.plain import call_plain, check_class, is_known
+from numlift.capture.python import arithmetic
 from numlift.capture.tracer import (
     ArrayTracer,
     PythonTracer,
     ScalarTracer,
     Tracer,
 )
-from numlift.capture.ufuncs import call_ufunc
 from numlift.ir import Dim
 from numlift.ops.value import Value
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture import layouts
-from numlift.capture.buffers import Buffer
-from numlift.capture.guards import settled_size
-from numlift.capture.scope import active_scope, side_effect
+from numlift.capture.context.guards import settled_size
+from numlift.capture.context.scope import active_scope, side_effect
+from numlift.capture.memory import layouts
+from numlift.capture.memory.buffers import Buffer
 from numlift.capture.signals import refusal, surfacing_leaks
 from numlift.capture.tracer import (
     ArrayTracer,

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from numlift.errors import NumliftError, TracerLeakError, UndecidableSizeError, UnsupportedError
-from numlift.ir import SourceLine, Symbol, building, user_line
+from numlift.ir import SourceLine, Symbol, building
+from numlift.ops.refusals import explain
 
 
 class GuardFailed(Exception):
@@ -59,10 +60,6 @@ class _Latest(threading.local):
 
 
 _latest = _Latest()
-
-
-def explain(why: str, remedy: str, source: SourceLine | None = None) -> str:
-    return f"{why}.\n  {source or user_line()}\n  {remedy}."
 
 
 def refusal(

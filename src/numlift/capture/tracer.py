@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift import ops
-from numlift.capture import layouts, views
-from numlift.capture.buffers import Buffer
-from numlift.capture.guards import raise_if, settled, settled_size
-from numlift.capture.layouts import Strides
-from numlift.capture.scope import active_scope, current_scope
+from numlift.capture.context.guards import raise_if, settled, settled_size
+from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.memory import layouts, views
+from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.layouts import Strides
 from numlift.capture.trees import is_traceable
 from numlift.ir import ArrayType, Dim, Shape, Size
 from numlift.ops.value import Value

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import layouts
-from numlift.capture.arguments import Shared, is_followed, shared_by, watch_overlaps
-from numlift.capture.buffers import Buffer
+from numlift.capture.context.scope import Scope, current_scope
+from numlift.capture.memory import layouts
+from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.overlaps import Shared, is_followed, shared_by, watch_overlaps
 from numlift.capture.plain import check_class, to_value
-from numlift.capture.scope import Scope, current_scope
+from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import Abort, EarlierFailure, refusal
-from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune

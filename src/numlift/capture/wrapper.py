@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from numlift.capture.source_text import adopt_texts, texts_behind
+from numlift.capture.callees.source_text import adopt_texts, texts_behind
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
 

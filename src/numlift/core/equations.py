@@ -10,9 +10,9 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.guards import specialise_elements
+from numlift.capture.context.guards import specialise_elements
+from numlift.capture.context.scope import active_scope
 from numlift.capture.plain import as_dim, is_known, lift, mapped, realised
-from numlift.capture.scope import active_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
 from numlift.errors import ConcreteValueError, InvalidProgramError
@@ -21,7 +21,7 @@ from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import Value, as_array
 from numlift.ops.emit import elements
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 
 def concrete(value: Any, purpose: str = "this code") -> Any:

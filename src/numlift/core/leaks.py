@@ -10,7 +10,7 @@ from numlift.errors import EscapedTracerError
 from numlift.ir import Var, building
 from numlift.ir.builder import noting_scopes
 from numlift.ops import Value
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 
 @contextlib.contextmanager

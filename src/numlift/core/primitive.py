@@ -14,7 +14,7 @@ import numpy as np
 from numlift import ir
 from numlift.api import engine_choice
 from numlift.capture import hooks, trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.plain import mapped
 from numlift.capture.state.exposure import freeze
 from numlift.capture.state.paths import Test, held
@@ -31,12 +31,13 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Operand, Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, with_lanes
+from numlift.ops.refusals import misuse
 from numlift.transforms import simplify
+from numlift.transforms.autodiff.tangents import is_inexact, where_flagged, with_strong_products
 from numlift.transforms.batching import batch
 from numlift.transforms.dependence import downstream
-from numlift.transforms.functions import directions, misuse, tracers
+from numlift.transforms.functions import directions, tracers
 from numlift.transforms.structure import inline
-from numlift.transforms.tangents import is_inexact, where_flagged, with_strong_products
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Params = dict[str, Any]

@@ -13,9 +13,9 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
+from numlift.capture.context.scope import Scope
 from numlift.capture.plain import lift
-from numlift.capture.scope import Scope
 from numlift.capture.signals import Abort
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.outcome import check_reachable
@@ -43,7 +43,8 @@ from numlift.ir.replay import bind_input_sizes, resized_params
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import Value, cast
 from numlift.ops.primitives import define_size
-from numlift.transforms.functions import awaited_orders, differentiating, misuse
+from numlift.ops.refusals import misuse
+from numlift.transforms.functions import awaited_orders, differentiating
 from numlift.transforms.overrides import override
 from numlift.transforms.structure import inline
 

@@ -16,8 +16,7 @@ from numlift.core.equations import bind
 from numlift.ir import ArrayType, Dim, Size
 from numlift.ir.program import OPAQUE
 from numlift.ops.primitives import opaque
-from numlift.ops.refusals import supported_dtype
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse, supported_dtype
 
 
 def as_size(size: Any) -> Size:

@@ -14,7 +14,7 @@ from numlift.api.rowwise import rowwise as local_rowwise
 from numlift.capture import trees
 from numlift.capture.calls import Bound
 from numlift.capture.fallback import Policy
-from numlift.capture.signals import GuardFailed, explain, refusal
+from numlift.capture.signals import GuardFailed, refusal
 from numlift.capture.state.recording import History
 from numlift.distributed import sources, tasks
 from numlift.distributed.cluster import Cluster, Worker
@@ -23,7 +23,7 @@ from numlift.distributed.rows import Rows, weight_rows
 from numlift.errors import UnsupportedError
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import explain, misuse
 
 _MOST_PROGRAMS = 16  # For each kind of total. Each keeps its large inputs on the workers.
 

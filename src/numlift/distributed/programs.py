@@ -13,7 +13,7 @@ from numlift.api.rowwise import totals_of
 from numlift.api.variant import Variant
 from numlift.capture import trees
 from numlift.capture.calls import Bound, Capture, capture_call
-from numlift.capture.signals import SizeNeeded, explain
+from numlift.capture.signals import SizeNeeded
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call, HostFunction, Reference
 from numlift.capture.state.outcome import Output
@@ -26,9 +26,9 @@ from numlift.engines.numpy import NumpyExecutable
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol
 from numlift.ops.primitives import Operation, host_call
+from numlift.ops.refusals import explain, misuse
 from numlift.transforms import optimise
-from numlift.transforms.functions import misuse
-from numlift.transforms.lowering import lower
+from numlift.transforms.optimisation.lowering import lower
 
 
 class Evaluation(NamedTuple):

@@ -14,7 +14,7 @@ from numlift.capture import trees
 from numlift.distributed import tasks
 from numlift.distributed.cluster import Cluster
 from numlift.distributed.tasks import Columns, Parcel
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 from numlift.transforms.on_demand import OnDemand
 
 _REMEDY = "Put the rows on the first axis, and pass what all rows share after the draws"

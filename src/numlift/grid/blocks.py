@@ -10,15 +10,15 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.grid.edges import Edge
 from numlift.ir import ArrayType
 from numlift.ops import Failure, cast, fail_where
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, respell, within
 from numlift.ops.primitives.shorthand import Values, index, zeros
+from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms.functions import misuse
 
 
 class BlockSpec:

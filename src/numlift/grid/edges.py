@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.capture.signals import explain
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import REDUCERS, identity
 from numlift.ops.primitives.shorthand import Values, positions
+from numlift.ops.refusals import explain
 from numlift.ops.value import Value, filled
 from numlift.transforms.alignment import subscripts
 from numlift.transforms.dependence import Marked, dependents

@@ -11,9 +11,9 @@ import numpy as np
 from numlift import capture
 from numlift.api.jit import jit
 from numlift.capture import trees
-from numlift.capture.buffers import Buffer
-from numlift.capture.cloning import clone
-from numlift.capture.guards import specialise_shape
+from numlift.capture.callees.cloning import clone
+from numlift.capture.context.guards import specialise_shape
+from numlift.capture.memory.buffers import Buffer
 from numlift.capture.signals import refusal
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.state.recording import once_for_all_lanes
@@ -27,10 +27,10 @@ from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops.dimensions import as_size
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, zeros
-from numlift.ops.refusals import supported_dtype
+from numlift.ops.refusals import misuse, supported_dtype
 from numlift.ops.value import Value
-from numlift.transforms.dead_code import eliminate_dead_code
-from numlift.transforms.functions import captured, misuse, tracers
+from numlift.transforms.functions import captured, tracers
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.structure import inline
 
 

@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import user_line
+from numlift.ir import SourceLine, user_line
 from numlift.ir.program import is_opaque
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
+
+
+def explain(why: str, remedy: str, source: SourceLine | None = None) -> str:
+    return f"{why}.\n  {source or user_line()}\n  {remedy}."
+
+
+def misuse(kind: type[Exception], problem: str, remedy: str) -> Exception:
+    return kind(explain(problem, remedy))
 
 
 def unsupported(what: str, remedy: str) -> UnsupportedError:

@@ -10,11 +10,11 @@ from numlift.capture.plain import lower
 from numlift.grid.position import program_ids
 from numlift.ir.sizes import product
 from numlift.ops.dimensions import as_shape, listed
+from numlift.ops.refusals import misuse
 from numlift.random import samplers as s
 from numlift.random.calling import as_array, numbers, on_values, refuse_where
 from numlift.random.elements import Block
 from numlift.random.selection import categorical, choice, refuse_splitting
-from numlift.transforms.functions import misuse
 
 _SPLITTABLE = (
     *(s.bernoulli, s.beta, s.bits, s.exponential, s.gamma, s.gumbel, s.integers, s.loggamma),

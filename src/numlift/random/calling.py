@@ -12,7 +12,7 @@ import numpy as np
 from numlift import ops
 from numlift.api import engine_choice
 from numlift.capture import trees
-from numlift.capture.guards import specialise_elements
+from numlift.capture.context.guards import specialise_elements
 from numlift.capture.plain import lift, lower
 from numlift.ir import ArrayType, Shape, Symbol, building
 from numlift.ir.tracebacks import HiddenFrames
@@ -21,7 +21,7 @@ from numlift.ops.broadcasting import broadcast_into, broadcast_shapes
 from numlift.ops.positions import iota
 from numlift.ops.primitives import Pointwise
 from numlift.ops.primitives.shorthand import Values, spread, stage
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 Arguments = ParamSpec("Arguments")
 

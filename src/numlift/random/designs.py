@@ -15,6 +15,7 @@ from numlift.capture.plain import lower
 from numlift.core import concrete
 from numlift.ops.dimensions import as_extent, listed
 from numlift.ops.primitives import Pointwise
+from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values, refuse_where
 from numlift.random.elements import flat_positions
@@ -22,7 +23,6 @@ from numlift.random.even_points import MOST_HALTON_POINTS, Halton, latin_point
 from numlift.random.generators import Domain
 from numlift.random.keys import opened_one
 from numlift.random.samplers import checked_dtype
-from numlift.transforms.functions import misuse
 
 _DISTRIBUTIONS = ("uniform", "symmetric_uniform", "normal")
 _METHODS = ("random", "halton", "mlhs")

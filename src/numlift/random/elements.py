@@ -11,8 +11,8 @@ import numpy as np
 from numlift.ir import Shape, building
 from numlift.ops.broadcasting import broadcast_shapes
 from numlift.ops.dimensions import as_shape
+from numlift.ops.refusals import misuse
 from numlift.random.calling import POSITIONS, arange, as_array
-from numlift.transforms.functions import misuse
 
 
 def flat_positions(shape: Shape, places: Sequence[Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import hooks
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.state.recording import History, recording
 from numlift.core import ElementType
 from numlift.engines.platforms import native_obstacle
@@ -22,8 +22,8 @@ from numlift.ops import Value, cast, filled
 from numlift.ops import primitives as p
 from numlift.ops.broadcasting import broadcast_together
 from numlift.ops.primitives.shorthand import Values
+from numlift.ops.refusals import misuse
 from numlift.transforms import simplify
-from numlift.transforms.functions import misuse
 from numlift.transforms.structure import emit_each, read
 
 LOW_HALF = 0xFFFFFFFF

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.host_calls import callback
 from numlift.capture.state.recording import active
 from numlift.ir import ArrayType, Shape
 from numlift.ops import Value
 from numlift.ops.dimensions import as_shape
 from numlift.ops.primitives import opaque
+from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, as_array, numbers, on_values, refuse_where
 from numlift.random.elements import Whole
@@ -27,7 +28,6 @@ from numlift.random.generators import (
     by_key_dtype,
     generator_named,
 )
-from numlift.transforms.functions import misuse
 
 _SEEDS = (
     "Give an integer from 0 to 2**64 - 1, a pair of integers from 0 to 2**32 - 1, a JAX key, "

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from numlift.ops.primitives import Pointwise
+from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, as_array, numbers, on_values, refuse_where
 from numlift.random.elements import elements_of
 from numlift.random.keys import opened_one
-from numlift.transforms.functions import misuse
 
 _DTYPES = {
     "f": "float32 or float64",

@@ -11,11 +11,11 @@ from numlift.ir import Size, building
 from numlift.ir.sizes import product
 from numlift.ops import Value, primitives
 from numlift.ops.dimensions import as_extent
+from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values
 from numlift.random.elements import Block
 from numlift.random.samplers import Sampling, one_of
-from numlift.transforms.functions import misuse
 
 _TINY_TOTAL = 2.0**-500
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import counters
+from numlift.capture.memory import counters
 from numlift.capture.state.recording import expect_changes
 from numlift.random import keys, samplers, selection
 from numlift.random.generators import PHILOX, Domain

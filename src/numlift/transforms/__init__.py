@@ -14,7 +14,6 @@ from numlift.transforms.derivatives import (
     value_grad_and_hessian,
     vjp,
 )
-from numlift.transforms.fission import optimise
 from numlift.transforms.mapping import vmap
 from numlift.transforms.named_axes import (
     axis_gather,
@@ -24,7 +23,8 @@ from numlift.transforms.named_axes import (
     axis_size,
     axis_sum,
 )
-from numlift.transforms.simplify import simplify
+from numlift.transforms.optimisation.fission import optimise
+from numlift.transforms.optimisation.simplify import simplify
 
 __all__ = [
     "axis_gather",

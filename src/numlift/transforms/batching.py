@@ -32,8 +32,8 @@ from numlift.ops.primitives.shorthand import (
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents, diverges
 from numlift.transforms.idling import active_mask
+from numlift.transforms.optimisation.simplify import simplify
 from numlift.transforms.overrides import override
-from numlift.transforms.simplify import simplify
 from numlift.transforms.structure import (
     CONTROL,
     Environment,

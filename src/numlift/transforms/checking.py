@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.transforms.derivatives import jvp, vjp
 
 Function = Callable[..., Any]

@@ -18,13 +18,14 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import Program, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
-from numlift.transforms import override_rules  # noqa: F401
-from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.ops.refusals import misuse
+from numlift.transforms.autodiff import override_rules  # noqa: F401
+from numlift.transforms.autodiff.tangents import is_inexact, with_strong_products
 from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import (
     Arguments,
@@ -32,12 +33,11 @@ from numlift.transforms.functions import (
     awaited_orders,
     differentiating,
     directions,
-    misuse,
     tracers,
 )
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.overrides import Form, Rule, override
 from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat
-from numlift.transforms.tangents import is_inexact, with_strong_products
 
 Function = Callable[..., Any]
 

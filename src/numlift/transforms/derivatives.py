@@ -16,8 +16,9 @@ from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
+from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms import forward, jacobians, reverse
+from numlift.transforms.autodiff import forward, jacobians, reverse
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -25,7 +26,6 @@ from numlift.transforms.functions import (
     captured,
     differentiating,
     directions,
-    misuse,
     tracers,
 )
 from numlift.transforms.structure import inline

@@ -11,16 +11,17 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.arguments import with_shared
+from numlift.capture.callees.cloning import clone
 from numlift.capture.calls import run_once
-from numlift.capture.cloning import clone
+from numlift.capture.memory.overlaps import with_shared
 from numlift.capture.state import frames
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import ArrayType, building, user_line
+from numlift.ir import ArrayType, building
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, stage, zeros
+from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
 from numlift.transforms.structure import inline
 
@@ -58,10 +59,6 @@ class Transform(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with HiddenFrames():
             return captured(self.apply, *args, **kwargs)
-
-
-def misuse(kind: type[Exception], problem: str, remedy: str) -> Exception:
-    return kind(f"{problem}.\n  {user_line()}\n  {remedy}.")
 
 
 class Arguments:

@@ -12,7 +12,7 @@ import numpy as np
 from numlift.ir import Atom, Equation, Literal, Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage, zeros
-from numlift.transforms.simplify import simplify
+from numlift.transforms.optimisation.simplify import simplify
 from numlift.transforms.structure import inline
 
 

@@ -21,8 +21,9 @@ from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
+from numlift.ops.refusals import misuse
 from numlift.transforms.batching import batch
-from numlift.transforms.functions import Arguments, Call, Transform, misuse
+from numlift.transforms.functions import Arguments, Call, Transform
 from numlift.transforms.named_axes import binding
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 

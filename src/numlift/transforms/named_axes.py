@@ -17,8 +17,8 @@ from numlift.ir import Size, current_builder
 from numlift.ops import cast
 from numlift.ops.primitives.collective import NamedAxis, across
 from numlift.ops.primitives.control import INDEX
+from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms.functions import misuse
 
 
 class _Binding(NamedTuple):

@@ -14,10 +14,9 @@ from numlift.api.bridges.routine import CUSTOM_ORDERS, Routine
 from numlift.api.jit import MOST_VARIANTS
 from numlift.api.variant import Variant
 from numlift.capture import Kind, from_value, to_value, trees
+from numlift.capture.callees.cloning import clone
+from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, Capture, capture_call
-from numlift.capture.cloning import clone
-from numlift.capture.signals import explain
-from numlift.capture.source_text import remember_source
 from numlift.capture.state.arguments import Arguments, as_tree
 from numlift.capture.state.host import Call
 from numlift.capture.state.outcome import Output, View
@@ -32,6 +31,7 @@ from numlift.ops import cast
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.primitives import host_call, opaque
 from numlift.ops.primitives.shorthand import Values, row, stage
+from numlift.ops.refusals import explain
 from numlift.ops.value import Value
 from numlift.transforms.functions import differentiating
 from numlift.transforms.structure import inline

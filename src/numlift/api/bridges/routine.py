@@ -18,13 +18,14 @@ from numlift.ops import primitives as p
 from numlift.ops.dimensions import respell
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.shorthand import Values, stage, with_lanes, zeros
-from numlift.transforms import forward, optimise, reverse
+from numlift.transforms import optimise
+from numlift.transforms.autodiff import forward, reverse
+from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.batching import batch
-from numlift.transforms.dead_code import eliminate_dead_code
-from numlift.transforms.lowering import lower
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
+from numlift.transforms.optimisation.lowering import lower
 from numlift.transforms.overrides import override
 from numlift.transforms.structure import inline
-from numlift.transforms.tangents import is_inexact
 
 T = TypeVar("T")
 Flags = tuple[bool, ...]

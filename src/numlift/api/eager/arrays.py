@@ -15,7 +15,7 @@ from numlift.api.eager.plans import Member
 from numlift.errors import UnsupportedError
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs invert divmod rdivmod getitem setitem contains"

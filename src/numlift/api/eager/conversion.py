@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from numlift.api.eager.arrays import Array
 from numlift.api.eager.calls import neutral, selected_backend
 from numlift.api.eager.memory import HELD_DTYPES, Backend
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.plain import mapped
 from numlift.ir import building
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 
 class _AnyArray(type):

@@ -12,7 +12,7 @@ from numlift.api.eager.memory import Backend, Memory
 from numlift.capture.plain import leaves, mapped
 from numlift.engines.torch.arrays import numpy_dtype, torch_dtype
 from numlift.engines.torch.framework import Torch
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 
 class TorchArray(Array, torch.Tensor):  # type: ignore[misc]

@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.api import engine_choice
-from numlift.capture import layouts
-from numlift.capture.layouts import Strides
+from numlift.capture.memory import layouts
+from numlift.capture.memory.layouts import Strides
+from numlift.capture.memory.views import Route
 from numlift.capture.tensors import framework_of
 from numlift.capture.trees import Resident
-from numlift.capture.views import Route
 from numlift.engines.frameworks.executable import FrameworkExecutable
 from numlift.engines.frameworks.framework import Framework
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Program
-from numlift.transforms.functions import misuse
+from numlift.ops.refusals import misuse
 
 _PACKAGES = {"jax": "jax", "jaxlib": "jax", "torch": "torch", "tensorflow": "tensorflow"}
 HELD_DTYPES = "?bhilqBHILQefdFD"  # By NumPy's codes, those that they all have.

@@ -17,7 +17,7 @@ import numpy as np
 
 from numlift.api.eager.calls import call, selected_backend
 from numlift.api.eager.conversion import ndarray
-from numlift.capture.cloning import clone
+from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames

@@ -14,14 +14,14 @@ from numlift import capture
 from numlift.api.eager.memory import Backend, Memory, View, packed_like
 from numlift.api.eager.sharing import runner
 from numlift.capture import trees
-from numlift.capture.dispatch import dispatch
+from numlift.capture.callees.dispatch import dispatch
+from numlift.capture.callees.rules import NOT_MINE
+from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import Policy
-from numlift.capture.layouts import Strides
+from numlift.capture.memory.layouts import Strides
+from numlift.capture.memory.views import Route
 from numlift.capture.plain import leaves, mapped
-from numlift.capture.rules import NOT_MINE
-from numlift.capture.scope import current_scope
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, kind_of
-from numlift.capture.views import Route
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
 from numlift.transforms import simplify

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.arithmetic import python_number
 from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
 from numlift.capture.control.generators import generate, listed
@@ -24,8 +23,9 @@ from numlift.capture.control.jumps import (
 )
 from numlift.capture.control.loops import run_for, run_while
 from numlift.capture.control.syntax import rewrite
+from numlift.capture.python.arithmetic import python_number
+from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort
-from numlift.capture.truth import truth
 from numlift.ops.value import Value
 
 # Rewritten code reaches these, and the functions below, as attributes of this module.

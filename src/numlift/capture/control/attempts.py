@@ -10,11 +10,11 @@ import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
+from numlift.capture.context.scope import active_scope
 from numlift.capture.control.conditionals import Conditional, Side
 from numlift.capture.control.handlers import Handler, trying
 from numlift.capture.control.jumps import NO_JUMP, Block, Ending, Jump, unless_jumped
 from numlift.capture.control.places import Snapshot
-from numlift.capture.scope import active_scope
 from numlift.capture.signals import Abort
 from numlift.ops.value import Value
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from numlift.capture.context.guards import can_specialise, prefers_guard, specialise
+from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.trials import REFUSALS
-from numlift.capture.guards import can_specialise, prefers_guard, specialise
-from numlift.capture.scope import current_scope
-from numlift.capture.signals import Abort, EarlierFailure, explain
+from numlift.capture.signals import Abort, EarlierFailure
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
+from numlift.ops.refusals import explain
 from numlift.ops.value import Value
 
 _DEEPEST = 48

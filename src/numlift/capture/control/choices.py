@@ -9,12 +9,12 @@ from numbers import Number
 from typing import Any
 
 from numlift import ops
+from numlift.capture.context.guards import prefers_guard, raise_if
 from numlift.capture.control.branches import fork
-from numlift.capture.guards import prefers_guard, raise_if
-from numlift.capture.integers import is_integer
 from numlift.capture.plain import to_value
+from numlift.capture.python.integers import is_integer
+from numlift.capture.python.truth import truth
 from numlift.capture.tracer import NumberTracer
-from numlift.capture.truth import truth
 
 _MOST_CHOICES = 64
 

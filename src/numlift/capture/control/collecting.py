@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from numlift import ops
-from numlift.capture import layouts, trees, views
-from numlift.capture.buffers import Buffer, Contents
+from numlift.capture import trees
+from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.control.forms import UNUSED, Slot, unify
 from numlift.capture.control.places import Place
-from numlift.capture.integers import integer
+from numlift.capture.memory import layouts, views
+from numlift.capture.memory.buffers import Buffer, Contents
+from numlift.capture.memory.views import Span, Window
 from numlift.capture.plain import concrete, to_value
-from numlift.capture.scope import Scope, current_scope
+from numlift.capture.python.integers import integer
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
     ArrayTracer,
@@ -21,7 +23,6 @@ from numlift.capture.tracer import (
     Tracer,
     fresh_array,
 )
-from numlift.capture.views import Span, Window
 from numlift.ir import Symbol
 
 _KEPT = "an array that a loop appended to a list is written"

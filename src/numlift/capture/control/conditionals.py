@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from numlift.capture.buffers import Contents, Rivalry
+from numlift.capture.context.guards import raise_if
 from numlift.capture.control.forms import UNUSED, Form, unify
 from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.speculation import speculate
 from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
-from numlift.capture.guards import raise_if
+from numlift.capture.memory.buffers import Contents, Rivalry
 from numlift.capture.tracer import ScalarTracer
 from numlift.ir import Program, Symbol, Var
 from numlift.ops.primitives import cond

@@ -10,11 +10,12 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture import trees
-from numlift.capture.arithmetic import is_counter
+from numlift.capture.context.guards import settled
 from numlift.capture.control.places import UNBOUND
-from numlift.capture.guards import settled
-from numlift.capture.layouts import Strides
+from numlift.capture.memory.layouts import Strides
+from numlift.capture.memory.views import read
 from numlift.capture.plain import concrete, to_value
+from numlift.capture.python.arithmetic import is_counter
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
     ArrayTracer,
@@ -26,7 +27,6 @@ from numlift.capture.tracer import (
     kind_of,
 )
 from numlift.capture.trees import is_traceable
-from numlift.capture.views import read
 from numlift.ir import ArrayType, Symbol
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.value import Value, filled

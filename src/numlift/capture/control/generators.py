@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from numlift.capture.control.jumps import Ending, fork_blocks
 from numlift.capture.control.loops import run_for
-from numlift.capture.sequences import steps_of
-from numlift.capture.truth import truth
+from numlift.capture.python.sequences import steps_of
+from numlift.capture.python.truth import truth
 
 
 class _Parts(NamedTuple):

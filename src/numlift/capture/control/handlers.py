@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numlift.capture.guards import specialise
-from numlift.capture.scope import Scope, active_scope
+from numlift.capture.context.guards import specialise
+from numlift.capture.context.scope import Scope, active_scope
 from numlift.capture.signals import Abort, GuardFailed, refusal
 from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numlift.capture.context.scope import current_scope
 from numlift.capture.control.places import Snapshot
-from numlift.capture.scope import current_scope
-from numlift.capture.signals import Abort, explain
+from numlift.capture.signals import Abort
 from numlift.errors import UnsupportedError
+from numlift.ops.refusals import explain
 
 
 def may_have_other_names(contents: Sequence[Any], is_older: Callable[[Any], bool]) -> bool:

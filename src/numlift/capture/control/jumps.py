@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from numlift.capture.arithmetic import python_number
 from numlift.capture.control.branches import fork
 from numlift.capture.control.forms import UNUSED
-from numlift.capture.truth import truth
+from numlift.capture.python.arithmetic import python_number
+from numlift.capture.python.truth import truth
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from numlift import ops
-from numlift.capture.arithmetic import python_number
+from numlift.capture.context.guards import can_specialise, raise_if, specialise
+from numlift.capture.context.scope import active_scope, current_scope
 from numlift.capture.control.branches import fork
 from numlift.capture.control.collecting import Collector
 from numlift.capture.control.forms import UNUSED
@@ -23,12 +24,11 @@ from numlift.capture.control.jumps import (
 )
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.rolling import BetterUnrolled, Loop, conjunction, roll
-from numlift.capture.guards import can_specialise, raise_if, specialise
-from numlift.capture.integers import fixed_integer, integer
-from numlift.capture.scope import active_scope, current_scope
-from numlift.capture.sequences import Steps, as_python, steps_of
+from numlift.capture.python.arithmetic import python_number
+from numlift.capture.python.integers import fixed_integer, integer
+from numlift.capture.python.sequences import Steps, as_python, steps_of
+from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure, refusal
-from numlift.capture.truth import truth
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Symbol, user_line
 from numlift.ops.value import Value

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import LARGE
-from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper

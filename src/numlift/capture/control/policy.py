@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numlift.capture.scope import current_scope
+from numlift.capture.context.scope import current_scope
 from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives

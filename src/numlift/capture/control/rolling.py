@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numlift import ops
-from numlift.capture.buffers import Buffer, Contents, Rivalry
 from numlift.capture.control import policy
 from numlift.capture.control.forms import UNUSED, Form, starts_exactly, unify
 from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
+from numlift.capture.memory.buffers import Buffer, Contents, Rivalry
+from numlift.capture.memory.views import Start
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Kind, PythonTracer
-from numlift.capture.views import Start
 from numlift.ir import Program, Symbol
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.primitives import define_size, for_loop, while_loop

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numlift.capture.buffers import Buffer, Contents
+from numlift.capture.context.scope import Scope
 from numlift.capture.control.places import Snapshot
-from numlift.capture.scope import Scope
+from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.signals import Abort
 from numlift.capture.tracer import ArrayTracer
 from numlift.errors import NumliftError

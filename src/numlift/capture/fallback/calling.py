@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture import layouts
-from numlift.capture.buffers import UNTRACKED
+from numlift.capture.context.scope import current_scope, tracing
 from numlift.capture.fallback.forecast import Callee, Forecast, Run, Slot
 from numlift.capture.fallback.policy import report
 from numlift.capture.fallback.trials import NoTrialSucceeded, try_out
+from numlift.capture.memory import layouts
+from numlift.capture.memory.buffers import UNTRACKED
+from numlift.capture.memory.writing import store, writeable
 from numlift.capture.plain import (
     call_plain,
     check_class,
@@ -26,10 +28,8 @@ from numlift.capture.plain import (
     mapped,
     new_array,
 )
-from numlift.capture.scope import current_scope, tracing
 from numlift.capture.signals import Abort, EarlierFailure, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
-from numlift.capture.writing import store, writeable
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
 from numlift.ops.primitives import host_call

@@ -15,10 +15,11 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.plain import mapped
-from numlift.capture.signals import GuardFailed, LessonLearnt, explain
+from numlift.capture.signals import GuardFailed, LessonLearnt
 from numlift.capture.tracer import Kind, as_kind, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Shape, SourceLine
+from numlift.ops.refusals import explain
 
 Pair = tuple[int, int]
 

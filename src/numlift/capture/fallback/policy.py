@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from numlift.capture.signals import Abort, explain
+from numlift.capture.signals import Abort
 from numlift.errors import FallbackError, FallbackWarning
 from numlift.ir import SourceLine, building
+from numlift.ops.refusals import explain
 
 _active: contextvars.ContextVar[tuple[Policy, ...]] = contextvars.ContextVar("policies", default=())
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback.forecast import Callee, Run
-from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.ir import ArrayType
 from numlift.ir.sizes import substitute

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from numlift.capture import cloning
+from numlift.capture.callees import cloning
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers, draws, host
 from numlift.capture.state.journal import MISSING, Slot, plain_base

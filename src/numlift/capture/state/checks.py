@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
-from numlift.capture.errstate import raising
+from numlift.capture.arrays.errstate import raising
 from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Dim

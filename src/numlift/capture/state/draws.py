@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.guards import can_specialise, specialise
+from numlift.capture.context.guards import can_specialise, specialise
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped
-from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state import host
 from numlift.capture.state.paths import held

@@ -13,14 +13,14 @@ from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete
-from numlift.capture.scope import current_scope
+from numlift.capture.python.texts import join_text, split_text
 from numlift.capture.signals import refusal
 from numlift.capture.state import draws, host
 from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
 from numlift.capture.state.paths import Question
 from numlift.capture.state.recording import Recording
-from numlift.capture.texts import join_text, split_text
 from numlift.capture.tracer import Tracer
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.rewriting import is_rewritten
+from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.callees.source_text import global_names, names_in
 from numlift.capture.signals import refusal
-from numlift.capture.source_text import global_names, names_in
 from numlift.capture.state import containers, draws
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
 from numlift.capture.state.libraries import is_transparent, module_of, overrides, rewrites

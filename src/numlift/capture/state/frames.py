@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.guards import raise_if
+from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
-from numlift.capture.signals import explain, refusal
+from numlift.capture.signals import refusal
 from numlift.capture.state.exposure import require_frame
 from numlift.capture.state.paths import Path, Same, Test
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import UnsupportedError
+from numlift.ops.refusals import explain
 
 _ADVICE = "Call .to_numpy() on the column to get NumPy's meaning, or do this step in pandas first"
 _SAME_AS_NUMPY = {"shape", "size", "ndim", "dtype", "any", "all", "dot", "item", "tolist"}

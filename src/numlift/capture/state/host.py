@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.capture import trees
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped, to_value
-from numlift.capture.scope import current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of

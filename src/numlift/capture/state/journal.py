@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from numlift.capture.scope import current_scope, side_effect
-from numlift.capture.signals import explain
+from numlift.capture.context.scope import current_scope, side_effect
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path
 from numlift.errors import UnsupportedError
 from numlift.ir import SourceLine, user_line
+from numlift.ops.refusals import explain
 
 MISSING = object()
 

@@ -12,16 +12,16 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.buffers import Buffer
+from numlift.capture.context.scope import current_scope
+from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.views import Route
 from numlift.capture.plain import is_known
-from numlift.capture.scope import current_scope
+from numlift.capture.python.texts import split_text
 from numlift.capture.signals import refusal
 from numlift.capture.state.host import Live, Reference
 from numlift.capture.state.journal import Slot, Write, plain_base, stored_attributes
 from numlift.capture.state.recording import Recording
-from numlift.capture.texts import split_text
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, is_tracer, kind_of
-from numlift.capture.views import Route
 from numlift.errors import EscapedTracerError
 from numlift.ir import Var, current_builder
 

@@ -29,7 +29,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture import tensors, trees
-from numlift.capture.scope import current_scope
+from numlift.capture.context.scope import current_scope
 from numlift.capture.state.journal import Journal, Slot
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held

@@ -29,7 +29,7 @@ from numlift.ir.builder import detached
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
-from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.structure import CONTROL, repeat
 
 # These are gone once the sizes are fixed and the checks are values.

@@ -7,7 +7,7 @@ from numlift.engines.native.legalise.halves import Halves
 from numlift.engines.native.legalise.pairs import Pairs
 from numlift.engines.records import Records
 from numlift.ir import Program
-from numlift.transforms.dead_code import eliminate_dead_code
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 
 
 def legalise(program: Program) -> Program:

@@ -11,8 +11,8 @@ from numlift.engines.native.loops.splitting import split
 from numlift.engines.native.loops.vectors import in_vectors
 from numlift.ir import Equation, Program
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.transforms.dead_code import eliminate_dead_code
-from numlift.transforms.simplify import simplify
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
+from numlift.transforms.optimisation.simplify import simplify
 from numlift.transforms.structure import LOOPS, calls_host, emit_nested, unused_results
 
 Rule = Callable[[Equation, Values], Values | None]

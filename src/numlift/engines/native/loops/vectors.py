@@ -27,7 +27,7 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
 from numlift.ops.value import Value
 from numlift.transforms.batching import batch
-from numlift.transforms.simplify import simplify
+from numlift.transforms.optimisation.simplify import simplify
 from numlift.transforms.structure import CONTROL, LOOPS, emit_nested, inline, loop_parts, repeat
 
 _WIDTH, _FLAT_WIDTH = 16, 64

@@ -1,0 +1,1 @@
+"""NumPy's functions on tracers: what ``ops`` leaves out, such as views, copies and ``out``."""

@@ -1,0 +1,136 @@
+"""The functions that look at an array's type or memory, and not at its elements."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.arrays.functions import call_pure
+from numlift.capture.callees.rules import stands_for
+from numlift.capture.context.scope import current_scope
+from numlift.capture.plain import call_plain, is_known, mapped
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
+from numlift.ir import Dim
+
+_FLAG_LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
+
+
+def blank(x: Any) -> Any:
+    """Zeros with the class, dtype and shape of a tracer."""
+    if not isinstance(x, ArrayTracer):
+        return x.real_of(0) if isinstance(x, Tracer) else x
+    shape = [2 if isinstance(size, Dim) else size for size in x.traced_type.shape]
+    return np.broadcast_to(np.zeros((), x.traced_type.dtype), shape)
+
+
+def on_blanks(function: Any, *args: Any, **options: Any) -> Any:
+    return function(*mapped(blank, args), **mapped(blank, options))
+
+
+for _name in [
+    "result_type",
+    "can_cast",
+    "common_type",
+    "iscomplexobj",
+    "isrealobj",
+    "isscalar",
+    "iterable",
+    "ndim",
+    "finfo",
+    "iinfo",
+]:
+    _function = getattr(np, _name)
+    stands_for(_function, differentiable=False)(functools.partial(on_blanks, _function))
+
+
+@stands_for(np.shape)
+def _shape(a: Any) -> Any:
+    if isinstance(a, Tracer):
+        return from_shape(a.traced_type.shape)
+    return call_pure(np.shape, (a,), {})
+
+
+@stands_for(np.size)
+def _size(a: Any, axis: Any = None) -> Any:
+    if isinstance(a, Tracer) and axis is None:
+        return from_size(a.traced_type.size)
+    return call_pure(np.size, (a, axis), {})
+
+
+def _sharing(function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
+    if is_known((a, b)):
+        return call_plain(function, (a, b, *args), options)
+    if not (isinstance(a, ArrayTracer) and isinstance(b, ArrayTracer)):
+        return False
+    one, two = a.buffer, b.buffer
+    may_share = one is two or two in (one.rivals or ()) or (one.is_argument and two.is_argument)
+    if not may_share:
+        return False
+    if one is two and not (a.route and b.route):
+        return bool(a.size and b.size)
+    raise refusal("whether two traced arrays share memory is not known", "Copy one of them")
+
+
+for _function in (np.shares_memory, np.may_share_memory):
+    stands_for(_function, differentiable=False)(functools.partial(_sharing, _function))
+
+
+class Flags:
+    """``array.flags``. Reading one ties the program to the layout of its arguments."""
+
+    aligned = True
+
+    def __init__(self, array: ArrayTracer) -> None:
+        self._array = array
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, _FLAG_LETTERS.get(name, name.lower()))
+
+    def __setitem__(self, name: str, setting: bool) -> None:
+        if name not in ("W", "WRITEABLE", "A", "ALIGNED"):
+            raise KeyError("Unknown flag")
+        setattr(self, _FLAG_LETTERS.get(name, name.lower()), setting)
+
+    @property
+    def writeable(self) -> bool:
+        note_layout_use(self._array)
+        return self._array.is_writeable
+
+    @writeable.setter
+    def writeable(self, setting: bool) -> None:
+        buffer = self._array.buffer
+        if not buffer.is_local or (buffer.is_argument and not self._array.route):
+            raise refusal("the flags of an argument or an older array are changed", "Use a copy")
+        self._array.is_writeable = bool(setting)
+
+    @property
+    def c_contiguous(self) -> bool:
+        return self._is_packed("C")
+
+    @property
+    def f_contiguous(self) -> bool:
+        return self._is_packed("F")
+
+    contiguous, fortran = c_contiguous, f_contiguous
+
+    def _is_packed(self, order: str) -> bool:
+        packed = self._array.is_packed(order)
+        if packed is None:
+            raise unknown_layout()
+        note_layout_use(self._array)
+        return packed
+
+
+def note_layout_use(array: ArrayTracer) -> None:
+    if array.known() is None:
+        current_scope().session.uses_layout = True
+
+
+def unknown_layout() -> BaseException:
+    return refusal(
+        "the code depends on the memory layout of a traced array, which is not known",
+        "Copy the array with order='C' first",
+    )

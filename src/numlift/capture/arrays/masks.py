@@ -1,0 +1,77 @@
+"""``y[m] = f(y[m])`` as a select, with no array whose size depends on the data.
+
+Elementwise work on what a mask selected is also done on the whole arrays. An assignment through
+the same mask uses that twin, and the compacted version is left as dead code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.context.scope import current_scope
+from numlift.capture.tracer import ArrayTracer
+from numlift.ops.value import Value
+
+
+def _mask(parts: tuple[Any, ...]) -> Value | None:
+    """The traced mask, if that is all the subscript is."""
+    first, *rest = parts or (None,)
+    if any(part is not ... and not (type(part) is slice and _is_whole(part)) for part in rest):
+        return None
+    if not isinstance(first, ArrayTracer) or first.traced_type.dtype != bool:
+        return None
+    return first.read() if first.traced_type.shape and first.known() is None else None
+
+
+def _is_whole(part: slice) -> bool:
+    return part.start is None and part.stop is None and part.step is None
+
+
+def _selection(x: Any) -> tuple[Value, Value] | None:
+    return current_scope(x.atom).session.selections.get(x.atom) if isinstance(x, Value) else None
+
+
+def note_selection(result: Any, whole: Value, parts: tuple[Any, ...]) -> None:
+    if (mask := _mask(parts)) is not None:
+        current_scope().session.selections[result.read().atom] = mask, whole
+
+
+def follow(function: Callable[..., Any], operands: Sequence[Any], result: Value) -> None:
+    """Repeat an elementwise function, which must never fail, on its operands' twins."""
+    twins = list(map(_selection, operands))
+    if not any(twins):
+        return
+    mask = next(twin[0] for twin in twins if twin)
+    for operand, twin in zip(operands, twins, strict=True):
+        rank = ops.as_value(operand).ndim
+        # One without a twin must be the same all along the selected axis.
+        fits = (rank == result.ndim and twin[0].atom is mask.atom) if twin else rank < result.ndim
+        if not fits:
+            return
+    whole = function(*(twin[1] if twin else x for x, twin in zip(operands, twins, strict=True)))
+    current_scope().session.selections[result.atom] = mask, whole
+
+
+def twin_of(x: Any) -> tuple[Value, Value] | None:
+    """The mask that selected ``x``, shaped to broadcast, and the array that it selected from."""
+    twin = _selection(x.read()) if isinstance(x, ArrayTracer) and x.known() is None else None
+    return twin and (_aligned(*twin), twin[1])
+
+
+def assigned(whole: Value, parts: tuple[Any, ...], update: Any) -> Value | None:
+    """``whole`` after an assignment through a mask, if the update came through that mask too."""
+    mask = _mask(parts)
+    if mask is None or not isinstance(update, ArrayTracer):
+        return None
+    twin = _selection(update.read())
+    if twin is None or twin[0].atom is not mask.atom or twin[1].shape != whole.shape:
+        return None
+    return ops.as_value(np.where(_aligned(mask, whole), twin[1].astype(whole.dtype), whole))
+
+
+def _aligned(mask: Value, whole: Value) -> Value:
+    return ops.as_value(mask.reshape(mask.shape + (1,) * (whole.ndim - mask.ndim)))

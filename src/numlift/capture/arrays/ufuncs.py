@@ -1,0 +1,124 @@
+"""Ufuncs on tracers, with ``out``, ``where`` and ``at``."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.arrays import masks
+from numlift.capture.arrays.errstate import check_errstate
+from numlift.capture.arrays.functions import call_lacking, call_pure
+from numlift.capture.context.guards import ready_to_broadcast
+from numlift.capture.context.scope import tracing
+from numlift.capture.fallback import fall_back
+from numlift.capture.memory import layouts
+from numlift.capture.memory.writing import is_plain_target, store, writeable
+from numlift.capture.plain import LARGE, call_plain, is_known, lift, lower, new_array, to_value
+from numlift.capture.tracer import ArrayTracer, Kind
+from numlift.errors import UnsupportedError
+from numlift.ir.sizes import product
+from numlift.ops.broadcasting import broadcast_into
+from numlift.ops.conversion import promotion_type
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if method == "at":
+        return _at(ufunc, *inputs)
+    if method != "__call__":
+        return call_pure(function, inputs, options)
+    inputs, outputs = inputs[: ufunc.nin], inputs[ufunc.nin :] or options.pop("out", ())
+    outputs = outputs if type(outputs) is tuple else (outputs,)
+    if outputs and all(out is None or out is ... for out in outputs):
+        options, outputs = {**options, "out": outputs[0]} if outputs[0] else options, ()
+    everything = {**options, "out": outputs} if outputs else options
+    is_small = not tracing() or _is_small(inputs)
+    if is_small and is_known((inputs, options, outputs)) and all(map(is_plain_target, outputs)):
+        return call_plain(ufunc, inputs, everything)
+    where, as_array = options.pop("where", True), options.pop("out", None) is ...
+    try:
+        results = _compute(ufunc, lower(inputs), options, where)
+    except UnsupportedError as lack:
+        masked = {} if where is True else {"where": where}
+        return call_lacking(ufunc, inputs, everything | masked, lack)
+    outputs += (None,) * (len(results) - len(outputs))
+    if any(out is not None for out in outputs) and ufunc.signature is None:
+        _check_casting(ufunc, inputs, outputs, options)
+    order = layouts.order_letter(options.get("order"), "K")
+    tracers = tuple(
+        _deliver(out, result, where)
+        if out is not None
+        else _fresh(result, inputs, order, ufunc, as_array)
+        for out, result in zip(outputs, results, strict=True)
+    )
+    return tracers if ufunc.nout > 1 else tracers[0]
+
+
+def _is_small(inputs: Sequence[Any]) -> bool:
+    """Whether the result, as a constant, would not be much more than the operands."""
+    shapes = [x.traced_type.shape for x in inputs if isinstance(x, ArrayTracer)]
+    if len(shapes) < 2 or not is_known(inputs):
+        return True
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return product(map(max, columns)) <= max(LARGE, *map(product, shapes))
+
+
+def _compute(
+    ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], where: Any
+) -> tuple[Value, ...]:
+    apply = functools.partial(ops.apply_ufunc, ufunc, "__call__", **options)
+    operands = operands if ufunc.signature else ready_to_broadcast(operands)
+    results = apply(*operands)
+    if ufunc.nout > 1:
+        return tuple(results)
+    is_watched = check_errstate(ufunc.__name__, operands, results, ufunc, lower(where))
+    can_fail = is_watched or (ufunc is np.power and results.dtype.kind == "i")
+    if ufunc.signature is None and not can_fail:
+        masks.follow(apply, operands, results)
+    return (results,)
+
+
+def _fresh(result: Value, inputs: Sequence[Any], order: str, ufunc: np.ufunc, array: bool) -> Any:
+    if not result.ndim:
+        return lift(result, Kind.ARRAY if array else Kind.SCALAR)
+    operands = [(x.traced_type.shape, x.layout) for x in inputs if isinstance(x, ArrayTracer)]
+    if order == "C" or (ufunc.signature is not None and result.ndim < 3):
+        operands = []
+    layout = None if order in "AF" else layouts.following(result.shape, operands)
+    return new_array(result, layout)
+
+
+def _check_casting(
+    ufunc: np.ufunc, inputs: Sequence[Any], outputs: Sequence[Any], options: dict[str, Any]
+) -> None:
+    given = [promotion_type(to_value(x)) for x in inputs]
+    given += [None if out is None else writeable(out, "output array").dtype for out in outputs]
+    signature = (None,) * ufunc.nin + (options.get("dtype"),) * ufunc.nout
+    casting = options.get("casting", "same_kind")
+    ufunc.resolve_dtypes(tuple(given), signature=signature, casting=casting)
+
+
+def _deliver(out: Any, result: Value, where: Any) -> Any:
+    type = writeable(out, "output array").traced_type
+    value = broadcast_into(ops.cast(result, type.dtype), type.shape)
+    if where is not True:
+        value = select(broadcast_into(to_value(where), type.shape), value, out.read())
+    store(out, value)
+    return out
+
+
+def _at(ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> None:
+    if is_plain_target(array) and is_known((array, key, operands)):
+        call_plain(ufunc.at, (array, key, *operands), {})
+    elif len(operands) != 1:
+        fall_back(ufunc.at, (array, key, *operands), {})
+    else:
+        whole = writeable(array, "output array").read()
+        store(array, ops.set_item(whole, lower(key), lower(operands[0]), ufunc))

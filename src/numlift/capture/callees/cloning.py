@@ -1,0 +1,171 @@
+"""What captured code calls in place of each callable."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from numlift.capture import trees
+from numlift.capture.arrays.inspection import on_blanks
+from numlift.capture.callees import distributions, foreign, sourceless
+from numlift.capture.callees.dispatch import handles
+from numlift.capture.callees.rewriting import is_rewritten, rewrite
+from numlift.capture.callees.source_text import find_definition
+from numlift.capture.context.scope import current_scope
+from numlift.capture.fallback import following, is_library
+from numlift.capture.state import attributes, containers
+from numlift.capture.state.arguments import as_tree
+from numlift.capture.state.exposure import enter_function, freeze
+from numlift.capture.state.libraries import is_ours, is_transparent, module_of
+from numlift.capture.state.recording import Recording, active
+from numlift.capture.wrapper import Wrapper
+
+_LRU_CACHE = type(functools.lru_cache(len))
+# SciPy's, which look only at dtypes, and label the routines that they return.
+_ROUTINE_FINDERS = ("get_blas_funcs", "get_lapack_funcs")
+
+# By identity, since equal code objects can come from different files.
+_rewritten: dict[int, CodeType | None] = {}
+
+
+def clone(function: Any) -> Callable[..., Any]:
+    """A callable that does what ``function`` does, in a way that capture can follow."""
+    state, cls = active.recording, type(function)
+    if state is None or not callable(function):
+        return function  # type: ignore[no-any-return]
+    if cls is FunctionType and is_rewritten(function.__code__):
+        freeze(state, function)  # If an earlier capture stored it, its cells now outlive a call.
+        return function  # type: ignore[no-any-return]
+    if cls is FunctionType and is_transparent(function) and not handles(function):
+        return _or_fallback(function, _clone_function(state, function))
+    if stand_in := distributions.stand_in(function):
+        return functools.partial(foreign.call_on_data, state, stand_in)
+    if cls is MethodType and _is_followed(function.__func__):
+        method = MethodType(clone(function.__func__), function.__self__)
+        return _or_fallback(function, method) if _is_distribution(function.__self__) else method
+    if cls is functools.partial:
+        func, args, keywords = (
+            containers.use(state, attributes.get_attribute(state, function, name))
+            for name in ("func", "args", "keywords")
+        )
+        return functools.partial(clone(func), *args, **keywords)
+    if cls is _LRU_CACHE:
+        return functools.partial(foreign.call_cached, state, function)
+    if isinstance(function, Wrapper) and hasattr(function, "inline"):
+        return function.inline
+    if is_ours(function if cls in (FunctionType, MethodType) else cls):
+        return functools.partial(_call_ours, state, function)
+    if method := attributes.special_method(state, cls, "__call__"):
+        return MethodType(method, function)
+    if isinstance(function, type) and is_transparent(function) and cls.__call__ is type.__call__:
+        return functools.partial(construct, state, function)
+    return foreign.prepare(state, function)
+
+
+def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., Any]:
+    state = active.recording
+    if state is None or not is_library(function) or function.__name__.startswith("_"):
+        return followed
+    if function.__name__ in _ROUTINE_FINDERS:
+        return functools.partial(on_blanks, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        state.pin(getattr(function, "__self__", function))
+        args, kwargs = containers.use(state, args), containers.use(state, kwargs)
+        return following(function, followed, args, kwargs)
+
+    return call
+
+
+def _is_distribution(owner: Any) -> bool:
+    """Whether it is one such as ``scipy.stats.norm``, which holds no parameters."""
+    name = (
+        getattr(owner, "name", None) if module_of(type(owner)).startswith("scipy.stats") else None
+    )
+    return getattr(sys.modules.get("scipy.stats"), name or "", None) is owner
+
+
+def _is_followed(function: Any) -> bool:
+    if type(function) is FunctionType:
+        return is_transparent(function)
+    return isinstance(function, Wrapper | _LRU_CACHE) or is_transparent(type(function))
+
+
+def _call_ours(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = as_tree(state, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def _clone_function(state: Recording, function: FunctionType) -> Callable[..., Any]:
+    current_scope().session.calls += 1
+    code = _rewritten_code(function)
+    if code is None:
+        return sourceless.prepare(state, function)
+    path = enter_function(state, function)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(cells[name] for name in code.co_freevars)
+    copy = FunctionType(code, function.__globals__, function.__name__, None, closure)
+    for name in ("__defaults__", "__kwdefaults__"):
+        if defaults := getattr(function, name):
+            defaults = state.read(path.attribute(name), defaults)
+            setattr(copy, name, containers.items_of(state, defaults))
+    return copy
+
+
+def _rewritten_code(function: FunctionType) -> CodeType | None:
+    code = function.__code__
+    if id(code) not in _rewritten:
+        definition = find_definition(function)
+        _rewritten[id(code)] = definition and rewrite(definition, code)
+        weakref.finalize(code, _rewritten.pop, id(code), None).atexit = False
+    return _rewritten[id(code)]
+
+
+def construct(state: Recording, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``type.__call__``."""
+    if cls.__new__ is object.__new__ and cls.__init__ is not object.__init__:
+        instance = object.__new__(cls)
+    elif trees.is_named_tuple(cls) or not (new := attributes.special_method(state, cls, "__new__")):
+        instance = _call_ours(state, cls.__new__, cls, *args, **kwargs)
+    else:
+        instance = new(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        if state.path_of(instance) is None:
+            state.made[id(instance)] = instance
+        _initialise(state, instance, args, kwargs)
+    return instance
+
+
+def _initialise(state: Recording, instance: Any, args: Any, kwargs: Any) -> None:
+    init = type(instance).__init__
+    if init is object.__init__:
+        return
+    is_generated = type(init) is FunctionType and init.__code__.co_filename.startswith("<string")
+    if not (is_generated and hasattr(instance, "__dataclass_params__")):
+        cloned = attributes.special_method(state, type(instance), "__init__") or clone(init)
+        cloned(instance, *args, **kwargs)
+        return
+    # A dataclass's __init__ has no source, so it fills in a draft and we do what it did there.
+    post_init: list[tuple[Any, ...]] = []
+    draft = _Draft(post_init)
+    init(draft, *args, **kwargs)
+    is_frozen = instance.__dataclass_params__.frozen
+    store = attributes.set_stored if is_frozen else attributes.set_attribute
+    for name, value in vars(draft).items():
+        store(state, instance, name, value)
+    for arguments in post_init:
+        clone(attributes.get_attribute(state, instance, "__post_init__"))(*arguments)
+
+
+class _Draft:
+    __slots__ = ("__dict__", "_calls")
+
+    def __init__(self, calls: list[tuple[Any, ...]]) -> None:
+        self._calls = calls
+
+    def __post_init__(self, *arguments: Any) -> None:
+        self._calls.append(arguments)

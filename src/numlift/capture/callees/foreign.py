@@ -1,0 +1,253 @@
+"""Calls of what is not rewritten: NumPy, built-in functions and compiled code."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import itertools
+import operator
+from collections.abc import Callable
+from types import (
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+from numlift.capture import hooks
+from numlift.capture.callees import cloning
+from numlift.capture.callees.dispatch import dispatch
+from numlift.capture.callees.rules import NOT_MINE
+from numlift.capture.plain import call_plain, concrete, is_known
+from numlift.capture.python import texts
+from numlift.capture.signals import refusal
+from numlift.capture.state import attributes, containers, effects, frames
+from numlift.capture.state.exposure import expose, freeze_names, namespace_path
+from numlift.capture.state.journal import MISSING
+from numlift.capture.state.paths import Question, held
+from numlift.capture.state.recording import CONTAINERS, Recording
+
+# These look at their caller's frame, or at nothing that a guard does not already cover.
+_CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
+# These call the argument at this position, or the one named `key`.
+_HIGHER_ORDER = {map: 0, filter: 0, functools.reduce: 0, itertools.starmap: 0}
+_HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accumulate: 1}
+# These move their arguments' items around without looking into them.
+_SHALLOW = {tuple, list, dict, zip, enumerate, reversed, iter, functools.partial, itertools.chain}
+_CHANGES_FIRST_ARGUMENT = {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace}
+_READS_TEXT = {len, float, int, hash, list, getattr, hasattr, dict.get, dict.pop, list.index}
+_KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
+
+
+def prepare(state: Recording, function: Any) -> Callable[..., Any]:
+    if any(function is plain for plain in _CALLED_AS_THEY_ARE):
+        return function  # type: ignore[no-any-return]
+    return functools.partial(call, state, function)
+
+
+def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if unbound := _unbound(function):
+        function, args = unbound, (function.__self__, *args)
+    is_hashable = type(function).__hash__ is not None
+    owner = getattr(function, "__self__", None)
+    if is_hashable and function in _READS_TEXT:
+        texts.check_unread(*args[:2])
+    elif type(owner) is str and function.__name__ not in _KEEPS_PLACEHOLDERS:
+        texts.check_unread(owner)
+    special = _SPECIAL.get(function) if is_hashable else None
+    if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
+        return result
+    if "key" in kwargs and function in (sorted, min, max, list.sort):
+        kwargs["key"] = _callback(state, kwargs["key"])
+    if _is_container_method(function) and args:
+        return _container_method(state, function, args, kwargs)
+    if frames.is_method(state, function):
+        return frames.call_method(state, function, args, kwargs)
+    if handler := effects.handler_for(state, function):
+        args = tuple(containers.use(state, arg) for arg in args)
+        kwargs = {key: containers.use(state, arg) for key, arg in kwargs.items()}
+        return handler(state, function, args, kwargs)
+    if is_hashable and (position := _HIGHER_ORDER.get(function, len(args))) < len(args):
+        args = (*args[:position], _callback(state, args[position]), *args[position + 1 :])
+    if is_hashable and function in _CHANGES_FIRST_ARGUMENT and state.path_of(args[0]):
+        return containers.call_method(state, function, args[0], args[1:], kwargs)
+    read = hooks.use_in if is_hashable and function in _SHALLOW else _exposed
+    if type(function) is not FunctionType:
+        expose(state, getattr(function, "__self__", function))
+    state.pin(function)
+    args = tuple(read(state, arg) for arg in args)
+    kwargs = {key: read(state, arg) for key, arg in kwargs.items()}
+    result = dispatch(function, args, kwargs)
+    if result is NOT_MINE:
+        result = call_plain(function, args, kwargs)
+    return frames.after_call(state, function, args, result)
+
+
+def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For numlift's version of a library's method, which needs no guard on the method's owner."""
+    return function(*_exposed(state, args), **{k: _exposed(state, v) for k, v in kwargs.items()})
+
+
+def _exposed(state: Recording, value: Any) -> Any:
+    return expose(state, hooks.use_in(state, value))
+
+
+def _is_container_method(function: Any) -> bool:
+    is_method = isinstance(function, MethodDescriptorType | WrapperDescriptorType)
+    return is_method and issubclass(function.__objclass__, CONTAINERS)
+
+
+def _unbound(function: Any) -> Any:
+    """The function behind a bound built-in method of a container or of ``object``."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, MethodWrapperType):
+        is_ours = issubclass(function.__objclass__, CONTAINERS) or function.__objclass__ in _ROOTS
+        return getattr(function.__objclass__, function.__name__) if is_ours else None
+    if type(function) is type(len) and issubclass(type(owner), CONTAINERS):
+        found = (vars(cls).get(function.__name__) for cls in type(owner).__mro__)
+        return next(filter(_is_container_method, found), None)
+    return None
+
+
+def _container_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
+    target, *rest = args
+    is_keyed = isinstance(target, dict) and method.__name__ not in ("update", "__init__")
+    rest = [hooks.use_in(state, arg) for arg in rest]
+    if is_keyed and rest:
+        rest[0] = expose(state, concrete(rest[0]))
+    kwargs = {key: hooks.use_in(state, arg) for key, arg in kwargs.items()}
+    if state.path_of(target) is None:
+        return method(target, *rest, **kwargs)
+    return containers.call_method(state, method, target, tuple(rest), kwargs)
+
+
+def _callback(state: Recording, function: Any) -> Any:
+    if function is None:
+        return None
+    cloned = cloning.clone(function)
+    return lambda *args: hooks.use_in(state, cloned(*args))
+
+
+def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``functools.lru_cache``, which must neither see tracers nor keep any."""
+    args, kwargs = _exposed(state, args), {k: _exposed(state, v) for k, v in kwargs.items()}
+    if not is_known((args, kwargs)):
+        wrapped = attributes.get_attribute(state, function, "__wrapped__")
+        return cloning.clone(wrapped)(*args, **kwargs)
+    state.pin(function)
+    # Asked again at each call, since the cache may be cleared and its result may be changed.
+    ask = Question.of("__call__", concrete(args), concrete(kwargs))
+    path = (state.path_of(function) or held(function)).apply(ask)
+    with hooks.suspended():
+        result = ask(function)
+    return state.read(path, result)
+
+
+def _getattr(state: Recording, owner: Any, name: str, default: Any = MISSING) -> Any:
+    try:
+        return getattr(hooks.at(owner), name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+def _hasattr(state: Recording, owner: Any, name: str) -> bool:
+    absent = object()
+    return _getattr(state, owner, name, absent) is not absent
+
+
+def _vars(state: Recording, *owner: Any) -> Any:
+    if not owner:
+        raise refusal("vars() cannot see the caller's variables here", "Write locals() instead")
+    return hooks.at(owner[0]).__dict__
+
+
+def _by_special_method(name: str) -> Callable[..., Any]:
+    """For a built-in function that only calls a special method of its first argument."""
+
+    def handle(state: Recording, owner: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            return NOT_MINE
+        if method := attributes.special_method(state, type(owner), name):
+            return method(owner)
+        if name == "__len__" and containers.is_lasting(state, owner):
+            return containers.call_method(state, type(owner).__len__, owner, (), {})
+        if name == "__len__" and issubclass(type(owner), CONTAINERS):
+            return len(owner)
+        is_rows = name == "__len__" and frames.is_frame(owner)
+        return frames.length(state, owner) if is_rows else NOT_MINE
+
+    return handle
+
+
+def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a built-in function that looks only at its first argument's class."""
+
+    def handle(state: Recording, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = (value, *(containers.use(state, arg) for arg in args))
+        result = dispatch(function, arguments, kwargs)
+        return function(*arguments, **kwargs) if result is NOT_MINE else result
+
+    return handle
+
+
+def _id(state: Recording, value: Any) -> int:
+    state.pin(state.original(value))
+    return id(value)
+
+
+def _set_attribute(state: Recording, owner: Any, name: str, value: Any) -> None:
+    setattr(hooks.at(owner), name, value)
+
+
+def _running_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    def handle(state: Recording, source: Any, outer: Any = None, inner: Any = None, /) -> Any:
+        if outer is None:
+            frame = next(effects.user_frames())
+            outer, inner = frame.f_globals, frame.f_locals if inner is None else inner
+            namespace_path(state, outer)
+        code = source if type(source) is CodeType else compile(source.strip(), "<string>", "exec")
+        freeze_names(state, code, outer, inner or {})
+        return function(source, outer, inner)
+
+    return handle
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda state, *operands: hooks.operate(name, *operands)
+
+
+def _new(state: Recording, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    instance: Any = object.__new__(cls, *args, **kwargs)
+    state.made[id(instance)] = instance
+    return instance
+
+
+_ROOTS = (object, type)
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    getattr: _getattr,
+    hasattr: _hasattr,
+    setattr: _set_attribute,
+    delattr: lambda state, owner, name: delattr(hooks.at(owner), name),
+    vars: _vars,
+    id: _id,
+    eval: _running_text(eval),
+    exec: _running_text(exec),
+    isinstance: _of_class(isinstance),
+    type: _of_class(type),
+    len: _by_special_method("__len__"),
+    iter: _by_special_method("__iter__"),
+    next: _by_special_method("__next__"),
+    abs: _by_special_method("__abs__"),
+    float: _by_special_method("__float__"),
+    object.__new__: _new,
+    object.__getattribute__: lambda state, *args: attributes.get_stored(state, *args),
+    object.__setattr__: lambda state, *args: attributes.set_stored(state, *args),
+    object.__delattr__: lambda state, *args: attributes.set_stored(state, *args),
+    operator.getitem: lambda state, owner, key: hooks.at(owner)[key],
+    operator.setitem: lambda state, owner, *args: operator.setitem(hooks.at(owner), *args),
+    **{getattr(operator, name): _operator(name) for name in ("add", "sub", "mul", "matmul")},
+}

@@ -1,0 +1,162 @@
+"""Giving Python a value now, and checking at every later call that it is still the same."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.signals import GuardFailed, SizeMissed, refusal
+from numlift.errors import UndecidableSizeError
+from numlift.ir import Dim, Literal, Shape, Size, Var, user_line
+from numlift.ir.sizes import proves_at_least, substitute, symbols_in
+from numlift.ops.dimensions import respell
+from numlift.ops.value import Value
+
+MOST_DECISIONS = 200
+_MOST_SIZE_TESTS = 32  # More suggest a loop or a recursion, which no other size would repeat.
+
+
+def raise_if(failed: Any, kind: Callable[..., BaseException], *arguments: Any) -> None:
+    """Make the program raise ``kind(*arguments)`` here if any element of ``failed`` is true."""
+    ops.fail_where(ops.as_value(failed), functools.partial(kind, *arguments))
+
+
+def settled(value: Value) -> Any:
+    """The Python number that a scalar is already sure to be, or None."""
+    if isinstance(value.atom, Literal):
+        return value.atom.value.item()
+    scope = active_scope()
+    return scope.recall(value.atom) if scope else None
+
+
+def settled_size(size: Size) -> Size:
+    """``size`` without the symbols that guards have fixed."""
+    scope = active_scope()
+    if not isinstance(size, Dim) or scope is None:
+        return size
+    fixed = {symbol: scope.recall(symbol) for symbol in symbols_in(size)}
+    result: Size = substitute(size, {k: v for k, v in fixed.items() if v is not None})
+    return result
+
+
+def can_specialise(value: Value) -> bool:
+    return current_scope().session.examples.has(value.atom)
+
+
+def prefers_guard(value: Value) -> bool:
+    """Whether to specialise on a value, where the program could also take it as it comes."""
+    scope = current_scope()
+    examples, atom = scope.session.examples, value.atom
+    if examples.is_slow(atom):
+        return False
+    return examples.is_constant(atom) or (scope.guards and examples.has(atom))
+
+
+def specialise(value: Value, use: str) -> Any:
+    """The Python number that an integer or boolean scalar is for these arguments."""
+    if (number := settled(value)) is not None:
+        return number
+    scope = current_scope()
+    examples = scope.session.examples
+    scope.local(value.atom)
+    if not examples.has(value.atom):
+        raise refusal(
+            f"{use} needs a value that is known only at run time: it varies within a loop or "
+            "a vmap, or there are no arguments to capture with",
+            "Use array indexing or np.where there, or compute the value from static arguments",
+        )
+    tests_size = value.dtype == bool and examples.follows_extents(value.atom)
+    tests_size = tests_size and scope.session.size_tests < _MOST_SIZE_TESTS
+    number = (examples.for_guard if tests_size else examples.of)(value.atom).item()
+    assert isinstance(value.atom, Var)
+    # One check, outside the loops, serves all their passes.
+    while scope.construct and scope.outer and scope.scope != value.atom.scope:
+        scope = scope.outer
+    if tests_size:
+        scope.session.size_tests += 1
+        with scope.resumed():
+            raise_if(value != number, SizeMissed, user_line())
+    elif not examples.is_constant(value.atom):
+        scope.session.decisions += 1
+        if scope.session.decisions > MOST_DECISIONS and not scope.eager:
+            raise refusal(
+                f"Python needs over {MOST_DECISIONS} traced values to find its way, as in a loop "
+                "that sometimes appends, and new arguments would seldom take the same way",
+                "Fill an array that was made beforehand, or compile only the body of the loop",
+            )
+        with scope.resumed():
+            raise_if(value != number, GuardFailed, user_line())
+        scope.session.guarded = True
+    scope.facts[value.atom] = number
+    return number
+
+
+def settle_size_test(test: Value) -> bool | Value:
+    """A bool, behind a guard, if only open extents decide the test."""
+    is_of_sizes = current_scope().session.examples.follows_extents(test.atom)
+    return bool(specialise(test, "this test")) if is_of_sizes else test
+
+
+def specialise_elements(value: Value) -> Any:
+    """The elements of a value that an operation wants as a constant, or None."""
+    scope = current_scope()
+    examples = scope.session.examples
+    if examples.is_constant(value.atom):
+        return examples.of(value.atom)
+    if value.dtype.kind in "fc" or value.type.free_symbols or not examples.has(value.atom):
+        return None
+    if not value.ndim:
+        return specialise(value, "an argument")
+    elements = examples.of(value.atom)
+    raise_if(value != elements, GuardFailed, user_line())
+    scope.session.guarded = True
+    return elements
+
+
+def specialise_size(size: Size, use: str) -> int:
+    scope = current_scope()
+    for symbol in symbols_in(settled_size(size)):
+        is_of_input = any(symbol in var.type.free_symbols for var in scope.outermost.inputs)
+        if is_of_input and symbol not in scope.session.examples.sizes:
+            why = f"{use} needs the value of the symbolic size {symbol}"
+            raise refusal(why, "Give that axis a fixed size", UndecidableSizeError)
+        scope.facts[symbol] = specialise(ops.as_value(symbol.size), use)
+    fixed = settled_size(size)
+    assert not isinstance(fixed, Dim)
+    return fixed
+
+
+def specialise_shape(value: Value, use: str) -> Value:
+    """``value`` with the sizes that it has for these arguments."""
+    if not value.type.free_symbols:
+        return value
+    shape = tuple(specialise_size(size, use) for size in value.shape)
+    return respell(value, shape)
+
+
+def ready_to_broadcast(operands: Sequence[Any], into: Shape = ()) -> list[Any]:
+    """The operands, with 1 behind a guard for a data-dependent size that must be stretched."""
+    shapes = [into, *(x.shape for x in operands if isinstance(x, Value | np.ndarray))]
+
+    def is_stretched(size: Size, axis: int) -> bool:
+        others = {shape[axis] for shape in shapes if len(shape) >= -axis} - {size, 1}
+        if not (isinstance(size, Dim) and others) or proves_at_least(size, 2):
+            return False
+        if not (scope := current_scope()).certain:
+            return False
+        is_one, examples = ops.as_value(size) == 1, scope.session.examples
+        if examples.is_constant(is_one.atom) or examples.is_slow(is_one.atom):
+            return False
+        return examples.has(is_one.atom) and bool(specialise(is_one, "broadcasting"))
+
+    def ready(x: Any) -> Any:
+        if not (isinstance(x, Value) and x.type.free_symbols):
+            return x
+        return respell(x, [1 if is_stretched(n, k) else n for k, n in enumerate(x.shape, -x.ndim)])
+
+    return list(map(ready, operands))

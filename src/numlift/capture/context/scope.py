@@ -1,0 +1,215 @@
+"""The builders that captured code writes into: one for each trace, loop body and branch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numlift.capture.context.examples import Examples
+from numlift.capture.signals import refusal
+from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
+from numlift.ir.interpreter import evaluate_equation
+from numlift.ir.program import nested_in
+from numlift.ops.primitives import fail_if
+
+if TYPE_CHECKING:
+    from numlift.capture.control.handlers import Handler
+    from numlift.capture.memory.buffers import Buffer, Contents
+    from numlift.capture.tracer import Tracer
+    from numlift.ops.value import Value
+
+
+@dataclass
+class Session:
+    """What an outermost trace shares with all those inside it."""
+
+    examples: Examples = field(default_factory=Examples)
+    guarded: bool = False
+    decisions: int = 0  # The traced values that Python has been given, each behind a guard.
+    size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
+    calls: int = 0  # Of Python functions.
+    # What the code has assigned to in lasting objects: each one's name, holder and key.
+    assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
+    uses_layout: bool = False
+    has_lost_writes: bool = False  # An error ended an inner trace that had written to arguments.
+    folds: bool = False  # Whether equations of constants are worked out at once.
+    # How many times the Python loops that are being unrolled repeat the current line.
+    repeats: int = 1
+    # The bodies of loops that could not be rolled, which are not tried again.
+    cannot_roll: set[Any] = field(default_factory=set)
+    # By ``id``, the containers that must not change, since they may or may not be one object.
+    frozen: dict[int, Any] = field(default_factory=dict)
+    # The lines of branches that lead back to themselves, which only guards can end.
+    recursive: set[Any] = field(default_factory=set)
+    # The enclosing ``try`` statements, outermost first.
+    handlers: list[Handler] = field(default_factory=list)
+    # Called in place of ``emit`` for an equation that can fail, while inside ``try``.
+    on_effect: Callable[[Scope, Equation], None] | None = None
+    # For an array that a mask selected, the mask and the whole array that it was taken from.
+    selections: dict[Atom, tuple[Value, Value]] = field(default_factory=dict)
+    # By each placeholder that ``str`` or ``format`` gave: its text for the arguments at hand,
+    placeholders: dict[str, Callable[[], str]] = field(default_factory=dict)
+    # and its tracer with the function that spells it.
+    spellings: dict[str, tuple[Any, Callable[[Any], str]]] = field(default_factory=dict)
+
+
+class Scope(Builder):
+    """A builder that remembers where values came from, and computes none of them twice.
+
+    A scope with a ``construct`` is the body of a loop or a branch. It may run any number of
+    times, so it keeps a journal of its writes to older buffers.
+    """
+
+    def __init__(
+        self, construct: str | None = None, eager: bool | None = None, guards: bool | None = None
+    ) -> None:
+        super().__init__()
+        self.outer = outer = active_scope()
+        self.construct = construct
+        self.session: Session = outer.session if outer else Session()
+        self.eager: bool = (not outer or outer.eager) if eager is None else eager
+        self.guards: bool = (not outer or outer.guards) if guards is None else guards
+        self.certain: bool = construct is None and (not outer or outer.certain)
+        self.has_lanes: bool = bool(outer and outer.has_lanes)  # An input has no one example.
+        self.trace: Scope = outer.trace if outer and construct else self
+        self.journal: dict[Buffer, Contents] = {}
+        self.carries_counters = False  # Of a trace: whether it may write to older ones.
+        self.outer_reads: set[Buffer] = set()  # Of a trace: what it reads through closures.
+        self.final_checks: list[Callable[[], None]] = []
+        self.facts: dict[Any, Any] = {}
+        self.arguments: list[tuple[Tracer, Any]] = []  # Each with its example.
+
+    def chain(self) -> Iterator[Scope]:
+        """This scope and those around it, innermost first."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.outer
+
+    @property
+    def outermost(self) -> Scope:
+        *_, outermost = self.chain()
+        return outermost
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(scope.construct == "a loop" for scope in self.chain())
+
+    def run_final_checks(self) -> None:
+        while self.final_checks:
+            self.final_checks.pop()()
+
+    def recall(self, key: Any) -> Any:
+        """A fact that this scope, or one around it, has established."""
+        for scope in self.chain():
+            if key in scope.facts:
+                return scope.facts[key]
+        return None
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Add equations to this scope, ahead of the unfinished one that is being written."""
+        inner = current_builder()
+        self.__enter__()
+        try:
+            yield
+        finally:
+            inner.__enter__()
+
+    def local(self, atom: Atom) -> Atom:
+        known = len(self.captured)
+        inner = super().local(atom)
+        if len(self.captured) > known:
+            assert isinstance(atom, Var) and isinstance(inner, Var)
+            self.session.examples.capture(inner, atom)
+        return inner
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
+    ) -> tuple[Any, ...]:
+        if self.session.folds and (folded := self._fold(primitive, operands, params)) is not None:
+            return folded
+        key = _expression(primitive, operands, params, self.relaxed)
+        if key is not None and key in self.facts:
+            results: tuple[Var, ...] = self.facts[key]
+            return results
+        results = super().emit(primitive, operands, params)
+        equation = self.equations.pop()
+        if equation.has_effect and self.session.on_effect and self.session.handlers:
+            self.session.on_effect(self, equation)
+        else:
+            self.append(equation)
+        if key is not None and (primitive is fail_if or not equation.has_effect):
+            self.facts[key] = results
+        return results
+
+    def _fold(
+        self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
+    ) -> tuple[Literal, ...] | None:
+        examples = self.session.examples
+        if not all(map(examples.is_constant, operands)):
+            return None
+        results = tuple(map(Var, primitive.result_types(operands, params)))
+        equation = Equation(primitive, tuple(operands), results, params)
+        inside = (each.primitive for each in nested_in(equation))
+        effects = {each for each in (primitive, *inside) if each.has_effect}
+        may_fail = {fail_if} if self.certain and not self.session.handlers else set()
+        if equation.free_symbols or not effects <= may_fail:
+            return None
+        with np.errstate(all="ignore"):
+            arrays = evaluate_equation(equation, list(map(examples.of, operands)), {})
+        return tuple(Literal(np.array(array, order="C")) for array in arrays)
+
+    def append(self, equation: Equation) -> None:
+        self.equations.append(equation)
+        self.session.examples.record(equation, self.certain, self.has_lanes)
+
+
+def _expression(
+    primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any], relaxed: bool
+) -> Any:
+    """A key that equal computations share, if the parameters allow one."""
+    spelled = (
+        (atom.type, atom.value.tobytes()) if isinstance(atom, Literal) and atom.is_uniform else atom
+        for atom in operands
+    )
+    key = (primitive, relaxed, *spelled, *params.items())
+    try:
+        hash(key)
+    except (TypeError, ValueError):
+        return None
+    return key
+
+
+def active_scope() -> Scope | None:
+    builder = building()
+    while builder is not None and not isinstance(builder, Scope):
+        builder = builder.parent
+    return builder
+
+
+def current_scope(*used: Atom) -> Scope:
+    current_builder(*used)  # Explains that a tracer has escaped, if one has.
+    scope = active_scope()
+    if scope is None:
+        raise refusal("a traced array was used outside a transform", "Pass it as an argument")
+    return scope
+
+
+def tracing() -> bool:
+    return active_scope() is not None
+
+
+def side_effect(what: str) -> None:
+    """Announce an effect on Python's state, which a body that is captured once cannot have."""
+    scope = active_scope()
+    if scope is not None and not scope.certain:
+        construct = next(each.construct for each in scope.chain() if each.construct)
+        raise refusal(
+            f"the code {what} inside {construct} that depends on a traced value",
+            "Keep the results in an array or a variable, and do that afterwards",
+        )

@@ -1,0 +1,1 @@
+"""What arrays share: buffers, the views into them, their layouts, and writes."""

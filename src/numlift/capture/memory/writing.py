@@ -1,0 +1,66 @@
+"""Giving an array, or a view of one, new elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.context.guards import ready_to_broadcast
+from numlift.capture.context.scope import current_scope
+from numlift.capture.memory import views
+from numlift.capture.memory.overlaps import is_followed
+from numlift.capture.memory.self_assignment import as_assigned
+from numlift.capture.plain import lower, to_value
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import ArrayTracer
+from numlift.ops.value import Value, filled
+
+
+def is_plain_target(array: Any) -> bool:
+    """Whether real NumPy can write to it here and now."""
+    if not isinstance(array, ArrayTracer):
+        return True
+    buffer = array.buffer
+    rivals_follow = all(rival.contents.array is not None for rival in buffer.rivals or ())
+    is_free = buffer.refusal is None and buffer.is_local and rivals_follow
+    return is_free and array.known() is not None
+
+
+def writeable(array: Any, name: str = "assignment destination") -> ArrayTracer:
+    """``array``, which is about to be given traced values."""
+    if type(array) is np.ndarray:
+        raise refusal(
+            "a traced value is written to an array that numlift does not track, such as one "
+            "that was made by a function without source",
+            "Copy it first, with np.array",
+        )
+    if not isinstance(array, ArrayTracer):
+        raise TypeError("return arrays must be of ArrayType")
+    if not array.is_writeable:
+        raise ValueError(f"{name} is read-only")
+    array.check_assigned()
+    return array
+
+
+def store(array: ArrayTracer, value: Value) -> None:
+    """Write a value that has exactly the array's type."""
+    buffer = array.buffer
+    if not array.route:
+        if buffer.contents.value is None or buffer.contents.value.atom is not value.atom:
+            buffer.write(value)
+    elif array.read().atom is not value.atom:  # ``a[i:] += b`` assigns the view to itself.
+        buffer.write(views.write(array.route, buffer.read(), value))
+
+
+def assign(array: ArrayTracer, update: Any) -> None:
+    """``array[...] = update``."""
+    type = array.traced_type
+    if isinstance(update, np.number) and type.dtype.kind == "i":
+        # NumPy takes a scalar through Python's ``int``, which refuses what does not fit.
+        update = Value(to_value(update).atom, weak=True)
+    if isinstance(update, ArrayTracer) and is_followed(array, update):
+        update = as_assigned(array, update, current_scope())
+    (update,) = ready_to_broadcast([lower(update)], type.shape)
+    store(array, ops.set_item(filled(type.shape, 0, type.dtype), ..., update))

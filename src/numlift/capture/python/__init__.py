@@ -1,0 +1,1 @@
+"""Python's own numbers, built-in functions, iterators and text, on tracers."""

@@ -1,0 +1,244 @@
+"""Python's arithmetic, with its errors, on traced ints, floats and bools."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.arrays.functions import call_lacking
+from numlift.capture.context.guards import prefers_guard, raise_if, specialise
+from numlift.capture.plain import as_dim, concrete, to_value
+from numlift.capture.signals import refusal
+from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer, from_size
+from numlift.errors import UndecidableSizeError, UnsupportedError
+from numlift.ir import Dim
+from numlift.ir.sizes import proves_at_least
+from numlift.ops.emit import uniform
+from numlift.ops.refusals import explain
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_BITWISE = (operator.and_, operator.or_, operator.xor)
+_SHIFTS = (operator.lshift, operator.rshift)
+_DIVISIONS = {
+    operator.truediv: "division by zero",
+    operator.floordiv: "division or modulo by zero",
+    operator.mod: "modulo by zero",
+}
+_SMALL_STEP = 256
+_SMALLEST, _LARGEST = -(2**63), 2**63 - 1
+
+
+def is_python_number(x: Any) -> bool:
+    return type(x) in (bool, int, float, complex, PythonTracer)
+
+
+def python_number(value: Any, dtype: Any = None) -> Any:
+    value = ops.as_value(value)
+    value = value if dtype is None else ops.cast(Value(value.atom), dtype)
+    return concrete(PythonTracer(value))
+
+
+def _on_sizes(operation: Callable[..., Any], *operands: Any) -> Any:
+    """The result as a size or a bool, if the operands' bounds settle it. Otherwise None."""
+    sizes = [x if type(x) is int else as_dim(x) for x in concrete(operands)]
+    if any(size is None for size in sizes) or not any(isinstance(size, Dim) for size in sizes):
+        return None
+    if any(type(size) is int and abs(size) > 2**31 for size in sizes):
+        return None  # Sizes are not checked for overflow.
+    if operation in (operator.add, operator.sub, operator.neg, operator.pos):
+        return sizes[0] if operation is operator.pos else operation(*sizes)
+    if operation is operator.mul:
+        return _bounded_product(*sizes)
+    if operation in (operator.floordiv, operator.mod) and type(sizes[1]) is int and sizes[1] > 0:
+        return operation(*sizes)
+    if operation in (operator.eq, operator.ne):
+        a, b = sizes
+        is_settled = a == b or proves_at_least(a, b + 1) or proves_at_least(b, a + 1)
+        return operation(a, b) if is_settled else None
+    try:
+        return operation(*sizes) if operation in _COMPARISONS else None
+    except UndecidableSizeError:
+        return None
+
+
+def _bounded_product(a: Any, b: Any) -> Any:
+    """A size, unless repeated multiplication could make it overflow."""
+    result = a * b
+    terms = result.terms if isinstance(result, Dim) else ()
+    is_modest = all(len(factors) <= 2 and abs(weight) <= 2**24 for factors, weight in terms)
+    return result if is_modest else None
+
+
+def with_offset(result: Any, operation: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Remember that ``result`` is a traced integer plus a constant."""
+    if operation is operator.add and type(a) is int:
+        a, b = b, a
+    is_shift = operation in (operator.add, operator.sub) and type(b) is int
+    is_index = isinstance(result, NumberTracer) and result.traced_type.dtype == np.int64
+    if is_shift and is_index and isinstance(a, NumberTracer):
+        base, offset = a.offset or (a.read(), 0)
+        result.offset = base, operation(offset, b)
+    return result
+
+
+def operate(operation: Callable[..., Any], *operands: Any) -> Any:
+    operands = concrete(operands)
+    if not any(isinstance(x, Tracer) for x in operands):
+        return operation(*operands)
+    if (size := _on_sizes(operation, *operands)) is not None:
+        return from_size(size)
+    classes = {x.__class__ for x in operands}
+    if complex in classes:
+        return _on_complex(operation, operands)
+    dtype: Any = np.float64 if float in classes else np.int64
+    if float in classes and operation in (*_BITWISE, *_SHIFTS, operator.inv):
+        return operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError.
+    if classes == {bool} and operation in _BITWISE:
+        dtype = bool
+    is_huge = any(type(x) is int and not _SMALLEST <= x <= _LARGEST for x in operands)
+    if is_huge and float not in classes and operation not in _COMPARISONS:
+        raise refusal("a Python integer beyond 64 bits meets a traced one", "Use np.uint64")
+    if operation is operator.truediv or is_huge:
+        dtype = np.float64
+    values = [_as(x, dtype) for x in operands]
+    if operation in _DIVISIONS:
+        prefix = "float " if float in classes else ""
+        raise_if(values[1] == 0, ZeroDivisionError, prefix + _DIVISIONS[operation])
+    if operation is operator.pow:
+        return python_number(_power(*values))
+    if operation in _SHIFTS:
+        raise_if(values[1] < 0, ValueError, "negative shift count")
+    result = operation(*values)
+    number = python_number(result)
+    if dtype is np.int64 and _is_counting(operation, operands) and type(number) is PythonTracer:
+        number.is_counter = True
+    elif dtype is np.int64 and operation in _OVERFLOWS:
+        _refuse_overflow(_OVERFLOWS[operation](result, *values))
+    return with_offset(number, operation, *operands) if len(operands) == 2 else number
+
+
+def is_counter(x: Any) -> bool:
+    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**53
+
+
+def _is_counting(operation: Any, operands: Any) -> bool:
+    if operation in (operator.floordiv, operator.mod):
+        return is_counter(operands[operation is operator.mod])
+    steps = [x.__class__ is bool or (type(x) is int and abs(x) <= _SMALL_STEP) for x in operands]
+    are_counters = all(step or is_counter(x) for step, x in zip(steps, operands, strict=True))
+    return operation in (operator.add, operator.sub) and any(steps) and are_counters
+
+
+def _on_complex(operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError, if it has one.
+    values = [_as(x, np.complex128) for x in operands]
+    if operation is operator.truediv:
+        raise_if(values[1] == 0, ZeroDivisionError, "complex division by zero")
+    if operation is operator.pow:
+        base, exponent = values
+        is_pole = (base == 0) & ((exponent.real < 0) | (exponent.imag != 0))
+        raise_if(is_pole, ZeroDivisionError, "0.0 to a negative or complex power")
+    return python_number(operation(*values))
+
+
+def _as(x: Any, dtype: Any) -> Value:
+    return ops.cast(
+        Value(x.read().atom) if isinstance(x, Tracer) else ops.as_value(dtype(x)), dtype
+    )
+
+
+def _sum_overflows(result: Value, a: Value, b: Value) -> Any:
+    for x, other in ((a, b), (b, a)):
+        if (step := uniform(other)) is not None:
+            return x > _LARGEST - int(step) if step >= 0 else x < _SMALLEST - int(step)
+    return ((a ^ result) & (b ^ result)) < 0
+
+
+def _product_overflows(result: Value, a: Value, b: Value) -> Any:
+    """A product that wrapped is at least 2**63 from the true one, far beyond any rounding."""
+    estimate = ops.cast(a, np.float64) * ops.cast(b, np.float64)
+    return abs(estimate - ops.cast(result, np.float64)) > 2.0**62
+
+
+def _quotient_overflows(result: Value, a: Value, b: Value) -> Any:
+    return uniform(b) in (None, -1) and (b == -1) & (a == _SMALLEST)
+
+
+_OVERFLOWS: dict[Any, Callable[..., Any]] = {
+    operator.add: _sum_overflows,
+    operator.sub: lambda result, a, b: ((a ^ b) & (a ^ result)) < 0,
+    operator.mul: _product_overflows,
+    operator.neg: lambda result, a: a == _SMALLEST,
+    operator.abs: lambda result, a: a == _SMALLEST,
+    operator.floordiv: _quotient_overflows,
+    operator.lshift: lambda result, a, b: (result >> b) != a,
+}
+
+
+def _refuse_overflow(failed: Any) -> None:
+    message = explain(
+        "a traced Python integer grew beyond 64 bits",
+        "Use floats, or NumPy's integers if it should wrap round",
+    )
+    raise_if(failed, OverflowError, message)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.dtype.kind == "i":
+        if uniform(exponent) is None and not prefers_guard(exponent < 0):
+            message = explain(
+                "a Python integer to a negative traced power changes type", "Make the base a float"
+            )
+            raise_if(exponent < 0, UnsupportedError, message)
+        elif specialise(exponent < 0, "a power"):
+            return _power(ops.cast(base, np.float64), ops.cast(exponent, np.float64))
+        estimate = ops.cast(base, np.float64) ** ops.cast(exponent, np.float64)
+        _refuse_overflow(abs(estimate) >= 2.0**63)
+        return base**exponent
+    fixed = uniform(exponent)
+    if fixed is None or fixed < 0:
+        message = "0.0 cannot be raised to a negative power"
+        raise_if((base == 0) & (exponent < 0) & (exponent > -np.inf), ZeroDivisionError, message)
+    result = real_power(base, exponent)
+    if fixed is None or fixed % 1:
+        message = explain(
+            "a negative Python float to a fractional power is complex", "Use np.power or abs"
+        )
+        is_complex = (base < 0) & (base > -np.inf) & (np.floor(exponent) < exponent)
+        raise_if(is_complex, UnsupportedError, message)
+    if fixed is None or not 0 <= fixed <= 1:
+        overflows = np.isinf(result) & np.isfinite(base) & np.isfinite(exponent)
+        raise_if(overflows, OverflowError, 34, "Numerical result out of range")
+    return result
+
+
+def real_power(base: Value, exponent: Value) -> Value:
+    """C's ``pow``. NumPy takes a square root for 0.5, which differs at -0.0 and -inf."""
+    return select(exponent == 0.5, abs(base), base) ** exponent
+
+
+def to_int(x: Any) -> Any:
+    """``int(x)`` of a traced scalar."""
+    if (size := as_dim(x)) is not None:
+        return from_size(size)
+    return python_number(ops.cast(Value(to_value(x).atom, weak=True), np.int64))
+
+
+def rounded(x: Any, digits: Any = None) -> Any:
+    """``round(x, digits)`` of a traced scalar."""
+    value = to_value(x)
+    if value.dtype.kind == "c":
+        raise TypeError("type complex doesn't define __round__ method")
+    if digits is None:
+        return to_int(python_number(np.rint(value)) if value.dtype.kind == "f" else x)
+    if not isinstance(x, PythonTracer):
+        return np.round(x, digits)
+    if value.dtype.kind != "f" and digits >= 0:
+        return to_int(x)
+    return call_lacking(round, (x, digits), {})  # It works in exact decimal arithmetic.

@@ -1,0 +1,180 @@
+"""Python's built-in functions on tracers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture import control
+from numlift.capture.arrays.inspection import blank
+from numlift.capture.callees.rules import NOT_MINE, RULES, stands_for
+from numlift.capture.context.guards import raise_if, settle_size_test
+from numlift.capture.control.forms import scalar_slot
+from numlift.capture.control.generators import for_each, is_generated
+from numlift.capture.control.jumps import BREAK, Ending, jump
+from numlift.capture.plain import as_dim, concrete, is_collected, is_known, lift, stacked, to_value
+from numlift.capture.python.arithmetic import python_number, to_int
+from numlift.capture.python.maths import to_float
+from numlift.capture.python.sequences import Range, length
+from numlift.capture.python.truth import truth
+from numlift.capture.tracer import ArrayTracer, Tracer, from_size
+from numlift.ir.sizes import larger, smaller
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value
+
+
+def _sole_tracer(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return args[0] if len(args) == 1 and not options and isinstance(args[0], Tracer) else None
+
+
+@stands_for(float)
+def _float(*args: Any, **options: Any) -> Any:
+    if (x := _sole_tracer(args, options)) is None:
+        return NOT_MINE
+    return float(concrete(x)) if is_known(x) else python_number(to_float(x))
+
+
+@stands_for(complex)
+def _complex(real: Any = 0, imag: Any = None) -> Any:
+    if is_known((real, imag)) or not all(x is None or np.shape(x) == () for x in (real, imag)):
+        return NOT_MINE
+    x, y = (ops.cast(to_value(0 if part is None else part), complex) for part in (real, imag))
+    if imag is None:
+        return python_number(x)
+    return python_number(ops.primitives.from_parts(x.real - y.imag, y.real - (0 - x.imag)))
+
+
+@stands_for(int)
+def _int(*args: Any, **options: Any) -> Any:
+    if (x := _sole_tracer(args, options)) is None:
+        return NOT_MINE
+    if is_known(x):
+        return int(concrete(x))
+    int(blank(x))  # Raises or warns about an array as NumPy does.
+    return to_int(x.reshape(()) if isinstance(x, ArrayTracer) else x)
+
+
+@stands_for(bool)
+def _bool(*args: Any, **options: Any) -> Any:
+    return NOT_MINE if (x := _sole_tracer(args, options)) is None else control.tested(x)
+
+
+@stands_for(type)
+def _type(*args: Any, **options: Any) -> Any:
+    is_disguised = len(args) == 1 and isinstance(args[0], Tracer | Range)
+    return args[0].__class__ if is_disguised else NOT_MINE
+
+
+@stands_for(len)
+def _len(x: Any, /) -> Any:
+    if isinstance(x, ArrayTracer) and x.ndim:
+        return x.shape[0]
+    return length(x.steps()) if type(x) is Range else NOT_MINE
+
+
+def _is_traced_array(x: Any) -> bool:
+    return isinstance(x, ArrayTracer) and x.ndim > 0 and x.known() is None
+
+
+def _fold(generator: Any, combine: Any, total: Any) -> Any:
+    def body(item: Any) -> None:
+        nonlocal total
+        total = combine(total, item)
+
+    for_each(generator, body)
+    return total
+
+
+@stands_for(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if is_generated(iterable):
+        return _fold(iterable, operator.add, start)
+    if is_collected(iterable) and len({item.__class__ for item in iterable}) == 1:
+        iterable = lift(stacked(iterable))
+    if not _is_traced_array(iterable) or iterable.traced_type.shape[0] == 0:
+        return NOT_MINE
+    return start + np.add.reduce(iterable, 0, np.result_type(start, iterable))
+
+
+def _any_or_all(reduction: Any, iterable: Any, /) -> Any:
+    if is_generated(iterable):
+        return _search(iterable, wanted=reduction is np.any)
+    if _is_traced_array(iterable) and iterable.ndim == 1:
+        return python_number(reduction(iterable.read()))
+    if (
+        type(iterable) not in (list, tuple)
+        or is_known(iterable)
+        or not all(map(_is_number, iterable))
+    ):
+        return NOT_MINE
+    return python_number(reduction(ops.as_value(list(map(truth, iterable)))))
+
+
+def _search(generator: Any, wanted: bool) -> Any:
+    """``wanted`` if some item has that truth, at which the search stops."""
+
+    def body(item: Any) -> Ending:
+        test = control.tested(item) if wanted else control.negated(item)
+        return control.run_if(test, lambda: jump(BREAK), None, ())
+
+    ending = for_each(generator, body)
+    found = ending is not None and ending.code == BREAK
+    return found if wanted else control.negated(found)
+
+
+def _is_number(x: Any) -> bool:
+    if isinstance(x, Tracer):
+        return not x.traced_type.shape
+    return isinstance(x, int | float | np.integer | np.floating | np.bool_)
+
+
+def _extreme(function: Any, *args: Any, **options: Any) -> Any:
+    """``min`` or ``max``, which keep the first of items that do not compare."""
+    if options or not args:
+        return NOT_MINE
+    if len(args) == 1 and _is_traced_array(array := args[0]) and array.ndim == 1:
+        value = array.read()
+        raise_if(ops.as_value(value.size) == 0, ValueError, f"{function.__name__}() of nothing")
+        best = (np.fmin if function is min else np.fmax).reduce(value)
+        return lift(select(value[0] != value[0], value[0], best))
+    if len(args) == 1 and is_generated(args[0]):
+        best = _fold(args[0], functools.partial(_better, function), _NOTHING)
+        return function(()) if best is _NOTHING else best
+    if len(args) == 1 and not isinstance(args[0], list | tuple | Iterator):
+        return NOT_MINE
+    items = list(args[0] if len(args) == 1 else args)
+    if is_known(items):
+        return function(items)
+    return functools.reduce(functools.partial(_better, function), items)
+
+
+_NOTHING = object()
+
+
+def _better(function: Any, best: Any, candidate: Any) -> Any:
+    if best is _NOTHING:
+        return candidate
+    if not (_is_number(best) and _is_number(candidate)):
+        return function(best, candidate)
+    sizes = [x if type(x) is int and abs(x) < 2**31 else as_dim(x) for x in (best, candidate)]
+    if None not in sizes:
+        return from_size((smaller if function is min else larger)(*sizes))
+    wins = truth(candidate < best if function is min else candidate > best)
+    if isinstance(wins, Value) and best.__class__ is not candidate.__class__:
+        wins = settle_size_test(wins)  # So that the winner keeps its class.
+    if not isinstance(wins, Value):
+        return candidate if wins else best
+    slot = scalar_slot([best, candidate])
+    choices = (ops.cast(to_value(x), slot.type.dtype) for x in (candidate, best))
+    return lift(select(wins, *choices), slot.kind)
+
+
+RULES[any] = functools.partial(_any_or_all, np.any)
+RULES[all] = functools.partial(_any_or_all, np.all)
+RULES[min] = functools.partial(_extreme, min)
+RULES[max] = functools.partial(_extreme, max)

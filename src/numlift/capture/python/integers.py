@@ -1,0 +1,90 @@
+"""Traced integers as sizes, positions and slices."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.context.guards import prefers_guard, raise_if, specialise, specialise_size
+from numlift.capture.context.scope import current_scope
+from numlift.capture.memory.views import Span, Start
+from numlift.capture.plain import as_dim, concrete
+from numlift.capture.tracer import NumberTracer, Tracer
+from numlift.errors import UnsupportedError
+from numlift.ir import Dim, Size
+from numlift.ir.sizes import proves_at_least
+from numlift.ops.positions import checked_index, slice_span
+from numlift.ops.refusals import explain
+from numlift.ops.value import Value
+
+
+def is_integer(x: Any) -> bool:
+    if isinstance(x, Tracer):
+        return x.traced_type.shape == () and x.traced_type.dtype.kind in "iu"
+    return isinstance(x, int | np.integer | Dim) and not isinstance(x, bool)
+
+
+def integer(x: Any) -> Start:
+    """What ``operator.index`` gives, as a size where possible and else as an int64 value."""
+    x = concrete(x) if isinstance(x, Tracer) else x
+    if not isinstance(x, Tracer):
+        return x if isinstance(x, Dim) else operator.index(x)
+    if not is_integer(x) and not isinstance(x, bool):
+        raise TypeError(f"'{x.__class__.__name__}' object cannot be interpreted as an integer")
+    size: Size | None = as_dim(x)
+    return ops.cast(x.read(), np.int64) if size is None else size
+
+
+def fixed_integer(x: Any, use: str) -> int:
+    number = integer(x)
+    if isinstance(number, Value):
+        return int(specialise(number, use))
+    return specialise_size(number, use) if isinstance(number, Dim) else number
+
+
+def position(key: Any, extent: Size, axis: int) -> Start:
+    """An index, checked and counted from the start."""
+    return checked_index(integer(key), extent, axis)
+
+
+def span(key: slice, extent: Size) -> Span:
+    """The positions that a slice takes."""
+    step = 1 if key.step is None else fixed_integer(key.step, "the step of a slice")
+    if step == 1 and (sliding := _sliding_span(key.start, key.stop, extent)):
+        return sliding
+    return Span(*slice_span(slice(_bound(key.start), _bound(key.stop), step), extent))
+
+
+def _bound(key: Any) -> Start | None:
+    bound = None if key is None else integer(key)
+    if isinstance(bound, Value) and prefers_guard(bound):
+        if current_scope().session.examples.follows_extents(bound.atom):
+            return bound
+        return int(specialise(bound, "the bound of a slice"))
+    return bound
+
+
+def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
+    """``k : k + 3`` for a traced ``k``, which has a constant length while it stays inside."""
+    ends = (start, stop)
+    if current_scope().is_in_loop:
+        return None  # The last of a loop's slices is often short.
+    if not all(isinstance(x, NumberTracer) and isinstance(integer(x), Value) for x in ends):
+        return None
+    (base, before), (other, after) = (x.offset or (x.read(), 0) for x in ends)
+    length = after - before
+    if base.atom is not other.atom or length <= 0 or not proves_at_least(extent, length):
+        return None
+    first = ops.as_value(integer(start))
+    outside = (first < 0) | (first > extent - length)
+    if current_scope().session.examples.has(outside.atom):
+        return None if specialise(outside, "a slice") else Span(first, length)
+    message = explain(
+        "a slice with a traced start ran over the end of its array, which changes its length",
+        "Clip the bounds with min and max",
+    )
+    raise_if(outside, UnsupportedError, message)
+    return Span(first, length)

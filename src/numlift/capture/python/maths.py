@@ -1,0 +1,119 @@
+"""The ``math`` module on traced scalars, with its errors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.arrays.functions import call_lacking
+from numlift.capture.arrays.inspection import blank
+from numlift.capture.callees.rules import RULES
+from numlift.capture.context.guards import raise_if
+from numlift.capture.plain import concrete, is_known, to_value
+from numlift.capture.python.arithmetic import python_number, real_power, to_int
+from numlift.ops.ufuncs import select
+from numlift.ops.value import Value, call
+
+_SAME_NAME = """
+    sqrt cbrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh fabs copysign fmod
+    degrees radians isnan isinf isfinite nextafter
+"""
+_UFUNCS = {name: name for name in _SAME_NAME.split()} | {"pow": "power", "atan2": "arctan2"}
+_UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
+
+
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (np.floor(x) == x) & (x > -np.inf)
+
+
+def _outside_power(x: Any, y: Any) -> Any:
+    is_complex = (x < 0) & (x > -np.inf) & (np.floor(y) < y)
+    return is_complex | ((x == 0) & (y < 0) & (y > -np.inf))
+
+
+_OUTSIDE_DOMAIN: dict[str, Callable[..., Any]] = {
+    "sqrt": lambda x: x < 0,
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    "log1p": lambda x: x <= -1,
+    **dict.fromkeys(("sin", "cos", "tan"), np.isinf),
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: abs(x) >= 1,
+    "fmod": lambda x, y: (np.isinf(x) & (y == y)) | ((y == 0) & (x == x)),
+    "pow": _outside_power,
+    "gamma": lambda x: _is_pole(x) | (x == -np.inf),
+    "lgamma": _is_pole,
+}
+_CAN_OVERFLOW = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"})
+
+
+def to_float(x: Any) -> Value:
+    """What ``float(x)`` holds."""
+    float(blank(x))  # Raises or warns about an array as NumPy does.
+    return ops.cast(Value(to_value(x).atom), np.float64).reshape(())  # type: ignore[no-any-return]
+
+
+def _apply(name: str, *args: Any) -> Any:
+    if name == "log" and len(args) == 2:
+        return RULES[math.log](args[0]) / RULES[math.log](args[1])
+    if name in _SPECIAL:
+        import scipy.special
+
+        ufunc = getattr(scipy.special, _SPECIAL[name])
+    else:
+        ufunc = getattr(np, _UFUNCS[name])
+    if len(args) != ufunc.nin:
+        raise TypeError(f"math.{name}() takes {ufunc.nin} arguments ({len(args)} given)")
+    values = list(map(to_float, args))
+    if name in _OUTSIDE_DOMAIN:
+        raise_if(_OUTSIDE_DOMAIN[name](*values), ValueError, "math domain error")
+    result = real_power(*values) if name == "pow" else call(ufunc, *values)
+    if name == "lgamma":
+        result = select(np.isinf(values[0]), np.inf, result)
+    if name in _CAN_OVERFLOW:
+        finite = functools.reduce(np.logical_and, map(np.isfinite, values))
+        raise_if(np.isinf(result) & finite, OverflowError, "math range error")
+    return python_number(result)
+
+
+def to_whole(ufunc: np.ufunc, x: Any) -> Any:
+    is_float = to_value(x).dtype.kind == "f"
+    return to_int(python_number(call(ufunc, to_float(x))) if is_float else x)
+
+
+def _hypot(*coordinates: Any) -> Any:
+    first, *rest = map(to_float, coordinates)
+    return python_number(functools.reduce(functools.partial(call, np.hypot), rest, abs(first)))
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y, relative, absolute = map(to_float, (a, b, rel_tol, abs_tol))
+    raise_if((relative < 0) | (absolute < 0), ValueError, "tolerances must be non-negative")
+    gap = abs(y - x)
+    is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
+    return python_number((x == y) | (is_near & ~np.isinf(x) & ~np.isinf(y)))
+
+
+def _register(function: Callable[..., Any], rule: Callable[..., Any]) -> None:
+    def choose(*args: Any, **options: Any) -> Any:
+        if is_known((args, options)):
+            return function(*concrete(args), **concrete(options))
+        return rule(*args, **options)
+
+    RULES[function] = choose
+
+
+for _name in (*_UFUNCS, *_SPECIAL):
+    _register(getattr(math, _name), functools.partial(_apply, _name))
+for _name in ("floor", "ceil", "trunc"):
+    _register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
+_register(math.hypot, _hypot)
+_register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
+_register(math.fsum, lambda terms: call_lacking(math.fsum, (terms,), {}))
+_register(math.isclose, _isclose)

@@ -1,0 +1,31 @@
+"""What ``if`` makes of a value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numlift import ops
+from numlift.capture.context.guards import raise_if, settled
+from numlift.capture.tracer import Tracer
+from numlift.ops.value import Value
+
+_AMBIGUOUS = (
+    "The truth value of an array with other than one element is ambiguous. Use a.any() or a.all()"
+)
+
+
+def truth(x: Any) -> bool | Value:
+    """A bool if that is known, and else a boolean scalar."""
+    if not isinstance(x, Tracer):
+        return bool(x)
+    if (known := x.known()) is not None:
+        return bool(known)
+    value = x.read()
+    if value.ndim:
+        raise_if(ops.as_value(value.size) != 1, ValueError, _AMBIGUOUS)
+        value = ops.as_value(np.any(value))
+    flag = Value(value.atom) if value.dtype == bool else Value((value != 0).atom)
+    decided = settled(flag)
+    return flag if decided is None else bool(decided)

@@ -1,0 +1,1 @@
+"""Derivatives of programs: forward mode, reverse mode, and whole Jacobians from either."""
