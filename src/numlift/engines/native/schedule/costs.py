@@ -111,6 +111,8 @@ class _WidthChooser:
             registers = 4
         if totals <= 2 and any(_is_paired(x) for inner in tallies for x in inner.body):
             registers = 4  # It works on half as many.
+        if 0 < totals <= 2 and any(_is_formula(x) for inner in tallies for x in inner.body):
+            registers = 4  # Draws are long chains, too.
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
 
@@ -157,6 +159,10 @@ class _WidthChooser:
             return axis is not last and not buffer.follows_writer
         moved = dict(zip(user.data, user.args[2:], strict=True))
         return any(axis in moved[a].axes if a in moved else a is axis for a in buffer.axes - {last})
+
+
+def _is_formula(statement: object) -> bool:
+    return isinstance(statement, Node) and statement.op == "formula"
 
 
 def _is_paired(statement: object) -> bool:
