@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import numlift as nl
+from numlift.engines.native import NativeExecutable, executable
 from numlift.engines.native.runtime import get_threads
+from numlift.ir import ArrayType, Builder, Literal, Symbol
+from numlift.ops import Value, as_value, primitives
+from numlift.transforms.optimisation.simplify import simplify
 
 RNG = np.random.default_rng(0)
 
@@ -164,3 +168,17 @@ def test_a_factored_sum_keeps_its_range(level):
     slope = nl.jit(nl.grad(lambda b: np.log(np.sum(np.exp(b * x)))))(level / 1000)
     weights = np.exp(level / 1000 * (x - 1000))
     np.testing.assert_allclose(slope, np.average(x, weights=weights), rtol=1e-12)
+
+
+def test_a_result_whose_size_is_worked_out_late_leaves_the_others_in_place(monkeypatch):
+    monkeypatch.setattr(executable, "arrange_loops", lambda program, _: simplify(program))
+    with Builder() as builder:
+        x = Value(builder.add_input(ArrayType((17,), float)))
+        size = Symbol("m", 0, 17)
+        builder.emit(primitives.define_size, [Literal(np.int64(3))], {"defines": size})
+        head = primitives.window(x, as_value(np.int64(0)), shape=(size.size,), steps=(1,))
+        program = builder.finish([head.atom, (x * 2).atom, (x > 4).atom])
+    assert program.output_types[0].free_symbols and simplify(program).output_types[0].shape == (3,)
+    x = np.arange(17.0)
+    for ours, theirs in zip(NativeExecutable(program)(x), [x[:3], x * 2, x > 4], strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -180,7 +180,7 @@ class NativeExecutable:
             else steps
             for steps, type in zip(strides, self._legal.input_types, strict=True)
         ]
-        return kernel.generate(unit, self._legal, layouts, _hand_over)
+        return kernel.generate(unit, self._legal, layouts, self._preallocated, _hand_over)
 
     def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
         unit = Unit(Module(self._target), care, self._may_retry)

@@ -48,12 +48,16 @@ def generate(
     unit: Unit,
     program: Program,
     strides: Sequence[Shape | None],
+    preallocated: Sequence[bool],
     hand_over: Callable[[NDArray[Any]], None],
 ) -> int:
-    """Write the kernel into ``unit``, and give a bound on its work."""
+    """Write the kernel into ``unit``, and give a bound on its work.
+
+    The caller says which outputs it allocates, as a later pass may have worked out more shapes.
+    """
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
     sizes = input_sizes(program)
-    outputs = [type for type in program.output_types if is_preallocated(type, sizes)]
+    given = list(itertools.compress(program.outputs, preallocated))
     cells, places = frame.function.parameters[1], itertools.count()
 
     def slot(type: ArrayType, strides: Shape | None = None) -> Strided:
@@ -61,18 +65,17 @@ def generate(
         return Strided(memory, type.dtype, type.shape, strides or contiguous_strides(type.shape))
 
     arrays = list(map(slot, program.input_types, strides))
-    slots = list(map(slot, outputs))
+    slots = [slot(atom.type) for atom in given]
     for size, place in zip(sizes, places, strict=False):
         if isinstance(size, Dim) and size.symbol is not None:
             unit.sizes[size.symbol] = cells.advance(I64, place).load(I64)
 
     block = Block(frame, program, [frame.located(array) for array in arrays])
-    given = [atom for atom in program.outputs if is_preallocated(atom.type, sizes)]
     block.destinations.update(zip(given, slots, strict=True))
     _compute_through_reshapes(block)
     remaining = iter(slots)
-    for atom, location in zip(program.outputs, block.emit(), strict=True):
-        if is_preallocated(atom.type, sizes):
+    for atom, location, is_given in zip(program.outputs, block.emit(), preallocated, strict=True):
+        if is_given:
             _deliver(block, location, next(remaining))
         else:
             array = block.contiguous(atom)
