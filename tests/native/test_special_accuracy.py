@@ -16,6 +16,8 @@ def test_error_bound_and_special_values(name, dtype):
     x, edges = special_arguments(name, dtype, 25), edge_values(dtype)
     # SciPy's gammaln overflows at a subnormal, and its psi loses its digits beside -1.
     edges = edges[((edges == 0) | ~(abs(edges) < 1e-308)) & ~((edges > -1) & (edges < -0.9))]
+    if name == "i1e":  # Just under half the least subnormal rounds to zero, but SciPy's rounds up.
+        edges = edges[abs(edges) != np.finfo(dtype).smallest_subnormal]
     exact, expected = exact_values(name, x), SPECIAL[name].scipy(edges)
     for target in (host_target(), baseline_target()):
         kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, target, (1, 8))

@@ -267,6 +267,8 @@ class Function:
         self.result = result
         self.exported = exported
         self.attributes = ["nounwind"]
+        if module.target.vector_bits > 256:  # LLVM's own vectoriser would stop at 256 bits.
+            self.attributes.append(f'"prefer-vector-width"="{module.target.vector_bits}"')
         self.parameters = [Register(self, type, f"%p{i}") for i, type in enumerate(parameters)]
         self._prologue: list[str] = []
         self._lines: list[str] = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from numlift.engines.native.llvm.text import Register
 from numlift.engines.native.maths import coefficients as c
-from numlift.engines.native.maths.floats import at_most, copysign, polynomial
+from numlift.engines.native.maths.floats import at_most, polynomial
 
 # From here on the quotients are constant, and their polynomials would soon overflow.
 _ASYMPTOTIC = 2.0**55
@@ -23,4 +23,5 @@ def i0e(x: Register) -> Register:
 
 def i1e(x: Register) -> Register:
     bounded = at_most(abs(x), _ASYMPTOTIC)
-    return copysign(_decaying(abs(x), c.I1E_P, c.I1E_Q) * (bounded / (bounded + 1)), x)
+    size = _decaying(abs(x), c.I1E_P, c.I1E_Q) * (bounded / (bounded + 1))
+    return (x < 0).select(-size, size)
