@@ -202,3 +202,12 @@ def test_a_call_while_the_framework_is_tracing(name, tracer):
 
     getattr(package, tracer)(traced)()
     np.testing.assert_array_equal(seen[0], X * 2, strict=True)
+
+
+def test_divisions_that_decide_something_stay_exact(engine):
+    def quotients(x):
+        weight = np.exp(x)[:, None] * [1, 0]
+        return x / 0.1, weight / weight.sum(axis=1, keepdims=True)
+
+    for ours, theirs in zip(nl.jit(quotients, engine=engine)(X), quotients(X), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

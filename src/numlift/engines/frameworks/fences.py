@@ -22,17 +22,32 @@ from numlift.ops.value import Value, filled
 from numlift.transforms.structure import CONTROL, LOOPS, repeat, restaged
 
 _ALWAYS = (np.divide, np.exp, np.power, np.sqrt)
+# Their last bits are XLA's own. So a later division by a constant may use its reciprocal, which XLA
+# fuses better.
+_APPROXIMATE = (np.power, np.cbrt, np.exp, np.sin, np.cos, np.arctan2)
+_MODERATE_EXPONENT = 100
 _BESIDE_A_CONSTANT = (np.add, np.subtract, np.multiply)
 # An array is worth updating in place if it is so many times larger than what is read of it.
 _LEAST_RATIO = 16
 
 
 def fenced(program: Program) -> Program:
-    return _reads_first(_Arithmetic().outermost(program), in_loop=False)
+    return _reads_first(_Arithmetic(program).outermost(program), in_loop=False)
 
 
 class _Arithmetic(Translation):
     """XLA would divide by way of a reciprocal, merge constants, and cancel ``log(exp(x))``."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._approximate: set[Atom] = set()
+        self._repeated: dict[Atom, Atom] = {}
+        for equation in program.walk():
+            if equation.primitive is p.broadcast:
+                self._repeated[equation.results[0]] = equation.operands[0]
+            is_after = not self._approximate.isdisjoint(equation.operands)
+            if is_after or key_of(equation.primitive) in _APPROXIMATE:
+                self._approximate.update(equation.results)
 
     def concerns(self, equation: Equation) -> bool:
         function = key_of(equation.primitive)
@@ -41,8 +56,15 @@ class _Arithmetic(Translation):
         has_constant = any(isinstance(atom, Literal) for atom in equation.operands)
         return equation.results[0].type.dtype.kind == "f" and (function in _ALWAYS or has_constant)
 
+    def _may_multiply(self, dividend: Atom, divisor: Atom) -> bool:
+        """Never by a computed divisor, or a share of a total could come out above 1."""
+        divisor = self._repeated.get(divisor, divisor)
+        if dividend not in self._approximate or not isinstance(divisor, Literal):
+            return False
+        return bool(np.all(abs(np.frexp(divisor.value)[1]) < _MODERATE_EXPONENT))
+
     def translate(self, equation: Equation, operands: Values) -> Values:
-        if key_of(equation.primitive) is np.divide:
+        if key_of(equation.primitive) is np.divide and not self._may_multiply(*equation.operands):
             operands = [operands[0], fence(operands[1])]
         return list(map(fence, repeat(equation, operands)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.lowerings import TABLE
 from numlift.ir import Program
+
+_AS_IT_IS = contextlib.nullcontext()  # Quicker than setting what is set already.
 
 
 class Jax(Framework):
@@ -52,7 +55,7 @@ class Jax(Framework):
 
         def call(*arguments: Array) -> Any:
             try:
-                with jax.enable_x64(True):
+                with _AS_IT_IS if jax.enable_x64.value else jax.enable_x64(True):
                     results = compiled(*arguments)
                     if results and isinstance(results[0], jax.core.Tracer):
                         with jax.core.eval_context():  # JAX is tracing our caller.
