@@ -6,6 +6,7 @@ from native.forcing import forced
 from seeds import seeds
 
 import numlift as nl
+from numlift.engines.native.codegen import foreign
 
 
 def layers(x, w):
@@ -76,3 +77,17 @@ def test_a_vector_summed_against_its_own_broadcast_is_not_mirrored():
     compiled = nl.jit(product)
     for x in (np.arange(17), np.arange(20)):
         np.testing.assert_array_equal(compiled(x), product(x))
+
+
+def test_a_scalar_from_blas_can_leave_a_branch(monkeypatch):
+    for threshold in ("_NARROWEST_FOR_BLAS", "_SMALLEST_FOR_BLAS"):
+        monkeypatch.setattr(foreign, threshold, 1)
+
+    def total(rows):
+        found = 0.0
+        for row in rows:
+            found += row @ row if row[0] > 0 else 1.0
+        return found
+
+    rows = np.random.default_rng(0).normal(size=(100, 20))
+    assert nl.jit(total)(rows) == pytest.approx(total(rows), rel=1e-13)

@@ -197,7 +197,7 @@ def _dot(block: Block, equation: Equation) -> list[Location]:
         (spoiled,) = Block(block.frame, _has_nan(var), [result], repeated=block.repeated).emit()
         with block.frame.function.when(block.register(spoiled), rare=True):
             run_reference(block, equation, [result])
-    return [result]
+    return [block.frame.located(result)]
 
 
 def _has_nan(like: Atom) -> Program:
