@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numlift.capture.context.scope import current_scope
-from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Size, Var
+from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
@@ -17,7 +17,7 @@ _CONSTANT_PASSES = 20_000
 _FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000
 _EXACT_PASSES = 1000
 _GUESSED_PASSES = 100
-_SHORT_AXIS = 32
+_SHORT_AXIS, _SHORT_PRODUCT = 32, 8
 _MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
 _MOVING = (
     primitives.window,
@@ -79,15 +79,16 @@ def _mixes_what_it_carries(body: Program) -> bool:
         sources = [atom for atom in equation.operands if atom in carried]
         if sources:
             carried.update(equation.results)
-            long = {n for x in sources for n in x.type.shape if not proves_at_least(_SHORT_AXIS, n)}
-            is_mixing = equation.primitive in _MIXING and _changes_any(long, equation)
+            is_mixing = equation.primitive in _MIXING and _mixes(equation, sources)
             if is_mixing or not mixed.isdisjoint(sources):
                 mixed.update(equation.results)
     return any(atom in mixed and atom.type.ndim for atom in body.outputs)
 
 
-def _changes_any(extents: set[Size], equation: Equation) -> bool:
-    """Whether an equation has fewer axes of one of these extents than an operand of it."""
+def _mixes(equation: Equation, sources: Sequence[Atom]) -> bool:
+    """Whether a long axis of ``sources`` is summed in a product, or is gone from the result."""
+    short = _SHORT_PRODUCT if equation.primitive is primitives.dot else _SHORT_AXIS
+    extents = {n for x in sources for n in x.type.shape if not proves_at_least(short, n)}
     after = equation.results[0].type.shape
     shapes = [atom.type.shape for atom in equation.operands]
     return any(shape.count(n) > after.count(n) for n in extents for shape in shapes)

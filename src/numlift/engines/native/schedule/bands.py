@@ -6,7 +6,8 @@ theirs. Neighbouring tiles repeat that halo, and so depend on nothing of each ot
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from numlift.engines.native.fusion.indices import terms_of
 from numlift.engines.native.fusion.nodes import Axis, Node, Range, reachable
@@ -22,6 +23,7 @@ from numlift.engines.native.schedule.loops import (
     items_in,
     volume,
 )
+from numlift.engines.native.schedule.placement import ON_THE_SPOT
 
 _WORTH_TILING_BYTES = 2 << 20
 _TILE_BYTES = 256 << 10
@@ -31,7 +33,7 @@ _FEWEST_TILES = 4
 
 def may_form_bands(schedule: Schedule) -> bool:
     """Whether large arrays pass between outermost loops, and some are read at other rows."""
-    whole = [b for b in schedule.buffers.values() if b.home.axes and not b.scope.axes]
+    whole = [b for b in schedule.buffers.values() if _is_whole(b)]
     if sum(map(_bytes, whole)) < _WORTH_TILING_BYTES:
         return False
     rows = {buffer.node: buffer.home.axes[0] for buffer in whole}
@@ -46,9 +48,10 @@ def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
     if not may_form_bands(schedule):
         return
     waiting, body = list(schedule.root.body), []
+    uses = {statement: _uses_of(statement, schedule) for statement in waiting}
     while waiting:
         first = waiting.pop(0)
-        chain = _Chain(schedule, overwrites)
+        chain = _Chain(schedule, overwrites, uses)
         if not chain.admit(first):
             body.append(first)
             continue
@@ -65,9 +68,33 @@ def form_bands(schedule: Schedule, overwrites: Sequence[Node]) -> None:
     schedule.root.body = body
 
 
+class _Uses(NamedTuple):
+    computed: set[Node]
+    needed: set[Node]
+    """What it computes or fetches, and their operands."""
+    whole: list[tuple[Buffer, Node | Fetch]]
+    """Its reads of the buffers that an outermost loop fills."""
+
+
+def _uses_of(statement: Statement, schedule: Schedule) -> _Uses:
+    items = items_in(statement)
+    computed = {item for item in items if isinstance(item, Node)}
+    spelled = reachable((x for node in computed for x in node.args), lambda x: x.op in ON_THE_SPOT)
+    needed = computed.union(*(node.args for node in (*computed, *spelled)))
+    needed.update(item.node for item in items if isinstance(item, Fetch))
+    reads = ((schedule.buffers[source], reader) for source, reader in buffer_reads(statement))
+    return _Uses(computed, needed, [read for read in reads if _is_whole(read[0])])
+
+
+def _is_whole(buffer: Buffer) -> bool:
+    return bool(buffer.home.axes) and not buffer.scope.axes
+
+
 class _Chain:
-    def __init__(self, schedule: Schedule, overwrites: Sequence[Node]) -> None:
-        self._schedule, self._overwrites = schedule, set(overwrites)
+    def __init__(
+        self, schedule: Schedule, overwrites: Sequence[Node], uses: Mapping[Statement, _Uses]
+    ) -> None:
+        self._schedule, self._overwrites, self._uses = schedule, set(overwrites), uses
         self._reaches: dict[Loop, list[tuple[Loop, Range]]] = {}
         """For each loop, the earlier ones that it reads, and how far from its own row."""
         self._late: set[Node] = set()  # What is not known until the whole chain has run.
@@ -95,7 +122,7 @@ class _Chain:
         if not (read or self._waits(statement)):
             return False
         self._read_later |= read
-        self._late.update(item for item in items_in(statement) if isinstance(item, Node))
+        self._late |= self._uses[statement].computed
         return True
 
     def band(self) -> Band | None:
@@ -122,19 +149,15 @@ class _Chain:
         return Band(halos, rows, passing)
 
     def _fills(self, buffer: Buffer) -> bool:
-        is_inside = buffer.home.axes and buffer.home.path[1] in self._reaches
-        return bool(is_inside) and not buffer.scope.axes
+        return _is_whole(buffer) and buffer.home.path[1] in self._reaches
 
     def _reads(self, statement: Statement) -> Iterator[tuple[Buffer, Node | Fetch]]:
-        for source, reader in buffer_reads(statement):
-            if self._fills(buffer := self._schedule.buffers[source]):
-                yield buffer, reader
+        return (read for read in self._uses[statement].whole if self._fills(read[0]))
 
     def _waits(self, statement: Statement) -> bool:
-        nodes = [item.node if isinstance(item, Fetch) else item for item in items_in(statement)]
-        first = min((node.serial for node in self._late), default=None)
-        needed = () if first is None else reachable(nodes, lambda node: node.serial >= first)
-        return not (self._late.isdisjoint(needed) and self._overwrites.isdisjoint(nodes))
+        """Direct operands are enough, since whatever waits is then late itself."""
+        computed, needed, _ = self._uses[statement]
+        return not (self._late.isdisjoint(needed) and self._overwrites.isdisjoint(computed))
 
 
 def _reach(reader: Node | Fetch, written: Axis, read: Axis) -> Range | None:
