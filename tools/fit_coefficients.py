@@ -62,10 +62,11 @@ def fit_series(function, known, power, limit, terms, bits=53):
     )
 
 
-def fit_exp(terms, bits):
-    limit = mp.ln2 / 2 * 1.001
+def fit_exp(terms, bits, steps=1):
+    """With one step it serves expm1 too, and so must be accurate beside that."""
+    limit, served = mp.ln2 / 2 / steps * 1.001, mp.expm1 if steps == 1 else mp.exp
     return fit(
-        lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r), -limit, limit, terms, bits
+        lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / served(r), -limit, limit, terms, bits
     )
 
 
@@ -206,6 +207,11 @@ def definitions():
     yield "TWO_THIRDS", "2 / 3", split(mp.mpf(2) / 3, 53, 53)
     yield "EXP", "exp(r) = 1 + r + r**2 P(r)", fit_exp(10, 53)
     yield "EXP_SINGLE", "The same for float32", fit_exp(5, 24)
+    yield "EXP_NEAR", "EXP for a sixteenth of the range", fit_exp(5, 53, 16)
+    yield "EXP_NEAR_SINGLE", "The same for float32", fit_exp(2, 24, 16)
+    roots = [split(2 ** (mp.mpf(step) / 16), 53, 53) for step in range(16)]
+    yield "ROOTS_OF_TWO", "2**(j / 16)", [head for head, _ in roots]
+    yield "ROOTS_OF_TWO_ERROR", "Their relative errors", [tail / head for head, tail in roots]
     yield (
         "LOG",
         "log((1 + s) / (1 - s)) = 2 s + s**3 P(s**2)",

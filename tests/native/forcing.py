@@ -10,7 +10,7 @@ from native.guard_pages import fences
 
 from numlift.engines.native import executable, schedule
 from numlift.engines.native.codegen import regions
-from numlift.engines.native.llvm.target import Target, baseline_target, host_target
+from numlift.engines.native.llvm.target import Target, baseline_target, host_target, narrower_target
 from numlift.engines.native.runtime import get_threads, set_threads
 
 # Thresholds, with values that bring small programs onto the paths of large ones, or the reverse.
@@ -113,7 +113,7 @@ def forced(seed, tiled=False):
         for path, value in TILING.items() if tiled or chooser.random() < 0.5 else ():
             _set(patch, f"schedule.{path}", value)
         wide = WideTarget(host.triple, host.cpu, host.features)
-        target = chooser.choice([host, host, baseline_target(), wide])
+        target = chooser.choice([host, narrower_target(), baseline_target(), wide])
         patch.setattr(executable, "host_target", lambda: target)
         set_threads(chooser.choice([1, 2, 3]))
         try:

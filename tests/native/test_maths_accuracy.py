@@ -14,7 +14,7 @@ from native.maths_kernels import (
 )
 
 from numlift.engines.native import maths
-from numlift.engines.native.llvm.target import baseline_target, host_target
+from numlift.engines.native.llvm.target import baseline_target, host_target, narrower_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 needs_long_double = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is too narrow")
@@ -22,7 +22,10 @@ needs_long_double = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double 
 DOUBLE = np.dtype(np.float64)
 
 
-@pytest.fixture(params=[host_target(), baseline_target()], ids=["host", "baseline"])
+TARGETS = {narrower_target(): "avx2", host_target(): "host", baseline_target(): "baseline"}
+
+
+@pytest.fixture(params=TARGETS, ids=TARGETS.get)
 def target(request):
     return request.param
 

@@ -12,7 +12,7 @@ from numlift.engines.native.llvm.loader import assembly, object_code
 from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.runtime.library import runtime_module
 
-AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f,+avx2,+fma,+sse4.1")
+AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f,+avx512vl,+avx2,+fma,+sse4.1")
 AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 APPLE = Target("arm64-apple-darwin", "apple-m1", "+neon")
 TARGETS = {"avx512": AVX512, "aarch64": AARCH64, "apple": APPLE}

@@ -38,6 +38,14 @@ def host_target() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def narrower_target() -> Target:
+    """The host as it would be without AVX-512, for which the maths has other code."""
+    host = host_target()
+    if not host.has("avx512f"):
+        return host
+    return Target(host.triple, "haswell", "+sse4.1,+avx,+avx2,+fma")
+
+
 def baseline_target() -> Target:
     """The oldest processor of the host's family: 128-bit vectors and, on x86-64, no FMA."""
     host = host_target()

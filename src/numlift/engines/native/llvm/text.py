@@ -266,7 +266,8 @@ class Function:
         self.name = name
         self.result = result
         self.exported = exported
-        self.attributes = ["nounwind"]
+        # Without a frame pointer LLVM cannot align the stack, and spills straddle cache lines.
+        self.attributes = ["nounwind", '"frame-pointer"="all"']
         if module.target.vector_bits > 256:  # LLVM's own vectoriser would stop at 256 bits.
             self.attributes.append(f'"prefer-vector-width"="{module.target.vector_bits}"')
         self.parameters = [Register(self, type, f"%p{i}") for i, type in enumerate(parameters)]

@@ -1,6 +1,7 @@
 """Exponentials. Each writes x as k log(2) + r with a small r, and scales exp(r) by 2**k.
 
-None of them branches: very negative arguments are too common for a slow path.
+None of them branches: very negative arguments are too common for a slow path. AVX-512 holds a table
+of 2**k for sixteenths in its registers, which halves the polynomial.
 """
 
 from __future__ import annotations
@@ -9,7 +10,18 @@ import math
 from typing import NamedTuple
 
 from numlift.engines.native.llvm.text import Operand, Register
-from numlift.engines.native.maths.coefficients import EXP, EXP_SINGLE, LN2, LN2_SINGLE, LOG2_E
+from numlift.engines.native.maths import avx512
+from numlift.engines.native.maths.coefficients import (
+    EXP,
+    EXP_NEAR,
+    EXP_NEAR_SINGLE,
+    EXP_SINGLE,
+    LN2,
+    LN2_SINGLE,
+    LOG2_E,
+    ROOTS_OF_TWO,
+    ROOTS_OF_TWO_ERROR,
+)
 from numlift.engines.native.maths.floats import (
     Pair,
     at_least,
@@ -71,13 +83,37 @@ def _add_curvature(r: Register, addend: Register) -> Register:
     return multiply_add(r * r, polynomial(r, EXP if is_double(r) else EXP_SINGLE), addend)
 
 
+def _by_table(x: Register, low: Register | None = None, is_natural: bool = True) -> Register:
+    """exp(x + low), or 2**x."""
+    format, element = format_of(x), x.type.times(1)
+    unit, rounder = math.log(2) if is_natural else 1, format.rounder / avx512.TABLE_SIZE
+    is_kept = x.compare("uge", -(format.bias + format.fraction_bits + 1) * unit)
+    clamped = at_most(x, 2 * format.bias * unit)
+    shifted = multiply_add(clamped, 1 / unit, rounder)
+    k, step = shifted - rounder, to_bits(shifted)
+    if is_natural:
+        ln2_head, ln2_tail = LN2 if is_double(x) else LN2_SINGLE
+        r = multiply_add(k, -ln2_tail, multiply_add(k, -ln2_head, clamped))
+    else:
+        r = (clamped - k) * math.log(2)
+    if low is not None:
+        r += clamped.equals(x).select(low, 0) + avx512.look_up(ROOTS_OF_TWO_ERROR, step, element)
+    growth = multiply_add(r * r, polynomial(r, EXP_NEAR if is_double(x) else EXP_NEAR_SINGLE), r)
+    root = avx512.look_up(ROOTS_OF_TWO, step, element)
+    return avx512.scale(multiply_add(root, growth, root), k, is_kept)
+
+
 def exp(x: Register) -> Register:
+    if avx512.is_available(x):
+        return _by_table(x)
     k, head, tail = _reduce(_clamp(x, math.log(2)))
     r = multiply_add(k.value, tail, head)
     return k.scale(1, _add_curvature(r, r))
 
 
 def exp2(x: Register) -> Register:
+    if avx512.is_available(x):
+        return _by_table(x, is_natural=False)
     x = _clamp(x, 1)
     k = _Exponent.nearest(x, 1)
     r = (x - k.value) * math.log(2)
@@ -86,6 +122,8 @@ def exp2(x: Register) -> Register:
 
 def exp_extended(high: Register, low: Register) -> Register:
     """exp(high + low), so close before the last rounding that exact results come out exact."""
+    if avx512.is_available(high):
+        return _by_table(high, low)
     clamped = _clamp(high, math.log(2))
     k, head, tail = _reduce(clamped)
     low = multiply_add(k.value, tail, clamped.equals(high).select(low, 0))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from numlift.engines.native.llvm.text import Operand, Register
-from numlift.engines.native.maths import coefficients
+from numlift.engines.native.maths import avx512, coefficients
 from numlift.engines.native.maths.exponential import exp, exp2
 from numlift.engines.native.maths.floats import (
     Pair,
@@ -42,7 +42,11 @@ def _limiting_log(x: Register) -> Register:
 
 
 def _decompose(x: Register) -> Pair:
-    """k and 1 + f. Where the logarithm is infinite or NaN, so is k."""
+    """k and 1 + f. Where the logarithm is infinite or NaN, so is k, unless 1 + f is NaN."""
+    if avx512.is_available(x):
+        whole, leading = avx512.exponent(x), avx512.mantissa(x)
+        halve = leading > math.sqrt(2)
+        return halve.select(whole + 1, whole), halve.select(leading * 0.5, leading)
     function, width = x.function, format_of(x).fraction_bits
     k, mantissa = (function.variable(x.type, part) for part in _decompose_normal(x))
     # One more in the exponent wraps infinity and NaN round, to beside the negative numbers.
