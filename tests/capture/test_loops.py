@@ -554,6 +554,16 @@ def test_a_short_loop_over_arrays_is_unrolled_so_that_it_fuses():
     assert "for_loop" in primitives_of(dot, p, p)
 
 
+def test_a_short_loop_of_matrix_products_stays_rolled():
+    def recur(state, weights):
+        for _ in range(20):
+            state = np.tanh(state @ weights)
+        return state
+
+    assert "for_loop" in primitives_of(recur, np.ones((40, 12)), np.eye(12))
+    assert "for_loop" not in primitives_of(recur, np.ones((40, 3)), np.eye(3))
+
+
 def test_unrolling_a_long_loop_warns_and_says_why():
     def f(x):
         names = {k: k % 2 for k in range(2001)}

@@ -123,7 +123,7 @@ class Writer:
             )
             self.add(2, "going, j = going & (abs(a) < 2) & (j < 50), j + 1")
         else:
-            self.add(2, f"a, b = {new}, 0.5 * b + 0.1 * a[:, None]")
+            self.add(2, f"a, b = {new} + 0 * y, 0.5 * b + 0.1 * a[:, None]")
             self.add(2, self.pick("c = 0.9 * c + 0.01", "trail[j] = a", "c = c"))
         self.add(1, f"return a, b, c, trail{self.rarely('', ', j')}")
 

@@ -149,7 +149,6 @@ def test_ctrl_c_stops_a_long_kernel(function):
         time.sleep(2)  # Past compilation; an earlier signal would pass too.
         signal.pthread_kill(main, signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     sender = threading.Thread(target=interrupt)
     sender.start()
     try:
@@ -158,7 +157,6 @@ def test_ctrl_c_stops_a_long_kernel(function):
             compiled(x)
     finally:
         sender.join()
-        signal.signal(signal.SIGINT, previous)
     assert nl.jit(pairwise)(np.ones(1000)) == 1e6
 
 

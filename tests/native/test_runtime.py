@@ -120,13 +120,11 @@ def call_host(function, run, slots):
 @contextlib.contextmanager
 def interrupt_soon():
     timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
         yield
     finally:
         timer.join()
-        signal.signal(signal.SIGINT, previous)
 
 
 MATRIX = np.zeros((2, 3))
