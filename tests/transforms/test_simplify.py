@@ -8,6 +8,8 @@ from transforms.generated import program_of
 from numlift.ir import ArrayType, check, execute
 from numlift.ops import Failure, filled
 from numlift.ops import primitives as p
+from numlift.ops.indexing import set_item
+from numlift.ops.positions import iota
 from numlift.ops.primitives.shorthand import branch, index, loop, row
 from numlift.transforms import optimise, simplify
 
@@ -120,3 +122,21 @@ def test_a_loop_sees_that_its_invariant_slices_share_a_source():
     *before, last = simplified(f, SPECIAL).equations
     assert "exp" in [equation.primitive.name for equation in before]
     assert names(last.params["body"]).count("window") == 2
+
+
+@pytest.mark.parametrize("rows", [5, 300])
+def test_an_index_that_counts_the_rows_becomes_a_batch_axis(rows):
+    x, k = np.arange(rows * 12.0).reshape(rows, 4, 3), np.arange(rows) % 7 - 3
+
+    def batches(function):
+        equations = simplified(function, x, k).equations
+        return [each.params["batch"] for each in equations if "batch" in each.params]
+
+    def written(x, k):
+        return [set_item(x, (iota(rows), k), 1.0, np.add)]
+
+    assert batches(lambda x, k: [x[iota(rows), k]]) == batches(written) == [1]
+    assert batches(lambda x, k: [x[iota(rows)[:, None], k[:, None], iota(3)]]) == [1]
+    assert batches(lambda x, k: [x[iota(rows)[::-1], k]]) == [0]
+    assert batches(lambda x, k: [x[iota(rows - 1), k[1:]]]) == [0]
+    assert batches(lambda x, k: [x[iota(rows), k[:, None]]]) == [0]

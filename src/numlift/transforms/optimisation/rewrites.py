@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numlift.ir import Dim, Primitive, Shape, Size
+from numlift.ir import Dim, Literal, Primitive, Shape, Size
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives import opaque
@@ -338,6 +338,44 @@ def gather_zeros(facts: Facts, x: Value, *indices: Value, **where: Any) -> Value
     if not facts.relaxed or uniform(x) != 0:
         return None
     return zeros(p.gather.infer(x.type, *(part.type for part in indices), **where))
+
+
+@rewrite(p.ufunc(np.less))
+def position_below_zero(facts: Facts, a: Value, b: Value) -> Value | None:
+    made = facts.origin(a, p.reshape)
+    counts = facts.origin(made.operands[0] if made else a, p.iota)
+    return filled(a.shape, False, bool) if counts and uniform(b) == 0 else None
+
+
+def _row_by_row(facts: Facts, x: Value, indices: Sequence[Value], axes: Any, batch: int) -> bool:
+    """Whether the first index only counts the rows, as in ``x[np.arange(len(x)), columns]``."""
+    lengths = indices[0].shape[batch : batch + 1]
+    if len(axes) < 2 or axes[0] != batch or lengths != (x.shape[batch],):
+        return False
+    rows, own = unbroadcast(facts, indices[0])
+    if batch in own and isinstance(rows.atom, Literal):
+        known = rows.atom.value
+        return np.array_equal(known, np.indices(known.shape)[own.index(batch)])
+    return own == (batch,) and facts.origin(rows, p.iota) is not None
+
+
+@rewrite(p.gather)
+def gather_row_by_row(
+    facts: Facts, x: Value, *indices: Value, axes: Any, batch: int
+) -> Value | None:
+    """As a batch axis, the rows can share a loop with whatever makes and uses them."""
+    if not _row_by_row(facts, x, indices, axes, batch):
+        return None
+    return p.gather(x, *indices[1:], axes=axes[1:], batch=batch + 1)
+
+
+@rewrite(p.scatter)
+def scatter_row_by_row(
+    facts: Facts, x: Value, update: Value, *indices: Value, axes: Any, batch: int, combine: Any
+) -> Value | None:
+    if not _row_by_row(facts, x, indices, axes, batch):
+        return None
+    return p.scatter(x, update, *indices[1:], axes=axes[1:], batch=batch + 1, combine=combine)
 
 
 # Sums
