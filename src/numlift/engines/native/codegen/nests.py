@@ -6,14 +6,13 @@ import contextlib
 from collections.abc import Iterable, Sequence, Set
 
 from numlift.engines.native.codegen import arithmetic
-from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.chunks import in_chunks, is_worth_threads
 from numlift.engines.native.codegen.cursor import Cursor, Scratch
 from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory
+from numlift.engines.native.codegen.prefetch import prefetch
 from numlift.engines.native.codegen.sweeps import Sweeper
 from numlift.engines.native.codegen.tiles import Tiler
 from numlift.engines.native.codegen.totals import Totals, scratch_for, slabs
-from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I1, Register
@@ -26,9 +25,6 @@ from numlift.engines.native.schedule.loops import (
     Schedule,
     buffer_reads,
 )
-
-_LONG_ROW = 9
-_CACHE_LINE, _PAGE = 64, 4096
 
 
 class NestEmitter:
@@ -133,8 +129,7 @@ class NestEmitter:
                 mask = None if node.args[1] is cursor.graph.true else cursor.value(node.args[1])
                 if node.op == "load":
                     cell = cursor.access(node.data, node.dtype, node.args[0], lanes)
-                    self._prefetch(cell, node, loop)
-                    self._prefetch_next_row(cell, node.args[0], loop)
+                    prefetch(cursor, cell, node, loop, self._repeated)
                     return cell.read(mask)
                 positions = dict(zip(node.data, node.args[2:], strict=True))
                 cell = cursor.cell(self._scratch[node.args[0]], positions)
@@ -145,7 +140,7 @@ class NestEmitter:
                 value = self._watched(node, cursor.spread(node.args[0], lanes))
                 if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
                     value = cursor.lanes.fresh.select(value, cell.read())
-                self._prefetch_next_row(cell, node.args[1], loop)
+                prefetch(cursor, cell, node, loop, self._repeated)
                 cell.write(value)
                 return None
             case "reduce":
@@ -156,26 +151,6 @@ class NestEmitter:
             case "hold" | "result":
                 return self._watched(node, cursor.value(node.args[0]))
         return self._arithmetic(node, loop)
-
-    def _prefetch(self, cell: Access, load: Node, loop: Loop) -> None:
-        """Rows in lanes are read column by column, which the processor cannot foresee.
-
-        So each column asks for its share of the rows that the vector loop reaches next.
-        """
-        rows = self.cursor.lanes.loop if self.cursor.lanes else loop
-        if rows is not loop and cell.step >= _LONG_ROW and slope(load.args[0], loop.axes[-1]) == 1:
-            column = self.cursor.value(self.cursor.graph.index(loop.axes[-1]))
-            cell.prefetch(column * (rows.width - 1) + cell.step * rows.width * rows.jam)
-
-    def _prefetch_next_row(self, cell: Access, offset: Node, loop: Loop) -> None:
-        """The rows of a block in a wide array end before the processor has noticed them."""
-        if not self._repeated or cell.step != 1 or len(loop.axes) < 2 or loop.width == 1:
-            return
-        length, size = loop.axes[-1].length, cell.dtype.itemsize
-        stride = slope(offset, loop.axes[-2])
-        if stride is not None and 2 * length * size <= _PAGE <= stride * size:
-            for lane in range(0, cell.lanes, _CACHE_LINE // size):
-                cell.prefetch(self.frame.integer(stride + lane))
 
     def _watched(self, node: Node, value: Register) -> Register:
         if node in self._hopeful:
