@@ -22,6 +22,8 @@ _MOST_CHUNKS = 256
 # Each chunk has its own totals, which take this much work for each byte, and so much room in all.
 _WORK_PER_TOTAL_BYTE = 60
 _MOST_TOTAL_BYTES = 8 << 20
+# Totals beyond the cache are slow to clear and merge, so only this many chunks may overflow it.
+_CACHED_TOTAL_BYTES, _ENOUGH_CHUNKS = 1 << 20, 32
 
 
 class Chunk(NamedTuple):
@@ -67,6 +69,8 @@ def _count(frame: Frame, work: Size, parts: Sequence[Slab]) -> Register:
     work_each = (total_bytes * _WORK_PER_TOTAL_BYTE).intrinsic("smax", _CHUNK_WORK)
     chunks = frame.size(work if isinstance(work, Dim) else min(work, 1 << 62))
     room = frame.integer(_MOST_TOTAL_BYTES).binary("udiv", total_bytes).intrinsic("smax", 2)
+    cached = frame.integer(_CACHED_TOTAL_BYTES).binary("udiv", total_bytes)
+    room = room.intrinsic("umin", cached.intrinsic("smax", _ENOUGH_CHUNKS))
     chunks = chunks.binary("udiv", work_each).intrinsic("umin", room)
     chunks = chunks.intrinsic("umin", _MOST_CHUNKS)
     return chunks & (chunks > 16).select(frame.integer(-8), -2)  # To share out evenly.

@@ -13,7 +13,7 @@ import numpy as np
 
 from numlift.engines.native import maths
 from numlift.engines.native.codegen import arithmetic
-from numlift.engines.native.codegen.access import Access
+from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.frame import Frame, Memory
 from numlift.engines.native.fusion.graph import Graph
 from numlift.engines.native.fusion.indices import slope
@@ -48,12 +48,20 @@ class Scratch:
     memory: Memory | None = None
     scattered: tuple[Axis, ...] = ()
     """These have room for the index 0 that a scatter clamps to, though they be empty."""
+    is_folded: bool = False
+    """Its lanes are added up in the end, so the registers of a vector can share their totals."""
+
+    @property
+    def lanes(self) -> int:
+        if self.lanes_of is None:
+            return 1
+        return max(self.lanes_of.width // (self.lanes_of.registers if self.is_folded else 1), 1)
 
     @property
     def shape(self) -> list[Size]:
         extents = (larger(a.extent, 1) if a in self.scattered else a.extent for a in self.axes)
         copies = math.prod(loop.jam for loop in self.copies_for)
-        return [copies, *extents, self.lanes_of.width if self.lanes_of else 1]
+        return [copies, *extents, self.lanes]
 
     @property
     def size(self) -> Size:
@@ -175,6 +183,13 @@ class Cursor:
 
     def access(self, memory: Memory, dtype: np.dtype[Any], offset: Node, lanes: int) -> Access:
         base, step = self.frame.address(memory), self._step(offset)
+        if step is None and offset.op == "affine":
+            # Neighbouring columns of a gathered row then share one vector of offsets.
+            weights, constant = offset.data
+            terms = list(zip(offset.args, weights, strict=True))
+            shared = self.graph.affine([x for x in terms if self.lanes_in(x[0]) == 1], constant)
+            base = base.advance(stored_type(dtype), self.value(shared))
+            offset = self.graph.affine([x for x in terms if self.lanes_in(x[0]) > 1])
         if step is None:
             return Access(base, dtype, self.value(offset), lanes)
         return Access(base, dtype, self._first_lane(offset), lanes, step)
@@ -191,4 +206,5 @@ class Cursor:
         if scratch.lanes_of is not None:
             offset = graph.plus(offset, graph.node("lane", (), INT64, scratch.lanes_of.axis))
         assert scratch.memory is not None
-        return self.access(scratch.memory, scratch.dtype, offset, self.lanes_in(offset))
+        lanes = min(self.lanes_in(offset), scratch.lanes if scratch.is_folded else self.width)
+        return self.access(scratch.memory, scratch.dtype, offset, lanes)

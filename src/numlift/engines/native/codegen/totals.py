@@ -55,7 +55,8 @@ def scratch_for(accumulation: Accumulation) -> Scratch:
         # Lanes are merged on the way when a register holds them, or they scatter one by one.
         vector = None if node in vector.partials or node.data.targets else vector
     copies_for = accumulation.first.path[-2].jammed_loops
-    return Scratch(total_dtype(node), axes, vector, copies_for, scattered=node.data.targets)
+    is_folded = vector is not None and vector.axis in node.data.over
+    return Scratch(total_dtype(node), axes, vector, copies_for, None, node.data.targets, is_folded)
 
 
 class Slab:
@@ -117,6 +118,12 @@ def slabs(accumulations: Sequence[Accumulation]) -> list[Slab]:
         node = accumulation.node
         kinds.setdefault((node.op, node.data.combine, total_dtype(node)), []).append(accumulation)
     return list(map(Slab, kinds.values()))
+
+
+def _cut(vector: Register, lanes: int) -> list[Register]:
+    if vector.type.lanes <= lanes:
+        return [vector]
+    return [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.type.lanes, lanes)]
 
 
 @dataclass
@@ -210,6 +217,7 @@ class Totals:
             return value
         cell = cursor.cell(total.place, dict(zip(node.data.targets, node.args[1:], strict=True)))
         if cell.step or cursor.width == 1:
+            terms = [part for term in terms for part in _cut(term, cell.lanes)]
             value = functools.reduce(join, terms, cell.read())
             cell.write(value)
             return value
@@ -230,7 +238,7 @@ class Totals:
         cell = self.cursor.cell(place)
         if place.lanes_of is None or place.lanes_of.axis not in node.data.over:
             return cell.read()
-        every_lane = replace(cell, lanes=place.lanes_of.width, step=1)
+        every_lane = replace(cell, lanes=place.lanes, step=1)
         return combine_lanes(node.data.combine, place.dtype, every_lane.read())
 
     def result(self, node: Node) -> Register:

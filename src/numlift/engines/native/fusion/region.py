@@ -74,6 +74,10 @@ class Region:
             return lowering.element(equation.operands[0], position)
 
         def worst(detail: Atom) -> Node:
+            values = {lowering.element(detail, at) for at in lowering.positions(dimensions)}
+            if len(values) == 1 and not (only := values.pop()).axes:
+                return self._result(only)
+
             def term(position: Position) -> Node:
                 value = lowering.element(detail, position)
                 ignored = graph.neutral(np.maximum, INT64)

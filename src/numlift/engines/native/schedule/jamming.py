@@ -18,8 +18,8 @@ _FACTORS = (4, 5, 3, 2)
 _MOST_COPIES = 10
 _MOST_STATEMENTS = 500
 _SPARE_REGISTERS = 10
-_WORTH_JAMMING = 2e6
-_LEAST_GAIN = 0.15
+_WORTH_JAMMING, _TOO_DEAR = 2e6, 1 << 200
+_LEAST_GAIN, _LEAST_GAIN_IN_ALL = 0.15, 0.04
 
 
 def choose_jams(schedule: Schedule) -> float:
@@ -39,18 +39,22 @@ class _Nest:
         self.held = {loop: _invariant_operands(loop) for loop in self.loops}
 
     def improve(self) -> float:
-        original = best = self._cost()
+        original = best = self._costs()
         while True:
             trials = []
             for loop in self.loops:
+                # The gain is weighed against the code that it multiplies.
+                least = _LEAST_GAIN * sum(best[inner] for inner in loop.walk())
+                least = max(least, _LEAST_GAIN_IN_ALL * best.total())
                 for factor in _factors(loop) if loop.jam == 1 else ():
                     loop.jam = factor
-                    trials.append((self._cost(), loop, factor))
+                    if (costs := self._costs()).total() < best.total() - least:
+                        trials.append((costs, loop, factor))
                     loop.jam = 1
-            cost, loop, factor = min(trials, key=lambda t: t[0], default=(best, self.loops[0], 1))
-            if cost >= best * (1 - _LEAST_GAIN):
-                return original - best
-            best, loop.jam = cost, factor
+            if not trials:
+                return original.total() - best.total()
+            best, loop, factor = min(trials, key=lambda trial: trial[0].total())
+            loop.jam = factor
 
     def _parts(self, loop: Loop, schedule: Schedule) -> Counter[frozenset[Axis]]:
         """The cost of one turn, split by the axes along which each part varies."""
@@ -75,8 +79,8 @@ class _Nest:
                     parts[axes if statement.data.targets else statement.axes] += math.ceil(update)
         return parts
 
-    def _cost(self) -> float:
-        total, statements = 0.0, 0
+    def _costs(self) -> Counter[Loop]:
+        costs, statements = Counter[Loop](), 0
         for loop in self.loops:
             jams = {outer.axes[-1]: outer.jam for outer in loop.path if outer.jam > 1}
             copies = math.prod(jams.values())
@@ -93,11 +97,11 @@ class _Nest:
                 )
                 turn = max(turn, ADD_LATENCY * bool(live))
             # More copies take more cache and longer to compile.
-            total += turn * volume(loop.axes) / _width(loop) * (1 / copies + 0.01)
+            costs[loop] = int(turn * volume(loop.axes) / _width(loop) * (1 / copies + 0.01))
             statements += len(loop.body) * (copies - 1)
             if copies > _MOST_COPIES or statements > _MOST_STATEMENTS:
-                return math.inf
-        return total
+                return Counter({loop: _TOO_DEAR})
+        return costs
 
 
 def _invariant_operands(loop: Loop) -> set[Node]:
