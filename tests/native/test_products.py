@@ -91,3 +91,22 @@ def test_a_scalar_from_blas_can_leave_a_branch(monkeypatch):
 
     rows = np.random.default_rng(0).normal(size=(100, 20))
     assert nl.jit(total)(rows) == pytest.approx(total(rows), rel=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_slope_of_tanh_beside_its_value_keeps_its_tails(dtype):
+    x = np.concatenate([np.linspace(-40, 40, 801), [np.inf, -np.inf, np.nan]]).astype(dtype)
+    slope = nl.jit(lambda x: nl.jvp(np.tanh, (x,), (np.ones_like(x),)))(x)[1]
+    np.testing.assert_allclose(slope, np.cosh(x.astype(float)) ** -2, 200 * np.finfo(dtype).eps)
+
+
+def test_a_product_of_low_rank_and_its_gradient_store_no_large_matrix():
+    rng = np.random.default_rng(0)
+    left, right = rng.random((500, 16)), rng.random((16, 400))
+    gradient = nl.jit(nl.grad(lambda factors: np.sum(np.log(factors[0] @ factors[1]))))
+    inverse = 1 / (left @ right)
+    for got, wanted in zip(
+        gradient((left, right)), (inverse @ right.T, left.T @ inverse), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, rtol=1e-12)
+    assert "for a whole" not in str(nl.explain(gradient, (left, right)))

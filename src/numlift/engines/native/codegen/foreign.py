@@ -23,6 +23,8 @@ from numlift.ops.primitives.reduction import free_axes
 # Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
 _NARROWEST_FOR_BLAS = 12
 _SMALLEST_FOR_BLAS = 64 * 64
+# They win for longer if the largest of the three need never be stored.
+_WIDEST_UNSTORED, _LARGEST_BESIDE_UNSTORED, _LONGEST_FUSED_SUM = 32, 128 * 128, 1024
 _NARROWEST_BLOCK = 16
 # OpenBLAS shares out a product of more multiplications than this.
 _LARGEST_UNTHREADED = 1 << 18
@@ -123,8 +125,28 @@ def _is_block_product(equation: Equation) -> bool:
     return batch == 1 and not equation.relaxed and min(map(estimate, sizes)) >= _NARROWEST_BLOCK
 
 
+def _spares_a_large_matrix(block: Block, equation: Equation) -> bool:
+    """Whether BLAS would spend its time on storing or fetching what fused loops only pass on."""
+    shapes = [_matrix_shape(equation, side) for side in (0, 1)]
+    rows, inner, columns = (estimate(n, may_grow=True) for n in (*shapes[0][1:], shapes[1][2]))
+    narrowest, middle, longest = sorted((rows, inner, columns))
+    if narrowest > _WIDEST_UNSTORED and narrowest * middle > _LARGEST_BESIDE_UNSTORED:
+        return False
+    if narrowest > 2 * _WIDEST_UNSTORED or 2 * narrowest > middle:
+        return False
+    if narrowest == inner:
+        return True
+    made_by = block.pending_equation(equation.operands[narrowest == rows])
+    is_computed = made_by is not None and not views.is_view(made_by)
+    return is_computed and (inner == longest or inner <= _LONGEST_FUSED_SUM)
+
+
 def _suits_blas(block: Block, equation: Equation) -> bool:
-    is_large = is_large_product(equation) or (block.repeated and _is_block_product(equation))
+    is_real = equation.results[0].type.dtype.kind == "f"
+    is_large = is_large_product(equation) and not (
+        is_real and _spares_a_large_matrix(block, equation)
+    )
+    is_large = is_large or (block.repeated and _is_block_product(equation))
     if not is_large or equation.results[0].type.dtype.kind not in "fc":
         return False
     return not equation.relaxed or not any(_is_identity_like(block, x) for x in equation.operands)

@@ -119,10 +119,20 @@ class Graph(IndexAlgebra):
             return self.apply("negative", [b], b.dtype)
         if name == "power" and not self._is_whole_power(b):
             return self._power(a, b)
+        if name == "square" and self.relaxed and (slope := self._tanh_slope(a)):
+            return slope
         if name == "log" and (high := self._nodes.get(("log_high", a, FLOAT64, None))):
             negative = self.apply("less", [a, self.constant(0, FLOAT64)], BOOL)
             return self.select(negative, self.constant(math.nan, FLOAT64), high)
         return None
+
+    def _tanh_slope(self, root: Node) -> Node | None:
+        """The square of ``1 / cosh(x)``, from ``tanh(x)`` if that is at hand."""
+        if root.op != "divide" or not root.args[0].equals(1) or root.args[1].op != "cosh":
+            return None
+        (x,) = root.args[1].args
+        tanh = self._nodes.get(("tanh", x, x.dtype, None))
+        return tanh and self.node("tanh_slope", [x, tanh], x.dtype)
 
     def _power(self, base: Node, exponent: Node) -> Node:
         """Powers of one base share its logarithm, and a derivative's comes from the value's."""

@@ -8,7 +8,7 @@ from numlift.engines.native.llvm.text import Register
 from numlift.engines.native.maths.exponential import exp, expm1_parts
 from numlift.engines.native.maths.floats import at_most, copysign, multiply_add
 from numlift.engines.native.maths.logarithm import log1p
-from numlift.engines.native.maths.rare import patch_with_libm
+from numlift.engines.native.maths.rare import patch, patch_with_libm
 
 # Beyond this x**2 + 1 rounds to x**2, and arcsinh and arccosh are log(2 x).
 _HUGE = 2.0**28
@@ -45,6 +45,16 @@ def tanh(x: Register) -> Register:
     gap = 1 - ratio
     miss = multiply_add(rest, gap, multiply_add(linear, gap, ratio * -2))
     return copysign(multiply_add(miss, inverse, ratio), x)
+
+
+def tanh_slope(x: Register, value: Register) -> Register:
+    """1 - tanh(x)**2, from the value unless that is so near 1 that eight bits would cancel."""
+
+    def far_out(x: Register) -> Register:
+        decay = exp(abs(x) * -2)
+        return decay * 4 / ((decay + 1) * (decay + 1))
+
+    return patch("tanh_slope", (1 - value) * (value + 1), lambda x: abs(x) > 3, far_out, x)
 
 
 def _log1p_or_log_twice(argument: Register, size: Register) -> Register:

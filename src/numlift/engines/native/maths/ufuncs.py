@@ -217,6 +217,7 @@ _REAL = {
     "sinh": Loop(through_double(hyperbolic.sinh), 40),
     "cosh": Loop(through_double(hyperbolic.cosh), 34),
     "tanh": Loop(hyperbolic.tanh, 38),
+    "tanh_slope": Loop(hyperbolic.tanh_slope, 6),
     "arcsinh": Loop(through_double(hyperbolic.arcsinh), 65),
     "arccosh": Loop(through_double(hyperbolic.arccosh), 58),
     "arctanh": Loop(through_double(hyperbolic.arctanh), 52),
