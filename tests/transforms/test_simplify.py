@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from transforms.generated import program_of
 
+import numlift as nl
 from numlift.ir import ArrayType, check, execute
 from numlift.ops import Failure, filled
 from numlift.ops import primitives as p
@@ -140,3 +141,20 @@ def test_an_index_that_counts_the_rows_becomes_a_batch_axis(rows):
     assert batches(lambda x, k: [x[iota(rows)[::-1], k]]) == [0]
     assert batches(lambda x, k: [x[iota(rows - 1), k[1:]]]) == [0]
     assert batches(lambda x, k: [x[iota(rows), k[:, None]]]) == [0]
+
+
+def test_a_loops_outer_products_are_added_up_after_it():
+    rng = np.random.default_rng(0)
+    matrix, start = rng.normal(size=(40, 40)) / 7, rng.normal(size=40)
+
+    def iterate(matrix, x):
+        for _ in range(12):
+            x = np.sin(matrix @ x) + x @ matrix * matrix[3, 4]
+        return np.sum(x)
+
+    gradient = nl.jit(nl.grad(iterate))
+    direction, step = rng.normal(size=(40, 40)), 1e-30
+    exact = iterate(matrix + 1j * step * direction, start).imag / step
+    np.testing.assert_allclose(np.sum(gradient(matrix, start) * direction), exact, rtol=1e-11)
+    program = optimise(nl.trace(nl.grad(iterate))(matrix, start))
+    assert names(program).count("dot") == 2

@@ -14,6 +14,7 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, loop, row, stage
 from numlift.ops.value import Value
 from numlift.transforms.batching import batch
+from numlift.transforms.optimisation.outer_products import defer_outer_products
 from numlift.transforms.optimisation.simplify import simplify
 from numlift.transforms.structure import (
     emit_each,
@@ -38,7 +39,7 @@ _COSTLY = frozenset(
 
 def optimise(program: Program) -> Program:
     """``program`` as an engine should get it: simplified, and with its outermost loops split."""
-    program = simplify(program, final=True)
+    program = defer_outer_products(simplify(program, final=True))
     plans = {eq: plan for eq in program.equations if (plan := _Plan.of(eq)) is not None}
     if not plans:
         return program
