@@ -31,6 +31,7 @@ _MOST_CHOICES = 8
 _MOST_SCALARS = (64, 128, 40)
 # And all of them together, beyond one each: compile time follows this.
 _MOST_SCALARS_IN_ALL = 6000
+_MANY_ROWS, _SHORTEST_VECTOR_ROW = 256, 8
 
 
 def space_of(equation: Equation) -> tuple[Shape, list[Alignment]]:
@@ -168,6 +169,7 @@ class Axes:
 
         found = {key: [member.find() for member in space] for key, space in spaces.items()}
         looped = {m.find() for dims in picked if _choices(dims) > _MOST_CHOICES for m in dims}
+        looped.update(found[eq][d] for eq in equations for d in _moved_as_a_vector(eq))
         unrolled = _choose_unrolled([found[equation] for equation in equations], looped)
         dimensions: dict[_Class, Dimension] = {}
         for space in found.values():
@@ -204,6 +206,17 @@ def _picked_at_run_time(equation: Equation) -> list[int]:
                 for d in old
             ]
     return []
+
+
+def _moved_as_a_vector(equation: Equation) -> list[int]:
+    """The last dimension of many rows that are gathered or scattered, if it fills a vector."""
+    if equation.primitive not in (primitives.gather, primitives.scatter):
+        return []
+    source, indices = equation.operands[0].type, equation.operands[-1].type
+    is_row = source.ndim - 1 not in equation.params["axes"]
+    is_many = min(estimate(source.size), estimate(indices.size)) >= _MANY_ROWS
+    is_wide = estimate(source.shape[-1]) >= _SHORTEST_VECTOR_ROW
+    return [equation.results[0].type.ndim - 1] if is_row and is_many and is_wide else []
 
 
 def _is_short(extent: Size) -> bool:
