@@ -110,3 +110,16 @@ def test_a_product_of_low_rank_and_its_gradient_store_no_large_matrix():
     ):
         np.testing.assert_allclose(got, wanted, rtol=1e-12)
     assert "for a whole" not in str(nl.explain(gradient, (left, right)))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32])
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_interleaved_columns_are_moved_in_whole_vectors(columns, dtype):
+    def mixed(x):
+        parts = [x[:, k] * x[:, k - 1] + k for k in range(columns)]
+        return np.stack(parts, axis=1), x[1:, -1] - x[:-1, 0]
+
+    for seed, rows in enumerate([16, 37, 200]):
+        x = (np.arange(rows * columns).reshape(rows, columns) % 23).astype(dtype)
+        with forced(f"{columns}{dtype}{seed}"):
+            np.testing.assert_equal(nl.jit(mixed)(x), mixed(x))

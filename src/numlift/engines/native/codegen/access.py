@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from numlift.engines.native.llvm.text import I8, I32, I64, VOID, Register, Type
 
 # Enough for the widest vector.
 _ZEROS = bytes(256)
+_MOST_INTERLEAVED = 4
 
 
 def stored_type(dtype: np.dtype[Any]) -> Type:
@@ -43,6 +45,8 @@ class Access:
                 return address
             return mask.lane(lane).select(address, function.symbol(function.module.table(_ZEROS)))
 
+        if mask is None and self.is_interleaved:
+            return self._read_interleaved(self.lane(0), self.lanes)
         if not self._is_dense:
             value = function.poison(vector)
             for lane in range(self.lanes):
@@ -57,6 +61,29 @@ class Access:
         return self._in_order(
             function.call(f"llvm.masked.load.{vector.suffix}.p0", vector, operands)
         )
+
+    def _read_interleaved(self, first: Register, lanes: int) -> Register:
+        """Pick from whole vectors, none of which reaches beyond the first or last element."""
+        element, step = stored_type(self.dtype), self.step
+        if lanes * element.bits > first.function.module.target.vector_bits:
+            starts = first, first.advance(element, lanes // 2 * step)
+            low, high = (self._read_interleaved(start, lanes // 2) for start in starts)
+            return low.joined(high)
+        value = first.function.poison(element.times(lanes))
+        for part in range(step):
+            start = min(part * lanes, (lanes - 1) * (step - 1))
+            places = (lane * step - start for lane in range(lanes))
+            order = [lanes + at if 0 <= at < lanes else lane for lane, at in enumerate(places)]
+            value = value.shuffle(order, first.advance(element, start).load(value.type))
+        return value
+
+    def write_columns(self, columns: Sequence[Register]) -> None:
+        """Fill these elements, and with the later columns all that lies between them."""
+        padded = [*columns, *columns[: len(columns) % 2]]
+        while len(padded) > 1:
+            padded = [a.joined(b) for a, b in zip(padded[::2], padded[1::2], strict=True)]
+        order = [k * self.lanes + lane for lane in range(self.lanes) for k in range(self.step)]
+        self.lane(0).store(padded[0].shuffle(order))
 
     def write(self, value: Register) -> None:
         value = (value.cast("zext", I8) if self.dtype.kind == "b" else value).splat(self.lanes)
@@ -81,6 +108,13 @@ class Access:
 
     def alone(self, lane: int) -> Access:
         return Access(self.lane(lane), self.dtype, self.base.function.constant(I64, 0))
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether the elements are near enough to be moved in whole vectors, as pixels are."""
+        in_register = self.base.function.module.target.vector_bits // (8 * self.dtype.itemsize)
+        widest = min(_MOST_INTERLEAVED, in_register // 2, self.lanes // 2)
+        return self.dtype.itemsize >= 4 and 1 < self.step <= widest
 
     @property
     def _is_dense(self) -> bool:

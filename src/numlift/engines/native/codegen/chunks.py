@@ -18,6 +18,8 @@ from numlift.ir.sizes import Dim, Size
 
 _CHUNK_WORK = 8 * WORK_PER_MICROSECOND
 _WORTH_THREADS = 4 * _CHUNK_WORK
+# Within a loop of the program, the threads are still awake from the last turn.
+_FAVOUR_WHEN_REPEATED = 4
 _MOST_CHUNKS = 256
 # Each chunk has its own totals, which take this much work for each byte, and so much room in all.
 _WORK_PER_TOTAL_BYTE = 60
@@ -34,16 +36,22 @@ class Chunk(NamedTuple):
     """Where its own totals are, which the caller must open."""
 
 
-def is_worth_threads(loop: Loop) -> bool:
-    return not loop.in_order and size_range(loop.work).high >= _WORTH_THREADS
+def _work(loops: Sequence[Loop], repeated: bool) -> Size:
+    return sum(loop.work for loop in loops) * (_FAVOUR_WHEN_REPEATED if repeated else 1)
+
+
+def is_worth_threads(loop: Loop, repeated: bool) -> bool:
+    return not loop.in_order and size_range(_work([loop], repeated)).high >= _WORTH_THREADS
 
 
 @contextlib.contextmanager
-def in_chunks(totals: Totals, loops: Sequence[Loop], turns: Register) -> Iterator[Chunk]:
+def in_chunks(
+    totals: Totals, loops: Sequence[Loop], turns: Register, repeated: bool
+) -> Iterator[Chunk]:
     """Share out ``turns``. Inside, code goes to a function that does one chunk of them."""
     cursor, parent = totals.cursor, totals.cursor.frame
     owners = {slab: loop for loop in loops for slab in slabs(loop.accumulations)}
-    chunks = _count(parent, sum(loop.work for loop in loops), list(owners))
+    chunks = _count(parent, _work(loops, repeated), list(owners))
     chunks = chunks.intrinsic("smin", turns).intrinsic("smax", 1)
     memories = {slab: parent.allocate([chunks, *slab.factors()]) for slab in owners}
 

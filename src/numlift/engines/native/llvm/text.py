@@ -109,20 +109,20 @@ class Register:
         instruction = f"shufflevector {first}, {first.type} poison, <{lanes} x i32> zeroinitializer"
         return self.function.assign(first.type, instruction)
 
-    def shuffle(self, lanes: Sequence[int]) -> Register:
+    def shuffle(self, lanes: Sequence[int], other: Register | None = None) -> Register:
+        """The lanes of ``other`` are counted after ours."""
         if len(lanes) == 1:
             return self.lane(lanes[0])
         order = self.function.vector(I32, lanes)
-        instruction = f"shufflevector {self}, {self.type} poison, {order}"
+        other = self.function.poison(self.type) if other is None else other
+        instruction = f"shufflevector {self}, {other}, {order}"
         return self.function.assign(self.type.times(len(lanes)), instruction)
 
     def joined(self, other: Register) -> Register:
         """Our lanes, then the other's."""
-        both = self.type.times(2 * self.type.lanes)
         if self.type.lanes == 1:
             return self.splat(2).with_lane(1, other)
-        order = self.function.vector(I32, range(both.lanes))
-        return self.function.assign(both, f"shufflevector {self}, {other}, {order}")
+        return self.shuffle(range(2 * self.type.lanes), other)
 
     def lane(self, index: int) -> Register:
         """One lane of a vector. A scalar stands for itself in every lane."""

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from numlift.engines.native.fusion.indices import slope
+from numlift.engines.native.fusion.indices import slope, terms_of
 from numlift.engines.native.fusion.nodes import Axis, Node
 from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.schedule.loops import Buffer, Fetch, Loop, Schedule, volume
@@ -224,9 +224,18 @@ def memory_cost(schedule: Schedule) -> float:
         traffic: dict[object, float] = {}
         for node in loop.body:
             if isinstance(node, Node) and node.op in ("load", "store"):
-                traffic[node.data] = traffic.get(node.data) or _traffic_cost(node, loop)
+                key = node.data, _slab(node, loop)
+                traffic[key] = traffic.get(key) or _traffic_cost(node, loop)
         total += sum(traffic.values())
+        loop.step_traffic = sum(traffic.values()) / volume(loop.axes)
     return total
+
+
+def _slab(access: Node, loop: Loop) -> int:
+    """Shifted accesses share their data, but those along an unrolled first axis do not."""
+    offset = access.args[access.op == "store"]
+    reach = max((abs(slope(offset, axis) or 0) * axis.length for axis in loop.axes), default=0)
+    return terms_of(offset)[1] // reach if reach > _CACHE_LINE else 0
 
 
 def _traffic_cost(access: Node, loop: Loop) -> float:

@@ -54,6 +54,8 @@ class Loop:
         """Its turns outside this may be skipped."""
         self.step_cost = 1.0
         """Of its own statements, for one element."""
+        self.step_traffic = 0.0
+        """The same for moving their data between the caches and memory."""
 
     @property
     def children(self) -> list[Loop]:
@@ -79,7 +81,8 @@ class Loop:
     @property
     def step_work(self) -> Size:
         """The cost of one element, nested loops included, in eighths of an instruction."""
-        return sum((child.work for child in self.children), math.ceil(self.step_cost * 8))
+        own = math.ceil(8 * max(self.step_cost, self.step_traffic))
+        return sum((child.work for child in self.children), own)
 
     @property
     def work(self) -> Size:
