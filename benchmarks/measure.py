@@ -53,9 +53,11 @@ def _measure_here(name, contender, scale, seconds, cache):
     call = module.prepare(benchmark, benchmark.inputs(scale))
 
     answer, first_seconds, first_extra_bytes = observe(call)
-    _, _, extra_bytes = observe(call)
+    _, second_seconds, extra_bytes = observe(call)
     answer = optree.tree_map(np.asarray, answer if benchmark.order else (answer,))
-    best = _best_seconds(call, seconds)
+    # Loops take seconds in plain Python, which is long enough to time once.
+    is_slow = contender == "numpy" and second_seconds > seconds
+    best = min(first_seconds, second_seconds) if is_slow else _best_seconds(call, seconds)
     return Measurement(answer, best, first_seconds, extra_bytes, first_extra_bytes)
 
 

@@ -54,10 +54,12 @@ class Benchmark:
 _ARRAY_PEERS = ("numpy", "jax", "jax-tuned", "torch", "torch-tuned")
 _mixed_logit = functools.partial(Benchmark, workloads.make_mixed_logit, by_row=True)
 _loops = functools.partial(
-    Benchmark, peers=("numba",), family="loops", speed_goals={"numba": 1 / 1.2}
+    Benchmark, peers=("numpy", "numba"), family="loops", speed_goals={"numpy": 1, "numba": 1 / 1.2}
 )
-_tuned_loops = functools.partial(_loops, peers=("numba", "numba-tuned"))
-_only_tuned = functools.partial(_loops, peers=("numba-tuned",), speed_goals={"numba-tuned": 1})
+_tuned_loops = functools.partial(_loops, peers=("numpy", "numba", "numba-tuned"))
+_only_tuned = functools.partial(
+    _loops, peers=("numpy", "numba-tuned"), speed_goals={"numpy": 1, "numba-tuned": 1}
+)
 _routine = functools.partial(
     Benchmark, peers=("numpy",), family="routines", speed_goals={"numpy": 1 / 1.1}
 )

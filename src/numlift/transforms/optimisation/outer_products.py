@@ -61,7 +61,7 @@ def _terms(equation: Equation) -> dict[Equation, _Total]:
             if maker is not None and maker.relaxed and maker.primitive is p.ufunc(np.add):
                 addends += maker.operands
             elif maker is not None and maker.primitive is p.transpose:
-                maker, axes = makers.get(maker.operands[0]), maker.params["axes"]
+                axes, maker = maker.params["axes"], makers.get(maker.operands[0])
             if maker is not None and _is_worth_deferring(maker, turns):
                 reached[maker] = _Total(place, axes)
         if before in addends and uses[before] == 1:
