@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.cursor import Cursor
-from numlift.engines.native.fusion.indices import slope
+from numlift.engines.native.fusion.indices import slope, terms_of
 from numlift.engines.native.fusion.nodes import Node
 from numlift.engines.native.schedule.loops import Loop, volume
 
-_LONG_ROW = 9
+_SHORTEST_ROWS_BYTES = 256 << 10
 _CACHE_LINE, _PAGE = 64, 4096
 _SHORTEST_STREAM_BYTES, _BYTES_AHEAD, _WIDEST_STREAM = 2 << 20, 2048, 16
 
@@ -18,11 +18,11 @@ def prefetch(cursor: Cursor, cell: Access, node: Node, loop: Loop, repeated: boo
     if cursor.lanes is None:
         return
     offset = node.args[node.op == "store"]
-    if cursor.lanes.loop is not loop:
-        if node.op == "load":
-            _next_rows_in_lanes(cursor, cell, offset, loop, cursor.lanes.loop)
-    elif _is_stream(cell, node, offset, loop):
+    if cursor.lanes.loop is loop and _is_stream(cell, node, offset, loop):
         _along(cursor, cell, _BYTES_AHEAD // cell.dtype.itemsize)
+    elif cursor.lanes.loop is not loop or cell.step > _WIDEST_STREAM:
+        if node.op == "load" and cell.step > 1:
+            _next_rows_in_lanes(cursor, cell, node, loop, cursor.lanes.loop)
     elif repeated and cell.step == 1 and len(loop.axes) > 1:
         # The rows of a block in a wide array end before the processor has noticed them.
         stride, size = slope(offset, loop.axes[-2]), cell.dtype.itemsize
@@ -30,11 +30,20 @@ def prefetch(cursor: Cursor, cell: Access, node: Node, loop: Loop, repeated: boo
             _along(cursor, cell, stride)
 
 
-def _next_rows_in_lanes(cursor: Cursor, cell: Access, offset: Node, loop: Loop, rows: Loop) -> None:
-    """They are read column by column, so each column asks for its share of the next ones."""
-    if cell.step >= _LONG_ROW and slope(offset, loop.axes[-1]) == 1:
-        column = cursor.value(cursor.graph.index(loop.axes[-1]))
-        cell.prefetch(column * (rows.width - 1) + cell.step * rows.width * rows.jam)
+def _next_rows_in_lanes(cursor: Cursor, cell: Access, load: Node, loop: Loop, rows: Loop) -> None:
+    """They are read column by column, so each column asks for its share of later ones."""
+    size, graph, inner = cell.dtype.itemsize, cursor.graph, loop.axes[len(rows.axes) :]
+    slopes = {axis: slope(load.args[0], axis) for axis in inner}
+    steps = [(graph.index(axis), step) for axis, step in slopes.items() if step is not None]
+    if len(steps) < len(slopes) or any(not 0 <= step < cell.step for _, step in steps):
+        return
+    if rows.axes[-1].length * cell.step * size < _SHORTEST_ROWS_BYTES:
+        return
+    column = graph.affine(steps, terms_of(load.args[0])[1] % cell.step)
+    block = cell.step * rows.width * rows.jam
+    share = cursor.value(column) * (rows.width - 1) + block * -(-_BYTES_AHEAD // (block * size))
+    for lane in range(0, rows.width, _CACHE_LINE // size):
+        cell.prefetch(share + lane)
 
 
 def _is_stream(cell: Access, node: Node, offset: Node, loop: Loop) -> bool:

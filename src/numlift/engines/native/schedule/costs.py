@@ -189,7 +189,7 @@ def choose_widths(schedule: Schedule, target: Target) -> float:
 
 def repeated_gathers(schedule: Schedule) -> set[Node]:
     """Loads that fill a vector lane by lane, again and again, and would fit in a little scratch."""
-    passes: Counter[Node] = Counter()
+    passes: Counter[tuple[Node, Loop]] = Counter()
     for loop in schedule.root.walk():
         if (vector := loop.vector_loop) is None:
             continue
@@ -197,8 +197,9 @@ def repeated_gathers(schedule: Schedule) -> set[Node]:
         for node in (x for x in loop.body if isinstance(x, Node) and x.op == "load"):
             if node.axes.issuperset(vector.axes) and lane_cost(node, vector.axes[-1]):
                 fits = volume(inner & node.axes) * vector.width * 8 <= _FIRST_CACHE
-                passes[node] += volume(inner - node.axes) * fits
-    return {node for node, count in passes.items() if count > 1}
+                passes[node, vector] += volume(inner - node.axes) * fits
+    loops = Counter(node for node, _ in passes)  # Between two of them, all of it would be stored.
+    return {node for (node, _), count in passes.items() if count > 1 and loops[node] == 1}
 
 
 def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
@@ -242,13 +243,14 @@ def _traffic_cost(access: Node, loop: Loop) -> float:
     """Data is read again from beyond a cache whenever the loops inside a turn overflow it."""
     offset = access.args[0 if access.op == "load" else 1]
     footprints = [float(_CACHE_LINE)]
-    elements, spacing = 1, _CACHE_LINE
+    elements, spacing, reach = 1, _CACHE_LINE, float(_CACHE_LINE)
     for axis in reversed(loop.axes):
         step = slope(offset, axis)
         if step != 0:
             elements *= axis.length
             spacing = min(spacing, abs(step or _CACHE_LINE) * access.dtype.itemsize)
-        footprints.append(elements * spacing)
+            reach += math.inf if step is None else abs(step) * axis.length * access.dtype.itemsize
+        footprints.append(min(elements * spacing, reach))  # Sliding windows overlap.
     rate = min(per_byte(footprints[-1]), _PER_BYTE[-1][1])
     cost = 0.0
     for cache, cost_per_byte in ((_FIRST_CACHE, min(rate, _PER_BYTE[1][1])), (_SECOND_CACHE, rate)):
