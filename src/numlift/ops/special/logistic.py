@@ -120,8 +120,10 @@ def logsumexp(
             scales[0] * is_top,
         )
     small, tops = total(small, axis, keepdims=True), total(tops, axis, keepdims=True)
-    amount = tops + small
-    logarithm = peak + select(amount > 0.5, call(np.log1p, (tops - 1) + small), log_of(amount))
+    amount, above_peak = tops + small, call(np.log1p, (tops - 1) + small)
+    logarithm = peak + (
+        above_peak if b is None else select(amount > 0.5, above_peak, log_of(amount))
+    )
     if b is not None:  # Where infinities meet, SciPy answers as the plain formula does.
         plain, ordinary = total(scales[0] * call(np.exp, a), axis, keepdims=True), logarithm
         logarithm = select(call(np.isfinite, ordinary), ordinary, log_of(plain))
