@@ -169,7 +169,7 @@ class Axes:
 
         found = {key: [member.find() for member in space] for key, space in spaces.items()}
         looped = {m.find() for dims in picked if _choices(dims) > _MOST_CHOICES for m in dims}
-        looped.update(found[eq][d] for eq in equations for d in _moved_as_a_vector(eq))
+        looped.update(found[eq][d] for eq in equations for d in _best_looped(eq))
         unrolled = _choose_unrolled([found[equation] for equation in equations], looped)
         dimensions: dict[_Class, Dimension] = {}
         for space in found.values():
@@ -208,10 +208,21 @@ def _picked_at_run_time(equation: Equation) -> list[int]:
     return []
 
 
+def _best_looped(equation: Equation) -> Sequence[int]:
+    if equation.primitive in (primitives.gather, primitives.scatter):
+        return _moved_as_a_vector(equation)
+    return _stack_of_matrices(equation) if equation.primitive is primitives.dot else []
+
+
+def _stack_of_matrices(product: Equation) -> Sequence[int]:
+    """Products of sizeable matrices share nothing, and each needs all the registers."""
+    count = len(product.params["batch"][0])
+    loops = sum(not _is_short(extent) for extent in space_of(product)[0][count:])
+    return range(count) if loops >= 3 else []
+
+
 def _moved_as_a_vector(equation: Equation) -> list[int]:
     """The last dimension of many rows that are gathered or scattered, if it fills a vector."""
-    if equation.primitive not in (primitives.gather, primitives.scatter):
-        return []
     source, indices = equation.operands[0].type, equation.operands[-1].type
     is_row = source.ndim - 1 not in equation.params["axes"]
     is_many = min(estimate(source.size), estimate(indices.size)) >= _MANY_ROWS
