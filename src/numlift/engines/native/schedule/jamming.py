@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 from numlift.engines.native.fusion.nodes import Axis, Node
 from numlift.engines.native.schedule.costs import ADD_LATENCY, LOOP_OVERHEAD, lane_cost, per_byte
@@ -18,7 +19,7 @@ _FACTORS = (4, 5, 3, 2)
 _MOST_COPIES = 10
 _MOST_STATEMENTS = 500
 _SPARE_REGISTERS = 10
-_WORTH_JAMMING, _TOO_DEAR = 2e6, 1 << 200
+_WORTH_JAMMING = 2e6
 _LEAST_GAIN, _LEAST_GAIN_IN_ALL = 0.15, 0.04
 
 
@@ -34,27 +35,40 @@ def choose_jams(schedule: Schedule) -> float:
 class _Nest:
     def __init__(self, outermost: Loop, schedule: Schedule) -> None:
         self.loops = list(outermost.walk())
+        self.under = {loop: list(loop.walk()) for loop in self.loops}
+        self._known: dict[tuple[object, ...], int] = {}
         self.registers = {loop: _registers(loop) for loop in self.loops}
         self.parts = {loop: self._parts(loop, schedule) for loop in self.loops}
         self.held = {loop: _invariant_operands(loop) for loop in self.loops}
 
     def improve(self) -> float:
-        original = best = self._costs()
+        best = self._costs(self.loops[0])
+        original = best.total()
         while True:
-            trials = []
-            for loop in self.loops:
-                # The gain is weighed against the code that it multiplies.
-                least = _LEAST_GAIN * sum(best[inner] for inner in loop.walk())
-                least = max(least, _LEAST_GAIN_IN_ALL * best.total())
-                for factor in _factors(loop) if loop.jam == 1 else ():
-                    loop.jam = factor
-                    if (costs := self._costs()).total() < best.total() - least:
-                        trials.append((costs, loop, factor))
-                    loop.jam = 1
+            trials = [trial for loop in self.loops for trial in self._trials(loop, best)]
             if not trials:
-                return original.total() - best.total()
-            best, loop, factor = min(trials, key=lambda trial: trial[0].total())
+                return original - best.total()
+            _, loop, factor = max(trials, key=lambda trial: trial[0])
             loop.jam = factor
+            best = self._costs(self.loops[0])
+
+    def _trials(self, loop: Loop, costs: Counter[Loop]) -> Iterator[tuple[int, Loop, int]]:
+        """The gain of each jam that is worth the code that it multiplies."""
+        before = sum(costs[inner] for inner in self.under[loop])
+        least = max(_LEAST_GAIN * before, _LEAST_GAIN_IN_ALL * costs.total())
+        for factor in _factors(loop) if loop.jam == 1 and before > least else ():
+            loop.jam = factor
+            gain = before - self._costs(loop).total() if self._fits() else 0
+            loop.jam = 1
+            if gain > least:
+                yield gain, loop, factor
+
+    def _fits(self) -> bool:
+        copies: dict[Loop | None, int] = {}
+        for loop in self.loops:
+            copies[loop] = copies.get(loop.parent, 1) * loop.jam
+        added = sum(len(loop.body) * (copies[loop] - 1) for loop in self.loops)
+        return max(copies.values()) <= _MOST_COPIES and added <= _MOST_STATEMENTS
 
     def _parts(self, loop: Loop, schedule: Schedule) -> Counter[frozenset[Axis]]:
         """The cost of one turn, split by the axes along which each part varies."""
@@ -79,29 +93,30 @@ class _Nest:
                     parts[axes if statement.data.targets else statement.axes] += math.ceil(update)
         return parts
 
-    def _costs(self) -> Counter[Loop]:
-        costs, statements = Counter[Loop](), 0
-        for loop in self.loops:
-            jams = {outer.axes[-1]: outer.jam for outer in loop.path if outer.jam > 1}
-            copies = math.prod(jams.values())
-
-            def times(axes: frozenset[Axis], jams: dict[Axis, int] = jams) -> int:
-                return math.prod(jam for axis, jam in jams.items() if axis in axes)
-
-            turn = float(sum(cost * times(axes) for axes, cost in self.parts[loop].items()))
-            if not loop.children:
-                live = self.registers[loop] * sum(times(node.axes) for node in loop.partials)
-                held = self.registers[loop] * sum(times(node.axes) for node in self.held[loop])
-                turn += 2 * max(live - _SPARE_REGISTERS, 0) + max(
-                    min(held, held + live - _SPARE_REGISTERS), 0
-                )
-                turn = max(turn, ADD_LATENCY * bool(live))
-            # More copies take more cache and longer to compile.
-            costs[loop] = int(turn * volume(loop.axes) / _width(loop) * (1 / copies + 0.01))
-            statements += len(loop.body) * (copies - 1)
-            if copies > _MOST_COPIES or statements > _MOST_STATEMENTS:
-                return Counter({loop: _TOO_DEAR})
+    def _costs(self, outermost: Loop) -> Counter[Loop]:
+        costs: Counter[Loop] = Counter()
+        for loop in self.under[outermost]:
+            key = (loop, *(outer.jam for outer in loop.path))
+            if key not in self._known:
+                self._known[key] = self._cost(loop)
+            costs[loop] = self._known[key]
         return costs
+
+    def _cost(self, loop: Loop) -> int:
+        jams = {outer.axes[-1]: outer.jam for outer in loop.path if outer.jam > 1}
+
+        def times(axes: frozenset[Axis]) -> int:
+            return math.prod(jam for axis, jam in jams.items() if axis in axes)
+
+        turn = sum(cost * times(axes) for axes, cost in self.parts[loop].items())
+        if not loop.children:
+            live = self.registers[loop] * sum(times(node.axes) for node in loop.partials)
+            held = self.registers[loop] * sum(times(node.axes) for node in self.held[loop])
+            turn += 2 * max(live - _SPARE_REGISTERS, 0)
+            turn += max(min(held, held + live - _SPARE_REGISTERS), 0)
+            turn = max(turn, ADD_LATENCY * bool(live))
+        # More copies take more cache and longer to compile.
+        return int(turn * volume(loop.axes) / _width(loop) * (1 / math.prod(jams.values()) + 0.01))
 
 
 def _invariant_operands(loop: Loop) -> set[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -11,10 +12,11 @@ from numlift.engines.native.fusion.nodes import Axis, Node, estimate
 from numlift.ir import Size
 
 _SMALL_BUFFER = 20_000
+_LENGTH = operator.attrgetter("length")
 
 
 def volume(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.length for axis in axes)
+    return math.prod(map(_LENGTH, axes))
 
 
 class Fetch(NamedTuple):
