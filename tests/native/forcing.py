@@ -23,12 +23,15 @@ THRESHOLDS = {
     "codegen.foreign._SMALLEST_FOR_BLAS": [1],
     "codegen.frame._HEAP_IN_REGISTERS": [1],
     "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
+    "codegen.prefetch._SHORTEST_ROWS_BYTES": [0],
+    "codegen.prefetch._SHORTEST_STREAM_BYTES": [0],
     "codegen.sweeps._MOST_TURNS_MASKED": [0],
     "codegen.sweeps._MOST_TURNS_UNBLOCKED": [0],
     "codegen.sweeps._STRETCHES_IN_BLOCK": [2],
     "codegen.sweeps._TURNS_IN_STRETCH": [1, 2],
     "codegen.turns._CHUNK_NANOSECONDS": [1],
     "codegen.turns._FEWEST_TURNS": [2],
+    "fusion.axes._MANY_ROWS": [1],
     "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
     "fusion.factoring._SHORTEST_AXIS": [1],
     "loops.rows._FEWEST_TILES": [1],
@@ -36,6 +39,7 @@ THRESHOLDS = {
     "loops.rows._WORTH_NANOSECONDS": [0],
     "loops.vectors._LEAST_GAIN": [0],
     "loops.vectors._WIDTH": [2, 4],
+    "schedule.jamming._WORTH_JAMMING": [0],
     "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
     "schedule.tasks._WORTH_HOISTING": [1, 50],
 }
@@ -78,7 +82,7 @@ def _force_vectors_and_tiles(patch, chooser):
         for loop in list(plan.root.walk())[1:]:
             fitting = [width for width in (1, 1, 2, 4, 4, 8) if width <= loop.axis.length]
             if not loop.in_order and not loop.vector_loop:
-                loop.width = chooser.choice(fitting)
+                loop.width, loop.registers = chooser.choice(fitting), chooser.choice([1, 2])
         return 0
 
     def jam_at_random(plan):
