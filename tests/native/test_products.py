@@ -123,3 +123,15 @@ def test_interleaved_columns_are_moved_in_whole_vectors(columns, dtype):
         x = (np.arange(rows * columns).reshape(rows, columns) % 23).astype(dtype)
         with forced(f"{columns}{dtype}{seed}"):
             np.testing.assert_equal(nl.jit(mixed)(x), mixed(x))
+
+
+@pytest.mark.parametrize("seed", seeds(range(3)))
+def test_any_schedule_reads_adjacent_columns_within_their_rows(seed):
+    def scores(x, w):
+        return x @ w[0], x[:, 1:] @ w[1, 1:], x[:, 0] * x[:, 1] - x[:, -1] * x[:, -2] + x[:, 2]
+
+    rng = np.random.default_rng(seed)
+    for columns in (5, 6, 11, 14):
+        x, w = (rng.integers(-9, 9, (rows, columns)) * 1.0 for rows in (rng.integers(16, 70), 2))
+        with forced(f"{columns}{seed}"):
+            np.testing.assert_equal(nl.jit(scores)(x, w), scores(x, w))

@@ -21,6 +21,11 @@ def stored_type(dtype: np.dtype[Any]) -> Type:
     return maths.register_type(dtype) if dtype.char in "fd" else Type(f"i{8 * dtype.itemsize}")
 
 
+def _joined(parts: Sequence[Register]) -> Register:
+    half = len(parts) // 2
+    return _joined(parts[:half]).joined(_joined(parts[half:])) if half else parts[0]
+
+
 @dataclass
 class Access:
     """``lanes`` elements: evenly spaced from a scalar offset, or at a vector of offsets."""
@@ -77,13 +82,22 @@ class Access:
             value = value.shuffle(order, first.advance(element, start).load(value.type))
         return value
 
+    def read_pair(self, shift: int = 0) -> list[Register]:
+        """The elements at ``shift`` from these, and those just after them."""
+        element, lanes = stored_type(self.dtype), self.lanes
+        pairs = [self.lane(k).advance(element, shift).load(element.times(2)) for k in range(lanes)]
+        even, odd = _joined(pairs[::2]), _joined(pairs[1::2])
+        orders = (
+            [k + column + side for k in range(0, lanes, 2) for side in (0, lanes)]
+            for column in (0, 1)
+        )
+        return [even.shuffle(order, odd) for order in orders]
+
     def write_columns(self, columns: Sequence[Register]) -> None:
         """Fill these elements, and with the later columns all that lies between them."""
-        padded = [*columns, *columns[: len(columns) % 2]]
-        while len(padded) > 1:
-            padded = [a.joined(b) for a, b in zip(padded[::2], padded[1::2], strict=True)]
+        padded = _joined([*columns, *columns[: len(columns) % 2]])
         order = [k * self.lanes + lane for lane in range(self.lanes) for k in range(self.step)]
-        self.lane(0).store(padded[0].shuffle(order))
+        self.lane(0).store(padded.shuffle(order))
 
     def write(self, value: Register) -> None:
         value = (value.cast("zext", I8) if self.dtype.kind == "b" else value).splat(self.lanes)
@@ -115,6 +129,11 @@ class Access:
         in_register = self.base.function.module.target.vector_bits // (8 * self.dtype.itemsize)
         widest = min(_MOST_INTERLEAVED, in_register // 2, self.lanes // 2)
         return self.dtype.itemsize >= 4 and 1 < self.step <= widest
+
+    @property
+    def suits_pairs(self) -> bool:
+        is_far_apart = self.step > 1 and not self.is_interleaved
+        return is_far_apart and self.lanes > 1 and self.dtype.itemsize == 8
 
     @property
     def _is_dense(self) -> bool:

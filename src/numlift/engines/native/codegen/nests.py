@@ -6,15 +6,14 @@ import contextlib
 from collections.abc import Iterable, Sequence, Set
 
 from numlift.engines.native.codegen import arithmetic
-from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.chunks import in_chunks, is_worth_threads
-from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
+from numlift.engines.native.codegen.columns import Columns
+from numlift.engines.native.codegen.cursor import Cursor, Scratch
 from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory
 from numlift.engines.native.codegen.prefetch import prefetch
 from numlift.engines.native.codegen.sweeps import Sweeper
 from numlift.engines.native.codegen.tiles import Tiler
 from numlift.engines.native.codegen.totals import Totals, scratch_for, slabs
-from numlift.engines.native.fusion.graph import Graph
 from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I1, Register
@@ -45,7 +44,7 @@ class NestEmitter:
         self._outermost_frame = frame
         self.threaded: set[Loop] = set()
         self._heap: dict[HeapMemory, Node] = {}
-        self._waiting: dict[tuple[Node, Copy], tuple[Access, Register]] = {}
+        self._columns = Columns(self.cursor)
 
     def emit(self) -> Cursor:
         """Emit everything, and return the cursor that holds the scalar results."""
@@ -134,7 +133,7 @@ class NestEmitter:
                 if node.op == "load":
                     cell = cursor.access(node.data, node.dtype, node.args[0], lanes)
                     prefetch(cursor, cell, node, loop, self._repeated)
-                    return cell.read(mask)
+                    return self._columns.read(node, cell, loop) if mask is None else cell.read(mask)
                 positions = dict(zip(node.data, node.args[2:], strict=True))
                 cell = cursor.cell(self._scratch[node.args[0]], positions)
                 cell.lanes = lanes
@@ -145,7 +144,10 @@ class NestEmitter:
                 if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
                     value = cursor.lanes.fresh.select(value, cell.read())
                 prefetch(cursor, cell, node, loop, self._repeated)
-                self._write(node, cell, value, loop)
+                if node in self._overwrites:
+                    cell.write(value)
+                else:
+                    self._columns.write(node, cell, value, loop)
                 return None
             case "reduce":
                 self.totals.add_terms(node)
@@ -155,19 +157,6 @@ class NestEmitter:
             case "hold" | "result":
                 return self._watched(node, cursor.value(node.args[0]))
         return self._arithmetic(node, loop)
-
-    def _write(self, store: Node, cell: Access, value: Register, loop: Loop) -> None:
-        """Interleaved columns wait for the last of them, and are written together."""
-        may_wait = cell.is_interleaved and store not in self._overwrites
-        columns = _columns(self.cursor.graph, store, loop, cell.step) if may_wait else []
-        if not columns:
-            cell.write(value)
-            return
-        copy = self.cursor.copy(store.axes)
-        self._waiting[store, copy] = cell, value
-        if all((column, copy) in self._waiting for column in columns):
-            cells, values = zip(*(self._waiting.pop((x, copy)) for x in columns), strict=True)
-            cells[0].write_columns(values)
 
     def _watched(self, node: Node, value: Register) -> Register:
         if node in self._hopeful:
@@ -274,12 +263,3 @@ class NestEmitter:
                     turns = self.frame.function.count(0, self.frame.size(axis.extent))
                     loops.enter_context(cursor.at(axis, loops.enter_context(turns)))
                 cursor.cell(self._scratch[node]).write(self.totals.result(node))
-
-
-def _columns(graph: Graph, store: Node, loop: Loop, count: int) -> list[Node]:
-    """The stores of a loop to ``count`` adjacent elements, if ``store`` is in just one such run."""
-    stores = (x for x in loop.body if isinstance(x, Node) and x.op == "store")
-    gaps = ((graph.minus(x.args[1], store.args[1]), x) for x in stores if x.data is store.data)
-    near = sorted(((gap.data, x) for gap, x in gaps if gap.is_constant), key=lambda pair: pair[0])
-    is_run = len(near) == count and near[-1][0] - near[0][0] == count - 1
-    return [x for _, x in near] if is_run and all(x.axes == store.axes for _, x in near) else []

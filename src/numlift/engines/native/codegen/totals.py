@@ -20,7 +20,7 @@ from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
 from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
-from numlift.engines.native.fusion.nodes import FLOAT64, Node, size_range
+from numlift.engines.native.fusion.nodes import FLOAT64, Node, estimate, size_range
 from numlift.engines.native.llvm.text import Register, Variable
 from numlift.engines.native.schedule.loops import Accumulation, Loop
 from numlift.ir.sizes import Size
@@ -66,9 +66,16 @@ class Slab:
         self._like = accumulations[0].node
         self.dtype = total_dtype(self._like)
         self._line = _LINE_BYTES // self.dtype.itemsize
-        self.parts = {a.node: scratch_for(a) for a in accumulations}
-        size: Size = sum(scratch.size for scratch in self.parts.values())
-        self.size = (size + self._line - 1) // self._line * self._line
+        parts = ((a.node, scratch_for(a)) for a in accumulations)
+        self.parts = dict(sorted(parts, key=lambda part: estimate(part[1].size) < self._line))
+        self.size = self._whole_lines(sum(map(self._room, self.parts.values())))
+
+    def _whole_lines(self, size: Size) -> Size:
+        return (size + self._line - 1) // self._line * self._line
+
+    def _room(self, part: Scratch) -> Size:
+        """The long parts come first and start on cache lines, so that no vector straddles two."""
+        return part.size if estimate(part.size) < self._line else self._whole_lines(part.size)
 
     def factors(self) -> list[Size]:
         return [self.size, self.dtype.itemsize]
@@ -85,7 +92,7 @@ class Slab:
         for node, scratch in self.parts.items():
             address = base.advance(stored_type(self.dtype), frame.size(start))
             placed[node] = replace(scratch, memory=FixedMemory(address))
-            start += scratch.size
+            start += self._room(scratch)
         return placed
 
     def clear(self, frame: Frame, base: Register, whose: str) -> None:

@@ -9,7 +9,7 @@ from numlift.engines.native.fusion.nodes import Axis, Node, reachable
 from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.schedule.bands import form_bands, may_form_bands
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost, repeated_gathers
-from numlift.engines.native.schedule.jamming import choose_jams
+from numlift.engines.native.schedule.jamming import choose_jams, pair_turns
 from numlift.engines.native.schedule.loops import Schedule, volume
 from numlift.engines.native.schedule.nesting import nest
 from numlift.engines.native.schedule.placement import place
@@ -66,6 +66,7 @@ def schedule(
             # The model is rough, so ties keep the first.
             if other.scratch_elements <= room and other.cost < 0.9 * best.cost:
                 best, order = other, candidate
+    pair_turns(best, target)
     cut_to_triangles(best, nodes)
     return best
 

@@ -15,7 +15,8 @@ LOOP_OVERHEAD = 1.5
 _LOOP_ENTRY = 3
 ADD_LATENCY = 8
 _HORIZONTAL = 7
-_PER_STRIDED_LANE = 1.3
+_PER_STRIDED_LANE, _PER_PAIRED_LANE = 1.3, 0.7
+_LONGEST_PAIRED_BODY = 40
 _PER_GATHERED_LANE = 2.5
 _PER_SCATTERED_LANE = 5
 # Beyond so many totals, a second register for each would only be spilled.
@@ -139,6 +140,8 @@ class _WidthChooser:
             if node.dtype.itemsize == 8:
                 tally.bits = 64
             each_lane = lane_cost(node, axis) if statement is node else 0
+            if statement is node and is_read_in_pairs(node, loop, vector, self.target):
+                each_lane = _PER_PAIRED_LANE
             buffer = self.schedule.buffers.get(node.args[0] if node.op == "view" else node)
             if buffer and self._is_across(buffer, node, axis):
                 each_lane = max(each_lane, _PER_STRIDED_LANE)
@@ -167,6 +170,20 @@ def _is_formula(statement: object) -> bool:
 
 def _is_paired(statement: object) -> bool:
     return isinstance(statement, Node) and statement.op == "formula" and statement.data.is_paired
+
+
+def is_read_in_pairs(node: Node, loop: Loop, vector: Loop, target: Target) -> bool:
+    """Whether a load walks along the rows that the lanes hold, so that two turns can share it.
+
+    That gains nothing on narrower vectors than those of AVX-512.
+    """
+    if target.vector_bits < 512:
+        return False
+    if node.op != "load" or node.dtype.itemsize != 8 or loop is vector or loop.in_order:
+        return False
+    is_small = len(loop.body) <= _LONGEST_PAIRED_BODY and not loop.children
+    across, along = (slope(node.args[0], each.axes[-1]) for each in (vector, loop))
+    return is_small and along == 1 and (across or 0) > 1 and node.args[1].is_constant
 
 
 def lane_cost(node: Node, axis: Axis) -> float:

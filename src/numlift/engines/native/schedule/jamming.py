@@ -11,7 +11,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from numlift.engines.native.fusion.nodes import Axis, Node
-from numlift.engines.native.schedule.costs import ADD_LATENCY, LOOP_OVERHEAD, lane_cost, per_byte
+from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.schedule.costs import (
+    ADD_LATENCY,
+    LOOP_OVERHEAD,
+    is_read_in_pairs,
+    lane_cost,
+    per_byte,
+)
 from numlift.engines.native.schedule.loops import Fetch, Loop, Schedule, volume
 from numlift.engines.native.schedule.tasks import span
 
@@ -30,6 +37,14 @@ def choose_jams(schedule: Schedule) -> float:
         if nest.children and nest not in schedule.bands and nest.work_estimate >= _WORTH_JAMMING:
             saved += _Nest(nest, schedule).improve()
     return saved
+
+
+def pair_turns(schedule: Schedule, target: Target) -> None:
+    for loop in schedule.root.walk():
+        nodes = (statement for statement in loop.body if isinstance(statement, Node))
+        vector = loop.vector_loop
+        if vector and any(is_read_in_pairs(node, loop, vector, target) for node in nodes):
+            loop.jam = 2
 
 
 class _Nest:
