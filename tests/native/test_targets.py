@@ -1,15 +1,19 @@
 """Whole kernels, and the runtime, become object code for processors other than the host's."""
 
+import re
 import struct
 
+import numpy as np
 import pytest
 from native.random_programs import Generator
 
 from benchmarks.contenders import with_numlift
 from benchmarks.suite import BENCHMARKS
 from numlift.engines.native import NativeExecutable, executable
+from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.llvm.loader import assembly, object_code
 from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.llvm.text import I64, PTR, VOID, Module
 from numlift.engines.native.runtime.library import runtime_module
 
 AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f,+avx512vl,+avx2,+fma,+sse4.1")
@@ -63,3 +67,17 @@ def test_the_workloads_fill_the_vectors(name, target, module_of):
     benchmark = BENCHMARKS[name]
     module = module_of(with_numlift.prepare(benchmark, benchmark.inputs(0.02)))
     assert WIDEST_REGISTERS[target] in assembly(module)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_masked_load_keeps_its_mask_though_its_user_has_the_same(dtype):
+    function = Module(AVX512).function("f", VOID, [PTR, PTR, I64], exported=True)
+    source, target, count = function.parameters
+    with function.count(0, count, 8) as first:
+        inside = first.splat(8) + function.vector(I64, range(8)) < count.splat(8)
+        value = Access(source, np.dtype(dtype), first, 8, 1).read(inside)
+        result = inside.select(value.intrinsic("fma", 2, 1), 0)
+        Access(target, np.dtype(dtype), first, 8, 1).write(result)
+    function.ret()
+    loads = re.findall(r"\tv\w+\t\(%r(?!ip)\w+\), .*", assembly(function.module))
+    assert loads and all("{%k" in load for load in loads)

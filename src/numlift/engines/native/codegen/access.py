@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native import maths
-from numlift.engines.native.llvm.text import I8, I32, I64, VOID, Register, Type
+from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type
 
 # Enough for the widest vector.
 _ZEROS = bytes(256)
@@ -19,6 +19,22 @@ _MOST_INTERLEAVED = 4
 def stored_type(dtype: np.dtype[Any]) -> Type:
     """A dtype that no register holds is only ever stepped over."""
     return maths.register_type(dtype) if dtype.char in "fd" else Type(f"i{8 * dtype.itemsize}")
+
+
+def _fenced(loaded: Register) -> Register:
+    """Keep a masked load apart from its user.
+
+    For AVX-512, LLVM joins the two if their masks are the same, and may then split them again into
+    a load with no mask, which reads outside the array.
+    """
+    function, bits = loaded.function, loaded.type.bits * loaded.type.lanes
+    if not function.module.target.has("avx512f"):
+        return loaded
+    if bits < F32.bits:
+        return _fenced(loaded.cast("zext", I32)).cast("trunc", loaded.type.times(1))
+    floats = F32.times(bits // F32.bits)
+    fenced = function.assign(floats, f"bitcast {loaded} to {floats}").intrinsic("arithmetic.fence")
+    return function.assign(loaded.type, f"bitcast {fenced} to {loaded.type}")
 
 
 def _joined(parts: Sequence[Register]) -> Register:
@@ -63,9 +79,8 @@ class Access:
         # A wholly masked load from an unmapped page is legal, but takes hundreds of cycles.
         address = mask.any().select(self._lowest(), function.symbol(function.module.table(_ZEROS)))
         operands = [address, alignment, self._in_order(mask), zeros]
-        return self._in_order(
-            function.call(f"llvm.masked.load.{vector.suffix}.p0", vector, operands)
-        )
+        value = function.call(f"llvm.masked.load.{vector.suffix}.p0", vector, operands)
+        return self._in_order(_fenced(value))
 
     def _read_interleaved(self, first: Register, lanes: int) -> Register:
         """Pick from whole vectors, none of which reaches beyond the first or last element."""
