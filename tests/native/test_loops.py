@@ -199,3 +199,20 @@ def test_a_shared_gradient_adds_up_over_tiles_whatever_the_threads():
     nl.set_threads(1)
     assert_array_equal(compiled(*arguments), found)
     np.testing.assert_allclose(found, nl.jit(gradient, engine="numpy")(*arguments), rtol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [96, 101])
+def test_a_sum_over_tiles_may_replace_or_scale_what_the_loop_began_with(rows):
+    def relax(a, turns):
+        last, fading = 7.0, 5.0
+        for _ in range(turns):
+            a = np.sqrt(a + 1)
+            last, fading = a.sum(), 0.99 * fading + a.sum()
+        return a, last, fading
+
+    a = np.linspace(0, 1, rows)
+    for function in (lambda *xs: relax(*xs)[:2], relax):
+        compiled = nl.jit(function, fast_math=function is relax)
+        for turns in (np.int64(80), np.int64(0)):
+            for ours, theirs in zip(compiled(a, turns), function(a, turns), strict=True):
+                np.testing.assert_allclose(ours, theirs, rtol=1e-12)

@@ -24,6 +24,7 @@ from numlift.ops.primitives.shorthand import (
     section,
     set_row,
     set_section,
+    spread,
     stage,
     total,
     zeros,
@@ -79,7 +80,10 @@ def _repays(rows: Rows, width: int) -> bool:
 
 
 def _emit(rows: Rows, operands: Values, width: int) -> Values:
-    """A result without rows is kept for each tile: either they are equal, or they add up."""
+    """A result without rows is kept for each tile: either they are equal, or they add up.
+
+    The loop is linear in those that add up, so only the first tile begins with their initial value.
+    """
     (loop,), whole, rest = rows.program.equations, rows.extent // width, rows.extent % width
     carried = zip(loop_parts(loop, rows.program.inputs)[1], loop.results, strict=True)
     summed = {initial for initial, final in carried if final in rows.shares}
@@ -87,7 +91,7 @@ def _emit(rows: Rows, operands: Values, width: int) -> Values:
     def step(number: Size, size: Size, wholes: Values) -> Values:
         tile = _Tile(rows, number * width, size)
         arguments = [
-            zeros(var.type) if var in summed else tile.cut(x, rows.axes.get(var))
+            _in_first(x, number) if var in summed else tile.cut(x, rows.axes.get(var))
             for var, x in zip(rows.program.inputs, operands, strict=True)
         ]
         program, closed_over = tile.program()
@@ -110,9 +114,13 @@ def _emit(rows: Rows, operands: Values, width: int) -> Values:
     if rest != 0:
         wholes = step(whole, rest, wholes)
     return [
-        x if var in rows.axes else initial + total(x, [0]) if var in rows.shares else row(x, 0)
-        for var, initial, x in zip(loop.results, loop_parts(loop, operands)[1], wholes, strict=True)
+        x if var in rows.axes else total(x, [0]) if var in rows.shares else row(x, 0)
+        for var, x in zip(loop.results, wholes, strict=True)
     ]
+
+
+def _in_first(x: Value, tile: Size) -> Value:
+    return p.select(spread(index(tile) == 0, x.shape), x, zeros(x.type))
 
 
 class _Tile:

@@ -102,7 +102,7 @@ class Rows:
         """Whether the tiles' shares of its results still add up to the whole."""
         primitive, operands = equation.primitive, equation.operands
         if primitive in CONTROL:
-            # The outermost loop's initial values are added afterwards.
+            # The outermost loop's initial values go to the first tile alone.
             initial = operands if equation is self._equations[0] else ()
             return operands[0] not in self.shares and all(
                 target not in self.shares or self._is_share(source) or source in initial
