@@ -21,8 +21,9 @@ BATCHES = {
     "tests/native/test_generated.py::test_any_schedule_is_right": 150,
     "tests/test_numpy_programs.py": 10,
     "tests/native/test_loops.py -k generated": 10,
+    "tests/native/test_loops.py::test_generated_loops_over_arrays": 30,
     "tests/native/test_bands.py::test_generated_chains": 10,
-    "tests/native/test_products.py::test_any_schedule": 5,
+    "tests/native/test_products.py -k any_schedule": 5,
     "tests/transforms/test_generated.py": 4,
     "tests/capture/test_generated.py": 2,
 }

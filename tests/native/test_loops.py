@@ -4,7 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
-from native import loop_programs
+from native import array_loop_programs, loop_programs
 from numpy.testing import assert_array_equal
 from seeds import seeds
 
@@ -203,9 +203,9 @@ def test_a_shared_gradient_adds_up_over_tiles_whatever_the_threads():
 
 @pytest.mark.parametrize("rows", [96, 101])
 def test_a_sum_over_tiles_may_replace_or_scale_what_the_loop_began_with(rows):
-    def relax(a, turns):
+    def relax(a, count):
         last, fading = 7.0, 5.0
-        for _ in range(turns):
+        for _ in range(count):
             a = np.sqrt(a + 1)
             last, fading = a.sum(), 0.99 * fading + a.sum()
         return a, last, fading
@@ -213,6 +213,27 @@ def test_a_sum_over_tiles_may_replace_or_scale_what_the_loop_began_with(rows):
     a = np.linspace(0, 1, rows)
     for function in (lambda *xs: relax(*xs)[:2], relax):
         compiled = nl.jit(function, fast_math=function is relax)
-        for turns in (np.int64(80), np.int64(0)):
-            for ours, theirs in zip(compiled(a, turns), function(a, turns), strict=True):
+        for count in (np.int64(80), np.int64(0)):
+            for ours, theirs in zip(compiled(a, count), function(a, count), strict=True):
                 np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", seeds([1, 2]))
+def test_generated_loops_over_arrays(seed, tmp_path):
+    path = tmp_path / "generated.py"
+    path.write_text(array_loop_programs.Writer(seed).source())
+    f = runpy.run_path(str(path))["f"]
+
+    def loss(*arguments):
+        return sum(np.sum(np.sin(part / 8)) for part in f(*arguments))
+
+    compiled = nl.jit(f, fallback="error", fast_math=seed % 5 == 0)
+    for count in sizes(seed)[:2]:
+        *floats, k = array_loop_programs.arguments(seed, count)
+        for ours, theirs in zip(compiled(*floats, k), f(*floats, k), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+    steps = [np.cos(7 * x) * 1e-6 for x in floats]
+    ahead, behind = (loss(*map(move, floats, steps), k) for move in (np.add, np.subtract))
+    slopes = nl.jit(nl.grad(loss, (0, 1, 2, 3)))(*floats, k)
+    change = sum(map(np.vdot, slopes, steps))
+    np.testing.assert_allclose(change, (ahead - behind) / 2, rtol=1e-4, atol=1e-11)
