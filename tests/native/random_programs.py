@@ -29,7 +29,7 @@ def integer(value):
 
 
 class Generator:
-    """A ``wide`` one adds NaN, narrow integers, stencils and a second long axis."""
+    """A ``wide`` one adds NaN, narrow integers, index algebra, stencils and a second long axis."""
 
     def __init__(self, seed, wide=False):
         self.wide = wide
@@ -99,7 +99,7 @@ class Generator:
         plain = [self.binary] * 5 + [self.reduce] * 2 + [self.window, self.update] * 2
         plain += [self.unary, self.outer, self.transpose, self.reshape, self.concatenate, self.dot]
         plain += [self.gather, self.scatter, self.accumulate, self.select, self.dear, self.check]
-        plain += [self.stencil] * 2 * self.wide
+        plain += [self.stencil, self.algebra] * 2 * self.wide
         nested = [self.for_loop, self.while_loop, self.cond, self.resized] if self.depth < 2 else []
         for _ in range(steps):
             value = self.random.choice(plain + nested)(self.pick())
@@ -158,6 +158,15 @@ class Generator:
         if x.dtype.kind == "f" and self.chance(0.2):
             return self.small(p.strong_multiply(x, other))
         return self.small(p.ufunc(self.random.choice(names))(x, other))
+
+    def algebra(self, x):
+        """A run of int64 arithmetic, which the compiler treats as it does indices."""
+        x = self.cast(self.dear(x) if self.chance(0.4) else x, np.int64)
+        names = [np.add, np.subtract, np.multiply, np.floor_divide, np.remainder, np.minimum]
+        for name in self.random.choices(names, [3, 3, 2, 1, 1, 1], k=self.random.randint(1, 3)):
+            constant = filled(x.shape, self.random.choice([-3, -1, 2, 3, 5]), np.int64)
+            x = p.ufunc(name)(x, constant if self.chance(0.5) else self.like(x.shape, np.int64))
+        return self.random.choice([self.window, self.stencil, self.reduce, self.transpose])(x)
 
     def select(self, x):
         return p.select(self.like(x.shape, bool), x, self.like(x.shape, x.dtype))

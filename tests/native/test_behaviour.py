@@ -180,3 +180,15 @@ def test_a_result_whose_size_is_worked_out_late_leaves_the_others_in_place(monke
     x = np.arange(17.0)
     for ours, theirs in zip(NativeExecutable(program)(x), [x[:3], x * 2, x > 4], strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(
+    "shifted",
+    [lambda k: np.diff(k), lambda k: k[::-1, ::-1] + k, lambda k: k[np.arange(50) % 7]],
+)
+def test_integer_arithmetic_on_dear_values_is_read_at_other_positions(shifted):
+    def function(x):
+        return shifted(1 - 3 * (100 * np.exp(np.sin(x))).astype(np.int64))
+
+    x = np.random.default_rng(1).normal(size=(50, 37))
+    np.testing.assert_array_equal(nl.jit(function)(x), function(x), strict=True)

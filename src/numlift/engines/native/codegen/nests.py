@@ -154,6 +154,8 @@ class NestEmitter:
                 return None
             case "scan":
                 return self.totals.add_terms(node)
+            case "affine":  # Only when it is kept, for a view to read.
+                return cursor.value(node)
             case "hold" | "result":
                 return self._watched(node, cursor.value(node.args[0]))
         return self._arithmetic(node, loop)
