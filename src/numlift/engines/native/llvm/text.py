@@ -315,6 +315,15 @@ class Function:
             return self.poison(VOID)
         return self.assign(result, instruction)
 
+    def rendezvous(self, vectors: Sequence[Register]) -> list[Register]:
+        """The same x86 registers, each of which now seems to LLVM to depend on all of them."""
+        places = range(len(vectors))
+        record = Type(f"{{{', '.join(str(vector.type) for vector in vectors)}}}")
+        ties = ",".join([*("=x" for _ in places), *map(str, places)])
+        operands = ", ".join(map(str, vectors))
+        tied = self.assign(record, f'call {record} asm "", "{ties}"({operands}) memory(none)')
+        return [self.assign(vectors[i].type, f"extractvalue {tied}, {i}") for i in places]
+
     @contextlib.contextmanager
     def at_entry(self) -> Iterator[None]:
         """Emit straight-line code that runs once, before everything else."""

@@ -11,6 +11,9 @@ from numlift.engines.native.llvm.text import F32, F64, I32, I64, Operand, Regist
 Emitter: TypeAlias = Callable[..., Register]
 Pair: TypeAlias = tuple[Register, Register]
 
+OUTLINED = "maths."
+"""How the names of the functions that hold one piece of maths begin."""
+
 
 class Format(NamedTuple):
     fraction_bits: int
@@ -123,11 +126,25 @@ def residual(c: Register, a: Register, b: Operand) -> Register:
 
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Horner's rule in x**2 over pairs of terms, which has half the latency of the plain rule."""
-    terms = [
-        multiply_add(x, pair[1], pair[0]) if len(pair) == 2 else x.like(pair[0])
-        for pair in (coefficients[i : i + 2] for i in range(0, len(coefficients), 2))
-    ]
-    square, total = x * x, terms.pop()
-    for term in reversed(terms):
-        total = multiply_add(total, square, term)
+    x = _in_step(x)
+    pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
+    terms = (multiply_add(x, *pair[::-1]) if pair[1:] else x.like(pair[0]) for pair in pairs[::-1])
+    square, total = x * x, next(terms)
+    for term in terms:
+        total = _in_step(multiply_add(total, square, term))
     return total
+
+
+def _in_step(x: Register) -> Register:
+    """``x``, once all four of its AVX2 registers are ready.
+
+    In a crowded loop LLVM would finish one chain before it starts the next, to save registers,
+    which leaves the processor waiting. It orders a function of its own well.
+    """
+    widths = x.function.module.target.vector_bits, x.type.bits * x.type.lanes
+    if widths != (256, 1024) or x.function.name.startswith(OUTLINED):
+        return x
+    quarter = x.type.lanes // 4
+    parts = [x.shuffle(range(i * quarter, (i + 1) * quarter)) for i in range(4)]
+    a, b, c, d = x.function.rendezvous(parts)
+    return a.joined(b).joined(c.joined(d))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numlift.engines.native.llvm.text import Register, Type
-from numlift.engines.native.maths.floats import Emitter
+from numlift.engines.native.maths.floats import OUTLINED, Emitter
 
 
 def outlined(name: str, body: Emitter, *operands: Register, result: Type | None = None) -> Register:
@@ -12,7 +12,7 @@ def outlined(name: str, body: Emitter, *operands: Register, result: Type | None 
     The result has the first operand's type unless another is given.
     """
     caller, result = operands[0].function, result or operands[0].type
-    symbol = f"maths.{name}.{result.suffix}"
+    symbol = f"{OUTLINED}{name}.{result.suffix}"
     if symbol not in caller.module.functions:
         callee = caller.module.function(symbol, result, [operand.type for operand in operands])
         callee.ret(body(*callee.parameters))

@@ -23,6 +23,8 @@ _PER_SCATTERED_LANE = 5
 _TOTALS_IN_REGISTERS = 7
 # A body this dear is mostly calls of maths functions, which overlap better on four registers.
 _LONG_CHAINS = 600
+# With AVX2, so does a single maths function: its polynomial keeps four registers in step.
+_CHEAPEST_POLYNOMIAL = 21
 
 _CACHE_LINE = 64
 _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10
@@ -105,14 +107,17 @@ class _WidthChooser:
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
         registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
         is_tiled = any(inner.axes[-1].is_packed for inner in tallies)  # Its jams fill registers.
+        nodes = [x for inner in tallies for x in inner.body if isinstance(x, Node)]
         waits = (0 < totals <= 2 and busiest < ADD_LATENCY) or (
             not totals and busiest > _LONG_CHAINS
         )
+        if self.target.vector_bits == 256 and totals <= 2:
+            waits |= any(x.dtype.kind == "f" and x.cost >= _CHEAPEST_POLYNOMIAL for x in nodes)
         if waits and not is_tiled:
             registers = 4
-        if totals <= 2 and any(_is_paired(x) for inner in tallies for x in inner.body):
+        if totals <= 2 and any(map(_is_paired, nodes)):
             registers = 4  # It works on half as many.
-        if 0 < totals <= 2 and any(_is_formula(x) for inner in tallies for x in inner.body):
+        if 0 < totals <= 2 and any(x.op == "formula" for x in nodes):
             registers = 4  # Draws are long chains, too.
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
@@ -164,12 +169,8 @@ class _WidthChooser:
         return any(axis in moved[a].axes if a in moved else a is axis for a in buffer.axes - {last})
 
 
-def _is_formula(statement: object) -> bool:
-    return isinstance(statement, Node) and statement.op == "formula"
-
-
-def _is_paired(statement: object) -> bool:
-    return isinstance(statement, Node) and statement.op == "formula" and statement.data.is_paired
+def _is_paired(node: Node) -> bool:
+    return node.op == "formula" and node.data.is_paired
 
 
 def is_read_in_pairs(node: Node, loop: Loop, vector: Loop, target: Target) -> bool:
