@@ -35,7 +35,7 @@ def dtype(request):
     return request.param
 
 
-def compiled(ufunc, dtype, target, widths=(1, 8)):
+def compiled(ufunc, dtype, target, widths=(1, 8, 16)):
     inputs = [dtype] * ufunc.nin
     return Kernel(ufunc_body(ufunc.__name__, inputs), inputs, dtype, target, widths)
 
