@@ -65,6 +65,19 @@ def _exp(z: Parts) -> Parts:
     return Parts(select(aimless, first, real), select(z.imag == 0, z.imag, imag))
 
 
+def _sign(z: Parts) -> Parts:
+    """As in NumPy, one of infinite size lies on an axis, unless both its parts are infinite."""
+    size = call(np.hypot, *z)
+    is_real, is_endless = call(np.isinf, z.real), call(np.isinf, size)
+    aimless = is_real & call(np.isinf, z.imag)
+
+    def unit(part: Value, is_ahead: Value) -> Value:
+        limit = select(aimless, np.nan, select(is_ahead, call(np.sign, part), 0))
+        return select(is_endless, limit, select(size == 0, 0, part / size))
+
+    return Parts(unit(z.real, is_real), unit(z.imag, ~is_real))
+
+
 def _either_part(test: np.ufunc) -> Callable[[Parts], Value]:
     return lambda z: call(test, z.real) | call(test, z.imag)
 
@@ -77,6 +90,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Parts | Value]] = {
     np.divide: _divide,
     np.square: lambda z: _multiply(z, z),
     np.exp: _exp,
+    np.sign: _sign,
     np.positive: lambda z: z,
     np.negative: lambda z: Parts(-z.real, -z.imag),
     np.conjugate: lambda z: Parts(z.real, -z.imag),
