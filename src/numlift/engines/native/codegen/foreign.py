@@ -25,6 +25,8 @@ _NARROWEST_FOR_BLAS = 12
 _SMALLEST_FOR_BLAS = 64 * 64
 # They win for longer if the largest of the three need never be stored.
 _WIDEST_UNSTORED, _LARGEST_BESIDE_UNSTORED, _LONGEST_FUSED_SUM = 32, 128 * 128, 1024
+# Longer still if it is tall, so that its rows are clearly the loop to share.
+_TALL, _FAVOUR_IF_TALL = 4, 4
 _NARROWEST_BLOCK = 16
 # OpenBLAS shares out a product of more multiplications than this.
 _LARGEST_UNTHREADED = 1 << 18
@@ -130,7 +132,8 @@ def _spares_a_large_matrix(block: Block, equation: Equation) -> bool:
     shapes = [_matrix_shape(equation, side) for side in (0, 1)]
     rows, inner, columns = (estimate(n, may_grow=True) for n in (*shapes[0][1:], shapes[1][2]))
     narrowest, middle, longest = sorted((rows, inner, columns))
-    if narrowest > _WIDEST_UNSTORED and narrowest * middle > _LARGEST_BESIDE_UNSTORED:
+    beside = _LARGEST_BESIDE_UNSTORED * (_FAVOUR_IF_TALL if longest >= _TALL * middle else 1)
+    if narrowest > _WIDEST_UNSTORED and narrowest * middle > beside:
         return False
     if narrowest > 2 * _WIDEST_UNSTORED or 2 * narrowest > middle:
         return False
