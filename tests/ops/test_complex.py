@@ -62,6 +62,20 @@ def test_parts_at_infinities_zeros_and_nan():
             np.testing.assert_allclose(part(got), part(want), rtol=1e-14, err_msg=f.__name__)
 
 
+@pytest.mark.parametrize("exponent", [1, 2, 3, 4, 7, 99, 100, 0, -1, -2, -3, -6, 2.5, 3 + 1j])
+def test_constant_powers(exponent):
+    def function(z):
+        return np.power(z, exponent)
+
+    edges = np.array([complex(*pair) for pair in itertools.product(EDGES, repeat=2)])
+    got, want = compiled(function)(edges), function(edges)
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(got), part(want), rtol=1e-13)
+    for code, rtol in [("D", 1e-13), ("F", 1e-4)]:
+        z = np.exp(normal(300) / 8).astype(code)
+        assert_like(compiled(function)(z), function(z), rtol)
+
+
 def recurrence(z, c):
     out = np.zeros(100, complex)
     for i in range(1, 100):

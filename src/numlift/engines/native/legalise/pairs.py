@@ -65,6 +65,28 @@ def _exp(z: Parts) -> Parts:
     return Parts(select(aimless, first, real), select(z.imag == 0, z.imag, imag))
 
 
+def _whole_power(exponent: int, z: Parts, _: Parts) -> Parts:
+    """NumPy's order of products, which decides where infinite parts turn into NaN."""
+    one = Parts(*(filled(z.real.shape, part, z.real.dtype) for part in (1, 0)))
+    result, square, size = one, z, abs(exponent)
+    for bit in range(size.bit_length()):
+        square = _multiply(square, square) if bit else z
+        if size >> bit & 1:
+            starts = result is one and 0 < exponent <= 3
+            result = square if starts else _multiply(result, square)
+    result = _divide(one, result) if exponent < 0 else result
+    is_zero = (z.real == 0) & (z.imag == 0)
+    return Parts(*(select(is_zero, 0 if exponent > 0 else np.nan, part) for part in result))
+
+
+def _whole_exponent(atom: Atom) -> int:
+    """A constant exponent that NumPy would multiply out, or 0."""
+    if not (isinstance(atom, Literal) and atom.is_uniform):
+        return 0
+    value = complex(atom.value)
+    return int(value.real) if value in range(-99, 100) else 0
+
+
 def _sign(z: Parts) -> Parts:
     """As in NumPy, one of infinite size lies on an axis, unless both its parts are infinite."""
     size = call(np.hypot, *z)
@@ -107,6 +129,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., Parts | Value]] = {
 def _formula(equation: Equation) -> Callable[..., Parts | Value] | None:
     """How to compute a result from the parts of the complex operands."""
     match primitive := equation.primitive:
+        case p.Ufunc(function=np.power) if exponent := _whole_exponent(equation.operands[1]):
+            return functools.partial(_whole_power, exponent)
         case p.Ufunc():
             return _UFUNCS.get(primitive.function)
         case p.real | p.imag:
