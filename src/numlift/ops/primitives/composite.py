@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.ir import ArrayType, Program, Symbol, execute
-from numlift.ir.sizes import smaller
+from numlift.ir.sizes import proves_at_least, smaller
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.base import Operation
@@ -69,7 +69,7 @@ def solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
     """It reads only one triangle of ``a``."""
     order = a.shape[-1]
     if not isinstance(order, int) or order > _UNROLLED_ORDER:
-        return _substitute(a, b, lower, _BLOCK_ROWS)
+        return _substitute(a, b, lower, 1 if proves_at_least(_BLOCK_ROWS, order) else _BLOCK_ROWS)
     solved: dict[int, Value] = {}
     for i in range(order) if lower else reversed(range(order)):
         row = m.rows(a, i, 1)
