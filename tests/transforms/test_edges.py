@@ -74,3 +74,25 @@ def test_a_lane_whose_factorisation_fails_has_the_gradient_of_its_handler(order)
     slopes = nl.jit(nl.vmap(nl.grad(log_density), in_axes=(0, None)))
     found = slopes(np.array([2.0, -1.0]), np.ones(order))
     np.testing.assert_allclose(found, [order / 8, -1])
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+@pytest.mark.parametrize(("shape", "axis"), [((40,), 0), ((70, 5), 1), ((70, 20), 1), ((20, 3), 0)])
+def test_running_products_have_their_slopes_at_any_length(engine, shape, axis):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, shape)
+    x.flat[7] = 0
+
+    def total(x):
+        return np.sum(np.cumprod(x, axis))
+
+    steps = np.eye(x.size).reshape(-1, *shape)  # It is linear in each element.
+    exact = np.reshape([total(x + step) - total(x) for step in steps], shape)
+    np.testing.assert_allclose(nl.jit(nl.grad(total), engine=engine)(x), exact, atol=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_a_running_product_of_a_selection_may_be_empty(engine):
+    slopes = nl.jit(nl.grad(lambda x: np.sum(np.cumprod(x[x > 0]))), engine=engine)
+    np.testing.assert_array_equal(slopes(np.array([2.0, 3, 4])), [16, 10, 6])
+    np.testing.assert_array_equal(slopes(np.array([2.0, -3, -4])), [1, 0, 0])
+    np.testing.assert_array_equal(slopes(np.array([-2.0, -3, -4])), [0, 0, 0])

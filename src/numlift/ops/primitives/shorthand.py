@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import ArrayType, Builder, Dim, Program, Shape, Size, Var
+from numlift.ir.sizes import proves_at_least
 from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.control import INDEX, cond, for_loop, while_loop
 from numlift.ops.primitives.indexing import update_window, window
-from numlift.ops.primitives.layout import broadcast, iota, reshape, transpose
+from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
 from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.sizes import size_value
 from numlift.ops.value import Value, filled
 
 Values = list[Value]
+
+SHORT_AXIS = 16
+"""Up to this length, running results are written out, which an engine can keep in registers."""
 
 
 def zeros(type: ArrayType) -> Value:
@@ -140,14 +145,24 @@ def loop(
 
 
 def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
-    """The running results of ``combine`` along an axis, by a loop from left to right."""
+    """The running results of ``combine`` along an axis, from left to right."""
+    size = x.shape[axis]
+    if isinstance(size, int) and size <= SHORT_AXIS:
+        parts = (section(x, axis, position, 1) for position in range(size))
+        return concatenate(*itertools.accumulate(parts, combine), axis=axis) if size else x
+    steps = move_axis(x, axis, 0)  # So that each turn reads and writes adjacent elements.
 
     def extend(counter: Values, carried: Values) -> Values:
-        (previous,), (so_far,) = counter, carried
-        operands = section(so_far, axis, previous, 1), section(x, axis, previous + 1, 1)
-        return [set_section(so_far, axis, previous + 1, combine(*operands))]
+        position, (last, so_far) = counter[0] + 1, carried
+        last = combine(last, section(steps, 0, position, 1))
+        return [last, set_section(so_far, 0, position, last)]
 
-    return x if x.shape[axis] == 0 else loop([index(x.shape[axis] - 1)], [x], extend)[0]
+    def run() -> Values:
+        first = section(steps, 0, 0, 1)
+        initial = [first, set_section(zeros(steps.type), 0, 0, first)]
+        return [move_axis(loop([index(size - 1)], initial, extend)[1], 0, axis)]
+
+    return (run() if proves_at_least(size, 1) else branch(index(size) > 0, run, lambda: [x]))[0]
 
 
 def branch(

@@ -16,6 +16,7 @@ from numlift.ops.primitives.reduction import AxisPairs, accumulate, dot, free_ax
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import (
+    SHORT_AXIS,
     arrange,
     flip,
     move_axis,
@@ -26,9 +27,6 @@ from numlift.ops.primitives.shorthand import (
     total,
 )
 from numlift.ops.value import Value, filled
-
-# Up to this length, running products are written out, which an engine can keep in registers.
-_SHORT_AXIS = 16
 
 
 def _restored(reduced: Value, x: Value | Cotangent, axes: Sequence[int]) -> Value:
@@ -57,7 +55,7 @@ def product_of_others(x: Value, axis: int) -> Value:
     """What precedes each element times what follows it: no division, so zeros are ordinary."""
     size = x.shape[axis]
     one = filled((*x.shape[:axis], 1, *x.shape[axis + 1 :]), 1, x.dtype)
-    if isinstance(size, int) and size <= _SHORT_AXIS:
+    if isinstance(size, int) and size <= SHORT_AXIS:
         parts = [section(x, axis, position, 1) for position in range(size)]
         before = itertools.accumulate(parts[:-1], operator.mul, initial=one)
         after = list(itertools.accumulate(parts[:0:-1], operator.mul, initial=one))
@@ -86,7 +84,7 @@ def _accumulate_expansion(x: Value, *, combine: np.ufunc, axis: int) -> Value | 
 
 
 def running(x: Value, *, combine: np.ufunc, axis: int) -> Value:
-    """``accumulate`` as a loop."""
+    """``accumulate``, step by step."""
     return scan(ufunc(combine), x, axis)
 
 
