@@ -192,3 +192,15 @@ def test_integer_arithmetic_on_dear_values_is_read_at_other_positions(shifted):
 
     x = np.random.default_rng(1).normal(size=(50, 37))
     np.testing.assert_array_equal(nl.jit(function)(x), function(x), strict=True)
+
+
+def test_the_taps_of_a_filter_share_one_stored_cotangent():
+    def filtered(x, taps):
+        return sum(taps[lag] * x[:, 9 - lag : 400 - lag] for lag in range(10))
+
+    x, taps = RNG.normal(size=(30, 400)), RNG.normal(size=10)
+    slopes = nl.grad(lambda x, taps: np.sum(np.sin(filtered(x, taps))))
+    exact = [np.convolve(row, taps[::-1]) for row in np.cos(filtered(x, taps))]
+    np.testing.assert_allclose(nl.jit(slopes)(x, taps), exact, atol=1e-12)
+    plan = str(nl.explain(slopes, x, taps))
+    assert plan.count(f"{391 * 8:,} bytes") == 1

@@ -265,9 +265,11 @@ class Graph(IndexAlgebra):
         if mask is self.false:
             return self.constant(0, node.dtype)
         cone = _cone(node, positions, _CHEAP_TO_MOVE)
-        if cone is None:
-            return self._view(node, positions, mask)
         moved: dict[Node, Node] = {}
+        if cone is None:
+            if (scaled := _scaled_operand(node, positions)) is None:
+                return self._view(node, positions, mask)
+            cone, moved[scaled] = [node], self._view(scaled, positions, mask)
         saved = self.relaxed, self.source
         for old in cone:
             self.relaxed, self.source = old.relaxed, old.source
@@ -323,6 +325,17 @@ def _cone(node: Node, positions: Mapping[Axis, Node], budget: float) -> list[Nod
                     seen.add(arg)
                     stack.append(arg)
     return reachable([node], seen.__contains__)
+
+
+def _scaled_operand(node: Node, positions: Mapping[Axis, Node]) -> Node | None:
+    """The only factor of a derivative's product that a move would change.
+
+    A filter's gradient has one such product for each tap, and storing that factor serves them all.
+    """
+    if not node.relaxed or node.op not in ("multiply", "strong_multiply", "negative"):
+        return None
+    moving = [arg for arg in node.args if not arg.axes.isdisjoint(positions)]
+    return moving[0] if len(moving) == 1 else None
 
 
 def _is_one_less(node: Node, other: Node) -> bool:
