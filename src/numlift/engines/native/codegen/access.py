@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native import maths
-from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type
+from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type, concatenated
 
 # Enough for the widest vector.
 _ZEROS = bytes(256)
@@ -35,11 +35,6 @@ def _fenced(loaded: Register) -> Register:
     floats = F32.times(bits // F32.bits)
     fenced = function.assign(floats, f"bitcast {loaded} to {floats}").intrinsic("arithmetic.fence")
     return function.assign(loaded.type, f"bitcast {fenced} to {loaded.type}")
-
-
-def _joined(parts: Sequence[Register]) -> Register:
-    half = len(parts) // 2
-    return _joined(parts[:half]).joined(_joined(parts[half:])) if half else parts[0]
 
 
 @dataclass
@@ -101,7 +96,7 @@ class Access:
         """The elements at ``shift`` from these, and those just after them."""
         element, lanes = stored_type(self.dtype), self.lanes
         pairs = [self.lane(k).advance(element, shift).load(element.times(2)) for k in range(lanes)]
-        even, odd = _joined(pairs[::2]), _joined(pairs[1::2])
+        even, odd = concatenated(pairs[::2]), concatenated(pairs[1::2])
         orders = (
             [k + column + side for k in range(0, lanes, 2) for side in (0, lanes)]
             for column in (0, 1)
@@ -110,7 +105,7 @@ class Access:
 
     def write_columns(self, columns: Sequence[Register]) -> None:
         """Fill these elements, and with the later columns all that lies between them."""
-        padded = _joined([*columns, *columns[: len(columns) % 2]])
+        padded = concatenated([*columns, *columns[: len(columns) % 2]])
         order = [k * self.lanes + lane for lane in range(self.lanes) for k in range(self.step)]
         self.lane(0).store(padded.shuffle(order))
 

@@ -127,12 +127,6 @@ def slabs(accumulations: Sequence[Accumulation]) -> list[Slab]:
     return list(map(Slab, kinds.values()))
 
 
-def _cut(vector: Register, lanes: int) -> list[Register]:
-    if vector.type.lanes <= lanes:
-        return [vector]
-    return [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.type.lanes, lanes)]
-
-
 @dataclass
 class _Total:
     place: dict[Copy, Variable] | Scratch
@@ -224,7 +218,7 @@ class Totals:
             return value
         cell = cursor.cell(total.place, dict(zip(node.data.targets, node.args[1:], strict=True)))
         if cell.step or cursor.width == 1:
-            terms = [part for term in terms for part in _cut(term, cell.lanes)]
+            terms = [part for term in terms for part in term.cut(cell.lanes)]
             value = functools.reduce(join, terms, cell.read())
             cell.write(value)
             return value

@@ -124,6 +124,12 @@ class Register:
             return self.splat(2).with_lane(1, other)
         return self.shuffle(range(2 * self.type.lanes), other)
 
+    def cut(self, lanes: int) -> list[Register]:
+        """Pieces of at most so many lanes."""
+        if self.type.lanes <= lanes:
+            return [self]
+        return [self.shuffle(range(at, at + lanes)) for at in range(0, self.type.lanes, lanes)]
+
     def lane(self, index: int) -> Register:
         """One lane of a vector. A scalar stands for itself in every lane."""
         if self.type.lanes == 1:
@@ -221,6 +227,11 @@ class Register:
 
 
 Operand: TypeAlias = Register | float
+
+
+def concatenated(parts: Sequence[Register]) -> Register:
+    half = len(parts) // 2
+    return concatenated(parts[:half]).joined(concatenated(parts[half:])) if half else parts[0]
 
 
 class Variable(NamedTuple):

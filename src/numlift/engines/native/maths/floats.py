@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from numlift.engines.native.llvm.text import F32, F64, I32, I64, Operand, Register
+from numlift.engines.native.llvm.text import F32, F64, I32, I64, Operand, Register, concatenated
 
 Emitter: TypeAlias = Callable[..., Register]
 Pair: TypeAlias = tuple[Register, Register]
@@ -144,7 +144,4 @@ def _in_step(x: Register) -> Register:
     widths = x.function.module.target.vector_bits, x.type.bits * x.type.lanes
     if widths != (256, 1024) or x.function.name.startswith(OUTLINED):
         return x
-    quarter = x.type.lanes // 4
-    parts = [x.shuffle(range(i * quarter, (i + 1) * quarter)) for i in range(4)]
-    a, b, c, d = x.function.rendezvous(parts)
-    return a.joined(b).joined(c.joined(d))
+    return concatenated(x.function.rendezvous(x.cut(x.type.lanes // 4)))
