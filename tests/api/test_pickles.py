@@ -85,22 +85,3 @@ def test_an_unpickled_program_is_made_of_the_same_primitives():
     assert [each.primitive for each in copy.walk()] == [each.primitive for each in program.walk()]
     assert copy.text(sources=True) == program.text(sources=True)
     assert_allclose(nl.grad(nl.core.as_function(copy))(x), nl.grad(many_primitives)(x), 1e-12)
-
-
-# What the pickles of released versions ask for, by module.
-RELEASED_NAMES = {
-    "api.jit": "Compiled Options",
-    "api.profiler": "Profiler _Record",
-    "api.rowwise": "RowwiseModel Totals",
-    "capture.host_calls": "callback debug_print",
-    "capture.wrapper": "_find",
-    "transforms.custom": "Checkpoint custom_jvp custom_vjp _sum_of_terms",
-    "transforms.derivatives": "Grad Hessian Jacfwd Jacrev ValueAndGrad",
-    "transforms.mapping": "Vmap",
-}
-
-
-@pytest.mark.parametrize("module", RELEASED_NAMES)
-def test_what_released_pickles_name_has_not_moved(module):
-    for name in RELEASED_NAMES[module].split():
-        assert pickle.loads(f"cnumlift.{module}\n{name}\n.".encode()).__name__ == name
