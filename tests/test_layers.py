@@ -8,7 +8,7 @@ import numlift
 
 PACKAGE = Path(numlift.__file__).parent
 LAYERS = [
-    {"_version", "errors"},
+    {"_stored", "_version", "errors"},
     {"ir"},
     {"ops"},
     {"capture"},

@@ -5,7 +5,12 @@ The library loads at the first use of one of its names, so importing it costs ne
 
 import importlib as _importlib
 import importlib.util as _util
+import sys as _sys
 import typing as _typing
+
+from numlift._stored.importing import Finder as _Finder
+
+_sys.meta_path.insert(0, _Finder())
 
 # A subpackage's first import binds its name here, and this one must be left to the function.
 _importlib.import_module("numlift.engines")

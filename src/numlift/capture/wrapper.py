@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from numlift._stored.writing import calling_module
 from numlift.capture.callees.source_text import adopt_texts, texts_behind
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
@@ -35,7 +36,7 @@ class Wrapper:
         cloudpickle sends a script's functions by value, to a process that lacks the script, so
         their source goes too. Only the calling frame tells which pickler is at work.
         """
-        is_by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        is_by_value = "cloudpickle" in calling_module()
         is_sent = is_by_value and self.__module__ == "__main__"
         name = getattr(self, "__qualname__", "")
         found: Any = None if is_sent else sys.modules.get(self.__module__)

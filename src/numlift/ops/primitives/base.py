@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import pickle
-import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from numlift._stored.writing import by_tag
 from numlift.ir import Primitive, current_builder
 from numlift.ops.value import Value
 
@@ -41,7 +41,7 @@ class Operation(Primitive):
         for module in sorted(modules, key=lambda name: not name.startswith("numlift.ops.")):
             for name, value in vars(sys.modules[module]).items():
                 if value is self:
-                    return pkgutil.resolve_name, (f"{module}:{name}",)
+                    return by_tag(module, name)
         raise pickle.PicklingError(f"the primitive `{self.name}` is not a name in any module")
 
     def define_jvp(self, rule: Rule) -> Rule:

@@ -1,0 +1,89 @@
+"""The names in pickles, and what each is called now.
+
+A name is ``module``, ``module:thing`` or ``module:Class.field``, without ``numlift.`` in front.
+A thing's *tag* is the first name that it had.
+"""
+
+from __future__ import annotations
+
+# From a name that pickles may hold to the present one. An entry also covers whatever is inside the
+# package, module or class that it names. An old name must never be given to something else.
+RENAMED: dict[str, str] = {}
+
+# The tags of the classes whose instances are pickled, by module. Moving one changes nothing here.
+CLASSES = {
+    "api.bridges.for_jax": "JaxBridge",
+    "api.bridges.for_tensorflow": "TensorflowBridge",
+    "api.bridges.for_torch": "TorchBridge",
+    "api.eager.for_jax": "JaxArray",
+    "api.eager.for_tensorflow": "TensorflowArray",
+    "api.eager.for_torch": "TorchArray",
+    "api.eager.namespace": "Function",
+    "api.jit": "Compiled Options",
+    "api.profiler": "Profiler _Record",
+    "api.rowwise": "RowwiseModel Totals",
+    "capture.fallback.calling": "_Named",
+    "capture.fallback.forecast": "Callee Forecast Lessons Slot",
+    "capture.state.host": "HostFunction",
+    "capture.tracer": "Kind",
+    "capture.trees": "Structure",
+    "core.primitive": "Primitive",
+    "core.programs": "Trace _Traced",
+    "core.types": "ElementType",
+    "grid.blocks": "BlockSpec Blocks",
+    "grid.kernels": "GridCall",
+    "ir.program": "ArrayType Equation Literal Program Var",
+    "ir.sizes": "Dim Excess Quotient Symbol",
+    "ir.source": "SourceLine",
+    "mcmc.adaptation": "StepSize",
+    "mcmc.chain": "Chain Plan",
+    "mcmc.fit": "Fit",
+    "mcmc.kernel": "Record State",
+    "mcmc.layout": "Layout Part",
+    "mcmc.summary": "Summary",
+    "mcmc.trajectory": "Point",
+    "ops.broadcasting": "_Mismatch",
+    "ops.emit": "Failure",
+    "ops.primitives.elementwise": "Ufunc",
+    "ops.special.gamma": "_Trigamma",
+    "random.designs": "Design",
+    "random.draws": "Draws",
+    "random.generators": "BitGenerator Domain",
+    "random.stream": "Stream",
+    "stats._continuous": "Beta Cauchy Exponential Gamma HalfCauchy HalfNormal InverseGamma "
+    "LogNormal Normal StudentT TruncatedNormal Uniform",
+    "stats._derived": "Independent Sample TransformedDistribution",
+    "stats._discrete": "Bernoulli Binomial Categorical Deterministic NegativeBinomial Poisson",
+    "stats._model": "Model",
+    "stats._multivariate": "Dirichlet MultivariateNormal",
+    "stats.bijectors": "Blockwise Chain Exp Identity Reciprocal Scale Shift Sigmoid Softplus "
+    "StickBreaking _Between",
+    "stats.supports": "Image Integers Interval Point Simplex",
+    "transforms.custom": "Checkpoint custom_jvp custom_vjp",
+    "transforms.derivatives": "Grad Hessian Jacfwd Jacrev Pullback ValueAndGrad",
+    "transforms.mapping": "Vmap",
+    "transforms.overrides": "Form Rule",
+}
+
+
+def is_within(name: str, outer: str) -> bool:
+    """Whether ``name`` is ``outer``, or names something inside it."""
+    return name == outer or name.startswith((f"{outer}.", f"{outer}:"))
+
+
+def present_name(name: str) -> str:
+    """What the thing that pickles call ``name`` is called now."""
+    # A module may have moved into a package of its own name, as from `a` to `a.b`.
+    if any(is_within(name, new) and is_within(new, old) for old, new in RENAMED.items()):
+        return name
+    return _translated(name, RENAMED)
+
+
+def tag_of(name: str) -> str:
+    """The tag of the thing that is now called ``name``."""
+    return _translated(name, {new: old for old, new in reversed(RENAMED.items())})
+
+
+def _translated(name: str, table: dict[str, str]) -> str:
+    outer = max((key for key in table if is_within(name, key)), key=len, default=None)
+    return name if outer is None else table[outer] + name.removeprefix(outer)
