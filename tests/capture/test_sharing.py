@@ -111,15 +111,21 @@ def prints_first(x):
 
 @wraps
 @pytest.mark.parametrize("f", [fails_late, fails_at_run_time, prints_first])
-@pytest.mark.parametrize("transform", [nl.grad, nl.vmap])
-def test_an_error_says_that_writes_were_lost(wrap, transform, f):
-    with pytest.raises((ValueError, IndexError), match="were discarded"):
-        wrap(transform(f))(X.copy() if transform is nl.grad else np.outer(X, X))
+def test_a_derivative_that_raises_has_made_its_writes(wrap, f, capsys):
+    x = X.copy()
+    with pytest.raises((ValueError, IndexError)):
+        wrap(nl.grad(f))(x)
+    np.testing.assert_array_equal(x, [0, *X[1:]])
+    assert capsys.readouterr().out == "started\n" * (f is prints_first)
 
 
-def test_an_error_after_output_says_that_writes_were_lost():
-    with pytest.raises(IndexError, match="were discarded"):
-        nl.jit(prints_first)(X.copy())
+@wraps
+@pytest.mark.parametrize("f", [fails_late, fails_at_run_time, prints_first])
+def test_a_vmap_that_raises_after_a_write_is_refused(wrap, f):
+    x = np.outer(X, X)
+    with pytest.raises(UnsupportedError, match="cannot be made"):
+        wrap(nl.vmap(f))(x)
+    np.testing.assert_array_equal(x, np.outer(X, X))
 
 
 def test_carrying_on_without_a_lost_write_is_refused():

@@ -136,6 +136,12 @@ def compile_for(name: str, program: Program, device: str | None = None) -> Execu
     return executable
 
 
+def works_in_place(name: str) -> Callable[[list[Any], Program | None], bool] | None:
+    """The engine's test of whether to write straight to the caller's arrays, if it ever can."""
+    module = importlib.import_module(f"numlift.engines.{checked(name, ' in NUMLIFT_ENGINE')}")
+    return getattr(module, "works_in_place", None)
+
+
 def support_of(name: str) -> Callable[[Primitive], bool]:
     """Whether the engine runs a primitive in its own way, with no fallback."""
     module = importlib.import_module(f"numlift.engines.{checked(name)}")

@@ -11,7 +11,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from numlift.api import engine_choice
 from numlift.api.extents import Extents
@@ -20,25 +20,28 @@ from numlift.api.static_arguments import static_arguments
 from numlift.api.variant import Variant
 from numlift.capture.callees.cloning import clone
 from numlift.capture.callees.source_text import remember_source
-from numlift.capture.calls import Bound, capture_call, interpreted
+from numlift.capture.calls import Bound, capture_call, replay
 from numlift.capture.fallback import Policy, report
 from numlift.capture.signals import (
+    EffectsConflict,
     GuardFailed,
     LessonLearnt,
     SizeMissed,
     SizeNeeded,
-    note_lost_writes,
+    is_interrupt,
 )
 from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call
 from numlift.capture.state.paths import Path
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
 from numlift.engines.base import Finding
 from numlift.errors import NumliftError, RecompilationWarning, UnsupportedError
-from numlift.ir import Shape, building, current_builder, user_line
+from numlift.ir import Shape, SourceLine, building, current_builder, user_line
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.transforms import optimise
+from numlift.transforms.running import Execution, interpreted
 
 MOST_VARIANTS = 64
 MOST_PATHS = 4  # Through the branches on traced values, before both sides of each are compiled.
@@ -54,6 +57,14 @@ class Options:
     fallback: str = "warn"
     opens_extents: bool = True
     device: str | None = None
+
+
+class _Conflict(NamedTuple):
+    """Calls for which ``applies(args, kwargs)`` holds have been found to need plain Python."""
+
+    applies: Callable[..., bool]
+    why: str
+    source: SourceLine | None
 
 
 class Compiled(Wrapper):
@@ -73,6 +84,7 @@ class Compiled(Wrapper):
         self._extents = Extents()
         self._policy = Policy(options.fallback)
         self._recompilations: deque[Finding] = deque(maxlen=MOST_VARIANTS)
+        self._conflicts: deque[_Conflict] = deque(maxlen=MOST_VARIANTS)
         self._misses = 0
         self._lock = threading.RLock()
         self.__call__ = self._call
@@ -108,26 +120,36 @@ class Compiled(Wrapper):
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
-        call = Call(may_open_extents=self.options.opens_extents)
+        call = Call((args, kwargs), may_open_extents=self.options.opens_extents)
         try:
             return self._run(args, kwargs, call, failed)
+        except EffectsConflict as conflict:
+            if not call.can_start_again:
+                raise
+            self._report(conflict.why, conflict.source)
+            reason = None
         except (NumliftError, MemoryError):
             raise
         except Exception as error:
-            if not call.is_cut_short:
-                raise
-            if not call.can_start_again:
-                note_lost_writes(error)
+            if not call.is_cut_short or is_interrupt(error):
                 raise
             reason = f"it raised {error!r}, which plain Python does not"
         # Nothing is written yet, so Python can get as far as the error, and raise it itself.
-        result = self.function(*args, **kwargs)
-        self._report(reason)
+        if call.can_start_again:
+            result = self.function(*args, **kwargs)
+        else:
+            result = replay(self.function, self._arguments(args, kwargs), call)
+        if reason:
+            self._report(reason)
         return result
 
-    def _report(self, reason: str) -> None:
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in self.options.static}
+        return Arguments(args, kwargs, static)
+
+    def _report(self, reason: str, source: SourceLine | None = None) -> None:
         with self._policy.applied():
-            report(f"`{getattr(self, '__name__', self.function)}`", user_line(), reason)
+            report(f"`{getattr(self, '__name__', self.function)}`", source or user_line(), reason)
 
     def _run(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, failed: Variant | None
@@ -145,6 +167,9 @@ class Compiled(Wrapper):
                 self._prefer(variant, bound)
                 return result
         call.is_cut_short = False
+        for applies, why, source in self._conflicts:
+            if applies(args, kwargs):
+                raise EffectsConflict(why, source)
         if failed_paths >= MOST_UNMERGED_PATHS and call.can_start_again:
             self._report(f"it has taken over {failed_paths} paths that no one program can hold")
             return self.function(*args, **kwargs)
@@ -173,7 +198,8 @@ class Compiled(Wrapper):
         if found or guards:
             # A program that fails its own guard rounds differently from NumPy, just at a branch.
             return self._compile_and_run(args, kwargs, call, self._variants, guards and bool(found))
-        return variant.capture.run(interpreted(variant.capture.program), bound, call)
+        execution = Execution(variant.capture, bound)
+        return execution.run(interpreted(execution.program), bound, call)
 
     def _variant_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Bound]:
         """The latest used form whose guards on Python state hold, or a new one. Nothing is run."""
@@ -193,11 +219,20 @@ class Compiled(Wrapper):
                 return self._compile_for(shapes, args, kwargs, call, guards)
             except SizeNeeded as need:
                 self._extents.fix(shapes, need.symbols)
-            except Exception:
-                if call.host_has_raised:
+            except Exception as error:
+                if call.host_has_raised or is_interrupt(error):
                     raise
                 break
-        compiled = self._compile_for({}, args, kwargs, call, guards)
+        try:
+            compiled = self._compile_for({}, args, kwargs, call, guards)
+        except EffectsConflict as conflict:
+            if guards:  # With both sides of each branch, there may be no guard left.
+                return self._compile(args, kwargs, call, guards=False)
+            code = Code(on_failure="False")
+            code.check(conflict.guards)
+            applies = code.compile("args, kwargs", ["return True"])
+            self._conflicts.append(_Conflict(applies, conflict.why, conflict.source))
+            raise
         self._extents.fix(shapes)  # The symbols were to blame, and not this call's arguments.
         return compiled
 
@@ -210,10 +245,9 @@ class Compiled(Wrapper):
         guards: bool,
     ) -> tuple[Variant, Bound]:
         start, options = time.perf_counter(), self.options
-        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in options.static}
         capture, bound = capture_call(
             self.function,
-            Arguments(args, kwargs, static),
+            self._arguments(args, kwargs),
             call,
             self._history,
             eager=False,
@@ -223,8 +257,9 @@ class Compiled(Wrapper):
         )
         engine = options.engine or engine_choice.selected()
         device = options.device or (None if options.engine else engine_choice.selected_device())
-        executable = engine_choice.compile_for(engine, optimise(capture.program), device)
-        variant = Variant(capture, executable, [] if options.engine else engine_choice.guards())
+        execution = Execution(capture, bound, engine_choice.works_in_place(engine))
+        executable = engine_choice.compile_for(engine, optimise(execution.program), device)
+        variant = Variant(execution, executable, [] if options.engine else engine_choice.guards())
         if capture.sourceless and not variant.bind(args, kwargs):
             raise UnsupportedError(
                 "the function changed an object that outlives the call, or drew from a random "

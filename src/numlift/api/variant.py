@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.calls import Bound, Capture
-from numlift.capture.signals import GuardFailed
+from numlift.capture.signals import GuardFailed, is_interrupt
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
 from numlift.capture.state.outcome import View
@@ -18,18 +18,18 @@ from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
 from numlift.engines.base import Executable
 from numlift.ir import SourceLine
+from numlift.transforms.running import Execution
 
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Variant | None"], Any]
 
 
-class Variant:
-    def __init__(self, capture: Capture, executable: Executable, guards: Sequence[Guard]) -> None:
+class Binder:
+    """Checks a capture's guards, with some more, and fetches the values that its program takes."""
+
+    def __init__(self, capture: Capture, guards: Sequence[Guard]) -> None:
         self.capture = capture
-        self.executable = executable
-        self.failed_at: SourceLine | None = None  # The guard on values that last failed.
         self._state_guards = (*guards, *capture.guards)
         self._guards = (*self._state_guards, *capture.extent_guards)
-        self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
         code = Code(on_failure="None")
         code.check(capture.type_guards)
         code.check(self._guards)
@@ -58,13 +58,23 @@ class Variant:
         code.check(self._state_guards)
         return code.compile("args, kwargs", [f"return ({code.fetch_all(self.capture.inputs)})"])
 
+
+class Variant(Binder):
+    def __init__(
+        self, execution: Execution, executable: Executable, guards: Sequence[Guard]
+    ) -> None:
+        super().__init__(execution.capture, guards)
+        self.execution, self.executable = execution, executable
+        self.failed_at: SourceLine | None = None  # The guard on values that last failed.
+        self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
+
     def run(self, bound: Bound, call: Call) -> Any:
-        return self.capture.run(self.executable, bound, call)
+        return self.execution.run(self.executable, bound, call)
 
     def shortcut(self, bound: Bound, dispatch: Dispatch) -> Callable[..., Any] | None:
         """A function that makes the whole of a call like this one, or else calls ``dispatch``."""
         capture = self.capture
-        if capture.layout is not None or capture.calls_host:
+        if capture.layout is not None or capture.calls_host or self.execution.has_stores:
             return None
         if (entry := self.executable.entry_for(*bound.leaves)) is None:
             return None
@@ -80,15 +90,20 @@ class Variant:
         code.check(self._guards)
         if outcome.writes.parts:
             references = code.fetch_all(capture.references)
-            result = f"{code.constant(outcome.deliver)}(outputs, ({references}), {{}})"
+            result = f"{code.constant(outcome.deliver)}(outputs, ({references}))"
         else:
             result = _expression(code, outcome.result, (self._leaf(code, s) for s in outcome.slots))
+        retry = [
+            "except Exception as error:",
+            f" if {code.constant(is_interrupt)}(error): raise",
+            " outputs = None",
+        ]
         ending = [
             f"try: outputs = entry({code.fetch_all(capture.inputs)})",
             f"except {code.constant(GuardFailed)} as failure:",
             f" outputs, {code.constant(self)}.failed_at = False, failure.source",
             # The full call meets the error again, and makes the writes that come before it.
-            *(["except Exception: outputs = None"] if capture.defers or capture.is_open else []),
+            *(retry if capture.defers or capture.is_open else []),
             "if type(outputs) is tuple: return " + result,
             f"return dispatch(args, kwargs, {code.constant(self)} if outputs is False else None)",
         ]

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture.callees.cloning import clone
-from numlift.capture.context.scope import Scope, current_scope
+from numlift.capture.context.scope import current_scope
+from numlift.capture.plain import to_value
+from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import (
-    GuardFailed,
-    LessonLearnt,
-    SizeMissed,
+    Abort,
+    EffectsConflict,
     SizeNeeded,
-    note_lost_writes,
+    is_interrupt,
+    lost_writes,
+    pass_on_interrupt,
 )
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.checks import errstate_guard, guard_types
-from numlift.capture.state.host import Call
+from numlift.capture.state.host import Call, running_call
 from numlift.capture.state.paths import Guard, Path, held
-from numlift.capture.state.recording import History, Recording, recording
+from numlift.capture.state.python_calls import emit_raise
+from numlift.capture.state.recording import History, Recording, Source, recording
+from numlift.capture.state.safepoints import Safepoint, Safepoints
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
-from numlift.ir import Program, Shape, execute
+from numlift.errors import NumliftError
+from numlift.ir import Program, Shape
 from numlift.ops.primitives import host_call
-
-Runner = Callable[..., Sequence[Any]]
 
 
 class Bound(NamedTuple):
@@ -54,10 +61,20 @@ class Capture:
     layout: Any  # None if the arrays' strides and overlap do not matter.
     may_fail_guard: bool
     calls_host: bool
-    defers: bool  # Writes, or the text of values, which an error would lose.
+    defers: bool  # Writes, cleanup, or the text of values, which an error would lose.
     sourceless: str | None
     shapes: tuple[tuple[int, ...], ...]  # Those that the inputs had.
     extent_guards: tuple[Guard, ...]  # The bounds of the open extents, which no entry checks.
+    is_eager: bool
+    safepoints: tuple[Safepoint, ...]
+    barriers: tuple[Barrier, ...]
+    has_unrecorded_writes: bool
+    has_cleanup: bool
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether Python code that it calls would notice if its writes were deferred."""
+        return any(barrier.is_essential for barrier in self.barriers)
 
     @property
     def is_open(self) -> bool:
@@ -65,28 +82,6 @@ class Capture:
 
     def fits_layout(self, bound: Bound) -> bool:
         return self.layout is None or self.layout == _layout(bound, self.is_open)
-
-    def run(self, runner: Runner, bound: Bound, call: Call) -> Any:
-        """If this raises ``GuardFailed``, nothing is written, and ``call`` has its log."""
-        call.is_cut_short = self.defers
-        try:
-            if self.calls_host:
-                with call.attempt(bound.references.__getitem__, self.may_fail_guard):
-                    outputs = runner(*bound.leaves)
-            else:
-                outputs = runner(*bound.leaves)
-        except Exception as error:
-            is_final = isinstance(error, GuardFailed | MemoryError) or call.host_has_raised
-            if is_final or not self.is_open:
-                raise
-            # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.
-            call.may_open_extents = False
-            raise SizeMissed(None) from None
-        call.is_cut_short = False
-        finals = outputs[len(outputs) - len(self.written) :]
-        for position, final in zip(self.written, finals, strict=True):
-            bound.leaves[position][...] = final
-        return self.outcome.deliver(outputs, bound.references, call.live)
 
 
 def _layout(bound: Bound, is_open: bool) -> Any:
@@ -114,11 +109,13 @@ def capture_call(
     eager: bool,
     guards: bool = True,
     relaxed: bool = False,
+    marks_effects: bool = True,
     shapes: Mapping[Path, Shape] | None = None,
 ) -> tuple[Capture, Bound]:
     """Capture ``function``, leaving no trace on anything that outlives the call.
 
     ``shapes`` gives the inputs open extents. It lists the arguments' leaves first, in order.
+    Unless it ``marks_effects``, the caller must refuse a capture that has written to an array.
     """
     inputs = list(map(Input.of, arguments.leaves()))
     if shapes:
@@ -127,12 +124,20 @@ def capture_call(
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
-        scope.relaxed, scope.session.examples.call = relaxed, call
-        traced = arguments.traced(state, iter(tracers))
+        scope.relaxed = relaxed
+        if marks_effects and not eager:
+            scope.session.safepoint = safepoints.add
+            scope.session.emit_raise = functools.partial(emit_raise, state)
         try:
-            result = clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
+            result = _call(state, function, arguments, tracers)
+        except Exception as error:
+            if not eager and _defers(state) and call.can_start_again:
+                raise Abort(error) from None  # So that no effect is run: plain Python will do it.
+            raise
         finally:
-            call.is_cut_short = _defers(state, scope)
+            call.is_cut_short = _defers(state)
+        for barrier in state.barriers:
+            barrier.finish(state)
         plan, outputs = outcome.plan(state, result)
         planned.append(plan)
         spelled = scope.session.spellings.values()
@@ -144,27 +149,40 @@ def capture_call(
     while True:
         with (
             recording(history, shapes or {}) as state,
-            call.attempt(state.reference, may_retry=True),
+            call.attempt(state.referents, may_retry=True),
         ):
+            safepoints = Safepoints(state)
             try:
-                traced = trace(body, inputs, eager=eager, guards=guards)
+                traced = trace(
+                    body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
+                )
             except Exception as error:
-                if state.traced_by_choice and not shapes:
+                is_final = is_interrupt(error) or call.host_has_raised or call.changes_made
+                if isinstance(error, EffectsConflict):
+                    error.guards = tuple(state.guards.values())
+                elif state.traced_by_choice and not (shapes or is_final):
                     history.may_trace, first_error = False, error
                     continue
                 history.may_trace |= first_error is not None
                 raise
         defers, call.is_cut_short = call.is_cut_short, False
         if not _learn_written(state, traced) and history.spelled.isdisjoint(state.traced_numbers):
-            return _finish(state, traced, planned[-1], defers)
+            return _finish(state, traced, planned[-1], defers, safepoints)
 
 
-def _defers(state: Recording, scope: Scope) -> bool:
-    arrays = (tracer for tracer, _ in scope.arguments if isinstance(tracer, ArrayTracer))
+def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]) -> Any:
+    state.scope.session.examples.call = running_call()
+    traced = arguments.traced(state, iter(tracers))
+    return clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
+
+
+def _defers(state: Recording) -> bool:
+    arrays = (tracer for tracer, _ in state.scope.arguments if isinstance(tracer, ArrayTracer))
     is_written = any(array.buffer.is_written for array in arrays)
     is_written = is_written or not all(constant.is_intact for constant in state.constants)
-    session = scope.session
-    return bool(is_written or state.journal or session.spellings or session.has_lost_writes)
+    session = state.scope.session
+    has_rest = session.has_unrecorded_writes or session.has_cleanup
+    return bool(is_written or state.journal or session.spellings or has_rest)
 
 
 def _learn_written(state: Recording, traced: Traced) -> bool:
@@ -176,19 +194,23 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
         for source, _, _ in state.constants
         if any(np.may_share_memory(source.value, array) for array in written)
     }
+    paths.update(*(barrier.constants for barrier in state.barriers))
     state.history.written |= paths
     return bool(paths)
 
 
 def _finish(
-    state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool
+    state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool, safepoints: Safepoints
 ) -> tuple[Capture, Bound]:
-    references = list(state.references)
+    references = list(map(Source, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
         references += [constant.source for constant in state.constants]
     bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
     type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)
-    is_open, needs_layout = bool(extent_guards), traced.uses_layout or traced.written
+    is_open, needs_layout = (
+        bool(extent_guards),
+        traced.uses_layout or traced.written or state.barriers,
+    )
     if is_open and needs_layout and not _is_plain(bound):
         raise SizeNeeded(traced.program.free_symbols)
     capture = Capture(
@@ -206,37 +228,60 @@ def _finish(
         state.sourceless,
         tuple(map(np.shape, bound.leaves)),
         extent_guards,
+        state.scope.eager,
+        tuple(safepoints.found),
+        tuple(state.barriers),
+        state.scope.session.has_unrecorded_writes,
+        state.scope.session.has_cleanup,
     )
     return capture, bound
 
 
-def interpreted(program: Program) -> Runner:
-    def run(*leaves: Any) -> list[Any]:
-        types = program.input_types
-        arrays = [np.asarray(leaf, type.dtype) for leaf, type in zip(leaves, types, strict=True)]
-        return [np.array(output) for output in execute(program, arrays)]
+def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> Any:
+    """Finish a call that an error has cut short, where plain Python would repeat a host call.
 
-    return run
+    Each operation is evaluated as it is captured, so the error comes at its own line and meets its
+    handlers. The host calls so far are answered from the log. Whatever was written is delivered.
+    """
+    stores: list[tuple[Any, Any]] = []
+    ending: list[Any] = []
+
+    def body(*tracers: Any) -> NoReturn:
+        session, result, failure = current_scope().session, None, None
+        session.is_replay = True
+        try:
+            result = _call(state, function, arguments, tracers)
+        except Exception as error:
+            pass_on_interrupt(error)
+            if isinstance(failure := error, NumliftError):
+                raise
+            if session.has_lost_writes:
+                raise Abort(lost_writes(error)) from None
+            fill_in(error, session)
+        arrays = [(x.tracer, x.source.value) for x in state.constants if not x.is_intact]
+        for tracer, passed in state.scope.arguments:
+            if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:
+                arrays.append((tracer, passed))
+        plan, outputs = outcome.plan(state, result)
+        values = [np.array(session.examples.of(to_value(x).atom)) for x in outputs]
+        stores.extend((real, np.array(session.examples.of(x.read().atom))) for x, real in arrays)
+        ending.extend((plan, values, failure))
+        raise Abort(_Replayed())
+
+    call.is_cut_short = False
+    with recording(History(may_trace=False), {}) as state, call.attempt(state.referents, True):
+        inputs = list(map(Input.of, arguments.leaves()))
+        with contextlib.suppress(_Replayed):
+            trace(body, inputs, eager=True, marks_effects=True)
+    for real, final in stores:
+        bits = f"V{final.itemsize}"
+        np.copyto(real, final, where=np.array(real, final.dtype).view(bits) != final.view(bits))
+    plan, values, failure = ending
+    result = plan.deliver(values, state.referents, call)
+    if failure is not None:
+        raise failure
+    return result
 
 
-def run_once(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    prepare: Callable[[Program], Runner] | None = None,
-) -> Any:
-    """Capture a call, run it and forget it: what a transform does without ``jit``."""
-    arguments, call, history = Arguments(tuple(args), kwargs), Call(), History()
-    try:
-        while True:
-            capture, bound = capture_call(function, arguments, call, history, eager=True)
-            try:
-                return capture.run((prepare or interpreted)(capture.program), bound, call)
-            except LessonLearnt:
-                continue
-            except GuardFailed:  # Simplifying changed a rounding; the examples came from this one.
-                return capture.run(interpreted(capture.program), bound, call)
-    except Exception as error:
-        if call.is_cut_short:
-            note_lost_writes(error)
-        raise
+class _Replayed(Exception):
+    """Ends a replay, which needs no program."""

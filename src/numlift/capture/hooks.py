@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.util
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -288,13 +287,3 @@ class _Context:
         self._body.__exit__(None, None, None)
         suppresses = self._exit(kind, error, traceback)
         return suppresses and not isinstance(error, Abort)
-
-
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """Run plain Python in the middle of a capture."""
-    saved, active.recording = active.recording, None
-    try:
-        yield
-    finally:
-        active.recording = saved

@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from types import BuiltinMethodType, CellType, FunctionType, MethodType
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from numlift.capture import hooks, trees
-from numlift.capture.callees.rewriting import is_rewritten
-from numlift.capture.context.scope import current_scope
+from numlift.capture import trees
 from numlift.capture.plain import lower
-from numlift.capture.python.texts import join_text, split_text
-from numlift.capture.signals import refusal
-from numlift.capture.state import host
-from numlift.capture.state.paths import ARGS, KWARGS
-from numlift.capture.state.recording import Recording, active
-from numlift.capture.tracer import Tracer
+from numlift.capture.state.python_calls import emit_python_call
+from numlift.capture.state.recording import active
 from numlift.ir import ArrayType
-from numlift.ir.builder import detached
 from numlift.ops.dimensions import as_shape
 from numlift.ops.refusals import supported_dtype
-
-# Makes an object anew at each call, from that call's values and objects.
-Recipe: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
 
 
 def callback(
@@ -49,18 +38,12 @@ def callback(
                 f"`{name}` returned the shapes {shapes}, which result_type does not give"
             )
         return structure.unflatten(x[()] for x in results)
-    parts = _Parts(state)
-    recipe = parts.recipe((function, args, kwargs))
-
-    def run(*given: Any) -> list[Any]:
-        *objects, values = given
-        with hooks.suspended(), detached():  # Capture runs it too, if Python needs its result.
-            return _converted(name, structure, dtypes, _partial(*recipe(values, objects))())
-
-    run.__name__ = name
-    results = host.emit(state, run, [parts.tracers], {}, parts.objects, types or None)
-    if (scope := current_scope()).eager and scope.certain:  # As a `print` here would.
-        scope.session.examples.run_effects()
+    finish = functools.partial(_converted, name, structure, dtypes)
+    call = function, args, kwargs
+    is_print = function is _print_formatted
+    results = emit_python_call(
+        state, name, call, finish, types or None, runs=args if is_print else call
+    )
     return structure.unflatten(results or ())
 
 
@@ -95,79 +78,3 @@ def _converted(name: str, structure: trees.Structure, dtypes: list[Any], result:
         if not np.can_cast(array.dtype, dtype, "same_kind"):
             raise TypeError(f"`{name}` returned {array.dtype}, but its result_type is {dtype}")
     return [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
-
-
-class _Parts:
-    """What a callback reaches that differs from call to call, in its closure too."""
-
-    def __init__(self, state: Recording) -> None:
-        self.tracers: list[Tracer] = []
-        self.objects: list[Any] = []
-        self._state = state
-        self._opened: set[int] = set()  # The functions being taken apart, which may recur.
-
-    def recipe(self, thing: Any) -> Recipe:
-        cls, state = type(thing), self._state
-        if isinstance(thing, Tracer):
-            self.tracers.append(thing)
-            position = len(self.tracers) - 1
-            return lambda values, objects: values[position]
-        path = state.path_of(thing)
-        if id(thing) in state.live or (path is not None and path.is_within((ARGS, KWARGS))):
-            self.objects.append(thing)
-            position = len(self.objects) - 1
-            return lambda values, objects: objects[position]
-        if cls is MethodType:
-            return self._made_by(MethodType, thing.__func__, thing.__self__)
-        if cls is BuiltinMethodType and isinstance(thing.__self__, list | dict | set):
-            if state.path_of(thing.__self__) is None:
-                why = "a callback cannot change a container that the transformed function made"
-                raise refusal(why, "Make the container outside, or give a result_type")
-            return self._made_by(getattr, thing.__self__, thing.__name__)
-        if cls is BuiltinMethodType and state.path_of(thing.__self__) is not None:
-            return self._made_by(getattr, thing.__self__, thing.__name__)
-        if path is not None:
-            thing = state.original(thing)
-            state.pin(thing)
-        elif (recipe := self._local(thing)) is not None:
-            return recipe
-        return lambda values, objects: thing
-
-    def _local(self, thing: Any) -> Recipe | None:
-        """For something that the captured code made, and which may hold tracers."""
-        cls = type(thing)
-        if cls is functools.partial:
-            return self._made_by(_partial, thing.func, thing.args, thing.keywords)
-        if cls is CellType and thing != CellType():  # It is not empty.
-            return self._made_by(CellType, thing.cell_contents)
-        if cls is FunctionType and id(thing) not in self._opened:
-            if not (thing.__closure__ or is_rewritten(thing.__code__)):
-                return None
-            self._opened.add(id(thing))
-            parts = thing.__closure__, thing.__defaults__, thing.__kwdefaults__
-            empty_cells = tuple(CellType() for _ in thing.__closure__ or ())
-            blank = _function_like(thing, empty_cells, None, None)  # It keeps no tracer alive.
-            recipe = self._made_by(functools.partial(_function_like, blank), *parts)
-            self._opened.remove(id(thing))
-            return recipe
-        if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
-            self._state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
-            return self._made_by(join_text, *pieces)
-        if (opened := trees.open_container(thing)) is not None:
-            close = functools.partial(trees.close_container, cls, opened.names, opened.extra)
-            return self._made_by(lambda *children: close(children), *opened.children)
-        return None
-
-    def _made_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
-        recipes = list(map(self.recipe, parts))
-        return lambda values, objects: make(*(recipe(values, objects) for recipe in recipes))
-
-
-def _partial(function: Any, args: Any, kwargs: Any) -> Any:
-    return functools.partial(function, *args, **kwargs)
-
-
-def _function_like(model: Any, closure: Any, defaults: Any, keyword_defaults: Any) -> Any:
-    function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, closure)
-    function.__kwdefaults__ = keyword_defaults
-    return function

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import itertools
+import signal
 import threading
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
 
-from numlift.errors import NumliftError, TracerLeakError, UndecidableSizeError, UnsupportedError
-from numlift.ir import SourceLine, Symbol, building
+from numlift.errors import TracerLeakError, UndecidableSizeError, UnsupportedError
+from numlift.ir import Equation, SourceLine, Symbol, building
 from numlift.ops.refusals import explain
+
+_INTERRUPT = "_numlift_interrupt"
 
 
 class GuardFailed(Exception):
@@ -35,6 +43,16 @@ class SizeNeeded(UndecidableSizeError):
         self.symbols = symbols
 
 
+class EffectsConflict(UnsupportedError):
+    """No one program can keep the function's effects in order. Plain Python must run it."""
+
+    def __init__(self, why: str, source: SourceLine | None = None) -> None:
+        remedy = "Call the callback outside the transformed function, or pass it all that it needs"
+        super().__init__(explain(why, remedy, source))
+        self.why, self.source = why, source
+        self.guards: Sequence[Any] = ()  # On the state under which the function comes to this.
+
+
 class Abort(BaseException):
     """Carries an error to the transform's boundary, past every ``except Exception`` on the way."""
 
@@ -52,7 +70,10 @@ class AmbiguousWrite(Abort):
 
 
 class EarlierFailure(Abort):
-    """An example showed that plain Python would have raised before it got here."""
+    """An example showed that plain Python would have raised before it got here.
+
+    It also carries interrupts, as no other way of capturing the code would avoid them.
+    """
 
 
 class _Latest(threading.local):
@@ -70,13 +91,56 @@ def refusal(
     return error if building() is None else Abort(error)
 
 
-def note_lost_writes(error: Exception) -> None:
-    note = (
-        "Any writes that the transformed function made to its arguments or to Python objects "
-        "before this error were discarded."
+def lost_writes(error: Exception) -> UnsupportedError:
+    """What to raise in place of an error that leaves writes unmade."""
+    why = (
+        f"the function raised {error!r} inside a derivative or a vmap that had written to an "
+        "argument or an object, and those writes cannot be made"
     )
-    if not isinstance(error, NumliftError) and note not in getattr(error, "__notes__", ()):
-        error.add_note(note)
+    return UnsupportedError(explain(why, "Write to a copy, or avoid the error"))
+
+
+def is_guard(equation: Equation) -> bool:
+    """Whether it is a check or a host call that can ask for another program."""
+    if (error := equation.params.get("error")) is not None:
+        kind = getattr(error, "func", None)
+        return isinstance(kind, type) and issubclass(kind, GuardFailed)
+    return getattr(equation.params.get("function"), "is_guard", False)
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether it came from Ctrl-C or a signal handler, and so says nothing about the code.
+
+    A handler is known by its frame, which Python gives the frame that it interrupts.
+    """
+    error = error.error if isinstance(error, Abort) else error
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    if any(map(_is_signal_handler, frames)):
+        vars(error)[_INTERRUPT] = True  # Its traceback may be replaced on the way out.
+    return isinstance(error, KeyboardInterrupt) or _INTERRUPT in vars(error)
+
+
+def _is_signal_handler(frame: FrameType) -> bool:
+    code, caller = frame.f_code, frame.f_back
+    has_rest = bool(code.co_flags & inspect.CO_VARARGS)
+    if caller is None or (code.co_argcount < 2 and not has_rest):
+        return False
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + has_rest]
+    given: list[Any] = list(map(frame.f_locals.get, names))
+    if has_rest and type(given[-1]) is tuple:
+        given += given.pop()
+    pairs = itertools.pairwise(given)
+    if any(other is caller and isinstance(number, int) for number, other in pairs):
+        return True
+    has_lost_one = any(x is None for x in given)
+    installed = map(signal.getsignal, signal.valid_signals()) if has_lost_one else ()
+    return any(getattr(handler, "__code__", None) is code for handler in installed)
+
+
+def pass_on_interrupt(error: BaseException) -> None:
+    """For a handler in capture: end the capture, past all other handlers, on an interrupt."""
+    if is_interrupt(error):
+        raise EarlierFailure(error) if isinstance(error, Exception) and building() else error
 
 
 def leak(what: str) -> BaseException:

@@ -14,13 +14,16 @@ from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import layouts
 from numlift.capture.memory.buffers import Buffer
 from numlift.capture.memory.overlaps import Shared, is_followed, shared_by, watch_overlaps
+from numlift.capture.memory.writing import store, write, writeable
 from numlift.capture.plain import check_class, to_value
 from numlift.capture.python.texts import fill_in
-from numlift.capture.signals import Abort, EarlierFailure, refusal
+from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
 from numlift.ir.checker import after_pass
+from numlift.ops.dimensions import respell
+from numlift.ops.emit import literal
 from numlift.ops.refusals import supported_dtype
 from numlift.ops.value import Value
 
@@ -83,9 +86,9 @@ class Traced:
         arrays = [x for x, _ in current_scope().outermost.arguments if isinstance(x, ArrayTracer)]
         values = ((x, x.buffer.contents.value) for x in arrays)
         arrays = [x for x, value in values if value is not None and value.atom in used]
-        count = len(self.written)
+        count, current_scope().session.has_lost_writes = len(self.written), False
         for counter, final in zip(self.counters, final_values[count:], strict=True):
-            counter.write(to_value(final))
+            write(counter, (), to_value(final))
         for position, final in zip(self.written, final_values[:count], strict=True):
             others = arrays + [
                 leaf
@@ -94,7 +97,8 @@ class Traced:
             ]
             before = {x.buffer: x.buffer.contents for x in others if isinstance(x, ArrayTracer)}
             before |= {buffer: buffer.contents for buffer in self.outer_reads}
-            leaves[position][...] = final
+            target = writeable(leaves[position])
+            store(target, respell(to_value(final), target.traced_type.shape))
             if any(buffer.contents is not contents for buffer, contents in before.items()):
                 raise refusal(
                     "under a derivative or a vmap, the function writes to an argument that shares "
@@ -110,14 +114,17 @@ def trace(
     eager: bool | None = None,
     guards: bool | None = None,
     carries_counters: bool = False,
+    marks_effects: bool = False,
 ) -> Traced:
     """Capture a function from tracers to a flat sequence of arrays and numbers.
 
     An ``eager`` trace unrolls loops and shows values as text. Without ``guards``, branches become
     conditionals wherever they can. Both default to the enclosing trace's setting, or to true.
+    An outermost trace that ``marks_effects`` puts markers on its writes to the inputs' memory.
     """
     scope = Scope(eager=eager, guards=guards)
     scope.carries_counters = carries_counters
+    scope.session.marks_effects |= marks_effects
     try:
         tracers = [_add_input(scope, each) for each in inputs]
         scope.has_lanes |= any(each.example is None for each in inputs)
@@ -125,7 +132,8 @@ def trace(
             try:
                 results = function(*tracers)
             except (Exception, EarlierFailure) as error:
-                _drop_writes(error.error if isinstance(error, Abort) else error, scope)
+                pass_on_interrupt(error)
+                _end_writes(error.error if isinstance(error, Abort) else error, scope)
                 if isinstance(error, Exception):
                     _explain(error, scope)
                 raise
@@ -161,6 +169,8 @@ def _add_input(scope: Scope, input: Input) -> Tracer:
                 tracer.layout = layouts.of_array(example)
             elif not example.flags.c_contiguous:
                 tracer.layout = None
+            if scope.session.marks_effects and scope.outer is None:
+                tracer.buffer.ref, tracer.buffer.layout = len(scope.inputs) - 1, tracer.layout
         tracer.buffer.passed, tracer.buffer.lane_axis = input.lanes or (example, None)
         watch_overlaps(tracer.buffer, scope)
     scope.arguments.append((tracer, example))
@@ -180,6 +190,8 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
     flags = scope.session.uses_layout, scope.session.guarded
     overlaps = _overlaps(scope, buffers) if scope.outer and written else {}
+    if scope.outer and any(map(_is_the_callers, [*(buffers[k] for k in written), *scope.journal])):
+        scope.session.has_unrecorded_writes = scope.session.has_lost_writes = True
     return Traced(
         program,
         closed_over,
@@ -207,12 +219,31 @@ def _overlaps(scope: Scope, buffers: dict[int, Buffer]) -> dict[tuple[int, int],
     }
 
 
-def _drop_writes(error: Exception, scope: Scope) -> None:
-    """An inner trace that raises makes no writes, so the code around it must not carry on."""
+def _is_the_callers(buffer: Buffer) -> bool:
+    return buffer.outermost.passed is not None
+
+
+def _end_writes(error: Exception, scope: Scope) -> None:
+    """An inner trace has raised. Give its writes to its arguments, as constants, if they are known.
+
+    Those constants have no derivative and hold for this call only, so the code around the trace
+    must not carry on.
+    """
     arrays = (x for x, _ in scope.arguments if isinstance(x, ArrayTracer))
+    written = [x.buffer for x in arrays if x.buffer.is_written]
     is_real = scope.certain and not isinstance(error, NumliftError)
-    if scope.outer is None or not is_real or not any(x.buffer.is_written for x in arrays):
+    if scope.outer is None or not is_real or not written:
         return
+    session, examples = scope.session, scope.session.examples
+    session.has_unrecorded_writes = True
+    for buffer in written:
+        atom = buffer.read().atom
+        if session.is_replay and not scope.has_lanes and examples.has(atom):
+            final = literal(examples.of(atom))
+            with scope.outer.resumed():
+                store(buffer.passed, final)
+        else:
+            session.has_lost_writes |= _is_the_callers(buffer)
     refused = refusal(
         f"a derivative or a vmap raised {type(error).__name__} after writing to an argument, "
         "and that write cannot be made",
@@ -222,7 +253,6 @@ def _drop_writes(error: Exception, scope: Scope) -> None:
     def refuse() -> None:
         raise refused
 
-    scope.session.has_lost_writes = True
     scope.outer.trace.final_checks.append(refuse)
 
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from numlift import ir
 from numlift.api import engine_choice
-from numlift.capture import hooks, trees
+from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.plain import mapped
 from numlift.capture.state.exposure import freeze
 from numlift.capture.state.paths import Test, held
-from numlift.capture.state.recording import active
+from numlift.capture.state.recording import active, suspended
 from numlift.core.equations import bind
 from numlift.core.programs import trace_call
 from numlift.core.types import type_of
@@ -142,7 +142,7 @@ class Primitive(ir.Primitive):
             remedy = "Give it one with .define_transpose" if kind == "transpose" else remedy
             raise UnsupportedError(f"{problem}.\n  {_line()}\n  {remedy}.")
         rule = self._rules[kind]
-        with detached(), hooks.suspended():
+        with detached(), suspended():
             program = trace_call(lambda *xs: call(clone(rule), *xs), types, {})
         if program.written:
             problem = f"the {kind} rule of `{self.name}` writes to an argument"
@@ -158,7 +158,7 @@ class Primitive(ir.Primitive):
     def _infer(self, /, *types: ArrayType, **params: Any) -> list[ArrayType]:
         if "type" not in self._rules:
             return self._written_out("expansion", types, params).output_types
-        with detached(), hooks.suspended():
+        with detached(), suspended():
             return list(map(type_of, self._listed(self._rules["type"](*types, **params))))
 
     def _evaluate(self, /, *arrays: Any, **params: Any) -> list[Any]:
@@ -166,7 +166,7 @@ class Primitive(ir.Primitive):
         params = {name: mapped(_as_program, value) for name, value in params.items()}
         if "evaluation" not in self._rules:
             return execute(self._written_out("expansion", types, params), arrays)
-        with detached(), hooks.suspended():
+        with detached(), suspended():
             results = self._rules["evaluation"](*map(np.array, arrays), **params)
         results = list(map(np.array, self._listed(results)))
         self._expect("evaluation", list(map(type_of, results)), self._infer(*types, **params))

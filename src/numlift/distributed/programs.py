@@ -10,7 +10,7 @@ import numpy as np
 
 from numlift.api import engine_choice
 from numlift.api.rowwise import totals_of
-from numlift.api.variant import Variant
+from numlift.api.variant import Binder
 from numlift.capture import trees
 from numlift.capture.calls import Bound, Capture, capture_call
 from numlift.capture.signals import SizeNeeded
@@ -22,7 +22,6 @@ from numlift.capture.state.recording import LARGEST_CONSTANT, History
 from numlift.distributed.cluster import Cluster, Worker
 from numlift.distributed.sources import is_draws, open_container
 from numlift.distributed.tasks import Bundle
-from numlift.engines.numpy import NumpyExecutable
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol
 from numlift.ops.primitives import Operation, host_call
@@ -54,7 +53,9 @@ def _partition_totals(order: int, bhhh: bool, params: Any, f: Any, rows: Any, *s
 def _capture(evaluation: Evaluation, history: History, likely_rows: int) -> tuple[Capture, Bound]:
     function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
     arguments = Arguments(evaluation.arguments, {})
-    run = functools.partial(capture_call, function, arguments, eager=False, guards=False)
+    run = functools.partial(
+        capture_call, function, arguments, eager=False, guards=False, marks_effects=False
+    )
     # With a fixed row count first, so that the user's errors come in their usual words.
     fixed, bound = run(Call(), history)
     rows, columns = Symbol("rows", likely=likely_rows).size, evaluation.positions_in(bound)[1:]
@@ -98,7 +99,7 @@ class PortableProgram:
         # An extension's rules are captured here, where their source is.
         self._program = lower(optimise(capture.program), self._engine)
         guards = [] if engine else engine_choice.guards()
-        self.bind = Variant(capture, NumpyExecutable(self._program), guards).bind
+        self.bind = Binder(capture, guards).bind
         self._calls_python = any(
             equation.primitive is host_call or not isinstance(equation.primitive, Operation)
             for equation in self._program.walk()
@@ -147,7 +148,7 @@ class PortableProgram:
             terms = (each[slot.position] for each in outputs)
             with np.errstate(all="ignore"):
                 combined[slot.position] = functools.reduce(np.add, terms)
-        return outcome.deliver(combined, bound.references, {})
+        return outcome.deliver(combined, bound.references)
 
 
 def _are_same(arrays: dict[int, Any], snapshots: dict[int, Any]) -> bool:

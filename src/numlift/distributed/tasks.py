@@ -96,7 +96,7 @@ def evaluate(parcel: Parcel, bundle: Bundle, *parts: Columns) -> list[Any] | Gua
         inputs = {**request.inputs, **bundle.constants, **dict(rows)}
         _check_length(columns, span)
         try:
-            with HiddenFrames(), Call().attempt(objects.__getitem__, may_retry=False):
+            with HiddenFrames(), Call().attempt(objects, may_retry=False):
                 outputs.append(executable(*(inputs[k] for k in range(len(inputs)))))
         except GuardFailed as failure:  # No error: the client captures another path.
             return failure

@@ -12,7 +12,6 @@ import numpy as np
 from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.calls import run_once
 from numlift.capture.memory.overlaps import with_shared
 from numlift.capture.state import frames
 from numlift.capture.state.arguments import keeping_unchanged
@@ -23,6 +22,7 @@ from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
+from numlift.transforms.running import run_once
 from numlift.transforms.structure import inline
 
 

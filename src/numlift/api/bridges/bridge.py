@@ -12,7 +12,7 @@ import numpy as np
 
 from numlift.api.bridges.routine import CUSTOM_ORDERS, Routine
 from numlift.api.jit import MOST_VARIANTS
-from numlift.api.variant import Variant
+from numlift.api.variant import Binder
 from numlift.capture import Kind, from_value, to_value, trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.callees.source_text import remember_source
@@ -22,7 +22,6 @@ from numlift.capture.state.host import Call
 from numlift.capture.state.outcome import Output, View
 from numlift.capture.state.recording import Foreign, History, active
 from numlift.capture.wrapper import Wrapper
-from numlift.engines.numpy import NumpyExecutable
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Literal, Program, SourceLine, building
 from numlift.ir.program import is_opaque
@@ -92,7 +91,13 @@ class Bridge(Wrapper):
         with self._lock, differentiating(CUSTOM_ORDERS):
             while True:
                 capture, bound = capture_call(
-                    function, arguments, Call(), self._history, eager=False, guards=False
+                    function,
+                    arguments,
+                    Call(),
+                    self._history,
+                    eager=False,
+                    guards=False,
+                    marks_effects=False,
                 )
                 if not (self._history.may_trace and _needs_constants(capture, bound)):
                     break
@@ -138,7 +143,7 @@ class _Form:
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.bind = Variant(capture, NumpyExecutable(capture.program), ()).bind
+        self.bind = Binder(capture, ()).bind
         self._routines: dict[Narrowing, Routine] = {}
         outcome, count = capture.outcome, capture.outcome.result.leaf_count
         self._results = outcome.slots[:count]
@@ -176,7 +181,7 @@ class _Form:
         return self._routines[narrow]
 
     def deliver(self, outputs: Sequence[Any], bound: Bound) -> Any:
-        self._writes.deliver(self._constants, bound.references, {})
+        self._writes.deliver(self._constants, bound.references)
         computed = iter(outputs)
         return self.capture.outcome.result.unflatten(
             next(computed) if type(slot) is Output else bound.references[slot.position]  # type: ignore[union-attr]

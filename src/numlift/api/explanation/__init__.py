@@ -11,6 +11,7 @@ from numlift.api.guard_wording import describe_guards
 from numlift.api.jit import Compiled, Options
 from numlift.api.variant import Variant
 from numlift.capture.signals import GuardFailed
+from numlift.capture.state.host import Call
 from numlift.engines.base import Finding, Plan
 from numlift.ir import Program
 from numlift.ir.tracebacks import HiddenFrames
@@ -80,4 +81,5 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
     with HiddenFrames():
         variant, bound = compiled._variant_for(args, kwargs)
-    return Explanation(compiled, variant, variant.executable.plan(*bound.leaves))
+    leaves = variant.execution.arguments(bound, Call())
+    return Explanation(compiled, variant, variant.executable.plan(*leaves))

@@ -27,7 +27,7 @@ from numlift.capture.state import attributes, containers, effects, frames
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
 from numlift.capture.state.paths import Question, held
-from numlift.capture.state.recording import CONTAINERS, Recording
+from numlift.capture.state.recording import CONTAINERS, Recording, suspended
 
 # These look at their caller's frame, or at nothing that a guard does not already cover.
 _CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
@@ -140,7 +140,7 @@ def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     # Asked again at each call, since the cache may be cleared and its result may be changed.
     ask = Question.of("__call__", concrete(args), concrete(kwargs))
     path = (state.path_of(function) or held(function)).apply(ask)
-    with hooks.suspended():
+    with suspended():
         result = ask(function)
     return state.read(path, result)
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded
+from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded, is_interrupt
 from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ops.primitives import for_loop, host_call, while_loop
+from numlift.ops.primitives.memory import MARKERS
 
 if TYPE_CHECKING:
     from numlift.capture.state.host import Call
@@ -75,6 +76,9 @@ class Examples:
 
     def record(self, equation: Equation, certain: bool, has_lanes: bool) -> None:
         """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
+        if equation.primitive in MARKERS:
+            self.equate(equation.results[0], equation.operands[0])
+            return
         if has_lanes and _contains(equation, host_call):
             return  # Each lane makes its own call.
         needs = _needs(equation)
@@ -127,7 +131,8 @@ class Examples:
             self._evaluate(_nodes([atom]))
         return self._interpreter.read(atom)
 
-    def run_effects(self) -> None:
+    def run_effects(self, is_current: bool = False) -> None:
+        """Run the checks and host calls so far. If the latest ``is_current``, Python is there."""
         while self._effects_run < len(self._effects):
             equation = self._effects[self._effects_run]
             self._effects_run += 1
@@ -139,6 +144,8 @@ class Examples:
             except GuardFailed:
                 continue  # It came from another engine's rounding, and is not the user's error.
             except Exception as error:
+                if is_current and not is_interrupt(error):
+                    raise
                 raise EarlierFailure(error) from None
             finally:
                 self._note_position()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numlift.capture.context.examples import Examples
-from numlift.capture.signals import refusal
+from numlift.capture.signals import is_guard, refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from numlift.capture.memory.buffers import Buffer, Contents
     from numlift.capture.tracer import Tracer
     from numlift.ops.value import Value
+
+
+LATEST_SAFEPOINT = "safepoint"  # A key in ``Scope.facts``.
 
 
 @dataclass
@@ -35,7 +38,19 @@ class Session:
     # What the code has assigned to in lasting objects: each one's name, holder and key.
     assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
     uses_layout: bool = False
-    has_lost_writes: bool = False  # An error ended an inner trace that had written to arguments.
+    # Whether the program is to mark its effects on the caller's memory and objects.
+    marks_effects: bool = False
+    # Called before each effect of the outermost trace, to record the writes to objects so far.
+    safepoint: Callable[[], None] | None = None
+    # Emits a host call that raises an error with its traced values filled in, and says if it did.
+    emit_raise: Callable[[Exception], bool] | None = None
+    # Whether an error can leave writes undone that no safepoint records, or a message unfinished,
+    has_unrecorded_writes: bool = False
+    # and whether it can skip a ``finally`` or an ``__exit__``.
+    has_cleanup: bool = False
+    # Whether each effect happens as it is captured, so that its error is raised at its line.
+    is_replay: bool = False
+    has_lost_writes: bool = False  # An error ended a ``vmap`` that had written to its arguments.
     folds: bool = False  # Whether equations of constants are worked out at once.
     # How many times the Python loops that are being unrolled repeat the current line.
     repeats: int = 1
@@ -139,13 +154,23 @@ class Scope(Builder):
             return results
         results = super().emit(primitive, operands, params)
         equation = self.equations.pop()
+        if equation.has_effect and not is_guard(equation):
+            self.session.has_cleanup |= bool(self.session.handlers)
+            self.safepoint()
         if equation.has_effect and self.session.on_effect and self.session.handlers:
             self.session.on_effect(self, equation)
         else:
             self.append(equation)
+        if self.session.is_replay and equation.has_effect:
+            self.session.examples.run_effects(is_current=True)
         if key is not None and (primitive is fail_if or not equation.has_effect):
             self.facts[key] = results
         return results
+
+    def safepoint(self) -> None:
+        """Record the writes to objects so far, in case the program stops at what comes next."""
+        if self.session.safepoint is not None and self.trace.outer is None:
+            self.session.safepoint()
 
     def _fold(
         self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]

@@ -15,7 +15,7 @@ from numlift.capture.control.conditionals import Conditional, Side
 from numlift.capture.control.handlers import Handler, trying
 from numlift.capture.control.jumps import NO_JUMP, Block, Ending, Jump, unless_jumped
 from numlift.capture.control.places import Snapshot
-from numlift.capture.signals import Abort
+from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.ops.value import Value
 
 
@@ -37,6 +37,7 @@ def run_try(
         except Abort:
             raise
         except BaseException as error:
+            pass_on_interrupt(error)
             return handle(error)
         return ending if orelse is None else unless_jumped(ending, orelse, [orelse], dead)
 

@@ -9,11 +9,12 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import Scope, active_scope
-from numlift.capture.signals import Abort, GuardFailed, refusal
+from numlift.capture.signals import Abort, GuardFailed, is_interrupt, pass_on_interrupt, refusal
 from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine
 from numlift.ir.interpreter import evaluate_equation
@@ -44,6 +45,9 @@ def trying(handler: Handler) -> Iterator[None]:
         yield
     except NumliftError as error:
         raise Abort(error).with_traceback(error.__traceback__) from None
+    except Exception as error:
+        pass_on_interrupt(error)
+        raise
     finally:
         scope.session.handlers.remove(handler)
 
@@ -58,14 +62,18 @@ def within(manager: Any) -> contextlib.AbstractContextManager[None]:
     # A manager that is made from a generator catches with a ``try`` of its own.
     if leave is None or inspect.isgenerator(getattr(manager, "gen", None)):
         return contextlib.nullcontext()
-    steps = itertools.pairwise(dis.get_instructions(leave))
-    returned = (
-        last if last.opname == "RETURN_CONST" else before
-        for before, last in steps
-        if "RETURN" in last.opname
-    )
-    can_swallow = any(not step.opname.endswith("_CONST") or step.argval for step in returned)
-    return catching(lambda: Exception if can_swallow else ())
+    return catching(lambda: Exception if _may_return_true(leave) else ())
+
+
+def _may_return_true(code: CodeType) -> bool:
+    """Whether any ``return`` gives something other than a false constant."""
+    for before, last in itertools.pairwise(dis.get_instructions(code)):
+        if "RETURN" in last.opname:
+            source = last if last.opname == "RETURN_CONST" else before
+            has_other_sources = source is before and last.is_jump_target
+            if has_other_sources or not source.opname.endswith("_CONST") or source.argval:
+                return True
+    return False
 
 
 def _emit_effect(scope: Scope, equation: Equation) -> None:
@@ -145,11 +153,14 @@ class _Expecting:
     handled: tuple[Any, ...]
     failure: type[BaseException] | None
     source: SourceLine | None
+    is_guard = True
 
     def __call__(self, *operands: Any) -> Any:
         try:
             results = self.function(*operands)
         except Exception as error:
+            if is_interrupt(error):
+                raise
             if type(error) is self.failure:
                 return []
             if isinstance(error, self.handled):
@@ -173,6 +184,7 @@ def _emit_host_call(scope: Scope, equation: Equation, handled: tuple[Any, ...]) 
     try:
         results = evaluate_equation(equation, operands, examples.sizes)
     except Exception as error:
+        pass_on_interrupt(error)
         failing = {**expecting(type(error)), "types": ()}
         scope.equations.append(replace(equation, results=(), params=failing))
         raise

@@ -11,6 +11,7 @@ from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
+from numlift.ops.primitives.memory import MARKERS
 from numlift.ops.value import Value
 
 _CONSTANT_PASSES = 20_000
@@ -25,6 +26,7 @@ _MOVING = (
     primitives.reshape,
     primitives.transpose,
     primitives.size_value,
+    *MARKERS,
 )
 
 

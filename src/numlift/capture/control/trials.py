@@ -6,11 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numlift.capture.context.scope import Scope
+from numlift.capture.context.scope import LATEST_SAFEPOINT, Scope, current_scope
 from numlift.capture.control.places import Snapshot
 from numlift.capture.memory.buffers import Buffer, Contents
-from numlift.capture.signals import Abort
-from numlift.capture.tracer import ArrayTracer
+from numlift.capture.plain import leaves
+from numlift.capture.python.texts import has_placeholder
+from numlift.capture.signals import Abort, pass_on_interrupt
+from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import NumliftError
 from numlift.ir import Program, Var, prune
 from numlift.ops.value import Value
@@ -24,7 +26,9 @@ class Trial:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        current_scope().safepoint()  # So that the body need not record what it did not write.
         self.scope = Scope(snapshot.construct)
+        self.error: Exception | None = None  # What the body raised, if that is its outcome.
         self.written: dict[Buffer, Contents] = {}
 
     @contextlib.contextmanager
@@ -34,7 +38,10 @@ class Trial:
                 buffer.replace(contents)
             try:
                 yield
-                self.scope.run_final_checks()
+                self._end()
+            except Exception as error:
+                pass_on_interrupt(error)
+                raise
             finally:
                 self.scope.final_checks.clear()
                 self.written = {buffer: buffer.contents for buffer in self.scope.journal}
@@ -42,6 +49,21 @@ class Trial:
                     buffer.contents = before
                 self.scope.journal.clear()
                 self.snapshot.restore()
+
+    def _end(self) -> None:
+        scope = self.scope
+        if self.error is not None or scope.construct == "a loop":
+            scope.safepoint()
+        if self.error is not None:
+            pass_on_interrupt(self.error)
+            shows_values = any(map(_is_traced, leaves((self.error.args, vars(self.error)))))
+            if shows_values and (emit := scope.session.emit_raise) and emit(self.error):
+                return scope.run_final_checks()
+            scope.session.has_unrecorded_writes |= shows_values
+            # The error is raised after the branch, where its writes are not known.
+            is_written = any(buffer.ref is not None for buffer in scope.journal)
+            scope.session.has_unrecorded_writes |= is_written or LATEST_SAFEPOINT in scope.facts
+        scope.run_final_checks()
 
     def is_older(self, buffer: Buffer) -> bool:
         return buffer.owner is not self.scope and buffer.is_visible_in(self.scope)
@@ -54,6 +76,10 @@ class Trial:
         captured = {outer: inner for outer, inner in self.scope.captured.items() if inner in used}
         inputs = (*self.scope.inputs, *captured.values())
         return Program(inputs, program.equations, program.outputs), list(captured)
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Tracer) or has_placeholder(x)
 
 
 def memories(leaf: Any) -> set[Buffer]:

@@ -28,7 +28,7 @@ from numlift.capture.plain import (
     mapped,
     new_array,
 )
-from numlift.capture.signals import Abort, EarlierFailure, refusal
+from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
@@ -79,6 +79,7 @@ def following(
         return followed(*args, **options)
     except (Abort, Exception) as stop:
         # If the error is the function's own, the call below raises it again.
+        pass_on_interrupt(stop)
         is_written = any(buffer.contents is not old for buffer, old in buffers.items())
         if is_written or isinstance(stop, EarlierFailure):
             raise
@@ -207,6 +208,7 @@ class _Named:
 
     name: str
     function: Callable[..., Sequence[Any]]
+    is_guard = True
 
     @property
     def __name__(self) -> str:

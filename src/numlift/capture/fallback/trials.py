@@ -13,7 +13,7 @@ import numpy as np
 
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback.forecast import Callee, Run
-from numlift.capture.signals import refusal
+from numlift.capture.signals import pass_on_interrupt, refusal
 from numlift.ir import ArrayType
 from numlift.ir.sizes import substitute
 from numlift.ops.value import Value
@@ -38,6 +38,7 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
             with warnings.catch_warnings(action="ignore"):
                 runs.append(_run_without_draws(callee, arrays))
         except Exception as error:
+            pass_on_interrupt(error)
             failures.append(error)
 
     if all(array is not None for array in real):

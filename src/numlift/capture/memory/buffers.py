@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numlift.capture.context.guards import raise_if
 from numlift.capture.context.scope import Scope, active_scope, current_scope
+from numlift.capture.memory.layouts import Strides
 from numlift.capture.signals import AmbiguousWrite, refusal
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Literal, user_line
@@ -52,6 +53,9 @@ class Buffer:
         # For an argument: the array that was passed, and the axis that ``vmap`` slices it along.
         self.passed: Any = None
         self.lane_axis: int | None = None
+        # For the caller's own memory, whose writes are marked: its input's position and strides.
+        self.ref: int | None = None
+        self.layout: Strides = None
         self.is_written = False
         self.depends_on_layout = False
         self.refusal: str | None = None
@@ -86,6 +90,12 @@ class Buffer:
         array = np.array(example, order="C")
         self._snapshot = array.tobytes(), self.read()
         self.contents = Contents(array)
+
+    @property
+    def outermost(self) -> Buffer:
+        """The buffer that an inner trace's argument stands for, or else this one."""
+        outer: Buffer | None = getattr(self.passed, "buffer", None)
+        return self if outer is None else outer.outermost
 
     @property
     def is_precious(self) -> bool:

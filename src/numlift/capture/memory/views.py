@@ -39,6 +39,15 @@ class Window:
     def whole(shape: Shape) -> Window:
         return Window(tuple(Span(0, size) for size in shape), tuple(range(len(shape))))
 
+    @staticmethod
+    def between(old: Shape, new: Shape) -> Window | None:
+        """The window that reshapes ``old`` to ``new``, if they differ only in axes of size 1."""
+        if [size for size in old if size != 1] != [size for size in new if size != 1]:
+            return None
+        kept = iter(axis for axis, size in enumerate(old) if size != 1)
+        spans = tuple(Span(0) if size == 1 else Span(0, size) for size in old)
+        return Window(spans, tuple(None if size == 1 else next(kept) for size in new))
+
     @property
     def shape(self) -> Shape:
         return tuple(1 if axis is None else self._sizes[axis] for axis in self.axes)
@@ -76,8 +85,8 @@ class Window:
         if 0 in source.shape:
             return filled(self.shape, 0, source.dtype)
         if not self._covers(source):
-            starts = self._starts()
-            source = emit(primitives.window, source, *starts, shape=self._sizes, steps=self._steps)
+            starts = self.starts()
+            source = emit(primitives.window, source, *starts, shape=self._sizes, steps=self.steps)
         order = self._order
         if order != sorted(order):
             kept = tuple(span.size for span in self.spans if span.size is not None)
@@ -87,15 +96,19 @@ class Window:
     def write(self, source: Value, update: Value) -> Value:
         if 0 in source.shape or 0 in self.shape:
             return source
+        update = self.placed(update)
+        if self._covers(source):
+            return update
+        starts = self.starts()
+        return primitives.update_window(source, update, *starts, steps=self.steps, combine=None)
+
+    def placed(self, update: Value) -> Value:
+        """An array of the view's shape, with the source's axes in the source's order."""
         order = self._order
         if order != sorted(order):
             update = reshaped(update, tuple(self._sizes[a] for a in self.axes if a is not None))
             update = permuted(update, np.argsort(order).tolist())
-        update = reshaped(update, self._sizes)
-        if self._covers(source):
-            return update
-        starts = self._starts()
-        return primitives.update_window(source, update, *starts, steps=self._steps, combine=None)
+        return reshaped(update, self._sizes)
 
     @property
     def _order(self) -> list[int]:
@@ -104,14 +117,14 @@ class Window:
         return [sorted(kept).index(axis) for axis in kept]
 
     @property
-    def _steps(self) -> tuple[int, ...]:
+    def steps(self) -> tuple[int, ...]:
         return tuple(1 if span.size in (None, 0, 1) else span.step for span in self.spans)
 
-    def _starts(self) -> list[Value]:
+    def starts(self) -> list[Value]:
         return [ops.as_value(span.start) for span in self.spans]
 
     def _covers(self, source: Value) -> bool:
-        return self._sizes == source.shape and all(step == 1 for step in self._steps)
+        return self._sizes == source.shape and all(step == 1 for step in self.steps)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ from numlift import ops
 from numlift.capture.context.guards import ready_to_broadcast
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory import views
+from numlift.capture.memory.buffers import Buffer
 from numlift.capture.memory.overlaps import is_followed
 from numlift.capture.memory.self_assignment import as_assigned
+from numlift.capture.memory.stores import marked
 from numlift.capture.plain import lower, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
@@ -46,12 +48,17 @@ def writeable(array: Any, name: str = "assignment destination") -> ArrayTracer:
 
 def store(array: ArrayTracer, value: Value) -> None:
     """Write a value that has exactly the array's type."""
-    buffer = array.buffer
-    if not array.route:
-        if buffer.contents.value is None or buffer.contents.value.atom is not value.atom:
-            buffer.write(value)
-    elif array.read().atom is not value.atom:  # ``a[i:] += b`` assigns the view to itself.
-        buffer.write(views.write(array.route, buffer.read(), value))
+    old = array.read() if array.route else array.buffer.contents.value
+    if old is None or old.atom is not value.atom:  # ``a[i:] += b`` assigns the view to itself.
+        write(array.buffer, array.route, value)
+
+
+def write(buffer: Buffer, route: views.Route, value: Value) -> None:
+    """Give new elements to the view of ``buffer`` at ``route``."""
+    version = views.write(route, buffer.read(), value) if route else value
+    if buffer.ref is not None and current_scope().trace.outer is None:
+        version = marked(buffer, route, value, version)
+    buffer.write(version)
 
 
 def assign(array: ArrayTracer, update: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import itertools
 import random
@@ -11,15 +10,14 @@ import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from types import FrameType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
-from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete
-from numlift.capture.python.texts import join_text, split_text
 from numlift.capture.signals import refusal
 from numlift.capture.state import draws, host
 from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
 from numlift.capture.state.paths import Question
+from numlift.capture.state.python_calls import emit_python_call
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Tracer
 
@@ -105,45 +103,20 @@ def _clock(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     return host.emit(state, function, args, kwargs, like=function(*args, **kwargs))
 
 
-class _Text(NamedTuple):
-    """A string that holds traced values: plain pieces, and pairs of a value and its format."""
-
-    pieces: list[Any]
-
-
-def _deferred(state: Recording, argument: Any) -> Any:
-    pieces = split_text(argument, current_scope().session) if type(argument) is str else []
-    state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
-    return _Text(pieces) if len(pieces) > 1 else argument
-
-
-def _spelled(argument: Any) -> Any:
-    return join_text(*argument.pieces) if type(argument) is _Text else argument
-
-
-def _call_with_text(function: Any, /, *args: Any, **kwargs: Any) -> None:
-    function(*map(_spelled, args), **kwargs)
-
-
 def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
-    if current_scope().eager and current_scope().certain:
-        function(*args, **kwargs)
+    file = kwargs.get("file")
+    if function is print and file is not None and state.path_of(file) is None:
+        function(*args, **kwargs)  # The function's own buffer, which it may read back.
         return
-    objects = []
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, io.IOBase) or (owner is not None and state.path_of(owner)):
-        function, objects = host.Method(function.__name__), [owner]
-    elif function is print and (file := kwargs.get("file")) is not None:
-        if state.path_of(file) is None:  # The function's own buffer, which it may read back.
-            function(*args, **kwargs)
-            return
-        function, objects = _print_to, [kwargs.pop("file")]
-    function = functools.partial(_call_with_text, function)
-    host.emit(state, function, [_deferred(state, arg) for arg in args], kwargs, objects)
+    name = function.__name__
+    call = function, args, kwargs
+    if (owner := getattr(function, "__self__", None)) is not None and state.path_of(owner):
+        call = host.Method(name), (owner, *args), kwargs
+    emit_python_call(state, name, call, _nothing, runs=args)
 
 
-def _print_to(file: Any, /, *args: Any, **kwargs: Any) -> None:
-    print(*args, file=file, **kwargs)
+def _nothing(result: Any) -> None:
+    return None
 
 
 def _warn(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
@@ -168,16 +141,19 @@ def _emit_warning(
             if action == "error":
                 raise message if isinstance(message, Warning) else category(message)
             break
-    registry = frame.f_globals.setdefault("__warningregistry__", {})
-    show = functools.partial(
-        warnings.warn_explicit,
-        category=category,
-        filename=frame.f_code.co_filename,
-        lineno=line,
-        module=module,
-        registry=registry,
-    )
-    _output(state, show, (str(message),), {})
+    _output(state, _Warning(category, frame).warn, (str(message),), {})
+
+
+class _Warning:
+    """Issues warnings of one category, as from the line that a frame is now at."""
+
+    def __init__(self, category: type[Warning], frame: FrameType) -> None:
+        module = frame.f_globals.get("__name__", "")
+        registry = frame.f_globals.setdefault("__warningregistry__", {})
+        self._details = category, frame.f_code.co_filename, frame.f_lineno, module, registry
+
+    def warn(self, text: str) -> None:
+        warnings.warn_explicit(text, *self._details)
 
 
 def _matches(pattern: Any, text: str) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,18 +30,21 @@ class Call:
     to there. The next program makes the same ones first, and gets their results from ``log``.
     """
 
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
     log: list[Any] = field(default_factory=list)
     position: int = 0
     may_retry: bool = True
-    reference: Callable[[int], Any] | None = None
+    references: Sequence[Any] | Mapping[int, Any] = ()
     live: dict[Any, Any] = field(default_factory=dict)
-    # An error cut it short of writes, or of the values in a message, that Python would have made.
+    # An error cut it short of effects, or of the values in a message, that Python would have made.
     is_cut_short: bool = False
     may_open_extents: bool = True
-
-    @property
-    def host_has_raised(self) -> bool:
-        return self.position > len(self.log)
+    host_has_raised: bool = False
+    is_ordered: bool = False  # The running program makes its writes as it comes to them.
+    is_in_barrier: bool = False
+    memory: dict[int, Any] = field(default_factory=dict)  # What such a program writes, by ``ref``.
+    changes_made: int = 0  # How many of the function's changes to containers have been delivered.
+    cannot_retry: Exception | None = None  # What to raise in place of trying another program.
 
     @property
     def can_start_again(self) -> bool:
@@ -49,15 +53,24 @@ class Call:
     def once(self, action: Callable[[], Any]) -> Any:
         self.position += 1
         if self.position <= len(self.log):
-            return self.log[self.position - 1]
-        result = action()
+            if type(result := self.log[self.position - 1]) is _Raised:
+                raise result.error
+            return result
+        try:
+            result = action()
+        except Exception as error:
+            self.host_has_raised = True
+            self.log += [_Raised(error)] * self.may_retry
+            raise
         if self.may_retry:
             self.log.append(result)
         return result
 
     @contextlib.contextmanager
-    def attempt(self, reference: Callable[[int], Any], may_retry: bool) -> Iterator[None]:
-        self.position, self.reference, self.may_retry = 0, reference, may_retry
+    def attempt(self, references: Any, may_retry: bool) -> Iterator[None]:
+        if self.cannot_retry is not None:
+            raise self.cannot_retry
+        self.position, self.references, self.may_retry = 0, references, may_retry
         saved, _running.call = _running.call, self
         try:
             yield
@@ -65,11 +78,21 @@ class Call:
             _running.call = saved
 
 
+class _Raised(NamedTuple):
+    error: Exception
+
+
 class _Running(threading.local):
     call: Call | None = None
 
 
 _running = _Running()
+
+
+def running_call() -> Call:
+    """The call whose program, or whose capture, is making a host call in this thread."""
+    assert _running.call is not None
+    return _running.call
 
 
 class Reference(NamedTuple):
@@ -112,15 +135,15 @@ class HostFunction:
                 "this program draws from a random generator, so it can only run under nl.jit"
             )
         call = call or Call()
-        result = call.once(lambda: self._run(call, arrays))
+        run = functools.partial(self._run, call, arrays)
+        result = run() if self.function is _same else call.once(run)
         if self.makes:
             call.live.update(zip(self.makes, _as_list(result), strict=True))
         return trees.flatten(result)[0] if self.returns else []
 
     def _run(self, call: Call, arrays: Sequence[Any]) -> Any:
         def find(token: Reference | Live) -> Any:
-            assert call.reference is not None
-            return call.live[token] if isinstance(token, Live) else call.reference(token.position)
+            return call.live[token] if isinstance(token, Live) else call.references[token.position]
 
         values = map(as_kind, arrays, self.kinds)
         args, kwargs = self.arguments.unflatten(values)

@@ -7,10 +7,10 @@ import contextlib
 import copy
 import operator
 from collections.abc import Callable, Iterator
-from types import MemberDescriptorType
+from types import MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from numlift.capture.context.scope import current_scope, side_effect
+from numlift.capture.context.scope import Scope, current_scope, side_effect
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path
 from numlift.errors import UnsupportedError
@@ -112,13 +112,31 @@ class Journal:
         self._assignments: dict[tuple[int, str], Assignment] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._changes: list[Write] = []
+        self.is_observed = False  # Whether other code may have seen a write that is later undone.
 
     def __bool__(self) -> bool:
         return bool(self._assignments or self._changes)
 
+    @property
+    def changes(self) -> list[Write]:
+        """The changes to containers, in order."""
+        return self._changes
+
+    @property
+    def assigned_paths(self) -> list[Path]:
+        return [assignment.path for assignment in self._assignments.values()]
+
+    def is_within(self, has: Callable[[Any, str | None], bool]) -> bool:
+        """Whether ``has(object, name of a global)`` holds for anything that is written."""
+        for (holder, name, is_item), *_ in self._assignments.values():
+            is_global = isinstance(holder, ModuleType) or (is_item and "__name__" in holder)
+            if has(holder, name if is_global else None):
+                return True
+        return any(has(container, None) for container, _ in self._containers.values())
+
     def will_assign(self, slot: Slot, path: Path) -> None:
         """Once that has happened for certain, loops and branches carry the slot."""
-        scope = current_scope()
+        scope = _writing_scope()
         if slot.key not in scope.session.assigned or scope.trace.outer is not None:
             side_effect(f"assigns to `{slot.name}`, which outlives the call,")
         is_changed = slot.is_item and self.has_changed(slot.holder)
@@ -146,6 +164,7 @@ class Journal:
 
     def will_change(self, container: Any, method: Any, args: Any, kwargs: Any) -> None:
         side_effect(f"changes a {type(container).__name__} that outlives the call")
+        _writing_scope()
         if id(container) not in self._containers:
             self._containers[id(container)] = container, _items(container)
         self._changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
@@ -177,7 +196,10 @@ class Journal:
         assignments = (
             Write(assign, (*slot, slot.get()), line)
             for slot, path, before, line in self._assignments.values()
-            if slot.get() is not before or not was_read(path) or id(slot.holder) in changed
+            if slot.get() is not before
+            or self.is_observed
+            or not was_read(path)
+            or id(slot.holder) in changed
         )
         return [*self._changes, *assignments]
 
@@ -201,11 +223,54 @@ class Journal:
             why = "the code counts, or adds to a list, once for all the lanes of a vmap"
             raise UnsupportedError(explain(why, "Do that outside the mapped function", lines[0]))
 
+    @contextlib.contextmanager
+    def set_aside(self, commit: Callable[[], None]) -> Iterator[None]:
+        """Let plain Python see real values, which ``commit`` writes, in place of tracers.
+
+        What the objects hold at the end is final, and is what ``undo`` goes back to.
+        """
+        slots, containers = self._assignments, self._containers
+
+        def contents() -> list[Any]:
+            values = [[each.slot.get()] for each in slots.values()]
+            return values + [_items(container) for container, _ in containers.values()]
+
+        traced = contents()
+        self.undo()
+        commit()
+        committed = contents()
+        try:
+            yield
+        finally:
+            final = contents()
+            seen = [
+                a if _is_same(b, c) else c for a, b, c in zip(traced, committed, final, strict=True)
+            ]
+            pairs = iter(zip(final, seen, strict=True))
+            for key, ((real,), (value,)) in zip(list(slots), pairs, strict=False):
+                slots[key] = slots[key]._replace(before=real)
+                slots[key].slot.set(value)
+            for identity, (real, items) in zip(list(containers), pairs, strict=True):
+                containers[identity] = containers[identity][0], real
+                refill(containers[identity][0], items)
+
     def undo(self) -> None:
         for container, items in self._containers.values():
             refill(container, items)
         for slot, _, before, _ in self._assignments.values():
             slot.set(before)
+
+
+def _writing_scope() -> Scope:
+    scope = current_scope()
+    scope.session.has_unrecorded_writes |= scope.trace.outer is not None
+    return scope
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """For two results of ``_items``."""
+    old, new = ([*x, *x.values()] if type(x) is dict else list(x) for x in (old, new))
+    return len(old) == len(new) and all(map(operator.is_, old, new))
 
 
 def _has_accumulated(old: Any, new: Any) -> bool:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-from abc import ABC
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from numlift.capture.memory.views import Route
 from numlift.capture.plain import is_known
 from numlift.capture.python.texts import split_text
 from numlift.capture.signals import refusal
-from numlift.capture.state.host import Live, Reference
-from numlift.capture.state.journal import Slot, Write, plain_base, stored_attributes
+from numlift.capture.state.host import Call, Live, Reference
+from numlift.capture.state.journal import Slot, Write, call_method, stored_attributes
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, is_tracer, kind_of
 from numlift.errors import EscapedTracerError
@@ -52,17 +51,25 @@ class Outcome:
     writes: trees.Structure
     slots: tuple[Output | Reference | Live | View, ...]
 
-    def deliver(self, outputs: Sequence[Any], references: Sequence[Any], live: Any) -> Any:
+    def deliver(self, outputs: Sequence[Any], references: Any, call: Call | None = None) -> Any:
+        """Make the writes that ``call`` has yet to make, and give the result."""
+
         def find(slot: Output | Reference | Live | View) -> Any:
             if isinstance(slot, View):
                 return slot.of(find(slot.base))
             if isinstance(slot, Output):
                 return as_kind(outputs[slot.position], slot.kind)
-            return references[slot.position] if isinstance(slot, Reference) else live[slot]
+            if isinstance(slot, Reference):
+                return references[slot.position]
+            assert call is not None
+            return call.live[slot]
 
         leaves = list(map(find, self.slots))
         count = self.result.leaf_count
-        for function, arguments in self.writes.unflatten(leaves[count:]):
+        made = call.changes_made if call else 0
+        for function, arguments in self.writes.unflatten(leaves[count:])[made:]:
+            if call and function is call_method:
+                call.changes_made += 1
             function(*arguments)
         return self.result.unflatten(leaves[:count])
 
@@ -124,7 +131,7 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
     if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
         return opened
     is_made = id(value) in state.made
-    if type(value) is SimpleNamespace or (is_made and plain_base(value) in (object, ABC, Generic)):
+    if type(value) is SimpleNamespace or state.is_plain_instance(value):
         attributes = stored_attributes(value)
         return trees.Opened(list(attributes.values()), tuple(attributes), ())
     if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
@@ -165,7 +172,7 @@ def _held_by(value: Any) -> Any:
 
 def _bases(state: Recording, leaves: list[Any]) -> dict[Buffer, ArrayTracer]:
     """The whole arrays that the caller will hold, by their memory."""
-    arguments = [tracer for tracer, _ in current_scope().arguments]
+    arguments = [tracer for tracer, _ in state.scope.arguments]
     whole = [x for x in leaves if id(x) not in state.exported]
     whole += [*arguments, *(constant.tracer for constant in state.constants)]
     return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.route}

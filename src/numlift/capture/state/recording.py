@@ -9,10 +9,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
+import functools
 import sys
 import threading
 import warnings
 import weakref
+from abc import ABC
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import (
@@ -23,14 +25,14 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture import tensors, trees
-from numlift.capture.context.scope import current_scope
-from numlift.capture.state.journal import Journal, Slot
+from numlift.capture.context.scope import Scope, current_scope
+from numlift.capture.state.journal import Journal, Slot, plain_base
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.tracer import Tracer, constant
@@ -108,7 +110,11 @@ class Recording:
         self.guards: dict[tuple[Any, ...], Guard] = {}
         self.inputs: list[Source] = []
         self.constants: list[Constant] = []
-        self.references: list[Source] = []  # Fetched at each call, for effects and results.
+        # Fetched at each call, for effects and results: their paths, and their values now.
+        self.references: dict[Path, int] = {}
+        self.referents: list[Any] = []
+        self.reads: list[Path] = []  # Every use of external state, in order, repeats included.
+        self.barriers: list[Any] = []
         self.traced_by_choice = False
         self.traced_numbers: set[Path] = set()
         self.printed: set[int] = set()  # The tracers behind placeholders that output fills in.
@@ -152,13 +158,27 @@ class Recording:
 
     def refer(self, value: Any) -> int:
         """The position at which each call finds the object that ``value`` stands for."""
-        self.references.append(Source(self._sources[id(value)].path, self.real(value)))
-        return len(self.references) - 1
+        position = self.references.setdefault(self._sources[id(value)].path, len(self.references))
+        if position == len(self.referents):
+            self.referents.append(self.real(value))
+        return position
 
-    def reference(self, position: int) -> Any:
-        return self.references[position].value
+    @functools.cached_property
+    def scope(self) -> Scope:
+        """The outermost trace."""
+        return current_scope().outermost
+
+    def is_plain_instance(self, value: Any) -> bool:
+        """Whether the code made it, and its attributes are all there is to it."""
+        return id(value) in self.made and plain_base(value) in (object, ABC, Generic)
+
+    def forget_reads(self) -> None:
+        """Plain Python has run, so what is read from now on is looked at afresh."""
+        for cache in (self._values, self.contents, self.exposed):
+            cache.clear()
 
     def require(self, path: Path, test: Test, expected: Any) -> None:
+        self.reads.append(path)
         if (path, test) not in self.guards:
             self.guards[path, test] = Guard(path, test, held(expected), user_line())
 
@@ -181,6 +201,7 @@ class Recording:
 
     def read(self, path: Path, value: Any, static: bool = False) -> Any:
         """Guard a value that was found at ``path``, and return what the code should see."""
+        self.reads.append(path)
         if path not in self._values:
             if static:
                 self.static.add(path)
@@ -331,6 +352,16 @@ class _Active(threading.local):
 
 
 active = _Active()
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Run plain Python in the middle of a capture."""
+    saved, active.recording = active.recording, None
+    try:
+        yield
+    finally:
+        active.recording = saved
 
 
 def expect_changes(owner: Any, *names: str) -> None:

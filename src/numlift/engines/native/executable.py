@@ -25,7 +25,8 @@ from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
-from numlift.transforms.structure import calls_host
+from numlift.ops.primitives.memory import MARKERS
+from numlift.ops.primitives.memory import load as load_memory
 
 _MOST_LAYOUTS = 16
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
@@ -67,7 +68,8 @@ class NativeExecutable:
         # A second attempt would repeat the calls.
         calls_python = any(eq.primitive is primitives.host_call for eq in program.walk())
         self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
-        self._may_retry = may_retry and not any(map(calls_host, program.equations))
+        effects = (eq.primitive for eq in program.walk() if eq.primitive.has_effect)
+        self._may_retry = may_retry and {primitives.fail_if, load_memory, *MARKERS} >= set(effects)
         self._legal = arrange_loops(legalise(program), self._may_retry)
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}

@@ -34,7 +34,7 @@ def clamp_start(start: int, size: int, step: int, extent: int) -> int:
     return max(min(start, extent - 1 - max(span, 0)), -min(span, 0))
 
 
-def _slices(
+def window_key(
     x: Array, starts: Sequence[Array], shape: Sequence[int], steps: Sequence[int]
 ) -> tuple[Any, ...]:
     slices = []
@@ -48,7 +48,7 @@ def _slices(
 @operation(_window_type)
 def window(x: Array, *starts: Array, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     """``result[i] = x[start + i * step]`` along each axis. The shape must fit inside ``x``."""
-    return np.asarray(x[_slices(x, starts, shape, steps)])
+    return np.asarray(x[window_key(x, starts, shape, steps)])
 
 
 def _update_window_type(
@@ -64,7 +64,7 @@ def update_window(
 ) -> Array:
     """``x`` with one window replaced by ``update``, or by ``combine(window, update)``."""
     result = x.copy()
-    where = _slices(x, starts, update.shape, steps)
+    where = window_key(x, starts, update.shape, steps)
     result[where] = update if combine is None else combine(x[where], update)
     return result
 
@@ -83,7 +83,7 @@ def _gather_type(x: ArrayType, *indices: ArrayType, axes: Sequence[int], batch: 
     return ArrayType((*indices[0].shape, *rest), x.dtype)
 
 
-def _advanced(
+def scatter_key(
     x: Array, indices: Sequence[Array], axes: Sequence[int], batch: int
 ) -> tuple[Array, tuple[Array, ...]]:
     """A view of ``x`` with its indexed axes first, and the key that selects from it."""
@@ -101,7 +101,7 @@ def gather(x: Array, *indices: Array, axes: tuple[int, ...], batch: int) -> Arra
     The first ``batch`` axes of ``x`` and of the indices run together. Nothing can be read from an
     empty axis, so that gives zeros.
     """
-    view, key = _advanced(x, indices, axes, batch)
+    view, key = scatter_key(x, indices, axes, batch)
     if x.size == 0:
         return np.zeros(indices[0].shape + view.shape[len(key) :], x.dtype)
     return np.asarray(view[key])
@@ -125,7 +125,7 @@ def scatter(
 ) -> Array:
     """Write what ``gather`` would read: by ``combine.at``, or with the last repeat winning."""
     result = x.copy()
-    view, key = _advanced(result, indices, axes, batch)
+    view, key = scatter_key(result, indices, axes, batch)
     if x.size and combine is None:
         # Contiguous operands make NumPy assign in C order.
         *key_parts, values = (np.array(part, order="C") for part in (*key, update))

@@ -117,6 +117,19 @@ class Access:
             for lane in range(self.lanes):
                 self.lane(lane).store(value.lane(lane))
 
+    def write_where(self, value: Register, mask: Register) -> None:
+        """Like ``write``, but no memory is touched where ``mask`` is false."""
+        function = self.base.function
+        value = (value.cast("zext", I8) if self.dtype.kind == "b" else value).splat(self.lanes)
+        if self._is_dense and self.lanes > 1 and self.dtype.itemsize >= 4:
+            alignment = function.constant(I32, self.dtype.itemsize)
+            operands = [self._in_order(value), self._lowest(), alignment, self._in_order(mask)]
+            function.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, operands)
+            return
+        elsewhere = function.stack(I64)  # Cheaper than a branch that cannot be predicted.
+        for lane in range(self.lanes):
+            mask.lane(lane).select(self.lane(lane), elsewhere).store(value.lane(lane))
+
     def prefetch(self, distance: Register) -> None:
         """A hint, which cannot fault wherever it points."""
         function = self.base.function

@@ -28,13 +28,16 @@ from numlift.engines.native.fusion.nodes import (
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import Register
 from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
+from numlift.ir.liveness import needed
 from numlift.ir.sizes import product
 from numlift.ops import primitives
+from numlift.transforms.effects import markers_in
 
 Location: TypeAlias = Scalar | Strided
 Step: TypeAlias = Callable[["Block", Equation], Sequence[Location]]
 
 _STEPS: dict[Primitive | type | None, tuple[Step, Callable[[Block, Equation], bool]]] = {}
+_FUSING: set[Step] = set()
 
 # Fused updates each cost a pass over the whole array, so a longer chain goes to memory.
 _LONGEST_FUSED_CHAIN = 64
@@ -49,12 +52,18 @@ _DEPTHS: dict[Primitive, int] = {
 
 
 def emits(
-    *emitted: Primitive | type | None, when: Callable[[Block, Equation], bool] = lambda *_: True
+    *emitted: Primitive | type | None,
+    when: Callable[[Block, Equation], bool] = lambda *_: True,
+    fuses: bool = False,
 ) -> Callable[[Step], Step]:
-    """Register how to emit a primitive or a class of them between regions. ``None`` is the rest."""
+    """Register how to emit a primitive or a class of them between regions. ``None`` is the rest.
+
+    A step that ``fuses`` finds the equations before it still pending.
+    """
 
     def register(step: Step) -> Step:
         _STEPS.update(dict.fromkeys(emitted, (step, when)))
+        _FUSING.update([step] * fuses)
         return step
 
     return register
@@ -89,7 +98,7 @@ class Block:
         self._locations: dict[Var, Location] = {}
         self._tenants: dict[Memory, list[Var]] = {}
         self._allocated: list[HeapMemory] = []
-        self._pending: list[Equation] = []
+        self.pending: list[Equation] = []
         self._depths: dict[Atom, int] = {}
         self._chains: dict[Atom, int] = {}
         for var, location in zip(program.inputs, arguments, strict=True):
@@ -107,6 +116,8 @@ class Block:
                 equation
             ):
                 self._update_in_place(equation)
+            elif step and step in _FUSING:
+                self._settle(equation.results[0], *step(self, equation))
             elif step and applies and applies(self, equation):
                 self._step(step, equation)
             elif is_fusible(equation):
@@ -114,25 +125,27 @@ class Block:
             else:
                 self._step(_STEPS[None][0], equation)
         self._now = len(self.program.equations)
-        self._flush()
+        self.flush()
         return list(map(self.locate, self.program.outputs))
 
     def _add_pending(self, equation: Equation) -> None:
         depth = max((self._depths.get(atom, 0) for atom in equation.operands), default=0)
         if depth > _DEEPEST_REGION:
-            self._flush()
+            self.flush()
             depth = 0
         depth += _DEPTHS.get(equation.primitive, 1)
         self._depths.update(dict.fromkeys(equation.results, depth))
-        self._pending.append(equation)
+        self.pending.append(equation)
         if equation.primitive is primitives.fail_if and self.repeated:
-            operands = (atom for pending in self._pending for atom in pending.results)
+            operands = (atom for pending in self.pending for atom in pending.results)
             if all(atom.type.size == 1 for atom in (equation.operands[0], *operands)):
                 # Once past a scalar check, LLVM drops the clamps on the index that it was for.
-                self._flush(after_current=True)
+                self.flush(after_current=True)
 
     def _step(self, step: Step, equation: Equation) -> None:
-        self._flush()
+        self.flush()
+        if equation.programs and (refs := {x.params["ref"] for x in markers_in(equation)}):
+            self.prepare_stores(sorted(refs))
         unit, sources = self.frame.unit, [equation.source] if equation.source else []
         outer, unit.outline = unit.outline, []
         for var, location in zip(equation.results, step(self, equation), strict=True):
@@ -218,7 +231,7 @@ class Block:
 
     def pending_equation(self, atom: Atom) -> Equation | None:
         """The equation for a value that can still be fused with its users."""
-        return next((eq for eq in reversed(self._pending) if atom in eq.results), None)
+        return next((eq for eq in reversed(self.pending) if atom in eq.results), None)
 
     def is_spare(self, atom: Atom) -> bool:
         """Whether an operand is at its last use, and fills memory of our own."""
@@ -246,34 +259,61 @@ class Block:
         for var in self._needed_later(memory):
             self._settle(var, self.copy(self.array(var)))
 
+    def prepare_stores(self, refs: Iterable[int], of_operands: bool = True) -> None:
+        """The current equation changes these inputs. Copy what is still needed of them as they are.
+
+        Without ``of_operands``, the equation itself takes care to read its operands first.
+        """
+        unit = self.frame.unit
+        unit.care, unit.may_retry = Care.UNFACTORED, False
+        operands = self.program.equations[self._now].operands if of_operands else ()
+        for memory in (unit.inputs[ref].memory for ref in refs):
+            self._evict(memory)
+            for var in [x for x in self._tenants[memory] if x in operands]:
+                if self.array(var).memory is memory:
+                    self._settle(var, self.copy(self.array(var)))
+
+    def flush_checks(self) -> None:
+        """Emit the pending checks, and leave pending whatever is needed after them."""
+        checks = [each for each in self.pending if each.primitive is primitives.fail_if]
+        results = (var for each in self.pending for var in each.results)
+        if checks and all(var.type.size == 1 for var in results):
+            self.flush()
+        elif checks:
+            equations = needed(self.pending, ())
+            used = (atom for equation in equations for atom in equation.operands)
+            inputs = {var: self._locations[var] for var in used if var in self._locations}
+            self._emit_region(Region(equations, inputs))
+            self.pending = [each for each in self.pending if each not in checks]
+
     def _updates_in_place(self, equation: Equation) -> bool:
         base, update = equation.operands[:2]
         chain = self._chains[equation.results[0]] = self._chains.get(base, 0) + 1
         if not base.type.ndim or product(update.type.shape) == product(base.type.shape):
             return False
-        reshapes = (eq for eq in self._pending if eq.primitive is primitives.reshape)
+        reshapes = (eq for eq in self.pending if eq.primitive is primitives.reshape)
         if self.repeated and any(base in eq.results for eq in reshapes):
-            self._flush()  # A write through a reshaped view can then reach the array itself.
+            self.flush()  # A write through a reshaped view can then reach the array itself.
         return self.is_spare(base) or chain > _LONGEST_FUSED_CHAIN
 
     def _update_in_place(self, equation: Equation) -> None:
         base, update = equation.operands[:2]
         fits = views.window_fits(update.type.shape, equation.params["steps"], base.type.shape)
         if not fits or not self.is_spare(base):
-            self._flush()  # A check that promises the fit must pass before anything is written.
+            self.flush()  # A check that promises the fit must pass before anything is written.
         array = self.array(base)
         if self.is_spare(base):
             self._evict(array.memory)
         else:
             array = self.copy(array)
-        self._flush(overwrite=(equation, array))
+        self.flush(overwrite=(equation, array))
         self._settle(equation.results[0], array)
 
-    def _flush(
+    def flush(
         self, overwrite: tuple[Equation, Strided] | None = None, after_current: bool = False
     ) -> None:
         """Emit the pending equations, with a store or a result for each value needed after them."""
-        pending, self._pending, self._depths = self._pending, [], {}
+        pending, self.pending, self._depths = self.pending, [], {}
         if not pending and not overwrite:
             return
         used = [atom for equation in pending for atom in equation.operands]

@@ -75,6 +75,7 @@ class Unit:
     """Whether it may end with ``OUT_OF_ORDER``."""
     is_explained: bool = False
     """Whether anyone will read the ``outline``, which else leaves out the loops of regions."""
+    inputs: list[Strided] = field(default_factory=list)
     sizes: dict[Symbol, Register] = field(default_factory=dict)
     hosts: list[Callable[[int], None]] = field(default_factory=list)
     imports: dict[str, int] = field(default_factory=dict)

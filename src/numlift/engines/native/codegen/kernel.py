@@ -17,6 +17,7 @@ from numlift.engines.native.codegen import (
     routines,
     scatter,
     sorting,
+    stores,
     views,
 )
 from numlift.engines.native.codegen.block import Block, Location
@@ -28,7 +29,7 @@ from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
 # Importing these registers their steps.
-_STEP_MODULES = (control, foreign, inner_loops, routines, scatter, sorting)
+_STEP_MODULES = (control, foreign, inner_loops, routines, scatter, sorting, stores)
 
 NAME = "kernel"
 
@@ -64,7 +65,7 @@ def generate(
         memory = PassedMemory(cells, next(places))
         return Strided(memory, type.dtype, type.shape, strides or contiguous_strides(type.shape))
 
-    arrays = list(map(slot, program.input_types, strides))
+    unit.inputs = arrays = list(map(slot, program.input_types, strides))
     slots = [slot(atom.type) for atom in given]
     for size, place in zip(sizes, places, strict=False):
         if isinstance(size, Dim) and size.symbol is not None:

@@ -141,8 +141,13 @@ class NestEmitter:
             case "store":
                 cell = cursor.access(node.data, node.dtype, node.args[1], lanes)
                 value = self._watched(node, cursor.spread(node.args[0], lanes))
-                if node in self._overwrites and cursor.lanes and cursor.lanes.fresh is not None:
-                    value = cursor.lanes.fresh.select(value, cell.read())
+                fresh = cursor.lanes.fresh if cursor.lanes and node in self._overwrites else None
+                if len(node.args) > 2:
+                    where = cursor.spread(node.args[2], lanes)
+                    cell.write_where(value, where if fresh is None else where & fresh)
+                    return None
+                if fresh is not None:
+                    value = fresh.select(value, cell.read())
                 prefetch(cursor, cell, node, loop, self._repeated)
                 if node in self._overwrites:
                     cell.write(value)

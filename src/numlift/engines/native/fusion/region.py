@@ -13,6 +13,7 @@ from numlift.engines.native.fusion.lowering import Lowering, Position
 from numlift.engines.native.fusion.nodes import BOOL, INT64, Axis, Node, Scalar, Strided, reachable
 from numlift.ir import Atom, Equation, Var
 from numlift.ops import primitives
+from numlift.ops.primitives.memory import write_window
 
 # A NaN in an operand of these is a NaN in their result, or does not matter to it.
 _KEEP_NAN = frozenset(
@@ -102,15 +103,16 @@ class Region:
             value = self._lowering.element(atom, position)
             self._store(value, self.graph.offset(destination, position), destination.memory)
 
-    def _store(self, value: Node, offset: Node, memory: Hashable) -> Node:
-        self.roots.append(self.graph.node("store", (value, offset), value.dtype, memory))
+    def _store(self, value: Node, offset: Node, memory: Hashable, *mask: Node) -> Node:
+        self.roots.append(self.graph.node("store", (value, offset, *mask), value.dtype, memory))
         return self.roots[-1]
 
     def overwrite(self, equation: Equation, destination: Strided) -> None:
-        """Do an ``update_window`` in place, in memory that holds its first operand."""
+        """Do an ``update_window`` in the memory of its first operand, or a ``write_window``."""
         lowering, graph, memory = self._lowering, self.graph, destination.memory
         _, update, *start_atoms = equation.operands
-        steps, combine = equation.params["steps"], equation.params["combine"]
+        steps, combine = equation.params["steps"], equation.params.get("combine")
+        masks = [start_atoms.pop(0)] if equation.primitive is write_window else []
         starts = lowering.starts(start_atoms, update.type.shape, steps, destination.shape)
         graph.relaxed, graph.source = equation.relaxed, equation.source
         for position in lowering.positions(self._dimensions(update)):
@@ -118,14 +120,19 @@ class Region:
             target = [graph.affine([(start, 1), (part, step)]) for start, part, step in parts]
             offset = graph.offset(destination, target)
             old = graph.load(memory, destination.dtype, offset, graph.true)
-            value = lowering.element(update, position)
-            reads = reachable([value], lambda node: node.op not in ("reduce", "scan", "hold"))
-            if any(node.op == "load" and node.data is memory and node is not old for node in reads):
-                value = graph.hold(value)
+            value, *mask = (self._read_first(x, position, old) for x in (update, *masks))
             if combine is not None:
                 value = graph.apply(combine.__name__, [old, value], value.dtype)
-            self.overwrites.append(self._store(value, offset, memory))
+            mask = [node for node in mask if node is not graph.true]
+            self.overwrites.append(self._store(value, offset, memory, *mask))
         graph.relaxed = False
+
+    def _read_first(self, atom: Atom, position: Position, old: Node) -> Node:
+        """An element, in a buffer if it needs other elements of the memory that ``old`` is in."""
+        value = self._lowering.element(atom, position)
+        reads = reachable([value], lambda node: node.op not in ("reduce", "scan", "hold"))
+        is_hazard = any(x.op == "load" and x.data is old.data and x is not old for x in reads)
+        return self.graph.hold(value) if is_hazard else value
 
     def hopeful_nodes(self) -> set[Node]:
         """The strong products to try as plain ones, and the stores and results that they reach.

@@ -36,6 +36,8 @@ def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Prog
     taken = []
 
     def emit(equation: Equation, operands: Values) -> Values | None:
+        nonlocal may_retry
+        may_retry = may_retry and not calls_host(equation)  # Nor after a store to an argument.
         is_free = (may_retry or not equation.has_effect) and not calls_host(equation)
         for rule in rules if equation.primitive in LOOPS and is_free else ():
             if (results := rule(equation, operands)) is not None:

@@ -33,11 +33,9 @@ def split(equation: Equation, operands: Values) -> Values | None:
     each = turn_nanoseconds(equation)
     if each < _LEAST_NANOSECONDS_IN_TURN or each * estimate(count) < _LEAST_NANOSECONDS:
         return None
-    if all(free := independent(equation)):
+    if (parts := _parts_of(equation)) is None:
         return None
-    parts, turns = _Parts(equation, free), larger(count, 0)
-    if not parts.fit or nanoseconds(parts.tail) > each * _LARGEST_TAIL:
-        return None
+    turns = larger(count, 0)
     _, initial, fixed = loop_parts(equation, operands)
     length = _MOST_KEPT // max(parts.kept_elements, 1)
     stretches = (turns + length - 1) // length
@@ -47,6 +45,16 @@ def split(equation: Equation, operands: Values) -> Values | None:
         return parts.emit(first, smaller(length, turns - first), carried, fixed)
 
     return loop([index(stretches)], initial, stretch)
+
+
+def can_split(loop: Equation) -> bool:
+    return turn_nanoseconds(loop) >= _LEAST_NANOSECONDS_IN_TURN and _parts_of(loop) is not None
+
+
+def _parts_of(loop: Equation) -> _Parts | None:
+    if all(free := independent(loop)) or not (parts := _Parts(loop, free)).fit:
+        return None
+    return None if nanoseconds(parts.tail) > turn_nanoseconds(loop) * _LARGEST_TAIL else parts
 
 
 class _Parts:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native import maths
 from numlift.engines.native.fusion.nodes import estimate
-from numlift.ir import Atom, Equation, Literal, Primitive, Program
+from numlift.ir import Equation, Literal, Primitive, Program
 from numlift.ops import primitives as p
 from numlift.transforms.structure import LOOPS
 
@@ -23,13 +22,10 @@ _FREE = (p.reshape, p.broadcast, p.transpose, p.size_value, p.define_size, p.iot
 
 
 def nanoseconds(program: Program) -> float:
-    sizes: dict[Atom, int] = {}
     total = 0.0
     for equation in program.equations:
-        if equation.primitive is p.size_value:
-            sizes[equation.results[0]] = estimate(equation.params["size"])
-        elif equation.primitive in LOOPS:
-            total += _turns(equation, sizes) * turn_nanoseconds(equation)
+        if equation.primitive in LOOPS:
+            total += iterations(program, equation) * turn_nanoseconds(equation)
         elif equation.programs:
             total += max(map(nanoseconds, equation.programs))
         elif equation.primitive not in _FREE:
@@ -41,11 +37,13 @@ def turn_nanoseconds(loop: Equation) -> float:
     return max(nanoseconds(loop.params["body"]), _SHORTEST_TURN)
 
 
-def _turns(loop: Equation, sizes: Mapping[Atom, int]) -> int:
+def iterations(program: Program, loop: Equation, unknown: int = _UNKNOWN_TURNS) -> int:
+    """About how many a loop of this program makes."""
     count = loop.operands[0]
     if loop.primitive is p.for_loop and isinstance(count, Literal):
         return max(int(count.value), 0)
-    return sizes.get(count, _UNKNOWN_TURNS)
+    sizes = (x for x in program.equations if x.primitive is p.size_value and count in x.results)
+    return next((estimate(equation.params["size"]) for equation in sizes), unknown)
 
 
 def _plain(equation: Equation) -> float:

@@ -60,16 +60,16 @@ class _Slab(NamedTuple):
 
 def in_vectors(equation: Equation, operands: Values) -> Values | None:
     """Emit the loop in tiles of turns, if that is possible and looks quicker."""
-    count = known_size(operands[0].atom) if _is_promising(equation) else None
+    count = known_size(operands[0].atom) if is_promising(equation) else None
     if count is None or estimate(count) < _WIDTH:
         return None
     # Inner turns are likelier to be adjacent in memory, and leave these to the threads.
-    if any(map(_is_promising, equation.params["body"].walk())):
+    if any(map(is_promising, equation.params["body"].walk())):
         return None
     return _Turns(equation, larger(count, 0)).emit(operands)
 
 
-def _is_promising(equation: Equation) -> bool:
+def is_promising(equation: Equation) -> bool:
     """LLVM finds vectors by itself for simple arithmetic in an innermost loop."""
     if equation.primitive is not p.for_loop:
         return False

@@ -40,6 +40,7 @@ class Run(ctypes.Structure):
         ("host", ctypes.c_void_p),
         ("raised", ctypes.c_int64),
         ("next_poll", ctypes.c_int64),
+        ("defers_signals", ctypes.c_int64),
     )
 
 
@@ -55,7 +56,7 @@ def start_run(function: Function, host: Register) -> Record:
     run = Record(Run, function.stack(I64, ctypes.sizeof(Run) // 8))
     run.caller.set(function.call("pthread_self", I64, []))
     run.host.set(host)
-    for field in (run.thread_state, run.raised, run.next_poll):
+    for field in (run.thread_state, run.raised, run.next_poll, run.defers_signals):
         field.set(0)
     return run
 
@@ -93,6 +94,7 @@ def _define_poll(module: Module) -> None:
     return_if(atomic_get(run.raised).differs(0), RAISED)
     thread = function.call("pthread_self", I64, [])
     return_if(thread.differs(run.caller.get()), 0)
+    return_if(run.defers_signals.get().differs(0), 0)
     now, due = nanoseconds(function), run.next_poll.get()
     return_if(now < due, 0)
     run.next_poll.set(now + _POLL_NANOSECONDS)

@@ -193,7 +193,7 @@ def lane_cost(node: Node, axis: Axis) -> float:
         return 0 if slope(node.args[1], axis) in (1, None) else node.cost / 4
     if node.op == "reduce":
         return _PER_SCATTERED_LANE if node.data.targets else 0
-    offsets = {"load": node.args[:1], "store": node.args[1:], "view": node.args[2:]}
+    offsets = {"load": node.args[:1], "store": node.args[1:2], "view": node.args[2:]}
     slopes = [slope(offset, axis) for offset in offsets.get(node.op, ())]
     if None in slopes:
         return _PER_GATHERED_LANE

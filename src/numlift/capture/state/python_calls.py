@@ -1,0 +1,234 @@
+"""Host calls of arbitrary Python, with the real values and objects in place of tracers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.context.scope import current_scope
+from numlift.capture.python.texts import join_text, split_text
+from numlift.capture.signals import refusal
+from numlift.capture.state import host
+from numlift.capture.state.barriers import Barrier
+from numlift.capture.state.journal import Slot, stored_attributes
+from numlift.capture.state.paths import ARGS, KWARGS
+from numlift.capture.state.recording import Recording, suspended
+from numlift.capture.tracer import Tracer
+from numlift.errors import UnsupportedError
+from numlift.ir import SourceLine, user_line
+from numlift.ir.builder import detached
+from numlift.ops.refusals import explain
+
+
+@dataclass
+class _Materials:
+    """One call's values and external objects, and the copies that were made from them."""
+
+    values: Sequence[Any]
+    objects: Sequence[Any]
+    copies: list[Any] = field(default_factory=list)
+
+
+# Makes an object anew at each call.
+Recipe: TypeAlias = Callable[[_Materials], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class PythonCall:
+    """Rebuilds a callable with its arguments, calls it, and gives the result to ``finish``."""
+
+    name: str
+    recipe: Recipe
+    finish: Callable[[Any], Any]
+    barrier: Barrier | None
+    source: SourceLine | None
+    is_guard: bool = False
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, *given: Any) -> Any:
+        *objects, values, pending = given
+        materials = _Materials(values, objects)
+        function, args, kwargs = self.recipe(materials)
+        copies = [*(x for x in values if type(x) is np.ndarray), *materials.copies]
+        before = list(map(_contents, copies))
+        action = functools.partial(function, *args, **kwargs)
+        with suspended(), detached():  # Capture runs it too, if Python needs its result.
+            result = self.barrier.call(action, pending) if self.barrier else action()
+        if before != list(map(_contents, copies)):
+            why = (
+                f"`{self.name}` changed an array, a container or a variable of the transformed "
+                "function, of which it has only a copy"
+            )
+            remedy = "Have it change a copy of its own, or return the new value with result_type"
+            raise UnsupportedError(explain(why, remedy, self.source))
+        return self.finish(result)
+
+
+def _contents(copy: Any) -> Any:
+    if type(copy) is np.ndarray:
+        return copy.tobytes()
+    if type(copy) is CellType:
+        return id(Slot(copy, "cell_contents").get())
+    if isinstance(copy, dict | list | set):
+        return list(map(id, [*copy, *copy.values()] if isinstance(copy, dict) else copy))
+    return {name: id(value) for name, value in stored_attributes(copy).items()}
+
+
+def emit_python_call(
+    state: Recording,
+    name: str,
+    call: tuple[Any, Sequence[Any], dict[str, Any]],
+    finish: Callable[[Any], Any],
+    like: Any = None,
+    *,
+    runs: Any,
+) -> Any:
+    """Have the program make ``call``, a callable with its arguments, here at each of its calls.
+
+    The result is ``like`` that of ``host.emit``. Whatever in ``runs`` is not plain data may run
+    code that looks at external state, which makes the call a barrier.
+    """
+    parts, barrier = _Parts(state), None
+    recipe = parts.recipe(call)
+    is_data = not trees.flatten(runs, _is_object)[0] and not state.journal.is_within(
+        lambda holder, _: any(state.original(x) is holder for x in _containers(runs))
+    )
+    if current_scope().session.marks_effects and not is_data:
+        barrier = Barrier(state, runs, f"`{name}`")
+        barrier.expose_arrays()
+    function = PythonCall(name, recipe, finish, barrier, user_line())
+    operands = [parts.tracers, barrier.operands if barrier else []]
+    results = host.emit(state, function, operands, {}, parts.objects, like)
+    if barrier is not None:
+        barrier.expose_arrays()
+    if (scope := current_scope()).eager and scope.certain:  # In step with a debugger.
+        scope.session.examples.run_effects()
+    return results
+
+
+def emit_raise(state: Recording, error: Exception) -> bool:
+    """Have the program raise an error that shows traced values, with the real ones, if it can."""
+    if not state.barriers or current_scope().trace.outer is not None:
+        return False  # Plain Python can repeat such a call, and a host call would slow it down.
+    call = _raise, (type(error), error.args, vars(error)), {}
+    emit_python_call(state, "raise", call, _raise, runs=())
+    return True
+
+
+def _raise(kind: type[Exception], args: Any = (), attributes: Any = ()) -> NoReturn:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(attributes)
+    raise error
+
+
+def _is_object(value: Any) -> bool:
+    return not (value is None or isinstance(value, Tracer | str | bytes | int | float | np.generic))
+
+
+def _containers(value: Any) -> list[Any]:
+    opened = trees.open_container(value)
+    return [value, *(x for child in opened.children for x in _containers(child))] if opened else []
+
+
+class _Parts:
+    """What a call reaches that differs from one call to the next, in closures too."""
+
+    def __init__(self, state: Recording) -> None:
+        self.tracers: list[Tracer] = []
+        self.objects: list[Any] = []
+        self._state = state
+        self._opened: set[int] = set()  # The things being taken apart, which may recur.
+
+    def recipe(self, thing: Any) -> Recipe:
+        cls, state = type(thing), self._state
+        if isinstance(thing, Tracer):
+            self.tracers.append(thing)
+            position = len(self.tracers) - 1
+            return lambda materials: materials.values[position]
+        path = state.path_of(thing)
+        if id(thing) in state.live or (path is not None and path.is_within((ARGS, KWARGS))):
+            self.objects.append(thing)
+            position = len(self.objects) - 1
+            return lambda materials: materials.objects[position]
+        if cls is MethodType:
+            return self._made_by(MethodType, thing.__func__, thing.__self__)
+        if cls is BuiltinMethodType and isinstance(thing.__self__, list | dict | set):
+            if state.path_of(thing.__self__) is None:
+                why = "a callback cannot change a container that the transformed function made"
+                raise refusal(why, "Make the container outside, or give a result_type")
+            return self._made_by(getattr, thing.__self__, thing.__name__)
+        if cls is BuiltinMethodType and state.path_of(thing.__self__) is not None:
+            return self._made_by(getattr, thing.__self__, thing.__name__)
+        if path is not None:
+            thing = state.original(thing)
+            state.pin(thing)
+        elif id(thing) not in self._opened:
+            self._opened.add(id(thing))
+            recipe = self._local(thing)
+            self._opened.remove(id(thing))
+            if recipe is not None:
+                return recipe
+        return lambda materials: thing
+
+    def _local(self, thing: Any) -> Recipe | None:
+        """For something that the captured code made, and which may hold tracers."""
+        cls = type(thing)
+        if cls is functools.partial:
+            return self._made_by(_partial, thing.func, thing.args, thing.keywords)
+        if cls is CellType and thing != CellType():  # It is not empty.
+            return self._copied_by(CellType, thing.cell_contents)
+        if cls is FunctionType and (thing.__closure__ or is_rewritten(thing.__code__)):
+            parts = thing.__closure__, thing.__defaults__, thing.__kwdefaults__
+            empty_cells = tuple(CellType() for _ in thing.__closure__ or ())
+            blank = _function_like(thing, empty_cells, None, None)  # It keeps no tracer alive.
+            return self._made_by(functools.partial(_function_like, blank), *parts)
+        if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
+            self._state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
+            return self._made_by(join_text, *pieces)
+        opened = trees.open_container(thing)
+        if opened is None and (cls is SimpleNamespace or self._state.is_plain_instance(thing)):
+            attributes = stored_attributes(thing)
+            opened = trees.Opened(list(attributes.values()), tuple(attributes), ())
+        if opened is None:
+            return None
+        close = functools.partial(trees.close_container, cls, opened.names, opened.extra)
+        make = (
+            self._made_by if issubclass(cls, tuple) or cls in trees.registered else self._copied_by
+        )
+        return make(lambda *children: close(children), *opened.children)
+
+    def _made_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
+        recipes = list(map(self.recipe, parts))
+        return lambda materials: make(*(recipe(materials) for recipe in recipes))
+
+    def _copied_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
+        """Like ``_made_by``, for an object that the callee could change."""
+        recipe = self._made_by(make, *parts)
+
+        def copy(materials: _Materials) -> Any:
+            made = recipe(materials)
+            materials.copies.append(made)
+            return made
+
+        return copy
+
+
+def _partial(function: Any, args: Any, kwargs: Any) -> Any:
+    return functools.partial(function, *args, **kwargs)
+
+
+def _function_like(model: Any, closure: Any, defaults: Any, keyword_defaults: Any) -> Any:
+    function = FunctionType(model.__code__, model.__globals__, model.__name__, defaults, closure)
+    function.__kwdefaults__ = keyword_defaults
+    return function

@@ -1,0 +1,53 @@
+"""Effects on memory that the caller owns. ``ref`` names it: by an input's position, or below zero
+for a scratch cell that each call allocates.
+
+Capture keeps every array's contents as a pure value, and marks each write with one of these. A
+marker's first operand is the whole array *after* the write, which it returns as the array's next
+version, so a program means the same with its markers removed. ``transforms.effects`` lowers them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numlift.ir import ArrayType
+from numlift.ops.primitives.base import operation
+
+
+def _version_type(version: ArrayType, *operands: ArrayType, **params: Any) -> ArrayType:
+    return version
+
+
+@operation(_version_type, has_effect=True)
+def write_window(
+    version: Any, update: Any, where: Any, *starts: Any, ref: int, shape: Any, steps: Any
+) -> Any:
+    """Store ``update`` as ``update_window`` would, in the memory seen with this ``shape``.
+
+    Elements for which ``where`` is false are not touched.
+    """
+    return version
+
+
+@operation(_version_type, has_effect=True)
+def write_scatter(
+    version: Any, update: Any, where: Any, *indices: Any, ref: int, shape: Any, **params: Any
+) -> Any:
+    """Like ``write_window``, with the ``axes`` and the ``combine`` of a ``scatter``."""
+    return version
+
+
+@operation(_version_type, has_effect=True)
+def expose(version: Any, *, ref: int) -> Any:
+    """Python code next to this may write to the memory. Gives what the memory holds."""
+    return version
+
+
+@operation(lambda *, ref, shape, dtype: ArrayType(shape, dtype), has_effect=True)
+def load(*, ref: int, shape: Any, dtype: Any) -> Any:
+    """What the memory holds now. It has no reference, as it is for engines that work in place."""
+    raise NotImplementedError
+
+
+WRITES = (write_window, write_scatter)
+MARKERS = (*WRITES, expose)

@@ -1,0 +1,245 @@
+"""Running a captured call, so that its effects are those of plain Python, however it ends."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.capture.calls import Bound, Capture, capture_call, replay
+from numlift.capture.signals import (
+    EffectsConflict,
+    GuardFailed,
+    LessonLearnt,
+    SizeMissed,
+    is_guard,
+    is_interrupt,
+    lost_writes,
+)
+from numlift.capture.state.arguments import Arguments
+from numlift.capture.state.host import Call
+from numlift.capture.state.recording import History
+from numlift.capture.state.safepoints import deliver_latest
+from numlift.errors import NumliftError
+from numlift.ir import Equation, Program, execute
+from numlift.ir.program import nested_in
+from numlift.ir.replay import bind_input_sizes
+from numlift.ir.sizes import proves_at_least, substitute
+from numlift.ops.primitives import fail_if, host_call
+from numlift.ops.primitives.memory import WRITES
+from numlift.transforms import effects
+from numlift.transforms.structure import LOOPS
+
+Runner = Callable[..., Sequence[Any]]
+
+# In elements. Up to this, a store that is deferred costs next to nothing.
+_SMALL = 512
+
+
+class Writes(enum.Enum):
+    """How a program makes its writes: by the lowering of that name in ``effects``."""
+
+    DEFERRED = enum.auto()
+    IN_PLACE = enum.auto()
+    THROUGH_HOST = enum.auto()
+
+
+class Execution:
+    """A capture, with the ``program`` that an engine is to run for it.
+
+    ``works_in_place`` says whether the engine can write to the arrays that it is given, and gains
+    by that over running the deferred program, if it is given one.
+    """
+
+    def __init__(
+        self,
+        capture: Capture,
+        bound: Bound,
+        works_in_place: Callable[[list[Any], Program | None], bool] | None = None,
+    ) -> None:
+        self.capture, self.program = capture, capture.program
+        self.writes = Writes.DEFERRED
+        self._stores: list[tuple[effects.Store, slice]] = []
+        self._cells = effects.cells_of(capture.program)
+        markers = [x for equation in self.program.equations for x in effects.markers_in(equation)]
+        self._refs = sorted({x.params["ref"] for x in markers}.difference(self._cells))
+        if not (markers or capture.written or capture.barriers):
+            return
+        ordered = effects.with_size_guards(self.program) if capture.is_open else self.program
+        pure, stores = effects.deferred(self.program, capture.written)
+        if capture.needs_order:
+            try:
+                self._refuse_conflicts(ordered)
+            except EffectsConflict as conflict:
+                conflict.guards = capture.guards
+                raise
+        elif not self._gains_by_order(ordered):
+            self.program, self._stores = pure, stores
+            return
+        arrays = [bound.leaves[ref] for ref in self._refs]
+        arrays += [np.empty(0, type.dtype) for type in self._cells.values()]
+        if works_in_place and works_in_place(arrays, None if capture.needs_order else pure):
+            self.writes, self.program = Writes.IN_PLACE, effects.in_place(ordered, capture.written)
+        elif capture.needs_order:
+            self.writes = Writes.THROUGH_HOST
+            self.program = effects.through_host(ordered, capture.written)
+        else:
+            self.program, self._stores = pure, stores
+
+    def _has_cells_of_known_size(self) -> bool:
+        known = frozenset().union(*(type.free_symbols for type in self.program.input_types))
+        return all(type.free_symbols <= known for type in self._cells.values())
+
+    def _refuse_conflicts(self, program: Program) -> None:
+        barrier = next(each for each in self.capture.barriers if each.is_essential)
+        shares = f"{barrier.name} shares state with the function"
+        if not self.capture.is_eager and (guard := _after_first_write(program, is_guard)):
+            why = f"{shares}, and Python needs a traced value after that state has changed"
+            raise EffectsConflict(why, guard.source)
+        if self.capture.has_cleanup and not self.capture.is_eager:
+            why = f"{shares}, which has a `try` or a `with` that an error would have to leave"
+            raise EffectsConflict(why, barrier.source)
+        if not self._has_cells_of_known_size():
+            why = f"{shares}, which stores an array whose size depends on the data"
+            raise EffectsConflict(why, barrier.source)
+
+    def _gains_by_order(self, program: Program) -> bool:
+        """Whether to write as the program goes, which it may do only if it never turns back."""
+        capture = self.capture
+        if capture.has_cleanup or capture.has_unrecorded_writes:
+            return False
+        if _after_first_write(program, lambda x: is_guard(x) or _may_refuse(x)) is not None:
+            return False
+        loops = [equation for equation in program.walk() if equation.primitive in LOOPS]
+        repeated = [x for loop in loops for x in effects.markers_in(loop) if x.primitive in WRITES]
+        if not self._has_cells_of_known_size():
+            return False
+        if not capture.calls_host and any(x.params["ref"] < 0 and _is_large(x) for x in repeated):
+            return False
+        writes = [x for x in program.walk() if x.primitive in WRITES and x.params["ref"] >= 0]
+        is_conditional = not set(writes).issubset(program.equations)
+        is_heavy = any(map(_is_large, writes)) or is_conditional or bool(repeated)
+        return is_heavy or (capture.calls_host and capture.defers)
+
+    @property
+    def has_stores(self) -> bool:
+        """Whether there is more to a run than the program and the capture's outcome."""
+        return bool(self._stores) or self.writes is not Writes.DEFERRED
+
+    def arguments(self, bound: Bound, call: Call) -> Sequence[Any]:
+        """What the program takes. ``call`` gets new cells, and the memory behind each ``ref``."""
+        if self.writes is Writes.DEFERRED:
+            return bound.leaves
+        leaves = list(bound.leaves)
+        sizes = (
+            bind_input_sizes(self.capture.program, list(map(np.shape, leaves)))
+            if self._cells
+            else {}
+        )
+        cells = {k: np.zeros(substitute(x.shape, sizes), x.dtype) for k, x in self._cells.items()}
+        call.memory = {ref: np.asarray(leaves[ref]) for ref in self._refs} | cells
+        for ref in self._refs:
+            leaves[ref] = call.memory[ref] if self.writes is Writes.IN_PLACE else leaves[ref].copy()
+        return [*leaves, *cells.values()] if self.writes is Writes.IN_PLACE else leaves
+
+    def run(self, runner: Runner, bound: Bound, call: Call) -> Any:
+        """The function's result. After ``GuardFailed`` nothing is written, and the log is whole."""
+        if self.writes is Writes.DEFERRED:
+            return self._run_deferred(runner, bound, call)
+        capture, call.is_cut_short, call.is_ordered = self.capture, False, True
+        arguments = self.arguments(bound, call)
+        try:
+            with call.attempt(bound.references, capture.may_fail_guard):
+                outputs = runner(*arguments)
+        except GuardFailed as failure:
+            call.may_open_extents &= not isinstance(failure, SizeMissed)
+            raise
+        except BaseException as error:
+            if not (capture.has_unrecorded_writes or call.is_in_barrier):
+                deliver_latest(capture.safepoints, call.memory, bound.references, call)
+            elif isinstance(error, Exception) and not (call.is_in_barrier or is_interrupt(error)):
+                raise lost_writes(error) from error
+            raise
+        finally:
+            call.is_ordered = False
+        return capture.outcome.deliver(outputs, bound.references, call)
+
+    def _run_deferred(self, runner: Runner, bound: Bound, call: Call) -> Any:
+        capture = self.capture
+        call.is_cut_short = capture.defers
+        try:
+            if capture.calls_host:
+                with call.attempt(bound.references, capture.may_fail_guard or capture.defers):
+                    outputs = runner(*bound.leaves)
+            else:
+                outputs = runner(*bound.leaves)
+        except Exception as error:
+            is_final = isinstance(error, GuardFailed | MemoryError) or call.host_has_raised
+            if is_final or not capture.is_open or is_interrupt(error):
+                raise
+            # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.
+            call.may_open_extents = False
+            raise SizeMissed(None) from None
+        call.is_cut_short = False
+        for store, places in self._stores:
+            store(bound.leaves[store.ref], *outputs[places])
+        return capture.outcome.deliver(outputs, bound.references, call)
+
+
+def _is_large(write: Equation) -> bool:
+    return not proves_at_least(_SMALL, write.operands[1].type.size)
+
+
+def _may_refuse(equation: Equation) -> bool:
+    error = equation.params["error"] if equation.primitive is fail_if else None
+    kind = getattr(error, "func", getattr(error, "kind", None))
+    return isinstance(kind, type) and issubclass(kind, NumliftError)
+
+
+def _is_irreversible(equation: Equation) -> bool:
+    if equation.primitive is not host_call:
+        return equation.primitive in WRITES and equation.params["ref"] >= 0
+    function = equation.params["function"]
+    while function is not None and not hasattr(function, "barrier"):
+        function = getattr(function, "function", None)
+    return function is not None and function.barrier is not None and function.barrier.is_essential
+
+
+def _after_first_write(program: Program, wanted: Callable[[Equation], bool]) -> Equation | None:
+    """Such an equation that can run once the caller's state has changed, if there is one."""
+    has_written = False
+    for equation in (each for each in program.equations if each.has_effect):
+        inside = [equation, *nested_in(equation)]
+        has_written |= any(map(_is_irreversible, inside))
+        if has_written and (found := next(filter(wanted, inside), None)):
+            return found
+    return None
+
+
+def interpreted(program: Program) -> Runner:
+    def run(*leaves: Any) -> list[Any]:
+        types = program.input_types
+        arrays = [np.asarray(leaf, type.dtype) for leaf, type in zip(leaves, types, strict=True)]
+        return [np.array(output) for output in execute(program, arrays)]
+
+    return run
+
+
+def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Capture a call, run it and forget it: what a transform does without ``jit``."""
+    arguments, history = Arguments(tuple(args), kwargs), History()
+    call = Call((arguments.args, kwargs))
+    try:
+        while True:
+            capture, bound = capture_call(function, arguments, call, history, eager=True)
+            execution = Execution(capture, bound)
+            try:
+                return execution.run(interpreted(execution.program), bound, call)
+            except LessonLearnt:
+                continue
+    except Exception as error:
+        if not call.is_cut_short or isinstance(error, NumliftError) or is_interrupt(error):
+            raise
+    return replay(function, arguments, call)
