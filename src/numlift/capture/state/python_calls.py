@@ -120,7 +120,7 @@ def emit_raise(state: Recording, error: Exception) -> bool:
     """Have the program raise an error that shows traced values, with the real ones, if it can."""
     if not state.barriers or current_scope().trace.outer is not None:
         return False  # Plain Python can repeat such a call, and a host call would slow it down.
-    call = _raise, (type(error), error.args, vars(error)), {}
+    call: Any = _raise, (type(error), error.args, vars(error)), {}
     emit_python_call(state, "raise", call, _raise, runs=())
     return True
 
