@@ -14,6 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import current_scope
+from numlift.capture.memory.aliases import groups_of
 from numlift.capture.plain import to_value
 from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import (
@@ -121,10 +122,13 @@ def capture_call(
     if shapes:
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.Outcome] = []
+    overlapping: list[list[Source]] = []
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
         scope.relaxed = relaxed
+        for group in overlapping:
+            state.share_memory(group)
         if marks_effects and not eager:
             scope.session.safepoint = safepoints.add
             scope.session.emit_raise = functools.partial(emit_raise, state)
@@ -166,8 +170,14 @@ def capture_call(
                 history.may_trace |= first_error is not None
                 raise
         defers, call.is_cut_short = call.is_cut_short, False
-        if not _learn_written(state, traced) and history.spelled.isdisjoint(state.traced_numbers):
+        if _learn_written(state, traced) or not history.spelled.isdisjoint(state.traced_numbers):
+            overlapping.clear()
+        elif overlapping or not marks_effects or not (found := _overlapping(state, traced)):
             return _finish(state, traced, planned[-1], defers, safepoints)
+        elif shapes:
+            raise SizeNeeded(traced.program.free_symbols)
+        else:
+            overlapping += found
 
 
 def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]) -> Any:
@@ -197,6 +207,11 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
     paths.update(*(barrier.constants for barrier in state.barriers))
     state.history.written |= paths
     return bool(paths)
+
+
+def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
+    groups = groups_of([source.value for source in state.inputs], traced.written)
+    return [[state.inputs[position] for position in group] for group in groups]
 
 
 def _finish(

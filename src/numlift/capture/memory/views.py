@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from numlift import ops
@@ -14,6 +15,7 @@ from numlift.ir import Dim, Shape, Size
 from numlift.ops import primitives
 from numlift.ops.broadcasting import permuted, reshaped
 from numlift.ops.emit import emit
+from numlift.ops.primitives.shorthand import positions, spread
 from numlift.ops.value import Value, filled
 
 Start: TypeAlias = Size | Value
@@ -169,13 +171,62 @@ class Rearranged:
         return reshaped(flat, source.shape)
 
 
-Step: TypeAlias = Window | Reshape | Rearranged
+@dataclass(frozen=True)
+class Strided:
+    """Elements of a vector, evenly spaced along each axis of the view."""
+
+    offset: Start
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @property
+    def is_static(self) -> bool:
+        return not any(isinstance(part, Dim | Value) for part in (self.offset, *self.shape))
+
+    def then(self, window: Window) -> Window | Strided:
+        offset, spans = self.offset, window.spans
+        for span, stride in zip(spans, self.strides, strict=True):
+            offset = _offset(offset, span.start, stride)
+        strides = (0 if k is None else self.strides[k] * spans[k].step for k in window.axes)
+        return strided(offset, window.shape, tuple(strides))
+
+    def of_array(self, array: NDArray[Any]) -> NDArray[Any]:
+        start: Any = self.offset
+        strides = [stride * array.strides[0] for stride in self.strides]
+        return as_strided(array[start:], _static(self.shape), strides)
+
+    def _positions(self) -> Value:
+        terms = (positions(self.shape, k) * stride for k, stride in enumerate(self.strides))
+        return sum(terms, start=spread(ops.as_array(self.offset), self.shape))
+
+    def read(self, source: Value) -> Value:
+        return primitives.gather(source, self._positions(), axes=(0,), batch=0)
+
+    def write(self, source: Value, update: Value) -> Value:
+        where = self._positions()
+        return primitives.scatter(source, update, where, axes=(0,), batch=0, combine=None)
+
+
+def strided(offset: Start, shape: Shape, strides: tuple[int, ...]) -> Window | Strided:
+    """The step to such a view, which is a window if it has at most one axis longer than 1."""
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    if len(long) > 1 or (long and not strides[long[0]]):
+        return Strided(offset, shape, strides)
+    span = Span(offset, shape[long[0]], strides[long[0]]) if long else Span(offset)
+    return Window((span,), tuple(0 if axis in long else None for axis in range(len(shape))))
+
+
+Step: TypeAlias = Window | Reshape | Rearranged | Strided
 Route: TypeAlias = tuple[Step, ...]
 
 
 def extended(route: Route, step: Step) -> Route:
     last = route[-1] if route else None
-    if isinstance(last, Window) and isinstance(step, Window) and (both := last.then(step)):
+    if (
+        isinstance(last, Window | Strided)
+        and isinstance(step, Window)
+        and (both := last.then(step))
+    ):
         return (*route[:-1], both)
     if isinstance(last, Reshape) and isinstance(step, Reshape):
         return (*route[:-1], step)

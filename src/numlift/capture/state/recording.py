@@ -15,7 +15,7 @@ import threading
 import warnings
 import weakref
 from abc import ABC
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
@@ -32,10 +32,12 @@ from numpy.typing import NDArray
 
 from numlift.capture import tensors, trees
 from numlift.capture.context.scope import Scope, current_scope
+from numlift.capture.memory import aliases
+from numlift.capture.memory.views import Route
 from numlift.capture.state.journal import Journal, Slot, plain_base
 from numlift.capture.state.libraries import is_ours, is_transparent
 from numlift.capture.state.paths import Guard, Path, Test, held
-from numlift.capture.tracer import Tracer, constant
+from numlift.capture.tracer import ArrayTracer, Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
@@ -133,6 +135,7 @@ class Recording:
         self._sources: dict[int, Source] = {}
         self._stand_ins: dict[int, Any] = {}
         self._values: dict[Path, Any] = {}
+        self._aliases: dict[Path, tuple[ArrayTracer, Route]] = {}
 
     def path_of(self, value: Any) -> Path | None:
         """How to reach ``value`` at a later call, if it outlives this one."""
@@ -312,8 +315,28 @@ class Recording:
     def _input(self, path: Path, value: Any) -> Any:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
         self.inputs.append(Source(path, value))
-        self.locate(tracer, path, value)
+        self._note_place(tracer, path, value)
         return tracer
+
+    def share_memory(self, group: Sequence[Source]) -> None:
+        """Make these inputs views of one buffer, as they are met."""
+        extent, routes = aliases.spanned([np.asarray(source.value) for source in group])
+        path, array = group[0].path.apply(extent or np.asarray), np.asarray(group[0].value)
+        whole = self._input(path, extent(array) if extent else array)
+        self._aliases.update(
+            (x.path, (whole, route)) for x, route in zip(group, routes, strict=True)
+        )
+
+    def _note_place(self, tracer: Any, path: Path, value: Any) -> None:
+        self.locate(tracer, path, value)
+        if path in self._aliases:
+            arguments = self.scope.arguments
+            position = next(k for k, (other, _) in enumerate(arguments) if other is tracer)
+            # Its own input is left unused, for the guards on its type.
+            arguments[position] = ArrayTracer(tracer.buffer, tracer.layout), None
+            tracer.buffer.passed = tracer.buffer.ref = None
+            whole, tracer.route = self._aliases[path]
+            tracer.buffer = whole.buffer
 
     def _foreign(self, path: Path, foreign: Foreign) -> Any:
         self.require(path.attribute("type"), Test.EQUALS, foreign.type)
@@ -327,7 +350,7 @@ class Recording:
         """For an argument's leaf. These come first, though a static one may have added an input."""
         self.inputs.insert(self._argument_count, Source(path, value))
         self._argument_count += 1
-        self.locate(tracer, path, value)
+        self._note_place(tracer, path, value)
 
 
 def _fits(number: Any) -> bool:

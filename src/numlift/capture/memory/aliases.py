@@ -1,0 +1,58 @@
+"""Inputs that share memory with one that is written, as views of one buffer that spans them all."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from numlift.capture.memory import layouts, views
+
+
+def groups_of(arrays: Sequence[Any], written: Collection[int]) -> list[list[int]]:
+    """The positions of arrays that overlap, directly or not. Each group begins with a written one."""
+    others = {k for k, array in enumerate(arrays) if isinstance(array, np.ndarray)}
+    groups = []
+    for first in written:
+        group = [first] if first in others else []
+        others.discard(first)
+        for member in group:
+            group += sorted(k for k in others if np.shares_memory(arrays[member], arrays[k]))
+            others.difference_update(group)
+        groups += [group] * (len(group) > 1)
+    return groups
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Gives the ``size`` elements that lie from ``before`` elements ahead of an array's first.
+
+    The result is safe to use only if a guard has shown that other arrays cover its two ends.
+    """
+
+    before: int
+    size: int
+
+    def __call__(self, array: NDArray[Any]) -> NDArray[Any]:
+        step = array.itemsize
+        start = as_strided(array, (self.before + 1,), (-step,))[-1:]
+        return as_strided(start, (self.size,), (step,))
+
+
+def spanned(arrays: Sequence[NDArray[Any]]) -> tuple[Extent | None, list[views.Route]]:
+    """How to find their buffer from the first, unless it is the first, and the route to each."""
+    first = arrays[0]
+    if all(x.__array_interface__ == first.__array_interface__ for x in arrays):
+        return None, [()] * len(arrays)
+    low, high = min(byte_bounds(x)[0] for x in arrays), max(byte_bounds(x)[1] for x in arrays)
+    offsets = [(x.__array_interface__["data"][0] - low) // first.itemsize for x in arrays]
+    routes: list[views.Route] = []
+    for offset, array in zip(offsets, arrays, strict=True):
+        strides: Any = layouts.of_array(array)
+        routes.append((views.strided(offset, array.shape, strides),))
+    return Extent(offsets[0], (high - low) // first.itemsize), routes
