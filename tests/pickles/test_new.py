@@ -118,3 +118,10 @@ def test_the_user_s_containers_stay_shared_and_may_be_cyclic():
     assert priors[0] is stats.Normal and priors[1] is priors
     assert model._args[0] is priors
     assert model._args[1] is model._kwargs["scale"] is settings
+
+
+def test_a_deep_copy_of_a_stream_under_jit_follows_its_original():
+    stream = nl.random.Stream(1)
+    compiled = nl.jit(lambda: copy.deepcopy(stream).uniform(), engine="numpy")
+    for _ in range(3):
+        close(compiled(), stream.uniform())

@@ -8,7 +8,13 @@ from __future__ import annotations
 
 # From a name that pickles may hold to the present one. An entry also covers whatever is inside the
 # package, module or class that it names. An old name must never be given to something else.
-RENAMED: dict[str, str] = {}
+RENAMED: dict[str, str] = {
+    "capture.hooks:suspended": "capture.state.recording:suspended",
+    "capture.host_calls:_function_like": "capture.state.python_calls:_function_like",
+    "capture.host_calls:_partial": "capture.state.python_calls:_partial",
+    "capture.state.effects:_Text": "_stored.retired:Text",
+    "capture.state.effects:_call_with_text": "_stored.retired:call_with_text",
+}
 
 # The tags of the classes whose instances are pickled, by module. Moving one changes nothing here.
 CLASSES = {
@@ -24,7 +30,9 @@ CLASSES = {
     "api.rowwise": "RowwiseModel Totals",
     "capture.fallback.calling": "_Named",
     "capture.fallback.forecast": "Callee Forecast Lessons Slot",
+    "capture.state.effects": "_Warning",
     "capture.state.host": "HostFunction",
+    "capture.state.python_calls": "PythonCall Recipe",
     "capture.tracer": "Kind",
     "capture.trees": "Structure",
     "core.primitive": "Primitive",

@@ -15,7 +15,7 @@ from numlift.capture.memory import layouts, views
 
 
 def groups_of(arrays: Sequence[Any], written: Collection[int]) -> list[list[int]]:
-    """The positions of arrays that overlap, directly or not. Each group begins with a written one."""
+    """The positions of arrays that overlap, directly or not. A written one leads each group."""
     others = {k for k, array in enumerate(arrays) if isinstance(array, np.ndarray)}
     groups = []
     for first in written:

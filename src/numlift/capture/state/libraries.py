@@ -22,6 +22,7 @@ _REWRITTEN_STANDARD = {
     "weakref",
 }
 _REWRITTEN_PARTS = (
+    "numlift._stored.reducer",
     "numlift.examples",
     "numlift.mcmc",
     "numlift.random.draws",

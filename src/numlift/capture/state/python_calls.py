@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -36,8 +36,26 @@ class _Materials:
     copies: list[Any] = field(default_factory=list)
 
 
-# Makes an object anew at each call.
-Recipe: TypeAlias = Callable[[_Materials], Any]
+@dataclass(frozen=True)
+class Recipe:
+    """Makes an object anew at each call, as ``make`` of some parts. It is data, so that it pickles.
+
+    ``make`` may instead name a field of the materials, for the item at the position in ``parts``.
+    """
+
+    make: Any
+    parts: tuple[Any, ...]
+    is_mutable: bool = False
+
+    def __call__(self, materials: _Materials) -> Any:
+        if type(self.make) is str:
+            return getattr(materials, self.make)[self.parts[0]]
+        made = self.make(
+            *(part(materials) if type(part) is Recipe else part for part in self.parts)
+        )
+        if self.is_mutable:
+            materials.copies.append(made)
+        return made
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,19 +168,19 @@ class _Parts:
         self._state = state
         self._opened: set[int] = set()  # The things being taken apart, which may recur.
 
-    def recipe(self, thing: Any) -> Recipe:
+    def recipe(self, thing: Any) -> Any:
+        """A ``Recipe``, or the object itself if it serves every call."""
         cls, state = type(thing), self._state
         if isinstance(thing, Tracer):
             self.tracers.append(thing)
-            position = len(self.tracers) - 1
-            return lambda materials: materials.values[position]
+            return Recipe("values", (len(self.tracers) - 1,))
         path = state.path_of(thing)
         if id(thing) in state.live or (path is not None and path.is_within((ARGS, KWARGS))):
             self.objects.append(thing)
-            position = len(self.objects) - 1
-            return lambda materials: materials.objects[position]
+            return Recipe("objects", (len(self.objects) - 1,))
         if cls is MethodType:
-            return self._made_by(MethodType, thing.__func__, thing.__self__)
+            parts = self.recipe(thing.__func__), self.recipe(thing.__self__)
+            return Recipe(MethodType, parts) if Recipe in map(type, parts) else MethodType(*parts)
         if cls is BuiltinMethodType and isinstance(thing.__self__, list | dict | set):
             if state.path_of(thing.__self__) is None:
                 why = "a callback cannot change a container that the transformed function made"
@@ -179,7 +197,7 @@ class _Parts:
             self._opened.remove(id(thing))
             if recipe is not None:
                 return recipe
-        return lambda materials: thing
+        return thing
 
     def _local(self, thing: Any) -> Recipe | None:
         """For something that the captured code made, and which may hold tracers."""
@@ -187,12 +205,12 @@ class _Parts:
         if cls is functools.partial:
             return self._made_by(_partial, thing.func, thing.args, thing.keywords)
         if cls is CellType and thing != CellType():  # It is not empty.
-            return self._copied_by(CellType, thing.cell_contents)
+            return Recipe(CellType, (self.recipe(thing.cell_contents),), is_mutable=True)
         if cls is FunctionType and (thing.__closure__ or is_rewritten(thing.__code__)):
             parts = thing.__closure__, thing.__defaults__, thing.__kwdefaults__
             empty_cells = tuple(CellType() for _ in thing.__closure__ or ())
             blank = _function_like(thing, empty_cells, None, None)  # It keeps no tracer alive.
-            return self._made_by(functools.partial(_function_like, blank), *parts)
+            return Recipe(_function_like, (blank, *map(self.recipe, parts)))
         if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
             self._state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
             return self._made_by(join_text, *pieces)
@@ -202,26 +220,15 @@ class _Parts:
             opened = trees.Opened(list(attributes.values()), tuple(attributes), ())
         if opened is None:
             return None
-        close = functools.partial(trees.close_container, cls, opened.names, opened.extra)
-        make = (
-            self._made_by if issubclass(cls, tuple) or cls in trees.registered else self._copied_by
-        )
-        return make(lambda *children: close(children), *opened.children)
+        level = cls, opened.names, opened.extra, *map(self.recipe, opened.children)
+        return Recipe(_closed, level, not (issubclass(cls, tuple) or cls in trees.registered))
 
     def _made_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
-        recipes = list(map(self.recipe, parts))
-        return lambda materials: make(*(recipe(materials) for recipe in recipes))
+        return Recipe(make, tuple(map(self.recipe, parts)))
 
-    def _copied_by(self, make: Callable[..., Any], *parts: Any) -> Recipe:
-        """Like ``_made_by``, for an object that the callee could change."""
-        recipe = self._made_by(make, *parts)
 
-        def copy(materials: _Materials) -> Any:
-            made = recipe(materials)
-            materials.copies.append(made)
-            return made
-
-        return copy
+def _closed(cls: type, names: Any, extra: Any, *children: Any) -> Any:
+    return trees.close_container(cls, names, extra, children)
 
 
 def _partial(function: Any, args: Any, kwargs: Any) -> Any:
