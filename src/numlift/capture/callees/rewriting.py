@@ -15,16 +15,32 @@ One that is only handed on is not, so a long list costs no guards until it is re
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
 from numlift.capture import control
-from numlift.capture.callees.source_text import Definition, compile_definition, global_names
+from numlift.capture.callees.depth import allowing_depth
+from numlift.capture.callees.source_text import (
+    Definition,
+    compile_definition,
+    global_names,
+    mangled,
+    renamed,
+)
+from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable
+from numlift.capture.signals import refusal
+from numlift.ir import SourceLine
 
 _MARK = object()  # The last constant of all rewritten code.
 _MODULE_PREFIX = "\0module "
+# In a qualified name, the function that holds a block.
+_BLOCK = re.compile(r"\w+\.<(?!locals|lambda)\w+>\.<locals>\.")
+_LOOKUPS, _PAIR = "<lookups>", ("<left>", "<right>")
 
 _OPERATORS = {
     ast.Add: "add",
@@ -53,13 +69,20 @@ _OPERATORS = {
 
 
 def rewrite(definition: Definition, original: CodeType) -> CodeType:
-    rewriter = _Rewriter(original)
-    rewriter.visit(definition.node)
+    """The code of the rewritten function. ``original`` is what ``definition`` compiles to."""
     node: Any = definition.node
-    control.rewrite(node, lambda: _module(control.__name__))
-    ast.fix_missing_locations(definition.node)
-    code: CodeType = _link(compile_definition(definition, original))
-    return code.replace(co_qualname=original.co_qualname)
+    try:
+        with allowing_depth(node):
+            _Rewriter(original, definition.class_name).visit(node)
+            control.rewrite(node, lambda: _module(control.__name__))
+            ast.fix_missing_locations(node)
+            code = compile_definition(definition, original)
+            linked: CodeType = _link(renamed(code, lambda name: _BLOCK.sub("", name)))
+    except RecursionError:
+        place = SourceLine(original.co_filename, original.co_firstlineno, original.co_name)
+        why = f"a function's code or its calls are nested too deeply to capture\n  {place}"
+        raise refusal(why, "Split long expressions, and write a recursion as a loop") from None
+    return linked
 
 
 def is_rewritten(code: CodeType) -> bool:
@@ -79,31 +102,50 @@ def _link(constant: Any) -> Any:
     return constant
 
 
-def _hook(name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
-    function = ast.Attribute(_module("numlift.capture.hooks"), name, ast.Load())
+def _hook(name: str, place: ast.AST, *args: ast.expr, module: str = "hooks") -> ast.expr:
+    function = ast.Attribute(_module(f"numlift.capture.{module}"), name, ast.Load())
     start = ast.copy_location(function, place)
     start.end_lineno, start.end_col_offset = start.lineno, start.col_offset
     return ast.copy_location(ast.Call(function, list(args), []), place)
 
 
+def _lambda(body: ast.expr, place: ast.AST, *names: str) -> ast.expr:
+    parameters = ast.arguments([], list(map(ast.arg, names)), None, [], [], None, [])
+    return ast.copy_location(ast.Lambda(parameters, body), place)
+
+
 def _reader(name: str, place: ast.AST) -> ast.expr:
     """``lambda: name``, whose closure or globals show where Python finds the name."""
-    nothing = ast.arguments(posonlyargs=[], args=[], kwonlyargs=[], kw_defaults=[], defaults=[])
-    return ast.copy_location(ast.Lambda(nothing, ast.Name(name, ast.Load())), place)
+    return _lambda(ast.Name(name, ast.Load()), place)
 
 
 def _is_none(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+@dataclass
+class _Scope:
+    """The function or the class body that is being rewritten."""
+
+    class_name: str | None  # The innermost enclosing class.
+    first_argument: str | None = None  # What ``super()`` takes for the instance.
+    class_variables: frozenset[str] | None = None  # None in a function.
+    declared: set[str] = field(default_factory=set)  # By ``global`` or ``nonlocal``.
+
+
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, code: CodeType) -> None:
+    def __init__(self, code: CodeType, class_name: str | None) -> None:
         self._outer_names = {*global_names(code), *code.co_freevars}
-        self._declared: set[str] = set()  # By `global` or `nonlocal`, in the current function.
-        self._first_argument: str | None = None
+        self._scope = _Scope(class_name)
 
     def _may_be_outer(self, name: str) -> bool:
-        return name in self._outer_names or (name.startswith("__") and not name.endswith("__"))
+        return mangled(name, self._scope.class_name) in self._outer_names
+
+    @contextlib.contextmanager
+    def _inside(self, scope: _Scope) -> Iterator[None]:
+        outer, self._scope = self._scope, scope
+        yield
+        self._scope = outer
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.stmt):
@@ -120,7 +162,8 @@ class _Rewriter(ast.NodeTransformer):
     # Statements
 
     def _statement(self, node: ast.stmt) -> Any:
-        rebound = self._declared.intersection(_bound_names(node)) if self._declared else ()
+        declared = self._scope.declared
+        rebound = sorted(declared.intersection(_bound_names(node))) if declared else ()
         result = super().visit(node)
         notices = [ast.Expr(_hook("rebind", node, _reader(name, node))) for name in rebound]
         if not notices:
@@ -128,22 +171,23 @@ class _Rewriter(ast.NodeTransformer):
         notices = [ast.copy_location(notice, node) for notice in notices]
         return [*notices, *(result if isinstance(result, list) else [result])]
 
-    def visit_FunctionDef(self, node: ast.FunctionDef | ast.Lambda) -> ast.AST:
+    def visit_FunctionDef(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    ) -> ast.AST:
         arguments = node.args
-        arguments.defaults = list(map(self._handed_on, arguments.defaults))
+        arguments.defaults = [self._handed_on(each) for each in arguments.defaults]
         arguments.kw_defaults = [d and self._handed_on(d) for d in arguments.kw_defaults]
-        saved = self._declared, self._first_argument
-        self._declared = set()
-        self._first_argument = next((a.arg for a in arguments.posonlyargs + arguments.args), None)
-        if isinstance(node, ast.Lambda):
-            node.body = self._handed_on(node.body)
-        else:
-            node.body = self._block(node.body)
-            node.decorator_list = [self._callee(d) for d in node.decorator_list]
-        self._declared, self._first_argument = saved
+        if not isinstance(node, ast.Lambda):
+            node.decorator_list = [self._callee(each) for each in node.decorator_list]
+        first = next((each.arg for each in arguments.posonlyargs + arguments.args), None)
+        with self._inside(_Scope(self._scope.class_name, first)):
+            if isinstance(node, ast.Lambda):
+                node.body = self._handed_on(node.body)
+            else:
+                node.body = self._block(node.body)
         return node
 
-    visit_Lambda = visit_FunctionDef
+    visit_Lambda = visit_AsyncFunctionDef = visit_FunctionDef
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         block = ast.Module(statements, [])
@@ -151,22 +195,21 @@ class _Rewriter(ast.NodeTransformer):
         return block.body
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        """A lambda in a class body would not see the class's names, so those are left alone."""
-        own = {name for statement in node.body for name in _bound_names(statement)}
-        for method in node.body:
-            if isinstance(method, ast.Assign | ast.AnnAssign) and method.value:
-                names = {each.id for each in ast.walk(method.value) if isinstance(each, ast.Name)}
-                saved, self._outer_names = self._outer_names, names - own
-                method.value, self._outer_names = self._handed_on(method.value), saved
-            if isinstance(method, ast.FunctionDef):
-                outside = method.decorator_list, method.args.defaults, method.args.kw_defaults
-                method.decorator_list, method.args.defaults, method.args.kw_defaults = [], [], []
-                self.visit_FunctionDef(method)
-                method.decorator_list, method.args.defaults, method.args.kw_defaults = outside
+        node.decorator_list = [
+            _hook("class_decorator", each, self._handed_on(each), module="callees.definitions")
+            for each in node.decorator_list
+        ]
+        node.bases = [self.visit(each) for each in node.bases]
+        node.keywords = [self.visit(each) for each in node.keywords]
+        with self._inside(_Scope(node.name, class_variables=bound(*node.body))):
+            node.body = self._block(node.body)
+        return node
+
+    def visit_TypeAlias(self, node: ast.AST) -> ast.AST:
         return node
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> ast.AST:
-        self._declared.update(filter(self._may_be_outer, node.names))
+        self._scope.declared.update(filter(self._may_be_outer, node.names))
         return node
 
     visit_Nonlocal = visit_Global
@@ -174,8 +217,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
         statements: list[ast.stmt] = [node]
         for alias in node.names:
+            name = mangled(alias.name, self._scope.class_name)
             module = ast.Constant("." * node.level + (node.module or ""))
-            value = _hook("imported", node, module, ast.Constant(alias.name))
+            value = _hook("imported", node, module, ast.Constant(name))
             target = ast.Name(alias.asname or alias.name, ast.Store())
             statements.append(ast.copy_location(ast.Assign([target], value), node))
         return statements
@@ -188,6 +232,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         if node.value is None:
+            return node
+        if self._scope.class_variables is not None:  # It declares a field.
+            node.value = self._handed_on(node.value)
             return node
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
@@ -213,18 +260,33 @@ class _Rewriter(ast.NodeTransformer):
         node.optional_vars = node.optional_vars and self.visit(node.optional_vars)
         return node
 
+    def visit_AsyncWith(self, node: ast.AsyncWith) -> ast.AST:
+        for item in node.items:
+            self.generic_visit(item)
+        node.body = self._block(node.body)
+        return node
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
         node.value = _hook("use_all", node.value, node.value)
         return node
 
-    def visit_Match(self, node: ast.Match) -> ast.AST:
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        """A pattern may hold only dotted names, so it finds what it needs in one ``Lookups``."""
         self.generic_visit(node)
         node.subject = _hook("use_all", node.subject, node.subject)
-        return node
+        if self._scope.class_variables is not None:
+            return [node]
+        patterns = _Patterns(self._handed_on)
+        for case in node.cases:
+            case.pattern = patterns.visit(case.pattern)
+        if not patterns.readers:
+            return [node]
+        lookups = _hook("Lookups", node, *patterns.readers, module="callees.definitions")
+        prepare = ast.Assign([ast.Name(_LOOKUPS, ast.Store())], lookups)
+        return [ast.copy_location(prepare, node), node]
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        """Not the pattern, whose names must stay names."""
         node.guard = node.guard and self.visit(node.guard)
         node.body = self._block(node.body)
         return node
@@ -232,9 +294,25 @@ class _Rewriter(ast.NodeTransformer):
     # Expressions
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        if isinstance(node.ctx, ast.Load) and self._may_be_outer(node.id):
-            return _hook("load", node, _reader(node.id, node))
+        if not (isinstance(node.ctx, ast.Load) and self._may_be_outer(node.id)):
+            return node
+        if node.id == "super":  # A lambda that mentions it closes over ``__class__`` too.
+            return node
+        if node.id in (self._scope.class_variables or ()):  # A lambda would not see it.
+            name = ast.Constant(mangled(node.id, self._scope.class_name))
+            return _hook("in_class", node, name, module="callees.definitions")
+        return _hook("load", node, _reader(node.id, node))
+
+    def visit_ListComp(self, node: Any) -> Any:
+        """In a class body, only the first iterable sees the class's names."""
+        first = node.generators[0]
+        iterable, first.iter = self.visit(first.iter), ast.Constant(None)
+        with self._inside(replace(self._scope, class_variables=None)):
+            self.generic_visit(node)
+        first.iter = iterable
         return node
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def _through(self, hook: str, node: ast.Attribute | ast.Subscript) -> ast.expr:
         node.value = _hook(hook, node.value, self._handed_on(node.value))
@@ -251,12 +329,15 @@ class _Rewriter(ast.NodeTransformer):
         return _hook("callee", function, self._handed_on(function))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        is_super = isinstance(node.func, ast.Name) and node.func.id == "super"
-        if is_super and not node.args and self._first_argument:
-            node.args = [ast.Name(name, ast.Load()) for name in ("__class__", self._first_argument)]
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        first, is_bare = self._scope.first_argument, not (node.args or node.keywords)
+        if name == "super" and is_bare and first and self._scope.class_name:
+            node.args = [ast.Name(name, ast.Load()) for name in ("__class__", first)]
+            return node
+        if name in ("dir", "vars") and is_bare:  # They look at the frame that calls them.
             return node
         node.func = self._callee(node.func)
-        node.args = list(map(self._handed_on, node.args))
+        node.args = [self._handed_on(each) for each in node.args]
         for keyword in node.keywords:
             keyword.value = (self._handed_on if keyword.arg else self.visit)(keyword.value)
         return node
@@ -270,23 +351,56 @@ class _Rewriter(ast.NodeTransformer):
         return self._operate(node, node.op, node.operand)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        if len(node.ops) > 1:
+        if len(node.ops) == 1:
+            return self._compare(node, node.ops[0], node.left, node.comparators[0])
+        if self._scope.class_variables is not None or not is_movable(node.comparators):
             return self.generic_visit(node)
-        (operator,), (right,) = node.ops, node.comparators
+        left, links = self._handed_on(node.left), []
+        for operator, right in zip(node.ops, node.comparators, strict=True):
+            a, b = (ast.copy_location(ast.Name(name, ast.Load()), node) for name in _PAIR)
+            links.append(_lambda(self._compare(node, operator, a, b), node, *_PAIR))
+            links.append(_lambda(self._handed_on(right), right))
+        return _hook("chain", node, left, *links, module="control")
+
+    def _compare(self, node: ast.expr, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Any:
         if type(operator) in _OPERATORS:
-            return self._operate(node, operator, node.left, right)
+            return self._operate(node, operator, left, right)
+        left = self._handed_on(left)
         if _is_none(right):
-            node.left = self._handed_on(node.left)
-            return node
+            return ast.copy_location(ast.Compare(left, [operator], [right]), node)
         name = "identical" if isinstance(operator, ast.Is | ast.IsNot) else "is_in"
-        test = _hook(name, node, self._handed_on(node.left), self._handed_on(right))
-        if isinstance(operator, ast.IsNot | ast.NotIn):
-            return ast.copy_location(ast.UnaryOp(ast.Not(), test), node)
-        return test
+        test = _hook(name, node, left, self._handed_on(right))
+        is_negated = isinstance(operator, ast.IsNot | ast.NotIn)
+        return _hook("negated" if is_negated else "tested", node, test, module="control")
 
     def _operate(self, node: ast.expr, operator: ast.AST, *operands: ast.expr) -> ast.expr:
         name = ast.Constant(_OPERATORS[type(operator)])
-        return _hook("operate", node, name, *map(self._handed_on, operands))
+        return _hook("operate", node, name, *[self._handed_on(each) for each in operands])
+
+
+class _Patterns(ast.NodeTransformer):
+    """Replaces the names in patterns by attributes of a ``Lookups``, which ``readers`` make."""
+
+    def __init__(self, rewritten: Callable[[ast.expr], ast.expr]) -> None:
+        self._rewritten = rewritten
+        self.readers: list[ast.expr] = []
+
+    def _looked_up(self, value: ast.expr) -> ast.expr:
+        self.readers.append(_lambda(value, value))
+        position = str(len(self.readers) - 1)
+        found = ast.Attribute(ast.Name(_LOOKUPS, ast.Load()), position, ast.Load())
+        return ast.copy_location(found, value)
+
+    def visit_Name(self, node: ast.expr) -> ast.expr:
+        return self._looked_up(self._rewritten(node))
+
+    visit_Attribute = visit_Name
+
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
+        if node.value is None:
+            return node
+        equal = _hook("Boolean", node, ast.Constant(node.value), module="callees.definitions")
+        return ast.copy_location(ast.MatchValue(self._looked_up(equal)), node)
 
 
 def _bound_names(statement: ast.stmt) -> Iterator[str]:
@@ -294,10 +408,8 @@ def _bound_names(statement: ast.stmt) -> Iterator[str]:
     pending: list[ast.AST] = [statement]
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+        if isinstance(node, (ast.Name, ast.alias, ast.pattern, ast.ClassDef, *FUNCTIONS)):
+            yield from bound(node)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
             yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name
         pending.extend(c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.stmt))

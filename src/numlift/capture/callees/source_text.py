@@ -9,16 +9,17 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from numlift.capture.callees.bytecode import all_code as all_code
+from numlift.capture.callees.bytecode import is_same_code, nested_code
+from numlift.capture.callees.depth import allowing_depth, copy_tree, parse
+
 Function = ast.FunctionDef | ast.Lambda
 
-# These depend on what else was compiled with a function, not on its own text.
-_INCIDENTAL = {"CACHE", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME"}
-_NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
-_OPERATORS = {"BINARY_OP", "CONTAINS_OP", "IS_OP"}
+_GLOBAL_ACCESSES = ("_GLOBAL", "LOAD_NAME", "_OR_GLOBALS")
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 _adopted: dict[str, frozenset[str]] = {}  # By file, the texts that came with pickles.
@@ -77,17 +78,44 @@ def find_definition(function: FunctionType) -> Definition | None:
     """A private copy of the definition, if any text at hand compiles to the function's code."""
     code = function.__code__
     for text in _texts(function):
-        for definition in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
-            if _same_code(code, compile_definition(definition, code), definition.node):
-                return definition._replace(node=_copy(definition.node))
+        definitions, imported = _index(text)
+        for node, class_name in definitions.get((code.co_name, code.co_firstlineno), ()):
+            definition = Definition(_bare_copy(node, code.co_firstlineno), class_name)
+            if _compiles_to(code, definition, imported):
+                return definition
     return None
 
 
-def _copy(node: Any) -> Any:
-    """``copy.deepcopy`` for syntax trees, without its bookkeeping."""
-    if isinstance(node, ast.AST):
-        return type(node)(**{name: _copy(value) for name, value in vars(node).items()})
-    return list(map(_copy, node)) if isinstance(node, list) else node
+def _compiles_to(code: CodeType, definition: Definition, imported: frozenset[str]) -> bool:
+    """Python calls the attributes of a name that its module imports with other instructions.
+
+    IPython compiles each statement of a cell alone, and so knows of no import.
+    """
+    variables = (x for each in all_code(code) for x in (*each.co_varnames, *each.co_cellvars))
+    imported &= names_in(code).union(code.co_freevars, variables)
+    with allowing_depth(definition.node):
+        for names in dict.fromkeys((imported, frozenset[str]())):
+            try:
+                compiled = compile_definition(definition, code, names)
+            except (SyntaxError, RecursionError):
+                return False
+            if is_same_code(code, compiled, definition.node):
+                return True
+    return False
+
+
+def _bare_copy(node: Function, first_line: int) -> Function:
+    """A deep copy, without the parts that the enclosing scope evaluates."""
+    function = copy_tree(node)
+    arguments = function.args
+    arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
+    for argument in ast.iter_child_nodes(arguments):
+        vars(argument)["annotation"] = None
+    if isinstance(function, ast.FunctionDef):
+        # The first decorator gives the code its first line.
+        stand_in = ast.Constant(None, lineno=first_line, col_offset=0)
+        vars(function).update(decorator_list=[stand_in], returns=None, type_params=[])
+    return function
 
 
 def _texts(function: FunctionType) -> Iterator[str]:
@@ -103,57 +131,80 @@ def _texts(function: FunctionType) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=128)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    """Every function in a file, by its name and first line."""
+def _index(text: str) -> tuple[dict[tuple[str, int], list[Definition]], frozenset[str]]:
+    """Every function in a file, by its name and first line, and the names that the file imports."""
     try:
-        pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
-    except SyntaxError:
-        return {}
+        pending: list[tuple[ast.AST, str | None, bool]] = [(parse(text), None, True)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return {}, frozenset()
     found: dict[tuple[str, int], list[Definition]] = {}
+    imported = set()
     has_lambdas = "lambda" in text
     while pending:
-        node, class_name = pending.pop()
+        node, class_name, is_global = pending.pop()
         if isinstance(node, ast.ClassDef):
-            class_name = node.name
-        elif isinstance(node, ast.Lambda):
+            outside = (*node.decorator_list, *node.bases, *node.keywords)
+            pending += ((child, class_name, False) for child in outside)
+            pending += ((child, node.name, False) for child in node.body)
+            continue
+        if isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(Definition(node, class_name))
         elif isinstance(node, ast.FunctionDef):
             line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found.setdefault((node.name, line), []).append(Definition(node, class_name))
+        elif isinstance(node, ast.alias) and is_global:
+            imported.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.expr) and not has_lambdas:
             continue
-        pending.extend((child, class_name) for child in ast.iter_child_nodes(node))
-    return found
+        is_global &= not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        pending += ((child, class_name, is_global) for child in ast.iter_child_nodes(node))
+    return found, frozenset(imported)
 
 
-def compile_definition(definition: Definition, like: CodeType) -> CodeType:
-    """Compile the function alone, in scopes that give it the free variables of ``like``."""
+def compile_definition(
+    definition: Definition, like: CodeType, imported: Iterable[str] = ()
+) -> CodeType:
+    """Compile the function alone, with the free variables and the qualified name of ``like``."""
     node, class_name = definition
     module: Any = ast.parse("class Owner:\n def scope(): pass")
     owner, scope = module.body[0], module.body[0].body[0]
-    owner.name = class_name or "_"  # A name of underscores mangles nothing.
+    owner.name = class_name
+    module.body = [owner if class_name else scope]
     scope.args.args = [ast.arg(name, **_FIRST_LINE) for name in like.co_freevars]
     if isinstance(node, ast.Lambda):
         scope.body = [ast.Expr(node, **_FIRST_LINE)]
-    elif node.name in like.co_freevars:
+    elif mangled(node.name, class_name) in like.co_freevars:
         scope.body = [node]
     else:
         scope.body = [ast.Global([node.name], **_FIRST_LINE), node]
+    module.body += [ast.Import([ast.alias(x, **_FIRST_LINE)], **_FIRST_LINE) for x in imported]
     flags = like.co_flags & __future__.annotations.compiler_flag
     code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
-    for _ in range(3):  # Lambdas among the defaults come earlier.
-        code = _nested_code(code)[-1]
-    return code
+    for _ in range(3 if class_name else 2):
+        (code,) = nested_code(code)
+    own = code.co_qualname
+
+    def qualified(name: str) -> str:
+        is_inside = name == own or name.startswith(f"{own}.")
+        return like.co_qualname + name.removeprefix(own) if is_inside else name
+
+    return code if own == like.co_qualname else renamed(code, qualified)
 
 
-def _nested_code(code: CodeType) -> list[CodeType]:
-    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+def mangled(name: str, class_name: str | None) -> str:
+    """What Python makes of a name inside a class, which differs if it is private."""
+    prefix = (class_name or "").lstrip("_")
+    is_private = prefix and name.startswith("__") and not name.endswith("__")
+    return f"_{prefix}{name}" if is_private else name
 
 
-def all_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for nested in _nested_code(code):
-        yield from all_code(nested)
+def renamed(code: CodeType, rename: Callable[[str], str]) -> CodeType:
+    """``code``, with ``rename`` applied to its qualified name and to those of the code in it."""
+    constants = [renamed(x, rename) if type(x) is CodeType else x for x in code.co_consts]
+    name = rename(code.co_qualname)
+    if not code.co_flags & inspect.CO_NEWLOCALS:  # A class body stores its name.
+        constants[constants.index(code.co_qualname)] = name
+    return code.replace(co_qualname=name, co_consts=tuple(constants))
 
 
 def names_in(code: CodeType) -> frozenset[str]:
@@ -162,37 +213,6 @@ def names_in(code: CodeType) -> frozenset[str]:
 
 
 def global_names(code: CodeType) -> Iterator[str]:
+    """The globals that it may use, at any depth."""
     instructions = (one for each in all_code(code) for one in dis.get_instructions(each))
-    return (one.argval for one in instructions if one.opname.endswith("_GLOBAL"))
-
-
-def _same_code(running: CodeType, compiled: CodeType, node: Function) -> bool:
-    found, expected = set(_fingerprint(running)), set(_fingerprint(compiled))
-    if found != expected and any(str(item[-1]).startswith("@") for item in found):
-        # An import hook, as in a test runner, expanded the asserts with names of its own.
-        asserts = [child for child in ast.walk(node) if isinstance(child, ast.Assert)]
-        lines = {n for a in asserts for n in range(a.lineno, (a.end_lineno or a.lineno) + 1)}
-        return all(place[0] in {None, *lines} for place, *_ in found ^ expected)
-    return found == expected
-
-
-def _fingerprint(code: CodeType) -> Iterator[tuple[Any, ...]]:
-    """What each piece of the text does, whichever instructions were chosen for it."""
-    count = code.co_argcount + code.co_kwonlyargcount
-    yield (code.co_firstlineno,), code.co_varnames[:count]
-    instructions = [each for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL]
-    for instruction, following in zip(instructions, [*instructions[1:], None], strict=True):
-        place, name, value = instruction.positions, instruction.opname, instruction.argval
-        if isinstance(value, CodeType):
-            yield from _fingerprint(value)
-        elif place is None or place.lineno is None or "CALL" in name:
-            continue
-        elif name == "KW_NAMES" or (following and following.opname == "CALL_KW"):
-            # The place of a call's keywords depends on how its function is loaded.
-            yield (None,), code.co_consts[instruction.arg or 0]
-        elif instruction.opcode in _NAMED:
-            yield place[1::2], value  # A method's start depends on how it is loaded.
-        elif instruction.opcode in dis.hasconst:
-            yield place, (type(value), value if isinstance(value, frozenset) else repr(value))
-        elif name in _OPERATORS or name.startswith(("UNARY", "BUILD", "RETURN", "YIELD")):
-            yield place, name, instruction.arg
+    return (one.argval for one in instructions if one.opname.endswith(_GLOBAL_ACCESSES))

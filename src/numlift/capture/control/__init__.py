@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
+from numlift.capture.control.chains import LONGEST
+from numlift.capture.control.forms import UNUSED
 from numlift.capture.control.generators import generate, listed
 from numlift.capture.control.handlers import catching
 from numlift.capture.control.jumps import (
@@ -99,10 +101,30 @@ def _as(x: Any, flag: bool) -> Any:
     return x.__class__(flag) if isinstance(x, bool | np.bool_) else x
 
 
-def chain(
-    left: Any, compare: Callable[[Any, Any], Any], right: Callable[[], Any], *rest: Any
-) -> Any:
-    """``a < b < c``, which evaluates each operand at most once."""
+def chain(left: Any, *links: Callable[..., Any]) -> Any:
+    """``a < b < c``, which evaluates each operand at most once.
+
+    ``links`` has, in turn, a function that compares two operands and one that gives the right one.
+    """
+    if len(links) > 2 * LONGEST:
+        return _long_chain(left, links)
+    compare, right, *rest = links
     middle = right()
     outcome = compare(left, middle)
     return both(outcome, lambda: chain(middle, *rest)) if rest else outcome
+
+
+def _long_chain(left: Any, links: Sequence[Callable[..., Any]]) -> Any:
+    """Like ``chain``, with one branch after another in place of one inside another."""
+
+    def advance(outcome: Any, left: Any, compare: Any, right: Any) -> tuple[Any, ...]:
+        def compared() -> tuple[Any, Any]:
+            middle = right()
+            return compare(left, middle), middle
+
+        return fork(truth(outcome), compared, lambda: (outcome, UNUSED), [compared])
+
+    state: tuple[Any, ...] = True, left
+    for link in zip(links[::2], links[1::2], strict=True):
+        state = advance(state[0], state[1], *link)
+    return state[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from numlift.capture.context.guards import can_specialise, prefers_guard, specialise
+from numlift.capture.context.guards import MOST_DECISIONS, can_specialise, prefers_guard, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
 from numlift.capture.control.places import Snapshot
@@ -67,6 +67,6 @@ def _wants_cond(test: Value) -> bool:
     scope = current_scope()
     if scope.session.recursive and user_line() in scope.session.recursive:
         return not can_specialise(test)
-    in_loop = scope.session.repeats > 1 and not scope.eager
+    is_one_of_many = scope.session.repeats > 1 or scope.session.decisions > MOST_DECISIONS // 2
     is_constant = scope.session.examples.is_constant(test.atom)
-    return not prefers_guard(test) or (in_loop and not is_constant)
+    return not prefers_guard(test) or (is_one_of_many and not scope.eager and not is_constant)

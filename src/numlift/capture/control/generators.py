@@ -11,6 +11,7 @@ from numlift.capture.control.jumps import Ending, fork_blocks
 from numlift.capture.control.loops import run_for
 from numlift.capture.python.sequences import steps_of
 from numlift.capture.python.truth import truth
+from numlift.capture.signals import refusal
 
 
 class _Parts(NamedTuple):
@@ -19,6 +20,7 @@ class _Parts(NamedTuple):
     iterable: Any
     clauses: Callable[[Any], Iterator[tuple[Any, Callable[[], Any]]]]
     is_nested: bool  # Each element is a generator for the next ``for``.
+    searched: list[bool]  # Not empty once a loop over it may have stopped early.
 
 
 _parts: weakref.WeakKeyDictionary[Any, _Parts] = weakref.WeakKeyDictionary()
@@ -26,13 +28,19 @@ _parts: weakref.WeakKeyDictionary[Any, _Parts] = weakref.WeakKeyDictionary()
 
 def generate(iterable: Any, clauses: Any, is_nested: bool) -> Generator[Any, None, None]:
     def run(items: Iterator[Any]) -> Generator[Any, None, None]:
+        if searched:
+            raise refusal(
+                "a generator expression is used again after `any` or `all` has searched it",
+                "Make a list of its items first",
+            )
         for is_wanted, element in clauses(items):
             if is_wanted:
                 yield from element() if is_nested else [element()]
 
+    searched: list[bool] = []
     iterable = iterable if steps_of(iterable) else iter(iterable)
     generator = run(iterable)
-    _parts[generator] = _Parts(iterable, clauses, is_nested)
+    _parts[generator] = _Parts(iterable, clauses, is_nested, searched)
     return generator
 
 
@@ -51,8 +59,8 @@ def is_generated(iterable: Any) -> bool:
 
 
 def for_each(generator: Generator[Any, None, None], body: Callable[[Any], Ending]) -> Ending:
-    iterable, clauses, is_nested = _parts[generator]
-    generator.close()
+    """Run ``body`` on each item, as a loop that can be rolled."""
+    iterable, clauses, is_nested, searched = _parts[generator]
 
     def one(item: Any) -> Ending:
         ((is_wanted, element),) = clauses([item])
@@ -62,4 +70,10 @@ def for_each(generator: Generator[Any, None, None], body: Callable[[Any], Ending
 
         return fork_blocks(truth(is_wanted), wanted, lambda: None, [wanted], ())
 
-    return run_for(iterable, one)
+    ending = run_for(iterable, one)
+    del _parts[generator]
+    if ending is None:
+        generator.close()
+    else:
+        searched.append(True)
+    return ending

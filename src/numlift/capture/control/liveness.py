@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_SCOPES = (*FUNCTIONS, ast.ClassDef)
+SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
+_ALIASES = (vars(ast)["TypeAlias"],) if sys.version_info >= (3, 12) else ()
+_SCOPES = (*FUNCTIONS, ast.ClassDef, *_ALIASES)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+# These see the frame that they are called from.
+_INTROSPECTING = frozenset({"locals", "eval", "exec"})
 
 Names = frozenset[str]
 
@@ -19,8 +25,46 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        if not isinstance(node, _SCOPES):
-            pending.extend(ast.iter_child_nodes(node))
+        pending += _outer_parts(node) if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
+
+
+def _outer_parts(scope: Any) -> list[ast.AST]:
+    """The parts of a definition that belong to the scope around it."""
+    if isinstance(scope, FUNCTIONS):
+        defaults = filter(None, (*scope.args.defaults, *scope.args.kw_defaults))
+        return [*getattr(scope, "decorator_list", ()), *defaults]
+    if isinstance(scope, ast.ClassDef):
+        return [*scope.decorator_list, *scope.bases, *scope.keywords]
+    return [scope.name]
+
+
+def introspects(node: ast.AST) -> bool:
+    """Whether it names a function that looks at its caller's variables."""
+    if isinstance(node, ast.Call) and not node.args:
+        return isinstance(node.func, ast.Name) and node.func.id in ("dir", "vars")
+    return isinstance(node, ast.Name) and node.id in _INTROSPECTING
+
+
+def is_movable(nodes: Sequence[ast.expr]) -> bool:
+    """Whether the expressions mean the same inside a lambda."""
+    return not any(
+        isinstance(node, (ast.NamedExpr, *SUSPENDING)) or introspects(node)
+        for top in nodes
+        for node in ast.walk(top)
+    )
+
+
+def jumps(statements: Iterable[ast.AST]) -> set[type]:
+    """The kinds of jump that leave these statements."""
+    kinds: set[type] = set()
+    for node in statements:
+        if isinstance(node, ast.Return | ast.Break | ast.Continue):
+            kinds.add(type(node))
+        elif isinstance(node, ast.For | ast.While):
+            kinds |= jumps(node.body) & {ast.Return} | jumps(node.orelse)
+        elif not isinstance(node, (ast.expr, ast.ClassDef, *FUNCTIONS)):
+            kinds |= jumps(ast.iter_child_nodes(node))
+    return kinds
 
 
 def bound(*nodes: ast.AST) -> Names:
@@ -41,27 +85,34 @@ def bound(*nodes: ast.AST) -> Names:
 
 
 def read(*nodes: ast.AST | None) -> Names:
-    return frozenset().union(*(_read(node) for node in nodes if node is not None))
+    names: set[str] = set()
+    pending = [node for node in nodes if node is not None]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name):
+            names.update(() if isinstance(node.ctx, ast.Store) else [node.id])
+        elif isinstance(node, ast.Nonlocal):
+            names.update(node.names)
+        elif isinstance(node, (*_COMPREHENSIONS, *FUNCTIONS)):
+            names |= _read_by_scope(node)
+        else:
+            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                names.add(node.target.id)
+            pending += ast.iter_child_nodes(node)
+    return frozenset(names)
 
 
-def _read(node: ast.AST) -> Names:
-    if isinstance(node, ast.Name):
-        return frozenset() if isinstance(node.ctx, ast.Store) else frozenset([node.id])
-    if isinstance(node, ast.Nonlocal):
-        return frozenset(node.names)
+def _read_by_scope(node: Any) -> Names:
+    """What a comprehension or a function reads, apart from its own variables."""
     names = read(*ast.iter_child_nodes(node))
-    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-        return names | {node.target.id}
     if isinstance(node, _COMPREHENSIONS):
         targets = (name for part in node.generators for name in ast.walk(part.target))
         private = {name.id for name in targets if isinstance(name, ast.Name)}
         return names - private | read(node.generators[0].iter)
-    if isinstance(node, FUNCTIONS):
-        body = node.body if isinstance(node.body, list) else [node.body]
-        shared = (n.names for n in own_nodes(body) if isinstance(n, ast.Nonlocal))
-        local = bound(*body).difference(*shared) | parameters(node.args)
-        return names - local | read(node.args, *getattr(node, "decorator_list", ()))
-    return names
+    body = node.body if isinstance(node.body, list) else [node.body]
+    shared = (n.names for n in own_nodes(body) if isinstance(n, ast.Nonlocal))
+    local = bound(*body).difference(*shared) | parameters(node.args)
+    return names - local | read(node.args, *getattr(node, "decorator_list", ()))
 
 
 def parameters(arguments: ast.arguments) -> Names:
@@ -135,7 +186,9 @@ def _live_before(node: ast.stmt, exits: Exits) -> Names:
         case ast.For() | ast.While():
             return live_at_head(node, exits) | read(getattr(node, "iter", None))
         case ast.With(items=items, body=body):
-            return read(*items) | live_before(body, exits)
+            # A manager that swallows an error skips the assignments that follow it.
+            skipped = frozenset[str]() if all(map(_is_errstate, items)) else exits.onward
+            return read(*items) | live_before(body, exits) | skipped
         case ast.Try() | ast.TryStar():
             return live_before(node.body + node.orelse, exits.in_try(node))
         case ast.Break():
@@ -149,3 +202,7 @@ def _live_before(node: ast.stmt, exits: Exits) -> Names:
         case ast.Match():
             return exits.onward | exits.after_break | exits.after_continue | read(node)
     return exits.onward | read(node)
+
+
+def _is_errstate(item: ast.withitem) -> bool:
+    return any(getattr(node, "attr", None) == "errstate" for node in ast.walk(item.context_expr))

@@ -17,21 +17,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from numlift.capture.control import liveness
+from numlift.capture.control.chains import flatten_chains
 from numlift.capture.control.jumps import BREAK, CONTINUE, RETURN
-from numlift.capture.control.liveness import Exits, Names, bound, live_before, own_nodes
+from numlift.capture.control.liveness import Exits, Names, bound, jumps, live_before, own_nodes
 
 Function = TypeVar("Function", ast.FunctionDef, ast.Lambda)
 Node = TypeVar("Node", bound=ast.expr | ast.stmt | ast.excepthandler)
 Runtime = Callable[[], ast.expr]
 
-_SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
-# These see the frame that they are called from.
-_INTROSPECTING = frozenset({"locals", "eval", "exec"})
 _ITEM, _ERROR = "<item>", "<error>"
 
 
 def rewrite(function: Function, runtime: Runtime) -> Function:
     """Rewrite a function and those in it, in place. ``runtime()`` spells the ``control`` module."""
+    ast.fix_missing_locations(function)
+    flatten_chains(function)
     _Expressions(runtime).visit(function)
     return function
 
@@ -65,7 +65,7 @@ def _lazy(node: ast.expr) -> ast.expr:
     return _at(ast.Lambda(_arguments(), node), node)
 
 
-def _handled(node: ast.Try) -> ast.expr:
+def _handled(node: ast.Try | ast.TryStar) -> ast.expr:
     """A function that gives the classes that the statement catches."""
     classes = [copy.deepcopy(each.type) or _load("BaseException") for each in node.handlers]
     return _lazy(_at(ast.Tuple(classes, ast.Load()), node))
@@ -84,22 +84,32 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         """Only the methods' bodies: a lambda in a class body would not see the class's names."""
-        for method in node.body:
-            if isinstance(method, ast.FunctionDef):
-                outside = method.decorator_list, method.args
-                method.decorator_list = []
-                self.visit(method)
-                method.decorator_list, method.args = outside
+        for part in list(own_nodes(node.body)):
+            if isinstance(part, ast.ClassDef):
+                self.visit(part)
+            elif isinstance(part, liveness.FUNCTIONS):
+                outside = vars(part).copy()
+                vars(part).update(decorator_list=[], args=None, returns=None, type_params=[])
+                self.visit(part)
+                vars(part).update(outside, body=part.body)
         return node
 
-    def visit_Try(self, node: ast.Try) -> ast.AST:
+    def visit_arg(self, node: ast.AST) -> ast.AST:
+        """An annotation may be kept as text."""
+        return node
+
+    visit_TypeAlias = visit_arg
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
         self.generic_visit(node)
         item = ast.withitem(_call(self.runtime, "catching", node, _handled(node)))
         node.body = [_at(ast.With([item], node.body), node)]
-        if node.handlers:
+        if node.handlers and isinstance(node, ast.Try):
             abort = ast.Attribute(self.runtime(), "Abort", ast.Load())
             node.handlers.insert(0, _at(ast.ExceptHandler(abort, None, [ast.Raise()]), node))
         return node
+
+    visit_TryStar = visit_Try
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         first = node.args[0] if node.args else None
@@ -127,7 +137,7 @@ class _Expressions(ast.NodeTransformer):
         return _call(self.runtime, "generate", node, first.iter, make, ast.Constant(bool(rest)))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        is_movable = _is_movable(node.values[1:])
+        is_movable = liveness.is_movable(node.values[1:])
         self.generic_visit(node)
         if not is_movable:
             return node
@@ -138,7 +148,7 @@ class _Expressions(ast.NodeTransformer):
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        is_movable = _is_movable([node.body, node.orelse])
+        is_movable = liveness.is_movable([node.body, node.orelse])
         node.test = _as_test(node.test, self.runtime)
         self.generic_visit(node)
         if not is_movable:
@@ -153,17 +163,6 @@ class _Expressions(ast.NodeTransformer):
             self.runtime, "negated", node, self.visit(_as_test(node.operand, self.runtime))
         )
 
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        is_movable = _is_movable(node.comparators)
-        self.generic_visit(node)
-        if len(node.ops) == 1 or not is_movable:
-            return node
-        links = []
-        for operator, right in zip(node.ops, node.comparators, strict=True):
-            comparison = ast.Compare(_load("a"), [operator], [_load("b")])
-            links += [_at(ast.Lambda(_arguments("a", "b"), comparison), node), _lazy(right)]
-        return _call(self.runtime, "chain", node, node.left, *links)
-
 
 def _as_test(node: ast.expr, runtime: Runtime) -> ast.expr:
     """Where only its truth matters, the operands of ``and`` and ``or`` need not be alike."""
@@ -172,47 +171,22 @@ def _as_test(node: ast.expr, runtime: Runtime) -> ast.expr:
     return node
 
 
-def _is_movable(nodes: Sequence[ast.expr]) -> bool:
-    """Whether the expressions mean the same inside a lambda."""
-    return not any(
-        isinstance(node, (ast.NamedExpr, *_SUSPENDING)) or _introspects(node)
-        for top in nodes
-        for node in ast.walk(top)
-    )
-
-
 def _is_itemwise(node: ast.GeneratorExp | ast.ListComp) -> bool:
     """Whether each item may have variables of its own, as no closure outlives it."""
     targets = bound(*(clause.target for clause in node.generators))
     is_async = any(clause.is_async for clause in node.generators)
-    kept = liveness.kept_by_closures([ast.Expr(node.elt)])
-    return _is_movable([node]) and not is_async and targets.isdisjoint(kept)
-
-
-def _introspects(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) and node.id in _INTROSPECTING
+    parts = [node.elt, *(x for clause in node.generators for x in (clause.iter, *clause.ifs))]
+    kept = liveness.kept_by_closures([ast.Expr(part) for part in parts])
+    return liveness.is_movable([node]) and not is_async and targets.isdisjoint(kept)
 
 
 def _can_split(function: ast.FunctionDef) -> bool:
     nodes = list(own_nodes(function.body))
     return not (
-        any(isinstance(node, (*_SUSPENDING, ast.TryStar)) for node in nodes)
-        or any(isinstance(node, ast.Try) and _jumps(node.finalbody) for node in nodes)
-        or any(map(_introspects, ast.walk(function)))
+        any(isinstance(node, (*liveness.SUSPENDING, ast.TryStar)) for node in nodes)
+        or any(isinstance(node, ast.Try) and jumps(node.finalbody) for node in nodes)
+        or any(map(liveness.introspects, ast.walk(function)))
     )
-
-
-def _jumps(statements: Iterable[ast.AST]) -> set[type]:
-    """The kinds of jump that leave these statements."""
-    kinds: set[type] = set()
-    for node in statements:
-        if isinstance(node, ast.Return | ast.Break | ast.Continue):
-            kinds.add(type(node))
-        elif isinstance(node, ast.For | ast.While):
-            kinds |= _jumps(node.body) & {ast.Return} | _jumps(node.orelse)
-        elif not isinstance(node, (ast.expr, ast.ClassDef, *liveness.FUNCTIONS)):
-            kinds |= _jumps(ast.iter_child_nodes(node))
-    return kinds
 
 
 def _always_leaves(statements: Sequence[ast.stmt]) -> bool:
@@ -284,7 +258,7 @@ class _Statements:
 
     def _dead(self, statements: Sequence[ast.stmt], exits: Exits) -> ast.expr:
         """The names that the statements bind, and that nothing needs when they have ended."""
-        kinds, live = _jumps(statements), exits.always
+        kinds, live = jumps(statements), exits.always
         live |= frozenset() if _always_leaves(statements) else exits.onward
         live |= exits.after_break if ast.Break in kinds else frozenset()
         live |= exits.after_continue if ast.Continue in kinds else frozenset()
@@ -302,7 +276,7 @@ class _Statements:
             rest = statements[index + 1 :]
             if isinstance(node, ast.Return) and outermost:
                 return [*out, node]
-            if not _jumps([node]):
+            if not jumps([node]):
                 ending = self._statement(out, node, exits.then(after))
                 out += [] if ending is None else [_at(ast.Expr(ending), node)]
                 continue
@@ -393,7 +367,7 @@ class _Statements:
         self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: Exits
     ) -> ast.expr | None:
         """A statement that stays as it is, around rewritten blocks."""
-        assigned, can_jump = bound(node) - self.globals, bool(_jumps([node]))
+        assigned, can_jump = bound(node) - self.globals, bool(jumps([node]))
         if isinstance(node, ast.Try):
             if node.handlers:
                 node.body = [_at(ast.Try(node.body, node.handlers, node.orelse, []), node)]

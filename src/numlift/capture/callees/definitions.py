@@ -1,0 +1,55 @@
+"""What rewritten code calls in class definitions and in the patterns of ``match``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from numlift.capture import hooks
+from numlift.capture.state.libraries import module_of
+
+
+def class_decorator(decorator: Any) -> Callable[[type], Any]:
+    """``decorator``, to be captured unless it is the standard library's and only adds methods."""
+    if module_of(decorator) not in ("dataclasses", "functools"):
+        return hooks.callee(decorator)
+
+    def decorate(cls: type) -> Any:
+        with hooks.suspended():
+            return decorator(cls)
+
+    return decorate
+
+
+def in_class(name: str) -> Any:
+    """A variable of the class body that calls this, or the global if it has no value yet."""
+    frame = sys._getframe(1)
+    if name in frame.f_locals:
+        return frame.f_locals[name]
+    return hooks.load(eval(f"lambda: {name}", frame.f_globals))
+
+
+class Lookups:
+    """Its attribute "0" calls the first function, and so on, when a pattern is tried."""
+
+    def __init__(self, *readers: Callable[[], Any]) -> None:
+        self._readers = readers
+
+    def __getattr__(self, position: str) -> Any:
+        if not position.isdigit():
+            raise AttributeError(position)
+        return self._readers[int(position)]()
+
+
+class Boolean:
+    """The pattern ``True`` or ``False`` as a value, which a traced ``bool`` can equal."""
+
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, flag: bool) -> None:
+        self._flag = flag
+
+    def __eq__(self, subject: object) -> bool:
+        return bool(hooks.identical(subject, self._flag))
