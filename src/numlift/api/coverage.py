@@ -13,6 +13,7 @@ from numlift.api import engine_choice
 from numlift.capture.callees.rules import RULES
 from numlift.ir import Primitive
 from numlift.ops import primitives, registry
+from numlift.ops.libraries import unwrapped
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives.rules.partials import is_differentiable
 from numlift.ops.refusals import is_supported
@@ -93,7 +94,7 @@ def _public_callables() -> Iterator[tuple[str, Any]]:
         for name in module.__all__:
             # Not getattr, which would import NumPy's lazy submodules.
             if not name.startswith("_") and callable(item := vars(module).get(name)):
-                yield f"{module.__name__}.{name}", item
+                yield f"{module.__name__}.{name}", unwrapped(item)
 
 
 def _routines() -> Iterator[tuple[str, Primitive]]:

@@ -20,6 +20,7 @@ from numlift.ops.broadcasting import (
 from numlift.ops.conversion import as_array, cast, promotion_type
 from numlift.ops.dimensions import ZERO, as_integer, equal_size, respell
 from numlift.ops.emit import Failure, emit
+from numlift.ops.libraries import is_numpys
 from numlift.ops.positions import (
     Span,
     checked_index,
@@ -201,6 +202,8 @@ def _keeps(part: Any) -> bool:
 
 
 def _combine_at(x: Value, key: Any, update: Value, combine: np.ufunc) -> Value:
+    if not is_numpys(combine):
+        raise unsupported(f"`at` of {name_of(combine)}", "Write it with indexing.")
     loop = combine.resolve_dtypes((x.dtype, promotion_type(update), None))
     if len(set(loop)) > 1 or loop[0].kind != x.dtype.kind:
         raise unsupported(

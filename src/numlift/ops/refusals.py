@@ -11,6 +11,7 @@ import numpy as np
 from numlift.errors import UnsupportedError
 from numlift.ir import SourceLine, user_line
 from numlift.ir.program import is_opaque
+from numlift.ops.libraries import is_foreign
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))
 
@@ -50,6 +51,8 @@ def name_of(function: Any) -> str:
     name = getattr(function, "__name__", type(function).__name__).removeprefix("function ")
     if inspect.ismethoddescriptor(function) and hasattr(function, "__objclass__"):
         return f"`numpy.{function.__qualname__}`"
+    if is_foreign(function):
+        return f"the ufunc `{name}`"
     homes = (home for home in ("numpy", "scipy.special") if hasattr(sys.modules.get(home), name))
     module = getattr(function, "__module__", None) or next(homes, None)
     if module is None:

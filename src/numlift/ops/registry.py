@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ops.libraries import unwrapped
+
 Implementation = Callable[..., Any]
 
 # Those of the registered callables that have no derivative to offer.
@@ -41,6 +43,7 @@ def load_extensions() -> None:
 def implementation(function: Any) -> Implementation | None:
     """The pure version of ``function``: it takes values or array-likes, and returns values."""
     load_extensions()
+    function = unwrapped(function)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return functools.partial(FUNCTIONS[np.ufunc], owner, function.__name__)

@@ -153,4 +153,4 @@ def _is_arithmetic(equation: Equation) -> bool:
 def _runs_in_registers(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
     from numlift.engines.native import maths  # It cannot be imported everywhere.
 
-    return maths.supports(ufunc.__name__, dtypes)
+    return maths.supports(p.ufunc_name(ufunc), dtypes)

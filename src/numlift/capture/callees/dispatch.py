@@ -20,6 +20,7 @@ from numlift.capture.plain import call_plain, is_known, realised
 from numlift.capture.python import builtin, maths, sequences  # noqa: F401
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer, constant
+from numlift.ops.libraries import unwrapped
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 # Their functions keep state, or work on classes of their own.
@@ -28,6 +29,7 @@ _OTHER_PARTS = ("numpy.random", "numpy.testing", "numpy.polynomial", "numpy.ma")
 
 def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The result of the call, or ``NOT_MINE``."""
+    function = unwrapped(function)
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", *args, **options)
     if isinstance(function, type):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from numlift.ir import ArrayType
+from numlift.ops import scipy_special as special
 from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]

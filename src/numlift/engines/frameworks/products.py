@@ -11,6 +11,7 @@ from numlift.engines.translation import ARRANGING, Translation
 from numlift.ir import Atom, Equation, Program
 from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
+from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.transforms.structure import LOOPS, calls_host, repeat
 
@@ -51,7 +52,7 @@ def _keeps_nan(equation: Equation) -> bool:
     primitive = equation.primitive
     if isinstance(primitive, p.Ufunc):
         function = primitive.function
-        keeps = getattr(np, function.__name__, None) is function and function not in _HIDING_NAN
+        keeps = is_numpys(function) and function not in _HIDING_NAN
     else:
         keeps = primitive in _KEEPING_NAN and equation.params.get("combine") not in _HIDING_NAN
     return keeps and equation.results[0].type.dtype.kind == "f"

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 from jax import lax
-from scipy import special
 
 from numlift.engines.frameworks import primitives as f
 from numlift.engines.frameworks.framework import (
@@ -31,6 +30,7 @@ from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_
 from numlift.engines.frameworks.repairs.reductions import combines, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
+from numlift.ops import scipy_special as special
 from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.indexing import remaining_axes

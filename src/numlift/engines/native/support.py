@@ -9,13 +9,13 @@ from numlift.engines.native.codegen.block import has_step
 from numlift.engines.native.codegen.inner_loops import has_inner_loop
 from numlift.engines.native.fusion.lowering import has_formula
 from numlift.ir import Primitive
-from numlift.ops.primitives import Ufunc
+from numlift.ops.primitives import Ufunc, ufunc_name
 
 
 def has_code(primitive: Primitive) -> bool:
     if isinstance(primitive, Ufunc):
         function = primitive.function
         loops = ([np.dtype(code) for code in loop[: function.nin]] for loop in function.types)
-        has_vector_code = any(maths.supports(function.__name__, loop) for loop in loops)
+        has_vector_code = any(maths.supports(ufunc_name(function), loop) for loop in loops)
         return has_vector_code or has_inner_loop(function, function.types[0])
     return has_formula(primitive) or has_step(primitive)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from scipy import special
 from tensorflow.compiler.tf2xla.python import xla
 
 from numlift.engines.frameworks import primitives as f
@@ -34,6 +33,7 @@ from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_
 from numlift.engines.frameworks.repairs.reductions import combines, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
+from numlift.ops import scipy_special as special
 from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.reduction import free_axes

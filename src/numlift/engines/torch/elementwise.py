@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
 
 from numlift.engines.frameworks import primitives as f
 from numlift.engines.frameworks.framework import BOOL, COMPLEX, EVERY_DTYPE, FLOATS, INTEGERS
@@ -16,6 +15,7 @@ from numlift.engines.torch.arrays import WIDE_UNSIGNED, Tensor, held_dtype
 from numlift.engines.torch.table import FOR_INDUCTOR, Function, direct, rule
 from numlift.ir import Equation, Literal
 from numlift.ops import primitives as p
+from numlift.ops import scipy_special as special
 from numlift.ops.special.gamma import TRIGAMMA
 
 # Narrower integers are widened, since generated C++ would not always wrap them.

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
 
 from numlift.engines.torch.arrays import Tensor, held_dtype
 from numlift.engines.torch.ownership import VIEWS
 from numlift.ir import ArrayType, Equation
 from numlift.ops import primitives as p
+from numlift.ops import scipy_special as special
 
 # A compilation takes seconds. It pays if a call would otherwise pass so many elements through
 # memory, or dispatch so many operations.

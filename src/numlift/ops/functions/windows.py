@@ -17,11 +17,11 @@ from numlift.ops.value import Value, call
 
 @implements(np.i0)
 def i0(x: Value) -> Value:
-    import scipy.special
+    from numlift.ops import scipy_special
 
     if x.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
-    bessel = implementation(scipy.special.i0)
+    bessel = implementation(scipy_special.i0)
     assert bessel is not None
     x = floating(x)
     # NumPy's formula starts from exp(|x|), so it overflows sooner than the function does.

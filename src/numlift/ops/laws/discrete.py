@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 
+from numlift.ops import scipy_special as s
 from numlift.ops.laws.law import Law, from_logsf
 
 

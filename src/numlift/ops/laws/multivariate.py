@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special as s
+
+from numlift.ops import scipy_special as s
 
 
 def log_multivariate_beta(alpha: Any) -> Any:

@@ -12,6 +12,7 @@ from numlift.ops.primitives.elementwise import (
     stop_gradient,
     strong_multiply,
     ufunc,
+    ufunc_name,
 )
 from numlift.ops.primitives.fourier import Fourier
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
@@ -69,6 +70,7 @@ __all__ = [
     "strong_multiply",
     "transpose",
     "ufunc",
+    "ufunc_name",
     "update_window",
     "while_loop",
     "window",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Shape
 from numlift.ir.checker import require
 from numlift.ir.program import is_opaque
+from numlift.ops.libraries import is_foreign, is_numpys, reporting_special
 from numlift.ops.primitives.base import Operation, operation
 
 Array = NDArray[Any]
@@ -21,12 +22,23 @@ def _common_shape(*types: ArrayType) -> Shape:
     return types[0].shape
 
 
+def ufunc_name(function: np.ufunc) -> str:
+    """The name that programs print and engines' tables list. No foreign ufunc gets a listed one."""
+    return f"foreign_{function.__name__}" if is_foreign(function) else function.__name__
+
+
 class Ufunc(Operation):
     """A NumPy ufunc with one result, on operands that already have the dtypes of one loop."""
 
     def __init__(self, function: np.ufunc) -> None:
-        super().__init__(function.__name__, self._infer, function)
+        evaluate = function if is_numpys(function) else self._evaluate_silently
+        super().__init__(ufunc_name(function), self._infer, evaluate)
         self.function = function
+
+    def _evaluate_silently(self, *operands: Array) -> Any:
+        """A program reports SciPy's errors by checks of its own, which spare the derivatives."""
+        with reporting_special({}):
+            return self.function(*operands)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         is_plain = self is ufunc(self.function)

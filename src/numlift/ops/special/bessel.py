@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 
+from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, implements
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.primitives.rules.partials import Partials

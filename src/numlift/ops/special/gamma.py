@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 
+from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, implements
 from numlift.ops.conversion import cast, require_real
 from numlift.ops.emit import Failure, fail_where, uniform

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 
+from numlift.ops import scipy_special as s
 from numlift.ops.primitives.rules.partials import Partials
 from numlift.ops.special.gamma import digamma_rise, log_gamma_rise
 from numlift.ops.special.partials import declare, double, held, negated, of_inverse, strongly

@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from numlift.ops import primitives
+from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_together
 from numlift.ops.conversion import as_value, cast, common_dtype, require_real
@@ -26,18 +26,18 @@ def _decay(x: Value) -> Value:
     return call(np.exp, select(x >= 0, -x, x))
 
 
-@composes(scipy.special.expit)
+@composes(s.expit)
 def expit(x: Value) -> Value:
     decay = _decay(x)
     return select(x >= 0, 1, decay) / (1 + decay)
 
 
-@composes(scipy.special.log_expit)
+@composes(s.log_expit)
 def log_expit(x: Value) -> Value:
     return select(x >= 0, 0, x) - call(np.log1p, _decay(x))
 
 
-@composes(scipy.special.logit)
+@composes(s.logit)
 def logit(p: Value) -> Value:
     """Near one half, the odds are too close to 1 for their logarithm."""
     central = call(np.log1p, (2 * p - 1) / (1 - p))
@@ -50,12 +50,12 @@ def _vanishing_product(x: Value, y: Value, logarithm: Value) -> Value:
     return select((x == 0) & (y == y), vanishing, x * logarithm)
 
 
-@composes(scipy.special.xlogy)
+@composes(s.xlogy)
 def xlogy(x: Value, y: Value) -> Value:
     return _vanishing_product(x, y, call(np.log, y))
 
 
-@composes(scipy.special.xlog1py)
+@composes(s.xlog1py)
 def xlog1py(x: Value, y: Value) -> Value:
     return _vanishing_product(x, y, call(np.log1p, y))
 
@@ -80,20 +80,20 @@ def _shares(shifted: Value, axis: Any) -> tuple[Value, Value, Value, Value]:
     return weights, tops + rest, is_top & (tops == 1), 1 + rest / tops
 
 
-@implements(scipy.special.softmax)
+@implements(s.softmax)
 def softmax(x: Value, axis: Static = None) -> Value:
     weights, amount, leads, multiple = _shares(x - _peak(x, axis), axis)
     return select(leads, 1 / multiple, weights / amount)
 
 
-@implements(scipy.special.log_softmax)
+@implements(s.log_softmax)
 def log_softmax(x: Value, axis: Static = None) -> Value:
     shifted = x - _finite_or_zero(_peak(x, axis))
     _, amount, leads, multiple = _shares(shifted, axis)
     return select(leads, 0 - call(np.log, multiple), shifted - call(np.log, amount))
 
 
-@implements(scipy.special.logsumexp)
+@implements(s.logsumexp)
 def logsumexp(
     a: Operand,
     axis: Static = None,

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special as s
 
+from numlift.ops import scipy_special as s
 from numlift.ops.special.partials import declare, horner, negated, of_inverse
 
 _ROOT_HALF, _TWO_BY_ROOT_PI = math.sqrt(0.5), 2 / math.sqrt(math.pi)

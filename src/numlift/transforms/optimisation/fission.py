@@ -11,6 +11,7 @@ import numpy as np
 from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ir.sizes import fold
 from numlift.ops import primitives as p
+from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, loop, row, stage
 from numlift.ops.value import Value
 from numlift.transforms.batching import batch
@@ -55,7 +56,7 @@ def _is_costly(equation: Equation) -> bool:
     if not isinstance(equation.primitive, p.Ufunc):
         return False
     function = equation.primitive.function
-    return function in _COSTLY or getattr(np, function.__name__, None) is not function
+    return function in _COSTLY or not is_numpys(function)
 
 
 class _Plan:

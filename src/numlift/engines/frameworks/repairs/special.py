@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import special
 
 from numlift.engines.frameworks.primitives import digamma, log_gamma
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ops import primitives as p
+from numlift.ops import scipy_special as special
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call, filled
 

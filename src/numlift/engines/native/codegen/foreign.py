@@ -81,7 +81,8 @@ def call_inner_loop(
     """
     codes = "".join(array.dtype.char for array in arrays)
     signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
-    function, name = frame.function, f"{ufunc.__name__}.{codes.encode().hex()}"
+    # Numbered, since two ufuncs may share a name, and an address would defeat the disk cache.
+    function, name = frame.function, f"inner_loop{len(frame.unit.imports)}"
     loop, data = inner_loop(ufunc, signature)
     frame.unit.imports[name] = loop
     extra = function.constant(PTR, 0)

@@ -58,9 +58,8 @@ def has_formula(primitive: Primitive) -> bool:
 def is_fusible(equation: Equation) -> bool:
     primitive = equation.primitive
     if isinstance(primitive, primitives.Ufunc):
-        return maths.supports(
-            primitive.function.__name__, [atom.type.dtype for atom in equation.operands]
-        )
+        dtypes = [atom.type.dtype for atom in equation.operands]
+        return maths.supports(primitives.ufunc_name(primitive.function), dtypes)
     if isinstance(primitive, primitives.Pointwise):
         return True
     if primitive is primitives.scatter:

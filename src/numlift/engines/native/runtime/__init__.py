@@ -3,7 +3,7 @@
 A kernel is ``i32 kernel(ptr run, ptr slots)``. The slots are 8-byte cells: the address of each
 parameter's data, then of each result's, then the value of each run-time size. It returns zero or a
 positive status. Loaded with ``links=[runtime_library()]``, it may call ``nl_parallel``,
-``nl_poll``, ``nl_host``, ``nl_allocate`` and ``nl_free``.
+``nl_poll``, ``nl_host``, ``nl_check_error``, ``nl_allocate`` and ``nl_free``.
 """
 
 from numlift.engines.native.runtime.interpreter import OUT_OF_MEMORY, RAISED

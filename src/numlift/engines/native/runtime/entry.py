@@ -204,8 +204,10 @@ class _CallWriter:
         with function.when(self.plan.releases_gil.get().differs(0)):
             release_gil(function, run)
         status = function.call_pointer(self.plan.kernel.get(), I32, [run.address, self.slots])
-        hold_gil(function, run)
+        was_released = hold_gil(function, run)
         jump_if(run.raised.get().differs(0), self.finish)
+        with function.when(was_released):  # As it is around every inner loop, which may raise.
+            jump_if(function.call("PyErr_Occurred", PTR, []).differs(0), self.finish)
         with function.when(status.equals(OUT_OF_MEMORY), rare=True):
             function.call("PyErr_NoMemory", PTR, [])
             function.jump(self.finish)

@@ -11,6 +11,7 @@ from numlift.engines.native.llvm.loader import Library, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.runtime.entry import define_entry
+from numlift.engines.native.runtime.errors import define_check_error
 from numlift.engines.native.runtime.interpreter import define_interpreter
 from numlift.engines.native.runtime.memory import define_memory
 from numlift.engines.native.runtime.numpy_abi import api_symbols
@@ -24,7 +25,7 @@ _threads: int | None = None
 
 def runtime_module(target: Target) -> Module:
     module = Module(target)
-    for define in (define_interpreter, define_pool, define_memory):
+    for define in (define_interpreter, define_check_error, define_pool, define_memory):
         define(module)
     # These mostly call the system, so optimising them would only delay a process's first call.
     for function in module.functions.values():

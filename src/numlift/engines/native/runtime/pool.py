@@ -2,7 +2,8 @@
 
 A caller describes its job, offers seats and starts on the chunks itself. When none are left it
 withdraws the free seats and waits only for the workers that took one, so a worker that is slow to
-wake, or could not be started, delays nobody.
+wake, or could not be started, delays nobody. Workers adopt the floating-point environment of each
+job's caller.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _CALLER_SPIN_NANOSECONDS = 1_000_000
 _CALLER_NAP_MICROSECONDS = 100
 _NO_FAILURE = -1
 
-_Opaque = ctypes.c_int64 * 16  # Room for any of pthreads' objects, on any platform.
+_Opaque = ctypes.c_int64 * 16  # Room for any of pthreads' objects or a ``fenv_t``, on any platform.
 
 
 class Job(ctypes.Structure):
@@ -40,6 +41,7 @@ class Job(ctypes.Structure):
         ("next_chunk", ctypes.c_int64),
         # A chunk's number above its status: the least is the failure that one thread would meet.
         ("failure", ctypes.c_int64),
+        ("environment", _Opaque),  # The caller's ``fenv_t``: rounding mode and flush-to-zero.
     )
 
 
@@ -117,7 +119,9 @@ def _define_worker(module: Module) -> None:
                 function.jump(awake)
         seats = atomic_get(pool.seats)
         with function.when(seats > 0), function.when(atomic_replace(pool.seats, seats, seats - 1)):
-            function.call("run_chunks", VOID, [pool.job.get()])
+            job = Record(Job, pool.job.get())
+            function.call("fesetenv", I32, [job.environment.address])
+            function.call("run_chunks", VOID, [job.address])
             atomic_update(pool.finished, "add", 1)
     function.ret(0)
 
@@ -152,6 +156,7 @@ def _define_parallel(module: Module) -> None:
     shared = function.variable(I64, 0)
     with function.when(seats > 0), function.when(atomic_replace(pool.job, 0, job.address)):
         shared.set(1)
+        function.call("fegetenv", I32, [job.environment.address])
         _offer_seats(function, pool, seats)
     function.call("run_chunks", VOID, [job.address])
     with function.when(shared.get().differs(0)):
