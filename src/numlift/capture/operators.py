@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from numlift.capture.arrays.ufuncs import call_ufunc
+from numlift.capture.arrays.array_likes import as_operand, is_buffer, is_sequence
+from numlift.capture.arrays.ufuncs import call_scalar_operator, call_ufunc
 from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.plain import call_plain, check_class, is_known
 from numlift.capture.python import arithmetic
@@ -45,7 +48,10 @@ _COMPARISONS = {
     "ne": np.not_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_COMPLEX_SHORT_CUTS: dict[type, tuple[Any, Any]] = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
+_SHORT_CUTS: dict[type, tuple[Any, Any]] = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
+# A scalar leaves ``*`` to these, which repeat their items.
+_REPEATED = (list, tuple, collections.deque, array.array, bytearray)
+_SCALARS = (np.generic, int, float, complex)
 _NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
 
 
@@ -57,15 +63,19 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
         check_class(x)
         if not isinstance(x, _NUMERIC) and not _takes(operands, x, name):
             return _foreign(operation, operands, name)
+    operands = tuple(map(as_operand, operands))
     if not any(isinstance(x, ArrayTracer) for x in operands):
         if is_known(operands):
             return call_plain(lambda *real: operation(*real), operands, {})
         if name == "pow" and type(operands[1]) is float and operands[1] == 0.5:
             base = operands[0]  # A scalar takes no short cut through ``sqrt``.
             operands = np.where(base == -np.inf, -base, base + 0)[()], 0.5
-        if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
-            result = call_ufunc(ufunc, "__call__", *operands)
-            return arithmetic.with_offset(result, operation, *operands)
+        is_scalar = all(isinstance(x, _SCALARS) for x in operands)
+        if is_scalar and name != "matmul":
+            result = call_scalar_operator(operation, ufunc, *operands)
+            if len(operands) == 2 and all(x.__class__ in (int, np.int64) for x in operands):
+                return arithmetic.with_offset(result, operation, *operands)
+            return result
     elif name == "pow":
         return _array_power(*operands)
     return call_ufunc(ufunc, "__call__", *operands)
@@ -75,10 +85,12 @@ def _array_power(base: Any, exponent: Any, **options: Any) -> Any:
     """An array's ``**`` takes short cuts, which place infinities and NaN unlike ``np.power``."""
     if type(exponent) is int and exponent == 2:
         return call_ufunc(np.square, "__call__", base, **options)
-    is_complex = isinstance(base, np.ndarray) and base.dtype.kind == "c"
+    kind = base.dtype.kind if isinstance(base, np.ndarray) else None
+    if kind == "f" and (found := _SHORT_CUTS.get(type(exponent))) and exponent == found[0]:
+        return call_ufunc(found[1], "__call__", base, **options)
     general_case: tuple[Any, Any] = None, np.power
-    special, short_cut = _COMPLEX_SHORT_CUTS.get(exponent.__class__, general_case)
-    if not is_complex or special is None or (is_special := exponent == special) is False:
+    special, short_cut = _SHORT_CUTS.get(exponent.__class__, general_case)
+    if kind != "c" or special is None or (is_special := exponent == special) is False:
         return call_ufunc(np.power, "__call__", base, exponent, **options)
     if is_special is True:
         return call_ufunc(short_cut, "__call__", base, **options)
@@ -91,9 +103,10 @@ def _takes(operands: tuple[Any, ...], other: Any, name: str) -> bool:
     (tracer,) = (x for x in operands if x is not other)
     if isinstance(tracer, PythonTracer) or getattr(other, "__array_ufunc__", True) is None:
         return False
-    if isinstance(other, list | tuple | range):
+    if isinstance(other, _REPEATED):
         return isinstance(tracer, ArrayTracer) or name != "mul"
-    return hasattr(other, "__array__") and not hasattr(other, "__array_priority__")
+    is_array_like = hasattr(other, "__array__") or is_sequence(other) or is_buffer(other)
+    return is_array_like and not hasattr(other, "__array_priority__")
 
 
 def _foreign(operation: Any, operands: tuple[Any, ...], name: str) -> Any:

@@ -39,7 +39,8 @@ def as_value(thing: Any, dtype: Any = None) -> Value:
         )
     else:
         array = np.asarray(thing, dtype)
-        return literal(array.astype(supported_dtype(array.dtype.newbyteorder("=")), copy=False))
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        return literal(array.astype(supported_dtype(native), copy=False))
     return value if dtype is None else cast(value, dtype)
 
 

@@ -15,6 +15,10 @@ import numpy as np
 
 _SPECIAL_UFUNCS = "scipy.special._ufuncs"
 _ARRAY_API_WRAPPERS = "scipy.special._support_alternative_backends"
+_TRUNCATING = frozenset(
+    {"bdtr", "bdtrc", "bdtri", "nbdtr", "nbdtrc", "nbdtri", "pdtri", "expn", "kn", "yn"}
+    | {"ellip_harm", "smirnov", "smirnovc", "smirnovci", "smirnovi", "smirnovp"}
+)
 
 
 def _is_in(module: Any, function: Any) -> bool:
@@ -26,7 +30,7 @@ def is_numpys(function: np.ufunc) -> bool:
     return _is_in(np, function)
 
 
-def is_scipys(function: np.ufunc) -> bool:
+def is_scipys(function: Any) -> bool:
     """Whether ``function`` is one of the ufuncs behind ``scipy.special``."""
     return _is_in(sys.modules.get(_SPECIAL_UFUNCS), function)
 
@@ -36,11 +40,19 @@ def is_foreign(function: Any) -> bool:
     return isinstance(function, np.ufunc) and not (is_numpys(function) or is_scipys(function))
 
 
+def warns_of_truncation(function: np.ufunc) -> bool:
+    """Whether it is one of SciPy's ufuncs whose floating loops warn about a fractional order."""
+    return is_scipys(function) and function.__name__.lstrip("_") in _TRUNCATING
+
+
 def special_errors() -> dict[str, str]:
-    """The kinds of error that ``scipy.special`` now reports on this thread, with their modes."""
+    """The kinds of error that ``scipy.special`` now reports on this thread, with their modes.
+
+    A failed allocation, which raises by default, is left to SciPy.
+    """
     module = sys.modules.get(_SPECIAL_UFUNCS)
     modes = module.geterr() if module else {}
-    return {kind: mode for kind, mode in modes.items() if mode != "ignore"}
+    return {kind: mode for kind, mode in modes.items() if mode != "ignore" and kind != "memory"}
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ def _call(
             as_array(x) if flag or not any(strong) else x
             for x, flag in zip(operands, strong, strict=True)
         ]
-    dtypes = _loop_dtypes(function, tuple(map(promotion_type, operands)), dtype, casting)
+    dtypes = loop_dtypes(function, operands, dtype, casting)
     operands = [cast(x, wanted) for x, wanted in zip(operands, dtypes, strict=False)]
     if function in COMPOSED:
         return COMPOSED[function](*operands, **core)
@@ -102,9 +102,11 @@ def _refuse_options(function: np.ufunc, options: dict[str, Any]) -> None:
             )
 
 
-def _loop_dtypes(
-    function: np.ufunc, types: tuple[Any, ...], dtype: Any, casting: Any
+def loop_dtypes(
+    function: np.ufunc, operands: Sequence[Value], dtype: Any, casting: Any
 ) -> list[DType]:
+    """The dtypes of the operands and then the results of the loop that NumPy would choose."""
+    types = tuple(map(promotion_type, operands))
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
         options["signature"] = (None,) * function.nin + (np.dtype(dtype),) * function.nout

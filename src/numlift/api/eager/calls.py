@@ -23,6 +23,7 @@ from numlift.api.eager.plans import MemoryType, Operand, Signature, plan_for
 from numlift.capture.plain import leaves, mapped
 from numlift.capture.tensors import framework_of
 from numlift.ir import ArrayType
+from numlift.ops.error_settings import ErrorSettings
 
 # Arguments that a program may hold as constants: nothing in them can change.
 _CONSTANTS: tuple[type, ...] = (
@@ -71,7 +72,7 @@ def call(backend: Backend | None, function: Callable[..., Any], args: Any, kwarg
 def _is_for_engine(backend: Backend, given: list[Any]) -> bool:
     arrays = [x for x in given if not isinstance(x, _CONSTANTS)]
     fit = (x._memory.backend is backend if isinstance(x, View) else can_hold(x) for x in arrays)
-    return bool(arrays) and all(fit) and "raise" not in np.geterr().values()
+    return bool(arrays) and all(fit) and ErrorSettings.current().is_silent
 
 
 class _Operands:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
+from numlift.capture.arrays import errstate
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.callees.rules import RULES, stands_for
 from numlift.capture.context.guards import prefers_guard, specialise_elements
@@ -79,7 +80,9 @@ def _converted(x: Any, dtype: Any, copy: bool | None, order: str, subok: bool) -
         return x
     if copy is False:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    value = ops.as_array(lower(x), dtype)
+    value = ops.as_array(source := lower(x), dtype)
+    if dtype is not None and (checks := errstate.checks()):
+        checks.of_cast(source, value.dtype, np.array)
     result = new_array(value, ordered(value.shape, order, x))
     if isinstance(x, ArrayTracer) and not copy and value.dtype == x.dtype:
         result.buffer.depends_on_layout = x.buffer.depends_on_layout = True
@@ -173,11 +176,18 @@ def _filled(function: Any, *args: Any, **options: Any) -> Any:
     if known and not value.type.free_symbols and value.size <= LARGE:
         # Uninitialised memory would make each capture a different program.
         return call_plain(_INITIALISED.get(function, function), args, options)
+    if function in (np.full, np.full_like) and (checks := errstate.checks()):
+        fill = args[1] if len(args) > 1 else options["fill_value"]
+        checks.of_cast(lower(fill), value.dtype, _fill)
     is_like = function.__name__.endswith("_like")
     source = next(iter(args), options.get("a", options.get("prototype"))) if is_like else None
     place = 3 if function in (np.full, np.full_like) else 2
     order = args[place] if len(args) > place else options.get("order")
     return new_array(value, ordered(value.shape, order, source))
+
+
+def _fill(value: Any, dtype: np.dtype[Any]) -> None:
+    np.full(np.shape(value), value, dtype)
 
 
 @stands_for(np.stack)

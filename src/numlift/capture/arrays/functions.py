@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arrays.errstate import check_errstate
+from numlift.capture.arrays import errstate
 from numlift.capture.arrays.masks import twin_of
 from numlift.capture.context.guards import ready_to_broadcast, specialise_elements, specialise_shape
 from numlift.capture.context.scope import tracing
@@ -54,8 +54,6 @@ _MAY_HAND_BACK = (np.diff, np.linalg.matrix_power)
 _TAKE_WHERE = _named("sum prod mean any all")
 # Their positional operands broadcast together, as a ufunc's do.
 _BROADCASTING = _named("where clip isclose allclose")
-# ``np.errstate`` watches the arithmetic inside these.
-_ARITHMETIC = _named("sum prod mean var std cumsum cumprod dot average")
 
 
 def call_pure(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -120,9 +118,8 @@ def _compose(
                 lambda x: specialise_shape(x, use) if isinstance(x, Value) else x, (args, options)
             )
             result = implementation(*args, **options)
-    if function in _ARITHMETIC and isinstance(result, Value):
-        operands = [x for x in args if isinstance(x, Value | np.ndarray)]
-        check_errstate(function.__name__, operands, result)
+    if checks := errstate.checks():
+        checks.of_function(function, args, options, result)
     return result
 
 

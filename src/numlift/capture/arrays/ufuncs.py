@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arrays import masks
-from numlift.capture.arrays.errstate import check_errstate
+from numlift.capture.arrays import errstate, masks
+from numlift.capture.arrays.array_likes import as_operand
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.context.guards import ready_to_broadcast
-from numlift.capture.context.scope import tracing
+from numlift.capture.context.scope import current_scope, tracing
 from numlift.capture.fallback import fall_back
 from numlift.capture.memory import layouts
 from numlift.capture.memory.writing import is_plain_target, store, writeable
@@ -24,6 +24,8 @@ from numlift.errors import UnsupportedError
 from numlift.ir.sizes import product
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import promotion_type
+from numlift.ops.libraries import is_foreign, is_numpys
+from numlift.ops.refusals import name_of, unsupported
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
@@ -34,7 +36,22 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
         return _at(ufunc, *inputs)
     if method != "__call__":
         return call_pure(function, inputs, options)
+    return _call(ufunc, inputs, options)
+
+
+def call_scalar_operator(operation: Callable[..., Any], ufunc: np.ufunc, *scalars: Any) -> Any:
+    """An operator on NumPy scalars: ``ufunc``, but for the errors that it reports."""
+    return _call(ufunc, scalars, {}, operation)
+
+
+def _call(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    options: dict[str, Any],
+    scalar_operator: Callable[..., Any] | None = None,
+) -> Any:
     inputs, outputs = inputs[: ufunc.nin], inputs[ufunc.nin :] or options.pop("out", ())
+    inputs = tuple(map(as_operand, inputs))
     outputs = outputs if type(outputs) is tuple else (outputs,)
     if outputs and all(out is None or out is ... for out in outputs):
         options, outputs = {**options, "out": outputs[0]} if outputs[0] else options, ()
@@ -43,8 +60,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
     if is_small and is_known((inputs, options, outputs)) and all(map(is_plain_target, outputs)):
         return call_plain(ufunc, inputs, everything)
     where, as_array = options.pop("where", True), options.pop("out", None) is ...
+    checks, operands = errstate.checks(), lower(inputs)
     try:
-        results = _compute(ufunc, lower(inputs), options, where)
+        if is_foreign(ufunc) and current_scope().session.handlers:
+            raise unsupported(f"{name_of(ufunc)} inside `try`", "It may raise any error.")
+        operands = operands if ufunc.signature else ready_to_broadcast(operands)
+        results = _compute(ufunc, operands, options, is_checked=checks is not None)
     except UnsupportedError as lack:
         masked = {} if where is True else {"where": where}
         return call_lacking(ufunc, inputs, everything | masked, lack)
@@ -58,6 +79,10 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> An
         else _fresh(result, inputs, order, ufunc, as_array)
         for out, result in zip(outputs, results, strict=True)
     )
+    if checks and ufunc.signature:
+        checks.of_function(ufunc, operands, options, results)
+    elif checks:  # After the writes, as in NumPy.
+        checks.of_ufunc(ufunc, operands, options, results, outputs, lower(where), scalar_operator)
     return tracers if ufunc.nout > 1 else tracers[0]
 
 
@@ -71,15 +96,13 @@ def _is_small(inputs: Sequence[Any]) -> bool:
 
 
 def _compute(
-    ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], where: Any
+    ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], is_checked: bool
 ) -> tuple[Value, ...]:
     apply = functools.partial(ops.apply_ufunc, ufunc, "__call__", **options)
-    operands = operands if ufunc.signature else ready_to_broadcast(operands)
     results = apply(*operands)
     if ufunc.nout > 1:
         return tuple(results)
-    is_watched = check_errstate(ufunc.__name__, operands, results, ufunc, lower(where))
-    can_fail = is_watched or (ufunc is np.power and results.dtype.kind == "i")
+    can_fail = is_checked or is_foreign(ufunc) or (ufunc is np.power and results.dtype.kind == "i")
     if ufunc.signature is None and not can_fail:
         masks.follow(apply, operands, results)
     return (results,)
@@ -117,8 +140,11 @@ def _deliver(out: Any, result: Value, where: Any) -> Any:
 def _at(ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> None:
     if is_plain_target(array) and is_known((array, key, operands)):
         call_plain(ufunc.at, (array, key, *operands), {})
-    elif len(operands) != 1:
+    elif len(operands) != 1 or not is_numpys(ufunc):
         fall_back(ufunc.at, (array, key, *operands), {})
     else:
         whole = writeable(array, "output array").read()
-        store(array, ops.set_item(whole, lower(key), lower(operands[0]), ufunc))
+        arguments = (whole, lower(key), lower(operands[0]))
+        store(array, updated := ops.set_item(*arguments, ufunc))
+        if checks := errstate.checks():
+            checks.of_function(ufunc.at, arguments, {}, updated)

@@ -11,6 +11,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays import higher_order, inspection, mutators, shaping, static  # noqa: F401
 from numlift.capture.arrays.creation import to_scalar_class
+from numlift.capture.arrays.errstate import check_handler
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.ufuncs import call_ufunc
 from numlift.capture.callees.rules import NOT_MINE, RULES
@@ -32,6 +33,8 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
     function = unwrapped(function)
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", *args, **options)
+    if function is np.errstate or function is np.seterrcall:
+        check_handler(next(iter(args), options.get("call", options.get("func"))))
     if isinstance(function, type):
         if function in RULES:
             return RULES[function](*args, **options)

@@ -2,22 +2,65 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
-from numlift.capture.arrays.errstate import raising
 from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
-from numlift.ir import ArrayType, Dim
+from numlift.ir import ArrayType, Dim, Program
+from numlift.ops.error_settings import WARNINGS, ErrorSettings
+from numlift.ops.libraries import is_scipys
+from numlift.ops.primitives import Ufunc
+
+# Python that is true if the settings have changed. ``{1}`` is the ``_ExpectedSettings``.
+_SETTINGS_DIFFER = "({0} is not {1}.errstate or warnings.filters != {1}.filters) and {1}.differ()"
 
 
-def errstate_guard() -> Guard:
-    """``np.geterr`` takes longer than a whole call, so it is asked only after a change."""
-    expected = _extobj_contextvar.get(), raising()
+class _ExpectedSettings:
+    """The error settings of a capture, and the latest state that was found to agree with them.
+
+    Working out the settings takes longer than a whole call, so that is done only after a change.
+    """
+
+    __slots__ = ("_sets_filters", "_settings", "errstate", "filters")
+
+    def __init__(self, sets_filters: bool) -> None:
+        self._sets_filters = sets_filters
+        self._settings = self._current()
+        self.errstate, self.filters = _extobj_contextvar.get(), list(WARNINGS.filters)
+
+    def _current(self) -> Any:
+        settings = ErrorSettings.current()._replace(special={})
+        return settings, self._sets_filters and np.geterr()
+
+    def differ(self) -> bool:
+        filters = list(WARNINGS.filters)
+        if self._current() != self._settings:
+            return True
+        self.errstate, self.filters = _extobj_contextvar.get(), filters
+        return False
+
+
+def errstate_guard(sets_filters: bool = False) -> Guard:
+    """A guard on the caller's ``np.errstate`` and warning filters.
+
+    If the function ``sets_filters`` of its own, the caller's "warn" and "ignore" differ too.
+    """
+    expected = _ExpectedSettings(sets_filters)
     return Guard(held(_extobj_contextvar.get).call(), Test.SAME_ERRSTATE, held(expected))
+
+
+def special_errstate_guards(program: Program) -> list[Guard]:
+    """A guard on the caller's ``scipy.special.errstate``, if ``program`` has its ufuncs."""
+    ufuncs = (eq.primitive for eq in program.walk() if isinstance(eq.primitive, Ufunc))
+    if not any(is_scipys(each.function) for each in ufuncs):
+        return []
+    geterr = sys.modules["scipy.special"].geterr
+    return [Guard(held(geterr).call(), Test.EQUALS, held(geterr()))]
 
 
 def guard_types(
@@ -53,7 +96,7 @@ class Code:
     """
 
     def __init__(self, on_failure: str) -> None:
-        self.namespace: dict[str, Any] = {"exact": exact, "raising": raising}
+        self.namespace: dict[str, Any] = {"exact": exact, "warnings": WARNINGS}
         self._on_failure = on_failure
         self._lines: list[str] = []
         self._paths: dict[Path, str] = {}
@@ -87,7 +130,8 @@ class Code:
 
     def check(self, guards: Iterable[Guard]) -> None:
         for path, test, expected, _ in guards:
-            failed = test.value.format(self.fetch(path), self.fetch(expected))
+            template = _SETTINGS_DIFFER if test is Test.SAME_ERRSTATE else test.value
+            failed = template.format(self.fetch(path), self.fetch(expected))
             self._lines.append(f"if {failed}: break")
 
     def compile(self, parameters: str, ending: Sequence[str]) -> Callable[..., Any]:

@@ -106,6 +106,11 @@ def _is_view(equation: Equation) -> bool:
     return equation.primitive in VIEWS
 
 
+def _eager_rule(equation: Equation) -> Callable[..., Any]:
+    """The table's rule. Of equations on empty arrays, the repairs have left only our copies."""
+    return TABLE.candidates(equation)[0]
+
+
 class _Stretch:
     """Equations without loops or conditionals."""
 
@@ -114,7 +119,7 @@ class _Stretch:
         is_only_views = all(map(_is_view, program.equations))
         policy = "never" if is_only_views else target.policy
         self._break_even = inductor.break_even(program.equations, policy)
-        self._eager = self._lowered(TABLE.find, constant)
+        self._eager = self._lowered(_eager_rule, constant)
 
     def __call__(self, operands: list[Tensor], repeats: int) -> Sequence[Tensor]:
         if repeats >= self._break_even and (compiled := self._compiled):

@@ -166,7 +166,8 @@ def _weighted_ranks(a: Value, axis: Any, weights: Value, q: Value, skip_nan: boo
     running = cumsum(taken_from_rows(weights, argsort(rows)), -1)
     shares = running / running[..., -1, None]
     error = Failure(ValueError, "Weights included NaN, inf or were all zero.")
-    fail_where((shares != shares) & (rows == rows).any(-1, keepdims=True), error)
+    has_values = (rows == rows).any(-1, keepdims=True) if skip_nan else True
+    fail_where((shares != shares) & has_values, error)
     shares = cast(shares, floating(q).dtype)[..., None, :]
     return total((shares < q[:, None]) | (shares == 0), -1)
 

@@ -11,13 +11,18 @@ import numpy as np
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Equation, Program, SourceLine, Var, current_builder
 from numlift.ops import primitives as p
+from numlift.ops.emit import Failure
+from numlift.ops.primitives.rerun import RerunFailure
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values
+from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
 from numlift.transforms.dependence import Marked, dependents, downstream
-from numlift.transforms.structure import repeat, restaged
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
+from numlift.transforms.structure import emit_nested, repeat, restaged
 
 T = TypeVar("T")
+
+_SIGNALLED = (FloatingPointError, RuntimeWarning)
 
 
 def is_inexact(type: ArrayType) -> bool:
@@ -87,6 +92,22 @@ def tangents_of(
         unknown_tangent(*present, type=result.type, cause=cause) for result in results
     ]
     return unknown
+
+
+def without_errstate_checks(program: Program) -> Program:
+    """A user's derivative rule without its floating-point errors, like the built-in rules."""
+
+    def is_check(equation: Equation) -> bool:
+        error = equation.params.get("error")
+        is_exact = isinstance(error, Failure) and issubclass(error.kind, _SIGNALLED)
+        return is_exact or isinstance(error, RerunFailure)
+
+    def run(inputs: Values) -> Values:
+        return emit_nested(program, inputs, lambda equation, _: [] if is_check(equation) else None)
+
+    if not any(map(is_check, program.walk())):
+        return program
+    return eliminate_dead_code(stage(run, program.input_types)[0])
 
 
 def with_strong_products(program: Program, count: int) -> Program:

@@ -27,6 +27,7 @@ from numlift.engines.translation import Translation
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.builder import detached
 from numlift.ops import primitives as p
+from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
@@ -89,6 +90,8 @@ class _Repairs(Translation):
         self._framework, self._within = framework, within
 
     def concerns(self, equation: Equation) -> bool:
+        if equation.primitive is rerun:  # Only NumPy can answer it, from the very operands.
+            return False
         is_computation = (
             equation.primitive not in (*CONTROL, *_REMOVED_LATER) and not equation.has_effect
         )

@@ -11,14 +11,16 @@ from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, Frame
 from numlift.engines.native.codegen.host import array_at, call_host
+from numlift.engines.native.fusion.lowering import literal_array
 from numlift.engines.native.fusion.nodes import Strided, estimate
 from numlift.engines.native.llvm.text import PTR, VOID, Register
 from numlift.engines.native.runtime import inner_loop
-from numlift.ir import ArrayType, Atom, Equation, Program, Shape, Size, Var
+from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Shape, Size, Var
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.sizes import product, substitute
 from numlift.ops import primitives
 from numlift.ops.primitives.reduction import free_axes
+from numlift.ops.primitives.rerun import rerun
 
 # Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
 _NARROWEST_FOR_BLAS = 12
@@ -39,6 +41,16 @@ def _on_host(block: Block, equation: Equation) -> list[Location]:
     results = list(map(block.result, equation.results))
     run_reference(block, equation, results)
     return list(map(block.frame.located, results))
+
+
+@emits(rerun)
+def _rerun(block: Block, equation: Equation) -> list[Location]:
+    result = block.result(equation.results[0])
+    block.copy(literal_array(Literal(np.int64(0), result.shape)), result)
+    is_suspect = block.frame.element(block.array(equation.operands[0]), ()).read()
+    with block.frame.function.when(is_suspect, rare=True):
+        run_reference(block, equation, [result])
+    return [block.frame.located(result)]
 
 
 def run_reference(block: Block, equation: Equation, results: Sequence[Strided]) -> None:

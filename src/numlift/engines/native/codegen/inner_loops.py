@@ -16,7 +16,7 @@ from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided
 from numlift.engines.native.runtime import inner_loop
 from numlift.ir import Atom, Equation
 from numlift.ops import primitives
-from numlift.ops.libraries import is_foreign, is_scipys, special_errors
+from numlift.ops.libraries import is_foreign, is_scipys, special_errors, warns_of_truncation
 
 _WORK_PER_ELEMENT = 1500
 _ELEMENTS_BETWEEN_POLLS = 1 << 20
@@ -47,7 +47,7 @@ def _flat(block: Block, atom: Atom) -> Strided:
 
 
 def _on_calling_thread(frame: Frame, ufunc: np.ufunc, arrays: list[Strided]) -> None:
-    """A foreign loop may raise or read thread-local settings, and need not be thread-safe."""
+    """For a loop that may raise, read thread-local settings, or not be thread-safe."""
     if frame.sharing is not None:
         frame.sharing.calls_python = True
     total = frame.size(arrays[0].shape[0])
@@ -68,7 +68,8 @@ def _ufunc(block: Block, equation: Equation) -> list[Location]:
     results = list(map(block.result, equation.results))
     arrays = [_flat(block, atom) for atom in equation.operands]
     arrays += [replace(result, shape=(size,), strides=(1,)) for result in results]
-    if is_foreign(function):
+    may_warn = warns_of_truncation(function) and all(x.dtype.kind == "f" for x in arrays)
+    if may_warn or is_foreign(function):
         _on_calling_thread(frame, function, arrays)
     else:
         with in_batches(frame, arrays, _WORK_PER_ELEMENT) as (part, items, count):
