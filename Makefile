@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=wo
 OLDEST := $(shell sed -nE 's/^ +"(numpy|scipy|llvmlite)>=(.+)",$$/\1==\2/p' pyproject.toml)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-versions fuzz lint docs check-install benchmark
+.PHONY: demo test test-all test-full test-versions fuzz lint docs check-install benchmark
 
 demo: $(VENV)/.has-numlift
 	$(BIN)/numlift demo
@@ -19,6 +19,9 @@ test: $(VENV)/.has-test
 
 test-all: $(VENV)/.has-test-all
 	$(PYTEST) --require-optional --durations=10
+
+test-full: $(VENV)/.has-test
+	NUMLIFT_TEST_ALL=1 $(PYTEST)
 
 # These need python3.11, python3.12 and python3.13 on the PATH.
 test-versions: test-oldest-3.11 test-newest-3.11 test-newest-3.12 test-newest-3.13

@@ -1,4 +1,8 @@
-"""Random programs agree with plain NumPy, or are refused."""
+"""Random programs agree with plain NumPy, or are refused.
+
+Each of 50 runs under ``jit``, and gets one of the other three checks. NUMLIFT_TEST_ALL=1 gives all
+four to each of 500.
+"""
 
 import contextlib
 import re
@@ -7,12 +11,18 @@ import numpy as np
 import pytest
 from capture import programs
 from capture.agreement import agree, agree_in_lanes, agree_in_slope
+from ops.expressions import EVERYTHING
 from seeds import seeds
 
 from numlift.capture.control import policy
 from numlift.errors import UnsupportedError
 
-SEEDS = seeds([seed for seed in range(24) if len(programs.source_of(seed).splitlines()) < 20])
+SEEDS = range(500 if EVERYTHING else 50)
+
+
+def third(which):
+    """Seeds go in runs of three, since ``mostly_rolled`` treats every third one differently."""
+    return seeds([seed for seed in SEEDS if EVERYTHING or seed // 3 % 3 == which])
 
 
 @pytest.fixture(autouse=True)
@@ -41,27 +51,27 @@ def on_copies(f):
     return pure
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(SEEDS))
 def test_jit(seed, tmp_path):
     with allowing_ambiguous_writes():
         agree(programs.load(seed, tmp_path), *map(programs.arguments, range(3)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", third(0))
 def test_jit_over_changing_sizes(seed, tmp_path):
     f = programs.load(seed, tmp_path, programs.for_any_size)
     with allowing_ambiguous_writes():
         agree(f, *(programs.arguments(0, size) for size in (11, 14, 10, 17)), engines=["native"])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", third(1))
 def test_vmap(seed, tmp_path):
     batches = map(np.array, zip(*map(programs.arguments, range(3)), strict=True))
     with allowing_ambiguous_writes():
         agree_in_lanes(on_copies(programs.load(seed, tmp_path)), *batches)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", third(2))
 def test_derivatives(seed, tmp_path):
     f, (x, m, n) = on_copies(programs.load(seed, tmp_path)), programs.arguments(seed)
 

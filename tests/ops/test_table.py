@@ -1,7 +1,8 @@
 """Every name that coverage claims, against NumPy and SciPy, through the public transforms.
 
-Each case is checked for values and dtypes, one case for each name under vmap and differentiation,
-and a sample as machine code. NUMLIFT_TEST_ALL=1 does all of that for every case.
+Each case is checked for values and dtypes, on the NumPy engine and as machine code. One case for
+each name is checked under vmap and differentiation, and a sample of those as machine code too.
+NUMLIFT_TEST_ALL=1 does all of that for every case.
 """
 
 import zlib
@@ -45,13 +46,15 @@ def test_agrees(case, monkeypatch):
     expected = outcome(function, case.arguments)
     is_compiled = all(ENTRIES[name].compiled for name in names_in(case))
     is_sampled = EVERYTHING or zlib.crc32(case.text.encode()) % 40 == 0
-    for engine in ["numpy", "native"] if is_sampled else ["numpy"]:
+    for engine in ["numpy", "native"]:
         options = {"engine": engine, "fallback": "error" if is_compiled else "allow"}
         with monkeypatch.context() as patch:
             if is_compiled:  # So that it fails if machine code calls Python to compute.
                 patch.setattr(foreign, "evaluate_equation", None)
             check_values(nl.jit(function, **options), case.arguments, expected)
         if isinstance(expected, Exception) or not (EVERYTHING or case in TRANSFORMED):
+            continue
+        if engine == "native" and not is_sampled:
             continue
         check_vmap(function, case.arguments, options)
         if is_smooth(case):
