@@ -194,33 +194,3 @@ def test_threads_share_one_compilation():
         for k, result in enumerate(pool.map(work, range(16))):
             np.testing.assert_array_equal(result, X**k + X * k)
     assert shared.compilations == 1
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda a, b: (a * 2).std(),
-        lambda a, b: a[0],
-        lambda a, b: np.sum(np.log(a - 2)),
-        lambda a, b: (a[1:] - a[:-1]).sum(),
-        lambda a, b: a + b,
-        lambda a, b: nl.grad(lambda k, a: (k * a).std())(1.0, a),
-    ],
-)
-def test_what_pandas_would_answer_differently_is_refused(function):
-    pd = pytest.importorskip("pandas")
-    with pytest.raises(UnsupportedError, match="to_numpy"):
-        nl.jit(function)(pd.Series(X, [2, 0, 1]), pd.Series(X))
-
-
-def test_pandas_columns():
-    pd = pytest.importorskip("pandas")
-
-    def f(a, b):
-        return (a * b).mean() + np.std(a) + a.to_numpy().std() + b.iloc[0] + a[b > 1].sum() + a[1]
-
-    compiled, a, b = nl.jit(f), pd.Series(X), pd.Series([1, 2, 3])
-    for _ in range(3):
-        np.testing.assert_allclose(compiled(a, b), f(a, b), rtol=1e-14)
-    with pytest.raises(UnsupportedError, match="align"):
-        compiled(a, b[::-1])

@@ -79,7 +79,7 @@ def test_data_frame():
         return logit(beta, {"x": np.array([row.a, *row[["b", "c"]]]), "y": row["y"]}, draws)
 
     close(nl.rowwise(f).total(BETA, frame, None, weights=frame.w).gradient, WEIGHTS @ SCORES)
-    with pytest.raises(TypeError, match="'label' holds"):
+    with pytest.raises(nl.errors.UnsupportedError, match="text or categories is used as a number"):
         nl.rowwise(lambda beta, row, draws: row.label)(BETA, frame, None)
     with pytest.raises(KeyError, match="no column 'd'"):
         nl.rowwise(lambda beta, row, draws: row["d"])(BETA, frame, None)

@@ -316,7 +316,8 @@ def test_colour_follows_its_global_scale():
     assert compiled.compilations == 3
 
 
-def test_a_pandas_column_needs_source():
+def test_updating_an_array_with_a_pandas_column_needs_source():
     column = pytest.importorskip("pandas").Series([1.0, 2.0], index=[1, 0])
+    exec("def add(array, column): array += column", namespace := {})
     with pytest.raises(nl.errors.UnsupportedError, match="to_numpy"):
-        nl.jit(eval("lambda column: column[0]"))(column)
+        nl.jit(namespace["add"])(np.zeros(2), column)

@@ -8,28 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.exceptions import AxisError
 
-from numlift.capture import trees
+from numlift.capture import pandas, trees
+from numlift.capture.pandas import axes
 from numlift.ops.refusals import misuse
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
 
 class Row(Mapping[Any, Any]):
-    """Read by column name, as ``row["time"]`` or ``row.time``."""
+    """Read by column name, as ``row["time"]`` or ``row.time``.
 
-    def __init__(self, columns: dict[Any, Any]) -> None:
-        self._columns = columns
+    A list of names gives an array or, beside parameters that have labels, a Series.
+    """
+
+    _gives_series = False
+
+    def __init__(self, columns: dict[Any, Any], gives_series: bool = False) -> None:
+        self._columns, self._gives_series = columns, gives_series
 
     def __getitem__(self, name: Any) -> Any:
-        if isinstance(name, list):
-            return np.stack([self[each] for each in name])
+        if isinstance(name, list) or trees.is_pandas(name, "Index"):
+            values = np.stack(pandas.as_arrays([self[each] for each in name]))
+            return axes.series_of(values, list(name)) if self._gives_series else values
         if name not in self._columns:
             raise KeyError(f"the data frame has no column {name!r}; it has {list(self._columns)}")
-        if isinstance(value := self._columns[name], str):
+        if type(value := self._columns[name]) is str:
             raise TypeError(
                 f"the column {name!r} holds {value}, which is not a NumPy number type.\n"
                 "  Convert it first, for example with .astype(float) or .cat.codes."
             )
-        return value
+        return value.value() if isinstance(value, axes.Cells) else value
 
     def __setitem__(self, name: Any, value: Any) -> None:
         self._columns[name] = value
@@ -49,24 +56,72 @@ class Row(Mapping[Any, Any]):
         return len(self._columns)
 
 
-trees.register_container(
-    Row,
-    lambda row: (row._columns.values(), tuple(row._columns)),
-    lambda names, columns: Row(dict(zip(names, columns, strict=True))),
-)
+def _open(row: Row) -> tuple[Any, Any]:
+    names = tuple(row._columns)
+    return row._columns.values(), _Labelled(names) if row._gives_series else names
+
+
+def _close(names: Any, columns: Any) -> Row:
+    return Row(dict(zip(names, columns, strict=True)), type(names) is _Labelled)
+
+
+class _Labelled(tuple[Any, ...]):
+    """The names of the columns of a row that gives Series."""
+
+
+trees.register_container(Row, _open, _close)
+
+
+def by_field(data: Any) -> Any:
+    """``data``, unless it is a structured array. A field of text fails only if it is read."""
+    if isinstance(data, np.ndarray) and data.dtype.names and not trees.is_leaf(data):
+        return Row({name: _numbers(data[name]) for name in data.dtype.names})
+    return data
 
 
 def by_column(data: Any) -> Any:
-    """``data``, unless it is a table. A column of text fails only if it is read."""
-    if isinstance(data, np.ndarray) and data.dtype.names and not trees.is_leaf(data):
-        return Row({name: _numbers(data[name]) for name in data.dtype.names})
+    """Like ``by_field``, but also for a real data frame."""
     if not trees.is_pandas(data, "DataFrame"):
-        return data
-    if not data.columns.is_unique:
-        raise ValueError(
-            f"the column {data.columns[data.columns.duplicated()][0]!r} is there twice"
-        )
+        return by_field(data)
+    _check_unique(data.columns)
     return Row({name: _numbers(column) for name, column in data.items()})
+
+
+def _check_unique(names: Any) -> None:
+    if not names.is_unique:
+        raise ValueError(f"the column {names[names.duplicated()][0]!r} is there twice")
+
+
+def without_labels(gives_series: bool, **parts: Any) -> tuple[list[Any], Any]:
+    """The parts with a ``Row`` for each frame and an array for each Series, and their index."""
+    if not pandas.is_loaded():
+        return list(parts.values()), None
+    found, plain = {}, []
+    for name, part in parts.items():
+        leaves, structure = trees.flatten(part, _is_table, _open_unless_table)
+        for leaf, path in zip(leaves, structure.paths(), strict=True):
+            found[name + path] = axes.labels_along(leaf, 0)
+        converted = [_as_rows(leaf, gives_series) for leaf in leaves]
+        plain.append(structure.unflatten(converted) if leaves else part)
+    return plain, axes.common_labels("rowwise", found)
+
+
+def _is_table(value: Any) -> bool:
+    return pandas.is_stand_in(value) or isinstance(value, Row)
+
+
+def _open_unless_table(value: Any) -> trees.Opened | None:
+    return None if _is_table(value) else trees.open_for_now(value)
+
+
+def _as_rows(value: Any, gives_series: bool) -> Any:
+    if isinstance(value, Row):
+        return Row(value._columns, gives_series)
+    if (table := axes.table_of(value)) is None or table.is_series:
+        return axes.for_mapping(value, 0)
+    _check_unique(table.names)
+    columns = (axes.mappable(column, table.size) for column in table.columns)
+    return Row(dict(zip(table.names, columns, strict=True)), gives_series)
 
 
 def check_rows(**parts: Any) -> None:

@@ -15,10 +15,11 @@ import numpy as np
 
 from numlift.api.jit import Compiled, Options
 from numlift.api.profiler import Profiler
-from numlift.api.rows import by_column, check_rows
-from numlift.capture import trees
+from numlift.api.rows import by_column, by_field, check_rows, without_labels
+from numlift.capture import pandas, trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.callees.source_text import remember_source
+from numlift.capture.pandas import axes
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
 from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap
@@ -45,18 +46,47 @@ def _over_rows(f: Function, params: Any, data: Any, draws: Any, *shared: Any) ->
 
 def _on_own_row(f: Function, params: Any, row: Any, draws: Any, *shared: Any) -> Any:
     """Nobody else sees the row's containers, so ``f`` may add columns to them."""
-    return clone(f)(params, *trees.map_leaves(lambda leaf: leaf, (row, draws)), *shared)
+    leaves, structure = axes.flatten_whole((row, draws))
+    return clone(f)(params, *structure.unflatten(leaves), *shared)
 
 
-def _values(f: Function, *arguments: Any) -> Any:
-    return _over_rows(functools.partial(_on_own_row, f), *arguments)
+def _unlabelled(params: Any, shared: Any, **parts: Any) -> tuple[list[Any], Any]:
+    return without_labels(pandas.holds_pandas((params, shared)), **parts)
 
 
-def _scores(f: Function, *arguments: Any) -> Any:
-    return _over_rows(grad(functools.partial(_on_own_row, f)), *arguments)
+def _values(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
+    rows, _ = _unlabelled(params, shared, data=data, draws=draws)
+    return _over_rows(functools.partial(_on_own_row, f), params, *rows, *shared)
+
+
+def _scores(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
+    rows, index = _unlabelled(params, shared, data=data, draws=draws)
+    f, plain, level = _on_arrays(f, params)
+    scores = _over_rows(grad(functools.partial(_on_own_row, f)), plain, *rows, *shared)
+    if level is None:
+        return scores
+    leaves, structure = trees.flatten(scores)
+    dressed = axes.flatten_whole(axes.nest([level], leaves, [index]))[0]
+    pairs = zip(leaves, dressed, axes.flatten_whole(params)[0], strict=True)
+    return structure.unflatten(new if pandas.is_stand_in(p) else old for old, new, p in pairs)
+
+
+def _on_arrays(f: Function, params: Any) -> tuple[Function, Any, Any]:
+    """``f`` and ``params`` with arrays for Series, and what ``axes.nest`` needs to restore them."""
+    leaves, structure = trees.flatten(params)
+    if not axes.has_labels(structure):
+        return f, params, None
+
+    def with_labels(plain: Any, *rest: Any) -> Any:
+        return clone(f)(structure.unflatten(trees.flatten(plain)[0]), *rest)
+
+    level = structure, list(map(np.ndim, leaves))
+    return with_labels, axes.without_labels(structure).unflatten(leaves), level
 
 
 def _weighted_sum(weights: Any, rows: Any) -> Any:
+    if pandas.is_stand_in(rows):  # The function of one row returns a Series.
+        return axes.labelled(_weighted_sum(weights, rows.to_numpy()), [axes.labels_along(rows, 1)])
     if weights is None:
         return rows.sum(axis=0)
     if weights.shape != rows.shape[:1]:
@@ -71,10 +101,28 @@ def checked_order(order: int) -> int:
 
 
 def totals_of(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
+    data, draws, *shared = rest
+    (*rows, weights), _ = _unlabelled(params, shared, data=data, draws=draws, weights=weights)
+    f, plain, level = _on_arrays(f, params)
+    totals = _totals(order, bhhh, f, weights, plain, *rows, *shared)
+    if level is None:
+        return totals
+
+    def labelled(total: Any, depth: int) -> Any:
+        blocks, count = trees.flatten(total)[0], len(level[1])
+        rows = [blocks[start : start + count] for start in range(0, len(blocks), count)]
+        return None if total is None else axes.nest([level] * depth, rows if depth > 1 else blocks)
+
+    return Totals(totals.value, *map(labelled, totals[1:], (1, 2, 2)))
+
+
+def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
     add_up = functools.partial(_weighted_sum, weights)
 
     def total(params: Any) -> Any:
-        return trees.map_leaves(add_up, _values(f, params, *rest))
+        values = _over_rows(functools.partial(_on_own_row, f), params, *rest)
+        leaves, structure = axes.flatten_whole(values)
+        return structure.unflatten(map(add_up, leaves))
 
     if order < 2 and not bhhh:
         return Totals(*value_and_grad(total)(params)) if order else Totals(total(params))
@@ -175,11 +223,11 @@ class RowwiseModel(Wrapper):
 
     def __call__(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
         """One value for each row."""
-        return self._run("values", params, by_column(data), draws, *shared)
+        return self._run("values", params, by_field(data), draws, *shared)
 
     def scores(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
         """One gradient for each row: the structure of ``params``, with the rows first."""
-        return self._run("scores", params, by_column(data), draws, *shared)
+        return self._run("scores", params, by_field(data), draws, *shared)
 
     def total(
         self,
@@ -195,10 +243,12 @@ class RowwiseModel(Wrapper):
 
         ``bhhh`` adds the weighted sum of each score's outer product with itself.
         """
-        if weights is not None and not isinstance(weights, np.ndarray):
+        if weights is not None and not (
+            isinstance(weights, np.ndarray) or trees.is_labelled(weights)
+        ):
             weights = trees.as_array(weights) if trees.is_leaf(weights) else np.array(weights)
         task = _total_task(checked_order(order), bool(bhhh))
-        totals: Totals = self._run(task, weights, params, by_column(data), draws, *shared)
+        totals: Totals = self._run(task, weights, params, by_field(data), draws, *shared)
         return totals
 
     def _run(self, task: str, *arguments: Any) -> Any:
@@ -211,14 +261,19 @@ class RowwiseModel(Wrapper):
         start = time.perf_counter()
         result = run(self.function, *arguments)
         seconds = time.perf_counter() - start
+        leaves = trees.flatten(arguments, open_container=_open_tables)[0]
         self._profiler._count_call(
             self.name,
-            f"{task}: {', '.join(map(_type_of, trees.flatten(arguments)[0]))}",
+            f"{task}: {', '.join(map(_type_of, leaves))}",
             seconds,
             compiled.compilations - count,
             compiled.compile_time - compile_time,
         )
         return result
+
+
+def _open_tables(value: Any) -> trees.Opened | None:
+    return trees.open_unlabelled(value if pandas.is_stand_in(value) else by_column(value))
 
 
 def _type_of(leaf: Any) -> str:

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import trees
+from numlift.capture import pandas, trees
 from numlift.capture.arrays.indexing import get_item, set_item
 from numlift.capture.callees import cloning, foreign
 from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete
 from numlift.capture.python import texts
 from numlift.capture.signals import Abort, refusal
-from numlift.capture.state import attributes, containers, frames
+from numlift.capture.state import attributes, containers
 from numlift.capture.state.exposure import expose, freeze, namespace_path
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.libraries import is_transparent, overrides
@@ -81,11 +81,9 @@ def use_all(value: Any) -> Any:
 
 def use_in(state: Recording, value: Any) -> Any:
     """``value``, for Python to iterate over, unpack or test."""
-    cls = type(value)
-    if state.path_of(value) is None or issubclass(cls, Tracer):
+    cls = type(value := pandas.seen(value))
+    if state.path_of(value) is None or issubclass(cls, Tracer | trees.Labelled):
         return value
-    if frames.is_frame(value):
-        return frames.use(state, value)
     if hasattr(cls, "__next__") and not is_transparent(cls):
         raise refusal(
             f"the code takes items from a {cls.__name__} that outlives the call",
@@ -104,9 +102,32 @@ def at(owner: Any) -> Any:
     state = active.recording
     if state is None or (type(owner) in _ATOMS and not texts.has_placeholder(owner)):
         return owner
-    if isinstance(owner, Tracer) and id(owner) not in state.columns:
-        return owner
-    return _Access((state, owner))
+    if isinstance(owner, Tracer):
+        return _Subscripts((owner,)) if pandas.is_loaded() else owner
+    owner = pandas.seen(owner)
+    return owner if pandas.is_stand_in(owner) else _Access((state, owner))
+
+
+class _Subscripts(tuple[Any]):
+    """A tracer, whose subscripts and assigned values may be pandas objects."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        (tracer,) = tuple.__iter__(self)
+        return getattr(tracer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (tracer,) = tuple.__iter__(self)
+        setattr(tracer, name, pandas.as_arrays(value))
+
+    def __getitem__(self, key: Any) -> Any:
+        (tracer,) = tuple.__iter__(self)
+        return tracer[pandas.as_arrays(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        (tracer,) = tuple.__iter__(self)
+        tracer[pandas.as_arrays(key)] = pandas.as_arrays(value)
 
 
 class _Access(tuple[Any, Any]):
@@ -114,8 +135,6 @@ class _Access(tuple[Any, Any]):
 
     def __getattribute__(self, name: str) -> Any:
         state, owner = tuple.__iter__(self)
-        if frames.is_frame(owner) or isinstance(owner, Tracer):
-            return frames.get_attribute(state, owner, name)
         return attributes.get_attribute(state, owner, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -129,8 +148,10 @@ class _Access(tuple[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         state, owner = tuple.__iter__(self)
         texts.check_unread(owner, key)
-        if frames.is_frame(owner) or isinstance(owner, Tracer):
-            return frames.get_item(state, owner, key)
+        if pandas.is_label(key):
+            return pandas.on_labels(lambda label: at(owner)[label], key)
+        if isinstance(owner, np.ndarray) or owner is np.r_ or owner is np.c_:
+            key = pandas.as_arrays(key)
         if method := attributes.special_method(state, type(owner), "__getitem__"):
             return method(owner, key)
         if containers.is_lasting(state, owner) and containers.is_plain_key(concrete(key)):
@@ -145,6 +166,8 @@ class _Access(tuple[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         state, owner = tuple.__iter__(self)
         if not _change_item(state, owner, "__setitem__", key, value):
+            if isinstance(owner, np.ndarray):
+                key, value = pandas.as_arrays((key, value))
             set_item(state.stand_in(owner), key, use_in(state, value))
 
     def __delitem__(self, key: Any) -> None:
@@ -199,7 +222,7 @@ def operate(name: str, *operands: Any) -> Any:
     elif name == "mod" and type(operands[0]) is str and isinstance(operands[1], tuple | Tracer):
         return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
-        left = operands[0]
+        left = (operands := tuple(map(pandas.seen, operands)))[0]
         if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
             if method := getattr(type(left), f"__{name}__", None):
                 return cloning.clone(method)(*operands)
@@ -207,10 +230,18 @@ def operate(name: str, *operands: Any) -> Any:
             result = _overloaded(state, name, operands)
             if result is not NotImplemented:
                 return result
+        if any(map(pandas.is_stand_in, operands)) and not _is_pythons(name, left):
+            return pandas.operate(name, *operands)
         only_joins = name not in _REFLECTED and not any(isinstance(x, Tracer) for x in operands)
         read = containers.use if only_joins and isinstance(left, CONTAINERS) else expose
-        operands = tuple(read(state, frames.use(state, x)) for x in operands)
-    return frames.inherit(state, plain(*operands), operands)
+        operands = tuple(read(state, x) for x in operands)
+    return plain(*operands)
+
+
+def _is_pythons(name: str, left: Any) -> bool:
+    """Whether a string or a container takes the operator, and does not defer to pandas."""
+    is_update = isinstance(left, CONTAINERS) and hasattr(left, f"__{name}__") and name[0] == "i"
+    return is_update or (name == "mod" and type(left) is str)
 
 
 def _overloaded(state: Recording, name: str, operands: tuple[Any, ...]) -> Any:
@@ -256,12 +287,14 @@ def is_in(item: Any, collection: Any) -> Any:
     if (state := active.recording) is None:
         return item in collection
     texts.check_unread(item, collection)
+    if pandas.is_stand_in(collection := pandas.seen(collection)):
+        return pandas.contains(collection, item)
+    if pandas.is_label(item):
+        return pandas.on_labels(lambda label: is_in(label, collection), item)
     if method := attributes.special_method(state, type(collection), "__contains__"):
         return method(collection, item)
     if isinstance(collection, dict) and containers.is_lasting(state, collection):
         return foreign.call(state, dict.__contains__, collection, item)
-    if frames.is_frame(collection):
-        return cloning.clone(at(collection).__contains__)(item)
     return foreign.call(state, operator.contains, collection, item)
 
 

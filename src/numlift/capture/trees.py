@@ -26,6 +26,10 @@ class Resident:
     """An array whose elements an engine holds. Transforms read it, with ``np.asarray``."""
 
 
+class Labelled:
+    """The class of what stands for a pandas object in captured code, and of a structure of one."""
+
+
 class Opened(NamedTuple):
     """One level of a container: its children, their names, and whatever else rebuilds it."""
 
@@ -40,6 +44,18 @@ class Registered(NamedTuple):
 
 
 registered: dict[type, Registered] = {}
+
+
+class LabelledRules(NamedTuple):
+    """How pandas objects are containers. ``capture.pandas`` puts its rules in ``LABELLED``."""
+
+    open: Callable[[Any], Opened | None]
+    close: Callable[[Any, Sequence[Any]], Any]
+    children_like: Callable[[Any, Any], Sequence[Any] | None]
+    pin: Callable[[Any], None]
+
+
+LABELLED: list[LabelledRules] = []
 
 
 def register_container(
@@ -60,8 +76,15 @@ def register_container(
 
 
 def is_pandas(value: object, kind: str) -> bool:
+    """Whether it is an instance of pandas' class of this name, or stands for one."""
     pandas = sys.modules.get("pandas")
-    return pandas is not None and issubclass(type(value), getattr(pandas, kind))
+    return pandas is not None and isinstance(value, getattr(pandas, kind))
+
+
+def is_labelled(value: object) -> bool:
+    """Whether it is a real Series, or the stand-in for any pandas object."""
+    cls = type(value)
+    return issubclass(cls, Labelled) or (cls.__name__ == "Series" and is_pandas(value, "Series"))
 
 
 def is_traceable(dtype: np.dtype[Any]) -> bool:
@@ -100,6 +123,14 @@ def as_array(leaf: Any) -> Any:
 
 
 def open_container(value: Any) -> Opened | None:
+    """One level of a container, from which even a later call can rebuild it."""
+    if issubclass(type(value), Labelled):
+        LABELLED[0].pin(value)
+    return open_for_now(value)
+
+
+def open_for_now(value: Any) -> Opened | None:
+    """Like ``open_container``, but with no guard on labels, so only for use within the capture."""
     cls = type(value)
     if cls in registered:
         children, extra = registered[cls].flatten(value)
@@ -116,7 +147,12 @@ def open_container(value: Any) -> Opened | None:
         static = [field.name for field in fields if field.metadata.get("static")]
         extra = tuple((name, state.pop(name)) for name in static)
         return Opened(list(state.values()), tuple(state), extra)
-    return None
+    return LABELLED[0].open(value) if is_labelled(value) else None
+
+
+def open_unlabelled(value: Any) -> Opened | None:
+    """Like ``open_container``, but a pandas object stays whole."""
+    return None if is_labelled(value) else open_for_now(value)
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -128,6 +164,8 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
         return registered[cls].unflatten(extra, tuple(children))
     if issubclass(cls, tuple):
         return tuple.__new__(cls, children)
+    if issubclass(cls, Labelled):
+        return LABELLED[0].close(extra, children)
     if cls in (list, set):
         return cls(children)
     items = zip(names, children, strict=True)
@@ -185,7 +223,7 @@ class Structure:
 
     def paths(self) -> list[str]:
         """How Python would reach each leaf."""
-        if self.cls is None:
+        if self.cls in (None, Labelled):
             return [""] * self.leaf_count
         steps = zip(self._steps(), self.parts, strict=True)
         return [step + path for step, part in steps for path in part.paths()]
@@ -207,6 +245,8 @@ class Structure:
     def __repr__(self) -> str:
         if self.cls is None:
             return "*" if self.leaf_count else repr(self.extra)
+        if self.cls is Labelled:
+            return f"{getattr(self.extra, '__name__', 'Series')}(...)"
         if isinstance(self.names, range):
             return f"{self.cls.__name__}({', '.join(map(repr, self.parts))})"
         items = (f"{name}={part}" for name, part in zip(self.names, self.parts, strict=True))
@@ -219,7 +259,7 @@ LEAF = Structure(None, 1)
 def flatten(
     tree: Any,
     is_leaf: Callable[[Any], bool] = is_leaf,
-    open_container: Callable[[Any], Opened | None] = open_container,
+    open_container: Callable[[Any], Opened | None] = open_for_now,
 ) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
@@ -227,7 +267,8 @@ def flatten(
         if (opened := open_container(value)) is not None:
             parts = tuple(map(visit, opened.children))
             count = sum(part.leaf_count for part in parts)
-            return Structure(type(value), count, opened.names, opened.extra, parts)
+            cls = Labelled if is_labelled(value) else type(value)
+            return Structure(cls, count, opened.names, opened.extra, parts)
         if not is_leaf(value):
             return Structure(None, 0, extra=value)
         leaves.append(value)
@@ -238,7 +279,9 @@ def flatten(
 
 def _children_like(structure: Structure, tree: Any) -> Sequence[Any] | None:
     """The children of ``tree`` in the order of ``structure``, if the two agree at this level."""
-    opened = open_container(tree)
+    if structure.cls is Labelled:
+        return LABELLED[0].children_like(structure.extra, tree)
+    opened = open_unlabelled(tree)
     if opened is None or structure.cls is None or set(opened.names) != set(structure.names):
         return None
     if type(tree) is not structure.cls and not {type(tree), structure.cls} <= {tuple, list}:
@@ -251,7 +294,7 @@ def flatten_like(structure: Structure, tree: Any) -> list[Any]:
     """What ``tree`` holds where ``structure`` has leaves."""
     if structure.leaf_count == 0:
         return []
-    if structure.cls is None and open_container(tree) is None:
+    if structure.cls is None and open_unlabelled(tree) is None:
         return [tree]
     children = _children_like(structure, tree)
     if children is None:
@@ -262,17 +305,18 @@ def flatten_like(structure: Structure, tree: Any) -> list[Any]:
 
 def broadcast_prefix(prefix: Any, tree: Any) -> list[Any]:
     """For each leaf of ``tree``, the item of ``prefix`` that stands at or above it."""
-
-    def spread(item: Any, structure: Structure) -> list[Any]:
-        if open_container(item) is None:
-            return [item] * structure.leaf_count
-        children = _children_like(structure, item)
-        if children is None:
-            raise ValueError(f"{item!r} does not match the structure {structure}")
-        pairs = zip(children, structure.parts, strict=True)
-        return [found for child, part in pairs for found in spread(child, part)]
-
     return spread(prefix, flatten(tree)[1])
+
+
+def spread(prefix: Any, structure: Structure) -> list[Any]:
+    """``broadcast_prefix``, given the structure of the tree."""
+    if open_unlabelled(prefix) is None:
+        return [prefix] * structure.leaf_count
+    children = None if structure.cls is Labelled else _children_like(structure, prefix)
+    if children is None:
+        raise ValueError(f"{prefix!r} does not match the structure {structure}")
+    pairs = zip(children, structure.parts, strict=True)
+    return [found for child, part in pairs for found in spread(child, part)]
 
 
 def map_leaves(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:

@@ -15,6 +15,7 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import Scope
+from numlift.capture.pandas.axes import fix_labels
 from numlift.capture.plain import lift
 from numlift.capture.signals import Abort
 from numlift.capture.state.arguments import as_tree
@@ -97,6 +98,7 @@ def _recorded() -> Iterator[None]:
 
 def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
     leaves, arguments = trees.flatten((tuple(args), kwargs))
+    fix_labels(arguments)
     structures = []
 
     def flat(*tracers: Any) -> list[Any]:
@@ -104,7 +106,7 @@ def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) 
         result = clone(function)(*args, **kwargs)
         assert active.recording is not None
         results, structure = trees.flatten(as_tree(active.recording, result))
-        structures.append(structure)
+        structures.append(fix_labels(structure))
         return list(map(trees.as_array, results))
 
     with HiddenFrames(), _recorded(), differentiating(_SPARE_ORDERS):

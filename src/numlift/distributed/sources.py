@@ -62,13 +62,13 @@ def is_draws(value: Any) -> bool:
 
 def open_container(value: Any) -> trees.Opened | None:
     """The arrays inside ``Draws`` are no rows."""
-    return None if is_draws(value) else trees.open_container(value)
+    return None if is_draws(value) else trees.open_unlabelled(value)
 
 
 def read(cluster: Cluster, name: str, value: Any) -> Source:
     """For a Dask collection this computes the blocks, since its metadata need not be true."""
     if not is_dask(value):
-        leaves, structure = trees.flatten(by_column(value))
+        leaves, structure = trees.flatten(by_column(value), open_container=open_container)
         columns = list(map(trees.as_array, leaves))
         if not np.shape(value):
             raise misuse(np.exceptions.AxisError, f"rowwise: {name} is a scalar", _REMEDY)
@@ -77,7 +77,7 @@ def read(cluster: Cluster, name: str, value: Any) -> Source:
     if not getattr(value, "ndim", 0):
         problem = f"rowwise: {name} is a Dask {type(value).__name__}, with no rows"
         raise misuse(TypeError, problem, "Pass a Dask array, data frame or series")
-    declared, structure = trees.flatten(by_column(value._meta))
+    declared, structure = trees.flatten(by_column(value._meta), open_container=open_container)
     declared = list(map(trees.as_array, declared))
     if not declared:
         raise misuse(TypeError, f"rowwise: {name} holds no numbers", "Convert it with .astype")

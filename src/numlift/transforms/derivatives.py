@@ -11,6 +11,7 @@ from typing import Any
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.pandas import axes
 from numlift.ir import ArrayType, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
@@ -46,8 +47,9 @@ class _Differentiated(Call):
         has_aux: bool,
         order: int = 1,
     ) -> None:
-        arguments = Arguments(args, kwargs)
         positions = _positions(argnums, len(args))
+        varied = axes.flatten_whole([args[position] for position in positions])[0]
+        arguments = Arguments(args, kwargs, set(map(id, varied)))
         inputs = {}
         for position in positions:
             _check_visible(arguments.positional[position], position)
@@ -102,13 +104,21 @@ class _Differentiated(Call):
                 "Return floats, such as the parts of a complex result, and the rest with has_aux",
             )
 
-    def by_parameter(self, blocks: Values) -> Any:
-        return self.parameters.unflatten(tracers(blocks))
+    def nested(self, blocks: Any, order: int) -> Any:
+        """The derivatives of this order, from lists by output and then by each parameter."""
+        inputs = itertools.compress(self.program.input_types, self.varied)
+        parameters = self.parameters, [type.ndim for type in inputs]
+        output = self.output, [type.ndim for type in self.output_types]
+        return axes.nest([output, *[parameters] * order], _as_tracers(blocks, order))
 
     def split(self, outputs: Values) -> tuple[Any, list[Any]]:
         """The result, and a list that holds its aux if it has one."""
         result = self.finish(outputs)
         return (result[0], [result[1]]) if self.has_aux else (result, [])
+
+
+def _as_tracers(blocks: Any, depth: int) -> list[Any]:
+    return [_as_tracers(each, depth - 1) for each in blocks] if depth else tracers(blocks)
 
 
 def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:
@@ -127,7 +137,7 @@ def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:
 
 def _check_visible(structure: trees.Structure, position: int) -> None:
     """An opaque object would come back as its own derivative."""
-    for part in structure.children():
+    for part in () if structure.cls is trees.Labelled else structure.children():
         _check_visible(part, position)
     held = structure.extra
     is_label = held is None or isinstance(held, str | enum.Enum)
@@ -173,7 +183,7 @@ class ValueAndGrad(_Derivative):
         outputs, (gradient,) = jacobians.reverse_jacobian(
             call.program, call.operands, call.varied, call.seeded
         )
-        return _with(*call.split(outputs)), call.by_parameter(gradient)
+        return _with(*call.split(outputs)), call.parameters.unflatten(tracers(gradient))
 
 
 class Grad(ValueAndGrad):
@@ -188,7 +198,7 @@ class Jacrev(_Derivative):
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._capture(args, kwargs)
         outputs, rows = self.differentiate(call.program, call.operands, call.varied, call.seeded)
-        return _with(call.output.unflatten(map(call.by_parameter, rows)), call.split(outputs)[1])
+        return _with(call.nested(rows, 1), call.split(outputs)[1])
 
 
 class Jacfwd(Jacrev):
@@ -205,11 +215,7 @@ class Hessian(_Derivative):
         outputs, rows, squares = jacobians.hessian(
             call.program, call.operands, call.varied, call.seeded, self.mirror
         )
-        first = call.output.unflatten(map(call.by_parameter, rows))
-        second = call.output.unflatten(
-            call.parameters.unflatten(map(call.by_parameter, square)) for square in squares
-        )
-        return *call.split(outputs), first, second
+        return *call.split(outputs), call.nested(rows, 1), call.nested(squares, 2)
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         _, aux, _, second = self._all_orders(self._capture(args, kwargs))
@@ -375,9 +381,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
         pullback = Pullback(
             tuple(tracers([*residuals, *sizes])),
             Program(inputs, program.equations, program.outputs),
-            call.output,
+            axes.fix_labels(call.output),
             tuple(x.type for x in itertools.compress(outputs, call.seeded)),
-            call.parameters,
+            axes.fix_labels(call.parameters),
         )
         value, aux = call.split(outputs)
         return value, pullback, *aux

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.memory.overlaps import with_shared
-from numlift.capture.state import frames
+from numlift.capture.pandas.axes import has_labels
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building
@@ -62,10 +62,23 @@ class Transform(Wrapper):
 
 
 class Arguments:
-    """The leaves of one call, positional ones first."""
+    """The leaves of one call, positional ones first.
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        leaves, self.structure = trees.flatten((tuple(args), dict(kwargs)))
+    Given ``opened``, only the pandas objects with those ids are taken apart. The function gets the
+    others as they are, so that columns which it does not read cost nothing.
+    """
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], opened: Collection[int] | None = None
+    ) -> None:
+        def is_whole(value: Any) -> bool:
+            return opened is not None and trees.is_labelled(value) and id(value) not in opened
+
+        leaves, self.structure = trees.flatten(
+            (tuple(args), dict(kwargs)),
+            lambda value: trees.is_leaf(value) and not is_whole(value),
+            lambda value: None if is_whole(value) else trees.open_for_now(value),
+        )
         self.leaves = list(map(trees.as_array, leaves))
         self.positional = self.structure.children()[0].children()
 
@@ -85,6 +98,7 @@ class Call:
     Other arrays are inputs too, so that it may write to them. Numbers stay as they are.
     ``context`` is entered within the capture, around the call. A call that runs exactly once
     ``carries_counters``, so that it may advance a random stream.
+    ``convert`` is applied to the result.
     """
 
     def __init__(
@@ -94,6 +108,7 @@ class Call:
         inputs: Mapping[int, capture.Input],
         context: contextlib.AbstractContextManager[None] | None = None,
         carries_counters: bool = False,
+        convert: Callable[[Any], Any] = lambda result: result,
     ) -> None:
         leaves, inputs = arguments.leaves, dict(inputs)
         for position, leaf in enumerate(leaves):
@@ -105,10 +120,8 @@ class Call:
             args, kwargs = arguments.structure.unflatten(
                 replaced.get(position, leaf) for position, leaf in enumerate(leaves)
             )
-            for position, tracer in replaced.items():
-                frames.pass_on(leaves[position], tracer)
             with keeping_unchanged((args, kwargs), function), context or contextlib.nullcontext():
-                results, self.structure = trees.flatten(clone(function)(*args, **kwargs))
+                results, self.structure = trees.flatten(convert(clone(function)(*args, **kwargs)))
             return list(map(trees.as_array, results))
 
         self._traced = capture.trace(flat, list(inputs.values()), carries_counters=carries_counters)
@@ -171,6 +184,14 @@ def directions(
 def _leaves_or_none(structure: trees.Structure, given: Any) -> list[Any]:
     if not isinstance(given, tuple | list):
         raise ValueError(f"expected a tuple like {structure}")
+    if has_labels(structure) and len(given) == len(structure.parts):
+        return [
+            leaf
+            for part, item in zip(structure.parts, given, strict=True)
+            for leaf in (
+                [None] * part.leaf_count if item is None else trees.flatten_like(part, item)
+            )
+        ]
     return trees.broadcast_prefix(given, structure.unflatten(range(structure.leaf_count)))
 
 

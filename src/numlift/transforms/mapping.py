@@ -6,13 +6,15 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.exceptions import AxisError
 
 from numlift import capture
-from numlift.capture import trees
+from numlift.capture import pandas, trees
+from numlift.capture.pandas import axes as labelling
 from numlift.capture.state.recording import once_for_all_lanes
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
@@ -39,12 +41,15 @@ class Vmap(Transform):
         self.label = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        (args, kwargs), labels = self._without_labels(args, kwargs)
         args, kwargs = self._with_rows_made(args, kwargs)
-        arguments = Arguments(args, kwargs)
-        axes, inputs, size = self._one_lane(arguments, self._axes("in_axes", self.in_axes, args))
+        arguments, results = Arguments(args, kwargs, opened=()), labelling.Results()
+        positional = self._axes("in_axes", self.in_axes, arguments.structure.parts[0])
+        axes, inputs, size = self._one_lane(arguments, positional)
         named = None if self.axis_name is None else NamedAxis(self.axis_name)
         with once_for_all_lanes():
-            call = Call(self.function, arguments, inputs, binding(named, size) if named else None)
+            context = binding(named, size) if named else None
+            call = Call(self.function, arguments, inputs, context, convert=results.strip)
         if shared := [leaf for leaf in call.written if leaf not in axes]:
             raise misuse(
                 UnsupportedError,
@@ -53,8 +58,10 @@ class Vmap(Transform):
                 "Write to a copy, or map that argument too",
             )
         outputs, has_lanes = _all_lanes(call, axes.values(), size, named)
-        tree = call.structure.unflatten(outputs[: call.structure.leaf_count])
-        places = [*self._axes("out_axes", self.out_axes, tree), *map(axes.get, call.written)]
+        places = [
+            *self._axes("out_axes", self.out_axes, call.structure),
+            *map(axes.get, call.written),
+        ]
         for position, (place, stacked) in enumerate(zip(places, has_lanes, strict=True)):
             name = functools.partial(_result_name, call.structure, position)
             if place is not None:
@@ -63,7 +70,24 @@ class Vmap(Transform):
             elif stacked:
                 problem = f"{self.label}: out_axes is None, but {name()} differs from lane to lane"
                 raise misuse(ValueError, problem, "Give it an axis in out_axes")
-        return call.finish(outputs)
+        return results.restore(call.finish(outputs), places, labels)
+
+    def _without_labels(self, *call: Any) -> tuple[Any, Any]:
+        """The arguments with arrays for the mapped pandas objects, and the axis's labels."""
+        if not pandas.is_loaded():
+            return call, None
+        leaves, structure = labelling.flatten_whole(call)
+        if not any(map(pandas.is_stand_in, leaves)):
+            return call, None
+        found = {}
+        axes = self._axes("in_axes", self.in_axes, structure.parts[0])
+        for position, (leaf, path) in enumerate(zip(leaves, structure.paths(), strict=True)):
+            axis = axes[position] if position < len(axes) else 0
+            if axis is not None and pandas.is_stand_in(leaf):
+                name = ("args" if path.startswith("[0]") else "kwargs") + path[3:]
+                found[name] = labelling.labels_along(leaf, axis)
+                leaves[position] = labelling.for_mapping(leaf, axis)
+        return structure.unflatten(leaves), labelling.common_labels(self.label, found)
 
     def _one_lane(
         self, arguments: Arguments, positional_axes: list[int | None]
@@ -88,7 +112,7 @@ class Vmap(Transform):
         leaves, structure = flatten_to_arrays(call)
         if not any(isinstance(leaf, OnDemand) for leaf in leaves):
             return call
-        axes = self._axes("in_axes", (self.in_axes, 0), structure.unflatten(range(len(leaves))))
+        axes = self._axes("in_axes", (self.in_axes, 0), structure)
         mapped = [(k, leaves[k], axis) for k, axis in enumerate(axes) if axis is not None]
         shapes = ((np.shape(x), axis) for _, x, axis in mapped if not isinstance(x, OnDemand))
         sizes = [shape[axis] for shape, axis in shapes if -len(shape) <= axis < len(shape)]
@@ -105,9 +129,9 @@ class Vmap(Transform):
             leaves[position] = leaf.array(sizes[0])
         return structure.unflatten(leaves)
 
-    def _axes(self, option: str, axes: Any, tree: Any) -> list[int | None]:
+    def _axes(self, option: str, axes: Any, structure: trees.Structure) -> list[int | None]:
         try:
-            listed = trees.broadcast_prefix(axes, tree)
+            listed = trees.spread(axes, structure)
             return [None if axis is None else operator.index(axis) for axis in listed]
         except (TypeError, ValueError) as error:
             raise misuse(
@@ -175,12 +199,12 @@ def _opaque_arrays(structure: trees.Structure) -> list[Any]:
     return [array for part in structure.children() for array in _opaque_arrays(part)]
 
 
-def _with_opaque_leaves(structure: trees.Structure) -> Any:
+def _with_opaque_leaves(structure: trees.Structure) -> trees.Structure:
     """The same nesting, with a leaf for each opaque array and no other."""
     if structure.cls is None:
-        return 0 if _is_opaque_array(structure) else None
-    children = list(map(_with_opaque_leaves, structure.children()))
-    return trees.close_container(structure.cls, structure.names, structure.extra, children)
+        return trees.LEAF if _is_opaque_array(structure) else trees.Structure(None, 0)
+    parts = tuple(map(_with_opaque_leaves, structure.children()))
+    return replace(structure, parts=parts, leaf_count=sum(part.leaf_count for part in parts))
 
 
 def _is_opaque_array(structure: trees.Structure) -> bool:

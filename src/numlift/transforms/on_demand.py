@@ -15,9 +15,9 @@ class OnDemand(abc.ABC):
 
 
 def flatten_to_arrays(tree: Any) -> tuple[list[Any], trees.Structure]:
-    """Like ``trees.flatten``, but each ``OnDemand`` is one leaf."""
+    """Like ``trees.flatten``, but each ``OnDemand`` is one leaf, and each pandas object none."""
     return trees.flatten(
         tree,
-        lambda x: isinstance(x, OnDemand) or trees.is_leaf(x),
-        lambda x: None if isinstance(x, OnDemand) else trees.open_container(x),
+        lambda x: isinstance(x, OnDemand) or (trees.is_leaf(x) and not trees.is_labelled(x)),
+        lambda x: None if isinstance(x, OnDemand) else trees.open_unlabelled(x),
     )

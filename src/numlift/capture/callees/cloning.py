@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import weakref
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from numlift.capture import trees
+from numlift.capture import pandas, trees
 from numlift.capture.arrays.inspection import on_blanks
 from numlift.capture.callees import distributions, foreign, sourceless
 from numlift.capture.callees.dispatch import handles
@@ -17,6 +18,7 @@ from numlift.capture.callees.rewriting import is_rewritten, rewrite
 from numlift.capture.callees.source_text import find_definition
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import following, is_library
+from numlift.capture.plain import leaves
 from numlift.capture.state import attributes, containers
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
@@ -27,6 +29,8 @@ from numlift.capture.wrapper import Wrapper
 _LRU_CACHE = type(functools.lru_cache(len))
 # SciPy's, which look only at dtypes, and label the routines that they return.
 _ROUTINE_FINDERS = ("get_blas_funcs", "get_lapack_funcs")
+# The methods of arrays, and the samplers.
+_TAKE_ARRAYS = ("numlift.capture.methods", "numlift.capture.arrays", "numlift.random")
 
 # By identity, since equal code objects can come from different files.
 _rewritten: dict[int, CodeType | None] = {}
@@ -76,9 +80,26 @@ def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., A
     def call(*args: Any, **kwargs: Any) -> Any:
         state.pin(getattr(function, "__self__", function))
         args, kwargs = containers.use(state, args), containers.use(state, kwargs)
+        if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
+            return _following_with_pandas(function, followed, args, kwargs)
         return following(function, followed, args, kwargs)
 
     return call
+
+
+def _following_with_pandas(function: Any, followed: Any, args: Any, kwargs: Any) -> Any:
+    """SciPy's code shows what it does with labels. What cannot be followed takes arrays."""
+    with contextlib.suppress(_NotFollowed):
+        return following(_not_followed, lambda: followed(*args, **kwargs), (), {})
+    return following(function, followed, *pandas.as_arrays((args, kwargs)))
+
+
+class _NotFollowed(Exception):
+    pass
+
+
+def _not_followed() -> None:
+    raise _NotFollowed
 
 
 def _is_distribution(owner: Any) -> bool:
@@ -97,6 +118,8 @@ def _is_followed(function: Any) -> bool:
 
 def _call_ours(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = as_tree(state, (args, kwargs))
+    if pandas.is_loaded() and module_of(function).startswith(_TAKE_ARRAYS):
+        args, kwargs = pandas.as_arrays((args, kwargs))
     return function(*args, **kwargs)
 
 

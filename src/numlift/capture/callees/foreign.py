@@ -16,14 +16,14 @@ from types import (
 )
 from typing import Any
 
-from numlift.capture import hooks
+from numlift.capture import hooks, pandas
 from numlift.capture.callees import cloning
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.plain import call_plain, concrete, is_known
 from numlift.capture.python import texts
 from numlift.capture.signals import refusal
-from numlift.capture.state import attributes, containers, effects, frames
+from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
 from numlift.capture.state.paths import Question, held
@@ -59,12 +59,13 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     special = _SPECIAL.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
+    again = functools.partial(call, state, function)
+    if (result := pandas.call(function, args, kwargs, again)) is not NOT_MINE:
+        return result
     if "key" in kwargs and function in (sorted, min, max, list.sort):
         kwargs["key"] = _callback(state, kwargs["key"])
     if _is_container_method(function) and args:
         return _container_method(state, function, args, kwargs)
-    if frames.is_method(state, function):
-        return frames.call_method(state, function, args, kwargs)
     if handler := effects.handler_for(state, function):
         args = tuple(containers.use(state, arg) for arg in args)
         kwargs = {key: containers.use(state, arg) for key, arg in kwargs.items()}
@@ -80,13 +81,12 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(read(state, arg) for arg in args)
     kwargs = {key: read(state, arg) for key, arg in kwargs.items()}
     result = dispatch(function, args, kwargs)
-    if result is NOT_MINE:
-        result = call_plain(function, args, kwargs)
-    return frames.after_call(state, function, args, result)
+    return call_plain(function, args, kwargs) if result is NOT_MINE else result
 
 
 def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For numlift's version of a library's method, which needs no guard on the method's owner."""
+    args, kwargs = pandas.as_arrays((args, kwargs))
     return function(*_exposed(state, args), **{k: _exposed(state, v) for k, v in kwargs.items()})
 
 
@@ -177,8 +177,7 @@ def _by_special_method(name: str) -> Callable[..., Any]:
             return containers.call_method(state, type(owner).__len__, owner, (), {})
         if name == "__len__" and issubclass(type(owner), CONTAINERS):
             return len(owner)
-        is_rows = name == "__len__" and frames.is_frame(owner)
-        return frames.length(state, owner) if is_rows else NOT_MINE
+        return pandas.length(owner) if name == "__len__" and pandas.is_stand_in(owner) else NOT_MINE
 
     return handle
 
@@ -187,6 +186,8 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a built-in function that looks only at its first argument's class."""
 
     def handle(state: Recording, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is type and not args and pandas.is_stand_in(value):
+            return value.__class__
         arguments = (value, *(containers.use(state, arg) for arg in args))
         result = dispatch(function, arguments, kwargs)
         return function(*arguments, **kwargs) if result is NOT_MINE else result

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture import pandas
 from numlift.capture.callees import cloning
 from numlift.capture.callees.source_text import all_code, global_names, names_in
-from numlift.capture.plain import leaves
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.state import exposure
 from numlift.capture.state.journal import Slot
@@ -37,14 +37,16 @@ def describe(function: FunctionType) -> str:
 def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     code, namespace = function.__code__, function.__globals__
     state.sourceless = state.sourceless or describe(function)
-    if any(id(leaf) in state.columns for leaf in leaves((args, kwargs))):
-        raise refusal(
-            f"a pandas column is passed to `{function.__name__}`, whose source is not known",
-            "Call .to_numpy() on the column, or define the function in a file or a notebook",
-        )
     names = names_in(code)
     exposure.freeze(state, function)
     instructions = [one for each in all_code(code) for one in dis.get_instructions(each)]
+    has_pandas = pandas.holds_pandas((args, kwargs))
+    if has_pandas and any(map(_is_update, instructions)):
+        raise refusal(  # After `array += series`, the array would not have changed.
+            f"a pandas object is passed to `{function.__name__}`, whose source is not known, and "
+            "which uses an operator such as +=",
+            "Call .to_numpy() on it, or define the function in a file or a notebook",
+        )
     mentioned = {name for one in instructions for name in _variables(one)}
     ignored = [name not in mentioned for name in code.co_varnames[: code.co_argcount]]
     for position, argument in enumerate((*args, *kwargs.values())):
@@ -57,7 +59,9 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
     runner = function
     if not stored:  # Otherwise it needs its real globals.
         named = {
-            name: _replaced(namespace[name]) for name in global_names(code) if name in namespace
+            name: _replaced(namespace[name], has_pandas)
+            for name in global_names(code)
+            if name in namespace
         }
         runner = FunctionType(
             code, namespace | named, None, function.__defaults__, function.__closure__
@@ -71,24 +75,30 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
         raise
 
 
+def _is_update(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
+
+
 def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
     if instruction.opcode not in (*dis.haslocal, *dis.hasfree):
         return ()
     return instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
 
 
-def _replaced(value: Any) -> Any:
+def _replaced(value: Any, has_pandas: bool) -> Any:
+    """A ufunc would ask a tracer among its operands first, which knows nothing of labels."""
     if isinstance(value, ModuleType):
-        return _Module(value)
-    return _Function(value) if callable(value) and not isinstance(value, type | np.ufunc) else value
+        return _Module(value, has_pandas)
+    is_plain = isinstance(value, type) or (isinstance(value, np.ufunc) and not has_pandas)
+    return _Function(value) if callable(value) and not is_plain else value
 
 
 class _Module:
-    def __init__(self, module: ModuleType) -> None:
-        self.__module = module
+    def __init__(self, module: ModuleType, has_pandas: bool) -> None:
+        self.__module, self.__has_pandas = module, has_pandas
 
     def __getattr__(self, name: str) -> Any:
-        return _replaced(getattr(self.__module, name))
+        return _replaced(getattr(self.__module, name), self.__has_pandas)
 
 
 class _Function:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import tensors, trees
+from numlift.capture import pandas, tensors, trees
 from numlift.capture.signals import refusal
-from numlift.capture.state import containers, frames
+from numlift.capture.state import containers
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
 from numlift.capture.state.recording import Recording
@@ -37,7 +37,7 @@ class Arguments:
         if not self.traces_leaves:
             return []
         traced = [value for _, key, value in self._items() if key not in self.static]
-        leaves, _ = trees.flatten(traced, lambda x: trees.is_leaf(x) or _is_vector(x), _opened)
+        leaves, _ = trees.flatten(traced, lambda x: _is_leaf(x) or _is_vector(x), _opened)
         return [np.array(x) if _is_vector(x) else trees.as_array(x) for x in leaves]
 
     def traced(self, state: Recording, tracers: Iterator[Tracer]) -> Arguments:
@@ -58,6 +58,11 @@ class Arguments:
         return Arguments(tuple(values[:count]), dict(zip(self.kwargs, values[count:], strict=True)))
 
 
+def _is_leaf(value: Any) -> bool:
+    """A pandas object is none: its columns become inputs when the code reads them."""
+    return trees.is_leaf(value) and not trees.is_pandas(value, "Series")
+
+
 def _is_vector(value: Any) -> bool:
     """Whether it is a long list of like numbers, which is passed as one array."""
     if type(value) not in (list, tuple) or len(value) <= _MOST_PASSED_SINGLY:
@@ -73,20 +78,18 @@ def _classes(items: Any) -> set[type]:
 
 def _opened(value: Any) -> trees.Opened | None:
     return (
-        None if type(value) in (list, tuple) and _is_vector(value) else trees.open_container(value)
+        None if type(value) in (list, tuple) and _is_vector(value) else trees.open_unlabelled(value)
     )
 
 
 def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any] | None) -> Any:
-    cls, opened = type(value), trees.open_container(value)
+    cls, opened = type(value), trees.open_unlabelled(value)
     if opened is None:
-        if tracers is None or not trees.is_leaf(value):
+        if tracers is None or not _is_leaf(value):
             return state.read(path, value)
         tracer = next(tracers)
-        if frames.is_frame(value):
-            frames.note_column(state, tracer, path, value)
         is_elsewhere = issubclass(cls, trees.Resident) or tensors.framework_of(value)
-        if frames.is_frame(value) or cls is np.memmap or is_elsewhere:
+        if cls is np.memmap or is_elsewhere:
             state.require(path.apply(type), Test.IS, cls)
             path, value = path.apply(trees.as_array), trees.as_array(value)
         state.note_input(path, value, tracer)
@@ -127,8 +130,8 @@ def _open(state: Recording, path: Path, value: Any, opened: trees.Opened) -> lis
 
 def as_tree(state: Recording, value: Any) -> Any:
     """``value``, for a transform to flatten: whatever lasting parts it has are read in full."""
-    value = containers.use(state, frames.use(state, value))
-    if (opened := trees.open_container(value)) is None:
+    value = pandas.seen(containers.use(state, value))
+    if (opened := trees.open_unlabelled(value)) is None:
         return value
     children, path = opened.children, state.path_of(value)
     if path and id(value) not in state.rebuilt and not containers.is_lasting(state, value):
@@ -151,15 +154,23 @@ def _is_assigned(state: Recording, owner: Any, name: Any) -> bool:
     return isinstance(name, str) and state.journal.has_assigned(Slot(owner, name))
 
 
+def _as_given(tree: Any) -> tuple[list[Any], trees.Structure]:
+    """Each pandas object counts as one leaf, which is another after any change to it."""
+    leaves, structure = trees.flatten(
+        tree, lambda x: trees.is_leaf(x) or pandas.is_stand_in(x), trees.open_unlabelled
+    )
+    return [pandas.version_of(leaf) for leaf in leaves], structure
+
+
 @contextlib.contextmanager
 def keeping_unchanged(copies: Any, function: Any) -> Iterator[None]:
     """A transform gives its function copies of containers, so a change to one would be lost."""
-    leaves, structure = trees.flatten(copies)
+    leaves, structure = _as_given(copies)
     yield
-    new_leaves, new_structure = trees.flatten(copies)
+    new_leaves, new_structure = _as_given(copies)
     if new_structure != structure or not all(map(operator.is_, leaves, new_leaves)):
         raise refusal(
-            f"`{getattr(function, '__name__', function)}` changes a list, dict or dataclass that "
-            "is passed to it through a derivative or a vmap",
+            f"`{getattr(function, '__name__', function)}` changes a list, dict, dataclass or "
+            "pandas object that is passed to it through a derivative or a vmap",
             "Change a copy made inside the function, or let it reach that object through a closure",
         )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import trees
+from numlift.capture import pandas, trees
 from numlift.capture.callees.rewriting import is_rewritten
 from numlift.capture.callees.source_text import global_names, names_in
 from numlift.capture.signals import refusal
@@ -34,6 +34,8 @@ def expose(state: Recording, value: Any) -> Any:
     if type(value) in containers.ATOMS or isinstance(value, Tracer):
         return value
     value = containers.use(state, value)
+    if isinstance(value, trees.Labelled):  # It guards whatever is read from it.
+        return value
     if issubclass(type(value), CONTAINERS):
         if id(value) not in state.exposed:  # It may contain itself.
             state.exposed[id(value)] = value
@@ -57,7 +59,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
     """
     if (
         type(value) in containers.ATOMS
-        or isinstance(value, Tracer)
+        or isinstance(value, Tracer | trees.Labelled)
         or (id(value), names) in state.exposed
     ):
         return
@@ -114,25 +116,15 @@ def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any
 
 
 def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:
-    if path is not None and not isinstance(value, Tracer):
+    if path is not None and not isinstance(value, Tracer | trees.Labelled):
         if type(value) in trees.PLAIN_ARRAYS:
             state.require_contents(path, value)
-        elif trees.is_pandas(value, "DataFrame") or trees.is_pandas(value, "Series"):
-            require_frame(state, path, value)
+        elif pandas.is_data(value):
+            pandas.require_contents(path, value)
             return
         elif state.read(path, value, static=True) is not value:
             state.require(path, Test.EXACTLY, value)
     freeze(state, value, names)
-
-
-def require_frame(state: Recording, path: Path, frame: Any) -> None:
-    state.require(path.apply(_frame_digest), Test.EQUALS, _frame_digest(frame))
-
-
-def _frame_digest(frame: Any) -> Any:
-    from pandas.util import hash_pandas_object
-
-    return hash_pandas_object(frame).to_numpy().tobytes(), tuple(getattr(frame, "columns", ()))
 
 
 def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Path | None, Any]]:

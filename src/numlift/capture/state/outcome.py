@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.capture import trees
+from numlift.capture import pandas, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.buffers import Buffer
 from numlift.capture.memory.views import Route
-from numlift.capture.plain import is_known
+from numlift.capture.plain import is_known, leaves
 from numlift.capture.python.texts import split_text
 from numlift.capture.signals import refusal
 from numlift.capture.state.host import Call, Live, Reference
@@ -124,6 +124,8 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
     """One level of an object that each call must make anew, or None for a leaf or a constant."""
     if _is_lasting(state, value):
         return None
+    if pandas.is_stand_in(pandas.seen(value)):
+        return pandas.open_result(value)
     _check_can_outlive(state, value)
     if type(value) is set:
         return trees.Opened(list(value), range(len(value)))
@@ -153,7 +155,7 @@ def _check_can_outlive(state: Recording, value: Any) -> None:
             "text that shows a traced value outlives the call",
             "Return or store the value, and format it afterwards",
         )
-    if not is_known(_held_by(value)):
+    if not is_known(held := _held_by(value)) or any(map(pandas.is_stand_in, leaves(held))):
         raise refusal(
             f"a {type(value).__name__} that holds traced values outlives the call",
             "Return or store the values, and make it from them afterwards",

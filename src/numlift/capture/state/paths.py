@@ -22,6 +22,7 @@ class Step(enum.Enum):
     CONTAINS = "{1} in {0}"
     APPLY = "{1}({0})"
     CALL = "{0}()"
+    ASK = "{1}({0}, args, kwargs)"
 
 
 class Same:
@@ -82,6 +83,10 @@ class Path(NamedTuple):
     def apply(self, function: Callable[[Any], Any]) -> Path:
         return Path(Step.APPLY, self, function)
 
+    def ask(self, function: Callable[[Any, Any, Any], Any]) -> Path:
+        """Like ``apply``, for a function that also needs the call's arguments."""
+        return Path(Step.ASK, self, function)
+
     def call(self) -> Path:
         return Path(Step.CALL, self)
 
@@ -99,11 +104,11 @@ class Test(enum.Enum):
     IS = "{0} is not {1}"
     IS_NOT = "{0} is {1}"
     EQUALS = "{0} != {1}"
+    DIFFERS = "{0} == {1}"
     AT_LEAST = "{0} < {1}"
     EXACTLY = "{0} is not {1} and exact({0}) != exact({1})"
     EMPTY = "{0}"
     SAME_ERRSTATE = "{0} is not {1}[0] and raising() != {1}[1]"
-    SAME_LABELS = "not {0}.equals({1})"
 
 
 class Guard(NamedTuple):

@@ -35,7 +35,7 @@ from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import aliases
 from numlift.capture.memory.views import Route
 from numlift.capture.state.journal import Journal, Slot, plain_base
-from numlift.capture.state.libraries import is_ours, is_transparent
+from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.paths import Guard, Path, Test, held
 from numlift.capture.tracer import ArrayTracer, Tracer, constant
 from numlift.capture.tracing import Input, add_input
@@ -50,6 +50,8 @@ CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, ArrayType, *trees.NUMBERS)
 _BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufunc, CodeType)
 _PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
+# By package: what the code sees of an instance of its classes, or None to treat it as any other.
+READERS: dict[str, Callable[[Recording, Path, Any], Any]] = {}
 
 
 class Foreign(NamedTuple):
@@ -77,6 +79,10 @@ class History:
     may_trace: bool = True
     # Recognises the arrays that are inputs wherever they are found, though they are not NumPy's.
     as_foreign: Callable[[Any], Foreign | None] | None = None
+
+    def expect_changes(self, path: Path) -> None:
+        """Pass in what is at ``path`` from the first call on, in place of compiling for it."""
+        self.seen[path] = 0, _CHANGES_BEFORE_TRACING
 
     def keeps_changing(self, path: Path, value: Any) -> bool:
         if len(self.seen) > _LONGEST_HISTORY:
@@ -127,7 +133,6 @@ class Recording:
         self.exposed: dict[Any, Any] = {}  # The objects whose attributes are all guarded.
         self.live: dict[int, Any] = {}  # Stand-ins for random generators made at each call.
         self.exported: dict[int, Any] = {}  # Tracers whose values a host call keeps.
-        self.columns: dict[int, Any] = {}  # The tracers that stand for pandas columns.
         self.sourceless: str | None = None  # A function that could not be rewritten.
         self.warning_filters = list(warnings.filters)
         self._argument_count = 0
@@ -153,6 +158,10 @@ class Recording:
 
     def stand_in(self, value: Any) -> Any:
         return self._stand_ins.get(id(value), value)
+
+    def replace_by(self, value: Any, stand_in: Any) -> None:
+        self._stand_ins[id(value)] = stand_in
+        self._alive.append(value)
 
     def locate(self, value: Any, path: Path, original: Any = None) -> None:
         """Note that ``value`` is, or stands for, the object at ``path``."""
@@ -213,7 +222,7 @@ class Recording:
 
     def _track(self, path: Path, value: Any) -> Any:
         cls = type(value)
-        if issubclass(cls, Tracer):
+        if issubclass(cls, Tracer | trees.Labelled):
             return value
         if issubclass(cls, trees.Resident):
             self.require(path.apply(type), Test.IS, cls)
@@ -236,6 +245,10 @@ class Recording:
         if (first := self.path_of(value)) is not None:
             self.relate(path, Test.IS, first)
             return self.stand_in(value)
+        for base in cls.__mro__[:-1]:
+            reader = READERS.get(module_of(base).partition(".")[0])
+            if reader is not None and (seen := reader(self, path, value)) is not None:
+                return seen
         self.locate(value, path)
         if cls in trees.PLAIN_ARRAYS:
             return self._array(path, value)
@@ -392,7 +405,7 @@ def expect_changes(owner: Any, *names: str) -> None:
     state = active.recording
     if state is not None and (path := state.path_of(owner)) is not None:
         for name in names:
-            state.history.seen[path.attribute(name)] = 0, _CHANGES_BEFORE_TRACING
+            state.history.expect_changes(path.attribute(name))
 
 
 def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:

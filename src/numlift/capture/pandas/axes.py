@@ -1,0 +1,230 @@
+"""Labels through transforms that take an axis away or add one: ``vmap``, Jacobians and Hessians."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.pandas import columns, labels, tables
+from numlift.capture.pandas.alignment import have_equal_labels
+from numlift.capture.pandas.columns import traced_np
+from numlift.capture.pandas.indexing import UnknownName
+from numlift.capture.pandas.library import Unimplemented, pandas
+from numlift.capture.pandas.protocols import to_array
+from numlift.capture.pandas.sources import Selection, Source, default_index
+from numlift.capture.pandas.stand_ins import is_stand_in, wrap
+from numlift.capture.pandas.structure import SeriesLabels
+from numlift.capture.pandas.tables import Table
+from numlift.capture.signals import refusal
+
+
+def table_of(value: Any) -> Table | None:
+    """The contents of a stand-in for a Series or a DataFrame."""
+    content = value._held.content if is_stand_in(value) else None
+    return content if isinstance(content, Table) else None
+
+
+def labels_along(value: Any, axis: int) -> Selection | None:
+    if (table := table_of(value)) is None or axis not in ((0, -1) if table.is_series else _AXES):
+        return None
+    return table.index if table.is_series or axis % 2 == 0 else Selection.of(table.names)
+
+
+_AXES = (0, 1, -1, -2)
+
+
+def common_labels(noun: str, found: Mapping[str, Selection | None]) -> Selection | None:
+    """The labels of axes that a transform pairs by position, which must therefore be equal."""
+    (first, index), *others = [item for item in found.items() if item[1]] or [("", None)]
+    for name, other in others:
+        assert index is not None and other is not None
+        try:
+            are_equal = have_equal_labels(index, other)
+        except Unimplemented:
+            are_equal = False
+        if not are_equal:
+            raise refusal(
+                f"{noun} would pair {first} with {name} by position, but their labels differ",
+                "Give them one index with .reindex, or drop the labels with .to_numpy()",
+            )
+    return index
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A column of other things than numbers. ``vmap`` maps the positions of its values."""
+
+    column: Any
+    positions: Any
+
+    def value(self) -> Any:
+        """What one batch element has."""
+        try:
+            if isinstance(self.column, columns.MappedCategories):
+                return self.column.values[self.positions]
+            return wrap(labels.value_at(self.column, self.positions))
+        except Unimplemented as lack:
+            why = f"one value {lack} is not compiled"
+            raise refusal(why, "Convert it first, for example with .astype(float)") from None
+
+
+def mappable(column: Any, size: Any) -> Any:
+    """A column as an array or as ``Cells``, which reads nothing until one is used."""
+    if isinstance(column, columns.MappedCategories):
+        return column.values
+    return (
+        columns.numbers(column)
+        if columns.is_numeric(column)
+        else Cells(column, traced_np.arange(size))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """A pandas object that ``vmap`` is about to map, which it rebuilds as one batch element."""
+
+    values: Any
+    labels: Selection | None  # Along the axis that remains, if there is one.
+
+
+def _element(labels: Selection | None, children: Sequence[Any]) -> Any:
+    (values,) = children
+    if isinstance(values, Cells) and not np.ndim(values.positions):
+        return values.value()
+    if labels is not None and np.ndim(values) == 1:
+        return wrap(tables.series(values, labels, UnknownName(None)))
+    return _Batch(values, labels)
+
+
+trees.register_container(Cells, lambda x: ((x.positions,), x.column), lambda c, p: Cells(c, *p))
+trees.register_container(_Batch, lambda x: ((x.values,), x.labels), _element)
+
+
+def for_mapping(value: Any, axis: int) -> Any:
+    """What ``vmap`` maps in place of a stand-in: a row or a column of a DataFrame is a Series."""
+    table = table_of(value)
+    if table is not None and table.is_series:
+        column = mappable(table.column, table.size)
+        return _Batch(column, None) if isinstance(column, Cells) else to_array(value)
+    if table is not None and not all(map(columns.is_numeric, table.columns)):
+        why = "vmap cannot map over a DataFrame with columns of other things than numbers"
+        raise refusal(why, "Use nl.rowwise, or pass a dict of its columns")
+    return (
+        _Batch(to_array(value), labels_along(value, axis + 1 if axis < 1 else 0))
+        if table
+        else to_array(value)
+    )
+
+
+def labelled(array: Any, axes: Sequence[Selection | None], name: Source | None = None) -> Any:
+    """A Series or a DataFrame if one of one or two axes has labels, and otherwise the array."""
+    if not any(axes) or len(axes) > 2:
+        return array
+    index = axes[0] or default_index(array.shape[0])
+    if len(axes) == 1:
+        return wrap(tables.series(array, index, name))
+    try:
+        names = (axes[1] or default_index(array.shape[1])).fixed()
+    except Unimplemented:
+        why = "the labels of a result's columns depend on traced values"
+        raise refusal(why, "Return the Series with .to_numpy()") from None
+    return wrap(tables.from_matrix(array, index, names))
+
+
+def series_of(values: Any, names: list[Any]) -> Any:
+    return wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
+
+
+class Results:
+    """Takes the labels off what one batch element returns, and puts them on the stacked results."""
+
+    def __init__(self) -> None:
+        self._tables: list[Table | None] = []
+
+    def strip(self, result: Any) -> Any:
+        leaves, structure = flatten_whole(result)
+        self._tables = list(map(table_of, leaves))
+        return structure.unflatten(to_array(x) if is_stand_in(x) else x for x in leaves)
+
+    def restore(self, result: Any, places: Sequence[int | None], batch: Selection | None) -> Any:
+        """``places`` has the position of the new axis in each leaf, and ``batch`` its labels."""
+        if not any(self._tables):
+            return result
+        leaves, structure = trees.flatten(result)
+        for k, (table, place) in enumerate(zip(self._tables, places, strict=False)):
+            if table is not None:
+                axes: list[Selection | None] = [table.index]
+                axes += [] if table.is_series else [Selection.of(table.names)]
+                if place is not None:
+                    axes.insert(place % leaves[k].ndim, batch)
+                leaves[k] = labelled(leaves[k], axes, table.header)
+        return structure.unflatten(leaves)
+
+
+def flatten_whole(tree: Any) -> tuple[list[Any], trees.Structure]:
+    """Like ``trees.flatten``, but each stand-in is one leaf."""
+    return trees.flatten(tree, lambda x: is_stand_in(x) or trees.is_leaf(x), trees.open_unlabelled)
+
+
+def has_labels(structure: trees.Structure) -> bool:
+    return structure.cls is trees.Labelled or any(map(has_labels, structure.parts))
+
+
+def without_labels(structure: trees.Structure) -> trees.Structure:
+    """The same nesting, with a plain leaf for each Series."""
+    if structure.cls is not trees.Labelled:
+        return replace(structure, parts=tuple(map(without_labels, structure.parts)))
+    if not isinstance(structure.extra, SeriesLabels):
+        raise refusal(
+            "this derivative would add axes to a DataFrame, or to a Series whose labels are traced",
+            "Use a Series, or convert it with .to_numpy()",
+        )
+    return trees.LEAF
+
+
+def _labels_of_leaves(structure: trees.Structure) -> Iterator[SeriesLabels | None]:
+    if structure.cls in (None, trees.Labelled):
+        yield from [structure.extra] * structure.leaf_count
+    else:
+        for part in structure.parts:
+            yield from _labels_of_leaves(part)
+
+
+def nest(
+    levels: Sequence[tuple[trees.Structure, Sequence[int]]],
+    blocks: Any,
+    axes: Sequence[Selection | None] = (),
+    name: Source | None = None,
+) -> Any:
+    """Nested lists of blocks as nested structures, as in a Jacobian or a Hessian.
+
+    Each level is a structure with the number of axes of each leaf. A block has the ``axes`` that
+    are given, and then those of one leaf of each level.
+    """
+    if not levels:
+        return labelled(blocks, axes, name)
+    (structure, ranks), *inner = levels
+    if not axes and all(list(ranks) == [0] and each.cls is None for each, ranks in inner):
+        for _ in inner:
+            blocks = [block for (block,) in blocks]
+        return structure.unflatten(blocks)
+    plain, parts = without_labels(structure), []
+    for block, rank, own in zip(blocks, ranks, _labels_of_leaves(structure), strict=True):
+        more = [own.index] if own else [None] * rank
+        parts.append(nest(inner, block, [*axes, *more], own.name if own else name))
+    return plain.unflatten(parts)
+
+
+def fix_labels(structure: trees.Structure) -> trees.Structure:
+    """Guard the labels in a structure that outlives the capture."""
+    extra = structure.extra
+    for source in (extra.index.source, extra.name) if isinstance(extra, SeriesLabels) else [extra]:
+        if isinstance(source, Source):
+            source.fixed()
+    for part in structure.parts:
+        fix_labels(part)
+    return structure

@@ -1,0 +1,161 @@
+"""One column: an array of numbers that is never written to, or a ``Selection`` of anything."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numlift.capture import trees
+from numlift.capture.callees.dispatch import call_numpy
+from numlift.capture.context.guards import can_specialise, raise_if, specialise
+from numlift.capture.memory.buffers import Buffer
+from numlift.capture.pandas.library import Unimplemented, pandas
+from numlift.capture.pandas.sources import (
+    Selection,
+    Source,
+    as_key,
+    filled,
+    holds_numbers,
+    recording,
+    require_same,
+)
+from numlift.capture.plain import concrete, to_value
+from numlift.capture.state.paths import Test
+from numlift.capture.tracer import Tracer, constant
+from numlift.errors import UnsupportedError
+from numlift.ops.refusals import explain
+
+# The memory that a caller's pandas object, or an array of the function's own, also uses.
+borrowed: weakref.WeakSet[Buffer] = weakref.WeakSet()
+
+
+@dataclass(frozen=True, eq=False)
+class MappedCategories:
+    """A categorical column mapped to numbers. pandas keeps it categorical if they are distinct."""
+
+    values: Any
+
+
+class _NumPy:
+    """NumPy's functions as captured code calls them, so that shapes and lists may hold tracers."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **options: call_numpy(getattr(np, name), args, options)
+
+
+traced_np = _NumPy()
+
+
+def decide(flag: Any, what: str) -> bool:
+    """A test that a result's dtype depends on. Where no guard can hold it, it must be false."""
+    if not isinstance(flag := concrete(flag), Tracer):
+        return bool(flag)
+    if can_specialise(value := to_value(flag)):
+        return bool(specialise(value, what))
+    why = f"{what} changes the dtype of a pandas column, inside a compiled loop or a vmap"
+    raise_if(value, UnsupportedError, explain(why, "Convert the column with .astype(float) first"))
+    return False
+
+
+def _dtype_name(array: Any) -> str:
+    return "number" if holds_numbers(array) else str(array.dtype)
+
+
+def is_numeric(column: Any) -> bool:
+    """Whether it holds one of NumPy's number types."""
+    if not isinstance(column, Selection):
+        return not isinstance(column, MappedCategories)
+    source = column.source
+    if holds_numbers(source.example):
+        source.numbers()  # Its guards cover the dtype.
+        return True
+    if source.path is not None:
+        recording().require(
+            source.path.apply(_dtype_name), Test.EQUALS, _dtype_name(source.example)
+        )
+    return False
+
+
+def numbers(column: Any) -> Any:
+    """The column's array."""
+    if isinstance(column, MappedCategories):
+        raise Unimplemented("of what `map` made of a categorical column, before .astype(float),")
+    if not isinstance(column, Selection):
+        return constant(column) if type(column) is np.ndarray else column
+    if not is_numeric(column):
+        raise Unimplemented(f"of a column of {column.source.example.dtype}")
+    whole = column.source.numbers()
+    if column.source.path is not None:
+        borrowed.add(whole.buffer)
+    return column.applied_to(whole)
+
+
+def loaded(column: Any) -> Any:
+    """The column as an array if it holds numbers, and otherwise as it is."""
+    return numbers(column) if is_numeric(column) else column
+
+
+def dtype_of(column: Any) -> Any:
+    if is_numeric(column) or isinstance(column, MappedCategories):
+        return numbers(column).dtype
+    source = column.source
+    if source.path is not None:
+        require_same(source.path.attribute("dtype"), source.example.dtype)
+    return source.example.dtype
+
+
+def is_categorical(column: Any) -> bool:
+    is_other = isinstance(column, Selection) and not is_numeric(column)
+    return is_other and isinstance(column.source.example.dtype, pandas().CategoricalDtype)
+
+
+def select(column: Any, selector: Any) -> Any:
+    if isinstance(column, Selection):
+        return column.select(selector)
+    if isinstance(column, MappedCategories):
+        return MappedCategories(select(column.values, selector))
+    return numbers(column)[as_key(selector)]
+
+
+def reindexed(column: Any, positions: Any, fill: Any = np.nan) -> Any:
+    """The elements at constant ``positions``, with ``fill`` wherever one is -1."""
+    if positions is None:
+        return column
+    if not (is_missing := positions < 0).any():
+        return select(column, positions)
+    if isinstance(column, Selection) and not is_numeric(column) and fill is np.nan:
+        return column.select(positions)
+    values = numbers(column)
+    sample = pandas().Series(np.ones(1, values.dtype))
+    example = concrete(fill)
+    if isinstance(example, Tracer) and values.dtype != np.float64:
+        raise Unimplemented("with a traced fill value")
+    dtype = sample.reindex([1], fill_value=1.0 if isinstance(example, Tracer) else example).dtype
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufc":
+        raise Unimplemented(f"that turns a column of {values.dtype} into one of objects")
+    if is_missing.all():
+        return filled(len(positions), fill, dtype)
+    taken = values[np.maximum(positions, 0)].astype(dtype)
+    return traced_np.where(is_missing, traced_np.asarray(fill, dtype), taken)
+
+
+def copied(column: Any) -> Any:
+    """A column that shares memory with no other."""
+    return numbers(column).copy() if is_numeric(column) else column
+
+
+def is_nan(values: Any) -> Any:
+    """Where an array of numbers has missing values."""
+    return values != values if values.dtype.kind in "fc" else traced_np.zeros(values.shape, bool)
+
+
+def of_constant(array: Any) -> Selection:
+    return Selection(Source(array.copy()))
+
+
+trees.register_container(
+    MappedCategories, lambda x: ((x.values,), None), lambda _, parts: MappedCategories(*parts)
+)

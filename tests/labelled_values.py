@@ -1,0 +1,33 @@
+"""Comparing what a compiled function and plain pandas give."""
+
+import numpy as np
+
+
+def assert_same(got, want, rtol=1e-9):
+    """The same class, labels, names and dtypes, and values that are equal but for rounding."""
+    import pandas as pd
+
+    if isinstance(want, tuple | list):
+        assert len(got) == len(want)
+        for a, b in zip(got, want, strict=True):
+            assert_same(a, b, rtol)
+    elif isinstance(want, dict):
+        assert list(got) == list(want)
+        assert_same(list(got.values()), list(want.values()), rtol)
+    elif isinstance(want, pd.Series):
+        assert type(got) is pd.Series
+        pd.testing.assert_series_equal(got, want, check_exact=False, rtol=rtol, atol=rtol)
+    elif isinstance(want, pd.DataFrame):
+        assert type(got) is pd.DataFrame
+        pd.testing.assert_frame_equal(got, want, check_exact=False, rtol=rtol, atol=rtol)
+    elif isinstance(want, pd.Index):
+        pd.testing.assert_index_equal(got, want, exact="equiv")
+    elif np.asarray(want).dtype.kind in "biufc":
+        assert not isinstance(got, pd.Series | pd.DataFrame)
+        got, expected = np.asarray(got), np.asarray(want)
+        assert got.shape == expected.shape
+        # pandas gives Python's NaN for a reduction over nothing.
+        assert got.dtype == expected.dtype or (type(want) is float and np.isnan(want))
+        np.testing.assert_allclose(got, expected, rtol, rtol)
+    else:
+        assert np.array_equal(got, want)
