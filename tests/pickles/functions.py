@@ -228,6 +228,11 @@ def checks(x, i):
     return x[i] + inverse + math.sqrt(x[2]) + (x[:i] * x[:2]).sum()
 
 
+def overflows(x):
+    with np.errstate(over="raise"):
+        return np.exp(x)
+
+
 def fallbacks(x):
     return np.roots(x + 1j), scipy.special.airy(x), np.bartlett(np.argmin(x) + 3)
 

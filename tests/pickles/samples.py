@@ -250,6 +250,14 @@ def _(loaded):
                 run(np.array(x, float), i)
 
 
+@sample("program errstate", lambda: nl.trace(f.overflows)(X))
+def _(loaded):
+    for run in on_each_engine(loaded):
+        close(run(X), np.exp(X))
+        with pytest.raises(FloatingPointError, match="overflow"):
+            run(1000 * X)
+
+
 @sample("program custom rules", lambda: nl.trace(f.custom_rules)(X))
 def _(loaded):
     for run in on_each_engine(loaded):

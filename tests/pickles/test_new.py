@@ -6,6 +6,9 @@ import io
 import pickle
 
 import pytest
+from ops.claims import TABLE
+from ops.expressions import EVERYTHING, PLAIN
+from ops.harness import outcome
 from pickles import functions as f
 from pickles.samples import SAMPLES, X, close
 
@@ -15,7 +18,7 @@ from numlift._stored import names, reducer, writing
 
 # Python lets nothing come between a function or a module and its name, unless one of numlift's
 # objects holds it. The import finder serves these names if they move.
-NAMED_BY_PYTHON = {"public functions", "program as function", "program callbacks"}
+NAMED_BY_PYTHON = {"public functions", "program as function"}
 LOADER = {"numlift._stored", "numlift.errors"}  # The errors' module is public.
 
 
@@ -43,6 +46,15 @@ def test_it_names_only_the_loader_and_runs(name):
     if name not in NAMED_BY_PYTHON:
         assert not unpickler.names, "add these classes to CLASSES in _stored/names.py"
     sample.check(loaded)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("case", TABLE if EVERYTHING else TABLE[::30], ids=lambda case: case.text)
+def test_the_program_of_an_operation_names_only_the_loader(case):
+    program = outcome(nl.trace(case.function(PLAIN)), case.arguments)
+    unpickler = Watching(pickle.dumps(program))
+    assert str(unpickler.load()) == str(program)
+    assert not unpickler.names, "add these classes to CLASSES in _stored/names.py"
 
 
 @pytest.mark.parametrize("name", ["model density under jit", "program fallbacks", "grid kernel"])
