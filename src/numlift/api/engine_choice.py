@@ -123,8 +123,8 @@ def selected_device() -> str | None:
 
 def guards() -> list[Guard]:
     """That the choice is as it is now, without the cost of calling ``selected``."""
-    override = Guard(held(_override.get).call(), Test.EQUALS, held(_override.get()))
-    default = Guard(held(globals()).item("_default"), Test.EQUALS, held(_default))
+    override = Guard(held(_override.get).call(), Test.EXACTLY, held(_override.get()))
+    default = Guard(held(globals()).item("_default"), Test.EXACTLY, held(_default))
     return [override, default]
 
 

@@ -130,6 +130,8 @@ class Code:
 
     def check(self, guards: Iterable[Guard]) -> None:
         for path, test, expected, _ in guards:
+            if test is Test.IS and path == expected and path.is_held:
+                continue
             template = _SETTINGS_DIFFER if test is Test.SAME_ERRSTATE else test.value
             failed = template.format(self.fetch(path), self.fetch(expected))
             self._lines.append(f"if {failed}: break")
