@@ -12,6 +12,7 @@ from numlift import random
 from numlift.ops.laws.continuous import CONTINUOUS
 from numlift.ops.laws.law import Law
 from numlift.ops.special.gamma import log_beta
+from numlift.ops.special.saddle_point import log_beta_density
 from numlift.stats._distribution import Distribution
 from numlift.stats._parameters import FINITE, NUMBER, POSITIVE, Rule, Shape, double
 from numlift.stats.supports import Interval, Support
@@ -228,6 +229,9 @@ class Beta(_Continuous):
 
     def _form(self) -> tuple[Any, ...]:
         return 0, 1, self.concentration1, self.concentration0
+
+    def _precise_log_density(self, x: Any) -> Any:
+        return log_beta_density(*self._standardised(x)[1])
 
     def _constrained(self, free: Any) -> tuple[Any, Any]:
         """In log-odds, which keep their digits where the value has rounded to 1."""

@@ -10,6 +10,7 @@ from scipy import special
 from numlift import random
 from numlift.ops.laws.discrete import DISCRETE, log_multisets, log_subsets
 from numlift.ops.laws.law import Law
+from numlift.ops.special.saddle_point import log_binomial, log_negative_binomial
 from numlift.stats._distribution import Distribution
 from numlift.stats._parameters import FINITE, NON_NEGATIVE, NUMBER, POSITIVE, Rule, Shape, double
 from numlift.stats.supports import Integers, Point, Simplex, Support
@@ -138,6 +139,10 @@ class Binomial(_Trials):
         k, n = double(x), double(self.total_count)
         return log_subsets(k, n) + self._log_sequence(k, n - k)
 
+    def _precise_log_density(self, x: Any) -> Any:
+        k = double(x)
+        return log_binomial(k, double(self.total_count) - k, *self._chances())
+
     def _sample(self, key: Any, shape: Shape) -> Any:
         """A trial succeeds if its uniform number is below the chance. The median settles half."""
         left, chance = (np.broadcast_to(x, shape).copy() for x in self._shapes())
@@ -177,6 +182,9 @@ class NegativeBinomial(_Trials):
     def _log_density(self, x: Any) -> Any:
         k, n = double(x), double(self.total_count)
         return log_multisets(k, n) + self._log_sequence(k, n)
+
+    def _precise_log_density(self, x: Any) -> Any:
+        return log_negative_binomial(double(x), double(self.total_count), *self._chances()[::-1])
 
     def _sample(self, key: Any, shape: Shape) -> Any:
         gamma_key, poisson_key = random.split(key)

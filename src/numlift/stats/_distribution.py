@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -62,16 +63,23 @@ class Distribution(Parametrised):
 
     def log_prob(self, value: Any) -> Any:
         """The logarithm of the density or mass, which is minus infinity outside the support."""
+        return self._log_prob(self._log_density, value)
+
+    def _log_prob(self, formula: Callable[[Any], Any], value: Any) -> Any:
         x = self._point(value)
         is_nan = np.any(x != x, last_axes(len(self.event_shape))) if self.event_shape else x != x
         with np.errstate(all="ignore"):
             outside = np.where(is_nan, x.dtype.type(np.nan), -np.inf)
-            result = np.where(self.support.contains(x), self._log_density(x), outside)
+            result = np.where(self.support.contains(x), formula(x), outside)
             return finished(result, x.dtype)
 
     def prob(self, value: Any) -> Any:
         """The density or mass."""
-        return np.exp(self.log_prob(value))
+        return np.exp(self._log_prob(self._precise_log_density, value))
+
+    def _precise_log_density(self, x: Any) -> Any:
+        """Like ``_log_density``, but it may take longer to keep its digits for huge parameters."""
+        return self._log_density(x)
 
     def cdf(self, value: Any) -> Any:
         """The probability of ``value`` or less."""

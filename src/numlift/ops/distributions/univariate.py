@@ -62,10 +62,9 @@ class _Method:
         inside = (x > low) & (x < high) if self._law.is_open else (x >= low) & (x <= high)
         if self._is_discrete:
             inside = inside & (np.floor(x) == x)
-        logarithm = self._law.logpdf(x, *shapes)
         if self._name.startswith("log"):
-            return select(inside, logarithm - np.log(scale), -np.inf)
-        return select(inside, np.exp(logarithm) / scale, 0.0)
+            return select(inside, self._law.logpdf(x, *shapes) - np.log(scale), -np.inf)
+        return select(inside, self._law.pdf(x, *shapes) / scale, 0.0)
 
 
 for _name, _law in (CONTINUOUS | DISCRETE).items():

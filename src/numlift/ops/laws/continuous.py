@@ -17,6 +17,7 @@ from numlift.ops.laws.law import (
 )
 from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.incomplete import log_student_density
+from numlift.ops.special.saddle_point import log_beta_density
 
 _LOG_TWO, _LOG_PI, _ROOT_TWO = math.log(2), math.log(math.pi), math.sqrt(2)
 
@@ -155,6 +156,7 @@ CONTINUOUS = {
         ppf=lambda q, a, b: s.betaincinv(a, b, q),
         isf=lambda q, a, b: s.betainccinv(a, b, q),
         support=_unit,
+        precise_logpdf=log_beta_density,
     ),
     "expon": from_logsf(np.negative, np.negative, np.negative, support=_positive),
     "weibull_min": from_logsf(

@@ -9,6 +9,7 @@ import numpy as np
 
 from numlift.ops import scipy_special as s
 from numlift.ops.laws.law import Law, from_logsf
+from numlift.ops.special.saddle_point import log_binomial, log_negative_binomial
 
 
 def _counts(*shapes: Any) -> tuple[float, float]:
@@ -49,6 +50,7 @@ DISCRETE = {
         lambda k, n, p: s.betaincc(k + 1, n - k, p),
         lambda k, n, p: s.betainc(k + 1, n - k, p),
         support=lambda n, p: (0.0, n),
+        precise_logpdf=lambda k, n, p: log_binomial(k, n - k, p, 1 - p),
         is_valid=lambda n, p: (n >= 0) & (np.rint(n) == n) & _is_probability(p),
     ),
     "nbinom": Law(
@@ -56,6 +58,7 @@ DISCRETE = {
         lambda k, n, p: s.betainc(n, k + 1, p),
         lambda k, n, p: s.betaincc(n, k + 1, p),
         support=_counts,
+        precise_logpdf=lambda k, n, p: log_negative_binomial(k, n, p, 1 - p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     ),
     "geom": from_logsf(

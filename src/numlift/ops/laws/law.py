@@ -35,6 +35,12 @@ class Law:
     is_valid: Formula = _all_positive
     is_open: bool = False
     """Whether the density is zero at the ends of the support."""
+    precise_logpdf: Formula | None = None
+    """A slower ``logpdf`` that keeps its digits for huge shapes, where SciPy's density does."""
+
+    def pdf(self, x: Any, *shapes: Any) -> Any:
+        """The density inside the support."""
+        return np.exp((self.precise_logpdf or self.logpdf)(x, *shapes))
 
     def tail(self, name: str, x: Any, *shapes: Any, is_discrete: bool = False) -> Any:
         """``cdf``, ``sf``, ``logcdf`` or ``logsf``, at any point."""

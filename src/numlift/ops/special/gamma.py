@@ -35,16 +35,22 @@ class _Trigamma:
 TRIGAMMA: Any = _Trigamma()
 
 
+STIRLING_FROM = 30
+"""Above this, ``stirling_remainder`` has full precision."""
+
+
+def stirling_remainder(x: Any) -> Any:
+    """What Stirling's formula lacks of ``gammaln(x)``, for large ``x``."""
+    w = 1 / (x * x)
+    return (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w / 1680))) / x
+
+
 def log_gamma_rise(a: Any, b: Any) -> Any:
     """``gammaln(a + b) - gammaln(a)`` of positive numbers. That cancels if ``a`` is large."""
-
-    def stirling(x: Any) -> Any:
-        w = 1 / (x * x)
-        return (1 / 12 - w * (1 / 360 - w * (1 / 1260 - w / 1680))) / x
-
     end = a + b
     leading = (a - 0.5) * np.log1p(b / a) + b * (np.log(end) - 1)
-    return np.where(a > 30, leading + (stirling(end) - stirling(a)), s.gammaln(end) - s.gammaln(a))
+    large = leading + (stirling_remainder(end) - stirling_remainder(a))
+    return np.where(a > STIRLING_FROM, large, s.gammaln(end) - s.gammaln(a))
 
 
 def log_beta(a: Any, b: Any) -> Any:

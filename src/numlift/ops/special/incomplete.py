@@ -17,6 +17,7 @@ from numlift.ops import scipy_special as s
 from numlift.ops.primitives.rules.partials import Partials
 from numlift.ops.special.gamma import digamma_rise, log_gamma_rise
 from numlift.ops.special.partials import declare, double, held, negated, of_inverse, strongly
+from numlift.ops.special.saddle_point import log_beta_density, log_poisson
 
 _NODES = 96
 # The nodes reach from exp(-40) of the shortest scale to where the density has fallen as far.
@@ -76,7 +77,9 @@ def log_gamma_quantile_by_shape(a: Any, log_x: Any) -> Any:
 
 def _gamma_density(a: Any, x: Any) -> Any:
     a, x = double(a), double(x)
-    return np.where(x == np.inf, 0, np.exp(s.xlogy(a - 1, x) - x - s.gammaln(a)))
+    textbook = s.xlogy(a - 1, x) - x - s.gammaln(a)
+    logarithm = np.where(a > 1, log_poisson(a - 1, x, x - (a - 1)), textbook)
+    return np.where(x == np.inf, 0, np.exp(logarithm))
 
 
 def _beta_by_shapes(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
@@ -108,7 +111,7 @@ def _beta_by_shapes(a: Any, b: Any, x: Any, y: Any, lower: Any, upper: Any) -> t
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:
     a, b, x = map(double, (a, b, x))
-    return np.exp(s.xlogy(a - 1, x) + s.xlog1py(b - 1, -x) - s.betaln(a, b))
+    return np.exp(log_beta_density(x, a, b))
 
 
 def _tails(a: Any, b: Any, x: Any) -> tuple[Any, Any]:
