@@ -211,3 +211,8 @@ def test_divisions_that_decide_something_stay_exact(engine):
 
     for ours, theirs in zip(nl.jit(quotients, engine=engine)(X), quotients(X), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_product_stays_in_range(engine):
+    compiled = nl.jit(lambda x: (x.prod(), x.reshape(-1, 40).prod(1)[0]), engine=engine)
+    np.testing.assert_allclose(compiled(np.tile([1e200, 1e-200], 600)), 1)

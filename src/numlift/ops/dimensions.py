@@ -25,6 +25,7 @@ _ARITHMETIC: dict[Any, Callable[..., Size]] = {
 # Bounds the work of following a value back to the sizes that it was computed from.
 _DEPTH = 5
 
+NEGATIVE = "negative dimensions are not allowed"
 ZERO = filled((), 0, np.int64)
 
 
@@ -92,7 +93,7 @@ def as_integer(thing: Any, specialise: bool = True) -> Size | Value:
     return cast(thing, np.int64)
 
 
-def as_extent(thing: Any, message: str = "negative dimensions are not allowed") -> Size:
+def as_extent(thing: Any, message: str = NEGATIVE) -> Size:
     """An integer argument that may not be negative."""
     size = as_integer(thing)
     if not isinstance(size, Value) and proves_at_least(size, 0):

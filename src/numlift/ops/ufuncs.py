@@ -10,12 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift.ir import Literal, Size
+from numlift.ir.sizes import product
 from numlift.ops import primitives
 from numlift.ops.binding import Binding, DType, F, Static
 from numlift.ops.broadcasting import (
     broadcast_into,
     broadcast_shapes,
     broadcast_together,
+    permuted,
     reshaped,
     stretch,
 )
@@ -205,8 +207,11 @@ def reduce(
     if function in REDUCERS:
         if where is not True:
             x = select(broadcast_into(as_mask(where), x.shape), x, identity(function, x.dtype))
-        result = emit(primitives.reduce, x, combine=function, axes=axes) if axes else x
-        result = result if start is None else call(function, start, result)
+        if function is np.multiply and x.dtype.kind in "fc" and axes:
+            result = _product(x, axes, start)
+        else:
+            result = emit(primitives.reduce, x, combine=function, axes=axes) if axes else x
+            result = result if start is None else call(function, start, result)
     elif len(axes) == 1 and where is True:
         (k,), first = axes, function.identity if start is None else start
         if first is not None:
@@ -216,6 +221,19 @@ def reduce(
     else:
         raise unsupported(f"this use of `{name}.reduce`", "Reduce one axis, with no `where`.")
     return reshaped(result, kept_shape(x, axes)) if keepdims else result
+
+
+def _product(x: Value, axes: tuple[int, ...], start: Value | None) -> Value:
+    """Along one axis, which engines take in order: any other order may leave the dtype's range."""
+    axis, kept = axes[0], [k for k in range(x.ndim) if k not in axes]
+    if len(axes) > 1:
+        count = product(x.shape[k] for k in axes)
+        x = reshaped(permuted(x, [*kept, *axes]), (*(x.shape[k] for k in kept), count))
+        axis = len(kept)
+    if start is not None:
+        head = broadcast_into(start, tuple(kept_shape(x, [axis])))
+        x = emit(primitives.concatenate, head, x, axis=axis)
+    return emit(primitives.reduce, x, combine=np.multiply, axes=(axis,))
 
 
 def as_mask(where: Any) -> Value:

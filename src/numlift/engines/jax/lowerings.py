@@ -27,7 +27,7 @@ from numlift.engines.frameworks.framework import (
 from numlift.engines.frameworks.repairs.floats import is_general_power
 from numlift.engines.frameworks.repairs.indexing import has_unit_steps, is_slice, slice_bounds
 from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
-from numlift.engines.frameworks.repairs.reductions import combines, is_plain
+from numlift.engines.frameworks.repairs.reductions import combines, in_any_order, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
@@ -240,8 +240,8 @@ _REDUCERS: dict[np.ufunc, Any] = {
 
 
 @rule(p.reduce, dtypes=BOOL, when=combines(np.logical_and, np.logical_or, np.logical_xor))
-@rule(p.reduce, dtypes=REALS, when=combines(*_REDUCERS))
-@rule(p.reduce, dtypes=COMPLEX, when=combines(np.add, np.multiply))
+@rule(p.reduce, dtypes=REALS, when=in_any_order(*_REDUCERS))
+@rule(p.reduce, dtypes=COMPLEX, when=in_any_order(np.add, np.multiply))
 def _reduce(equation: Equation, x: Array, *, combine: np.ufunc, axes: Any) -> Array:
     result = lax.reduce(x, identity(combine, x.dtype), _REDUCERS[combine], axes)
     if combine in (np.maximum, np.minimum) and x.dtype.kind == "f":

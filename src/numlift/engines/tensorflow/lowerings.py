@@ -30,7 +30,7 @@ from numlift.engines.frameworks.repairs.indexing import (
     slice_bounds,
 )
 from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
-from numlift.engines.frameworks.repairs.reductions import combines, is_plain
+from numlift.engines.frameworks.repairs.reductions import combines, in_any_order, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
@@ -209,8 +209,8 @@ _REDUCERS: dict[np.ufunc, Any] = {
 
 
 @rule(p.reduce, dtypes=BOOL, when=combines(np.logical_and, np.logical_or))
-@rule(p.reduce, dtypes=REALS, when=combines(*_REDUCERS))
-@rule(p.reduce, dtypes=COMPLEX, when=combines(np.add, np.multiply))
+@rule(p.reduce, dtypes=REALS, when=in_any_order(*_REDUCERS))
+@rule(p.reduce, dtypes=COMPLEX, when=in_any_order(np.add, np.multiply))
 def _reduce(equation: Equation, x: Array, *, combine: np.ufunc, axes: Any) -> Array:
     result = _REDUCERS[combine](x, axes)
     if combine in (np.maximum, np.minimum) and x.dtype.is_floating:  # XLA loses NaN.

@@ -23,8 +23,9 @@ _NARROW = 8
 
 
 def _product(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """``prod`` would take the factors in another order, whose parts may leave the range."""
     for axis in reversed(axes):
-        x = x.prod(axis, dtype=x.dtype)
+        x = x.cumprod(axis, dtype=x.dtype).select(axis, -1)
     return x
 
 

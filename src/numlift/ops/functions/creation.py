@@ -8,10 +8,11 @@ import numpy as np
 
 from numlift.ir import Dim, Literal, Size
 from numlift.ir.sizes import larger
+from numlift.ops.allocation import allocated_extent, allocated_shape, require_allocatable
 from numlift.ops.binding import DType, Operand, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_together, placed, reshaped
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant, require_real
-from numlift.ops.dimensions import as_extent, as_integer, as_shape
+from numlift.ops.dimensions import as_integer, as_shape
 from numlift.ops.emit import Failure, fail_where, literal
 from numlift.ops.functions.shapes import expand_dims, moveaxis, ravel, with_ndim
 from numlift.ops.positions import Span, iota
@@ -59,17 +60,18 @@ def check_casting(source: DType, target: DType, casting: Any) -> None:
 def full(shape: Any, fill_value: Operand, dtype: DType | None = None) -> Value:
     # NumPy checks a Python integer against the dtype, but casts a Python float blindly.
     fill = as_array(fill_value) if fill_value.dtype.kind == "f" else fill_value
-    return broadcast_into(as_array(fill, dtype), as_shape(shape))
+    fill = as_array(fill, dtype)
+    return broadcast_into(fill, allocated_shape(shape, fill.dtype.itemsize))
 
 
 @implements(np.zeros, np.empty, ignoring=_LAYOUT, differentiable=False)
 def zeros(shape: Any, dtype: DType | None = None) -> Value:
-    return filled(as_shape(shape), 0, np.dtype(dtype))
+    return filled(allocated_shape(shape, np.dtype(dtype).itemsize), 0, np.dtype(dtype))
 
 
 @implements(np.ones, ignoring=_LAYOUT, differentiable=False)
 def ones(shape: Any, dtype: DType | None = None) -> Value:
-    return filled(as_shape(shape), 1, np.dtype(dtype))
+    return filled(allocated_shape(shape, np.dtype(dtype).itemsize), 1, np.dtype(dtype))
 
 
 @implements(np.full_like, ignoring=_LAYOUT)
@@ -98,25 +100,28 @@ def arange(
     values = [x if isinstance(x, Dim) else as_value(x) for x in given]
     kinds = [np.int64 if isinstance(x, Dim) else x.dtype for x in values]
     natural = np.result_type(np.int64, *kinds)
+    itemsize = (dtype or natural).itemsize
     if natural.kind == "i":
         begin, end, stride = map(as_integer, values)
         if isinstance(stride, int) and not isinstance(begin, Value) and not isinstance(end, Value):
-            return cast(_integer_range(begin, end, stride), dtype or natural)
+            return cast(_integer_range(begin, end, stride, itemsize), dtype or natural)
     first, last, gap = map(as_value, values)
     if all(isinstance(x.atom, Literal) for x in (first, last, gap)):
         return literal(np.arange(*constant([first, last, gap], "a range"), dtype=dtype))
     fail_where(gap == 0, Failure(ZeroDivisionError, "division by zero"))
     length = call(np.ceil, (last - first) / gap)
     fail_where(~(abs(length) < 2.0**62), Failure(ValueError, "arange: cannot compute length"))
-    count = as_extent(cast(call(np.maximum, length, 0), np.int64))
+    count = allocated_extent(cast(call(np.maximum, length, 0), np.int64), itemsize)
     first, second = (cast(x, dtype or natural) for x in (first, first + gap))
     steps = cast(iota(count), first.dtype)
     return select(steps == 1, second, first + steps * (second - first))
 
 
-def _integer_range(start: Size, stop: Size, step: int) -> Value:
+def _integer_range(start: Size, stop: Size, step: int, itemsize: int) -> Value:
     distance = larger(stop - start if step > 0 else start - stop, 0)
-    return Span(start, (distance + abs(step) - 1) // abs(step), step).positions()
+    count = (distance + abs(step) - 1) // abs(step)
+    require_allocatable([count], itemsize)
+    return Span(start, count, step).positions()
 
 
 @implements(np.linspace)
@@ -129,7 +134,9 @@ def linspace(
     dtype: DType | None = None,
     axis: int = 0,
 ) -> Value | tuple[Value, Value]:
-    count = as_extent(num, "Number of samples must be non-negative.")
+    count = allocated_extent(
+        num, 8, larger(start.size, stop.size), "Number of samples must be non-negative."
+    )
     working = common_dtype(start, stop, as_value(0.0))
     start, stop = broadcast_together(cast(start, working), cast(stop, working))
     gaps, delta = as_value(count - 1 if endpoint else count), stop - start
@@ -191,20 +198,23 @@ def geomspace(
 def indices(
     dimensions: Any, dtype: DType | None = None, sparse: bool = False
 ) -> Value | tuple[Value, ...]:
-    shape, dtype = as_shape(dimensions), dtype or np.dtype(np.int64)
+    shape, dtype = (
+        (as_shape(dimensions) if sparse else allocated_shape(dimensions, 8)),
+        dtype or np.dtype(np.int64),
+    )
     grids = meshgrid(*(cast(iota(size), dtype) for size in shape), sparse=sparse, indexing="ij")
     return grids if sparse else as_array(list(grids), dtype)
 
 
-def _compare_with_diagonal(compare: np.ufunc, rows: Any, columns: Any, k: Any) -> Value:
-    shape = as_shape([rows, rows if columns is None else columns])
+def _compare_with_diagonal(compare: np.ufunc, rows: Any, columns: Any, k: Any, dtype: Any) -> Value:
+    shape = allocated_shape([rows, rows if columns is None else columns], np.dtype(dtype).itemsize)
     shifted = Span(as_integer(k, specialise=False), shape[0]).positions()
     return call(compare, placed(iota(shape[1]), shape, [1]), placed(shifted, shape, [0]))
 
 
 @implements(np.eye, ignoring=_LAYOUT, differentiable=False)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: DType | None = None) -> Value:
-    return cast(_compare_with_diagonal(np.equal, N, M, k), np.dtype(dtype))
+    return cast(_compare_with_diagonal(np.equal, N, M, k, dtype), np.dtype(dtype))
 
 
 @implements(np.identity, differentiable=False)
@@ -214,7 +224,7 @@ def identity(n: Any, dtype: DType | None = None) -> Value:
 
 @implements(np.tri, differentiable=False)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: DType | None = None) -> Value:
-    return cast(_compare_with_diagonal(np.less_equal, N, M, k), np.dtype(dtype))
+    return cast(_compare_with_diagonal(np.less_equal, N, M, k, dtype), np.dtype(dtype))
 
 
 @implements(np.meshgrid, ignoring=_LAYOUT)

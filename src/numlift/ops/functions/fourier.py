@@ -11,9 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from numlift.ir import Size
 from numlift.ir.sizes import smaller
 from numlift.ops import primitives
+from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.conversion import as_value, cast
-from numlift.ops.dimensions import as_extent, as_integer, listed, require_at_least
+from numlift.ops.dimensions import as_integer, listed, require_at_least
 from numlift.ops.emit import Failure, emit
 from numlift.ops.positions import iota
 from numlift.ops.primitives import fourier
@@ -45,7 +46,7 @@ def _transform(kind: fourier.Fourier, a: Value, n: Any, axis: int, exponent: flo
     axis, halved = normalize_axis_index(axis, a.ndim), kind is fourier.irfft
     if n is None:
         n = 2 * (a.shape[axis] - 1) if halved else a.shape[axis]
-    length = as_extent(n, _BAD_LENGTH)
+    length = allocated_extent(n, 16, message=_BAD_LENGTH)
     require_at_least(length, 1, Failure(ValueError, _BAD_LENGTH))
     if kind is fourier.rfft and a.dtype.kind == "c":
         raise TypeError("the transform of a real signal cannot take complex numbers")
@@ -128,14 +129,14 @@ implements(np.fft.ifftshift)(functools.partial(_shift, -1))
 
 @implements(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Value:
-    length = as_extent(n)
+    length = allocated_extent(n, 8)
     k = iota(length)
     return select(2 * k < length, k, k - length) * _step(length, as_value(d))
 
 
 @implements(np.fft.rfftfreq)
 def rfftfreq(n: Any, d: Any = 1.0) -> Value:
-    length = as_extent(n)
+    length = allocated_extent(n, 8)
     return iota(length // 2 + 1) * _step(length, as_value(d))
 
 

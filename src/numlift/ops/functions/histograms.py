@@ -9,10 +9,11 @@ import numpy as np
 
 from numlift.ir.sizes import larger, product
 from numlift.ops import primitives
+from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.dimensions import as_extent, is_sequence, match_shapes, require_at_least
+from numlift.ops.dimensions import is_sequence, match_shapes, require_at_least
 from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.calculus import diff
 from numlift.ops.functions.creation import linspace
@@ -45,7 +46,7 @@ def _edges(x: Value, bins: Any, range: Any, follows_data: bool) -> Value:
         error = Failure(ValueError, "`bins` must increase monotonically, when an array")
         fail_where(edges[:-1] > edges[1:], error)
         return edges
-    count = as_extent(bins, "`bins` must be positive, when an integer")
+    count = allocated_extent(bins, 8, message="`bins` must be positive, when an integer")
     require_at_least(count, 1, Failure(ValueError, "`bins` must be positive, when an integer"))
     first, last = _span(x, range)
     is_valid = call(np.isfinite, first) & call(np.isfinite, last) & (first <= last)

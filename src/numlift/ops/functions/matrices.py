@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ir.sizes import larger, smaller
 from numlift.ops import primitives
+from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import DType, implements
 from numlift.ops.conversion import cast
-from numlift.ops.dimensions import as_extent
 from numlift.ops.emit import emit
 from numlift.ops.functions.creation import eye, tri
 from numlift.ops.functions.padding import pad
@@ -87,6 +87,6 @@ def triu(m: Value, k: Any = 0) -> Value:
 def vander(x: Value, N: Any = None, increasing: bool = False) -> Value:
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
-    columns = iota(x.size if N is None else as_extent(N))
+    columns = iota(x.size if N is None else allocated_extent(N, 8, x.size))
     powers = cumprod(select(columns == 0, 1, cast(x, np.promote_types(x.dtype, int))[:, None]), 1)
     return powers if increasing else flip(powers, 1)

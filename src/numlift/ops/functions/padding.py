@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir.sizes import proves_at_least
+from numlift.ops.allocation import require_allocatable
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import as_array, as_value, cast
@@ -84,7 +85,10 @@ def pad(
         ramp = as_array(linspace(ends[axis, side], edge, width, False, False, x.dtype, axis))
         return flip(ramp, axis) if side else ramp
 
-    for axis, widths in enumerate(_widths(pad_width, array.ndim)):
+    every = _widths(pad_width, array.ndim)
+    padded = [size + sum(widths) for size, widths in zip(array.shape, every, strict=True)]
+    require_allocatable(padded, array.dtype.itemsize)
+    for axis, widths in enumerate(every):
         before, after = (
             broadcast_into(
                 border(array, axis, side, width),

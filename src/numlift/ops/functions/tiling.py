@@ -10,9 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numlift.ir import Size
 from numlift.ir.sizes import larger, product
 from numlift.ops import primitives
+from numlift.ops.allocation import allocated_extent, allocated_shape, require_allocatable
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, placed, reshaped
-from numlift.ops.conversion import known
+from numlift.ops.conversion import cast, known
 from numlift.ops.dimensions import (
     as_extent,
     as_integer,
@@ -41,7 +42,7 @@ def _repeated(a: Value, axis: int, count: Size, each: bool) -> Value:
 
 @implements(np.tile)
 def tile(A: Value, reps: Any) -> Value:
-    counts = as_shape(reps)
+    counts = allocated_shape(reps, A.dtype.itemsize, A.size)
     result = with_ndim(A, len(counts))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         result = _repeated(result, axis, count, each=False)
@@ -53,11 +54,14 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
     a, axis = flat_or_axis(a, axis)
     counts = as_indices(repeats)
     if counts.size == 1 and counts.ndim < 2:
-        return _repeated(a, axis, as_extent(reshaped(counts, ())), each=True)
+        count = allocated_extent(reshaped(counts, ()), a.dtype.itemsize, a.size)
+        return _repeated(a, axis, count, each=True)
     counts = broadcast_into(counts, (a.shape[axis],))
     if (fixed := known(counts)) is not None:
         return taken(a, literal(np.repeat(np.arange(fixed.size), fixed)), axis)
     fail_where(counts < 0, Failure(ValueError, "repeats may not contain negative values."))
+    rest = product(size for k, size in enumerate(a.shape) if k != axis)
+    require_allocatable([total(cast(counts, np.float64)), rest], a.dtype.itemsize)
     # Mark where each run ends: a position's source is the number of runs that have ended by then.
     marks, ends = filled((as_extent(total(counts)) + 1,), 0, np.int64), cumsum(counts)
     ones = filled(ends.shape, 1, np.int64)
@@ -67,7 +71,7 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
 
 @implements(np.resize)
 def resize(a: Value, new_shape: Any) -> Value:
-    shape, flat = as_shape(new_shape), ravel(a)
+    shape, flat = allocated_shape(new_shape, a.dtype.itemsize), ravel(a)
     size = product(shape)
     if flat.size == 1:
         return broadcast_into(reshaped(flat, ()), shape)

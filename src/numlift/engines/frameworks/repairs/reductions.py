@@ -22,6 +22,8 @@ from numlift.ops.primitives.shorthand import branch, permute, section, spread, t
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
+# A framework multiplies so few factors one after another.
+_LONGEST_SEQUENTIAL = 3
 _WITH_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
     np.fmax: (np.maximum, -np.inf),
     np.fmin: (np.minimum, np.inf),
@@ -30,6 +32,19 @@ _WITH_NAN: dict[np.ufunc, tuple[np.ufunc, float]] = {
 
 def combines(*functions: np.ufunc | None) -> Any:
     return lambda equation: equation.params["combine"] in functions
+
+
+def in_any_order(*functions: np.ufunc) -> Any:
+    """Like ``combines``, but not for a long floating product, whose parts may leave the range."""
+
+    def holds(equation: Equation) -> bool:
+        (x,), combine = equation.operands, equation.params["combine"]
+        is_product = combine is np.multiply and x.type.dtype.kind in "fc" and not equation.relaxed
+        count = product(x.type.shape[axis] for axis in equation.params["axes"])
+        is_short = isinstance(count, int) and count <= _LONGEST_SEQUENTIAL
+        return combine in functions and (is_short or not is_product)
+
+    return holds
 
 
 @REPAIRS.rule(p.reduce, p.accumulate, dtypes=BOOL + INTEGERS + FLOATS, when=combines(*_WITH_NAN))

@@ -63,7 +63,8 @@ def is_fusible(equation: Equation) -> bool:
     if isinstance(primitive, primitives.Pointwise):
         return True
     if primitive is primitives.scatter:
-        return equation.params["combine"] in primitives.reduction.REDUCERS
+        combine, kind = equation.params["combine"], equation.results[0].type.dtype.kind
+        return combine in primitives.reduction.REDUCERS and (combine, kind) != (np.multiply, "f")
     return has_formula(primitive) or primitive is primitives.fail_if
 
 

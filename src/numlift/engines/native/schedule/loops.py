@@ -39,7 +39,7 @@ class Loop:
         self.parent = parent
         self.axis = axis
         self.in_order = in_order
-        """A running total: neither vectorised nor threaded."""
+        """A running total or a product: neither vectorised nor threaded."""
         self.path: tuple[Loop, ...] = (*parent.path, self) if parent else (self,)
         self.axes: tuple[Axis, ...] = (*parent.axes, axis) if parent and axis else ()
         self.body: list[Statement] = []

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import Axis, Node
 
@@ -32,6 +34,13 @@ def span(node: Node) -> frozenset[Axis]:
     return node.axes
 
 
+def _keeps_order(node: Node) -> bool:
+    """A floating product does, since a part of it can leave the range that the whole stays in."""
+    if node.op == "reduce":
+        return node.data.combine is np.multiply and node.dtype.kind == "f" and not node.relaxed
+    return node.op == "scan"
+
+
 class Tasks:
     def __init__(
         self,
@@ -52,7 +61,7 @@ class Tasks:
                 source = node.args[0]
                 waits = {**waits, source: waits[source].union(node.data)}
             if node in chosen:
-                scanned = node.data.over if node.op == "scan" else ()
+                scanned = node.data.over if _keeps_order(node) else ()
                 levels = (Level(axis, axis in scanned) for axis in self.ordered(span(node)))
                 self.levels[node], self.waits[node] = tuple(levels), waits
                 waits = {node: node.data.over if node.op == "reduce" else frozenset()}
