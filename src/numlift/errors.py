@@ -5,6 +5,7 @@ __all__ = [
     "EscapedTracerError",
     "FallbackError",
     "FallbackWarning",
+    "IntegerRangeError",
     "InvalidProgramError",
     "NumliftError",
     "RecompilationWarning",
@@ -22,6 +23,10 @@ class NumliftError(Exception):
 
 class UnsupportedError(NumliftError, NotImplementedError):
     """The function does something that numlift cannot do with NumPy's meaning."""
+
+
+class IntegerRangeError(UnsupportedError, OverflowError):
+    """A traced Python ``int`` needs more than the 64 bits that compiled code gives it."""
 
 
 class EscapedTracerError(NumliftError, RuntimeError):

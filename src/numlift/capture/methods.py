@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.arrays import creation, mutators, shaping
+from numlift.capture.arrays import creation, mutators, shaping, sharing  # noqa: F401
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.indexing import get_array_item, set_array_item
 from numlift.capture.arrays.inspection import Flags, blank, note_layout_use, unknown_layout
@@ -17,7 +17,7 @@ from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import tracing
 from numlift.capture.plain import call_plain, concrete, is_known, lift, lower, realised
-from numlift.capture.python import arithmetic
+from numlift.capture.python import arithmetic, summation  # noqa: F401
 from numlift.capture.python.integers import fixed_integer, is_integer
 from numlift.capture.python.maths import to_whole
 from numlift.capture.python.sequences import steps_of
@@ -126,6 +126,8 @@ class _AnyTracer:
 
     @property
     def real(self: Any) -> Any:
+        if self.__class__ is bool:
+            return +self
         return self if self.traced_type.dtype.kind != "c" else _part(self, np.real)
 
     @real.setter
@@ -138,7 +140,11 @@ class _AnyTracer:
             return _plain_attribute(self, "imag")
         if self.traced_type.dtype.kind == "c":
             return _part(self, np.imag)
-        return call_numpy(np.zeros_like, (self,), {}) if np.ndim(self) else blank(self).imag
+        if not isinstance(self, ArrayTracer):
+            return blank(self).imag
+        zeros = call_numpy(np.zeros_like, (self,), {})
+        zeros.is_writeable = False
+        return zeros
 
     @imag.setter
     def imag(self: Any, part: Any) -> None:
@@ -188,7 +194,7 @@ class _Number:
 class _PythonNumber:
     def conjugate(self: Any) -> Any:
         is_complex = self.__class__ is complex
-        return arithmetic.python_number(conjugated(self.read())) if is_complex else self
+        return arithmetic.python_number(conjugated(self.read())) if is_complex else self.real
 
     def __getattr__(self: Any, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__class__, name):

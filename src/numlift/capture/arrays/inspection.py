@@ -10,7 +10,7 @@ import numpy as np
 from numlift.capture.arrays.functions import call_pure
 from numlift.capture.callees.rules import stands_for
 from numlift.capture.context.scope import current_scope
-from numlift.capture.plain import call_plain, is_known, mapped
+from numlift.capture.plain import mapped
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
 from numlift.ir import Dim
@@ -58,24 +58,6 @@ def _size(a: Any, axis: Any = None) -> Any:
     if isinstance(a, Tracer) and axis is None:
         return from_size(a.traced_type.size)
     return call_pure(np.size, (a, axis), {})
-
-
-def _sharing(function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
-    if is_known((a, b)):
-        return call_plain(function, (a, b, *args), options)
-    if not (isinstance(a, ArrayTracer) and isinstance(b, ArrayTracer)):
-        return False
-    one, two = a.buffer, b.buffer
-    may_share = one is two or two in (one.rivals or ()) or (one.is_argument and two.is_argument)
-    if not may_share:
-        return False
-    if one is two and not (a.route and b.route):
-        return bool(a.size and b.size)
-    raise refusal("whether two traced arrays share memory is not known", "Copy one of them")
-
-
-for _function in (np.shares_memory, np.may_share_memory):
-    stands_for(_function, differentiable=False)(functools.partial(_sharing, _function))
 
 
 class Flags:

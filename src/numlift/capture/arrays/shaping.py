@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from numlift import ops
 from numlift.capture.arrays.creation import array, asarray
@@ -21,6 +21,7 @@ from numlift.capture.context.scope import tracing
 from numlift.capture.memory import layouts
 from numlift.capture.memory.views import Rearranged, Reshape, Span, Window
 from numlift.capture.plain import call_plain, concrete, is_known, lower, new_array
+from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.ir import Shape
 from numlift.ir.sizes import product, proves_at_least
@@ -174,10 +175,22 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     if not tracing() or not all(isinstance(a, ArrayTracer) for a in arrays):
         return call_plain(np.broadcast_arrays, args, {"subok": subok})
     shape = broadcast_shapes(*(a.traced_type.shape for a in arrays))
+    stretch = functools.partial(np.broadcast_to, shape=shape)
     return tuple(
-        a if a.traced_type.shape == shape else _rearranged(np.broadcast_to, a, shape)
+        a if a.traced_type.shape == shape else a.derive(_Stretched(stretch, shape), None)
         for a in arrays
     )
+
+
+class _Stretched(Rearranged):
+    """A broadcast view that NumPy lets be written, though its elements overlap each other."""
+
+    def write(self, source: Value, update: Value) -> Value:
+        raise refusal("an array that broadcasting has stretched is written", "Write to a copy")
+
+    def of_array(self, array: Any) -> Any:
+        view = self.function(array)
+        return as_strided(array, view.shape, view.strides)
 
 
 @stands_for(np.diag)

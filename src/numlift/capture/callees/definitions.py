@@ -8,6 +8,7 @@ from typing import Any
 
 from numlift.capture import hooks
 from numlift.capture.state.libraries import module_of
+from numlift.capture.state.recording import suspended
 
 
 def class_decorator(decorator: Any) -> Callable[[type], Any]:
@@ -16,7 +17,7 @@ def class_decorator(decorator: Any) -> Callable[[type], Any]:
         return hooks.callee(decorator)
 
     def decorate(cls: type) -> Any:
-        with hooks.suspended():
+        with suspended():
             return decorator(cls)
 
     return decorate

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,27 +13,30 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays.functions import call_lacking
 from numlift.capture.context.guards import prefers_guard, raise_if, specialise
+from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import as_dim, concrete, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer, from_size
-from numlift.errors import UndecidableSizeError, UnsupportedError
+from numlift.errors import IntegerRangeError, UndecidableSizeError, UnsupportedError
 from numlift.ir import Dim
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.emit import uniform
+from numlift.ops.primitives.rounded_once import EXACT_INTEGERS, integer_quotient
 from numlift.ops.refusals import explain
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
+from numlift.ops.value import Value, call
 
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 _SHIFTS = (operator.lshift, operator.rshift)
-_DIVISIONS = {
-    operator.truediv: "division by zero",
-    operator.floordiv: "division or modulo by zero",
-    operator.mod: "modulo by zero",
-}
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _SMALL_STEP = 256
 _SMALLEST, _LARGEST = -(2**63), 2**63 - 1
+_LARGEST_FLOAT = sys.float_info.max
+_TOO_LARGE = (
+    "a traced Python integer grew beyond 64 bits",
+    "Use floats, or NumPy's integers if it should wrap round",
+)
 
 
 def is_python_number(x: Any) -> bool:
@@ -101,15 +106,19 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
         return operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError.
     if classes == {bool} and operation in _BITWISE:
         dtype = bool
-    is_huge = any(type(x) is int and not _SMALLEST <= x <= _LARGEST for x in operands)
-    if is_huge and float not in classes and operation not in _COMPARISONS:
+    may_round = not all(map(_converts_exactly, operands))
+    needs_care = may_round and operation in _COMPARISONS
+    if needs_care and (outcome := _compare_exactly(operation, *operands)) is not None:
+        return outcome
+    if float not in classes and any(map(_is_huge, operands)):
         raise refusal("a Python integer beyond 64 bits meets a traced one", "Use np.uint64")
-    if operation is operator.truediv or is_huge:
+    if operation in _DIVISIONS:
+        _check_divisor(operation, *operands)
+    if operation is operator.truediv and float not in classes:
+        if may_round and not _is_power_of_two(operands[1]):
+            return python_number(integer_quotient(*(_as(x, np.int64) for x in operands)))
         dtype = np.float64
     values = [_as(x, dtype) for x in operands]
-    if operation in _DIVISIONS:
-        prefix = "float " if float in classes else ""
-        raise_if(values[1] == 0, ZeroDivisionError, prefix + _DIVISIONS[operation])
     if operation is operator.pow:
         return python_number(_power(*values))
     if operation in _SHIFTS:
@@ -119,12 +128,62 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     if dtype is np.int64 and _is_counting(operation, operands) and type(number) is PythonTracer:
         number.is_counter = True
     elif dtype is np.int64 and operation in _OVERFLOWS:
-        _refuse_overflow(_OVERFLOWS[operation](result, *values))
+        refuse_overflow(_OVERFLOWS[operation](result, *values))
     return with_offset(number, operation, *operands) if len(operands) == 2 else number
 
 
 def is_counter(x: Any) -> bool:
-    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**53
+    """Whether it is an integer that is too small to overflow, or to be rounded as a float."""
+    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**52
+
+
+def _is_huge(x: Any) -> bool:
+    return type(x) is int and not _SMALLEST <= x <= _LARGEST
+
+
+def _is_power_of_two(x: Any) -> bool:
+    return type(x) is int and x.bit_count() == 1
+
+
+def _converts_exactly(x: Any) -> bool:
+    """Whether float64 is sure to hold the number."""
+    return x.__class__ is not int or is_counter(x)
+
+
+def _compare_exactly(operation: Callable[..., Any], a: Any, b: Any) -> Any:
+    """A comparison with a large integer, or None if converting both to one dtype is exact."""
+    whole, other = (b, a) if a.__class__ is not int or _is_huge(b) else (a, b)
+
+    def compare(first: Any, second: Any) -> Any:
+        return operation(first, second) if whole is a else operation(second, first)
+
+    if other.__class__ is not float:
+        return compare(whole, 0) if _is_huge(whole) else None
+    if type(other) is float and not EXACT_INTEGERS <= abs(other) < np.inf:
+        return None  # Rounding takes no integer across it.
+    x = _as(other, np.float64)
+    if type(whole) is int:
+        bound = float(max(-_LARGEST_FLOAT, min(whole, _LARGEST_FLOAT)))
+        return python_number(select(x == bound, compare(whole, bound), compare(bound, x)))
+    nearest, is_beyond = _as(whole, np.float64), x >= 2.0**63
+    truncated = ops.cast(select((x == nearest) & ~is_beyond, x, 0.0), np.int64)
+    at_tie = select(is_beyond, compare(0, 1), compare(_as(whole, np.int64), truncated))
+    return python_number(select(x == nearest, at_tie, compare(nearest, x)))
+
+
+def _check_divisor(operation: Callable[..., Any], dividend: Any, divisor: Any) -> None:
+    if (size := as_dim(divisor)) is None or not proves_at_least(size, 1):
+        is_zero = divisor.read() == 0 if isinstance(divisor, Tracer) else divisor == 0
+        _raise_like(is_zero, operation, dividend.__class__(1), divisor.__class__(0))
+
+
+def _raise_like(failed: Any, operation: Callable[..., Any], *samples: Any) -> None:
+    """Raise the error that this Python gives for ``operation(*samples)``, in its own words."""
+    try:
+        operation(*samples)
+    except ArithmeticError as error:
+        kind, arguments = type(error), error.args
+    raise_if(failed, kind, *arguments)
 
 
 def _is_counting(operation: Any, operands: Any) -> bool:
@@ -139,11 +198,14 @@ def _on_complex(operation: Callable[..., Any], operands: tuple[Any, ...]) -> Any
     operation(*(x.__class__(1) for x in operands))  # Raises Python's TypeError, if it has one.
     values = [_as(x, np.complex128) for x in operands]
     if operation is operator.truediv:
-        raise_if(values[1] == 0, ZeroDivisionError, "complex division by zero")
+        _check_divisor(operation, *operands)
     if operation is operator.pow:
         base, exponent = values
         is_pole = (base == 0) & ((exponent.real < 0) | (exponent.imag != 0))
-        raise_if(is_pole, ZeroDivisionError, "0.0 to a negative or complex power")
+        _raise_like(is_pole, operation, 0j, -1)
+        result = base**exponent
+        is_infinite = np.isinf(result.real) | np.isinf(result.imag)
+        raise_if(is_infinite, OverflowError, "complex exponentiation")
     return python_number(operation(*values))
 
 
@@ -181,12 +243,9 @@ _OVERFLOWS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _refuse_overflow(failed: Any) -> None:
-    message = explain(
-        "a traced Python integer grew beyond 64 bits",
-        "Use floats, or NumPy's integers if it should wrap round",
-    )
-    raise_if(failed, OverflowError, message)
+def refuse_overflow(failed: Any) -> None:
+    """Python's integers have no limit, so no handler may take this for one of its errors."""
+    raise_if(failed, OverflowError, explain(*_TOO_LARGE))
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -199,12 +258,11 @@ def _power(base: Value, exponent: Value) -> Value:
         elif specialise(exponent < 0, "a power"):
             return _power(ops.cast(base, np.float64), ops.cast(exponent, np.float64))
         estimate = ops.cast(base, np.float64) ** ops.cast(exponent, np.float64)
-        _refuse_overflow(abs(estimate) >= 2.0**63)
+        refuse_overflow(abs(estimate) >= 2.0**63)
         return base**exponent
     fixed = uniform(exponent)
     if fixed is None or fixed < 0:
-        message = "0.0 cannot be raised to a negative power"
-        raise_if((base == 0) & (exponent < 0) & (exponent > -np.inf), ZeroDivisionError, message)
+        _raise_like((base == 0) & (exponent < 0) & (exponent > -np.inf), operator.pow, 0.0, -1)
     result = real_power(base, exponent)
     if fixed is None or fixed % 1:
         message = explain(
@@ -227,7 +285,32 @@ def to_int(x: Any) -> Any:
     """``int(x)`` of a traced scalar."""
     if (size := as_dim(x)) is not None:
         return from_size(size)
-    return python_number(ops.cast(Value(to_value(x).atom, weak=True), np.int64))
+    value = Value(to_value(x).atom)
+    if value.dtype.kind == "c":
+        value = ops.cast(to_value(x), np.float64)
+    if value.dtype.kind == "f":
+        raise_if(value != value, ValueError, "cannot convert float NaN to integer")
+        wide = ops.cast(value, np.float64)
+        is_infinite = call(np.isinf, wide)
+        if current_scope().session.handlers:  # A handler sees a check as one class of error.
+            _raise_like(is_infinite, int, np.inf)
+        error = functools.partial(_out_of_range, explain(*_TOO_LARGE))
+        outside = (wide < float(_SMALLEST)) | (wide >= 2.0**63)
+        ops.fail_where(outside, error, ops.cast(is_infinite, np.int64))
+    elif value.dtype == np.uint64:
+        refuse_overflow(value > _LARGEST)
+    result = python_number(value, np.int64)
+    if type(result) is PythonTracer:
+        result.is_counter = is_counter(x) or (
+            value.dtype.kind in "biu" and value.dtype.itemsize < 8
+        )
+    return result
+
+
+def _out_of_range(message: str, is_infinite: int) -> OverflowError:
+    if is_infinite:
+        return OverflowError("cannot convert float infinity to integer")
+    return IntegerRangeError(message)
 
 
 def rounded(x: Any, digits: Any = None) -> Any:

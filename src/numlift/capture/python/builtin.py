@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,8 +16,9 @@ from numlift.capture.context.guards import raise_if, settle_size_test
 from numlift.capture.control.forms import scalar_slot
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.jumps import BREAK, Ending, jump
-from numlift.capture.plain import as_dim, concrete, is_collected, is_known, lift, stacked, to_value
+from numlift.capture.plain import as_dim, concrete, is_known, lift, to_value
 from numlift.capture.python.arithmetic import python_number, to_int
+from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.maths import to_float
 from numlift.capture.python.sequences import Range, length
 from numlift.capture.python.truth import truth
@@ -90,15 +90,11 @@ def _fold(generator: Any, combine: Any, total: Any) -> Any:
     return total
 
 
-@stands_for(sum)
-def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if is_generated(iterable):
-        return _fold(iterable, operator.add, start)
-    if is_collected(iterable) and len({item.__class__ for item in iterable}) == 1:
-        iterable = lift(stacked(iterable))
-    if not _is_traced_array(iterable) or iterable.traced_type.shape[0] == 0:
+@stands_for(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None or not all(x.__class__ in (bool, int) for x in (base, exp, mod)):
         return NOT_MINE
-    return start + np.add.reduce(iterable, 0, np.result_type(start, iterable))
+    return pow(*(fixed_integer(x, "a modular power") for x in (base, exp, mod)))
 
 
 def _any_or_all(reduction: Any, iterable: Any, /) -> Any:

@@ -15,13 +15,15 @@ from numlift.capture.arrays.inspection import blank
 from numlift.capture.callees.rules import RULES
 from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
-from numlift.capture.python.arithmetic import python_number, real_power, to_int
+from numlift.capture.python.arithmetic import python_number, real_power, refuse_overflow, to_int
+from numlift.capture.python.integers import integer
+from numlift.ops.primitives.rounded_once import fused_multiply_add
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
 _SAME_NAME = """
     sqrt cbrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh fabs copysign fmod
-    degrees radians isnan isinf isfinite nextafter
+    degrees radians isnan isinf isfinite
 """
 _UFUNCS = {name: name for name in _SAME_NAME.split()} | {"pow": "power", "atan2": "arctan2"}
 _UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
@@ -83,8 +85,14 @@ def _apply(name: str, *args: Any) -> Any:
 
 
 def to_whole(ufunc: np.ufunc, x: Any) -> Any:
-    is_float = to_value(x).dtype.kind == "f"
+    """``math.floor``, ``ceil`` or ``trunc``. A NumPy integer goes through a float."""
+    is_float = x.__class__ is float or (x.__class__ not in (bool, int) and not _is_narrow(x))
     return to_int(python_number(call(ufunc, to_float(x))) if is_float else x)
+
+
+def _is_narrow(x: Any) -> bool:
+    dtype = to_value(x).dtype
+    return dtype.kind in "biu" and dtype.itemsize < 8
 
 
 def _hypot(*coordinates: Any) -> Any:
@@ -98,6 +106,86 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     gap = abs(y - x)
     is_near = (gap <= abs(relative * y)) | (gap <= abs(relative * x)) | (gap <= absolute)
     return python_number((x == y) | (is_near & ~np.isinf(x) & ~np.isinf(y)))
+
+
+def _fma(x: Any, y: Any, z: Any, /) -> Any:
+    a, b, c = map(to_float, (x, y, z))
+    result = fused_multiply_add(a, b, c)
+    is_invalid = (result != result) & (a == a) & (b == b) & (c == c)
+    raise_if(is_invalid, ValueError, "invalid operation in fma")
+    overflows = np.isinf(result) & np.isfinite(a) & np.isfinite(b) & np.isfinite(c)
+    raise_if(overflows, OverflowError, "overflow in fma")
+    return python_number(result)
+
+
+def _nextafter(x: Any, y: Any, /, **options: Any) -> Any:
+    if options:
+        return call_lacking(math.nextafter, (x, y), options)
+    return python_number(call(np.nextafter, to_float(x), to_float(y)))
+
+
+def _ulp(x: Any, /) -> Any:
+    size = abs(to_float(x))
+    above = call(np.nextafter, size, np.inf)
+    gap = select(np.isinf(above), size - call(np.nextafter, size, 0.0), above - size)
+    return python_number(gap)
+
+
+def _frexp(x: Any, /) -> tuple[Any, Any]:
+    mantissa, exponent = np.frexp(to_float(x))
+    return python_number(mantissa), to_int(exponent)
+
+
+def _ldexp(x: Any, exponent: Any, /) -> Any:
+    if not isinstance(exponent, int):
+        raise TypeError("Expected an int as second argument to ldexp.")
+    value, places = to_float(x), np.clip(_whole(exponent), -(2**15), 2**15)
+    result = call(np.ldexp, value, ops.as_array(places, np.int32))
+    raise_if(np.isinf(result) & np.isfinite(value), OverflowError, "math range error")
+    return python_number(result)
+
+
+def _remainder(x: Any, y: Any, /) -> Any:
+    """What is left after the nearest multiple of ``y``, or at a tie the even one."""
+    a, b = to_float(x), to_float(y)
+    raise_if(_OUTSIDE_DOMAIN["fmod"](a, b), ValueError, "math domain error")
+    rest = call(np.fmod, abs(a), abs(b))
+    other = abs(b) - rest
+    at_tie = rest - 2.0 * call(np.fmod, 0.5 * (abs(a) - rest), abs(b))
+    size = select(rest < other, rest, select(rest > other, -other, at_tie))
+    return python_number(call(np.copysign, 1.0, a) * size)
+
+
+def _whole(x: Any) -> Value:
+    refuse_overflow(type(x) is int and not -(2**63) <= x < 2**63)
+    return ops.as_array(integer(x), np.int64)
+
+
+def _isqrt(n: Any, /) -> Any:
+    value = _whole(n)
+    raise_if(value < 0, ValueError, "isqrt() argument must be nonnegative")
+    root = ops.cast(call(np.sqrt, ops.cast(value, np.float64)), np.int64)
+    return python_number(select(root * root > value, root - 1, root))
+
+
+def _gcd(*integers: Any) -> Any:
+    result = functools.reduce(functools.partial(call, np.gcd), map(_whole, integers), _whole(0))
+    refuse_overflow(result < 0)
+    return python_number(result)
+
+
+def _lcm(*integers: Any) -> Any:
+    result = 1
+    for each in (python_number(_whole(x)) for x in integers):
+        divisor = python_number(call(np.maximum, _whole(RULES[math.gcd](result, each)), 1))
+        result = abs(result // divisor * each)
+    return result
+
+
+def _of_iterables(function: Callable[..., Any], *iterables: Any) -> Any:
+    """A sum in extended precision, which is left to Python."""
+    lists = [x if isinstance(x, np.ndarray) else list(x) for x in iterables]
+    return call_lacking(function, lists, {})
 
 
 def _register(function: Callable[..., Any], rule: Callable[..., Any]) -> None:
@@ -115,5 +203,11 @@ for _name in ("floor", "ceil", "trunc"):
     _register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
 _register(math.hypot, _hypot)
 _register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
-_register(math.fsum, lambda terms: call_lacking(math.fsum, (terms,), {}))
 _register(math.isclose, _isclose)
+_register(math.modf, lambda x: tuple(map(python_number, np.modf(to_float(x)))))
+for _rule in (_fma, _nextafter, _ulp, _frexp, _ldexp, _remainder, _isqrt, _gcd, _lcm):
+    if _function := getattr(math, _rule.__name__[1:], None):
+        _register(_function, _rule)
+for _name in ("fsum", "sumprod"):
+    if _function := getattr(math, _name, None):
+        RULES[_function] = functools.partial(_of_iterables, _function)
