@@ -29,7 +29,7 @@ from numlift.capture.tracer import Kind, as_kind, from_value, kind_of
 from numlift.ir import Atom, Dim, Equation
 from numlift.ops import signalling
 from numlift.ops.emit import Failure, uniform
-from numlift.ops.error_settings import ErrorSettings
+from numlift.ops.error_settings import WARNINGS, ErrorSettings
 from numlift.ops.libraries import is_foreign, is_scipys
 from numlift.ops.primitives.rerun import CODES_PER_ERROR, RerunFailure, rerun
 from numlift.ops.primitives.shorthand import branch
@@ -225,6 +225,8 @@ def checks() -> Checks | None:
     """The checks that the current operation needs, or None, as under default settings."""
     if active_scope() is None or (settings := ErrorSettings.current()).is_silent:
         return None
+    if (state := active.recording) and state.warning_filters != WARNINGS.filters:
+        state.sets_filters = True
     frame: FrameType | None = sys._getframe(1)
     is_called = False  # Whether it is the very function that a transform was given.
     while frame is not None and is_internal_frame(frame):
