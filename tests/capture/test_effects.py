@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import io
 import logging
-import queue
 import random
 import time
 import types
@@ -282,13 +281,6 @@ def test_a_write_that_differs_by_lane_is_refused_with_its_line():
     assert history == []
 
 
-def test_an_iterator_that_outlives_the_call_is_refused():
-    numbers = iter([1.0, 2.0])
-    with pytest.raises(UnsupportedError, match="list_iterator"):
-        nl.jit(lambda x: x * next(numbers))(X)
-    assert next(numbers) == 1.0
-
-
 def shuffled(x, rng):
     y = x.copy()
     rng.shuffle(y)
@@ -377,13 +369,6 @@ def test_warnings_at_each_call_unless_the_function_ignores_them():
                 function(x)
         seen.append([(str(w.message), w.category, w.filename, w.lineno) for w in caught])
     assert seen[0] == seen[1]
-
-
-def test_an_object_that_cannot_be_followed_is_refused():
-    results = queue.Queue()
-    with pytest.raises(UnsupportedError, match=r"results\.put"):
-        nl.jit(lambda x: results.put(1))(X)
-    assert results.empty()
 
 
 def test_changing_a_container_passed_through_a_transform_is_refused():

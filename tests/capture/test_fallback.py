@@ -16,7 +16,7 @@ from ops.harness import assert_same
 
 import numlift as nl
 from numlift.capture.fallback import fall_back
-from numlift.errors import FallbackError, FallbackWarning, NumliftError, UnsupportedError
+from numlift.errors import FallbackError, FallbackWarning, UnsupportedError
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 6))
@@ -184,14 +184,17 @@ def test_an_error_is_the_function_s_own():
                 compiled(x)
 
 
-def test_what_cannot_fall_back_is_refused(tmp_path):
-    file = str(tmp_path / "x.npy")
+def test_what_has_no_fallback_of_its_own_runs_in_python(tmp_path):
+    def saved(x):
+        np.save(tmp_path / "x.npy", x)
+        return np.load(tmp_path / "x.npy")
+
     for function in (
-        lambda x: np.save(file, x),
+        saved,
         lambda x: np.array2string(x),
-        lambda x: scipy.cluster.vq.kmeans(x, 2),
-        lambda x: scipy.integrate.quad(np.cos, 0, x[0], args=(object(),)),
+        lambda x: scipy.cluster.vq.kmeans(x, 1)[0],
+        lambda x: scipy.integrate.quad(lambda t, _: np.cos(t), 0, x[0], args=(object(),))[0],
     ):
-        with pytest.raises(NumliftError, match=r"test_fallback\.py"):
-            nl.jit(function, fallback="allow")(X)
-    assert not list(tmp_path.iterdir())
+        compiled = nl.jit(function, fallback="allow")
+        for x in (X, X + 1):
+            np.testing.assert_equal(compiled(x), function(x))

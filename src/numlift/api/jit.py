@@ -33,6 +33,7 @@ from numlift.capture.signals import (
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call
+from numlift.capture.state.locks import release
 from numlift.capture.state.paths import Path
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
@@ -124,8 +125,6 @@ class Compiled(Wrapper):
         try:
             return self._run(args, kwargs, call, failed)
         except EffectsConflict as conflict:
-            if not call.can_start_again:
-                raise
             self._report(conflict.why, conflict.source)
             reason = None
         except (NumliftError, MemoryError):
@@ -134,6 +133,8 @@ class Compiled(Wrapper):
             if not call.is_cut_short or is_interrupt(error):
                 raise
             reason = f"it raised {error!r}, which plain Python does not"
+        finally:
+            release(call.locks)
         # Nothing is written yet, so Python can get as far as the error, and raise it itself.
         if call.can_start_again:
             result = self.function(*args, **kwargs)
@@ -183,6 +184,7 @@ class Compiled(Wrapper):
         tried: tuple[Variant, ...],
         guards: bool,
     ) -> Any:
+        release(call.locks)  # A thread that is capturing may be waiting for one.
         with self._lock:  # Another thread may have compiled it while this one waited.
             new = (variant for variant in self._variants if variant not in tried)
             found = next(((v, bound) for v in new if (bound := v.bind(args, kwargs))), None)
@@ -205,7 +207,11 @@ class Compiled(Wrapper):
         """The latest used form whose guards on Python state hold, or a new one. Nothing is run."""
         with self._lock, self._policy.applied():
             found = ((v, bound) for v in self._variants if (bound := v.bind(args, kwargs)))
-            return next(found, None) or self._compile(args, kwargs, Call(), guards=True)
+            call = Call((args, kwargs))
+            try:
+                return next(found, None) or self._compile(args, kwargs, call, guards=True)
+            finally:
+                release(call.locks)
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, guards: bool
@@ -226,7 +232,9 @@ class Compiled(Wrapper):
         try:
             compiled = self._compile_for({}, args, kwargs, call, guards)
         except EffectsConflict as conflict:
-            if guards:  # With both sides of each branch, there may be no guard left.
+            if (
+                guards and conflict.is_of_guard
+            ):  # With both sides of each branch, there may be no guard left.
                 return self._compile(args, kwargs, call, guards=False)
             code = Code(on_failure="False")
             code.check(conflict.guards)

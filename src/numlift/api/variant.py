@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.calls import Bound, Capture
-from numlift.capture.signals import GuardFailed, is_interrupt
+from numlift.capture.signals import GuardFailed, SizeMissed, is_interrupt
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
-from numlift.capture.state.outcome import View
+from numlift.capture.state.locks import holding
+from numlift.capture.state.outcome import Shared, View
 from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
@@ -69,12 +70,24 @@ class Variant(Binder):
         self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
 
     def run(self, bound: Bound, call: Call) -> Any:
-        return self.execution.run(self.executable, bound, call)
+        locks = [bound.references[position] for position in self.capture.locks]
+        if not locks or call.locks:  # This call's capture has taken them.
+            return self.execution.run(self.executable, bound, call)
+        with holding(locks):
+            # Other threads may have changed what the guards saw.
+            if (current := self.bind(*call.arguments)) is None:
+                raise SizeMissed(None)
+            return self.execution.run(self.executable, current, call)
 
     def shortcut(self, bound: Bound, dispatch: Dispatch) -> Callable[..., Any] | None:
         """A function that makes the whole of a call like this one, or else calls ``dispatch``."""
         capture = self.capture
-        if capture.layout is not None or capture.calls_host or self.execution.has_stores:
+        if (
+            capture.layout is not None
+            or capture.calls_host
+            or capture.locks
+            or self.execution.has_stores
+        ):
             return None
         if (entry := self.executable.entry_for(*bound.leaves)) is None:
             return None
@@ -88,7 +101,7 @@ class Variant(Binder):
         code = Code(on_failure="dispatch(args, kwargs, None)")
         code.namespace["dispatch"] = dispatch
         code.check(self._guards)
-        if outcome.writes.parts:
+        if outcome.writes.parts or any(type(slot) is Shared for slot in outcome.slots):
             references = code.fetch_all(capture.references)
             result = f"{code.constant(outcome.deliver)}(outputs, ({references}))"
         else:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import re
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -28,17 +30,23 @@ from numlift.capture.signals import (
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.barriers import Barrier
-from numlift.capture.state.checks import errstate_guard, guard_types
+from numlift.capture.state.checks import errstate_guard, guard_types, special_errstate_guards
 from numlift.capture.state.host import Call, running_call
+from numlift.capture.state.locks import check_released, release
 from numlift.capture.state.paths import Guard, Path, held
 from numlift.capture.state.python_calls import emit_raise
 from numlift.capture.state.recording import History, Recording, Source, recording
 from numlift.capture.state.safepoints import Safepoint, Safepoints
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
-from numlift.errors import NumliftError
-from numlift.ir import Program, Shape
+from numlift.errors import NumliftError, TracerLeakError, UnsupportedError
+from numlift.ir import Program, Shape, SourceLine, user_line
+from numlift.ir.source import is_own_file
 from numlift.ops.primitives import host_call
+from numlift.ops.refusals import explain
+
+# The classes that captured code holds in place of others, as an error would name them.
+_OURS = re.compile(r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|Range|Collector|Flat|Flags)'")
 
 
 class Bound(NamedTuple):
@@ -71,6 +79,7 @@ class Capture:
     barriers: tuple[Barrier, ...]
     has_unrecorded_writes: bool
     has_cleanup: bool
+    locks: tuple[int, ...]  # The references to hold during each call.
 
     @property
     def needs_order(self) -> bool:
@@ -118,7 +127,10 @@ def capture_call(
     ``shapes`` gives the inputs open extents. It lists the arguments' leaves first, in order.
     Unless it ``marks_effects``, the caller must refuse a capture that has written to an array.
     """
-    inputs = list(map(Input.of, arguments.leaves()))
+    try:
+        inputs = list(map(Input.of, arguments.leaves()))
+    except RecursionError as error:
+        raise _as_refusal(error) from None
     if shapes:
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.Outcome] = []
@@ -126,7 +138,7 @@ def capture_call(
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
-        scope.relaxed = relaxed
+        scope.relaxed, call.is_cut_short = relaxed, False
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not eager:
@@ -135,11 +147,15 @@ def capture_call(
         try:
             result = _call(state, function, arguments, tracers)
         except Exception as error:
-            if not eager and _defers(state) and call.can_start_again:
-                raise Abort(error) from None  # So that no effect is run: plain Python will do it.
+            # Plain Python is to show whether the error is the function's own, so no effect is run.
+            if not eager and call.can_start_again:
+                call.is_cut_short = True
+                raise Abort(error) from None
             raise
         finally:
-            call.is_cut_short = _defers(state)
+            call.is_cut_short |= _defers(state)
+        check_released(state)
+        state.require_distinct()
         for barrier in state.barriers:
             barrier.finish(state)
         plan, outputs = outcome.plan(state, result)
@@ -164,10 +180,14 @@ def capture_call(
                 is_final = is_interrupt(error) or call.host_has_raised or call.changes_made
                 if isinstance(error, EffectsConflict):
                     error.guards = tuple(state.guards.values())
-                elif state.traced_by_choice and not (shapes or is_final):
+                elif isinstance(error, RecursionError) and not is_final:
+                    raise _as_refusal(error) from None
+                elif state.traced_by_choice and history.may_trace and not (shapes or is_final):
                     history.may_trace, first_error = False, error
                     continue
                 history.may_trace |= first_error is not None
+                if eager and not isinstance(error, NumliftError) and _OURS.search(str(error)):
+                    raise _as_refusal(error) from error
                 raise
         defers, call.is_cut_short = call.is_cut_short, False
         if _learn_written(state, traced) or not history.spelled.isdisjoint(state.traced_numbers):
@@ -178,6 +198,20 @@ def capture_call(
             raise SizeNeeded(traced.program.free_symbols)
         else:
             overlapping += found
+
+
+def _as_refusal(error: Exception) -> NumliftError:
+    """For an error that only capture has met, at the deepest line of the user's."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(x.f_code, line) for x, line in frames if not is_own_file(x.f_code.co_filename)]
+    source = (
+        SourceLine(own[-1][0].co_filename, own[-1][1], own[-1][0].co_name) if own else user_line()
+    )
+    if isinstance(error, RecursionError):
+        why = "the code recurses too deeply to capture, or its data holds itself"
+        return UnsupportedError(explain(why, "Write it as a loop over arrays", source))
+    why = f"the code cannot do this with a traced value ({error})"
+    return TracerLeakError(explain(why, "Write that step with NumPy functions", source))
 
 
 def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]) -> Any:
@@ -205,6 +239,9 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
         if any(np.may_share_memory(source.value, array) for array in written)
     }
     paths.update(*(barrier.constants for barrier in state.barriers))
+    if paths and paths <= state.history.written:
+        why = "an array outside the function is written whose dtype or class cannot be traced"
+        raise EffectsConflict(why, user_line())
     state.history.written |= paths
     return bool(paths)
 
@@ -217,6 +254,7 @@ def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
 def _finish(
     state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool, safepoints: Safepoints
 ) -> tuple[Capture, Bound]:
+    locks = tuple(map(state.refer, state.locks))
     references = list(map(Source, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
         references += [constant.source for constant in state.constants]
@@ -230,7 +268,11 @@ def _finish(
         raise SizeNeeded(traced.program.free_symbols)
     capture = Capture(
         traced.program,
-        (errstate_guard(), *state.guards.values()),
+        (
+            errstate_guard(state.sets_filters),
+            *special_errstate_guards(traced.program),
+            *state.guards.values(),
+        ),
         type_guards,
         tuple(source.path for source in state.inputs),
         tuple(source.path for source in references),
@@ -248,6 +290,7 @@ def _finish(
         tuple(state.barriers),
         state.scope.session.has_unrecorded_writes,
         state.scope.session.has_cleanup,
+        locks,
     )
     return capture, bound
 
@@ -284,15 +327,18 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
         raise Abort(_Replayed())
 
     call.is_cut_short = False
-    with recording(History(may_trace=False), {}) as state, call.attempt(state.referents, True):
-        inputs = list(map(Input.of, arguments.leaves()))
-        with contextlib.suppress(_Replayed):
-            trace(body, inputs, eager=True, marks_effects=True)
-    for real, final in stores:
-        bits = f"V{final.itemsize}"
-        np.copyto(real, final, where=np.array(real, final.dtype).view(bits) != final.view(bits))
-    plan, values, failure = ending
-    result = plan.deliver(values, state.referents, call)
+    try:
+        with recording(History(may_trace=False), {}) as state, call.attempt(state.referents, True):
+            inputs = list(map(Input.of, arguments.leaves()))
+            with contextlib.suppress(_Replayed):
+                trace(body, inputs, eager=True, marks_effects=True)
+        for real, final in stores:
+            bits = f"V{final.itemsize}"
+            np.copyto(real, final, where=np.array(real, final.dtype).view(bits) != final.view(bits))
+        plan, values, failure = ending
+        result = plan.deliver(values, state.referents, call)
+    finally:
+        release(call.locks)
     if failure is not None:
         raise failure
     return result

@@ -6,7 +6,7 @@ import functools
 import importlib.util
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,24 @@ import numpy as np
 from numlift.capture import pandas, trees
 from numlift.capture.arrays.indexing import get_item, set_item
 from numlift.capture.callees import cloning, foreign
+from numlift.capture.callees.watching import check_current
 from numlift.capture.control import choices, handlers
-from numlift.capture.plain import concrete
+from numlift.capture.plain import concrete, leaves
 from numlift.capture.python import texts
-from numlift.capture.signals import Abort, refusal
-from numlift.capture.state import attributes, containers
-from numlift.capture.state.exposure import expose, freeze, namespace_path
+from numlift.capture.signals import Abort, needs_python, refusal
+from numlift.capture.state import attributes, containers, locks
+from numlift.capture.state.exposure import (
+    READING_METHODS,
+    expose,
+    freeze,
+    is_opaque,
+    namespace_path,
+)
 from numlift.capture.state.journal import Slot
 from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
+from numlift.capture.state.repeats import repeat
 from numlift.capture.tracer import NumberTracer, Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
@@ -79,22 +87,75 @@ def use_all(value: Any) -> Any:
     return value if state is None else expose(state, use_in(state, value))
 
 
+def speller(value: Any, name: str) -> Callable[..., Any] | None:
+    """The clone of the method that ``str``, ``repr`` or ``format`` comes to, if it is rewritten."""
+    state, cls, order = active.recording, type(value), ("__format__", "__str__", "__repr__")
+    if state is None or not is_transparent(cls):
+        return None
+    found = next((each for each in order[order.index(name) :] if overrides(cls, each)), name)
+    if (method := attributes.special_method(state, cls, found)) is None:
+        return None
+    if found == "__format__":
+        return lambda spec="": method(value, spec)
+    return lambda spec="": object.__format__(value, spec) if spec else method(value)
+
+
+def formatted(value: Any) -> Any:
+    """``value``, for a field of an f-string."""
+    return _Formatted(value) if is_transparent(type(value)) else use_all(value)
+
+
+class _Formatted:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> Any:
+        return callee(format)(self._value, spec)
+
+    def __str__(self) -> Any:
+        return callee(str)(self._value)
+
+    def __repr__(self) -> Any:
+        return callee(repr)(self._value)
+
+
+def iterated(value: Any) -> Any:
+    """``value``, for Python to iterate over, through the clones of its special methods."""
+    state, cls = active.recording, type(value)
+    if state is None or not is_transparent(cls):
+        return use(value)
+    if (start := attributes.special_method(state, cls, "__iter__")) is None:
+        return use(value)
+    iterator = start(value)
+    advance = attributes.special_method(state, type(iterator), "__next__")
+    return iterator if advance is None else _items_of(functools.partial(advance, iterator))
+
+
+def _items_of(advance: Callable[[], Any]) -> Iterator[Any]:
+    while True:
+        try:
+            yield advance()
+        except StopIteration:
+            return
+
+
 def use_in(state: Recording, value: Any) -> Any:
     """``value``, for Python to iterate over, unpack or test."""
     cls = type(value := pandas.seen(value))
     if state.path_of(value) is None or issubclass(cls, Tracer | trees.Labelled):
         return value
     if hasattr(cls, "__next__") and not is_transparent(cls):
+        needs_python(f"it takes items from a {cls.__name__} that outlives the call")
         raise refusal(
             f"the code takes items from a {cls.__name__} that outlives the call",
             "Take them outside the transformed function, and pass them in",
         )
-    if is_transparent(cls) and any(hasattr(cls, name) for name in _IMPLICIT):
-        freeze(state, value)
+    if any(hasattr(cls, name) for name in READING_METHODS):
+        if is_transparent(cls):
+            freeze(state, value)
+        elif not issubclass(cls, (*CONTAINERS, np.ndarray, type)):
+            expose(state, value)
     return containers.use(state, value)
-
-
-_IMPLICIT = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
 
 
 def at(owner: Any) -> Any:
@@ -156,6 +217,8 @@ class _Access(tuple[Any, Any]):
             return method(owner, key)
         if containers.is_lasting(state, owner) and containers.is_plain_key(concrete(key)):
             return foreign.call(state, type(owner).__getitem__, owner, concrete(key))
+        if is_opaque(state, owner):
+            return foreign.call(state, owner.__getitem__, key)
         if isinstance(owner, dict):
             key = expose(state, key)
         elif state.path_of(owner) is not None and not isinstance(owner, CONTAINERS):
@@ -183,9 +246,12 @@ def _change_item(state: Recording, owner: Any, name: str, *arguments: Any) -> bo
         method(owner, *arguments)
     elif containers.is_lasting(state, owner) and hasattr(owner, name):
         foreign.call(state, getattr(type(owner), name), owner, *arguments)
+    elif is_opaque(state, owner):
+        foreign.call(state, getattr(owner, name), *arguments)
     elif state.path_of(owner) is None or isinstance(state.stand_in(owner), Tracer | tuple):
         return False
     else:
+        needs_python(f"it changes a {type(owner).__name__} that outlives the call")
         raise refusal(
             f"the code changes a {type(owner).__name__} that outlives the call",
             "Return the new values, and store them outside the transformed function",
@@ -220,18 +286,28 @@ def operate(name: str, *operands: Any) -> Any:
     if name in _REFLECTED:
         texts.check_unread(*operands)
     elif name == "mod" and type(operands[0]) is str and isinstance(operands[1], tuple | Tracer):
+        if any(is_transparent(type(x)) for x in leaves(operands[1])):
+            check_current(state, operands, "`%`")
         return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
         left = (operands := tuple(map(pandas.seen, operands)))[0]
+        is_identity = name in ("eq", "ne") and not any(
+            overrides(type(x), "__eq__") for x in operands
+        )
+        is_overloaded = any(is_transparent(type(x)) for x in operands)
+        if any(is_opaque(state, x) for x in operands) and not (is_identity or is_overloaded):
+            return repeat(state, plain, operands, {})
         if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
             if method := getattr(type(left), f"__{name}__", None):
                 return cloning.clone(method)(*operands)
-        elif any(is_transparent(type(x)) for x in operands):
+        elif is_overloaded:
             result = _overloaded(state, name, operands)
             if result is not NotImplemented:
                 return result
         if any(map(pandas.is_stand_in, operands)) and not _is_pythons(name, left):
             return pandas.operate(name, *operands)
+        if is_overloaded and not is_identity:
+            check_current(state, operands, "an operator")
         only_joins = name not in _REFLECTED and not any(isinstance(x, Tracer) for x in operands)
         read = containers.use if only_joins and isinstance(left, CONTAINERS) else expose
         operands = tuple(read(state, x) for x in operands)
@@ -300,9 +376,14 @@ def is_in(item: Any, collection: Any) -> Any:
 
 def context(manager: Any) -> Any:
     state = active.recording
-    if state is None or not is_transparent(type(manager)) or not hasattr(manager, "__exit__"):
+    if state is None or not hasattr(manager, "__exit__"):
         return manager
-    return _Context(manager)
+    is_lock = locks.is_lock(manager) and state.path_of(manager) is not None
+    if is_opaque(state, manager) and not is_lock:
+        needs_python(f"it enters a {type(manager).__name__} that outlives the call")
+    return (
+        _Context(manager) if is_transparent(type(manager)) or is_opaque(state, manager) else manager
+    )
 
 
 class _Context:

@@ -41,10 +41,8 @@ def callback(
     finish = functools.partial(_converted, name, structure, dtypes)
     call = function, args, kwargs
     is_print = function is _print_formatted
-    results = emit_python_call(
-        state, name, call, finish, types or None, runs=args if is_print else call
-    )
-    return structure.unflatten(results or ())
+    results = emit_python_call(state, name, call, finish, types, runs=args if is_print else call)
+    return structure.unflatten(results)
 
 
 def debug_print(template: str, /, *args: Any, **kwargs: Any) -> None:

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from numlift.errors import TracerLeakError, UndecidableSizeError, UnsupportedError
-from numlift.ir import Equation, SourceLine, Symbol, building
+from numlift.ir import Equation, SourceLine, Symbol, building, user_line
 from numlift.ops.refusals import explain
 
 _INTERRUPT = "_numlift_interrupt"
@@ -46,10 +46,10 @@ class SizeNeeded(UndecidableSizeError):
 class EffectsConflict(UnsupportedError):
     """No one program can keep the function's effects in order. Plain Python must run it."""
 
-    def __init__(self, why: str, source: SourceLine | None = None) -> None:
-        remedy = "Call the callback outside the transformed function, or pass it all that it needs"
+    def __init__(self, why: str, source: SourceLine | None, is_of_guard: bool = False) -> None:
+        remedy = "Do that outside the transformed function, or in an nl.callback of its arguments"
         super().__init__(explain(why, remedy, source))
-        self.why, self.source = why, source
+        self.why, self.source, self.is_of_guard = why, source, is_of_guard
         self.guards: Sequence[Any] = ()  # On the state under which the function comes to this.
 
 
@@ -89,6 +89,15 @@ def refusal(
     """What to raise when the code cannot be captured with Python's meaning."""
     error = kind(explain(why, remedy))
     return error if building() is None else Abort(error)
+
+
+def needs_python(why: str) -> None:
+    """Leave the whole call to plain Python, unless it is being captured only to be run once."""
+    builder = building()
+    while builder is not None and not hasattr(builder, "eager"):
+        builder = builder.parent
+    if not getattr(builder, "eager", True):
+        raise EarlierFailure(EffectsConflict(why, user_line()))
 
 
 def lost_writes(error: Exception) -> UnsupportedError:

@@ -25,7 +25,11 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
 from numlift.transforms.autodiff import override_rules  # noqa: F401
-from numlift.transforms.autodiff.tangents import is_inexact, with_strong_products
+from numlift.transforms.autodiff.tangents import (
+    is_inexact,
+    with_strong_products,
+    without_errstate_checks,
+)
 from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import (
     Arguments,
@@ -146,6 +150,7 @@ class custom_jvp(_Custom):
         width, structure = len(inexact), call.structure.children()[0]
         count = structure.leaf_count
         rest, residuals = _emit_known(call.program, call.operands, range(width, 2 * width))
+        rest = without_errstate_checks(rest)
         primal = eliminate_dead_code(replace(rest, outputs=rest.outputs[:count]), [p.fail_if])
         linear = eliminate_dead_code(replace(rest, outputs=rest.outputs[count:]))
         outputs = inline(primal, [*call.operands[width : 2 * width], *residuals])
@@ -225,7 +230,7 @@ class custom_vjp(_Custom):
         rule = functools.partial(
             Rule,
             Form.VJP,
-            with_strong_products(program, len(seeds)),
+            with_strong_products(without_errstate_checks(program), len(seeds)),
             arguments=len(inexact),
             closed_over=len(closed_over),
         )

@@ -20,6 +20,7 @@ from numlift.capture.signals import (
 )
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.host import Call
+from numlift.capture.state.locks import release
 from numlift.capture.state.recording import History
 from numlift.capture.state.safepoints import deliver_latest
 from numlift.errors import NumliftError
@@ -97,7 +98,7 @@ class Execution:
         shares = f"{barrier.name} shares state with the function"
         if not self.capture.is_eager and (guard := _after_first_write(program, is_guard)):
             why = f"{shares}, and Python needs a traced value after that state has changed"
-            raise EffectsConflict(why, guard.source)
+            raise EffectsConflict(why, guard.source, is_of_guard=True)
         if self.capture.has_cleanup and not self.capture.is_eager:
             why = f"{shares}, which has a `try` or a `with` that an error would have to leave"
             raise EffectsConflict(why, barrier.source)
@@ -242,4 +243,6 @@ def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     except Exception as error:
         if not call.is_cut_short or isinstance(error, NumliftError) or is_interrupt(error):
             raise
+    finally:
+        release(call.locks)
     return replay(function, arguments, call)

@@ -15,6 +15,7 @@ from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, current
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
+from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, branch, loop, stage
 from numlift.ops.value import Value
 
@@ -27,7 +28,7 @@ CONTROL = (*LOOPS, p.cond)
 _NEVER_RAISING = frozenset(
     {p.broadcast, p.transpose, p.reshape, p.concatenate, p.iota, p.size_value}
     | {*p.ELEMENTWISE, p.reduce, p.accumulate, p.dot}
-    | {p.window, p.update_window, p.gather, p.scatter, opaque.wrap, opaque.unwrap}
+    | {p.window, p.update_window, p.gather, p.scatter, opaque.wrap, opaque.unwrap, rerun}
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arrays import masks
+from numlift.capture.arrays.errstate import check_assignment
 from numlift.capture.context.guards import raise_if
 from numlift.capture.memory import layouts
 from numlift.capture.memory.views import Span, Window
@@ -112,12 +113,13 @@ def set_array_item(array: ArrayTracer, key: Any, update: Any) -> None:
         if is_element and np.ndim(update):
             raise ValueError("setting an array element with a sequence.")
         assign(view, update)
-        return
-    whole = array.read()
-    chosen = masks.assigned(whole, parts, update)
-    if chosen is None:
-        chosen = ops.set_item(whole, lower(key), lower(update))
-    store(array, chosen)
+    else:
+        whole = array.read()
+        chosen = masks.assigned(whole, parts, update)
+        if chosen is None:
+            chosen = ops.set_item(whole, lower(key), lower(update))
+        store(array, chosen)
+    check_assignment(update, array.dtype)
 
 
 def _view(array: ArrayTracer, parts: tuple[Any, ...]) -> ArrayTracer | None:

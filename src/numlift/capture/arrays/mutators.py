@@ -10,6 +10,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arrays.creation import asarray
+from numlift.capture.arrays.errstate import check_assignment, checks
 from numlift.capture.arrays.functions import call_pure
 from numlift.capture.arrays.indexing import get_array_item
 from numlift.capture.callees.rules import RULES, stands_for
@@ -52,14 +53,19 @@ def fill(a: ArrayTracer, value: Any) -> None:
     if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
     assign(a, value)
+    check_assignment(value, a.dtype)
 
 
 def _write_purely(function: Any, target: ArrayTracer, *args: Any, **options: Any) -> None:
     try:
         with ops.specialising(specialise_elements):
-            store(target, ops.WRITERS[function](target.read(), *lower(args), **lower(options)))
+            operands, named = (target.read(), *lower(args)), lower(options)
+            store(target, written := ops.WRITERS[function](*operands, **named))
     except UnsupportedError as lack:
         fall_back(function, (target, *args), options, lack)
+    else:
+        if found := checks():
+            found.of_function(function, operands, named, written)
 
 
 for _function in ops.WRITERS:
@@ -118,3 +124,4 @@ class Flat:
             update = _cycled(update, chosen.traced_type.size).reshape(chosen.shape)
         flat = _flattened(self.base)
         store(flat, ops.set_item(flat.read(), lower(key), lower(update)))
+        check_assignment(update, flat.dtype)

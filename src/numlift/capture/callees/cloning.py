@@ -19,7 +19,7 @@ from numlift.capture.callees.source_text import find_definition
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import following, is_library
 from numlift.capture.plain import leaves
-from numlift.capture.state import attributes, containers
+from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
@@ -82,7 +82,7 @@ def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., A
         args, kwargs = containers.use(state, args), containers.use(state, kwargs)
         if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
             return _following_with_pandas(function, followed, args, kwargs)
-        return following(function, followed, args, kwargs)
+        return following(function, followed, args, kwargs, effects.call_on_constants)
 
     return call
 

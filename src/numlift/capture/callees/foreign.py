@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import functools
 import heapq
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import (
     CodeType,
     FunctionType,
     MethodDescriptorType,
+    MethodType,
     MethodWrapperType,
     WrapperDescriptorType,
 )
 from typing import Any
 
+import numpy as np
+
 from numlift.capture import hooks, pandas
 from numlift.capture.callees import cloning
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.rules import NOT_MINE
-from numlift.capture.plain import call_plain, concrete, is_known
+from numlift.capture.callees.watching import check_current, watched
+from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.python import texts
 from numlift.capture.signals import refusal
 from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
+from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.paths import Question, held
 from numlift.capture.state.recording import CONTAINERS, Recording, suspended
+from numlift.capture.tracer import ArrayTracer
 
 # These look at their caller's frame, or at nothing that a guard does not already cover.
 _CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
@@ -37,6 +45,10 @@ _HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accu
 # These move their arguments' items around without looking into them.
 _SHALLOW = {tuple, list, dict, zip, enumerate, reversed, iter, functools.partial, itertools.chain}
 _CHANGES_FIRST_ARGUMENT = {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace}
+_CHANGES_FIRST_ARGUMENT |= {heapq.heappushpop, bisect.insort_left, bisect.insort_right}
+# These iterate over their arguments.
+_ITERATING = {tuple, list, set, frozenset, sum, min, max, sorted, any, all, zip, enumerate, map}
+_NEVER_WATCHED = {*_SHALLOW, *_HIGHER_ORDER, np.apply_along_axis, np.piecewise, np.fromfunction}
 _READS_TEXT = {len, float, int, hash, list, getattr, hasattr, dict.get, dict.pop, list.index}
 _KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
 
@@ -66,10 +78,14 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs["key"] = _callback(state, kwargs["key"])
     if _is_container_method(function) and args:
         return _container_method(state, function, args, kwargs)
-    if handler := effects.handler_for(state, function):
+    if handler := effects.handler_for(state, function, args, kwargs):
         args = tuple(containers.use(state, arg) for arg in args)
         kwargs = {key: containers.use(state, arg) for key, arg in kwargs.items()}
         return handler(state, function, args, kwargs)
+    if is_hashable and function in _ITERATING and not (function in (min, max) and len(args) > 1):
+        first, count = int(function is map), len(args) if function in (zip, map) else 1
+        args = *args[:first], *map(hooks.iterated, args[first:count]), *args[count:]
+    is_watched = _runs_python(function, (owner, args, kwargs))
     if is_hashable and (position := _HIGHER_ORDER.get(function, len(args))) < len(args):
         args = (*args[:position], _callback(state, args[position]), *args[position + 1 :])
     if is_hashable and function in _CHANGES_FIRST_ARGUMENT and state.path_of(args[0]):
@@ -80,8 +96,33 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     state.pin(function)
     args = tuple(read(state, arg) for arg in args)
     kwargs = {key: read(state, arg) for key, arg in kwargs.items()}
-    result = dispatch(function, args, kwargs)
-    return call_plain(function, args, kwargs) if result is NOT_MINE else result
+    if is_watched:
+        check_current(
+            state, (function, args, kwargs), f"`{getattr(function, '__name__', function)}`"
+        )
+    with watched() if is_watched else contextlib.nullcontext():
+        result = dispatch(function, args, kwargs)
+        result = call_plain(function, args, kwargs) if result is NOT_MINE else result
+    if isinstance(result, ArrayTracer) and any(_lends_memory(state, x, result) for x in args):
+        result.buffer.refusal = "an array is written that is a view of another object's buffer"
+    return result
+
+
+def _lends_memory(state: Recording, value: Any, array: ArrayTracer) -> bool:
+    is_foreign = state.path_of(value) is not None and not isinstance(value, np.ndarray)
+    known = array.buffer.contents.array if is_foreign else None
+    return known is not None and not known.flags.owndata
+
+
+def _runs_python(function: Any, given: Any) -> bool:
+    """Whether a compiled function may call the user's functions or methods, not their clones."""
+    if isinstance(function, Hashable) and function in _NEVER_WATCHED:
+        return False
+    calls_back = module_of(function).startswith("scipy")
+    return isinstance(function, np.vectorize) or any(
+        is_transparent(type(x)) or (calls_back and type(x) in (FunctionType, MethodType))
+        for x in leaves(given)
+    )
 
 
 def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -182,6 +223,14 @@ def _by_special_method(name: str) -> Callable[..., Any]:
     return handle
 
 
+def _spelling(name: str) -> Callable[..., Any]:
+    def handle(state: Recording, value: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        spelled = None if kwargs or (args and name != "__format__") else hooks.speller(value, name)
+        return NOT_MINE if spelled is None else spelled(*args)
+
+    return handle
+
+
 def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a built-in function that looks only at its first argument's class."""
 
@@ -196,8 +245,12 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _id(state: Recording, value: Any) -> int:
-    state.pin(state.original(value))
-    return id(value)
+    # The ids in the memo of a copy are never seen outside it, and need only differ as they do now.
+    if next(effects.user_frames()).f_globals.get("__name__") == "copy":
+        state.pin(state.original(value))
+        return id(value)
+    state.pin(value)
+    return id(state.real(value) if isinstance(value, (ArrayTracer, *CONTAINERS)) else value)
 
 
 def _set_attribute(state: Recording, owner: Any, name: str, value: Any) -> None:
@@ -244,11 +297,18 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     next: _by_special_method("__next__"),
     abs: _by_special_method("__abs__"),
     float: _by_special_method("__float__"),
+    int: _by_special_method("__int__"),
+    bool: _by_special_method("__bool__"),
+    str: _spelling("__str__"),
+    repr: _spelling("__repr__"),
+    format: _spelling("__format__"),
     object.__new__: _new,
     object.__getattribute__: lambda state, *args: attributes.get_stored(state, *args),
     object.__setattr__: lambda state, *args: attributes.set_stored(state, *args),
     object.__delattr__: lambda state, *args: attributes.set_stored(state, *args),
     operator.getitem: lambda state, owner, key: hooks.at(owner)[key],
     operator.setitem: lambda state, owner, *args: operator.setitem(hooks.at(owner), *args),
+    operator.delitem: lambda state, owner, key: operator.delitem(hooks.at(owner), key),
     **{getattr(operator, name): _operator(name) for name in ("add", "sub", "mul", "matmul")},
+    **{getattr(operator, name): _operator(name) for name in ("iadd", "isub", "imul", "ior")},
 }

@@ -268,8 +268,17 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
-        node.value = _hook("use_all", node.value, node.value)
+        node.value = _hook("formatted", node.value, node.value)
         return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        place = node.iter
+        self.generic_visit(node)
+        if not isinstance(place, ast.Constant):
+            node.iter = _hook("iterated", place, node.iter)
+        return node
+
+    visit_comprehension = visit_For
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         """A pattern may hold only dotted names, so it finds what it needs in one ``Lookups``."""
@@ -306,7 +315,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ListComp(self, node: Any) -> Any:
         """In a class body, only the first iterable sees the class's names."""
         first = node.generators[0]
-        iterable, first.iter = self.visit(first.iter), ast.Constant(None)
+        iterable = _hook("iterated", first.iter, self.visit(first.iter))
+        first.iter = ast.Constant(None)
         with self._inside(replace(self._scope, class_variables=None)):
             self.generic_visit(node)
         first.iter = iterable

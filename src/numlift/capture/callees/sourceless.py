@@ -17,6 +17,7 @@ import numpy as np
 from numlift.capture import pandas
 from numlift.capture.callees import cloning
 from numlift.capture.callees.source_text import all_code, global_names, names_in
+from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.state import exposure
 from numlift.capture.state.journal import Slot
@@ -56,19 +57,22 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
     for name in stored:
         path = exposure.namespace_path(state, namespace).item(name)
         state.journal.will_assign(Slot(namespace, name, True), path)
+    check_current(state, (function, args, kwargs), f"`{function.__name__}`")
     runner = function
     if not stored:  # Otherwise it needs its real globals.
+        visible = {"print": print, "open": open} | namespace
         named = {
-            name: _replaced(namespace[name], has_pandas)
+            name: _replaced(visible[name], has_pandas)
             for name in global_names(code)
-            if name in namespace
+            if name in visible
         }
         runner = FunctionType(
             code, namespace | named, None, function.__defaults__, function.__closure__
         )
         runner.__kwdefaults__ = function.__kwdefaults__
     try:
-        return runner(*args, **kwargs)
+        with watched():
+            return runner(*args, **kwargs)
     except Abort as stop:
         if not hasattr(stop.error, "__notes__"):
             stop.error.add_note(f"  {describe(function)}")

@@ -6,7 +6,7 @@ import contextvars
 import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,12 @@ from numlift.capture.plain import (
     mapped,
     new_array,
 )
-from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
+from numlift.capture.signals import Abort, EarlierFailure, needs_python, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
+from numlift.ir.program import nested_in
+from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.primitives import host_call
 from numlift.ops.refusals import name_of, supported_dtype
 from numlift.ops.value import Value
@@ -67,14 +69,22 @@ def _is_data(x: Any) -> bool:
 
 
 def following(
-    function: Any, followed: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
+    function: Any,
+    followed: Callable[..., Any],
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    on_constants: Callable[..., Any] = call_plain,
 ) -> Any:
-    """Capture SciPy's own Python code if all of it can be compiled. Otherwise fall back here."""
+    """Capture SciPy's own Python code if all of it can be compiled. Otherwise fall back here.
+
+    If all the arguments are constants, ``on_constants`` makes the call in place of a fallback.
+    """
     given = list(leaves((args, options)))
     if _is_following.get() or not all(map(_is_data, given)):
         return followed(*args, **options)
     buffers = {x.buffer: x.buffer.contents for x in given if isinstance(x, ArrayTracer)}
-    token = _is_following.set(True)
+    scope = current_scope()
+    token, start = _is_following.set(True), len(scope.equations)
     try:
         return followed(*args, **options)
     except (Abort, Exception) as stop:
@@ -83,9 +93,13 @@ def following(
         is_written = any(buffer.contents is not old for buffer, old in buffers.items())
         if is_written or isinstance(stop, EarlierFailure):
             raise
+        emitted = (x for each in scope.equations[start:] for x in (each, *nested_in(each)))
+        if any(each.primitive is host_call for each in emitted):
+            needs_python(f"{name_of(function)} draws or prints, and cannot be compiled")
+            raise
     finally:
         _is_following.reset(token)
-    return (call_plain if is_known(given) else fall_back)(function, args, options)
+    return (on_constants if is_known(given) else fall_back)(function, args, options)
 
 
 def fall_back(
@@ -110,6 +124,7 @@ def fall_back(
     for value in values:  # With fixed extents, the call may well be compiled.
         current_scope().session.examples.fix_extents(value.atom)
     runs, is_exact = _tried(callee, values)
+    callee = replace(callee, settings=ErrorSettings.current())
     _check_results(name, runs[0])
     report(name, callee.source, str(lack).partition(".\n")[0] if lack else "")
     forecast = Forecast(callee, runs, [x.shape for x in values], is_exact)

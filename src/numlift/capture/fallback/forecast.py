@@ -19,6 +19,7 @@ from numlift.capture.signals import GuardFailed, LessonLearnt
 from numlift.capture.tracer import Kind, as_kind, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Shape, SourceLine
+from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.refusals import explain
 
 Pair = tuple[int, int]
@@ -73,13 +74,14 @@ class Callee:
     slots: tuple[Slot, ...]
     errors: dict[str, Any]
     site: Any  # The same in each capture of this call.
+    settings: ErrorSettings | None = None  # For real calls. A trial only raises ``errors``.
 
     def run(self, arrays: Sequence[Any]) -> Run:
         operands = list(map(Slot.filled_by, self.slots, arrays))
         args, options = mapped(
             lambda x: operands[x.position] if type(x) is Slot else x, self.arguments
         )
-        with np.errstate(**self.errors):
+        with self.settings.applied() if self.settings else np.errstate(**self.errors):
             results, structure = trees.flatten(self.function(*args, **options))
         own = [(k, x) for k, x in enumerate(operands) if type(x) is np.ndarray]
         written = (k for k, x in own if x.tobytes() != np.asarray(arrays[k]).tobytes())

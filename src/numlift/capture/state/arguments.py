@@ -102,10 +102,16 @@ def _rebuild(state: Recording, path: Path, value: Any, tracers: Iterator[Any] | 
     else:
         pairs = zip(paths, opened.children, strict=True)
         children = [_rebuild(state, child_path, child, tracers) for child_path, child in pairs]
+    is_mutable = not issubclass(cls, tuple)
+    if is_mutable and state.path_of(value) is not None:  # It has another name.
+        return state.read(path, value)
     rebuilt = trees.close_container(cls, opened.names, opened.extra, children)
     if rebuilt is not value:
         state.locate(rebuilt, path)
         state.rebuilt[id(rebuilt)] = value
+        if is_mutable:
+            state.locate(value, path, rebuilt)
+            state.replace_by(value, rebuilt)
     return rebuilt
 
 

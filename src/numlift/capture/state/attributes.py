@@ -8,12 +8,14 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from numlift.capture.callees import cloning
-from numlift.capture.signals import refusal
+from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws, host
+from numlift.capture.state.exposure import is_opaque
 from numlift.capture.state.journal import MISSING, Slot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import Recording
+from numlift.capture.state.repeats import repeat
 
 
 def _class_attribute(classes: tuple[type, ...], name: str) -> Any:
@@ -59,6 +61,8 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     if id(owner) in state.rebuilt:
         path = None
     draws.check_attribute(state, owner, name)
+    if state.has_repeated and is_opaque(state, owner) and _is_computed(cls, name):
+        return repeat(state, getattr, (owner, name), {})
     if not is_transparent(cls):
         return getattr(owner, name) if path is None else _plain_lookup(state, owner, name, path)
     found = _class_attribute(cls.__mro__, name)
@@ -78,6 +82,10 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
         return object.__getattribute__(owner, name)
     on_class = _plain_lookup(state, cls, name, held(cls))
     return object.__getattribute__(owner, name) if hasattr(found, "__get__") else on_class
+
+
+def _is_computed(cls: type, name: str) -> bool:
+    return hasattr(type(_class_attribute(cls.__mro__, name)), "__set__")
 
 
 def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
@@ -130,6 +138,7 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
     path = held(owner) if isinstance(owner, ModuleType | type) else state.path_of(owner)
     if path is not None:
         if hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType | property):
+            needs_python(f"it sets `{name}` of a {type(owner).__name__} that outlives the call")
             raise refusal(
                 f"the code sets `{name}` of a {type(owner).__name__} that outlives the call, "
                 "which numlift cannot undo",

@@ -19,7 +19,7 @@ from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.plain import to_value
 from numlift.capture.signals import Abort, EarlierFailure, EffectsConflict, refusal
 from numlift.capture.state import host, outcome
-from numlift.capture.state.checks import Code
+from numlift.capture.state.checks import fetcher
 from numlift.capture.state.journal import Write
 from numlift.capture.state.paths import Path
 from numlift.capture.state.reachability import Reach
@@ -52,7 +52,7 @@ class Barrier:
         self._plan: outcome.Outcome | None = None
         self._changes: list[tuple[Write, Any]] = []
         self._early, self._late = _Watch(()), _Watch(())
-        self._arrays = _Watch(())
+        self._arrays, self._sees_arrays = _Watch(()), False
         self._refuse_unfinished_writes()
         if state.journal:
             self._plan_writes(state)
@@ -100,6 +100,7 @@ class Barrier:
         self._arrays = _Watch(reached if self._is_in_transform else [])
         written = (x.buffer for x, _ in state.scope.arguments if isinstance(x, ArrayTracer))
         is_written = any(x.is_written and self._reach.overlaps(x.passed) for x in written)
+        self._sees_arrays = is_written and state.scope.session.is_replay
         self.is_essential = is_written or state.journal.is_within(self._reach.has)
         self.is_essential |= bool(reached) and not self._is_in_transform
         late = dict.fromkeys([*state.reads[self._first_read :], *state.journal.assigned_paths])
@@ -113,6 +114,9 @@ class Barrier:
             if _contents(state, write) != contents:
                 why = f"a value is changed after it was stored where {self.name} can see it"
                 raise Abort(UnsupportedError(explain(why, "Store a copy", write.line)))
+        if any(map(self._reach.has, state.locks)):
+            why = f"{self.name} can reach a lock that the function takes"
+            raise EarlierFailure(EffectsConflict(why, self.source))
         self._state, self._changes = None, []
         del self._reach
 
@@ -121,9 +125,9 @@ class Barrier:
         call, state = host.running_call(), self._state
         if state is not None:  # Python needs a value that comes later, so capture runs it.
             self.review(state)
-            if self.is_essential and not self._is_eager:
+            if self._sees_arrays if self._is_eager else self.is_essential:
                 why = f"Python needs a traced value after {self.name}, which shares its state"
-                raise EffectsConflict(why, self.source)
+                raise EffectsConflict(why, self.source, is_of_guard=True)
         if state is None or not self.is_essential:
             if state is None and call.is_ordered:
                 self._commit(call, values)
@@ -182,8 +186,7 @@ class _Watch:
 
     @functools.cached_property
     def _fetch(self) -> Callable[..., Any]:
-        code = Code(on_failure="None")
-        return code.compile("args, kwargs", [f"return ({code.fetch_all(self._paths)})"])
+        return fetcher(self._paths)
 
     def look(self, call: host.Call) -> Any:
         return self._fetch(*call.arguments) if self._paths else ()

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
+from numlift.capture.signals import is_interrupt
 from numlift.capture.state.paths import Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Dim, Program
 from numlift.ops.error_settings import WARNINGS, ErrorSettings
 from numlift.ops.libraries import is_scipys
 from numlift.ops.primitives import Ufunc
-
-# Python that is true if the settings have changed. ``{1}`` is the ``_ExpectedSettings``.
-_SETTINGS_DIFFER = "({0} is not {1}.errstate or warnings.filters != {1}.filters) and {1}.differ()"
 
 
 class _ExpectedSettings:
@@ -45,7 +43,7 @@ class _ExpectedSettings:
         return False
 
 
-def errstate_guard(sets_filters: bool = False) -> Guard:
+def errstate_guard(sets_filters: bool) -> Guard:
     """A guard on the caller's ``np.errstate`` and warning filters.
 
     If the function ``sets_filters`` of its own, the caller's "warn" and "ignore" differ too.
@@ -88,6 +86,24 @@ def guard_types(
     return tuple(guards), tuple(bounds)
 
 
+def fetcher(paths: Iterable[Path]) -> Callable[..., Any]:
+    """A function of ``args`` and ``kwargs`` that gives what is at the paths, or else None."""
+    code = Code(on_failure="None")
+    return code.compile("args, kwargs", [f"return ({code.fetch_all(paths)})"])
+
+
+class CountOfObjects:
+    """A step of a path: how many different objects some other paths lead to."""
+
+    __name__ = "which objects are the same"
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._fetch = fetcher(paths)
+
+    def __call__(self, _: Any, args: Any, kwargs: Any) -> int:
+        return len(set(map(id, self._fetch(args, kwargs))))
+
+
 class Code:
     """The body of a function of ``args`` and ``kwargs``.
 
@@ -96,7 +112,11 @@ class Code:
     """
 
     def __init__(self, on_failure: str) -> None:
-        self.namespace: dict[str, Any] = {"exact": exact, "warnings": WARNINGS}
+        self.namespace: dict[str, Any] = {
+            "exact": exact,
+            "warnings": WARNINGS,
+            "is_interrupt": is_interrupt,
+        }
         self._on_failure = on_failure
         self._lines: list[str] = []
         self._paths: dict[Path, str] = {}
@@ -132,8 +152,7 @@ class Code:
         for path, test, expected, _ in guards:
             if test is Test.IS and path == expected and path.is_held:
                 continue
-            template = _SETTINGS_DIFFER if test is Test.SAME_ERRSTATE else test.value
-            failed = template.format(self.fetch(path), self.fetch(expected))
+            failed = test.value.format(self.fetch(path), self.fetch(expected))
             self._lines.append(f"if {failed}: break")
 
     def compile(self, parameters: str, ending: Sequence[str]) -> Callable[..., Any]:
@@ -143,7 +162,9 @@ class Code:
             " while True:",
             "  try:",
             *(f"   {line}" for line in self._lines or ["pass"]),
-            "  except Exception: break",
+            "  except Exception as error:",
+            "   if is_interrupt(error): raise",
+            "   break",
             *(f"  {line}" for line in ending),
             f" return {self._on_failure}",
         ]

@@ -31,7 +31,7 @@ def _generator_classes() -> tuple[type, ...]:
 
 
 def is_generator(value: Any) -> bool:
-    return issubclass(type(value), _generator_classes())
+    return issubclass(type(value), _generator_classes()) and type(value) is not random.SystemRandom
 
 
 def check_attribute(state: Recording, owner: Any, name: str) -> None:

@@ -1,95 +1,143 @@
-"""Which calls must happen anew at each call, and how clocks, printing and warnings do."""
+"""Calls of foreign code that is not pure: each goes to the mechanism that keeps it up to date."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import io
 import itertools
-import random
+import os
+import pickle
 import sys
-import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from types import FrameType, FunctionType, MethodType
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
-from numlift.capture.plain import concrete
-from numlift.capture.signals import refusal
-from numlift.capture.state import draws, host
-from numlift.capture.state.libraries import is_internal_frame, is_transparent, module_of, overrides
-from numlift.capture.state.paths import Question
+import numpy as np
+
+from numlift.capture.context.scope import current_scope
+from numlift.capture.plain import call_plain, concrete, is_known
+from numlift.capture.signals import needs_python, pass_on_interrupt, refusal
+from numlift.capture.state import draws, host, locks
+from numlift.capture.state.exposure import expose, is_opaque
+from numlift.capture.state.files import guard_source
+from numlift.capture.state.libraries import is_internal_frame, module_of
+from numlift.capture.state.paths import Question, held
+from numlift.capture.state.purity import Purity, purity_of
 from numlift.capture.state.python_calls import emit_python_call
-from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import Tracer
+from numlift.capture.state.recording import Recording, active
+from numlift.capture.state.repeats import repeat
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]
 
-_CLOCKS = {
-    getattr(time, name + suffix)
-    for name in ("time", "perf_counter", "monotonic", "process_time", "thread_time")
-    for suffix in ("", "_ns")
-}
-_UNREPEATABLE = {"builtins.input", "posix.urandom", "nt.urandom", "uuid.uuid1", "uuid.uuid4"}
-_UNREPEATABLE |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today", "time.ctime"}
-_UNREPEATABLE |= {"time.localtime", "time.gmtime", "time.asctime", "time.strftime"}
-_LOGGING = {"debug", "info", "warning", "error", "critical", "log"}
-_QUESTIONS = {("_contextvars", "get"), ("logging", "isEnabledFor"), ("threading", "is_set")}
-_HARMLESS = {"_thread", "_struct", "re"}  # Locks, and objects that never change.
-_OUTPUT = {"write", "writelines", "flush"}
-_WORKERS = ("threading", "concurrent.futures", "multiprocessing")
-_STARTS_WORK = {"Thread", "Process", "Pool", "ThreadPool", "ThreadPoolExecutor"}
-_STARTS_WORK |= {"ProcessPoolExecutor", "submit", "map"}
+_WRITING = {"write", "writelines", "flush"}
+_SETTINGS = {"simplefilter", "filterwarnings", "resetwarnings"}
+_SEEDS = ("rng", "seed", "random_state")
 
 
-def handler_for(state: Recording, function: Any) -> Handler | None:
-    """How to capture a call of ``function``, if it has an effect on the world."""
+def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Handler | None:
+    """How to capture a call of ``function``, unless running it now will do."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    module = module_of(function)
+    is_external = state.path_of(owner) is not None
     if draws.is_generator(owner):
         return draws.shuffle if name == "shuffle" else draws.draw
-    if module.startswith("numpy.random") or function is random.Random:
-        return draws.draw
-    if module.startswith(_WORKERS) and name in _STARTS_WORK:
-        return _refuse_workers
+    if is_external and locks.is_lock(owner):
+        return locks.call_method
+    if is_external and isinstance(owner, io.IOBase) and name in _WRITING:
+        return _output
+    if is_external and module_of(type(owner)).partition(".")[0] == "tqdm":
+        return _output
     if function is warnings.warn:
         return _warn
-    if function is print or function is time.sleep or (module == "logging" and name in _LOGGING):
-        return _output
-    if isinstance(owner, io.IOBase) and state.path_of(owner) is not None:
-        return _output if name in _OUTPUT else host.refuse
-    is_opaque = not (isinstance(owner, Tracer) or is_transparent(type(owner)))
-    if is_opaque and state.path_of(owner) is not None:
-        return _for_library_object(owner, name)
-    if module == "time" and function in _CLOCKS:
-        return _clock
-    prefix = owner.__name__ if isinstance(owner, type) else module
-    return host.refuse if f"{prefix}.{name}" in _UNREPEATABLE else None
+    kind = purity_of(function)
+    if kind not in (Purity.PURE, Purity.READS_FILES):
+        return _HANDLERS[kind]
+    given = [*args, *kwargs.values()]
+    if function is not functools.partial and any(
+        is_opaque(state, x) for x in (function, owner, *given)
+    ):
+        return repeat
+    if kind is Purity.READS_FILES:
+        return None if _guard_files(state, function, args, kwargs) else _repeat_on_files
+    if function is np.datetime64 and any(type(x) is str and x in ("now", "today") for x in given):
+        return repeat
+    if (
+        name in _SETTINGS
+        and module_of(function) == "warnings"
+        and warnings.filters is state.filters
+    ):
+        return _set_filters
+    return repeat if may_draw(function, args, kwargs) else None
 
 
-def _for_library_object(owner: Any, name: str) -> Handler | None:
-    """A method of a lasting object from the standard library may read or change its state."""
-    package = module_of(type(owner)).partition(".")[0]
-    if package == "tqdm":
-        return _output
-    if (package, name) in _QUESTIONS:
-        return _ask_again
-    is_value = isinstance(owner, Hashable) and overrides(type(owner), "__hash__")
-    is_harmless = is_value or package in _HARMLESS or isinstance(owner, MethodType | FunctionType)
-    return None if is_harmless or package not in sys.stdlib_module_names else _refuse_method
+def may_draw(function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether it is a function of SciPy's that takes a generator, and is given no fixed seed."""
+    if not module_of(function).startswith("scipy"):
+        return False
+    if any(map(draws.is_generator, (*args, *kwargs.values()))):
+        return True
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind_partial(*args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return False
+    seeds = [given.get(name) for name in _SEEDS if name in signature.parameters]
+    return bool(seeds) and not any(isinstance(seed, int | np.integer) for seed in seeds)
 
 
-def _ask_again(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
-    path = state.path_of(method.__self__)
-    assert path is not None
-    question = Question.of(method.__name__, concrete(args), concrete(kwargs))
-    return state.read(path.apply(question), question(method.__self__))
+def call_on_constants(function: Any, args: Any, kwargs: Any) -> Any:
+    """Run a function of SciPy's whose code cannot be followed, unless it draws random numbers."""
+    state, generator = active.recording, np.random.get_bit_generator()  # type: ignore[attr-defined]
+    assert state is not None
+    if not may_draw(function, args, kwargs):
+        before = generator.state
+        result = call_plain(function, args, kwargs)
+        if pickle.dumps(generator.state) == pickle.dumps(before):
+            return result
+        generator.state = before
+    return repeat(state, function, args, kwargs)
 
 
-def _refuse_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
-    raise refusal(
-        f"`{method.__name__}` may read or change a {type(method.__self__).__name__} that outlives "
-        "the call, which numlift cannot follow",
-        "Call it outside the transformed function",
-    )
+def _guard_files(state: Recording, function: Any, args: Any, kwargs: Any) -> bool:
+    """Guard the file that the call reads. False if it may write, or no guard would do."""
+    if isinstance(owner := getattr(function, "__self__", None), os.PathLike):
+        args = owner, *args
+    has_mode = function.__name__ in ("open", "load") and len(args) > 1
+    mode = args[1] if has_mode else kwargs.get("mode", kwargs.get("mmap_mode"))
+    if state.has_repeated or kwargs.get("opener") or not set(str(mode or "")).isdisjoint("wax+"):
+        return False
+    sources = args[:1] or [x for x in kwargs.values() if isinstance(x, str | os.PathLike)]
+    return current_scope().eager or all(guard_source(state, x) for x in concrete(sources))
+
+
+def _repeat_on_files(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    if function.__name__ == "open":  # Known beforehand, so that no file is emptied in vain.
+        needs_python("it opens a file that it writes, or that no guard can follow")
+    return repeat(state, function, args, kwargs)
+
+
+def _ask_again(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    if state.has_repeated or not is_known((args, kwargs)):
+        return repeat(state, function, args, kwargs)
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "__call__")
+    if state.path_of(owner) is None:
+        owner, name = function, "__call__"
+    args, kwargs = concrete(expose(state, (args, kwargs)))
+    question = Question.of(name, args, kwargs)
+    try:
+        answer = question(owner)
+    except Exception as error:  # No guard can hold an error.
+        pass_on_interrupt(error)
+    else:
+        return state.read((state.path_of(owner) or held(owner)).apply(question), answer)
+    return repeat(state, function, args, kwargs)
+
+
+def _set_filters(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
+    """Outside ``catch_warnings``, the change outlives the call."""
+    function(*args, **kwargs)
+    emit_python_call(state, function.__name__, (function, args, kwargs), _nothing, runs=())
 
 
 def _refuse_workers(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
@@ -158,6 +206,16 @@ class _Warning:
 
 def _matches(pattern: Any, text: str) -> bool:
     return pattern is None or (pattern == text if type(pattern) is str else pattern.match(text))
+
+
+_HANDLERS: dict[Purity, Handler] = {
+    Purity.GUARDED: _ask_again,
+    Purity.REPEATED: repeat,
+    Purity.OUTPUT: _output,
+    Purity.CLOCK: _clock,
+    Purity.DRAW: draws.draw,
+    Purity.REFUSED: _refuse_workers,
+}
 
 
 def user_frames() -> Iterator[FrameType]:

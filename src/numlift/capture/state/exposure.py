@@ -2,31 +2,68 @@
 
 from __future__ import annotations
 
-import array
 import functools
+import mmap
 import pickle
+import re
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, trees
+from numlift.capture import pandas, tensors, trees
 from numlift.capture.callees.rewriting import is_rewritten
 from numlift.capture.callees.source_text import global_names, names_in
-from numlift.capture.signals import refusal
+from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws
 from numlift.capture.state.journal import MISSING, Slot, stored_attributes
-from numlift.capture.state.libraries import is_transparent, module_of, overrides, rewrites
+from numlift.capture.state.libraries import is_ours, is_transparent, module_of, overrides, rewrites
 from numlift.capture.state.paths import Path, Test, held
+from numlift.capture.state.purity import is_guarded_by_parts, is_immutable
 from numlift.capture.state.recording import CONTAINERS, Recording, is_module_namespace
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
+READING_METHODS = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
+_NEVER_OPAQUE = (Tracer, trees.Labelled, np.ndarray, np.generic, ModuleType, type, *CONTAINERS)
+_FIELD_NAME = re.compile(r":[^:]*:")
 _IMPLICIT_METHODS = {
     *("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__"),
     *("__call__", "__float__", "__int__", "__index__", "__hash__", "__eq__"),
 }
+
+
+def has_buffer(value: Any) -> bool:
+    """Whether all its state is plain bytes in a buffer, as that of an ``array.array`` is."""
+    try:
+        with memoryview(value) as view:
+            return set(_FIELD_NAME.sub("", view.format)).isdisjoint("&PzZOX")
+    except (TypeError, ValueError, BufferError):
+        return False
+
+
+def _buffer_contents(value: Any) -> Any:
+    with memoryview(value) as view:
+        return view.format, view.shape, view.tobytes()
+
+
+def is_opaque(state: Recording, value: Any) -> bool:
+    """Whether it is an external object that may change in ways that no guard can see."""
+    cls = type(value)
+    if id(value) in state.foreign_results:
+        return True
+    if state.path_of(value) is None or issubclass(cls, _NEVER_OPAQUE):
+        return False
+    is_function = callable(value) and (hasattr(value, "__qualname__") or cls.__name__ == "fortran")
+    return not (
+        is_function
+        or is_guarded_by_parts(cls)
+        or is_immutable(value)
+        or draws.is_generator(value)
+        or tensors.framework_of(value)
+        or (has_buffer(value) and cls is not mmap.mmap)
+    )
 
 
 def expose(state: Recording, value: Any) -> Any:
@@ -44,6 +81,8 @@ def expose(state: Recording, value: Any) -> Any:
             finally:
                 del state.exposed[id(value)]
     elif state.path_of(value) is not None and not isinstance(value, Tracer):
+        if is_opaque(state, value) and any(hasattr(type(value), name) for name in READING_METHODS):
+            needs_python(f"it reads a {type(value).__name__} that outlives the call")
         if not (overrides(type(value), "__eq__") and is_transparent(type(value))):
             state.pin(value)
         freeze(state, value)
@@ -87,8 +126,8 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
     elif path is not None and (draws.is_generator(value) or issubclass(cls, np.ndarray)):
         # A draw changes this, so each call is captured anew and draws afresh.
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
-    elif path is not None and issubclass(cls, bytearray | array.array | memoryview):
-        state.require(path.apply(bytes), Test.EQUALS, bytes(value))
+    elif path is not None and not tensors.framework_of(value) and has_buffer(value):
+        state.require(path.apply(_buffer_contents), Test.EQUALS, _buffer_contents(value))
     else:
         for part_path, part in _parts(state, value, path):
             _freeze_at(state, part_path, part, names)
@@ -111,8 +150,10 @@ def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any
     for namespace in namespaces:
         path = state.path_of(namespace)
         for name in sorted(names.intersection(namespace)):
-            is_ours = state.journal.has_assigned(Slot(namespace, name, True))
-            _freeze_at(state, None if is_ours else path and path.item(name), namespace[name], names)
+            is_assigned = state.journal.has_assigned(Slot(namespace, name, True))
+            _freeze_at(
+                state, None if is_assigned else path and path.item(name), namespace[name], names
+            )
 
 
 def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:
@@ -139,7 +180,9 @@ def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Pa
     names: list[str] = list(_PARTS.get(cls, ()))
     if issubclass(cls, Wrapper):
         names = ["function"]
-    elif is_transparent(cls) or module_of(cls).startswith("numpy"):
+    elif is_guarded_by_parts(cls) and not (
+        is_ours(cls) or module_of(cls) in ("builtins", "typing")
+    ):
         names = list(stored_attributes(value))
         if path is not None and hasattr(value, "__dict__"):
             count = len(state.journal.names_before(value))
@@ -147,8 +190,8 @@ def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Pa
     for name in names:
         slot = Slot(value, name)
         if (part := slot.get()) is not MISSING:
-            is_ours = path is None or state.journal.has_assigned(slot)
-            yield None if path is None or is_ours else path.attribute(name), part
+            is_assigned = path is None or state.journal.has_assigned(slot)
+            yield None if path is None or is_assigned else path.attribute(name), part
 
 
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -168,8 +211,8 @@ def _freeze_function(state: Recording, function: FunctionType) -> None:
     path = enter_function(state, function)
     names = names_in(code)
     for name in () if is_rewritten(code) else sorted(namespace.keys() & global_names(code)):
-        is_ours = state.journal.has_assigned(Slot(namespace, name, True))
-        where = None if is_ours else namespace_path(state, namespace).item(name)
+        is_assigned = state.journal.has_assigned(Slot(namespace, name, True))
+        where = None if is_assigned else namespace_path(state, namespace).item(name)
         _freeze_at(state, where, namespace[name], names)
     for cell in function.__closure__ or ():
         slot, cell_path = Slot(cell, "cell_contents"), state.path_of(cell)

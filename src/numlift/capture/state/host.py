@@ -14,7 +14,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped, to_value
-from numlift.capture.signals import refusal
+from numlift.capture.signals import EffectsConflict, refusal
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of
 from numlift.errors import UnsupportedError
@@ -44,6 +44,7 @@ class Call:
     is_in_barrier: bool = False
     memory: dict[int, Any] = field(default_factory=dict)  # What such a program writes, by ``ref``.
     changes_made: int = 0  # How many of the function's changes to containers have been delivered.
+    locks: list[Any] = field(default_factory=list)  # Those that its capture holds.
     cannot_retry: Exception | None = None  # What to raise in place of trying another program.
 
     @property
@@ -58,6 +59,9 @@ class Call:
             return result
         try:
             result = action()
+        except EffectsConflict:  # It comes before the call.
+            self.position -= 1
+            raise
         except Exception as error:
             self.host_has_raised = True
             self.log += [_Raised(error)] * self.may_retry
@@ -129,6 +133,11 @@ class HostFunction:
         return getattr(self.function, "__name__", "function")
 
     def __call__(self, *arrays: Any) -> Sequence[Any]:
+        result = self.result(arrays)
+        return trees.flatten(result)[0] if self.returns else []
+
+    def result(self, arrays: Sequence[Any]) -> Any:
+        """What the function returns, from the log if an earlier attempt has called it."""
         call = _running.call
         if call is None and (self.objects or self.makes):
             raise UnsupportedError(
@@ -139,7 +148,7 @@ class HostFunction:
         result = run() if self.function is _same else call.once(run)
         if self.makes:
             call.live.update(zip(self.makes, _as_list(result), strict=True))
-        return trees.flatten(result)[0] if self.returns else []
+        return result
 
     def _run(self, call: Call, arrays: Sequence[Any]) -> Any:
         def find(token: Reference | Live) -> Any:
@@ -195,19 +204,11 @@ def emit(
     Its result is ``like`` the one given: numbers or types, which become tracers; or an object or a
     list of objects, which stand for those that each call makes; or None, if it is not wanted.
     """
-    leaves, arguments = trees.flatten(mapped(_snapshot, (tuple(args), kwargs)), is_tracer)
+    arguments = mapped(_snapshot, (tuple(args), kwargs))
     results, structure = trees.flatten(like)
     made = [] if results or like is None else _as_list(like)
-    for stand_in in made:
-        state.live[id(stand_in)] = Live(), stand_in
-    host = HostFunction(
-        function,
-        arguments,
-        tuple(map(kind_of, leaves)),
-        tuple(_token_for(state, value) for value in objects),
-        tuple(state.live[id(stand_in)][0] for stand_in in made),
-        bool(results),
-    )
+    host = prepare(state, function, arguments, objects, made, bool(results))
+    leaves = trees.flatten(arguments, is_tracer)[0]
     types = tuple(
         leaf if isinstance(leaf, ArrayType) else ArrayType(np.shape(leaf), np.asarray(leaf).dtype)
         for leaf in results
@@ -215,6 +216,23 @@ def emit(
     kinds = (None if isinstance(leaf, ArrayType) else kind_of(leaf) for leaf in results)
     values = host_call.bind(*map(to_value, leaves), function=host, types=types)
     return structure.unflatten(map(from_value, values, kinds)) if results else like
+
+
+def prepare(
+    state: Recording,
+    function: Callable[..., Any],
+    arguments: Any,
+    objects: Sequence[Any],
+    made: Sequence[Any],
+    returns: bool,
+) -> HostFunction:
+    """The function of a host call whose operands are the tracers in ``(args, kwargs)``."""
+    leaves, structure = trees.flatten(arguments, is_tracer)
+    for stand_in in made:
+        state.live[id(stand_in)] = Live(), stand_in
+    tokens = tuple(_token_for(state, value) for value in objects)
+    makes = tuple(state.live[id(stand_in)][0] for stand_in in made)
+    return HostFunction(function, structure, tuple(map(kind_of, leaves)), tokens, makes, returns)
 
 
 def refuse(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:

@@ -126,6 +126,12 @@ class Journal:
     def assigned_paths(self) -> list[Path]:
         return [assignment.path for assignment in self._assignments.values()]
 
+    @property
+    def holders(self) -> list[Any]:
+        """The objects that are written."""
+        containers = (container for container, _ in self._containers.values())
+        return [*containers, *(each.slot.holder for each in self._assignments.values())]
+
     def is_within(self, has: Callable[[Any, str | None], bool]) -> bool:
         """Whether ``has(object, name of a global)`` holds for anything that is written."""
         for (holder, name, is_item), *_ in self._assignments.values():

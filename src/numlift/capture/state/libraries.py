@@ -9,9 +9,10 @@ from types import FrameType, FunctionType
 from typing import Any
 
 # The parts of the standard library that call back into the user's code or read its state.
-_REWRITTEN_STANDARD = {
+REWRITTEN_STANDARD = {
     "_collections_abc",
     "collections",
+    "configparser",
     "contextlib",
     "copy",
     "dataclasses",
@@ -45,7 +46,7 @@ def module_of(thing: Any) -> str:
 @functools.lru_cache(maxsize=4096)
 def rewrites(module: str) -> bool:
     package = module.partition(".")[0]
-    if package in _REWRITTEN_STANDARD or module.startswith(_REWRITTEN_PARTS):
+    if package in REWRITTEN_STANDARD or module.startswith(_REWRITTEN_PARTS):
         return True
     if package in sys.stdlib_module_names:  # The user's own code.py or test/ may shadow one.
         file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD_LIBRARY

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -43,18 +43,32 @@ class View:
         return array
 
 
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """An object that the function made and that has several names, so each call makes it once."""
+
+    structure: trees.Structure
+    slots: tuple[Any, ...]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """Each leaf of ``result``, and then of ``writes``, has a slot."""
 
     result: trees.Structure
     writes: trees.Structure
-    slots: tuple[Output | Reference | Live | View, ...]
+    slots: tuple[Output | Reference | Live | View | Shared, ...]
 
     def deliver(self, outputs: Sequence[Any], references: Any, call: Call | None = None) -> Any:
         """Make the writes that ``call`` has yet to make, and give the result."""
 
-        def find(slot: Output | Reference | Live | View) -> Any:
+        made: dict[Shared, Any] = {}
+
+        def find(slot: Output | Reference | Live | View | Shared) -> Any:
+            if isinstance(slot, Shared):
+                if slot not in made:
+                    made[slot] = slot.structure.unflatten(map(find, slot.slots))
+                return made[slot]
             if isinstance(slot, View):
                 return slot.of(find(slot.base))
             if isinstance(slot, Output):
@@ -66,8 +80,8 @@ class Outcome:
 
         leaves = list(map(find, self.slots))
         count = self.result.leaf_count
-        made = call.changes_made if call else 0
-        for function, arguments in self.writes.unflatten(leaves[count:])[made:]:
+        done = call.changes_made if call else 0
+        for function, arguments in self.writes.unflatten(leaves[count:])[done:]:
             if call and function is call_method:
                 call.changes_made += 1
             function(*arguments)
@@ -77,17 +91,25 @@ class Outcome:
 def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     """The outcome, and the leaves that the program must output for it."""
     is_lasting = functools.partial(_is_lasting, state)
-    open_container = functools.partial(_open_result, state)
+    open_all = functools.partial(_open_result, state)
+    journal = state.journal.writes(state.has_read)
+    repeated = _repeated([result, *(write.arguments for write in journal)], open_all)
+    shared: dict[int, Shared] = {}
+
+    def open_container(value: Any) -> trees.Opened | None:
+        return None if id(value) in repeated else open_all(value)
+
+    def is_whole(value: Any) -> bool:
+        return is_lasting(value) or id(value) in repeated
 
     def is_written(value: Any) -> bool:
-        return is_lasting(value) or (trees.is_leaf(value) and type(value) not in trees.NUMBERS)
+        return is_whole(value) or (trees.is_leaf(value) and type(value) not in trees.NUMBERS)
 
     returned, result_structure = trees.flatten(
-        result, lambda value: is_lasting(value) or trees.is_leaf(value), open_container
+        result, lambda value: is_whole(value) or trees.is_leaf(value), open_container
     )
-    journal = state.journal.writes(state.has_read)
     for write in journal:
-        for leaf in trees.flatten(write.arguments, is_tracer, open_container)[0]:
+        for leaf in trees.flatten(write.arguments, is_tracer, open_all)[0]:
             if not is_lasting(leaf) and id(leaf) not in state.exported:
                 check_reachable(leaf, write)
     stored, writes = trees.flatten([write[:2] for write in journal], is_written, open_container)
@@ -98,6 +120,15 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     def slot(leaf: Any, is_returned: bool) -> Any:
         if is_lasting(leaf):
             return Reference(state.refer(leaf))
+        if id(leaf) in repeated:
+            if id(leaf) not in shared:
+                inner, structure = trees.flatten(
+                    leaf,
+                    is_written,
+                    lambda value: open_all(value) if value is leaf else open_container(value),
+                )
+                shared[id(leaf)] = Shared(structure, tuple(slot(x, False) for x in inner))
+            return shared[id(leaf)]
         if not is_returned and id(leaf) in state.exported:
             return state.exported[id(leaf)][0]
         if _is_fixed_view(leaf) and leaf.buffer in bases:
@@ -113,6 +144,21 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
 
     slots = [slot(leaf, True) for leaf in returned] + [slot(leaf, False) for leaf in stored]
     return Outcome(result_structure, writes, tuple(slots)), outputs
+
+
+def _repeated(roots: list[Any], open_one: Callable[[Any], trees.Opened | None]) -> set[int]:
+    """The ids of the mutable objects that can be reached in more than one way."""
+    seen: dict[int, Any] = {}
+    repeated: set[int] = set()
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if id(value) in seen and not isinstance(value, tuple):
+            repeated.add(id(value))
+        elif (opened := open_one(value)) is not None:
+            seen[id(value)] = value
+            pending += opened.children
+    return repeated
 
 
 def _is_lasting(state: Recording, value: Any) -> bool:

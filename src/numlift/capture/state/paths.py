@@ -108,7 +108,7 @@ class Test(enum.Enum):
     AT_LEAST = "{0} < {1}"
     EXACTLY = "{0} is not {1} and exact({0}) != exact({1})"
     EMPTY = "{0}"
-    SAME_ERRSTATE = "{0} is not {1}[0] and raising() != {1}[1]"
+    SAME_ERRSTATE = "({0} is not {1}.errstate or warnings.filters != {1}.filters) and {1}.differ()"
 
 
 class Guard(NamedTuple):

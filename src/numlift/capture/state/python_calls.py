@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NoReturn
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from numlift.capture.state import host
 from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.journal import Slot, stored_attributes
 from numlift.capture.state.paths import ARGS, KWARGS
+from numlift.capture.state.purity import is_immutable
 from numlift.capture.state.recording import Recording, suspended
-from numlift.capture.tracer import Tracer
+from numlift.capture.tracer import Tracer, constant, from_value
 from numlift.errors import UnsupportedError
-from numlift.ir import SourceLine, user_line
+from numlift.ir import ArrayType, SourceLine, user_line
 from numlift.ir.builder import detached
+from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain
+from numlift.ops.value import Value
 
 
 @dataclass
@@ -58,16 +61,23 @@ class Recipe:
         return made
 
 
+class Outputs(NamedTuple):
+    result: Any
+    written: dict[int, Any]  # The arrays that the call changed, by their positions as operands.
+
+
 @dataclass(frozen=True, eq=False)
 class PythonCall:
-    """Rebuilds a callable with its arguments, calls it, and gives the result to ``finish``."""
+    """Rebuilds a callable with its arguments, and calls it.
+
+    It gives ``finish`` of the result. Without that, it gives ``Outputs``, and may write to arrays.
+    """
 
     name: str
     recipe: Recipe
-    finish: Callable[[Any], Any]
+    finish: Callable[[Any], Any] | None
     barrier: Barrier | None
     source: SourceLine | None
-    is_guard: bool = False
 
     @property
     def __name__(self) -> str:
@@ -77,24 +87,24 @@ class PythonCall:
         *objects, values, pending = given
         materials = _Materials(values, objects)
         function, args, kwargs = self.recipe(materials)
-        copies = [*(x for x in values if type(x) is np.ndarray), *materials.copies]
-        before = list(map(_contents, copies))
+        arrays = {k: x for k, x in enumerate(values) if type(x) is np.ndarray}
+        contents = {k: x.tobytes() for k, x in arrays.items()}
+        before = list(map(_contents, materials.copies))
         action = functools.partial(function, *args, **kwargs)
         with suspended(), detached():  # Capture runs it too, if Python needs its result.
             result = self.barrier.call(action, pending) if self.barrier else action()
-        if before != list(map(_contents, copies)):
+        written = {k: x for k, x in arrays.items() if x.tobytes() != contents[k]}
+        if (written and self.finish) or before != list(map(_contents, materials.copies)):
             why = (
                 f"`{self.name}` changed an array, a container or a variable of the transformed "
                 "function, of which it has only a copy"
             )
             remedy = "Have it change a copy of its own, or return the new value with result_type"
             raise UnsupportedError(explain(why, remedy, self.source))
-        return self.finish(result)
+        return self.finish(result) if self.finish else Outputs(result, written)
 
 
 def _contents(copy: Any) -> Any:
-    if type(copy) is np.ndarray:
-        return copy.tobytes()
     if type(copy) is CellType:
         return id(Slot(copy, "cell_contents").get())
     if isinstance(copy, dict | list | set):
@@ -102,36 +112,74 @@ def _contents(copy: Any) -> Any:
     return {name: id(value) for name, value in stored_attributes(copy).items()}
 
 
+class PreparedCall:
+    """A callable with its arguments, taken apart for a host call to put together again.
+
+    Whatever in ``runs`` is not plain data may run code that looks at external state, which makes
+    the call a barrier.
+    """
+
+    def __init__(self, state: Recording, name: str, call: Any, runs: Any) -> None:
+        parts = _Parts(state)
+        self._state, self._name, self._recipe = state, name, parts.recipe(call)
+        self.tracers, self._objects = parts.tracers, parts.objects
+        self.local_object = parts.local_object
+        """One that the function made, may change, and that cannot be made anew at each call."""
+        is_data = not trees.flatten(runs, _is_object)[0] and not state.journal.is_within(
+            lambda holder, _: any(state.original(x) is holder for x in _containers(runs))
+        )
+        is_barrier = current_scope().session.marks_effects and not is_data
+        self._barrier = Barrier(state, runs, f"`{name}`") if is_barrier else None
+        pending = self._barrier.operands if self._barrier else []
+        self._operands = [self.tracers, pending]
+        self._values = [x.read() for x in (*self.tracers, *pending)]
+
+    def host_function(self, finish: Callable[[Any], Any] | None = None) -> host.HostFunction:
+        function = PythonCall(self._name, self._recipe, finish, self._barrier, user_line())
+        return host.prepare(self._state, function, (self._operands, {}), self._objects, (), True)
+
+    def run_now(self, function: host.HostFunction) -> Any:
+        """What ``function`` gives for the call at hand. The log keeps it for the host call."""
+        examples, call = current_scope().session.examples, host.running_call()
+        if not all(examples.has(value.atom) for value in self._values):
+            raise refusal(
+                f"`{self._name}` is given a value that is known only at run time",
+                "Call it through nl.callback, with a result_type",
+            )
+        examples.run_effects()
+        arrays = [np.array(examples.of(value.atom)) for value in self._values]
+        position = call.position
+        try:
+            return function.result(arrays)
+        finally:
+            call.position = position
+
+    def emit(self, function: Callable[..., Any], types: Sequence[ArrayType]) -> list[Value]:
+        if self._barrier is not None:
+            self._barrier.expose_arrays()
+        # Read again, so that no older version of an exposed array has to be kept.
+        values = (x.read() for operands in self._operands for x in operands)
+        results = host_call.bind(*values, function=function, types=tuple(types))
+        if self._barrier is not None:
+            self._barrier.expose_arrays()
+        return results
+
+
 def emit_python_call(
     state: Recording,
     name: str,
     call: tuple[Any, Sequence[Any], dict[str, Any]],
     finish: Callable[[Any], Any],
-    like: Any = None,
+    types: Sequence[ArrayType] = (),
     *,
     runs: Any,
-) -> Any:
-    """Have the program make ``call``, a callable with its arguments, here at each of its calls.
-
-    The result is ``like`` that of ``host.emit``. Whatever in ``runs`` is not plain data may run
-    code that looks at external state, which makes the call a barrier.
-    """
-    parts, barrier = _Parts(state), None
-    recipe = parts.recipe(call)
-    is_data = not trees.flatten(runs, _is_object)[0] and not state.journal.is_within(
-        lambda holder, _: any(state.original(x) is holder for x in _containers(runs))
-    )
-    if current_scope().session.marks_effects and not is_data:
-        barrier = Barrier(state, runs, f"`{name}`")
-        barrier.expose_arrays()
-    function = PythonCall(name, recipe, finish, barrier, user_line())
-    operands = [parts.tracers, barrier.operands if barrier else []]
-    results = host.emit(state, function, operands, {}, parts.objects, like)
-    if barrier is not None:
-        barrier.expose_arrays()
+) -> list[Tracer]:
+    """Have the program make ``call`` here. ``finish`` turns its result into arrays of ``types``."""
+    prepared = PreparedCall(state, name, call, runs)
+    results = prepared.emit(prepared.host_function(finish), types)
     if (scope := current_scope()).eager and scope.certain:  # In step with a debugger.
         scope.session.examples.run_effects()
-    return results
+    return list(map(from_value, results))
 
 
 def emit_raise(state: Recording, error: Exception) -> bool:
@@ -165,12 +213,14 @@ class _Parts:
     def __init__(self, state: Recording) -> None:
         self.tracers: list[Tracer] = []
         self.objects: list[Any] = []
+        self.local_object: Any = None
         self._state = state
         self._opened: set[int] = set()  # The things being taken apart, which may recur.
 
     def recipe(self, thing: Any) -> Any:
         """A ``Recipe``, or the object itself if it serves every call."""
         cls, state = type(thing), self._state
+        thing = thing if state.path_of(thing) else constant(thing)
         if isinstance(thing, Tracer):
             self.tracers.append(thing)
             return Recipe("values", (len(self.tracers) - 1,))
@@ -181,12 +231,10 @@ class _Parts:
         if cls is MethodType:
             parts = self.recipe(thing.__func__), self.recipe(thing.__self__)
             return Recipe(MethodType, parts) if Recipe in map(type, parts) else MethodType(*parts)
-        if cls is BuiltinMethodType and isinstance(thing.__self__, list | dict | set):
-            if state.path_of(thing.__self__) is None:
+        if cls is BuiltinMethodType and not isinstance(thing.__self__, ModuleType | type | None):
+            if isinstance(thing.__self__, list | dict | set) and not state.path_of(thing.__self__):
                 why = "a callback cannot change a container that the transformed function made"
                 raise refusal(why, "Make the container outside, or give a result_type")
-            return self._made_by(getattr, thing.__self__, thing.__name__)
-        if cls is BuiltinMethodType and state.path_of(thing.__self__) is not None:
             return self._made_by(getattr, thing.__self__, thing.__name__)
         if path is not None:
             thing = state.original(thing)
@@ -197,6 +245,8 @@ class _Parts:
             self._opened.remove(id(thing))
             if recipe is not None:
                 return recipe
+            if not (callable(thing) or thing is None or is_immutable(thing)):
+                self.local_object = thing
         return thing
 
     def _local(self, thing: Any) -> Recipe | None:

@@ -34,9 +34,10 @@ from numlift.capture import tensors, trees
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import aliases
 from numlift.capture.memory.views import Route
+from numlift.capture.state.checks import CountOfObjects
 from numlift.capture.state.journal import Journal, Slot, plain_base
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
-from numlift.capture.state.paths import Guard, Path, Test, held
+from numlift.capture.state.paths import ARGS, Guard, Path, Test, held
 from numlift.capture.tracer import ArrayTracer, Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
@@ -84,13 +85,17 @@ class History:
         """Pass in what is at ``path`` from the first call on, in place of compiling for it."""
         self.seen[path] = 0, _CHANGES_BEFORE_TRACING
 
-    def keeps_changing(self, path: Path, value: Any) -> bool:
+    def changes_of(self, path: Path, value: Any) -> int:
+        """How often what is at ``path`` has changed, now that it is ``value``."""
         if len(self.seen) > _LONGEST_HISTORY:
             self.seen.clear()
         digest = hash(trees.exact(value))
         last, changes = self.seen.get(path, (digest, 0))
         self.seen[path] = digest, changes + (last != digest)
-        return self.seen[path][1] >= _CHANGES_BEFORE_TRACING
+        return self.seen[path][1]
+
+    def keeps_changing(self, path: Path, value: Any) -> bool:
+        return self.changes_of(path, value) >= _CHANGES_BEFORE_TRACING
 
 
 class Source(NamedTuple):
@@ -134,6 +139,12 @@ class Recording:
         self.live: dict[int, Any] = {}  # Stand-ins for random generators made at each call.
         self.exported: dict[int, Any] = {}  # Tracers whose values a host call keeps.
         self.sourceless: str | None = None  # A function that could not be rewritten.
+        self.sets_filters = False  # Whether it makes numerical warnings errors itself.
+        self.locks: dict[Any, int] = {}  # The external ones that it takes, with a count of holds.
+        self.has_repeated = False  # Whether it has made a call that may have changed anything.
+        self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
+        self.foreign_results: dict[int, Any] = {}  # The mutable objects among their results.
+        self.filters = warnings.filters
         self.warning_filters = list(warnings.filters)
         self._argument_count = 0
         self._alive: list[Any] = []  # So that no id is used twice.
@@ -184,6 +195,17 @@ class Recording:
         """Whether the code made it, and its attributes are all there is to it."""
         return id(value) in self.made and plain_base(value) in (object, ABC, Generic)
 
+    def require_distinct(self) -> None:
+        """Guard that each object that is written is still none of the others of its class."""
+        classes = {type(self.real(holder)) for holder in self.journal.holders}
+        found = {
+            id(x): each.path
+            for each in self._sources.values()
+            if type(x := self.real(each.value)) in classes
+        }
+        if len(found) > 1 and not all(path.is_held for path in found.values()):
+            self.require(ARGS.ask(CountOfObjects(found.values())), Test.EQUALS, len(found))
+
     def forget_reads(self) -> None:
         """Plain Python has run, so what is read from now on is looked at afresh."""
         for cache in (self._values, self.contents, self.exposed):
@@ -231,6 +253,10 @@ class Recording:
             return self._foreign(path.apply(as_foreign), foreign)
         if issubclass(cls, _BY_IDENTITY + _PARTS_OF_PROGRAMS) or _is_library_function(value):
             self.require(path, Test.IS, value)
+            return value
+        if cls is np.void and not trees.is_leaf(value):  # A record is a view of its array.
+            self.locate(value, path)
+            self.require_contents(path.apply(np.asarray), np.asarray(value))
             return value
         if issubclass(cls, _BY_VALUE):
             may_trace = trees.is_leaf(value) and cls is not ArrayType and self.history.may_trace
@@ -288,20 +314,21 @@ class Recording:
             self.require_contents(path, array)
             tracer = constant(np.array(array, order="K"), array.flags.writeable)
             if not isinstance(tracer, Tracer):
-                return self._objects(path, array) if array.dtype == object else array
+                return self._untraced(path, array)
             tracer.buffer.owner = current_scope().outermost  # It is older than any loop.
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._stand_ins[id(array)] = tracer
         return tracer
 
-    def _objects(self, path: Path, array: NDArray[Any]) -> NDArray[Any]:
-        """An array of objects, such as a ragged one, which holds what the code should see."""
+    def _untraced(self, path: Path, array: NDArray[Any]) -> NDArray[Any]:
+        """A copy of an array of records, text or objects, which holds what the code should see."""
         seen = self._stand_ins[id(array)] = array.copy()
         self.locate(seen, path, array)
-        for index, item in np.ndenumerate(array):
+        for index, item in np.ndenumerate(array) if array.dtype == object else ():
             if not isinstance(item, _BY_VALUE):
                 seen[index] = self.read(path.item(index), item)
+        seen.flags.writeable = False
         return seen
 
     def _is_by_reference(self, path: Path, array: NDArray[Any]) -> bool:

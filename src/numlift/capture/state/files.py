@@ -1,0 +1,61 @@
+"""Guards on the contents of the files that a function reads."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from numlift.capture.state.paths import Test, held
+from numlift.capture.state.recording import Recording
+
+# A file can be written twice within one tick of its file system's clock, which may be this long.
+_TICK_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class _Digest:
+    """Gives a hash of a file's bytes, and reads them again only if they may have changed."""
+
+    path: str | bytes
+    _known: tuple[Any, bytes] = field(default=(None, b""))
+
+    @property
+    def __name__(self) -> str:
+        return f"the file {self.path!r}"
+
+    def __call__(self) -> bytes | None:
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return None
+        stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        known, digest = self._known
+        if stamp != known:
+            # The kernel's own files, as in /proc, have no size and no meaningful time.
+            is_settled = status.st_size and time.time() - status.st_ctime > _TICK_SECONDS
+            with open(self.path, "rb") as file:
+                digest = hashlib.file_digest(file, "blake2b").digest()
+            self._known = stamp if is_settled else None, digest
+        return digest
+
+
+def guard_source(state: Recording, source: Any) -> bool:
+    """Guard the file that a reading function is given. False if no guard could follow it."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        return not isinstance(source, int)  # Anything but a descriptor is guarded as an object.
+    path = os.fspath(source)
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return False
+        digest = _Digest(path)
+        state.require(held(digest).call(), Test.EQUALS, digest())
+    except FileNotFoundError:
+        state.require(held(_Digest(path)).call(), Test.IS, None)
+        return "://" not in os.fsdecode(path)
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,355 @@
+"""A compiled function writes only what the Python code writes, and in its order."""
+
+import contextlib
+import io
+import math
+import os
+import signal
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import numlift as nl
+from numlift.errors import UnsupportedError
+
+SIZE = 4000
+HALF = SIZE // 2
+FIRST_HALF = np.arange(SIZE) < HALF
+
+
+def by_slice(a):
+    a[:HALF] += 1
+
+
+def by_loop(a):
+    for i in range(HALF):
+        a[i] += 1
+
+
+def by_mask(a):
+    a[FIRST_HALF] += 1
+
+
+def by_where(a):
+    np.add(a, 1, out=a, where=FIRST_HALF)
+
+
+def by_indices(a):
+    np.add.at(a, np.arange(HALF), 1)
+
+
+def by_view(a):
+    a.reshape(2, -1).T[:, 0] += 1
+
+
+def by_branch(a):
+    for i in range(SIZE):
+        if FIRST_HALF[i]:
+            a[i] += 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "dtype"),
+    [("native", float), ("native", complex), ("numpy", float), ("torch", float), ("jax", float)],
+)
+@pytest.mark.parametrize(
+    "write", [by_slice, by_loop, by_mask, by_where, by_indices, by_view, by_branch]
+)
+def test_elements_that_are_not_written_keep_what_others_give_them(write, engine, dtype):
+    if engine in ("torch", "jax"):
+        pytest.importorskip(engine)
+    out = np.zeros(SIZE, dtype)
+
+    def neighbour():
+        thread = threading.Thread(target=np.add, args=(out[HALF:], 2, out[HALF:]))
+        thread.start()
+        thread.join()
+
+    def work(a):
+        write(a)
+        nl.callback(neighbour)
+        write(a)
+
+    compiled = nl.jit(work, engine=engine)
+    for _ in range(2):
+        compiled(out)
+    np.testing.assert_array_equal(out, 4)
+
+
+@pytest.mark.parametrize("write", [by_slice, by_loop, by_mask, by_where, by_indices, by_branch])
+def test_threads_that_write_different_elements_lose_nothing(write):
+    out, compiled, done = np.zeros(SIZE), nl.jit(write), threading.Event()
+    compiled(out)
+
+    def repeat():
+        while not done.is_set():
+            compiled(out)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    for _ in range(300):
+        out[HALF:] += 1
+    done.set()
+    thread.join()
+    np.testing.assert_array_equal(out[HALF:], 300)
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_writing_one_element_copies_nothing(engine):
+    def mark(a, i):
+        a[i] = 2.0
+
+    big, compiled = np.ones(2_000_000), nl.jit(mark, engine=engine)
+    compiled(big, 3)
+    tracemalloc.start()
+    try:
+        compiled(big, 7)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < big.nbytes / 10
+    assert np.flatnonzero(big == 2).tolist() == [3, 7]
+
+
+def test_an_array_that_is_passed_twice_is_written_by_one_loop():
+    def carry(target, source):
+        for i in range(1, len(target)):
+            target[i] = source[i - 1] + 1.0
+
+    x = np.zeros(200_000)  # A copy at each iteration would never end.
+    nl.jit(carry)(x, x)
+    np.testing.assert_array_equal(x, np.arange(len(x)))
+
+
+def test_a_list_that_is_passed_twice_is_one_list():
+    def push(stack, watched, value):
+        stack.append(value)
+        return sum(watched)
+
+    compiled, items = nl.jit(push), [1.0, 2.0]
+    assert compiled([1.0, 2.0], [1.0, 2.0], 4.0) == 3.0
+    assert compiled(items, items, 4.0) == 7.0
+    assert items == [1.0, 2.0, 4.0]
+    assert compiled([1.0, 2.0], [1.0, 2.0], 4.0) == 3.0
+
+
+def test_a_dict_in_two_containers_is_one_dict():
+    def decay(layers):
+        for layer in layers:
+            layer["tied"]["scale"] = layer["tied"]["scale"] * 0.5
+        return layers[0]["tied"]["scale"]
+
+    tied = {"scale": 8.0}
+    assert nl.jit(decay)([{"tied": tied}, {"tied": tied}]) == 2.0
+    assert tied == {"scale": 2.0}
+
+
+def test_an_argument_may_be_a_closure_variable_too():
+    settings = {"rate": 1.0}
+
+    def step(options, x):
+        options["rate"] = options["rate"] / 2
+        return x * settings["rate"]
+
+    compiled = nl.jit(step)
+    assert [compiled(each, 1.0) for each in ({"rate": 1.0}, settings, {"rate": 1.0})] == [
+        1,
+        0.5,
+        0.5,
+    ]
+
+
+def test_an_array_has_one_id():
+    def penalty(weights):
+        return sum((w**2).sum() for w in {id(w): w for w in weights}.values())
+
+    w, compiled = np.arange(3.0), nl.jit(penalty)
+    for weights in ([w, np.ones(3), w], [w, np.ones(3), w.copy()]):
+        assert compiled(weights) == penalty(weights)
+
+
+@pytest.mark.parametrize("make", [threading.Lock, threading.RLock])
+def test_a_lock_covers_the_writes_inside_it(make):
+    lock, totals = make(), np.zeros(4)
+
+    def deposit(a, i):
+        with lock:
+            a += 1.0
+            a[i] += 0.0
+
+    compiled = nl.jit(deposit)
+    compiled(totals, 0)
+    with lock:
+        thread = threading.Thread(target=compiled, args=(totals, 0))
+        thread.start()
+        thread.join(0.1)
+        np.testing.assert_array_equal(totals, 1.0)
+    thread.join()
+    with pytest.raises(IndexError):
+        compiled(totals, 9)
+    np.testing.assert_array_equal(totals, 3.0)
+    thread = threading.Thread(target=compiled, args=(totals, 0), daemon=True)
+    thread.start()
+    thread.join(10)
+    assert not thread.is_alive()
+
+
+def test_counters_under_a_lock_lose_no_update():
+    lock, counts = threading.Lock(), {"calls": 0}
+
+    @nl.jit
+    def count(x):
+        with lock:
+            counts["calls"] += 1
+        return x + 1
+
+    threads = [threading.Thread(target=lambda: [count(1.0) for _ in range(200)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert counts == {"calls": 800}
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+@pytest.mark.parametrize("turns", [3, 200])
+def test_a_callback_sees_the_writes_before_it(engine, turns):
+    field, counts, seen = np.zeros(3), {"turn": 0}, []
+
+    def snapshot():
+        seen.append((field[0], counts["turn"]))
+
+    def advance(amount):
+        for _ in range(turns):
+            field[:] += amount
+            counts["turn"] += 1
+            nl.callback(snapshot)
+
+    compiled = nl.jit(advance, engine=engine)
+    compiled(1.0)
+    compiled(1.0)
+    assert seen == [(k, k) for k in range(1, 2 * turns + 1)]
+
+
+def test_print_sees_the_writes_before_it():
+    class Tank:
+        def __init__(self):
+            self.levels, self.fills = np.zeros(2), 0
+
+        def __str__(self):
+            return f"levels {self.levels} after {self.fills}"
+
+    def output(transform):
+        tank, stream = Tank(), io.StringIO()
+
+        def fill(amount):
+            tank.levels[0] += amount
+            tank.fills += 1
+            print(tank, file=stream)
+            tank.levels[1] -= amount
+
+        compiled = transform(fill)
+        for amount in range(5):
+            compiled(float(amount))
+        return stream.getvalue()
+
+    assert output(nl.jit) == output(lambda f: f)
+
+
+@contextlib.contextmanager
+def interrupted_by(error, seconds):
+    def handler(number, frame):
+        raise error
+
+    saved = signal.signal(signal.SIGUSR1, handler)
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1))
+    try:
+        with pytest.raises(error):
+            timer.start()
+            yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGUSR1, saved)
+
+
+needs_signals = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
+
+
+class Progress:
+    turn = 0
+
+
+@needs_signals
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_an_interrupt_leaves_a_state_that_python_could_have_left(error):
+    def iterate(progress, record, turns):
+        x = 0.5
+        record.turn = -1
+        for i in range(turns):
+            x = math.sin(x + i)
+            progress[0] = i
+            record.turn = i
+            progress[1] = i
+
+    compiled, progress, record = nl.jit(iterate), np.zeros(2), Progress()
+    for turns in (100, 200, 300):
+        compiled(progress, record, turns)
+    with interrupted_by(error, 0.2):
+        compiled(progress, record, 10**13)
+    assert progress[0] > 300
+    assert progress[0] >= record.turn >= progress[1] >= progress[0] - 1
+
+
+@needs_signals
+@pytest.mark.parametrize("transform", [nl.jit, nl.grad, nl.vmap])
+def test_an_error_from_a_signal_handler_ends_a_capture(transform):
+    def endless(x):
+        names = []
+        while len(names) < 10**9:
+            for k in range(100):
+                names.append(str(k))
+                x = x * 1.0
+        return x.sum()
+
+    with interrupted_by(TimeoutError, 0.1):
+        transform(endless)(np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+def test_an_error_after_a_draw_keeps_the_writes_before_it(engine):
+    def state_after(transform):
+        rng, out = np.random.default_rng(0), np.zeros(4)
+
+        def jitter(a, i):
+            a[:2] = rng.random(2)
+            a[i] = -1.0
+            a[3] += 5.0
+
+        compiled = transform(jitter)
+        for _ in range(2):
+            with pytest.raises(IndexError):
+                compiled(out, 9)
+            compiled(out[::-1], 0)
+        return out.tolist(), rng.random()
+
+    assert state_after(lambda f: nl.jit(f, engine=engine)) == state_after(lambda f: f)
+
+
+def test_trying_a_lock_is_not_frozen():
+    lock = threading.Lock()
+
+    def attempt(x):
+        if not lock.acquire(blocking=False):
+            return -x
+        lock.release()
+        return x
+
+    with contextlib.suppress(UnsupportedError):
+        compiled = nl.jit(attempt, fallback="allow")
+        assert compiled(1.0) == 1.0
+        with lock:
+            assert compiled(1.0) == -1.0
+    assert not lock.locked()
