@@ -9,8 +9,12 @@ def assert_same(got, want, rtol=1e-9):
 
     if isinstance(want, tuple | list):
         assert len(got) == len(want)
-        for a, b in zip(got, want, strict=True):
-            assert_same(a, b, rtol)
+        for position, (a, b) in enumerate(zip(got, want, strict=True)):
+            try:
+                assert_same(a, b, rtol)
+            except AssertionError as error:
+                error.add_note(f"Item {position} is\n{a!r}\nand should be\n{b!r}")
+                raise
     elif isinstance(want, dict):
         assert list(got) == list(want)
         assert_same(list(got.values()), list(want.values()), rtol)
@@ -26,8 +30,9 @@ def assert_same(got, want, rtol=1e-9):
         assert not isinstance(got, pd.Series | pd.DataFrame)
         got, expected = np.asarray(got), np.asarray(want)
         assert got.shape == expected.shape
-        # pandas gives Python's NaN for a reduction over nothing.
-        assert got.dtype == expected.dtype or (type(want) is float and np.isnan(want))
+        # A reduction over nothing gives Python's NaN, or in `sum` Python's 0.
+        is_of_nothing = type(want) in (int, float) and (want == 0 or np.isnan(want))
+        assert got.dtype == expected.dtype or is_of_nothing
         np.testing.assert_allclose(got, expected, rtol, rtol)
     else:
         assert np.array_equal(got, want)

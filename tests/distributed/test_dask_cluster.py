@@ -118,8 +118,27 @@ def test_data_frames_and_global_row_numbers(client, interpreted):
     for data in (lazy, frame, frame.drop(columns="name").to_records()):
         spread = nl.distributed.rowwise(model, client, data, draws, weights=lazy.a)
         assert_same(spread.total(BETA), expected)
+    for data, weights in ((lazy, frame.a[::-1]), (frame[::-1], lazy.a), (frame, frame.a[::-1])):
+        with pytest.raises(nl.errors.UnsupportedError, match="labels differ"):
+            nl.distributed.rowwise(model, client, data, draws, weights=weights)
     with pytest.raises(TypeError, match="the column 'name' holds"):
         nl.distributed.rowwise(lambda beta, row, draws: row.name, client, lazy).total(BETA)
+
+
+def by_mode(params, row, draws):
+    return params[row["mode"]] * row.x**2 + (row["mode"] == "bus")
+
+
+def test_categories_and_labelled_parameters(client, interpreted):
+    import dask.dataframe as dd
+    import pandas as pd
+    from labelled_values import assert_same
+
+    frame = pd.DataFrame({"x": X[:, 0], "mode": np.resize(["car", "bus", "car"], ROWS)})
+    params, model = pd.Series({"car": 1.0, "bus": 2.0}), nl.rowwise(by_mode)
+    for data in (frame, dd.from_pandas(frame, npartitions=3).categorize()):
+        total = nl.distributed.rowwise(model, client, data).total(params, order=2)
+        assert_same(total[:3], model.total(params, frame, order=2)[:3])
 
 
 @pytest.mark.parametrize("rows", [0, 1])

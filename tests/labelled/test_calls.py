@@ -81,7 +81,7 @@ def changes(frame):
     yield
     frame["zone"] = frame["zone"].cat.rename_categories([7, 5])
     yield
-    frame.drop(102, inplace=True)
+    frame.loc[999] = frame.iloc[0]
     yield
 
 
@@ -328,3 +328,45 @@ def test_rowwise_never_pairs_unequal_labels():
 def test_functions_without_source():
     function = eval("lambda a, b, k: np.maximum(k * a.values, b) + a[0]")
     assert_same(jit(function)(PRICE, QUANTITY, 2.0), function(PRICE, QUANTITY, 2.0))
+
+
+def regression(run, x):
+    run.sample("y", nl.stats.Normal(run.sample("slope", nl.stats.Normal(0.0, 1.0)) * x, 1.0))
+
+
+def test_pinned_values_need_the_labels_of_the_data():
+    model = nl.stats.Model(regression, PRICE)
+    want = nl.stats.Model(regression, PRICE.to_numpy()).pin(y=2 * PRICE.to_numpy())
+    for log_prob in (model.pin(y=2 * PRICE).log_prob, jit(model.pin(y=2 * PRICE).log_prob)):
+        assert_same(log_prob({"slope": 1.0}), want.log_prob({"slope": 1.0}))
+    with pytest.raises(UnsupportedError, match="labels differ"):
+        model.pin(y=PRICE.sort_index())
+    with pytest.raises(UnsupportedError, match="labels differ"):
+        nl.stats.Model(regression, 1.0).pin(y=PRICE).pin(slope=QUANTITY)
+
+
+def test_new_masks_reuse_the_program():
+    def f(frame, cut):
+        frame, mask = frame.copy(), frame.a > cut
+        frame.loc[mask, "b"] = frame.y * 2
+        return frame, frame[mask].b @ frame[mask].a
+
+    frame, compiled = table(), jit(f)
+    for cut in (-1.0, 0.0, 0.5):
+        assert_same(compiled(frame, cut), f(frame, cut))
+    assert compiled.compilations == 1
+
+
+def test_what_would_be_lost_is_refused():
+    def rank_after_writing(array, series):
+        array[0] = 9
+        return series.rank()
+
+    array, described = np.arange(4.0), PRICE.copy()
+    with pytest.raises(UnsupportedError, match="after a write"):
+        jit(rank_after_writing)(array, pd.Series(array, copy=False))
+    compiled = jit(np.square)
+    compiled(described)
+    described.attrs["unit"] = "euro"
+    with pytest.raises(UnsupportedError, match="attrs"):
+        compiled(described)

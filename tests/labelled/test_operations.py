@@ -70,6 +70,10 @@ d.groupby(["t", "g"], observed=True).y.max(), d[d.x > 1].groupby("t").x.count()
 scipy.stats.norm.logpdf(y, x, 2.0), scipy.special.logsumexp(x), scipy.stats.zscore(x)
 isinstance(x, pd.Series), isinstance(d, pd.DataFrame), isinstance(x, np.ndarray)
 type(x) is pd.Series, np.shape(f), np.ndim(x), x.empty, x.dtype == float
+y.rolling(3, 1).mean(), f.rolling(2).sum(), np.logaddexp.reduce(x), np.ptp(x), d.groupby("t").size()
+d.set_index("t"), d.sort_values("y", ascending=False), x.reset_index(), d.select_dtypes("number")
+pd.Series(x.values, d.t).groupby(level=0).sum(), x.groupby(d.n).sum(), x.groupby(x > 0).mean()
+pd.concat({"a": f, "b": -f}).loc["b"], pd.concat({"a": f, "b": -f}).loc[(slice(None), 10), "x"]
 d.assign(z=lambda t: t.x * k).pipe(lambda t: t.z + t.n), [row.x for row in f.itertuples()]
 """
 
@@ -79,6 +83,7 @@ r = p.copy(); r["new"] = k; r += p; r.name = "changed"
 r = d.copy(); r["z"] = o; r["w"] = 1; r.x = r.y * 2; r["x"] += 1; del r["g"]
 r = d.copy(); r.loc[r.x > 0, "y"] = r.x * 2; r.loc[10, "x"] = k; r.iloc[0, 2] = 7
 r = f.copy(); r[r < 0] = 0; r[["a", "b"]] = f; r.columns = list("pqrs"); r.loc[x > 1, "new"] = k
+r = f.copy(); r.insert(0, "z", x); r = r.pop("y"), r
 r = pd.DataFrame(); r["a"] = x; r["b"] = r.a.cumsum(); r.fillna(0, inplace=True)
 r = np.zeros(5); s = r; s += x; r = r, s
 r = np.zeros(5); r[x > 0] = y[x > 0]; r[:2] = x.iloc[:2]
@@ -120,7 +125,7 @@ def test_agrees_with_pandas(functions, number):
         (lambda s: s.apply(lambda v: v + 1), "Series.apply"),
         (lambda s: s.to_frame().describe(), "DataFrame.describe"),
         (lambda s: np.flip(s), "numpy.flip"),
-        (lambda s: np.add.accumulate(s), "add.accumulate"),
+        (lambda s: np.add.reduceat(s, [0]), "add.reduceat"),
         (lambda s: pd.cut(s, 2), "cut"),
         (lambda s: s.to_csv(), "Series.to_csv"),
         (lambda s: s.sample(1), "Series.sample"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,8 @@ class Row(Mapping[Any, Any]):
         if type(value := self._columns[name]) is str:
             raise TypeError(
                 f"the column {name!r} holds {value}, which is not a NumPy number type.\n"
-                "  Convert it first, for example with .astype(float) or .cat.codes."
+                "  Convert it first, for example with .astype(float), or in Dask with "
+                ".categorize()."
             )
         return value.value() if isinstance(value, axes.Cells) else value
 
@@ -79,12 +80,14 @@ def by_field(data: Any) -> Any:
     return data
 
 
-def by_column(data: Any) -> Any:
-    """Like ``by_field``, but also for a real data frame."""
+def by_column(data: Any, coded: Collection[Any] = ()) -> Any:
+    """Like ``by_field``, but also for a real data frame, with codes for the ``coded`` columns."""
     if not trees.is_pandas(data, "DataFrame"):
         return by_field(data)
     _check_unique(data.columns)
-    return Row({name: _numbers(column) for name, column in data.items()})
+    parts = {name: _numbers(column) for name, column in data.items()}
+    others = [name for name in coded if type(parts[name]) is str]
+    return Row(parts | {name: axes.coded_cells(data[name]) or parts[name] for name in others})
 
 
 def _check_unique(names: Any) -> None:

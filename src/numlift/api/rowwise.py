@@ -80,7 +80,7 @@ def _on_arrays(f: Function, params: Any) -> tuple[Function, Any, Any]:
     def with_labels(plain: Any, *rest: Any) -> Any:
         return clone(f)(structure.unflatten(trees.flatten(plain)[0]), *rest)
 
-    level = structure, list(map(np.ndim, leaves))
+    level = axes.fix_labels(structure), list(map(np.ndim, leaves))
     return with_labels, axes.without_labels(structure).unflatten(leaves), level
 
 

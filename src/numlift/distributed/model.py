@@ -45,7 +45,7 @@ class DistributedModel:
         self._spans = rows.spans
         self._held = [rows]  # Then the weights, if there are any.
         if weights is not None:
-            self._held.append(weight_rows(self._cluster, weights, self._spans))
+            self._held.append(weight_rows(self._cluster, weights, rows))
         self._workers: list[Worker] = []
         self._homes: list[Worker] = []  # Of each partition.
         self._programs: dict[tuple[int, bool], list[PortableProgram]] = {}
@@ -74,7 +74,7 @@ class DistributedModel:
             self._settle()
             held, start = self._held, time.perf_counter()
             if weights is not None:
-                held = [held[0], weight_rows(self._cluster, weights, self._spans)]
+                held = [held[0], weight_rows(self._cluster, weights, held[0])]
             totals, capture_times = self._total(checked_order(order), bool(bhhh), params, held)
         if (profiler := self._model._profiler) is not None:
             signature = f"distributed total(order={order}, bhhh={bhhh}): {self.rows} rows"

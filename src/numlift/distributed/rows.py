@@ -17,9 +17,7 @@ _STAND_IN_ROWS = 2
 class Rows:
     """Its ``parts`` are futures of the columns, one for each of ``spans``."""
 
-    def __init__(
-        self, cluster: Cluster, nests: dict[str, Any], spans: Sequence[range] | None = None
-    ) -> None:
+    def __init__(self, cluster: Cluster, nests: dict[str, Any], beside: Rows | None = None) -> None:
         found, self.stand_ins, self.columns = [], [], []
         for name, nest in nests.items():
             leaves, structure = trees.flatten(nest, sources.holds_rows, sources.open_container)
@@ -29,13 +27,20 @@ class Rows:
             self.stand_ins.append(structure.unflatten(tables))
             self.columns += trees.flatten(tables)[0]
             found += read
-        self.spans = spans or sources.choose_spans(found, len(cluster.workers()))
+        self.labels: sources.Labels | None = sources.common_labels(
+            [beside.labels if beside else None, *(x.labels for x in found)]
+        )
+        self.spans: Sequence[range] = (
+            beside.spans if beside else sources.choose_spans(found, len(cluster.workers()))
+        )
         self.parts = sources.partition(cluster, found, self.spans)
 
 
-def weight_rows(cluster: Cluster, weights: Any, spans: Sequence[range]) -> Rows:
+def weight_rows(cluster: Cluster, weights: Any, data: Rows) -> Rows:
     weights = weights if sources.holds_rows(weights) else np.array(weights)
     if np.ndim(weights) != 1:
-        problem = f"there are {spans[-1].stop} rows, but the weights have shape {weights.shape}"
+        problem = (
+            f"there are {data.spans[-1].stop} rows, but the weights have shape {weights.shape}"
+        )
         raise ValueError(problem)
-    return Rows(cluster, {"weights": weights}, spans)
+    return Rows(cluster, {"weights": weights}, data)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numlift.api.rows import by_column
 from numlift.capture import trees
+from numlift.capture.pandas.axes import unequal_labels
 from numlift.distributed import tasks
 from numlift.distributed.cluster import Cluster
 from numlift.distributed.tasks import Columns, Parcel
@@ -18,6 +19,32 @@ from numlift.ops.refusals import misuse
 from numlift.transforms.on_demand import OnDemand
 
 _REMEDY = "Put the rows on the first axis, and pass what all rows share after the draws"
+
+
+class Labels(NamedTuple):
+    """The row labels of one source: its index, or for a Dask collection only a checksum of that."""
+
+    name: str
+    pandas_index: Any = None
+    checksum: int | None = None
+
+    def agrees_with(self, other: Labels) -> bool:
+        if self.checksum is None and other.checksum is None:
+            return bool(self.pandas_index.equals(other.pandas_index))
+        ours, theirs = (
+            tasks.checksums(x.pandas_index)[1] if x.checksum is None else x.checksum
+            for x in (self, other)
+        )
+        return ours == theirs
+
+
+def common_labels(found: Iterable[Labels | None]) -> Labels | None:
+    """Rows are paired by position, so all sources that have labels must have the same."""
+    first, *others = [labels for labels in found if labels is not None] or [None]  # type: ignore[list-item]
+    for other in others:
+        if not first.agrees_with(other):
+            raise unequal_labels("rowwise", first.name, other.name)
+    return first
 
 
 class Source(NamedTuple):
@@ -29,6 +56,7 @@ class Source(NamedTuple):
     blocks: Sequence[Any]
     lengths: Sequence[int]
     is_remote: bool
+    labels: Labels | None = None
 
     def stand_in(self, rows: int) -> Any:
         zeros = (np.zeros((rows, *empty.shape[1:]), empty.dtype) for empty in self.empties)
@@ -68,28 +96,46 @@ def open_container(value: Any) -> trees.Opened | None:
 def read(cluster: Cluster, name: str, value: Any) -> Source:
     """For a Dask collection this computes the blocks, since its metadata need not be true."""
     if not is_dask(value):
-        leaves, structure = trees.flatten(by_column(value), open_container=open_container)
+        coded = value.columns if trees.is_pandas(value, "DataFrame") else ()
+        leaves, structure = trees.flatten(by_column(value, coded), open_container=open_container)
         columns = list(map(trees.as_array, leaves))
         if not np.shape(value):
             raise misuse(np.exceptions.AxisError, f"rowwise: {name} is a scalar", _REMEDY)
         empties = _empties(name, [tasks.describe(columns)])
-        return Source(name, structure, empties, [columns], [len(value)], is_remote=False)
+        labels = Labels(name, value.index) if tasks.has_index(value) else None
+        return Source(name, structure, empties, [columns], [len(value)], False, labels)
     if not getattr(value, "ndim", 0):
         problem = f"rowwise: {name} is a Dask {type(value).__name__}, with no rows"
         raise misuse(TypeError, problem, "Pass a Dask array, data frame or series")
-    declared, structure = trees.flatten(by_column(value._meta), open_container=open_container)
+    categories = _known_categories(value)
+    declared, structure = trees.flatten(
+        by_column(value._meta, categories), open_container=open_container
+    )
     declared = list(map(trees.as_array, declared))
     if not declared:
         raise misuse(TypeError, f"rowwise: {name} holds no numbers", "Convert it with .astype")
     if hasattr(value, "rechunk"):
         value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
-    blocks = cluster.compute_blocks(value, tasks.columns_of, len(declared))
+    blocks = cluster.compute_blocks(value, tasks.columns_of, len(declared), Parcel(categories))
     found = cluster.gather(cluster.client.map(tasks.describe, blocks, pure=False))
     lengths = [columns[0][0][0] if columns else 0 for columns in found]
     filled = list(itertools.compress(found, lengths))
     nothing = [((0, *value.shape[1:]) if x.ndim > 1 else (0,), x.dtype) for x in declared]
     empties = _empties(name, filled or [nothing])
-    return Source(name, structure, empties, blocks, lengths, is_remote=True)
+    labels = None
+    if tasks.has_index(value._meta):
+        sums = cluster.gather(cluster.client.map(tasks.labels_of, blocks, pure=False))
+        terms = (span.start * a + b for span, (a, b) in zip(spans_of(lengths), sums, strict=True))
+        labels = Labels(name, checksum=sum(terms) % 2**64)
+    return Source(name, structure, empties, blocks, lengths, True, labels)
+
+
+def _known_categories(collection: Any) -> dict[Any, Any]:
+    """The categories of each column of a Dask data frame that declares them."""
+    if not trees.is_pandas(meta := collection._meta, "DataFrame"):
+        return {}
+    names = meta.select_dtypes("category").columns
+    return {name: meta[name].cat.categories for name in names if collection[name].cat.known}
 
 
 def _empties(name: str, blocks: Sequence[Sequence[tuple[tuple[int, ...], Any]]]) -> Columns:

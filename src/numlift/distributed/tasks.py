@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import pickle
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -42,16 +43,41 @@ def kept(value: Any) -> Any:
     return value
 
 
-def columns_of(block: Any, count: int) -> Columns:
-    """The ``count`` arrays of numbers in one block of a Dask collection."""
-    table = by_column(block)
-    columns = list(map(trees.as_array, trees.flatten(table)[0]))
+class Block(list[NDArray[Any]]):
+    """The columns of one block of a Dask collection."""
+
+    labels: tuple[int, int] | None = None  # If it has an index, the ``checksums`` of that.
+
+
+def checksums(index: Any) -> tuple[int, int]:
+    """The sum of the labels' hashes, and that sum weighted by position."""
+    hashes = sys.modules["pandas"].util.hash_pandas_object(index).to_numpy()
+    return int(hashes.sum()), int((hashes * np.arange(len(hashes), dtype=np.uint64)).sum())
+
+
+def labels_of(block: Block) -> tuple[int, int] | None:
+    return block.labels
+
+
+def columns_of(block: Any, count: int, categories: Parcel) -> Columns:
+    """The ``count`` arrays of numbers in one block. ``categories`` has those of coded columns."""
+    if categories.value:
+        block = block.copy()
+    for name, known in categories.value.items():
+        block[name] = block[name].astype("category").cat.set_categories(known)
+    columns = Block(map(trees.as_array, trees.flatten(by_column(block, categories.value))[0]))
+    if has_index(block):
+        columns.labels = checksums(block.index)
     if len(block) and len(columns) != count:
         raise TypeError(
             f"a partition has {len(columns)} columns of numbers, but its Dask collection declares "
             f"{count}.\n  Correct the collection's dtypes, for example with .astype(float)."
         )
     return columns
+
+
+def has_index(value: Any) -> bool:
+    return trees.is_pandas(value, "DataFrame") or trees.is_pandas(value, "Series")
 
 
 def describe(columns: Columns) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:

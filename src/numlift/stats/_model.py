@@ -6,13 +6,14 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from numlift import mcmc, random
 from numlift.api.jit import jit
 from numlift.api.validity import tolerantly
+from numlift.capture.pandas.pairing import Paired, indexes_of
 from numlift.random.keys import single
 from numlift.stats import _runs as runs
 from numlift.stats._parameters import Shape, as_shape, real, total
@@ -32,6 +33,8 @@ class Model:
     pinned, each on the unconstrained side of the default bijector for its support.
     """
 
+    _indexes: ClassVar[dict[str, Any]] = {}  # An instance has its own if a pinned value had labels.
+
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         if not callable(function):
             raise TypeError(f"a Model is made of a function, not a {type(function).__name__}")
@@ -40,11 +43,15 @@ class Model:
 
     def pin(self, values: Values | None = None, /, **more: Any) -> Self:
         """A model in which these variables are observed to have these values."""
-        pinned = copy.copy(self)
+        pinned, given = copy.copy(self), {**(values or {}), **more}
         pinned._pinned = self._pinned | {
             name: real(value, f"the pinned value of {name!r}")[0].copy()[()]
-            for name, value in {**(values or {}), **more}.items()
+            for name, value in given.items()
         }
+        indexes = self._indexes | indexes_of(given)
+        if self._indexes or any(index is not None for index in indexes.values()):
+            Paired("Model.pin", indexes, (self._args, self._kwargs))
+            vars(pinned)["_indexes"] = indexes
         return pinned
 
     def sample(self, key: Any, shape: Any = ()) -> dict[str, Any]:
@@ -128,7 +135,11 @@ class Model:
         if not isinstance(given, Mapping):
             raise TypeError(f"expected a dictionary of values, not a {type(given).__name__}")
         run._pinned, run._given = self._pinned, given
-        self._function(run, *self._args, **self._kwargs)
+        if self._indexes:
+            with Paired("Model.pin", self._indexes, (self._args, self._kwargs, given)):
+                self._function(run, *self._args, **self._kwargs)
+        else:
+            self._function(run, *self._args, **self._kwargs)
         run._check_names()
         return run
 

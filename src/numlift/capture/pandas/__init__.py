@@ -1,22 +1,36 @@
 """pandas in captured code: a Series or a DataFrame is a labelled value with pandas' meaning.
 
-This module is all that the rest of capture calls. Its functions cost one test until the user's code
-has imported pandas, which numlift never does.
+This module is all that the rest of capture calls. The others load when a program first meets a
+pandas object, and numlift never imports pandas itself.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from numlift.capture import trees
 from numlift.capture.callees.rules import NOT_MINE
-from numlift.capture.pandas import construction, functions, protocols, stand_ins  # noqa: F401
-from numlift.capture.pandas.library import is_loaded
-from numlift.capture.pandas.protocols import contains, is_label, length, on_labels, operate
-from numlift.capture.pandas.sources import require_contents
-from numlift.capture.pandas.stand_ins import is_stand_in
-from numlift.capture.pandas.structure import open_result
+from numlift.capture.pandas.library import (
+    OnFirstUse,
+    holds_pandas,
+    is_data,
+    is_from_pandas,
+    is_loaded,
+    is_stand_in,
+)
 from numlift.capture.state import recording
+from numlift.capture.state.paths import Path
+
+if TYPE_CHECKING:
+    from numlift.capture.pandas import functions as _functions
+    from numlift.capture.pandas import protocols as _protocols
+    from numlift.capture.pandas import sources as _sources
+    from numlift.capture.pandas import stand_ins as _stand_ins
+    from numlift.capture.pandas import structure as _structure
+else:
+    _functions, _protocols, _sources = map(OnFirstUse, ("functions", "protocols", "sources"))
+    _stand_ins, _structure = map(OnFirstUse, ("stand_ins", "structure"))
 
 __all__ = [
     "as_arrays",
@@ -36,17 +50,20 @@ __all__ = [
     "version_of",
 ]
 
-recording.READERS["pandas"] = stand_ins.read_lasting
+recording.READERS["pandas"] = lambda *found: _stand_ins.read_lasting(*found)
+trees.LABELLED.append(
+    trees.LabelledRules(
+        lambda value: _structure.open_labelled(value),
+        lambda extra, children: _structure.close_labelled(extra, children),
+        lambda extra, value: _structure.children_like(extra, value),
+        lambda value: _structure.pin(value),
+    )
+)
 
 
 def seen(value: Any) -> Any:
     """``value``, or its stand-in if it is a real pandas object."""
-    return stand_ins.seen(value) if is_loaded() else value
-
-
-def is_data(value: Any) -> bool:
-    """Whether it is a real pandas object that holds data."""
-    return is_loaded() and stand_ins.is_data(value)
+    return _stand_ins.seen(value) if is_data(value) else value
 
 
 def version_of(value: Any) -> Any:
@@ -54,14 +71,9 @@ def version_of(value: Any) -> Any:
     return value._held if is_stand_in(value) else value
 
 
-def holds_pandas(value: Any) -> bool:
-    """Whether it is a pandas object, or a list, tuple or dict that holds one."""
-    return is_loaded() and functions.holds_pandas(value)
-
-
 def as_arrays(value: Any) -> Any:
     """``value`` with ``np.asarray`` of each pandas object in it, for code that begins that way."""
-    return functions.as_arrays(value) if is_loaded() else value
+    return _functions.as_arrays(value) if holds_pandas(value) else value
 
 
 def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> Any:
@@ -70,4 +82,44 @@ def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> An
     pandas' functions that read files or set options are not taken. ``again`` makes the call in the
     usual way, with other arguments.
     """
-    return functions.call(function, args, kwargs, again) if is_loaded() else NOT_MINE
+    if not is_loaded():
+        return NOT_MINE
+    owner = getattr(function, "__self__", None)
+    is_theirs = is_from_pandas(function) or is_from_pandas(type(owner)) or is_data(owner)
+    is_involved = is_theirs or holds_pandas((args, kwargs))
+    return _functions.call(function, args, kwargs, again) if is_involved else NOT_MINE
+
+
+def operate(name: str, *operands: Any) -> Any:
+    """The function of this name in ``operator``, with a stand-in among its operands."""
+    return _protocols.operate(name, *operands)
+
+
+def length(stand_in: Any) -> Any:
+    """``len``, whose result may be traced."""
+    return _protocols.length(stand_in)
+
+
+def contains(stand_in: Any, item: Any) -> Any:
+    """``item in stand_in``, whose result may be traced."""
+    return _protocols.contains(stand_in, item)
+
+
+def is_label(value: Any) -> bool:
+    """Whether it stands for one value of a column of text or categories, at a traced position."""
+    return is_stand_in(value) and _protocols.is_label(value)
+
+
+def on_labels(function: Callable[..., Any], *operands: Any) -> Any:
+    """``function(*operands)``, worked out for each value that the labels among them can have."""
+    return _protocols.on_labels(function, *operands)
+
+
+def open_result(value: Any) -> trees.Opened:
+    """One level of a pandas object that each call makes anew."""
+    return _structure.open_result(value)
+
+
+def require_contents(path: Path, value: Any) -> None:
+    """Guard all of a real pandas object, for code that sees no stand-in in its place."""
+    _sources.require_contents(path, value)

@@ -75,12 +75,14 @@ def align_across(table: Table, row: Table, how: str = "outer") -> tuple[Table, l
 
 def conformed(table: Table, index: Selection) -> Table:
     """``table.reindex(index)``, as an assignment or a constructor does it."""
-    if have_equal_labels(table.index, index):
+    if table.index.is_same(index):
         return replace(table, index=index)
     whole = Selection(index.source, index.selectors[:-1])
-    is_part = index.selectors and _only_drops(whole) and have_equal_labels(table.index, whole)
+    is_part = index.selectors and _only_drops(whole) and table.index.is_same(whole)
     if is_part and _is_unique(whole.source):  # So a traced mask needs no guard.
         return replace(table.select(index.selectors[-1]), index=index)
+    if have_equal_labels(table.index, index):
+        return replace(table, index=index)
     found = numbered(table.index.fixed()).reindex(index.fixed())
     return replace(table.reindexed(found.index, positions_in(found)), index=index)
 

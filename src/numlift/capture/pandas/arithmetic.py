@@ -134,7 +134,13 @@ def _require_identical_labels(table: Table, other: Any) -> None:
 
 
 def _binary(
-    name: str, is_reflected: bool, table: Table, other: Any, axis: int = 1, fill: Any = None
+    name: str,
+    is_reflected: bool,
+    table: Table,
+    other: Any,
+    axis: int = 1,
+    fill: Any = None,
+    is_method: bool = False,
 ) -> Table:
     is_of_numbers = is_number(other) and all(map(columns.is_numeric, table.columns))
     if name in COMPARISONS and not is_of_numbers and is_constant(label := concrete(other)):
@@ -150,6 +156,7 @@ def _binary(
         return _on_common_columns(name, is_reflected, table, other)
     if is_number(other) and name in ARITHMETIC and isinstance(other, np.integer | np.floating):
         other = _as_pandas_takes(other)
+    divides = name in ("floordiv", "mod") and not (is_method and _is_numpys(table, other, fill))
     table, others = paired(table, other, axis, is_strict=name in COMPARISONS)
     lefts = list(map(columns.numbers, table.columns))
     if fill is not None:
@@ -157,9 +164,20 @@ def _binary(
         lefts, others = [a for a, _ in both], [b for _, b in both]
     pairs = [(b, a) if is_reflected else (a, b) for a, b in zip(lefts, others, strict=True)]
     results = [_of_arrays(name, a, b) for a, b in pairs]
-    if name in ("floordiv", "mod"):
+    if divides:
         results = _with_zero_divisors(name, pairs, results)
     return table.with_columns(results)
+
+
+def _is_numpys(table: Table, other: Any, fill: Any) -> bool:
+    """Whether pandas' method for these kinds of operands divides by zero as NumPy does."""
+    pd = pandas()
+    if isinstance(other, Table):
+        zero = pd.Series([0]) if other.is_series else pd.DataFrame([0])
+    else:
+        zero = np.zeros((1,) * np.ndim(other), int)[()]
+    one = pd.Series([1]) if table.is_series else pd.DataFrame([1])
+    return bool(np.asarray(one.floordiv(zero, fill_value=None if fill is None else 0)).dtype == int)
 
 
 def _as_pandas_takes(number: Any) -> Any:
@@ -304,7 +322,7 @@ def _register_method(name: str, is_reflected: bool, *spellings: str) -> None:
         table: Table, other: Any, level: Any = None, fill_value: Any = None, axis: Any = 0
     ) -> Table:
         only_defaults(level=level is not None)
-        return _binary(name, is_reflected, table, other, axis_number(table, axis), fill_value)
+        return _binary(name, is_reflected, table, other, axis_number(table, axis), fill_value, True)
 
     def of_frame(
         table: Table, other: Any, axis: Any = "columns", level: Any = None, fill_value: Any = None
@@ -312,7 +330,7 @@ def _register_method(name: str, is_reflected: bool, *spellings: str) -> None:
         is_row = np.ndim(other) == 1 if not isinstance(other, Table) else other.is_series
         only_defaults(level=level is not None, fill_value=is_row and fill_value is not None)
         number = 1 if axis is None or not is_row else axis_number(table, axis)
-        return _binary(name, is_reflected, table, other, number, fill_value)
+        return _binary(name, is_reflected, table, other, number, fill_value, True)
 
     member(*spellings, of="Series")(of_series)
     member(*spellings, of="DataFrame")(of_frame)
@@ -342,6 +360,8 @@ def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return first.map(functools.partial(ufunc, **options))
     as_array = operator.attrgetter("values") if first.is_series else tables.matrix
     arrays = [as_array(next(aligned)) if isinstance(x, Table) else as_operand(x) for x in inputs]
+    if not first.is_series and out is None:  # So a Python number counts with its own dtype.
+        arrays = list(map(traced_np.asarray, arrays))
     if out is not None:
         (out,) = out if type(out) is tuple else (out,)
         only_defaults(out=not isinstance(out, np.ndarray) or ufunc.nout > 1)
@@ -350,6 +370,14 @@ def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         results = ufunc(*arrays, **options)
     labelled = [_like(first, x) for x in (results if ufunc.nout > 1 else [results])]
     return tuple(labelled) if ufunc.nout > 1 else labelled[0]
+
+
+def along_series(ufunc: np.ufunc, method: str, table: Table) -> Any:
+    """``ufunc.reduce`` or ``ufunc.accumulate``, which do not skip missing values."""
+    if not table.is_series or decide(table.size == 0, "a reduction over nothing"):
+        raise Unimplemented
+    result = getattr(ufunc, method)(table.values)
+    return result if method == "reduce" else table.with_columns([result])
 
 
 def _aligned_for_ufunc(a: Table, b: Table) -> tuple[Table, Table]:

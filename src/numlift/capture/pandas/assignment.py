@@ -7,7 +7,7 @@ the dtype of a result may rest on a guard.
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,21 @@ from numlift.capture.pandas import columns, indexing, tables
 from numlift.capture.pandas.alignment import (
     axis_number,
     conformed,
+    have_equal_labels,
     numbered,
     require_length,
     take_columns,
 )
 from numlift.capture.pandas.arithmetic import as_operand, is_number, one_like, paired
+from numlift.capture.pandas.categories import as_series
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.indexing import EVERYTHING, Found, fixed_key, locate
-from numlift.capture.pandas.library import Unimplemented, copies_on_write, pandas
+from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
 from numlift.capture.pandas.questions import is_constant
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import Selection, Source, as_key, filled, fixed_elements
 from numlift.capture.pandas.tables import Table
-from numlift.capture.plain import concrete, is_known, leaves, mapped, realised
+from numlift.capture.plain import concrete, is_known, leaves, realised
 
 _WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
 
@@ -40,6 +42,8 @@ def _fits(dtype: np.dtype[Any], value: Any) -> bool:
         raise Unimplemented(f"that puts {given} in a column of {dtype}")
     if np.can_cast(given, dtype):
         return True
+    if np.ndim(value) and given.kind in "iu" and dtype.kind in "iu":
+        raise Unimplemented(f"that puts {given} in a column of {dtype}")
     wide = traced_np.asarray(value)
     is_lost = (wide.astype(dtype) != value) & ~(is_nan(wide) & (dtype.kind in "fc"))
     return not decide(np.any(is_lost), "a value that does not fit")
@@ -50,7 +54,8 @@ def _widened(dtype: np.dtype[Any], value: Any) -> np.dtype[Any]:
     if _fits(dtype, value):
         return dtype
     given = np.result_type(one_like(value))
-    if given != np.float64:
+    is_narrow = dtype.kind in "iu" and dtype != np.int64 and not np.ndim(value)
+    if given != np.float64 or (is_narrow and decide(value % 1 == 0, "a value that does not fit")):
         raise Unimplemented(f"that puts {given} in a column of {dtype}")
     return given
 
@@ -59,7 +64,9 @@ def _replaced(values: Any, where: Any, other: Any) -> Any:
     dtype = _widened(values.dtype, other)
     if dtype != values.dtype and not decide(np.any(where), "a value that does not fit"):
         return values.copy()
-    return traced_np.where(where, traced_np.asarray(other).astype(dtype), values.astype(dtype))
+    result = traced_np.where(where, traced_np.asarray(other).astype(dtype), values.astype(dtype))
+    is_narrowed = is_version_2() and values.dtype.kind in "iu" and dtype != values.dtype
+    return result.astype(values.dtype) if is_narrowed and _fits(values.dtype, result) else result
 
 
 def _beside(table: Table, other: Any, axis: Any = None) -> list[Any]:
@@ -123,10 +130,21 @@ def _clip(table: Table, lower: Any = None, upper: Any = None, *, axis: Any = Non
             lower, upper = (_choose(is_swapped, a, b) for a, b in ((upper, lower), (lower, upper)))
     result = table.map(lambda values: values.copy())
     for bound, is_beyond in ((lower, np.less), (upper, np.greater)):
+        if isinstance(bound, Table) and not _has_same_axes(table, bound, axis):
+            raise Unimplemented("with a bound that has other labels")
         if bound is not None:
             pairs = zip(result.columns, _beside(table, bound, axis), strict=True)
             result = table.with_columns(_replaced(x, is_beyond(x, y), y) for x, y in pairs)
     return result
+
+
+def _has_same_axes(table: Table, other: Table, axis: Any) -> bool:
+    if other.is_series and axis is not None and axis_number(table, axis):
+        return bool(table.names.equals(other.index.fixed()))
+    are_frames = not (table.is_series or other.is_series)
+    return have_equal_labels(table.index, other.index) and (
+        not are_frames or bool(table.names.equals(other.names))
+    )
 
 
 def _choose(flag: Any, a: Any, b: Any) -> Any:
@@ -138,13 +156,12 @@ def _stored(values: Any, found: Found, value: Any) -> Any:
     """An array after ``array[found] = value``, with the dtype or the error that pandas gives."""
     dtype = values.dtype
     if not _fits(dtype, value):
-        sample, given = pandas().Series(np.ones(2, dtype)), np.result_type(one_like(value))
-        if given != np.float64:
-            raise Unimplemented(f"that puts {given} in a column of {dtype}")
+        sample, given = pandas().Series(np.ones(2, dtype)), _widened(dtype, value)
         has_mask = getattr(found.selector, "dtype", None) == np.bool_
         if has_mask and not decide(np.any(found.selector), "a value that does not fit"):
             raise Unimplemented(f"of {given} to no rows of a column of {dtype}")
-        sample.iloc[:1] = np.array([0.1])
+        whole = traced_np.where(is_nan(traced_np.asarray(value)), 0.0, value)
+        sample.iloc[:1] = np.array([np.nan if _fits(dtype, whole) else 0.1])
         dtype = tables.number_dtype(sample.dtype)
     result = values.astype(dtype)
     key = EVERYTHING if found.selector is None else as_key(found.selector)
@@ -211,6 +228,7 @@ def _set_in_frame(how: str, table: Table, key: Any, value: Any) -> Table:
             return set_column(table, across, value)
         if not isinstance(value, Table | np.ndarray) and not isinstance(value, float | int):
             raise Unimplemented("of this value to a new column")
+        _require_rows(table)
         table = set_column(table, across, np.nan)
     try:
         rows = locate(table.index, table.size, key, how)
@@ -231,6 +249,8 @@ def _by_column(rows: Found, found: Found, value: Any, how: str) -> list[Any]:
     names, value = found.labels.fixed(), np.nan if value is None else as_operand(value)
     if is_number(value):
         return [value] * len(names)
+    if isinstance(value, Table) and how == "iloc" and value.is_series and rows.is_single:
+        value = value.values
     if isinstance(value, Table):
         if how != "loc" or value.is_series != rows.is_single:
             raise Unimplemented("of this pandas object")
@@ -271,6 +291,11 @@ def _holds_tables(value: Any) -> bool:
     return not all(is_constant(x) or isinstance(x, np.ndarray) for x in leaves(value))
 
 
+def _require_rows(table: Table) -> None:
+    if decide(table.size == 0, "a frame without rows"):
+        raise Unimplemented("that adds rows")
+
+
 def set_column(table: Table, label: Any, value: Any) -> Table:
     label, names = fixed_key(label), table.names
     if not table.columns and not len(table.index.fixed()):  # The first column brings the rows.
@@ -279,6 +304,8 @@ def set_column(table: Table, label: Any, value: Any) -> Table:
         elif np.ndim(value):
             count = fixed_elements(np.shape(value)[0])
             table = replace(table, index=Selection.of(pandas().RangeIndex(count)))
+    elif isinstance(value, Table) and not value.index.is_same(table.index):
+        _require_rows(table)
     column = as_column(value, table.index, table.size)
     sample = pandas().DataFrame([np.arange(len(names))], columns=names)
     sample[label] = -1
@@ -329,6 +356,13 @@ for _how in ("loc", "iloc", "at", "iat"):
 member("[]=", of="Series")(functools.partial(_set, ""))
 
 
+@member("insert", of="DataFrame")
+def _insert(table: Table, loc: Any, column: Any, value: Any) -> Table:
+    sample = pandas().DataFrame([np.arange(len(table.columns))], columns=table.names)
+    sample.insert(fixed_elements(loc), fixed_key(column), len(table.columns))
+    return take_columns(set_column(table, column, value), sample.columns, sample.to_numpy()[0])
+
+
 @member("index=")
 def set_index(table: Table, labels: Any) -> Table:
     index = as_index(labels)
@@ -338,11 +372,23 @@ def set_index(table: Table, labels: Any) -> Table:
     return replace(table, index=index)
 
 
+@dataclass(frozen=True)
+class _AsIndex:
+    name: Any
+
+    def __call__(self, array: Any) -> Any:
+        return pandas().Index(as_series(array.copy()), name=self.name)
+
+
 def as_index(labels: Any) -> Selection:
     if isinstance(labels, Selection):
         return labels
-    if isinstance(labels, Table) or not is_known(labels := mapped(fixed_elements, labels)):
-        raise Unimplemented("with traced labels")
+    if isinstance(labels, Table) and labels.is_series:
+        column = columns.as_selection(labels.column)
+        if any(np.any(x < 0) for x in column.selectors if type(x) is np.ndarray):
+            column = Selection.of(column.fixed())  # An index has no position for a missing label.
+        return Selection(column.source.part(_AsIndex(labels.header.fixed())), column.selectors)
+    labels = fixed_key(labels)
     return Selection.of(pandas().Series(0, labels).index)
 
 

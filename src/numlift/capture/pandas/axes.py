@@ -4,34 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.pandas import columns, labels, tables
-from numlift.capture.pandas.alignment import have_equal_labels
-from numlift.capture.pandas.columns import traced_np
-from numlift.capture.pandas.indexing import UnknownName
-from numlift.capture.pandas.library import Unimplemented, pandas
-from numlift.capture.pandas.protocols import to_array
-from numlift.capture.pandas.sources import Selection, Source, default_index
-from numlift.capture.pandas.stand_ins import is_stand_in, wrap
-from numlift.capture.pandas.structure import SeriesLabels
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.library import OnFirstUse, Unimplemented, is_stand_in, pandas
 from numlift.capture.signals import refusal
+
+if TYPE_CHECKING:
+    from numlift.capture.pandas import (
+        alignment,
+        categories,
+        columns,
+        indexing,
+        labels,
+        protocols,
+        sources,
+        stand_ins,
+        tables,
+    )
+    from numlift.capture.pandas import structure as containers
+    from numlift.capture.pandas.sources import Selection, Source
+    from numlift.capture.pandas.structure import SeriesLabels
+    from numlift.capture.pandas.tables import Table
+else:
+    alignment, categories, columns = map(OnFirstUse, ("alignment", "categories", "columns"))
+    containers, indexing, labels = map(OnFirstUse, ("structure", "indexing", "labels"))
+    protocols, sources = map(OnFirstUse, ("protocols", "sources"))
+    stand_ins, tables = map(OnFirstUse, ("stand_ins", "tables"))
 
 
 def table_of(value: Any) -> Table | None:
     """The contents of a stand-in for a Series or a DataFrame."""
     content = value._held.content if is_stand_in(value) else None
-    return content if isinstance(content, Table) else None
+    return content if content and isinstance(content, tables.Table) else None
 
 
 def labels_along(value: Any, axis: int) -> Selection | None:
     if (table := table_of(value)) is None or axis not in ((0, -1) if table.is_series else _AXES):
         return None
-    return table.index if table.is_series or axis % 2 == 0 else Selection.of(table.names)
+    return table.index if table.is_series or axis % 2 == 0 else sources.Selection.of(table.names)
 
 
 _AXES = (0, 1, -1, -2)
@@ -43,15 +56,19 @@ def common_labels(noun: str, found: Mapping[str, Selection | None]) -> Selection
     for name, other in others:
         assert index is not None and other is not None
         try:
-            are_equal = have_equal_labels(index, other)
+            are_equal = alignment.have_equal_labels(index, other)
         except Unimplemented:
             are_equal = False
         if not are_equal:
-            raise refusal(
-                f"{noun} would pair {first} with {name} by position, but their labels differ",
-                "Give them one index with .reindex, or drop the labels with .to_numpy()",
-            )
+            raise unequal_labels(noun, first, name)
     return index
+
+
+def unequal_labels(noun: str, first: str, second: str) -> BaseException:
+    return refusal(
+        f"{noun} would pair {first} with {second} by position, but their labels differ",
+        "Give them one index with .reindex, or drop the labels with .to_numpy()",
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +83,23 @@ class Cells:
         try:
             if isinstance(self.column, columns.MappedCategories):
                 return self.column.values[self.positions]
-            return wrap(labels.value_at(self.column, self.positions))
+            return stand_ins.wrap(labels.value_at(self.column, self.positions))
         except Unimplemented as lack:
             why = f"one value {lack} is not compiled"
             raise refusal(why, "Convert it first, for example with .astype(float)") from None
+
+
+def coded_cells(column: Any) -> Cells | None:
+    """A real Series of categories or text as ``Cells``, whose only array holds its codes."""
+    pd, array = pandas(), column._values
+    if isinstance(array, pd.Categorical):
+        distinct = pd.Categorical.from_codes(np.arange(len(array.categories)), dtype=array.dtype)
+        return Cells(sources.Selection.of(distinct), array.codes)
+    is_text = pd.api.types.infer_dtype(array, skipna=array.dtype != object) == "string"
+    if not (is_text and column.notna().any()):
+        return None
+    codes, distinct = categories.factorise(array)
+    return Cells(sources.Selection.of(distinct), codes)
 
 
 def mappable(column: Any, size: Any) -> Any:
@@ -79,7 +109,7 @@ def mappable(column: Any, size: Any) -> Any:
     return (
         columns.numbers(column)
         if columns.is_numeric(column)
-        else Cells(column, traced_np.arange(size))
+        else Cells(column, columns.traced_np.arange(size))
     )
 
 
@@ -96,7 +126,7 @@ def _element(labels: Selection | None, children: Sequence[Any]) -> Any:
     if isinstance(values, Cells) and not np.ndim(values.positions):
         return values.value()
     if labels is not None and np.ndim(values) == 1:
-        return wrap(tables.series(values, labels, UnknownName(None)))
+        return stand_ins.wrap(tables.series(values, labels, indexing.UnknownName(None)))
     return _Batch(values, labels)
 
 
@@ -109,14 +139,14 @@ def for_mapping(value: Any, axis: int) -> Any:
     table = table_of(value)
     if table is not None and table.is_series:
         column = mappable(table.column, table.size)
-        return _Batch(column, None) if isinstance(column, Cells) else to_array(value)
+        return _Batch(column, None) if isinstance(column, Cells) else protocols.to_array(value)
     if table is not None and not all(map(columns.is_numeric, table.columns)):
         why = "vmap cannot map over a DataFrame with columns of other things than numbers"
         raise refusal(why, "Use nl.rowwise, or pass a dict of its columns")
     return (
-        _Batch(to_array(value), labels_along(value, axis + 1 if axis < 1 else 0))
+        _Batch(protocols.to_array(value), labels_along(value, axis + 1 if axis < 1 else 0))
         if table
-        else to_array(value)
+        else protocols.to_array(value)
     )
 
 
@@ -124,19 +154,21 @@ def labelled(array: Any, axes: Sequence[Selection | None], name: Source | None =
     """A Series or a DataFrame if one of one or two axes has labels, and otherwise the array."""
     if not any(axes) or len(axes) > 2:
         return array
-    index = axes[0] or default_index(array.shape[0])
+    index = axes[0] or sources.default_index(array.shape[0])
     if len(axes) == 1:
-        return wrap(tables.series(array, index, name))
+        return stand_ins.wrap(tables.series(array, index, name))
     try:
-        names = (axes[1] or default_index(array.shape[1])).fixed()
+        names = (axes[1] or sources.default_index(array.shape[1])).fixed()
     except Unimplemented:
         why = "the labels of a result's columns depend on traced values"
         raise refusal(why, "Return the Series with .to_numpy()") from None
-    return wrap(tables.from_matrix(array, index, names))
+    return stand_ins.wrap(tables.from_matrix(array, index, names))
 
 
 def series_of(values: Any, names: list[Any]) -> Any:
-    return wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
+    return (
+        stand_ins.wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
+    )
 
 
 class Results:
@@ -148,7 +180,7 @@ class Results:
     def strip(self, result: Any) -> Any:
         leaves, structure = flatten_whole(result)
         self._tables = list(map(table_of, leaves))
-        return structure.unflatten(to_array(x) if is_stand_in(x) else x for x in leaves)
+        return structure.unflatten(protocols.to_array(x) if is_stand_in(x) else x for x in leaves)
 
     def restore(self, result: Any, places: Sequence[int | None], batch: Selection | None) -> Any:
         """``places`` has the position of the new axis in each leaf, and ``batch`` its labels."""
@@ -158,7 +190,7 @@ class Results:
         for k, (table, place) in enumerate(zip(self._tables, places, strict=False)):
             if table is not None:
                 axes: list[Selection | None] = [table.index]
-                axes += [] if table.is_series else [Selection.of(table.names)]
+                axes += [] if table.is_series else [sources.Selection.of(table.names)]
                 if place is not None:
                     axes.insert(place % leaves[k].ndim, batch)
                 leaves[k] = labelled(leaves[k], axes, table.header)
@@ -178,7 +210,7 @@ def without_labels(structure: trees.Structure) -> trees.Structure:
     """The same nesting, with a plain leaf for each Series."""
     if structure.cls is not trees.Labelled:
         return replace(structure, parts=tuple(map(without_labels, structure.parts)))
-    if not isinstance(structure.extra, SeriesLabels):
+    if not isinstance(structure.extra, containers.SeriesLabels):
         raise refusal(
             "this derivative would add axes to a DataFrame, or to a Series whose labels are traced",
             "Use a Series, or convert it with .to_numpy()",
@@ -221,10 +253,17 @@ def nest(
 
 def fix_labels(structure: trees.Structure) -> trees.Structure:
     """Guard the labels in a structure that outlives the capture."""
+    if has_labels(structure):
+        _fix_sources(structure)
+    return structure
+
+
+def _fix_sources(structure: trees.Structure) -> None:
     extra = structure.extra
-    for source in (extra.index.source, extra.name) if isinstance(extra, SeriesLabels) else [extra]:
-        if isinstance(source, Source):
+    for source in (
+        (extra.index.source, extra.name) if isinstance(extra, containers.SeriesLabels) else [extra]
+    ):
+        if isinstance(source, sources.Source):
             source.fixed()
     for part in structure.parts:
-        fix_labels(part)
-    return structure
+        _fix_sources(part)

@@ -48,8 +48,7 @@ def coded(column: Any) -> tuple[Any, Any]:
 
     The distinct elements are guarded, so data with other ones compiles anew.
     """
-    if not isinstance(column, Selection):
-        raise Unimplemented("by computed values")
+    column = columns.as_selection(column)
     source, pd = column.source, pandas()
     is_categorical = columns.is_categorical(column)
     if source.example.dtype == object and pd.api.types.infer_dtype(source.example) != "string":
@@ -154,6 +153,8 @@ def _map(table: Table, mapping: Any, na_action: Any = None) -> Table:
     mapping = table_of(mapping) if type(mapping) is dict else mapping
     if not (isinstance(mapping, Table) and mapping.is_series):
         raise Unimplemented("with a function")
+    if decide(table.size == 0, "mapping no rows"):
+        raise Unimplemented("of no rows")
     is_categorical = columns.is_categorical(table.column)
     if is_categorical and is_known(mapping.values) and is_known(table.column.selectors):
         raise Unimplemented("of a categorical column")  # pandas can tell the dtype.

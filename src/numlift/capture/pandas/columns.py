@@ -18,6 +18,7 @@ from numlift.capture.pandas.sources import (
     Source,
     as_key,
     filled,
+    fixed_elements,
     holds_numbers,
     recording,
     require_same,
@@ -90,7 +91,22 @@ def numbers(column: Any) -> Any:
     whole = column.source.numbers()
     if column.source.path is not None:
         borrowed.add(whole.buffer)
-    return column.applied_to(whole)
+    return _from(column.applied_to(whole), column)
+
+
+def _from(array: Any, selection: Selection | None) -> Any:
+    """Note that an array has the elements of a selection."""
+    if selection is not None and isinstance(array, Tracer):
+        vars(array)["pandas_selection"] = selection
+    return array
+
+
+def as_selection(column: Any) -> Selection:
+    """The column as pandas can fetch it at each call or, failing that, behind a guard."""
+    if isinstance(column, Selection):
+        return column
+    found: Selection | None = vars(values := numbers(column)).get("pandas_selection")
+    return found or of_constant(fixed_elements(values))
 
 
 def loaded(column: Any) -> Any:
@@ -117,7 +133,8 @@ def select(column: Any, selector: Any) -> Any:
         return column.select(selector)
     if isinstance(column, MappedCategories):
         return MappedCategories(select(column.values, selector))
-    return numbers(column)[as_key(selector)]
+    found = vars(values := numbers(column)).get("pandas_selection")
+    return _from(values[as_key(selector)], found and found.select(selector))
 
 
 def reindexed(column: Any, positions: Any, fill: Any = np.nan) -> Any:
@@ -144,7 +161,9 @@ def reindexed(column: Any, positions: Any, fill: Any = np.nan) -> Any:
 
 def copied(column: Any) -> Any:
     """A column that shares memory with no other."""
-    return numbers(column).copy() if is_numeric(column) else column
+    if not is_numeric(column):
+        return column
+    return _from((values := numbers(column)).copy(), vars(values).get("pandas_selection"))
 
 
 def is_nan(values: Any) -> Any:

@@ -14,10 +14,18 @@ from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.context.guards import raise_if
 from numlift.capture.fallback import is_library
 from numlift.capture.pandas import columns, methods, protocols, questions
-from numlift.capture.pandas.library import Unimplemented, is_from_pandas, pandas, value_classes
+from numlift.capture.pandas.library import (
+    Unimplemented,
+    holds_pandas,
+    is_data,
+    is_from_pandas,
+    is_stand_in,
+    pandas,
+    value_classes,
+)
 from numlift.capture.pandas.registry import MEMBERS, only_defaults
 from numlift.capture.pandas.sources import recording
-from numlift.capture.pandas.stand_ins import apply, is_data, is_stand_in, kind_of, seen
+from numlift.capture.pandas.stand_ins import apply, kind_of, seen
 from numlift.capture.pandas.structure import pin
 from numlift.capture.pandas.tables import Table, sample
 from numlift.capture.plain import leaves, mapped, to_value
@@ -67,16 +75,6 @@ _ATTRIBUTES = (np.shape, np.ndim, np.size)
 # These hand their arguments on, or use them through their protocols.
 _PASSING = ("builtins", "itertools", "functools", "_functools", "operator", "_operator", "copy")
 _ON_LABELS = (dict.get, dict.__getitem__, list.index, tuple.index, len, int, float, str, bool)
-_DEEPEST, _LONGEST = 4, 1000
-
-
-def holds_pandas(value: Any, depth: int = _DEEPEST) -> bool:
-    cls = type(value)
-    if issubclass(cls, list | tuple | dict):
-        items = dict.values(value) if issubclass(cls, dict) else value
-        is_searched = depth > 0 and len(items) <= _LONGEST
-        return is_searched and any(holds_pandas(item, depth - 1) for item in items)
-    return is_stand_in(value) or is_data(value)
 
 
 def as_arrays(value: Any) -> Any:
@@ -195,6 +193,8 @@ def call_numpy(function: Any, args: Any, kwargs: Any, again: Callable[..., Any])
         method = MEMBERS.get((kind_of(first), name := _METHOD_FOR.get(name, name)))
         traced = method and functools.partial(_delegate, name, method)
         return apply(what, _without_out(function, kwargs), traced, *args, **kwargs)
+    if function is np.ptp and len(args) == 1 and not kwargs:
+        return np.maximum.reduce(first) - np.minimum.reduce(first)
     if function in (np.asarray, np.array) and first is not None:
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
         return again(protocols.to_array(first, dtype), *args[1:], **kwargs)

@@ -15,9 +15,8 @@ from numlift.capture.pandas.columns import traced_np
 from numlift.capture.pandas.library import Unimplemented, pandas
 from numlift.capture.pandas.reductions import missing, only_numbers, worst
 from numlift.capture.pandas.registry import member, only_defaults
-from numlift.capture.pandas.sources import Selection, fixed_elements
+from numlift.capture.pandas.sources import Selection, filled, fixed_elements
 from numlift.capture.pandas.tables import Table
-from numlift.capture.plain import is_known, realised
 
 _MOST_GROUPS = 10**7
 _BOTH = "SeriesGroupBy DataFrameGroupBy"
@@ -45,7 +44,12 @@ class Groups:
 
 
 @member("groupby")
-def _groupby(table: Table, by: Any = None, **options: Any) -> Groups:
+def _groupby(table: Table, by: Any = None, *, level: Any = None, **options: Any) -> Groups:
+    if level is not None:
+        only_defaults(
+            level=by is not None or type(level := fixed_elements(level)) not in (int, str)
+        )
+        by = Selection.of(table.index.fixed().get_level_values(level))
     only_defaults(**{name: name not in ("observed", "dropna", "sort") for name in options})
     options = {name: fixed_elements(option) for name, option in options.items()}
     keys, rest, is_clear = [], table, True
@@ -53,18 +57,28 @@ def _groupby(table: Table, by: Any = None, **options: Any) -> Groups:
         if type(key) is str and not table.is_series and key in table.names:
             rest = indexing.frame_item(rest, rest.names.drop(key, errors="ignore").tolist())
             key = indexing.frame_item(table, key)
-        elif isinstance(key, np.ndarray) and key.ndim == 1 and is_known(key := realised(key)):
+        elif type(key) is str and key in table.index.fixed().names:
+            key = _of_labels(table.index.fixed().get_level_values(key), table)
+        elif isinstance(key, Selection):
+            key = _of_labels(key.fixed(), table)
+        elif isinstance(key, np.ndarray) and key.ndim == 1:
             require_length(key, table.size, "Grouper and axis must be same length: {} and {}")
-            key = tables.series(columns.of_constant(key), table.index)
+            key = tables.series(key.copy(), table.index)
         elif isinstance(key, Table) and not table.is_series and key.header.fixed() in table.names:
             is_clear = False  # Whether pandas leaves that column out depends on its memory.
-        if not (isinstance(key, Table) and key.is_series and isinstance(key.column, Selection)):
+        if not (isinstance(key, Table) and key.is_series):
             raise Unimplemented("by this key")
         if not have_equal_labels(key.index, table.index):
             raise Unimplemented("by a key with other labels")
-        keys.append(key)
+        keys.append(key.with_columns([columns.as_selection(key.column)]))
     only_defaults(by=not keys)
     return Groups(rest if is_clear else None, table, keys, options)
+
+
+def _of_labels(labels: Any, table: Table) -> Table:
+    only_defaults(by=labels.nlevels > 1 or getattr(labels, "freq", None) is not None)
+    require_length(labels, table.size, "Grouper and axis must be same length: {} and {}")
+    return tables.series(columns.of_constant(labels._values), table.index, labels.name)
 
 
 @member("[]", of="DataFrameGroupBy")
@@ -90,10 +104,12 @@ def _aggregate(name: str, column: Any, codes: Any, count: int, ddof: Any = 1) ->
     if name == "count":
         return sizes
     values = columns.numbers(column)
-    sample = pandas().Series(np.ones(2, values.dtype)).groupby([0, 0])
-    dtype = tables.number_dtype(getattr(sample, name)().dtype)
-    if values.dtype.kind == "c" or (name == "sum" and dtype.kind in "iu" and dtype.itemsize < 8):
-        raise Unimplemented(f"of {values.dtype}")  # Its dtype depends on the totals.
+    # pandas narrows a result to the column's dtype if it fits, which the second sample may not.
+    samples = (pandas().Series(np.array(x, values.dtype)) for x in ([1, 1, 1], [127, 127, 102]))
+    dtype, other = (getattr(each.groupby([0, 0, 0]), name)().dtype for each in samples)
+    is_narrow = name == "sum" and dtype.kind in "iu" and dtype.itemsize < 8
+    if values.dtype.kind == "c" or is_narrow or tables.number_dtype(dtype) != other:
+        raise Unimplemented(f"of {values.dtype}")
     if name in ("min", "max"):
         start = values.dtype.type(worst(values.dtype, name == "max"))
         ufunc = np.maximum if name == "max" else np.minimum
@@ -145,6 +161,14 @@ def _reduce(name: str, groups: Groups, *, numeric_only: Any = False, **options: 
 _REDUCTIONS = ("sum", "mean", "count", "min", "max", "var", "std")
 for _name in _REDUCTIONS:
     member(_name, of=_BOTH)(functools.partial(_reduce, _name))
+
+
+@member("size", of=_BOTH)
+def _size(groups: Groups) -> Table:
+    table = groups.table
+    name = table.header if table is not None and table.is_series else None
+    ones = tables.series(filled(groups.whole.size, 1), groups.whole.index, name)
+    return _reduce("count", replace(groups, table=ones))
 
 
 def _named(function: Any) -> str:

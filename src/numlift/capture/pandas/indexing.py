@@ -19,7 +19,7 @@ from numlift.capture.pandas.alignment import (
 )
 from numlift.capture.pandas.columns import traced_np
 from numlift.capture.pandas.labels import Label
-from numlift.capture.pandas.library import Unimplemented, copies_on_write, pandas
+from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
 from numlift.capture.pandas.registry import member
 from numlift.capture.pandas.sources import Selection, Slice, Source, fixed_elements
 from numlift.capture.pandas.tables import Table
@@ -63,7 +63,7 @@ def locate(index: Selection, size: Any, key: Any, how: str) -> Found:
             raise Unimplemented("with a boolean Series")
         flags = flags_for(key, index) if isinstance(key, Table) else traced_np.array(key)
         require_length(flags, size, "Boolean index has wrong length: {} instead of {}", IndexError)
-        return Found(flags, index.select(flags))
+        return Found(flags, index.select(flags, is_subscript=how == ""))
     if how in ("iloc", "iat") or (how == "" and _is_positional_slice(index, key)):
         return _by_position(index, size, key, how)
     if isinstance(key, Label) or (isinstance(key, Table) and key.is_series and how != "at"):
@@ -90,7 +90,7 @@ def _as_selector(positions: Any) -> Any:
 def _is_positional_slice(index: Selection, key: Any) -> bool:
     if not _is_integer_slice(key):
         return False
-    is_old = pandas().__version__.startswith("2.")  # There, floats are sliced by label.
+    is_old = is_version_2()  # There, floats are sliced by label.
     return not (is_old and index.source.part(_is_floating).fixed())
 
 
@@ -213,8 +213,30 @@ def _is_nested(index: Any) -> bool:
     return bool(index.nlevels > 1)
 
 
+def _get_nested(table: Table, key: Any) -> Any:
+    """``frame.loc[key]`` under a MultiIndex, whose remaining levels depend on the whole key."""
+    index, width = table.index.fixed(), len(table.columns)
+    cells = np.arange(len(index) * width).reshape(-1, width)
+    found = pandas().DataFrame(cells, index, table.names).loc[fixed_key(key)]
+    rows, across = np.divmod(np.asarray(found), width)
+    if not rows.ndim:
+        return element(table.columns[int(across)], int(rows))
+    if not rows.size:
+        raise Unimplemented("that selects nothing")
+    if rows.ndim == 2:
+        return take_columns(table, found.columns, across[0]).reindexed(found.index, rows[:, 0])
+    if (across == across[0]).all():
+        column = table.series_at(across[0]).reindexed(found.index, rows)
+        return replace(column, header=Source(found.name))
+    row = take_rows(take_columns(table, found.index, across), Found(int(rows[0])))
+    return replace(row, header=Source(found.name))
+
+
 def _get(how: str, table: Table, key: Any) -> Any:
     if not table.is_series:
+        is_of_labels = how == "loc" and not any(is_mask(x) for x in [key, *leaves(key)])
+        if is_of_labels and table.index.source.part(_is_nested).fixed():
+            return _get_nested(table, key)
         if how in ("at", "iat") and type(key) is not tuple:
             raise Unimplemented("with this key")
         key, across = split_key(table, key, how)
@@ -243,7 +265,8 @@ def fixed_key(key: Any) -> Any:
 def frame_item(table: Table, key: Any) -> Any:
     key = key.fixed() if isinstance(key, Selection) else key
     if selects_rows(key):
-        return take_rows(table, locate(table.index, table.size, key, ""))
+        how = "loc" if is_mask(key) else ""
+        return take_rows(table, locate(table.index, table.size, key, how))
     found = pandas().DataFrame([np.arange(len(table.columns))], columns=table.names)[fixed_key(key)]
     if found.ndim == 1:
         return tables.series(table.columns[found.iloc[0]], table.index, found.name)

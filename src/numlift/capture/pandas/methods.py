@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from numlift.capture.pandas.alignment import (
     take_columns,
 )
 from numlift.capture.pandas.arithmetic import is_number, one_like, operate
+from numlift.capture.pandas.assignment import as_index
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.indexing import fixed_key
-from numlift.capture.pandas.library import Unimplemented, copies_on_write, pandas
+from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
 from numlift.capture.pandas.questions import is_constant
 from numlift.capture.pandas.reductions import missing
 from numlift.capture.pandas.registry import member, only_defaults
@@ -198,7 +199,7 @@ def _diff(table: Table, periods: Any = 1, *, axis: Any = 0) -> Table:
 @member("pct_change")
 def _pct_change(table: Table, periods: Any = 1, *, fill_method: Any = ...) -> Any:
     only_defaults(fill_method=fill_method not in (None, ...))
-    if fill_method is ... and pandas().__version__.startswith("2."):
+    if fill_method is ... and is_version_2():
         table = _filled_forward(1, table)
     return operate("sub", operate("truediv", table, _shift(table, periods)), 1)
 
@@ -224,22 +225,27 @@ def _dropna(table: Table, *, axis: Any = 0, how: str = "any", subset: Any = None
         judged = indexing.frame_item(table, subset if type(subset) is list else [subset])
     only_defaults(subset=not judged.columns)
     combine = np.logical_or if how == "any" else np.logical_and
-    return table.select(~functools.reduce(combine, map(missing, judged.columns)))
+    kept = ~functools.reduce(combine, map(missing, judged.columns))
+    return replace(table.select(kept), index=table.index.select(kept, table.is_series))
 
 
-@member("sort_values", of="Series")
-def _sort_values(table: Table, *, ascending: Any = True, kind: str = "quicksort") -> Table:
+@member("sort_values")
+def _sort_values(
+    table: Table, by: Any = None, *, ascending: Any = True, kind: str = "quicksort"
+) -> Table:
     """Equal values keep their order, which pandas promises only for a stable ``kind``."""
-    values = table.values
+    only_defaults(by=by is not None if table.is_series else type(by) is not str)
     only_defaults(ascending=not isinstance(ascending := fixed_elements(ascending), bool))
+    values = (table if table.is_series else indexing.frame_item(table, by)).values
     keys = values if ascending else -values if values.dtype.kind == "f" else ~values
     return table.select(traced_np.argsort(keys, kind="stable"))
 
 
 def _rearranged(name: str, table: Table, *args: Any, **options: Any) -> Table:
     """A method that only picks, orders or renames labels, which pandas shows on their positions."""
-    args, options = _fixed((args, options))
     fill = options.pop("fill_value", np.nan)
+    only_defaults(fill_value=not is_number(fill))
+    args, options = _fixed((args, options))
     if table.is_series:
         rows = numbered(table.index.fixed()).rename(table.header.fixed())
         rows = getattr(rows, name)(*args, **options)
@@ -288,24 +294,31 @@ def _reindex(table: Table, index: Any = None, **options: Any) -> Table:
     if not (isinstance(index, Table) and index.is_series) or options:
         return _rearranged("reindex", table, index, **options)
     values = categories.looked_up(table.values, categories.find(table.index.fixed(), index.column))
-    if not isinstance(index.column, Selection):
-        raise Unimplemented("with traced labels")
-    keys = index.column.source.part(_AsIndex(index.header.fixed()))
-    return tables.series(values, Selection(keys, index.column.selectors), table.header)
-
-
-@dataclass(frozen=True)
-class _AsIndex:
-    name: Any
-
-    def __call__(self, array: Any) -> Any:
-        return pandas().Index(categories.as_series(array), name=self.name)
+    return tables.series(values, as_index(index), table.header)
 
 
 @member("reset_index")
 def _reset_index(table: Table, *, drop: Any = False) -> Table:
-    only_defaults(drop=not fixed_elements(drop))
-    return replace(table, index=default_index(table.size))
+    if fixed_elements(drop):
+        return replace(table, index=default_index(table.size))
+    labels = table.index.fixed()
+    table = _to_frame(table) if table.is_series else table
+    moved = pandas().DataFrame(index=labels, columns=table.names).reset_index()
+    new = tables.from_real(moved.iloc[:, : labels.nlevels], None).columns
+    return tables.frame([*new, *table.columns], moved.index, moved.columns)
+
+
+@member("set_index", of="DataFrame")
+def _set_index(table: Table, keys: Any) -> Table:
+    only_defaults(keys=type(keys) is not str)
+    return replace(_delete(table, keys), index=as_index(indexing.frame_item(table, keys)))
+
+
+@member("select_dtypes", of="DataFrame")
+def _select_dtypes(table: Table, include: Any = None, exclude: Any = None) -> Table:
+    empties = [pandas().Series(dtype=columns.dtype_of(column)) for column in table.columns]
+    kept = pandas().DataFrame(dict(enumerate(empties))).select_dtypes(*_fixed((include, exclude)))
+    return take_columns(table, table.names[kept.columns], kept.columns)
 
 
 @member("del[]", of="DataFrame")

@@ -14,7 +14,7 @@ import numpy as np
 from numlift.capture.pandas import arithmetic, columns, grouping, labels, tables
 from numlift.capture.pandas.alignment import align_columns, conformed
 from numlift.capture.pandas.labels import Label
-from numlift.capture.pandas.library import Unimplemented, pandas
+from numlift.capture.pandas.library import Unimplemented, is_stand_in, pandas
 from numlift.capture.pandas.questions import Method
 from numlift.capture.pandas.registry import MEMBERS
 from numlift.capture.pandas.sources import fixed_elements
@@ -24,7 +24,6 @@ from numlift.capture.pandas.stand_ins import (
     StandIn,
     apply,
     change,
-    is_stand_in,
     kind_of,
     wrap,
 )
@@ -167,7 +166,8 @@ def call_method(owner: StandIn, name: str, args: Any, kwargs: Any) -> Any:
         change(title, _InPlace(name), _quietly(_member(owner, name)), owner, *args, **kwargs)
         return None
     if is_table and name in _CHANGES:
-        change(title, Method(name), None, owner, *args, is_in_place=name == "update", **kwargs)
+        traced, is_in_place = _member(owner, name), name == "update"
+        change(title, Method(name), traced, owner, *args, is_in_place=is_in_place, **kwargs)
         return None
     if name in _ITERATORS and _member(owner, name) is None:
         return iter(_run(owner, name, _Listed(name), *args, **kwargs))
@@ -355,7 +355,9 @@ def call_ufunc(ufunc: np.ufunc, inputs: Any, options: Any, method: str = "__call
     if method != "__call__":
         if method == "at" or "out" in options:
             raise refusal(f"{what} writes to it", REMEDY)
-        return apply(what, getattr(ufunc, method), None, *inputs, **options)
+        is_plain = method in ("reduce", "accumulate") and len(inputs) == 1 and not options
+        along = functools.partial(arithmetic.along_series, ufunc, method) if is_plain else None
+        return apply(what, getattr(ufunc, method), along, *inputs, **options)
     if any(map(is_label, inputs)):
         return on_labels(ufunc, *inputs)
     if len(inputs) > ufunc.nin:

@@ -20,14 +20,16 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.callees.source_text import all_code, global_names, names_in
-from numlift.capture.pandas.library import Unimplemented, value_classes
+from numlift.capture.context.scope import current_scope
+from numlift.capture.pandas import columns, tables
+from numlift.capture.pandas.library import Unimplemented, pandas, value_classes
 from numlift.capture.pandas.sources import Key, recording
 from numlift.capture.plain import leaves, mapped
 from numlift.capture.state import containers
 from numlift.capture.state.checks import Code
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import active
-from numlift.capture.tracer import Tracer
+from numlift.capture.tracer import ArrayTracer, Tracer
 
 _DEEPEST = 100
 _CONSTANTS = (
@@ -247,6 +249,21 @@ class _Failure:
         return None
 
 
+def _check_unwritten(roots: list[Root]) -> None:
+    """A question comes before the program runs, so it would miss a write to a column."""
+    state = recording()
+    arrays = [x for x in current_scope().outermost.arguments if isinstance(x[0], ArrayTracer)]
+    written = [real for tracer, real in arrays if tracer.buffer.is_written]
+    written += [each.source.value for each in state.constants if not each.is_intact]
+    for root in roots if written else ():
+        if isinstance(root.value, pandas().Series | pandas().DataFrame):
+            for column in tables.from_real(root.value, root.path).columns:
+                # As an input, its overlap with the written arrays is guarded.
+                array = column.source.example if columns.is_numeric(column) else None
+                if any(np.may_share_memory(array, other) for other in written):
+                    raise Unimplemented("after a write to the memory of a column")
+
+
 def ask(origin: Origin) -> Root:
     """The value of an origin for this call, with the path that finds it at later ones."""
     if isinstance(origin, Root):
@@ -254,6 +271,7 @@ def ask(origin: Origin) -> Root:
     question = Question(origin)
     roots, question.roots = question.roots, []  # The guards must not keep this call's data alive.
     first = roots[0].path if roots else None
+    _check_unwritten(roots)
     try:
         answer = question.answer([root.value for root in roots])
     except Exception as error:

@@ -213,12 +213,11 @@ for _name in KERNELS.keys() - {"quantile"}:
 @member("quantile", of="Series")
 def _series_quantile(table: Table, q: Any = 0.5, interpolation: str = "linear") -> Any:
     only_defaults(q=not isinstance(q, float), interpolation=interpolation != "linear")
-    if table.values.dtype == bool:
-        raise Unimplemented("of booleans")
+    if table.values.dtype.kind not in "iu" and table.values.dtype != np.float64:
+        raise Unimplemented(f"of {table.values.dtype}")
     message = "percentiles should all be in the interval [0, 1]"
     raise_if(to_value((q < 0) | (q > 1)), ValueError, message)
-    like = tables.sample(table).quantile(0.5)
-    return _quantile(Elements(table.values.astype(np.float64), True), q).astype(like.dtype)
+    return _quantile(Elements(table.values, True), q)
 
 
 def missing(column: Any) -> Any:

@@ -135,7 +135,10 @@ class Source:
         """The value, behind a guard."""
         if not self.is_fixed:
             assert self.path is not None
-            require_same(self.path, self.example)
+            if type(self.example) is bool or isinstance(self.example, type):
+                recording().require(self.path, Test.IS, self.example)
+            else:
+                require_same(self.path, self.example)
             self.example, self.is_fixed = snapshot(self.example), True
             self.path = self.sibling = None
         return self.example
@@ -228,13 +231,16 @@ class Selection:
 
     source: Source
     selectors: tuple[Any, ...] = ()
+    # Which masks were subscripts of a Series. Those keep the frequency of dates less often.
+    subscripts: tuple[int, ...] = ()
 
     @staticmethod
     def of(value: Any) -> Selection:
         return Selection(Source(value))
 
-    def select(self, selector: Any) -> Selection:
-        return Selection(self.source, (*self.selectors, concrete(selector)))
+    def select(self, selector: Any, is_subscript: bool = False) -> Selection:
+        subscripts = self.subscripts + (len(self.selectors),) * is_subscript
+        return Selection(self.source, (*self.selectors, concrete(selector)), subscripts)
 
     def applied_to(self, array: Any) -> Any:
         """The same selection from an array of numbers that is as long as the source."""
@@ -252,7 +258,7 @@ class Selection:
 
     def fixed(self) -> Any:
         """The real index or array, behind guards on the source and on any traced selector."""
-        return selected(self.source.fixed(), map(fixed_elements, self.selectors))
+        return selected(self.source.fixed(), map(fixed_elements, self.selectors), self.subscripts)
 
     def pin(self) -> None:
         self.source.fixed()
@@ -314,11 +320,15 @@ def fixed_elements(x: Any) -> Any:
     raise Unimplemented("with labels or options that depend on traced values")
 
 
-def selected(values: Any, selectors: Any) -> Any:
+def selected(values: Any, selectors: Any, subscripts: tuple[int, ...]) -> Any:
     """Real selectors, applied to a real index or array."""
     pd = pandas()
-    for key in map(as_key, selectors):
-        if isinstance(values, pd.Index) or isinstance(key, slice) or key.dtype == bool:
+    for number, key in enumerate(map(as_key, selectors)):
+        if isinstance(key, slice) or number in subscripts:
+            values = values[key]
+        elif isinstance(values, pd.Index):
+            values = values.take(np.flatnonzero(key) if key.dtype == bool else key)
+        elif key.dtype == bool:
             values = values[key]
         else:
             values = pd.api.extensions.take(values, np.atleast_1d(key), allow_fill=True)
@@ -327,8 +337,8 @@ def selected(values: Any, selectors: Any) -> Any:
 
 
 def _open(selection: Selection) -> tuple[Any, Any]:
-    return (selection.source, *selection.selectors), None
+    return (selection.source, *selection.selectors), selection.subscripts
 
 
-trees.register_container(Selection, _open, lambda _, parts: Selection(parts[0], parts[1:]))
+trees.register_container(Selection, _open, lambda marks, x: Selection(x[0], x[1:], marks))
 trees.register_container(Count, lambda x: ((x.size,), None), lambda _, parts: Count(*parts))

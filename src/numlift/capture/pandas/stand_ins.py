@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import traceback
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
@@ -24,8 +25,9 @@ from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import (
     Unimplemented,
     copies_on_write,
-    data_classes,
+    is_data,
     is_from_pandas,
+    is_stand_in,
     pandas,
     value_classes,
 )
@@ -39,6 +41,7 @@ from numlift.capture.pandas.sources import (
     require_same,
 )
 from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.windows import Window
 from numlift.capture.plain import adopt, concrete, mapped, realised
 from numlift.capture.python import texts
 from numlift.capture.signals import refusal
@@ -49,6 +52,8 @@ from numlift.capture.tracer import NumberTracer, Tracer, constant
 from numlift.errors import NumliftError
 
 REMEDY = "Do that step in pandas beforehand, or call .to_numpy() and write it in NumPy"
+# The captures that have read an object with `attrs`, which pandas would pass on to some results.
+with_attrs: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,15 +88,6 @@ class StandIn(trees.Labelled):
         return self._class
 
 
-def is_stand_in(value: Any) -> bool:
-    return type(value) is StandIn
-
-
-def is_data(value: Any) -> bool:
-    """Whether it is a real pandas object that gets a stand-in."""
-    return issubclass(type(value), data_classes())
-
-
 def kind_of(stand_in: StandIn) -> str:
     """The name under which the registry has the members of its class."""
     return "Index" if isinstance(stand_in._held.content, Selection) else stand_in._class.__name__
@@ -120,6 +116,8 @@ def _class_for(content: Any) -> Any:
     if isinstance(content, Groups):
         is_series = content.table is not None and content.table.is_series
         return pd.api.typing.SeriesGroupBy if is_series else pd.api.typing.DataFrameGroupBy
+    if isinstance(content, Window):
+        return pd.api.typing.Rolling
     if isinstance(content, Categories):
         return pd.Series.cat
     return labels.class_of(content) if isinstance(content, Label) else None
@@ -152,9 +150,15 @@ def stand_in_for(value: Any, path: Path | None) -> StandIn:
     content: Any = None
     if cls in (pd.Series, pd.DataFrame):
         content = _settled(tables.from_real(value, path))
+        if Source(value, path).part(_has_attrs).fixed():
+            with_attrs.add(recording())
     elif isinstance(value, pd.Index):
         content = Selection(Source(value, path))
     return StandIn(cls, Held(content, Root(value, path)))
+
+
+def _has_attrs(real: Any) -> bool:
+    return bool(real.attrs)
 
 
 def read_lasting(state: Recording, path: Path, value: Any) -> Any:

@@ -12,7 +12,7 @@ from numlift.capture import trees
 from numlift.capture.pandas import columns, questions, tables
 from numlift.capture.pandas.alignment import have_equal_labels
 from numlift.capture.pandas.labels import Label
-from numlift.capture.pandas.library import Unimplemented, pandas
+from numlift.capture.pandas.library import Unimplemented, is_stand_in, pandas
 from numlift.capture.pandas.sources import (
     Selection,
     Slice,
@@ -20,7 +20,7 @@ from numlift.capture.pandas.sources import (
     holds_numbers,
     recording,
 )
-from numlift.capture.pandas.stand_ins import Held, StandIn, is_stand_in, seen
+from numlift.capture.pandas.stand_ins import Held, StandIn, seen, with_attrs
 from numlift.capture.pandas.tables import Table
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
@@ -43,7 +43,7 @@ class SeriesLabels:
         return 0
 
 
-def _open(value: Any) -> trees.Opened | None:
+def open_labelled(value: Any) -> trees.Opened | None:
     if not is_stand_in(value):
         if not holds_numbers(array := value._values):
             return None
@@ -63,7 +63,7 @@ def _has_constant_selectors(index: Selection) -> bool:
     return all(type(selector) in (Slice, np.ndarray) for selector in index.selectors)
 
 
-def _close(extra: Any, children: Sequence[Any]) -> Any:
+def close_labelled(extra: Any, children: Sequence[Any]) -> Any:
     (content,) = children
     if isinstance(extra, SeriesLabels):
         if not (isinstance(content, np.ndarray | Value) and content.ndim == 1):
@@ -82,11 +82,11 @@ def _close(extra: Any, children: Sequence[Any]) -> Any:
     return StandIn(extra, Held(content))
 
 
-def _children_like(extra: Any, value: Any) -> Sequence[Any] | None:
+def children_like(extra: Any, value: Any) -> Sequence[Any] | None:
     """The children of a tangent, or of another value that must have a structure's labels."""
     if not trees.is_labelled(value):
         return [value] if isinstance(extra, SeriesLabels) else None
-    opened = _open(value)
+    opened = open_labelled(value)
     if opened is None or isinstance(extra, SeriesLabels) != isinstance(opened.extra, SeriesLabels):
         return None
     if isinstance(extra, SeriesLabels) and not have_equal_labels(extra.index, opened.extra.index):
@@ -102,9 +102,6 @@ def pin(value: Any) -> None:
     if is_stand_in(value) and isinstance(content := value._held.content, Table | Selection | Label):
         for source in trees.flatten(content, lambda part: isinstance(part, Source))[0]:
             source.fixed()
-
-
-trees.LABELLED.append(trees.LabelledRules(_open, _close, _children_like, pin))
 
 
 class _Fetched(Source):
@@ -128,6 +125,9 @@ def open_result(value: Any) -> trees.Opened:
     """One level of a pandas object that each call makes anew, with no guard on its labels."""
     stand_in, state = seen(value), recording()
     content, origin = stand_in._held.content, stand_in._held.origin
+    if isinstance(content, Table) and state in with_attrs:
+        why = "a pandas object leaves the function, and numlift does not pass on `attrs`"
+        raise refusal(why, "Clear the `attrs` of the data, or return .to_numpy()")
 
     def delivered(part: Any) -> Any:
         if isinstance(part, Source):

@@ -194,7 +194,7 @@ def to_real(table: Table) -> Any:
 
 
 def real_selection(selection: Selection) -> Any:
-    return selected(_real(selection.source), selection.selectors)
+    return selected(_real(selection.source), selection.selectors, selection.subscripts)
 
 
 def _real(source: Source) -> Any:
