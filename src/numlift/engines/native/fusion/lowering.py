@@ -185,7 +185,16 @@ class Lowering:
         if not terms or (combine is np.add and not loops):
             terms.append(graph.neutral(combine, dtype))  # A sum of negative zeros is positive.
         total = functools.reduce(lambda a, b: graph.apply(combine.__name__, [a, b], dtype), terms)
+        is_serial = combine is np.multiply and dtype.kind == "f" and not graph.relaxed
+        if is_serial and loops and total.axes <= set(loops):  # No other axis can fill the lanes.
+            total = self.ahead_of_serial_loop(total, loops[0])
         return graph.reduce(combine, total, loops)
+
+    def ahead_of_serial_loop(self, value: Node, axis: Axis) -> Node:
+        """``value``, computed beforehand in vectors if that repays storing it."""
+        along = reachable([value], lambda node: axis in node.axes)
+        is_dear = sum(node.cost for node in along) > _CHEAP_INSIDE_SCAN
+        return self.graph.hold(value) if is_dear else value
 
     def lagged_dimension(self, window: Equation) -> int | None:
         """The dimension along which an input of a few interleaved series is read at many lags."""
@@ -432,10 +441,7 @@ def _accumulate(lowering: Lowering, equation: Equation, position: Position) -> N
     graph, combine, d = lowering.graph, equation.params["combine"], equation.params["axis"]
     (source,), axis = equation.operands, lowering.axes.of[equation][d]
     if isinstance(axis, Axis):
-        value = lowering.element(source, position)
-        along = reachable([value], lambda node: axis in node.axes)
-        if sum(node.cost for node in along) > _CHEAP_INSIDE_SCAN:
-            value = graph.hold(value)
+        value = lowering.ahead_of_serial_loop(lowering.element(source, position), axis)
         return graph.node("scan", [value], value.dtype, Reduction(combine, frozenset([axis])))
     terms = (
         lowering.element(source, (*position[:d], graph.constant(i), *position[d + 1 :]))
