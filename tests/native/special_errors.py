@@ -79,8 +79,12 @@ def special_arguments(name, dtype, count):
     if name == "ndtri":
         return abs(x[(x != 0) & (abs(x) < 1)])
     if name in _GAMMA_FAMILY:
-        return x[(x > 0) | (x != np.floor(x))]
-    return np.concatenate([x, np.linspace(-39, 39, count, dtype=dtype)])
+        x = x[(x > 0) | (x != np.floor(x))]
+        return x[np.isfinite(special.gammaln(x)) | (abs(x) > 1)] if name == "gammaln" else x
+    x = np.concatenate([x, np.linspace(-39, 39, count, dtype=dtype)])
+    if name in ("erfc", "ndtr", "log_ndtr"):  # As in SciPy, their tails end early.
+        return x[(SPECIAL[name].scipy(x.astype(float)) != 0) | (abs(x) > 40)]
+    return x
 
 
 @mp.workdps(50)

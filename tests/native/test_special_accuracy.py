@@ -39,3 +39,12 @@ def test_familiar_values_are_exact(name, x, value):
     dtype = np.dtype(np.float64)
     kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, host_target(), [1])
     assert kernel(np.array([x], dtype)) == value
+
+
+@pytest.mark.parametrize("name", ["erfc", "ndtr", "log_ndtr", "gammaln"])
+def test_it_leaves_the_range_where_scipy_does(name):
+    dtype = np.dtype(np.float64)
+    x = np.array([26.64, 26.65, 27, 37.67, 37.68, 38, 1e-310, 2.0**-1024, 6e-309, 0])
+    x = np.concatenate([x, -x])
+    kernel = Kernel(ufunc_body(name, [dtype]), [dtype], dtype, host_target(), [1])
+    np.testing.assert_allclose(kernel(x), SPECIAL[name].scipy(x), 1e-9)

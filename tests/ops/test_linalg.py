@@ -185,3 +185,13 @@ def test_sorts_break_ties_as_numpy_does(code, kind):
 
     for got, want in zip(compiled(function)(x), function(x), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_real_eigenvalues_in_a_batch_meet_no_branch_cut():
+    stack = np.array([np.diag([1.0, -2.0]), [[0.0, 1.0], [-1.0, 0.0]]])
+    roots = nl.jit(nl.vmap(lambda a: np.sqrt(np.linalg.eigvals(a))))
+    with pytest.raises(nl.errors.UnsupportedError, match="real eigenvalues"):
+        roots(stack)
+    assert_close(roots(stack[[1, 1]]), np.sqrt(np.linalg.eigvals(stack[[1, 1]])))
+    radius = nl.jit(nl.vmap(lambda a: np.sqrt(abs(np.linalg.eigvals(a) ** 4).max())))
+    assert_close(radius(stack), np.array([4.0, 1.0]))

@@ -190,3 +190,19 @@ def test_dirichlet_rejects_what_scipy_does(x, alpha):
     for function in (stats.dirichlet.logpdf, nl.jit(stats.dirichlet.logpdf, engine="numpy")):
         with pytest.raises(ValueError, match="must"):
             function(np.array(x), np.array(alpha))
+
+
+def test_a_nearly_singular_covariance_is_refused_as_in_scipy():
+    def density(cov):
+        return stats.multivariate_normal.logpdf(np.ones(12), cov=cov)
+
+    compiled = nl.jit(nl.value_and_grad(density))
+    for coupling in (0.5, 1.0, 1.5, 2.0):  # Each pivot is 1, however small an eigenvalue is.
+        root = np.eye(12) - coupling * np.tri(12, k=-1)
+        cov = root @ root.T
+        if coupling > 1.2:
+            for function in (density, compiled):
+                with pytest.raises(np.linalg.LinAlgError):
+                    function(cov)
+        else:
+            np.testing.assert_allclose(compiled(cov)[0], density(cov), 1e-6)

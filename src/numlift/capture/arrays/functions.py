@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arrays import errstate
+from numlift.capture.arrays.eigenvalues import refuse_real_uses
 from numlift.capture.arrays.masks import twin_of
 from numlift.capture.context.guards import ready_to_broadcast, specialise_elements, specialise_shape
 from numlift.capture.context.scope import tracing
@@ -29,6 +30,7 @@ from numlift.capture.plain import (
 )
 from numlift.capture.tracer import ArrayTracer, Kind
 from numlift.errors import UndecidableSizeError, UnsupportedError
+from numlift.ops.functions.factorisations import eig_may_be_real
 from numlift.ops.refusals import name_of
 from numlift.ops.value import Value
 
@@ -118,6 +120,10 @@ def _compose(
                 lambda x: specialise_shape(x, use) if isinstance(x, Value) else x, (args, options)
             )
             result = implementation(*args, **options)
+    if function in (np.linalg.eig, np.linalg.eigvals):
+        results, matrix = list(leaves(result)), ops.as_value(next(iter((*args, *options.values()))))
+        if eig_may_be_real() and matrix.dtype.kind != "c" and results[0].dtype.kind == "c":
+            refuse_real_uses(results)
     if checks := errstate.checks():
         checks.of_function(function, args, options, result)
     return result

@@ -9,8 +9,10 @@ import numpy as np
 from scipy import stats
 
 from numlift.ops.conversion import as_array
-from numlift.ops.emit import Failure, fail_where
+from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.laws.multivariate import log_dirichlet, whitened
+from numlift.ops.primitives import cancelling
+from numlift.ops.primitives.shorthand import branch
 from numlift.ops.refusals import unsupported
 from numlift.ops.registry import BOUND_METHODS
 
@@ -39,6 +41,21 @@ def _mean_and_covariance(mean: Any, cov: Any) -> tuple[Any, Any]:
     return mean, cov if cov.ndim else np.broadcast_to(cov, (size,))
 
 
+def _is_singular(eigenvalues: Any) -> Any:
+    return np.any(eigenvalues <= _SMALLEST_RATIO * np.max(eigenvalues))
+
+
+def _is_singular_matrix(cov: Any, root: Any) -> Any:
+    """SciPy's test. The eigenvalues are needed only if the traces of ``cov`` and its inverse,
+    whose product bounds their ratio, leave it in doubt.
+    """
+    cov, root = (emit(cancelling, x) for x in (cov, root))
+    is_doubtful = ~(np.trace(cov) * np.sum(np.square(np.linalg.inv(root))) < 1 / _SMALLEST_RATIO)
+    return branch(
+        is_doubtful, lambda: [_is_singular(np.linalg.eigvalsh(cov))], lambda: [as_array(False)]
+    )[0]
+
+
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
     if allow_singular is not False or isinstance(cov, stats.Covariance):
         raise unsupported("this form of covariance", "Pass a positive definite matrix.")
@@ -49,13 +66,13 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False)
         raise ValueError(f"Array 'x' of shape {x.shape} does not hold points of length {size}.")
     fail_where(~np.isfinite(cov), Failure(ValueError, "array must not contain infs or NaNs"))
     if cov.ndim == 1:
-        pivots, largest, squares = cov, np.max(cov), offset * offset / cov
+        pivots, is_singular, squares = cov, _is_singular(cov), offset * offset / cov
     else:
         root = np.linalg.cholesky(cov)
-        pivots, largest = np.square(np.diagonal(root)), np.max(np.diagonal(cov))
+        pivots, is_singular = np.square(np.diagonal(root)), _is_singular_matrix(cov, root)
         squares = np.square(whitened(root, offset))
     error = Failure(np.linalg.LinAlgError, "The input matrix must be symmetric positive definite.")
-    fail_where(pivots <= _SMALLEST_RATIO * largest, error)
+    fail_where(is_singular, error)
     constant = size * math.log(2 * math.pi) + np.sum(np.log(pivots))
     return np.squeeze(-0.5 * (constant + np.sum(squares, axis=-1)))
 

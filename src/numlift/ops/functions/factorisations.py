@@ -58,7 +58,7 @@ def eigvalsh(a: Value, UPLO: str = "L") -> Value:
 
 
 @functools.cache
-def _eig_may_be_real() -> bool:
+def eig_may_be_real() -> bool:
     return np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"
 
 
@@ -68,7 +68,7 @@ def _general(factorisation: lapack.Lapack, a: Value) -> Values:
     fail_where(~call(np.isfinite, a), Failure(LinAlgError, "Array must not contain infs or NaNs"))
     results = factorisation.bind(matrix)
     fail_where(corner_is_nan(results[0], 1), _EIGENVALUES_FAILED)
-    is_real = a.dtype.kind != "c" and _eig_may_be_real() and known(every(imag(results[0]) == 0))
+    is_real = a.dtype.kind != "c" and eig_may_be_real() and known(every(imag(results[0]) == 0))
     return list(map(real, results)) if is_real else results
 
 

@@ -23,6 +23,8 @@ from numlift.engines.native.maths.rare import patch
 # From here on erfcx(x) is 1 / (sqrt(pi) x), and the polynomials would soon overflow.
 _ASYMPTOTIC = 2.0**60
 _ROOT_HALF = math.sqrt(0.5)
+# Beyond these SciPy gives zero, where the true tails are subnormal.
+_ERFC_VANISHES, _NDTR_VANISHES = 26.641747557046326, 37.67712072049518
 
 
 def _scaled_tail(size: Register) -> Register:
@@ -47,14 +49,18 @@ def erfcx(x: Register) -> Register:
     return patch("erfcx", _scaled_tail(abs(x)), is_unusual, general, x)
 
 
+def _tail(size: Register) -> Register:
+    return _gaussian(size, -1) * _scaled_tail(size)
+
+
 def erfc(x: Register) -> Register:
-    tail = _gaussian(x, -1) * _scaled_tail(abs(x))
+    tail = (x > _ERFC_VANISHES).select(0, _tail(abs(x)))
     return (x < 0).select(2 - tail, tail)
 
 
 def erf(x: Register) -> Register:
     central = multiply_add(x, polynomial(x * x, c.ERF), x)
-    return (abs(x) < 1).select(central, copysign(1 - erfc(abs(x)), x))
+    return (abs(x) < 1).select(central, copysign(1 - _tail(abs(x)), x))
 
 
 def _half_scaled_tail(x: Register) -> Register:
@@ -62,14 +68,15 @@ def _half_scaled_tail(x: Register) -> Register:
 
 
 def ndtr(x: Register) -> Register:
-    tail = _gaussian(x, -0.5) * _half_scaled_tail(x)
+    tail = (x < -_NDTR_VANISHES).select(0, _gaussian(x, -0.5) * _half_scaled_tail(x))
     return (x < 0).select(tail, 1 - tail)
 
 
 def log_ndtr(x: Register) -> Register:
     scaled, is_left = _half_scaled_tail(x), x < 0
     # One log1p serves both sides. On the left, the square swamps what ``scaled - 1`` loses.
-    shortfall = is_left.select(at_most(1 - scaled, 1 - 2.0**-53), _gaussian(x, -0.5) * scaled)
+    tail = (x > _NDTR_VANISHES).select(0, _gaussian(x, -0.5) * scaled)
+    shortfall = is_left.select(at_most(1 - scaled, 1 - 2.0**-53), tail)
     logarithm = log1p(-shortfall)
     return is_left.select(multiply_add(x, x * -0.5, logarithm), logarithm)
 

@@ -17,6 +17,7 @@ from numlift.engines.native.maths.rare import patch
 from numlift.engines.native.maths.trigonometric import sin, tan
 
 _LARGE = 8
+_RECIPROCAL_OVERFLOWS = 2.0**-1024  # Up to here, SciPy's gammaln is infinite.
 
 
 def _is_negative(x: Register) -> Register:
@@ -44,9 +45,13 @@ def gammaln(x: Register) -> Register:
         sine = abs(sin(_angle(x))) * (1 / math.pi)
         finite = -log(sine * -x) - _positive_gammaln(-x)
         # Beside zero the product would underflow.
-        return (x > -(2.0**-60)).select(-log(-x), _at_poles(x, sine, finite))
+        beside_zero = (abs(x) <= _RECIPROCAL_OVERFLOWS).select(math.inf, -log(-x))
+        return (x > -(2.0**-60)).select(beside_zero, _at_poles(x, sine, finite))
 
-    return patch("gammaln", _positive_gammaln(abs(x)), _is_negative, reflected, x)
+    def is_unusual(x: Register) -> Register:
+        return x <= _RECIPROCAL_OVERFLOWS
+
+    return patch("gammaln", _positive_gammaln(abs(x)), is_unusual, reflected, x)
 
 
 def _at_poles(x: Register, sine: Register, elsewhere: Register) -> Register:
