@@ -251,3 +251,14 @@ def test_misuse_outside_a_call_is_explained():
         program_id(0)
     with pytest.raises(ValueError, match="block_shape cannot be"):
         BlockSpec((0, 4))
+
+
+def test_errstate_covers_an_edge_block_and_not_its_padding():
+    def kernel(x, out):
+        out[...] = np.log(x[...]) / np.sum(x[...], axis=1, keepdims=True)
+
+    run = call(kernel, X, grid=(3, 3), in_specs=[TILES], out_specs=TILES)
+    with np.errstate(all="raise"):
+        assert np.isfinite(run(np.ones_like(X))).all()
+        with pytest.raises(FloatingPointError, match="overflow encountered in reduce"):
+            run(np.full_like(X, np.finfo(X.dtype).max))

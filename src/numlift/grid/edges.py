@@ -17,6 +17,7 @@ from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import REDUCERS, identity
+from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, positions
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value, filled
@@ -94,7 +95,7 @@ class _Padding:
                     self._pass(carried, equation.results)
         elif primitive is override:
             self._pass(operands, equation.results)
-        elif any(self._edges[atom] for atom in operands):
+        elif primitive is not rerun and any(self._edges[atom] for atom in operands):
             self._follow_plain(equation)
 
     def _follow_plain(self, equation: Equation) -> None:
@@ -124,6 +125,9 @@ class _Padding:
         self._refuse_means(equation)
         if primitive in CONTROL or not any(self._edges[atom] for atom in equation.operands):
             return None
+        if primitive is rerun:  # Ones in the padding make NumPy signal nothing.
+            pairs = zip(operands, equation.operands, strict=True)
+            return repeat(equation, [_filling(x, self._edges[a], np.multiply) for x, a in pairs])
         if primitive is override:
             rule = equation.params["rule"]
             if rule.form is Form.CHECKPOINT:
