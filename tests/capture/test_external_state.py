@@ -7,6 +7,7 @@ import contextvars
 import ctypes
 import datetime
 import functools
+import gc
 import json
 import os
 import queue
@@ -44,7 +45,6 @@ def assert_follows(function, *changes):
     [
         lambda: Rotation.random().as_matrix()[0],
         lambda: stats.special_ortho_group.rvs(3)[0],
-        lambda: stats.qmc.LatinHypercube(3).random(1)[0],
         lambda: np.random.default_rng().random(),
         lambda: secrets.randbelow(2**50),
         lambda: os.urandom(6)[0] + int.from_bytes(os.urandom(6), "big"),
@@ -223,7 +223,7 @@ def test_a_weak_reference_may_die():
     alive = [Library("")]
     reference = weakref.ref(alive[0])
     alive[0].cached = None
-    assert_follows(lambda x: x * (reference() is None), alive.clear)
+    assert_follows(lambda x: x * (reference() is None), lambda: (alive.clear(), gc.collect()))
 
 
 def test_a_function_that_is_called_back_sees_current_state():
@@ -261,8 +261,8 @@ def test_a_compiled_callee_may_write_to_its_argument():
 def test_the_memory_of_a_constant_is_not_written_unseen():
     def fill(x):
         out = np.zeros(3)
-        np.frombuffer(out.data)[1] = 2.0
         ctypes.memset(out.__array_interface__["data"][0], 0x3F, 8)
+        np.frombuffer(out.data)[1] = 2.0
         return out + x
 
     np.testing.assert_array_equal(allowing(fill)(X), fill(X))

@@ -191,10 +191,11 @@ def test_what_has_no_fallback_of_its_own_runs_in_python(tmp_path):
 
     for function in (
         saved,
-        lambda x: np.array2string(x),
         lambda x: scipy.cluster.vq.kmeans(x, 1)[0],
         lambda x: scipy.integrate.quad(lambda t, _: np.cos(t), 0, x[0], args=(object(),))[0],
     ):
         compiled = nl.jit(function, fallback="allow")
         for x in (X, X + 1):
             np.testing.assert_equal(compiled(x), function(x))
+    with pytest.raises(NumliftError, match=r"test_fallback\.py"):
+        nl.jit(lambda x: np.array2string(x), fallback="allow")(X)

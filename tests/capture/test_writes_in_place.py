@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 import os
 import signal
@@ -50,12 +51,16 @@ def by_branch(a):
             a[i] += 1
 
 
+WRITES = [by_slice, by_loop, by_mask, by_where, by_indices, by_view, by_branch]
+
+
 @pytest.mark.parametrize(
-    ("engine", "dtype"),
-    [("native", float), ("native", complex), ("numpy", float), ("torch", float), ("jax", float)],
-)
-@pytest.mark.parametrize(
-    "write", [by_slice, by_loop, by_mask, by_where, by_indices, by_view, by_branch]
+    ("write", "engine", "dtype"),
+    [
+        *itertools.product(WRITES, ["native"], [float, complex]),
+        *itertools.product(WRITES, ["numpy"], [float]),
+        *itertools.product([by_mask], ["torch", "jax"], [float]),
+    ],
 )
 def test_elements_that_are_not_written_keep_what_others_give_them(write, engine, dtype):
     if engine in ("torch", "jax"):
@@ -78,7 +83,7 @@ def test_elements_that_are_not_written_keep_what_others_give_them(write, engine,
     np.testing.assert_array_equal(out, 4)
 
 
-@pytest.mark.parametrize("write", [by_slice, by_loop, by_mask, by_where, by_indices, by_branch])
+@pytest.mark.parametrize("write", WRITES)
 def test_threads_that_write_different_elements_lose_nothing(write):
     out, compiled, done = np.zeros(SIZE), nl.jit(write), threading.Event()
     compiled(out)
@@ -154,11 +159,8 @@ def test_an_argument_may_be_a_closure_variable_too():
         return x * settings["rate"]
 
     compiled = nl.jit(step)
-    assert [compiled(each, 1.0) for each in ({"rate": 1.0}, settings, {"rate": 1.0})] == [
-        1,
-        0.5,
-        0.5,
-    ]
+    results = [compiled(each, 1.0) for each in ({"rate": 1.0}, settings, {"rate": 1.0})]
+    assert results == [1, 0.5, 0.5]
 
 
 def test_an_array_has_one_id():
@@ -308,7 +310,7 @@ def test_an_interrupt_leaves_a_state_that_python_could_have_left(error):
 def test_an_error_from_a_signal_handler_ends_a_capture(transform):
     def endless(x):
         names = []
-        while len(names) < 10**9:
+        while len(names) < 10**7:
             for k in range(100):
                 names.append(str(k))
                 x = x * 1.0

@@ -25,6 +25,7 @@ from numlift.capture.signals import (
     SizeNeeded,
     is_interrupt,
     lost_writes,
+    needs_python,
     pass_on_interrupt,
 )
 from numlift.capture.state import outcome
@@ -46,7 +47,9 @@ from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain
 
 # The classes that captured code holds in place of others, as an error would name them.
-_OURS = re.compile(r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|Range|Collector|Flat|Flags)'")
+_OURS = re.compile(
+    r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|Range|Collector|Flat|Flags)'|'__array_"
+)
 
 
 class Bound(NamedTuple):
@@ -135,6 +138,7 @@ def capture_call(
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.Outcome] = []
     overlapping: list[list[Source]] = []
+    error_settings = np.geterr(), np.geterrcall()
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
@@ -147,6 +151,7 @@ def capture_call(
         try:
             result = _call(state, function, arguments, tracers)
         except Exception as error:
+            pass_on_interrupt(error)
             # Plain Python is to show whether the error is the function's own, so no effect is run.
             if not eager and call.can_start_again:
                 call.is_cut_short = True
@@ -155,6 +160,8 @@ def capture_call(
         finally:
             call.is_cut_short |= _defers(state)
         check_released(state)
+        if (np.geterr(), np.geterrcall()) != error_settings:
+            needs_python("it leaves NumPy's error settings changed")
         state.require_distinct()
         for barrier in state.barriers:
             barrier.finish(state)
@@ -173,9 +180,10 @@ def capture_call(
         ):
             safepoints = Safepoints(state)
             try:
-                traced = trace(
-                    body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
-                )
+                with contextlib.nullcontext() if eager else np.errstate():
+                    traced = trace(
+                        body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
+                    )
             except Exception as error:
                 is_final = is_interrupt(error) or call.host_has_raised or call.changes_made
                 if isinstance(error, EffectsConflict):

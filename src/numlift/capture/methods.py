@@ -23,7 +23,7 @@ from numlift.capture.python.maths import to_whole
 from numlift.capture.python.sequences import steps_of
 from numlift.capture.python.texts import text_of
 from numlift.capture.python.truth import truth
-from numlift.capture.signals import leak, refusal
+from numlift.capture.signals import leak, needs_python, refusal
 from numlift.capture.tracer import (
     ArrayTracer,
     NumberTracer,
@@ -283,8 +283,13 @@ class _Array:
     def __getattr__(self: Any, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute '{name}'")
+        if name in ("ctypes", "data"):  # No write through either would be seen.
+            needs_python(f"it takes an array's `{name}`")
+        if name == "ctypes":
+            raise leak("array's address")
         if not callable(getattr(np.ndarray, name)):
-            return _plain_attribute(_real(self, f"array's `{name}`"), name)
+            found = _plain_attribute(_real(self, f"array's `{name}`"), name)
+            return found.toreadonly() if type(found) is memoryview else found
         return functools.partial(_plain_method, self, name)
 
     def copy(self: Any, order: str = "C") -> Any:

@@ -21,6 +21,7 @@ from numlift.api.eager.memory import (
 )
 from numlift.api.eager.plans import MemoryType, Operand, Signature, plan_for
 from numlift.capture.plain import leaves, mapped
+from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.tensors import framework_of
 from numlift.ir import ArrayType
 from numlift.ops.error_settings import ErrorSettings
@@ -62,8 +63,8 @@ def call(backend: Backend | None, function: Callable[..., Any], args: Any, kwarg
             memories = operands.memories()
             try:
                 outputs = plan.run(memories)
-            except Exception:  # Then NumPy raises its own kind of error, in its own words.
-                pass
+            except Exception as error:  # Then NumPy raises its own kind of error, in its own words.
+                pass_on_interrupt(error)
             else:
                 return plan.deliver(outputs, memories, operands.views)
     return through_numpy(backend, function, args, kwargs)

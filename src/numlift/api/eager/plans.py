@@ -21,6 +21,7 @@ from numlift.capture.fallback import Policy
 from numlift.capture.memory.layouts import Strides
 from numlift.capture.memory.views import Route
 from numlift.capture.plain import leaves, mapped
+from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
@@ -160,5 +161,6 @@ def plan_for(signature: Signature) -> Plan | None:
     """None if the call is left to NumPy, which also has the right words for a bad one."""
     try:
         return Plan(signature)
-    except Exception:
+    except Exception as error:
+        pass_on_interrupt(error)
         return None

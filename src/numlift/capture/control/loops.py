@@ -28,7 +28,13 @@ from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.integers import fixed_integer, integer
 from numlift.capture.python.sequences import Steps, as_python, steps_of
 from numlift.capture.python.truth import truth
-from numlift.capture.signals import Abort, AmbiguousWrite, EarlierFailure, refusal
+from numlift.capture.signals import (
+    Abort,
+    AmbiguousWrite,
+    EarlierFailure,
+    pass_on_interrupt,
+    refusal,
+)
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Symbol, user_line
 from numlift.ops.value import Value
@@ -72,6 +78,7 @@ class _Driver:
         except EarlierFailure:
             raise
         except (Abort, Exception) as failure:
+            pass_on_interrupt(failure)
             # An ordinary error too: if it is real, running the passes will raise it again.
             self.failure, self.grown = failure, snapshot and snapshot.grown
             return False

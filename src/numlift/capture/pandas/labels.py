@@ -21,6 +21,7 @@ from numlift.capture.pandas.columns import traced_np
 from numlift.capture.pandas.library import Unimplemented, pandas
 from numlift.capture.pandas.sources import Selection
 from numlift.capture.plain import to_value
+from numlift.capture.signals import pass_on_interrupt
 from numlift.errors import NumliftError
 
 _MOST_VALUES = 100_000
@@ -77,6 +78,7 @@ def for_each_value(function: Callable[..., Any], *operands: Any) -> Any:
         except (NumliftError, Unimplemented):
             raise
         except Exception as error:
+            pass_on_interrupt(error)
             errors.append(error)
             raise_if(to_value(code == number), type(error), *error.args)
     if not results:

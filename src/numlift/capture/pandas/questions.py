@@ -25,6 +25,7 @@ from numlift.capture.pandas import columns, tables
 from numlift.capture.pandas.library import Unimplemented, pandas, value_classes
 from numlift.capture.pandas.sources import Key, recording
 from numlift.capture.plain import leaves, mapped
+from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.state import containers
 from numlift.capture.state.checks import Code
 from numlift.capture.state.paths import Path, Test, held
@@ -245,6 +246,7 @@ class _Failure:
         try:
             self.question(first, args, kwargs)
         except Exception as error:
+            pass_on_interrupt(error)
             return type(error), str(error)
         return None
 

@@ -48,6 +48,7 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
         return _output
     if is_external and module_of(type(owner)).partition(".")[0] == "tqdm":
         return _output
+    state.sets_filters |= function is np.seterr or function is np.geterr
     if function is warnings.warn:
         return _warn
     kind = purity_of(function)

@@ -139,7 +139,7 @@ class Recording:
         self.live: dict[int, Any] = {}  # Stand-ins for random generators made at each call.
         self.exported: dict[int, Any] = {}  # Tracers whose values a host call keeps.
         self.sourceless: str | None = None  # A function that could not be rewritten.
-        self.sets_filters = False  # Whether it makes numerical warnings errors itself.
+        self.sets_filters = False  # Whether it reads or changes how numerical errors are treated.
         self.locks: dict[Any, int] = {}  # The external ones that it takes, with a count of holds.
         self.has_repeated = False  # Whether it has made a call that may have changed anything.
         self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
