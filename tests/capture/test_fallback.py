@@ -184,18 +184,18 @@ def test_an_error_is_the_function_s_own():
                 compiled(x)
 
 
-def test_what_has_no_fallback_of_its_own_runs_in_python(tmp_path):
-    def saved(x):
-        np.save(tmp_path / "x.npy", x)
-        return np.load(tmp_path / "x.npy")
+def test_an_array_is_saved_at_each_call(tmp_path):
+    compiled = nl.jit(lambda x: np.save(tmp_path / "x.npy", x), fallback="allow")
+    for x in (X, X + 1):
+        compiled(x)
+        np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), x)
 
+
+def test_what_cannot_fall_back_is_refused():
     for function in (
-        saved,
-        lambda x: scipy.cluster.vq.kmeans(x, 1)[0],
-        lambda x: scipy.integrate.quad(lambda t, _: np.cos(t), 0, x[0], args=(object(),))[0],
+        lambda x: np.array2string(x),
+        lambda x: scipy.cluster.vq.kmeans(x, 2),
+        lambda x: scipy.integrate.quad(np.cos, 0, x[0], args=(object(),)),
     ):
-        compiled = nl.jit(function, fallback="allow")
-        for x in (X, X + 1):
-            np.testing.assert_equal(compiled(x), function(x))
-    with pytest.raises(NumliftError, match=r"test_fallback\.py"):
-        nl.jit(lambda x: np.array2string(x), fallback="allow")(X)
+        with pytest.raises(nl.errors.NumliftError, match=r"test_fallback\.py"):
+            nl.jit(function, fallback="allow")(X)
