@@ -6,12 +6,18 @@ import configparser
 import contextvars
 import ctypes
 import datetime
+import decimal
+import enum
 import functools
 import gc
+import heapq
 import json
+import logging
+import operator
 import os
 import queue
 import secrets
+import struct
 import threading
 import time
 import uuid
@@ -298,3 +304,78 @@ def test_data_that_holds_itself_is_refused():
     loop.append(loop)
     with pytest.raises(UnsupportedError, match="holds itself"):
         nl.jit(lambda x: x[0])(loop)
+
+
+class Quantity(float):
+    factor = 1.0
+
+
+class Mode(enum.Enum):
+    FAST = [1.0]  # noqa: RUF012
+
+
+def test_numbers_and_enumerations_may_have_state(monkeypatch):
+    given = [Quantity(2)]
+    other = Quantity(2)
+    other.factor = 3.0
+    assert_follows(lambda x: x * given[0] * given[0].factor, lambda: given.__setitem__(0, other))
+    assert_follows(lambda x: x * len(Mode.FAST.value), lambda: Mode.FAST.value.append(1.0))
+
+
+def test_settings_of_the_process_are_current():
+    logger = logging.getLogger(__name__)
+    assert_follows(lambda x: x * logging.getLogger(__name__).level, lambda: logger.setLevel(20))
+    with decimal.localcontext() as context:
+        third = lambda x: x * float(decimal.Decimal(1) / 3)  # noqa: E731
+        assert_follows(third, lambda: setattr(context, "prec", 2))
+    with np.printoptions():
+        width = lambda x: x * len(f"{np.ones(1) / 3}")  # noqa: E731
+        assert_follows(width, lambda: np.set_printoptions(precision=2))
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (collections.Counter, lambda held, x: held.update("aab")),
+        (lambda: [3.0], lambda held, x: (held.append(1.0), heapq.heappush(held, 2.0))),
+        (lambda: [1], lambda held, x: operator.iconcat(held, [2])),
+        (lambda: bytearray(8), lambda held, x: held.append(3)),
+        (lambda: bytearray(8), lambda held, x: struct.pack_into("B", held, 0, held[0] + 1)),
+        (lambda: array.array("d"), lambda held, x: held.append(x)),
+    ],
+)
+def test_compiled_code_may_change_a_container(make, change):
+    def run(transform):
+        held = make()
+
+        def step(x):
+            change(held, x)
+            return x * len(held)
+
+        compiled = transform(step)
+        return [compiled(float(k)) for k in range(4)], held
+
+    assert run(allowing) == run(lambda f: f)
+
+
+def test_a_destructor_runs_at_each_call():
+    log = []
+
+    class Noted:
+        def __del__(self):
+            log.append(1)
+
+    compiled = allowing(lambda x: [Noted(), x][1])
+    for _ in range(3):
+        compiled(X)
+    assert log == [1, 1, 1]
+
+
+def test_the_shape_of_an_external_array_is_not_set_in_vain():
+    table = np.zeros(4)
+
+    def fold(x):
+        table.shape = (2, 2)
+
+    with pytest.raises(UnsupportedError, match="shape"):
+        nl.jit(fold)(X)

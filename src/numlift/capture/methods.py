@@ -11,7 +11,13 @@ import numpy as np
 from numlift.capture.arrays import creation, mutators, shaping, sharing  # noqa: F401
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.indexing import get_array_item, set_array_item
-from numlift.capture.arrays.inspection import Flags, blank, note_layout_use, unknown_layout
+from numlift.capture.arrays.inspection import (
+    Flags,
+    blank,
+    is_older,
+    note_layout_use,
+    unknown_layout,
+)
 from numlift.capture.arrays.ufuncs import call_ufunc
 from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.context.guards import specialise
@@ -256,7 +262,7 @@ class _Array:
 
     @shape.setter
     def shape(self: Any, shape: Any) -> None:
-        if not self.buffer.is_local or (self.buffer.is_argument and not self.route):
+        if is_older(self):
             raise refusal("the shape of an argument or an older array is set", "Use reshape")
         vars(self).update(vars(self.reshape(shape, copy=False)))
 

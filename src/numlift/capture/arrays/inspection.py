@@ -12,6 +12,7 @@ from numlift.capture.callees.rules import stands_for
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import mapped
 from numlift.capture.signals import refusal
+from numlift.capture.state.recording import active
 from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
 from numlift.ir import Dim
 
@@ -60,6 +61,13 @@ def _size(a: Any, axis: Any = None) -> Any:
     return call_pure(np.size, (a, axis), {})
 
 
+def is_older(array: ArrayTracer) -> bool:
+    """Whether the array object itself is the caller's, or older than this loop or branch."""
+    is_external = (state := active.recording) is not None and state.path_of(array) is not None
+    buffer = array.buffer
+    return is_external or not buffer.is_local or (buffer.is_argument and not array.route)
+
+
 class Flags:
     """``array.flags``. Reading one ties the program to the layout of its arguments."""
 
@@ -83,8 +91,7 @@ class Flags:
 
     @writeable.setter
     def writeable(self, setting: bool) -> None:
-        buffer = self._array.buffer
-        if not buffer.is_local or (buffer.is_argument and not self._array.route):
+        if is_older(self._array):
             raise refusal("the flags of an argument or an older array are changed", "Use a copy")
         self._array.is_writeable = bool(setting)
 

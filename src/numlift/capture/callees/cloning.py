@@ -19,6 +19,7 @@ from numlift.capture.callees.source_text import find_definition
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import following, is_library
 from numlift.capture.plain import leaves
+from numlift.capture.signals import needs_python
 from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
@@ -150,6 +151,8 @@ def _rewritten_code(function: FunctionType) -> CodeType | None:
 
 def construct(state: Recording, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``type.__call__``."""
+    if attributes.special_method(state, cls, "__del__"):
+        needs_python(f"it makes a {cls.__name__}, whose `__del__` no program would run")
     if cls.__new__ is object.__new__ and cls.__init__ is not object.__init__:
         instance = object.__new__(cls)
     elif trees.is_named_tuple(cls) or not (new := attributes.special_method(state, cls, "__new__")):

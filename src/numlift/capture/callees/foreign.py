@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import contextlib
 import functools
 import heapq
 import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable, Iterator
 from types import (
     CodeType,
     FunctionType,
@@ -28,12 +29,13 @@ from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.python import texts
-from numlift.capture.signals import refusal
-from numlift.capture.state import attributes, containers, effects
+from numlift.capture.signals import needs_python, refusal
+from numlift.capture.state import attributes, containers, effects, settings
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
-from numlift.capture.state.journal import MISSING
+from numlift.capture.state.journal import MISSING, refill
 from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.paths import Question, held
+from numlift.capture.state.purity import name_of
 from numlift.capture.state.recording import CONTAINERS, Recording, suspended
 from numlift.capture.tracer import ArrayTracer
 
@@ -46,6 +48,7 @@ _HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accu
 _SHALLOW = {tuple, list, dict, zip, enumerate, reversed, iter, functools.partial, itertools.chain}
 _CHANGES_FIRST_ARGUMENT = {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace}
 _CHANGES_FIRST_ARGUMENT |= {heapq.heappushpop, bisect.insort_left, bisect.insort_right}
+_CHANGES_FIRST_ARGUMENT |= {vars(collections)["_count_elements"]}  # It is ``Counter.update``.
 # These iterate over their arguments.
 _ITERATING = {tuple, list, set, frozenset, sum, min, max, sorted, any, all, zip, enumerate, map}
 _NEVER_WATCHED = {*_SHALLOW, *_HIGHER_ORDER, np.apply_along_axis, np.piecewise, np.fromfunction}
@@ -62,7 +65,7 @@ def prepare(state: Recording, function: Any) -> Callable[..., Any]:
 def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if unbound := _unbound(function):
         function, args = unbound, (function.__self__, *args)
-    is_hashable = type(function).__hash__ is not None
+    is_hashable = _is_hashable(function)
     owner = getattr(function, "__self__", None)
     if is_hashable and function in _READS_TEXT:
         texts.check_unread(*args[:2])
@@ -71,6 +74,7 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     special = _SPECIAL.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
+    settings.guard_for_call(state, function, args)
     again = functools.partial(call, state, function)
     if (result := pandas.call(function, args, kwargs, again)) is not NOT_MINE:
         return result
@@ -100,12 +104,44 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         check_current(
             state, (function, args, kwargs), f"`{getattr(function, '__name__', function)}`"
         )
-    with watched() if is_watched else contextlib.nullcontext():
+    with (
+        _leaving_unchanged(state, function, (*args, *kwargs.values())),
+        watched() if is_watched else contextlib.nullcontext(),
+    ):
         result = dispatch(function, args, kwargs)
         result = call_plain(function, args, kwargs) if result is NOT_MINE else result
     if isinstance(result, ArrayTracer) and any(_lends_memory(state, x, result) for x in args):
         result.buffer.refusal = "an array is written that is a view of another object's buffer"
     return result
+
+
+def _is_hashable(function: Any) -> bool:
+    try:
+        hash(function)
+    except TypeError:  # As for a function of ctypes, whose class does not tell.
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _leaving_unchanged(state: Recording, function: Any, given: Iterable[Any]) -> Iterator[None]:
+    """No program would repeat a change that compiled code makes to an external container."""
+    mutable = (list, dict, set, collections.deque)
+    lent = [(x, _items(x)) for x in given if isinstance(x, mutable) and state.path_of(x)]
+    yield
+    for container, before in lent:
+        now = _items(container)
+        if len(now) != len(before) or not all(map(operator.is_, now, before)):
+            pairs = zip(before[::2], before[1::2], strict=False)
+            refill(container, dict(pairs) if isinstance(container, dict) else before)
+            why = f"`{name_of(function)}` changes a container that outlives the call"
+            needs_python(why)
+            raise refusal(why, "Use the container's own methods")
+
+
+def _items(container: Any) -> list[Any]:
+    is_dict = isinstance(container, dict)
+    return list(itertools.chain(*dict.items(container)) if is_dict else container)
 
 
 def _lends_memory(state: Recording, value: Any, array: ArrayTracer) -> bool:
@@ -116,7 +152,7 @@ def _lends_memory(state: Recording, value: Any, array: ArrayTracer) -> bool:
 
 def _runs_python(function: Any, given: Any) -> bool:
     """Whether a compiled function may call the user's functions or methods, not their clones."""
-    if isinstance(function, Hashable) and function in _NEVER_WATCHED:
+    if _is_hashable(function) and function in _NEVER_WATCHED:
         return False
     calls_back = module_of(function).startswith("scipy")
     return isinstance(function, np.vectorize) or any(
@@ -225,6 +261,7 @@ def _by_special_method(name: str) -> Callable[..., Any]:
 
 def _spelling(name: str) -> Callable[..., Any]:
     def handle(state: Recording, value: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+        settings.guard_for_text(state, value)
         spelled = None if kwargs or (args and name != "__format__") else hooks.speller(value, name)
         return NOT_MINE if spelled is None else spelled(*args)
 

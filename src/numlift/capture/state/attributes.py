@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
@@ -60,6 +61,10 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     cls, path = type(owner), state.path_of(owner)
     if id(owner) in state.rebuilt:
         path = None
+    if isinstance(owner, enum.Enum):
+        if name in ("name", "value") and type(getattr(owner, name)) in containers.ATOMS:
+            return getattr(owner, name)
+        path = held(owner)
     draws.check_attribute(state, owner, name)
     if state.has_repeated and is_opaque(state, owner) and _is_computed(cls, name):
         return repeat(state, getattr, (owner, name), {})
@@ -135,7 +140,8 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
     if setter := special_method(state, type(found), "__set__" if arguments else "__delete__"):
         setter(found, owner, *arguments)
         return
-    path = held(owner) if isinstance(owner, ModuleType | type) else state.path_of(owner)
+    is_held = isinstance(owner, ModuleType | type | enum.Enum)
+    path = held(owner) if is_held else state.path_of(owner)
     if path is not None:
         if hasattr(found, "__set__") and not isinstance(found, MemberDescriptorType | property):
             needs_python(f"it sets `{name}` of a {type(owner).__name__} that outlives the call")

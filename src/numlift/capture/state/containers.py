@@ -138,7 +138,7 @@ def _look_up(state: Recording, mapping: Any, key: Any) -> Any:
 
 
 def call_method(state: Recording, method: Any, target: Any, args: Any, kwargs: Any) -> Any:
-    """Call a method of a built-in container, given as a function of that container."""
+    """Call an unbound method of a built-in container, or another function that changes it."""
     path, target, name = state.path_of(target), state.original(target), method.__name__
     assert path is not None
     if isinstance(target, dict) and args and is_plain_key(args[0]):
@@ -149,7 +149,7 @@ def call_method(state: Recording, method: Any, target: Any, args: Any, kwargs: A
             return state.read(path.apply(len), len(target), static=True)
         if name == "__getitem__" and type(args[0]) is int and -len(target) <= args[0] < len(target):
             return state.read(path.item(args[0]), method(target, args[0]))
-    if name not in CHANGES:
+    if name not in CHANGES and hasattr(method, "__objclass__"):
         return method(use(state, target), *args, **kwargs)
     return _change(state, method, path, target, args, kwargs)
 

@@ -6,6 +6,7 @@ import functools
 import inspect
 import io
 import itertools
+import logging
 import os
 import pickle
 import sys
@@ -20,7 +21,7 @@ from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import call_plain, concrete, is_known
 from numlift.capture.signals import needs_python, pass_on_interrupt, refusal
 from numlift.capture.state import draws, host, locks
-from numlift.capture.state.exposure import expose, is_opaque
+from numlift.capture.state.exposure import expose, has_buffer, is_opaque
 from numlift.capture.state.files import guard_source
 from numlift.capture.state.libraries import is_internal_frame, module_of
 from numlift.capture.state.paths import Question, held
@@ -28,11 +29,13 @@ from numlift.capture.state.purity import Purity, purity_of
 from numlift.capture.state.python_calls import emit_python_call
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.state.repeats import repeat
+from numlift.capture.tracer import Tracer
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _WRITING = {"write", "writelines", "flush"}
 _SETTINGS = {"simplefilter", "filterwarnings", "resetwarnings"}
+_READING_BUFFERS = {"tobytes", "tolist", "decode", "hex", "index", "count", "find", "__getitem__"}
 _SEEDS = ("rng", "seed", "random_state")
 
 
@@ -49,6 +52,8 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
     if is_external and module_of(type(owner)).partition(".")[0] == "tqdm":
         return _output
     state.sets_filters |= function is np.seterr or function is np.geterr
+    if name == "pack_into" and any(map(state.path_of, args)):
+        return _repeat_on_buffer
     if function is warnings.warn:
         return _warn
     kind = purity_of(function)
@@ -59,6 +64,10 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
         is_opaque(state, x) for x in (function, owner, *given)
     ):
         return repeat
+    if _may_change_buffer(state, function, args):
+        return _repeat_on_buffer
+    if function is logging.getLogger:
+        return _logger
     if kind is Purity.READS_FILES:
         return None if _guard_files(state, function, args, kwargs) else _repeat_on_files
     if function is np.datetime64 and any(type(x) is str and x in ("now", "today") for x in given):
@@ -70,6 +79,26 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
     ):
         return _set_filters
     return repeat if may_draw(function, args, kwargs) else None
+
+
+def _may_change_buffer(state: Recording, function: Any, args: Any) -> bool:
+    """Whether it is a method that may write to an external ``bytearray`` or its like."""
+    is_unbound = hasattr(function, "__objclass__") and not hasattr(function, "__self__")
+    owner = args[0] if is_unbound and args else getattr(function, "__self__", None)
+    if state.path_of(owner) is None or isinstance(owner, Tracer | np.ndarray | np.generic):
+        return False
+    return has_buffer(owner) and function.__name__ not in _READING_BUFFERS
+
+
+def _repeat_on_buffer(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    needs_python(f"`{function.__name__}` may write to a buffer that outlives the call")
+    return repeat(state, function, args, kwargs)
+
+
+def _logger(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    """A name always gives the same logger, which outlives the call."""
+    logger = function(*args, **kwargs)
+    return logger if state.path_of(logger) else state.read(held(logger), logger)
 
 
 def may_draw(function: Any, args: Any, kwargs: Any) -> bool:

@@ -84,7 +84,8 @@ _TABLE = {
     Purity.REPEATED: """
         io.FileIO.__new__ io.open_code pandas.io pandas.set_option pandas.Timestamp.now
         pandas.Timestamp.today pprint.pprint pprint.pp scipy.io scipy.datasets scipy.sparse.save_npz
-        scipy.special.seterr traceback.print_exc traceback.print_stack
+        scipy.special.seterr traceback.print_exc traceback.print_stack decimal.getcontext
+        decimal.setcontext
         """
     + _in("builtins", "input breakpoint help exit quit")
     + _in("pandas", "read_sql read_sql_query read_sql_table read_html read_xml read_clipboard")

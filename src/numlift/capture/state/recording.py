@@ -265,6 +265,8 @@ class Recording:
                 self.traced_numbers.add(path)
                 return self._input(path, value)
             self.require(path, Test.EXACTLY, value)
+            if is_transparent(cls) and self.path_of(value) is None:  # It may have attributes too.
+                self.locate(value, path)
             return value
         if cls is MappingProxyType:  # It cannot be written, so a copy of it serves.
             return self.read(path.apply(dict), dict(value))
