@@ -45,6 +45,7 @@ nav:
       - Errors: errors.md
       - Coverage and fallback: coverage.md
       - Accuracy: accuracy.md
+      - Floating-point errors: errstate.md
       - The random stream: random-stream.md
   - Extend:
       - The open core: core.md

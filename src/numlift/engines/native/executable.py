@@ -20,6 +20,7 @@ from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.loops import arrange_loops
+from numlift.engines.native.rescaling import with_rescaled_sums
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.replay import bind_input_sizes
@@ -70,7 +71,8 @@ class NativeExecutable:
         self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
         effects = (eq.primitive for eq in program.walk() if eq.primitive.has_effect)
         self._may_retry = may_retry and {primitives.fail_if, load_memory, *MARKERS} >= set(effects)
-        self._legal = arrange_loops(legalise(program), self._may_retry)
+        safe = program if self._may_retry else with_rescaled_sums(program, dots=not may_retry)
+        self._legal = arrange_loops(legalise(safe), self._may_retry)
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
@@ -92,7 +94,7 @@ class NativeExecutable:
 
     @functools.cached_property
     def _in_order(self) -> NativeExecutable:
-        """The same program, with each loop that can fail left as it was written."""
+        """The same program, with each loop that can fail left as written, and sums rescaled."""
         return NativeExecutable(self.program, self._target, may_retry=False)
 
     def entry_for(self, *leaves: Any) -> Entry | None:

@@ -64,6 +64,7 @@ def in_chunks(
         slab.clear(frame, bases[loop][slab], ", for each chunk")
     yield Chunk(first, stop, (frame.number + 1).equals(count), bases)
     frame.leave_on_nan()
+    totals.watch.leave_on_overflow(frame)
     frame.launch(chunks)
     cursor.frame = parent
 

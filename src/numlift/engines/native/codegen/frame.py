@@ -62,7 +62,10 @@ class Care(enum.IntEnum):
 
 
 OUT_OF_ORDER = 6
-"""The status of a kernel that met an error while running ahead, and must look again in order."""
+"""The status of a kernel that must run again in order, and with rescaled sums.
+
+It met an error while running ahead, or a sum overflowed.
+"""
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Unit:
     """Whether it may end with ``OUT_OF_ORDER``."""
     is_explained: bool = False
     """Whether anyone will read the ``outline``, which else leaves out the loops of regions."""
+    watches_loops: bool = False
+    """Whether the sums inside the program's loops are tested for overflow too."""
     inputs: list[Strided] = field(default_factory=list)
     sizes: dict[Symbol, Register] = field(default_factory=dict)
     hosts: list[Callable[[int], None]] = field(default_factory=list)

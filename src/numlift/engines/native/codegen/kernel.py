@@ -25,6 +25,8 @@ from numlift.engines.native.codegen.frame import Frame, PassedMemory, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
 from numlift.engines.native.llvm.text import I32, I64, PTR
+from numlift.engines.native.rescaling import is_plain_sum
+from numlift.engines.native.runtime.overflow import take_overflow
 from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
@@ -57,6 +59,10 @@ def generate(
     The caller says which outputs it allocates, as a later pass may have worked out more shapes.
     """
     frame = Frame(unit, unit.module.function(NAME, I32, [PTR, PTR], exported=True))
+    # A sampler meets real overflows in its loop all the time, and must not compile again for them.
+    unit.watches_loops = not any(equation.relaxed for equation in program.walk())
+    if unit.may_retry and any(map(is_plain_sum, program.walk())):
+        take_overflow(frame.function)
     sizes = input_sizes(program)
     given = list(itertools.compress(program.outputs, preallocated))
     cells, places = frame.function.parameters[1], itertools.count()

@@ -10,6 +10,7 @@ from numlift.engines.native.codegen.chunks import in_chunks, is_worth_threads
 from numlift.engines.native.codegen.columns import Columns
 from numlift.engines.native.codegen.cursor import Cursor, Scratch
 from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory
+from numlift.engines.native.codegen.overflow import SumWatch
 from numlift.engines.native.codegen.prefetch import prefetch
 from numlift.engines.native.codegen.sweeps import Sweeper
 from numlift.engines.native.codegen.tiles import Tiler
@@ -33,7 +34,10 @@ class NestEmitter:
         self, frame: Frame, region: Region, schedule: Schedule, hopeful: Set[Node], repeated: bool
     ) -> None:
         self.cursor = Cursor(frame, region.graph)
-        self.totals = Totals(self.cursor)
+        unit = frame.unit
+        is_watched = unit.may_retry and (unit.watches_loops or not repeated)
+        self._watch = SumWatch(region.graph.plain_sums if is_watched else frozenset())
+        self.totals = Totals(self.cursor, self._watch)
         self.schedule = schedule
         self._sweeper = Sweeper(self.totals, self._statement)
         self._overwrites = set(region.overwrites)
@@ -65,6 +69,7 @@ class NestEmitter:
                     memory.release()
                     del self._heap[memory]
         self.frame.leave_on_nan()
+        self._watch.leave_on_overflow(self.frame)
         return self.cursor
 
     @property
@@ -111,12 +116,18 @@ class NestEmitter:
             (self._loop if loop.axes else self._outermost)(statement)
         elif isinstance(statement, Fetch):
             for _ in cursor.each_copy(statement.node.axes):
-                cursor.define(statement.node, cursor.cell(self._scratch[statement.node]).read())
+                stored = cursor.cell(self._scratch[statement.node]).read()
+                cursor.define(statement.node, self._fetched(statement.node, stored))
         else:
             scatters = statement.op == "reduce" and statement.data.targets
             for _ in cursor.each_copy(loop.axes if scatters else statement.axes):
                 if (value := self._compute(statement, loop)) is not None:
                     self._publish(statement, value, loop)
+
+    def _fetched(self, node: Node, value: Register) -> Register:
+        """A sum that stays where it was gathered is first seen when it is read."""
+        is_unseen = self._is_its_own_buffer(node)
+        return self._watch.see(self.frame, node, value) if is_unseen else value
 
     def _publish(self, node: Node, value: Register, loop: Loop) -> None:
         self.cursor.define(node, value)
@@ -137,7 +148,7 @@ class NestEmitter:
                 positions = dict(zip(node.data, node.args[2:], strict=True))
                 cell = cursor.cell(self._scratch[node.args[0]], positions)
                 cell.lanes = lanes
-                return cell.read(mask)
+                return self._fetched(node.args[0], cell.read(mask))
             case "store":
                 cell = cursor.access(node.data, node.dtype, node.args[1], lanes)
                 value = self._watched(node, cursor.spread(node.args[0], lanes))

@@ -20,6 +20,7 @@ from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
 from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
+from numlift.engines.native.codegen.overflow import SumWatch
 from numlift.engines.native.fusion.nodes import FLOAT64, Node, estimate, size_range
 from numlift.engines.native.llvm.text import Register, Variable
 from numlift.engines.native.schedule.loops import Accumulation, Loop
@@ -136,8 +137,9 @@ class _Total:
 
 
 class Totals:
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, watch: SumWatch) -> None:
         self.cursor = cursor
+        self.watch = watch
         self._open: dict[Node, _Total] = {}
 
     def open_in_registers(self, node: Node, loop: Loop, lanes: int) -> None:
@@ -244,4 +246,5 @@ class Totals:
 
     def result(self, node: Node) -> Register:
         """The finished total at the current position."""
-        return maths.convert(self._read(node, self._open[node]), total_dtype(node), node.dtype)
+        total = maths.convert(self._read(node, self._open[node]), total_dtype(node), node.dtype)
+        return self.watch.see(self.cursor.frame, node, total)

@@ -45,6 +45,8 @@ class Graph(IndexAlgebra):
     def __init__(self) -> None:
         super().__init__()
         self.relaxed = False
+        self.plain_sums: set[Node] = set()
+        """The reductions that the user wrote, which must not overflow for their order alone."""
         self._powers: dict[Node, dict[Node, Node]] = {}
 
     def apply(self, name: str, args: Sequence[Node], dtype: np.dtype[Any]) -> Node:

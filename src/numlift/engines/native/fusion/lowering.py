@@ -28,6 +28,7 @@ from numlift.engines.native.fusion.nodes import (
 from numlift.engines.native.fusion.packing import Packer, is_matrix_product
 from numlift.engines.native.fusion.patterns import Pattern, pattern_of
 from numlift.engines.native.maths.formulas import formula_of
+from numlift.engines.native.rescaling import is_plain_sum
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -195,6 +196,10 @@ class Lowering:
         along = reachable([value], lambda node: axis in node.axes)
         is_dear = sum(node.cost for node in along) > _CHEAP_INSIDE_SCAN
         return self.graph.hold(value) if is_dear else value
+
+    def note_sum(self, equation: Equation, total: Node) -> None:
+        if total.op == "reduce" and is_plain_sum(equation):
+            self.graph.plain_sums.add(total)
 
     def lagged_dimension(self, window: Equation) -> int | None:
         """The dimension along which an input of a few interleaved series is read at many lags."""
@@ -391,12 +396,14 @@ def _scatter(lowering: Lowering, equation: Equation, position: Position) -> Node
 
 @lowers(primitives.reduce)
 def _reduce(lowering: Lowering, equation: Equation, position: Position) -> Node:
-    return lowering.reduce(
+    total = lowering.reduce(
         equation.params["combine"],
         equation.results[0].type.dtype,
         lowering.axes.of[equation][len(position) :],
         lambda rest: lowering.aligned(equation, 0, position + rest),
     )
+    lowering.note_sum(equation, total)
+    return total
 
 
 @lowers(primitives.dot)
@@ -416,6 +423,7 @@ def _dot(lowering: Lowering, equation: Equation, position: Position) -> Node:
         pairs, loops = [pair for pair, _ in packed], [packed[0][1]]
     combine = np.logical_or if dtype == BOOL else np.add
     total = lowering.combine(combine, dtype, [graph.apply(name, p, dtype) for p in pairs], loops)
+    lowering.note_sum(equation, total)
     sides = _mirrored_axes(graph, *pairs[0]) if total.op == "reduce" and len(pairs) == 1 else None
     if sides and total.axes.issuperset(sides):  # Neither may be the one that is summed.
         row, column = map(graph.index, sides)

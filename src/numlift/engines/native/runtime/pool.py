@@ -22,6 +22,7 @@ from numlift.engines.native.runtime.idioms import (
     return_if,
 )
 from numlift.engines.native.runtime.interpreter import callers
+from numlift.engines.native.runtime.overflow import set_overflow, take_overflow
 
 _STACK_BYTES = 8 * 2**20
 _WORKER_SPIN_NANOSECONDS = 100_000
@@ -41,6 +42,8 @@ class Job(ctypes.Structure):
         ("next_chunk", ctypes.c_int64),
         # A chunk's number above its status: the least is the failure that one thread would meet.
         ("failure", ctypes.c_int64),
+        # Each chunk starts with a clear overflow flag, and the caller ends with all of them.
+        ("overflowed", ctypes.c_int64),
         ("environment", _Opaque),  # The caller's ``fenv_t``: rounding mode and flush-to-zero.
     )
 
@@ -99,6 +102,8 @@ def _define_run_chunks(module: Module) -> None:
         run = job.run.get()
         status = function.variable(I32)
         status.set(function.call_pointer(job.function.get(), I32, [run, job.context.get(), chunk]))
+        with function.when(take_overflow(function)):
+            atomic_update(job.overflowed, "xchg", 1)
         with function.when(status.get().equals(0)):
             status.set(function.call("nl_poll", I32, [run]))
         with function.when(status.get().differs(0)):
@@ -150,6 +155,7 @@ def _define_parallel(module: Module) -> None:
     job.chunks.set(chunks)
     job.next_chunk.set(0)
     job.failure.set(_NO_FAILURE)
+    job.overflowed.set(take_overflow(function).cast("zext", I64))
 
     busy = atomic_get(callers(function)).intrinsic("smax", 1)  # Each caller is one of the threads.
     seats = (function.symbol("threads").load(I64) - busy).intrinsic("smin", chunks - 1)
@@ -163,6 +169,8 @@ def _define_parallel(module: Module) -> None:
         _await_workers(function, pool, run, seats - atomic_update(pool.seats, "xchg", 0))
         atomic_update(pool.job, "xchg", 0)
 
+    with function.when(job.overflowed.get().differs(0)):
+        set_overflow(function)
     failure = job.failure.get()
     return_if(failure.differs(_NO_FAILURE), failure.cast("trunc", I32))
     function.ret(function.call("nl_poll", I32, [run]))
