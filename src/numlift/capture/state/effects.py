@@ -208,10 +208,9 @@ def _emit_warning(
     *_, frame = itertools.islice(user_frames(), max(stacklevel, 1))
     module, line = frame.f_globals.get("__name__", ""), frame.f_lineno
     # Filters that the function itself set are in force now, but will not be at later calls.
-    is_own = warnings.filters != state.warning_filters
-    for action, text, kind, place, number in warnings.filters if is_own else ():
-        if (action, text, kind, place, number) in state.warning_filters[1:]:
-            break
+    callers = set(map(id, state.warning_filters))
+    own = itertools.takewhile(lambda entry: id(entry) not in callers, warnings.filters)
+    for action, text, kind, place, number in own:
         matches = _matches(text, str(message)) and _matches(place, module) and number in (0, line)
         if matches and issubclass(category, kind):
             if action == "ignore":
