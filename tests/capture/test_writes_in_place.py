@@ -1,13 +1,18 @@
 """A compiled function writes only what the Python code writes, and in its order."""
 
 import contextlib
+import contextvars
+import copy
 import io
 import itertools
 import math
 import os
 import signal
+import sys
 import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -355,3 +360,137 @@ def test_trying_a_lock_is_not_frozen():
         with lock:
             assert compiled(1.0) == -1.0
     assert not lock.locked()
+
+
+def both(scenario):
+    """What ``scenario`` observes with a compiled function must be what it does with a plain one."""
+    np.testing.assert_equal(scenario(lambda f: nl.jit(f, fallback="allow")), scenario(lambda f: f))
+
+
+@pytest.mark.parametrize("view", ["record", "buffer", "mapping"])
+def test_a_write_shows_in_other_objects_on_its_memory(view, tmp_path):
+    def scenario(transform):
+        if view == "mapping":
+            written = np.memmap(tmp_path / "file", float, "w+", shape=3)
+            other = np.memmap(tmp_path / "file", float, "r")
+        else:
+            other = np.zeros(3, [("u", float)]) if view == "record" else bytearray(24)
+            written = np.frombuffer(other)
+
+        def step(a):
+            a += 1
+            return other["u"][0] if view == "record" else other[7 if view == "buffer" else 0]
+
+        compiled = transform(step)
+        return [compiled(x) for x in (np.zeros(3), written, written)]
+
+    both(scenario)
+
+
+def test_a_deep_copy_keeps_one_array_as_one():
+    def step(arrays):
+        copies = copy.deepcopy(arrays)
+        copies[0][0] = 5.0
+        return copies[1][0], copies[2][0]
+
+    x, y = np.ones(2), np.ones(2)
+    both(lambda t: list(map(t(step), ([x, y, x + 0], [x, x, y], [x, y, x], [x, y, y]))))
+
+
+def test_a_returned_view_is_a_view_wherever_it_lies():
+    def views(z, k):
+        return z[-k:][::-1].T, z.reshape(-1)[k::2], z[k, k:], z.imag[k], z[1:].real
+
+    def scenario(transform):
+        compiled, arrays = transform(views), []
+        for rows, k in itertools.product((5, 6, 7), (0, 1, 4)):
+            arrays.append(z := np.arange(rows * 4.0).reshape(rows, 4) * (1 + 1j))
+            for view in compiled(z, k):
+                view *= 2
+        return arrays
+
+    both(scenario)
+
+
+def test_a_returned_closure_has_variables_of_its_own():
+    def counter(x):
+        count = 0
+
+        def advance():
+            nonlocal count
+            count += 1
+            return count
+
+        return advance
+
+    both(lambda t: [advance() for advance in map(t(counter), [1.0] * 3)])
+
+
+def test_an_exit_keeps_the_writes_before_it():
+    def check(a):
+        for i in range(len(a)):
+            a[i] += 1
+            if a[i] > 1.5:
+                sys.exit(3)
+
+    def scenario(transform):
+        a, compiled = np.zeros(100), transform(check)
+        compiled(a)
+        with pytest.raises(SystemExit):
+            compiled(a)
+        return a
+
+    both(scenario)
+
+
+def test_threads_that_wait_for_each_other_see_each_others_writes():
+    def scenario(transform):
+        barrier, shared = threading.Barrier(2, timeout=60), np.zeros(2)
+
+        def exchange(a, i):
+            a[i] += 1 + i
+            barrier.wait()
+            seen = a[1 - i] + 0
+            barrier.wait()
+            return seen
+
+        def work(i):
+            compiled = transform(exchange)
+            return [compiled(shared, i) for _ in range(3)]
+
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(work, (0, 1)))
+
+    both(scenario)
+
+
+def test_a_loop_sees_a_request_to_stop():
+    stop, flags = threading.Event(), {"stop": False}
+
+    def until_set(x):
+        turns = 0
+        while not stop.is_set() and turns < 10**8:
+            x, turns = math.sin(x), turns + 1
+        return turns < 10**8
+
+    def until_flagged(x):
+        turns = 0
+        while not flags["stop"] and turns < 5000:
+            time.sleep(0.002)
+            turns += 1
+        return turns < 5000
+
+    for function, request in ((until_set, stop.set), (until_flagged, lambda: flags.update(stop=1))):
+        threading.Timer(0.2, request).start()
+        assert nl.jit(function, fallback="allow")(1.0)
+
+
+def test_an_array_that_compiled_code_has_kept_is_not_written_unseen():
+    def step(x):
+        made = x + 1
+        kept = contextvars.Context().run(np.asarray, made)
+        made[0] = 7.0
+        return kept
+
+    with pytest.raises(UnsupportedError, match="has kept"):
+        nl.jit(step, fallback="allow")(np.ones(3))

@@ -126,7 +126,7 @@ class Variant(Binder):
         if isinstance(slot, Reference):
             return code.fetch(self.capture.references[slot.position])
         if isinstance(slot, View):
-            return f"{code.constant(slot.of)}({self._leaf(code, slot.base)})"
+            return f"{code.constant(slot.of)}({self._leaf(code, slot.base)}, outputs)"
         output = f"outputs[{slot.position}]"
         is_0d = (
             slot.kind is Kind.ARRAY and not self.capture.program.outputs[slot.position].type.ndim

@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import current_scope
-from numlift.capture.memory.aliases import groups_of
+from numlift.capture.memory.aliases import are_mapped_twice, groups_of, mapping_of
 from numlift.capture.plain import to_value
 from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import (
@@ -40,6 +40,7 @@ from numlift.capture.state.recording import History, Recording, Source, recordin
 from numlift.capture.state.safepoints import Safepoint, Safepoints
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
+from numlift.capture.trees import is_leaf
 from numlift.errors import NumliftError, TracerLeakError, UnsupportedError
 from numlift.ir import Program, Shape, SourceLine, user_line
 from numlift.ir.source import is_own_file
@@ -104,6 +105,8 @@ def _layout(bound: Bound, is_open: bool) -> Any:
         for one, other in itertools.combinations(arrays, 2)
     ]
     strides = [(is_open and x.flags.c_contiguous) or x.strides for x in arrays]
+    files = [x for x in arrays if x.base is not None and mapping_of(x) is not None]
+    offsets += [are_mapped_twice(*pair) or None for pair in itertools.combinations(files, 2)]
     return strides, [array.flags.writeable for array in arrays], offsets
 
 
@@ -156,6 +159,10 @@ def capture_call(
             if not eager and call.can_start_again:
                 call.is_cut_short = True
                 raise Abort(error) from None
+            raise
+        except BaseException as error:
+            if not isinstance(error, Abort) and not is_interrupt(error):
+                needs_python(f"it may raise {type(error).__name__}")
             raise
         finally:
             call.is_cut_short |= _defers(state)
@@ -259,13 +266,27 @@ def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
     return [[state.inputs[position] for position in group] for group in groups]
 
 
+def _refuse_hidden_overlaps(state: Recording, traced: Traced) -> None:
+    """A write would not show in memory that is guarded by its contents, or is mapped twice."""
+    snapshots = [x.value for x in state.snapshots if not (state.scope.eager and is_leaf(x.value))]
+    arrays = [x.value for x in (*state.inputs, *(each.source for each in state.constants))]
+    for written in (state.inputs[position].value for position in traced.written):
+        is_guarded = any(np.shares_memory(written, array) for array in snapshots)
+        if is_guarded or any(are_mapped_twice(written, array) for array in arrays):
+            why = "an array is written whose memory is also read through another object"
+            conflict = EffectsConflict(why, user_line())
+            conflict.guards = tuple(state.guards.values())
+            raise conflict
+
+
 def _finish(
     state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool, safepoints: Safepoints
 ) -> tuple[Capture, Bound]:
     locks = tuple(map(state.refer, state.locks))
     references = list(map(Source, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
-        references += [constant.source for constant in state.constants]
+        references += [*(constant.source for constant in state.constants), *state.snapshots]
+        _refuse_hidden_overlaps(state, traced)
     bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
     type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)
     is_open, needs_layout = (
@@ -317,9 +338,9 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
         session.is_replay = True
         try:
             result = _call(state, function, arguments, tracers)
-        except Exception as error:
+        except BaseException as error:
             pass_on_interrupt(error)
-            if isinstance(failure := error, NumliftError):
+            if isinstance(failure := error, NumliftError | Abort):
                 raise
             if session.has_lost_writes:
                 raise Abort(lost_writes(error)) from None

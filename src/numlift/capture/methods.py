@@ -162,7 +162,10 @@ class _AnyTracer:
 def _part(z: Any, which: Any) -> Any:
     if isinstance(z, PythonTracer):
         return arithmetic.python_number(which(z.read()))
-    return call_pure(which, (z,), {})
+    part = call_pure(which, (z,), {})
+    if isinstance(part, ArrayTracer):
+        part.buffer.part_of = z, which
+    return part
 
 
 def _joined(like: Any, *parts: Any) -> Any:

@@ -100,7 +100,7 @@ def needs_python(why: str) -> None:
         raise EarlierFailure(EffectsConflict(why, user_line()))
 
 
-def lost_writes(error: Exception) -> UnsupportedError:
+def lost_writes(error: BaseException) -> UnsupportedError:
     """What to raise in place of an error that leaves writes unmade."""
     why = (
         f"the function raised {error!r} inside a derivative or a vmap that had written to an "

@@ -97,10 +97,8 @@ def reshape(
     step = Rearranged(lambda x: np.reshape(x, new), new) if is_respelled else Reshape(new)
     if copy:
         return new_array(step.read(a.read()), layouts.packed(new))
-    if [size for size in old if size != 1] == [size for size in new if size != 1]:
-        kept = iter(axis for axis, size in enumerate(old) if size != 1)
-        spans = tuple(Span(0) if size == 1 else Span(0, size) for size in old)
-        return windowed(a, Window(spans, tuple(None if n == 1 else next(kept) for n in new)))
+    if (window := Window.between(old, new)) is not None:
+        return windowed(a, window)
     a.buffer.depends_on_layout = True
     if a.is_packed("C"):
         return a.derive(step, layouts.packed(new))

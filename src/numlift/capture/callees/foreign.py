@@ -284,6 +284,8 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
 def _id(state: Recording, value: Any) -> int:
     # The ids in the memo of a copy are never seen outside it, and need only differ as they do now.
     if next(effects.user_frames()).f_globals.get("__name__") == "copy":
+        if isinstance(value, ArrayTracer):
+            return state.identity_of(value)
         state.pin(state.original(value))
         return id(value)
     state.pin(value)

@@ -11,7 +11,7 @@ from numlift.capture.control.places import Snapshot
 from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.plain import leaves
 from numlift.capture.python.texts import has_placeholder
-from numlift.capture.signals import Abort, pass_on_interrupt
+from numlift.capture.signals import Abort, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import NumliftError
 from numlift.ir import Program, Var, prune
@@ -42,6 +42,10 @@ class Trial:
             except Exception as error:
                 pass_on_interrupt(error)
                 raise
+            except SystemExit as error:  # No call may ever come this way.
+                pass_on_interrupt(error)
+                why = "the code may exit in a loop or a branch that is compiled whole"
+                raise refusal(why, "Raise an ordinary exception, and exit outside") from None
             finally:
                 self.scope.final_checks.clear()
                 self.written = {buffer: buffer.contents for buffer in self.scope.journal}

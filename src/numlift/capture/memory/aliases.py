@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,29 @@ def groups_of(arrays: Sequence[Any], written: Collection[int]) -> list[list[int]
             others.difference_update(group)
         groups += [group] * (len(group) > 1)
     return groups
+
+
+def mapping_of(array: Any) -> Any:
+    """The ``np.memmap`` of a named file that ``array`` is, or is a view of; else None."""
+    while type(array) is np.ndarray:
+        array = array.base
+    return array if type(array) is np.memmap and array.filename is not None else None
+
+
+def are_mapped_twice(one: Any, other: Any) -> bool:
+    """Whether two arrays may show the same bytes of a file, at different addresses."""
+    first, second = mapping_of(one), mapping_of(other)
+    if first is None or second is None or first._mmap is second._mmap:
+        return False
+    (low, high), (other_low, other_high) = map(_bounds_in_file, (one, other))
+    return bool(first.filename == second.filename) and low < other_high and other_low < high
+
+
+def _bounds_in_file(array: Any) -> tuple[int, int]:
+    mapping, (low, high) = mapping_of(array), byte_bounds(array)
+    first = mapping.offset - mapping.offset % mmap.ALLOCATIONGRANULARITY
+    shift = first - byte_bounds(np.frombuffer(mapping._mmap, np.uint8))[0]
+    return low + shift, high + shift
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class Buffer:
         self.refusal: str | None = None
         # For a counter, which derivatives carry out to its owner: how other transforms refuse it.
         self.uncarried: tuple[str, str] | None = None
+        # For a copy of what NumPy would give as a view: the array, and the function that takes it.
+        self.part_of: tuple[Any, Callable[[Any], Any]] | None = None
         self.after_write: Callable[[Buffer], None] | None = None
         self._snapshot: tuple[bytes, Value] | None = None
 

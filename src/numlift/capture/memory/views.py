@@ -233,6 +233,15 @@ def extended(route: Route, step: Step) -> Route:
     return (*route, step)
 
 
+def with_numbers(step: Step, function: Callable[[Any], Any]) -> Step:
+    """``step``, with ``function`` of each of its positions and extents in their place."""
+    if isinstance(step, Window):
+        spans = (Span(function(x.start), function(x.size), x.step) for x in step.spans)
+        return Window(tuple(spans), step.axes)
+    step = replace(step, shape=tuple(map(function, step.shape)))
+    return replace(step, offset=function(step.offset)) if isinstance(step, Strided) else step
+
+
 def read(route: Sequence[Step], source: Value) -> Value:
     for step in route:
         source = step.read(source)

@@ -6,7 +6,7 @@ import copy
 import itertools
 import random
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def draw(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     """A rehearsal on a copy of the generator tells the type of the result."""
     owner, name = getattr(function, "__self__", None), function.__name__
     if kwargs.get("out") is not None or name in ("get_state", "getstate", "bytes", "randbytes"):
-        return host.refuse(state, function, args, kwargs)
+        _refuse(function)
     if name == "default_rng" and args and isinstance(args[0], np.random.Generator):
         return args[0]
     if is_generator(owner):
@@ -62,7 +62,7 @@ def draw(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = mapped(_fix_size, (args, kwargs))
     like = _rehearse(function, objects, args, kwargs)
     if not (trees.flatten(like)[0] or is_generator(like[0] if type(like) is list else like)):
-        return host.refuse(state, function, args, kwargs)
+        _refuse(function)
     return host.emit(state, function, args, kwargs, objects, like)
 
 
@@ -117,3 +117,8 @@ def _shuffled(generator: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
     array = np.array(array)
     generator.shuffle(array, *args, **kwargs)
     return array
+
+
+def _refuse(function: Any) -> NoReturn:
+    why = f"`{function.__name__}` can answer differently at each call, and not with numbers"
+    raise refusal(why, "Call it outside the transformed function, and pass in what it gives")

@@ -10,6 +10,7 @@ import logging
 import os
 import pickle
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -25,11 +26,12 @@ from numlift.capture.state.exposure import expose, has_buffer, is_opaque
 from numlift.capture.state.files import guard_source
 from numlift.capture.state.libraries import is_internal_frame, module_of
 from numlift.capture.state.paths import Question, held
-from numlift.capture.state.purity import Purity, purity_of
+from numlift.capture.state.purity import Purity, name_of, purity_of
 from numlift.capture.state.python_calls import emit_python_call
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.state.repeats import repeat
 from numlift.capture.tracer import Tracer
+from numlift.ir import user_line
 
 Handler = Callable[[Recording, Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -54,6 +56,8 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
     state.sets_filters |= function is np.seterr or function is np.geterr
     if name == "pack_into" and any(map(state.path_of, args)):
         return _repeat_on_buffer
+    if function is time.sleep:
+        return _sleep
     if function is warnings.warn:
         return _warn
     kind = purity_of(function)
@@ -164,6 +168,30 @@ def _ask_again(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     return repeat(state, function, args, kwargs)
 
 
+def _poll(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    scope = current_scope()
+    if state.has_repeated or not is_known((args, kwargs)) or not scope.session.marks_effects:
+        return _ask_again(state, function, args, kwargs)
+    args, kwargs = concrete(expose(state, (args, kwargs)))
+    try:
+        answer = function(*args, **kwargs)
+    except OSError:
+        return repeat(state, function, args, kwargs)
+    if scope.is_in_loop and not scope.has_lanes and type(answer) in (bool, int, float):
+        state.pin(getattr(function, "__self__", None))
+        return host.emit(state, function, args, kwargs, like=answer)
+    if scope.eager:
+        return answer
+    if is_known(seen := _ask_again(state, function, args, kwargs)) and seen != answer:
+        needs_python(f"the answer of `{function.__name__}` changes during the call")
+    return seen
+
+
+def _synchronise(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    needs_python(f"`{name_of(function)}` lets other threads or processes see or change its state")
+    return repeat(state, function, args, kwargs)
+
+
 def _set_filters(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
     """Outside ``catch_warnings``, the change outlives the call."""
     function(*args, **kwargs)
@@ -191,6 +219,16 @@ def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
     if (owner := getattr(function, "__self__", None)) is not None and state.path_of(owner):
         call = host.Method(name), (owner, *args), kwargs
     emit_python_call(state, name, call, _nothing, runs=args)
+
+
+def _sleep(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
+    scope, line = current_scope(), user_line()
+    if scope.is_in_loop or line in state.sleeps:
+        needs_python("a loop sleeps, as if waiting for another thread to change something")
+    state.sleeps.add(line)
+    _output(state, function, args, kwargs)
+    if scope.eager:
+        state.forget_reads()
 
 
 def _nothing(result: Any) -> None:
@@ -239,6 +277,8 @@ def _matches(pattern: Any, text: str) -> bool:
 
 _HANDLERS: dict[Purity, Handler] = {
     Purity.GUARDED: _ask_again,
+    Purity.POLLED: _poll,
+    Purity.SYNCHRONISES: _synchronise,
     Purity.REPEATED: repeat,
     Purity.OUTPUT: _output,
     Purity.CLOCK: _clock,

@@ -21,7 +21,7 @@ from numlift.capture.state.journal import MISSING, Slot, stored_attributes
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of, overrides, rewrites
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.purity import is_guarded_by_parts, is_immutable
-from numlift.capture.state.recording import CONTAINERS, Recording, is_module_namespace
+from numlift.capture.state.recording import CONTAINERS, Recording, Source, is_module_namespace
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
@@ -46,6 +46,10 @@ def has_buffer(value: Any) -> bool:
 def _buffer_contents(value: Any) -> Any:
     with memoryview(value) as view:
         return view.format, view.shape, view.tobytes()
+
+
+def _as_array(buffer: Any) -> Any:
+    return np.asarray(memoryview(buffer))
 
 
 def is_opaque(state: Recording, value: Any) -> bool:
@@ -128,6 +132,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
     elif path is not None and not tensors.framework_of(value) and has_buffer(value):
         state.require(path.apply(_buffer_contents), Test.EQUALS, _buffer_contents(value))
+        state.snapshots.append(Source(path.apply(_as_array), _as_array(value)))
     else:
         for part_path, part in _parts(state, value, path):
             _freeze_at(state, part_path, part, names)

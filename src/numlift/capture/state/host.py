@@ -14,7 +14,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped, to_value
-from numlift.capture.signals import EffectsConflict, refusal
+from numlift.capture.signals import EffectsConflict
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of
 from numlift.errors import UnsupportedError
@@ -233,11 +233,3 @@ def prepare(
     tokens = tuple(_token_for(state, value) for value in objects)
     makes = tuple(state.live[id(stand_in)][0] for stand_in in made)
     return HostFunction(function, structure, tuple(map(kind_of, leaves)), tokens, makes, returns)
-
-
-def refuse(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    """In place of ``emit``, for a call whose result no program can hold."""
-    raise refusal(
-        f"`{function.__name__}` can answer differently at each call, and not with numbers",
-        "Call it outside the transformed function, and pass in what it gives",
-    )

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numlift.capture.signals import refusal
+from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state.host import running_call
 from numlift.capture.state.recording import Recording
 
@@ -28,6 +28,7 @@ def call_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
     is_blocking = args in ((), (True,)) and kwargs in ({}, {"blocking": True})
     is_taking = name in ("acquire", "__enter__") and is_blocking
     if not is_taking and not (name in ("release", "__exit__") and state.locks.get(lock)):
+        needs_python(f"it calls `{name}` of a lock")
         raise refusal(
             f"the code calls `{name}` of a lock, other than to wait for it and release it later",
             "Write `with lock:`, or use the lock outside the transformed function",
@@ -41,6 +42,7 @@ def call_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
 
 def check_released(state: Recording) -> None:
     if any(state.locks.values()):
+        needs_python("it returns with a lock still held")
         raise refusal("the function returns with a lock still held", "Write `with lock:`")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,16 +14,26 @@ import numpy as np
 from numlift.capture import pandas, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.buffers import Buffer
-from numlift.capture.memory.views import Route
+from numlift.capture.memory.views import Rearranged, Route, with_numbers
 from numlift.capture.plain import is_known, leaves
 from numlift.capture.python.texts import split_text
-from numlift.capture.signals import refusal
+from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state.host import Call, Live, Reference
 from numlift.capture.state.journal import Slot, Write, call_method, stored_attributes
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, is_tracer, kind_of
+from numlift.capture.tracer import (
+    ArrayTracer,
+    Kind,
+    Tracer,
+    as_kind,
+    from_value,
+    is_tracer,
+    kind_of,
+)
 from numlift.errors import EscapedTracerError
-from numlift.ir import Var, current_builder
+from numlift.ir import Dim, Var, current_builder
+from numlift.ops import as_value
+from numlift.ops.value import Value
 
 
 class Output(NamedTuple):
@@ -32,14 +43,21 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """An array that shares memory with another that outlives the call."""
+    """An array that shares memory with another that outlives the call.
+
+    A position or an extent that is known only at run time is an ``Output`` in the ``route``.
+    """
 
     base: Output | Reference
     route: Route
+    is_static: bool = True
 
-    def of(self, array: Any) -> Any:
+    def of(self, array: Any, outputs: Sequence[Any]) -> Any:
+        def number(x: Any) -> Any:
+            return int(outputs[x.position]) if type(x) is Output else x
+
         for step in self.route:
-            array = step.of_array(array)
+            array = (step if self.is_static else with_numbers(step, number)).of_array(array)
         return array
 
 
@@ -70,7 +88,7 @@ class Outcome:
                     made[slot] = slot.structure.unflatten(map(find, slot.slots))
                 return made[slot]
             if isinstance(slot, View):
-                return slot.of(find(slot.base))
+                return slot.of(find(slot.base), outputs)
             if isinstance(slot, Output):
                 return as_kind(outputs[slot.position], slot.kind)
             if isinstance(slot, Reference):
@@ -117,6 +135,12 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     positions: dict[int, int] = {}
     bases = _bases(state, [*returned, *stored])
 
+    def as_output(number: Any) -> Any:
+        if not isinstance(number, Dim | Value):
+            return number
+        outputs.append(from_value(as_value(number), Kind.SCALAR))
+        return Output(len(outputs) - 1, Kind.SCALAR)
+
     def slot(leaf: Any, is_returned: bool) -> Any:
         if is_lasting(leaf):
             return Reference(state.refer(leaf))
@@ -131,9 +155,14 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
             return shared[id(leaf)]
         if not is_returned and id(leaf) in state.exported:
             return state.exported[id(leaf)][0]
-        if _is_fixed_view(leaf) and leaf.buffer in bases:
-            return View(slot(bases[leaf.buffer], is_returned), leaf.route)
-        if isinstance(leaf, ArrayTracer) and leaf.route and leaf.buffer in bases:
+        buffer, route = _way_to(leaf, bases)
+        if route and buffer in bases:
+            if all(step.is_static for step in route):
+                return View(slot(bases[buffer], is_returned), route)
+            is_plain = all(step.is_static or type(step) is not Rearranged for step in route)
+            if is_plain and current_scope().session.marks_effects:
+                route = tuple(with_numbers(step, as_output) for step in route)
+                return View(slot(bases[buffer], is_returned), route, is_static=False)
             for value in (leaf.buffer.read(), leaf.read()):  # With fixed extents it stays a view.
                 current_scope().session.examples.fix_extents(value.atom)
         if positions.setdefault(id(leaf), len(outputs)) == len(outputs):
@@ -201,11 +230,21 @@ def _check_can_outlive(state: Recording, value: Any) -> None:
             "text that shows a traced value outlives the call",
             "Return or store the value, and format it afterwards",
         )
+    if type(value) is FunctionType and _has_state(state, value):
+        needs_python("a function that it makes, with variables of its own, outlives the call")
     if not is_known(held := _held_by(value)) or any(map(pandas.is_stand_in, leaves(held))):
         raise refusal(
             f"a {type(value).__name__} that holds traced values outlives the call",
             "Return or store the values, and make it from them afterwards",
         )
+
+
+def _has_state(state: Recording, function: FunctionType) -> bool:
+    """Whether calls of a closure may leave anything changed in the variables that it holds."""
+    parts = [*_held_by(function)[:-1], *(function.__defaults__ or ())]
+    is_mutable = any(type(x).__hash__ is None and state.path_of(x) is None for x in parts)
+    stores = (x.argval for x in dis.get_instructions(function) if x.opname == "STORE_DEREF")
+    return is_mutable or not set(stores).isdisjoint(function.__code__.co_freevars)
 
 
 def _held_by(value: Any) -> Any:
@@ -226,9 +265,16 @@ def _bases(state: Recording, leaves: list[Any]) -> dict[Buffer, ArrayTracer]:
     return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.route}
 
 
-def _is_fixed_view(leaf: Any) -> bool:
-    route = leaf.route if isinstance(leaf, ArrayTracer) else ()
-    return bool(route) and all(step.is_static for step in route)
+def _way_to(leaf: Any, bases: dict[Buffer, ArrayTracer]) -> tuple[Any, Route]:
+    """The buffer that an array is a view of in NumPy, and the route from there."""
+    if not isinstance(leaf, ArrayTracer):
+        return None, ()
+    if leaf.buffer.part_of and not leaf.buffer.is_written:
+        whole, part = leaf.buffer.part_of
+        if whole.buffer in bases:
+            leaf.read()  # It is refused if the whole has been written since.
+            return whole.buffer, (*whole.route, Rearranged(part, ()), *leaf.route)
+    return leaf.buffer, leaf.route
 
 
 def check_reachable(tracer: Tracer, write: Write) -> None:

@@ -21,7 +21,9 @@ class Purity(enum.Enum):
     PURE = enum.auto()
     """Its result depends on its arguments alone, and it changes nothing else. Capture runs it."""
     GUARDED = enum.auto()
-    """It only asks about the world, so a guard asks again at each call."""
+    """It only asks about this thread's settings, so a guard asks again at each call."""
+    POLLED = enum.auto()
+    """Likewise, but others may change the answer at any time, so a loop asks at each iteration."""
     READS_FILES = enum.auto()
     """Pure, but for the files that its arguments name, whose contents are guarded."""
     REPEATED = enum.auto()
@@ -30,6 +32,8 @@ class Purity(enum.Enum):
     """Its result is not wanted, and it changes none of its arguments."""
     CLOCK = enum.auto()
     DRAW = enum.auto()
+    SYNCHRONISES = enum.auto()
+    """Others may see or change anything meanwhile, so only plain Python can run it."""
     REFUSED = enum.auto()
     """It hands work to other threads or processes."""
 
@@ -62,17 +66,19 @@ _TABLE = {
         thread.allocate_lock thread.RLock.__new__ threading.RLock urllib.parse uuid.UUID
         """
     + _in("pathlib", "Path.__new__ PosixPath.__new__ WindowsPath.__new__")
-    + _in("sys", "_getframe exc_info exception getsizeof intern getrefcount")
+    + _in("sys", "_getframe exc_info exception getsizeof intern getrefcount exit")
     + _in("ctypes", "sizeof"),
     Purity.GUARDED: """
         contextvars.ContextVar.get importlib.metadata.version locale.getlocale locale.localeconv
-        logging.Logger.isEnabledFor logging.Logger.getEffectiveLevel threading.Event.is_set
+        logging.Logger.isEnabledFor logging.Logger.getEffectiveLevel
+        thread.get_ident multiprocessing.context.BaseContext.cpu_count
         numpy.get_printoptions pandas.get_option weakref.ReferenceType.__call__
         """
+    + _in("sys", "getrecursionlimit getdefaultencoding getfilesystemencoding"),
+    Purity.POLLED: "threading.Event.is_set"
     + "".join(_in(module, _PATH_QUESTIONS) for module in ("genericpath", "posixpath", "ntpath"))
     + "".join(_in(module, "getcwd cpu_count getpid access") for module in ("posix", "nt"))
-    + _in("pathlib.Path", _PATH_METHODS)
-    + _in("sys", "getrecursionlimit getdefaultencoding getfilesystemencoding"),
+    + _in("pathlib.Path", _PATH_METHODS),
     Purity.READS_FILES: """
         builtins.open io.open codecs.open gzip.open bz2.open lzma.open
         scipy.io.loadmat scipy.io.matlab.loadmat scipy.io.mmread scipy.sparse.load_npz
@@ -93,12 +99,13 @@ _TABLE = {
     + _in("datetime", "datetime.now datetime.utcnow datetime.today date.today")
     + _in("numpy", "save savez savez_compressed savetxt memmap.__new__ memmap.flush info")
     + _in("numpy", "ndarray.tofile ndarray.dump set_printoptions lib.format lib.npyio"),
-    Purity.OUTPUT: "builtins.print gc.collect time.sleep warnings.warn"
+    Purity.OUTPUT: "builtins.print gc.collect warnings.warn"
     + "".join(
         _in(owner, _LOGGING) for owner in ("logging", "logging.Logger", "logging.LoggerAdapter")
     ),
     Purity.CLOCK: "".join(_in("time", f"{clock} {clock}_ns") for clock in _CLOCKS.split()),
     Purity.DRAW: "numpy.random random",
+    Purity.SYNCHRONISES: "threading thread queue multiprocessing asyncio select selectors",
     Purity.REFUSED: """
         threading.Thread threading.Timer thread.start_new_thread concurrent.futures
         multiprocessing.context multiprocessing.pool multiprocessing.process posix.fork

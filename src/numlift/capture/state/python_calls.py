@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -64,6 +65,7 @@ class Recipe:
 class Outputs(NamedTuple):
     result: Any
     written: dict[int, Any]  # The arrays that the call changed, by their positions as operands.
+    kept: tuple[int, ...]  # Those that something still refers to, such as the result.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,10 @@ class PythonCall:
         contents = {k: x.tobytes() for k, x in arrays.items()}
         before = list(map(_contents, materials.copies))
         action = functools.partial(function, *args, **kwargs)
+        references = {k: sys.getrefcount(x) for k, x in arrays.items()}
         with suspended(), detached():  # Capture runs it too, if Python needs its result.
             result = self.barrier.call(action, pending) if self.barrier else action()
+        kept = tuple(k for k, x in arrays.items() if sys.getrefcount(x) > references[k])
         written = {k: x for k, x in arrays.items() if x.tobytes() != contents[k]}
         if (written and self.finish) or before != list(map(_contents, materials.copies)):
             why = (
@@ -101,7 +105,7 @@ class PythonCall:
             )
             remedy = "Have it change a copy of its own, or return the new value with result_type"
             raise UnsupportedError(explain(why, remedy, self.source))
-        return self.finish(result) if self.finish else Outputs(result, written)
+        return self.finish(result) if self.finish else Outputs(result, written, kept)
 
 
 def _contents(copy: Any) -> Any:

@@ -123,6 +123,7 @@ class Recording:
         self.guards: dict[tuple[Any, ...], Guard] = {}
         self.inputs: list[Source] = []
         self.constants: list[Constant] = []
+        self.snapshots: list[Source] = []  # Other memory that is guarded by its contents.
         # Fetched at each call, for effects and results: their paths, and their values now.
         self.references: dict[Path, int] = {}
         self.referents: list[Any] = []
@@ -141,6 +142,7 @@ class Recording:
         self.sourceless: str | None = None  # A function that could not be rewritten.
         self.sets_filters = False  # Whether it reads or changes how numerical errors are treated.
         self.locks: dict[Any, int] = {}  # The external ones that it takes, with a count of holds.
+        self.sleeps: set[Any] = set()  # The lines that have called ``time.sleep``.
         self.has_repeated = False  # Whether it has made a call that may have changed anything.
         self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
         self.foreign_results: dict[int, Any] = {}  # The mutable objects among their results.
@@ -150,6 +152,7 @@ class Recording:
         self._alive: list[Any] = []  # So that no id is used twice.
         self._sources: dict[int, Source] = {}
         self._stand_ins: dict[int, Any] = {}
+        self._identified: dict[int, Path] = {}
         self._values: dict[Path, Any] = {}
         self._aliases: dict[Path, tuple[ArrayTracer, Route]] = {}
 
@@ -203,8 +206,16 @@ class Recording:
             for each in self._sources.values()
             if type(x := self.real(each.value)) in classes
         }
+        found |= self._identified
         if len(found) > 1 and not all(path.is_held for path in found.values()):
             self.require(ARGS.ask(CountOfObjects(found.values())), Test.EQUALS, len(found))
+
+    def identity_of(self, value: Any) -> int:
+        """The id of the object behind ``value``, for code that only compares it with others."""
+        path, number = self.path_of(value), id(self.real(value))
+        if path is not None:
+            self.relate(path, Test.IS, self._identified.setdefault(number, path))
+        return number
 
     def forget_reads(self) -> None:
         """Plain Python has run, so what is read from now on is looked at afresh."""
@@ -317,6 +328,7 @@ class Recording:
             tracer = constant(np.array(array, order="K"), array.flags.writeable)
             if not isinstance(tracer, Tracer):
                 return self._untraced(path, array)
+            self.snapshots.pop()
             tracer.buffer.owner = current_scope().outermost  # It is older than any loop.
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
@@ -347,6 +359,7 @@ class Recording:
         return changes
 
     def require_contents(self, path: Path, array: NDArray[Any]) -> None:
+        self.snapshots.append(Source(path, array))
         self.require(path.apply(type), Test.IS, type(array))
         self.require(path.attribute("shape"), Test.EQUALS, array.shape)
         self.require(path.attribute("dtype"), Test.EQUALS, array.dtype)

@@ -38,6 +38,7 @@ from numlift.ops.refusals import is_supported
 
 _MOST_CHANGES = 8  # Of the guarded part of a result, each of which compiles anew.
 _NOT_ITS_OWN = "an array is written whose memory belongs to code that numlift cannot see into"
+_KEPT = "an array is written that code which numlift cannot see into has kept, or has returned"
 
 
 class _Signature(NamedTuple):
@@ -47,6 +48,7 @@ class _Signature(NamedTuple):
     types: tuple[ArrayType, ...]
     kinds: tuple[Any, ...]
     written: tuple[int, ...]  # The operands that the call changes.
+    kept: tuple[int, ...]  # Those that it, or its result, holds on to.
 
 
 def _is_traceable(value: Any) -> bool:
@@ -60,7 +62,7 @@ def _split(outputs: Outputs, traced: Callable[[Any], bool]) -> tuple[list[Any], 
     found += outputs.written.values()
     types = tuple(ArrayType(np.shape(x), np.asarray(x).dtype) for x in found)
     kinds = tuple(map(kind_of, found))
-    return found, _Signature(structure, types, kinds, tuple(outputs.written))
+    return found, _Signature(structure, types, kinds, tuple(outputs.written), outputs.kept)
 
 
 def _is_large(value: Any) -> bool:
@@ -179,7 +181,16 @@ def _emit(call: PreparedCall, checked: _Checked, samples: Sequence[Any] = ()) ->
         store(writeable(call.tracers[position]), final)
     for tracer, sample in zip(tracers, samples, strict=False):
         _protect(tracer, sample)
-    return _with_arrays_adopted(signature.structure.unflatten(tracers))
+    result = _with_arrays_adopted(signature.structure.unflatten(tracers))
+    return _unless_kept(call, signature.kept, result)
+
+
+def _unless_kept(call: PreparedCall, kept: Sequence[int], result: Any) -> Any:
+    """The callee was given copies, so no later write would show in what it has kept of them."""
+    for array in (*(call.tracers[k] for k in kept), *leaves(result)) if kept else ():
+        if isinstance(array, ArrayTracer):
+            array.buffer.refusal = _KEPT
+    return result
 
 
 def _with_arrays_adopted(result: Any) -> Any:
@@ -208,4 +219,4 @@ def _as_it_is(state: Recording, call: PreparedCall, outputs: Outputs) -> Any:
     for value in leaves(outputs.result):
         if not (value is None or trees.is_leaf(value) or purity.is_immutable(value)):
             state.foreign_results[id(value)] = value
-    return _with_arrays_adopted(outputs.result)
+    return _unless_kept(call, outputs.kept, _with_arrays_adopted(outputs.result))
