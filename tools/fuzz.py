@@ -26,6 +26,7 @@ BATCHES = {
     "tests/native/test_products.py -k any_schedule": 5,
     "tests/transforms/test_generated.py": 4,
     "tests/capture/test_generated.py": 2,
+    "tests/capture/test_generated_state.py": 60,
 }
 PYTEST = ["-m", "pytest", "--stress"]
 SECONDS_FOR_A_BATCH = 1800
