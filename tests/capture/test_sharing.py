@@ -224,3 +224,25 @@ def test_a_write_that_a_closure_would_see_is_refused_under_a_derivative(make):
     assert compiled(x, True) == 9.0
     with pytest.raises(nl.errors.UnsupportedError, match="shares memory"):
         compiled(x, False)
+
+
+@wraps
+def test_arguments_keep_their_identity_under_a_derivative(wrap):
+    table = {"w": np.ones(2)}
+
+    def f(x, a, b):
+        return x * (1 + (a is b) + 2 * (a is table) + 4 * (id(a["w"]) == id(table["w"])))
+
+    for transform, x in ((nl.grad(f), 1.0), (nl.vmap(f, in_axes=(0, None, None)), np.ones(1))):
+        compiled = wrap(transform)
+        for a, b in ((table, table), (dict(table), table), (other := {"w": np.ones(2)}, other)):
+            assert compiled(x, a, b) == f(1.0, a, b)
+
+
+@wraps
+@pytest.mark.parametrize("same", [lambda a, b: a is b, lambda a, b: id(a) == id(b)])
+def test_a_differentiated_array_that_is_given_twice_has_no_identity(wrap, same):
+    compiled, x = wrap(nl.grad(lambda a, b: (a * (1 + same(a, b))).sum(), (0, 1))), np.ones(2)
+    np.testing.assert_array_equal(compiled(x, x + 0)[0], x)
+    with pytest.raises(UnsupportedError, match="one object"):
+        compiled(x, x)

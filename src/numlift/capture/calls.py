@@ -32,6 +32,7 @@ from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.checks import errstate_guard, guard_types, special_errstate_guards
+from numlift.capture.state.exposure import memory_of
 from numlift.capture.state.host import Call, running_call
 from numlift.capture.state.locks import check_released, release
 from numlift.capture.state.paths import Guard, Path, held
@@ -40,7 +41,6 @@ from numlift.capture.state.recording import History, Recording, Source, recordin
 from numlift.capture.state.safepoints import Safepoint, Safepoints
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
-from numlift.capture.trees import is_leaf
 from numlift.errors import NumliftError, TracerLeakError, UnsupportedError
 from numlift.ir import Program, Shape, SourceLine, user_line
 from numlift.ir.source import is_own_file
@@ -50,6 +50,7 @@ from numlift.ops.refusals import explain
 # The classes that captured code holds in place of others, as an error would name them.
 _OURS = re.compile(
     r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|Range|Collector|Flat|Flags)'|'__array_"
+    r"|buffer source array is read-only"
 )
 
 
@@ -268,7 +269,7 @@ def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
 
 def _refuse_hidden_overlaps(state: Recording, traced: Traced) -> None:
     """A write would not show in memory that is guarded by its contents, or is mapped twice."""
-    snapshots = [x.value for x in state.snapshots if not (state.scope.eager and is_leaf(x.value))]
+    snapshots = [memory_of(x.value) for x in state.snapshots]
     arrays = [x.value for x in (*state.inputs, *(each.source for each in state.constants))]
     for written in (state.inputs[position].value for position in traced.written):
         is_guarded = any(np.shares_memory(written, array) for array in snapshots)
@@ -285,7 +286,8 @@ def _finish(
     locks = tuple(map(state.refer, state.locks))
     references = list(map(Source, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
-        references += [*(constant.source for constant in state.constants), *state.snapshots]
+        references += [constant.source for constant in state.constants]
+        references += [Source(path, memory_of(value)) for path, value in state.snapshots]
         _refuse_hidden_overlaps(state, traced)
     bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
     type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)

@@ -19,7 +19,7 @@ from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
 from numlift.capture.python import texts
 from numlift.capture.signals import Abort, needs_python, refusal
-from numlift.capture.state import attributes, containers, locks, settings
+from numlift.capture.state import attributes, containers, identity, locks, settings
 from numlift.capture.state.exposure import (
     READING_METHODS,
     expose,
@@ -32,7 +32,7 @@ from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
 from numlift.capture.state.repeats import repeat
-from numlift.capture.tracer import NumberTracer, Tracer
+from numlift.capture.tracer import Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -354,12 +354,7 @@ def identical(left: Any, right: Any) -> bool:
         return left is right
     if left.__class__ is bool and right.__class__ is bool:  # There is one True, traced or not.
         return left == right
-    first, second = state.path_of(left), state.path_of(right)
-    if first is None or second is None or isinstance(left, NumberTracer):
-        return False
-    same = state.real(left) is state.real(right)
-    state.relate(first, Test.IS if same else Test.IS_NOT, second)
-    return same
+    return identity.are_identical(state, left, right)
 
 
 def is_in(item: Any, collection: Any) -> Any:

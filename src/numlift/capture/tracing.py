@@ -131,7 +131,7 @@ def trace(
         with scope, scope.session.examples.rehearsal() if scope.outer else nullcontext():
             try:
                 results = function(*tracers)
-            except (Exception, EarlierFailure) as error:
+            except (Exception, SystemExit, EarlierFailure) as error:
                 pass_on_interrupt(error)
                 _end_writes(error.error if isinstance(error, Abort) else error, scope)
                 if isinstance(error, Exception):
@@ -223,7 +223,7 @@ def _is_the_callers(buffer: Buffer) -> bool:
     return buffer.outermost.passed is not None
 
 
-def _end_writes(error: Exception, scope: Scope) -> None:
+def _end_writes(error: BaseException, scope: Scope) -> None:
     """An inner trace has raised. Give its writes to its arguments, as constants, if they are known.
 
     Those constants have no derivative and hold for this call only, so the code around the trace

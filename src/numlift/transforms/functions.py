@@ -15,6 +15,7 @@ from numlift.capture.callees.cloning import clone
 from numlift.capture.memory.overlaps import with_shared
 from numlift.capture.pandas.axes import has_labels
 from numlift.capture.state.arguments import keeping_unchanged
+from numlift.capture.state.identity import note_copies
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building
 from numlift.ir.tracebacks import HiddenFrames
@@ -79,6 +80,7 @@ class Arguments:
             lambda value: trees.is_leaf(value) and not is_whole(value),
             lambda value: None if is_whole(value) else trees.open_for_now(value),
         )
+        self.given = tuple(args), dict(kwargs)
         self.leaves = list(map(trees.as_array, leaves))
         self.positional = self.structure.children()[0].children()
 
@@ -110,7 +112,7 @@ class Call:
         carries_counters: bool = False,
         convert: Callable[[Any], Any] = lambda result: result,
     ) -> None:
-        leaves, inputs = arguments.leaves, dict(inputs)
+        leaves, inputs, chosen = arguments.leaves, dict(inputs), set(inputs)
         for position, leaf in enumerate(leaves):
             if position not in inputs and isinstance(leaf, np.ndarray):
                 inputs[position] = capture.Input.of(leaf)
@@ -120,6 +122,11 @@ class Call:
             args, kwargs = arguments.structure.unflatten(
                 replaced.get(position, leaf) for position, leaf in enumerate(leaves)
             )
+            kinds = {
+                id(tracer): None if inputs[position].example is None else position in chosen
+                for position, tracer in replaced.items()
+            }
+            note_copies(arguments.given, (args, kwargs), kinds)
             with keeping_unchanged((args, kwargs), function), context or contextlib.nullcontext():
                 results, self.structure = trees.flatten(convert(clone(function)(*args, **kwargs)))
             return list(map(trees.as_array, results))

@@ -23,13 +23,14 @@ from numlift.capture.state.host import Call
 from numlift.capture.state.locks import release
 from numlift.capture.state.recording import History
 from numlift.capture.state.safepoints import deliver_latest
-from numlift.errors import NumliftError
+from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import Equation, Program, execute
 from numlift.ir.program import nested_in
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least, substitute
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.primitives.memory import WRITES
+from numlift.ops.refusals import explain
 from numlift.transforms import effects
 from numlift.transforms.structure import LOOPS
 
@@ -240,7 +241,10 @@ def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
                 return execution.run(interpreted(execution.program), bound, call)
             except LessonLearnt:
                 continue
-    except Exception as error:
+    except GuardFailed as failure:
+        why = "data that the function branches on was changed by others while it ran"
+        raise UnsupportedError(explain(why, "Pass it a copy", failure.source)) from None
+    except (Exception, SystemExit) as error:
         if not call.is_cut_short or isinstance(error, NumliftError) or is_interrupt(error):
             raise
     finally:

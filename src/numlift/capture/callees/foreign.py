@@ -30,7 +30,7 @@ from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.python import texts
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state import attributes, containers, effects, settings
+from numlift.capture.state import attributes, containers, effects, identity, settings
 from numlift.capture.state.exposure import expose, freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING, refill
 from numlift.capture.state.libraries import is_transparent, module_of
@@ -282,14 +282,8 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _id(state: Recording, value: Any) -> int:
-    # The ids in the memo of a copy are never seen outside it, and need only differ as they do now.
-    if next(effects.user_frames()).f_globals.get("__name__") == "copy":
-        if isinstance(value, ArrayTracer):
-            return state.identity_of(value)
-        state.pin(state.original(value))
-        return id(value)
-    state.pin(value)
-    return id(state.real(value) if isinstance(value, (ArrayTracer, *CONTAINERS)) else value)
+    is_copying = next(effects.user_frames()).f_globals.get("__name__") == "copy"
+    return (identity.id_in_memo if is_copying else identity.id_of)(state, value)
 
 
 def _set_attribute(state: Recording, owner: Any, name: str, value: Any) -> None:

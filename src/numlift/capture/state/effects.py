@@ -188,8 +188,9 @@ def _poll(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _synchronise(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    needs_python(f"`{name_of(function)}` lets other threads or processes see or change its state")
-    return repeat(state, function, args, kwargs)
+    why = f"`{name_of(function)}` lets other threads or processes see or change the state"
+    needs_python(why)
+    raise refusal(why, "Call it outside the derivative or the vmap, or through nl.callback")
 
 
 def _set_filters(state: Recording, function: Any, args: Any, kwargs: Any) -> None:

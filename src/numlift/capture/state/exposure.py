@@ -48,8 +48,9 @@ def _buffer_contents(value: Any) -> Any:
         return view.format, view.shape, view.tobytes()
 
 
-def _as_array(buffer: Any) -> Any:
-    return np.asarray(memoryview(buffer))
+def memory_of(buffer: Any) -> Any:
+    """An array on the memory of ``buffer``, which cannot be resized while that lives."""
+    return buffer if isinstance(buffer, np.ndarray) else np.asarray(memoryview(buffer))
 
 
 def is_opaque(state: Recording, value: Any) -> bool:
@@ -132,7 +133,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
     elif path is not None and not tensors.framework_of(value) and has_buffer(value):
         state.require(path.apply(_buffer_contents), Test.EQUALS, _buffer_contents(value))
-        state.snapshots.append(Source(path.apply(_as_array), _as_array(value)))
+        state.snapshots.append(Source(path.apply(memory_of), value))
     else:
         for part_path, part in _parts(state, value, path):
             _freeze_at(state, part_path, part, names)

@@ -134,6 +134,8 @@ class Recording:
         self.printed: set[int] = set()  # The tracers behind placeholders that output fills in.
         self.made: dict[int, Any] = {}  # Instances that the code itself constructed.
         self.rebuilt: dict[int, Any] = {}  # The real container behind each one of tracers.
+        self.copies: dict[int, Any] = {}  # The arguments that inner transforms have handed on.
+        self.seen_as: dict[int, Any] = {}  # Each array given to ``id``, as it is differentiated.
         self.static: set[Path] = set()  # Numbers here and below are never traced.
         self.contents: dict[int, Any] = {}  # The containers whose items are all guarded.
         self.exposed: dict[Any, Any] = {}  # The objects whose attributes are all guarded.
