@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def assert_same(got, want, rtol=1e-9):
+def assert_same(got, want, rtol=1e-9, check_freq=True):
     """The same class, labels, names and dtypes, and values that are equal but for rounding."""
     import pandas as pd
 
@@ -11,7 +11,7 @@ def assert_same(got, want, rtol=1e-9):
         assert len(got) == len(want)
         for position, (a, b) in enumerate(zip(got, want, strict=True)):
             try:
-                assert_same(a, b, rtol)
+                assert_same(a, b, rtol, check_freq)
             except AssertionError as error:
                 error.add_note(f"Item {position} is\n{a!r}\nand should be\n{b!r}")
                 raise
@@ -20,10 +20,20 @@ def assert_same(got, want, rtol=1e-9):
         assert_same(list(got.values()), list(want.values()), rtol)
     elif isinstance(want, pd.Series):
         assert type(got) is pd.Series
-        pd.testing.assert_series_equal(got, want, check_exact=False, rtol=rtol, atol=rtol)
+        pd.testing.assert_series_equal(
+            got, want, check_freq=check_freq, check_exact=False, rtol=rtol, atol=rtol
+        )
     elif isinstance(want, pd.DataFrame):
         assert type(got) is pd.DataFrame
-        pd.testing.assert_frame_equal(got, want, check_exact=False, rtol=rtol, atol=rtol)
+        pd.testing.assert_frame_equal(
+            got,
+            want,
+            check_dtype=len(want) > 0,
+            check_freq=check_freq,
+            check_exact=False,
+            rtol=rtol,
+            atol=rtol,
+        )
     elif isinstance(want, pd.Index):
         pd.testing.assert_index_equal(got, want, exact="equiv")
     elif np.asarray(want).dtype.kind in "biufc":

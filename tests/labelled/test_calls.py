@@ -18,7 +18,7 @@ PARAMS = pd.Series({"b": 0.5, "a": -1.0}, name="estimate")
 
 
 def jit(function, **options):
-    return nl.jit(function, engine="numpy", **options)
+    return nl.jit(function, engine="numpy", fallback="error", **options)
 
 
 def table(rows=6, seed=0):

@@ -11,7 +11,7 @@ from labelled_values import assert_same
 from seeds import seeds
 
 import numlift as nl
-from numlift.errors import NumliftError
+from numlift.errors import FallbackWarning, NumliftError
 
 pd = pytest.importorskip("pandas")
 
@@ -35,7 +35,7 @@ S.isna(); pd.notna(F); S.astype(DTYPE); F.astype(DTYPE); S.isin([0, 1, 2.5]); S.
 S[L]; S.loc[L]; S.loc[[L, L]]; S.loc[L:]; S.iloc[I]; S.iloc[I:]; S.iloc[::-1]; S[:I]; S.iloc[[I, I]]
 S[M]; S.loc[M]; F[M]; S[M.values]; F.loc[M, C]; F.loc[L]; F.iloc[I]; F.at[L, C]; F.iat[I, 0]; F[C]
 F[[C, C]]; F.loc[:, C:]; F.iloc[I:, :2]; S.get(L, K); S.head(I); F.tail(I); D[M].x; D.iloc[I:].n
-S @ S; F @ F.sum(); S @ F; F.T @ F; F.dot(np.arange(F.shape[1])); S.values @ F; np.dot(S, S)
+S @ S; F @ F.sum(); S @ F; F.T @ F; F.dot(np.ones(F.shape[1])); S.values @ F; np.dot(S, S)
 len(S); L in S; sum(S); sum(v * K for v in S); S.size; F.to_numpy().sum(); S.to_numpy()[I]; len(F)
 pd.Series(S.values, S.index); pd.Series(S.values); pd.Series([K, K]); pd.Series({L: K, L: K})
 pd.Series(K, S.index); pd.Series(S, S.index); pd.DataFrame({"x": S, "w": S, "y": K})
@@ -57,6 +57,7 @@ D[M].groupby(["t", "g"], observed=True, dropna=False)[["x", "n"]].GROUP(); S if 
 CHANGES = """
 V[L] = K; V.loc[L] = K; V.iloc[I] = K; V[M] = K; V.loc[M] = S; V[M] = S; V.iloc[I:] = K; V += S
 V *= K; V.iloc[:2] = [K, K]; V.loc[[L]] = S; V.fillna(K, inplace=True); V.name = "z"; V -= F
+V[M] = S.values; V[M] = S[M].values; V.iloc[I:] = S.iloc[I:]; V.loc[M] = S[M].values
 V[C] = S; V["w"] = K; V.loc[M, C] = K; V.loc[M, C] = S; V.loc[L, C] = K; V.iloc[I, 0] = K
 V[V > K] = K; V[C] *= S; V.loc[M, "w"] = S; V.loc[M] = K; V.loc[:, [C]] = F; V.index = S.index
 for _ in range(12): V = V * 0.5 + K
@@ -158,7 +159,9 @@ def generate(seed, data, labels):
 
 def outcome(function, *args):
     try:
-        return function(*args), None
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", FallbackWarning)  # Plain Python would hide a fault.
+            return function(*args), None
     except Exception as error:
         return None, error
 
@@ -182,7 +185,7 @@ def check(seed, folder, engine="numpy"):
         before = [each.copy() for each in box.data]
         (want, expected), (got, error) = (outcome(f, *box.data, k) for f in (run, compiled))
         try:
-            assert_same(box.data, before)
+            assert_same(box.data, before, check_freq=False)
             if isinstance(error, NumliftError):
                 refusals.append(error)
             elif "Must have equal len keys" in str(expected):
@@ -192,7 +195,8 @@ def check(seed, folder, engine="numpy"):
             else:
                 assert (error is None) == (expected is None), expected
                 assert error is None or isinstance(error, type(expected).__mro__[-4]), error
-                assert_same(got or (), want or (), rtol=1e-4)
+                # A join in pandas 3.1 clears the frequency of its operands' index, in place.
+                assert_same(got or (), want or (), rtol=1e-4, check_freq=False)
         except Exception as failure:
             failure.add_note(f"In call {call} of\n{text}")
             raise

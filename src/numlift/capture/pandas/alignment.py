@@ -83,6 +83,9 @@ def conformed(table: Table, index: Selection) -> Table:
         return replace(table.select(index.selectors[-1]), index=index)
     if have_equal_labels(table.index, index):
         return replace(table, index=index)
+    kinds = {x.fixed().dtype.kind for x in (table.index, index)}
+    if len(kinds) > 1 and kinds & set("mMb"):  # pandas' methods differ in which of those match.
+        raise Unimplemented("between dates or booleans and other labels")
     found = numbered(table.index.fixed()).reindex(index.fixed())
     return replace(table.reindexed(found.index, positions_in(found)), index=index)
 

@@ -66,7 +66,11 @@ def _replaced(values: Any, where: Any, other: Any) -> Any:
         return values.copy()
     result = traced_np.where(where, traced_np.asarray(other).astype(dtype), values.astype(dtype))
     is_narrowed = is_version_2() and values.dtype.kind in "iu" and dtype != values.dtype
-    return result.astype(values.dtype) if is_narrowed and _fits(values.dtype, result) else result
+    if not (is_narrowed and _fits(np.dtype(np.int64), result)):
+        return result
+    if values.dtype != np.int64:
+        raise Unimplemented(f"that puts {dtype} in a column of {values.dtype}")
+    return result.astype(np.int64)
 
 
 def _beside(table: Table, other: Any, axis: Any = None) -> list[Any]:
@@ -79,7 +83,10 @@ def _beside(table: Table, other: Any, axis: Any = None) -> list[Any]:
         raise Unimplemented("with an array of another shape")
     number = 0 if axis is None else axis_number(table, axis)
     if isinstance(other, Table) and not (other.is_series and number):
-        other = conformed(other, table.index)
+        try:
+            other = conformed(other, table.index)
+        except ValueError:  # A join, which pandas makes here, may succeed.
+            raise Unimplemented("with repeated labels") from None
     return paired(table, other, number, "left", is_strict=True)[1]
 
 
@@ -116,6 +123,7 @@ def _fillna(table: Table, value: Any) -> Table:
         return table.with_columns(fill(x, value[name]) if name in value else x for name, x in pairs)
     only_defaults(value=not (is_number(value) or isinstance(value, Table)))
     is_by_column = isinstance(value, Table) and value.is_series and not table.is_series
+    only_defaults(value=is_by_column and not value.index.fixed().is_unique)
     others = _beside(table, value, 1 if is_by_column else None)
     return table.with_columns(map(fill, table.columns, others))
 
@@ -157,6 +165,8 @@ def _stored(values: Any, found: Found, value: Any) -> Any:
     dtype = values.dtype
     if not _fits(dtype, value):
         sample, given = pandas().Series(np.ones(2, dtype)), _widened(dtype, value)
+        if dtype.kind == "u" and np.ndim(value):  # pandas may wrap negative numbers round.
+            raise Unimplemented(f"that puts {given} in a column of {dtype}")
         has_mask = getattr(found.selector, "dtype", None) == np.bool_
         if has_mask and not decide(np.any(found.selector), "a value that does not fit"):
             raise Unimplemented(f"of {given} to no rows of a column of {dtype}")
@@ -180,7 +190,11 @@ def _for_rows(found: Found, value: Any, is_aligned: bool) -> Any:
         value = (conformed(value, found.labels) if is_aligned else value).values
     if value.ndim != 1:
         raise Unimplemented("of a matrix to a column")
-    require_length(value, found.labels.size(), _WRONG_LENGTH)
+    size = found.labels.size()
+    is_stretched = (value.shape[0] == size) is not True and (value.shape[0] == 1) & (size != 1)
+    if decide(is_stretched, "the length of an array"):  # pandas broadcasts it only sometimes.
+        raise Unimplemented("of an array of one element to other than one row")
+    require_length(value, size, _WRONG_LENGTH)
     return value
 
 
@@ -189,9 +203,21 @@ def _set_in_series(how: str, table: Table, key: Any, value: Any) -> Table:
         return _enlarged(how, table, fixed_key(key), value)
     found = locate(table.index, table.size, key, how)
     is_aligned = how == "loc" or (how == "" and indexing.is_mask(key))
+    if how == "" and is_aligned and isinstance(value, np.ndarray | list | tuple):
+        value = as_operand(value)
+        if _has_every_row(value, found, table):
+            value = value[found.selector]
     if isinstance(value, Table) and how == "" and not is_aligned:
         raise Unimplemented("of a Series to a slice or a list, without .loc or .iloc,")
     return table.with_columns([_stored(table.values, found, _for_rows(found, value, is_aligned))])
+
+
+def _has_every_row(value: Any, found: Found, table: Table) -> bool:
+    """Whether an array that is assigned through a mask is as long as the whole Series."""
+    assert found.labels is not None
+    if np.ndim(value) != 1 or (value.shape[0] == found.labels.size()) is True:
+        return False
+    return decide(value.shape[0] == table.size, "the length of an array")
 
 
 def _is_label(key: Any) -> bool:
@@ -226,8 +252,10 @@ def _set_in_frame(how: str, table: Table, key: Any, value: Any) -> Table:
     if is_new:
         if indexing.is_everything(key):
             return set_column(table, across, value)
-        if not isinstance(value, Table | np.ndarray) and not isinstance(value, float | int):
-            raise Unimplemented("of this value to a new column")
+        given = as_operand(value)
+        parts = map(columns.numbers, given.columns) if isinstance(given, Table) else [given]
+        if any(np.result_type(one_like(part)) not in (np.float64, np.int64) for part in parts):
+            raise Unimplemented("of this dtype to some rows of a new column")
         _require_rows(table)
         table = set_column(table, across, np.nan)
     try:
@@ -348,6 +376,13 @@ def _masked(values: Any, flags: Any, other: Any) -> Any:
 
 
 def _set(how: str, table: Table, key: Any, value: Any) -> Table:
+    is_floats = type(value) in (list, tuple) and any(isinstance(x, float) for x in leaves(value))
+    if (
+        is_floats
+        and is_version_2()
+        and any(columns.dtype_of(x).kind in "iu" for x in table.columns)
+    ):
+        raise Unimplemented("of a list of floats beside integers")  # Whole ones do not fit there.
     return (_set_in_series if table.is_series else _set_in_frame)(how, table, key, value)
 
 

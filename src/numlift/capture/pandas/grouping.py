@@ -104,11 +104,11 @@ def _aggregate(name: str, column: Any, codes: Any, count: int, ddof: Any = 1) ->
     if name == "count":
         return sizes
     values = columns.numbers(column)
-    # pandas narrows a result to the column's dtype if it fits, which the second sample may not.
-    samples = (pandas().Series(np.array(x, values.dtype)) for x in ([1, 1, 1], [127, 127, 102]))
-    dtype, other = (getattr(each.groupby([0, 0, 0]), name)().dtype for each in samples)
+    sample = pandas().Series(np.ones(2, values.dtype)).groupby([0, 0])
+    dtype = tables.number_dtype(getattr(sample, name)().dtype)
+    # The dtypes of these results depend on their values.
     is_narrow = name == "sum" and dtype.kind in "iu" and dtype.itemsize < 8
-    if values.dtype.kind == "c" or is_narrow or tables.number_dtype(dtype) != other:
+    if is_narrow or dtype.kind == "c" or (values.dtype.kind == "f" and dtype != values.dtype):
         raise Unimplemented(f"of {values.dtype}")
     if name in ("min", "max"):
         start = values.dtype.type(worst(values.dtype, name == "max"))

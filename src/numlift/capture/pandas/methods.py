@@ -162,8 +162,9 @@ def shifted(values: Any, periods: int, fill: Any = np.nan) -> Any:
     sample = pandas().Series(np.ones(2, values.dtype))
     example = concrete(fill) if is_known(fill) else one_like(fill)
     dtype = tables.number_dtype(sample.shift(1, fill_value=example).dtype)
-    if dtype != values.dtype and decide(values.shape[0] == 0, "shifting no rows"):
-        return values.copy()
+    empty = sample.iloc[:0].shift(1, fill_value=example).dtype
+    if empty != dtype and decide(values.shape[0] == 0, "shifting no rows"):
+        return values.astype(empty)
     padding = filled(abs(periods), fill, dtype)
     if periods > 0:
         return traced_np.concatenate([padding, values.astype(dtype)])[:-periods]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.pandas import arithmetic, columns, grouping, labels, tables
-from numlift.capture.pandas.alignment import align_columns, conformed
+from numlift.capture.pandas.alignment import align_columns, conformed, numbered
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import Unimplemented, is_stand_in, pandas
 from numlift.capture.pandas.questions import Method
 from numlift.capture.pandas.registry import MEMBERS
-from numlift.capture.pandas.sources import fixed_elements
+from numlift.capture.pandas.sources import Selection, fixed_elements
 from numlift.capture.pandas.stand_ins import (
     REMEDY,
     Held,
@@ -345,7 +345,9 @@ def _updated(name: str, table: Table, other: Any) -> Table:
     result = arithmetic.operate(name, table, other)
     if result.is_series != table.is_series:
         raise Unimplemented("of a Series with a DataFrame")
-    result = conformed(result, table.index)
+    if not result.index.is_same(index := table.index):  # Equal labels may differ in frequency.
+        index = Selection.of(numbered(result.index.fixed()).reindex(index.fixed()).index)
+    result = conformed(result, index)
     result = result if table.is_series else align_columns(table, result, "left")[1]
     return replace(result, header=table.header)
 

@@ -13,11 +13,12 @@ from numlift.capture.context.guards import raise_if
 from numlift.capture.pandas import categories, columns, tables
 from numlift.capture.pandas.alignment import align_rows, axis_number
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
-from numlift.capture.pandas.library import Unimplemented
+from numlift.capture.pandas.library import Unimplemented, is_version_2
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import fixed_elements
 from numlift.capture.pandas.tables import Table
 from numlift.capture.plain import lift, to_value
+from numlift.errors import UnsupportedError
 
 
 class Elements:
@@ -240,7 +241,8 @@ def _position_of_extreme(name: str, table: Table, axis: Any = 0, skipna: Any = T
     only_defaults(skipna=not fixed_elements(skipna))
     values, is_max = table.values, name == "argmax"
     is_missing = is_nan(values)
-    raise_if(to_value(np.all(is_missing)), ValueError, "Encountered all NA values")
+    kind = UnsupportedError if is_version_2() else ValueError  # Version 2 warns, and goes on.
+    raise_if(to_value(np.all(is_missing)), kind, "Encountered all NA values")
     neutral = values.dtype.type(worst(values.dtype, is_max))
     return getattr(np, name)(traced_np.where(is_missing, neutral, values))
 

@@ -141,7 +141,8 @@ class Source:
                 require_same(self.path, self.example)
             self.example, self.is_fixed = snapshot(self.example), True
             self.path = self.sibling = None
-        return self.example
+        # A join may change the frequency of the very index that it is given.
+        return self.example.view() if isinstance(self.example, pandas().Index) else self.example
 
     def part(self, function: Callable[[Any], Any]) -> Source:
         """What ``function`` gives for the value, at each call."""
