@@ -289,7 +289,7 @@ def test_an_update_of_what_may_be_a_0d_array_is_refused():
         y += 1
         return cell
 
-    with pytest.raises(UnsupportedError, match="0-d array or a scalar"):
+    with pytest.raises(UnsupportedError, match="may or may not change"):
         nl.vmap(f)(POINTS)
 
 

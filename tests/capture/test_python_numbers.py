@@ -56,7 +56,9 @@ def test_true_division_of_ints_in_lanes():
     assert got.tolist() == [n / 1001 for n in a.tolist()]
 
 
-@pytest.mark.parametrize("f", [lambda n: int(n * 1e30)])
+@pytest.mark.parametrize(
+    "f", [lambda n: int(n * 1e30), lambda n: int(np.uint64(n) << 62), lambda n: n << 62]
+)
 def test_no_handler_sees_the_limit_of_64_bits(f):
     def guarded(n):
         try:

@@ -13,7 +13,7 @@ from numlift.capture.signals import GuardFailed, SizeMissed, is_interrupt
 from numlift.capture.state.checks import Code
 from numlift.capture.state.host import Call, Reference
 from numlift.capture.state.locks import holding
-from numlift.capture.state.outcome import Shared, View
+from numlift.capture.state.outcome import Choice, Shared, View
 from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
@@ -127,6 +127,12 @@ class Variant(Binder):
             return code.fetch(self.capture.references[slot.position])
         if isinstance(slot, View):
             return f"{code.constant(slot.of)}({self._leaf(code, slot.base)}, outputs)"
+        if isinstance(slot, int):
+            return code.constant(slot)
+        if isinstance(slot, Choice):
+            *options, last = (self._leaf(code, option) for option in slot.options)
+            pairs = zip(options, slot.flags, strict=True)
+            return f"({''.join(f'{x} if outputs[{y.position}] else ' for x, y in pairs)}{last})"
         output = f"outputs[{slot.position}]"
         is_0d = (
             slot.kind is Kind.ARRAY and not self.capture.program.outputs[slot.position].type.ndim

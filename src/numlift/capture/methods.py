@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,14 +21,23 @@ from numlift.capture.arrays.inspection import (
     unknown_layout,
 )
 from numlift.capture.arrays.ufuncs import call_ufunc
-from numlift.capture.callees.dispatch import call_numpy
+from numlift.capture.callees import dispatch
 from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import tracing
-from numlift.capture.plain import call_plain, concrete, is_known, lift, lower, realised
+from numlift.capture.plain import (
+    call_plain,
+    concrete,
+    is_known,
+    lift,
+    lower,
+    mapped,
+    realised,
+    to_value,
+)
 from numlift.capture.python import arithmetic, summation  # noqa: F401
-from numlift.capture.python.integers import fixed_integer, is_integer
+from numlift.capture.python.integers import fixed_integer, integer, is_integer
 from numlift.capture.python.maths import to_whole
-from numlift.capture.python.sequences import steps_of
+from numlift.capture.python.sequences import as_python, steps_of
 from numlift.capture.python.texts import text_of
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import leak, needs_python, refusal
@@ -38,8 +49,13 @@ from numlift.capture.tracer import (
     Tracer,
     from_shape,
     from_size,
+    from_value,
+    kind_of,
     numbers_of,
 )
+from numlift.capture.unions.calls import call_function, for_any_members, has_unions, stored_in
+from numlift.capture.unions.joining import UnionTracer, chosen, is_among, narrowed
+from numlift.capture.unions.lists import expect
 from numlift.ir import current_builder
 from numlift.ops import as_array
 from numlift.ops.broadcasting import broadcast_into
@@ -59,6 +75,10 @@ def _adds_to(*classes: type) -> Callable[[type], None]:
     return move
 
 
+def call_numpy(function: Any, args: Any, options: Any) -> Any:
+    return call_function(dispatch.call_numpy, function, args, options)
+
+
 def _real(tracer: Any, what: str) -> Any:
     real = realised(tracer)
     if isinstance(real, Tracer):
@@ -69,6 +89,8 @@ def _real(tracer: Any, what: str) -> Any:
 
 def _exact(tracer: Any, use: str) -> Any:
     """The real scalar. Fixing an integer loses no derivative, so that is done by a guard."""
+    if not isinstance(tracer := chosen(tracer, use), Tracer):
+        return tracer
     if tracer.traced_type.dtype.kind in "fc" or tracer.traced_type.shape:
         return _real(tracer, "array" if tracer.traced_type.shape else "float")
     if is_integer(tracer):
@@ -107,7 +129,11 @@ class _AnyTracer:
         return np.array(real, dtype, copy=copy or None)
 
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        return call_ufunc(ufunc, method, *args, **options)
+        def call(function: Any, args: Any, options: Any) -> Any:
+            return call_ufunc(ufunc, method, *args, **options)
+
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return call_function(call, function, args, options)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
         return call_numpy(function, args, options)
@@ -211,6 +237,103 @@ class _PythonNumber:
         return getattr(_exact(self, f"`{name}`"), name)
 
 
+@_adds_to(UnionTracer)
+class _Union:
+    """Whatever is asked of a union is asked of each member."""
+
+    __iter__ = None
+    real = property(lambda self: for_any_members(operator.attrgetter("real"), self))
+    imag = property(lambda self: for_any_members(operator.attrgetter("imag"), self))
+
+    def __getattr__(self: Any, name: str) -> Any:
+        has_it = [hasattr(member.__class__, name) for member in self.members]
+        if name.startswith("_") or not any(has_it):
+            raise AttributeError(f"the number has no attribute '{name}'")
+        why = f"a number lacks `{name}` on some paths, which depend on a traced value"
+        # ``hasattr`` must have its answer now.
+        if not all(has_it) and not expect(is_among(self, has_it), why, "Give it one type"):
+            cls = self.chosen().__class__
+            raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
+        able = narrowed(self, has_it)
+        if not callable(getattr(self.members[has_it.index(True)].__class__, name)):
+            return for_any_members(operator.attrgetter(name), able)
+        return functools.partial(_call_members, able, name)
+
+    def __round__(self: Any, ndigits: Any = None) -> Any:
+        if ndigits is None and self.common is not None and not self.has_array:
+            return arithmetic.rounded(self)
+        return for_any_members(round, self, ndigits)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.chosen("np.array"), dtype, copy=copy or None)
+
+    def __copy__(self: Any) -> Any:
+        return for_any_members(copy.copy, self) if self.has_array else self
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        return for_any_members(operator.getitem, self, key)
+
+    def __setitem__(self: Any, key: Any, update: Any) -> None:
+        for_any_members(operator.setitem, self, key, update)
+
+    def is_integer(self: Any) -> Any:
+        return self.__getattr__("is_integer")()
+
+
+def _call_members(union: Any, name: str, /, *args: Any, **options: Any) -> Any:
+    def call(member: Any, args: Any, options: Any) -> Any:
+        is_traced = isinstance(member, Tracer) or is_known((args, options))
+        member = member if is_traced else from_value(to_value(member), kind_of(member))
+        return getattr(member, name)(*args, **options)
+
+    return for_any_members(call, union, args, options)
+
+
+def _update_union(union: Any, name: str, other: Any) -> Any:
+    """An augmented assignment, which writes to a member that is an array."""
+    if not union.has_array:
+        return getattr(operator, f"__{name}__")(union, other)
+    return for_any_members(getattr(operator, f"__i{name}__"), union, other)
+
+
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]:
+    setattr(UnionTracer, f"__i{_name}__", functools.partialmethod(_update_union, _name))
+
+
+def _plain_key(part: Any) -> Any:
+    return as_python(integer(part)) if type(part) is UnionTracer and is_integer(part) else part
+
+
+def _get_item(array: ArrayTracer, key: Any) -> Any:
+    if not has_unions(key):
+        return get_array_item(array, key)
+    return for_any_members(get_array_item, array, mapped(_plain_key, key))
+
+
+def _set_item(array: ArrayTracer, key: Any, update: Any) -> None:
+    def store(key: Any) -> None:
+        stored_in(functools.partial(set_array_item, array, key), array.dtype, update)
+
+    for_any_members(store, mapped(_plain_key, key) if has_unions(key) else key)
+
+
+def _fill(array: ArrayTracer, value: Any) -> None:
+    stored_in(functools.partial(mutators.fill, array), array.dtype, value)
+
+
 @_adds_to(ArrayTracer, ScalarTracer)
 class _NumPyValue:
     device = "cpu"
@@ -249,10 +372,10 @@ class _NumPyValue:
 class _Array:
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 0.0
-    __getitem__ = get_array_item
-    __setitem__ = set_array_item
+    __getitem__ = _get_item
+    __setitem__ = _set_item
     astype = creation.astype
-    fill = mutators.fill
+    fill = _fill
     sort = mutators.sort
     partition = mutators.partition
     flags = property(Flags)

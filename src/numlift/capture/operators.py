@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import collections
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +14,14 @@ import numpy as np
 from numlift.capture.arrays.array_likes import as_operand, is_buffer, is_sequence
 from numlift.capture.arrays.ufuncs import call_scalar_operator, call_ufunc
 from numlift.capture.callees.dispatch import call_numpy
-from numlift.capture.plain import call_plain, check_class, is_known
+from numlift.capture.plain import call_plain, check_class, is_known, to_value
 from numlift.capture.python import arithmetic
 from numlift.capture.tracer import (
     ArrayTracer,
     PythonTracer,
-    ScalarTracer,
     Tracer,
 )
+from numlift.capture.unions.calls import call_in_place, call_operator, has_unions
 from numlift.ir import Dim
 from numlift.ops.value import Value
 
@@ -57,6 +58,11 @@ _NUMERIC = (Tracer, np.ndarray, np.generic, int, float, complex, Value, Dim)
 
 def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     operation = getattr(operator, f"__{name}__")
+    if has_unions(operands):
+        return call_operator(functools.partial(_operate, name, ufunc), operation, ufunc, operands)
+    if operands[0].__class__ is complex and operands[-1].__class__ is np.float64:
+        # Python's own method comes first, and takes a float64 for a float.
+        operands = operands[0], arithmetic.python_number(to_value(operands[1]))
     if all(map(arithmetic.is_python_number, operands)):
         return NotImplemented if name == "matmul" else arithmetic.operate(operation, *operands)
     for x in operands:
@@ -120,6 +126,8 @@ def _foreign(operation: Any, operands: tuple[Any, ...], name: str) -> Any:
 
 def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def operate(self: Any, other: Any) -> Any:
+        if has_unions(other):
+            return call_in_place(functools.partial(operate, self), ufunc, self, other)
         if not isinstance(other, _NUMERIC) and not _takes((self, other), other, name):
             return NotImplemented
         if name == "pow":
@@ -127,12 +135,6 @@ def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
         return call_ufunc(ufunc, "__call__", self, other, out=(self,))
 
     return operate
-
-
-def _update_scalar(name: str, ufunc: np.ufunc, scalar: ScalarTracer, other: Any) -> Any:
-    for buffer in scalar.may_be_in:
-        buffer.lose("a variable is a 0-d array or a scalar, depending on a traced condition")
-    return _operate(name, ufunc, scalar, other)
 
 
 def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) -> Any:
@@ -146,4 +148,3 @@ for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
 for _name, _ufunc in _BINARY.items():
     setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
     setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))
-    setattr(ScalarTracer, f"__i{_name}__", _method(_update_scalar, _name, _ufunc))

@@ -86,6 +86,10 @@ class ArrayTracer(Tracer):
         array = self.known() if self.route else None
         if array is not None and array.size <= self.buffer.type.size:
             return Buffer(array).read()
+        return self.elements()
+
+    def elements(self) -> Value:
+        """Like ``read``, for a caller that only passes it on, and so may find it unassigned."""
         return views.read(self.route, self.buffer.read())
 
     def known(self) -> NDArray[Any] | None:
@@ -138,6 +142,11 @@ class NumberTracer(Tracer):
         return self._content.read() if isinstance(self._content, Tracer) else self._content
 
     @property
+    def source(self) -> Value | Dim | Tracer:
+        """Like ``content``, but a cell stays unread."""
+        return self._content
+
+    @property
     def dim(self) -> Dim | None:
         return self._content if isinstance(self._content, Dim) and self.assigned is None else None
 
@@ -155,8 +164,6 @@ class NumberTracer(Tracer):
 
 class ScalarTracer(NumberTracer):
     traced_kind = Kind.SCALAR
-    # On some paths it is a 0-d array in one of these, which ``+=`` would change.
-    may_be_in: tuple[Buffer, ...] = ()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -173,6 +180,11 @@ class PythonTracer(NumberTracer):
 
 def is_tracer(x: object) -> TypeGuard[Tracer]:
     return isinstance(x, Tracer)
+
+
+def is_counter(x: Any) -> bool:
+    """Whether it is an integer that is too small to overflow, or to be rounded as a float."""
+    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**52
 
 
 def from_value(value: Value, kind: Kind | None = None) -> Tracer:

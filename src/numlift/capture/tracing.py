@@ -19,6 +19,7 @@ from numlift.capture.plain import check_class, to_value
 from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
+from numlift.capture.unions.lists import as_element
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
 from numlift.ir.checker import after_pass
@@ -179,6 +180,7 @@ def _add_input(scope: Scope, input: Input) -> Tracer:
 
 def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
     scope.run_final_checks()
+    results = list(map(as_element, results))
     buffers = {
         position: tracer.buffer
         for position, (tracer, _) in enumerate(scope.arguments)

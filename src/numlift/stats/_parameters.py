@@ -12,6 +12,7 @@ import numpy as np
 
 from numlift.api.validity import checked, is_tolerant
 from numlift.capture.trees import as_array
+from numlift.capture.unions.lists import promoted
 
 Shape: TypeAlias = tuple[int, ...]
 # None is for Python numbers and integers, which take the precision of whatever they meet.
@@ -85,6 +86,7 @@ class Parametrised:
 
 
 def real(value: Any, name: str) -> tuple[Any, Precision]:
+    value = promoted(value)
     array = np.asarray(as_array(value))
     if array.dtype.kind not in "biuf":
         found = array.dtype if array.dtype.kind == "c" else type(value).__name__

@@ -1,4 +1,4 @@
-"""What rewritten code calls in class definitions and in the patterns of ``match``."""
+"""What rewritten code calls in class definitions, in ``match``, and to ask for an identity."""
 
 from __future__ import annotations
 
@@ -7,8 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from numlift.capture import hooks
+from numlift.capture.plain import mapped
 from numlift.capture.state.libraries import module_of
 from numlift.capture.state.recording import suspended
+from numlift.capture.unions.calls import has_unions
+from numlift.capture.unions.joining import chosen
+from numlift.capture.unions.masking import distribute
 
 
 def class_decorator(decorator: Any) -> Callable[[type], Any]:
@@ -21,6 +25,21 @@ def class_decorator(decorator: Any) -> Callable[[type], Any]:
             return decorator(cls)
 
     return decorate
+
+
+def identical(left: Any, right: Any) -> Any:
+    """``left is right``. Of a union's members, only a Python ``bool`` is ``True`` or ``False``."""
+    return left is right or distribute(hooks.identical, left, right)
+
+
+def classified(x: Any) -> Any:
+    """``x``, for code that reads its ``__class__``."""
+    return chosen(x, "a test of its class")
+
+
+def matched(subject: Any) -> Any:
+    """The subject of a ``match`` with class patterns, which may look at its items too."""
+    return mapped(classified, subject) if has_unions(subject) else subject
 
 
 def in_class(name: str) -> Any:
@@ -53,4 +72,4 @@ class Boolean:
         self._flag = flag
 
     def __eq__(self, subject: object) -> bool:
-        return bool(hooks.identical(subject, self._flag))
+        return bool(identical(subject, self._flag))

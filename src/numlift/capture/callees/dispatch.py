@@ -21,6 +21,7 @@ from numlift.capture.plain import call_plain, is_known, realised
 from numlift.capture.python import builtin, maths, sequences  # noqa: F401
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer, constant
+from numlift.capture.unions.calls import call_function, is_call_on_unions
 from numlift.ops.libraries import unwrapped
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
@@ -31,6 +32,8 @@ _OTHER_PARTS = ("numpy.random", "numpy.testing", "numpy.polynomial", "numpy.ma")
 def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The result of the call, or ``NOT_MINE``."""
     function = unwrapped(function)
+    if is_call_on_unions(function, args, options):
+        return call_function(dispatch, function, args, options)
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", *args, **options)
     if function is np.errstate or function is np.seterrcall:

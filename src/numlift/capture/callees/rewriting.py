@@ -40,6 +40,7 @@ _MARK = object()  # The last constant of all rewritten code.
 _MODULE_PREFIX = "\0module "
 # In a qualified name, the function that holds a block.
 _BLOCK = re.compile(r"\w+\.<(?!locals|lambda)\w+>\.<locals>\.")
+_DEFINITIONS = "callees.definitions"
 _LOOKUPS, _PAIR = "<lookups>", ("<left>", "<right>")
 
 _OPERATORS = {
@@ -196,7 +197,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         node.decorator_list = [
-            _hook("class_decorator", each, self._handed_on(each), module="callees.definitions")
+            _hook("class_decorator", each, self._handed_on(each), module=_DEFINITIONS)
             for each in node.decorator_list
         ]
         node.bases = [self.visit(each) for each in node.bases]
@@ -269,6 +270,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
         node.value = _hook("formatted", node.value, node.value)
+        if node.format_spec is not None:
+            parts = node.value, ast.Constant(node.conversion), node.format_spec
+            node.value = _hook("field", node, *parts, module="python.texts")
+            node.conversion, node.format_spec = -1, None
         return node
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
@@ -284,6 +289,9 @@ class _Rewriter(ast.NodeTransformer):
         """A pattern may hold only dotted names, so it finds what it needs in one ``Lookups``."""
         self.generic_visit(node)
         node.subject = _hook("use_all", node.subject, node.subject)
+        patterns_of_cases = (part for case in node.cases for part in ast.walk(case.pattern))
+        if any(isinstance(part, ast.MatchClass) for part in patterns_of_cases):
+            node.subject = _hook("matched", node.subject, node.subject, module=_DEFINITIONS)
         if self._scope.class_variables is not None:
             return [node]
         patterns = _Patterns(self._handed_on)
@@ -291,7 +299,7 @@ class _Rewriter(ast.NodeTransformer):
             case.pattern = patterns.visit(case.pattern)
         if not patterns.readers:
             return [node]
-        lookups = _hook("Lookups", node, *patterns.readers, module="callees.definitions")
+        lookups = _hook("Lookups", node, *patterns.readers, module=_DEFINITIONS)
         prepare = ast.Assign([ast.Name(_LOOKUPS, ast.Store())], lookups)
         return [ast.copy_location(prepare, node), node]
 
@@ -309,7 +317,7 @@ class _Rewriter(ast.NodeTransformer):
             return node
         if node.id in (self._scope.class_variables or ()):  # A lambda would not see it.
             name = ast.Constant(mangled(node.id, self._scope.class_name))
-            return _hook("in_class", node, name, module="callees.definitions")
+            return _hook("in_class", node, name, module=_DEFINITIONS)
         return _hook("load", node, _reader(node.id, node))
 
     def visit_ListComp(self, node: Any) -> Any:
@@ -325,7 +333,10 @@ class _Rewriter(ast.NodeTransformer):
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def _through(self, hook: str, node: ast.Attribute | ast.Subscript) -> ast.expr:
-        node.value = _hook(hook, node.value, self._handed_on(node.value))
+        owner = self._handed_on(node.value)
+        if isinstance(node, ast.Attribute) and node.attr == "__class__":
+            owner = _hook("classified", owner, owner, module=_DEFINITIONS)
+        node.value = _hook(hook, node.value, owner)
         if isinstance(node, ast.Subscript):
             node.slice = self.visit(node.slice)
         return node
@@ -378,8 +389,11 @@ class _Rewriter(ast.NodeTransformer):
         left = self._handed_on(left)
         if _is_none(right):
             return ast.copy_location(ast.Compare(left, [operator], [right]), node)
-        name = "identical" if isinstance(operator, ast.Is | ast.IsNot) else "is_in"
-        test = _hook(name, node, left, self._handed_on(right))
+        right = self._handed_on(right)
+        if isinstance(operator, ast.Is | ast.IsNot):
+            test = _hook("identical", node, left, right, module=_DEFINITIONS)
+        else:
+            test = _hook("is_in", node, left, right)
         is_negated = isinstance(operator, ast.IsNot | ast.NotIn)
         return _hook("negated" if is_negated else "tested", node, test, module="control")
 
@@ -409,7 +423,7 @@ class _Patterns(ast.NodeTransformer):
     def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.pattern:
         if node.value is None:
             return node
-        equal = _hook("Boolean", node, ast.Constant(node.value), module="callees.definitions")
+        equal = _hook("Boolean", node, ast.Constant(node.value), module=_DEFINITIONS)
         return ast.copy_location(ast.MatchValue(self._looked_up(equal)), node)
 
 

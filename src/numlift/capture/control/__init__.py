@@ -28,6 +28,7 @@ from numlift.capture.control.syntax import rewrite
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort
+from numlift.capture.unions.joining import UnionTracer
 from numlift.ops.value import Value
 
 # Rewritten code reaches these, and the functions below, as attributes of this module.
@@ -98,7 +99,8 @@ def either(first: Any, second: Callable[[], Any]) -> Any:
 
 def _as(x: Any, flag: bool) -> Any:
     """``x`` where its truth is known, which for a boolean is all there is to it."""
-    return x.__class__(flag) if isinstance(x, bool | np.bool_) else x
+    is_boolean = type(x) is not UnionTracer and isinstance(x, bool | np.bool_)
+    return x.__class__(flag) if is_boolean else x
 
 
 def chain(left: Any, *links: Callable[..., Any]) -> Any:

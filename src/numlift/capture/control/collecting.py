@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NoReturn
 
 from numlift import ops
@@ -12,7 +13,7 @@ from numlift.capture.control.places import Place
 from numlift.capture.memory import layouts, views
 from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.memory.views import Span, Window
-from numlift.capture.plain import concrete, to_value
+from numlift.capture.plain import concrete
 from numlift.capture.python.integers import integer
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
@@ -23,7 +24,8 @@ from numlift.capture.tracer import (
     Tracer,
     fresh_array,
 )
-from numlift.ir import Symbol
+from numlift.capture.unions.joining import UnionType, arrays_in, is_number
+from numlift.ir import ArrayType, Symbol
 
 _KEPT = "an array that a loop appended to a list is written"
 
@@ -38,17 +40,17 @@ class Collector:
         self._scope: Scope | None = None
         self._has_appended = False
         # Row 0 holds the item that was last before the loop.
-        shapes = [(slot, (count + 1, *slot.type.shape)) for slot in self._form.slots if slot]
         self._stacks = [
-            (slot, fresh_array(ops.filled(shape, 0, slot.type.dtype), layouts.packed(shape)))
-            for slot, shape in shapes
+            (slot, [_stack(type, count + 1) for type in slot.types])
+            for slot in self._form.slots
+            if slot
         ]
         items = place.initial
         self._has_previous = bool(items) and self._fits(items[-1])
         if self._has_previous:
             self._store(0, items[-1])
-        for _, stack in self._stacks:
-            stack.buffer.refusal = _KEPT
+        for buffer in self.buffers:
+            buffer.refusal = _KEPT
 
     def _form_of(self, item: Any) -> Any:
         return unify(f"an item of `{self._place.name}`", [item, UNUSED], "a loop", self._horizon)
@@ -59,20 +61,20 @@ class Collector:
             return False
         form = self._form_of(item)
         leaves = zip(form.slots, self._form.slots, form.shared, self._form.shared, strict=True)
-        return not form.partial and all(
-            (a.type, a.kind) == (b.type, b.kind) if a and b else a is b and repr(x) == repr(y)
-            for a, b, x, y in leaves
-        )
+        return not form.partial and all(itertools.starmap(_fits_slot, leaves))
 
     def _store(self, position: Any, item: Any) -> None:
-        for leaf, (slot, stack) in zip(self._form.varying(item), self._stacks, strict=True):
-            whole = views.write([_row(position, slot)], stack.buffer.read(), to_value(leaf))
-            stack.buffer.replace(Contents(None, whole))
-            if isinstance(leaf, ArrayTracer):
-                stack.buffer.may_be(leaf.buffer, "a loop appended the array to a list")
+        for leaf, (slot, stacks) in zip(self._form.varying(item), self._stacks, strict=True):
+            if isinstance(leaf, Tracer):
+                leaf.check_assigned()
+            for value, stack in zip(slot.values(leaf), stacks, strict=True):
+                whole = views.write([_row(position, stack)], stack.buffer.read(), value)
+                stack.buffer.replace(Contents(None, whole))
+                for array in arrays_in(leaf):
+                    stack.buffer.may_be(array.buffer, "a loop appended the array to a list")
 
     def _item(self, position: Any) -> Any:
-        rows = (_element(stack, position, slot) for slot, stack in self._stacks)
+        rows = (_element(stacks, position, slot) for slot, stacks in self._stacks)
         leaves = zip(self._form.slots, self._form.shared, strict=True)
         return self._form.structure.unflatten([next(rows) if slot else x for slot, x in leaves])
 
@@ -89,7 +91,7 @@ class Collector:
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [stack.buffer for _, stack in self._stacks]
+        return [stack.buffer for _, stacks in self._stacks for stack in stacks]
 
     def append(self, item: Any) -> None:
         if self._has_appended or current_scope() is not self._scope or not self._fits(item):
@@ -123,14 +125,33 @@ class Collector:
     __hash__ = object.__hash__
 
 
-def _row(position: Any, slot: Slot) -> Window:
-    whole = Window.whole(slot.type.shape)
-    return Window((Span(position), *whole.spans), tuple(range(1, slot.type.ndim + 1)))
+def _fits_slot(own: Any, wanted: Any, leaf: Any, sample: Any) -> bool:
+    if isinstance(wanted, UnionType):
+        return is_number(leaf) and wanted.holds(leaf) and not arrays_in(leaf)
+    if isinstance(own, Slot) and wanted:
+        return bool((own.type, own.kind) == (wanted.type, wanted.kind))
+    return own is wanted and repr(leaf) == repr(sample)
 
 
-def _element(stack: ArrayTracer, position: Any, slot: Slot) -> Tracer:
+def _stack(type: ArrayType, count: int) -> ArrayTracer:
+    shape = (count, *type.shape)
+    return fresh_array(ops.filled(shape, 0, type.dtype), layouts.packed(shape))
+
+
+def _row(position: Any, stack: ArrayTracer) -> Window:
+    _, *shape = stack.traced_type.shape
+    whole = Window.whole(tuple(shape))
+    return Window((Span(position), *whole.spans), tuple(range(1, len(shape) + 1)))
+
+
+def _element(stacks: list[ArrayTracer], position: Any, slot: Slot | UnionType) -> Any:
     """A row, which costs no equation until it is read."""
-    tracer: Tracer = stack.derive(_row(position, slot), slot.layout)
+    if isinstance(slot, UnionType):
+        scalars = [Slot(type, Kind.SCALAR) for type in slot.types]
+        parts = zip(stacks, scalars, strict=True)
+        return slot.build(_element([stack], position, scalar) for stack, scalar in parts)
+    (stack,) = stacks
+    tracer: Tracer = stack.derive(_row(position, stack), slot.layout)
     if slot.kind is not Kind.ARRAY:
         tracer = (PythonTracer if slot.kind is Kind.PYTHON else ScalarTracer)(tracer)
     if type(position) is int:

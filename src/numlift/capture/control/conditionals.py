@@ -14,7 +14,7 @@ from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.speculation import speculate
 from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
 from numlift.capture.memory.buffers import Contents, Rivalry
-from numlift.capture.tracer import ScalarTracer
+from numlift.capture.unions.joining import arrays_in, members_of
 from numlift.ir import Program, Symbol, Var
 from numlift.ops.primitives import cond
 from numlift.ops.primitives.shorthand import branch_between
@@ -119,13 +119,14 @@ class Conditional:
         new = [leaf for key, form in forms.items() for leaf in form.varying(merged[key])]
         for side in self.sides.values():
             old = [leaf for key, form in forms.items() for leaf in form.varying(side.changes[key])]
-            arrays = [pair for pair in zip(new, old, strict=True) if hasattr(pair[0], "buffer")]
-            for result, source in zip(new, old, strict=True):
-                if isinstance(result, ScalarTracer):
-                    result.may_be_in += tuple(filter(side.is_older, memories(source)))
+            arrays = [
+                pair
+                for result, source in zip(new, old, strict=True)
+                for pair in itertools.product(arrays_in(result), members_of(source))
+            ]
             for result, source in arrays:
                 for buffer in filter(side.is_older, memories(source)):
                     result.buffer.rival(buffer, _EITHER)
             for (a, first), (b, second) in itertools.combinations(arrays, 2):
-                if may_overlap(first, second):
+                if a is not b and may_overlap(first, second):
                     a.buffer.rival(b.buffer, _EITHER)

@@ -13,26 +13,27 @@ from numlift.capture import trees
 from numlift.capture.context.guards import settled
 from numlift.capture.control.places import UNBOUND
 from numlift.capture.memory.layouts import Strides
-from numlift.capture.memory.views import read
-from numlift.capture.plain import concrete, to_value
-from numlift.capture.python.arithmetic import is_counter
+from numlift.capture.plain import to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
-    ArrayTracer,
     Kind,
     PythonTracer,
     ScalarTracer,
     Tracer,
     fresh_array,
+    from_value,
+    is_counter,
     kind_of,
 )
 from numlift.capture.trees import is_traceable
+from numlift.capture.unions.joining import UnionTracer, UnionType, is_number, value_of
 from numlift.ir import ArrayType, Symbol
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.value import Value, filled
 
 # What a path holds where nobody will look, such as the result on a path that does not return.
 UNUSED: Any = object()
+_MOST_MEMBERS = 12
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,24 @@ class Slot:
     writeable: bool = True
     is_counter: bool = False
 
+    @property
+    def types(self) -> list[ArrayType]:
+        return [self.type]
+
+    def values(self, leaf: Any) -> list[Value]:
+        if isinstance(leaf, Tracer) and leaf.assigned is not None:
+            return [value_of(leaf)]
+        return [ops.cast(to_value(leaf), self.type.dtype)]
+
+    def build(self, values: Iterator[Any]) -> Tracer:
+        if self.kind is not Kind.ARRAY:
+            number = (PythonTracer if self.kind is Kind.PYTHON else ScalarTracer)(next(values))
+            number.is_counter = self.is_counter
+            return number
+        array = fresh_array(next(values), self.layout)
+        array.is_writeable = self.writeable
+        return array
+
 
 @dataclass(frozen=True)
 class Form:
@@ -52,13 +71,22 @@ class Form:
 
     name: str
     structure: trees.Structure
-    slots: tuple[Slot | None, ...]  # None for a leaf that all the paths share.
+    slots: tuple[Slot | UnionType | None, ...]  # None for a leaf that all the paths share.
     partial: bool  # Some path leaves the variable unassigned.
     shared: tuple[Any, ...] = field(compare=False)
 
     @property
     def types(self) -> list[ArrayType]:
-        return [slot.type for slot in self.slots if slot] + [FLAG] * self.partial
+        return [x for slot in self.slots if slot for x in slot.types] + [FLAG] * self.partial
+
+    @property
+    def are_flags(self) -> list[bool]:
+        """For each of ``types``, whether it says which member of a union is chosen."""
+        flags: list[bool] = []
+        for slot in filter(None, self.slots):
+            count = len(slot.members) - 1 if isinstance(slot, UnionType) else 0
+            flags += [False] * (len(slot.types) - count) + [True] * count
+        return flags + [False] * self.partial
 
     def varying(self, content: Any) -> list[Any]:
         """The leaf in each slot."""
@@ -67,7 +95,10 @@ class Form:
 
     def values(self, content: Any) -> list[Value]:
         leaves, slots = self.varying(content), filter(None, self.slots)
-        values = [_converted(leaf, slot.type) for leaf, slot in zip(leaves, slots, strict=True)]
+        values: list[Value] = []
+        for leaf, slot in zip(leaves, slots, strict=True):
+            blanks = (filled(type.shape, 0, type.dtype) for type in slot.types)
+            values += blanks if leaf is UNUSED else slot.values(leaf)
         if self.partial:
             flags = [leaf.assigned[1] for leaf in leaves if _may_be_unassigned(leaf)]
             values.append(flags[0] if flags else ops.as_array(content is not UNBOUND))
@@ -75,10 +106,11 @@ class Form:
 
     def build(self, values: Iterator[Value]) -> Any:
         leaves = [
-            shared if slot is None else _tracer(next(values), slot)
+            shared if slot is None else slot.build(values)
             for shared, slot in zip(self.shared, self.slots, strict=True)
         ]
         if self.partial and not settled(flag := next(values)):
+            leaves = [x if isinstance(x, Tracer) else _traced(x) for x in leaves]
             for leaf in leaves:
                 leaf.assigned = self.name, flag
         return self.structure.unflatten(leaves)
@@ -103,7 +135,7 @@ def unify(name: str, contents: Sequence[Any], construct: str, horizon: Symbol) -
         for leaves in zip(*columns, strict=True)
     )
     for slot in filter(None, slots):
-        if any(symbol.serial > horizon.serial for symbol in slot.type.free_symbols):
+        if any(symbol.serial > horizon.serial for x in slot.types for symbol in x.free_symbols):
             raise _mismatch(name, construct, "arrays whose sizes are worked out inside it")
     return Form(name, structure, slots, is_partial, tuple(columns[0]))
 
@@ -125,36 +157,35 @@ def _is_shared(leaves: Sequence[Any], is_complete: bool, is_partial: bool) -> bo
     return is_same and not is_partial
 
 
-def _slot(name: str, leaves: Sequence[Any], construct: str) -> Slot:
+def _slot(name: str, leaves: Sequence[Any], construct: str) -> Slot | UnionType:
+    if all(map(is_number, leaves)):
+        union = UnionType.of(leaves)
+        if len(union.members) > _MOST_MEMBERS:
+            raise _mismatch(name, construct, "numbers of too many types")
+        if len(union.members) > 1:
+            return union
+    if UnionTracer in map(type, leaves):
+        raise _mismatch(name, construct, " and ".join(sorted(set(map(_describe, leaves)))))
     kinds = set(map(kind_of, leaves))
     types = list(map(_type_of, leaves))
     if None in types:
         raise _mismatch(name, construct, " and ".join(sorted(set(map(_describe, leaves)))))
     shapes, dtypes = ({getattr(type, part) for type in types} for part in ("shape", "dtype"))
-    if len(shapes) > 1 or (shapes != {()} and len(dtypes) > 1):
+    if len(shapes) > 1 or len(dtypes) > 1:
         raise _mismatch(name, construct, " and ".join(sorted(set(map(str, types)))))
-    if kinds == {Kind.ARRAY} and len(dtypes) == 1:
+    common = ArrayType(shapes.pop(), dtypes.pop())
+    if kinds == {Kind.ARRAY}:
         layouts = {getattr(leaf, "layout", None) for leaf in leaves}
         writeable = all(getattr(leaf, "is_writeable", False) for leaf in leaves)
-        type = ArrayType(shapes.pop(), dtypes.pop())
-        return Slot(type, Kind.ARRAY, layouts.pop() if len(layouts) == 1 else None, writeable)
-    return scalar_slot(leaves)
-
-
-def scalar_slot(numbers: Sequence[Any]) -> Slot:
-    """Numbers of different types meet as they would in ``np.where``."""
-    is_python = [kind_of(number) is Kind.PYTHON for number in numbers]
-    dtype = np.result_type(
-        *(x.__class__() if weak else x.dtype for x, weak in zip(numbers, is_python, strict=True))
-    )
-    kind = Kind.PYTHON if all(is_python) else Kind.SCALAR
-    return Slot(ArrayType((), dtype), kind, is_counter=all(map(is_counter, numbers)))
+        return Slot(common, Kind.ARRAY, layouts.pop() if len(layouts) == 1 else None, writeable)
+    kind = kinds.pop() if len(kinds) == 1 else Kind.SCALAR
+    return Slot(common, kind, is_counter=all(map(is_counter, leaves)))
 
 
 def _type_of(leaf: Any) -> ArrayType | None:
     if isinstance(leaf, Tracer):
         return leaf.traced_type
-    if not isinstance(leaf, int | float | np.generic) and type(leaf) is not np.ndarray:
+    if not isinstance(leaf, int | float | complex | np.generic) and type(leaf) is not np.ndarray:
         return None
     array = np.asarray(leaf)
     is_huge = type(leaf) is int and array.dtype != np.int64
@@ -164,6 +195,8 @@ def _type_of(leaf: Any) -> ArrayType | None:
 def _describe(content: Any) -> str:
     if content is None or type(content) is str:
         return repr(content)
+    if type(content) is UnionTracer:
+        return "a number"
     size = f" of {len(content)}" if type(content) in (list, tuple, dict) else ""
     return f"a {content.__class__.__name__}{size}"
 
@@ -175,33 +208,6 @@ def _mismatch(name: str, construct: str, what: str) -> BaseException:
     )
 
 
-def _converted(leaf: Any, type: ArrayType) -> Value:
-    if leaf is UNUSED:
-        return filled(type.shape, 0, type.dtype)
-    if _may_be_unassigned(leaf):  # Passing it on is not a use.
-        is_array = isinstance(leaf, ArrayTracer)
-        value = read(leaf.route, leaf.buffer.read()) if is_array else ops.as_value(leaf.content)
-    else:
-        value = to_value(leaf)
-    return ops.cast(value, type.dtype)
-
-
-def _tracer(value: Value, slot: Slot) -> Tracer:
-    if slot.kind is not Kind.ARRAY:
-        number = (PythonTracer if slot.kind is Kind.PYTHON else ScalarTracer)(value)
-        number.is_counter = slot.is_counter
-        return number
-    array = fresh_array(value, slot.layout)
-    array.is_writeable = slot.writeable
-    return array
-
-
-def starts_exactly(leaf: Any, slot: Slot) -> bool:
-    """Whether a loop's first pass is the same with ``leaf`` converted to the type of the rest."""
-    type = None if leaf is UNUSED else _type_of(leaf)
-    if type is None or type.dtype == slot.type.dtype:
-        return True
-    if isinstance(number := concrete(leaf), Tracer):
-        return kind_of(leaf) is Kind.PYTHON and slot.type.dtype == np.float64
-    with np.errstate(all="ignore"):
-        return bool(np.array(number).astype(slot.type.dtype).item() == number or number != number)
+def _traced(number: Any) -> Tracer:
+    """A constant as a tracer, which can be marked as unassigned on some paths."""
+    return from_value(to_value(number), kind_of(number))

@@ -24,6 +24,7 @@ from numlift.capture.control.jumps import (
 )
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.rolling import BetterUnrolled, Loop, conjunction, roll
+from numlift.capture.control.trials import REFUSALS
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.integers import fixed_integer, integer
 from numlift.capture.python.sequences import Steps, as_python, steps_of
@@ -49,6 +50,10 @@ _LONG_LIST = 48
 # Unrolling this many passes earns a warning.
 _MANY = 2000
 _MOST_UNROLLED_CALLS = 2000
+
+
+class _Survived(Abort):
+    """A pass that was expected to raise has not."""
 
 
 class _Driver:
@@ -89,7 +94,7 @@ class _Driver:
         if not isinstance(test, Value):
             return test
         if self.failure is not None and not can_specialise(test):
-            raise self.failure
+            raise self.refusal()
         scope = current_scope()
         is_guarded = not (scope.eager or scope.session.examples.is_constant(test.atom))
         if is_guarded and scope.session.calls > self.calls + _MOST_UNROLLED_CALLS:
@@ -100,8 +105,33 @@ class _Driver:
             )
         return bool(specialise(test, "a loop over this iterator"))
 
-    def assume_a_pass(self, test: bool | Value) -> bool:
-        """Whether a first pass is made, after which the loop may have settled types."""
+    def refusal(self) -> BaseException:
+        """Why the loop cannot be captured. An error of its body's might never be reached."""
+        assert self.failure is not None
+        if isinstance(self.failure, REFUSALS):
+            return self.failure
+        why = f"a loop of traced length raises {self.failure!r} if it gets far enough"
+        return refusal(why, "Correct that error, or leave the loop before it")
+
+    def _fails_at_once(self, test: Value, first: Callable[[], Any]) -> bool:
+        """If the ``first`` pass always raises, emit that error for the paths that make a pass."""
+
+        def attempt() -> tuple[()]:
+            first()
+            raise _Survived(UnsupportedError())
+
+        try:
+            fork(test, attempt, tuple, self.functions, self.dead)
+        except _Survived:
+            return False
+        return True
+
+    def assume_a_pass(self, test: bool | Value, first: Callable[[], Any]) -> bool:
+        """Whether the ``first`` pass is made, after which the loop may have settled types."""
+        is_open = isinstance(test, Value) and not can_specialise(test)
+        is_error = is_open and not isinstance(self.failure, REFUSALS)
+        if isinstance(test, Value) and is_error and self._fails_at_once(test, first):
+            return False
         if not isinstance(test, Value) or can_specialise(test) or current_scope().is_in_loop:
             return self.decide(test)
         reason = getattr(self.failure, "error", self.failure)
@@ -180,7 +210,7 @@ class _For(_Driver):
         count = steps.count()
         if isinstance(count, Dim | Value):
             if self.failure is not None and not can_specialise(ops.as_value(count)):
-                raise self.failure
+                raise self.refusal()
             count = fixed_integer(as_python(count), "this loop")
         with _repeating(2 if count is None else count):
             while not self.is_over and self._has_next(steps):
@@ -223,7 +253,12 @@ class _For(_Driver):
             return True
         if isinstance(self.failure, BetterUnrolled):
             return False
-        if not self.assume_a_pass(self._has_next(steps)):
+        position = steps.position
+
+        def first() -> None:
+            self.advance(self.ending, lambda: self.body(steps.item(position)))
+
+        if not self.assume_a_pass(self._has_next(steps), first):
             return True
         self._pass(steps)
         if self.is_over or self._has_next(steps) is False or self._roll_groups(steps, 1):
@@ -337,7 +372,9 @@ def run_while(
                 if driver.try_rolling(Loop(run, None, holds, driver.ending)):
                     break
             is_first_failure = is_tried and attempts == 1
-            if not (driver.assume_a_pass(going) if is_first_failure else driver.decide(going)):
+            if not (
+                driver.assume_a_pass(going, body) if is_first_failure else driver.decide(going)
+            ):
                 break
             driver.ending = driver.advance(None, body)
             passes += 1

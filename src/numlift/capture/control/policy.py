@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numlift.capture.context.scope import current_scope
+from numlift.errors import IntegerRangeError
 from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -126,4 +127,4 @@ def outgrows_64_bits(count: int, body: Program, operands: Sequence[Value]) -> bo
 
 def _checks_overflow(equation: Equation) -> bool:
     is_check = equation.primitive is fail_if
-    return is_check and getattr(equation.params["error"], "func", None) is OverflowError
+    return is_check and getattr(equation.params["error"], "func", None) is IntegerRangeError

@@ -13,7 +13,7 @@ from typing import Any
 
 from numlift import ops
 from numlift.capture.control import policy
-from numlift.capture.control.forms import UNUSED, Form, starts_exactly, unify
+from numlift.capture.control.forms import UNUSED, Form, unify
 from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
@@ -21,11 +21,14 @@ from numlift.capture.control.trials import Trial, may_overlap, memories
 from numlift.capture.memory.buffers import Buffer, Contents, Rivalry
 from numlift.capture.memory.views import Start
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer, Kind, PythonTracer
+from numlift.capture.tracer import ArrayTracer, PythonTracer
+from numlift.capture.unions.joining import UnionType, arrays_in
 from numlift.ir import Program, Symbol
 from numlift.ir.sizes import proves_at_least
+from numlift.ops.emit import uniform
 from numlift.ops.primitives import define_size, for_loop, while_loop
 from numlift.ops.primitives.control import FLAG, INDEX
+from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
 _MOST_TRIALS = 8
@@ -143,15 +146,12 @@ class _Roller:
             if any(each is not contents[0] for each in contents):
                 name = f"`{key.name}`" if isinstance(key, Place) else "the result"
                 found.forms[key] = form = unify(name, contents, "a loop", self.horizon)
-                slots = filter(None, form.slots)
-                pairs = list(zip(form.varying(contents[0]), slots, strict=True))
-                # Once a 0-d array counts as a scalar, ``+=`` no longer writes to it.
-                demoted = (memories(x) for x, slot in pairs if slot.kind is not Kind.ARRAY)
-                is_written = any(trial.scope.journal.keys() & buffers for buffers in demoted)
-                if is_written or not all(itertools.starmap(starts_exactly, pairs)):
+                pairs = zip(form.varying(contents[0]), filter(None, form.slots), strict=True)
+                members = (x for x, slot in pairs if isinstance(slot, UnionType))
+                if any(trial.scope.journal.keys() & memories(x) for x in members):
                     raise refusal(
-                        f"{name} changes its type in the first pass of a loop",
-                        "Give it its final dtype before the loop",
+                        f"{name} is a 0-d array that a loop writes to, and then a scalar",
+                        "Make it a scalar before the loop",
                     )
         written = trial.scope.journal
         found.lost = carried.lost | {b: b.contents for b in written if b.contents.lost}
@@ -187,6 +187,7 @@ class _Roller:
         body, captured = trial.program(outputs)
         initial = {key: self._initial(key) for key in carried.forms}
         operands = [*self._values(carried, initial), *map(Value, captured)]
+        initial_values = iter(operands)
         zero = ops.as_array(0)
         starts = self._below_count(conjunction(self.loop.going, goes_on(self.loop.ending)), zero)
         if self._is_better_unrolled(body, operands, carried):
@@ -195,7 +196,12 @@ class _Roller:
             results = iter(while_loop.bind(starts, zero, *operands, body=body)[2:])
         else:
             results = iter(for_loop.bind(ops.as_array(self.loop.count), *operands, body=body))
-        final = {key: form.build(results) for key, form in carried.forms.items()}
+        outcomes = iter(outputs[2 * self.has_test :])
+        has_run = ops.as_array(True) if self.runs else starts
+        final = {
+            key: form.build(_after(form, has_run, results, outcomes, initial_values))
+            for key, form in carried.forms.items()
+        }
         for buffer in carried.buffers:
             buffer.replace(Contents(None, next(results)))
         if not self.runs:
@@ -238,6 +244,19 @@ class _Roller:
         return is_known or buffer in self.loop.stacks
 
 
+def _after(form: Form, has_run: Value, *sources: Iterator[Value]) -> Iterator[Value]:
+    """A variable's values after a loop, from the loop's results, its body's and its operands.
+
+    A union's flag that every pass sets to one constant need not be carried.
+    """
+    values = []
+    for is_flag in form.are_flags:
+        result, last, first = map(next, sources)
+        is_set = is_flag and uniform(last) is not None
+        values.append(select(has_run, last, first) if is_set else result)
+    return iter(values)
+
+
 def conjunction(a: Any, b: Any) -> Any:
     """Of two flags, each a bool or a traced one."""
     return b if a is True else a if b is True else a & b
@@ -246,8 +265,8 @@ def conjunction(a: Any, b: Any) -> Any:
 def _arrays(carried: _Carried, contents: dict[Any, Any]) -> Iterator[tuple[Any, ArrayTracer]]:
     for key, form in carried.forms.items():
         for index, leaf in enumerate(form.varying(contents[key])):
-            if isinstance(leaf, ArrayTracer):
-                yield (key, index), leaf
+            for array in arrays_in(leaf):
+                yield (key, index, array.traced_type.dtype), array
 
 
 def _link(carried: _Carried, contents: dict[Any, Any], pairs: set[Any], rivalry: Rivalry) -> None:

@@ -26,6 +26,7 @@ from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import Selection, common_name, filled
 from numlift.capture.pandas.tables import Table
 from numlift.capture.plain import concrete, leaves
+from numlift.capture.unions.masking import distribute
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -154,8 +155,8 @@ def _binary(
     are_frames = isinstance(other, Table) and not other.is_series
     if are_frames and name in ARITHMETIC and fill is None and not table.names.equals(other.names):
         return _on_common_columns(name, is_reflected, table, other)
-    if is_number(other) and name in ARITHMETIC and isinstance(other, np.integer | np.floating):
-        other = _as_pandas_takes(other)
+    if is_number(other) and name in ARITHMETIC:
+        other = distribute(_as_pandas_takes, other)
     divides = name in ("floordiv", "mod") and not (is_method and _is_numpys(table, other, fill))
     table, others = paired(table, other, axis, is_strict=name in COMPARISONS)
     lefts = list(map(columns.numbers, table.columns))
@@ -182,6 +183,8 @@ def _is_numpys(table: Table, other: Any, fill: Any) -> bool:
 
 def _as_pandas_takes(number: Any) -> Any:
     """Newer versions of pandas turn a NumPy scalar into a Python number."""
+    if not isinstance(number, np.integer | np.floating):
+        return number
     narrow = pandas().Series(np.ones(1, np.float32)) * np.float64(1)
     return number.item() if narrow.dtype == np.float32 else number
 

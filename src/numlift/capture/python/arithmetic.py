@@ -16,7 +16,9 @@ from numlift.capture.context.guards import prefers_guard, raise_if, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import as_dim, concrete, to_value
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer, from_size
+from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer, from_size, is_counter
+from numlift.capture.unions.joining import UnionTracer, is_huge
+from numlift.capture.unions.masking import distribute
 from numlift.errors import IntegerRangeError, UndecidableSizeError, UnsupportedError
 from numlift.ir import Dim
 from numlift.ir.sizes import proves_at_least
@@ -26,10 +28,10 @@ from numlift.ops.refusals import explain
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
 
-_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 _SHIFTS = (operator.lshift, operator.rshift)
-_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _SMALL_STEP = 256
 _SMALLEST, _LARGEST = -(2**63), 2**63 - 1
 _LARGEST_FLOAT = sys.float_info.max
@@ -67,7 +69,7 @@ def _on_sizes(operation: Callable[..., Any], *operands: Any) -> Any:
         is_settled = a == b or proves_at_least(a, b + 1) or proves_at_least(b, a + 1)
         return operation(a, b) if is_settled else None
     try:
-        return operation(*sizes) if operation in _COMPARISONS else None
+        return operation(*sizes) if operation in COMPARISONS else None
     except UndecidableSizeError:
         return None
 
@@ -107,12 +109,12 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     if classes == {bool} and operation in _BITWISE:
         dtype = bool
     may_round = not all(map(_converts_exactly, operands))
-    needs_care = may_round and operation in _COMPARISONS
+    needs_care = may_round and operation in COMPARISONS
     if needs_care and (outcome := _compare_exactly(operation, *operands)) is not None:
         return outcome
-    if float not in classes and any(map(_is_huge, operands)):
+    if float not in classes and any(map(is_huge, operands)):
         raise refusal("a Python integer beyond 64 bits meets a traced one", "Use np.uint64")
-    if operation in _DIVISIONS:
+    if operation in DIVISIONS:
         _check_divisor(operation, *operands)
     if operation is operator.truediv and float not in classes:
         if may_round and not _is_power_of_two(operands[1]):
@@ -132,15 +134,6 @@ def operate(operation: Callable[..., Any], *operands: Any) -> Any:
     return with_offset(number, operation, *operands) if len(operands) == 2 else number
 
 
-def is_counter(x: Any) -> bool:
-    """Whether it is an integer that is too small to overflow, or to be rounded as a float."""
-    return x.is_counter if isinstance(x, NumberTracer) else isinstance(x, int) and abs(x) < 2**52
-
-
-def _is_huge(x: Any) -> bool:
-    return type(x) is int and not _SMALLEST <= x <= _LARGEST
-
-
 def _is_power_of_two(x: Any) -> bool:
     return type(x) is int and x.bit_count() == 1
 
@@ -152,13 +145,13 @@ def _converts_exactly(x: Any) -> bool:
 
 def _compare_exactly(operation: Callable[..., Any], a: Any, b: Any) -> Any:
     """A comparison with a large integer, or None if converting both to one dtype is exact."""
-    whole, other = (b, a) if a.__class__ is not int or _is_huge(b) else (a, b)
+    whole, other = (b, a) if a.__class__ is not int or is_huge(b) else (a, b)
 
     def compare(first: Any, second: Any) -> Any:
         return operation(first, second) if whole is a else operation(second, first)
 
     if other.__class__ is not float:
-        return compare(whole, 0) if _is_huge(whole) else None
+        return compare(whole, 0) if is_huge(whole) else None
     if type(other) is float and not EXACT_INTEGERS <= abs(other) < np.inf:
         return None  # Rounding takes no integer across it.
     x = _as(other, np.float64)
@@ -245,7 +238,7 @@ _OVERFLOWS: dict[Any, Callable[..., Any]] = {
 
 def refuse_overflow(failed: Any) -> None:
     """Python's integers have no limit, so no handler may take this for one of its errors."""
-    raise_if(failed, OverflowError, explain(*_TOO_LARGE))
+    raise_if(failed, IntegerRangeError, explain(*_TOO_LARGE))
 
 
 def _power(base: Value, exponent: Value) -> Value:
@@ -283,6 +276,10 @@ def real_power(base: Value, exponent: Value) -> Value:
 
 def to_int(x: Any) -> Any:
     """``int(x)`` of a traced scalar."""
+    if type(x) is UnionTracer and x.common is None:
+        return distribute(to_int, x)
+    if not isinstance(x, Tracer | Value):
+        return int(x)
     if (size := as_dim(x)) is not None:
         return from_size(size)
     value = Value(to_value(x).atom)
@@ -314,7 +311,7 @@ def _out_of_range(message: str, is_infinite: int) -> OverflowError:
 
 
 def rounded(x: Any, digits: Any = None) -> Any:
-    """``round(x, digits)`` of a traced scalar."""
+    """``round(x, digits)`` of a traced scalar that is no union."""
     value = to_value(x)
     if value.dtype.kind == "c":
         raise TypeError("type complex doesn't define __round__ method")

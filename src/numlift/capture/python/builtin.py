@@ -13,7 +13,6 @@ from numlift.capture import control
 from numlift.capture.arrays.inspection import blank
 from numlift.capture.callees.rules import NOT_MINE, RULES, stands_for
 from numlift.capture.context.guards import raise_if, settle_size_test
-from numlift.capture.control.forms import scalar_slot
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.jumps import BREAK, Ending, jump
 from numlift.capture.plain import as_dim, concrete, is_known, lift, to_value
@@ -22,7 +21,9 @@ from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.maths import to_float
 from numlift.capture.python.sequences import Range, length
 from numlift.capture.python.truth import truth
-from numlift.capture.tracer import ArrayTracer, Tracer, from_size
+from numlift.capture.tracer import ArrayTracer, ScalarTracer, Tracer, from_size
+from numlift.capture.unions.joining import UnionTracer, chosen, is_constant, is_number, join
+from numlift.capture.unions.masking import distribute
 from numlift.ir.sizes import larger, smaller
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
@@ -32,15 +33,26 @@ def _sole_tracer(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     return args[0] if len(args) == 1 and not options and isinstance(args[0], Tracer) else None
 
 
+def _or_plain(function: Any, *args: Any) -> Any:
+    """``function(*args)``, by its rule or else by itself."""
+    result = RULES[function](*args)
+    return function(*concrete(args)) if result is NOT_MINE else result
+
+
 @stands_for(float)
 def _float(*args: Any, **options: Any) -> Any:
     if (x := _sole_tracer(args, options)) is None:
         return NOT_MINE
+    if type(x) is UnionTracer and x.common is None:
+        return distribute(functools.partial(_or_plain, float), x)
     return float(concrete(x)) if is_known(x) else python_number(to_float(x))
 
 
 @stands_for(complex)
 def _complex(real: Any = 0, imag: Any = None) -> Any:
+    if UnionTracer in (type(real), type(imag)):
+        parts = [real] if imag is None else [real, imag]
+        return distribute(functools.partial(_or_plain, complex), *parts)
     if is_known((real, imag)) or not all(x is None or np.shape(x) == () for x in (real, imag)):
         return NOT_MINE
     x, y = (ops.cast(to_value(0 if part is None else part), complex) for part in (real, imag))
@@ -55,6 +67,8 @@ def _int(*args: Any, **options: Any) -> Any:
         return NOT_MINE
     if is_known(x):
         return int(concrete(x))
+    if type(x) is UnionTracer and x.common is None:
+        return distribute(functools.partial(_or_plain, int), x)
     int(blank(x))  # Raises or warns about an array as NumPy does.
     return to_int(x.reshape(()) if isinstance(x, ArrayTracer) else x)
 
@@ -67,7 +81,14 @@ def _bool(*args: Any, **options: Any) -> Any:
 @stands_for(type)
 def _type(*args: Any, **options: Any) -> Any:
     is_disguised = len(args) == 1 and isinstance(args[0], Tracer | Range)
-    return args[0].__class__ if is_disguised else NOT_MINE
+    return chosen(args[0], "`type`").__class__ if is_disguised else NOT_MINE
+
+
+@stands_for(isinstance)
+def _isinstance(x: Any, classes: Any, /) -> Any:
+    if type(x) is not UnionTracer:
+        return NOT_MINE
+    return distribute(lambda member: isinstance(member, classes), x)
 
 
 @stands_for(len)
@@ -105,7 +126,7 @@ def _any_or_all(reduction: Any, iterable: Any, /) -> Any:
     if (
         type(iterable) not in (list, tuple)
         or is_known(iterable)
-        or not all(map(_is_number, iterable))
+        or not all(map(is_number, iterable))
     ):
         return NOT_MINE
     return python_number(reduction(ops.as_value(list(map(truth, iterable)))))
@@ -121,12 +142,6 @@ def _search(generator: Any, wanted: bool) -> Any:
     ending = for_each(generator, body)
     found = ending is not None and ending.code == BREAK
     return found if wanted else control.negated(found)
-
-
-def _is_number(x: Any) -> bool:
-    if isinstance(x, Tracer):
-        return not x.traced_type.shape
-    return isinstance(x, int | float | np.integer | np.floating | np.bool_)
 
 
 def _extreme(function: Any, *args: Any, **options: Any) -> Any:
@@ -155,7 +170,7 @@ _NOTHING = object()
 def _better(function: Any, best: Any, candidate: Any) -> Any:
     if best is _NOTHING:
         return candidate
-    if not (_is_number(best) and _is_number(candidate)):
+    if not (is_number(best) and is_number(candidate)):
         return function(best, candidate)
     sizes = [x if type(x) is int and abs(x) < 2**31 else as_dim(x) for x in (best, candidate)]
     if None not in sizes:
@@ -165,9 +180,25 @@ def _better(function: Any, best: Any, candidate: Any) -> Any:
         wins = settle_size_test(wins)  # So that the winner keeps its class.
     if not isinstance(wins, Value):
         return candidate if wins else best
-    slot = scalar_slot([best, candidate])
-    choices = (ops.cast(to_value(x), slot.type.dtype) for x in (candidate, best))
-    return lift(select(wins, *choices), slot.kind)
+    result = join([wins], [candidate, best])
+    if _keeps_a_constant(best, candidate, result):
+        # Said without the running extreme, so that a loop's two recurrences are both reductions.
+        start = best.members[0]
+        beats_start = ops.as_array(
+            truth(candidate < start if function is min else candidate > start)
+        )
+        result.flags = [ScalarTracer(best.flags[0].read() & ~beats_start)]
+    return concrete(result)
+
+
+def _keeps_a_constant(best: Any, candidate: Any, result: Any) -> bool:
+    """Whether ``best`` and ``result`` are each one constant, or else of the candidate's class."""
+    if type(best) is not UnionTracer or type(result) is not UnionTracer:
+        return False
+    is_alike = len(best.members) == len(result.members) == 2 and type(candidate) is not UnionTracer
+    start = best.members[0]
+    is_other = type(start) is not candidate.__class__
+    return is_alike and is_constant(start) and is_other and result.members[0] is start
 
 
 RULES[any] = functools.partial(_any_or_all, np.any)

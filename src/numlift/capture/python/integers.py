@@ -12,7 +12,9 @@ from numlift.capture.context.guards import prefers_guard, raise_if, specialise, 
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.views import Span, Start
 from numlift.capture.plain import as_dim, concrete
-from numlift.capture.tracer import NumberTracer, Tracer
+from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer
+from numlift.capture.unions.joining import UnionTracer
+from numlift.capture.unions.masking import distribute
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Size
 from numlift.ir.sizes import proves_at_least
@@ -22,6 +24,8 @@ from numlift.ops.value import Value
 
 
 def is_integer(x: Any) -> bool:
+    if type(x) is UnionTracer:
+        return not x.has_array and all(map(is_integer, x.members))
     if isinstance(x, Tracer):
         return x.traced_type.shape == () and x.traced_type.dtype.kind in "iu"
     return isinstance(x, int | np.integer | Dim) and not isinstance(x, bool)
@@ -32,10 +36,19 @@ def integer(x: Any) -> Start:
     x = concrete(x) if isinstance(x, Tracer) else x
     if not isinstance(x, Tracer):
         return x if isinstance(x, Dim) else operator.index(x)
+    if type(x) is UnionTracer:
+        if x.has_one_dtype and is_integer(x):
+            return ops.cast(x.read(), np.int64)
+        return integer(distribute(_as_python, x))
     if not is_integer(x) and not isinstance(x, bool):
         raise TypeError(f"'{x.__class__.__name__}' object cannot be interpreted as an integer")
     size: Size | None = as_dim(x)
     return ops.cast(x.read(), np.int64) if size is None else size
+
+
+def _as_python(x: Any) -> Any:
+    number = integer(x)
+    return PythonTracer(number) if isinstance(number, Value | Dim) else number
 
 
 def fixed_integer(x: Any, use: str) -> int:
@@ -74,7 +87,7 @@ def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
         return None  # The last of a loop's slices is often short.
     if not all(isinstance(x, NumberTracer) and isinstance(integer(x), Value) for x in ends):
         return None
-    (base, before), (other, after) = (x.offset or (x.read(), 0) for x in ends)
+    (base, before), (other, after) = (x.offset or (ops.as_value(integer(x)), 0) for x in ends)
     length = after - before
     if base.atom is not other.atom or length <= 0 or not proves_at_least(extent, length):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.python.arithmetic import python_number, real_power, refuse_overflow, to_int
 from numlift.capture.python.integers import integer
+from numlift.capture.unions.joining import UnionTracer, as_scalar, converts
+from numlift.capture.unions.masking import distribute
 from numlift.ops.primitives.rounded_once import fused_multiply_add
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call
@@ -57,6 +60,12 @@ _CAN_OVERFLOW = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma
 
 def to_float(x: Any) -> Value:
     """What ``float(x)`` holds."""
+    if type(x) is UnionTracer:
+        if all(converts(member, np.dtype(float)) for member in x.members):
+            return as_scalar(x, np.dtype(float)).read()  # type: ignore[no-any-return]
+        x = RULES[float](x)
+    if type(x) is int:
+        x = float(x)
     float(blank(x))  # Raises or warns about an array as NumPy does.
     return ops.cast(Value(to_value(x).atom), np.float64).reshape(())  # type: ignore[no-any-return]
 
@@ -86,6 +95,8 @@ def _apply(name: str, *args: Any) -> Any:
 
 def to_whole(ufunc: np.ufunc, x: Any) -> Any:
     """``math.floor``, ``ceil`` or ``trunc``. A NumPy integer goes through a float."""
+    if type(x) is UnionTracer and x.common != np.float64:
+        return distribute(RULES[getattr(math, ufunc.__name__)], x)
     is_float = x.__class__ is float or (x.__class__ not in (bool, int) and not _is_narrow(x))
     return to_int(python_number(call(ufunc, to_float(x))) if is_float else x)
 
@@ -137,6 +148,8 @@ def _frexp(x: Any, /) -> tuple[Any, Any]:
 
 
 def _ldexp(x: Any, exponent: Any, /) -> Any:
+    if type(exponent) is UnionTracer:
+        return distribute(RULES[math.ldexp], x, exponent)
     if not isinstance(exponent, int):
         raise TypeError("Expected an int as second argument to ldexp.")
     value, places = to_float(x), np.clip(_whole(exponent), -(2**15), 2**15)
@@ -203,6 +216,7 @@ for _name in ("floor", "ceil", "trunc"):
     _register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
 _register(math.hypot, _hypot)
 _register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
+RULES[math.prod] = lambda items, /, *, start=1: functools.reduce(operator.mul, items, start)
 _register(math.isclose, _isclose)
 _register(math.modf, lambda x: tuple(map(python_number, np.modf(to_float(x)))))
 for _rule in (_fma, _nextafter, _ulp, _frexp, _ldexp, _remainder, _isqrt, _gcd, _lcm):

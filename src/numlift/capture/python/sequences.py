@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,9 +17,10 @@ from numlift.capture.context.guards import can_specialise, raise_if, settled_siz
 from numlift.capture.memory.views import Start
 from numlift.capture.plain import concrete, is_known
 from numlift.capture.python.arithmetic import python_number
-from numlift.capture.python.integers import fixed_integer, integer
+from numlift.capture.python.integers import fixed_integer, integer, position
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_size
+from numlift.capture.unions.joining import UnionTracer, gathered, is_number
 from numlift.ir import Dim
 from numlift.ir.sizes import larger, smaller
 from numlift.ops.value import Value, call
@@ -131,8 +133,24 @@ def steps_of(iterable: Any) -> Steps | None:
     if kind is Flat:
         return Steps(lambda: settled_size(iterable.base.traced_type.size), iterable.__getitem__)
     if kind in (list, tuple):
-        return Steps(iterable.__len__, lambda k: get_item(iterable, k))
+        return Steps(iterable.__len__, functools.partial(item_of, iterable))
     return None
+
+
+def item_of(items: Any, key: Any) -> Any:
+    """``items[key]`` of a list or a tuple, whose numbers may be unions."""
+    is_traced = isinstance(key, Tracer) and key.known() is None
+    if is_traced and UnionTracer in map(type, items) and all(map(is_number, items)):
+        return gather_numbers(items, key)
+    return get_item(items, key)
+
+
+def gather_numbers(items: Any, key: Any) -> Any:
+    """``items[key]`` for a traced key, and numbers of any classes."""
+    index, count = ops.as_value(integer(key)), len(items)
+    message = f"{type(items).__name__} index out of range"
+    raise_if((index < -count) | (index >= count), IndexError, message)
+    return gathered(items, position(key, count, 0))
 
 
 def length(steps: Steps) -> Any:
@@ -202,7 +220,7 @@ def _reversed(sequence: Any) -> Any:
 
 @stands_for(itertools.count)
 def _count(start: Any = 0, step: Any = 1) -> Any:
-    if not all(x.__class__ is int for x in (start, step)):
+    if not all(type(x) is not UnionTracer and x.__class__ is int for x in (start, step)):
         return NOT_MINE
     return Steps(lambda: None, lambda k: start + k * step)
 

@@ -13,14 +13,19 @@ from numlift.capture.control.loops import run_for
 from numlift.capture.plain import is_collected, is_known, lift, stacked, to_value
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.sequences import Range, Steps
+from numlift.capture.python.truth import truth
 from numlift.capture.tracer import ArrayTracer, Kind, kind_of
+from numlift.capture.unions.calls import for_any_members, has_unions
+from numlift.capture.unions.joining import UnionTracer, is_number, join
+from numlift.capture.unions.masking import distribute
 from numlift.ops.primitives.parts import from_parts
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
+_LONG = 32  # A list of more numbers is summed in a loop.
+_INTEGERS = (bool, int)
 # For each class of total that has a loop of its own in CPython: the classes of item that the loop
 # takes, and those of them whose addition it compensates.
-_INTEGERS = (bool, int)
 _LOOPS: dict[type, tuple[tuple[type, ...], tuple[type, ...]]] = {}
 if sys.version_info >= (3, 14):
     _LOOPS[float] = ((float, *_INTEGERS),) * 2
@@ -36,9 +41,12 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     is_constant = type(iterable) in (list, tuple, range) and is_known((iterable, start))
     if is_constant or isinstance(start, str | bytes | bytearray):
         return NOT_MINE
-    is_long = is_collected(iterable) and len({item.__class__ for item in iterable}) == 1
-    if is_long and kind_of(iterable[0]) is not Kind.PYTHON:
-        return _of_array(lift(stacked(iterable)), start)
+    is_mixed = type(iterable) is list and has_unions(iterable)
+    is_long = is_mixed and len(iterable) > _LONG and all(map(is_number, iterable))
+    if not is_mixed and is_collected(iterable) and len({x.__class__ for x in iterable}) == 1:
+        if kind_of(iterable[0]) is not Kind.PYTHON:
+            return _of_array(lift(stacked(iterable)), start)
+        is_long = True
     total, error = start, 0.0
     # CPython never returns to its loops for numbers once it has left them.
     has_loops = bool(_LOOPS) and start.__class__ is not bool
@@ -46,10 +54,12 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     def add(item: Any) -> None:
         nonlocal total, error, has_loops
         if has_loops:
-            has_loops = _is_number(total) and _is_number(item)
-            total, error = _added(total, error, item)
-        else:
-            total = total + item
+            has_loops = is_number(total) and is_number(item)
+            given = total, error, item if has_loops else None
+            if not _is_zero(error):
+                total = distribute(_before_adding, *given)
+            error = distribute(_error_after, *given) if has_loops else 0.0
+        total = total + item
 
     if is_generated(iterable):
         for_each(iterable, add)
@@ -58,36 +68,45 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     else:
         for item in iterable:
             add(item)
-    return _corrected(total, error)
+    return total if _is_zero(error) else distribute(_corrected, total, error)
 
 
 def _of_array(array: Any, start: Any) -> Any:
     if not array.ndim or array.known() is not None or array.traced_type.shape[0] == 0:
         return NOT_MINE
-    return start + np.add.reduce(array, 0, np.result_type(start, array))
+    if type(start) is UnionTracer:
+        return for_any_members(_of_array, array, start)
+    total, count = start + np.add.reduce(array, 0, np.result_type(start, array)), array.shape[0]
+    if array.ndim > 1 or not is_number(start) or (is_empty := truth(count == 0)) is False:
+        return total
+    return start if is_empty is True else join([is_empty], [start, total])
 
 
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float | complex | np.generic)
+def _is_zero(error: Any) -> bool:
+    return type(error) is float and not error
 
 
-def _added(total: Any, error: Any, item: Any) -> tuple[Any, Any]:
-    """The total and the sum of its rounding errors, after one more item."""
+def _before_adding(total: Any, error: Any, item: Any) -> Any:
+    """The total, which takes in its error if the item makes CPython leave a loop."""
+    taken, _ = _LOOPS.get(total.__class__, ((), ()))
+    return total if item.__class__ in taken else _corrected(total, error)
+
+
+def _error_after(total: Any, error: Any, item: Any) -> Any:
+    """The sum of the total's rounding errors, once the item has been added."""
     taken, compensated = _LOOPS.get(total.__class__, ((), ()))
-    if item.__class__ not in taken:
-        return _corrected(total, error) + item, 0.0
     if item.__class__ not in compensated:
-        return total + item, error
+        return error if item.__class__ in taken else 0.0
     if item.__class__ is np.float64:  # The loop for complex totals takes it for a float.
         item = python_number(to_value(item))
     # Knuth's sum gives the same error as CPython's, with no branch.
     result = total + item
     part = result - total
-    return result, error + ((total - (result - part)) + (item - part))
+    return error + ((total - (result - part)) + (item - part))
 
 
 def _corrected(total: Any, error: Any) -> Any:
-    if total.__class__ not in _LOOPS or (type(error) is float and not error):
+    if total.__class__ not in _LOOPS or _is_zero(error):
         return total
 
     def corrected(part: Value, lost: Value) -> Value:

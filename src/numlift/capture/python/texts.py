@@ -11,9 +11,11 @@ from typing import Any
 from numlift.capture.context.scope import Session, active_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_value
+from numlift.capture.unions.joining import UnionTracer
 from numlift.ir import Atom
 
 _PLACEHOLDER = re.compile(r"(<traced [^>]* #\d+>)")
+_CONVERTERS: dict[str, Callable[[Any], str]] = {"r": repr, "s": str, "a": ascii}
 _CONVERSION = re.compile(r"%[-+ #0-9.]*[a-zA-Z%]")
 
 
@@ -23,23 +25,43 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
         return spell(known)
     scope = active_scope()
     if scope is None:
-        return f"<traced {tracer.traced_type}>"
-    session, atom = scope.session, tracer.read().atom
+        return f"<traced {_label(tracer)}>"
+    session = scope.session
+    if type(tracer) is not UnionTracer or tracer.has_array:
+        tracer = from_value(tracer.read(), tracer.traced_kind)  # It may be written later.
+    else:
+        tracer.check_assigned()
+        tracer = UnionTracer(tracer.members, tracer.flags, tracer.casts)
+    atoms = _atoms(tracer)
     # Numbered, so that two values never make the same key.
-    placeholder = f"<traced {tracer.traced_type} #{len(session.placeholders)}>"
+    placeholder = f"<traced {_label(tracer)} #{len(session.placeholders)}>"
 
     def example() -> str:
-        if not session.examples.has(atom):
+        if not all(map(session.examples.has, atoms)):
             return placeholder
-        return spell(_example(tracer, atom, session))
+        return spell(_example(tracer, session))
 
     session.placeholders[placeholder] = example
-    session.spellings[placeholder] = from_value(tracer.read(), tracer.traced_kind), spell
-    return example() if scope.eager or session.examples.is_constant(atom) else placeholder
+    session.spellings[placeholder] = tracer, spell
+    is_constant = all(map(session.examples.is_constant, atoms))
+    return example() if scope.eager or is_constant else placeholder
 
 
-def _example(tracer: Tracer, atom: Atom, session: Session) -> Any:
-    array = session.examples.of(atom)
+def _label(tracer: Tracer) -> str:
+    return "number" if type(tracer) is UnionTracer else str(tracer.traced_type)
+
+
+def _atoms(tracer: Tracer) -> list[Atom]:
+    parts = (*tracer.flags, *tracer.members) if type(tracer) is UnionTracer else (tracer,)
+    return [part.read().atom for part in parts if isinstance(part, Tracer)]
+
+
+def _example(tracer: Any, session: Session) -> Any:
+    if type(tracer) is UnionTracer:
+        tracer = tracer.member_by(lambda flag: _example(flag, session))
+    if not isinstance(tracer, Tracer):
+        return tracer
+    array = session.examples.of(tracer.read().atom)
     return array if isinstance(tracer, ArrayTracer) else tracer.real_of(array[()])
 
 
@@ -67,6 +89,24 @@ def has_placeholder(thing: Any) -> bool:
     return type(thing) is str and _PLACEHOLDER.search(thing) is not None
 
 
+def field(value: Any, conversion: int, spec: str) -> str:
+    """A field of an f-string. ``conversion`` is the code of "r", "s" or "a", or else -1."""
+    value = value if conversion < 0 else _CONVERTERS[chr(conversion)](value)
+    return _respelled(value, lambda text: format(text, spec)) if spec else format(value)
+
+
+def _respelled(value: Any, spell: Callable[[Any], str]) -> str:
+    """``spell(value)``, which must pad or cut the real text, and not a placeholder for it."""
+    scope = active_scope()
+    if scope is None or not has_placeholder(value):
+        return spell(value)
+    pieces = split_text(value, scope.session)
+    if len(pieces) > 3:
+        check_unread(value)
+    before, (tracer, inner), after = pieces
+    return text_of(tracer, lambda real: spell(before + inner(real) + after))
+
+
 def percent_format(template: str, values: Any) -> str:
     """``template % values``, which would ask a tracer for its number."""
     items = list(values) if isinstance(values, tuple) else [values]
@@ -74,9 +114,14 @@ def percent_format(template: str, values: Any) -> str:
 
     def convert(match: re.Match[str]) -> str:
         position = len(items) if match[0] == "%%" else next(positions)
-        if position >= len(items) or not isinstance(items[position], Tracer):
+        if position >= len(items):
             return match[0]
-        items[position] = text_of(items[position], match[0].__mod__)
+        if isinstance(item := items[position], Tracer):
+            items[position] = text_of(item, match[0].__mod__)
+        elif has_placeholder(item) and match[0] != "%s":
+            items[position] = _respelled(item, match[0].__mod__)
+        else:
+            return match[0]
         return "%s"
 
     return _CONVERSION.sub(convert, template) % tuple(items)
@@ -92,10 +137,8 @@ def fill_in(error: BaseException, session: Session) -> None:
 
     def filled(argument: Any) -> Any:
         if isinstance(argument, Tracer):
-            atom = argument.read().atom
-            return (
-                _example(argument, atom, session) if session.examples.has(atom) else str(argument)
-            )
+            has_example = all(map(session.examples.has, _atoms(argument)))
+            return _example(argument, session) if has_example else str(argument)
         if type(argument) is not str:
             return argument
         return functools.reduce(replace, session.placeholders, argument)

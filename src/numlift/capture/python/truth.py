@@ -8,7 +8,9 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.context.guards import raise_if, settled
-from numlift.capture.tracer import Tracer
+from numlift.capture.tracer import PythonTracer, Tracer
+from numlift.capture.unions.joining import UnionTracer
+from numlift.capture.unions.masking import distribute
 from numlift.ops.value import Value
 
 _AMBIGUOUS = (
@@ -22,6 +24,8 @@ def truth(x: Any) -> bool | Value:
         return bool(x)
     if (known := x.known()) is not None:
         return bool(known)
+    if type(x) is UnionTracer and x.common is None:
+        return truth(distribute(_as_bool, x))
     value = x.read()
     if value.ndim:
         raise_if(ops.as_value(value.size) != 1, ValueError, _AMBIGUOUS)
@@ -29,3 +33,8 @@ def truth(x: Any) -> bool | Value:
     flag = Value(value.atom) if value.dtype == bool else Value((value != 0).atom)
     decided = settled(flag)
     return flag if decided is None else bool(decided)
+
+
+def _as_bool(x: Any) -> Any:
+    flag = truth(x)
+    return PythonTracer(flag) if isinstance(flag, Value) else flag

@@ -30,6 +30,8 @@ from numlift.capture.tracer import (
     is_tracer,
     kind_of,
 )
+from numlift.capture.unions.joining import UnionTracer, is_huge, picked
+from numlift.capture.unions.lists import as_element
 from numlift.errors import EscapedTracerError
 from numlift.ir import Dim, Var, current_builder
 from numlift.ops import as_value
@@ -69,26 +71,37 @@ class Shared:
     slots: tuple[Any, ...]
 
 
+class Choice(NamedTuple):
+    """A number whose class varies: the first option whose flag holds, or else the last."""
+
+    flags: tuple[Output, ...]
+    options: tuple[Output | int, ...]
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """Each leaf of ``result``, and then of ``writes``, has a slot."""
+    """Each leaf of ``result``, and then of ``writes``, has a slot. An ``int`` stands for itself."""
 
     result: trees.Structure
     writes: trees.Structure
-    slots: tuple[Output | Reference | Live | View | Shared, ...]
+    slots: tuple[Output | Reference | Live | View | Shared | Choice | int, ...]
 
     def deliver(self, outputs: Sequence[Any], references: Any, call: Call | None = None) -> Any:
         """Make the writes that ``call`` has yet to make, and give the result."""
 
         made: dict[Shared, Any] = {}
 
-        def find(slot: Output | Reference | Live | View | Shared) -> Any:
+        def find(slot: Output | Reference | Live | View | Shared | Choice | int) -> Any:
             if isinstance(slot, Shared):
                 if slot not in made:
                     made[slot] = slot.structure.unflatten(map(find, slot.slots))
                 return made[slot]
             if isinstance(slot, View):
                 return slot.of(find(slot.base), outputs)
+            if isinstance(slot, int):
+                return slot
+            if isinstance(slot, Choice):
+                return find(picked(list(map(find, slot.flags)), slot.options))
             if isinstance(slot, Output):
                 return as_kind(outputs[slot.position], slot.kind)
             if isinstance(slot, Reference):
@@ -155,6 +168,15 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
             return shared[id(leaf)]
         if not is_returned and id(leaf) in state.exported:
             return state.exported[id(leaf)][0]
+        if is_huge(leaf) and state.scope.session.marks_effects:
+            return leaf
+        if type(leaf) is UnionTracer:
+            leaf.check_assigned()
+            is_one_type = is_returned and leaf.has_one_dtype and not leaf.has_array
+            if is_one_type or not state.scope.session.marks_effects:
+                return slot(as_element(leaf), is_returned)
+            flags, options = ((slot(x, is_returned) for x in y) for y in (leaf.flags, leaf.members))
+            return Choice(tuple(flags), tuple(options))
         buffer, route = _way_to(leaf, bases)
         if route and buffer in bases:
             if all(step.is_static for step in route):
@@ -278,6 +300,7 @@ def _way_to(leaf: Any, bases: dict[Buffer, ArrayTracer]) -> tuple[Any, Route]:
 
 
 def check_reachable(tracer: Tracer, write: Write) -> None:
+    tracer = tracer.flags[0] if type(tracer) is UnionTracer else tracer
     if not isinstance(atom := tracer.read().atom, Var):
         return
     try:

@@ -23,6 +23,7 @@ from numlift.capture.state.paths import ARGS, KWARGS
 from numlift.capture.state.purity import is_immutable
 from numlift.capture.state.recording import Recording, suspended
 from numlift.capture.tracer import Tracer, constant, from_value
+from numlift.capture.unions.joining import UnionTracer, picked
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, SourceLine, user_line
 from numlift.ir.builder import detached
@@ -225,6 +226,9 @@ class _Parts:
         """A ``Recipe``, or the object itself if it serves every call."""
         cls, state = type(thing), self._state
         thing = thing if state.path_of(thing) else constant(thing)
+        if cls is UnionTracer:
+            thing.check_assigned()
+            return self._made_by(picked, tuple(thing.flags), tuple(thing.members))
         if isinstance(thing, Tracer):
             self.tracers.append(thing)
             return Recipe("values", (len(self.tracers) - 1,))
