@@ -210,7 +210,7 @@ def capture_call(
             overlapping.clear()
         elif overlapping or not marks_effects or not (found := _overlapping(state, traced)):
             return _finish(state, traced, planned[-1], defers, safepoints)
-        elif shapes:
+        elif traced.program.free_symbols:
             raise SizeNeeded(traced.program.free_symbols)
         else:
             overlapping += found

@@ -74,7 +74,7 @@ class Examples:
             self._constants.add(var)
             self._extents[var] = self._behind([outer])
 
-    def record(self, equation: Equation, certain: bool, has_lanes: bool) -> None:
+    def record(self, equation: Equation, certain: bool, has_lanes: bool, is_replay: bool) -> None:
         """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
         if equation.primitive in MARKERS:
             self.equate(equation.results[0], equation.operands[0])
@@ -94,7 +94,7 @@ class Examples:
         slow = _contains(equation, for_loop, while_loop) or not self._after_loop.isdisjoint(needs)
         if slow:
             self._after_loop.update(made)
-        if equation.has_effect and (not slow or _contains(equation, host_call)):
+        if equation.has_effect and (is_replay or not slow or _contains(equation, host_call)):
             self._effects.append(equation)
 
     def has(self, atom: Atom) -> bool:

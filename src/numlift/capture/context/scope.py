@@ -191,7 +191,7 @@ class Scope(Builder):
 
     def append(self, equation: Equation) -> None:
         self.equations.append(equation)
-        self.session.examples.record(equation, self.certain, self.has_lanes)
+        self.session.examples.record(equation, self.certain, self.has_lanes, self.session.is_replay)
 
 
 def _expression(
