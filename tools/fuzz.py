@@ -24,8 +24,10 @@ BATCHES = {
     "tests/native/test_loops.py::test_generated_loops_over_arrays": 30,
     "tests/native/test_bands.py::test_generated_chains": 10,
     "tests/native/test_products.py -k any_schedule": 5,
+    "tests/labelled/test_generated.py": 48,
     "tests/transforms/test_generated.py": 4,
     "tests/capture/test_generated.py": 2,
+    "tests/capture/test_generated_scalars.py": 20,
     "tests/capture/test_generated_state.py": 60,
     "tests/capture/test_generated_scalars.py": 20,
 }

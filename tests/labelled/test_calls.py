@@ -168,6 +168,19 @@ def test_assignments_in_loops_and_branches():
     assert_same(nl.vmap(choose)(ks), pd.DataFrame(map(choose, ks), range(3)))
 
 
+def test_a_loop_over_a_series_stays_a_loop():
+    def smooth(s):
+        level = 0.0
+        for value in s:
+            level = 0.5 * level + value
+        return level
+
+    compiled = jit(smooth)
+    for rows in (100, 101, 102):
+        assert_same(compiled(table(rows).a), smooth(table(rows).a))
+    assert compiled.compilations == 2
+
+
 def overwrite(s):
     s[0] = 1.0
 
@@ -341,6 +354,10 @@ def test_pinned_values_need_the_labels_of_the_data():
         assert_same(log_prob({"slope": 1.0}), want.log_prob({"slope": 1.0}))
     with pytest.raises(UnsupportedError, match="labels differ"):
         model.pin(y=PRICE.sort_index())
+    closed = nl.stats.Model(lambda run: regression(run, PRICE)).pin(y=PRICE.sort_index())
+    for log_prob in (closed.log_prob, jit(closed.log_prob)):
+        with pytest.raises(UnsupportedError, match="labels differ"):
+            log_prob({"slope": 1.0})
     with pytest.raises(UnsupportedError, match="labels differ"):
         nl.stats.Model(regression, 1.0).pin(y=PRICE).pin(slope=QUANTITY)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.api.validity import checked, is_tolerant
+from numlift.capture.pandas.pairing import note_conversion
 from numlift.capture.trees import as_array
 from numlift.capture.unions.lists import promoted
 
@@ -87,6 +88,7 @@ class Parametrised:
 
 def real(value: Any, name: str) -> tuple[Any, Precision]:
     value = promoted(value)
+    note_conversion(name, value)
     array = np.asarray(as_array(value))
     if array.dtype.kind not in "biuf":
         found = array.dtype if array.dtype.kind == "c" else type(value).__name__

@@ -14,6 +14,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.context.scope import current_scope
 from numlift.capture.tracer import ArrayTracer
+from numlift.ops.dimensions import respell
 from numlift.ops.value import Value
 
 
@@ -70,7 +71,8 @@ def assigned(whole: Value, parts: tuple[Any, ...], update: Any) -> Value | None:
     twin = _selection(update.read())
     if twin is None or twin[0].atom is not mask.atom or twin[1].shape != whole.shape:
         return None
-    return ops.as_value(np.where(_aligned(mask, whole), twin[1].astype(whole.dtype), whole))
+    chosen = ops.as_value(np.where(_aligned(mask, whole), twin[1].astype(whole.dtype), whole))
+    return respell(chosen, whole.shape)  # The mask may spell a run-time size otherwise.
 
 
 def _aligned(mask: Value, whole: Value) -> Value:

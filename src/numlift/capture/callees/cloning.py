@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from numlift.capture import pandas, trees
 from numlift.capture.arrays.inspection import on_blanks
 from numlift.capture.callees import distributions, foreign, sourceless
@@ -120,6 +122,9 @@ def _is_followed(function: Any) -> bool:
 def _call_ours(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = as_tree(state, (args, kwargs))
     if pandas.is_loaded() and module_of(function).startswith(_TAKE_ARRAYS):
+        if getattr(function, "__name__", "") == "clip" and pandas.holds_pandas((args, kwargs)):
+            # Unlike an array's other methods, it keeps its arguments' labels.
+            return clone(np.clip)(function.__self__, *args, **kwargs)
         args, kwargs = pandas.as_arrays((args, kwargs))
     return function(*args, **kwargs)
 
