@@ -29,7 +29,6 @@ BATCHES = {
     "tests/capture/test_generated.py": 2,
     "tests/capture/test_generated_scalars.py": 20,
     "tests/capture/test_generated_state.py": 60,
-    "tests/capture/test_generated_scalars.py": 20,
 }
 PYTEST = ["-m", "pytest", "--stress"]
 SECONDS_FOR_A_BATCH = 1800
