@@ -91,6 +91,14 @@ def test_iterators_and_queues_advance_once_for_each_call():
     assert list(results.queue) == [0, 2, 4, 6, 8, 10]
 
 
+def test_numpys_index_objects_compile():
+    def f(x):
+        rows, columns = np.ogrid[:3, :3]
+        return np.r_[x[np.s_[1:]], 1.0] @ np.c_[x, np.mgrid[:3]] + (rows * columns).sum()
+
+    np.testing.assert_allclose(nl.jit(f, fallback="error")(X), f(X))
+
+
 @pytest.mark.parametrize(
     "transform", [nl.vmap, functools.partial(nl.jit, fallback="error")], ids=["vmap", "error"]
 )

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import warnings
 
 import pytest
 from capture.agreement import assert_same
@@ -24,15 +25,19 @@ def test_results_and_state(seed, tmp_path, monkeypatch):
     if seed % 3:
         monkeypatch.setattr(running, "_SMALL", 0)
         monkeypatch.setattr(in_place, "_parallel_nanoseconds", lambda program: 0)
-    jit = functools.partial(nl.jit, engine="native" if seed % 4 else "numpy", fallback="allow")
+    jit = functools.partial(nl.jit, engine="native" if seed % 4 else "numpy")
     plain, compiled = World(seed, tmp_path, "plain"), World(seed, tmp_path, "compiled", jit)
     for _ in range(CALLS):
         before = copy.deepcopy(compiled.state())
         try:
-            result = compiled.call()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", nl.errors.FallbackWarning)
+                result = compiled.call()
         except nl.errors.NumliftError as error:
             assert not before["locked"] and not compiled.state()["locked"]
             pytest.skip(f"refused: {str(error).splitlines()[0]}")
+        # Plain Python's answer would hide a fault in capture.
+        assert not [x.message for x in caught if "plain Python does not" in str(x.message)]
         assert_same(result, plain.call())
         for name, value in plain.state().items():
             try:

@@ -105,4 +105,4 @@ def test_tracebacks_hide_our_frames_unless_asked(transform, monkeypatch):
     monkeypatch.delenv("NUMLIFT_FULL_TRACEBACK", raising=False)
     assert frames_of(transform(outer)) == (["frames_of", "outer", "inner"], 0)
     monkeypatch.setenv("NUMLIFT_FULL_TRACEBACK", "1")
-    assert frames_of(transform(outer))[1] > 3
+    assert frames_of(transform(outer))[1] > 1

@@ -165,7 +165,8 @@ class _Programs(dict[str, Compiled]):
     """One function's compiled forms. They take it as an argument, so they do not keep it alive."""
 
     def __missing__(self, task: str) -> Compiled:
-        return self.setdefault(task, Compiled(_TASKS[task], Options()))
+        function = functools.partial(captured, _TASKS[task])  # It may have to run without ``jit``.
+        return self.setdefault(task, Compiled(function, Options()))
 
 
 def _total_task(order: int, bhhh: bool) -> str:
@@ -254,7 +255,7 @@ class RowwiseModel(Wrapper):
     def _run(self, task: str, *arguments: Any) -> Any:
         compiled = self._programs[task]
         is_compiled = self._jit and building() is None
-        run = compiled if is_compiled else functools.partial(captured, _TASKS[task])
+        run = compiled if is_compiled else compiled.function
         if self._profiler is None:
             return run(self.function, *arguments)
         count, compile_time = compiled.compilations, compiled.compile_time

@@ -237,12 +237,9 @@ def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequen
 
 
 def _defers(state: Recording) -> bool:
-    arrays = (tracer for tracer, _ in state.scope.arguments if isinstance(tracer, ArrayTracer))
-    is_written = any(array.buffer.is_written for array in arrays)
-    is_written = is_written or not all(constant.is_intact for constant in state.constants)
     session = state.scope.session
     has_rest = session.has_unrecorded_writes or session.has_cleanup
-    return bool(is_written or state.journal or session.spellings or has_rest)
+    return bool(state.has_written_arrays or state.journal or session.spellings or has_rest)
 
 
 def _learn_written(state: Recording, traced: Traced) -> bool:

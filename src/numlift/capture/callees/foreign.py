@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import hooks, pandas
+from numlift.capture import hooks, pandas, tensors
 from numlift.capture.callees import cloning
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.rules import NOT_MINE
@@ -156,7 +156,8 @@ def _runs_python(function: Any, given: Any) -> bool:
         return False
     calls_back = module_of(function).startswith("scipy")
     return isinstance(function, np.vectorize) or any(
-        is_transparent(type(x)) or (calls_back and type(x) in (FunctionType, MethodType))
+        (is_transparent(type(x)) and not tensors.framework_of(x))
+        or (calls_back and type(x) in (FunctionType, MethodType))
         for x in leaves(given)
     )
 

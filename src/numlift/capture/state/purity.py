@@ -118,8 +118,8 @@ _IMMUTABLE_NAMES = """
     builtins.object builtins.property builtins.staticmethod builtins.classmethod builtins.slice
     builtins.NotImplementedType builtins.ellipsis re.Pattern re.Match struct.Struct
     operator.itemgetter operator.attrgetter operator.methodcaller numpy.finfo numpy.iinfo
-    numpy.errstate functools.partial functools.cached_property
-"""
+    numpy.errstate functools.partial functools.cached_property numpy.ma.extras.mr_class
+""" + _in("numpy.lib", "CClass RClass IndexExpression MGridClass OGridClass")
 _IMMUTABLE = frozenset(_IMMUTABLE_NAMES.split())
 
 

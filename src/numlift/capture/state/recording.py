@@ -196,6 +196,13 @@ class Recording:
         """The outermost trace."""
         return current_scope().outermost
 
+    @property
+    def has_written_arrays(self) -> bool:
+        """Whether the code has written to any array that outlives the call."""
+        arrays = (tracer for tracer, _ in self.scope.arguments if isinstance(tracer, ArrayTracer))
+        is_written = any(array.buffer.is_written for array in arrays)
+        return is_written or not all(constant.is_intact for constant in self.constants)
+
     def is_plain_instance(self, value: Any) -> bool:
         """Whether the code made it, and its attributes are all there is to it."""
         return id(value) in self.made and plain_base(value) in (object, ABC, Generic)
