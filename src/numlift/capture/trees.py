@@ -218,7 +218,9 @@ class Structure:
     def _build(self, leaves: Iterator[Any]) -> Any:
         if self.cls is None:
             return next(leaves) if self.leaf_count else self.extra
-        children = [part._build(leaves) for part in self.parts]
+        children = [part._build(leaves) for part in self.parts] if self.parts else []
+        if self.cls is tuple or self.cls is list:
+            return self.cls(children)
         return close_container(self.cls, self.names, self.extra, children)
 
     def paths(self) -> list[str]:

@@ -10,12 +10,14 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from numlift.capture.signals import is_interrupt
-from numlift.capture.state.paths import Guard, Path, Step, Test, held
+from numlift.capture.state.paths import ARGS, Guard, Path, Step, Test, held
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Dim, Program
 from numlift.ops.error_settings import WARNINGS, ErrorSettings
 from numlift.ops.libraries import is_scipys
 from numlift.ops.primitives import Ufunc
+
+_COUNT = ARGS.apply(len)
 
 
 class _ExpectedSettings:
@@ -152,8 +154,17 @@ class Code:
         for path, test, expected, _ in guards:
             if test is Test.IS and path == expected and path.is_held:
                 continue
+            if path == _COUNT and test is Test.EQUALS and expected.is_held:
+                self._unpack_arguments(expected.operand.value)
+                continue
             failed = test.value.format(self.fetch(path), self.fetch(expected))
             self._lines.append(f"if {failed}: break")
+
+    def _unpack_arguments(self, count: int) -> None:
+        """One instruction checks their number and fetches them all."""
+        names = [f"argument_{position}" for position in range(count)]
+        self._lines.append(f"[{', '.join(names)}] = args" if count else "if args: break")
+        self._paths.update((ARGS.item(position), name) for position, name in enumerate(names))
 
     def compile(self, parameters: str, ending: Sequence[str]) -> Callable[..., Any]:
         """``ending`` runs if every guard holds, and may ``break`` to fail after all."""

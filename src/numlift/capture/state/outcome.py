@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,12 +55,15 @@ class View:
     is_static: bool = True
 
     def of(self, array: Any, outputs: Sequence[Any]) -> Any:
+        for step in self.route if self.is_static else self._route_for(outputs):
+            array = step.of_array(array)
+        return array
+
+    def _route_for(self, outputs: Sequence[Any]) -> Route:
         def number(x: Any) -> Any:
             return int(outputs[x.position]) if type(x) is Output else x
 
-        for step in self.route:
-            array = (step if self.is_static else with_numbers(step, number)).of_array(array)
-        return array
+        return tuple(with_numbers(step, number) for step in self.route)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,36 +81,48 @@ class Choice(NamedTuple):
     options: tuple[Output | int, ...]
 
 
+AnySlot: TypeAlias = Output | Reference | Live | View | Shared | Choice | int
+
+
+@dataclass(slots=True)
+class _Delivery:
+    """What one call has for the slots."""
+
+    outputs: Sequence[Any]
+    references: Any
+    call: Call | None
+    made: dict[Shared, Any]
+
+    def find(self, slot: AnySlot) -> Any:
+        if isinstance(slot, Output):
+            return as_kind(self.outputs[slot.position], slot.kind)
+        if isinstance(slot, Reference):
+            return self.references[slot.position]
+        if isinstance(slot, View):
+            return slot.of(self.find(slot.base), self.outputs)
+        if isinstance(slot, Shared):
+            if slot not in self.made:
+                self.made[slot] = slot.structure.unflatten(map(self.find, slot.slots))
+            return self.made[slot]
+        if isinstance(slot, Choice):
+            return self.find(picked(list(map(self.find, slot.flags)), slot.options))
+        if isinstance(slot, int):
+            return slot
+        assert self.call is not None
+        return self.call.live[slot]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """Each leaf of ``result``, and then of ``writes``, has a slot. An ``int`` stands for itself."""
 
     result: trees.Structure
     writes: trees.Structure
-    slots: tuple[Output | Reference | Live | View | Shared | Choice | int, ...]
+    slots: tuple[AnySlot, ...]
 
     def deliver(self, outputs: Sequence[Any], references: Any, call: Call | None = None) -> Any:
         """Make the writes that ``call`` has yet to make, and give the result."""
-
-        made: dict[Shared, Any] = {}
-
-        def find(slot: Output | Reference | Live | View | Shared | Choice | int) -> Any:
-            if isinstance(slot, Shared):
-                if slot not in made:
-                    made[slot] = slot.structure.unflatten(map(find, slot.slots))
-                return made[slot]
-            if isinstance(slot, View):
-                return slot.of(find(slot.base), outputs)
-            if isinstance(slot, int):
-                return slot
-            if isinstance(slot, Choice):
-                return find(picked(list(map(find, slot.flags)), slot.options))
-            if isinstance(slot, Output):
-                return as_kind(outputs[slot.position], slot.kind)
-            if isinstance(slot, Reference):
-                return references[slot.position]
-            assert call is not None
-            return call.live[slot]
+        find = _Delivery(outputs, references, call, {}).find
 
         leaves = list(map(find, self.slots))
         count = self.result.leaf_count

@@ -21,11 +21,11 @@ from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.journal import Slot, stored_attributes
 from numlift.capture.state.paths import ARGS, KWARGS
 from numlift.capture.state.purity import is_immutable
-from numlift.capture.state.recording import Recording, suspended
+from numlift.capture.state.recording import Recording, active, suspended
 from numlift.capture.tracer import Tracer, constant, from_value
 from numlift.capture.unions.joining import UnionTracer, picked
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, SourceLine, user_line
+from numlift.ir import ArrayType, SourceLine, building, user_line
 from numlift.ir.builder import detached
 from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain
@@ -94,10 +94,14 @@ class PythonCall:
         contents = {k: x.tobytes() for k, x in arrays.items()}
         before = list(map(_contents, materials.copies))
         action = functools.partial(function, *args, **kwargs)
-        references = {k: sys.getrefcount(x) for k, x in arrays.items()}
-        with suspended(), detached():  # Capture runs it too, if Python needs its result.
-            result = self.barrier.call(action, pending) if self.barrier else action()
-        kept = tuple(k for k, x in arrays.items() if sys.getrefcount(x) > references[k])
+        counts = {} if self.finish else {k: sys.getrefcount(arrays[k]) for k in arrays}
+        action = functools.partial(self.barrier.call, action, pending) if self.barrier else action
+        if building() is None and active.recording is None:
+            result = action()
+        else:
+            with suspended(), detached():  # Capture runs it too, if Python needs its result.
+                result = action()
+        kept = [k for k in counts if sys.getrefcount(arrays[k]) > counts[k]]
         written = {k: x for k, x in arrays.items() if x.tobytes() != contents[k]}
         if (written and self.finish) or before != list(map(_contents, materials.copies)):
             why = (
@@ -106,7 +110,7 @@ class PythonCall:
             )
             remedy = "Have it change a copy of its own, or return the new value with result_type"
             raise UnsupportedError(explain(why, remedy, self.source))
-        return self.finish(result) if self.finish else Outputs(result, written, kept)
+        return self.finish(result) if self.finish else Outputs(result, written, tuple(kept))
 
 
 def _contents(copy: Any) -> Any:

@@ -76,8 +76,15 @@ class NativeExecutable:
         self._kernels: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
+        # An entry checks its own arguments, so the latest can be tried on the next call's.
+        self._has_entries = all(self._preallocated) and all(
+            getattr(size, "symbol", None) for size in self._sizes
+        )
+        self._latest: Entry | None = None
 
     def __call__(self, *leaves: Any) -> Sequence[Any]:
+        if (latest := self._latest) is not None and type(outputs := latest(*leaves)) is tuple:
+            return outputs
         types = self.program.input_types
         ready = [prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
@@ -90,6 +97,8 @@ class NativeExecutable:
         needed = care is Care.STRONG_PRODUCTS and care is not self._care
         if needed and not any(x.dtype.kind in "fc" and np.isnan(x).any() for x in results):
             self._care = care
+        if self._has_entries and all(x.ndim or is_number(x) for x in self.program.output_types):
+            self._latest = self._entry(ready, self._care)
         return results
 
     @functools.cached_property
@@ -103,8 +112,7 @@ class NativeExecutable:
         made = [k for k, type in enumerate(results) if not (type.ndim or is_number(type))]
         leaves = tuple(np.array(leaf) if k in given else leaf for k, leaf in enumerate(leaves))
         direct = all(prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True))
-        plain_sizes = all(getattr(size, "symbol", None) for size in self._sizes)
-        if not (direct and plain_sizes and all(self._preallocated)):
+        if not (direct and self._has_entries):
             return None
         entry = self._entry(leaves, self._care)
         return with_single_elements(entry, given, made) if given or made else entry
