@@ -187,3 +187,10 @@ def test_misuse(wrap):
         wrap(nl.debug_print)(X)
     with pytest.raises(UnsupportedError, match="Make the container outside"):
         nl.jit(lambda x: nl.callback([].append, x))(X)
+
+
+def test_a_callback_runs_under_the_error_settings():
+    compiled = nl.jit(lambda x: nl.callback(np.log, x, result_type=x))
+    compiled(np.ones(2))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        compiled(np.zeros(2))

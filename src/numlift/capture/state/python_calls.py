@@ -27,6 +27,7 @@ from numlift.capture.unions.joining import UnionTracer, picked
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, SourceLine, building, user_line
 from numlift.ir.builder import detached
+from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value
@@ -81,6 +82,7 @@ class PythonCall:
     finish: Callable[[Any], Any] | None
     barrier: Barrier | None
     source: SourceLine | None
+    settings: ErrorSettings | None = None  # Engines otherwise ignore floating-point errors.
 
     @property
     def __name__(self) -> str:
@@ -93,7 +95,9 @@ class PythonCall:
         arrays = {k: x for k, x in enumerate(values) if type(x) is np.ndarray}
         contents = {k: x.tobytes() for k, x in arrays.items()}
         before = list(map(_contents, materials.copies))
-        action = functools.partial(function, *args, **kwargs)
+        action: Callable[[], Any] = functools.partial(function, *args, **kwargs)
+        if self.settings is not None:
+            action = functools.partial(_under, self.settings, action)
         counts = {} if self.finish else {k: sys.getrefcount(arrays[k]) for k in arrays}
         action = functools.partial(self.barrier.call, action, pending) if self.barrier else action
         if building() is None and active.recording is None:
@@ -111,6 +115,11 @@ class PythonCall:
             remedy = "Have it change a copy of its own, or return the new value with result_type"
             raise UnsupportedError(explain(why, remedy, self.source))
         return self.finish(result) if self.finish else Outputs(result, written, tuple(kept))
+
+
+def _under(settings: ErrorSettings, action: Callable[[], Any]) -> Any:
+    with settings.applied():
+        return action()
 
 
 def _contents(copy: Any) -> Any:
@@ -144,7 +153,9 @@ class PreparedCall:
         self._values = [x.read() for x in (*self.tracers, *pending)]
 
     def host_function(self, finish: Callable[[Any], Any] | None = None) -> host.HostFunction:
-        function = PythonCall(self._name, self._recipe, finish, self._barrier, user_line())
+        settings = None if (current := ErrorSettings.current()).is_silent else current
+        parts = self._name, self._recipe, finish, self._barrier
+        function = PythonCall(*parts, user_line(), settings)
         return host.prepare(self._state, function, (self._operands, {}), self._objects, (), True)
 
     def run_now(self, function: host.HostFunction) -> Any:
