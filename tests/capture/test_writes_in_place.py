@@ -494,3 +494,23 @@ def test_an_array_that_compiled_code_has_kept_is_not_written_unseen():
 
     with pytest.raises(UnsupportedError, match="has kept"):
         nl.jit(step, fallback="allow")(np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::numlift.errors.FallbackWarning")
+def test_a_callback_never_reads_a_stale_array_in_a_replay():
+    table, sums = np.zeros(4), []
+
+    def look():
+        sums.append(table.sum())
+
+    def update(x):
+        nl.callback(sums.append, x[0])
+        try:
+            table[:2] = math.sqrt(x[1])
+        except ValueError:
+            table[:2] = 0
+        nl.callback(look)
+
+    with contextlib.suppress(UnsupportedError):
+        nl.jit(update)(np.array([1.0, 4.0]))
+    assert sums in ([1.0], [1.0, 4.0])

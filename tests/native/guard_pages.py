@@ -17,6 +17,8 @@ from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Module, Variable
 from numlift.engines.native.runtime import numpy_abi
 from numlift.engines.native.runtime.idioms import atomic_get, atomic_update, return_if
+from numlift.ops.primitives import host_call
+from numlift.ops.primitives.memory import MARKERS
 
 PAGE = mmap.PAGESIZE
 _SET_HANDLER_POSITION = 304
@@ -138,17 +140,31 @@ class Fences:
             imports = {**links[0]._addresses, **self._library._addresses, **symbols}
             return load(module, (), imports)
 
-        def make_fenced_entry(*description, make_entry=executable.make_entry):
-            entry = make_entry(*description)
-
-            def call(*leaves):
-                with self.around_new_arrays():
-                    return entry(*map(self.copy, leaves))
-
-            return call
+        def compile_fenced(owner, *options, compile=executable.NativeExecutable._compile):
+            enter = compile(owner, *options)
+            used = {equation.primitive for equation in owner.program.walk()}
+            writes = not used.isdisjoint(MARKERS)
+            return lambda parameters: self._fenced(enter(parameters), writes, host_call in used)
 
         monkeypatch.setattr(executable, "load", load_fenced)
-        monkeypatch.setattr(executable, "make_entry", make_fenced_entry)
+        monkeypatch.setattr(executable.NativeExecutable, "_compile", compile_fenced)
+
+    def _fenced(self, entry, writes, calls_python):
+        """Arguments are copied, unless Python code must see what the kernel writes to them."""
+
+        def call(*leaves):
+            copies = leaves if writes and calls_python else list(map(self.copy, leaves))
+            pairs = zip(leaves, copies, strict=True) if writes else ()
+            before = [(x, copy, x.copy()) for x, copy in pairs if copy is not x]
+            try:
+                with self.around_new_arrays():
+                    return entry(*copies)
+            finally:
+                for original, copy, old in before:
+                    if copy.tobytes() != old.tobytes():
+                        original[...] = copy
+
+        return call
 
 
 fences = functools.cache(Fences)  # Arrays that outlive a test still need their allocator.

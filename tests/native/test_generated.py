@@ -40,6 +40,6 @@ def test_narrow_vectors_without_fma(seed):
     compare(seed, baseline_target())
 
 
-@pytest.mark.parametrize("seed", seeds(range(2000, 2200)))
+@pytest.mark.parametrize("seed", seeds([*range(2000, 2200), 554732219]))
 def test_any_schedule_is_right(seed, stress):
     compare(seed, wide=True)

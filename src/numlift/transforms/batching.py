@@ -133,9 +133,14 @@ def _schedule(
     if not private:
         return [([equation], False) for equation in equations]
     ahead, span = list(equations[: private[0]]), list[Equation]()
+    late = set(marked)  # A loop in the span may have results that are the same for every lane.
     for equation in equations[private[0] : private[-1] + 1]:
         uses = (*equation.operands, *equation.free_symbols, equation.defines)
-        (span if equation in own or not marked.isdisjoint(uses) else ahead).append(equation)
+        if equation in own or not late.isdisjoint(uses):
+            span.append(equation)
+            late.update(equation.results, [equation.defines] if equation.defines else ())
+        else:
+            ahead.append(equation)
     after = equations[private[-1] + 1 :]
     return [*(([eq], False) for eq in ahead), (span, True), *(([eq], False) for eq in after)]
 

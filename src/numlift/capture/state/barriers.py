@@ -100,7 +100,9 @@ class Barrier:
         self._arrays = _Watch(reached if self._is_in_transform else [])
         written = (x.buffer for x, _ in state.scope.arguments if isinstance(x, ArrayTracer))
         is_written = any(x.is_written and self._reach.overlaps(x.passed) for x in written)
-        self._sees_arrays = is_written and state.scope.session.is_replay
+        changed = (x.source.value for x in state.constants if not x.is_intact)
+        is_stale = is_written or any(map(self._reach.overlaps, changed))
+        self._sees_arrays = is_stale and state.scope.session.is_replay
         self.is_essential = is_written or state.journal.is_within(self._reach.has)
         self.is_essential |= bool(reached) and not self._is_in_transform
         late = dict.fromkeys([*state.reads[self._first_read :], *state.journal.assigned_paths])

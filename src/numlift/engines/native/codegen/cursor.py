@@ -202,7 +202,10 @@ class Cursor:
         offset = graph.size(copy * scratch.shape[1])
         for axis, inner_extent in zip(scratch.axes, scratch.shape[2:], strict=True):
             position = (positions or {}).get(axis) or graph.index(axis)
-            offset = graph.times(graph.plus(offset, position), graph.size(inner_extent))
+            stride = graph.size(inner_extent)
+            if stride.is_constant and stride.data == 0:  # Dead code must keep its lanes too.
+                stride = graph.size(1)
+            offset = graph.times(graph.plus(offset, position), stride)
         if scratch.lanes_of is not None:
             offset = graph.plus(offset, graph.node("lane", (), INT64, scratch.lanes_of.axis))
         assert scratch.memory is not None
