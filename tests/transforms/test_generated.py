@@ -136,7 +136,3 @@ def test_batching_agrees_with_a_loop_inside_and_outside_reverse_mode(seed, depth
 
     expected = [g if flag else g.sum(0) for flag, g in zip(flags, per_lane, strict=True)]
     assert_close(run(program_of(gradient_of_mapped, mapped.input_types), arguments), expected)
-
-
-def test_batching_keeps_what_follows_a_loop_of_uneven_sizes_after_it():
-    test_batching_agrees_with_a_loop_inside_and_outside_reverse_mode(554732476, 1, execute)

@@ -160,3 +160,10 @@ def add_to(x, total):
 def test_misuse_is_explained(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_what_follows_a_loop_of_uneven_sizes_stays_after_it():
+    from transforms import test_generated as generated
+
+    check = generated.test_batching_agrees_with_a_loop_inside_and_outside_reverse_mode
+    check(seed=554732476, depth=1, run=generated.execute)

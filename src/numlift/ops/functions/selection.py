@@ -177,6 +177,8 @@ def bincount(x: Any, weights: Value | None = None, minlength: Any = 0) -> Value:
     bins, amounts = match_shapes([bins, amounts], error)
     last = largest(bins, initial=least - 1)
     fail_where(last >= 2**60, Failure(ValueError, "array is too big"))
+    if bins.shape == (0,):  # NumPy then ignores the weights.
+        amounts = filled((0,), 0, np.int64)
     counts = filled((as_size(last + 1, least),), 0, amounts.dtype)
     return emit(primitives.scatter, counts, amounts, bins, axes=(0,), batch=0, combine=np.add)
 
