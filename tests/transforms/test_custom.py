@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import numlift as nl
-from numlift.errors import UnsupportedError
 from numlift.ir import Interpreter
 
 X = np.array([0.3, -1.2, 2.0])
@@ -160,8 +159,7 @@ def test_closed_over_tracers(wrap, mode):
     assert_allclose(wrap(nl.vmap(mode(f, 1), (0, None)))(X, 0.5), X)
     assert_allclose(wrap(mode(lambda x: nl.vmap(f, (0, None))(X, x).sum()))(0.5), X.sum())
     assert_allclose(wrap(mode(f, 0))(2.0, 0.5), np.sin(0.5))
-    with pytest.raises(UnsupportedError, match="closes over"):
-        wrap(mode(f, (0, 1)))(2.0, 0.5)
+    assert_allclose(wrap(mode(f, (0, 1)))(2.0, 0.5), [np.sin(0.5), 2])
 
 
 def with_rule(rule, **options):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +136,11 @@ class _Padding:
             if any(inner.primitive in (p.reduce, p.dot) for inner in rule.program.walk()):
                 edges = (edge for atom in equation.operands for edge in self._edges[atom])
                 _refuse(equation, edges, "a custom derivative that sums")
+            if any(
+                x.primitive in _COMBINING for each in rule.programs.values() for x in each.walk()
+            ):
+                # A second run of the body would not leave out the padding.
+                return override.bind(*operands, rule=replace(rule, body=None, whole=None))
             return None
         return repeat(equation, [self._cleared(equation, *each) for each in enumerate(operands)])
 

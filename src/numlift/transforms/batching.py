@@ -175,8 +175,7 @@ class _Lanes:
         if not masked or equation.primitive is p.fail_if:
             return True
         if equation.primitive is override:  # Its rule will run without the mask.
-            inside = equation.params["rule"].program.equations
-            return all(never_raises(inner.primitive, inner.operands) for inner in inside)
+            return _rule_never_raises(equation)
         if equation.primitive in (p.update_window, p.scatter):
             size = equation.results[0].type.size
             return isinstance(size, int) and size <= _LARGEST_MASKED_UPDATE
@@ -321,6 +320,17 @@ class _Lanes:
         matters = [var not in unused for var in equation.results]
         place = active_mask(equation, matters) if self.mask is None else None
         return None if place is None or matters[place] else place
+
+
+def _rule_never_raises(marker: Equation) -> bool:
+    programs = marker.params["rule"].programs.values()
+    return all(
+        _rule_never_raises(eq)
+        if eq.primitive is override
+        else never_raises(eq.primitive, eq.operands)
+        for program in programs
+        for eq in program.equations
+    )
 
 
 def _needs_no_active_lane(equation: Equation) -> bool:

@@ -6,13 +6,14 @@ called, with whatever it closes over, and once for each order, though it call th
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import Program, Var
+from numlift.ir import Builder, Program, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
-from numlift.transforms.autodiff import override_rules  # noqa: F401
+from numlift.ops.value import Value
+from numlift.transforms.autodiff import closures, override_rules  # noqa: F401
 from numlift.transforms.autodiff.tangents import (
     is_inexact,
     with_strong_products,
@@ -41,29 +43,44 @@ from numlift.transforms.functions import (
 )
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.overrides import Form, Rule, override
-from numlift.transforms.structure import calls_host, emit_each, inline, read, repeat
+from numlift.transforms.structure import Environment, calls_host, emit_each, inline, read, repeat
 
 Function = Callable[..., Any]
 
 
-def _overridden(outputs: Values, others: Values, rule: Callable[[int], Rule]) -> Values:
-    """``outputs``, of which the inexact ones follow ``rule(their count)``."""
-    chosen = [x for x in outputs if is_inexact(x.type)]
-    marked = iter(override.bind(*chosen, *others, rule=rule(len(chosen))))
+def _overridden(outputs: Values, others: Values, rule: Rule) -> Values:
+    """``outputs``, of which the inexact ones follow ``rule``."""
+    marked = iter(override.bind(*(x for x in outputs if is_inexact(x.type)), *others, rule=rule))
     return [next(marked) if is_inexact(x.type) else x for x in outputs]
 
 
-class _Custom(Wrapper):
-    """Subclasses define ``_with_rule(constants, primals)``."""
+class _Capturing(NamedTuple):
+    """The innermost rule that is being captured."""
 
-    _with_rule: Callable[[tuple[Any, ...], tuple[Any, ...]], Any]
+    owner: _Custom
+    builder: Builder
+    raised: tuple[object, ...]  # The functions that were given a further order on the way here.
+
+
+_capturing = contextvars.ContextVar[_Capturing | None]("capturing", default=None)
+
+
+class _Custom(Wrapper):
+    """Subclasses define ``_has_rule`` and ``_with_rule(constants, primals, raised)``."""
+
+    _has_rule: Callable[[], bool]
+    _with_rule: Callable[[tuple[Any, ...], tuple[Any, ...], tuple[object, ...]], Any]
 
     def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         super().__init__(function)
         self.nondiff_argnums = tuple(sorted(map(operator.index, nondiff_argnums)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not awaited_orders():
+        outer = _capturing.get()
+        raised = () if outer is None else outer.raised
+        code = getattr(self.function, "__code__", self.function)
+        further = outer is not None and code not in raised and self._is_in_body(outer, args, kwargs)
+        if not awaited_orders() and not further:
             return clone(self.function)(*args, **kwargs)
         args = self._by_position(args, kwargs)
         if not all(0 <= position < len(args) for position in self.nondiff_argnums):
@@ -71,8 +88,27 @@ class _Custom(Wrapper):
             raise misuse(ValueError, problem, "Count the positional arguments from 0")
         constants = tuple(args[position] for position in self.nondiff_argnums)
         primals = tuple(x for n, x in enumerate(args) if n not in self.nondiff_argnums)
-        with differentiating(-1):
-            return self._with_rule(constants, primals)
+        with differentiating(0 if further else -1):
+            return self._with_rule(constants, primals, (*raised, code) if further else raised)
+
+    def _is_in_body(self, outer: _Capturing, args: Any, kwargs: Any) -> bool:
+        """Whether the derivative of another's body, by what that closes over, may pass through it.
+
+        The other's rule has used up one order, which this function's rule then still needs.
+        """
+        if outer.owner is self or not self._has_rule():
+            return False
+        for leaf in trees.flatten((args, kwargs))[0]:
+            if capture.is_tracer(leaf):
+                current_builder().local(capture.to_value(leaf).atom)
+        return any(is_inexact(var.type) for var in outer.builder.captured)
+
+    def _call_rule(self, rule: Function, raised: tuple[object, ...], *args: Any) -> Any:
+        token = _capturing.set(_Capturing(self, current_builder(), raised))
+        try:
+            return clone(rule)(*args)
+        finally:
+            _capturing.reset(token)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if not kwargs and not inspect.isfunction(self.function):
@@ -135,11 +171,16 @@ class custom_jvp(_Custom):
             raise TypeError("defjvps takes no nondiff_argnums: give None for such an argument")
         self.jvp = functools.partial(_sum_of_terms, self, rules)
 
-    def _with_rule(self, constants: tuple[Any, ...], primals: tuple[Any, ...]) -> Any:
+    def _has_rule(self) -> bool:
+        return self.jvp is not None
+
+    def _with_rule(
+        self, constants: tuple[Any, ...], primals: tuple[Any, ...], raised: tuple[object, ...]
+    ) -> Any:
         user_rule = self._require(self.jvp, "defjvp")
 
         def checked(primals: Any, tangents: Any) -> Any:
-            pair = clone(user_rule)(*constants, primals, tangents)
+            pair = self._call_rule(user_rule, raised, *constants, primals, tangents)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 return pair
             leaves, structure = trees.flatten(pair[0])
@@ -149,20 +190,25 @@ class custom_jvp(_Custom):
         call, _, inexact = _capture(checked, primals, True, "(result, tangent)")
         width, structure = len(inexact), call.structure.children()[0]
         count = structure.leaf_count
-        rest, residuals = _emit_known(call.program, call.operands, range(width, 2 * width))
+        rest, values = _emit_known(call.program, call.operands, range(width, 2 * width))
+        residuals = read(values, rest.inputs[width:])
         rest = without_errstate_checks(rest)
         primal = eliminate_dead_code(replace(rest, outputs=rest.outputs[:count]), [p.fail_if])
         linear = eliminate_dead_code(replace(rest, outputs=rest.outputs[count:]))
         outputs = inline(primal, [*call.operands[width : 2 * width], *residuals])
-        closed_over = call.operands[call.argument_count :]
-        rule = functools.partial(
-            Rule,
-            Form.JVP,
-            with_strong_products(linear, width),
-            arguments=width,
-            closed_over=len(closed_over),
+        inputs, results = call.program.inputs, call.program.outputs
+        taken = (*inputs[:width], *inputs[2 * width :])
+
+        rule, others = closures.complete(
+            Rule(Form.JVP, with_strong_products(linear, width), 0, width),
+            replace(
+                call.program, inputs=(*inputs[width : 2 * width], *taken), outputs=results[count:]
+            ),
+            results[:count],
+            values,
+            residuals,
+            awaited_orders(),
         )
-        others = [*call.operands[:width], *closed_over, *residuals]
         return structure.unflatten(tracers(_overridden(outputs, others, rule)))
 
 
@@ -199,47 +245,68 @@ class custom_vjp(_Custom):
         """
         self.fwd, self.bwd = fwd, bwd
 
-    def _with_rule(self, constants: tuple[Any, ...], primals: tuple[Any, ...]) -> Any:
+    def _has_rule(self) -> bool:
+        return self.fwd is not None
+
+    def _with_rule(
+        self, constants: tuple[Any, ...], primals: tuple[Any, ...], raised: tuple[object, ...]
+    ) -> Any:
         fwd, bwd = self._require(self.fwd, "defvjp"), self._require(self.bwd, "defvjp")
 
         def forward(*primals: Any) -> Any:
             args = list(primals)
             for position, constant in zip(self.nondiff_argnums, constants, strict=True):
                 args.insert(position, constant)
-            return clone(fwd)(*args)
+            return self._call_rule(fwd, raised, *args)
 
         call, arguments, inexact = _capture(forward, primals, False, "(result, residuals)")
         structure, saved = call.structure.children()
-        values = inline(call.program, call.operands)
-        outputs, kept = values[: structure.leaf_count], values[structure.leaf_count :]
+        values, count = emit_each(call.program, call.operands, repeat), structure.leaf_count
+        results, kept = call.program.outputs[:count], call.program.outputs[count:]
+        outputs = read(values, results)
+        # As inputs of `bwd`, residuals stay distinct from equal values that it closes over.
+        variables = [atom for atom in kept if isinstance(atom, Var)]
         types = [capture.Input.of(leaf).type for leaf in arguments.leaves]
 
         def backward(*given: Any) -> list[Any]:
             rest = iter(given)
             seeds = [next(rest) if is_inexact(x.type) else 0 * tracers([x])[0] for x in outputs]
-            found = clone(bwd)(
-                *constants, saved.unflatten(tracers(kept)), structure.unflatten(seeds)
-            )
+            leaves = [next(rest) if isinstance(x, Var) else tracers([Value(x)])[0] for x in kept]
+            found = clone(bwd)(*constants, saved.unflatten(leaves), structure.unflatten(seeds))
             parameters = arguments.structure.children()[0]
             return tracers(directions(found, parameters, types, "the rule's cotangents", True))
 
         seeds = [capture.Input.of_type(x.type) for x in outputs if is_inexact(x.type)]
-        traced = capture.trace(backward, seeds, guards=False)
-        program = replace(traced.program, outputs=traced.program.outputs[: len(inexact)])
-        closed_over = call.operands[call.argument_count :]
-        rule = functools.partial(
-            Rule,
-            Form.VJP,
-            with_strong_products(without_errstate_checks(program), len(seeds)),
-            arguments=len(inexact),
-            closed_over=len(closed_over),
+        stored = read(values, variables)
+        traced = capture.trace(
+            backward, [*seeds, *map(capture.Input.of, tracers(stored))], guards=False
         )
-        others = [*call.operands[: len(inexact)], *closed_over, *traced.closed_over]
+        program = replace(traced.program, outputs=traced.program.outputs[: len(inexact)])
+        program = with_strong_products(without_errstate_checks(program), len(seeds))
+        cotangents = tuple(Var(seed.type) for seed in seeds)
+        shared = zip(
+            call.operands[len(inexact) :], call.program.inputs[len(inexact) :], strict=True
+        )
+        closed_over = {value.atom: var for value, var in shared}
+        own = {x.atom: Var(x.type) for x in traced.closed_over if x.atom not in closed_over}
+        values.update((var, Value(atom)) for atom, var in own.items())
+        outer = [(closed_over | own)[x.atom] for x in traced.closed_over]
+        whole = closures.followed_by(call.program, program, [*cotangents, *variables, *outer])
+        rule, others = closures.complete(
+            Rule(Form.VJP, program, 0, len(inexact)),
+            replace(whole, inputs=(*cotangents, *call.program.inputs, *own.values())),
+            results,
+            values,
+            [*stored, *traced.closed_over],
+            awaited_orders(),
+        )
         return structure.unflatten(tracers(_overridden(outputs, others, rule)))
 
 
-def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tuple[Program, Values]:
-    """Emit what needs none of the ``late`` inputs; give the rest, and what it takes after them."""
+def _emit_known(
+    program: Program, arguments: Values, late: Sequence[int]
+) -> tuple[Program, Environment]:
+    """Emit what needs none of the ``late`` inputs; give the rest, which takes those first."""
     sources = [program.inputs[position] for position in late]
     waiting = downstream(program, sources)
     known = tuple(equation for equation in program.equations if equation not in waiting)
@@ -247,7 +314,7 @@ def _emit_known(program: Program, arguments: Values, late: Sequence[int]) -> tup
     values = emit_each(replace(program, equations=known), arguments, repeat)
     used = dict.fromkeys(itertools.chain(program.outputs, *(eq.operands for eq in rest)))
     residuals = [atom for atom in used if isinstance(atom, Var) and atom not in waiting]
-    return Program((*sources, *residuals), rest, program.outputs), read(values, residuals)
+    return Program((*sources, *residuals), rest, program.outputs), values
 
 
 class Checkpoint(Wrapper):
@@ -260,7 +327,7 @@ class Checkpoint(Wrapper):
         if not any(map(calls_host, call.program.equations)) and _has_outer_sizes(call.program):
             inexact = tuple(atom for atom in call.program.outputs if is_inexact(atom.type))
             program = replace(call.program, outputs=inexact)
-            rule = functools.partial(Rule, Form.CHECKPOINT, program, arguments=len(call.operands))
+            rule = Rule(Form.CHECKPOINT, program, len(inexact), len(call.operands))
             outputs = _overridden(outputs, call.operands, rule)
         return call.finish(outputs)
 

@@ -27,13 +27,20 @@ class Form(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """The operands are the outputs, the arguments, what the function closed over, and residuals."""
+    """The operands are the outputs, the arguments, what the function closed over, and residuals.
+
+    Two further programs serve derivatives by closed-over values, and end with an input for each
+    operand after the outputs. ``body`` gives the outputs again, without effects. ``whole`` is
+    ``program``, but it computes its own residuals; only a second derivative needs it.
+    """
 
     form: Form
     program: Program
     outputs: int
     arguments: int
     closed_over: int = 0
+    body: Program | None = None
+    whole: Program | None = None
 
     def split(self, items: Sequence[T]) -> tuple[list[T], list[T], list[T], list[T]]:
         first = self.outputs
@@ -43,11 +50,18 @@ class Rule:
         return listed[:first], listed[first:second], listed[second:third], listed[third:]
 
     @property
+    def programs(self) -> dict[str, Program]:
+        """Those that it has, by the name of the field."""
+        fields = {"program": self.program, "body": self.body, "whole": self.whole}
+        return {name: program for name, program in fields.items() if program is not None}
+
+    @property
     def free_symbols(self) -> frozenset[Symbol]:
-        return self.program.free_symbols
+        return frozenset().union(*(program.free_symbols for program in self.programs.values()))
 
     def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Rule:
-        return replace(self, program=self.program.with_sizes(sizes))
+        resized: Any = {name: program.with_sizes(sizes) for name, program in self.programs.items()}
+        return replace(self, **resized)
 
     def __str__(self) -> str:
         return self.form.name.lower()

@@ -24,6 +24,15 @@ from numlift.transforms.structure import CONTROL, loop_parts, read, repeat, with
 
 def jvp(program: Program, varied: Sequence[bool]) -> Program:
     """From the inputs and the ``varied`` ones' tangents, to the outputs and all their tangents."""
+    result = partial_jvp(program, varied)
+    for equation in result.walk():
+        if equation.primitive is unknown_tangent:
+            refuse(equation.params["cause"], equation.source)
+    return result
+
+
+def partial_jvp(program: Program, varied: Sequence[bool]) -> Program:
+    """Like ``jvp``, but a tangent that does not exist is left as an ``unknown_tangent``."""
     program = simplify(program, expand=True)
     varying = varying_variables(program, varied)
     sources = list(itertools.compress(program.inputs, varied))
@@ -34,11 +43,7 @@ def jvp(program: Program, varied: Sequence[bool]) -> Program:
         outputs, tangents = _push_forward(program, inputs[:count], seeds, varying)
         return [*outputs, *map(or_zeros, tangents, program.output_types)]
 
-    result = eliminate_dead_code(stage(run, [var.type for var in (*program.inputs, *sources)])[0])
-    for equation in result.walk():
-        if equation.primitive is unknown_tangent:
-            refuse(equation.params["cause"], equation.source)
-    return result
+    return eliminate_dead_code(stage(run, [var.type for var in (*program.inputs, *sources)])[0])
 
 
 def _push_forward(

@@ -53,6 +53,11 @@ unknown_tangent = p.Operation(
 )
 
 
+@unknown_tangent.define_jvp
+def _unknown_jvp(tangents: Tangents, *_: Value, **params: Any) -> Value:
+    return unknown_tangent(*(x for x in tangents if x is not None), **params)
+
+
 @unknown_tangent.define_transpose
 def _unknown_transpose(*_: Any, type: Any, cause: str) -> None:
     refuse(cause, current_builder().source)
@@ -70,6 +75,12 @@ def varying_variables(program: Program, varied: Sequence[bool]) -> Marked:
     return dependents(program, itertools.compress(program.inputs, varied), _varies)
 
 
+def name_of(equation: Equation) -> str:
+    """How an error names the function that an equation applies."""
+    called = equation.params["function"] if equation.primitive is p.host_call else None
+    return f"`{getattr(called, '__name__', equation.primitive.name)}`"
+
+
 def tangents_of(
     equation: Equation, operands: Values, results: Values, tangents: Tangents
 ) -> Tangents:
@@ -79,8 +90,7 @@ def tangents_of(
     if not present:
         return [None] * len(results)
     rule = getattr(primitive, "jvp_rule", None)
-    called = equation.params["function"] if primitive is p.host_call else None
-    cause = f"`{getattr(called, '__name__', primitive.name)}`"
+    cause = name_of(equation)
     if any(value.dtype.kind == "c" for value in operands):
         cause += " of complex numbers"
     if rule is not None:
