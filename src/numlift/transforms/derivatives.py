@@ -11,6 +11,7 @@ from typing import Any
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.control.policy import rolling_solvers
 from numlift.capture.pandas import axes
 from numlift.ir import ArrayType, Program, Var
 from numlift.ir.replay import bind_input_sizes
@@ -19,11 +20,12 @@ from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms.autodiff import forward, jacobians, reverse
+from numlift.transforms.autodiff import convergence, forward, jacobians, reverse
 from numlift.transforms.functions import (
     Arguments,
     Call,
     Transform,
+    awaited_orders,
     captured,
     differentiating,
     directions,
@@ -62,7 +64,7 @@ class _Differentiated(Call):
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
-        with differentiating(order):
+        with differentiating(order), rolling_solvers(convergence.is_solver):
             super().__init__(function, arguments, inputs, carries_counters=True)
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
@@ -78,6 +80,9 @@ class _Differentiated(Call):
             self.output = self.structure.children()[0]
         self.varied = [n < len(inputs) for n in range(len(self.operands))]
         self.seeded = [n < self.output.leaf_count for n in range(len(self.program.outputs))]
+        self.program = convergence.with_limits(
+            self.program, self.varied, self.seeded, order, awaited_orders()
+        )
         self.output_types = self.program.output_types[: self.output.leaf_count]
 
     def require_floating(self, scalar: bool, forward: bool, reverse: bool) -> None:

@@ -24,8 +24,9 @@ from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
 from numlift.ops.refusals import misuse
+from numlift.transforms.autodiff.convergence import before_batching
 from numlift.transforms.batching import batch
-from numlift.transforms.functions import Arguments, Call, Transform
+from numlift.transforms.functions import Arguments, Call, Transform, awaited_orders
 from numlift.transforms.named_axes import binding
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
@@ -186,7 +187,8 @@ def _all_lanes(
     if named:
         operands.insert(call.argument_count, iota(size=size))
         batched.insert(call.argument_count, True)
-    return batch(call.program, size, operands, batched, axis=named)
+    program = before_batching(call.program, awaited_orders())
+    return batch(program, size, operands, batched, axis=named)
 
 
 def _result_name(structure: trees.Structure, leaf: int) -> str:

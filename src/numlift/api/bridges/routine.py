@@ -20,6 +20,7 @@ from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.shorthand import Values, stage, with_lanes, zeros
 from numlift.transforms import optimise
 from numlift.transforms.autodiff import forward, reverse
+from numlift.transforms.autodiff.convergence import with_limits
 from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.batching import batch
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
@@ -152,7 +153,8 @@ class Routine:
             return list(map(conjugated, values)) if conjugate else values
 
         def emit(given: Values) -> Values:
-            outputs, pull = reverse.vjp(self.program, given[: len(varied)], varied, seeded)
+            program = with_limits(self.program, varied, seeded, later=1)
+            outputs, pull = reverse.vjp(program, given[: len(varied)], varied, seeded)
             shapes = (x.shape for x in itertools.compress(outputs, seeded))
             return adjusted(pull(adjusted(list(map(respell, given[len(varied) :], shapes)))))
 
@@ -182,7 +184,7 @@ class _Tangent(Routine):
         super().__init__(self._differentiate, types, results, origin._orders_after_derivative())
 
     def _differentiate(self) -> Program:
-        both = forward.jvp(self._origin.program, self._varied)
+        both = forward.jvp(with_limits(self._origin.program, self._varied, later=1), self._varied)
         tangents = both.outputs[len(self._origin.output_types) :]
         floating = tuple(atom for atom in tangents if is_inexact(atom.type))
         return _quiet(Program(both.inputs, both.equations, floating))

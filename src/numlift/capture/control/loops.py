@@ -12,6 +12,7 @@ from typing import Any
 from numlift import ops
 from numlift.capture.context.guards import can_specialise, raise_if, specialise
 from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.control import policy
 from numlift.capture.control.branches import fork
 from numlift.capture.control.collecting import Collector
 from numlift.capture.control.forms import UNUSED
@@ -23,11 +24,11 @@ from numlift.capture.control.jumps import (
     unless_jumped,
 )
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.rolling import BetterUnrolled, Loop, conjunction, roll
+from numlift.capture.control.rolling import BetterUnrolled, Loop, NothingTraced, conjunction, roll
 from numlift.capture.control.trials import REFUSALS
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.integers import fixed_integer, integer
-from numlift.capture.python.sequences import Steps, as_python, steps_of
+from numlift.capture.python.sequences import Range, Steps, as_python, steps_of
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import (
     Abort,
@@ -88,6 +89,31 @@ class _Driver:
             self.failure, self.grown = failure, snapshot and snapshot.grown
             return False
         return True
+
+    def roll_solver(self, loop: Callable[[], Loop | None], first: Callable[[], None]) -> bool:
+        """Roll a loop that would be unrolled, if differentiation needs to see it as a loop.
+
+        ``loop`` describes the passes that are left, if there are any. ``first`` makes one, after
+        which the types may have settled.
+        """
+        scope, site = current_scope(), ("solver", self.functions[-1].__code__)
+        if site in scope.session.cannot_roll:
+            return False
+        failure = None
+        with _unguarded():
+            for is_retry in (False, True):
+                if (rest := loop()) is None:
+                    return False
+                if self.try_rolling(replace(rest, only_as_solver=True)):
+                    return True
+                failure, self.failure = self.failure, None
+                if is_retry or isinstance(failure, BetterUnrolled) or self.grown:
+                    break
+                with _repeating(2):
+                    first()
+        if not isinstance(failure, NothingTraced):
+            scope.session.cannot_roll.add(site)
+        return False
 
     def decide(self, test: bool | Value) -> bool:
         """A test that the loop cannot make at run time, as it could not be rolled."""
@@ -168,19 +194,45 @@ def _repeating(count: int) -> Iterator[None]:
         scope.session.repeats = before
 
 
+@contextlib.contextmanager
+def _unguarded() -> Iterator[None]:
+    """Make branches conditionals. A guard could leave a loop before it has been seen whole."""
+    scope = current_scope()
+    guards, scope.guards = scope.guards, False
+    try:
+        yield
+    finally:
+        scope.guards = guards
+
+
+def _is_unrolled_on(value: Value) -> bool:
+    """Whether a traced length or test is better given to Python, as it is without ``jit``.
+
+    Differentiation has to see that the count of one loop's passes sets the length of another.
+    """
+    scope = current_scope()
+    follows_loop = policy.seeks_solvers() and scope.session.examples.is_slow(value.atom)
+    return scope.eager and can_specialise(value) and not follows_loop
+
+
 def run_for(
     iterable: Any,
     body: Callable[[Any], Ending],
     dead: Collection[str] = (),
     unread: Collection[str] = (),
+    may_leave: bool = False,
 ) -> Ending:
-    """The ending may be a ``break``, which the caller has yet to absorb."""
+    """The ending may be a ``break``, which the caller has yet to absorb.
+
+    The body ``may_leave`` the loop if it has a ``break`` or a ``return``.
+    """
     driver = _For(body, dead, unread)
     steps = steps_of(iterable) if active_scope() else None
     if steps is None:
         driver.iterate(iterable)
     else:
-        driver.count(steps)
+        counts = policy.seeks_solvers() and type(iterable) in (range, Range, Steps)
+        driver.count(steps, may_leave if counts else None)
     return driver.ending
 
 
@@ -204,8 +256,13 @@ class _For(_Driver):
                 if self.is_over:
                     return
 
-    def count(self, steps: Steps) -> None:
-        if self._wants_rolling(steps) and self._roll(steps):
+    def count(self, steps: Steps, may_leave: bool | None) -> None:
+        """``may_leave`` is None for a loop that need not be rolled even if it is a solver."""
+        if self._wants_rolling(steps):
+            with _unguarded() if may_leave else contextlib.nullcontext():
+                if self._roll(steps):
+                    return
+        elif may_leave is not None and self._roll_solver(steps, may_leave):
             return
         count = steps.count()
         if isinstance(count, Dim | Value):
@@ -222,6 +279,42 @@ class _For(_Driver):
                     self.settle_ending()
                 self._pass(steps)
                 self.warn_if_slow(steps.position)
+
+    def _roll_solver(self, steps: Steps, may_leave: bool) -> bool:
+        """A loop with no way out can only be a search, whose first pass compares floats."""
+        count = self._remaining(steps)
+        if isinstance(count, Dim | Value):
+            count = fixed_integer(as_python(count), "this loop")
+        if count is not None and count <= (1 if may_leave else _SHORT):
+            return False
+        if not may_leave:
+            with _repeating(count or 2):
+                self._pass(steps)
+            if not any(map(policy.decides_by_floats, current_scope().equations[self.start :])):
+                return False
+
+        def rest() -> Loop | None:
+            assert steps.position is not None
+            left = None if count is None else count - steps.position
+            return None if self.is_over or left == 0 else self._loop(steps, 1, left)
+
+        if self.roll_solver(rest, lambda: self._pass(steps)):
+            steps.position = None
+        return steps.position is None
+
+    def _loop(self, steps: Steps, size: int, count: Any) -> Loop:
+        """The next ``count`` groups of ``size`` passes."""
+        first = steps.position
+        assert first is not None
+
+        def run(number: Any) -> tuple[Ending, bool]:
+            ending = None
+            for k in range(size):
+                position = as_python(integer(number) * size + (first + k))
+                ending = self.advance(ending, lambda at=position: self.body(steps.item(at)))  # type: ignore[misc]
+            return ending, True
+
+        return Loop(run, count, True, self.ending)
 
     def _remaining(self, steps: Steps) -> Any:
         count = steps.count()
@@ -241,7 +334,7 @@ class _For(_Driver):
     def _wants_rolling(self, steps: Steps) -> bool:
         scope, count = current_scope(), self._remaining(steps)
         if isinstance(count, Dim | Value):
-            return not (scope.eager and can_specialise(ops.as_value(count)))
+            return not _is_unrolled_on(ops.as_value(count))
         if scope.eager or self._site in scope.session.cannot_roll:
             return False
         is_short = count is not None and count <= _SHORT
@@ -279,20 +372,11 @@ class _For(_Driver):
                 return False
             for _ in range(fixed_integer(spare, "this loop")):
                 self._pass(steps)
-        first, remaining = steps.position, self._remaining(steps)
-        assert first is not None
-
-        def run(number: Any) -> tuple[Ending, bool]:
-            ending = None
-            for k in range(size):
-                position = as_python(integer(number) * size + (first + k))
-                ending = self.advance(ending, lambda at=position: self.body(steps.item(at)))  # type: ignore[misc]
-            return ending, True
-
+        remaining = self._remaining(steps)
         count = remaining if remaining is None or size == 1 else remaining // size
         if type(count) is int and count <= 0:
             return True
-        horizon, loop = Symbol("horizon"), Loop(run, count, True, self.ending)
+        horizon, loop = Symbol("horizon"), self._loop(steps, size, count)
         can_collect = type(count) is int and count >= _LONG_LIST and self.ending is None
         if self.try_rolling(loop) or (can_collect and self._collect(loop, horizon, [])):
             steps.position = None
@@ -336,8 +420,9 @@ def run_while(
     body: Callable[[], Ending],
     dead: Collection[str] = (),
     unread: Collection[str] = (),
+    may_leave: bool = False,
 ) -> Ending:
-    """The ending may be a ``break``, which the caller has yet to absorb."""
+    """Like ``run_for``, for a loop that goes on while ``test()`` holds."""
     driver = _Driver([test, body], dead, unread)
     scope = active_scope()
 
@@ -359,13 +444,31 @@ def run_while(
         if scope is None or attempts >= 2:
             return False
         if isinstance(going, Value):
-            return not (scope.eager and can_specialise(going))
+            return not _is_unrolled_on(going)
         does_traced_work = len(scope.equations) > driver.start + passes
         return not scope.eager and passes >= _PATIENCE and does_traced_work
 
+    holds: bool | Value = True
+
+    def rest() -> Loop | None:
+        return None if holds is False else Loop(run, None, holds, driver.ending)
+
+    def first() -> None:
+        nonlocal holds
+        if driver.decide(conjunction(holds, goes_on(driver.ending))):
+            driver.ending = driver.advance(None, body)
+            holds = test_after(driver.ending)
+        else:
+            holds = False
+
     passes = attempts = 0
+    seeks_solver = scope is not None and (scope.eager or may_leave) and policy.seeks_solvers()
     with _repeating(2):
-        while (holds := test_after(driver.ending)) is not False:
+        with _unguarded() if seeks_solver else contextlib.nullcontext():
+            holds = test_after(None)
+        if seeks_solver and not is_worth_rolling(holds) and driver.roll_solver(rest, first):
+            return driver.ending
+        while holds is not False:
             going = conjunction(holds, goes_on(driver.ending))
             if is_tried := is_worth_rolling(going):
                 attempts += 1
@@ -379,4 +482,5 @@ def run_while(
             driver.ending = driver.advance(None, body)
             passes += 1
             driver.warn_if_slow(passes)
+            holds = test_after(driver.ending)
     return driver.ending

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from numlift.capture.context.scope import current_scope
 from numlift.errors import IntegerRangeError
-from numlift.ir import Atom, Equation, Interpreter, Literal, Program, Var
+from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var
+from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
@@ -21,6 +24,7 @@ _EXACT_PASSES = 1000
 _GUESSED_PASSES = 100
 _SHORT_AXIS, _SHORT_PRODUCT = 32, 8
 _MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
+_BY_SIGN = tuple(map(primitives.ufunc, (np.sign, np.copysign, np.heaviside)))
 _MOVING = (
     primitives.window,
     primitives.update_window,
@@ -29,6 +33,43 @@ _MOVING = (
     primitives.size_value,
     *MARKERS,
 )
+
+_solver_test: contextvars.ContextVar[Callable[[Equation], bool] | None]
+_solver_test = contextvars.ContextVar("solver_test", default=None)
+
+
+@contextlib.contextmanager
+def rolling_solvers(test: Callable[[Equation], bool]) -> Iterator[None]:
+    """Keep each loop whose equation passes ``test``, however short it is and even without ``jit``.
+
+    Differentiation has to see a loop that converges as a loop.
+    """
+    token = _solver_test.set(test)
+    try:
+        yield
+    finally:
+        _solver_test.reset(token)
+
+
+def seeks_solvers() -> bool:
+    return _solver_test.get() is not None
+
+
+def decides_by_floats(equation: Equation) -> bool:
+    """Whether it, or an equation inside it, compares floats, ranks them or takes their signs."""
+    return any(
+        each.operands[0].type.dtype.kind in "fc"
+        and (each.results[0].type.dtype.kind in "bi" or each.primitive in _BY_SIGN)
+        for each in (equation, *nested_in(equation))
+        if each.operands and each.results
+    )
+
+
+def is_solver(primitive: Primitive, operands: Sequence[Value], body: Program) -> bool:
+    """Whether ``rolling_solvers`` asks for this loop to be kept."""
+    test, atoms = _solver_test.get(), tuple(x.atom for x in operands)
+    results = tuple(map(Var, body.output_types))
+    return test is not None and test(Equation(primitive, atoms, results, {"body": body}))
 
 
 def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> bool:

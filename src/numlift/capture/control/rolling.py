@@ -23,7 +23,7 @@ from numlift.capture.memory.views import Start
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, PythonTracer
 from numlift.capture.unions.joining import UnionType, arrays_in
-from numlift.ir import Program, Symbol
+from numlift.ir import Program, Symbol, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.emit import uniform
 from numlift.ops.primitives import define_size, for_loop, while_loop
@@ -39,6 +39,10 @@ class BetterUnrolled(Exception):
     """The loop could be rolled, but should not be."""
 
 
+class NothingTraced(BetterUnrolled):
+    """The loop has floats, but none from outside is traced. At another call some may be."""
+
+
 @dataclass
 class Loop:
     """Passes are made while ``going``, until one jumps out, and at most ``count`` times.
@@ -51,6 +55,7 @@ class Loop:
     going: bool | Value
     ending: Ending
     stacks: Collection[Buffer] = ()  # Those that stand in for lists.
+    only_as_solver: bool = False  # Any other loop of this kind is better unrolled.
 
 
 @dataclass
@@ -190,12 +195,14 @@ class _Roller:
         initial_values = iter(operands)
         zero = ops.as_array(0)
         starts = self._below_count(conjunction(self.loop.going, goes_on(self.loop.ending)), zero)
-        if self._is_better_unrolled(body, operands, carried):
-            raise BetterUnrolled
-        if self.has_test:
-            results = iter(while_loop.bind(starts, zero, *operands, body=body)[2:])
-        else:
-            results = iter(for_loop.bind(ops.as_array(self.loop.count), *operands, body=body))
+        primitive = while_loop if self.has_test else for_loop
+        control = [starts, zero] if self.has_test else [ops.as_array(self.loop.count)]
+        is_unwanted = self.loop.only_as_solver or self._is_better_unrolled(body, operands, carried)
+        if is_unwanted and not policy.is_solver(primitive, [*control, *operands], body):
+            floats = [x.atom for x in operands if x.dtype.kind in "fc"]
+            is_constant = floats and not any(isinstance(atom, Var) for atom in floats)
+            raise NothingTraced if is_constant else BetterUnrolled
+        results = iter(primitive.bind(*control, *operands, body=body)[2 * self.has_test :])
         outcomes = iter(outputs[2 * self.has_test :])
         has_run = ops.as_array(True) if self.runs else starts
         final = {

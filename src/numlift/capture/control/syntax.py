@@ -338,15 +338,16 @@ class _Statements:
         unread = _names(assigned - liveness.needed_by_passes(node, exits, head))
         dead_after = self._dead([node], exits)
         inside = exits.in_loop(head)
+        leaves = _at(ast.Constant(bool(jumps(node.body) - {ast.Continue})), node)
         if isinstance(node, ast.For):
             unpack = _at(ast.Assign([node.target], _load(_ITEM)), node)
             body = self._define(out, "for", [unpack, *node.body], inside, _ITEM)
-            ending = self._call("run_for", node, node.iter, body, dead, unread)
+            ending = self._call("run_for", node, node.iter, body, dead, unread, leaves)
         else:
             answer = _at(ast.Return(_as_test(node.test, self.runtime)), node)
             test = self._wrap(out, "test", bound(node.test) - self.globals, [answer], node)
             body = self._define(out, "while", node.body, inside)
-            ending = self._call("run_while", node, test, body, dead, unread)
+            ending = self._call("run_while", node, test, body, dead, unread, leaves)
         orelse = self._define(out, "else", node.orelse, exits)
         return self._call("after_loop", node, ending, orelse, dead_after)
 
