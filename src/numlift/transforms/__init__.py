@@ -14,6 +14,7 @@ from numlift.transforms.derivatives import (
     value_grad_and_hessian,
     vjp,
 )
+from numlift.transforms.fixed_point import fixed_point
 from numlift.transforms.mapping import vmap
 from numlift.transforms.named_axes import (
     axis_gather,
@@ -37,6 +38,7 @@ __all__ = [
     "checkpoint",
     "custom_jvp",
     "custom_vjp",
+    "fixed_point",
     "grad",
     "hessian",
     "jacfwd",
