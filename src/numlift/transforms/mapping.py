@@ -24,6 +24,7 @@ from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
 from numlift.ops.refusals import misuse
+from numlift.transforms.autodiff.budget import batched_later
 from numlift.transforms.autodiff.convergence import before_batching
 from numlift.transforms.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, awaited_orders
@@ -48,7 +49,7 @@ class Vmap(Transform):
         positional = self._axes("in_axes", self.in_axes, arguments.structure.parts[0])
         axes, inputs, size = self._one_lane(arguments, positional)
         named = None if self.axis_name is None else NamedAxis(self.axis_name)
-        with once_for_all_lanes():
+        with once_for_all_lanes(), batched_later(size, is_mapped=True):
             context = binding(named, size) if named else None
             call = Call(self.function, arguments, inputs, context, convert=results.strip)
         if shared := [leaf for leaf in call.written if leaf not in axes]:

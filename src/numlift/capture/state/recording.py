@@ -76,6 +76,7 @@ class History:
     seen: dict[Path, tuple[int, int]] = field(default_factory=dict)  # A hash, and its changes.
     written: set[Path] = field(default_factory=set)
     spelled: set[Path] = field(default_factory=set)  # Numbers that may end up in a string.
+    long_loops: set[Any] = field(default_factory=set)  # Lines whose tapes have passed the budget.
     # Cleared when a value that was traced, to save compiling, turns out to be needed in Python.
     may_trace: bool = True
     # Recognises the arrays that are inputs wherever they are found, though they are not NumPy's.

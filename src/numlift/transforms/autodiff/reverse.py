@@ -17,8 +17,9 @@ from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage, zeros
 from numlift.ops.value import Value
 from numlift.transforms.autodiff.recall import Recall, Requests, record
-from numlift.transforms.autodiff.stacks import Stacks, restore, sites_in
+from numlift.transforms.autodiff.stacks import restore, sites_in
 from numlift.transforms.autodiff.tangents import tangents_of, varying_variables
+from numlift.transforms.autodiff.tape import Tape
 from numlift.transforms.dependence import Marked
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.optimisation.simplify import simplify
@@ -50,13 +51,13 @@ def vjp(
     def keep(inputs: Values) -> Values:
         return read(record(program, inputs, requests, needed), (*program.outputs, *kept))
 
-    stacks = Stacks()
+    tape = Tape()
     if stacked:
-        outputs = stacks.run_forward(stage(keep, program.input_types)[0], arguments)
+        outputs = tape.run_forward(stage(keep, program.input_types)[0], arguments)
     else:
         outputs = keep(arguments)
     outputs, residuals = outputs[: len(program.outputs)], outputs[len(program.outputs) :]
-    return outputs, lambda cotangents: stacks.run_backward(backward, [*cotangents, *residuals])
+    return outputs, lambda cotangents: tape.run_backward(backward, [*cotangents, *residuals])
 
 
 def _taking_restored(program: Program) -> tuple[Program, list[Var]]:

@@ -1,0 +1,123 @@
+"""How much memory the tapes of reverse mode may take, and what to do where only a run can tell."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from numlift.capture.context.scope import Scope, active_scope
+from numlift.capture.signals import LessonLearnt
+from numlift.capture.state.recording import active
+from numlift.ir import Builder, Equation, Size, SourceLine, building
+from numlift.ir.program import nested_in
+from numlift.ir.sizes import product
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import Values
+from numlift.ops.value import Value
+
+_SETTING, _DEFAULT_MEGABYTES = "NUMLIFT_TAPE_MEGABYTES", 64
+
+
+def tape_budget() -> int:
+    """The bytes that the loops of one derivative may save before they are checkpointed."""
+    text = os.environ.get(_SETTING) or str(_DEFAULT_MEGABYTES)
+    with contextlib.suppress(ValueError):
+        if (megabytes := float(text)) > 0:
+            return max(int(min(megabytes * 1e6, 2**62)), 1)
+    raise ValueError(f"{_SETTING} must be a positive number, but it is {text!r}")
+
+
+class _Batch(NamedTuple):
+    builder: Builder | None  # Where the batched program will be emitted.
+    size: Size
+    is_mapped: bool
+
+
+_batches = contextvars.ContextVar[tuple[_Batch, ...]]("batches", default=())
+
+
+@contextlib.contextmanager
+def batched_later(size: Size, is_mapped: bool) -> Iterator[None]:
+    """Around building a program whose tapes a later batching makes ``size`` times as large.
+
+    The batch elements are those of a ``vmap`` if it ``is_mapped``, or else tangent directions.
+    """
+    token = _batches.set((*_batches.get(), _Batch(building(), size, is_mapped)))
+    try:
+        yield
+    finally:
+        _batches.reset(token)
+
+
+def _builders() -> Iterator[Builder]:
+    builder = building()
+    while builder is not None:
+        yield builder
+        builder = builder.parent
+
+
+def _calls_python(equation: Equation) -> bool:
+    return any(inner.primitive is p.host_call for inner in nested_in(equation))
+
+
+def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Values]) -> Size:
+    """How many copies of this loop's tape will exist at once.
+
+    Under ``vmap`` there is one if no operand is mapped. Likewise if the batch elements run one
+    after another: for their effects, or since ``length_inputs``, which decide its length, differ.
+    """
+    around = list(_builders())
+    batches = [batch for batch in _batches.get() if batch.builder in around]
+    scope = active_scope()
+
+    def are_shared(values: Values) -> bool:
+        return scope is not None and all(scope.session.examples.has(x.atom) for x in values)
+
+    if any(batch.is_mapped for batch in batches) and (
+        are_shared(operands) or _calls_python(equation) or not are_shared(length_inputs())
+    ):
+        batches = [batch for batch in batches if not batch.is_mapped]
+    return product(batch.size for batch in batches)
+
+
+class TapeTooLong(LessonLearnt):
+    """A loop's tape would pass the budget, so the next capture is to provide for checkpoints."""
+
+    def __init__(self, known: set[Hashable], source: SourceLine | None) -> None:
+        super().__init__(source)
+        known.add(source)
+
+
+def has_been_too_long(equation: Equation) -> bool:
+    """Whether this loop has failed the guard of an earlier capture."""
+    return active.recording is not None and equation.source in active.recording.history.long_loops
+
+
+def can_guard(equation: Equation) -> bool:
+    """Whether the call can be stopped ahead of this loop, and repeated by a new capture.
+
+    Not if the loop calls Python, whose answers would all be logged. Nor in a program that may run
+    after the call, as a pullback may: only those of captures and of batches are known not to.
+    """
+    builders, batched = list(_builders()), [batch.builder for batch in _batches.get()]
+    scopes = [builder for builder in builders if isinstance(builder, Scope)]
+    if not scopes or active.recording is None or _calls_python(equation):
+        return False
+    if not all(builder in scopes or builder.parent in batched for builder in builders):
+        return False
+    session = scopes[0].session
+    is_guarded = all(scope.guards and not scope.eager for scope in scopes)
+    return is_guarded and session.marks_effects and not (session.handlers or session.folds)
+
+
+def guard(equation: Equation, is_too_long: Value) -> None:
+    """Emit the check that asks for a new capture. Only a loop that ``can_guard`` may have one."""
+    scope, recording = active_scope(), active.recording
+    assert scope is not None and recording is not None
+    scope.session.guarded = True
+    error = functools.partial(TapeTooLong, recording.history.long_loops, equation.source)
+    p.fail_if.bind(is_too_long, error=error)
