@@ -170,10 +170,30 @@ def row_by_row(a):
     return np.sum(roots)
 
 
+def with_a_list(a):
+    low, high, middles = 0.0, 2.0, []
+    for _ in range(30):
+        middles.append((low + high) / 2)
+        if cubic(middles[-1], a) * cubic(low, a) < 0:
+            high = middles[-1]
+        else:
+            low = middles[-1]
+    return middles[-1]
+
+
+def recursive(a, low=0.0, high=2.0):
+    middle = (low + high) / 2
+    if high - low < 1e-9:
+        return middle
+    if cubic(middle, a) > 0:
+        return recursive(a, low, middle)
+    return recursive(a, middle, high)
+
+
 SEARCHES = [
     *(bisection, to_a_width, coarse, by_products, lucky, three_ways, by_signs, vectorised),
     *(masked_bracket, moving_bracket, only_the_bracket_moves, halving_steps, digit_by_digit),
-    *(golden_section, zooming_grid, one_term, row_by_row),
+    *(golden_section, zooming_grid, one_term, row_by_row, with_a_list, recursive),
 ]
 
 # ---------------------------------------------------------------- the chain rule is right
@@ -409,11 +429,26 @@ def series_with_coefficients(a):
 
 def slow_series(a):
     total, term, k = 0.0, 1.0, 0
-    while term > 1.1e-4:
+    while term > 1.1e-3:
         k += 1
         term = a * a / k**2
         total += term
     return total
+
+
+def thermostat_with_a_list(a):
+    temperatures = [0.0]
+    while len(temperatures) < 40:
+        temperatures.append(0.9 * temperatures[-1] + (0.37 if temperatures[-1] < a else 0.0))
+    return a * sum(temperatures)
+
+
+def safeguarded_with_a_list(a):
+    low, high, xs = 0.0, 4.0, [3.0]
+    for _ in range(15):
+        low, high = (low, xs[-1]) if cubic(xs[-1], a) > 0 else (xs[-1], high)
+        xs.append(xs[-1] - cubic(xs[-1], a) / (3 * xs[-1] ** 2 + 1))
+    return xs[-1]
 
 
 DIFFERENTIABLE = [
@@ -423,5 +458,5 @@ DIFFERENTIABLE = [
     *(line_search, masked_line_search, count, rank, binary_search, best_of_a_grid, thermostat),
     *(six_bits, leaky_recurrence, adaptive_steps, damped_least_squares),
     *(exponential_series_at_zero, cosine_series_at_zero, series_that_breaks_before_adding),
-    *(series_with_coefficients, slow_series),
+    *(series_with_coefficients, slow_series, thermostat_with_a_list, safeguarded_with_a_list),
 ]

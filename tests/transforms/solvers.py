@@ -254,6 +254,26 @@ def nested(a, x):
     return x
 
 
+def returning_at_once(a, x):
+    if abs(x**3 + x - a) < 1e-11:
+        return x
+    for _ in range(50):
+        step = (x**3 + x - a) / (3 * x**2 + 1)
+        x = x - step
+        if abs(step) < 1e-12:
+            break
+    return x
+
+
+def only_if_needed(a, x):
+    if not np.allclose(x, np.cos(a * SPREAD * x / 3), rtol=0, atol=1e-11):
+        change = 1.0
+        while change > 1e-13:
+            old, x = x, np.cos(a * SPREAD * x / 3)
+            change = np.linalg.norm(x - old)
+    return x
+
+
 def relative_to_the_data(a, x):
     right = 1e6 * np.sin(a * SPREAD)
     bound, x = 1e-13 * np.linalg.norm(right), 1e6 * x
@@ -299,6 +319,8 @@ SOLVERS = {
     masked: VECTOR,
     done_for_good: VECTOR,
     nested: SCALAR,
+    returning_at_once: SCALAR,
+    only_if_needed: VECTOR,
     relative_to_the_data: VECTOR,
     with_a_history: SCALAR,
 }

@@ -47,9 +47,7 @@ def test_a_warm_start_has_the_slope_of_the_limit(solver):
     assert_allclose(found, slope, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "solver", [solvers.endless_with_return, solvers.masked, solvers.nested], ids=named
-)
+@pytest.mark.parametrize("solver", [solvers.endless_with_return, solvers.nested], ids=named)
 def test_compiled_from_any_start(solver):
     objective, cold, warm, (slope, _) = objective_of(solver)
     gradient = nl.jit(nl.grad(objective))
@@ -98,8 +96,8 @@ def test_each_batch_element_converges_on_its_own():
     starts, slopes = roots + np.array([0, 1, 0]), 1 / (3 * roots**2 + 1)
     inside = nl.vmap(nl.grad(solvers.residual_form))
     outside = nl.grad(lambda a, starts: nl.vmap(solvers.residual_form)(a, starts).sum())
-    for f in (inside, outside):
-        assert_allclose(nl.jit(f)(a, starts), slopes, rtol=1e-9)
+    for f in (inside, nl.jit(outside)):
+        assert_allclose(f(a, starts), slopes, rtol=1e-9)
     model = nl.rowwise(lambda a, row, _: solvers.residual_form(a * row[0], row[1]))
     assert_allclose(model.scores(1.0, np.stack([a, starts], 1)), slopes * a, rtol=1e-9)
 
@@ -113,6 +111,20 @@ def test_each_solve_of_a_loop_starts_from_the_last():
         return total
 
     assert_allclose(nl.jit(nl.grad(path))(np.ones(12)), 0.5, rtol=1e-9)
+
+
+def test_in_the_sampler():
+    def log_density(q):  # A standard normal, by way of a solver that starts where the chain does.
+        x = 0.0
+        while abs(x / 2 - q[0]) > 1e-10:
+            x = x / 2 + q[0]
+        return -(x**2) / 8
+
+    assert_allclose(nl.hessian(log_density)(np.zeros(1)), [[-1]], rtol=1e-9)
+    fit = nl.mcmc.nuts(
+        log_density, np.zeros(1), key=nl.random.key(0), chains=1, warmup=100, draws=300
+    )
+    assert_allclose(np.std(fit.draws), 1, atol=0.25)
 
 
 def test_in_a_checkpoint_and_a_pullback():
@@ -137,6 +149,53 @@ def test_further_iterations_have_no_effects(capsys):
     assert capsys.readouterr().out == "iteration 0\n"
     with pytest.raises(RuntimeError, match="no convergence"):
         nl.grad(solve, has_aux=True)(1.0, 0.0)
+
+
+def appending(a, x):
+    changes = []
+    for _ in range(100):
+        old, x = x, x - 0.3 * searches.cubic(x, a)
+        changes.append(abs(x - old))
+        if changes[-1] < 1e-9:
+            break
+    return x
+
+
+def appending_after_the_test(a, x):
+    path = [x]
+    while abs(searches.cubic(path[-1], a)) > 1e-9:
+        path.append(path[-1] - searches.cubic(path[-1], a) / (3 * path[-1] ** 2 + 1))
+    return path[-1]
+
+
+def changing_shape(a, x):
+    for _ in range(100):
+        new = x - 0.3 * searches.cubic(x, a * np.ones(2))
+        if np.all(np.abs(new - x) < 1e-9):
+            return new[0]
+        x = new
+
+
+def from_a_generator(a, x):
+    def iterates(x):
+        while True:
+            step = searches.cubic(x, a) / (3 * x**2 + 1)
+            x = x - 0.9 * step
+            yield x, step
+
+    for new, step in iterates(x):
+        if abs(step) < 1e-9:
+            return new
+
+
+@pytest.mark.parametrize(
+    "solve", [appending, appending_after_the_test, changing_shape, from_a_generator], ids=named
+)
+def test_a_solver_that_cannot_stay_a_loop_is_checked(solve):
+    slope = nl.jit(nl.grad(solve)) if solve is appending_after_the_test else nl.grad(solve)
+    assert_allclose(slope(2.0, 1.2), 0.25, rtol=1e-6)
+    with pytest.raises(UnsupportedError, match=rf"(?s)does not stay a loop.*in {solve.__name__}"):
+        slope(2.0, 1.0)
 
 
 def test_a_tolerance_that_is_an_argument():

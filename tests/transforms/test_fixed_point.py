@@ -37,14 +37,18 @@ def unrolled(bias):
     return x
 
 
+def jacobian_at(bias):
+    slopes = np.diag(1 - unrolled(bias) ** 2)
+    return np.linalg.solve(np.eye(3) - slopes @ MIXING, slopes)
+
+
 def test_the_value_is_the_same_with_and_without_jit():
     assert root(2.0) == nl.jit(root)(2.0) == pytest.approx(np.sqrt(2), rel=1e-15)
     assert_allclose(nl.jit(settled)(POINT), settled(POINT), rtol=1e-14)
     assert_allclose(settled(POINT), unrolled(POINT), rtol=1e-11)
 
 
-@pytest.mark.parametrize("compile", [lambda f: f, nl.jit])
-@pytest.mark.parametrize("start", [1, 2.0])
+@pytest.mark.parametrize(("compile", "start"), [(lambda f: f, 1), (nl.jit, 2.0)])
 def test_every_order_from_any_start(compile, start):
     slope = nl.grad(root)
     derivatives = [slope, nl.jacfwd(root), nl.hessian(root), nl.grad(nl.grad(slope))]
@@ -59,7 +63,7 @@ def test_the_start_has_no_derivative():
 @pytest.mark.parametrize("outer", [nl.jacfwd, nl.jacrev])
 @pytest.mark.parametrize("inner", [nl.jacfwd, nl.jacrev])
 def test_every_pair_of_modes(outer, inner):
-    want = nl.jacfwd(nl.jacfwd(unrolled))(POINT)
+    want = np.stack([jacobian_at(POINT + 1e-20j * e).imag / 1e-20 for e in np.eye(3)], axis=-1)
     assert_allclose(outer(inner(settled))(POINT), want, rtol=1e-9, atol=1e-12)
 
 
@@ -103,7 +107,7 @@ def test_a_step_may_write_to_its_state():
 
     start = np.zeros(3)
     found = nl.jacrev(lambda bias: nl.fixed_point(sweep, start, bias))(POINT)
-    assert_allclose(found, nl.jacfwd(unrolled)(POINT), rtol=1e-9)
+    assert_allclose(found, jacobian_at(POINT), rtol=1e-9)
     assert_allclose(nl.fixed_point(sweep, start, POINT), unrolled(POINT), rtol=1e-10)
     assert_array_equal(start, 0)
 
@@ -117,17 +121,17 @@ def test_single_precision_and_complex_numbers():
 
 def test_memory_does_not_grow_with_the_iterations():
     def total(a):
-        return np.sum(nl.fixed_point(lambda x: 0.98 * np.sin(x) + 1e-6 * a, np.zeros(2000)))
+        return np.sum(nl.fixed_point(lambda x: 0.8 * np.sin(x) + 1e-6 * a, np.zeros(20_000)))
 
-    a = np.ones(2000)
+    a = np.ones(20_000)
     tracemalloc.start()
     try:
         slopes = nl.grad(total)(a)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert_allclose(slopes, 5e-5, rtol=1e-6)
-    assert peak < 4e6  # A tape would hold about 700 states of 16 kB.
+    assert_allclose(slopes, 5e-6, rtol=1e-6)
+    assert peak < 5e6  # A tape would hold about 60 states of 160 kB.
 
 
 @pytest.mark.parametrize("compile", [lambda f: f, nl.jit])

@@ -64,8 +64,10 @@ class _Differentiated(Call):
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
-        with differentiating(order), rolling_solvers(convergence.is_solver):
+        with differentiating(order), rolling_solvers(convergence.is_solver) as unrolled:
             super().__init__(function, arguments, inputs, carries_counters=True)
+        varies = [n < len(inputs) for n in range(len(self.operands))]
+        self.program = convergence.with_unrolled_checked(self.program, varies, unrolled)
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
         self.parameters = trees.flatten(chosen)[1]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture.control import policy
 from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
 from numlift.capture.control.chains import LONGEST
@@ -50,8 +51,21 @@ def _nothing() -> None:
 
 
 def run_if(test: Any, body: Block, orelse: Block | None, dead: Collection[str]) -> Ending:
+    return _run_sides(truth(test), body, orelse, dead)
+
+
+def _run_sides(
+    flag: bool | Value, body: Block, orelse: Block | None, dead: Collection[str]
+) -> Ending:
     other = orelse or _nothing
-    return fork_blocks(truth(test), body, other, [body, other], dead)
+    return fork_blocks(flag, body, other, [body, other], dead)
+
+
+def run_shortcut(test: Any, body: Block, orelse: Block | None, dead: Collection[str]) -> Ending:
+    """An ``if`` that may skip a solver whose start already meets its tolerance."""
+    flag = truth(test)
+    with policy.unguarded(isinstance(flag, Value) and policy.may_test_tolerance(flag)):
+        return _run_sides(flag, body, orelse, dead)
 
 
 def then(ending: Ending, rest: Block, dead: Collection[str]) -> Ending:

@@ -9,6 +9,7 @@ from numlift.capture.context.guards import MOST_DECISIONS, can_specialise, prefe
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
 from numlift.capture.control.places import Snapshot
+from numlift.capture.control.policy import note_recursion
 from numlift.capture.control.trials import REFUSALS
 from numlift.capture.signals import Abort, EarlierFailure
 from numlift.errors import UnsupportedError
@@ -59,6 +60,7 @@ def fork(
             test = not raising[0]
     if isinstance(test, Value):
         test = specialise(test, "this test")
+        note_recursion()
     return if_true() if test else if_false()
 
 

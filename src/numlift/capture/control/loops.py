@@ -67,6 +67,7 @@ class _Driver:
         self.start = len(scope.equations) if (scope := active_scope()) else 0
         self.calls = scope.session.calls if scope else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
+        self.is_rolled = False
 
     @property
     def is_over(self) -> bool:
@@ -87,8 +88,22 @@ class _Driver:
             pass_on_interrupt(failure)
             # An ordinary error too: if it is real, running the passes will raise it again.
             self.failure, self.grown = failure, snapshot and snapshot.grown
+            failed = current_scope().session.cannot_roll
+            (failed.discard if isinstance(failure, BetterUnrolled) else failed.add)(self._code)
             return False
+        self.is_rolled = True
         return True
+
+    @property
+    def _code(self) -> Any:
+        return self.functions[-1].__code__
+
+    def finish(self, has_test: bool) -> Ending:
+        """The loop's ending."""
+        scope = active_scope()
+        if scope and not self.is_rolled and self._code in scope.session.cannot_roll:
+            policy.note_unrolled(self.start, has_test or self.ending is not None)
+        return self.ending
 
     def roll_solver(self, loop: Callable[[], Loop | None], first: Callable[[], None]) -> bool:
         """Roll a loop that would be unrolled, if differentiation needs to see it as a loop.
@@ -96,11 +111,11 @@ class _Driver:
         ``loop`` describes the passes that are left, if there are any. ``first`` makes one, after
         which the types may have settled.
         """
-        scope, site = current_scope(), ("solver", self.functions[-1].__code__)
+        scope, site = current_scope(), ("solver", self._code)
         if site in scope.session.cannot_roll:
             return False
         failure = None
-        with _unguarded():
+        with policy.unguarded():
             for is_retry in (False, True):
                 if (rest := loop()) is None:
                     return False
@@ -194,17 +209,6 @@ def _repeating(count: int) -> Iterator[None]:
         scope.session.repeats = before
 
 
-@contextlib.contextmanager
-def _unguarded() -> Iterator[None]:
-    """Make branches conditionals. A guard could leave a loop before it has been seen whole."""
-    scope = current_scope()
-    guards, scope.guards = scope.guards, False
-    try:
-        yield
-    finally:
-        scope.guards = guards
-
-
 def _is_unrolled_on(value: Value) -> bool:
     """Whether a traced length or test is better given to Python, as it is without ``jit``.
 
@@ -230,10 +234,12 @@ def run_for(
     steps = steps_of(iterable) if active_scope() else None
     if steps is None:
         driver.iterate(iterable)
+        if active_scope() and (may_leave or not isinstance(iterable, Sized)):
+            policy.note_unrolled(driver.start, driver.ending is not None)
     else:
         counts = policy.seeks_solvers() and type(iterable) in (range, Range, Steps)
         driver.count(steps, may_leave if counts else None)
-    return driver.ending
+    return driver.finish(has_test=False)
 
 
 class _For(_Driver):
@@ -259,7 +265,7 @@ class _For(_Driver):
     def count(self, steps: Steps, may_leave: bool | None) -> None:
         """``may_leave`` is None for a loop that need not be rolled even if it is a solver."""
         if self._wants_rolling(steps):
-            with _unguarded() if may_leave else contextlib.nullcontext():
+            with policy.unguarded(bool(may_leave)):
                 if self._roll(steps):
                     return
         elif may_leave is not None and self._roll_solver(steps, may_leave):
@@ -464,7 +470,7 @@ def run_while(
     passes = attempts = 0
     seeks_solver = scope is not None and (scope.eager or may_leave) and policy.seeks_solvers()
     with _repeating(2):
-        with _unguarded() if seeks_solver else contextlib.nullcontext():
+        with policy.unguarded(seeks_solver):
             holds = test_after(None)
         if seeks_solver and not is_worth_rolling(holds) and driver.roll_solver(rest, first):
             return driver.ending
@@ -483,4 +489,4 @@ def run_while(
             passes += 1
             driver.warn_if_slow(passes)
             holds = test_after(driver.ending)
-    return driver.ending
+    return driver.finish(has_test=True)

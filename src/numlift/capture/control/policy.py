@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import traceback
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from numlift.capture.context.scope import current_scope
+from numlift.capture.context.scope import active_scope, current_scope
 from numlift.errors import IntegerRangeError
-from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var
+from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var, user_line
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
+from numlift.ops.emit import recent_equations
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.primitives.memory import MARKERS
 from numlift.ops.value import Value
@@ -22,6 +27,8 @@ _CONSTANT_PASSES = 20_000
 _FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000
 _EXACT_PASSES = 1000
 _GUESSED_PASSES = 100
+_DEEP, _RECENT = 8, 20
+_NORMS = tuple(map(primitives.ufunc, (np.absolute, np.fabs, np.sqrt, np.hypot, np.square)))
 _SHORT_AXIS, _SHORT_PRODUCT = 32, 8
 _MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
 _BY_SIGN = tuple(map(primitives.ufunc, (np.sign, np.copysign, np.heaviside)))
@@ -34,25 +41,82 @@ _MOVING = (
     *MARKERS,
 )
 
-_solver_test: contextvars.ContextVar[Callable[[Equation], bool] | None]
-_solver_test = contextvars.ContextVar("solver_test", default=None)
+
+@dataclass(frozen=True)
+class Unrolled:
+    """A loop that could not be rolled. Its last guard ended it, if it ``ends_on_a_test``."""
+
+    equations: Sequence[Equation]
+    ends_on_a_test: bool
+
+
+@dataclass(frozen=True)
+class _Solvers:
+    test: Callable[[Equation], bool]
+    unrolled: dict[Hashable, Unrolled]
+
+
+_solvers = contextvars.ContextVar[_Solvers | None]("solvers", default=None)
 
 
 @contextlib.contextmanager
-def rolling_solvers(test: Callable[[Equation], bool]) -> Iterator[None]:
+def rolling_solvers(test: Callable[[Equation], bool]) -> Iterator[Collection[Unrolled]]:
     """Keep each loop whose equation passes ``test``, however short it is and even without ``jit``.
 
-    Differentiation has to see a loop that converges as a loop.
+    Differentiation has to see a loop that converges as a loop. The result collects each
+    loop or recursion that might have passed, but cannot be rolled.
     """
-    token = _solver_test.set(test)
+    solvers = _Solvers(test, {})
+    token = _solvers.set(solvers)
     try:
-        yield
+        yield solvers.unrolled.values()
     finally:
-        _solver_test.reset(token)
+        _solvers.reset(token)
 
 
 def seeks_solvers() -> bool:
-    return _solver_test.get() is not None
+    return _solvers.get() is not None
+
+
+@contextlib.contextmanager
+def unguarded(is_wanted: bool = True) -> Iterator[None]:
+    """Within ``rolling_solvers``, make branches conditionals: a guard could hide a loop."""
+    if not (is_wanted and seeks_solvers() and (scope := active_scope())):
+        yield
+        return
+    guards, scope.guards = scope.guards, False
+    try:
+        yield
+    finally:
+        scope.guards = guards
+
+
+def note_unrolled(start: int, ends_on_a_test: bool) -> None:
+    """Tell ``rolling_solvers`` that the equations from ``start`` on are those of a loop."""
+    if (solvers := _solvers.get()) is not None:
+        solvers.unrolled[object()] = Unrolled(current_scope().equations[start:], ends_on_a_test)
+
+
+def note_recursion() -> None:
+    """After a guard, tell ``rolling_solvers`` if the user's function is deep inside itself."""
+    solvers, scope = _solvers.get(), current_scope()
+    if solvers is None or scope.session.decisions < _DEEP or (line := user_line()) is None:
+        return
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    places = (frame.f_lineno for frame in frames if frame.f_code.co_filename == line.file)
+    if max(collections.Counter(places).values()) >= _DEEP:
+        solvers.unrolled[scope] = Unrolled(scope.equations, ends_on_a_test=False)
+
+
+def may_test_tolerance(flag: Value) -> bool:
+    """Whether a flag has just been computed from an absolute value or a Euclidean norm."""
+    behind: set[Atom] = {flag.atom}
+    for equation in itertools.islice(recent_equations(), _RECENT if seeks_solvers() else 0):
+        if not behind.isdisjoint(equation.results):
+            if equation.primitive in _NORMS:
+                return True
+            behind.update(equation.operands)
+    return False
 
 
 def decides_by_floats(equation: Equation) -> bool:
@@ -67,9 +131,10 @@ def decides_by_floats(equation: Equation) -> bool:
 
 def is_solver(primitive: Primitive, operands: Sequence[Value], body: Program) -> bool:
     """Whether ``rolling_solvers`` asks for this loop to be kept."""
-    test, atoms = _solver_test.get(), tuple(x.atom for x in operands)
+    solvers, atoms = _solvers.get(), tuple(x.atom for x in operands)
     results = tuple(map(Var, body.output_types))
-    return test is not None and test(Equation(primitive, atoms, results, {"body": body}))
+    loop = Equation(primitive, atoms, results, {"body": body})
+    return solvers is not None and solvers.test(loop)
 
 
 def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> bool:

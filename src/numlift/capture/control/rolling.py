@@ -20,7 +20,7 @@ from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
 from numlift.capture.memory.buffers import Buffer, Contents, Rivalry
 from numlift.capture.memory.views import Start
-from numlift.capture.signals import refusal
+from numlift.capture.signals import is_guard, refusal
 from numlift.capture.tracer import ArrayTracer, PythonTracer
 from numlift.capture.unions.joining import UnionType, arrays_in
 from numlift.ir import Program, Symbol, Var
@@ -32,6 +32,7 @@ from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
 _MOST_TRIALS = 8
+_SETTLE = "Give each one type before the loop"
 _WHICH = "which array a variable holds changes from one pass of a loop to the next"
 
 
@@ -100,9 +101,7 @@ class _Roller:
                 if self.has_test:
                     outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
             return self._emit(trial, carried, outputs, final)
-        raise refusal(
-            "the types of a loop's variables keep changing", "Give each one type before the loop"
-        )
+        raise refusal("the types of a loop's variables keep changing", _SETTLE)
 
     def _enter(self, trial: Trial, carried: _Carried) -> tuple[Value, dict[Any, Any]]:
         """Make the carried things inputs of the body."""
@@ -195,6 +194,12 @@ class _Roller:
         initial_values = iter(operands)
         zero = ops.as_array(0)
         starts = self._below_count(conjunction(self.loop.going, goes_on(self.loop.ending)), zero)
+        leaves_at_once = type(last.get("jump")) is int and last["jump"] != ONWARD
+        if leaves_at_once and policy.seeks_solvers() and any(map(is_guard, body.equations)):
+            # The guard hides the other passes. Unrolled, it is checked as the end of a solver.
+            raise refusal(
+                "a loop's variables differ between the paths that leave and stay", _SETTLE
+            )
         primitive = while_loop if self.has_test else for_loop
         control = [starts, zero] if self.has_test else [ops.as_array(self.loop.count)]
         is_unwanted = self.loop.only_as_solver or self._is_better_unrolled(body, operands, carried)

@@ -71,6 +71,16 @@ def _handled(node: ast.Try | ast.TryStar) -> ast.expr:
     return _lazy(_at(ast.Tuple(classes, ast.Load()), node))
 
 
+def _may_skip_a_solver(node: ast.If) -> bool:
+    """Whether just one side has a loop that ends on a test."""
+
+    def is_open_ended(part: ast.AST) -> bool:
+        return isinstance(part, ast.While) or (isinstance(part, ast.For) and bool(jumps(part.body)))
+
+    body, orelse = (any(map(is_open_ended, own_nodes(side))) for side in (node.body, node.orelse))
+    return body != orelse
+
+
 class _Expressions(ast.NodeTransformer):
     """The expressions that test a value, and ``try``. Statements are rewritten first."""
 
@@ -315,9 +325,10 @@ class _Statements:
             out.append(_at(ast.If(_load("__debug__"), [ast.Expr(checked)], []), node))
         elif isinstance(node, ast.If):
             dead = self._dead([node], exits)
+            run = "run_shortcut" if _may_skip_a_solver(node) else "run_if"
             body = self._define(out, "if", node.body, exits)
             orelse = self._define(out, "else", node.orelse, exits)
-            return self._call("run_if", node, _as_test(node.test, self.runtime), body, orelse, dead)
+            return self._call(run, node, _as_test(node.test, self.runtime), body, orelse, dead)
         elif isinstance(node, ast.For | ast.While):
             return self._loop(out, node, exits)
         elif isinstance(node, ast.Try) and not node.finalbody:

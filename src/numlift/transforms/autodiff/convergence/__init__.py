@@ -1,7 +1,8 @@
 """Loops that converge: a pass over a program that is about to be differentiated.
 
 A loop that stops on a tolerance gets the derivative of its limit, in ``limits``. The derivative of
-a search is refused, in ``searches``. Neither changes a bit of the program's values.
+a search is refused, in ``searches``. A solver that is no longer a loop is checked in
+``unrolled``. None of them changes a bit of the program's values.
 """
 
 from __future__ import annotations
@@ -32,9 +33,13 @@ from numlift.transforms.autodiff.convergence.searches import (
     refusing_sensitivity,
     search_of,
 )
+from numlift.transforms.autodiff.convergence.shortcuts import emit_shortcut, skips_on
+from numlift.transforms.autodiff.convergence.unrolled import with_unrolled_checked
 from numlift.transforms.autodiff.tangents import is_inexact, varying_variables
 from numlift.transforms.overrides import Form, override
 from numlift.transforms.structure import LOOPS, emit_outputs, loop_parts, repeat, with_state
+
+__all__ = ["before_batching", "is_solver", "with_limits", "with_unrolled_checked"]
 
 _MOST_UPSTREAM = 60
 _LINEAR = (
@@ -132,7 +137,7 @@ class _Plan:
         needed_now = now.needed_by(outputs, order) if later else self.needed
         self.limits: dict[Equation, Exits] = {}
         self.searches: dict[Equation, Search] = {}
-        self._made, self._values = flow.made, dict[Atom, Value]()
+        self._flow, self._values = flow, dict[Atom, Value]()
         self._perturbations: dict[SourceLine | None, Value] = {}
         for loop in filter(_may_converge, program.walk()):
             if not any(x in self.needed and is_inexact(x.type) for x in loop.results):
@@ -172,7 +177,7 @@ class _Plan:
         pending, chosen = collections.deque(outputs), set[Equation]()
         while pending and len(chosen) < _MOST_UPSTREAM:
             atom = pending.popleft()
-            made = self._made.get(atom) if atom in self.varying else None
+            made = self._flow.made.get(atom) if atom in self.varying else None
             if made is not None and made not in chosen and _is_arithmetic(made):
                 chosen.add(made)
                 pending += made.operands
@@ -206,9 +211,13 @@ class _Plan:
             return results
         if equation.primitive is override:
             return repeat(self._with_copy_rewritten(equation), operands)
-        if any(inner in self.limits or inner in self.searches for inner in nested_in(equation)):
-            return with_state(equation, operands, [], self._emit_nested)[0]
-        return repeat(equation, operands)
+        solvers = self.limits.keys() | self.searches.keys() if equation.programs else set()
+        if solvers.isdisjoint(nested_in(equation)):
+            return repeat(equation, operands)
+        if (outcome := skips_on(equation, self._flow, solvers)) is not None:
+            is_lazy = not self.order
+            return emit_shortcut(equation, operands, outcome, self.needed, self._emit, is_lazy)
+        return with_state(equation, operands, [], self._emit_nested)[0]
 
     def _emit_nested(self, program: Program, arguments: Values, _: Values) -> Values:
         return emit_outputs(program, arguments, self._emit)

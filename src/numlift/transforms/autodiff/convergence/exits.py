@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from numlift.ops.value import Value
 from numlift.transforms.autodiff.convergence.dataflow import (
     REARRANGING,
     Dataflow,
+    Edges,
     ancestors,
     constant,
     function_of,
@@ -29,6 +31,9 @@ _EQUALITIES = (np.equal, np.not_equal)
 _COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
 _NEGATIONS = (np.invert, np.logical_not)
 _MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
+_SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
+# How far back to read a tolerance's formula, and how many terms of a norm's.
+_DEEPEST, _MOST_TERMS = 6, 150
 _GATHERING = (*REARRANGING, p.reduce, p.window, p.gather)
 
 
@@ -78,8 +83,11 @@ def exits_of(loop: Equation, flow: Dataflow) -> Exits:
     """How a loop ends. A ``for`` loop has no exits."""
     if loop.primitive is not p.while_loop:
         return Exits()
-    wishes = _wishes(loop, flow)
-    exits, reader = Exits(), _Reader(loop, flow)
+    body = loop.params["body"]
+    state = set(body.inputs[: len(body.outputs)])
+    inside = state.union(*(equation.results for equation in body.walk()))
+    wishes = _wishes(body.outputs[0], True, inside, flow)
+    exits, reader = Exits(), _Reader(state, flow.within(loop, flow.numeric_parents), flow)
     others = []
     for atom, goes_on in wishes.items():
         made = flow.made.get(atom)
@@ -97,6 +105,19 @@ def exits_of(loop: Equation, flow: Dataflow) -> Exits:
     return exits
 
 
+def tests_behind(
+    flag: Atom, stops_on: bool, equations: Iterable[Equation], flow: Dataflow
+) -> list[Exit]:
+    """The tolerances among straight-line ``equations`` that are met if a flag is ``stops_on``."""
+    inside = set[Atom]().union(*(equation.results for equation in equations))
+    reader, tests = _UnrolledReader(set(), flow.numeric_parents, flow), []
+    for atom, goes_on in _wishes(flag, not stops_on, inside, flow).items():
+        made = flow.made[atom]
+        if function_of(made) in _COMPARISONS and is_inexact(made.operands[0].type):
+            tests.append(reader.tolerance(made, not goes_on))
+    return [test for test in tests if test is not None]
+
+
 def passes(test: Exit, operands: Values, result: Value) -> Value:
     """Whether any element of a comparison's result would stop the loop, and on a tolerance."""
     stops = result if test.stops_on else ~result
@@ -110,12 +131,10 @@ def _stops_on_equality(comparison: Equation, stops_on: bool) -> bool:
     return a is not b and function_of(comparison) is (np.equal if stops_on else np.not_equal)
 
 
-def _wishes(loop: Equation, flow: Dataflow) -> dict[Atom, bool]:
-    """For each boolean or integer that the loop's flag is monotone in, whether it is rising."""
-    body = loop.params["body"]
-    inside = {*body.inputs[: len(body.outputs)], *(x for eq in body.walk() for x in eq.results)}
+def _wishes(flag: Atom, goes_on: bool, inside: Container[Atom], flow: Dataflow) -> dict[Atom, bool]:
+    """For each boolean or integer that a loop's flag is monotone in, whether high values go on."""
     seen: dict[Atom, set[bool]] = {}
-    pending: list[tuple[Atom, _Wish]] = [(body.outputs[0], _Wish(True))]
+    pending: list[tuple[Atom, _Wish]] = [(flag, _Wish(goes_on))]
     while pending:
         atom, wish = pending.pop()
         atom = flow.resolve(atom)
@@ -160,15 +179,13 @@ def _passed_back(atom: Atom, wish: _Wish, flow: Dataflow) -> list[tuple[Atom, _W
 
 
 class _Reader:
-    """Classifies the comparisons in one loop."""
+    """Classifies the comparisons in a loop that carries ``state``, and has those ``edges``."""
 
-    def __init__(self, loop: Equation, flow: Dataflow) -> None:
-        self.loop, self.flow = loop, flow
-        body = loop.params["body"]
-        self.state = set(body.inputs[: len(body.outputs)])
+    def __init__(self, state: set[Atom], edges: Edges, flow: Dataflow) -> None:
+        self.state, self.edges, self.flow = state, edges, flow
 
     def _behind(self, *atoms: Atom) -> set[Atom]:
-        return ancestors(atoms, self.flow.within(self.loop, self.flow.numeric_parents))
+        return ancestors(atoms, self.edges)
 
     def changes(self, atom: Atom) -> bool:
         """Whether it is computed from what the loop carries."""
@@ -213,8 +230,10 @@ class _Reader:
         return any(self._may_be(self.flow.next_value(old), new) for old, new in pairs)
 
     def _may_be(self, atom: Atom, other: Atom) -> bool:
-        atom = self.flow.resolve(atom)
-        return atom is other or any(self._may_be(x, other) for x in self.flow.alternatives(atom))
+        def edges(var: Var) -> list[Atom]:
+            return [self.flow.resolve(var), *self.flow.alternatives(var)]
+
+        return other in ancestors([atom], edges)
 
     def _has_slack(self, operands: tuple[Atom, ...]) -> bool:
         """As in ``new < old + 1e-8``."""
@@ -224,7 +243,7 @@ class _Reader:
         )
         return any(not self.changes(x) and self._is_small(x, False) for x in terms)
 
-    def _is_small(self, atom: Atom, allows_zero: bool) -> bool | None:
+    def _is_small(self, atom: Atom, allows_zero: bool, depth: int = 0) -> bool | None:
         """Whether it is a tolerance, or a multiple of one. None if that depends on an input."""
         atom = self.flow.original(atom)
         if isinstance(atom, Literal):
@@ -232,19 +251,17 @@ class _Reader:
             return bool(np.all((values <= LOOSEST) & (values >= 0 if allows_zero else values > 0)))
         made = self.flow.made.get(atom)
         function = function_of(made)
-        if made is None:
-            return False if atom in self.state else None
-        if function in (np.absolute, np.sqrt, np.square) or made.primitive is p.window:
-            return self._is_small(made.operands[0], allows_zero)
-        if function in (np.divide, np.power):
-            return self._is_small(made.operands[0], allows_zero)
+        if made is None or depth > _DEEPEST:
+            return None if made is None and atom not in self.state else False
+        if function in _SCALING or made.primitive is p.window:
+            return self._is_small(made.operands[0], allows_zero, depth + 1)
         parts = self.flow.alternatives(atom)
         if function in (np.add, np.maximum) or parts:
-            found = {self._is_small(x, True) for x in parts or made.operands}
+            found = {self._is_small(x, True, depth + 1) for x in parts or made.operands}
             return False if False in found else True in found or None
         if function in (np.multiply, np.minimum):
             factors = [x for x in made.operands if allows_zero or not self.changes(x)]
-            found = {self._is_small(x, allows_zero) for x in factors}
+            found = {self._is_small(x, allows_zero, depth + 1) for x in factors}
             is_relative = None in found and allows_zero and any(map(self._is_norm, made.operands))
             return True if True in found or is_relative else None if None in found else False
         return False if atom in self.flow.varying or self.changes(atom) else None
@@ -262,7 +279,7 @@ class _Reader:
         seen.add(atom)
         if atom in self.state:
             return self._residuals(self.flow.next_value(atom), seen)
-        if (made := self.flow.made.get(atom)) is None:
+        if (made := self.flow.made.get(atom)) is None or len(seen) > _MOST_TERMS:
             return None
         function, operands = function_of(made), made.operands
         is_square = len(operands) == 2 and self.flow.original(operands[0]) is self.flow.original(
@@ -283,3 +300,8 @@ class _Reader:
             parts = self.flow.alternatives(atom)
         norms = [self._residuals(part, seen) for part in parts]
         return None if not norms or None in norms else [x for norm in norms for x in norm or ()]
+
+
+class _UnrolledReader(_Reader):
+    def changes(self, atom: Atom) -> bool:
+        return atom in self.flow.varying

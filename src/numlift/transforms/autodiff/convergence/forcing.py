@@ -70,7 +70,7 @@ class ForcedBody:
         step, self.closed_over = stage(self._run, [*self._body.input_types, *flags])
         own, rest = step.inputs[: len(self._body.inputs)], step.inputs[len(self._body.inputs) :]
         step = replace(step, inputs=(*own, *rest[len(flags) :], *rest[: len(flags)]))
-        self.program = _without_effects(self._uncapped(step))
+        self.program = without_effects(self._uncapped(step))
 
     def report(self, outputs: Values) -> Report:
         rest = iter(outputs)
@@ -168,7 +168,7 @@ def _checks_index(equation: Equation) -> bool:
     return getattr(error, "kind", getattr(error, "func", None)) is IndexError
 
 
-def _without_effects(step: Program) -> Program:
+def without_effects(step: Program) -> Program:
     """Without the output, and the errors, that the user's own loop has already had.
 
     Checks stay if run-time sizes may rely on them, and so do the refusals of inner loops.

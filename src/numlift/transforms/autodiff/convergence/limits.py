@@ -76,7 +76,7 @@ def emit_limit(
         met = itertools.compress(passed, (test.is_tolerance for test in exits.tests))
         has_stopped = either(met)
         if probe is None:  # Nothing can be added, so only a warm start is refused.
-            return _linked(results, None, floats, has_stopped & (count <= 1), is_lazy)
+            return linked(results, None, floats, has_stopped & (count <= 1), is_lazy)
         given, returned = list(map(held, (*start, *fixed))), list(map(held, results))
         seeds = generic_direction(upstream[0], list(map(held, upstream[1])), upstream[2], order)
         verdict = probe.run(given, seeds, returned, count, passed, has_stopped)
@@ -86,7 +86,7 @@ def emit_limit(
         outcomes = [(trip[0] == length - 1) & each for each in passed]
         return inline(body.program, [*state, *fixed, has_limit, *outcomes])[: body.width]
 
-    return _linked(results, loop([length], start, again), floats, is_refused, is_lazy)
+    return linked(results, loop([length], start, again), floats, is_refused, is_lazy)
 
 
 def _recorded(
@@ -109,7 +109,7 @@ def _recorded(
     return results, count, passed
 
 
-def _linked(
+def linked(
     results: Values, limits: Values | None, slots: Sequence[int], is_refused: Value, is_lazy: bool
 ) -> Values:
     """The ``results`` to the last bit, of which those in ``slots`` vary as ``limits`` do."""

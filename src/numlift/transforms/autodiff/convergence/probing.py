@@ -21,10 +21,9 @@ from numlift.transforms.autodiff.convergence.forcing import ForcedBody, Report, 
 from numlift.transforms.autodiff.convergence.rewriting import (
     anywhere,
     choose,
+    direction,
     either,
-    finite_or_zero,
     flag,
-    generic,
     largest,
     number,
     relaxed,
@@ -41,7 +40,7 @@ _CONVERGED, _NOISE, _ACCEPTABLE = 1e-11, 1e-8, 1e-5
 # The user's own iterations have done most of the work if as many again would add this share.
 _SETTLED = 0.05
 # Values that move by this share when the tolerances are off had not converged.
-_MOVED = 1e-2
+MOVED = 1e-2
 # Iterations to wait for progress, and for a safeguarded method to come back.
 _PATIENCE, _DETOUR = 200, 100
 # Iterations to allow beyond ten times the user's, if those had settled and if not.
@@ -230,8 +229,8 @@ class Probe:
         sizes = [largest(target) for _, target in floats]
         moved = [anywhere(end != target) for end, target in pairs if not is_inexact(end.type)]
         for (end, target), size, slope in zip(floats, sizes, slopes, strict=False):
-            is_far = largest(end - target) > _MOVED * (size + 0.1 * slope)
-            is_residual = (size <= _MOVED * _most(sizes)) & (
+            is_far = largest(end - target) > MOVED * (size + 0.1 * slope)
+            is_residual = (size <= MOVED * _most(sizes)) & (
                 largest(end) <= size + 1e-9 * _most(sizes)
             )
             moved.append(is_far & ~is_residual)
@@ -287,8 +286,7 @@ def generic_direction(
     upstream: Program, arguments: Values, varied: Sequence[bool], order: int
 ) -> list[Values]:
     """The derivatives of a program's outputs along a generic direction, for each order up to 2."""
-    moved = itertools.compress(arguments, varied)
-    seeds = [generic(x.type, salt) * (abs(finite_or_zero(x)) + 1) for salt, x in enumerate(moved)]
+    seeds = direction(list(itertools.compress(arguments, varied)))
     program, count = forward.jvp(upstream, varied), len(upstream.outputs)
     if order == 1:
         return [inline(program, [*arguments, *seeds])[count:]]

@@ -37,6 +37,13 @@ STAIRCASE = Failure(
     "start of a Newton step, give it a derivative with nl.custom_jvp, or hold it fixed with "
     "nl.stop_gradient.",
 )
+UNROLLED = Failure(
+    UnsupportedError,
+    "this loop met its tolerance before its derivative had converged, as after a warm start, and "
+    "it cannot be continued because it does not stay a loop.\n  Let no list grow in it and no "
+    "variable change its shape, write it with nl.fixed_point, or hold its inputs fixed with "
+    "nl.stop_gradient.",
+)
 REFUSALS = (UNSETTLED, STAIRCASE)
 
 
@@ -140,6 +147,12 @@ def generic(type: ArrayType, salt: int) -> Value:
     )
     numbers = p.convert(2 * (turns - np.floor(turns)) - 0.6, dtype=type.dtype)
     return p.reshape(numbers, shape=type.shape)
+
+
+def direction(point: Values) -> Values:
+    """A generic tangent for each value, of about its size or else of about 1."""
+    sizes = (abs(finite_or_zero(held(x))) + 1 for x in point)
+    return [generic(point[salt].type, salt) * size for salt, size in enumerate(sizes)]
 
 
 def rounding_of(types: list[ArrayType]) -> float:

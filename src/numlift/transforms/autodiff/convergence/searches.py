@@ -51,7 +51,7 @@ from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.structure import LOOPS, inline, loop_parts, with_state
 
 # A comparison has closed in if its margin is this share of its largest, in so many iterations.
-_CLOSE, _RUN = 1e-3, 3
+CLOSE, RUN = 1e-3, 3
 _INSENSITIVE = 1e-6
 _SIGNS = (np.sign, np.signbit, np.heaviside)
 
@@ -171,7 +171,7 @@ def emit_search(search: Search, operands: Values, emit: Emit) -> tuple[Values, V
 
     results, notes = with_state(search.loop, operands, notes, run)
     with current_builder().like(search.loop, relaxed=True):
-        runs = (anywhere(notes[place + 2] >= _RUN) for place in places.values())
+        runs = (anywhere(notes[place + 2] >= RUN) for place in places.values())
         return results, functools.reduce(operator.or_, runs, notes[0])
 
 
@@ -194,11 +194,11 @@ def _closing(decision: Equation, operands: Values, is_global: bool, notes: Value
     margin, size = measure(a if b is None else a - b), measure(a)
     peak = p.select(call(np.isfinite, margin), call(np.maximum, peak, margin), peak)
     is_noise = margin <= 1e4 * rounding * size
-    is_close = (margin <= _CLOSE * peak) | is_noise
+    is_close = (margin <= CLOSE * peak) | is_noise
     # A margin stops changing once a line search has succeeded, or a bracket has used all its bits.
     is_close &= (margin != previous) | is_noise | (run >= -0.35 * np.log2(rounding))
     for bound in filter(None, map(constant, (x.atom for x in operands))):
-        is_close &= margin <= 10 * _CLOSE * abs(bound)
+        is_close &= margin <= 10 * CLOSE * abs(bound)
     return [peak, margin, p.select(is_close & (peak > 0), run + 1, zeros(run.type))]
 
 
