@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import copy
+import functools
 import io
 import itertools
 import math
@@ -12,6 +13,8 @@ import sys
 import threading
 import time
 import tracemalloc
+import types
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -514,3 +517,72 @@ def test_a_callback_never_reads_a_stale_array_in_a_replay():
     with contextlib.suppress(UnsupportedError):
         nl.jit(update)(np.array([1.0, 4.0]))
     assert sums in ([1.0], [1.0, 4.0])
+
+
+def outcome_of(make, transform):
+    """``make()`` gives a function, its arguments, and a function that reads the state."""
+    function, arguments, state = make()
+    with warnings.catch_warnings(), contextlib.suppress(IndexError):
+        warnings.simplefilter("ignore")
+        transform(function)(*arguments)
+    return state()
+
+
+def overlap_and_a_late_error():
+    table, rng = np.arange(6.0), np.random.default_rng(0)
+
+    def update(view, i):
+        table[:2] = rng.random()
+        table[4] = view.sum()
+        return view[i]
+
+    return update, (table[:3], 7), table.tolist
+
+
+def an_error_in_a_loop_before_an_unknown_call():
+    ticks = iter(range(5))
+
+    def advance(x, i):
+        for k in range(100):
+            x = x * 0.5 + x[i + k // 50]
+        return x * next(ticks)
+
+    return advance, (np.ones(100), 99), ticks.__length_hint__
+
+
+def one_list_stored_twice(is_seen):
+    box, log = types.SimpleNamespace(table={}, other=None), []
+
+    def look(x):
+        log.append(len(box.table) if is_seen else x)
+
+    def store(x):
+        box.table["a"] = box.other = [x]
+        nl.callback(look if is_seen else log.append, x)
+
+    return store, (1.0,), lambda: (box.table["a"] is box.other, log)
+
+
+def a_list_that_grows_after_a_callback():
+    table, log = {}, []
+
+    def store(x):
+        table["a"] = items = [x]
+        nl.callback(log.append, x)
+        items.append(2 * x)
+
+    return store, (1.0,), lambda: table
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        overlap_and_a_late_error,
+        an_error_in_a_loop_before_an_unknown_call,
+        functools.partial(one_list_stored_twice, False),
+        functools.partial(one_list_stored_twice, True),
+        a_list_that_grows_after_a_callback,
+    ],
+)
+def test_the_state_after_a_call_is_plain_pythons(make):
+    assert outcome_of(make, nl.jit) == outcome_of(make, lambda f: f)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.aliases import are_mapped_twice, groups_of, mapping_of
@@ -21,6 +22,7 @@ from numlift.capture.plain import to_value
 from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import (
     Abort,
+    EarlierFailure,
     EffectsConflict,
     SizeNeeded,
     is_interrupt,
@@ -172,7 +174,7 @@ def capture_call(
             needs_python("it leaves NumPy's error settings changed")
         state.require_distinct()
         for barrier in state.barriers:
-            barrier.finish(state)
+            barrier.finish(state, result)
         plan, outputs = outcome.plan(state, result)
         planned.append(plan)
         spelled = scope.session.spellings.values()
@@ -331,10 +333,26 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
     """
     stores: list[tuple[Any, Any]] = []
     ending: list[Any] = []
+    history, arrays, overlapping = History(may_trace=False), list[Source](), list[list[Source]]()
+
+    def note_array(source: Source) -> None:
+        """Start again at once if it overlaps another, since no effect may see a stale value."""
+        if not trees.is_leaf(source.value) or any(x.path == source.path for x in arrays):
+            return
+        is_shared = any(np.shares_memory(x.value, source.value) for x in arrays)
+        arrays.append(source)
+        if is_shared:
+            writeable = [k for k, x in enumerate(arrays) if x.value.flags.writeable]
+            groups = groups_of([x.value for x in arrays], writeable)
+            overlapping[:] = [[arrays[k] for k in group] for group in groups]
+            history.written.update(x.path for group in overlapping for x in group)
+            raise EarlierFailure(_Overlap())
 
     def body(*tracers: Any) -> NoReturn:
         session, result, failure = current_scope().session, None, None
-        session.is_replay = True
+        session.is_replay, state.on_array = True, note_array
+        for group in overlapping:
+            state.share_memory(group)
         try:
             result = _call(state, function, arguments, tracers)
         except BaseException as error:
@@ -344,22 +362,23 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             if session.has_lost_writes:
                 raise Abort(lost_writes(error)) from None
             fill_in(error, session)
-        arrays = [(x.tracer, x.source.value) for x in state.constants if not x.is_intact]
+        written = [(x.tracer, x.source.value) for x in state.constants if not x.is_intact]
         for tracer, passed in state.scope.arguments:
             if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:
-                arrays.append((tracer, passed))
+                written.append((tracer, passed))
         plan, outputs = outcome.plan(state, result)
         values = [np.array(session.examples.of(to_value(x).atom)) for x in outputs]
-        stores.extend((real, np.array(session.examples.of(x.read().atom))) for x, real in arrays)
+        stores.extend((real, np.array(session.examples.of(x.read().atom))) for x, real in written)
         ending.extend((plan, values, failure))
         raise Abort(_Replayed())
 
     call.is_cut_short = False
     try:
-        with recording(History(may_trace=False), {}) as state, call.attempt(state.referents, True):
-            inputs = list(map(Input.of, arguments.leaves()))
-            with contextlib.suppress(_Replayed):
-                trace(body, inputs, eager=True, marks_effects=True)
+        while not ending:
+            with recording(history, {}) as state, call.attempt(state.referents, True):
+                inputs = list(map(Input.of, arguments.leaves()))
+                with contextlib.suppress(_Replayed, _Overlap):
+                    trace(body, inputs, eager=True, marks_effects=True)
         for real, final in stores:
             bits = f"V{final.itemsize}"
             np.copyto(real, final, where=np.array(real, final.dtype).view(bits) != final.view(bits))
@@ -370,6 +389,10 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
     if failure is not None:
         raise failure
     return result
+
+
+class _Overlap(Exception):
+    """Starts a replay again, with two arrays as views of one buffer."""
 
 
 class _Replayed(Exception):

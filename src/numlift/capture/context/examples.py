@@ -36,6 +36,7 @@ class Examples:
         self._after_loop: set[Node] = set()
         self._effects: list[Equation] = []
         self._effects_run = 0
+        self._slow_checks: list[tuple[int, Equation]] = []  # Each after so many effects.
         self._logged: dict[int, int] = {}  # The host calls made before each effect.
         self._given: set[Node] = set()
         self._extents: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
@@ -96,6 +97,8 @@ class Examples:
             self._after_loop.update(made)
         if equation.has_effect and (is_replay or not slow or _contains(equation, host_call)):
             self._effects.append(equation)
+        elif equation.has_effect:
+            self._slow_checks.append((len(self._effects), equation))
 
     def has(self, atom: Atom) -> bool:
         return all(map(self._has, _nodes([atom])))
@@ -135,20 +138,31 @@ class Examples:
         """Run the checks and host calls so far. If the latest ``is_current``, Python is there."""
         while self._effects_run < len(self._effects):
             equation = self._effects[self._effects_run]
+            if _contains(equation, host_call):
+                self.run_slow_checks()
             self._effects_run += 1
             try:
-                with np.errstate(all="ignore"):
-                    self._evaluate(_needs(equation))
-                    if not (equation.results and self._is_done(equation.results[0])):
-                        self._interpreter.step(equation)
-            except GuardFailed:
-                continue  # It came from another engine's rounding, and is not the user's error.
-            except Exception as error:
-                if is_current and not is_interrupt(error):
-                    raise
-                raise EarlierFailure(error) from None
+                self._run_effect(equation, is_current)
             finally:
                 self._note_position()
+
+    def run_slow_checks(self) -> None:
+        """Run the checks that take a loop, and are put off until an effect must wait for them."""
+        while self._slow_checks and self._slow_checks[0][0] <= self._effects_run:
+            self._run_effect(self._slow_checks.pop(0)[1], is_current=False)
+
+    def _run_effect(self, equation: Equation, is_current: bool) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                self._evaluate(_needs(equation))
+                if not (equation.results and self._is_done(equation.results[0])):
+                    self._interpreter.step(equation)
+        except GuardFailed:
+            pass  # It came from another engine's rounding, and is not the user's error.
+        except Exception as error:
+            if is_current and not is_interrupt(error):
+                raise
+            raise EarlierFailure(error) from None
 
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -156,13 +170,14 @@ class Examples:
 
         Those that have happened are in the call's log, where their copies will find them.
         """
-        start = len(self._effects)
+        start, earlier = len(self._effects), set(self._slow_checks)
         self._note_position()
         yield
         if self._effects_run >= start and self.call is not None:
             self.call.position = self._logged[start]
         self._effects_run = min(self._effects_run, start)
         del self._effects[start:]
+        self._slow_checks = [check for check in self._slow_checks if check in earlier]
 
     def _note_position(self) -> None:
         if self.call is not None:

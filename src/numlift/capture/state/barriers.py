@@ -109,13 +109,23 @@ class Barrier:
         self._late = _Watch([] if self._is_eager else list(late))
         self._early = _Watch([] if self._is_eager else list(set(state.reads).difference(late)))
 
-    def finish(self, state: Recording) -> None:
+    def finish(self, state: Recording, result: Any) -> None:
         """The capture has ended. From now on this keeps none of its objects alive."""
         self.review(state)
         for write, contents in self._changes if self.is_essential else ():
             if _contents(state, write) != contents:
                 why = f"a value is changed after it was stored where {self.name} can see it"
                 raise Abort(UnsupportedError(explain(why, "Store a copy", write.line)))
+        if self.is_essential and self._changes and not self._is_eager:
+            stored = [write for write, _ in self._changes]
+            others = [
+                x for x in state.journal.writes(state.has_read) if all(x is not y for y in stored)
+            ]
+            if outcome.share_objects(
+                state, [x.arguments for x in stored], [result, *(x.arguments for x in others)]
+            ):
+                why = f"an object is stored where {self.name} can see it, and somewhere else too"
+                raise EarlierFailure(EffectsConflict(why, self.source))
         if any(map(self._reach.has, state.locks)):
             why = f"{self.name} can reach a lock that the function takes"
             raise EarlierFailure(EffectsConflict(why, self.source))
@@ -131,9 +141,15 @@ class Barrier:
                 why = f"Python needs a traced value after {self.name}, which shares its state"
                 raise EffectsConflict(why, self.source, is_of_guard=True)
         if state is None or not self.is_essential:
-            if state is None and call.is_ordered:
+            is_due = state is None and call.is_ordered
+            if is_due and self.is_essential:
                 self._commit(call, values)
-            result = self._watched(action, call)
+            try:
+                result = self._watched(action, call)
+            except BaseException:
+                if is_due and not self.is_essential:  # Only now can anything see the writes.
+                    self._commit(call, values)
+                raise
         else:
             with state.journal.set_aside(functools.partial(self._commit, call, values)):
                 result = self._watched(action, call)

@@ -227,6 +227,21 @@ def _repeated(roots: list[Any], open_one: Callable[[Any], trees.Opened | None]) 
     return repeated
 
 
+def share_objects(state: Recording, first: Any, second: Any) -> bool:
+    """Whether both lead to one array or mutable object that the function has made."""
+
+    def made(value: Any, found: dict[int, Any]) -> dict[int, Any]:
+        if id(value) not in found and not _is_lasting(state, value):
+            opened = _open_result(state, value)
+            if isinstance(value, ArrayTracer) or (opened and not isinstance(value, tuple)):
+                found[id(value)] = value
+            for child in opened.children if opened else ():
+                made(child, found)
+        return found
+
+    return not made(first, {}).keys().isdisjoint(made(second, {}))
+
+
 def _is_lasting(state: Recording, value: Any) -> bool:
     is_number = isinstance(value, Tracer) and not isinstance(value, ArrayTracer)
     return state.path_of(value) is not None and not is_number

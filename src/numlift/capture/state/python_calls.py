@@ -167,6 +167,7 @@ class PreparedCall:
                 "Call it through nl.callback, with a result_type",
             )
         examples.run_effects()
+        examples.run_slow_checks()
         arrays = [np.array(examples.of(value.atom)) for value in self._values]
         position = call.position
         try:

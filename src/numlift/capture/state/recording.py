@@ -149,6 +149,7 @@ class Recording:
         self.has_repeated = False  # Whether it has made a call that may have changed anything.
         self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
         self.foreign_results: dict[int, Any] = {}  # The mutable objects among their results.
+        self.on_array: Callable[[Source], None] = lambda _: None  # Before each is first used.
         self.filters = warnings.filters
         self.warning_filters = list(warnings.filters)
         self._argument_count = 0
@@ -331,6 +332,7 @@ class Recording:
             self.read(held(part) if path.is_held else path.attribute(name), part)
 
     def _array(self, path: Path, array: NDArray[Any]) -> Any:
+        self.on_array(Source(path, array))
         if trees.is_leaf(array) and array.dtype.isnative and self._is_by_reference(path, array):
             tracer = self._input(path, array)
         else:
@@ -413,6 +415,8 @@ class Recording:
 
     def note_input(self, path: Path, value: Any, tracer: Tracer) -> None:
         """For an argument's leaf. These come first, though a static one may have added an input."""
+        if isinstance(value, np.ndarray):
+            self.on_array(Source(path, value))
         self.inputs.insert(self._argument_count, Source(path, value))
         self._argument_count += 1
         self._note_place(tracer, path, value)
