@@ -17,6 +17,7 @@ from numlift.ir import check, execute
 from numlift.ir.interpreter import observer
 from numlift.transforms import optimise
 from numlift.transforms.autodiff.checkpoints import Plan
+from numlift.transforms.running import Writes
 
 SETTING = "NUMLIFT_TAPE_MEGABYTES"
 U, RATES = np.linspace(0.1, 0.9, 20), np.linspace(1, 2, 20)
@@ -259,6 +260,21 @@ def test_effects_ahead_of_a_failed_guard_happen_once(capsys):
     scale = np.random.default_rng(0).uniform(1, 2)
     assert_allclose(got, scale * run(nl.grad(until), RATES * scale)[0])
     assert capsys.readouterr().out == "start\n"
+
+
+@pytest.mark.parametrize("rounds", [1, 70])
+def test_writes_around_a_long_gradient_happen_once_and_in_place(rounds):
+    def descend(table, steps, gradient):
+        for row in range(rounds):
+            table[row, :20] -= 1e-3 * gradient(table[row - 1, :20], steps)
+            table[row] += 0.01
+
+    table, want = np.ones((2, 70, 10_000))
+    compiled = nl.jit(descend)
+    compiled(table, N, nl.grad(total))
+    descend(want, N, nl.jit(nl.grad(total)))
+    assert_allclose(table, want)
+    assert compiled._variants[0].execution.writes is Writes.IN_PLACE
 
 
 def test_a_check_in_the_loop_still_raises():

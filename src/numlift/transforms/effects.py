@@ -31,9 +31,11 @@ from numlift.ops.primitives.indexing import scatter_key, window_key
 from numlift.ops.primitives.memory import MARKERS, WRITES, expose, load, write_window
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value, filled
+from numlift.transforms.autodiff.budget import is_tape_guard
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.structure import (
     CONTROL,
+    calls_host,
     emit_nested,
     emit_outputs,
     loop_parts,
@@ -202,11 +204,27 @@ def _without_dead_stores(program: Program, is_blind: Callable[[Equation], bool])
     return Program(program.inputs, tuple(equations), tuple(map(read, program.outputs)))
 
 
+def _without_late_tape_guards(program: Program, is_late: bool = False) -> Program:
+    """A call cannot start again once it has written or called Python, so such tapes stay whole."""
+    if not any(map(is_tape_guard, program.walk())):
+        return program
+    equations = []
+    for equation in program.equations:
+        is_late |= calls_host(equation)
+        if is_late and equation.primitive in CONTROL:
+            nested = {k: _without_late_tape_guards(x, True) for k, x in equation.params.items()}
+            equations.append(replace(equation, params=nested))
+        elif not (is_late and is_tape_guard(equation)):
+            equations.append(equation)
+    return replace(program, equations=tuple(equations))
+
+
 def in_place(program: Program, written: Sequence[int]) -> Program:
     """A program that reads the marked arrays by ``load``, and no longer computes their versions.
 
     It takes the cells after its inputs, in the order of ``cells_of``.
     """
+    program = _without_late_tape_guards(program)
     cells = cells_of(program)
     numbers = {ref: number for number, ref in enumerate(cells, len(program.inputs))}
     outputs = program.outputs[: len(program.outputs) - len(written)]
@@ -285,6 +303,7 @@ def _body_loading(
 
 def through_host(program: Program, written: Sequence[int]) -> Program:
     """A program that has its own copies of the marked arrays, and repeats each write in Python."""
+    program = _without_late_tape_guards(program)
     unused = unused_results(program)
 
     def each(equation: Equation, operands: Values) -> Values | None:
@@ -343,7 +362,7 @@ def with_size_guards(
                     body, [var for var, x in pairs if x in fixed], local
                 )
             equation = replace(equation, params=nested)
-        elif is_fixed and equation.primitive is p.fail_if:
+        elif is_fixed and equation.primitive is p.fail_if and not is_tape_guard(equation):
             error = functools.partial(SizeMissed, equation.source)
             equation = replace(equation, operands=operands[:1], params={"error": error})
         elif is_fixed:

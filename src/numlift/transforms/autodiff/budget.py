@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from numlift.capture.context.scope import Scope, active_scope
@@ -84,12 +84,21 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     return product(batch.size for batch in batches)
 
 
-class TapeTooLong(LessonLearnt):
-    """A loop's tape would pass the budget, so the next capture is to provide for checkpoints."""
+@dataclass(frozen=True, eq=False)
+class _TapeTooLong:
+    """The error of a tape's guard. It notes the loop, whose next capture provides checkpoints."""
 
-    def __init__(self, known: set[Hashable], source: SourceLine | None) -> None:
-        super().__init__(source)
-        known.add(source)
+    long_loops: set[SourceLine | None]
+    source: SourceLine | None
+
+    def __call__(self) -> LessonLearnt:
+        self.long_loops.add(self.source)
+        return LessonLearnt(self.source)
+
+
+def is_tape_guard(equation: Equation) -> bool:
+    """Whether it is such a guard. Unlike others it may be dropped, as no result depends on it."""
+    return isinstance(equation.params.get("error"), _TapeTooLong)
 
 
 def has_been_too_long(equation: Equation) -> bool:
@@ -119,5 +128,5 @@ def guard(equation: Equation, is_too_long: Value) -> None:
     scope, recording = active_scope(), active.recording
     assert scope is not None and recording is not None
     scope.session.guarded = True
-    error = functools.partial(TapeTooLong, recording.history.long_loops, equation.source)
+    error = _TapeTooLong(recording.history.long_loops, equation.source)
     p.fail_if.bind(is_too_long, error=error)
