@@ -102,6 +102,19 @@ def test_each_batch_element_converges_on_its_own():
     assert_allclose(model.scores(1.0, np.stack([a, starts], 1)), slopes * a, rtol=1e-9)
 
 
+def test_batch_elements_that_stop_together():
+    def solve(a, x):
+        while nl.axis_max(abs(x - a * x - 1), "rows") > 1e-10:
+            x = a * x + 1
+        return x
+
+    a = np.array([0.1, 0.5])
+    inside = nl.vmap(nl.grad(solve), axis_name="rows")
+    outside = nl.grad(lambda a, x: nl.vmap(solve, axis_name="rows")(a, x).sum())
+    for f in (inside, outside):
+        assert_allclose(f(a, 1 / (1 - a)), 1 / (1 - a) ** 2, rtol=1e-9)
+
+
 def test_each_solve_of_a_loop_starts_from_the_last():
     def path(a):
         x = total = 0.0
@@ -196,6 +209,16 @@ def test_a_solver_that_cannot_stay_a_loop_is_checked(solve):
     assert_allclose(slope(2.0, 1.2), 0.25, rtol=1e-6)
     with pytest.raises(UnsupportedError, match=rf"(?s)does not stay a loop.*in {solve.__name__}"):
         slope(2.0, 1.0)
+
+
+def test_without_jit_a_solver_may_draw():
+    def solve(a):
+        rng, x = np.random.default_rng(0), 0.0
+        while abs(x - a) > 1e-10:
+            x += rng.uniform(0.5, 1) * (a - x)
+        return x
+
+    assert_allclose(nl.grad(solve)(A), 1, rtol=1e-9)
 
 
 def test_a_tolerance_that_is_an_argument():

@@ -122,7 +122,7 @@ class _Driver:
                 if self.try_rolling(replace(rest, only_as_solver=True)):
                     return True
                 failure, self.failure = self.failure, None
-                if is_retry or isinstance(failure, BetterUnrolled) or self.grown:
+                if is_retry or isinstance(failure, BetterUnrolled | AmbiguousWrite) or self.grown:
                     break
                 with _repeating(2):
                     first()
@@ -210,13 +210,8 @@ def _repeating(count: int) -> Iterator[None]:
 
 
 def _is_unrolled_on(value: Value) -> bool:
-    """Whether a traced length or test is better given to Python, as it is without ``jit``.
-
-    Differentiation has to see that the count of one loop's passes sets the length of another.
-    """
-    scope = current_scope()
-    follows_loop = policy.seeks_solvers() and scope.session.examples.is_slow(value.atom)
-    return scope.eager and can_specialise(value) and not follows_loop
+    """Whether a traced length or test is better given to Python, as it is without ``jit``."""
+    return current_scope().eager and can_specialise(value) and not policy.repeats_a_count(value)
 
 
 def run_for(
@@ -237,7 +232,7 @@ def run_for(
         if active_scope() and (may_leave or not isinstance(iterable, Sized)):
             policy.note_unrolled(driver.start, driver.ending is not None)
     else:
-        counts = policy.seeks_solvers() and type(iterable) in (range, Range, Steps)
+        counts = policy.seeks_solvers() and (type(iterable) in (range, Range) or steps.count() is None)
         driver.count(steps, may_leave if counts else None)
     return driver.finish(has_test=False)
 

@@ -119,6 +119,17 @@ def may_test_tolerance(flag: Value) -> bool:
     return False
 
 
+def repeats_a_count(value: Value) -> bool:
+    """Whether a loop's length, or its test of integers, comes from the result of a rolled loop.
+
+    A loop that is undone afterwards, as in scaling and squaring, has no limit to differentiate.
+    """
+    if not seeks_solvers() or not current_scope().session.examples.is_slow(value.atom):
+        return False
+    makers = (x for x in itertools.islice(recent_equations(), _RECENT) if value.atom in x.results)
+    return value.dtype != bool or any(x.operands[0].type.dtype.kind == "i" for x in makers)
+
+
 def decides_by_floats(equation: Equation) -> bool:
     """Whether it, or an equation inside it, compares floats, ranks them or takes their signs."""
     return any(

@@ -20,13 +20,14 @@ from numlift.capture.control.places import Place, Snapshot
 from numlift.capture.control.trials import Trial, may_overlap, memories
 from numlift.capture.memory.buffers import Buffer, Contents, Rivalry
 from numlift.capture.memory.views import Start
-from numlift.capture.signals import is_guard, refusal
+from numlift.capture.signals import AmbiguousWrite, is_guard, refusal
 from numlift.capture.tracer import ArrayTracer, PythonTracer
 from numlift.capture.unions.joining import UnionType, arrays_in
+from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops.emit import uniform
-from numlift.ops.primitives import define_size, for_loop, while_loop
+from numlift.ops.primitives import define_size, for_loop, host_call, while_loop
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
@@ -200,6 +201,9 @@ class _Roller:
             raise refusal(
                 "a loop's variables differ between the paths that leave and stay", _SETTLE
             )
+        answers = (x.results for x in body.walk() if x.primitive is host_call)
+        if self.loop.only_as_solver and any(answers):  # Reverse mode could not count its passes.
+            raise refusal("a solver draws or calls back", "Do that before the loop")
         primitive = while_loop if self.has_test else for_loop
         control = [starts, zero] if self.has_test else [ops.as_array(self.loop.count)]
         is_unwanted = self.loop.only_as_solver or self._is_better_unrolled(body, operands, carried)
@@ -207,6 +211,9 @@ class _Roller:
             floats = [x.atom for x in operands if x.dtype.kind in "fc"]
             is_constant = floats and not any(isinstance(atom, Var) for atom in floats)
             raise NothingTraced if is_constant else BetterUnrolled
+        if self.loop.only_as_solver and sharing and not self.has_test:
+            # A later write could be refused. The search is checked in its unrolled form.
+            raise AmbiguousWrite(UnsupportedError(_WHICH))
         results = iter(primitive.bind(*control, *operands, body=body)[2 * self.has_test :])
         outcomes = iter(outputs[2 * self.has_test :])
         has_run = ops.as_array(True) if self.runs else starts

@@ -8,6 +8,7 @@ a search is refused, in ``searches``. A solver that is no longer a loop is check
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from numlift.ir import ArrayType, Atom, Equation, Program, SourceLine, Var, curr
 from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
+from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
 from numlift.transforms.autodiff.convergence.dataflow import REARRANGING, Dataflow, function_of
@@ -188,6 +190,14 @@ class _Plan:
         arguments = [self._values[var] for var in inputs]
         return Program(inputs, equations, outputs), arguments, [x in self.varying for x in inputs]
 
+    def _agree(self, loop: Equation, x: Value, combine: np.ufunc) -> Value:
+        """``x`` combined along each named axis over which the loop has a collective."""
+        collectives = {eq.params["axis"]: eq for eq in nested_in(loop) if eq.primitive is across}
+        for each in collectives.values():
+            position = self._values[self._flow.resolve(each.operands[1])]
+            x = across(x, position, **{**each.params, "combine": combine})
+        return x
+
     def _emit(self, equation: Equation, operands: Values) -> Values:
         self._values.update(zip(equation.operands, operands, strict=True))
         if equation in self.limits:
@@ -200,6 +210,7 @@ class _Plan:
                 needed=self.needed,
                 order=self.order + self.later,
                 emit=self._emit,
+                agree=functools.partial(self._agree, equation),
                 is_lazy=not self.order,
             )
         if (search := self.searches.get(equation)) is not None:

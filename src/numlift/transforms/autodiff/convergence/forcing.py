@@ -13,6 +13,7 @@ import numpy as np
 from numlift.ir import Equation, Program, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
+from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
 from numlift.ops.value import Value, filled
@@ -212,7 +213,8 @@ def bounded(step: Program) -> Program:
     def emit(equation: Equation, operands: Values) -> Values | None:
         if equation.primitive is p.fail_if:
             return [] if equation.params["error"] in REFUSALS else None
-        if all(x.primitive is not p.while_loop for x in (equation, *nested_in(equation))):
+        inside = {x.primitive for x in (equation, *nested_in(equation))}
+        if p.while_loop not in inside or across in inside:  # A collective needs all in step.
             return None
         if equation.primitive is p.while_loop:
             results, state = with_state(equation, operands, [stuck[0], index(0)], iteration)

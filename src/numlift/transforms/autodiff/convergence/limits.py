@@ -31,6 +31,7 @@ from numlift.transforms.autodiff.convergence.forcing import ForcedBody
 from numlift.transforms.autodiff.convergence.probing import Probe, generic_direction
 from numlift.transforms.autodiff.convergence.rewriting import (
     UNSETTLED,
+    Agree,
     Emit,
     anywhere,
     either,
@@ -55,6 +56,7 @@ def emit_limit(
     needed: Container[Atom],
     order: int,
     emit: Emit,
+    agree: Agree,
     is_lazy: bool,
 ) -> Values:
     """Emit a ``while`` loop whose ``needed`` results have the derivatives of their limits.
@@ -70,7 +72,7 @@ def emit_limit(
     if not any(map(calls_host, body.program.equations)):
         varied = [var in varying for var in equation.params["body"].inputs]
         with contextlib.suppress(UnsupportedError):
-            probe = Probe(equation, exits, body, varied, slots, order)
+            probe = Probe(equation, exits, body, varied, slots, order, agree)
     start, fixed = operands[: body.width], [*operands[body.width :], *body.closed_over]
     with relaxed():
         met = itertools.compress(passed, (test.is_tolerance for test in exits.tests))

@@ -19,6 +19,7 @@ from numlift.transforms.autodiff.convergence.dataflow import function_of
 from numlift.transforms.autodiff.convergence.exits import ABOVE, BELOW, Exits
 from numlift.transforms.autodiff.convergence.forcing import ForcedBody, Report, bounded
 from numlift.transforms.autodiff.convergence.rewriting import (
+    Agree,
     anywhere,
     choose,
     direction,
@@ -84,9 +85,11 @@ class Probe:
         varied: Sequence[bool],
         slots: Sequence[int],
         order: int,
+        agree: Agree,
     ) -> None:
         self._tests, self._body = exits.tests, body
         self._varied, self._slots, self._order = varied, slots, order
+        self._agree = agree
         self._floats = [j for j in slots if is_inexact(equation.results[j].type)]
         self._rounding = rounding_of([equation.results[j].type for j in self._floats])
         others = (eq for eq in equation.params["body"].walk() if eq not in exits.comparisons)
@@ -142,7 +145,7 @@ class Probe:
         targets = list(counted([results[j] for j in self._slots]).values())
         blank = [zeros(results[j].type) for j in self._floats] * orders
         start = _Progress(
-            has_stopped & body.may_run(operands),
+            self._agree(has_stopped & body.may_run(operands), np.logical_or),
             *(index(0), number(np.inf), index(0), index(-1)),
             *(flag(False) for _ in range(4)),
         )
@@ -177,7 +180,7 @@ class Probe:
             is_broken = now.is_out_of_range | ~is_finite
             progress = self._advance(_Progress(*old), last, error, is_broken, has_moved)
             is_exhausted = ~body.may_run(now.state) | now.is_out_of_range
-            going = progress.going & ~is_exhausted
+            going = self._agree(progress.going & ~is_exhausted, np.logical_or)
             is_balanced = choose(is_broken, progress.is_balanced, imbalance <= _CONVERGED)
             progress = progress._replace(
                 going=going, is_balanced=is_balanced, is_exhausted=is_exhausted
@@ -276,10 +279,12 @@ class Probe:
         has_limit = has_converged | is_complete
         # The probe has not seen the orders above the second, which take a little longer.
         enough = call(np.minimum, final.best_at + 2 * max(self._order - 2, 0), final.last_valid)
-        length = choose(has_limit, choose(has_converged, enough, final.last_valid) + 1, count)
+        length = self._agree(choose(has_converged, enough, final.last_valid) + 1, np.maximum)
+        all_have = self._agree(has_limit, np.logical_and)
         # If the limit is out of reach, a long run's own derivative is the best that there is.
         is_settled = choose(was_valid, is_slow & final.had_settled, count > 3)
-        return Verdict(has_limit, length, has_stopped & ~(has_limit | final.has_moved | is_settled))
+        is_refused = has_stopped & ~(has_limit | final.has_moved | is_settled)
+        return Verdict(all_have, choose(all_have, length, count), is_refused)
 
 
 def generic_direction(

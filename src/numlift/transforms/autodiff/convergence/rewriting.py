@@ -22,6 +22,8 @@ from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.structure import emit_outputs, with_state
 
 Emit: TypeAlias = Callable[[Equation, Values], Values]
+# Combines a scalar, by a ufunc, over the batch elements that must stay in step.
+Agree: TypeAlias = Callable[[Value, np.ufunc], Value]
 Visit: TypeAlias = Callable[[Equation, Values, Values, Values], Values]
 
 UNSETTLED = Failure(
