@@ -211,6 +211,17 @@ def test_a_solver_that_cannot_stay_a_loop_is_checked(solve):
         slope(2.0, 1.0)
 
 
+def test_a_tolerance_on_a_value_with_no_derivative():
+    def solve(a, x):
+        while abs(nl.callback(float, x / 2 - a, result_type=float)) > 1e-10:
+            x = x / 2 + a
+        return x
+
+    assert_allclose(nl.grad(solve)(1.0, 0.0), 2, rtol=1e-9)
+    with pytest.raises(UnsupportedError, match="met its tolerance"):
+        nl.grad(solve)(1.0, 2.0)
+
+
 def test_without_jit_a_solver_may_draw():
     def solve(a):
         rng, x = np.random.default_rng(0), 0.0

@@ -232,7 +232,9 @@ def run_for(
         if active_scope() and (may_leave or not isinstance(iterable, Sized)):
             policy.note_unrolled(driver.start, driver.ending is not None)
     else:
-        counts = policy.seeks_solvers() and (type(iterable) in (range, Range) or steps.count() is None)
+        counts = policy.seeks_solvers() and (
+            type(iterable) in (range, Range) or steps.count() is None
+        )
         driver.count(steps, may_leave if counts else None)
     return driver.finish(has_test=False)
 

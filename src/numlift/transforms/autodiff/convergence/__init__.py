@@ -1,8 +1,8 @@
 """Loops that converge: a pass over a program that is about to be differentiated.
 
-A loop that stops on a tolerance gets the derivative of its limit, in ``limits``. The derivative of
-a search is refused, in ``searches``. A solver that is no longer a loop is checked in
-``unrolled``. None of them changes a bit of the program's values.
+A loop that stops on a tolerance gets the derivative of its limit, in ``limits``, and so does a test
+that skips one, in ``shortcuts``. The derivative of a search is refused, in ``searches``. A solver
+that is no longer a loop is checked in ``unrolled``. None changes a bit of the program's values.
 """
 
 from __future__ import annotations

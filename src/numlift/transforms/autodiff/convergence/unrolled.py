@@ -34,6 +34,7 @@ from numlift.transforms.autodiff.convergence.rewriting import (
     UNROLLED,
     anywhere,
     direction,
+    generic,
     held,
     largest,
     magnitude,
@@ -80,10 +81,14 @@ def with_unrolled_checked(
     if not checks:
         return program
     watched = tuple(atom for check in checks for atom in check.atoms)
+    watching = replace(program, outputs=(*program.outputs, *watched))
     try:
-        both = forward.jvp(replace(program, outputs=(*program.outputs, *watched)), varied)
+        both = forward.jvp(watching, varied)
     except UnsupportedError:
-        return program
+        # Without tangents, all that shows is a loop that has stopped at once.
+        checks = [check for check in checks if check.test and len(check.sides) == 1]
+        types = [*program.input_types, *itertools.compress(program.input_types, varied)]
+        both = stage(functools.partial(_with_generic_tangents, watching), types)[0]
     count = len(program.outputs)
 
     def run(inputs: Values) -> Values:
@@ -111,6 +116,12 @@ def with_unrolled_checked(
         return values[:count]
 
     return stage(run, program.input_types)[0]
+
+
+def _with_generic_tangents(program: Program, inputs: Values) -> Values:
+    """Stands in for forward mode over a program."""
+    outputs = inline(program, inputs[: len(program.inputs)])
+    return [*outputs, *(generic(x.type, salt) for salt, x in enumerate(outputs))]
 
 
 def _kind(equation: Equation) -> object:
