@@ -26,6 +26,7 @@ BATCHES = {
     "tests/native/test_products.py -k any_schedule": 5,
     "tests/labelled/test_generated.py": 48,
     "tests/transforms/test_generated.py": 4,
+    "tests/transforms/test_singularities.py -k seams": 6,
     "tests/capture/test_generated.py": 2,
     "tests/capture/test_generated_scalars.py": 20,
     "tests/capture/test_generated_state.py": 60,

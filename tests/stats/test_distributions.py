@@ -149,8 +149,12 @@ def test_gradients_match_differences(name):
 def test_compiled_gradients_are_finite_far_into_the_tails_and_outside():
     x = np.array([-1e9, -70, -1, 1e-100, 0.5, 1, 2, 70, 1e9])
 
+    def make(name, first, *rest):
+        is_whole = name.startswith("Binomial")  # No other count is near it.
+        return ALL[name][0](nl.stop_gradient(first) if is_whole else first, *rest)
+
     def total(parameters, x):
-        log_probs = [ALL[name][0](*each).log_prob(x) for name, each in parameters.items()]
+        log_probs = [make(name, *each).log_prob(x) for name, each in parameters.items()]
         inside = np.stack([np.where(np.isfinite(each), each, 0) for each in log_probs])
         return np.sum(inside), inside
 

@@ -193,6 +193,13 @@ def test_batch_elements_count_towards_the_budget(compare, monkeypatch):
     compare(nl.vmap(nl.grad(total), (0, None)), np.outer(np.arange(1, 6), RATES), N)
 
 
+@pytest.mark.parametrize("second", [nl.hessian, lambda f: nl.jacfwd(nl.grad(f))])
+@pytest.mark.parametrize("count", [(), (N,)], ids=["fixed", "run-time"])
+def test_tangent_directions_count_towards_the_budget(second, count, compare, monkeypatch):
+    monkeypatch.setenv(SETTING, "0.1")
+    compare(second(total), RATES, *count)
+
+
 def test_counts_that_differ_between_batch_elements(compare):
     compare(nl.vmap(nl.grad(total), (None, 0)), RATES, np.array([0, 3, STEPS, -1]))
 

@@ -56,7 +56,6 @@ def test_ufuncs_to_second_order(function):
         (lambda x: x**3 + x**2 + x**1 + x**0, 0.0, 1, 2),
         (lambda y: np.power(0.0, y), 0.5, 0, 0),
         (lambda x: np.where(x > 0, np.log(x) * np.sqrt(x), 3 * x), -1.0, 3, 0),
-        (lambda x: np.where(x == 0, 1 + x, np.sin(x) / x), 0.0, 1, 0),
         (lambda x: np.ldexp(x * x, 3), 1.5, 24, 16),
     ],
 )

@@ -1,17 +1,19 @@
 """Which maxima are found to cancel. The oracle moves each marked value and compares the outputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
 import numlift as nl
-from numlift.ir import check, execute
+from numlift.ir import Equation, Var, check, execute
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import stage
 from numlift.transforms import simplify
 from numlift.transforms.autodiff.forward import jvp
-from numlift.transforms.autodiff.shifts import mark_cancelling
+from numlift.transforms.autodiff.shifts import cancelling_maxima
 from numlift.transforms.structure import emit_nested
 
 # Square, so that a change along the wrong axis would still fit.
@@ -195,6 +197,26 @@ REMAIN = {
 
 def marks(program):
     return sum(equation.primitive is p.cancelling for equation in program.walk())
+
+
+def mark_cancelling(program):
+    held = cancelling_maxima(program)
+
+    def marked(program):
+        equations = []
+        for equation in program.equations:
+            nested = (
+                {k: marked(x) for k, x in equation.params.items() if x in equation.programs}
+                if equation.programs
+                else {}
+            )
+            raw = tuple(Var(x.type) if x in held else x for x in equation.results)
+            equations.append(replace(equation, results=raw, params={**equation.params, **nested}))
+            pairs = zip(raw, equation.results, strict=True)
+            equations += [Equation(p.cancelling, (x,), (y,)) for x, y in pairs if x is not y]
+        return replace(program, equations=tuple(equations))
+
+    return marked(program) if held else program
 
 
 def before_and_after(function):

@@ -17,7 +17,7 @@ from numlift.api import engine_choice
 from numlift.api.extents import Extents
 from numlift.api.guard_wording import why_not
 from numlift.api.static_arguments import static_arguments
-from numlift.api.variant import Variant
+from numlift.api.variant import Attempt, Variant
 from numlift.capture.callees.cloning import clone
 from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, capture_call, replay
@@ -26,6 +26,7 @@ from numlift.capture.signals import (
     EffectsConflict,
     GuardFailed,
     LessonLearnt,
+    SingularPoint,
     SizeMissed,
     SizeNeeded,
     is_interrupt,
@@ -111,13 +112,13 @@ class Compiled(Wrapper):
             return self._attempt(args, kwargs, None)
 
     def _dispatch(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Attempt | None
     ) -> Any:
         with HiddenFrames():
             return self._attempt(args, kwargs, failed)
 
     def _attempt(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Variant | None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], failed: Attempt | None
     ) -> Any:
         if building() is not None:
             return self.inline(*args, **kwargs)
@@ -153,19 +154,24 @@ class Compiled(Wrapper):
             report(f"`{getattr(self, '__name__', self.function)}`", source or user_line(), reason)
 
     def _run(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, failed: Variant | None
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call, failed: Attempt | None
     ) -> Any:
-        failed_paths, variants = int(failed is not None), self._variants
+        call.is_singular |= failed is not None and failed.failure is SingularPoint
+        failed_paths, variants = int(failed is not None and not call.is_singular), self._variants
         for variant in variants:
-            if variant is not failed and (bound := variant.bind(args, kwargs)):
+            is_tried = failed is not None and variant is failed.variant
+            if _serves(variant, call) and not is_tried and (bound := variant.bind(args, kwargs)):
                 try:
                     result = variant.run(bound, call)
                 except GuardFailed as failure:
                     variant.failed_at = failure.source
+                    if isinstance(failure, SingularPoint):
+                        return self._run(args, kwargs, call, Attempt(variant, SingularPoint))
                     failed_paths += not isinstance(failure, SizeMissed)
                     continue
                 self._misses = 0
-                self._prefer(variant, bound)
+                if not variant.is_slow_path:
+                    self._prefer(variant, bound)
                 return result
         call.is_cut_short = False
         for applies, why, source in self._conflicts:
@@ -174,7 +180,13 @@ class Compiled(Wrapper):
         if failed_paths >= MOST_UNMERGED_PATHS and call.can_start_again:
             self._report(f"it has taken over {failed_paths} paths that no one program can hold")
             return self.function(*args, **kwargs)
-        return self._compile_and_run(args, kwargs, call, variants, failed_paths < MOST_PATHS)
+        try:
+            return self._compile_and_run(args, kwargs, call, variants, failed_paths < MOST_PATHS)
+        except SingularPoint:
+            if call.is_singular:
+                raise
+        call.is_singular = True
+        return self._run(args, kwargs, call, None)
 
     def _compile_and_run(
         self,
@@ -186,7 +198,7 @@ class Compiled(Wrapper):
     ) -> Any:
         release(call.locks)  # A thread that is capturing may be waiting for one.
         with self._lock:  # Another thread may have compiled it while this one waited.
-            new = (variant for variant in self._variants if variant not in tried)
+            new = (x for x in self._variants if x not in tried and _serves(x, call))
             found = next(((v, bound) for v in new if (bound := v.bind(args, kwargs))), None)
             with self._policy.applied():
                 variant, bound = found or self._compile(args, kwargs, call, guards)
@@ -195,6 +207,8 @@ class Compiled(Wrapper):
         except (LessonLearnt, SizeMissed) as failure:
             call.may_open_extents &= not isinstance(failure, SizeMissed)
             return self._compile_and_run(args, kwargs, call, self._variants, guards)
+        except SingularPoint:
+            raise
         except GuardFailed:
             pass
         if found or guards:
@@ -206,10 +220,14 @@ class Compiled(Wrapper):
     def _variant_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Bound]:
         """The latest used form whose guards on Python state hold, or a new one. Nothing is run."""
         with self._lock, self._policy.applied():
-            found = ((v, bound) for v in self._variants if (bound := v.bind(args, kwargs)))
             call = Call((args, kwargs))
+            usual = (variant for variant in self._variants if _serves(variant, call))
+            found = ((v, bound) for v in usual if (bound := v.bind(args, kwargs)))
             try:
                 return next(found, None) or self._compile(args, kwargs, call, guards=True)
+            except SingularPoint:
+                call.is_singular = True
+                return self._compile(args, kwargs, call, guards=True)
             finally:
                 release(call.locks)
 
@@ -226,15 +244,15 @@ class Compiled(Wrapper):
             except SizeNeeded as need:
                 self._extents.fix(shapes, need.symbols)
             except Exception as error:
-                if call.host_has_raised or is_interrupt(error):
+                if call.host_has_raised or is_interrupt(error) or isinstance(error, SingularPoint):
                     raise
                 break
         try:
             compiled = self._compile_for({}, args, kwargs, call, guards)
         except EffectsConflict as conflict:
-            if (
-                guards and conflict.is_of_guard
-            ):  # With both sides of each branch, there may be no guard left.
+            # With both sides of each branch, and repairs, there may be no guard left.
+            if conflict.is_of_guard and call.may_guard:
+                call.may_guard = False
                 return self._compile(args, kwargs, call, guards=False)
             code = Code(on_failure="False")
             code.check(conflict.guards)
@@ -260,6 +278,7 @@ class Compiled(Wrapper):
             self._history,
             eager=False,
             guards=guards,
+            repairs=call.is_singular or not call.may_guard,
             relaxed=options.fast_math,
             shapes=shapes,
         )
@@ -268,6 +287,7 @@ class Compiled(Wrapper):
         execution = Execution(capture, bound, engine_choice.works_in_place(engine))
         executable = engine_choice.compile_for(engine, optimise(execution.program), device)
         variant = Variant(execution, executable, [] if options.engine else engine_choice.guards())
+        variant.is_slow_path = call.is_singular
         if capture.sourceless and not variant.bind(args, kwargs):
             raise UnsupportedError(
                 "the function changed an object that outlives the call, or drew from a random "
@@ -293,6 +313,11 @@ class Compiled(Wrapper):
             self._variants = (variant, *(other for other in self._variants if other is not variant))
             self._lock.release()
         self.__call__ = variant.shortcut(bound, self._dispatch) or self._call
+
+
+def _serves(variant: Variant, call: Call) -> bool:
+    """Each call tries a usual variant first, so that no result depends on the calls before it."""
+    return variant.capture.repairs if call.is_singular else not variant.is_slow_path
 
 
 _instances: weakref.WeakSet[Compiled] = weakref.WeakSet()

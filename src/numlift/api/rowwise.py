@@ -24,6 +24,7 @@ from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
 from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap
 from numlift.transforms.functions import captured
+from numlift.transforms.singularities import is_repairing
 
 Function = Callable[..., Any]
 
@@ -126,6 +127,8 @@ def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *res
 
     if order < 2 and not bhhh:
         return Totals(*value_and_grad(total)(params)) if order else Totals(total(params))
+    if not bhhh and is_repairing():  # One repair of the total, and no Hessian kept for each row.
+        return Totals(*value_grad_and_hessian(total)(params)[:3])
     differentiate: Any = value_grad_and_hessian if order == 2 else value_and_grad
     derivatives = differentiate(functools.partial(_on_own_row, f))
     rows = _over_rows(derivatives, params, *rest)

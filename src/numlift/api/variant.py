@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,14 @@ from numlift.engines.base import Executable
 from numlift.ir import SourceLine
 from numlift.transforms.running import Execution
 
-Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Variant | None"], Any]
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Attempt | None"], Any]
+
+
+class Attempt(NamedTuple):
+    """A variant that a call has tried, and the class of the guard that failed."""
+
+    variant: Variant
+    failure: type[GuardFailed]
 
 
 class Binder:
@@ -66,6 +73,7 @@ class Variant(Binder):
     ) -> None:
         super().__init__(execution.capture, guards)
         self.execution, self.executable = execution, executable
+        self.is_slow_path = False  # It is only for calls that have met a singular point.
         self.failed_at: SourceLine | None = None  # The guard on values that last failed.
         self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
 
@@ -114,11 +122,13 @@ class Variant(Binder):
         ending = [
             f"try: outputs = entry({code.fetch_all(capture.inputs)})",
             f"except {code.constant(GuardFailed)} as failure:",
-            f" outputs, {code.constant(self)}.failed_at = False, failure.source",
+            f" {code.constant(self)}.failed_at = failure.source",
+            f" outputs = {code.constant(Attempt)}({code.constant(self)}, type(failure))",
             # The full call meets the error again, and makes the writes that come before it.
             *(retry if capture.defers or capture.is_open else []),
             "if type(outputs) is tuple: return " + result,
-            f"return dispatch(args, kwargs, {code.constant(self)} if outputs is False else None)",
+            f"if type(outputs) is not {code.constant(Attempt)}: outputs = None",
+            "return dispatch(args, kwargs, outputs)",
         ]
         return code.compile("*args, **kwargs", ending), code.namespace
 

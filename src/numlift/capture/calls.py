@@ -24,6 +24,7 @@ from numlift.capture.signals import (
     Abort,
     EarlierFailure,
     EffectsConflict,
+    SingularPoint,
     SizeNeeded,
     is_interrupt,
     lost_writes,
@@ -82,6 +83,7 @@ class Capture:
     shapes: tuple[tuple[int, ...], ...]  # Those that the inputs had.
     extent_guards: tuple[Guard, ...]  # The bounds of the open extents, which no entry checks.
     is_eager: bool
+    repairs: bool
     safepoints: tuple[Safepoint, ...]
     barriers: tuple[Barrier, ...]
     has_unrecorded_writes: bool
@@ -127,6 +129,7 @@ def capture_call(
     *,
     eager: bool,
     guards: bool = True,
+    repairs: bool = True,
     relaxed: bool = False,
     marks_effects: bool = True,
     shapes: Mapping[Path, Shape] | None = None,
@@ -135,6 +138,7 @@ def capture_call(
 
     ``shapes`` gives the inputs open extents. It lists the arguments' leaves first, in order.
     Unless it ``marks_effects``, the caller must refuse a capture that has written to an array.
+    Unless it ``repairs``, the caller must answer ``SingularPoint`` with a capture that does.
     """
     try:
         inputs = list(map(Input.of, arguments.leaves()))
@@ -148,7 +152,7 @@ def capture_call(
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
-        scope.relaxed, call.is_cut_short = relaxed, False
+        scope.relaxed, scope.session.repairs, call.is_cut_short = relaxed, repairs, False
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not eager:
@@ -196,6 +200,7 @@ def capture_call(
                     )
             except Exception as error:
                 is_final = is_interrupt(error) or call.host_has_raised or call.changes_made
+                is_final |= isinstance(error, SingularPoint)
                 if isinstance(error, EffectsConflict):
                     error.guards = tuple(state.guards.values())
                 elif isinstance(error, RecursionError) and not is_final:
@@ -316,6 +321,7 @@ def _finish(
         tuple(map(np.shape, bound.leaves)),
         extent_guards,
         state.scope.eager,
+        state.scope.session.repairs,
         tuple(safepoints.found),
         tuple(state.barriers),
         state.scope.session.has_unrecorded_writes,

@@ -35,6 +35,10 @@ class SizeMissed(GuardFailed):
     """A program with open extents does not serve these ones."""
 
 
+class SingularPoint(GuardFailed):
+    """A derivative has met a tie or a pole, which needs the program that repairs it."""
+
+
 class SizeNeeded(UndecidableSizeError):
     """Python needs the values of some open extents, so the capture must start again with them."""
 
@@ -115,6 +119,11 @@ def is_guard(equation: Equation) -> bool:
         kind = getattr(error, "func", None)
         return isinstance(kind, type) and issubclass(kind, GuardFailed)
     return getattr(equation.params.get("function"), "is_guard", False)
+
+
+def is_singular_guard(equation: Equation) -> bool:
+    """Whether it is a check that raises ``SingularPoint``."""
+    return getattr(equation.params.get("error"), "func", None) is SingularPoint
 
 
 def is_interrupt(error: BaseException) -> bool:

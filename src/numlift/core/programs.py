@@ -14,7 +14,7 @@ import numpy as np
 from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.context.scope import Scope
+from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.pandas.axes import fix_labels
 from numlift.capture.plain import lift
 from numlift.capture.signals import Abort
@@ -103,7 +103,12 @@ def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) 
 
     def flat(*tracers: Any) -> list[Any]:
         args, kwargs = arguments.unflatten(tracers)
-        result = clone(function)(*args, **kwargs)
+        session = current_scope().session  # A program may outlive the capture that it is made in.
+        saved, session.repairs = session.repairs, True
+        try:
+            result = clone(function)(*args, **kwargs)
+        finally:
+            session.repairs = saved
         assert active.recording is not None
         results, structure = trees.flatten(as_tree(active.recording, result))
         structures.append(fix_labels(structure))

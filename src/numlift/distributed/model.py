@@ -14,7 +14,7 @@ from numlift.api.rowwise import rowwise as local_rowwise
 from numlift.capture import trees
 from numlift.capture.calls import Bound
 from numlift.capture.fallback import Policy
-from numlift.capture.signals import GuardFailed, refusal
+from numlift.capture.signals import GuardFailed, SingularPoint, refusal
 from numlift.capture.state.recording import History
 from numlift.distributed import sources, tasks
 from numlift.distributed.cluster import Cluster, Worker
@@ -48,7 +48,7 @@ class DistributedModel:
             self._held.append(weight_rows(self._cluster, weights, rows))
         self._workers: list[Worker] = []
         self._homes: list[Worker] = []  # Of each partition.
-        self._programs: dict[tuple[int, bool], list[PortableProgram]] = {}
+        self._programs: dict[tuple[int, bool, bool], list[PortableProgram]] = {}
         self._history, self._policy = History(), Policy("warn")
         self._lock = threading.RLock()
         self._settle()
@@ -107,18 +107,20 @@ class DistributedModel:
             self._workers = workers
 
     def _total(
-        self, order: int, bhhh: bool, params: Any, held: list[Rows]
+        self, order: int, bhhh: bool, params: Any, held: list[Rows], repairs: bool = False
     ) -> tuple[Totals, list[float]]:
         first_row = np.int64(0)
         data, draws = held[0].stand_ins
         weights = held[1].stand_ins[0] if len(held) > 1 else None
         arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
         columns = (column for rows in held for column in rows.columns)
-        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns])
-        programs = self._programs.setdefault((order, bhhh), [])
+        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns], repairs)
+        programs = self._programs.setdefault((order, bhhh, repairs), [])
         for program in programs:
             if bound := program.bind(arguments, {}):
                 totals = self._run(program, evaluation, bound, held)
+                if isinstance(totals, SingularPoint):
+                    return self._total(order, bhhh, params, held, repairs=True)
                 if not isinstance(totals, GuardFailed):
                     programs.sort(key=lambda other: other is not program)
                     return totals, []
@@ -128,7 +130,10 @@ class DistributedModel:
             program, bound = PortableProgram.of(evaluation, self._history, engine, likely_rows)
         programs[:] = program, *programs[: _MOST_PROGRAMS - 1]
         seconds = time.perf_counter() - start
-        if isinstance(totals := self._run(program, evaluation, bound, held), GuardFailed):
+        if isinstance(totals := self._run(program, evaluation, bound, held), SingularPoint):
+            totals, more = self._total(order, bhhh, params, held, repairs=True)
+            return totals, [seconds, *more]
+        if isinstance(totals, GuardFailed):
             problem = "the workers took another path through the function than the one captured"
             remedy = "Write that line with np.where, and with functions that nl.coverage() lists"
             raise UnsupportedError(explain(problem, remedy, totals.source))

@@ -37,6 +37,7 @@ class Evaluation(NamedTuple):
     bhhh: bool
     arguments: tuple[Any, ...]  # The last ones of ``_partition_totals``.
     stand_ins: Sequence[Any]  # The number of the first row, and then the columns.
+    repairs: bool  # Whether a derivative has met a singular point.
 
     def positions_in(self, bound: Bound) -> list[int]:
         positions = {id(leaf): position for position, leaf in enumerate(bound.leaves)}
@@ -54,7 +55,13 @@ def _capture(evaluation: Evaluation, history: History, likely_rows: int) -> tupl
     function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
     arguments = Arguments(evaluation.arguments, {})
     run = functools.partial(
-        capture_call, function, arguments, eager=False, guards=False, marks_effects=False
+        capture_call,
+        function,
+        arguments,
+        eager=False,
+        guards=False,
+        repairs=evaluation.repairs,
+        marks_effects=False,
     )
     # With a fixed row count first, so that the user's errors come in their usual words.
     fixed, bound = run(Call(), history)

@@ -10,7 +10,7 @@ from typing import Any
 
 from numlift.errors import EscapedTracerError
 from numlift.ir.program import ArrayType, Atom, Equation, Primitive, Program, Var
-from numlift.ir.source import SourceLine, user_line
+from numlift.ir.source import SmoothLine, SourceLine, user_line
 
 _scopes = itertools.count()
 
@@ -83,6 +83,16 @@ class Builder:
             yield
         finally:
             self.source, self.relaxed = saved
+
+    @contextlib.contextmanager
+    def smoothly(self) -> Iterator[None]:
+        """Mark new equations as having no singular point that a derivative need look for."""
+        saved, line = self.source, self.source or user_line()
+        self.source = line and SmoothLine(*line)
+        try:
+            yield
+        finally:
+            self.source = saved
 
     def finish(self, outputs: Sequence[Atom]) -> Program:
         atoms = tuple(map(self.local, outputs))

@@ -35,6 +35,10 @@ class SourceLine(NamedTuple):
         return _foreign_texts.get(self) or linecache.getline(self.file, self.line).strip()
 
 
+class SmoothLine(SourceLine):
+    """The line of equations whose comparisons and guarded poles are known to join up smoothly."""
+
+
 # Of lines that came from a process whose files or notebook this one lacks.
 _foreign_texts: dict[SourceLine, str] = {}
 

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.context.scope import current_scope
+from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import rolling_solvers
+from numlift.capture.control.trials import Trial
 from numlift.capture.pandas import axes
+from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.ir import ArrayType, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
@@ -21,6 +26,7 @@ from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
 from numlift.transforms.autodiff import convergence, forward, jacobians, reverse
+from numlift.transforms.autodiff.budget import batched_later
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -31,7 +37,9 @@ from numlift.transforms.functions import (
     directions,
     tracers,
 )
-from numlift.transforms.structure import inline
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
+from numlift.transforms.singularities import Point, is_repairing
+from numlift.transforms.structure import calls_host, inline
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -48,6 +56,7 @@ class _Differentiated(Call):
         argnums: int | tuple[int, ...],
         has_aux: bool,
         order: int = 1,
+        is_batched: bool = False,
     ) -> None:
         positions = _positions(argnums, len(args))
         varied = axes.flatten_whole([args[position] for position in positions])[0]
@@ -64,14 +73,23 @@ class _Differentiated(Call):
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
-        with differentiating(order), rolling_solvers(convergence.is_solver) as unrolled:
-            super().__init__(function, arguments, inputs, carries_counters=True)
+        # A repair visits both sides of a branch.
+        guards = False if is_repairing() and not current_scope().session.is_replay else None
+        # A forward Jacobian adds a tangent for each direction to the tapes of the function.
+        copies = 1 + sum(input.type.size for input in inputs.values() if is_batched)
+        with (
+            differentiating(order),
+            rolling_solvers(convergence.is_solver) as unrolled,
+            batched_later(copies, is_mapped=False),
+        ):
+            super().__init__(function, arguments, inputs, carries_counters=True, guards=guards)
         varies = [n < len(inputs) for n in range(len(self.operands))]
         self.program = convergence.with_unrolled_checked(self.program, varies, unrolled)
+        self._given = function, arguments, inputs, argnums
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
         self.parameters = trees.flatten(chosen)[1]
-        self.has_aux, self.output = has_aux, self.structure
+        self.has_aux, self.output, self.order = has_aux, self.structure, order
         if has_aux:
             if self.structure.cls not in (tuple, list) or len(self.structure.children()) != 2:
                 raise misuse(
@@ -111,6 +129,42 @@ class _Differentiated(Call):
                 "Return floats, such as the parts of a complex result, and the rest with has_aux",
             )
 
+    def point(self) -> Point:
+        return Point(
+            self.program, self.operands, self.varied, self.seeded, self.order, self._recaptured
+        )
+
+    def _recaptured(self, operands: Values) -> tuple[Program, Values] | None:
+        """The function on other values of the varied operands, with all its effects taken back."""
+        function, arguments, inputs, argnums = self._given
+        leaves = list(arguments.leaves)
+        for (leaf, input), value in zip(inputs.items(), operands, strict=False):
+            leaves[leaf] = capture.from_value(value, input.kind)
+        try:
+            args, kwargs = arguments.structure.unflatten(leaves)
+            trial = Trial(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
+            with trial.running():
+                call = _Differentiated(function, args, kwargs, argnums, self.has_aux, self.order)
+                outputs = inline(call.program, call.operands)
+        except (Abort, Exception) as error:
+            pass_on_interrupt(error)
+            return None
+        program, captured = trial.program(outputs)
+        quiet = eliminate_dead_code(program, effects=[primitives.fail_if])
+        return (
+            None if any(map(calls_host, quiet.equations)) else (quiet, list(map(Value, captured)))
+        )
+
+    def differentiate(self, method: Callable[..., Sequence[Any]]) -> Any:
+        """The outputs and true derivatives, from a function like ``jacobians.reverse_jacobian``."""
+        point = self.point()
+
+        def flat(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
+            return _flattened(method(program, operands, varied, self.seeded)[1:])
+
+        outputs, *blocks = method(point.program, point.operands, point.varied, self.seeded)
+        return outputs, *_nested_like(blocks, iter(point.repaired(_flattened(blocks), flat)))
+
     def nested(self, blocks: Any, order: int) -> Any:
         """The derivatives of this order, from lists by output and then by each parameter."""
         inputs = itertools.compress(self.program.input_types, self.varied)
@@ -126,6 +180,14 @@ class _Differentiated(Call):
 
 def _as_tracers(blocks: Any, depth: int) -> list[Any]:
     return [_as_tracers(each, depth - 1) for each in blocks] if depth else tracers(blocks)
+
+
+def _flattened(blocks: Any) -> Values:
+    return [blocks] if isinstance(blocks, Value) else [x for y in blocks for x in _flattened(y)]
+
+
+def _nested_like(blocks: Any, values: Iterator[Value]) -> Any:
+    return next(values) if isinstance(blocks, Value) else [_nested_like(x, values) for x in blocks]
 
 
 def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:
@@ -175,7 +237,9 @@ class _Derivative(Transform):
     def _capture(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], scalar: bool = False
     ) -> _Differentiated:
-        call = _Differentiated(self.function, args, kwargs, self.argnums, self.has_aux, self.order)
+        call = _Differentiated(
+            self.function, args, kwargs, self.argnums, self.has_aux, self.order, self.forward
+        )
         call.require_floating(scalar, self.forward, self.reverse)
         return call
 
@@ -187,9 +251,7 @@ def _with(first: Any, aux: list[Any]) -> Any:
 class ValueAndGrad(_Derivative):
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._capture(args, kwargs, scalar=True)
-        outputs, (gradient,) = jacobians.reverse_jacobian(
-            call.program, call.operands, call.varied, call.seeded
-        )
+        outputs, (gradient,) = call.differentiate(jacobians.reverse_jacobian)
         return _with(*call.split(outputs)), call.parameters.unflatten(tracers(gradient))
 
 
@@ -204,7 +266,7 @@ class Jacrev(_Derivative):
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._capture(args, kwargs)
-        outputs, rows = self.differentiate(call.program, call.operands, call.varied, call.seeded)
+        outputs, rows = call.differentiate(self.differentiate)
         return _with(call.nested(rows, 1), call.split(outputs)[1])
 
 
@@ -219,9 +281,8 @@ class Hessian(_Derivative):
     mirror = True
 
     def _all_orders(self, call: _Differentiated) -> tuple[Any, list[Any], Any, Any]:
-        outputs, rows, squares = jacobians.hessian(
-            call.program, call.operands, call.varied, call.seeded, self.mirror
-        )
+        method = functools.partial(jacobians.hessian, mirror=self.mirror)
+        outputs, rows, squares = call.differentiate(method)
         return *call.split(outputs), call.nested(rows, 1), call.nested(squares, 2)
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -324,10 +385,13 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
         types = list(itertools.compress(call.program.input_types, call.varied))
         seeds = directions(tangents, call.parameters, types, "tangents")
-        outputs = inline(forward.jvp(call.program, call.varied), [*call.operands, *seeds])
-        count = len(call.program.outputs)
-        value, aux = call.split(outputs[:count])
-        changes = list(itertools.compress(outputs[count:], call.seeded))
+
+        def push(program: Program, operands: Values, varied: Any, seeded: Any) -> Sequence[Values]:
+            outputs = inline(forward.jvp(program, varied), [*operands, *seeds])
+            return outputs[: len(seeded)], list(itertools.compress(outputs[len(seeded) :], seeded))
+
+        outputs, changes = call.differentiate(push)
+        value, aux = call.split(outputs)
         return value, call.output.unflatten(tracers(changes)), *aux
 
     return captured(apply, primals, tangents)
@@ -379,8 +443,16 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
         kinds = zip(call.seeded, call.program.output_types, strict=True)
         seeded = [wanted and type.dtype.kind in "fc" for wanted, type in kinds]
-        outputs, pull = reverse.vjp(call.program, call.operands, call.varied, seeded)
-        program, residuals = stage(pull, [x.type for x in itertools.compress(outputs, seeded)])
+        point = call.point()
+        outputs, pull = reverse.vjp(point.program, point.operands, point.varied, seeded)
+
+        def repaired(cotangents: Values) -> Values:
+            def again(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
+                return reverse.vjp(program, operands, varied, seeded)[1](cotangents)
+
+            return point.repaired(pull(cotangents), again)
+
+        program, residuals = stage(repaired, [x.type for x in itertools.compress(outputs, seeded)])
         # An empty array carries each run-time size to wherever the pullback is called.
         symbols = sorted(program.free_symbols, key=operator.attrgetter("serial"))
         sizes = [zeros(ArrayType((s.size, 0), bool)) for s in symbols if proves_at_least(s.size, 0)]

@@ -100,7 +100,7 @@ class Call:
     Other arrays are inputs too, so that it may write to them. Numbers stay as they are.
     ``context`` is entered within the capture, around the call. A call that runs exactly once
     ``carries_counters``, so that it may advance a random stream.
-    ``convert`` is applied to the result.
+    ``convert`` is applied to the result. ``guards`` is as for ``capture.trace``.
     """
 
     def __init__(
@@ -111,6 +111,7 @@ class Call:
         context: contextlib.AbstractContextManager[None] | None = None,
         carries_counters: bool = False,
         convert: Callable[[Any], Any] = lambda result: result,
+        guards: bool | None = None,
     ) -> None:
         leaves, inputs, chosen = arguments.leaves, dict(inputs), set(inputs)
         for position, leaf in enumerate(leaves):
@@ -131,7 +132,9 @@ class Call:
                 results, self.structure = trees.flatten(convert(clone(function)(*args, **kwargs)))
             return list(map(trees.as_array, results))
 
-        self._traced = capture.trace(flat, list(inputs.values()), carries_counters=carries_counters)
+        self._traced = capture.trace(
+            flat, list(inputs.values()), carries_counters=carries_counters, guards=guards
+        )
         self._leaves = [leaves[position] for position in inputs]
         self.program, self.argument_count = self._traced.program, len(inputs)
         self.operands = [*map(capture.to_value, self._leaves), *self._traced.closed_over]

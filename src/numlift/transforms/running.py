@@ -13,9 +13,11 @@ from numlift.capture.signals import (
     EffectsConflict,
     GuardFailed,
     LessonLearnt,
+    SingularPoint,
     SizeMissed,
     is_guard,
     is_interrupt,
+    is_singular_guard,
     lost_writes,
 )
 from numlift.capture.state.arguments import Arguments
@@ -38,6 +40,8 @@ Runner = Callable[..., Sequence[Any]]
 
 # In elements. Up to this, a store that is deferred costs next to nothing.
 _SMALL = 512
+# Beyond this, copying an array at each call is worse than compiling a derivative's slow path once.
+_WORTH_REPAIRS = 1 << 16
 
 
 class Writes(enum.Enum):
@@ -77,7 +81,7 @@ class Execution:
             except EffectsConflict as conflict:
                 conflict.guards = capture.guards
                 raise
-        elif not self._gains_by_order(ordered):
+        elif capture.is_eager or not self._gains_by_order(ordered):
             self.program, self._stores = pure, stores
             return
         arrays = [bound.leaves[ref] for ref in self._refs]
@@ -112,7 +116,7 @@ class Execution:
         capture = self.capture
         if capture.has_cleanup or capture.has_unrecorded_writes:
             return False
-        if _after_first_write(program, lambda x: is_guard(x) or _may_refuse(x)) is not None:
+        if _after_first_write(program, _turns_back) is not None:
             return False
         loops = [equation for equation in program.walk() if equation.primitive in LOOPS]
         repeated = [x for loop in loops for x in effects.markers_in(loop) if x.primitive in WRITES]
@@ -123,7 +127,14 @@ class Execution:
         writes = [x for x in program.walk() if x.primitive in WRITES and x.params["ref"] >= 0]
         is_conditional = not set(writes).issubset(program.equations)
         is_heavy = any(map(_is_large, writes)) or is_conditional or bool(repeated)
-        return is_heavy or (capture.calls_host and capture.defers)
+        if (guard := _after_first_write(program, is_singular_guard)) is None:
+            return is_heavy or (capture.calls_host and capture.defers)
+        if is_heavy and not all(
+            proves_at_least(_WORTH_REPAIRS, x.results[0].type.size) for x in writes
+        ):
+            why = "a derivative may have to start again after a large array has been written"
+            raise EffectsConflict(why, guard.source, is_of_guard=True)
+        return False
 
     @property
     def has_stores(self) -> bool:
@@ -194,6 +205,10 @@ def _is_large(write: Equation) -> bool:
     return not proves_at_least(_SMALL, write.operands[1].type.size)
 
 
+def _turns_back(equation: Equation) -> bool:
+    return (is_guard(equation) and not is_singular_guard(equation)) or _may_refuse(equation)
+
+
 def _may_refuse(equation: Equation) -> bool:
     error = equation.params["error"] if equation.primitive is fail_if else None
     kind = getattr(error, "func", getattr(error, "kind", None))
@@ -235,12 +250,14 @@ def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     call = Call((arguments.args, kwargs))
     try:
         while True:
-            capture, bound = capture_call(function, arguments, call, history, eager=True)
-            execution = Execution(capture, bound)
             try:
+                capture, bound = capture_call(
+                    function, arguments, call, history, eager=True, repairs=call.is_singular
+                )
+                execution = Execution(capture, bound)
                 return execution.run(interpreted(execution.program), bound, call)
-            except LessonLearnt:
-                continue
+            except (LessonLearnt, SingularPoint) as failure:
+                call.is_singular |= isinstance(failure, SingularPoint)
     except GuardFailed as failure:
         why = "data that the function branches on was changed by others while it ran"
         raise UnsupportedError(explain(why, "Pass it a copy", failure.source)) from None

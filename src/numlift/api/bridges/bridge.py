@@ -17,6 +17,7 @@ from numlift.capture import Kind, from_value, to_value, trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, Capture, capture_call
+from numlift.capture.control.policy import rolling_solvers
 from numlift.capture.state.arguments import Arguments, as_tree
 from numlift.capture.state.host import Call
 from numlift.capture.state.outcome import Output, View
@@ -32,6 +33,7 @@ from numlift.ops.primitives import host_call, opaque
 from numlift.ops.primitives.shorthand import Values, row, stage
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value
+from numlift.transforms.autodiff.convergence import is_solver
 from numlift.transforms.functions import differentiating
 from numlift.transforms.structure import inline
 
@@ -88,7 +90,7 @@ class Bridge(Wrapper):
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Form, Bound]:
         static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in self.static}
         arguments, function = Arguments(args, kwargs, static, False), _Copying(self.function)
-        with self._lock, differentiating(CUSTOM_ORDERS):
+        with self._lock, differentiating(CUSTOM_ORDERS), rolling_solvers(is_solver):
             while True:
                 capture, bound = capture_call(
                     function,

@@ -26,6 +26,7 @@ from numlift.transforms.batching import batch
 from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.optimisation.lowering import lower
 from numlift.transforms.overrides import override
+from numlift.transforms.singularities import Point
 from numlift.transforms.structure import inline
 
 T = TypeVar("T")
@@ -153,10 +154,14 @@ class Routine:
             return list(map(conjugated, values)) if conjugate else values
 
         def emit(given: Values) -> Values:
-            program = with_limits(self.program, varied, seeded, later=1)
-            outputs, pull = reverse.vjp(program, given[: len(varied)], varied, seeded)
-            shapes = (x.shape for x in itertools.compress(outputs, seeded))
-            return adjusted(pull(adjusted(list(map(respell, given[len(varied) :], shapes)))))
+            def pull_back(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
+                outputs, pull = reverse.vjp(program, operands, varied, seeded)
+                shapes = (x.shape for x in itertools.compress(outputs, seeded))
+                return pull(adjusted(list(map(respell, cotangents, shapes))))
+
+            operands, cotangents = given[: len(varied)], given[len(varied) :]
+            program = _quiet(with_limits(self.program, varied, seeded, later=1))
+            return adjusted(Point(program, operands, varied, seeded, 1).derivatives(pull_back))
 
         def as_given(type: ArrayType) -> ArrayType:
             """A size that the program works out is, in a cotangent, just an extent."""
@@ -184,10 +189,18 @@ class _Tangent(Routine):
         super().__init__(self._differentiate, types, results, origin._orders_after_derivative())
 
     def _differentiate(self) -> Program:
-        both = forward.jvp(with_limits(self._origin.program, self._varied, later=1), self._varied)
-        tangents = both.outputs[len(self._origin.output_types) :]
-        floating = tuple(atom for atom in tangents if is_inexact(atom.type))
-        return _quiet(Program(both.inputs, both.equations, floating))
+        origin = _quiet(with_limits(self._origin.program, self._varied, later=1))
+        count = len(self._varied)
+        floating = list(map(is_inexact, origin.output_types))
+
+        def emit(given: Values) -> Values:
+            def push(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
+                outputs = inline(forward.jvp(program, varied), [*operands, *given[count:]])
+                return list(itertools.compress(outputs[len(floating) :], floating))
+
+            return Point(origin, given[:count], self._varied, floating, 1).derivatives(push)
+
+        return _quiet(stage(emit, self.input_types)[0])
 
     def _pullback_of_linear(self, linear: Flags, seeded: Flags) -> Routine:
         """That of the origin, which may have a reverse rule and no forward one."""

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.capture.signals import EarlierFailure, GuardFailed, SizeNeeded, is_interrupt
+from numlift.capture.signals import (
+    EarlierFailure,
+    GuardFailed,
+    SingularPoint,
+    SizeNeeded,
+    is_interrupt,
+)
 from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ops.primitives import for_loop, host_call, while_loop
@@ -157,6 +163,8 @@ class Examples:
                 self._evaluate(_needs(equation))
                 if not (equation.results and self._is_done(equation.results[0])):
                     self._interpreter.step(equation)
+        except SingularPoint as error:  # The examples from here on would be wrong.
+            raise EarlierFailure(error) from None
         except GuardFailed:
             pass  # It came from another engine's rounding, and is not the user's error.
         except Exception as error:

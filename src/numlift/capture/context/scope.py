@@ -32,6 +32,8 @@ class Session:
 
     examples: Examples = field(default_factory=Examples)
     guarded: bool = False
+    # Whether derivatives serve singular points themselves, in place of failing a guard there.
+    repairs: bool = True
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
     size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
     calls: int = 0  # Of Python functions.

@@ -63,6 +63,9 @@ stop_gradient.name = "stop_gradient"
 # The same for a value that cancels out of the result, so that the derivatives stay the true ones.
 cancelling = Ufunc(np.positive)
 cancelling.name = "cancelling"
+# The identity, which promises that whatever the inputs can move of its operand is not negative.
+nonnegative = Ufunc(np.positive)
+nonnegative.name = "nonnegative"
 
 
 def _select_type(condition: ArrayType, if_true: ArrayType, if_false: ArrayType) -> ArrayType:

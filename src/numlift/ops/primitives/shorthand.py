@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import ArrayType, Builder, Dim, Program, Shape, Size, Var
-from numlift.ir.sizes import proves_at_least
+from numlift.ir.sizes import product, proves_at_least
 from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.control import INDEX, cond, for_loop, while_loop
 from numlift.ops.primitives.indexing import update_window, window
@@ -45,6 +45,12 @@ def spread(x: Value, shape: Shape, axes: Iterable[int] = ()) -> Value:
 def positions(shape: Shape, axis: int) -> Value:
     """Each element's index along ``axis``."""
     return spread(iota(size=shape[axis]), shape, [axis])
+
+
+def serial_numbers(shape: Shape, first: Size = 0) -> Value:
+    """Each element's place in C order, counted from ``first``."""
+    numbers = iota(size=product(shape))
+    return reshape(numbers + index(first) if first != 0 else numbers, shape=shape)
 
 
 def permute(x: Value, axes: Iterable[int]) -> Value:

@@ -17,37 +17,38 @@ from numlift.ops.conversion import as_value, cast, common_dtype, require_real
 from numlift.ops.emit import emit
 from numlift.ops.functions.reductions import largest, total
 from numlift.ops.functions.shapes import squeeze, with_ndim
+from numlift.ops.special.partials import held
 from numlift.ops.ufuncs import axes_of, composes, select
 from numlift.ops.value import Value, call
 
 
 def _decay(x: Value) -> Value:
     """``exp(-abs(x))``, but with a slope at zero."""
-    return call(np.exp, select(x >= 0, -x, x))
+    return call(np.exp, select(held(x) >= 0, -x, x))
 
 
 @composes(s.expit)
 def expit(x: Value) -> Value:
     decay = _decay(x)
-    return select(x >= 0, 1, decay) / (1 + decay)
+    return select(held(x) >= 0, 1, decay) / (1 + decay)
 
 
 @composes(s.log_expit)
 def log_expit(x: Value) -> Value:
-    return select(x >= 0, 0, x) - call(np.log1p, _decay(x))
+    return select(held(x) >= 0, 0, x) - call(np.log1p, _decay(x))
 
 
 @composes(s.logit)
 def logit(p: Value) -> Value:
     """Near one half, the odds are too close to 1 for their logarithm."""
     central = call(np.log1p, (2 * p - 1) / (1 - p))
-    return select(p > 0.25, central, call(np.log, p / (1 - p)))
+    return select(held(p) > 0.25, central, call(np.log, p / (1 - p)))
 
 
 def _vanishing_product(x: Value, y: Value, logarithm: Value) -> Value:
     x, y, logarithm = broadcast_together(x, y, logarithm)
     vanishing = emit(primitives.strong_multiply, x, logarithm)
-    return select((x == 0) & (y == y), vanishing, x * logarithm)
+    return select((held(x) == 0) & (y == y), vanishing, x * logarithm)
 
 
 @composes(s.xlogy)
@@ -62,7 +63,7 @@ def xlog1py(x: Value, y: Value) -> Value:
 
 def _peak(x: Value, axis: Any, initial: Any = None) -> Value:
     """The largest element, to subtract and add back: the result does not depend on it."""
-    return emit(primitives.cancelling, largest(x, axis, keepdims=True, initial=initial))
+    return held(largest(x, axis, keepdims=True, initial=initial))
 
 
 def _finite_or_zero(x: Value) -> Value:
@@ -74,10 +75,10 @@ def _shares(shifted: Value, axis: Any) -> tuple[Value, Value, Value, Value]:
 
     A share near 1 must come from the last: as a quotient, its slope would cancel.
     """
-    weights, is_top = call(np.exp, shifted), shifted == 0
+    weights, is_top = call(np.exp, shifted), held(shifted) == 0
     tops = total(select(is_top, weights, 0), axis, keepdims=True)
     rest = total(select(is_top, 0, weights), axis, keepdims=True)
-    return weights, tops + rest, is_top & (tops == 1), 1 + rest / tops
+    return weights, tops + rest, is_top & (held(tops) == 1), 1 + rest / tops
 
 
 @implements(s.softmax)
@@ -108,9 +109,9 @@ def logsumexp(
     require_real(*given)
     dtype = common_dtype(*given, as_value(0.0))
     a, *scales = broadcast_together(*(with_ndim(cast(x, dtype), 1) for x in given))
-    counted = a if b is None else select(scales[0] == 0, -np.inf, a)
+    counted = a if b is None else select(held(scales[0]) == 0, -np.inf, a)
     peak = _finite_or_zero(_peak(counted, axis, -np.inf))
-    terms, is_top = call(np.exp, a - peak), cast(counted == peak, dtype)
+    terms, is_top = call(np.exp, a - peak), cast(held(counted) == peak, dtype)
     # The sum less one, in which the top terms' ones cancel before the small terms join them.
     if b is None:
         small, tops = terms - is_top, is_top
@@ -120,9 +121,10 @@ def logsumexp(
             scales[0] * is_top,
         )
     small, tops = total(small, axis, keepdims=True), total(tops, axis, keepdims=True)
-    amount, above_peak = tops + small, call(np.log1p, (tops - 1) + small)
+    amount, excess = tops + small, (tops - 1) + small
+    above_peak = call(np.log1p, emit(primitives.nonnegative, excess) if b is None else excess)
     logarithm = peak + (
-        above_peak if b is None else select(amount > 0.5, above_peak, log_of(amount))
+        above_peak if b is None else select(held(amount) > 0.5, above_peak, log_of(amount))
     )
     if b is not None:  # Where infinities meet, SciPy answers as the plain formula does.
         plain, ordinary = total(scales[0] * call(np.exp, a), axis, keepdims=True), logarithm

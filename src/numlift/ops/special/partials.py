@@ -77,7 +77,7 @@ def double(x: Any) -> Any:
     return cast(x, np.float64)
 
 
-def held(x: Any) -> Any:
+def held(x: Any) -> Value:
     """A choice, such as a step, on which the result does not depend."""
     return emit(primitives.cancelling, x)
 

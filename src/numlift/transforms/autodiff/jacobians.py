@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Sequence
 
 from numlift.ir import ArrayType, Program, Shape, Size
-from numlift.ir.sizes import product
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import (
     Values,
@@ -18,11 +17,13 @@ from numlift.ops.primitives.shorthand import (
     permute,
     positions,
     section,
+    serial_numbers,
     spread,
     stage,
     with_lanes,
 )
 from numlift.ops.value import Value, filled
+from numlift.transforms.autodiff.budget import batched_later
 from numlift.transforms.autodiff.forward import jvp
 from numlift.transforms.autodiff.reverse import vjp
 from numlift.transforms.batching import batch
@@ -68,7 +69,9 @@ def hessian(
         outputs, blocks = reverse_jacobian(program, inputs, varied, seeded)
         return [*outputs, *itertools.chain(*blocks)]
 
-    both, _ = stage(first_order, program.input_types)
+    directions = sum(type.size for type in itertools.compress(program.input_types, varied))
+    with batched_later(1 + directions, is_mapped=False):
+        both, _ = stage(first_order, program.input_types)
     count, width = len(program.outputs), sum(varied)
     is_block = [position >= count for position in range(len(both.outputs))]
     values, second = forward_jacobian(both, arguments, varied, is_block)
@@ -114,15 +117,10 @@ def _only_unit(types: Sequence[ArrayType]) -> Value | None:
     return filled((), 1, types[0].dtype) if [type.shape for type in types] == [()] else None
 
 
-def _serial_numbers(shape: Shape, first: Size = 0) -> Value:
-    numbers = p.iota(size=product(shape))
-    return p.reshape(numbers + index(first) if first != 0 else numbers, shape=shape)
-
-
 def _unit_vectors(size: Size, offset: Size, type: ArrayType) -> Value:
     """Written as a comparison of indices, so that an engine can fold the zeros away."""
     shape = (size, *type.shape)
-    own = _serial_numbers(type.shape, offset) if type.shape else index(offset)
+    own = serial_numbers(type.shape, offset) if type.shape else index(offset)
     is_unit = positions(shape, 0) == spread(own, shape, range(1, len(shape)))
     return p.select(is_unit, filled(shape, 1, type.dtype), filled(shape, 0, type.dtype))
 
@@ -143,7 +141,7 @@ def _from_upper_triangle(square: Blocks, shapes: Sequence[Shape]) -> Blocks:
         mirrored = _last(square[column][row], len(shapes[column]), start)
         if row > column:
             return mirrored if mirrored.dtype == own.dtype else p.convert(mirrored, dtype=own.dtype)
-        numbers, middle = _serial_numbers(shapes[row]), start + len(shapes[row])
+        numbers, middle = serial_numbers(shapes[row]), start + len(shapes[row])
         rows = spread(numbers, own.shape, range(start, middle))
         return p.select(rows <= spread(numbers, own.shape, range(middle, own.ndim)), own, mirrored)
 

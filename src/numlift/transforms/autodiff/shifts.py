@@ -31,16 +31,16 @@ _POWERS = {np.sqrt: Fraction(1, 2), np.square: Fraction(2), np.reciprocal: Fract
 _FEWEST_VISITS, _VISITS_PER_EQUATION = 24, 8
 
 
-def mark_cancelling(program: Program) -> Program:
-    """``program`` with ``cancelling`` around each maximum or minimum that provably cancels.
+def cancelling_maxima(program: Program) -> set[Var]:
+    """Each maximum or minimum that provably cancels out of ``program``.
 
     A ``select``, a branch or a loop counts as one too, since it may pick or guard a maximum.
     The program must be simplified, so that equal values are one variable.
     """
     equations = list(program.walk())
     if not any(equation.primitive is p.ufunc(np.exp) for equation in equations):
-        return program
-    return _Analysis(_VISITS_PER_EQUATION * len(equations)).marked(program)
+        return set()
+    return _Analysis(_VISITS_PER_EQUATION * len(equations)).search(program)
 
 
 class _Unknown(Exception):
@@ -115,25 +115,15 @@ class _Analysis:
         self._users: dict[Program, dict[Atom, list[int]]] = {}
         self._broadcasts: dict[Atom, Equation] = {}
 
-    def marked(self, program: Program) -> Program:
+    def search(self, program: Program) -> set[Var]:
         """Later maxima come first. Once one is held, a change to its operands ends there."""
-        equations: list[Equation] = []
         for equation in reversed(program.equations):
-            results = list(equation.results)
-            for place, var in enumerate(results if _is_candidate(equation) else ()):
+            for var in equation.results if _is_candidate(equation) else ():
                 if var.type.dtype.kind == "f" and self._cancels(program, var):
                     self._held.add(var)
-                    results[place] = raw = Var(var.type, var.scope, var.source)
-                    equations.append(Equation(p.cancelling, (raw,), (var,), {}, equation.source))
-            if equation.primitive in CONTROL:
-                nested = {name: self.marked(each) for name, each in equation.params.items()}
-                if nested != equation.params:
-                    equation = replace(equation, params=nested)
-            is_same = tuple(results) == equation.results
-            equations.append(equation if is_same else replace(equation, results=tuple(results)))
-        if tuple(reversed(equations)) == program.equations:
-            return program
-        return Program(program.inputs, tuple(reversed(equations)), program.outputs)
+            for nested in equation.programs if equation.primitive in CONTROL else ():
+                self.search(nested)
+        return self._held
 
     def _cancels(self, program: Program, var: Var) -> bool:
         users = self._users_in(program).get(var, ())

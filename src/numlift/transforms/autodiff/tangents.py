@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -12,6 +13,7 @@ from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Equation, Program, SourceLine, Var, current_builder
 from numlift.ops import primitives as p
 from numlift.ops.emit import Failure
+from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.rerun import RerunFailure
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, stage
@@ -95,7 +97,11 @@ def tangents_of(
         cause += " of complex numbers"
     if rule is not None:
         several = primitive.multiple_results
-        found = rule(tangents, results if several else results[0], *operands, **equation.params)
+        # NumPy's ufuncs and extrema show their kinks in their rules. Others have only safeguards.
+        is_plain = isinstance(primitive, p.Ufunc) and is_numpys(primitive.function)
+        is_plain |= primitive is p.reduce or primitive is p.sort or "rule" in equation.params
+        with contextlib.nullcontext() if is_plain else current_builder().smoothly():
+            found = rule(tangents, results if several else results[0], *operands, **equation.params)
         if found is not NotImplemented:
             return list(found) if several else [found]
     unknown: list[Value | None] = [

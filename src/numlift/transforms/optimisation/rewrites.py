@@ -97,7 +97,9 @@ def square_of_size(facts: Facts, a: Value, *others: Value) -> Value | None:
             smooth = sum(terms[1:], terms[0])
             if size in (np.absolute, np.fabs):
                 return smooth
-            return p.select(a == 0, smooth, p.strong_multiply(a, a))
+            # The value is the user's, and the derivatives are those of the smooth form.
+            exact, held = p.cancelling(p.strong_multiply(a, a)), p.cancelling(smooth)
+            return p.select(p.ufunc(np.isfinite)(held), exact + (smooth - held), exact)
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ from numlift.transforms.structure import (
 
 Sizes = dict[Symbol, Size]
 
+_ready: weakref.WeakSet[Program] = weakref.WeakSet()
+
 _LARGEST_FOLDED = 256
 # These cost nothing where an engine can see them, so a nested program makes its own.
 _FREE = (p.broadcast, p.iota, p.size_value)
@@ -52,12 +55,21 @@ def simplify(program: Program, expand: bool = False, final: bool = False) -> Pro
     With ``expand``, operations that have no derivative of their own give way to their expansions.
     A ``final`` program will not be differentiated, and forgets its custom rules.
     """
+    if expand and program in _ready:
+        return program
     builder = _Simplifier(_Purpose(expand, final))
     with builder:
         inputs = [Value(builder.add_input(type)) for type in program.input_types]
         outputs = builder.copy(eliminate_dead_code(after_pass(program)), inputs, {})
         simplified = builder.finish([output.atom for output in outputs])
     return eliminate_dead_code(after_pass(simplified))
+
+
+def mark_ready(program: Program) -> None:
+    """Spare a program that has just been expanded another pass before it is differentiated."""
+    # One with loops or sizes needs the pass anyway, to get variables and symbols of its own.
+    if not any(equation.programs or equation.defines for equation in program.equations):
+        _ready.add(program)
 
 
 class _Purpose(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.ir import Literal
-from numlift.ops.primitives.elementwise import strong_multiply
+from numlift.ops.primitives.elementwise import cancelling, strong_multiply
 from numlift.ops.registry import load_extensions
 
 Partials: TypeAlias = tuple[Callable[..., Any] | None, ...]
@@ -38,7 +38,7 @@ def _share(wins: Any, x: Any, y: Any) -> Any:
 
 def _logistic(exp: np.ufunc, gap: Any, complement: bool = False) -> Any:
     """``1 / (1 + exp(-gap))`` or one less that, from one exponential that cannot overflow."""
-    is_ahead = gap >= 0
+    is_ahead = cancelling(gap) >= 0
     decay = exp(np.where(is_ahead, -gap, gap))
     numerator = np.where(is_ahead, decay, 1) if complement else np.where(is_ahead, 1, decay)
     return numerator / (1 + decay)

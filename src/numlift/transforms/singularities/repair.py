@@ -1,0 +1,144 @@
+"""A program at the point where it is differentiated: with guards, or with a slow path."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from numlift.capture.context.scope import active_scope
+from numlift.capture.signals import is_guard
+from numlift.ir import Equation, Program, Var
+from numlift.ops import primitives as p
+from numlift.ops.primitives.collective import across
+from numlift.ops.primitives.control import FLAG
+from numlift.ops.primitives.shorthand import (
+    Values,
+    branch,
+    stage,
+)
+from numlift.ops.value import filled
+from numlift.transforms.dependence import downstream
+from numlift.transforms.optimisation.dead_code import eliminate_dead_code
+from numlift.transforms.optimisation.simplify import mark_ready, simplify
+from numlift.transforms.singularities.analysis import Analysis
+from numlift.transforms.singularities.instrumentation import (
+    with_guards,
+)
+from numlift.transforms.singularities.slow_path import Differentiate, SlowPath, cannot_repeat, moved
+from numlift.transforms.structure import calls_host, inline
+
+_RECAPTURED_STEP = 2.0**-18
+
+
+def is_repairing() -> bool:
+    """Whether the program that is being built must serve singular points itself."""
+    scope = active_scope()
+    return scope is None or scope.session.repairs
+
+
+class Point:
+    """Differentiate ``program`` at ``operands``, and pass what comes out through ``repaired``.
+
+    ``varied`` marks the operands to differentiate by, ``seeded`` the outputs to differentiate, and
+    ``order`` says how many times. ``recapture(operands)`` captures the function anew for other
+    values of the operands, as a program and the values that it takes, or else gives None.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        operands: Values,
+        varied: Sequence[bool],
+        seeded: Sequence[bool],
+        order: int,
+        recapture: Callable[[Values], tuple[Program, Values] | None] | None = None,
+    ) -> None:
+        self._recapture = recapture
+        self.program = simplify(program, expand=True)
+        self.operands, self.varied = operands, list(varied)
+        self._analysis: Analysis | None = None
+        analysis = Analysis(self.program, varied, seeded, order)
+        if not analysis.checked:
+            mark_ready(self.program)
+        elif not is_repairing():
+            self.program = with_guards(analysis)
+            mark_ready(self.program)
+            scope = active_scope()
+            assert scope is not None
+            scope.session.guarded = True
+        elif self._run_effects(analysis):
+            self._analysis = Analysis(self._on_either_path(), [*self.varied, False], seeded, order)
+        else:
+            self.program = with_guards(analysis, cannot_repeat)
+
+    def _run_effects(self, analysis: Analysis) -> bool:
+        """Make operands of what nearby points must share: calls to Python, and held values.
+
+        Those are emitted here, once. False if the function cannot be repeated without them.
+        """
+        program = self.program
+        if any(equation.primitive is across for equation in program.walk()):
+            return False
+        quiet = eliminate_dead_code(program, effects=[p.fail_if])
+
+        def can_leave(equation: Equation) -> bool:
+            return all(x.type.free_symbols <= program.free_symbols for x in equation.results)
+
+        calls = list(filter(calls_host, quiet.equations))
+        movable = downstream(quiet, itertools.compress(program.inputs, self.varied))
+        answers = (x for equation in calls for x in equation.results)
+        if any(x in movable and x in analysis.relevant for x in answers) or not all(
+            map(can_leave, calls)
+        ):
+            return False
+        calls += [x for x in quiet.equations if x.primitive is p.stop_gradient and can_leave(x)]
+        if not calls and not any(map(calls_host, program.equations)):
+            return True
+        results = [var for equation in calls for var in equation.results]
+        found = inline(replace(program, outputs=tuple(results)), self.operands)
+        rest = tuple(equation for equation in quiet.equations if equation not in calls)
+        self.program = Program((*program.inputs, *results), rest, program.outputs)
+        self.operands, self.varied = [*self.operands, *found], [*self.varied, *[False] * len(found)]
+        return True
+
+    def _on_either_path(self) -> Program:
+        """The program with a last input, which is true for a step forwards.
+
+        Guards may hold it to a path that ends at the point. The function is then captured again
+        just ahead, and such a step takes that path. What only that one reads joins the operands.
+        """
+        program, count = self.program, len(self.operands)
+        ahead = None
+        if self._recapture is not None and any(map(is_guard, program.walk())):
+            step, no = filled((), _RECAPTURED_STEP, np.float64), filled((), False, bool)
+            operands = moved(self.operands, self.varied, step, no)
+            ahead = self._recapture(operands)
+        if ahead is None or ahead[0].output_types != program.output_types:
+            return replace(program, inputs=(*program.inputs, Var(FLAG)))
+        other, captured = ahead
+        places = {x.atom: place for place, x in enumerate(operands)}
+        extra = [x for x in captured if x.atom not in places]
+        places |= {x.atom: place for place, x in enumerate(extra, start=count)}
+        self.program = replace(program, inputs=(*program.inputs, *(Var(x.type) for x in extra)))
+        self.operands, self.varied = [*self.operands, *extra], [*self.varied, *[False] * len(extra)]
+
+        def either(inputs: Values) -> Values:
+            forwards = [inputs[places[x.atom]] for x in captured]
+            return branch(
+                inputs[-1], lambda: inline(other, forwards), lambda: inline(program, inputs[:count])
+            )
+
+        return simplify(stage(either, [*self.program.input_types, FLAG])[0], expand=True)
+
+    def derivatives(self, differentiate: Differentiate) -> Values:
+        """The true derivatives, for a caller that wants nothing else."""
+        return self.repaired(differentiate(self.program, self.operands, self.varied), differentiate)
+
+    def repaired(self, derivatives: Values, differentiate: Differentiate) -> Values:
+        """The true ``derivatives``, given those of the chain rule and the way to emit them."""
+        if self._analysis is None or not derivatives:
+            return derivatives
+        return SlowPath(self._analysis, self.operands, differentiate).around(derivatives)
