@@ -44,7 +44,11 @@ CASES = {
     "Gradient through a signed logarithm at 0": (nl.grad(signed_log), np.full(8, 0.1), np.zeros(8)),
     "Box-Cox at the power 0": (nl.grad(box_cox), 0.5, 0.0),
     "A mixture at the weight 0": (nl.grad(mixture), 0.5, 0.0),
-    "A matrix logarithm at the identity": (nl.grad(matrix_log), np.eye(100) + PROBE / 50, np.eye(100)),
+    "A matrix logarithm at the identity": (
+        nl.grad(matrix_log),
+        np.eye(100) + PROBE / 50,
+        np.eye(100),
+    ),
 }
 
 
@@ -59,7 +63,7 @@ def main():
         usual, start = seconds(compiled, ordinary), time.perf_counter()
         compiled(singular)
         first, ratio = time.perf_counter() - start, seconds(compiled, singular) / usual
-        print(f"| {name} | {usual * 1e3:.2f} ms | {ratio:.1f}× | {first:.1f} s |")
+        print(f"| {name} | {usual * 1e3:.2f} ms | {ratio:.1f}x | {first:.1f} s |")
 
 
 if __name__ == "__main__":

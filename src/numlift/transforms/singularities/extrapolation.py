@@ -80,6 +80,7 @@ class _Tiny(NamedTuple):
     distances: Any
     arguments: Any
     is_usable: Any
+    is_at_edge: Any
     has_pole: Any
 
 
@@ -229,7 +230,7 @@ class Extrapolation:
         step, unknown = filled((), self._precision.tiny, np.float64), filled(shape, np.inf, float)
         steps = ~no, step, none, none, none, none, number, sizes
         progress = _Progress(*steps, number, vector, unknown, *[flags] * 4)
-        tiny = _Tiny(vector, vector, number, none, none, number, number, no, no)
+        tiny = _Tiny(vector, vector, number, none, none, number, number, no, no, no)
         return _State(progress, tiny, [vector] * _KEPT_MEANS, [sizes] * _KEPT_SIZES)
 
     def _allowed(self, estimate: Any, scale: Any, strictness: float = 1.0) -> Any:
@@ -238,7 +239,10 @@ class Extrapolation:
         return self._precision.tolerance * (abs(estimate) + floor)
 
     def _iterate(self, state: _State) -> _State:
-        phase, sides = state.progress.phase, self._both_ways(state.progress.step)
+        phase, sides = (
+            state.progress.phase,
+            self._both_ways(state.progress.step, state.tiny.is_at_edge),
+        )
 
         def tiny() -> Values:
             first, second = self._first(state, *sides), self._second(state, *sides)
@@ -265,19 +269,21 @@ class Extrapolation:
             going=going, step=np.where(moves_on, first, lower), phase=phase, count=count
         )
 
-    def _both_ways(self, step: Value) -> tuple[Sample, Sample]:
-        """By a loop, so that the derivative is compiled once."""
+    def _both_ways(self, step: Value, is_one_sided: Any) -> tuple[Sample, Sample]:
+        """By a loop, so that the derivative is compiled once. At an edge it only goes forwards."""
 
         def flat(sample: Sample) -> Values:
             return [*sample[:3], *sample.summary]
 
         no, nothing = filled((), False, bool), filled((), 0, np.float64)
-        blank = flat(Sample(zeros(self._own.type), no, nothing, Summary.empty()))
+        unknown = filled(self._own.shape, np.nan, self._own.dtype)
+        blank = flat(Sample(unknown, no, nothing + np.nan, Summary.empty()))
 
         def once(counter: Values, carried: Values) -> Values:
-            return [*carried[len(blank) :], *flat(self._sample(np.where(counter[0], -step, step)))]
+            sign = np.where(is_one_sided | (counter[0] == 1), 1.0, -1.0)
+            return [*flat(self._sample(sign * step)), *carried[: len(blank)]]
 
-        both = loop([index(2)], [*blank, *blank], once)
+        both = loop([index(2) - is_one_sided], [*blank, *blank], once)
         ahead, behind = (
             Sample(x[0], x[1], x[2], Summary(*x[3:]))
             for x in (both[: len(blank)], both[len(blank) :])
@@ -289,7 +295,15 @@ class Extrapolation:
         poles = self._here.poles + self._here.degeneracies + summary.poles
         slopes = ahead.slopes, behind.slopes, np.fmin(ahead.change, behind.change)
         seen = summary.sides, summary.ties, summary.distances, summary.arguments
-        return state._replace(tiny=_Tiny(*slopes, *seen, is_usable, (poles > 0) | ~is_usable))
+        return state._replace(
+            tiny=_Tiny(
+                *slopes,
+                *seen,
+                is_usable,
+                ahead.is_valid & ~behind.is_valid,
+                (poles > 0) | ~is_usable,
+            )
+        )
 
     def _second(self, state: _State, ahead: Sample, behind: Sample) -> _State:
         summary, tiny, precision = _joint(ahead, behind), state.tiny, self._precision
@@ -387,7 +401,7 @@ class Extrapolation:
             is_final=now.is_final | is_settled | is_absent,
             is_new=is_better,
             is_absent=is_absent,
-            is_noisy=now.is_noisy | (is_rough & (run >= 3)),
+            is_noisy=now.is_noisy | (is_rough & (run >= 3) & ~is_better),
         )
         return _State(progress, state.tiny, means[:-1], sizes[:-1])
 

@@ -41,6 +41,8 @@ from numlift.transforms.structure import (
     with_state,
 )
 
+GOLDEN = (5**0.5 - 1) / 2
+
 # Beyond this argument each of these is flat to rounding, and so hides what it does nearer zero.
 _SATURATING = EXPONENTIALS | {np.expm1, np.tanh, np.cosh, np.sinh, np.logaddexp, np.logaddexp2}
 _FLAT_BEYOND = 40.0
@@ -177,6 +179,10 @@ def scrambled(shape: Any, salt: int) -> Value:
     return p.convert(bits >> np.uint64(11), dtype=np.dtype(np.float64)) * 2.0**-53
 
 
+def _serial_floats(shape: Any) -> Any:
+    return p.convert(serial_numbers(shape), dtype=np.dtype(np.float64))
+
+
 def _sum(x: Any, dtype: Any) -> Value:
     return total(p.convert(x, dtype=np.dtype(dtype)), range(x.ndim))
 
@@ -196,7 +202,8 @@ class _Summaries(_Walker):
         if _saturates(equation, self.analysis) and not self.while_loops:
             x = _saturating_argument(function_of(equation), operands).real
             x = np.where(abs(x) < _FLAT_BEYOND, x, np.where(x > 0, _FLAT_BEYOND, -_FLAT_BEYOND))
-            signed = np.where(scrambled(x.shape, number) < 0.5, x, -x)
+            turns = (_serial_floats(x.shape) + number) * GOLDEN
+            signed = np.where(turns - np.floor(turns) < 0.5, x, -x)
             summary = summary._replace(arguments=summary.arguments + _sum(signed, np.float64))
         return list(summary)
 
@@ -217,9 +224,9 @@ class _Summaries(_Walker):
             distances = distances + _sum(np.log(np.where(counts, abs(size), 1)), np.float64)
         # The iterations of a `while` loop differ from point to point, whatever their sides.
         for side in () if self.while_loops else reading.sides:
-            whole: Any = np.where(abs(side) < 2.0**62, side, 0) if side.dtype.kind == "f" else side
-            weighted = p.convert(whole, dtype=np.dtype(np.int64)) * (serial_numbers(side.shape) + 1)
-            sides = sides * 0x9E3779B1 + _sum(weighted, np.int64)
+            whole = np.where(abs(side) < 2.0**20, side, 0) if side.dtype.kind == "f" else side
+            weighted = _sum(whole * (_serial_floats(side.shape) + 1), np.float64)
+            sides = sides * 0x9E3779B1 + p.convert(weighted, dtype=np.dtype(np.int64))
         return Summary(culprit, ties, poles, degeneracies, sides, distances, arguments)
 
 

@@ -29,6 +29,7 @@ from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.singularities.analysis import Analysis
 from numlift.transforms.singularities.extrapolation import Extrapolation, Precision, Sample
 from numlift.transforms.singularities.instrumentation import (
+    GOLDEN,
     Summary,
     scrambled,
     with_split_spectra,
@@ -36,8 +37,6 @@ from numlift.transforms.singularities.instrumentation import (
 )
 from numlift.transforms.singularities.tolerance import without_errors
 from numlift.transforms.structure import calls_host, inline
-
-_GOLDEN = (5**0.5 - 1) / 2
 
 # Emits derivatives of a program, given its operands and which of them vary.
 Differentiate = Callable[[Program, Values, Sequence[bool]], Values]
@@ -76,7 +75,7 @@ def moved(operands: Values, varied: Sequence[bool], step: Value, is_absolute: Va
         unit = np.where(held.real < 0, -1.0, 1.0)
         scale = np.where((held == 0) | (is_absolute & (abs(held) < 1)), unit, -held)
         # By the golden ratio, neighbours move well apart. The rest breaks its linear relations.
-        turns = (serial_numbers(x.shape) + salt) * _GOLDEN + 0.1 * scrambled(x.shape, 2 * salt + 1)
+        turns = (serial_numbers(x.shape) + salt) * GOLDEN + 0.1 * scrambled(x.shape, 2 * salt + 1)
         direction: Any = 0.5 + turns - np.floor(turns)
         if x.dtype.kind == "c":
             direction = direction + 1j * scrambled(x.shape, 2 * salt + 2)
@@ -142,7 +141,9 @@ class SlowPath:
 
     def _summary_at(self, operands: Values) -> tuple[Values, Summary, Value]:
         """The outputs, the summary, and whether a check failed. None of them has a derivative."""
-        held = [p.cancelling(x) if x.dtype.kind in "fc" else x for x in operands]
+        # Without an outer derivative, it can share its work with the derivative beside it.
+        is_nested = awaited_orders() > 0
+        held = [p.cancelling(x) if is_nested and x.dtype.kind in "fc" else x for x in operands]
         *outputs, failed = inline(self._summarise, held)
         count = len(outputs) - len(Summary._fields)
         return outputs[:count], Summary(*outputs[count:]), failed
@@ -164,13 +165,18 @@ class SlowPath:
     def _ties_further_off(self) -> tuple[Values, Values]:
         """After an absolute step and a relative one: how many ties are left, if that is valid."""
 
-        def once(counter: Values, carried: Values) -> Values:
+        def once(_: Values, carried: Values) -> Values:
+            is_absolute, relative = carried[1], carried[4:]
             step = filled((), self._precision.coarse, np.float64)
-            values, summary, failed = self._summary_at(self._moved(step, counter[0] == 0))
-            return [*carried[2:], summary.ties, self._is_valid(values, failed)]
+            values, summary, failed = self._summary_at(self._moved(step, is_absolute))
+            found = [summary.ties, self._is_valid(values, failed)]
+            is_clear = (found[0] == 0) & found[1]  # Then no absolute step could break more.
+            relative = [p.select(is_absolute, *pair) for pair in zip(relative, found, strict=True)]
+            return [~is_absolute & ~is_clear, ~is_absolute, *found, *relative]
 
-        found = loop([index(2)], [index(0), filled((), False, bool)] * 2, once)
-        return found[:2], found[2:]
+        no = filled((), False, bool)
+        found = loop([], [~no, no, *[index(0), no] * 2], once)
+        return found[2:4], found[4:]
 
     def _limit(self, derivatives: Values, is_absolute: Value, lasting_ties: Value) -> Values:
         dtype = np.result_type(np.float64, *(x.dtype for x in derivatives))
