@@ -110,6 +110,10 @@ def whitened(rho):
     return np.arange(6) @ (vectors * values**-0.5) @ vectors.T @ np.cos(np.arange(6))
 
 
+def by_logarithm(sign, logarithm):
+    return sign * np.exp(logarithm)
+
+
 def spectrum(*values):
     turn = np.linalg.qr(PROBE)[0]
     return ((turn * values) @ turn.T).ravel()
@@ -163,6 +167,12 @@ CASES = {
         0.02,
     ),
     "loop": (recurrence, functools.partial(recurrence, squash=np.tanh), [1.0, 0], 0.02),
+    "fixed point": (
+        lambda a: nl.fixed_point(lambda x: seamed_tanh(x) / 2 + seamed(a), 0.0),
+        lambda a: nl.fixed_point(lambda x: np.tanh(x) / 2 + seamed(a), 0.0, tol=1e-16),
+        [0.0],
+        0.005,
+    ),
     "large data": (
         lambda b: seamed(1e6 * PARTS @ b),
         lambda b: seamed(1e6 * PARTS @ b),
@@ -171,6 +181,12 @@ CASES = {
     ),
     "large offset": (lambda b: seamed((1.7e9 + b) - 1.7e9), seamed, ZEROS, 0.02),
     "tie by rounding": (lambda b: seamed((1 + b) - 1), seamed, ZEROS + 1e-20, 0.02),
+    "determinant": (
+        lambda x: by_logarithm(*np.linalg.slogdet(x.reshape(2, 2))),
+        lambda x: x[0] * x[3] - x[1] * x[2],
+        [1.0, 2, 2, 4],
+        0.02,
+    ),
     "identity": (matrix_log, matrix_log, spectrum(1, 1, 1), 0.02),
     "tiny gap": (matrix_log, matrix_log, spectrum(1, 1 + 1e-11, 2), 0.02),
     "singular values": (polar_factor, polar_factor, np.eye(3).ravel(), 0.02),

@@ -23,7 +23,16 @@ from numlift.ir import ArrayType, Program, Size, building, current_builder
 from numlift.ops import Failure, cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values, index, loop, or_zeros, stage, with_lanes, zeros
+from numlift.ops.primitives.shorthand import (
+    Values,
+    batch_all,
+    index,
+    loop,
+    or_zeros,
+    stage,
+    with_lanes,
+    zeros,
+)
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff import convergence, forward, reverse
@@ -111,7 +120,7 @@ def fixed_point(
     )
     p.fail_if.bind(is_open, count, error=_NO_LIMIT)
     if awaited_orders():
-        final = _implicit(final, program, parameters)
+        final = _with_sites(_implicit(final, program, parameters), program, parameters)
     return structure.unflatten(tracers(final))
 
 
@@ -215,6 +224,35 @@ implicit = _Implicit(
 def _implicit(solution: Values, step: Program, parameters: Values) -> Values:
     rule = Rule(Form.CHECKPOINT, step, len(solution), len(parameters))
     return implicit.bind(*map(held, solution), *parameters, rule=rule)
+
+
+class _Beside(p.Operation):
+    """The identity on the first half of its operands. The second half only counts as used."""
+
+    def lowering(self, engine: str, operands: Values, params: Any) -> Program:
+        return stage(lambda inputs: _first_half(*inputs), [x.type for x in operands])[0]
+
+
+def _first_half(*items: Any) -> Any:
+    return list(items[: len(items) // 2])
+
+
+beside = _Beside("beside", _first_half, _first_half, multiple_results=True)
+beside.define_jvp(lambda tangents, *_: _first_half(*tangents))
+beside.define_batch(functools.partial(batch_all, beside))
+
+
+def _with_sites(solution: Values, step: Program, parameters: Values) -> Values:
+    """``solution``, beside two more steps from it, in which singular points can be looked for.
+
+    The second shows that a kink of the step feeds into itself.
+    """
+    step = eliminate_dead_code(step, effects=[p.fail_if])
+    if any(map(calls_host, step.equations)):
+        return solution
+    return beside.bind(
+        *solution, *inline(step, [*inline(step, [*solution, *parameters]), *parameters])
+    )
 
 
 def _linearisable(rule: Rule, varied: Sequence[bool]) -> Program:

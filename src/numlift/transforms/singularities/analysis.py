@@ -169,7 +169,9 @@ class Analysis:
             vectors = [x for x in equation.results if x.type.ndim == first.type.ndim]
             divides = self.final_order > 1 or not self.differentiated.isdisjoint(vectors)
             return Kind.SPECTRUM if divides else Kind.KINK
-        if primitive in (p.reduce, p.accumulate):
+        if primitive is lapack.slogdet:
+            return Kind.POLE
+        if primitive is p.reduce:
             return Kind.KINK if equation.params["combine"] in EXTREMA else None
         if function in _KINKS or (function is np.sqrt and first in self.signs.squares):
             return None if self._cannot_tie(equation) else Kind.KINK

@@ -63,6 +63,8 @@ def read_site(
     if function in POLES_AT_ZERO:
         place = int(function is np.divide)
         masks[place] = activity.at_zero(equation.operands[place])
+    if primitive is lapack.slogdet:
+        return Reading(results[0] == 0, distance=p.ufunc(np.exp)(results[1]))
     if isinstance(primitive, p.Lapack):
         return _spectrum(primitive, operands[0], results, analysis.final_order)
     if primitive in (p.sort, p.argsort):

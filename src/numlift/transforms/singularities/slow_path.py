@@ -120,12 +120,12 @@ class SlowPath:
         """``derivatives`` from the chain rule, or in their place the limits if it fails here."""
 
         def examine() -> Values:
-            (wide, is_valid), (relative, is_valid_too) = self._ties_further_off()
+            (wide, is_valid, lasts), (relative, is_valid_too, lasts_too) = self._ties_further_off()
             ties = self._here.ties
-            # A tie that outlasts a large step is the same function on both sides.
             # Near a pole, what is small matters, and an absolute step would leave it far behind.
             is_valid &= self._here.poles == 0
-            is_lasting: Any = np.where(is_valid, wide == ties, is_valid_too & (relative == ties))
+            # A tie that outlasts a large step is the same function on both sides.
+            is_lasting: Any = np.where(is_valid, lasts, is_valid_too & lasts_too)
             is_lasting &= self._here.degeneracies == 0
             is_absorbed = is_valid & is_valid_too & (wide < relative)
             lasting: Any = np.where(is_absorbed, wide, np.where(is_valid_too, relative, ties))
@@ -163,20 +163,24 @@ class SlowPath:
         return [*moved(self._operands, self._analysis.varied, step, is_absolute), step > 0]
 
     def _ties_further_off(self) -> tuple[Values, Values]:
-        """After an absolute step and a relative one: how many ties are left, if that is valid."""
+        """What an absolute step and a relative one leave.
+
+        For each: how many ties, whether that point is valid, and whether they are all still there.
+        """
 
         def once(_: Values, carried: Values) -> Values:
-            is_absolute, relative = carried[1], carried[4:]
+            is_absolute, relative = carried[1], carried[5:]
             step = filled((), self._precision.coarse, np.float64)
             values, summary, failed = self._summary_at(self._moved(step, is_absolute))
-            found = [summary.ties, self._is_valid(values, failed)]
+            lasts = (summary.ties == self._here.ties) & (summary.culprit == self._here.culprit)
+            found = [summary.ties, self._is_valid(values, failed), lasts]
             is_clear = (found[0] == 0) & found[1]  # Then no absolute step could break more.
             relative = [p.select(is_absolute, *pair) for pair in zip(relative, found, strict=True)]
             return [~is_absolute & ~is_clear, ~is_absolute, *found, *relative]
 
         no = filled((), False, bool)
-        found = loop([], [~no, no, *[index(0), no] * 2], once)
-        return found[2:4], found[4:]
+        found = loop([], [~no, no, *[index(0), no, no] * 2], once)
+        return found[2:5], found[5:]
 
     def _limit(self, derivatives: Values, is_absolute: Value, lasting_ties: Value) -> Values:
         dtype = np.result_type(np.float64, *(x.dtype for x in derivatives))
