@@ -82,7 +82,7 @@ class Activity:
     def __init__(self, analysis: Analysis, values: Mapping[Var, Value]) -> None:
         self._analysis, self._values = analysis, values
         self.masks: dict[Atom, Mask] = {}
-        self._signed: dict[Atom, Mask] = {}
+        self._signed: dict[Any, Mask] = {}
 
     def of(self, atom: Atom) -> Mask:
         return self.masks.get(atom, False)
@@ -115,10 +115,20 @@ class Activity:
             return False
         maker = analysis.makers.get(atom)
         if atom not in analysis.varying and x.dtype.kind != "c":
-            source, steps = self._views(atom)
-            if any(step.primitive is p.window for step in steps):  # Once for all the lags.
-                return spread(anywhere(read(self._values, [source])[0] < 0), x.shape)
-            return x < 0
+            if maker is None or maker.primitive is not p.window:
+                return x < 0
+            # One test along the axis of the windows serves all the lags of a filter.
+            (source,) = read(self._values, maker.operands[:1])
+            kept = [
+                k
+                for k, size in enumerate(x.shape)
+                if size == source.shape[k] and maker.params["steps"][k] == 1
+            ]
+            key = source.atom, x.shape, *kept
+            if key not in self._signed:
+                along = anywhere(source < 0, [k for k in range(x.ndim) if k not in kept])
+                self._signed[key] = spread(along, x.shape, kept)
+            return self._signed[key]
         if maker is None:
             return True
         primitive, function, sources = maker.primitive, function_of(maker), maker.operands

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import Equation
+from numlift.ir import Atom, Equation
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives as p
 from numlift.ops.primitives import lapack
@@ -63,6 +63,8 @@ def read_site(
     if function in POLES_AT_ZERO:
         place = int(function is np.divide)
         masks[place] = activity.at_zero(equation.operands[place])
+        if function is np.log and _is_gap(analysis, equation.operands[0]):
+            masks[place] = True  # As in an ordered model. Its mask is dear, and seldom false.
     if primitive is lapack.slogdet:
         return Reading(results[0] == 0, distance=p.ufunc(np.exp)(results[1]))
     if isinstance(primitive, p.Lapack):
@@ -90,6 +92,12 @@ def read_site(
         return Reading(both(x - np.floor(x) == 0, masks[0]), [np.floor(x)])
     pairs = [(x, mask) for x, mask in zip(operands, masks, strict=True) if mask is not False]
     return Reading(either(*(both(x == 0, mask) for x, mask in pairs)), [x > 0 for x, _ in pairs])
+
+
+def _is_gap(analysis: Analysis, atom: Atom) -> bool:
+    maker = analysis.makers.get(atom)
+    is_difference = maker is not None and function_of(maker) is np.subtract
+    return maker is not None and is_difference and analysis.varying.issuperset(maker.operands)
 
 
 def _pole(
