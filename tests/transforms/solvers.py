@@ -43,6 +43,13 @@ def endless_with_break(a, x):
     return x
 
 
+def by_digits(a, x):
+    while True:
+        x, old = np.cos(a * SPREAD * x / 3), x
+        if np.log10(np.max(np.abs(x - old)) + 1e-300) < -12:
+            return x
+
+
 def capped_allclose(a, x):
     for _ in range(200):
         new = np.tanh(a * SPREAD + 0.6 * x[::-1])
@@ -299,6 +306,7 @@ SOLVERS = {
     endless_with_return: SCALAR,
     endless_with_break: SCALAR,
     capped_allclose: VECTOR,
+    by_digits: VECTOR,
     short_cap: SCALAR,
     cap_below_the_need: SCALAR,
     converged_flag: SCALAR,

@@ -32,6 +32,7 @@ _COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
 _NEGATIONS = (np.invert, np.logical_not)
 _MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
 _SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
+_BASES: dict[object, float] = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
 # How far back to read a tolerance's formula, and how many terms of a norm's.
 _DEEPEST, _MOST_TERMS = 6, 150
 _GATHERING = (*REARRANGING, p.reduce, p.window, p.gather)
@@ -207,6 +208,10 @@ class _Reader:
             return Exit(comparison, stops_on, True) if is_rest else None
         bound = int((function in BELOW) == stops_on)
         size, limit = operands[1 - bound], operands[bound]
+        if (logarithm := self.flow.made.get(self.flow.resolve(size))) and self.state:
+            base, power = _BASES.get(function_of(logarithm)), constant(self.flow.original(limit))
+            if base is not None and power is not None and power < 0:  # `log10(error) < -8`.
+                size, limit = logarithm.operands[0], Literal(base**power)
         residuals = self._residuals(size, set())
         is_small = self._is_small(limit, residuals is not None)
         if is_small is not False and self.changes(size):
