@@ -43,7 +43,7 @@ CLASSES = {
     "grid.kernels": "GridCall",
     "ir.program": "ArrayType Equation Literal Program Var",
     "ir.sizes": "Dim Excess Quotient Symbol",
-    "ir.source": "SourceLine",
+    "ir.source": "SmoothLine SourceLine",
     "mcmc.adaptation": "StepSize",
     "mcmc.chain": "Chain Plan",
     "mcmc.fit": "Fit",
