@@ -586,3 +586,31 @@ def a_list_that_grows_after_a_callback():
 )
 def test_the_state_after_a_call_is_plain_pythons(make):
     assert outcome_of(make, nl.jit) == outcome_of(make, lambda f: f)
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy"])
+@pytest.mark.parametrize("count", [1, 100])
+def test_an_array_first_read_after_a_callback_has_its_writes(engine, count):
+    table = np.zeros(700)
+
+    def nudge():
+        table[3] += 1
+
+    def update(x):
+        nl.callback(nudge)
+        for _ in range(count):
+            nl.callback(nudge)
+            x = x + table[3]
+        table[:] = 2 * table
+        return x
+
+    want = update(0.0), table[3]
+    table[:] = 0
+    assert (nl.jit(update, engine=engine)(0.0), table[3]) == want
+
+
+@pytest.mark.parametrize("seed", [771000040, 771000255])
+def test_generated_programs_that_once_failed(seed, tmp_path, monkeypatch):
+    from capture.test_generated_state import test_results_and_state
+
+    test_results_and_state(seed, tmp_path, monkeypatch)

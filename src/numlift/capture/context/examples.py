@@ -42,6 +42,7 @@ class Examples:
         self._after_loop: set[Node] = set()
         self._effects: list[Equation] = []
         self._effects_run = 0
+        self._failure: Exception | None = None  # Once an effect has failed, no later one may run.
         self._slow_checks: list[tuple[int, Equation]] = []  # Each after so many effects.
         self._logged: dict[int, int] = {}  # The host calls made before each effect.
         self._given: set[Node] = set()
@@ -143,6 +144,8 @@ class Examples:
     def run_effects(self, is_current: bool = False) -> None:
         """Run the checks and host calls so far. If the latest ``is_current``, Python is there."""
         while self._effects_run < len(self._effects):
+            if self._failure is not None:
+                raise EarlierFailure(self._failure)
             equation = self._effects[self._effects_run]
             if _contains(equation, host_call):
                 self.run_slow_checks()
@@ -164,12 +167,14 @@ class Examples:
                 if not (equation.results and self._is_done(equation.results[0])):
                     self._interpreter.step(equation)
         except SingularPoint as error:  # The examples from here on would be wrong.
+            self._failure = error
             raise EarlierFailure(error) from None
         except GuardFailed:
             pass  # It came from another engine's rounding, and is not the user's error.
         except Exception as error:
             if is_current and not is_interrupt(error):
                 raise
+            self._failure = error
             raise EarlierFailure(error) from None
 
     @contextlib.contextmanager

@@ -90,6 +90,15 @@ class Barrier:
             if isinstance(tracer, ArrayTracer) and (buffer := tracer.buffer).ref is not None:
                 buffer.replace(Contents(None, expose(buffer.read(), ref=buffer.ref)))
 
+    @staticmethod
+    def expose_newcomer(buffer: Buffer) -> None:
+        """Mark that an array, met only now, may have been written by the calls so far."""
+        scope = current_scope()
+        is_in_body = scope.construct is not None and scope.trace.outer is None
+        for each in [scope.outermost, *[scope] * is_in_body] if buffer.ref is not None else ():
+            with each.resumed():
+                buffer.replace(Contents(None, expose(buffer.read(), ref=buffer.ref)))
+
     def review(self, state: Recording) -> None:
         """Work out what it depends on, from all that has been captured so far."""
         sources = [*state.inputs, *(constant.source for constant in state.constants)]
@@ -129,6 +138,8 @@ class Barrier:
         if any(map(self._reach.has, state.locks)):
             why = f"{self.name} can reach a lock that the function takes"
             raise EarlierFailure(EffectsConflict(why, self.source))
+        if not self.is_essential and self is not state.barriers[-1]:  # The next one delivers them.
+            state.barriers[state.barriers.index(self) + 1]._changes[:0] = self._changes
         self._state, self._changes = None, []
         del self._reach
 

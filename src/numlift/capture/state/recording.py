@@ -383,6 +383,8 @@ class Recording:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
         self.inputs.append(Source(path, value))
         self._note_place(tracer, path, value)
+        if self.barriers and isinstance(tracer, ArrayTracer):
+            self.barriers[-1].expose_newcomer(tracer.buffer)
         return tracer
 
     def share_memory(self, group: Sequence[Source]) -> None:
