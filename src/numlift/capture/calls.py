@@ -30,6 +30,7 @@ from numlift.capture.signals import (
     lost_writes,
     needs_python,
     pass_on_interrupt,
+    refusal,
 )
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
@@ -155,6 +156,8 @@ def capture_call(
         scope.relaxed, scope.session.repairs, call.is_cut_short = relaxed, repairs, False
         for group in overlapping:
             state.share_memory(group)
+        if marks_effects and not overlapping:
+            scope.session.examples.before_effect = functools.partial(_require_apart, state)
         if marks_effects and not eager:
             scope.session.safepoint = safepoints.add
             scope.session.emit_raise = functools.partial(emit_raise, state)
@@ -266,6 +269,18 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
     return bool(paths)
 
 
+def _require_apart(state: Recording) -> None:
+    """Before capture makes an effect: no value so far may have missed a write through an alias."""
+    tracers = (tracer for tracer, _ in state.scope.arguments)
+    is_written = [isinstance(x, ArrayTracer) and x.buffer.is_written for x in tracers]
+    sources = [*state.inputs, *(constant.source for constant in state.constants)]
+    is_written = is_written[: len(state.inputs)] + [not x.is_intact for x in state.constants]
+    written = itertools.compress(itertools.count(), is_written)
+    if not state.scope.eager and groups_of([source.value for source in sources], list(written)):
+        why = "Python needs a traced value after a write to arrays that overlap, and an effect"
+        raise EarlierFailure(EffectsConflict(why, user_line(), is_of_guard=True))
+
+
 def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
     groups = groups_of([source.value for source in state.inputs], traced.written)
     return [[state.inputs[position] for position in group] for group in groups]
@@ -347,6 +362,9 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             return
         is_shared = any(np.shares_memory(x.value, source.value) for x in arrays)
         arrays.append(source)
+        if is_shared and state.foreign_results:  # Such as a file, which could not be read again.
+            why = "two arrays overlap, which shows only after a call that cannot be made again"
+            raise refusal(why, "Pass a copy of the array")
         if is_shared:
             writeable = [k for k, x in enumerate(arrays) if x.value.flags.writeable]
             groups = groups_of([x.value for x in arrays], writeable)
@@ -365,6 +383,8 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             pass_on_interrupt(error)
             if isinstance(failure := error, NumliftError | Abort):
                 raise
+            if isinstance(error.__context__, EarlierFailure):  # A ``finally`` block has raised.
+                raise error.__context__ from None
             if session.has_lost_writes:
                 raise Abort(lost_writes(error)) from None
             fill_in(error, session)

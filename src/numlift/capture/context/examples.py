@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -42,7 +43,7 @@ class Examples:
         self._after_loop: set[Node] = set()
         self._effects: list[Equation] = []
         self._effects_run = 0
-        self._failure: Exception | None = None  # Once an effect has failed, no later one may run.
+        self.before_effect: Callable[[], None] = lambda: None  # It may end the capture.
         self._slow_checks: list[tuple[int, Equation]] = []  # Each after so many effects.
         self._logged: dict[int, int] = {}  # The host calls made before each effect.
         self._given: set[Node] = set()
@@ -144,8 +145,6 @@ class Examples:
     def run_effects(self, is_current: bool = False) -> None:
         """Run the checks and host calls so far. If the latest ``is_current``, Python is there."""
         while self._effects_run < len(self._effects):
-            if self._failure is not None:
-                raise EarlierFailure(self._failure)
             equation = self._effects[self._effects_run]
             if _contains(equation, host_call):
                 self.run_slow_checks()
@@ -157,6 +156,9 @@ class Examples:
 
     def run_slow_checks(self) -> None:
         """Run the checks that take a loop, and are put off until an effect must wait for them."""
+        if isinstance(ending := sys.exception(), EarlierFailure):
+            raise ending  # This is a ``finally`` block, on the way out of a capture that has ended.
+        self.before_effect()
         while self._slow_checks and self._slow_checks[0][0] <= self._effects_run:
             self._run_effect(self._slow_checks.pop(0)[1], is_current=False)
 
@@ -167,14 +169,12 @@ class Examples:
                 if not (equation.results and self._is_done(equation.results[0])):
                     self._interpreter.step(equation)
         except SingularPoint as error:  # The examples from here on would be wrong.
-            self._failure = error
             raise EarlierFailure(error) from None
         except GuardFailed:
             pass  # It came from another engine's rounding, and is not the user's error.
         except Exception as error:
             if is_current and not is_interrupt(error):
                 raise
-            self._failure = error
             raise EarlierFailure(error) from None
 
     @contextlib.contextmanager
