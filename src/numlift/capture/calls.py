@@ -362,7 +362,8 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             return
         is_shared = any(np.shares_memory(x.value, source.value) for x in arrays)
         arrays.append(source)
-        if is_shared and state.foreign_results:  # Such as a file, which could not be read again.
+        # Writes that a callback has seen cannot be taken back, nor a foreign object be made again.
+        if is_shared and (state.foreign_results or any(x.is_essential for x in state.barriers)):
             why = "two arrays overlap, which shows only after a call that cannot be made again"
             raise refusal(why, "Pass a copy of the array")
         if is_shared:

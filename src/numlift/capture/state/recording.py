@@ -383,7 +383,7 @@ class Recording:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
         self.inputs.append(Source(path, value))
         self._note_place(tracer, path, value)
-        if self.barriers and isinstance(tracer, ArrayTracer):
+        if self.barriers and isinstance(tracer, ArrayTracer) and path not in self._aliases:
             self.barriers[-1].expose_newcomer(tracer.buffer)
         return tracer
 
