@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture.signals import (
+    Abort,
     EarlierFailure,
+    EffectsConflict,
     GuardFailed,
     SingularPoint,
     SizeNeeded,
@@ -19,6 +21,7 @@ from numlift.capture.signals import (
 )
 from numlift.ir import Atom, Dim, Equation, Interpreter, Literal, Primitive, Symbol, Var
 from numlift.ir.program import nested_in
+from numlift.ir.source import is_own_file
 from numlift.ops.primitives import for_loop, host_call, while_loop
 from numlift.ops.primitives.memory import MARKERS
 
@@ -156,8 +159,7 @@ class Examples:
 
     def run_slow_checks(self) -> None:
         """Run the checks that take a loop, and are put off until an effect must wait for them."""
-        if isinstance(ending := sys.exception(), EarlierFailure):
-            raise ending  # This is a ``finally`` block, on the way out of a capture that has ended.
+        _stop_if_ending()
         self.before_effect()
         while self._slow_checks and self._slow_checks[0][0] <= self._effects_run:
             self._run_effect(self._slow_checks.pop(0)[1], is_current=False)
@@ -221,6 +223,15 @@ class Examples:
                 self._interpreter.values[node] = self._interpreter.values[origin]
             else:
                 self._interpreter.step(origin)
+
+
+def _stop_if_ending() -> None:
+    """Let no effect happen in a ``finally`` block of the user's, on the way out of a capture."""
+    ending = sys.exception()
+    if isinstance(ending, Abort | EffectsConflict) and ending.__traceback__ is not None:
+        is_in_users_code = not is_own_file(ending.__traceback__.tb_frame.f_code.co_filename)
+        if is_in_users_code or isinstance(ending, EarlierFailure):
+            raise ending
 
 
 def _nodes(atoms: Iterable[Atom]) -> list[Node]:
