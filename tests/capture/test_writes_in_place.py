@@ -609,7 +609,9 @@ def test_an_array_first_read_after_a_callback_has_its_writes(engine, count):
     assert (nl.jit(update, engine=engine)(0.0), table[3]) == want
 
 
-@pytest.mark.parametrize("seed", [771000040, 771000255, 771000584, 771000613, 771000667, 993000319])
+@pytest.mark.parametrize(
+    "seed", [771000040, 771000255, 771000584, 771000613, 771000667, 993000319, 995000125]
+)
 def test_generated_programs_that_once_failed(seed, tmp_path, monkeypatch):
     from capture.test_generated_state import test_results_and_state
 

@@ -95,7 +95,9 @@ class Barrier:
         """Mark that an array, met only now, may have been written by the calls so far."""
         scope = current_scope()
         is_in_body = scope.construct is not None and scope.trace.outer is None
-        for each in [scope.outermost, *[scope] * is_in_body] if buffer.ref is not None else ():
+        if buffer.ref is None or buffer.read().atom not in scope.outermost.inputs:
+            return  # It shares memory with an array that is already followed.
+        for each in [scope.outermost, *[scope] * is_in_body]:
             with each.resumed():
                 buffer.replace(Contents(None, expose(buffer.read(), ref=buffer.ref)))
 

@@ -345,6 +345,8 @@ class Recording:
             self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._stand_ins[id(array)] = tracer
+        if self.barriers and isinstance(tracer, ArrayTracer) and path not in self._aliases:
+            self.barriers[-1].expose_newcomer(tracer.buffer)
         return tracer
 
     def _untraced(self, path: Path, array: NDArray[Any]) -> NDArray[Any]:
@@ -383,8 +385,6 @@ class Recording:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
         self.inputs.append(Source(path, value))
         self._note_place(tracer, path, value)
-        if self.barriers and isinstance(tracer, ArrayTracer) and path not in self._aliases:
-            self.barriers[-1].expose_newcomer(tracer.buffer)
         return tracer
 
     def share_memory(self, group: Sequence[Source]) -> None:
