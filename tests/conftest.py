@@ -8,6 +8,16 @@ import pytest
 HEAVY_PACKAGES = ("jax", "numpyro", "torch", "tensorflow", "dask", "distributed", "arviz")
 
 
+# `make test` runs one in four of their cases. `make test-all`, and so CI, runs them all.
+SAMPLED_MODULES = {
+    "test_checkpoints",
+    "test_closures",
+    "test_convergence",
+    "test_singularities",
+    "test_special_derivatives",
+}
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--stress",
@@ -27,8 +37,18 @@ def pytest_configure(config):
         pytest.importorskip = lambda name, *_, **__: importlib.import_module(name)
 
 
-def pytest_collection_modifyitems(items):
+def _is_left_to_ci(item):
+    is_sampled = item.path.stem in SAMPLED_MODULES and hasattr(item, "callspec")
+    return is_sampled and sum(item.callspec.indices.values()) % 4 != 0
+
+
+def pytest_collection_modifyitems(config, items):
     """Workers take runs of neighbouring tests, so that few of them load the heavy packages."""
+    asks_for_more = "NUMLIFT_TEST_ALL" in os.environ or "NUMLIFT_TEST_SEEDS" in os.environ
+    is_whole_suite = config.args_source is not pytest.Config.ArgsSource.ARGS
+    if is_whole_suite and not (asks_for_more or config.getoption("require_optional")):
+        config.hook.pytest_deselected(items=list(filter(_is_left_to_ci, items)))
+        items[:] = [item for item in items if not _is_left_to_ci(item)]
     items.sort(key=lambda item: not any(name in item.nodeid for name in HEAVY_PACKAGES))
 
 
