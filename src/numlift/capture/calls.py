@@ -389,6 +389,8 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             if session.has_lost_writes:
                 raise Abort(lost_writes(error)) from None
             fill_in(error, session)
+        for barrier in state.barriers:
+            barrier.keep_objects_whole(state, result)
         written = [(x.tracer, x.source.value) for x in state.constants if not x.is_intact]
         for tracer, passed in state.scope.arguments:
             if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:

@@ -127,23 +127,28 @@ class Barrier:
             if _contents(state, write) != contents:
                 why = f"a value is changed after it was stored where {self.name} can see it"
                 raise Abort(UnsupportedError(explain(why, "Store a copy", write.line)))
-        if self.is_essential and self._changes and not self._is_eager:
-            stored = [write for write, _ in self._changes]
-            others = [
-                x for x in state.journal.writes(state.has_read) if all(x is not y for y in stored)
-            ]
-            if outcome.share_objects(
-                state, [x.arguments for x in stored], [result, *(x.arguments for x in others)]
-            ):
-                why = f"an object is stored where {self.name} can see it, and somewhere else too"
-                raise EarlierFailure(EffectsConflict(why, self.source))
+        if not self._is_eager:
+            self.keep_objects_whole(state, result)
         if any(map(self._reach.has, state.locks)):
             why = f"{self.name} can reach a lock that the function takes"
             raise EarlierFailure(EffectsConflict(why, self.source))
-        if not self.is_essential and self is not state.barriers[-1]:  # The next one delivers them.
-            state.barriers[state.barriers.index(self) + 1]._changes[:0] = self._changes
         self._state, self._changes = None, []
         del self._reach
+
+    def keep_objects_whole(self, state: Recording, result: Any) -> None:
+        """End the capture if an object that it delivers would be made a second time later."""
+        if not self.is_essential:
+            if self is not state.barriers[-1]:  # The next one delivers its changes.
+                state.barriers[state.barriers.index(self) + 1]._changes[:0] = self._changes
+            return
+        stored = [write for write, _ in self._changes]
+        writes = state.journal.writes(state.has_read) if stored else []
+        others = [x.arguments for x in writes if all(x is not y for y in stored)]
+        if stored and outcome.share_objects(
+            state, [x.arguments for x in stored], [result, *others]
+        ):
+            why = f"an object is stored where {self.name} can see it, and somewhere else too"
+            raise EarlierFailure(EffectsConflict(why, self.source))
 
     def call(self, action: Callable[[], Any], values: Sequence[Any]) -> Any:
         """Run ``action``, the call itself. ``values`` are those of the ``operands``."""
