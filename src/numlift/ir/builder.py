@@ -104,6 +104,14 @@ def building() -> Builder | None:
     return _active.builder
 
 
+def open_builders() -> Iterator[Builder]:
+    """This thread's innermost builder, and then each one that encloses it."""
+    builder = _active.builder
+    while builder is not None:
+        yield builder
+        builder = builder.parent
+
+
 def current_builder(*used: Atom) -> Builder:
     """If there is none, the values that are being ``used`` have escaped from theirs."""
     if _active.builder is None:

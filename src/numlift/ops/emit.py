@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import Atom, Builder, Equation, Literal, Size, Var, building
+from numlift.ir import Atom, Equation, Literal, Size, Var
+from numlift.ir.builder import open_builders
 from numlift.ir.sizes import symbols_in
 from numlift.ops import primitives
 from numlift.ops.primitives import Operation
@@ -104,23 +105,18 @@ def fail_where(failed: Value, error: Any, *details: Value | Size) -> None:
         primitives.fail_if.bind(failed, *values, error=error)
 
 
-def _builders() -> Iterator[Builder]:
-    builder = building()
-    while builder is not None:
-        yield builder
-        builder = builder.parent
-
-
 def origin(atom: Atom) -> Atom:
     """The enclosing program's variable that a hidden input stands for, or else ``atom``."""
-    for builder in _builders():
+    for builder in open_builders():
         atom = next((outer for outer, inner in builder.captured.items() if inner is atom), atom)
     return atom
 
 
 def recent_equations() -> Iterator[Equation]:
     """The latest equations whose results are in scope, newest first."""
-    chain = itertools.chain.from_iterable(reversed(builder.equations) for builder in _builders())
+    chain = itertools.chain.from_iterable(
+        reversed(builder.equations) for builder in open_builders()
+    )
     return itertools.islice(chain, _MEMORY)
 
 

@@ -18,6 +18,7 @@ from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, cu
 from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import NamedAxis, across, refuse_apart
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import (
     Values,
     branch,
@@ -267,7 +268,7 @@ class _Lanes:
 
             if all(map(_needs_no_active_lane, program.equations)):
                 return run()
-            return branch(_any(mask), run, lambda: [zeros(self._type(var)) for var in results])
+            return branch(anywhere(mask), run, lambda: [zeros(self._type(var)) for var in results])
 
         sides = side(if_true, self._among(condition)), side(if_false, self._among(~condition))
         return _choose(condition, *sides)
@@ -285,10 +286,10 @@ class _Lanes:
 
             def joined(_: Values, carried: Values) -> Values:
                 after = self._run(body, [initial[0], *carried[1:], *fixed], slots)
-                return [_any(after[place]), *after[1:]]
+                return [anywhere(after[place]), *after[1:]]
 
             initial[place] &= spread(initial[0], initial[place].shape, [0])
-            finals = loop([], [_any(initial[place]), *initial[1:]], joined)
+            finals = loop([], [anywhere(initial[place]), *initial[1:]], joined)
             return with_lanes(self.size, [False, *own[1:]], finals)
 
         # What the active lanes agree on, such as a counter, is carried once more without lanes.
@@ -309,10 +310,10 @@ class _Lanes:
 
         def step(_: Values, carried: Values) -> Values:
             after = advance(carried[1], [], carried[1:])
-            return [_any(after[0]), *after]
+            return [anywhere(after[0]), *after]
 
         active = self._among(initial[0])
-        return loop([], [_any(active), active, *initial[1:]], step)[1 : 1 + len(own)]
+        return loop([], [anywhere(active), active, *initial[1:]], step)[1 : 1 + len(own)]
 
     def _mask_to_join(self, equation: Equation) -> int | None:
         """A loop from an inner ``vmap`` has a mask of its own, which can serve these lanes too."""
@@ -337,10 +338,6 @@ def _needs_no_active_lane(equation: Equation) -> bool:
     """A loop, a size or a window of a run-time size may rely on its branch's condition."""
     sized = may_not_fit(equation.primitive, equation.operands, equation.params)
     return not (equation.primitive in CONTROL or equation.defines or sized)
-
-
-def _any(mask: Value) -> Value:
-    return p.reduce(mask, combine=np.logical_or, axes=tuple(range(mask.ndim)))
 
 
 def _choose(mask: Value, chosen: Values, others: Values) -> Values:

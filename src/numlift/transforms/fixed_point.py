@@ -22,6 +22,7 @@ from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Program, Size, building, current_builder
 from numlift.ops import Failure, cast
 from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import (
     Values,
@@ -37,7 +38,6 @@ from numlift.ops.refusals import misuse
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff import convergence, forward, reverse
 from numlift.transforms.autodiff.convergence.rewriting import (
-    anywhere,
     choose,
     either,
     flag,

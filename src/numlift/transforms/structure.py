@@ -134,6 +134,12 @@ def with_state(
     return results[:count], results[count:]
 
 
+def function_of(equation: Equation | None) -> np.ufunc | None:
+    """The NumPy ufunc that an equation applies, if it is one."""
+    primitive = equation and equation.primitive
+    return primitive.function if isinstance(primitive, p.Ufunc) else None
+
+
 def is_elementwise(primitive: Primitive) -> bool:
     return isinstance(primitive, p.Ufunc | p.Pointwise) or primitive in p.ELEMENTWISE
 

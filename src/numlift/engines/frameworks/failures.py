@@ -87,7 +87,7 @@ class Failures:
                 among_failed = select(failed, detail, np.iinfo(np.int64).min)
                 detail = p.reduce(among_failed, combine=np.maximum, axes=tuple(range(failed.ndim)))
             found.append(detail)
-        is_first = (anywhere(failed) if failed.ndim else failed) & (status[0] == 0)
+        is_first = anywhere(failed) & (status[0] == 0)
         return [*map(select, [is_first] * len(found), found, status), *status[len(found) :]]
 
     def _until_failure(

@@ -82,4 +82,5 @@ def scaled_columns(factors: Value, a: Value) -> Value:
 
 def anywhere(flags: Value, kept: int = 0) -> Value:
     """Whether any is set, along all but the first ``kept`` axes."""
-    return reduce(flags, combine=np.logical_or, axes=tuple(range(kept, flags.ndim)))
+    axes = tuple(range(kept, flags.ndim))
+    return reduce(flags, combine=np.logical_or, axes=axes) if axes else flags

@@ -18,7 +18,7 @@ from numlift.ir.sizes import dim
 from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.composite import Composite
 from numlift.ops.primitives.elementwise import select, strong_multiply
-from numlift.ops.primitives.reduction import reduce
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import Values, loop, spread, stage
@@ -117,10 +117,6 @@ def _jvp(
 
 def repeat_where(pending: Value, state: Values, step: Callable[..., Sequence[Value]]) -> Values:
     """``while pending: pending, *state = step(*state)``, for each element on its own."""
-
-    def anywhere(flags: Value) -> Value:
-        axes = tuple(range(flags.ndim))
-        return reduce(flags, combine=np.logical_or, axes=axes) if axes else flags
 
     def turn(_: Values, carried: Values) -> Values:
         active, *before = carried[1:]

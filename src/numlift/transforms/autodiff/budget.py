@@ -13,6 +13,7 @@ from numlift.capture.context.scope import Scope, active_scope
 from numlift.capture.signals import LessonLearnt
 from numlift.capture.state.recording import active
 from numlift.ir import Builder, Equation, Size, SourceLine, building
+from numlift.ir.builder import open_builders
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p
@@ -53,13 +54,6 @@ def batched_later(size: Size, is_mapped: bool) -> Iterator[None]:
         _batches.reset(token)
 
 
-def _builders() -> Iterator[Builder]:
-    builder = building()
-    while builder is not None:
-        yield builder
-        builder = builder.parent
-
-
 def _calls_python(equation: Equation) -> bool:
     return any(inner.primitive is p.host_call for inner in nested_in(equation))
 
@@ -70,7 +64,7 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     Under ``vmap`` there is one if no operand is mapped. Likewise if the batch elements run one
     after another: for their effects, or since ``length_inputs``, which decide its length, differ.
     """
-    around = list(_builders())
+    around = list(open_builders())
     batches = [batch for batch in _batches.get() if batch.builder in around]
     scope = active_scope()
 
@@ -112,7 +106,7 @@ def can_guard(equation: Equation) -> bool:
     Not if the loop calls Python, whose answers would all be logged. Nor in a program that may run
     after the call, as a pullback may: only those of captures and of batches are known not to.
     """
-    builders, batched = list(_builders()), [batch.builder for batch in _batches.get()]
+    builders, batched = list(open_builders()), [batch.builder for batch in _batches.get()]
     scopes = [builder for builder in builders if isinstance(builder, Scope)]
     if not scopes or active.recording is None or _calls_python(equation):
         return False

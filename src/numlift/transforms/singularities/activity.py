@@ -27,9 +27,8 @@ from numlift.transforms.singularities.analysis import (
     POWERS,
     ROUNDINGS,
     Analysis,
-    function_of,
 )
-from numlift.transforms.structure import is_elementwise, read
+from numlift.transforms.structure import function_of, is_elementwise, read
 
 Mask: TypeAlias = Any  # A boolean ``Value``, or a ``bool``.
 

@@ -20,7 +20,7 @@ from numlift.transforms.autodiff.tangents import varying_variables
 from numlift.transforms.dependence import Marked, dependents
 from numlift.transforms.functions import awaited_orders
 from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import CONTROL, loop_parts
+from numlift.transforms.structure import CONTROL, function_of, loop_parts
 
 Node = Atom | Symbol
 
@@ -54,11 +54,6 @@ _OTHER_POLES = {np.log1p, np.arcsin, np.arccos, np.arctanh, np.arccosh, np.arcta
 _ENTIRE = frozenset({"erf", "erfc", "erfcx", "ndtr", "log_ndtr", "expm1", "exprel", "dawsn"})
 _WITH_VECTORS = (lapack.eigh_lower, lapack.eigh_upper, lapack.eig, lapack.svd, lapack.svd_full)
 _VALUES_ALONE = (lapack.eigvalsh_lower, lapack.eigvalsh_upper, lapack.eigvals, lapack.svdvals)
-
-
-def function_of(equation: Equation) -> np.ufunc | None:
-    """The ufunc that an equation applies to each element, if it applies one."""
-    return equation.primitive.function if isinstance(equation.primitive, p.Ufunc) else None
 
 
 class Analysis:
@@ -247,9 +242,10 @@ class Signs:
         primitive, function, operands = equation.primitive, function_of(equation), equation.operands
         if function in EXPONENTIALS or function is np.cosh:
             return True
-        if function in (np.add, np.maximum, np.hypot):
-            signs = map(self.is_nonnegative if function is np.add else bool, operands)
-            return any(map(self.is_positive, operands)) and all(signs)
+        if function is np.add:
+            return any(map(self.is_positive, operands)) and all(map(self.is_nonnegative, operands))
+        if function in (np.maximum, np.hypot):
+            return any(map(self.is_positive, operands))
         if function is np.logaddexp:
             return any(map(self.is_nonnegative, operands))
         if function in (np.multiply, np.divide, np.minimum, np.log1p) or primitive is p.concatenate:

@@ -29,12 +29,12 @@ from numlift.transforms.singularities.analysis import (
     POWERS,
     Analysis,
     Kind,
-    function_of,
 )
 from numlift.transforms.singularities.sites import Reading, read_site
 from numlift.transforms.structure import (
     CONTROL,
     emit_nested,
+    function_of,
     loop_parts,
     read,
     repeat,
@@ -191,6 +191,8 @@ class _Summaries(_Walker):
     def __init__(self, analysis: Analysis) -> None:
         saturating = (x for x in analysis.program.walk() if _saturates(x, analysis))
         self.numbers = {x: k for k, x in enumerate([*analysis.sites, *saturating], start=1)}
+        # A site that also saturates has its later position in `numbers`.
+        self._site_numbers = {x: k for k, x in enumerate(analysis.sites, start=1)}
         super().__init__(analysis, self.numbers)
 
     def visit(
@@ -211,9 +213,7 @@ class _Summaries(_Walker):
         culprit, ties, poles, degeneracies, sides, distances, arguments = summary
         count = _sum(as_array(reading.singular, ()), np.int64)
         if equation in self.analysis.checked:
-            culprit = p.select(
-                count > 0, index(list(self.analysis.sites).index(equation) + 1), culprit
-            )
+            culprit = p.select(count > 0, index(self._site_numbers[equation]), culprit)
         if self.analysis.sites[equation] is Kind.SPECTRUM:
             degeneracies = degeneracies + count
         else:

@@ -26,8 +26,8 @@ from numlift.transforms.singularities.analysis import (
     ROUNDINGS,
     Analysis,
     Kind,
-    function_of,
 )
+from numlift.transforms.structure import function_of
 
 # By the order of the derivative. Rounding errors grow as that power of the reciprocal of a gap
 # between eigenvalues, and stay under 1e-7 above this fraction of the largest eigenvalue.
@@ -96,8 +96,9 @@ def read_site(
 
 def _is_gap(analysis: Analysis, atom: Atom) -> bool:
     maker = analysis.makers.get(atom)
-    is_difference = maker is not None and function_of(maker) is np.subtract
-    return maker is not None and is_difference and analysis.varying.issuperset(maker.operands)
+    if maker is None or function_of(maker) is not np.subtract:
+        return False
+    return analysis.varying.issuperset(maker.operands)
 
 
 def _pole(

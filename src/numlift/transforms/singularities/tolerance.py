@@ -39,7 +39,7 @@ def _run(program: Program, arguments: Values, failed: Value | None) -> tuple[Val
     def emit(equation: Equation, operands: Values) -> Values:
         nonlocal failed
         if equation.primitive is p.fail_if:
-            now = anywhere(operands[0]) if operands[0].ndim else operands[0]
+            now = anywhere(operands[0])
             failed = now if failed is None else failed | now
             return []
         if equation.primitive in CONTROL:

@@ -24,7 +24,7 @@ from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
-from numlift.transforms.autodiff.convergence.dataflow import REARRANGING, Dataflow, function_of
+from numlift.transforms.autodiff.convergence.dataflow import REARRANGING, Dataflow
 from numlift.transforms.autodiff.convergence.exits import Exits, exits_of
 from numlift.transforms.autodiff.convergence.limits import emit_limit
 from numlift.transforms.autodiff.convergence.rewriting import STAIRCASE
@@ -39,7 +39,14 @@ from numlift.transforms.autodiff.convergence.shortcuts import emit_shortcut, ski
 from numlift.transforms.autodiff.convergence.unrolled import with_unrolled_checked
 from numlift.transforms.autodiff.tangents import is_inexact, varying_variables
 from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import LOOPS, emit_outputs, loop_parts, repeat, with_state
+from numlift.transforms.structure import (
+    LOOPS,
+    emit_outputs,
+    function_of,
+    loop_parts,
+    repeat,
+    with_state,
+)
 
 __all__ = ["before_batching", "is_solver", "with_limits", "with_unrolled_checked"]
 

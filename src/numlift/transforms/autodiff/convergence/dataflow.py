@@ -12,7 +12,7 @@ from numlift.ops import primitives as p
 from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.dependence import Marked
 from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import LOOPS, loop_parts
+from numlift.transforms.structure import LOOPS, function_of, loop_parts
 
 Edges: TypeAlias = Callable[[Var], Iterable[Atom]]
 
@@ -22,12 +22,6 @@ _FLAT = {
     p.cancelling,
     *map(p.ufunc, (np.sign, np.floor, np.ceil, np.rint, np.trunc, np.floor_divide, np.heaviside)),
 }
-
-
-def function_of(equation: Equation | None) -> np.ufunc | None:
-    """The NumPy ufunc that an equation applies, if it is one."""
-    primitive = equation and equation.primitive
-    return primitive.function if isinstance(primitive, p.Ufunc) else None
 
 
 def constant(atom: Atom) -> float | None:

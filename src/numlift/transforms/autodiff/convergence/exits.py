@@ -10,6 +10,7 @@ import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Var
 from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.value import Value
 from numlift.transforms.autodiff.convergence.dataflow import (
@@ -18,10 +19,10 @@ from numlift.transforms.autodiff.convergence.dataflow import (
     Edges,
     ancestors,
     constant,
-    function_of,
 )
-from numlift.transforms.autodiff.convergence.rewriting import anywhere, held
+from numlift.transforms.autodiff.convergence.rewriting import held
 from numlift.transforms.autodiff.tangents import is_inexact
+from numlift.transforms.structure import function_of
 
 LOOSEST = 1e-2
 """A larger bound is a threshold of the model, at which the loop is meant to stop."""

@@ -15,13 +15,13 @@ from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG, INDEX
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
 from numlift.ops.value import Value, filled
 from numlift.transforms.autodiff.convergence.exits import LOOSEST, Exit, Exits
 from numlift.transforms.autodiff.convergence.rewriting import (
     REFUSALS,
     Emit,
-    anywhere,
     choose,
     either,
     everywhere,

@@ -24,6 +24,7 @@ from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import FLAG
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff.convergence.exits import Exit, Exits, passes
@@ -33,7 +34,6 @@ from numlift.transforms.autodiff.convergence.rewriting import (
     UNSETTLED,
     Agree,
     Emit,
-    anywhere,
     either,
     flag,
     held,

@@ -12,15 +12,14 @@ import numpy as np
 
 from numlift.ir import Equation, Program
 from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage, zeros
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff import forward
-from numlift.transforms.autodiff.convergence.dataflow import function_of
 from numlift.transforms.autodiff.convergence.exits import ABOVE, BELOW, Exits
 from numlift.transforms.autodiff.convergence.forcing import ForcedBody, Report, bounded
 from numlift.transforms.autodiff.convergence.rewriting import (
     Agree,
-    anywhere,
     choose,
     direction,
     either,
@@ -32,7 +31,7 @@ from numlift.transforms.autodiff.convergence.rewriting import (
 )
 from numlift.transforms.autodiff.tangents import is_inexact
 from numlift.transforms.dependence import downstream
-from numlift.transforms.structure import inline
+from numlift.transforms.structure import function_of, inline
 
 # Relative changes of a tangent in one iteration. It has converged at the first. Below the second, a
 # lack of progress is rounding. The third is good enough if the iteration breaks down, as the secant

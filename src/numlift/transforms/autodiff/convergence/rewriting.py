@@ -119,10 +119,6 @@ def choose(condition: Value, if_true: Value, if_false: Value) -> Value:
     return p.select(spread(condition, if_true.shape), if_true, if_false)
 
 
-def anywhere(x: Value) -> Value:
-    return p.reduce(x, combine=np.logical_or, axes=tuple(range(x.ndim))) if x.ndim else x
-
-
 def everywhere(x: Value) -> Value:
     return p.reduce(x, combine=np.logical_and, axes=tuple(range(x.ndim))) if x.ndim else x
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from numlift.ir import ArrayType, Atom, Equation, Program, Var, current_builder
 from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff import forward
@@ -29,13 +30,11 @@ from numlift.transforms.autodiff.convergence.dataflow import (
     Dataflow,
     ancestors,
     constant,
-    function_of,
 )
 from numlift.transforms.autodiff.convergence.exits import ABOVE, BELOW, Exits, passes
 from numlift.transforms.autodiff.convergence.rewriting import (
     STAIRCASE,
     Emit,
-    anywhere,
     choose,
     finite_or_zero,
     flag,
@@ -48,7 +47,7 @@ from numlift.transforms.autodiff.convergence.rewriting import (
     watch,
 )
 from numlift.transforms.autodiff.tangents import is_inexact
-from numlift.transforms.structure import LOOPS, inline, loop_parts, with_state
+from numlift.transforms.structure import LOOPS, function_of, inline, loop_parts, with_state
 
 # A comparison has closed in if its margin is this share of its largest, in so many iterations.
 CLOSE, RUN = 1e-3, 3

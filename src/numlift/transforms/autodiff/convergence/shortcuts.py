@@ -13,7 +13,7 @@ import numpy as np
 from numlift.ir import Atom, Equation, Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, branch, stage
-from numlift.transforms.autodiff.convergence.dataflow import REARRANGING, Dataflow, function_of
+from numlift.transforms.autodiff.convergence.dataflow import REARRANGING, Dataflow
 from numlift.transforms.autodiff.convergence.exits import tests_behind
 from numlift.transforms.autodiff.convergence.forcing import without_effects
 from numlift.transforms.autodiff.convergence.limits import linked
@@ -27,7 +27,7 @@ from numlift.transforms.autodiff.convergence.rewriting import (
     relaxed,
 )
 from numlift.transforms.autodiff.tangents import is_inexact
-from numlift.transforms.structure import branches, calls_host, emit_outputs, inline
+from numlift.transforms.structure import branches, calls_host, emit_outputs, function_of, inline
 
 
 def skips_on(equation: Equation, flow: Dataflow, solvers: Container[Equation]) -> bool | None:

@@ -19,6 +19,7 @@ from numlift.capture.signals import is_guard
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program, current_builder
 from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, stage
 from numlift.ops.value import Value, call
 from numlift.transforms.autodiff import forward
@@ -26,13 +27,11 @@ from numlift.transforms.autodiff.convergence.dataflow import (
     Dataflow,
     ancestors,
     constant,
-    function_of,
 )
 from numlift.transforms.autodiff.convergence.exits import LOOSEST, Exit, tests_behind
 from numlift.transforms.autodiff.convergence.rewriting import (
     STAIRCASE,
     UNROLLED,
-    anywhere,
     direction,
     generic,
     held,
@@ -44,7 +43,7 @@ from numlift.transforms.autodiff.convergence.rewriting import (
 )
 from numlift.transforms.autodiff.convergence.searches import CLOSE, RUN, compared
 from numlift.transforms.autodiff.tangents import varying_variables
-from numlift.transforms.structure import inline
+from numlift.transforms.structure import function_of, inline
 
 _FEWEST_DECISIONS = 10
 
