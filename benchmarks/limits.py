@@ -18,7 +18,7 @@ from benchmarks.contenders.spelling import transformed
 from benchmarks.measure import measure
 from benchmarks.report import duration
 from benchmarks.suite import BENCHMARKS
-from numlift.engines.native.loops.timing import instructions
+from numlift.engines.native.prepare.loops.timing import instructions
 from numlift.ops import primitives as p
 from numlift.transforms import optimise
 

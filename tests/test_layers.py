@@ -12,6 +12,7 @@ LAYERS = [
     {"ir"},
     {"ops"},
     {"capture"},
+    {"passes"},
     {"transforms"},
     {"engines"},
     None,  # Everything else is the public interface.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-OUTPUT = Path(__file__).parents[1] / "src/numlift/engines/native/maths/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/numlift/engines/native/emit/maths/coefficients.py"
 HEADER = '''"""Written by tools/fit_coefficients.py; do not edit.
 
 A polynomial lists its constant term first. A split constant is the sum of its parts.

@@ -11,7 +11,7 @@ from seeds import seeds
 
 import numlift as nl
 from numlift.capture.control import policy
-from numlift.engines.native import in_place
+from numlift.engines.native.prepare import in_place
 from numlift.transforms import running
 
 CALLS = 6

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.loader import load
 from numlift.engines.native.llvm.text import I1, I8, I64, PTR, VOID, Module
 

@@ -12,7 +12,7 @@ from numlift.engines.native import NativeExecutable, executable
 from numlift.engines.native.runtime import get_threads
 from numlift.ir import ArrayType, Builder, Literal, Symbol
 from numlift.ops import Value, as_value, primitives
-from numlift.transforms.optimisation.simplify import simplify
+from numlift.passes.optimisation.simplify import simplify
 
 RNG = np.random.default_rng(0)
 

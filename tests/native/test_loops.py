@@ -11,7 +11,7 @@ from seeds import seeds
 import numlift as nl
 from numlift.engines.native import executable
 from numlift.engines.native.codegen import turns
-from numlift.engines.native.loops import rows, splitting, vectors
+from numlift.engines.native.prepare.loops import rows, splitting, vectors
 from numlift.engines.native.runtime import get_threads
 
 

@@ -15,7 +15,7 @@ from native.maths_kernels import (
     ufunc_body,
 )
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.loader import assembly
 from numlift.engines.native.llvm.target import Target, baseline_target, host_target
 from numlift.engines.native.llvm.text import Module

@@ -13,7 +13,7 @@ from native.maths_kernels import (
     ulp_errors,
 )
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.target import baseline_target, host_target, narrower_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

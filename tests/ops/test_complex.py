@@ -7,7 +7,7 @@ import pytest
 from ops.harness import build
 
 import numlift as nl
-from numlift.engines.native.legalise import legalise
+from numlift.engines.native.prepare.legalise import legalise
 from numlift.errors import NumliftError
 from numlift.ir import check, execute
 

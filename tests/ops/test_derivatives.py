@@ -9,9 +9,9 @@ from ops.harness import assert_same, build, outcome, run
 
 from numlift import ops
 from numlift.ir import replay
-from numlift.transforms.autodiff.forward import jvp
-from numlift.transforms.autodiff.reverse import vjp
-from numlift.transforms.batching import batch
+from numlift.passes.autodiff.forward import jvp
+from numlift.passes.autodiff.reverse import vjp
+from numlift.passes.batching import batch
 
 SMOOTH_INPUTS = {"x", "y", "m", "t", "s", "z"}
 STEP = 1e-6

@@ -15,10 +15,10 @@ from numlift.ops.primitives.shorthand import (
     set_section,
     stage,
 )
-from numlift.transforms.autodiff.forward import jvp
-from numlift.transforms.autodiff.reverse import vjp
-from numlift.transforms.overrides import Form, Rule, override
-from numlift.transforms.structure import inline
+from numlift.passes.autodiff.forward import jvp
+from numlift.passes.autodiff.reverse import vjp
+from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.structure import inline
 
 N = 4
 SHAPES = [(), (N,), (N, N)]

@@ -17,8 +17,8 @@ from transforms.test_loops import LOOPS, point
 import numlift as nl
 from numlift.ir import check, execute
 from numlift.ir.interpreter import observer
+from numlift.passes.autodiff.checkpoints import Plan
 from numlift.transforms import optimise
-from numlift.transforms.autodiff.checkpoints import Plan
 from numlift.transforms.running import Writes
 
 SETTING = "NUMLIFT_TAPE_MEGABYTES"

@@ -9,12 +9,12 @@ from numlift.engines.native import NativeExecutable
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import ArrayType, check, execute
 from numlift.ops.primitives.shorthand import with_lanes
+from numlift.passes.autodiff.forward import jvp
+from numlift.passes.autodiff.reverse import vjp
+from numlift.passes.batching import batch
+from numlift.passes.optimisation import fission
+from numlift.passes.structure import inline
 from numlift.transforms import optimise, simplify
-from numlift.transforms.autodiff.forward import jvp
-from numlift.transforms.autodiff.reverse import vjp
-from numlift.transforms.batching import batch
-from numlift.transforms.optimisation import fission
-from numlift.transforms.structure import inline
 
 ALL = [True] * 3
 LANES = 3

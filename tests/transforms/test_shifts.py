@@ -11,10 +11,10 @@ import numlift as nl
 from numlift.ir import Equation, Var, check, execute
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import stage
+from numlift.passes.autodiff.forward import jvp
+from numlift.passes.autodiff.shifts import cancelling_maxima
+from numlift.passes.structure import emit_nested
 from numlift.transforms import simplify
-from numlift.transforms.autodiff.forward import jvp
-from numlift.transforms.autodiff.shifts import cancelling_maxima
-from numlift.transforms.structure import emit_nested
 
 # Square, so that a change along the wrong axis would still fit.
 U = np.random.default_rng(0).normal(size=(4, 4))

@@ -14,6 +14,9 @@ RENAMED: dict[str, str] = {
     "capture.host_calls:_partial": "capture.state.python_calls:_partial",
     "capture.state.effects:_Text": "_stored.retired:Text",
     "capture.state.effects:_call_with_text": "_stored.retired:call_with_text",
+    "transforms.autodiff": "passes.autodiff",
+    "transforms.batching": "passes.batching",
+    "transforms.overrides": "passes.overrides",
 }
 
 # The tags of the classes whose instances are pickled, by module. Moving one changes nothing here.

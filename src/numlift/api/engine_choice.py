@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
 from numlift.ir import Primitive, Program
-from numlift.transforms.optimisation.lowering import lower
+from numlift.passes.optimisation.lowering import lower
 
 
 class _Engine(NamedTuple):

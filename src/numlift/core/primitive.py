@@ -32,12 +32,12 @@ from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Operand, Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, with_lanes
 from numlift.ops.refusals import misuse
+from numlift.passes.autodiff.tangents import is_inexact, where_flagged, with_strong_products
+from numlift.passes.batching import batch
+from numlift.passes.dependence import downstream
+from numlift.passes.structure import inline
 from numlift.transforms import simplify
-from numlift.transforms.autodiff.tangents import is_inexact, where_flagged, with_strong_products
-from numlift.transforms.batching import batch
-from numlift.transforms.dependence import downstream
 from numlift.transforms.functions import directions, tracers
-from numlift.transforms.structure import inline
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Params = dict[str, Any]

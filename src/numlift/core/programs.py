@@ -45,9 +45,9 @@ from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import Value, cast
 from numlift.ops.primitives import define_size
 from numlift.ops.refusals import misuse
+from numlift.passes.overrides import override
+from numlift.passes.structure import inline
 from numlift.transforms.functions import awaited_orders, differentiating
-from numlift.transforms.overrides import override
-from numlift.transforms.structure import inline
 
 Function = Callable[..., Any]
 

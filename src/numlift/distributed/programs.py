@@ -26,8 +26,8 @@ from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol
 from numlift.ops.primitives import Operation, host_call
 from numlift.ops.refusals import explain, misuse
+from numlift.passes.optimisation.lowering import lower
 from numlift.transforms import optimise
-from numlift.transforms.optimisation.lowering import lower
 
 
 class Evaluation(NamedTuple):

@@ -23,7 +23,7 @@ from numlift.ir import (
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, index, stage
 from numlift.ops.value import Value
-from numlift.transforms.structure import CONTROL, repeat
+from numlift.passes.structure import CONTROL, repeat
 
 
 class Reinterpreting(Primitive):

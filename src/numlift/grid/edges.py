@@ -22,10 +22,10 @@ from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, positions
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value, filled
-from numlift.transforms.alignment import subscripts
-from numlift.transforms.dependence import Marked, dependents
-from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import CONTROL, emit_nested, repeat
+from numlift.passes.alignment import subscripts
+from numlift.passes.dependence import Marked, dependents
+from numlift.passes.overrides import Form, override
+from numlift.passes.structure import CONTROL, emit_nested, repeat
 
 _COMBINING = (p.reduce, p.dot, p.scatter, p.fail_if)
 _ARRANGING = (p.reshape, p.transpose, p.broadcast, p.convert)

@@ -29,9 +29,9 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, zeros
 from numlift.ops.refusals import misuse, supported_dtype
 from numlift.ops.value import Value
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import inline
 from numlift.transforms.functions import captured, tracers
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.structure import inline
 
 
 class GridCall(Wrapper):

@@ -22,8 +22,8 @@ from numlift.ops import primitives as p
 from numlift.ops.broadcasting import broadcast_together
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.refusals import misuse
+from numlift.passes.structure import emit_each, read
 from numlift.transforms import simplify
-from numlift.transforms.structure import emit_each, read
 
 LOW_HALF = 0xFFFFFFFF
 
@@ -151,6 +151,6 @@ def _is_arithmetic(equation: Equation) -> bool:
 
 
 def _runs_in_registers(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> bool:
-    from numlift.engines.native import maths  # It cannot be imported everywhere.
+    from numlift.engines.native.emit import maths
 
     return maths.supports(p.ufunc_name(ufunc), dtypes)

@@ -1,5 +1,7 @@
 """Transforms of programs, and the transforms of functions that are made from them."""
 
+from numlift.passes.optimisation.fission import optimise
+from numlift.passes.optimisation.simplify import simplify
 from numlift.transforms.checking import check_grads
 from numlift.transforms.custom import checkpoint, custom_jvp, custom_vjp
 from numlift.transforms.derivatives import (
@@ -24,8 +26,6 @@ from numlift.transforms.named_axes import (
     axis_size,
     axis_sum,
 )
-from numlift.transforms.optimisation.fission import optimise
-from numlift.transforms.optimisation.simplify import simplify
 
 __all__ = [
     "axis_gather",

@@ -26,13 +26,16 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms.autodiff import closures, override_rules  # noqa: F401
-from numlift.transforms.autodiff.tangents import (
+from numlift.passes.autodiff import closures, override_rules  # noqa: F401
+from numlift.passes.autodiff.tangents import (
     is_inexact,
     with_strong_products,
     without_errstate_checks,
 )
-from numlift.transforms.dependence import downstream
+from numlift.passes.dependence import downstream
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.structure import Environment, calls_host, emit_each, inline, read, repeat
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -41,9 +44,6 @@ from numlift.transforms.functions import (
     directions,
     tracers,
 )
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.overrides import Form, Rule, override
-from numlift.transforms.structure import Environment, calls_host, emit_each, inline, read, repeat
 
 Function = Callable[..., Any]
 

@@ -25,8 +25,10 @@ from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
-from numlift.transforms.autodiff import convergence, forward, jacobians, reverse
-from numlift.transforms.autodiff.budget import batched_later
+from numlift.passes.autodiff import convergence, forward, jacobians, reverse
+from numlift.passes.autodiff.budget import batched_later
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import calls_host, inline
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -37,9 +39,7 @@ from numlift.transforms.functions import (
     directions,
     tracers,
 )
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.singularities import Point, is_repairing
-from numlift.transforms.structure import calls_host, inline
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]

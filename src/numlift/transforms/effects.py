@@ -31,9 +31,9 @@ from numlift.ops.primitives.indexing import scatter_key, window_key
 from numlift.ops.primitives.memory import MARKERS, WRITES, expose, load, write_window
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value, filled
-from numlift.transforms.autodiff.budget import is_tape_guard
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.structure import (
+from numlift.passes.autodiff.budget import is_tape_guard
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import (
     CONTROL,
     calls_host,
     emit_nested,

@@ -36,8 +36,8 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value, call
-from numlift.transforms.autodiff import convergence, forward, reverse
-from numlift.transforms.autodiff.convergence.rewriting import (
+from numlift.passes.autodiff import convergence, forward, reverse
+from numlift.passes.autodiff.convergence.rewriting import (
     choose,
     either,
     flag,
@@ -48,12 +48,12 @@ from numlift.transforms.autodiff.convergence.rewriting import (
     relaxed,
     rounding_of,
 )
-from numlift.transforms.autodiff.tangents import is_inexact, refuse, where_flagged
-from numlift.transforms.batching import batch
+from numlift.passes.autodiff.tangents import is_inexact, refuse, where_flagged
+from numlift.passes.batching import batch
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.overrides import Form, Rule
+from numlift.passes.structure import calls_host, inline
 from numlift.transforms.functions import Arguments, Call, awaited_orders, tracers
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.overrides import Form, Rule
-from numlift.transforms.structure import calls_host, inline
 
 _NO_LIMIT = Failure(
     RuntimeError,

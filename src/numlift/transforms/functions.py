@@ -23,8 +23,8 @@ from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.ops.value import Value
+from numlift.passes.structure import inline
 from numlift.transforms.running import run_once
-from numlift.transforms.structure import inline
 
 
 def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

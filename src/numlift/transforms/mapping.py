@@ -24,9 +24,9 @@ from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
 from numlift.ops.refusals import misuse
-from numlift.transforms.autodiff.budget import batched_later
-from numlift.transforms.autodiff.convergence import before_batching
-from numlift.transforms.batching import batch
+from numlift.passes.autodiff.budget import batched_later
+from numlift.passes.autodiff.convergence import before_batching
+from numlift.passes.batching import batch
 from numlift.transforms.functions import Arguments, Call, Transform, awaited_orders
 from numlift.transforms.named_axes import binding
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays

@@ -33,8 +33,8 @@ from numlift.ir.sizes import proves_at_least, substitute
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.primitives.memory import WRITES
 from numlift.ops.refusals import explain
+from numlift.passes.structure import LOOPS
 from numlift.transforms import effects
-from numlift.transforms.structure import LOOPS
 
 Runner = Callable[..., Sequence[Any]]
 

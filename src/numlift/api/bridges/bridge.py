@@ -33,9 +33,9 @@ from numlift.ops.primitives import host_call, opaque
 from numlift.ops.primitives.shorthand import Values, row, stage
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value
-from numlift.transforms.autodiff.convergence import is_solver
+from numlift.passes.autodiff.convergence import is_solver
+from numlift.passes.structure import inline
 from numlift.transforms.functions import differentiating
-from numlift.transforms.structure import inline
 
 Narrowing = Callable[[np.dtype[Any]], np.dtype[Any]]
 

@@ -27,7 +27,7 @@ from numlift.engines.frameworks.walker import walk
 from numlift.engines.jax.framework import JAX
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
-from numlift.transforms.autodiff.tangents import is_inexact, where_flagged
+from numlift.passes.autodiff.tangents import is_inexact, where_flagged
 
 _call = Primitive("numlift")
 _call.multiple_results = True

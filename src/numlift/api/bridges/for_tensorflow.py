@@ -16,7 +16,7 @@ from numlift.engines.frameworks.framework import Array
 from numlift.engines.tensorflow.framework import TENSORFLOW
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, SourceLine, user_line
-from numlift.transforms.autodiff.tangents import is_inexact, where_flagged
+from numlift.passes.autodiff.tangents import is_inexact, where_flagged
 
 
 def _call(routine: Routine, tensors: Sequence[Array], varied: Flags) -> list[Array]:

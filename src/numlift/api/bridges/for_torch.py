@@ -16,7 +16,7 @@ from numlift.engines.frameworks.residence import resident
 from numlift.engines.torch.arrays import Tensor, numpy_dtype, to_tensor
 from numlift.engines.torch.framework import on_device
 from numlift.ir import ArrayType
-from numlift.transforms.autodiff.tangents import is_inexact, where_flagged
+from numlift.passes.autodiff.tangents import is_inexact, where_flagged
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]

@@ -18,16 +18,16 @@ from numlift.ops import primitives as p
 from numlift.ops.dimensions import respell
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.shorthand import Values, stage, with_lanes, zeros
+from numlift.passes.autodiff import forward, reverse
+from numlift.passes.autodiff.convergence import with_limits
+from numlift.passes.autodiff.tangents import is_inexact
+from numlift.passes.batching import batch
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.optimisation.lowering import lower
+from numlift.passes.overrides import override
+from numlift.passes.structure import inline
 from numlift.transforms import optimise
-from numlift.transforms.autodiff import forward, reverse
-from numlift.transforms.autodiff.convergence import with_limits
-from numlift.transforms.autodiff.tangents import is_inexact
-from numlift.transforms.batching import batch
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.optimisation.lowering import lower
-from numlift.transforms.overrides import override
 from numlift.transforms.singularities import Point
-from numlift.transforms.structure import inline
 
 T = TypeVar("T")
 Flags = tuple[bool, ...]

@@ -13,7 +13,7 @@ from numlift.ir import ArrayType, Atom, Equation, Literal, Program
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
-from numlift.transforms.structure import emit_outputs, repeat
+from numlift.passes.structure import emit_outputs, repeat
 
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
 

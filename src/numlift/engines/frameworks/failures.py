@@ -18,7 +18,7 @@ from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
-from numlift.transforms.structure import (
+from numlift.passes.structure import (
     CONTROL,
     emit_outputs,
     loop_parts,

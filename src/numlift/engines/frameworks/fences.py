@@ -19,7 +19,7 @@ from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index
 from numlift.ops.value import Value, filled
-from numlift.transforms.structure import CONTROL, LOOPS, repeat, restaged
+from numlift.passes.structure import CONTROL, LOOPS, repeat, restaged
 
 _ALWAYS = (np.divide, np.exp, np.power, np.sqrt)
 # Their last bits are XLA's own. So a later division by a constant may use its reciprocal, which XLA

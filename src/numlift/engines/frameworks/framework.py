@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numlift.ir import Equation, Primitive, Program
 from numlift.ops import primitives as p
-from numlift.transforms.structure import CONTROL
+from numlift.passes.structure import CONTROL
 
 Array: TypeAlias = Any
 """The framework's own array, tensor or tracer."""

@@ -13,7 +13,7 @@ from numlift.engines.frameworks.framework import Array
 from numlift.ir import Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.transforms.structure import inline
+from numlift.passes.structure import inline
 
 _MOST_ELEMENTS = 1024
 _WORD = np.dtype(np.int64)

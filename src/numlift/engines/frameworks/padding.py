@@ -42,8 +42,8 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call, filled
+from numlift.passes.structure import CONTROL, repeat, with_state
 from numlift.transforms import simplify
-from numlift.transforms.structure import CONTROL, repeat, with_state
 
 # A padded array may have this many elements, or as many times more than the largest fixed one.
 _AFFORDABLE, _GROWTH = 2**18, 4

@@ -13,7 +13,7 @@ from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.transforms.structure import LOOPS, calls_host, repeat
+from numlift.passes.structure import LOOPS, calls_host, repeat
 
 _KEEPING_NAN = (*ARRANGING, p.convert, p.strong_multiply, p.dot, p.reduce, p.accumulate)
 _HIDING_NAN = (np.fmax, np.fmin, np.copysign, np.heaviside)

@@ -20,8 +20,8 @@ from numlift.engines.frameworks.packing import Packing
 from numlift.engines.frameworks.repairs import is_compilable, repaired
 from numlift.ir import Atom, Equation, Interpreter, Program, Symbol, Var
 from numlift.ir.interpreter import evaluate_equation
+from numlift.passes.structure import CONTROL
 from numlift.transforms import simplify
-from numlift.transforms.structure import CONTROL
 
 Sizes = Mapping[Symbol, int]
 _OURS = (np.ndarray, np.generic)

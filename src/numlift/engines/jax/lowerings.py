@@ -35,7 +35,7 @@ from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import identity
-from numlift.transforms.structure import loop_parts
+from numlift.passes.structure import loop_parts
 
 TABLE = Table()
 rule = TABLE.rule

@@ -15,12 +15,12 @@ from numlift.engines.native.codegen import kernel
 from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care, Unit
 from numlift.engines.native.fusion.nodes import contiguous_strides
 from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
-from numlift.engines.native.legalise import legalise
 from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.llvm.text import Module
-from numlift.engines.native.loops import arrange_loops
-from numlift.engines.native.rescaling import with_rescaled_sums
+from numlift.engines.native.prepare.legalise import legalise
+from numlift.engines.native.prepare.loops import arrange_loops
+from numlift.engines.native.prepare.rescaling import with_rescaled_sums
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.replay import bind_input_sizes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.block import has_step
 from numlift.engines.native.codegen.inner_loops import has_inner_loop
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.lowering import has_formula
 from numlift.ir import Primitive
 from numlift.ops.primitives import Ufunc, ufunc_name

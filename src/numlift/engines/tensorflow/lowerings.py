@@ -37,7 +37,7 @@ from numlift.ops import scipy_special as special
 from numlift.ops.primitives import fourier, lapack
 from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.reduction import free_axes
-from numlift.transforms.structure import loop_parts
+from numlift.passes.structure import loop_parts
 
 ON_CPU = not tf.config.get_visible_devices("GPU")
 TABLE = Table()

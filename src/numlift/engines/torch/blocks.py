@@ -18,7 +18,7 @@ from numlift.engines.torch.ownership import VIEWS, Ownership
 from numlift.engines.torch.table import FOR_INDUCTOR, TABLE, rule
 from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ops import primitives as p
-from numlift.transforms.structure import CONTROL, loop_parts
+from numlift.passes.structure import CONTROL, loop_parts
 
 Values = dict[Atom, Tensor]
 # It takes the operands, and how often the call is known to come here.

@@ -12,7 +12,7 @@ from numlift.engines.frameworks.repairs.indexing import is_slice
 from numlift.ir import Atom, Equation, Program, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.base import operation
-from numlift.transforms.structure import LOOPS, loop_parts
+from numlift.passes.structure import LOOPS, loop_parts
 
 _REARRANGING = (p.reshape, p.transpose)
 VIEWS = (*_REARRANGING, p.broadcast, p.window)

@@ -20,6 +20,7 @@ from numlift.ops.emit import uniform
 from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.shorthand import Values, serial_numbers, spread, total
 from numlift.ops.value import Value, filled
+from numlift.passes.structure import function_of, is_elementwise, read
 from numlift.transforms.singularities.analysis import (
     EXPONENTIALS,
     EXTREMA,
@@ -28,7 +29,6 @@ from numlift.transforms.singularities.analysis import (
     ROUNDINGS,
     Analysis,
 )
-from numlift.transforms.structure import function_of, is_elementwise, read
 
 Mask: TypeAlias = Any  # A boolean ``Value``, or a ``bool``.
 

@@ -15,12 +15,12 @@ from numlift.ir.source import SmoothLine
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives import lapack
-from numlift.transforms.autodiff.shifts import cancelling_maxima
-from numlift.transforms.autodiff.tangents import varying_variables
-from numlift.transforms.dependence import Marked, dependents
+from numlift.passes.autodiff.shifts import cancelling_maxima
+from numlift.passes.autodiff.tangents import varying_variables
+from numlift.passes.dependence import Marked, dependents
+from numlift.passes.overrides import Form, override
+from numlift.passes.structure import CONTROL, function_of, loop_parts
 from numlift.transforms.functions import awaited_orders
-from numlift.transforms.overrides import Form, override
-from numlift.transforms.structure import CONTROL, function_of, loop_parts
 
 Node = Atom | Symbol
 

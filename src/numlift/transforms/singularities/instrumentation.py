@@ -22,16 +22,8 @@ from numlift.ops.primitives.shorthand import (
     total,
 )
 from numlift.ops.value import Value, filled
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.singularities.activity import Activity, Mask, as_array, both
-from numlift.transforms.singularities.analysis import (
-    EXPONENTIALS,
-    POWERS,
-    Analysis,
-    Kind,
-)
-from numlift.transforms.singularities.sites import Reading, read_site
-from numlift.transforms.structure import (
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import (
     CONTROL,
     emit_nested,
     function_of,
@@ -40,6 +32,14 @@ from numlift.transforms.structure import (
     repeat,
     with_state,
 )
+from numlift.transforms.singularities.activity import Activity, Mask, as_array, both
+from numlift.transforms.singularities.analysis import (
+    EXPONENTIALS,
+    POWERS,
+    Analysis,
+    Kind,
+)
+from numlift.transforms.singularities.sites import Reading, read_site
 
 GOLDEN = (5**0.5 - 1) / 2
 

@@ -20,15 +20,15 @@ from numlift.ops.primitives.shorthand import (
     stage,
 )
 from numlift.ops.value import filled
-from numlift.transforms.dependence import downstream
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.optimisation.simplify import mark_ready, simplify
+from numlift.passes.dependence import downstream
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.optimisation.simplify import mark_ready, simplify
+from numlift.passes.structure import calls_host, inline
 from numlift.transforms.singularities.analysis import Analysis
 from numlift.transforms.singularities.instrumentation import (
     with_guards,
 )
 from numlift.transforms.singularities.slow_path import Differentiate, SlowPath, cannot_repeat, moved
-from numlift.transforms.structure import calls_host, inline
 
 _RECAPTURED_STEP = 2.0**-18
 

@@ -16,6 +16,7 @@ from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.partials import partials_of
 from numlift.ops.primitives.shorthand import Values, section, spread
 from numlift.ops.value import Value, filled
+from numlift.passes.structure import function_of
 from numlift.transforms.singularities.activity import Activity, Mask, both, count_along, either
 from numlift.transforms.singularities.analysis import (
     COMPARISONS,
@@ -27,7 +28,6 @@ from numlift.transforms.singularities.analysis import (
     Analysis,
     Kind,
 )
-from numlift.transforms.structure import function_of
 
 # By the order of the derivative. Rounding errors grow as that power of the reciprocal of a gap
 # between eigenvalues, and stay under 1e-7 above this fraction of the largest eigenvalue.

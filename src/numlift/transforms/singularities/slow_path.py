@@ -24,8 +24,9 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.refusals import explain
 from numlift.ops.value import Value, filled
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import calls_host, inline
 from numlift.transforms.functions import awaited_orders
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
 from numlift.transforms.singularities.analysis import Analysis
 from numlift.transforms.singularities.extrapolation import Extrapolation, Precision, Sample
 from numlift.transforms.singularities.instrumentation import (
@@ -36,7 +37,6 @@ from numlift.transforms.singularities.instrumentation import (
     with_summary,
 )
 from numlift.transforms.singularities.tolerance import without_errors
-from numlift.transforms.structure import calls_host, inline
 
 # Emits derivatives of a program, given its operands and which of them vary.
 Differentiate = Callable[[Program, Values, Sequence[bool]], Values]

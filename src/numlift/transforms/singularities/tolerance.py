@@ -9,8 +9,8 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, branch, index, stage, zeros
 from numlift.ops.value import Value, filled
-from numlift.transforms.overrides import override
-from numlift.transforms.structure import (
+from numlift.passes.overrides import override
+from numlift.passes.structure import (
     CONTROL,
     emit_outputs,
     may_not_fit,

@@ -30,8 +30,8 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.value import Value
-from numlift.transforms.optimisation.dead_code import eliminate_dead_code
-from numlift.transforms.structure import CONTROL, repeat
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import CONTROL, repeat
 
 # These are gone once the sizes are fixed and the checks are values.
 _REMOVED_LATER = (p.fail_if, p.size_value)

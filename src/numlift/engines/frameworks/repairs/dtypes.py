@@ -14,7 +14,7 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import identity
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.value import Value, filled
-from numlift.transforms.structure import repeat
+from numlift.passes.structure import repeat
 
 _WIDER = {
     np.dtype(narrow): np.dtype(wide)

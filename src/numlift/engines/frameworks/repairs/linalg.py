@@ -16,7 +16,7 @@ from numlift.ops.primitives.parts import imaginary_part, real_part
 from numlift.ops.primitives.shorthand import Values, index, loop, positions, spread
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value, call, filled
-from numlift.transforms.structure import inline
+from numlift.passes.structure import inline
 
 
 def composition(equation: Equation, *operands: Value, **params: Any) -> Values:

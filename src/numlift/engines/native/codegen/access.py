@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type, concatenated
 
 # Enough for the widest vector.

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.frame import Unit
+from numlift.engines.native.emit import maths
+from numlift.engines.native.emit.maths.rare import outlined
 from numlift.engines.native.fusion.nodes import Node
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.maths.rare import outlined
 from numlift.engines.native.schedule.loops import Loop, volume
 
 _CONTRACTIBLE = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "strong_multiply": "fmul"}

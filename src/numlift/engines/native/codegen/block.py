@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from numlift.engines.base import Part
-from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory, Memory
 from numlift.engines.native.codegen.regions import emit_region
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
 from numlift.engines.native.fusion.nodes import (
     INT64,

@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from numlift.engines.base import LONGEST_UNROLLED, Part
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, HeapMemory, Memory
 from numlift.engines.native.codegen.host import raise_on_host
 from numlift.engines.native.codegen.turns import TurnsFrame, turns_per_chunk
 from numlift.engines.native.codegen.views import is_whole, transposed
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.nodes import INT64, Range, Scalar, Strided
 from numlift.engines.native.llvm.text import I64, Register, Variable
-from numlift.engines.native.loops.checks import checked_index
+from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives
-from numlift.transforms.structure import CONTROL, loop_parts, updated_input, updated_operands
+from numlift.passes.structure import CONTROL, loop_parts, updated_input, updated_operands
 
 Slot: TypeAlias = Variable | Strided
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen import arithmetic
 from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.frame import Frame, Memory
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.graph import Graph
 from numlift.engines.native.fusion.indices import slope
 from numlift.engines.native.fusion.nodes import INT64, Axis, Node

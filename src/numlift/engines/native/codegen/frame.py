@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.engines.base import Finding, Part
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.access import Access, stored_type
+from numlift.engines.native.emit import maths
+from numlift.engines.native.emit.maths.conversion import has_register_type
 from numlift.engines.native.fusion.lowering import Table
 from numlift.engines.native.fusion.nodes import Scalar, Strided
 from numlift.engines.native.llvm.text import (
@@ -28,7 +29,6 @@ from numlift.engines.native.llvm.text import (
     Register,
     Variable,
 )
-from numlift.engines.native.maths.conversion import has_register_type
 from numlift.engines.native.runtime import OUT_OF_MEMORY
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, Symbol, fold

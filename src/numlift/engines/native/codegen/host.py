@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from numlift.engines.native.codegen.frame import OUT_OF_ORDER, Frame
 from numlift.engines.native.llvm.text import I32, Register
-from numlift.engines.native.loops.checks import out_of_order
+from numlift.engines.native.prepare.loops.checks import out_of_order
 from numlift.ir import Equation
 from numlift.ir.source import locate
 

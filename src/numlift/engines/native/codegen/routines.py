@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.fft import _pocketfft_umath  # type: ignore[attr-defined]
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.batches import in_batches
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
 from numlift.engines.native.codegen.frame import LONG_WORK
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, size_range
 from numlift.engines.translation import Reinterpreting
 from numlift.ir import ArrayType, Equation

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import Frame
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.fusion.nodes import Strided
 from numlift.ir import Equation

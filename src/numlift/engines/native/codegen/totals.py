@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native import maths
 from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.arithmetic import combine, combine_lanes
 from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
 from numlift.engines.native.codegen.overflow import SumWatch
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.nodes import FLOAT64, Node, estimate, size_range
 from numlift.engines.native.llvm.text import Register, Variable
 from numlift.engines.native.schedule.loops import Accumulation, Loop

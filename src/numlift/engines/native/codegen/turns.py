@@ -17,9 +17,9 @@ from numlift.engines.native.codegen.frame import (
 )
 from numlift.engines.native.fusion.nodes import Scalar, Strided, estimate
 from numlift.engines.native.llvm.text import I64, Register, Variable
-from numlift.engines.native.loops.checks import checked_index
-from numlift.engines.native.loops.footprints import independent
-from numlift.engines.native.loops.timing import turn_nanoseconds
+from numlift.engines.native.prepare.loops.checks import checked_index
+from numlift.engines.native.prepare.loops.footprints import independent
+from numlift.engines.native.prepare.loops.timing import turn_nanoseconds
 from numlift.engines.native.runtime.idioms import atomic_get, atomic_update
 from numlift.ir import Dim, Equation
 from numlift.ops.primitives import fail_if

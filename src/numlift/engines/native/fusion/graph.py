@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.indices import IndexAlgebra, terms_of
 from numlift.engines.native.fusion.nodes import (
     ANY,

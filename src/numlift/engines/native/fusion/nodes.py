@@ -32,7 +32,7 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from numlift.engines.native import maths
+from numlift.engines.native.emit import maths
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
 

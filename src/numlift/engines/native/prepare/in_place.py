@@ -1,0 +1,67 @@
+"""Deciding whether a kernel is to store straight into the caller's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.prepare.loops.footprints import independent
+from numlift.engines.native.prepare.loops.splitting import can_split
+from numlift.engines.native.prepare.loops.timing import (
+    COPY_NANOSECONDS,
+    iterations,
+    turn_nanoseconds,
+)
+from numlift.engines.native.prepare.loops.vectors import is_promising
+from numlift.ir import Equation, Program
+from numlift.ops import primitives as p
+from numlift.passes.structure import CONTROL, LOOPS
+from numlift.transforms import optimise
+
+_WORTH_THREADS = 32_000  # Nanoseconds.
+# A deferred store copies the array in, marks a mask, and copies back. Threads save about half.
+_COPIES_TO_REPAY = 6
+
+
+def works_in_place(arrays: Sequence[Any], deferred: Program | None) -> bool:
+    """Whether kernels can address these arrays, and lose nothing by keeping the stores in order.
+
+    A loop that stores in order cannot get threads or vectors across its iterations. If those gain
+    more than its copies cost, the ``deferred`` program is the quicker one.
+    """
+    if not all(map(_is_addressable, arrays)):
+        return False
+    if deferred is None or not any(each.primitive in LOOPS for each in deferred.walk()):
+        return True
+    copying = _COPIES_TO_REPAY * COPY_NANOSECONDS * sum(array.size for array in arrays)
+    return _parallel_nanoseconds(optimise(deferred)) <= copying
+
+
+def _is_addressable(array: Any) -> bool:
+    dtype = array.dtype
+    is_plain = dtype.kind in "biuf" and dtype.isnative and dtype != np.float16
+    return is_plain and array.flags.aligned and not any(x % dtype.itemsize for x in array.strides)
+
+
+def _parallel_nanoseconds(program: Program) -> float:
+    """The time spent in loops whose iterations could be reordered."""
+    total = 0.0
+    for equation in (each for each in program.equations if each.primitive in CONTROL):
+        count = _likely_iterations(program, equation) if equation.primitive in LOOPS else 1
+        if equation.primitive is p.for_loop:
+            time = count * turn_nanoseconds(equation)
+            is_free = time > _WORTH_THREADS and (all(independent(equation)) or can_split(equation))
+            if is_free or is_promising(equation):
+                total += time
+                continue
+        total += count * max(map(_parallel_nanoseconds, equation.programs))
+    return total
+
+
+def _likely_iterations(program: Program, loop: Equation) -> int:
+    """A loop of unknown length is taken to pass over the longest axis that it writes."""
+    longest = max((estimate(n) for var in loop.results for n in var.type.shape), default=1)
+    return iterations(program, loop, longest)

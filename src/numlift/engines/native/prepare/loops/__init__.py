@@ -1,0 +1,49 @@
+"""Rearranging the loops of a program for vectors, caches and threads."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from numlift.engines.native.prepare.loops.checks import with_checked_indices
+from numlift.engines.native.prepare.loops.rows import in_tiles
+from numlift.engines.native.prepare.loops.splitting import split
+from numlift.engines.native.prepare.loops.vectors import in_vectors
+from numlift.ir import Equation, Program
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.optimisation.simplify import simplify
+from numlift.passes.structure import LOOPS, calls_host, emit_nested, unused_results
+
+Rule = Callable[[Equation, Values], Values | None]
+
+
+def arrange_loops(program: Program, may_retry: bool) -> Program:
+    """If it ``may_retry``, checks can move too, and then fail with ``out_of_order``."""
+    if not any(equation.primitive in LOOPS for equation in program.walk()):
+        return program
+    program = _rewritten(program, [split], may_retry)
+    before = None
+    while program is not before:  # A tile of one long row may be cut again.
+        before, by_rows = program, functools.partial(in_tiles, unused_results(program))
+        program = _rewritten(program, [by_rows], may_retry)
+    program = _rewritten(program, [in_vectors], may_retry)
+    return eliminate_dead_code(with_checked_indices(program))
+
+
+def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Program:
+    """Give each loop, outermost first, to the first rule that takes it."""
+    taken = []
+
+    def emit(equation: Equation, operands: Values) -> Values | None:
+        nonlocal may_retry
+        may_retry = may_retry and not calls_host(equation)  # Nor after a store to an argument.
+        is_free = (may_retry or not equation.has_effect) and not calls_host(equation)
+        for rule in rules if equation.primitive in LOOPS and is_free else ():
+            if (results := rule(equation, operands)) is not None:
+                taken.append(equation)
+                return results
+        return None
+
+    rewritten, _ = stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)
+    return simplify(rewritten) if taken else program

@@ -1,0 +1,121 @@
+"""Splitting a loop whose turns meet only at their ends, as in ``total += simulate(path)``.
+
+The first loop does the independent work and keeps what the second needs. That one runs in order,
+so its sums are the user's own.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.prepare.loops.footprints import independent
+from numlift.engines.native.prepare.loops.tiles import bounded
+from numlift.engines.native.prepare.loops.timing import nanoseconds, turn_nanoseconds
+from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var
+from numlift.ir.sizes import larger, smaller
+from numlift.ops import primitives as p
+from numlift.ops.dimensions import known_size
+from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, zeros
+from numlift.passes.structure import inline, loop_parts
+
+_LEAST_NANOSECONDS_IN_TURN, _LEAST_NANOSECONDS = 30, 20_000
+_FEWEST_TURNS = 16
+_MOST_KEPT_BY_TURN, _MOST_KEPT = 64, 1 << 18
+_LARGEST_TAIL = 0.25
+
+
+def split(equation: Equation, operands: Values) -> Values | None:
+    """Emit the two loops, for a stretch of turns at a time, if the first has most of the work."""
+    count = known_size(operands[0].atom) if equation.primitive is p.for_loop else None
+    if count is None or estimate(count) < _FEWEST_TURNS:
+        return None
+    each = turn_nanoseconds(equation)
+    if each < _LEAST_NANOSECONDS_IN_TURN or each * estimate(count) < _LEAST_NANOSECONDS:
+        return None
+    if (parts := _parts_of(equation)) is None:
+        return None
+    turns = larger(count, 0)
+    _, initial, fixed = loop_parts(equation, operands)
+    length = _MOST_KEPT // max(parts.kept_elements, 1)
+    stretches = (turns + length - 1) // length
+
+    def stretch(counter: Values, carried: Values) -> Values:
+        first = bounded(counter[0], 0, stretches - 1, likely=0) * length
+        return parts.emit(first, smaller(length, turns - first), carried, fixed)
+
+    return loop([index(stretches)], initial, stretch)
+
+
+def can_split(loop: Equation) -> bool:
+    return turn_nanoseconds(loop) >= _LEAST_NANOSECONDS_IN_TURN and _parts_of(loop) is not None
+
+
+def _parts_of(loop: Equation) -> _Parts | None:
+    if all(free := independent(loop)) or not (parts := _Parts(loop, free)).fit:
+        return None
+    return None if nanoseconds(parts.tail) > turn_nanoseconds(loop) * _LARGEST_TAIL else parts
+
+
+class _Parts:
+    """The ``tail`` of a body is what needs a value that is not ``free``, and the head the rest."""
+
+    def __init__(self, equation: Equation, free: list[bool]) -> None:
+        body = equation.params["body"]
+        counter, carried, fixed = loop_parts(equation, body.inputs)
+        bound = [not own for own in free]
+        self._free, self._bound = free, bound
+        late: set[Atom | Symbol | None] = set(itertools.compress(carried, bound))
+        # Sizes that follow from the counter alone are made in both parts.
+        common: set[Atom | Symbol | None] = {*counter, *equation.free_symbols}
+        head, tail = list[Equation](), list[Equation]()
+        for inner in body.equations:
+            uses = {*inner.operands, *inner.free_symbols} - {inner.defines}
+            made = {*inner.results, inner.defines} - {None}
+            if inner.primitive in (p.define_size, p.size_value) and uses <= common:
+                common |= made
+                head.append(inner)
+                tail.append(inner)
+            elif late.isdisjoint(uses):
+                head.append(inner)
+            else:
+                late |= made
+                tail.append(inner)
+        early_outputs, late_outputs = (
+            tuple(itertools.compress(body.outputs, x)) for x in (free, bound)
+        )
+        wanted = dict.fromkeys([*(x for inner in tail for x in inner.operands), *late_outputs])
+        known = late | common | set(fixed)
+        self.kept = [x for x in wanted if isinstance(x, Var) and x not in known]
+        inputs = (*counter, *itertools.compress(carried, free), *fixed)
+        self.head = Program(inputs, tuple(head), (*early_outputs, *self.kept))
+        inputs = (*counter, *itertools.compress(carried, bound), *fixed, *self.kept)
+        self.tail = Program(inputs, tuple(tail), late_outputs)
+        self.kept_elements = sum(estimate(var.type.size) for var in self.kept)
+        self.fit = (
+            late.isdisjoint(early_outputs)
+            and self.kept_elements <= _MOST_KEPT_BY_TURN
+            and not (self.head.has_effect and self.tail.has_effect)
+            and self.tail.free_symbols <= equation.free_symbols
+            and not any(var.type.free_symbols for var in self.kept)
+        )
+
+    def emit(self, first: Size, count: Size, initial: Values, fixed: Values) -> Values:
+        """Run ``count`` turns, beginning with the one numbered ``first``."""
+        early, late = (list(itertools.compress(initial, x)) for x in (self._free, self._bound))
+
+        def head(counter: Values, carried: Values) -> Values:
+            place = bounded(counter[0], 0, count - 1)
+            outputs = inline(self.head, [index(first + place), *carried[: len(early)], *fixed])
+            pairs = zip(carried[len(early) :], outputs[len(early) :], strict=True)
+            return [*outputs[: len(early)], *(set_row(stack, place, x) for stack, x in pairs)]
+
+        def tail(counter: Values, carried: Values) -> Values:
+            place = bounded(counter[0], 0, count - 1)
+            kept = (row(stack, place) for stack in results[len(early) :])
+            return inline(self.tail, [index(first + place), *carried, *fixed, *kept])
+
+        stacks = [zeros(ArrayType((count, *var.type.shape), var.type.dtype)) for var in self.kept]
+        results = loop([index(count)], [*early, *stacks], head)
+        finals = iter(loop([index(count)], late, tail)), iter(results)
+        return [next(finals[own]) for own in self._free]

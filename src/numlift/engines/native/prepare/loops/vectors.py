@@ -1,0 +1,198 @@
+"""Running the independent turns of a ``for`` loop side by side, as ``vmap`` would.
+
+Each turn keeps its own arithmetic and its order, so the recurrences inside get vectors too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.prepare.loops.footprints import Footprint, Touch, independent
+from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
+from numlift.engines.native.prepare.loops.timing import (
+    COPY_NANOSECONDS,
+    instructions,
+    nanoseconds,
+    turn_nanoseconds,
+)
+from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
+from numlift.ir.sizes import fold, larger, product, symbols_in
+from numlift.ops import primitives as p
+from numlift.ops.dimensions import known_size, within
+from numlift.ops.primitives.control import INDEX
+from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
+from numlift.ops.value import Value
+from numlift.passes.batching import batch
+from numlift.passes.optimisation.simplify import simplify
+from numlift.passes.structure import CONTROL, LOOPS, emit_nested, inline, loop_parts, repeat
+
+_WIDTH, _FLAT_WIDTH = 16, 64
+_COSTLY = 15
+# The estimates are rough, so the vectors must promise this much.
+_LEAST_GAIN = 1.4
+
+
+class _Slab(NamedTuple):
+    """The box of an array that a turn uses. The next turn's lies one further along ``axis``."""
+
+    array: Var
+    axis: int
+    starts: tuple[Size, ...]  # For the first turn.
+    shape: tuple[Size, ...]
+
+    def origin(self, first: Size) -> Values:
+        return [index(x + first if a == self.axis else x) for a, x in enumerate(self.starts)]
+
+    def read(self, x: Value, first: Size, lanes: Size) -> Value:
+        shape = tuple(lanes if a == self.axis else n for a, n in enumerate(self.shape))
+        boxes = p.window(x, *self.origin(first), shape=shape, steps=(1,) * x.ndim)
+        return p.reshape(move_axis(boxes, self.axis, 0), shape=(lanes, *self.shape))
+
+    def write(self, x: Value, boxes: Value, first: Size) -> Value:
+        shape = tuple(n for a, n in enumerate(boxes.shape) if a != self.axis + 1)
+        part = move_axis(p.reshape(boxes, shape=shape), 0, self.axis)
+        return p.update_window(x, part, *self.origin(first), steps=(1,) * x.ndim, combine=None)
+
+
+def in_vectors(equation: Equation, operands: Values) -> Values | None:
+    """Emit the loop in tiles of turns, if that is possible and looks quicker."""
+    count = known_size(operands[0].atom) if is_promising(equation) else None
+    if count is None or estimate(count) < _WIDTH:
+        return None
+    # Inner turns are likelier to be adjacent in memory, and leave these to the threads.
+    if any(map(is_promising, equation.params["body"].walk())):
+        return None
+    return _Turns(equation, larger(count, 0)).emit(operands)
+
+
+def is_promising(equation: Equation) -> bool:
+    """LLVM finds vectors by itself for simple arithmetic in an innermost loop."""
+    if equation.primitive is not p.for_loop:
+        return False
+    count, inside = equation.operands[0], list(equation.params["body"].walk())
+    if isinstance(count, Literal) and count.value < _WIDTH:
+        return False
+    local = {inner.defines for inner in inside}
+    shaping = (x for x in inside if x.primitive not in (p.size_value, p.define_size, *CONTROL))
+    if any(not local.isdisjoint(inner.free_symbols) for inner in shaping):
+        return False
+    if nested := [inner for inner in inside if inner.primitive in LOOPS]:
+        is_hard = any(x.primitive is p.while_loop or not all(independent(x)) for x in nested)
+    else:
+        is_hard = any(instructions(inner) >= _COSTLY for inner in inside)
+    return is_hard and all(independent(equation))
+
+
+class _Turns:
+    def __init__(self, equation: Equation, count: Size) -> None:
+        self._loop, self._body, self._count = equation, equation.params["body"], count
+        self._turn = Symbol("turn", 0, count - 1)
+        footprint = Footprint(equation, self._turn.size)
+        _, carried, fixed = loop_parts(equation, self._body.inputs)
+        groups = [footprint.of(var) for var in carried]
+        for var in fixed:
+            touches = footprint.of(var)
+            if var not in footprint.loose and not any(touch.writes for touch in touches):
+                groups += [[touch] for touch in touches]
+        self._slab_of = {
+            touch.equation: slab
+            for touches in groups
+            if touches and (slab := self._slab(touches))
+            for touch in touches
+        }
+        slabs = dict.fromkeys(self._slab_of.values())
+        self._written = [slab for slab in slabs if slab.array in carried]
+        self._read = [slab for slab in slabs if slab.array in fixed]
+
+    def _slab(self, touches: Sequence[Touch]) -> _Slab | None:
+        """Along an axis where they differ or vary, it takes everything."""
+        array, turn = touches[0].array, self._turn.size
+        axis, starts, shape = None, list[Size](), list[Size]()
+        for place, extent in enumerate(array.type.shape):
+            start, *others = {end for touch in touches for end in touch.spans[place][:2]}
+            is_single = not others and within(start, 0, extent - 1)
+            if is_single and axis is None and self._is_fixed(start - turn):
+                axis, start = place, start - turn
+            is_single = is_single and self._is_fixed(start)
+            starts.append(start if is_single else 0)
+            shape.append(1 if is_single else extent)
+        return None if axis is None else _Slab(array, axis, tuple(starts), tuple(shape))
+
+    def _is_fixed(self, size: Size) -> bool:
+        return symbols_in(size) <= self._loop.free_symbols
+
+    def emit(self, operands: Values) -> Values | None:
+        _, initial, fixed = loop_parts(self._loop, operands)
+        if len(self._written) < len(initial):
+            return None
+        given = dict(zip(self._body.inputs, operands, strict=True))
+        slabs = [*self._written, *self._read]
+        types = [INDEX, *(ArrayType(slab.shape, slab.array.type.dtype) for slab in slabs)]
+        one_turn, _ = stage(self._one_turn, [*types, *(x.type for x in fixed)])
+        batched = [*(True for _ in types), *(False for _ in fixed)]
+        is_flat = not any(equation.primitive in LOOPS for equation in self._body.walk())
+        width = _FLAT_WIDTH if is_flat and estimate(self._count) > 8 * _FLAT_WIDTH else _WIDTH
+
+        def side_by_side(arguments: Values) -> Values:
+            outputs, has_lanes = batch(one_turn, width, arguments, batched)
+            return with_lanes(width, has_lanes, outputs)
+
+        wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
+        tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
+        moving = 2 * COPY_NANOSECONDS * sum(estimate(product(x.shape)) for x in self._written)
+        if (nanoseconds(tile) / width + moving) * _LEAST_GAIN > turn_nanoseconds(self._loop):
+            return None
+
+        def step(number: Size, carried: Values) -> Values:
+            first = number * width
+            sources = (long_enough(given[x.array], x.axis, width) for x in self._read)
+            boxes = [
+                slab.read(x, first, width)
+                for slab, x in zip(slabs, [*carried, *sources], strict=True)
+            ]
+            outputs = in_lanes(tile, [p.iota(size=width) + index(first), *boxes, *fixed], width)
+            updates = zip(self._written, carried, outputs, strict=True)
+            return [slab.write(x, new, first) for slab, x, new in updates]
+
+        def leftover(counter: Values, carried: Values) -> Values:
+            turn = counter[0] + index(self._count // width * width)
+            return inline(self._body, [turn, *carried, *fixed])
+
+        return loop(
+            [index(self._count % width)], over_tiles(self._count, width, initial, step), leftover
+        )
+
+    def _one_turn(self, inputs: Values) -> Values:
+        """The body on slabs. Its sizes become plain integers, which may differ between lanes."""
+        ends = 1 + len(self._written), 1 + len(self._written) + len(self._read)
+        views = dict(zip(self._read, inputs[ends[0] : ends[1]], strict=True))
+        sizes: dict[Symbol, Value] = {}
+
+        def emit(equation: Equation, operands: Values) -> Values | None:
+            if equation.defines is not None:
+                sizes[equation.defines] = operands[0]
+                return []
+            if equation.primitive is p.size_value:
+                return [as_integer(equation.params["size"])]
+            if slab := self._slab_of.get(equation):
+                operands[0] = views.get(slab, operands[0])
+                for axis, extent in enumerate(slab.shape, start=-len(slab.shape)):
+                    operands[axis] = index(0) if extent == 1 else operands[axis]
+                return repeat(equation, operands)
+            return None
+
+        def as_integer(size: Size) -> Value:
+            if sizes.keys().isdisjoint(symbols_in(size)):
+                return index(size)
+            value: Value = fold(
+                size,
+                lambda x: sizes[x] if x in sizes else index(x.size),
+                excess=lambda x: np.maximum(x, 0),
+            )
+            return value
+
+        return emit_nested(self._body, [*inputs[: ends[0]], *inputs[ends[1] :]], emit)

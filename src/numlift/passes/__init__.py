@@ -1,0 +1,1 @@
+"""Passes: functions from a program to a program, such as differentiation and batching."""

@@ -1,0 +1,254 @@
+"""Loops that converge: a pass over a program that is about to be differentiated.
+
+A loop that stops on a tolerance gets the derivative of its limit, in ``limits``, and so does a test
+that skips one, in ``shortcuts``. The derivative of a search is refused, in ``searches``. A solver
+that is no longer a loop is checked in ``unrolled``. None changes a bit of the program's values.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from numlift.capture.control.policy import decides_by_floats
+from numlift.errors import UnsupportedError
+from numlift.ir import ArrayType, Atom, Equation, Program, SourceLine, Var, current_builder
+from numlift.ir.program import nested_in
+from numlift.ops import primitives as p
+from numlift.ops.libraries import is_numpys
+from numlift.ops.primitives.collective import across
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.value import Value
+from numlift.passes.autodiff.convergence.dataflow import REARRANGING, Dataflow
+from numlift.passes.autodiff.convergence.exits import Exits, exits_of
+from numlift.passes.autodiff.convergence.limits import emit_limit
+from numlift.passes.autodiff.convergence.rewriting import STAIRCASE
+from numlift.passes.autodiff.convergence.searches import (
+    Search,
+    emit_search,
+    perturbed,
+    refusing_sensitivity,
+    search_of,
+)
+from numlift.passes.autodiff.convergence.shortcuts import emit_shortcut, skips_on
+from numlift.passes.autodiff.convergence.unrolled import with_unrolled_checked
+from numlift.passes.autodiff.tangents import is_inexact, varying_variables
+from numlift.passes.overrides import Form, override
+from numlift.passes.structure import (
+    LOOPS,
+    emit_outputs,
+    function_of,
+    loop_parts,
+    repeat,
+    with_state,
+)
+
+__all__ = ["before_batching", "is_solver", "with_limits", "with_unrolled_checked"]
+
+_MOST_UPSTREAM = 60
+_LINEAR = (
+    *REARRANGING,
+    p.select,
+    p.dot,
+    p.reduce,
+    p.concatenate,
+    p.window,
+    p.gather,
+    p.update_window,
+)
+
+
+def with_limits(
+    program: Program,
+    varied: Sequence[bool],
+    seeded: Sequence[bool] | None = None,
+    order: int = 1,
+    later: int = 0,
+) -> Program:
+    """The same function, whose loops have the derivatives of their limits or refuse to have any.
+
+    The ``seeded`` outputs, by default all, are to be differentiated ``order`` times by the
+    ``varied`` inputs, and then ``later`` more times by any.
+    """
+    if not any(map(_may_converge, program.walk())):
+        return program
+    seeded = [True] * len(program.outputs) if seeded is None else seeded
+    plan = _Plan(program, varied, seeded, order, later)
+    if not plan.limits and not plan.searches:
+        return program
+    if searches := list({loop.source: each for loop, each in plan.searches.items()}.values()):
+        try:
+            checked = plan.rewritten(searches)
+            for search in reversed(searches):
+                checked = refusing_sensitivity(checked, search, varied, seeded, order)
+        except UnsupportedError:
+            pass  # What follows a search has no derivative by which to judge it.
+        else:
+            return checked
+    return plan.rewritten([])
+
+
+def before_batching(program: Program, orders: int) -> Program:
+    """The function of one batch element, if the batch is to be differentiated ``orders`` times.
+
+    Each element needs its own further iterations, which a batched loop no longer tells apart.
+    """
+    if not orders or not any(map(_may_converge, program.walk())):
+        return program
+    plan = _Plan(program, [False] * len(program.inputs), [True] * len(program.outputs), 0, orders)
+    return plan.rewritten([]) if plan.limits else program
+
+
+def is_solver(loop: Equation) -> bool:
+    """Whether ``with_limits`` could have work on a loop, whatever varies and is needed."""
+    if not _may_converge(loop):
+        return False
+    inputs = tuple(dict.fromkeys(atom for atom in loop.operands if isinstance(atom, Var)))
+    program = Program(inputs, (loop,), loop.results)
+    plan = _Plan(program, [is_inexact(x.type) for x in inputs], [True] * len(loop.results), 1, 0)
+    return loop in plan.limits or loop in plan.searches
+
+
+def _may_converge(equation: Equation) -> bool:
+    """Whether it is a loop that decides something by floats. Most programs have none."""
+    return equation.primitive in LOOPS and decides_by_floats(equation)
+
+
+def _is_arithmetic(equation: Equation) -> bool:
+    """Whether it can be run again, and has a derivative of its own."""
+    function = function_of(equation)
+    return equation.primitive in _LINEAR if function is None else is_numpys(function)
+
+
+class _Plan:
+    """The loops of a program that converge or search. With no ``order``, only the former."""
+
+    def __init__(
+        self,
+        program: Program,
+        varied: Sequence[bool],
+        seeded: Sequence[bool],
+        order: int,
+        later: int,
+    ) -> None:
+        self.program, self.order, self.later = program, order, later
+        floats = [is_inexact(type) for type in program.input_types]
+        flow = Dataflow(program, varying_variables(program, floats if later else varied))
+        now = Dataflow(program, varying_variables(program, varied)) if later and order else flow
+        self.varying = flow.varying
+        outputs = list(itertools.compress(program.outputs, seeded))
+        self.needed: set[Atom] = flow.needed_by(outputs, order + later)
+        needed_now = now.needed_by(outputs, order) if later else self.needed
+        self.limits: dict[Equation, Exits] = {}
+        self.searches: dict[Equation, Search] = {}
+        self._flow, self._values = flow, dict[Atom, Value]()
+        self._perturbations: dict[SourceLine | None, Value] = {}
+        for loop in filter(_may_converge, program.walk()):
+            if not any(x in self.needed and is_inexact(x.type) for x in loop.results):
+                continue
+            exits = exits_of(loop, flow)
+            if (search := search_of(loop, exits, now, needed_now)) is not None:
+                self.searches.update({loop: search} if order else {})
+            elif self._has_limit(loop, exits):
+                self.limits[loop] = exits
+
+    def _has_limit(self, loop: Equation, exits: Exits) -> bool:
+        carried = loop_parts(loop, loop.params["body"].inputs)[1]
+        pairs = zip(loop.results, carried, strict=True)
+        has_slope = any(result in self.needed and var in self.varying for result, var in pairs)
+        return has_slope and any(test.is_tolerance for test in exits.tests)
+
+    def rewritten(self, perturbing: Sequence[Search]) -> Program:
+        """The new program. It has one more input for the line of each search in ``perturbing``."""
+        count = len(self.program.inputs)
+
+        def run(inputs: Values) -> Values:
+            lines = (search.loop.source for search in perturbing)
+            self._perturbations = dict(zip(lines, inputs[count:], strict=True))
+            return emit_outputs(self.program, inputs[:count], self._emit)
+
+        zeros = [ArrayType((), np.float64)] * len(perturbing)
+        return stage(run, [*self.program.input_types, *zeros])[0]
+
+    def _upstream(self, loop: Equation) -> tuple[Program, Values, list[bool]]:
+        """The arithmetic that leads to a loop's varying operands, its arguments, and which vary.
+
+        A probe's tangents must respect what ties the operands together, as a residual is tied to
+        the start, or the rows of a stochastic matrix to a sum of 1.
+        """
+        pairs = zip(loop.operands, loop.params["body"].inputs, strict=True)
+        outputs = tuple(atom for atom, var in pairs if var in self.varying)
+        pending, chosen = collections.deque(outputs), set[Equation]()
+        while pending and len(chosen) < _MOST_UPSTREAM:
+            atom = pending.popleft()
+            made = self._flow.made.get(atom) if atom in self.varying else None
+            if made is not None and made not in chosen and _is_arithmetic(made):
+                chosen.add(made)
+                pending += made.operands
+        equations = tuple(equation for equation in self.program.walk() if equation in chosen)
+        results = {var for equation in equations for var in equation.results}
+        used = itertools.chain(outputs, *(equation.operands for equation in equations))
+        inputs = tuple(dict.fromkeys(x for x in used if isinstance(x, Var) and x not in results))
+        arguments = [self._values[var] for var in inputs]
+        return Program(inputs, equations, outputs), arguments, [x in self.varying for x in inputs]
+
+    def _agree(self, loop: Equation, x: Value, combine: np.ufunc) -> Value:
+        """``x`` combined along each named axis over which the loop has a collective."""
+        collectives = {eq.params["axis"]: eq for eq in nested_in(loop) if eq.primitive is across}
+        for each in collectives.values():
+            position = self._values[self._flow.resolve(each.operands[1])]
+            x = across(x, position, **{**each.params, "combine": combine})
+        return x
+
+    def _emit(self, equation: Equation, operands: Values) -> Values:
+        self._values.update(zip(equation.operands, operands, strict=True))
+        if equation in self.limits:
+            return emit_limit(
+                equation,
+                operands,
+                self.limits[equation],
+                upstream=self._upstream(equation),
+                varying=self.varying,
+                needed=self.needed,
+                order=self.order + self.later,
+                emit=self._emit,
+                agree=functools.partial(self._agree, equation),
+                is_lazy=not self.order,
+            )
+        if (search := self.searches.get(equation)) is not None:
+            results, has_closed = emit_search(search, operands, self._emit)
+            if (by := self._perturbations.get(equation.source)) is not None:
+                return perturbed(search, results, has_closed, by, [*self.searches].index(equation))
+            with current_builder().like(equation, relaxed=True):
+                p.fail_if.bind(has_closed, error=STAIRCASE)
+            return results
+        if equation.primitive is override:
+            return repeat(self._with_copy_rewritten(equation), operands)
+        solvers = self.limits.keys() | self.searches.keys() if equation.programs else set()
+        if solvers.isdisjoint(nested_in(equation)):
+            return repeat(equation, operands)
+        if (outcome := skips_on(equation, self._flow, solvers)) is not None:
+            is_lazy = not self.order
+            return emit_shortcut(equation, operands, outcome, self.needed, self._emit, is_lazy)
+        return with_state(equation, operands, [], self._emit_nested)[0]
+
+    def _emit_nested(self, program: Program, arguments: Values, _: Values) -> Values:
+        return emit_outputs(program, arguments, self._emit)
+
+    def _with_copy_rewritten(self, equation: Equation) -> Equation:
+        """A checkpoint holds its own copy of a function, and so may a custom rule."""
+        rule = equation.params["rule"]
+        name = "program" if rule.form is Form.CHECKPOINT else "body"
+        if (copy := rule.programs.get(name)) is None:
+            return equation
+        varied = [is_inexact(type) for type in copy.input_types]
+        plan = _Plan(copy, varied, [True] * len(copy.outputs), self.order, self.later)
+        plan.searches.clear()  # The function's own run makes those checks.
+        if not plan.limits:
+            return equation
+        return replace(equation, params={"rule": replace(rule, **{name: plan.rewritten([])})})

@@ -1,0 +1,313 @@
+"""The comparisons that end a ``while`` loop, and which of them test a tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from numlift.ir import Atom, Equation, Literal, Var
+from numlift.ops import primitives as p
+from numlift.ops.primitives.matrices import anywhere
+from numlift.ops.primitives.shorthand import Values
+from numlift.ops.value import Value
+from numlift.passes.autodiff.convergence.dataflow import (
+    REARRANGING,
+    Dataflow,
+    Edges,
+    ancestors,
+    constant,
+)
+from numlift.passes.autodiff.convergence.rewriting import held
+from numlift.passes.autodiff.tangents import is_inexact
+from numlift.passes.structure import function_of
+
+LOOSEST = 1e-2
+"""A larger bound is a threshold of the model, at which the loop is meant to stop."""
+
+BELOW, ABOVE = (np.less, np.less_equal), (np.greater, np.greater_equal)
+_EQUALITIES = (np.equal, np.not_equal)
+_COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
+_NEGATIONS = (np.invert, np.logical_not)
+_MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
+_SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
+_BASES: dict[object, float] = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
+# How far back to read a tolerance's formula, and how many terms of a norm's.
+_DEEPEST, _MOST_TERMS = 6, 150
+_GATHERING = (*REARRANGING, p.reduce, p.window, p.gather)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A comparison that helps to end its loop when its result is ``stops_on``.
+
+    In a test of a tolerance, the ``residuals`` are the equations whose results tend to zero. If
+    there is none, that is the difference of the comparison's operands. ``bound`` is the position
+    of the operand that is the tolerance. If it ``is_unknown``, only a run shows how large that is.
+    """
+
+    comparison: Equation
+    stops_on: bool
+    is_tolerance: bool = False
+    residuals: tuple[Var, ...] = ()
+    bound: int | None = None
+    is_unknown: bool = False
+
+
+@dataclass
+class Exits:
+    """``tests`` are the loop's tolerances and, if it has any, its caps and tests of equality.
+
+    ``masks`` has the carried booleans that lead to the loop's flag, by slot, each with the value
+    that keeps the loop going. ``comparisons`` holds all that lead there.
+    """
+
+    tests: list[Exit] = field(default_factory=list)
+    masks: dict[int, bool] = field(default_factory=dict)
+    comparisons: set[Equation] = field(default_factory=set)
+
+
+class _Wish(NamedTuple):
+    """Whether the loop goes on for high values of a boolean or an integer, or for low ones."""
+
+    is_high: bool
+    harmless: frozenset[float] = frozenset()
+
+    def judge(self, atom: Atom) -> bool | None:
+        """Whether a constant keeps the loop going."""
+        value = constant(atom)
+        return None if value is None else value in self.harmless or bool(value) == self.is_high
+
+
+def exits_of(loop: Equation, flow: Dataflow) -> Exits:
+    """How a loop ends. A ``for`` loop has no exits."""
+    if loop.primitive is not p.while_loop:
+        return Exits()
+    body = loop.params["body"]
+    state = set(body.inputs[: len(body.outputs)])
+    inside = state.union(*(equation.results for equation in body.walk()))
+    wishes = _wishes(body.outputs[0], True, inside, flow)
+    exits, reader = Exits(), _Reader(state, flow.within(loop, flow.numeric_parents), flow)
+    others = []
+    for atom, goes_on in wishes.items():
+        made = flow.made.get(atom)
+        if atom in flow.carried and atom.type.dtype == bool:
+            exits.masks[flow.carried[atom][1]] = goes_on
+        elif made is not None and function_of(made) in _COMPARISONS:
+            exits.comparisons.add(made)
+            if not is_inexact(made.operands[0].type):
+                others += [Exit(made, not goes_on)] if reader.counts(made) else []
+            elif (test := reader.tolerance(made, not goes_on)) is not None:
+                exits.tests.append(test)
+            elif _stops_on_equality(made, not goes_on):
+                others.append(Exit(made, not goes_on, is_tolerance=True))
+    exits.tests += others if exits.tests else []
+    return exits
+
+
+def tests_behind(
+    flag: Atom, stops_on: bool, equations: Iterable[Equation], flow: Dataflow
+) -> list[Exit]:
+    """The tolerances among straight-line ``equations`` that are met if a flag is ``stops_on``."""
+    inside = set[Atom]().union(*(equation.results for equation in equations))
+    reader, tests = _UnrolledReader(set(), flow.numeric_parents, flow), []
+    for atom, goes_on in _wishes(flag, not stops_on, inside, flow).items():
+        made = flow.made[atom]
+        if function_of(made) in _COMPARISONS and is_inexact(made.operands[0].type):
+            tests.append(reader.tolerance(made, not goes_on))
+    return [test for test in tests if test is not None]
+
+
+def passes(test: Exit, operands: Values, result: Value) -> Value:
+    """Whether any element of a comparison's result would stop the loop, and on a tolerance."""
+    stops = result if test.stops_on else ~result
+    if test.is_unknown and test.bound is not None:
+        stops = stops & (held(operands[test.bound]) <= LOOSEST)
+    return anywhere(stops)
+
+
+def _stops_on_equality(comparison: Equation, stops_on: bool) -> bool:
+    a, b = comparison.operands
+    return a is not b and function_of(comparison) is (np.equal if stops_on else np.not_equal)
+
+
+def _wishes(flag: Atom, goes_on: bool, inside: Container[Atom], flow: Dataflow) -> dict[Atom, bool]:
+    """For each boolean or integer that a loop's flag is monotone in, whether high values go on."""
+    seen: dict[Atom, set[bool]] = {}
+    pending: list[tuple[Atom, _Wish]] = [(flag, _Wish(goes_on))]
+    while pending:
+        atom, wish = pending.pop()
+        atom = flow.resolve(atom)
+        if atom not in inside or is_inexact(atom.type) or wish.is_high in seen.get(atom, ()):
+            continue
+        seen.setdefault(atom, set()).add(wish.is_high)
+        if atom in flow.carried:
+            pending.append((flow.next_value(atom), wish))
+        else:
+            pending += _passed_back(atom, wish, flow)
+    return {atom: next(iter(both)) for atom, both in seen.items() if len(both) == 1}
+
+
+def _passed_back(atom: Atom, wish: _Wish, flow: Dataflow) -> list[tuple[Atom, _Wish]]:
+    """What a wish for ``atom`` asks of the operands of its equation."""
+    made = flow.made[atom]
+    function, operands = function_of(made), made.operands
+    same, opposite = _Wish(wish.is_high), _Wish(not wish.is_high)
+    if sides := flow.alternatives(atom):
+        test = flow.made.get(flow.resolve(operands[0]))
+        if test and function_of(test) is np.equal and test.operands[0] is sides[1]:
+            # One code is replaced by another, as `continue` is at the end of an iteration.
+            code = constant(flow.original(test.operands[1]))
+            if code is not None and wish.judge(flow.original(sides[0])):
+                return [(sides[1], _Wish(wish.is_high, wish.harmless | {code}))]
+        first, second = ({False: -1, None: 0, True: 1}[wish.judge(flow.original(x))] for x in sides)
+        chosen = [(operands[0], _Wish(first > second))] if first != second else []
+        return [*chosen, *((side, wish) for side in sides)]
+    if function in _NEGATIONS:
+        return [(operands[0], opposite)]
+    if function in _MONOTONE or made.primitive in (p.update_window, p.scatter):
+        return [(operand, wish) for operand in operands[:2]]
+    if function in _EQUALITIES:
+        is_low = (function is np.equal) == (constant(flow.original(operands[1])) == 0)
+        return [(operands[0], opposite if is_low else same)]
+    if function in _COMPARISONS:
+        rising, falling = operands if function in ABOVE else operands[::-1]
+        return [(rising, same), (falling, opposite)]
+    if made.primitive is p.size_value:
+        return [(parent, wish) for parent in flow.parents(made.results[0])]
+    return [(operands[0], wish)] if made.primitive in _GATHERING else []
+
+
+class _Reader:
+    """Classifies the comparisons in a loop that carries ``state``, and has those ``edges``."""
+
+    def __init__(self, state: set[Atom], edges: Edges, flow: Dataflow) -> None:
+        self.state, self.edges, self.flow = state, edges, flow
+
+    def _behind(self, *atoms: Atom) -> set[Atom]:
+        return ancestors(atoms, self.edges)
+
+    def changes(self, atom: Atom) -> bool:
+        """Whether it is computed from what the loop carries."""
+        return not self.state.isdisjoint(self._behind(atom))
+
+    def counts(self, comparison: Equation) -> bool:
+        """Whether it compares a count of the iterations."""
+        behind = self._behind(*comparison.operands)
+        functions = (function_of(self.flow.made.get(atom)) for atom in behind)
+        is_stepped = any(function in (np.add, np.subtract) for function in functions)
+        return is_stepped and not self.state.isdisjoint(behind)
+
+    def tolerance(self, comparison: Equation, stops_on: bool) -> Exit | None:
+        """The comparison as a test of a tolerance, if it is one."""
+        operands, function = comparison.operands, function_of(comparison)
+        both_change = all(map(self.changes, operands))
+        if function in _EQUALITIES:
+            is_rest = both_change and _stops_on_equality(comparison, stops_on)
+            return Exit(comparison, stops_on, True) if is_rest else None
+        bound = int((function in BELOW) == stops_on)
+        size, limit = operands[1 - bound], operands[bound]
+        if (logarithm := self.flow.made.get(self.flow.resolve(size))) and self.state:
+            base, power = _BASES.get(function_of(logarithm)), constant(self.flow.original(limit))
+            if base is not None and power is not None and power < 0:  # `log10(error) < -8`.
+                size, limit = logarithm.operands[0], Literal(base**power)
+        residuals = self._residuals(size, set())
+        is_small = self._is_small(limit, residuals is not None)
+        if is_small is not False and self.changes(size):
+            roots = [self.flow.resolve(size)] if residuals is None else residuals
+            found = tuple(dict.fromkeys(x for root in roots for x in self._computed(root)))
+            return Exit(comparison, stops_on, True, found, bound, is_unknown=is_small is None)
+        is_progress = both_change and (self._are_successive(*operands) or self._has_slack(operands))
+        return Exit(comparison, stops_on, True) if is_progress else None
+
+    def _computed(self, atom: Atom) -> list[Var]:
+        """The result in the body that ``atom`` is, in this iteration or an earlier one."""
+        for _ in self.state:
+            atom = self.flow.resolve(self.flow.next_value(atom)) if atom in self.state else atom
+        is_made = isinstance(atom, Var) and atom in self.flow.made and self.changes(atom)
+        return [atom] if is_made and isinstance(atom, Var) else []
+
+    def _are_successive(self, a: Atom, b: Atom) -> bool:
+        """As in ``while new < old``."""
+        a, b = self.flow.resolve(a), self.flow.resolve(b)
+        pairs = ((old, new) for old, new in ((a, b), (b, a)) if old in self.state)
+        return any(self._may_be(self.flow.next_value(old), new) for old, new in pairs)
+
+    def _may_be(self, atom: Atom, other: Atom) -> bool:
+        def edges(var: Var) -> list[Atom]:
+            return [self.flow.resolve(var), *self.flow.alternatives(var)]
+
+        return other in ancestors([atom], edges)
+
+    def _has_slack(self, operands: tuple[Atom, ...]) -> bool:
+        """As in ``new < old + 1e-8``."""
+        sums = (self.flow.made.get(self.flow.resolve(atom)) for atom in operands)
+        terms = (
+            x for y in sums if y and function_of(y) in (np.add, np.subtract) for x in y.operands
+        )
+        return any(not self.changes(x) and self._is_small(x, False) for x in terms)
+
+    def _is_small(self, atom: Atom, allows_zero: bool, depth: int = 0) -> bool | None:
+        """Whether it is a tolerance, or a multiple of one. None if that depends on an input."""
+        atom = self.flow.original(atom)
+        if isinstance(atom, Literal):
+            values = atom.value
+            return bool(np.all((values <= LOOSEST) & (values >= 0 if allows_zero else values > 0)))
+        made = self.flow.made.get(atom)
+        function = function_of(made)
+        if made is None or depth > _DEEPEST:
+            return None if made is None and atom not in self.state else False
+        if function in _SCALING or made.primitive is p.window:
+            return self._is_small(made.operands[0], allows_zero, depth + 1)
+        parts = self.flow.alternatives(atom)
+        if function in (np.add, np.maximum) or parts:
+            found = {self._is_small(x, True, depth + 1) for x in parts or made.operands}
+            return False if False in found else True in found or None
+        if function in (np.multiply, np.minimum):
+            factors = [x for x in made.operands if allows_zero or not self.changes(x)]
+            found = {self._is_small(x, allows_zero, depth + 1) for x in factors}
+            is_relative = None in found and allows_zero and any(map(self._is_norm, made.operands))
+            return True if True in found or is_relative else None if None in found else False
+        return False if atom in self.flow.varying or self.changes(atom) else None
+
+    def _is_norm(self, atom: Atom) -> bool:
+        return not isinstance(self.flow.original(atom), Literal) and bool(
+            self._residuals(atom, set())
+        )
+
+    def _residuals(self, atom: Atom, seen: set[Atom]) -> list[Atom] | None:
+        """If ``atom`` is a norm, the arrays that it measures."""
+        atom = self.flow.resolve(atom)
+        if isinstance(atom, Literal) or atom in seen:
+            return []
+        seen.add(atom)
+        if atom in self.state:
+            return self._residuals(self.flow.next_value(atom), seen)
+        if (made := self.flow.made.get(atom)) is None or len(seen) > _MOST_TERMS:
+            return None
+        function, operands = function_of(made), made.operands
+        is_square = len(operands) == 2 and self.flow.original(operands[0]) is self.flow.original(
+            operands[1]
+        )
+        if function in (np.absolute, np.fabs, np.square, np.hypot) or (
+            is_square and (function is np.multiply or made.primitive is p.dot)
+        ):
+            inner = [(self._residuals(x, seen), self.flow.resolve(x)) for x in operands]
+            return [x for found, own in inner for x in found or [own]]
+        if function in (np.sqrt, np.power, np.divide) or made.primitive in _GATHERING:
+            return self._residuals(operands[0], seen)
+        if function is np.multiply:
+            parts = [x for x in operands if self.changes(x)]
+        elif function in (np.add, np.maximum, np.fmax) or made.primitive is p.concatenate:
+            parts = list(operands)
+        else:
+            parts = self.flow.alternatives(atom)
+        norms = [self._residuals(part, seen) for part in parts]
+        return None if not norms or None in norms else [x for norm in norms for x in norm or ()]
+
+
+class _UnrolledReader(_Reader):
+    def changes(self, atom: Atom) -> bool:
+        return atom in self.flow.varying

@@ -1,0 +1,232 @@
+"""A loop's body with its exits under our control, so that it can run on past its end."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from numlift.ir import Equation, Program, Symbol, Var
+from numlift.ir.program import nested_in
+from numlift.ops import primitives as p
+from numlift.ops.primitives.collective import across
+from numlift.ops.primitives.control import FLAG, INDEX
+from numlift.ops.primitives.matrices import anywhere
+from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
+from numlift.ops.value import Value, filled
+from numlift.passes.autodiff.convergence.exits import LOOSEST, Exit, Exits
+from numlift.passes.autodiff.convergence.rewriting import (
+    REFUSALS,
+    Emit,
+    choose,
+    either,
+    everywhere,
+    flag,
+    generic,
+    held,
+    magnitude,
+    number,
+    rounding_of,
+    watch,
+)
+from numlift.passes.autodiff.tangents import is_inexact
+from numlift.passes.dependence import downstream
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import emit_nested, with_state
+
+# Enough iterations of an inner loop to halve any number to zero, and more than any should need.
+_HALVINGS, _MOST_INNER_ITERATIONS = 2200, 1_000_000
+
+
+class Report(NamedTuple):
+    """What one forced iteration gives."""
+
+    state: Values
+    is_out_of_range: Value  # It has read past the end of an array.
+    near: Values  # For each tolerance, whether it is nearly met.
+    projections: Values  # For each residual, a generic linear function of it.
+
+
+class ForcedBody:
+    """One iteration of a ``while`` loop, without effects. ``emit`` stands in for its equations.
+
+    ``program`` takes the body's inputs, the enclosing values ``closed_over``, whether to force the
+    tests, and whether each is then to pass. Its outputs are those of a ``Report``.
+    """
+
+    def __init__(self, loop: Equation, exits: Exits, emit: Emit) -> None:
+        self._body: Program = loop.params["body"]
+        self._exits, self._emit, self.width = exits, emit, len(loop.results)
+        self.tolerances = [test for test in exits.tests if test.is_tolerance]
+        # Each residual with its test. None is the difference of the test's two sides.
+        self.residuals = [(test, x) for test in self.tolerances for x in test.residuals or [None]]
+        definitions = (eq for eq in self._body.equations if eq.defines is not None)
+        self._counter = next((x for x in definitions if x.operands[0] in self._body.inputs), None)
+        self._reads_in_turn = self._selects_by_count()
+        flags = [FLAG] * (1 + len(exits.tests))
+        step, self.closed_over = stage(self._run, [*self._body.input_types, *flags])
+        own, rest = step.inputs[: len(self._body.inputs)], step.inputs[len(self._body.inputs) :]
+        step = replace(step, inputs=(*own, *rest[len(flags) :], *rest[: len(flags)]))
+        self.program = without_effects(self._uncapped(step))
+
+    def report(self, outputs: Values) -> Report:
+        rest = iter(outputs)
+        state, is_out_of_range = list(itertools.islice(rest, self.width)), next(rest)
+        near = list(itertools.islice(rest, len(self.tolerances)))
+        return Report(
+            state, is_out_of_range, near, list(itertools.islice(rest, len(self.residuals)))
+        )
+
+    def may_run(self, state: Values) -> Value:
+        """Whether the counter is below the loop's cap, if the body relies on that."""
+        symbol = self._counter.defines if self._counter and self._reads_in_turn else None
+        if self._counter is None or symbol is None or symbol.upper is None:
+            return flag(True)
+        return state[self._body.inputs.index(self._counter.operands[0])] <= index(symbol.upper)
+
+    def _selects_by_count(self) -> bool:
+        """Whether the body selects data by a carried integer, so that it can run out of them."""
+        counters = [var for var in self._body.inputs[: self.width] if var.type == INDEX]
+        reached = downstream(self._body, counters)
+        symbol = self._counter and self._counter.defines
+        for equation in filter(reached.__contains__, self._body.equations):
+            for each in (equation, *nested_in(equation)):
+                indices = each.operands[1:] if each.primitive in (p.window, p.gather) else ()
+                own = [x for x in indices if x in reached or each is not equation]
+                is_sized = any(symbol in var.type.free_symbols for var in each.results)
+                if is_sized or any(isinstance(x, Var) for x in own):
+                    return True
+        return False
+
+    def _run(self, inputs: Values) -> Values:
+        tests, first = self._exits.tests, 1 + len(self.tolerances)
+        arguments = inputs[: len(self._body.inputs)]
+        is_forced, *outcomes = inputs[len(arguments) :]
+        for slot, goes_on in self._exits.masks.items():
+            mask = arguments[slot]
+            arguments[slot] = choose(is_forced, filled(mask.shape, goes_on, bool), mask)
+
+        def visit(seen: Equation, operands: Values, results: Values, notes: Values) -> Values:
+            if _checks_index(seen):
+                notes[0] = notes[0] | anywhere(operands[0])
+            for place, (test, var) in enumerate(self.residuals, first):
+                if var in seen.results:
+                    notes[place] = _projection(results[seen.results.index(var)])
+                elif var is None and seen is test.comparison:
+                    notes[place] = _projection(operands[0] - operands[1])
+            for test, outcome in zip(tests, outcomes, strict=True):
+                if seen is test.comparison:
+                    if test.is_tolerance:
+                        notes[1 + self.tolerances.index(test)] = _is_near(test, operands)
+                    forced = spread(outcome if test.stops_on else ~outcome, results[0].shape)
+                    return [choose(is_forced, forced, results[0])]
+            return results
+
+        residuals = {var for _, var in self.residuals}
+        watched = {test.comparison for test in tests}
+        watched |= {eq for eq in self._body.walk() if not residuals.isdisjoint(eq.results)}
+        watched |= {eq for eq in self._body.walk() if self._reads_in_turn and _checks_index(eq)}
+        notes = [*(flag(False) for _ in range(first)), *(number(0) for _ in self.residuals)]
+        outputs, notes = watch(self._body, arguments, notes, watched, visit, self._emit)
+        return [*outputs, *notes]
+
+    def _uncapped(self, step: Program) -> Program:
+        """``step``, without the promise that its counter stays below the loop's cap."""
+        old = self._counter.defines if self._counter else None
+        definition = next((eq for eq in step.equations if old and eq.defines is old), None)
+        if old is None or definition is None or self._reads_in_turn:
+            return step
+        new, place = Symbol(old.name), step.inputs.index(definition.operands[0])
+        rest = tuple(equation for equation in step.equations if equation is not definition)
+        step = replace(step, equations=rest).with_sizes({old: new.size})
+        definition = replace(definition, operands=(step.inputs[place],), params={"defines": new})
+        return replace(step, equations=(definition, *step.equations))
+
+
+def _is_near(test: Exit, operands: Sequence[Value]) -> Value:
+    """Whether a tolerance is met, but for rounding or an iteration that is not monotone."""
+    noise = max(1e-9, 100 * rounding_of([operands[0].type]))
+    if test.bound is None:
+        a, b = operands
+        return everywhere(magnitude(a - b) <= max(noise, 1e-5) * (magnitude(a) + 1))
+    size, bound = magnitude(operands[1 - test.bound]), magnitude(operands[test.bound])
+    is_near = size <= 1e3 * bound + noise
+    return everywhere(is_near & (bound <= LOOSEST) if test.is_unknown else is_near)
+
+
+def _projection(x: Value) -> Value:
+    terms = x * generic(x.type, 0)
+    terms = p.real(terms) + p.imag(terms) if x.dtype.kind == "c" else terms
+    return total(p.convert(terms, dtype=np.dtype(np.float64)), range(x.ndim))
+
+
+def _checks_index(equation: Equation) -> bool:
+    error = equation.params.get("error") if equation.primitive is p.fail_if else None
+    return getattr(error, "kind", getattr(error, "func", None)) is IndexError
+
+
+def without_effects(step: Program) -> Program:
+    """Without the output, and the errors, that the user's own loop has already had.
+
+    Checks stay if run-time sizes may rely on them, and so do the refusals of inner loops.
+    """
+    is_sized = any(
+        var.type.free_symbols - step.free_symbols for eq in step.walk() for var in eq.results
+    )
+
+    def emit(equation: Equation, operands: Values) -> Values | None:
+        if equation.primitive is not p.fail_if:
+            return None
+        error = equation.params["error"]
+        is_raised = isinstance(error, functools.partial)
+        return None if error in REFUSALS or (is_sized and not is_raised) else []
+
+    kept, _ = stage(lambda inputs: emit_nested(step, inputs, emit), step.input_types)
+    return eliminate_dead_code(kept, effects=[p.fail_if])
+
+
+def bounded(step: Program) -> Program:
+    """``step`` without refusals, and so that its inner loops end. It gives NaN if one hangs.
+
+    A line search that demands progress never finds any at the solution.
+    """
+    stuck = [flag(False)]
+
+    def run(program: Program, arguments: Values, state: Values) -> Values:
+        saved, stuck[:] = list(stuck), state
+        outputs = emit_nested(program, arguments, emit)
+        state, stuck[:] = list(stuck), saved
+        return [*outputs, *state]
+
+    def iteration(body: Program, arguments: Values, state: Values) -> Values:
+        *outputs, is_stuck = run(body, arguments, state[:1])
+        pairs = zip(arguments, outputs, strict=False)
+        changes = (anywhere(abs(held(a) - held(b)) > 0) for a, b in pairs if is_inexact(a.type))
+        limit = choose(either(changes), index(_MOST_INNER_ITERATIONS), index(_HALVINGS))
+        is_stuck = is_stuck | (state[1] >= limit)
+        return [outputs[0] & ~is_stuck, *outputs[1:], is_stuck, state[1] + 1]
+
+    def emit(equation: Equation, operands: Values) -> Values | None:
+        if equation.primitive is p.fail_if:
+            return [] if equation.params["error"] in REFUSALS else None
+        inside = {x.primitive for x in (equation, *nested_in(equation))}
+        if p.while_loop not in inside or across in inside:  # A collective needs all in step.
+            return None
+        if equation.primitive is p.while_loop:
+            results, state = with_state(equation, operands, [stuck[0], index(0)], iteration)
+        else:
+            results, state = with_state(equation, operands, list(stuck), run)
+        stuck[0] = state[0]
+        return results
+
+    def spoilt_if_stuck(inputs: Values) -> Values:
+        return [
+            choose(stuck[0], filled(x.shape, np.nan, x.dtype), x) if is_inexact(x.type) else x
+            for x in emit_nested(step, inputs, emit)
+        ]
+
+    return stage(spoilt_if_stuck, step.input_types)[0]

@@ -1,0 +1,185 @@
+"""How the backward pass gets at the forward pass's values: by recomputing or restoring them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from numlift.ir import Atom, Builder, Equation, Program, Var
+from numlift.ops import primitives as p
+from numlift.ops.primitives.control import INDEX
+from numlift.ops.primitives.shorthand import Values, zeros
+from numlift.ops.value import Value
+from numlift.passes.autodiff.stacks import restore, save
+from numlift.passes.structure import (
+    CONTROL,
+    Environment,
+    emit_each,
+    loop_parts,
+    never_raises,
+    read,
+    repeat,
+    with_state,
+)
+
+# Better kept than recomputed: they shrink their operands, and may round differently next time.
+_KEPT = frozenset({p.reduce, p.dot})
+_CHEAP = frozenset(
+    {p.broadcast, p.transpose, p.reshape, p.convert}
+    | {p.ufunc(function) for function in (np.add, np.subtract, np.multiply, np.negative, np.square)}
+)
+_LARGEST_PASSED_OUT = 64
+
+
+@dataclass
+class Requests:
+    """What the backward pass has asked the forward pass to keep."""
+
+    saved: dict[Program, list[Var]] = field(default_factory=lambda: defaultdict(list))
+    # Variables of a branch that leave their conditional as extra results.
+    passed_out: dict[Equation, list[Var]] = field(default_factory=lambda: defaultdict(list))
+    trip_counts: dict[Equation, Var] = field(default_factory=dict)
+
+
+class Recall(Builder):
+    """Builds the backward pass of one forward program, whose variables it accepts as operands.
+
+    A variable is *durable* if the backward pass can have it without saving an array at each
+    iteration. What is read from an array that is not durable is saved, but never the array.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        requests: Requests,
+        outer: Recall | None = None,
+        equation: Equation | None = None,
+    ) -> None:
+        super().__init__()
+        self.program, self.requests = program, requests
+        self._outer, self._equation = outer, equation
+        self._makers = {var: maker for maker in program.equations for var in maker.results}
+        self._own: set[Atom] = {*program.inputs, *self._makers}
+        self._recalled: dict[Atom, Atom] = {}
+        self._fixed: dict[Atom, Atom] = {}
+        self._durable: set[Atom] = set()
+        self.repeats = False
+        if outer is None or equation is None:
+            self._durable = self._own
+            return
+        self.repeats = outer.repeats or equation.primitive is not p.cond
+        if equation.primitive is p.cond:
+            self._fixed = dict(zip(program.inputs, equation.operands[1:], strict=True))
+        else:
+            counter, _, fixed = loop_parts(equation, program.inputs)
+            self._fixed = dict(zip(fixed, loop_parts(equation, equation.operands)[2], strict=True))
+            self._durable.update(counter)
+        self._durable.update(
+            var for var, atom in self._fixed.items() if not var.type.ndim or atom in outer._durable
+        )
+        for maker in program.equations:
+            once = not self.repeats
+            if once or (self._is_repeatable(maker) and not self._transient_operands(maker)):
+                self._durable.update(maker.results)
+
+    def enter(self, counter: Values) -> None:
+        """Begin a nested program, given the forward index if it is a ``for`` loop's body."""
+        self._recalled.update(zip(self.program.inputs, (x.atom for x in counter), strict=False))
+        for equation in self.program.equations:
+            if equation.defines is not None:
+                self._recompute(equation)
+
+    def trip_count(self, equation: Equation) -> Value:
+        if equation.primitive is p.for_loop:
+            return Value(equation.operands[0])
+        count = self.requests.trip_counts[equation] = Var(INDEX)
+        self._own.add(count)
+        return Value(count)
+
+    def local(self, atom: Atom) -> Atom:
+        if atom not in self._own:
+            return super().local(atom)
+        pending = [atom]
+        while pending:
+            var = pending[-1]
+            maker = self._makers.get(var) if isinstance(var, Var) else None
+            if var not in self._own or var in self._recalled:
+                pending.pop()
+            elif var in self._fixed:
+                self._recalled[var] = super().local(self._fixed[var])
+            elif maker is None or not self._recomputes(maker):
+                assert isinstance(var, Var)
+                self._recalled[var] = self._restore(var)
+            elif missing := [
+                x for x in maker.operands if x in self._own and x not in self._recalled
+            ]:
+                pending += missing
+            else:
+                self._recompute(maker)
+        return self._recalled[atom]
+
+    def _is_repeatable(self, maker: Equation) -> bool:
+        return never_raises(maker.primitive, maker.operands) and maker.primitive not in _KEPT
+
+    def _transient_operands(self, maker: Equation) -> set[Atom]:
+        return {x for x in maker.operands if isinstance(x, Var) and x not in self._durable}
+
+    def _recomputes(self, maker: Equation) -> bool:
+        if self._outer is None or not self._is_repeatable(maker):
+            return False
+        return len(self._transient_operands(maker)) <= (maker.primitive in _CHEAP)
+
+    def _recompute(self, maker: Equation) -> None:
+        """An exact copy, so that conditions come out as they did before."""
+        operands = tuple(map(self.local, maker.operands))
+        results = tuple(Var(var.type, self.scope) for var in maker.results)
+        self.equations.append(replace(maker, operands=operands, results=results))
+        self._recalled.update(zip(maker.results, results, strict=True))
+
+    def _restore(self, var: Var) -> Atom:
+        outer, equation = self._outer, self._equation
+        if outer is not None and equation is not None and self._can_pass_out(var, equation):
+            self.requests.passed_out[equation].append(var)
+            return super().local(outer._restore(var))
+        self.requests.saved[self.program].append(var)
+        restored = Var(var.type, self.scope)
+        self.equations.append(Equation(restore, (), (restored,), {"site": var}))
+        return restored
+
+    def _can_pass_out(self, var: Var, equation: Equation) -> bool:
+        """Then how much is saved does not depend on which branch runs."""
+        if equation.primitive is not p.cond or not var.type.free_symbols <= equation.free_symbols:
+            return False
+        size = var.type.size
+        return not self.repeats or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
+
+
+def record(
+    program: Program, arguments: Values, requests: Requests, needed: set[Var]
+) -> Environment:
+    """Emit the forward pass, keeping the ``needed`` variables as requested."""
+
+    extras: Environment = {}
+
+    def emit(equation: Equation, operands: Values) -> Values:
+        if equation.primitive not in CONTROL:
+            return repeat(equation, operands)
+        passed = [var for var in requests.passed_out.get(equation, ()) if var in needed]
+        trips = [requests.trip_counts[equation]] if equation in requests.trip_counts else []
+
+        def run(nested: Program, arguments: Values, state: Values) -> Values:
+            values = record(nested, arguments, requests, needed)
+            for var in requests.saved.get(nested, ()):
+                if var in needed:
+                    save.bind(values[var], site=var)
+            state = [state[0] + 1] if trips else list(map(values.get, passed, state))
+            return [*read(values, nested.outputs), *state]
+
+        extra = trips or passed
+        results, state = with_state(equation, operands, [zeros(var.type) for var in extra], run)
+        extras.update(zip(extra, state, strict=True))
+        return results
+
+    return emit_each(program, arguments, emit) | extras

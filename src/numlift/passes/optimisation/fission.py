@@ -1,0 +1,137 @@
+"""Taking costly work that is no part of a recurrence out of a loop, to do for all turns at once.
+
+A loop handles one element at a time, where a batch can use vectors and threads. What the loop
+carries stays in the loop, so its sums keep their order.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
+from numlift.ir.sizes import fold
+from numlift.ops import primitives as p
+from numlift.ops.libraries import is_numpys
+from numlift.ops.primitives.shorthand import Values, loop, row, stage
+from numlift.ops.value import Value
+from numlift.passes.batching import batch
+from numlift.passes.optimisation.outer_products import defer_outer_products
+from numlift.passes.optimisation.simplify import simplify
+from numlift.passes.structure import (
+    emit_each,
+    emit_outputs,
+    loop_parts,
+    never_raises,
+    read,
+    repeat,
+    restaged,
+)
+
+_FEWEST_TURNS = 64
+# A longer array uses vectors within one turn.
+_LARGEST_PER_TURN = 16
+_MOST_ELEMENTS_KEPT = 1 << 22
+_COSTLY = frozenset(
+    {np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.logaddexp2}
+    | {np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2, np.hypot, np.cbrt}
+    | {np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh, np.power}
+)
+
+
+def optimise(program: Program) -> Program:
+    """``program`` as an engine should get it: simplified, and with its outermost loops split."""
+    program = defer_outer_products(simplify(program, final=True))
+    plans = {eq: plan for eq in program.equations if (plan := _Plan.of(eq)) is not None}
+    if not plans:
+        return program
+
+    def emit(equation: Equation, operands: Values) -> Values:
+        return plans[equation].emit(operands) if equation in plans else repeat(equation, operands)
+
+    return simplify(restaged(program, emit))
+
+
+def _is_costly(equation: Equation) -> bool:
+    """The ufuncs that are not NumPy's are special functions."""
+    if not isinstance(equation.primitive, p.Ufunc):
+        return False
+    function = equation.primitive.function
+    return function in _COSTLY or not is_numpys(function)
+
+
+class _Plan:
+    """The equations of a body that need only its index and fixed operands, and what they give."""
+
+    def __init__(self, equation: Equation, turns: int) -> None:
+        self._loop, self._body, self._turns = equation, equation.params["body"], turns
+        counter, _, fixed = loop_parts(equation, self._body.inputs)
+        self._inputs = (*counter, *fixed)
+        known: set[Atom | Symbol | None] = set(self._inputs)
+        costly: set[Atom] = set()
+        self._ahead, wanted = [], list(self._body.outputs)
+        for inner in self._body.equations:
+            uses = [x for x in inner.operands if not isinstance(x, Literal)]
+            needs = [*uses, *inner.free_symbols - {inner.defines}]
+            if known.issuperset(needs) and _can_go_ahead(inner):
+                self._ahead.append(inner)
+                known.update(inner.results, [inner.defines])
+                if _is_costly(inner) or not costly.isdisjoint(uses):
+                    costly.update(inner.results)
+            else:
+                wanted += uses
+        self._kept: list[Var] = [x for x in dict.fromkeys(wanted) if x in costly]
+
+    @staticmethod
+    def of(equation: Equation) -> _Plan | None:
+        if equation.primitive is not p.for_loop or not isinstance(equation.operands[0], Literal):
+            return None
+        turns = int(equation.operands[0].value)
+        if turns < _FEWEST_TURNS:
+            return None
+        plan = _Plan(equation, turns)
+        elements = turns * sum(var.type.size for var in plan._kept)
+        return plan if 0 < elements <= _MOST_ELEMENTS_KEPT else None
+
+    def emit(self, operands: Values) -> Values:
+        count, initial, fixed = loop_parts(self._loop, operands)
+        ahead, _ = stage(self._one_turn, [var.type for var in self._inputs])
+        batched = [True, *(False for _ in fixed)]
+        outputs = batch(ahead, self._turns, [p.iota(size=self._turns), *fixed], batched)
+        stacks = {
+            var: (x, has_turns) for var, x, has_turns in zip(self._kept, *outputs, strict=True)
+        }
+
+        def step(counter: Values, carried: Values) -> Values:
+            def emit(equation: Equation, operands: Values) -> Values:
+                if not equation.results or equation.results[0] not in stacks:
+                    return repeat(equation, operands)
+                stack, has_turns = stacks[equation.results[0]]
+                return [row(stack, counter[0]) if has_turns else stack]
+
+            return emit_outputs(self._body, [*counter, *carried, *fixed], emit)
+
+        return loop(count, initial, step)
+
+    def _one_turn(self, inputs: Values) -> Values:
+        """Sizes become plain integers, which may differ from one lane to the next."""
+        sizes: dict[Symbol, Value] = {}
+
+        def emit(equation: Equation, operands: Values) -> Values:
+            if equation.defines is not None:
+                sizes[equation.defines] = operands[0]
+                return []
+            if equation.primitive is p.size_value:
+                size = equation.params["size"]
+                return [fold(size, sizes.__getitem__, excess=lambda x: np.maximum(x, 0))]
+            return repeat(equation, operands)
+
+        ahead = Program(self._inputs, tuple(self._ahead), ())
+        return read(emit_each(ahead, inputs, emit), self._kept)
+
+
+def _can_go_ahead(equation: Equation) -> bool:
+    if equation.defines is not None or equation.primitive is p.size_value:
+        return True
+    if equation.free_symbols or not never_raises(equation.primitive, equation.operands):
+        return False
+    return equation.results[0].type.size <= _LARGEST_PER_TURN
