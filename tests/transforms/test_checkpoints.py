@@ -16,7 +16,7 @@ from transforms.test_loops import LOOPS, point
 
 import numlift as nl
 from numlift.ir import check, execute
-from numlift.ir.interpreter import observer
+from numlift.ir.context import using_settings
 from numlift.passes.autodiff.checkpoints import Plan
 from numlift.transforms import optimise
 from numlift.transforms.running import Writes
@@ -104,13 +104,8 @@ def several(rates):
 def run(function, *arguments):
     """The result, and the bytes of the largest array."""
     compiled, sizes = nl.jit(function, engine="numpy"), []
-    token = observer.set(
-        lambda equation, operands, results: sizes.extend(x.nbytes for x in results)
-    )
-    try:
+    with using_settings(observer=lambda _, __, results: sizes.extend(x.nbytes for x in results)):
         return compiled(*arguments), max(sizes)
-    finally:
-        observer.reset(token)
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import importlib
 import importlib.util
 import os
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
 from numlift.ir import Primitive, Program
+from numlift.ir.context import settings, using_settings
 from numlift.passes.optimisation.lowering import lower
 
 
@@ -41,7 +41,6 @@ _default = _Choice(
     os.environ.get("NUMLIFT_ENGINE", "").strip().lower() or "native",
     os.environ.get("NUMLIFT_DEVICE", "").strip() or None,
 )
-_override: contextvars.ContextVar[_Choice | None] = contextvars.ContextVar("engine", default=None)
 
 
 def engines() -> list[str]:
@@ -106,24 +105,26 @@ def set_engine(name: str, device: str | None = None) -> None:
 @contextlib.contextmanager
 def use_engine(name: str, device: str | None = None) -> Iterator[None]:
     """Like ``set_engine``, but only inside a ``with`` block, and for this thread or task."""
-    token = _override.set(choice(name, device))
-    try:
+    with using_settings(engine=choice(name, device)):
         yield
-    finally:
-        _override.reset(token)
 
 
 def selected() -> str:
-    return (_override.get() or _default).engine
+    return _chosen().engine
 
 
 def selected_device() -> str | None:
-    return (_override.get() or _default).device
+    return _chosen().device
+
+
+def _chosen() -> _Choice:
+    return settings.get().engine or _default
 
 
 def guards() -> list[Guard]:
     """That the choice is as it is now, without the cost of calling ``selected``."""
-    override = Guard(held(_override.get).call(), Test.EXACTLY, held(_override.get()))
+    path = held(settings.get).call().attribute("engine")
+    override = Guard(path, Test.EXACTLY, held(settings.get().engine))
     default = Guard(held(globals()).item("_default"), Test.EXACTLY, held(_default))
     return [override, default]
 

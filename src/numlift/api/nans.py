@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from numlift.api.engine_choice import use_engine
 from numlift.ir import Equation, SourceLine, building
-from numlift.ir.interpreter import observer
+from numlift.ir.context import using_settings
 from numlift.ops.primitives import dot, strong_multiply
 
 
@@ -68,9 +68,5 @@ def watch_nans() -> Iterator[NanReport]:
         if equation.source not in report.strong_zeros and _hides_nan(equation, operands):
             report.strong_zeros.append(equation.source)
 
-    token = observer.set(observe)
-    try:
-        with use_engine("numpy"):
-            yield report
-    finally:
-        observer.reset(token)
+    with using_settings(observer=observe), use_engine("numpy"):
+        yield report

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +10,17 @@ import numpy as np
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
-from numlift.capture.state.recording import active
-
-# The capture that tolerates, or None for plain Python. One that starts inside it does not, since
-# its program may be kept for other calls.
-_tolerant: contextvars.ContextVar[object] = contextvars.ContextVar("tolerant", default=False)
+from numlift.ir.context import trace_context
 
 
 def is_tolerant() -> bool:
-    return _tolerant.get() is active.recording
+    return trace_context.tolerant_recording is trace_context.recording
 
 
 def tolerantly(function: Callable[..., Any], /, *args: Any) -> Any:
     """Call ``function``, in which a parameter that fails its check becomes NaN."""
-    token = _tolerant.set(active.recording)
-    try:
-        with np.errstate(all="ignore"):
-            return clone(function)(*args)
-    finally:
-        _tolerant.reset(token)
+    with trace_context.using(tolerant_recording=trace_context.recording), np.errstate(all="ignore"):
+        return clone(function)(*args)
 
 
 def checked(value: Any, is_valid: Any, rule: str) -> Any:

@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import itertools
 import signal
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -14,6 +13,7 @@ from typing import Any
 
 from numlift.errors import TracerLeakError, UndecidableSizeError, UnsupportedError
 from numlift.ir import Equation, SourceLine, Symbol, building, user_line
+from numlift.ir.context import trace_context
 from numlift.ops.refusals import explain
 
 _INTERRUPT = "_numlift_interrupt"
@@ -78,13 +78,6 @@ class EarlierFailure(Abort):
 
     It also carries interrupts, as no other way of capturing the code would avoid them.
     """
-
-
-class _Latest(threading.local):
-    leak: Leak | None = None
-
-
-_latest = _Latest()
 
 
 def refusal(
@@ -170,17 +163,17 @@ def leak(what: str) -> BaseException:
     )
     if building() is None:
         return error
-    _latest.leak = Leak(error)
-    return _latest.leak
+    trace_context.leak = Leak(error)
+    return trace_context.leak
 
 
 @contextlib.contextmanager
 def surfacing_leaks() -> Iterator[None]:
     """Raise a leak again if C code has replaced it by an error of its own, or dropped it."""
-    _latest.leak = None
+    trace_context.leak = None
     try:
         yield
     finally:
-        found, _latest.leak = _latest.leak, None
+        found, trace_context.leak = trace_context.leak, None
         if found is not None:
             raise found

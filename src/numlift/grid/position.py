@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numlift.capture.signals import refusal
+from numlift.ir.context import trace_context
 
 
 class _Position(NamedTuple):
@@ -16,26 +16,21 @@ class _Position(NamedTuple):
     grid: tuple[int, ...]
 
 
-_position: contextvars.ContextVar[_Position | None] = contextvars.ContextVar("grid", default=None)
-
-
-@contextlib.contextmanager
-def standing_at(ids: Sequence[Any], grid: tuple[int, ...]) -> Iterator[None]:
-    token = _position.set(_Position(tuple(ids), grid))
-    try:
-        yield
-    finally:
-        _position.reset(token)
+def standing_at(
+    ids: Sequence[Any], grid: tuple[int, ...]
+) -> contextlib.AbstractContextManager[None]:
+    return trace_context.using(grid_position=_Position(tuple(ids), grid))
 
 
 def program_ids() -> tuple[Any, ...] | None:
     """The innermost kernel's index along each axis of its grid, or None outside kernels."""
-    position = _position.get()
+    position: _Position | None = trace_context.grid_position
     return None if position is None else position.ids
 
 
 def _having(axis: int, name: str) -> _Position:
-    if (position := _position.get()) is None:
+    position: _Position | None = trace_context.grid_position
+    if position is None:
         remedy = "Call it in a kernel that nl.grid.call runs"
         raise refusal(f"{name} was called outside a kernel", remedy, RuntimeError)
     if not 0 <= operator.index(axis) < len(position.grid):

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from numlift.errors import EscapedTracerError
+from numlift.ir.context import trace_context
 from numlift.ir.program import ArrayType, Atom, Equation, Primitive, Program, Var
 from numlift.ir.source import SmoothLine, SourceLine, user_line
 
 _scopes = itertools.count()
-
-
-class _Active(threading.local):
-    builder: Builder | None = None
-    opened: set[int] | None = None
-
-
-_active = _Active()
 
 
 class Builder:
@@ -31,10 +23,10 @@ class Builder:
     """
 
     def __init__(self) -> None:
-        self.parent = _active.builder
+        self.parent: Builder | None = trace_context.builder
         self.scope = next(_scopes)
-        if _active.opened is not None:
-            _active.opened.add(self.scope)
+        if trace_context.opened_scopes is not None:
+            trace_context.opened_scopes.add(self.scope)
         self.inputs: list[Var] = []
         self.equations: list[Equation] = []
         self.captured: dict[Var, Var] = {}  # From the enclosing variable to our input.
@@ -42,11 +34,11 @@ class Builder:
         self.relaxed: bool = self.parent.relaxed if self.parent else False
 
     def __enter__(self) -> Builder:
-        _active.builder = self
+        trace_context.builder = self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _active.builder = self.parent
+        trace_context.builder = self.parent
 
     def add_input(self, type: ArrayType) -> Var:
         self.inputs.append(Var(type, self.scope, self.source or user_line()))
@@ -101,12 +93,13 @@ class Builder:
 
 def building() -> Builder | None:
     """This thread's innermost builder, if a program is being written."""
-    return _active.builder
+    builder: Builder | None = trace_context.builder
+    return builder
 
 
 def open_builders() -> Iterator[Builder]:
     """This thread's innermost builder, and then each one that encloses it."""
-    builder = _active.builder
+    builder = trace_context.builder
     while builder is not None:
         yield builder
         builder = builder.parent
@@ -114,30 +107,26 @@ def open_builders() -> Iterator[Builder]:
 
 def current_builder(*used: Atom) -> Builder:
     """If there is none, the values that are being ``used`` have escaped from theirs."""
-    if _active.builder is None:
+    builder: Builder | None = trace_context.builder
+    if builder is None:
         raise _escaped(used)
-    return _active.builder
+    return builder
 
 
-@contextlib.contextmanager
-def detached() -> Iterator[None]:
+def detached() -> contextlib.AbstractContextManager[None]:
     """Set the open builders aside, so that a new one stands alone."""
-    saved, _active.builder = _active.builder, None
-    try:
-        yield
-    finally:
-        _active.builder = saved
+    return trace_context.using(builder=None)
 
 
 @contextlib.contextmanager
 def noting_scopes() -> Iterator[set[int]]:
     """Collect the scopes of the builders that this thread opens meanwhile."""
     opened: set[int] = set()
-    saved, _active.opened = _active.opened, opened
+    saved, trace_context.opened_scopes = trace_context.opened_scopes, opened
     try:
         yield opened
     finally:
-        _active.opened = saved
+        trace_context.opened_scopes = saved
         if saved is not None:
             saved |= opened
 

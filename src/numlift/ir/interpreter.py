@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift.ir.context import settings
 from numlift.ir.program import Atom, Equation, Literal, Program, Var
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import Symbol, substitute
 from numlift.ir.source import locate
-
-observer: ContextVar[Callable[[Equation, list[Any], list[Any]], None] | None] = ContextVar(
-    "observer", default=None
-)
-"""Shown each equation that runs, with its operands and results."""
 
 
 class Interpreter:
@@ -40,7 +35,7 @@ class Interpreter:
             self.sizes[equation.defines] = int(operands[0])
             return
         results = evaluate_equation(equation, operands, self.sizes)
-        if observe := observer.get():
+        if observe := settings.get().observer:
             observe(equation, operands, results)
         self.values.update(zip(equation.results, results, strict=True))
 

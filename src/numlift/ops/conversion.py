@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numlift.ir import Dim, Literal
+from numlift.ir.context import trace_context
 from numlift.ops import primitives
 from numlift.ops.emit import Failure, elements, emit, fail_where, literal
 from numlift.ops.refusals import supported_dtype, unsupported
 from numlift.ops.value import Value, call, filled
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex, "i": int, "u": int, "O": int}
-
-_specialiser: contextvars.ContextVar[Callable[[Value], Any]] = contextvars.ContextVar(
-    "specialiser", default=lambda value: None
-)
 
 
 def as_value(thing: Any, dtype: Any = None) -> Value:
@@ -118,23 +114,18 @@ def require_real(*values: Value) -> None:
         raise unsupported("this operation on complex numbers", "Take their parts separately.")
 
 
-@contextlib.contextmanager
-def specialising(specialise: Callable[[Value], Any]) -> Iterator[None]:
+def specialising(specialise: Callable[[Value], Any]) -> contextlib.AbstractContextManager[None]:
     """Where a composition wants a constant and has a traced value, let it ask ``specialise``.
 
     That returns the value's elements, having made sure that they hold at run time, or None.
     """
-    token = _specialiser.set(specialise)
-    try:
-        yield
-    finally:
-        _specialiser.reset(token)
+    return trace_context.using(specialise=specialise)
 
 
 def known(x: Value) -> Any:
     """The elements of ``x`` as an ndarray, specialising it if need be, or None."""
     array = elements(x)
-    array = _specialiser.get()(x) if array is None else array
+    array = trace_context.specialise(x) if array is None else array
     return None if array is None else np.asarray(array)
 
 

@@ -6,7 +6,6 @@ called, with whatever it closes over, and once for each order, though it call th
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
 import itertools
@@ -22,6 +21,7 @@ from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import Builder, Program, Var, current_builder
+from numlift.ir.context import trace_context
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
@@ -62,9 +62,6 @@ class _Capturing(NamedTuple):
     raised: tuple[object, ...]  # The functions that were given a further order on the way here.
 
 
-_capturing = contextvars.ContextVar[_Capturing | None]("capturing", default=None)
-
-
 class _Custom(Wrapper):
     """Subclasses define ``_has_rule`` and ``_with_rule(constants, primals, raised)``."""
 
@@ -76,7 +73,7 @@ class _Custom(Wrapper):
         self.nondiff_argnums = tuple(sorted(map(operator.index, nondiff_argnums)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outer = _capturing.get()
+        outer: _Capturing | None = trace_context.custom_rule
         raised = () if outer is None else outer.raised
         code = getattr(self.function, "__code__", self.function)
         further = outer is not None and code not in raised and self._is_in_body(outer, args, kwargs)
@@ -104,11 +101,8 @@ class _Custom(Wrapper):
         return any(is_inexact(var.type) for var in outer.builder.captured)
 
     def _call_rule(self, rule: Function, raised: tuple[object, ...], *args: Any) -> Any:
-        token = _capturing.set(_Capturing(self, current_builder(), raised))
-        try:
+        with trace_context.using(custom_rule=_Capturing(self, current_builder(), raised)):
             return clone(rule)(*args)
-        finally:
-            _capturing.reset(token)
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if not kwargs and not inspect.isfunction(self.function):

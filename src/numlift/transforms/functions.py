@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.state.identity import note_copies
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building
+from numlift.ir.context import trace_context
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, stage, zeros
@@ -35,21 +35,13 @@ def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-_orders = contextvars.ContextVar("orders", default=0)
-
-
 def awaited_orders() -> int:
     """How many times the code that is being captured will be differentiated."""
-    return _orders.get()
+    return trace_context.derivative_order
 
 
-@contextlib.contextmanager
-def differentiating(orders: int) -> Iterator[None]:
-    token = _orders.set(_orders.get() + orders)
-    try:
-        yield
-    finally:
-        _orders.reset(token)
+def differentiating(orders: int) -> contextlib.AbstractContextManager[None]:
+    return trace_context.using(derivative_order=awaited_orders() + orders)
 
 
 class Transform(Wrapper):

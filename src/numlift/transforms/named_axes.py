@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from numlift.capture import trees
 from numlift.capture.tracer import from_size
 from numlift.errors import UnboundAxisError
 from numlift.ir import Size, current_builder
+from numlift.ir.context import trace_context
 from numlift.ops import cast
 from numlift.ops.primitives.collective import NamedAxis, across
 from numlift.ops.primitives.control import INDEX
@@ -27,25 +27,20 @@ class _Binding(NamedTuple):
     lane: Value
 
 
-_bindings: contextvars.ContextVar[tuple[_Binding, ...]] = contextvars.ContextVar("axes", default=())
-
-
 @contextlib.contextmanager
 def binding(axis: NamedAxis, size: Size) -> Iterator[None]:
     """Name the axis, and give the program that is being captured its lane as a further input."""
     lane = Value(current_builder().add_input(INDEX))
-    token = _bindings.set((_Binding(axis, size, lane), *_bindings.get()))
-    try:
+    with trace_context.using(named_axes=(_Binding(axis, size, lane), *trace_context.named_axes)):
         yield
-    finally:
-        _bindings.reset(token)
 
 
 def _find(name: Hashable) -> _Binding:
-    for bound in _bindings.get():
+    bindings: tuple[_Binding, ...] = trace_context.named_axes
+    for bound in bindings:
         if bound.axis.name == name:
             return bound
-    names = ", ".join(str(bound.axis) for bound in _bindings.get()) or "none"
+    names = ", ".join(str(bound.axis) for bound in bindings) or "none"
     problem = f"no vmap around this line has the axis name {name!r} (the names here: {names})"
     raise misuse(UnboundAxisError, problem, f"Call it under nl.vmap(f, axis_name={name!r})")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import contextvars
 import itertools
 import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -15,6 +14,7 @@ import numpy as np
 from numlift.capture.context.scope import active_scope, current_scope
 from numlift.errors import IntegerRangeError
 from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var, user_line
+from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
@@ -56,9 +56,6 @@ class _Solvers:
     unrolled: dict[Hashable, Unrolled]
 
 
-_solvers = contextvars.ContextVar[_Solvers | None]("solvers", default=None)
-
-
 @contextlib.contextmanager
 def rolling_solvers(test: Callable[[Equation], bool]) -> Iterator[Collection[Unrolled]]:
     """Keep each loop whose equation passes ``test``, however short it is and even without ``jit``.
@@ -67,15 +64,12 @@ def rolling_solvers(test: Callable[[Equation], bool]) -> Iterator[Collection[Unr
     loop or recursion that might have passed, but cannot be rolled.
     """
     solvers = _Solvers(test, {})
-    token = _solvers.set(solvers)
-    try:
+    with trace_context.using(solvers=solvers):
         yield solvers.unrolled.values()
-    finally:
-        _solvers.reset(token)
 
 
 def seeks_solvers() -> bool:
-    return _solvers.get() is not None
+    return trace_context.solvers is not None
 
 
 @contextlib.contextmanager
@@ -93,13 +87,13 @@ def unguarded(is_wanted: bool = True) -> Iterator[None]:
 
 def note_unrolled(start: int, ends_on_a_test: bool) -> None:
     """Tell ``rolling_solvers`` that the equations from ``start`` on are those of a loop."""
-    if (solvers := _solvers.get()) is not None:
+    if (solvers := trace_context.solvers) is not None:
         solvers.unrolled[object()] = Unrolled(current_scope().equations[start:], ends_on_a_test)
 
 
 def note_recursion() -> None:
     """After a guard, tell ``rolling_solvers`` if the user's function is deep inside itself."""
-    solvers, scope = _solvers.get(), current_scope()
+    solvers, scope = trace_context.solvers, current_scope()
     if solvers is None or scope.session.decisions < _DEEP or (line := user_line()) is None:
         return
     frames = (frame for frame, _ in traceback.walk_stack(None))
@@ -142,7 +136,7 @@ def decides_by_floats(equation: Equation) -> bool:
 
 def is_solver(primitive: Primitive, operands: Sequence[Value], body: Program) -> bool:
     """Whether ``rolling_solvers`` asks for this loop to be kept."""
-    solvers, atoms = _solvers.get(), tuple(x.atom for x in operands)
+    solvers, atoms = trace_context.solvers, tuple(x.atom for x in operands)
     results = tuple(map(Var, body.output_types))
     loop = Equation(primitive, atoms, results, {"body": body})
     return solvers is not None and solvers.test(loop)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +31,7 @@ from numlift.capture.signals import Abort, EarlierFailure, needs_python, pass_on
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
+from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
 from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.primitives import host_call
@@ -43,8 +43,6 @@ _CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))
 # Trying these out would write files, or draw random numbers.
 _EFFECTS = {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "rvs", "resample"}
 _STATEFUL_PARTS = ("numpy.random", "numpy.testing", "numpy.ma", "scipy.io", "scipy.datasets")
-
-_is_following = contextvars.ContextVar("is_following", default=False)
 
 
 def is_library(function: Any) -> bool:
@@ -80,13 +78,14 @@ def following(
     If all the arguments are constants, ``on_constants`` makes the call in place of a fallback.
     """
     given = list(leaves((args, options)))
-    if _is_following.get() or not all(map(_is_data, given)):
+    if trace_context.is_in_library or not all(map(_is_data, given)):
         return followed(*args, **options)
     buffers = {x.buffer: x.buffer.contents for x in given if isinstance(x, ArrayTracer)}
     scope = current_scope()
-    token, start = _is_following.set(True), len(scope.equations)
+    start = len(scope.equations)
     try:
-        return followed(*args, **options)
+        with trace_context.using(is_in_library=True):
+            return followed(*args, **options)
     except (Abort, Exception) as stop:
         # If the error is the function's own, the call below raises it again.
         pass_on_interrupt(stop)
@@ -97,8 +96,6 @@ def following(
         if any(each.primitive is host_call for each in emitted):
             needs_python(f"{name_of(function)} draws or prints, and cannot be compiled")
             raise
-    finally:
-        _is_following.reset(token)
     return (on_constants if is_known(given) else fall_back)(function, args, options)
 
 
@@ -110,7 +107,7 @@ def fall_back(
 ) -> Any:
     """Have the program make the call. ``lack`` says why numlift's own version would not do."""
     name, given = name_of(function), list(leaves((args, options)))
-    if not tracing() or _is_following.get():
+    if not tracing() or trace_context.is_in_library:
         raise refusal(f"{name} is not compiled", "Write it with other functions")
     if not (_has_no_effect(function) and all(map(_is_data, given))):
         raise refusal(

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from numlift.capture.signals import Abort
 from numlift.errors import FallbackError, FallbackWarning
 from numlift.ir import SourceLine, building
+from numlift.ir.context import trace_context
 from numlift.ops.refusals import explain
-
-_active: contextvars.ContextVar[tuple[Policy, ...]] = contextvars.ContextVar("policies", default=())
 
 
 @dataclass(eq=False)
@@ -23,18 +20,13 @@ class Policy:
     mode: str
     warned: set[tuple[str, SourceLine | None]] = field(default_factory=set)
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        token = _active.set((*_active.get(), self))
-        try:
-            yield
-        finally:
-            _active.reset(token)
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        return trace_context.using(fallback_policies=(*trace_context.fallback_policies, self))
 
 
 def report(name: str, source: SourceLine | None, reason: str = "") -> None:
     """Without ``jit`` there is no policy, and nothing to report: it all runs in NumPy."""
-    policies = _active.get()
+    policies: tuple[Policy, ...] = trace_context.fallback_policies
     modes = {policy.mode for policy in policies}
     what = f"{name} is not compiled{reason and f' ({reason})'}, and runs in Python at each call"
     try:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Mapping
 from typing import Any
 
 from numlift.capture import trees
 from numlift.capture.pandas.axes import unequal_labels
 from numlift.capture.pandas.library import Unimplemented, is_stand_in
-
-_watching: contextvars.ContextVar[Paired | None] = contextvars.ContextVar("paired", default=None)
+from numlift.ir.context import trace_context
 
 
 def _is_table(value: Any) -> bool:
@@ -47,15 +45,15 @@ class Paired:
                 raise unequal_labels(self._noun, repr(name), what)
 
     def __enter__(self) -> None:
-        self._token = _watching.set(self)
+        self._outer, trace_context.paired_labels = trace_context.paired_labels, self
 
     def __exit__(self, *exception: object) -> None:
-        _watching.reset(self._token)
+        trace_context.paired_labels = self._outer
 
 
 def note_conversion(name: str, value: Any) -> None:
     """``value`` is about to lose any labels that it has."""
-    if (paired := _watching.get()) is not None and _is_table(value):
+    if (paired := trace_context.paired_labels) is not None and _is_table(value):
         paired.check(name, value.index)
 
 

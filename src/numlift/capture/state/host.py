@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Kind, as_kind, from_value, is_tracer, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
+from numlift.ir.context import run_context
 from numlift.ops.primitives import host_call
 
 
@@ -72,33 +72,22 @@ class Call:
             self.log.append(result)
         return result
 
-    @contextlib.contextmanager
-    def attempt(self, references: Any, may_retry: bool) -> Iterator[None]:
+    def attempt(self, references: Any, may_retry: bool) -> contextlib.AbstractContextManager[None]:
         if self.cannot_retry is not None:
             raise self.cannot_retry
         self.position, self.references, self.may_retry = 0, references, may_retry
-        saved, _running.call = _running.call, self
-        try:
-            yield
-        finally:
-            _running.call = saved
+        return run_context.using(call=self)
 
 
 class _Raised(NamedTuple):
     error: Exception
 
 
-class _Running(threading.local):
-    call: Call | None = None
-
-
-_running = _Running()
-
-
 def running_call() -> Call:
     """The call whose program, or whose capture, is making a host call in this thread."""
-    assert _running.call is not None
-    return _running.call
+    call: Call | None = run_context.call
+    assert call is not None
+    return call
 
 
 class Reference(NamedTuple):
@@ -140,7 +129,7 @@ class HostFunction:
 
     def result(self, arrays: Sequence[Any]) -> Any:
         """What the function returns, from the log if an earlier attempt has called it."""
-        call = _running.call
+        call: Call | None = run_context.call
         if call is None and (self.objects or self.makes):
             raise UnsupportedError(
                 "this program draws from a random generator, so it can only run under nl.jit"

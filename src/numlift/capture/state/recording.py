@@ -11,7 +11,6 @@ import contextlib
 import enum
 import functools
 import sys
-import threading
 import warnings
 import weakref
 from abc import ABC
@@ -25,7 +24,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +41,7 @@ from numlift.capture.tracer import ArrayTracer, Tracer, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
+from numlift.ir.context import trace_context
 
 LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
 _CHANGES_BEFORE_TRACING = 2
@@ -441,21 +441,16 @@ def is_module_namespace(namespace: dict[str, Any]) -> bool:
     return getattr(sys.modules.get(namespace.get("__name__", "")), "__dict__", None) is namespace
 
 
-class _Active(threading.local):
-    recording: Recording | None = None
+class _HasRecording(Protocol):
+    recording: Recording | None
 
 
-active = _Active()
+active: _HasRecording = trace_context  # The same object, with the type that ``ir`` cannot name.
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> contextlib.AbstractContextManager[None]:
     """Run plain Python in the middle of a capture."""
-    saved, active.recording = active.recording, None
-    try:
-        yield
-    finally:
-        active.recording = saved
+    return trace_context.using(recording=None)
 
 
 def expect_changes(owner: Any, *names: str) -> None:

@@ -23,6 +23,7 @@ from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
+from numlift.ir.context import run_context
 from numlift.ir.replay import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
@@ -31,15 +32,6 @@ from numlift.ops.primitives.memory import load as load_memory
 
 _MOST_LAYOUTS = 16
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
-
-
-class _HandedOver(threading.local):
-    """The outputs whose shapes the running kernel worked out for itself."""
-
-    arrays: list[Any]
-
-
-_handed_over = _HandedOver()
 
 
 @dataclass
@@ -136,11 +128,11 @@ class NativeExecutable:
                 raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
 
     def _run(self, leaves: Sequence[Any], care: Care) -> Sequence[Any] | int:
-        outer, _handed_over.arrays = getattr(_handed_over, "arrays", []), []
+        outer, run_context.allocated_outputs = run_context.allocated_outputs, []
         try:
-            results, late = self._entry(leaves, care)(*leaves), iter(_handed_over.arrays)
+            results, late = self._entry(leaves, care)(*leaves), iter(run_context.allocated_outputs)
         finally:
-            _handed_over.arrays = outer
+            run_context.allocated_outputs = outer
         assert results is not None
         if isinstance(results, int):
             return results
@@ -213,7 +205,7 @@ class NativeExecutable:
 
 
 def _hand_over(array: Any) -> None:
-    _handed_over.arrays.append(array)
+    run_context.allocated_outputs.append(array)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

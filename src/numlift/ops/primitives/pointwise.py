@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Program, execute
 from numlift.ir.builder import detached
 from numlift.ir.checker import require
-from numlift.ir.interpreter import observer
+from numlift.ir.context import using_settings
 from numlift.ir.sizes import dim
 from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.composite import Composite
@@ -71,11 +70,10 @@ class Pointwise(Composite):
     def _evaluate(self, *arrays: NDArray[Any], **params: Any) -> NDArray[Any]:
         program = self.program(*(ArrayType((_LENGTH,), x.dtype) for x in arrays), **params)
         result = np.empty(arrays[0].shape, program.output_types[0].dtype)
-        unwatched = contextvars.copy_context()  # What its unused lanes hold is nobody's business.
-        unwatched.run(observer.set, None)
-        for start in range(0, result.size, _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            (result.flat[chunk],) = unwatched.run(execute, program, [x.flat[chunk] for x in arrays])
+        with using_settings(observer=None):  # Masked-out elements may hold NaNs that are not used.
+            for start in range(0, result.size, _CHUNK):
+                chunk = slice(start, start + _CHUNK)
+                (result.flat[chunk],) = execute(program, [x.flat[chunk] for x in arrays])
         return result
 
     def define_partials(self, *partials: Partial) -> None:

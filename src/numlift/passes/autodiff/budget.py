@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from numlift.capture.signals import LessonLearnt
 from numlift.capture.state.recording import active
 from numlift.ir import Builder, Equation, Size, SourceLine, building
 from numlift.ir.builder import open_builders
+from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p
@@ -38,20 +38,17 @@ class _Batch(NamedTuple):
     is_mapped: bool
 
 
-_batches = contextvars.ContextVar[tuple[_Batch, ...]]("batches", default=())
+def _pending_batches() -> tuple[_Batch, ...]:
+    return trace_context.pending_batches
 
 
-@contextlib.contextmanager
-def batched_later(size: Size, is_mapped: bool) -> Iterator[None]:
+def batched_later(size: Size, is_mapped: bool) -> contextlib.AbstractContextManager[None]:
     """Around building a program whose tapes a later batching makes ``size`` times as large.
 
     The batch elements are those of a ``vmap`` if it ``is_mapped``, or else tangent directions.
     """
-    token = _batches.set((*_batches.get(), _Batch(building(), size, is_mapped)))
-    try:
-        yield
-    finally:
-        _batches.reset(token)
+    batch = _Batch(building(), size, is_mapped)
+    return trace_context.using(pending_batches=(*_pending_batches(), batch))
 
 
 def _calls_python(equation: Equation) -> bool:
@@ -65,7 +62,7 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     after another: for their effects, or since ``length_inputs``, which decide its length, differ.
     """
     around = list(open_builders())
-    batches = [batch for batch in _batches.get() if batch.builder in around]
+    batches = [batch for batch in _pending_batches() if batch.builder in around]
     scope = active_scope()
 
     def are_shared(values: Values) -> bool:
@@ -106,7 +103,7 @@ def can_guard(equation: Equation) -> bool:
     Not if the loop calls Python, whose answers would all be logged. Nor in a program that may run
     after the call, as a pullback may: only those of captures and of batches are known not to.
     """
-    builders, batched = list(open_builders()), [batch.builder for batch in _batches.get()]
+    builders, batched = list(open_builders()), [batch.builder for batch in _pending_batches()]
     scopes = [builder for builder in builders if isinstance(builder, Scope)]
     if not scopes or active.recording is None or _calls_python(equation):
         return False
