@@ -12,11 +12,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from numlift.engines.native import executable
+from numlift.engines.native.llvm.idioms import atomic_get, atomic_update, return_if
 from numlift.engines.native.llvm.loader import load
 from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Module, Variable
-from numlift.engines.native.runtime import numpy_abi
-from numlift.engines.native.runtime.idioms import atomic_get, atomic_update, return_if
+from numlift.engines.native.runtime.python import numpy_abi
 from numlift.ops.primitives import host_call
 from numlift.ops.primitives.memory import MARKERS
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from numlift.engines.native.llvm.idioms import repeat, return_if
 from numlift.engines.native.llvm.loader import load
 from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import F64, I8, I32, I64, PTR, VOID, Module
@@ -31,8 +32,8 @@ from numlift.engines.native.runtime import (
     runtime_library,
     set_threads,
 )
-from numlift.engines.native.runtime.idioms import repeat, return_if
-from numlift.engines.native.runtime.processors import cgroup_quotas, default_threads
+from numlift.engines.native.runtime.library import default_threads
+from numlift.engines.native.runtime.os.posix import cgroup_quotas
 
 FLOAT, INT = np.dtype(float), np.dtype(int)
 INTEGER = Parameter(INT, (), kind="python")
@@ -53,14 +54,14 @@ def cell(slots, index, type=PTR):
     return slots.advance(PTR, index).load(type)
 
 
-def build(body, parameters, results, host=None, release_gil=True, symbols=None):
+def build(body, parameters, results, callback=None, release_gil=True, symbols=None):
     """An entry for the kernel that `body(function, run, slots)` writes."""
     module = Module(host_target())
     function = module.function("kernel", I32, [PTR, PTR], exported=True)
     status = body(function, *function.parameters)
     function.ret(0 if status is None else status)
     library = load(module, [runtime_library()], symbols)
-    return make_entry(library, "kernel", parameters, results, host, release_gil)
+    return make_entry(library, "kernel", parameters, results, callback, release_gil)
 
 
 def in_chunks(chunk_body, count_slot):
@@ -113,8 +114,8 @@ def endless(**options):
     return build(in_chunks(spin, 1), [Parameter(FLOAT, ("n",))], [], **options)
 
 
-def call_host(function, run, slots):
-    return function.call("nl_host", I32, [run, function.constant(I64, 7), slots])
+def call_python(function, run, slots):
+    return function.call("nl_call_python", I32, [run, function.constant(I64, 7), slots])
 
 
 @contextlib.contextmanager
@@ -233,12 +234,12 @@ def test_statuses():
 
 
 @pytest.mark.parametrize("release_gil", [False, True])
-def test_the_host_is_called_and_may_raise(release_gil):
-    def host(site, cells):
+def test_the_callback_is_called_and_may_raise(release_gil):
+    def callback(site, cells):
         argument, result = (ctypes.POINTER(ctypes.c_int64) * 2).from_address(cells)
         result[0] = site // argument[0]
 
-    entry = build(call_host, [INTEGER], [Result(INT, (), scalar=True)], host, release_gil)
+    entry = build(call_python, [INTEGER], [Result(INT, (), scalar=True)], callback, release_gil)
     assert entry(2) == (3,)
     with pytest.raises(ZeroDivisionError):
         entry(0)
@@ -247,31 +248,33 @@ def test_the_host_is_called_and_may_raise(release_gil):
 def test_calls_leak_nothing():
     dtype = np.dtype(float, metadata={"counted": True})
 
-    def status_after_host(function, run, slots):
-        call_host(function, run, slots)
+    def status_after_callback(function, run, slots):
+        call_python(function, run, slots)
         return cell(slots, 1).load(I32)
 
     results = [Result(dtype, (3,)), Result(FLOAT, (), scalar=True)] * 100
-    entry = build(status_after_host, [Parameter(dtype, (2, 3)), INTEGER], results, lambda *_: dtype)
+    entry = build(
+        status_after_callback, [Parameter(dtype, (2, 3)), INTEGER], results, lambda *_: dtype
+    )
 
-    def footprint():
+    def usage():
         for status in [0, 1000, OUT_OF_MEMORY, "mismatch"] * 500:
             with contextlib.suppress(MemoryError):
                 entry(MATRIX, status)
         gc.collect()
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (dtype, MATRIX, None))])
 
-    footprint()
-    assert np.abs(footprint() - footprint()).max() < 100
+    usage()
+    assert np.abs(usage() - usage()).max() < 100
 
 
-def test_an_entry_keeps_its_host_alive_but_not_in_a_cycle():
-    def host(site, cells):
+def test_an_entry_keeps_its_callback_alive_but_not_in_a_cycle():
+    def callback(site, cells):
         pass
 
-    entry = host.entry = build(call_host, [], [], host)
-    watched = weakref.ref(host)
-    del host
+    entry = callback.entry = build(call_python, [], [], callback)
+    watched = weakref.ref(callback)
+    del callback
     gc.collect()
     assert entry() == ()
     del entry

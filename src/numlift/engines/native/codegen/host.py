@@ -24,7 +24,7 @@ def call_host(frame: Frame, cells: Sequence[Register], function: Callable[..., N
     count, hosts = len(cells), frame.unit.hosts
     hosts.append(lambda address: function(*(ctypes.c_int64 * count).from_address(address)))
     site = frame.integer(len(hosts) - 1)
-    return frame.function.call("nl_host", I32, [frame.run, site, frame.pack(cells)])
+    return frame.function.call("nl_call_python", I32, [frame.run, site, frame.pack(cells)])
 
 
 def raise_on_host(frame: Frame, check: Equation, details: Sequence[Register]) -> None:

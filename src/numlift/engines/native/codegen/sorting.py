@@ -8,7 +8,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK
 from numlift.engines.native.llvm.text import I32, PTR
 from numlift.engines.native.runtime import OUT_OF_MEMORY
-from numlift.engines.native.runtime.numpy_abi import sort_function
+from numlift.engines.native.runtime.python.numpy_abi import sort_function
 from numlift.ir import ArrayType, Equation
 from numlift.ir.sizes import product
 from numlift.ops import primitives

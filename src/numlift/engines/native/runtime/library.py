@@ -1,8 +1,9 @@
-"""The process's one copy of the runtime, and its thread count."""
+"""Builds and loads the process's one copy of the runtime, and holds its thread count."""
 
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
 import threading
 from typing import Any
@@ -10,13 +11,13 @@ from typing import Any
 from numlift.engines.native.llvm.loader import Library, load
 from numlift.engines.native.llvm.target import Target, host_target
 from numlift.engines.native.llvm.text import Module
-from numlift.engines.native.runtime.entry import define_entry
-from numlift.engines.native.runtime.errors import define_check_error
-from numlift.engines.native.runtime.interpreter import define_interpreter
-from numlift.engines.native.runtime.memory import define_memory
-from numlift.engines.native.runtime.numpy_abi import api_symbols
-from numlift.engines.native.runtime.pool import define_pool
-from numlift.engines.native.runtime.processors import checked_threads, default_threads
+from numlift.engines.native.runtime import os as system
+from numlift.engines.native.runtime.core import define_core
+from numlift.engines.native.runtime.python.callbacks import define_callbacks
+from numlift.engines.native.runtime.python.entry import define_entry
+from numlift.engines.native.runtime.python.numpy_abi import api_symbols
+
+MAX_THREADS = 1024
 
 _lock = threading.RLock()
 _library: Library | None = None
@@ -25,8 +26,8 @@ _threads: int | None = None
 
 def runtime_module(target: Target) -> Module:
     module = Module(target)
-    for define in (define_interpreter, define_check_error, define_pool, define_memory):
-        define(module)
+    define_core(module)
+    define_callbacks(module)
     # These mostly call the system, so optimising them would only delay a process's first call.
     for function in module.functions.values():
         function.attributes += ["optnone", "noinline"]
@@ -46,6 +47,7 @@ def runtime_library() -> Library:
 
 
 def new_builtin(state: tuple[object, ...]) -> Any:
+    """The entry of ``python/entry.py`` as a builtin function whose ``self`` is ``state``."""
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
     return prototype(runtime_library().address("nl_new_entry"))(state)
 
@@ -63,9 +65,31 @@ def set_threads(count: int) -> None:
     """Set how many threads compiled functions use. Their results do not depend on it."""
     global _threads
     with _lock:
-        _threads = checked_threads(count)
+        _threads = _checked_threads(count)
         if _library is not None:
             _call(_library, "nl_set_threads", _threads)
+
+
+def _checked_threads(count: int) -> int:
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise TypeError(f"set_threads takes a whole number of threads, not {count!r}")
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"set_threads takes from 1 to {MAX_THREADS} threads, not {count}")
+    return operator.index(count)
+
+
+def default_threads() -> int:
+    """NUMLIFT_THREADS, or else as many as the process can keep busy."""
+    chosen = os.environ.get("NUMLIFT_THREADS", "").strip()
+    if not chosen:
+        return min(system.available_processors(), MAX_THREADS)
+    try:
+        return _checked_threads(int(chosen))
+    except ValueError:
+        raise ValueError(
+            f"NUMLIFT_THREADS is {chosen!r}. Set it to a whole number from 1 to {MAX_THREADS}, "
+            "or unset it to use every available processor."
+        ) from None
 
 
 def _start(library: Library) -> None:
@@ -85,4 +109,4 @@ def _restart_in_child() -> None:
         _start(_library)
 
 
-os.register_at_fork(after_in_child=_restart_in_child)
+system.after_fork(_restart_in_child)

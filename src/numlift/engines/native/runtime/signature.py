@@ -1,4 +1,4 @@
-"""Describing a kernel's parameters and results, to get a builtin that calls it."""
+"""``make_entry``: from a kernel's parameters and results to a builtin function that calls it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.engines.native.llvm.loader import Library
-from numlift.engines.native.runtime.entry import SCALAR_CELLS, Axis, Leaf, Plan, Storage
 from numlift.engines.native.runtime.library import new_builtin
-from numlift.engines.native.runtime.numpy_abi import ALIGNED, C_CONTIGUOUS, F_CONTIGUOUS
+from numlift.engines.native.runtime.python.entry import (
+    SCALAR_CELLS,
+    AxisRecord,
+    EntryHeader,
+    LeafRecord,
+    Storage,
+)
+from numlift.engines.native.runtime.python.numpy_abi import ALIGNED, C_CONTIGUOUS, F_CONTIGUOUS
 
 Shape: TypeAlias = Sequence[int | str]
 """A string names a run-time size. Sizes take their slots in order of first appearance."""
@@ -43,31 +49,31 @@ def make_entry(
     symbol: str,
     parameters: Sequence[Parameter],
     results: Sequence[Result],
-    host: Callable[[int, int], object] | None,
+    callback: Callable[[int, int], object] | None,
     release_gil: bool,
 ) -> Entry:
     """A builtin that checks its arguments, allocates the results and runs a kernel.
 
-    The kernel's ``nl_host(run, site, cells)`` calls ``host(site, address of the cells)``.
+    The kernel's ``nl_call_python(run, site, cells)`` calls ``callback(site, address of cells)``.
     """
-    table = _Table(parameters)
+    table = _EntryTable(parameters)
     for parameter in parameters:
         table.add(parameter)
     for dtype, shape, scalar in results:
         table.add(Parameter(dtype, shape, kind="scalar" if scalar else "array"))
     kernel = library.address(symbol)
-    plan = Plan(kernel, release_gil, len(parameters), len(results), len(table.sizes))
-    packed = b"".join(map(bytes, [plan, *table.leaves, *table.axes]))
-    entry: Entry = new_builtin((packed, host, library, table.dtypes))
+    header = EntryHeader(kernel, release_gil, len(parameters), len(results), len(table.sizes))
+    packed = b"".join(map(bytes, [header, *table.leaves, *table.axes]))
+    entry: Entry = new_builtin((packed, callback, library, table.dtypes))
     return entry
 
 
-class _Table:
+class _EntryTable:
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         names = (name for leaf in parameters for name in leaf.shape if isinstance(name, str))
         self.sizes = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        self.leaves: list[Leaf] = []
-        self.axes: list[Axis] = []
+        self.leaves: list[LeafRecord] = []
+        self.axes: list[AxisRecord] = []
         self.dtypes: list[np.dtype[Any]] = []  # Kept alive, as leaves hold their addresses.
 
     def add(self, leaf: Parameter) -> None:
@@ -79,11 +85,11 @@ class _Table:
         flags = ALIGNED | (contiguous if leaf.strides is None else 0)
         self.dtypes.append(dtype)
         self.leaves.append(
-            Leaf(storage, id(types[0]), id(types[-1]), id(dtype), flags, ndim, len(self.axes))
+            LeafRecord(storage, id(types[0]), id(types[-1]), id(dtype), flags, ndim, len(self.axes))
         )
         for extent, stride in zip(leaf.shape, leaf.strides or [0] * ndim, strict=True):
             encoded = ~self.sizes[extent] if isinstance(extent, str) else extent
-            self.axes.append(Axis(encoded, stride * dtype.itemsize))
+            self.axes.append(AxisRecord(encoded, stride * dtype.itemsize))
 
 
 @functools.cache

@@ -1,7 +1,8 @@
-"""The one builtin function through which Python calls every kernel.
+"""The generated builtin function through which Python calls every kernel.
 
-Its ``self`` is a tuple that starts with a table and the host. The table is a ``Plan``, then a
-``Leaf`` for each parameter and result, then their ``Axis`` records.
+It checks the arguments against a table, allocates the results and runs the kernel. Its ``self`` is
+a tuple that starts with that table and the kernel's callback. The table is an ``EntryHeader``, then
+a ``LeafRecord`` for each parameter and result, then their ``AxisRecord``s.
 """
 
 from __future__ import annotations
@@ -9,15 +10,15 @@ from __future__ import annotations
 import ctypes
 import enum
 
+from numlift.engines.native.llvm.idioms import Struct, jump_if
 from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Module, Register, Variable
-from numlift.engines.native.runtime.idioms import Record, jump_if
-from numlift.engines.native.runtime.interpreter import (
-    OUT_OF_MEMORY,
+from numlift.engines.native.runtime.core.run import OUT_OF_MEMORY
+from numlift.engines.native.runtime.python.callbacks import (
     hold_gil,
     release_gil,
     start_run,
 )
-from numlift.engines.native.runtime.numpy_abi import (
+from numlift.engines.native.runtime.python.numpy_abi import (
     C_CONTIGUOUS,
     F_CONTIGUOUS,
     ArrayObject,
@@ -40,7 +41,7 @@ class Storage(enum.IntEnum):
     INTEGER = 2  # A Python int or bool, which is converted.
 
 
-class Plan(ctypes.Structure):
+class EntryHeader(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         ("releases_gil", ctypes.c_int64),
@@ -50,7 +51,7 @@ class Plan(ctypes.Structure):
     )
 
 
-class Leaf(ctypes.Structure):
+class LeafRecord(ctypes.Structure):
     _fields_ = (
         ("storage", ctypes.c_int64),
         ("type", ctypes.c_void_p),
@@ -62,7 +63,7 @@ class Leaf(ctypes.Structure):
     )
 
 
-class Axis(ctypes.Structure):
+class AxisRecord(ctypes.Structure):
     _fields_ = (
         ("extent", ctypes.c_int64),  # ~n stands for run-time size number n.
         ("byte_stride", ctypes.c_int64),  # Unused if the leaf is contiguous.
@@ -89,17 +90,17 @@ class _CallWriter:
     def __init__(self, module: Module) -> None:
         self.function = function = module.function("call", PTR, [PTR, PTR, I64])
         state, self.arguments, self.argument_count = function.parameters
-        table, self.host = (
+        table, self.callback = (
             function.call("PyTuple_GetItem", PTR, [state, function.constant(I64, position)])
             for position in range(2)
         )
-        self.plan = Record(Plan, function.call("PyBytes_AsString", PTR, [table]))
-        self.parameter_count = self.plan.parameters.get()
-        self.leaf_count = self.parameter_count + self.plan.results.get()
-        self.leaves = self.plan.address.advance(I8, ctypes.sizeof(Plan))
-        self.axes = Record.at(Leaf, self.leaves, self.leaf_count).address
+        self.header = Struct(EntryHeader, function.call("PyBytes_AsString", PTR, [table]))
+        self.parameter_count = self.header.parameters.get()
+        self.leaf_count = self.parameter_count + self.header.results.get()
+        self.leaves = self.header.address.advance(I8, ctypes.sizeof(EntryHeader))
+        self.axes = Struct.at(LeafRecord, self.leaves, self.leaf_count).address
 
-        slot_count = self.leaf_count + self.plan.sizes.get()
+        slot_count = self.leaf_count + self.header.sizes.get()
         self.stack_cells = function.stack(I64, _STACK_CELLS)
         self.slots = self._reserve(slot_count + self.leaf_count * SCALAR_CELLS)
         self.sizes = self.slots.advance(I64, self.leaf_count)
@@ -141,16 +142,16 @@ class _CallWriter:
     def _match_arguments(self) -> None:
         function = self.function
         self._require(self.argument_count.equals(self.parameter_count))
-        with function.count(0, self.plan.sizes.get()) as index:
+        with function.count(0, self.header.sizes.get()) as index:
             self._size(index).set(-1)
         with function.count(0, self.parameter_count) as index:
             leaf, argument = self._leaf(index), self.arguments.advance(PTR, index).load(PTR)
-            scalar = Record(ScalarObject, argument)
+            scalar = Struct(ScalarObject, argument)
             given = scalar.type.get()
             self._require(given.equals(leaf.type.get()) | given.equals(leaf.twin_type.get()))
             self._slot(index).set(scalar.value.address)
             with function.when(leaf.storage.get().equals(Storage.ARRAY)):
-                array = Record(ArrayObject, argument)
+                array = Struct(ArrayObject, argument)
                 self._match_array(leaf, array)
                 self._slot(index).set(array.data.get())
             with function.when(leaf.storage.get().equals(Storage.INTEGER)):
@@ -160,7 +161,7 @@ class _CallWriter:
                 self._require(overflow.get().equals(0))
                 self._use_scalar_cells(index).store(value)
 
-    def _match_array(self, leaf: Record, array: Record) -> None:
+    def _match_array(self, leaf: Struct, array: Struct) -> None:
         function = self.function
         dtypes = [array.dtype.get(), leaf.dtype.get()]
         flags, ndim = leaf.flags.get(), leaf.ndim.get()
@@ -180,7 +181,7 @@ class _CallWriter:
     def _allocate_results(self) -> None:
         function = self.function
         self.results.set(
-            self._checked(function.call("PyTuple_New", PTR, [self.plan.results.get()]))
+            self._checked(function.call("PyTuple_New", PTR, [self.header.results.get()]))
         )
         shape = function.stack(I64, _MAX_DIMENSIONS)
         with function.count(self.parameter_count, self.leaf_count) as index:
@@ -196,14 +197,14 @@ class _CallWriter:
                 operands += [null, null, no_flags, null]
                 array = function.call("PyArray_NewFromDescr", PTR, operands)
                 self._set_result(index, array)
-                self._slot(index).set(Record(ArrayObject, array).data.get())
+                self._slot(index).set(Struct(ArrayObject, array).data.get())
 
     def _run_kernel(self) -> None:
         function = self.function
-        run = start_run(function, self.host)
-        with function.when(self.plan.releases_gil.get().differs(0)):
+        run = start_run(function, self.callback)
+        with function.when(self.header.releases_gil.get().differs(0)):
             release_gil(function, run)
-        status = function.call_pointer(self.plan.kernel.get(), I32, [run.address, self.slots])
+        status = function.call_pointer(self.header.kernel.get(), I32, [run.address, self.slots])
         was_released = hold_gil(function, run)
         jump_if(run.raised.get().differs(0), self.finish)
         with function.when(was_released):  # As it is around every inner loop, which may raise.
@@ -223,11 +224,11 @@ class _CallWriter:
                 operands = [self._slot(index).get(), leaf.dtype.get(), function.constant(PTR, 0)]
                 self._set_result(index, function.call("PyArray_Scalar", PTR, operands))
 
-    def _leaf(self, index: Register) -> Record:
-        return Record.at(Leaf, self.leaves, index)
+    def _leaf(self, index: Register) -> Struct:
+        return Struct.at(LeafRecord, self.leaves, index)
 
-    def _axis(self, leaf: Record, position: Register) -> Record:
-        return Record.at(Axis, self.axes, leaf.first_axis.get() + position)
+    def _axis(self, leaf: Struct, position: Register) -> Struct:
+        return Struct.at(AxisRecord, self.axes, leaf.first_axis.get() + position)
 
     def _slot(self, index: Register) -> Variable:
         return Variable(self.slots.advance(PTR, index), PTR)
@@ -240,7 +241,7 @@ class _CallWriter:
         self._slot(index).set(cells)
         return cells
 
-    def _extent(self, axis: Record, first_seen: Register | None = None) -> Register:
+    def _extent(self, axis: Struct, first_seen: Register | None = None) -> Register:
         """An axis's extent. A run-time size that is not bound yet becomes ``first_seen``."""
         extent = self.function.variable(I64, axis.extent.get())
         with self.function.when(extent.get() < 0):

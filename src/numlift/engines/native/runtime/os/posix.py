@@ -1,0 +1,149 @@
+"""The operating-system interface on Linux and macOS: pthreads and the C library."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from numlift.engines.native.llvm.idioms import align_down
+from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Function, Register
+
+Opaque = ctypes.c_int64 * 16
+"""Storage for a mutex, a condition variable or a floating-point environment."""
+
+_HUGE_PAGE_THRESHOLD = 4 * 2**20
+
+
+def current_thread(function: Function) -> Register:
+    """The running thread's identifier, which is what ``threading.get_ident`` gives."""
+    return function.call("pthread_self", I64, [])
+
+
+def start_thread(body: Register, stack_bytes: int) -> Register:
+    """Run ``ptr body(ptr unused)`` on a new thread. Returns whether the system let it start."""
+    function = body.function
+    attributes, thread = function.stack(I8, ctypes.sizeof(Opaque)), function.stack(I64)
+    size, null = function.constant(I64, stack_bytes), function.constant(PTR, 0)
+    function.call("pthread_attr_init", I32, [attributes])
+    function.call("pthread_attr_setstacksize", I32, [attributes, size])
+    error = function.call("pthread_create", I32, [thread, attributes, body, null])
+    function.call("pthread_attr_destroy", I32, [attributes])
+    return error.equals(0)
+
+
+def init_mutex(mutex: Register) -> None:
+    mutex.function.call("pthread_mutex_init", I32, [mutex, mutex.like(0)])
+
+
+@contextlib.contextmanager
+def locked(mutex: Register) -> Iterator[None]:
+    mutex.function.call("pthread_mutex_lock", I32, [mutex])
+    yield
+    mutex.function.call("pthread_mutex_unlock", I32, [mutex])
+
+
+def init_condition(condition: Register) -> None:
+    condition.function.call("pthread_cond_init", I32, [condition, condition.like(0)])
+
+
+def wait(condition: Register, mutex: Register) -> None:
+    """Release the mutex, block until woken (perhaps spuriously), and lock it again."""
+    condition.function.call("pthread_cond_wait", I32, [condition, mutex])
+
+
+def wake_one(condition: Register) -> None:
+    condition.function.call("pthread_cond_signal", I32, [condition])
+
+
+def nanoseconds(function: Function) -> Register:
+    """The time on a monotonic clock."""
+    timespec = function.stack(I64, 2)
+    function.call("clock_gettime", I32, [function.constant(I32, time.CLOCK_MONOTONIC), timespec])
+    return timespec.load(I64) * 10**9 + timespec.advance(I64, 1).load(I64)
+
+
+def sleep(function: Function, microseconds: int) -> None:
+    function.call("usleep", I32, [function.constant(I32, microseconds)])
+
+
+def allocate(size: Register) -> Register:
+    """A block of ``size`` bytes, or null."""
+    return size.function.call("malloc", PTR, [size])
+
+
+def free(block: Register) -> None:
+    block.function.call("free", VOID, [block])
+
+
+def advise_huge_pages(buffer: Register, size: Register) -> None:
+    """Ask for huge pages behind a buffer, if it is large and the system has them."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        function = buffer.function
+        with function.when(size >= _HUGE_PAGE_THRESHOLD):
+            advice = function.constant(I32, mmap.MADV_HUGEPAGE)
+            function.call("madvise", I32, [align_down(buffer, mmap.PAGESIZE), size, advice])
+
+
+def save_float_environment(storage: Register) -> None:
+    """Store this thread's rounding mode, flush-to-zero setting and exception flags."""
+    storage.function.call("fegetenv", I32, [storage])
+
+
+def restore_float_environment(storage: Register) -> None:
+    storage.function.call("fesetenv", I32, [storage])
+
+
+def has_overflowed(function: Function) -> Register:
+    """Whether this thread's sticky flag for floating-point overflow is set."""
+    return function.call("fetestexcept", I32, [_fe_overflow(function)]).differs(0)
+
+
+def take_overflow(function: Function) -> Register:
+    """Clear that flag, and return whether it was set. Clearing is slow, so it is tested first."""
+    was_set = has_overflowed(function)
+    with function.when(was_set, rare=True):
+        function.call("feclearexcept", I32, [_fe_overflow(function)])
+    return was_set
+
+
+def set_overflow(function: Function) -> None:
+    function.call("feraiseexcept", I32, [_fe_overflow(function)])
+
+
+def _fe_overflow(function: Function) -> Register:
+    return function.constant(I32, 4 if function.module.target.is_arm else 8)
+
+
+def after_fork(restart: Callable[[], None]) -> None:
+    """Have every forked child call ``restart`` first."""
+    os.register_at_fork(after_in_child=restart)
+
+
+def available_processors() -> int:
+    """How many threads the process can keep busy, given its affinity and its CPU quotas."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *cgroup_quotas(Path("/"))])
+
+
+def cgroup_quotas(root: Path) -> Iterator[int]:
+    """The processors' worth of time allowed by each control group that holds this process."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 names its controllers, and keeps the quota and its period in two files.
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(path.lstrip("/"))
+        for ancestor in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / ancestor
+            with contextlib.suppress(OSError):  # A container sees only some of its ancestors.
+                quota, period = " ".join((folder / name).read_text() for name in files).split()
+                if quota not in ("max", "-1"):
+                    yield math.ceil(int(quota) / int(period))
