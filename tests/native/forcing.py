@@ -10,7 +10,8 @@ from native.guard_pages import fences
 
 from numlift.engines.native import executable, schedule
 from numlift.engines.native.codegen import regions
-from numlift.engines.native.llvm.target import Target, baseline_target, host_target, narrower_target
+from numlift.engines.native.llvm.target import baseline_target, host_target, narrower_target
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.runtime import get_threads, set_threads
 
 # Thresholds, with values that bring small programs onto the paths of large ones, or the reverse.
@@ -19,8 +20,8 @@ THRESHOLDS = {
     "codegen.arithmetic._MOST_INLINED": [0],
     "codegen.batches._CHUNK_WORK": [1, 5000, 25_000],
     "codegen.block._DEEPEST_REGION": range(11),
-    "codegen.foreign._NARROWEST_FOR_BLAS": [1, 2],
-    "codegen.foreign._SMALLEST_FOR_BLAS": [1],
+    "prepare.products._NARROWEST_FOR_BLAS": [1, 2],
+    "prepare.products._SMALLEST_FOR_BLAS": [1],
     "codegen.frame._HEAP_IN_REGISTERS": [1],
     "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
     "codegen.prefetch._SHORTEST_ROWS_BYTES": [0],
@@ -34,24 +35,24 @@ THRESHOLDS = {
     "fusion.axes._MANY_ROWS": [1],
     "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
     "fusion.factoring._SHORTEST_AXIS": [1],
-    "loops.rows._FEWEST_TILES": [1],
-    "loops.rows._WIDTH": [2, 4],
-    "loops.rows._WORTH_NANOSECONDS": [0],
-    "loops.vectors._LEAST_GAIN": [0],
-    "loops.vectors._WIDTH": [2, 4],
+    "prepare.loops.rows._FEWEST_TILES": [1],
+    "prepare.loops.rows._WIDTH": [2, 4],
+    "prepare.loops.rows._WORTH_NANOSECONDS": [0],
+    "prepare.loops.vectors._LEAST_GAIN": [0],
+    "prepare.loops.vectors._WIDTH": [2, 4],
     "schedule.jamming._WORTH_JAMMING": [0],
     "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
     "schedule.tasks._WORTH_HOISTING": [1, 50],
 }
 THREADING = ("_WORTH_THREADS", "_CHUNK_WORK", "_WORK_PER_TOTAL_BYTE")
 TILING = {
-    "bands._FEWEST_TILES": 2,
-    "bands._ROWS_FOR_EACH_OF_HALO": 1,
-    "bands._TILE_BYTES": 1,
-    "bands._WORTH_TILING_BYTES": 1,
-    "interiors._FEWEST_ELEMENTS": 0,
-    "interiors._FEWEST_TURNS": 0,
-    "loops._SMALL_BUFFER": 1,
+    "schedule.bands._FEWEST_TILES": 2,
+    "schedule.bands._ROWS_FOR_EACH_OF_HALO": 1,
+    "schedule.bands._TILE_BYTES": 1,
+    "schedule.bands._WORTH_TILING_BYTES": 1,
+    "schedule.interiors._FEWEST_ELEMENTS": 0,
+    "schedule.interiors._FEWEST_TURNS": 0,
+    "plan.nests._SMALL_BUFFER": 1,
 }
 
 
@@ -115,7 +116,7 @@ def forced(seed, tiled=False):
         for name in THREADING if chooser.random() < 0.5 else ():
             _set(patch, f"codegen.chunks.{name}", 1)
         for path, value in TILING.items() if tiled or chooser.random() < 0.5 else ():
-            _set(patch, f"schedule.{path}", value)
+            _set(patch, path, value)
         wide = WideTarget(host.triple, host.cpu, host.features)
         target = chooser.choice([host, narrower_target(), baseline_target(), wide])
         patch.setattr(executable, "host_target", lambda: target)

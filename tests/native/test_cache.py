@@ -11,8 +11,9 @@ import pytest
 
 from numlift.engines.native.llvm import cache
 from numlift.engines.native.llvm.loader import assembly, load
-from numlift.engines.native.llvm.target import Target, baseline_target, host_target
+from numlift.engines.native.llvm.target import baseline_target, host_target
 from numlift.engines.native.llvm.text import F64, PTR, VOID, Module
+from numlift.engines.native.plan.target import Target
 
 
 @pytest.fixture(autouse=True)

@@ -17,8 +17,9 @@ from native.maths_kernels import (
 
 from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.loader import assembly
-from numlift.engines.native.llvm.target import Target, baseline_target, host_target
+from numlift.engines.native.llvm.target import baseline_target, host_target
 from numlift.engines.native.llvm.text import Module
+from numlift.engines.native.plan.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -6,7 +6,7 @@ from native.forcing import forced
 from seeds import seeds
 
 import numlift as nl
-from numlift.engines.native.codegen import foreign
+from numlift.engines.native.prepare import products
 
 
 def layers(x, w):
@@ -81,7 +81,7 @@ def test_a_vector_summed_against_its_own_broadcast_is_not_mirrored():
 
 def test_a_scalar_from_blas_can_leave_a_branch(monkeypatch):
     for threshold in ("_NARROWEST_FOR_BLAS", "_SMALLEST_FOR_BLAS"):
-        monkeypatch.setattr(foreign, threshold, 1)
+        monkeypatch.setattr(products, threshold, 1)
 
     def total(rows):
         found = 0.0

@@ -12,8 +12,8 @@ from benchmarks.suite import BENCHMARKS
 from numlift.engines.native import NativeExecutable, executable
 from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.llvm.loader import assembly, object_code
-from numlift.engines.native.llvm.target import Target
 from numlift.engines.native.llvm.text import I64, PTR, VOID, Module
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.runtime.library import runtime_module
 
 AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f,+avx512vl,+avx2,+fma,+sse4.1")

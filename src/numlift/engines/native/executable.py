@@ -13,11 +13,12 @@ import numpy as np
 from numlift.engines.base import Plan
 from numlift.engines.native.codegen import kernel
 from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care, Unit
-from numlift.engines.native.fusion.nodes import contiguous_strides
 from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
 from numlift.engines.native.llvm.loader import assembly, load
-from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import Module
+from numlift.engines.native.plan.nodes import contiguous_strides
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums

@@ -10,9 +10,9 @@ import numpy as np
 from numlift.engines.native.codegen.frame import Unit
 from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.maths.rare import outlined
-from numlift.engines.native.fusion.nodes import Node
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.schedule.loops import Loop, volume
+from numlift.engines.native.plan.nests import Loop, volume
+from numlift.engines.native.plan.nodes import Node
 
 _CONTRACTIBLE = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "strong_multiply": "fmul"}
 

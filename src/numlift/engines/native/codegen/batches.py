@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, ChunkFrame, Frame
-from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, estimate, size_range
 from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.plan.nodes import INT64, Scalar, Strided, estimate, size_range
 from numlift.ir import Size
 
 _CHUNK_WORK = 60 * WORK_PER_MICROSECOND

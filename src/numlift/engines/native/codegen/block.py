@@ -16,7 +16,9 @@ from numlift.engines.native.codegen.frame import Care, Frame, HeapMemory, Memory
 from numlift.engines.native.codegen.regions import emit_region
 from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.lowering import is_fusible, literal_array
-from numlift.engines.native.fusion.nodes import (
+from numlift.engines.native.fusion.region import Region
+from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.plan.nodes import (
     INT64,
     Node,
     Scalar,
@@ -25,8 +27,6 @@ from numlift.engines.native.fusion.nodes import (
     estimate,
     size_range,
 )
-from numlift.engines.native.fusion.region import Region
-from numlift.engines.native.llvm.text import Register
 from numlift.ir import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
 from numlift.ir.liveness import needed
 from numlift.ir.sizes import product

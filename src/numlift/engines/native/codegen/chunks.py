@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from numlift.engines.native.codegen.frame import WORK_PER_MICROSECOND, ChunkFrame, Frame
 from numlift.engines.native.codegen.totals import Slab, Totals, slabs
-from numlift.engines.native.fusion.nodes import size_range
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.schedule.loops import Loop
+from numlift.engines.native.plan.nests import Loop
+from numlift.engines.native.plan.nodes import size_range
 from numlift.ir.sizes import Dim, Size
 
 _CHUNK_WORK = 8 * WORK_PER_MICROSECOND

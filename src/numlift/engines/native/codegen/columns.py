@@ -7,10 +7,10 @@ from typing import Any
 
 from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.cursor import Copy, Cursor
-from numlift.engines.native.fusion.indices import slope, terms_of
-from numlift.engines.native.fusion.nodes import Node
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.schedule.loops import Loop
+from numlift.engines.native.plan.indices import slope, terms_of
+from numlift.engines.native.plan.nests import Loop
+from numlift.engines.native.plan.nodes import Node
 
 
 class Columns:

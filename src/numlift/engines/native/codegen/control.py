@@ -13,8 +13,8 @@ from numlift.engines.native.codegen.host import raise_on_host
 from numlift.engines.native.codegen.turns import TurnsFrame, turns_per_chunk
 from numlift.engines.native.codegen.views import is_whole, transposed
 from numlift.engines.native.emit import maths
-from numlift.engines.native.fusion.nodes import INT64, Range, Scalar, Strided
 from numlift.engines.native.llvm.text import I64, Register, Variable
+from numlift.engines.native.plan.nodes import INT64, Range, Scalar, Strided
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.sizes import product, symbols_in

@@ -16,10 +16,10 @@ from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.codegen.frame import Frame, Memory
 from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.graph import Graph
-from numlift.engines.native.fusion.indices import slope
-from numlift.engines.native.fusion.nodes import INT64, Axis, Node
 from numlift.engines.native.llvm.text import I64, Register
-from numlift.engines.native.schedule.loops import Loop
+from numlift.engines.native.plan.indices import slope
+from numlift.engines.native.plan.nests import Loop
+from numlift.engines.native.plan.nodes import INT64, Axis, Node
 from numlift.ir.sizes import Size, larger, product
 
 Copy: TypeAlias = tuple[int, ...]

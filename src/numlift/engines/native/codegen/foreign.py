@@ -12,19 +12,16 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import LONG_WORK, Frame
 from numlift.engines.native.codegen.host import array_at, call_host
 from numlift.engines.native.fusion.lowering import literal_array
-from numlift.engines.native.fusion.nodes import Strided, estimate
 from numlift.engines.native.llvm.text import PTR, VOID, Register
+from numlift.engines.native.plan.nodes import Strided, estimate
+from numlift.engines.native.prepare.products import is_large_product, matrix_axes, matrix_shape
 from numlift.engines.native.runtime import inner_loop
-from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Shape, Size, Var
+from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Shape, Var
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.sizes import product, substitute
 from numlift.ops import primitives
-from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.rerun import rerun
 
-# Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
-_NARROWEST_FOR_BLAS = 12
-_SMALLEST_FOR_BLAS = 64 * 64
 # They win for longer if the largest of the three need never be stored.
 _WIDEST_UNSTORED, _LARGEST_BESIDE_UNSTORED, _LONGEST_FUSED_SUM = 32, 128 * 128, 1024
 # Longer still if it is tall, so that its rows are clearly the loop to share.
@@ -32,8 +29,6 @@ _TALL, _FAVOUR_IF_TALL = 4, 4
 _NARROWEST_BLOCK = 16
 # OpenBLAS shares out a product of more multiplications than this.
 _LARGEST_UNTHREADED = 1 << 18
-# BLAS takes a stack one matrix at a time, where fused loops give each thread its own.
-_DEEP_STACK, _FAVOUR_IN_STACKS = 4, 4
 
 
 @emits(None)
@@ -114,35 +109,15 @@ def call_inner_loop(
     )
 
 
-def matrix_axes(equation: Equation, side: int) -> list[Sequence[int]]:
-    """An operand's axes that make the batch, the rows and the columns."""
-    batch, contract = equation.params["batch"][side], equation.params["contract"][side]
-    free = free_axes(equation.operands[side].type.ndim, batch, contract)
-    return [batch, contract, free] if side else [batch, free, contract]
-
-
-def _matrix_shape(equation: Equation, side: int) -> Shape:
-    shape = equation.operands[side].type.shape
-    return tuple(product(shape[d] for d in group) for group in matrix_axes(equation, side))
-
-
-def is_large_product(equation: Equation) -> bool:
-    sizes: list[Size] = [*_matrix_shape(equation, 0)[1:], _matrix_shape(equation, 1)[2]]
-    narrowest, middle, _ = sorted(estimate(size, may_grow=True) for size in sizes)
-    is_stack = estimate(_matrix_shape(equation, 0)[0]) >= _DEEP_STACK
-    smallest = _SMALLEST_FOR_BLAS * (_FAVOUR_IN_STACKS if is_stack else 1)
-    return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= smallest
-
-
 def _is_block_product(equation: Equation) -> bool:
     """In a loop, its operands are in memory already."""
-    batch, *sizes = (*_matrix_shape(equation, 0), _matrix_shape(equation, 1)[2])
+    batch, *sizes = (*matrix_shape(equation, 0), matrix_shape(equation, 1)[2])
     return batch == 1 and not equation.relaxed and min(map(estimate, sizes)) >= _NARROWEST_BLOCK
 
 
 def _spares_a_large_matrix(block: Block, equation: Equation) -> bool:
     """Whether BLAS would spend its time on storing or fetching what fused loops only pass on."""
-    shapes = [_matrix_shape(equation, side) for side in (0, 1)]
+    shapes = [matrix_shape(equation, side) for side in (0, 1)]
     rows, inner, columns = (estimate(n, may_grow=True) for n in (*shapes[0][1:], shapes[1][2]))
     narrowest, middle, longest = sorted((rows, inner, columns))
     beside = _LARGEST_BESIDE_UNSTORED * (_FAVOUR_IF_TALL if longest >= _TALL * middle else 1)
@@ -191,12 +166,12 @@ def _is_identity_like(block: Block, atom: Atom) -> bool:
 def _matrices(block: Block, equation: Equation, side: int) -> Strided:
     order = [d for group in matrix_axes(equation, side) for d in group]
     array = views.transposed(block.array(equation.operands[side]), order)
-    stack = views.reshaped(array, _matrix_shape(equation, side))
+    stack = views.reshaped(array, matrix_shape(equation, side))
     if stack is None or not any(
         stack.strides[a] == 1 and estimate(stack.strides[b]) >= estimate(stack.shape[a])
         for a, b in ((1, 2), (2, 1))
     ):
-        stack = views.reshaped(block.copy(array), _matrix_shape(equation, side))
+        stack = views.reshaped(block.copy(array), matrix_shape(equation, side))
     assert stack is not None
     return stack
 

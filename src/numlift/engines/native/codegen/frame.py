@@ -15,7 +15,6 @@ from numlift.engines.native.codegen.access import Access, stored_type
 from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.maths.conversion import has_register_type
 from numlift.engines.native.fusion.lowering import Table
-from numlift.engines.native.fusion.nodes import Scalar, Strided
 from numlift.engines.native.llvm.text import (
     F64,
     I1,
@@ -29,6 +28,7 @@ from numlift.engines.native.llvm.text import (
     Register,
     Variable,
 )
+from numlift.engines.native.plan.nodes import Scalar, Strided
 from numlift.engines.native.runtime import OUT_OF_MEMORY
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, Symbol, fold

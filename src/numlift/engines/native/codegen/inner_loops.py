@@ -12,7 +12,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
 from numlift.engines.native.codegen.frame import LONG_WORK, Frame
 from numlift.engines.native.fusion.lowering import is_fusible
-from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided
+from numlift.engines.native.plan.nodes import INT64, Scalar, Strided
 from numlift.engines.native.runtime import inner_loop
 from numlift.ir import Atom, Equation
 from numlift.ops import primitives

@@ -23,8 +23,8 @@ from numlift.engines.native.codegen import (
 from numlift.engines.native.codegen.block import Block, Location
 from numlift.engines.native.codegen.frame import Frame, PassedMemory, Unit
 from numlift.engines.native.codegen.host import array_at, call_host
-from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
 from numlift.engines.native.llvm.text import I32, I64, PTR
+from numlift.engines.native.plan.nodes import Scalar, Strided, contiguous_strides
 from numlift.engines.native.prepare.rescaling import is_plain_sum
 from numlift.engines.native.runtime.overflow import take_overflow
 from numlift.ir import ArrayType, Dim, Program, Shape, Size

@@ -15,10 +15,9 @@ from numlift.engines.native.codegen.prefetch import prefetch
 from numlift.engines.native.codegen.sweeps import Sweeper
 from numlift.engines.native.codegen.tiles import Tiler
 from numlift.engines.native.codegen.totals import Totals, scratch_for, slabs
-from numlift.engines.native.fusion.nodes import LOGARITHM_PARTS, Node
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I1, Register
-from numlift.engines.native.schedule.loops import (
+from numlift.engines.native.plan.nests import (
     Accumulation,
     Band,
     Buffer,
@@ -27,6 +26,7 @@ from numlift.engines.native.schedule.loops import (
     Schedule,
     buffer_reads,
 )
+from numlift.engines.native.plan.nodes import LOGARITHM_PARTS, Node
 
 
 class NestEmitter:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from numlift.engines.base import Part
-from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.schedule.loops import Loop
+from numlift.engines.native.plan.nests import Loop
+from numlift.engines.native.plan.nodes import Node
 
 _UNREMARKABLE = frozenset(["hold", "result", "log_low"])
 _NAMES = {"view": "load", "log_high": "log", "power_from_log": "power", "whole_power": "power"}

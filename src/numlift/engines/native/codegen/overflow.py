@@ -10,8 +10,8 @@ from collections.abc import Set
 
 from numlift.engines.native.codegen.frame import OUT_OF_ORDER, Frame
 from numlift.engines.native.emit.maths.floats import is_finite
-from numlift.engines.native.fusion.nodes import Node
 from numlift.engines.native.llvm.text import Register, Type, Variable
+from numlift.engines.native.plan.nodes import Node
 from numlift.engines.native.runtime.overflow import has_overflowed
 
 _NEVER_NEGATIVE = frozenset(["square", "absolute", "exp", "sqrt"])

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numlift.engines.native.codegen.access import Access
 from numlift.engines.native.codegen.cursor import Cursor
-from numlift.engines.native.fusion.indices import slope, terms_of
-from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.schedule.loops import Loop, volume
+from numlift.engines.native.plan.indices import slope, terms_of
+from numlift.engines.native.plan.nests import Loop, volume
+from numlift.engines.native.plan.nodes import Node
 
 _SHORTEST_ROWS_BYTES = 256 << 10
 _CACHE_LINE, _PAGE = 64, 4096

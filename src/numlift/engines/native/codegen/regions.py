@@ -6,9 +6,9 @@ from numlift.engines.native.codegen.frame import LONG_WORK, ChunkFrame, Frame
 from numlift.engines.native.codegen.host import raise_on_host
 from numlift.engines.native.codegen.nests import NestEmitter
 from numlift.engines.native.codegen.outline import outline
-from numlift.engines.native.fusion.nodes import Node, Scalar, size_range
 from numlift.engines.native.fusion.region import Region
 from numlift.engines.native.llvm.text import I64
+from numlift.engines.native.plan.nodes import Node, Scalar, size_range
 from numlift.engines.native.schedule import schedule
 
 _FEW_STATEMENTS = 30

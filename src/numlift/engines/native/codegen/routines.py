@@ -13,7 +13,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.foreign import call_inner_loop
 from numlift.engines.native.codegen.frame import LONG_WORK
 from numlift.engines.native.emit import maths
-from numlift.engines.native.fusion.nodes import INT64, Scalar, Strided, size_range
+from numlift.engines.native.plan.nodes import INT64, Scalar, Strided, size_range
 from numlift.engines.translation import Reinterpreting
 from numlift.ir import ArrayType, Equation
 from numlift.ir.sizes import product

@@ -10,7 +10,7 @@ from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import Frame
 from numlift.engines.native.emit import maths
 from numlift.engines.native.fusion.lowering import is_fusible
-from numlift.engines.native.fusion.nodes import Strided
+from numlift.engines.native.plan.nodes import Strided
 from numlift.ir import Equation
 from numlift.ops import primitives
 from numlift.ops.primitives.indexing import remaining_axes

@@ -13,7 +13,7 @@ from numlift.engines.native.codegen import views
 from numlift.engines.native.codegen.block import Block, Location, emits
 from numlift.engines.native.codegen.frame import Frame
 from numlift.engines.native.codegen.scatter import scatter_into
-from numlift.engines.native.fusion.nodes import Strided, estimate
+from numlift.engines.native.plan.nodes import Strided, estimate
 from numlift.engines.native.runtime.idioms import Record
 from numlift.engines.native.runtime.interpreter import Run
 from numlift.ir import Equation

@@ -10,10 +10,10 @@ import numpy as np
 from numlift.engines.native.codegen.cursor import Lanes
 from numlift.engines.native.codegen.frame import LONG_WORK, WORK_PER_MICROSECOND, Frame
 from numlift.engines.native.codegen.totals import Totals, total_dtype
-from numlift.engines.native.fusion.nodes import Node, estimate, size_range
 from numlift.engines.native.llvm.text import I64, Register
+from numlift.engines.native.plan.nests import Loop, Statement
+from numlift.engines.native.plan.nodes import Node, estimate, size_range
 from numlift.engines.native.schedule.interiors import Interior, interior_of
-from numlift.engines.native.schedule.loops import Loop, Statement
 
 # A long sum is taken in stretches, and those in blocks, which bounds its error.
 _MOST_TURNS_UNBLOCKED, _TURNS_IN_STRETCH, _STRETCHES_IN_BLOCK = 128, 32, 16

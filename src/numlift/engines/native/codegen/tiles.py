@@ -12,7 +12,7 @@ from numlift.engines.native.codegen.frame import FixedMemory, Frame
 from numlift.engines.native.codegen.sweeps import Sweeper
 from numlift.engines.native.codegen.totals import Slab
 from numlift.engines.native.llvm.text import Register
-from numlift.engines.native.schedule.loops import Band, Buffer, Loop
+from numlift.engines.native.plan.nests import Band, Buffer, Loop
 from numlift.ir.sizes import product
 
 

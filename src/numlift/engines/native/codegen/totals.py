@@ -21,9 +21,9 @@ from numlift.engines.native.codegen.cursor import Copy, Cursor, Scratch
 from numlift.engines.native.codegen.frame import FixedMemory, Frame, Memory
 from numlift.engines.native.codegen.overflow import SumWatch
 from numlift.engines.native.emit import maths
-from numlift.engines.native.fusion.nodes import FLOAT64, Node, estimate, size_range
 from numlift.engines.native.llvm.text import Register, Variable
-from numlift.engines.native.schedule.loops import Accumulation, Loop
+from numlift.engines.native.plan.nests import Accumulation, Loop
+from numlift.engines.native.plan.nodes import FLOAT64, Node, estimate, size_range
 from numlift.ir.sizes import Size
 from numlift.ops.primitives.reduction import identity
 

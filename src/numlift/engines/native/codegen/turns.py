@@ -15,8 +15,8 @@ from numlift.engines.native.codegen.frame import (
     Frame,
     Sharing,
 )
-from numlift.engines.native.fusion.nodes import Scalar, Strided, estimate
 from numlift.engines.native.llvm.text import I64, Register, Variable
+from numlift.engines.native.plan.nodes import Scalar, Strided, estimate
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.timing import turn_nanoseconds

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from numlift.engines.native.fusion.axes import reshape_groups
-from numlift.engines.native.fusion.nodes import Scalar, Strided, contiguous_strides
+from numlift.engines.native.plan.nodes import Scalar, Strided, contiguous_strides
 from numlift.ir import ArrayType, Equation, Shape, Size
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives

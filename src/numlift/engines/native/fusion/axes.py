@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from numlift.engines.base import LONGEST_UNROLLED
-from numlift.engines.native.fusion.nodes import Axis, estimate
+from numlift.engines.native.plan.nodes import Axis, estimate
 from numlift.ir import Atom, Equation, Shape, Size, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives

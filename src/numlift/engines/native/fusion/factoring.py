@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from numlift.engines.native.fusion.graph import Graph
-from numlift.engines.native.fusion.nodes import BOOL, Axis, Node, reachable
+from numlift.engines.native.plan.nodes import BOOL, Axis, Node, reachable
 
 Expansion: TypeAlias = dict[Node, Node]
 """A sum of products, from each late factor to the early value that it multiplies."""

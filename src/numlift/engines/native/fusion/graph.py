@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.emit import maths
-from numlift.engines.native.fusion.indices import IndexAlgebra, terms_of
-from numlift.engines.native.fusion.nodes import (
+from numlift.engines.native.plan.indices import IndexAlgebra, terms_of
+from numlift.engines.native.plan.nodes import (
     ANY,
     BOOL,
     COMPARISONS,

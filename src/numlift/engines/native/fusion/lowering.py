@@ -15,7 +15,9 @@ from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.maths.formulas import formula_of
 from numlift.engines.native.fusion.axes import Axes, Dimension, reshape_groups
 from numlift.engines.native.fusion.graph import Graph
-from numlift.engines.native.fusion.nodes import (
+from numlift.engines.native.fusion.packing import Packer, is_matrix_product
+from numlift.engines.native.fusion.patterns import Pattern, pattern_of
+from numlift.engines.native.plan.nodes import (
     BOOL,
     Axis,
     Node,
@@ -26,8 +28,6 @@ from numlift.engines.native.fusion.nodes import (
     estimate,
     reachable,
 )
-from numlift.engines.native.fusion.packing import Packer, is_matrix_product
-from numlift.engines.native.fusion.patterns import Pattern, pattern_of
 from numlift.engines.native.prepare.rescaling import is_plain_sum
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least

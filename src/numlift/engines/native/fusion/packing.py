@@ -6,8 +6,8 @@ import math
 from collections.abc import Hashable, Sequence
 
 from numlift.engines.native.fusion.graph import Graph, is_unit
-from numlift.engines.native.fusion.indices import slope
-from numlift.engines.native.fusion.nodes import Axis, Node
+from numlift.engines.native.plan.indices import slope
+from numlift.engines.native.plan.nodes import Axis, Node
 from numlift.ir import Size
 
 

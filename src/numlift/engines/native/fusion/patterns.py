@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.engines.native.fusion.graph import Graph
-from numlift.engines.native.fusion.nodes import BOOL, INT64, Node
+from numlift.engines.native.plan.nodes import BOOL, INT64, Node
 
 Pattern: TypeAlias = Callable[[Sequence[Node]], Node]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numlift.engines.native.fusion.axes import Dimension
 from numlift.engines.native.fusion.factoring import FactoringGraph
 from numlift.engines.native.fusion.lowering import Lowering, Position
-from numlift.engines.native.fusion.nodes import BOOL, INT64, Axis, Node, Scalar, Strided, reachable
+from numlift.engines.native.plan.nodes import BOOL, INT64, Axis, Node, Scalar, Strided, reachable
 from numlift.ir import Atom, Equation, Var
 from numlift.ops import primitives
 from numlift.ops.primitives.memory import write_window

@@ -17,8 +17,9 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from numlift._version import __version__
 from numlift.engines.native.llvm import cache
-from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import Module
+from numlift.engines.native.plan.target import Target
 
 _PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
 

@@ -1,35 +1,12 @@
-"""The processor that code is generated for."""
+"""Targets for this machine's processor, as LLVM describes it."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-
-@dataclass(frozen=True)
-class Target:
-    triple: str
-    cpu: str
-    features: str
-
-    def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
-
-    @functools.cached_property
-    def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
-
-    @functools.cached_property
-    def vector_bits(self) -> int:
-        if self.has("avx512f"):
-            return 512
-        return 256 if self.has("avx2") else 128
-
-    @functools.cached_property
-    def has_fma(self) -> bool:
-        return self.is_arm or self.has("fma")
+from numlift.engines.native.plan.target import Target
 
 
 @functools.cache

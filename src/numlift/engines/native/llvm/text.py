@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.plan.target import Target
 
 _LONGEST_UNROLLED = 500
 _FLOAT_BITS = {"float": 32, "double": 64}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.splitting import can_split
 from numlift.engines.native.prepare.loops.timing import (

@@ -9,8 +9,9 @@ import threading
 from typing import Any
 
 from numlift.engines.native.llvm.loader import Library, load
-from numlift.engines.native.llvm.target import Target, host_target
+from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import Module
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.runtime import os as system
 from numlift.engines.native.runtime.core import define_core
 from numlift.engines.native.runtime.python.callbacks import define_callbacks

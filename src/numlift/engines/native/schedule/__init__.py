@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence, Set
 
-from numlift.engines.native.fusion.nodes import Axis, Node, reachable
-from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.plan.nests import Schedule, volume
+from numlift.engines.native.plan.nodes import Axis, Node, reachable
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.schedule.bands import form_bands, may_form_bands
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost, repeated_gathers
 from numlift.engines.native.schedule.jamming import choose_jams, pair_turns
-from numlift.engines.native.schedule.loops import Schedule, volume
 from numlift.engines.native.schedule.nesting import nest
 from numlift.engines.native.schedule.placement import place
 from numlift.engines.native.schedule.tasks import Tasks, span

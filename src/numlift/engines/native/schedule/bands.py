@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from numlift.engines.native.fusion.indices import terms_of
-from numlift.engines.native.fusion.nodes import Axis, Node, Range, reachable
-from numlift.engines.native.schedule.loops import (
+from numlift.engines.native.plan.indices import terms_of
+from numlift.engines.native.plan.nests import (
     Band,
     Buffer,
     Fetch,
@@ -23,6 +22,7 @@ from numlift.engines.native.schedule.loops import (
     items_in,
     volume,
 )
+from numlift.engines.native.plan.nodes import Axis, Node, Range, reachable
 from numlift.engines.native.schedule.placement import ON_THE_SPOT
 
 _WORTH_TILING_BYTES = 2 << 20

@@ -6,10 +6,10 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from numlift.engines.native.fusion.indices import slope, terms_of
-from numlift.engines.native.fusion.nodes import Axis, Node
-from numlift.engines.native.llvm.target import Target
-from numlift.engines.native.schedule.loops import Buffer, Fetch, Loop, Schedule, volume
+from numlift.engines.native.plan.indices import slope, terms_of
+from numlift.engines.native.plan.nests import Buffer, Fetch, Loop, Schedule, volume
+from numlift.engines.native.plan.nodes import Axis, Node
+from numlift.engines.native.plan.target import Target
 
 LOOP_OVERHEAD = 1.5
 _LOOP_ENTRY = 3

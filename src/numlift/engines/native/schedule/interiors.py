@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numlift.engines.native.fusion.indices import terms_of
-from numlift.engines.native.fusion.nodes import COMPARISONS, INT64, Node, estimate
-from numlift.engines.native.schedule.loops import Loop, volume
+from numlift.engines.native.plan.indices import terms_of
+from numlift.engines.native.plan.nests import Loop, volume
+from numlift.engines.native.plan.nodes import COMPARISONS, INT64, Node, estimate
 from numlift.ir.sizes import Dim, Size
 
 _FEWEST_TURNS = 8

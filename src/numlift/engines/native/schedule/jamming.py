@@ -10,8 +10,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from numlift.engines.native.fusion.nodes import Axis, Node
-from numlift.engines.native.llvm.target import Target
+from numlift.engines.native.plan.nests import Fetch, Loop, Schedule, volume
+from numlift.engines.native.plan.nodes import Axis, Node
+from numlift.engines.native.plan.target import Target
 from numlift.engines.native.schedule.costs import (
     ADD_LATENCY,
     LOOP_OVERHEAD,
@@ -19,7 +20,6 @@ from numlift.engines.native.schedule.costs import (
     lane_cost,
     per_byte,
 )
-from numlift.engines.native.schedule.loops import Fetch, Loop, Schedule, volume
 from numlift.engines.native.schedule.tasks import span
 
 _FACTORS = (4, 5, 3, 2)

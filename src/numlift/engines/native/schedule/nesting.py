@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.schedule.loops import Loop, volume
+from numlift.engines.native.plan.nests import Loop, volume
+from numlift.engines.native.plan.nodes import Node
 from numlift.engines.native.schedule.tasks import PLACED, Level, Tasks
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.schedule.loops import (
+from numlift.engines.native.plan.nests import (
     Accumulation,
     Buffer,
     Fetch,
@@ -11,6 +10,7 @@ from numlift.engines.native.schedule.loops import (
     Schedule,
     volume,
 )
+from numlift.engines.native.plan.nodes import Node
 from numlift.engines.native.schedule.tasks import Tasks
 
 ON_THE_SPOT = frozenset(["constant", "scalar", "index", "lane", "affine"])

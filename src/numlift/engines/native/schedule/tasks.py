@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.fusion.indices import slope
-from numlift.engines.native.fusion.nodes import Axis, Node
+from numlift.engines.native.plan.indices import slope
+from numlift.engines.native.plan.nodes import Axis, Node
 
 PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numlift.engines.native.fusion.nodes import Node
-from numlift.engines.native.schedule.loops import Loop, Schedule, Triangle
+from numlift.engines.native.plan.nests import Loop, Schedule, Triangle
+from numlift.engines.native.plan.nodes import Node
 
 
 def cut_to_triangles(schedule: Schedule, nodes: Sequence[Node]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.engines.native.codegen.foreign import is_large_product, matrix_axes
+from numlift.engines.native.prepare.products import is_large_product, matrix_axes
 from numlift.engines.translation import (
     ARRANGING,
     Translation,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.ir import Equation, Primitive
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p

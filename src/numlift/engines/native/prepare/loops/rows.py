@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.separation import Rows
 from numlift.engines.native.prepare.loops.tiles import bounded, in_lanes, long_enough, over_tiles
 from numlift.engines.native.prepare.loops.timing import COPY_NANOSECONDS, nanoseconds

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.tiles import bounded
 from numlift.engines.native.prepare.loops.timing import nanoseconds, turn_nanoseconds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.checks import out_of_order
 from numlift.ir import Equation, Program, Size, Symbol
 from numlift.ir.sizes import proves_at_least

@@ -6,7 +6,7 @@ import math
 
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.emit import maths
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.ir import Equation, Literal, Primitive, Program
 from numlift.ops import primitives as p
 from numlift.passes.structure import LOOPS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numlift.engines.native.fusion.nodes import estimate
+from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.footprints import Footprint, Touch, independent
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
 from numlift.engines.native.prepare.loops.timing import (

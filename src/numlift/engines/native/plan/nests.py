@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from numlift.engines.native.fusion.nodes import Axis, Node, estimate
+from numlift.engines.native.plan.nodes import Axis, Node, estimate
 from numlift.ir import Size
 
 _SMALL_BUFFER = 20_000

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.native.fusion.nodes import (
+from numlift.engines.native.plan.nodes import (
     ANY,
     BOOL,
     INT64,
