@@ -10,7 +10,7 @@ import pytest
 import numlift as nl
 from numlift.cli import main
 from numlift.errors import FallbackError
-from numlift.ops.registry import FUNCTIONS
+from numlift.ir.value import FUNCTIONS
 
 
 @pytest.mark.parametrize("engine", nl.engines())

@@ -12,8 +12,8 @@ import numpy as np
 
 from numlift.ir import ArrayType, Builder, Dim, Literal, Symbol
 from numlift.ir.sizes import larger, product, smaller, substitute
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
-from numlift.ops.value import Value, filled
 
 EXTENTS = [0, 1, 2, 2, 3, 3, 4, 5, 8, 9, 9, 11, 16, 17, 37, 64]
 LONG_EXTENTS = [300, 1001, 4100]

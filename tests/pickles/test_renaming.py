@@ -15,7 +15,7 @@ RENAMED = {
     "random.stream": "random.stream.base",  # A module that becomes a package.
     "stats._continuous:Normal": "stats._gauss:Gauss",  # A class, whose module stays.
     "api.jit:Options.static": "api.jit:Options.fixed",  # A field of a frozen dataclass.
-    "ir.program:Var.scope": "ir.program:Var.owner",  # A slot.
+    "ir.program:Var.scope": "ir.types:Var.owner",  # A slot.
     "ir.sizes:Symbol.likely": "ir.sizes:Symbol.usual",  # A slot of a class that sets its own state.
 }
 
@@ -69,8 +69,8 @@ def renamed_copy(folder):
     replace("stats/__init__.py", r"\n    Normal,", "")
     replace("stats/__init__.py", r"\Z", "from ._gauss import Gauss as Normal\n")
     replace("api/jit.py", r"(?m)(?<=^    )static(?=: )|(?<=options\.)static\b", "fixed")
-    replace("ir/program.py", r'"scope"', '"owner"')
-    replace("ir/program.py", r"\Z", "Var.scope = Var.owner\n")
+    replace("ir/types.py", r'"scope"', '"owner"')
+    replace("ir/types.py", r"\Z", "Var.scope = Var.owner\n")
     replace("ir/sizes.py", r'"likely"', '"usual"')
     replace("ir/sizes.py", r"\Z", "Symbol.likely = Symbol.usual\n")
     replace("_stored/names.py", r"\Z", f"RENAMED.update({RENAMED})\n")

@@ -12,12 +12,13 @@ import numpy as np
 from numlift.api import engine_choice
 from numlift.capture.callees.rules import RULES
 from numlift.ir import Primitive
+from numlift.ir.value import FUNCTIONS
 from numlift.ops import primitives, registry
 from numlift.ops.libraries import unwrapped
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives.rules.partials import is_differentiable
 from numlift.ops.refusals import is_supported
-from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE
+from numlift.ops.registry import NOT_DIFFERENTIABLE
 from numlift.ops.ufuncs import COMPOSED
 
 MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")

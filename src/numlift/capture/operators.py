@@ -23,7 +23,7 @@ from numlift.capture.tracer import (
 )
 from numlift.capture.unions.calls import call_in_place, call_operator, has_unions
 from numlift.ir import Dim
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 _BINARY = {
     "add": np.add,

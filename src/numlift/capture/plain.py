@@ -29,8 +29,8 @@ from numlift.capture.tracer import (
     from_value,
 )
 from numlift.ir import Dim
+from numlift.ir.value import Value
 from numlift.ops.emit import elements
-from numlift.ops.value import Value
 
 # A constant with more elements than this is computed by the program instead of stored in it.
 LARGE = 4096

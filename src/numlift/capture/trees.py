@@ -14,8 +14,8 @@ import numpy as np
 from numlift.capture import tensors
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Dim, Equation, Program
-from numlift.ir.program import is_opaque
-from numlift.ops.value import Value
+from numlift.ir.types import is_opaque
+from numlift.ir.value import Value
 
 NUMBERS = (bool, int, float, complex)
 PLAIN_ARRAYS = (np.ndarray, np.memmap)

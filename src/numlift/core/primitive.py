@@ -52,6 +52,8 @@ class Primitive(ir.Primitive):
     wherever a rule has a result, a tangent of one or a cotangent, it has a list of them.
     """
 
+    runs_in_python = True
+
     def __init__(self, name: str, *, multiple_results: bool = False) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError(f"a primitive needs a name, not {name!r}")
@@ -69,6 +71,10 @@ class Primitive(ir.Primitive):
                 if kind not in ("type", "evaluation"):
                     freeze(state, rule)
         return self._as_declared(bind(self, *operands, **params))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """With its rules, as no module of numlift's names it."""
+        return object.__reduce_ex__(self, protocol)
 
     def define_type(self, rule: Rule) -> Rule:
         """``rule(*types, **params)`` gives the result's type, or raises if they do not fit."""
@@ -178,7 +184,7 @@ class Primitive(ir.Primitive):
         program = self._written_out("expansion", _types(operands), params)
         return inline(simplify(program, expand=True), operands)
 
-    def lowering(self, engine: str, operands: Values, params: Params) -> Program | None:
+    def lowering_rule(self, engine: str, operands: Values, params: Params) -> Program | None:
         kind = f"{engine} lowering"
         if kind not in self._rules and not (engine == "numpy" and "evaluation" in self._rules):
             kind = "expansion"
@@ -247,13 +253,13 @@ class Primitive(ir.Primitive):
             directions(found, structure, types, f"the {kind} rule of `{self.name}`: result", True)
         )
 
-    @property
-    def batch_rule(self) -> Callable[..., Values] | None:
+    def batch_rule(
+        self, size: Size, batched: list[bool], /, *operands: Value, **params: Any
+    ) -> Any:
         # Expanding it here would hide its jvp rule from a derivative of the batch.
         may_expand = "expansion" in self._rules and "jvp" not in self._rules
-        return self._batch if "batch" in self._rules or may_expand else None
-
-    def _batch(self, size: Size, batched: list[bool], /, *operands: Value, **params: Any) -> Values:
+        if "batch" not in self._rules and not may_expand:
+            return NotImplemented
         lane = [ArrayType(x.shape[has:], x.dtype) for x, has in zip(operands, batched, strict=True)]
         if "batch" not in self._rules:
             program = self._written_out("expansion", lane, params)

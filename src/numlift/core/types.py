@@ -14,7 +14,7 @@ from numlift.capture import trees
 from numlift.capture.plain import as_dim, is_known, realised
 from numlift.core.equations import bind
 from numlift.ir import ArrayType, Dim, Size
-from numlift.ir.program import OPAQUE
+from numlift.ir.types import OPAQUE
 from numlift.ops.primitives import opaque
 from numlift.ops.refusals import misuse, supported_dtype
 

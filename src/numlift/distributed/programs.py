@@ -24,7 +24,7 @@ from numlift.distributed.sources import is_draws, open_container
 from numlift.distributed.tasks import Bundle
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol
-from numlift.ops.primitives import Operation, host_call
+from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain, misuse
 from numlift.passes.optimisation.lowering import lower
 from numlift.transforms import optimise
@@ -108,7 +108,7 @@ class PortableProgram:
         guards = [] if engine else engine_choice.guards()
         self.bind = Binder(capture, guards).bind
         self._calls_python = any(
-            equation.primitive is host_call or not isinstance(equation.primitive, Operation)
+            equation.primitive is host_call or equation.primitive.runs_in_python
             for equation in self._program.walk()
         )
         self._bundle: Bundle | None = None

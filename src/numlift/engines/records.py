@@ -15,11 +15,11 @@ from numlift.engines.translation import (
     with_last_axis,
 )
 from numlift.ir import ArrayType, Equation, Literal
-from numlift.ir.program import is_opaque
+from numlift.ir.types import is_opaque
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.shorthand import Values, spread
-from numlift.ops.value import Value
 
 
 def width(dtype: np.dtype[Any]) -> int:

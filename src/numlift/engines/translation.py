@@ -12,6 +12,7 @@ import numpy as np
 from numlift.ir import (
     ArrayType,
     Atom,
+    Effect,
     Equation,
     Literal,
     Primitive,
@@ -20,14 +21,16 @@ from numlift.ir import (
     Var,
     current_builder,
 )
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, index, stage
-from numlift.ops.value import Value
 from numlift.passes.structure import CONTROL, repeat
 
 
 class Reinterpreting(Primitive):
     """Runs the one equation of ``original`` on memory that the scheduler knows by other types."""
+
+    runs_in_python = True
 
     def __init__(self, has_effect: bool) -> None:
         super().__init__(
@@ -35,7 +38,7 @@ class Reinterpreting(Primitive):
             lambda *operands, original, types: types,
             self._evaluate,
             multiple_results=True,
-            has_effect=has_effect,
+            effect=Effect.CALLS_PYTHON if has_effect else None,
         )
 
     def _evaluate(self, *operands: Any, original: Any, types: tuple[ArrayType, ...]) -> list[Any]:
@@ -76,8 +79,10 @@ def with_last_axis(equation: Equation, operands: Values, size: Size) -> Values:
 def on_host(equation: Equation) -> Equation:
     """The same equation, of a primitive that has only its NumPy reference."""
     known = equation.primitive
-    traits = {"multiple_results": known.multiple_results, "has_effect": known.has_effect}
-    return replace(equation, primitive=Primitive(known.name, known.infer, known.evaluate, **traits))
+    traits: Any = {"multiple_results": known.multiple_results, "effect": known.effect}
+    bare = Primitive(known.name, known.infer, known.evaluate, **traits)
+    bare.runs_in_python = True
+    return replace(equation, primitive=bare)
 
 
 def equations_of(program: Program) -> Iterator[Equation]:

@@ -13,12 +13,12 @@ from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.grid.edges import Edge
 from numlift.ir import ArrayType
+from numlift.ir.value import Value
 from numlift.ops import Failure, cast, fail_where
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, respell, within
 from numlift.ops.primitives.shorthand import Values, index, zeros
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value
 
 
 class BlockSpec:

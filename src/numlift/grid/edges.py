@@ -16,12 +16,12 @@ import numpy as np
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import REDUCERS, identity
 from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, positions
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value, filled
 from numlift.passes.alignment import subscripts
 from numlift.passes.dependence import Marked, dependents
 from numlift.passes.overrides import Form, override

@@ -24,11 +24,11 @@ from numlift.grid.edges import skipping_padding
 from numlift.grid.position import standing_at
 from numlift.ir import ArrayType, building
 from numlift.ir.tracebacks import HiddenFrames
+from numlift.ir.value import Value
 from numlift.ops.dimensions import as_size
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, zeros
 from numlift.ops.refusals import misuse, supported_dtype
-from numlift.ops.value import Value
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import inline
 from numlift.transforms.functions import captured, tracers

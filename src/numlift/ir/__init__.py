@@ -7,16 +7,19 @@ from numlift.ir.builder import Builder, building, current_builder
 from numlift.ir.checker import check
 from numlift.ir.interpreter import Interpreter, execute
 from numlift.ir.liveness import prune
-from numlift.ir.program import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
+from numlift.ir.primitive import Effect, Primitive, as_primitive
+from numlift.ir.program import Equation, Program
 from numlift.ir.replay import replay
 from numlift.ir.sizes import Dim, Shape, Size, Symbol
 from numlift.ir.source import SourceLine, user_line
+from numlift.ir.types import ArrayType, Atom, Literal, Var
 
 __all__ = [
     "ArrayType",
     "Atom",
     "Builder",
     "Dim",
+    "Effect",
     "Equation",
     "Interpreter",
     "Literal",
@@ -27,6 +30,7 @@ __all__ = [
     "SourceLine",
     "Symbol",
     "Var",
+    "as_primitive",
     "building",
     "check",
     "current_builder",

@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from numlift.errors import EscapedTracerError
 from numlift.ir.context import trace_context
-from numlift.ir.program import ArrayType, Atom, Equation, Primitive, Program, Var
+from numlift.ir.primitive import Primitive
+from numlift.ir.program import Equation, Program
 from numlift.ir.source import SmoothLine, SourceLine, user_line
+from numlift.ir.types import ArrayType, Atom, Var, escaped
 
 _scopes = itertools.count()
 
@@ -49,7 +50,7 @@ class Builder:
         if not isinstance(atom, Var) or atom.scope == self.scope:
             return atom
         if self.parent is None:
-            raise _escaped([atom])
+            raise escaped([atom])
         outer = self.parent.local(atom)
         assert isinstance(outer, Var)
         if outer not in self.captured:
@@ -109,7 +110,7 @@ def current_builder(*used: Atom) -> Builder:
     """If there is none, the values that are being ``used`` have escaped from theirs."""
     builder: Builder | None = trace_context.builder
     if builder is None:
-        raise _escaped(used)
+        raise escaped(used)
     return builder
 
 
@@ -129,13 +130,3 @@ def noting_scopes() -> Iterator[set[int]]:
         trace_context.opened_scopes = saved
         if saved is not None:
             saved |= opened
-
-
-def _escaped(used: Sequence[Atom]) -> EscapedTracerError:
-    made = [atom for atom in used if isinstance(atom, Var)]
-    return EscapedTracerError(
-        "a traced value was used outside the function, loop or branch that made it.\n"
-        + "".join(f"  {var.type} made at {var.source}\n" for var in made[:1])
-        + f"  used at {user_line()}\n"
-        "  Return the value, instead of keeping it in a global, an attribute or a list."
-    )

@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterable
 
 from numlift.errors import InvalidProgramError
-from numlift.ir.printer import Printer
-from numlift.ir.program import Atom, Equation, Literal, Program, Var
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import Equation, Printer, Program, bind_input_sizes
 from numlift.ir.sizes import Symbol
+from numlift.ir.types import Atom, Literal, Var
 
 
 def require(condition: object, message: str) -> None:

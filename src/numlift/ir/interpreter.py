@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.ir.context import settings
-from numlift.ir.program import Atom, Equation, Literal, Program, Var
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import Equation, Program, bind_input_sizes
 from numlift.ir.sizes import Symbol, substitute
 from numlift.ir.source import locate
+from numlift.ir.types import Atom, Literal, Var
 
 
 class Interpreter:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from numlift.ir.program import Atom, Equation, Program
+from numlift.ir.program import Equation, Program
 from numlift.ir.sizes import Symbol, symbols_in
+from numlift.ir.types import Atom
 
 
 def needed(

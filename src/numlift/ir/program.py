@@ -1,139 +1,23 @@
-"""Types, values, equations and programs."""
+"""Equations and programs, and the text that they print as."""
 
 from __future__ import annotations
 
 import functools
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from numlift.ir.sizes import Shape, Size, Symbol, product, substitute, symbols_in
+from numlift.ir.primitive import Primitive
+from numlift.ir.sizes import Dim, Size, Symbol, substitute, symbols_in
 from numlift.ir.source import SourceLine
+from numlift.ir.types import ArrayType, Atom, Literal, Var, dtype_name
 
-# An opaque element is a record whose one field has this prefix, and then the type's name.
-OPAQUE = "opaque "
-
-
-def is_opaque(dtype: np.dtype[Any]) -> bool:
-    return dtype.names is not None and len(dtype.names) == 1 and dtype.names[0].startswith(OPAQUE)
-
-
-def dtype_name(dtype: np.dtype[Any]) -> str:
-    return dtype.names[0].removeprefix(OPAQUE) if dtype.names and is_opaque(dtype) else dtype.name
-
-
-@dataclass(frozen=True, init=False)
-class ArrayType:
-    """The shape and dtype of an array. Equal types describe the same arrays."""
-
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    def __init__(self, shape: Sequence[Size], dtype: Any) -> None:
-        object.__setattr__(self, "shape", tuple(shape))
-        object.__setattr__(self, "dtype", np.dtype(dtype))
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> Size:
-        """The number of elements."""
-        return product(self.shape)
-
-    @functools.cached_property
-    def free_symbols(self) -> frozenset[Symbol]:
-        return symbols_in(self.shape)
-
-    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> ArrayType:
-        return ArrayType(substitute(self.shape, sizes), self.dtype) if self.free_symbols else self
-
-    def __str__(self) -> str:
-        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
-
-
-class Var:
-    """A value that one input or one equation defines. ``scope`` names the builder that made it."""
-
-    __slots__ = ("scope", "source", "type")
-
-    def __init__(self, type: ArrayType, scope: int = -1, source: SourceLine | None = None) -> None:
-        self.type = type
-        self.scope = scope
-        self.source = source
-
-    def __repr__(self) -> str:
-        return f"Var({self.type})"
-
-
-class Literal:
-    """A constant, which nobody may write to. A 0-d ``value`` fills the whole shape."""
-
-    __slots__ = ("type", "value")
-
-    def __init__(self, value: Any, shape: Shape | None = None) -> None:
-        self.value: NDArray[Any] = np.asarray(value)
-        self.type = ArrayType(self.value.shape if shape is None else shape, self.value.dtype)
-
-    @property
-    def is_uniform(self) -> bool:
-        """Whether one value fills the whole shape."""
-        return self.value.ndim == 0
-
-    def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Literal:
-        if not self.type.free_symbols:
-            return self
-        return Literal(self.value, substitute(self.type.shape, sizes))
-
-    def __repr__(self) -> str:
-        return f"Literal({self.value!r}, {self.type})"
-
-
-Atom: TypeAlias = Var | Literal
-
-
-class Primitive:
-    """An operation, with the two rules that give it meaning.
-
-    ``infer(*operand_types, **parameters)`` returns the result types, and raises
-    ``InvalidProgramError`` if the operands do not fit. ``evaluate(*arrays, **parameters)`` is the
-    NumPy reference; it sees sizes as integers and nested programs as functions from a list of
-    arrays to a list of arrays, and never writes to an operand. Both return a sequence if
-    ``multiple_results``, and one item otherwise.
-
-    An equation whose primitive ``has_effect`` is never dropped, and keeps its order among the
-    others that have one.
-    """
-
-    # Spells an equation's right-hand side, from the texts of its operands and parameters.
-    format_rule: Callable[..., str] | None = None
-
-    def __init__(
-        self,
-        name: str,
-        infer: Callable[..., Any],
-        evaluate: Callable[..., Any],
-        *,
-        multiple_results: bool = False,
-        has_effect: bool = False,
-    ) -> None:
-        self.name = name
-        self.infer = infer
-        self.evaluate = evaluate
-        self.multiple_results = multiple_results
-        self.has_effect = has_effect
-
-    def result_types(self, operands: Sequence[Atom], params: Mapping[str, Any]) -> list[ArrayType]:
-        types = self.infer(*(operand.type for operand in operands), **params)
-        return list(types) if self.multiple_results else [types]
-
-    def __repr__(self) -> str:
-        return self.name
+_LONGEST_SHOWN_ARRAY = 6
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +55,25 @@ class Equation:
     def free_symbols(self) -> frozenset[Symbol]:
         types = (atom.type.free_symbols for atom in (*self.operands, *self.results))
         return symbols_in(tuple(self.params.values())).union(*types)
+
+
+def resized_params(equation: Equation, sizes: dict[Symbol, Size]) -> Mapping[str, Any]:
+    """Its parameters under ``sizes``. A symbol that it defines gets a new one, in ``sizes`` too."""
+    if (old := equation.defines) is not None:
+        lower, upper = substitute((old.lower, old.upper), sizes)
+        new = Symbol(old.name, lower, upper, old.likely)
+        sizes[old] = new.size
+        return {**equation.params, "defines": new}
+    if not sizes or equation.free_symbols.isdisjoint(sizes):
+        return equation.params
+    return {name: substitute(value, sizes) for name, value in equation.params.items()}
+
+
+def resized(equation: Equation, sizes: dict[Symbol, Size], renew: Callable[[Any], Any]) -> Equation:
+    """The equation under ``sizes``, with ``renew(atom)`` in place of each operand and result."""
+    operands, params = tuple(map(renew, equation.operands)), resized_params(equation, sizes)
+    results = tuple(map(renew, equation.results))
+    return replace(equation, operands=operands, results=results, params=params)
 
 
 def nested_in(equation: Equation) -> Iterator[Equation]:
@@ -238,17 +141,94 @@ class Program:
             yield from nested_in(equation)
 
     def with_sizes(self, sizes: Mapping[Symbol, Size]) -> Program:
-        from numlift.ir.replay import resized
-
-        return resized(self, sizes)
+        """The program with some of its free symbols replaced. No type rule runs again."""
+        if self.free_symbols.isdisjoint(sizes):
+            return self
+        sizes = dict(sizes)
+        renew = functools.cache(lambda atom: atom.with_sizes(sizes))
+        equations = tuple(resized(equation, sizes, renew) for equation in self.equations)
+        return Program(tuple(map(renew, self.inputs)), equations, tuple(map(renew, self.outputs)))
 
     def text(self, sources: bool = False) -> str:
         """The program as it prints. With ``sources``, the user's lines stand beside it."""
-        from numlift.ir.printer import format_program
-
-        return format_program(self, sources)
+        return Printer(sources).program(self)
 
     def __str__(self) -> str:
         return self.text()
 
     __repr__ = __str__
+
+
+def bind_input_sizes(program: Program, shapes: Sequence[Sequence[Size]]) -> dict[Symbol, Any]:
+    """What the inputs' symbols are when the arguments have these shapes."""
+    sizes: dict[Symbol, Size] = {}
+    for var, shape in zip(program.inputs, shapes, strict=True):
+        if var.type.free_symbols:
+            for declared, actual in zip(var.type.shape, shape, strict=False):
+                if isinstance(declared, Dim) and declared.symbol is not None:
+                    sizes.setdefault(declared.symbol, actual)
+    return sizes
+
+
+def _elements(array: np.ndarray[Any, Any]) -> str:
+    is_shown = array.size <= _LONGEST_SHOWN_ARRAY and array.dtype.names is None
+    return str(array.tolist()) if is_shown else "[...]"
+
+
+class Printer:
+    """Spells programs. It numbers the variables in order, so equal programs print alike."""
+
+    def __init__(self, sources: bool = False) -> None:
+        self._names: dict[Atom, str] = {}
+        self._unused: set[Var] = set()
+        self._sources = sources
+        self._last_source: SourceLine | None = None
+
+    def atom(self, atom: Atom) -> str:
+        if isinstance(atom, Literal):
+            return (
+                f"{_elements(atom.value)}:{atom.type}" if atom.type.shape else _elements(atom.value)
+            )
+        return "_" if atom in self._unused else self._names.setdefault(atom, f"v{len(self._names)}")
+
+    def typed(self, atom: Atom) -> str:
+        return f"{self.atom(atom)}: {atom.type}"
+
+    def parameter(self, value: Any) -> str:
+        if type(value) is tuple:
+            return f"({', '.join(map(self.parameter, value))})"
+        if isinstance(value, Program):
+            return self.program(value)
+        if isinstance(value, np.dtype):
+            return dtype_name(value)
+        if isinstance(value, np.ndarray):
+            return _elements(value)
+        if isinstance(value, functools.partial):
+            return self.parameter(value.func)
+        return getattr(value, "__name__", None) or _ADDRESS.sub("", str(value))
+
+    def equation(self, equation: Equation) -> str:
+        operands = list(map(self.atom, equation.operands))
+        results = ", ".join(map(self.typed, equation.results))
+        comment = self._comment(equation.source)
+        params = {name: self.parameter(value) for name, value in equation.params.items()}
+        if (rule := equation.primitive.format_rule) is not None:
+            text = str(rule(*operands, **params))
+        else:
+            arguments = [*operands, *(f"{name}={value}" for name, value in params.items())]
+            text = f"{equation.primitive.name}({', '.join(arguments)})"
+        first, newline, rest = (f"{results} = {text}" if results else text).partition("\n")
+        return first + comment + newline + rest
+
+    def _comment(self, source: SourceLine | None) -> str:
+        if not self._sources or source is None or source == self._last_source:
+            return ""
+        self._last_source = source
+        return "  # " + os.path.basename(source.file) + str(source).removeprefix(source.file)
+
+    def program(self, program: Program) -> str:
+        self._unused |= program.unused
+        head = f"program({', '.join(map(self.typed, program.inputs))}) {{"
+        lines = list(map(self.equation, program.equations))
+        lines.append(f"return {', '.join(map(self.atom, program.outputs))}")
+        return "\n  ".join([head, *"\n".join(lines).splitlines()]) + "\n}"

@@ -1,14 +1,14 @@
 """The primitives with their rules, and NumPy's functions as compositions of them."""
 
+from numlift.ir.value import ATTRIBUTES, METHODS, Value, filled
 from numlift.ops import functions  # noqa: F401
 from numlift.ops.conversion import as_array, as_value, cast, specialising
 from numlift.ops.dimensions import as_size
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.indexing import get_item, set_item
 from numlift.ops.refusals import unsupported
-from numlift.ops.registry import ATTRIBUTES, METHODS, WRITERS, implementation
+from numlift.ops.registry import WRITERS, implementation
 from numlift.ops.ufuncs import apply_ufunc
-from numlift.ops.value import Value, filled
 
 __all__ = [
     "ATTRIBUTES",

@@ -16,10 +16,10 @@ import numpy as np
 
 from numlift.ir import Dim, Shape, Size
 from numlift.ir.sizes import substitute, symbols_in
+from numlift.ir.value import Value
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.dimensions import NEGATIVE, as_extent, as_integer, listed
 from numlift.ops.emit import Failure, fail_where
-from numlift.ops.value import Value
 
 _TOO_BIG = Failure(
     ValueError,

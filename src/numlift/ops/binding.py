@@ -9,10 +9,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from numlift.ir.value import FUNCTIONS, Value
 from numlift.ops.conversion import as_array, as_value, constant, constant_int
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE, WRITERS, Implementation
-from numlift.ops.value import Value
+from numlift.ops.registry import NOT_DIFFERENTIABLE, WRITERS, Implementation
 
 F = TypeVar("F", bound=Implementation)
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import Shape, Size
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.conversion import as_value
 from numlift.ops.dimensions import ZERO, equal_size, respell
 from numlift.ops.emit import emit, fail_where
-from numlift.ops.value import Value
 
 
 @dataclass(frozen=True, repr=False)

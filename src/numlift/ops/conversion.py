@@ -11,10 +11,10 @@ import numpy as np
 
 from numlift.ir import Dim, Literal
 from numlift.ir.context import trace_context
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.emit import Failure, elements, emit, fail_where, literal
 from numlift.ops.refusals import supported_dtype, unsupported
-from numlift.ops.value import Value, call, filled
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex, "i": int, "u": int, "O": int}
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from numlift.ir import Atom, Dim, Literal, Shape, Size, Symbol
 from numlift.ir.sizes import proves_at_least, symbols_in
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.conversion import as_value, cast, known
 from numlift.ops.emit import Failure, emit, fail_where, origin, recent_equations
-from numlift.ops.value import Value, filled
 
 _ARITHMETIC: dict[Any, Callable[..., Size]] = {
     primitives.ufunc(np.add): operator.add,

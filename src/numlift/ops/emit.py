@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import Atom, Equation, Literal, Size, Var
+from numlift.ir import Atom, Equation, Literal, Primitive, Size, Var
 from numlift.ir.builder import open_builders
 from numlift.ir.sizes import symbols_in
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives
-from numlift.ops.primitives import Operation
 from numlift.ops.primitives.shorthand import index
-from numlift.ops.value import Value, filled
 
 # A folded constant may be this much larger than the constants that it came from.
 _GROWTH = 256
@@ -48,7 +47,7 @@ def elements(x: Value) -> NDArray[Any] | None:
     return None
 
 
-def emit(primitive: Operation, *operands: Value, **params: Any) -> Value:
+def emit(primitive: Primitive, *operands: Value, **params: Any) -> Value:
     """Apply a primitive that has one result and no effect."""
     if operands and isinstance(operands[0].atom, Var):
         return primitive(*operands, **params)
@@ -120,7 +119,7 @@ def recent_equations() -> Iterator[Equation]:
     return itertools.islice(chain, _MEMORY)
 
 
-def emit_once(primitive: Operation, operand: Value, **params: Any) -> Value:
+def emit_once(primitive: Primitive, operand: Value, **params: Any) -> Value:
     """Like ``emit``, but asking twice gives one variable, and so one run-time size."""
     source = origin(operand.atom)
     for equation in recent_equations():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import Dim, Shape, Size
+from numlift.ir.value import FUNCTIONS, Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.broadcasting import (
     broadcast_into,
@@ -30,9 +31,7 @@ from numlift.ops.positions import (
     unravel,
 )
 from numlift.ops.refusals import name_of, unsupported
-from numlift.ops.registry import FUNCTIONS
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "

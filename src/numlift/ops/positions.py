@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift.ir import Dim, Size
 from numlift.ir.sizes import larger, proves_at_least, smaller
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import as_array, as_value, cast, constant_int
@@ -21,7 +22,6 @@ from numlift.ops.emit import (
     literal,
 )
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 
 class Span(NamedTuple):

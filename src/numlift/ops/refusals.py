@@ -10,7 +10,7 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import SourceLine, user_line
-from numlift.ir.program import is_opaque
+from numlift.ir.types import is_opaque
 from numlift.ops.libraries import is_foreign
 
 _DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdFD"))

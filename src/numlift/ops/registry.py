@@ -11,18 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import FUNCTIONS
 from numlift.ops.libraries import unwrapped
 
 Implementation = Callable[..., Any]
 
 # Those of the registered callables that have no derivative to offer.
 NOT_DIFFERENTIABLE: set[Any] = set()
-FUNCTIONS: dict[Any, Implementation] = {}
 # For functions that write to their first argument: each returns its new contents.
 WRITERS: dict[Any, Implementation] = {}
-# By their names on ``ndarray``. Each takes the array first.
-METHODS: dict[str, Implementation] = {}
-ATTRIBUTES: dict[str, Implementation] = {}
 # By the class of a library's object and the method's name. They are not given the object.
 BOUND_METHODS: dict[tuple[type, str], Implementation] = {}
 

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.ir import Equation
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.libraries import is_foreign
 from numlift.ops.primitives.parts import imaginary_part, real_part
-from numlift.ops.value import Value, call
 
 
 def _named(names: str) -> frozenset[Any]:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift.ir import Literal, Size
 from numlift.ir.sizes import product
+from numlift.ir.value import FUNCTIONS, Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import Binding, DType, F, Static
 from numlift.ops.broadcasting import (
@@ -27,8 +28,7 @@ from numlift.ops.emit import Failure, emit, fail_where, uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
 from numlift.ops.primitives.shorthand import scan
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import FUNCTIONS, NOT_DIFFERENTIABLE, Implementation
-from numlift.ops.value import Value, call, filled
+from numlift.ops.registry import NOT_DIFFERENTIABLE, Implementation
 
 # The ufuncs that are not primitives. Each gets its operands in the dtypes of NumPy's loop.
 COMPOSED: dict[np.ufunc, Implementation] = {}

@@ -16,6 +16,7 @@ import numpy as np
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, current_builder
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import NamedAxis, across, refuse_apart
 from numlift.ops.primitives.matrices import anywhere
@@ -30,7 +31,6 @@ from numlift.ops.primitives.shorthand import (
     with_lanes,
     zeros,
 )
-from numlift.ops.value import Value
 from numlift.passes.dependence import Marked, dependents, diverges
 from numlift.passes.idling import active_mask
 from numlift.passes.optimisation.simplify import simplify
@@ -207,7 +207,7 @@ class _Lanes:
         primitive = equation.primitive
         operands = read(values, equation.operands)
         batched = [atom in self.marked for atom in equation.operands]
-        rule = getattr(primitive, "batch_rule", None)
+        rule = primitive.batch_rule
         with current_builder().like(equation):
             if primitive is p.fail_if and self.mask is not None:
                 failed, *details = with_lanes(self.size, batched, operands)
@@ -223,8 +223,11 @@ class _Lanes:
                 results = [p.reduce(stacked, combine=combine, axes=(0,)) if combine else stacked]
             elif not any(batched):
                 results = repeat(equation, operands)
-            elif rule is not None:
-                results = rule(self.size, batched, *operands, **equation.params)
+            elif (
+                rule
+                and (results := rule(self.size, batched, *operands, **equation.params))
+                is not NotImplemented
+            ):
                 results = results if primitive.multiple_results else [results]
             else:
                 return self.take_turns([equation], equation.results, values)

@@ -11,8 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from numlift.ir import Program, Size, Symbol
-from numlift.ops.primitives.base import operation
+from numlift.ir import Program, Size, Symbol, as_primitive
 
 T = TypeVar("T")
 
@@ -67,6 +66,6 @@ class Rule:
         return self.form.name.lower()
 
 
-@operation(lambda *types, rule: types[: rule.outputs], multiple_results=True)
+@as_primitive(lambda *types, rule: types[: rule.outputs], multiple_results=True)
 def override(*operands: Any, rule: Rule) -> Sequence[Any]:
     return operands[: rule.outputs]

@@ -11,13 +11,23 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, current_builder, replay
+from numlift.ir import (
+    Atom,
+    Effect,
+    Equation,
+    Literal,
+    Primitive,
+    Program,
+    Var,
+    current_builder,
+    replay,
+)
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, branch, loop, stage
-from numlift.ops.value import Value
 
 T = TypeVar("T")
 Environment: TypeAlias = dict[Var, Value]
@@ -163,7 +173,7 @@ def may_not_fit(primitive: object, operands: Sequence[Atom], params: Mapping[str
 def calls_host(equation: Equation) -> bool:
     """Whether it has an effect other than raising."""
     if equation.primitive.has_effect:
-        return equation.primitive is not p.fail_if
+        return equation.primitive.effect is not Effect.RAISES
     nested = (inner for program in equation.programs for inner in program.equations)
     return equation.has_effect and any(map(calls_host, nested))
 

@@ -22,10 +22,10 @@ from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import Builder, Program, Var, current_builder
 from numlift.ir.context import trace_context
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value
 from numlift.passes.autodiff import closures, override_rules  # noqa: F401
 from numlift.passes.autodiff.tangents import (
     is_inexact,

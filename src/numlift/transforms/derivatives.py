@@ -19,12 +19,12 @@ from numlift.capture.control.trials import Trial
 from numlift.capture.pandas import axes
 from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.ir import ArrayType, Program, Var
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value
 from numlift.passes.autodiff import convergence, forward, jacobians, reverse
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.optimisation.dead_code import eliminate_dead_code

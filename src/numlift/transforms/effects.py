@@ -25,12 +25,12 @@ from numlift.capture.state.host import running_call
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.indexing import scatter_key, window_key
 from numlift.ops.primitives.memory import MARKERS, WRITES, expose, load, write_window
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import Value, filled
 from numlift.passes.autodiff.budget import is_tape_guard
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (

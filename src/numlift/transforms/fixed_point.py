@@ -19,7 +19,8 @@ from numlift import capture
 from numlift.capture import trees
 from numlift.capture.control.policy import rolling_solvers
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Program, Size, building, current_builder
+from numlift.ir import ArrayType, Primitive, Program, Size, building, current_builder
+from numlift.ir.value import Value, call
 from numlift.ops import Failure, cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
@@ -35,7 +36,6 @@ from numlift.ops.primitives.shorthand import (
     zeros,
 )
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff import convergence, forward, reverse
 from numlift.passes.autodiff.convergence.rewriting import (
     choose,
@@ -202,18 +202,9 @@ def _capture_step(
     return stage(run, traced.program.input_types)[0], traced.operands[count:]
 
 
-class _Implicit(p.Operation):
-    """The identity on a fixed point, followed by the parameters of its step.
-
-    The ``rule`` holds the step's program, from the state and the parameters to the state.
-    """
-
-    def lowering(self, engine: str, operands: Values, params: Any) -> Program:
-        count = params["rule"].outputs
-        return stage(lambda inputs: inputs[:count], [x.type for x in operands])[0]
-
-
-implicit = _Implicit(
+# The identity on a fixed point, followed by the parameters of its step. The ``rule`` holds the
+# step's program, from the state and the parameters to the state.
+implicit = Primitive(
     "implicit",
     lambda *types, rule: types[: rule.outputs],
     lambda *operands, rule: operands[: rule.outputs],
@@ -226,20 +217,23 @@ def _implicit(solution: Values, step: Program, parameters: Values) -> Values:
     return implicit.bind(*map(held, solution), *parameters, rule=rule)
 
 
-class _Beside(p.Operation):
-    """The identity on the first half of its operands. The second half only counts as used."""
-
-    def lowering(self, engine: str, operands: Values, params: Any) -> Program:
-        return stage(lambda inputs: _first_half(*inputs), [x.type for x in operands])[0]
-
-
 def _first_half(*items: Any) -> Any:
     return list(items[: len(items) // 2])
 
 
-beside = _Beside("beside", _first_half, _first_half, multiple_results=True)
+# The identity on the first half of its operands. The second half only counts as used.
+beside = Primitive("beside", _first_half, _first_half, multiple_results=True)
 beside.define_jvp(lambda tangents, *_: _first_half(*tangents))
 beside.define_batch(functools.partial(batch_all, beside))
+
+
+def _as_identity(primitive: Primitive, engine: str, operands: Values, params: Any) -> Program:
+    types = [x.type for x in operands]
+    return stage(lambda inputs: primitive.evaluate(*inputs, **params), types)[0]
+
+
+implicit.lowering_rule = functools.partial(_as_identity, implicit)
+beside.lowering_rule = functools.partial(_as_identity, beside)
 
 
 def _with_sites(solution: Values, step: Program, parameters: Values) -> Values:
@@ -311,7 +305,6 @@ def _implicit_jvp(tangents: Tangents, results: Values, *operands: Value, rule: R
     return list(_solve_linear(step, [x.type for x in results]))
 
 
-@implicit.define_vjp
 def _implicit_vjp(
     cotangents: Tangents, varying: Sequence[bool], *operands: Value, rule: Rule
 ) -> Tangents:
@@ -328,6 +321,9 @@ def _implicit_vjp(
 
     found = inline(backward, [*_solve_linear(adjoint, types), *residuals])[count:]
     return [*(None for _ in solution), *where_flagged(found, varied[count:])]
+
+
+implicit.vjp_rule = _implicit_vjp
 
 
 @implicit.define_batch

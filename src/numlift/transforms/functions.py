@@ -19,10 +19,10 @@ from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, building
 from numlift.ir.context import trace_context
 from numlift.ir.tracebacks import HiddenFrames
+from numlift.ir.value import Value
 from numlift.ops import cast
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value
 from numlift.passes.structure import inline
 from numlift.transforms.running import run_once
 

@@ -14,11 +14,11 @@ from numlift.capture.tracer import from_size
 from numlift.errors import UnboundAxisError
 from numlift.ir import Size, current_builder
 from numlift.ir.context import trace_context
+from numlift.ir.value import Value
 from numlift.ops import cast
 from numlift.ops.primitives.collective import NamedAxis, across
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.refusals import misuse
-from numlift.ops.value import Value
 
 
 class _Binding(NamedTuple):

@@ -27,8 +27,7 @@ from numlift.capture.state.recording import History
 from numlift.capture.state.safepoints import deliver_latest
 from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import Equation, Program, execute
-from numlift.ir.program import nested_in
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import bind_input_sizes, nested_in
 from numlift.ir.sizes import proves_at_least, substitute
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.primitives.memory import WRITES

@@ -25,14 +25,14 @@ from numlift.capture.state.recording import Foreign, History, active
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Literal, Program, SourceLine, building
-from numlift.ir.program import is_opaque
 from numlift.ir.tracebacks import HiddenFrames
+from numlift.ir.types import is_opaque
+from numlift.ir.value import Value
 from numlift.ops import cast
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.primitives import host_call, opaque
 from numlift.ops.primitives.shorthand import Values, row, stage
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 from numlift.passes.autodiff.convergence import is_solver
 from numlift.passes.structure import inline
 from numlift.transforms.functions import differentiating

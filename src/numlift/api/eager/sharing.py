@@ -10,9 +10,9 @@ from typing import Any
 from numlift.api.eager.memory import Backend
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import Value
 from numlift.passes.structure import emit_outputs, repeat
 
 Runner = Callable[[Sequence[Any]], Sequence[Any]]

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from numlift.engines.base import Finding, Part
 from numlift.ir import Program, SourceLine
-from numlift.ir.printer import format_program
 
 _LINES_SHOWN = 12
 
@@ -55,7 +54,7 @@ def as_text(
     name: str, program: Program, parts: Sequence[Part], sections: Mapping[str, Sequence[Finding]]
 ) -> str:
     bodies = {
-        f"Program of {name}": format_program(program, sources=True).splitlines(),
+        f"Program of {name}": program.text(sources=True).splitlines(),
         "Loops": [line for part in parts for line in _part_as_text(part)],
     }
     for title, findings in sections.items():
@@ -91,7 +90,7 @@ def as_html(
         return f"<li>{_tag('span', finding.text)} &ensp;{line}</li>"
 
     pieces = [
-        section(f"Program of {name}", _tag("pre", format_program(program, sources=True)), False),
+        section(f"Program of {name}", _tag("pre", program.text(sources=True)), False),
         section("Loops", "".join(map(_part_as_html, parts))),
     ]
     for title, findings in sections.items():

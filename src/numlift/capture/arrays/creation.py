@@ -29,8 +29,8 @@ from numlift.capture.python.integers import is_integer
 from numlift.capture.tracer import ArrayTracer, ScalarTracer
 from numlift.errors import UnsupportedError
 from numlift.ir import Shape
+from numlift.ir.value import Value
 from numlift.ops.functions.creation import check_casting
-from numlift.ops.value import Value
 
 
 def ordered(shape: Shape, order: str | None, source: Any = None) -> layouts.Strides:

@@ -16,10 +16,10 @@ from numlift.capture.context.scope import current_scope
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.emit import uniform
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 # For some real numbers these are NaN, and for the same complex numbers they are not.
 _WITH_BRANCH_CUTS = frozenset(

@@ -27,6 +27,7 @@ from numlift.capture.state.libraries import is_internal_frame
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import Kind, as_kind, from_value, kind_of
 from numlift.ir import Atom, Dim, Equation
+from numlift.ir.value import Value, filled
 from numlift.ops import signalling
 from numlift.ops.emit import Failure, uniform
 from numlift.ops.error_settings import WARNINGS, ErrorSettings
@@ -34,7 +35,6 @@ from numlift.ops.libraries import is_foreign, is_scipys
 from numlift.ops.primitives.rerun import CODES_PER_ERROR, RerunFailure, rerun
 from numlift.ops.primitives.shorthand import branch
 from numlift.ops.ufuncs import loop_dtypes
-from numlift.ops.value import Value, filled
 
 # In the order in which NumPy reports them.
 _WORDING = {

@@ -30,9 +30,9 @@ from numlift.capture.plain import (
 )
 from numlift.capture.tracer import ArrayTracer, Kind
 from numlift.errors import UndecidableSizeError, UnsupportedError
+from numlift.ir.value import Value
 from numlift.ops.functions.factorisations import eig_may_be_real
 from numlift.ops.refusals import name_of
-from numlift.ops.value import Value
 
 
 def _named(names: str) -> frozenset[Any]:

@@ -14,8 +14,8 @@ import numpy as np
 from numlift import ops
 from numlift.capture.context.scope import current_scope
 from numlift.capture.tracer import ArrayTracer
+from numlift.ir.value import Value
 from numlift.ops.dimensions import respell
-from numlift.ops.value import Value
 
 
 def _mask(parts: tuple[Any, ...]) -> Value | None:

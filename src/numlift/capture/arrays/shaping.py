@@ -25,8 +25,8 @@ from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.ir import Shape
 from numlift.ir.sizes import product, proves_at_least
+from numlift.ir.value import Value, filled
 from numlift.ops.broadcasting import broadcast_shapes
-from numlift.ops.value import Value, filled
 
 _REORDERING = "transpose swapaxes moveaxis rollaxis matrix_transpose flip flipud fliplr rot90"
 _PADDING = "expand_dims squeeze"

@@ -19,7 +19,7 @@ from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import ArrayTracer, from_size
 from numlift.ir import Dim
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 _USE = "a test for shared memory"
 

@@ -22,12 +22,12 @@ from numlift.capture.plain import LARGE, call_plain, is_known, lift, lower, new_
 from numlift.capture.tracer import ArrayTracer, Kind
 from numlift.errors import UnsupportedError
 from numlift.ir.sizes import product
+from numlift.ir.value import Value
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import promotion_type
 from numlift.ops.libraries import is_foreign, is_numpys
 from numlift.ops.refusals import name_of, unsupported
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

@@ -30,7 +30,7 @@ from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort
 from numlift.capture.unions.joining import UnionTracer
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 # Rewritten code reaches these, and the functions below, as attributes of this module.
 __all__ = [

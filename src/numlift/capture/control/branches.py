@@ -14,8 +14,8 @@ from numlift.capture.control.trials import REFUSALS
 from numlift.capture.signals import Abort, EarlierFailure
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
+from numlift.ir.value import Value
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 _DEEPEST = 48
 

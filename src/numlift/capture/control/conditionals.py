@@ -16,9 +16,9 @@ from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memorie
 from numlift.capture.memory.buffers import Contents, Rivalry
 from numlift.capture.unions.joining import arrays_in, members_of
 from numlift.ir import Program, Symbol, Var
+from numlift.ir.value import Value
 from numlift.ops.primitives import cond
 from numlift.ops.primitives.shorthand import branch_between
-from numlift.ops.value import Value
 
 Results: TypeAlias = tuple[Any, ...]
 

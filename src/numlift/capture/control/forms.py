@@ -28,8 +28,8 @@ from numlift.capture.tracer import (
 from numlift.capture.trees import is_traceable
 from numlift.capture.unions.joining import UnionTracer, UnionType, is_number, value_of
 from numlift.ir import ArrayType, Symbol
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.control import FLAG
-from numlift.ops.value import Value, filled
 
 # What a path holds where nobody will look, such as the result on a path that does not return.
 UNUSED: Any = object()

@@ -10,8 +10,8 @@ from numlift.capture.control.branches import fork
 from numlift.capture.control.forms import UNUSED
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.truth import truth
+from numlift.ir.value import Value
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 ONWARD, CONTINUE, BREAK, RETURN = range(4)
 

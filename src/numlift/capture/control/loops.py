@@ -39,7 +39,7 @@ from numlift.capture.signals import (
 )
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Symbol, user_line
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 # A loop this short is unrolled, unless those around it have already repeated it too often.
 _SHORT = 8

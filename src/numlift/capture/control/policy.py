@@ -17,11 +17,11 @@ from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program,
 from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.emit import recent_equations
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.primitives.memory import MARKERS
-from numlift.ops.value import Value
 
 _CONSTANT_PASSES = 20_000
 _FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000

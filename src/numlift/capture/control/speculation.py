@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, prune, replay
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 Body = tuple[Program, list[Var]]  # With the enclosing variables that it takes.
 

@@ -33,10 +33,10 @@ from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
 from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.primitives import host_call
 from numlift.ops.refusals import name_of, supported_dtype
-from numlift.ops.value import Value
 
 _DATA = (Tracer, np.ndarray, np.generic, np.dtype, np.ufunc, int, float, complex, str, bytes, range)
 _CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))

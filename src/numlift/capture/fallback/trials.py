@@ -16,7 +16,7 @@ from numlift.capture.fallback.forecast import Callee, Run
 from numlift.capture.signals import pass_on_interrupt, refusal
 from numlift.ir import ArrayType
 from numlift.ir.sizes import substitute
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 _TRIALS = 4
 

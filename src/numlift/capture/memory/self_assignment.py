@@ -20,8 +20,8 @@ from numlift.capture.memory.overlaps import Shared, addresses_of, in_common, is_
 from numlift.capture.tracer import ArrayTracer
 from numlift.errors import UnsupportedError
 from numlift.ir import Size
+from numlift.ir.value import Value, filled
 from numlift.ops.positions import iota
-from numlift.ops.value import Value, filled
 
 # The strides of the target and of the update, in any unit, unless they are unknown.
 Steps: TypeAlias = tuple[Size, Size] | None

@@ -12,12 +12,12 @@ from numlift.capture.memory import layouts, views
 from numlift.capture.memory.buffers import Buffer
 from numlift.capture.memory.views import Reshape, Route, Span, Window
 from numlift.ir import Equation, Literal
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.emit import emit, origin, recent_equations
 from numlift.ops.positions import unravel
 from numlift.ops.primitives.memory import write_scatter, write_window
-from numlift.ops.value import Value, call, filled
 
 
 class _Store(NamedTuple):

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from numlift import ops
 from numlift.ir import Dim, Shape, Size
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.broadcasting import permuted, reshaped
 from numlift.ops.emit import emit
 from numlift.ops.primitives.shorthand import positions, spread
-from numlift.ops.value import Value, filled
 
 Start: TypeAlias = Size | Value
 

@@ -17,7 +17,7 @@ from numlift.capture.memory.stores import marked
 from numlift.capture.plain import lower, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
-from numlift.ops.value import Value, filled
+from numlift.ir.value import Value, filled
 
 
 def is_plain_target(array: Any) -> bool:

@@ -25,7 +25,7 @@ from numlift.capture.pandas.tables import Table
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import ArrayTracer, Tracer
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 
 @dataclass(frozen=True, eq=False)

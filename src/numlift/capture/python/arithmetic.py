@@ -22,11 +22,11 @@ from numlift.capture.unions.masking import distribute
 from numlift.errors import IntegerRangeError, UndecidableSizeError, UnsupportedError
 from numlift.ir import Dim
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value, call
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.rounded_once import EXACT_INTEGERS, integer_quotient
 from numlift.ops.refusals import explain
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _BITWISE = (operator.and_, operator.or_, operator.xor)

@@ -25,8 +25,8 @@ from numlift.capture.tracer import ArrayTracer, ScalarTracer, Tracer, from_size
 from numlift.capture.unions.joining import UnionTracer, chosen, is_constant, is_number, join
 from numlift.capture.unions.masking import distribute
 from numlift.ir.sizes import larger, smaller
+from numlift.ir.value import Value
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 
 def _sole_tracer(args: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -18,9 +18,9 @@ from numlift.capture.unions.masking import distribute
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Size
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops.positions import checked_index, slice_span
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 
 def is_integer(x: Any) -> bool:

@@ -20,9 +20,9 @@ from numlift.capture.python.arithmetic import python_number, real_power, refuse_
 from numlift.capture.python.integers import integer
 from numlift.capture.unions.joining import UnionTracer, as_scalar, converts
 from numlift.capture.unions.masking import distribute
+from numlift.ir.value import Value, call
 from numlift.ops.primitives.rounded_once import fused_multiply_add
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 _SAME_NAME = """
     sqrt cbrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh fabs copysign fmod

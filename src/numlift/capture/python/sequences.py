@@ -24,7 +24,7 @@ from numlift.capture.trees import Labelled
 from numlift.capture.unions.joining import UnionTracer, gathered, is_number
 from numlift.ir import Dim
 from numlift.ir.sizes import larger, smaller
-from numlift.ops.value import Value, call
+from numlift.ir.value import Value, call
 
 
 def as_python(number: Start) -> Any:

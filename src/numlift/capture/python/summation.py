@@ -18,9 +18,9 @@ from numlift.capture.tracer import ArrayTracer, Kind, kind_of
 from numlift.capture.unions.calls import for_any_members, has_unions
 from numlift.capture.unions.joining import UnionTracer, is_number, join
 from numlift.capture.unions.masking import distribute
+from numlift.ir.value import Value
 from numlift.ops.primitives.parts import from_parts
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 _LONG = 32  # A list of more numbers is summed in a loop.
 _INTEGERS = (bool, int)

@@ -11,7 +11,7 @@ from numlift.capture.context.guards import raise_if, settled
 from numlift.capture.tracer import PythonTracer, Tracer
 from numlift.capture.unions.joining import UnionTracer
 from numlift.capture.unions.masking import distribute
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 _AMBIGUOUS = (
     "The truth value of an array with other than one element is ambiguous. Use a.any() or a.all()"

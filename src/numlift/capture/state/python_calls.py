@@ -27,10 +27,10 @@ from numlift.capture.unions.joining import UnionTracer, picked
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, SourceLine, building, user_line
 from numlift.ir.builder import detached
+from numlift.ir.value import Value
 from numlift.ops.error_settings import ErrorSettings
 from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 
 @dataclass

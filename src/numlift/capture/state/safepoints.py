@@ -21,8 +21,8 @@ from numlift.capture.state.host import Call
 from numlift.capture.state.recording import Recording
 from numlift.errors import NumliftError
 from numlift.ir import Literal
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.memory import write_window
-from numlift.ops.value import Value, filled
 
 NUMBER_CELL = -1
 """The ``ref`` of the cell that holds the latest safepoint's number, or 0 for none."""

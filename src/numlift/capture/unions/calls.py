@@ -19,7 +19,7 @@ from numlift.capture.tracer import ArrayTracer, Kind, Tracer, is_counter, kind_o
 from numlift.capture.unions import joining, lists
 from numlift.capture.unions.joining import DType, UnionTracer, dtype_of, is_constant, is_huge
 from numlift.capture.unions.masking import Attempt, Case, NeedsBranch, cases_of, distribute, joined
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 # From the operands' dtypes, with ``int`` and the like for Python's numbers, to those of the loop.
 Signature = Callable[[tuple[Any, ...]], Sequence[DType]]

@@ -30,11 +30,11 @@ from numlift.capture.tracer import (
     kind_of,
 )
 from numlift.ir import ArrayType
+from numlift.ir.value import Value, filled
 from numlift.ops.emit import emit, uniform
 from numlift.ops.primitives import convert
 from numlift.ops.primitives import select as select_primitive
 from numlift.ops.primitives.control import FLAG
-from numlift.ops.value import Value, filled
 
 DType = np.dtype[Any]
 

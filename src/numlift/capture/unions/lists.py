@@ -22,8 +22,8 @@ from numlift.capture.unions.joining import DType, UnionTracer, dtype_of
 from numlift.capture.unions.masking import distribute
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
+from numlift.ir.value import Value
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 _REMEDY = "Give the items one type, as with 0.0 for 0 or np.float32(0) for 0.0, or pass a dtype"
 

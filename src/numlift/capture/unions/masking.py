@@ -14,9 +14,9 @@ from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt
 from numlift.capture.unions.joining import UnionTracer, flag_of, is_number, join, value_of
 from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import Atom, Builder, Primitive, Program, Var
+from numlift.ir.value import Value
 from numlift.ops.primitives import fail_if
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value
 
 
 class NeedsBranch(Abort):

@@ -23,8 +23,8 @@ from numlift.engines.frameworks.stages import Script, Stage, as_numpy, without_c
 from numlift.engines.records import Records, width
 from numlift.engines.translation import equations_of
 from numlift.ir import ArrayType, Program
-from numlift.ir.program import is_opaque
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import bind_input_sizes
+from numlift.ir.types import is_opaque
 from numlift.ops.primitives import Ufunc
 from numlift.ops.refusals import name_of
 from numlift.transforms import simplify

@@ -12,12 +12,12 @@ import numpy as np
 from numlift.engines.translation import equations_of
 from numlift.ir import Equation, Program
 from numlift.ir.source import locate
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 from numlift.passes.structure import (
     CONTROL,
     emit_outputs,

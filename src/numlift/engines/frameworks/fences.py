@@ -15,10 +15,10 @@ from numlift.engines.frameworks.framework import key_of
 from numlift.engines.frameworks.primitives import fence, quotient
 from numlift.engines.translation import Translation
 from numlift.ir import Atom, Equation, Literal, Program
+from numlift.ir.value import Value, filled
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index
-from numlift.ops.value import Value, filled
 from numlift.passes.structure import CONTROL, LOOPS, repeat, restaged
 
 _ALWAYS = (np.divide, np.exp, np.power, np.sqrt)

@@ -27,6 +27,7 @@ from numlift.ir import (
     current_builder,
 )
 from numlift.ir.sizes import fold, product, proves_at_least, smaller, substitute, symbols_in
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
@@ -41,7 +42,6 @@ from numlift.ops.primitives.shorthand import (
     zeros,
 )
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 from numlift.passes.structure import CONTROL, repeat, with_state
 from numlift.transforms import simplify
 

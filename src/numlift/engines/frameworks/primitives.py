@@ -7,43 +7,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType
+from numlift.ir import ArrayType, as_primitive
 from numlift.ops import scipy_special as special
-from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]
 
 
-@operation(lambda x, *, dtype: ArrayType(x.shape, dtype))
+@as_primitive(lambda x, *, dtype: ArrayType(x.shape, dtype))
 def truncate(x: Array, *, dtype: np.dtype[Any]) -> Array:
     """A float as an int32 or an int64. What does not fit may become anything."""
     return x.astype(dtype)
 
 
-@operation(lambda a, b: a)
+@as_primitive(lambda a, b: a)
 def quotient(a: Array, b: Array) -> Any:
     """Integer division towards zero. The divisor is neither 0 nor -1."""
     return (a - np.fmod(a, b)) // b
 
 
-@operation(lambda x, *, axes: x)
+@as_primitive(lambda x, *, axes: x)
 def reverse(x: Array, *, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes)
 
 
-@operation(lambda x: x)
+@as_primitive(lambda x: x)
 def fence(x: Array) -> Array:
     """A value whose origin the compiler may not use. Only one that rewrites arithmetic needs it."""
     return x
 
 
-@operation(lambda x: x)
+@as_primitive(lambda x: x)
 def log_gamma(x: Array) -> Any:
     """Of a finite number."""
     return special.gammaln(x)
 
 
-@operation(lambda x: x)
+@as_primitive(lambda x: x)
 def digamma(x: Array) -> Any:
     """Of a positive number."""
     return special.psi(x)

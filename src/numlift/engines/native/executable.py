@@ -25,7 +25,7 @@ from numlift.engines.native.prepare.rescaling import with_rescaled_sums
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.context import run_context
-from numlift.ir.replay import bind_input_sizes
+from numlift.ir.program import bind_input_sizes
 from numlift.ir.sizes import substitute
 from numlift.ops import primitives
 from numlift.ops.primitives.memory import MARKERS

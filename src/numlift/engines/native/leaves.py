@@ -9,7 +9,7 @@ import numpy as np
 
 from numlift.engines.native.runtime import Entry
 from numlift.ir import ArrayType
-from numlift.ir.program import is_opaque
+from numlift.ir.types import is_opaque
 
 _PYTHON_SCALARS = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 

@@ -9,16 +9,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from numlift.engines.frameworks.repairs.indexing import is_slice
-from numlift.ir import Atom, Equation, Program, Var
+from numlift.ir import Atom, Equation, Program, Var, as_primitive
 from numlift.ops import primitives as p
-from numlift.ops.primitives.base import operation
 from numlift.passes.structure import LOOPS, loop_parts
 
 _REARRANGING = (p.reshape, p.transpose)
 VIEWS = (*_REARRANGING, p.broadcast, p.window)
 
 
-@operation(lambda x: x)
+@as_primitive(lambda x: x)
 def copy(x: NDArray[Any]) -> NDArray[Any]:
     return x.copy()
 

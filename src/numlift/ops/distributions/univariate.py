@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from numlift.ir.value import Value
 from numlift.ops.broadcasting import broadcast_together
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.laws.continuous import CONTINUOUS
@@ -16,7 +17,6 @@ from numlift.ops.laws.law import Law
 from numlift.ops.refusals import unsupported
 from numlift.ops.registry import BOUND_METHODS
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 
 class _Method:

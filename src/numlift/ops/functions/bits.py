@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from numlift.ir.value import Value
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import cast
@@ -13,7 +14,6 @@ from numlift.ops.functions.reductions import total
 from numlift.ops.functions.selection import taken
 from numlift.ops.functions.shapes import flat_or_axis, moveaxis
 from numlift.ops.positions import iota
-from numlift.ops.value import Value
 
 _BYTE = np.dtype(np.uint8)
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, smaller
+from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import as_value, cast, common_dtype, floating, require_real
@@ -27,7 +28,6 @@ from numlift.ops.positions import Span, iota
 from numlift.ops.primitives.parts import conjugated, from_parts, imaginary_part, real_part
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import kept_shape, select
-from numlift.ops.value import Value, call, filled
 
 # Up to this length, a convolution is a sum of shifted copies.
 _SHORT_KERNEL = 16

@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift.ir import Dim, Literal, Size
 from numlift.ir.sizes import larger
+from numlift.ir.value import Value, call, filled
 from numlift.ops.allocation import allocated_extent, allocated_shape, require_allocatable
 from numlift.ops.binding import DType, Operand, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_together, placed, reshaped
@@ -17,7 +18,6 @@ from numlift.ops.emit import Failure, fail_where, literal
 from numlift.ops.functions.shapes import expand_dims, moveaxis, ravel, with_ndim
 from numlift.ops.positions import Span, iota
 from numlift.ops.ufuncs import reduce, select
-from numlift.ops.value import Value, call, filled
 
 _LAYOUT = ("order", "copy")
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.ir import Size
+from numlift.ir.value import Value
 from numlift.ops.binding import DType, implements
 from numlift.ops.broadcasting import broadcast_shapes, permuted, varying
 from numlift.ops.conversion import as_array, cast, common_dtype, constant
@@ -20,7 +21,6 @@ from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.matrices import diagonal
 from numlift.ops.functions.products import contract
 from numlift.ops.functions.reductions import total
-from numlift.ops.value import Value
 
 # A letter, or a negative number for an axis under an ellipsis, counted from its end.
 Label = str | int

@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.ir import Dim
 from numlift.ir.sizes import smaller
+from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, implements
 from numlift.ops.conversion import (
     as_array,
@@ -27,7 +28,6 @@ from numlift.ops.functions.selection import nonzero
 from numlift.ops.primitives.parts import from_parts, imaginary_part, real_part
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes, select
-from numlift.ops.value import Value, call, filled
 
 
 @implements(np.where)

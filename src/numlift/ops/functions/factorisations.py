@@ -11,6 +11,7 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, proves_at_least
+from numlift.ir.value import Value, call
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, stretch
 from numlift.ops.conversion import as_array, as_value, cast, known
@@ -26,7 +27,6 @@ from numlift.ops.primitives.parts import imag, real
 from numlift.ops.primitives.rules.lapack import hermitian as mirrored
 from numlift.ops.primitives.shorthand import Values, section
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 _EIGENVALUES_FAILED = Failure(LinAlgError, "Eigenvalues did not converge")
 _SVD_FAILED = Failure(LinAlgError, "SVD did not converge")

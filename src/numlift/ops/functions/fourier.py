@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numlift.ir import Size
 from numlift.ir.sizes import smaller
+from numlift.ir.value import FUNCTIONS, Value, filled
 from numlift.ops import primitives
 from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import Operand, Static, implements
@@ -20,9 +21,7 @@ from numlift.ops.positions import iota
 from numlift.ops.primitives import fourier
 from numlift.ops.primitives.parts import complex_dtype, conjugated, real_dtype
 from numlift.ops.primitives.shorthand import section
-from numlift.ops.registry import FUNCTIONS
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, filled
 
 _EXPONENTS = {None: 0} | {name: exponent for exponent, name in fourier.NORMS.items()}
 _BAD_LENGTH = "Invalid number of FFT data points specified."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir.sizes import larger, product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import implements
@@ -23,7 +24,6 @@ from numlift.ops.functions.shapes import ravel
 from numlift.ops.functions.sorting import searchsorted
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 
 def _span(x: Value, range: Any) -> list[Value]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numlift.ir.sizes import smaller
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.binding import DType, implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant_int
@@ -17,7 +18,6 @@ from numlift.ops.dimensions import equal_size, is_sequence, listed, match_shapes
 from numlift.ops.emit import Failure, emit
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.shapes import along, expand_dims, ravel, with_depth, with_ndim
-from numlift.ops.value import Value
 
 _MISMATCH = Failure(
     ValueError,

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from numlift.ir.sizes import product, proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, permuted, reshaped, stretch
@@ -24,7 +25,6 @@ from numlift.ops.functions.products import dot
 from numlift.ops.primitives.composite import is_singular
 from numlift.ops.primitives.matrices import anywhere, transposed
 from numlift.ops.primitives.parts import complex_dtype, real_dtype, real_part
-from numlift.ops.value import Value
 
 _SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 

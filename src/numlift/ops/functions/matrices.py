@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ir.sizes import larger, smaller
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import DType, implements
@@ -19,7 +20,6 @@ from numlift.ops.functions.reductions import cumprod, total
 from numlift.ops.functions.shapes import flip, moveaxis, ravel
 from numlift.ops.positions import Span, iota
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, filled
 
 _BOOL = np.dtype(bool)
 

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import ATTRIBUTES, FUNCTIONS, METHODS, Value
 from numlift.ops.conversion import cast
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.elementwise import imag, real
 from numlift.ops.functions.shapes import matrix_transpose, transpose
 from numlift.ops.primitives.parts import conjugated
-from numlift.ops.registry import ATTRIBUTES, FUNCTIONS, METHODS
-from numlift.ops.value import Value
 
 # Each has the signature of NumPy's function with the same name.
 _SAME_NAME = """

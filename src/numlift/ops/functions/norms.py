@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import reshaped
@@ -22,7 +23,6 @@ from numlift.ops.functions.shapes import moveaxis, squeeze
 from numlift.ops.primitives.matrices import identity
 from numlift.ops.primitives.parts import real_dtype, squared_modulus
 from numlift.ops.ufuncs import kept_shape, select
-from numlift.ops.value import Value, call, filled
 
 # The matrix norms that are vector norms of the singular values.
 _OF_SINGULAR_VALUES = {2: np.inf, -2: -np.inf, "nuc": 1}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value, call
 from numlift.ops.allocation import require_allocatable
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into
@@ -22,7 +23,6 @@ from numlift.ops.functions.selection import taken
 from numlift.ops.functions.shapes import along, flip
 from numlift.ops.positions import iota
 from numlift.ops.refusals import unsupported
-from numlift.ops.value import Value, call
 
 
 def _mirrored(places: Value, period: Value, last: Value) -> Value:

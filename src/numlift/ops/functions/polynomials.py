@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, smaller
+from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
 from numlift.ops.dimensions import as_size, equal_size, match_shapes, require_at_least, respell
@@ -23,7 +24,6 @@ from numlift.ops.positions import iota
 from numlift.ops.primitives.shorthand import section
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 
 def _coefficients(p: Any) -> Value:

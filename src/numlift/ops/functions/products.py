@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_shapes, permuted, reshaped, spell, varying
@@ -19,7 +20,6 @@ from numlift.ops.functions.shapes import moveaxis, ravel, with_ndim
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes
-from numlift.ops.value import Value
 
 Pairs = Sequence[tuple[int, int]]
 

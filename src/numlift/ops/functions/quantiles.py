@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into, permuted, reshaped
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, floating, require_real
@@ -18,7 +19,6 @@ from numlift.ops.functions.selection import taken_from_rows
 from numlift.ops.functions.shapes import moveaxis, ravel
 from numlift.ops.functions.sorting import argsort, sorted_rows
 from numlift.ops.ufuncs import axes_of, kept_shape, select
-from numlift.ops.value import Value, call
 
 Reduction = Callable[..., Value]
 

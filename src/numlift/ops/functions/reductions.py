@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import DType, Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into, permuted, placed, reshaped
 from numlift.ops.conversion import as_array, cast, floating
@@ -20,7 +21,6 @@ from numlift.ops.functions.shapes import flat_or_axis
 from numlift.ops.positions import iota
 from numlift.ops.primitives.parts import squared_modulus
 from numlift.ops.ufuncs import accumulate, as_mask, axes_of, kept_shape, reduce, select
-from numlift.ops.value import Value, call, filled
 
 
 def reduction_by(combine: np.ufunc) -> Callable[..., Value]:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 from numpy.linalg import LinAlgError
 
+from numlift.ir.value import Value, call
 from numlift.ops.binding import Static, implements
 from numlift.ops.conversion import as_array, cast, common_dtype, constant
 from numlift.ops.emit import Failure, fail_where
@@ -20,7 +21,6 @@ from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.lapack import hermitian
 from numlift.ops.primitives.shorthand import Values, loop
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 _MAY_OVERWRITE = ("overwrite_a", "overwrite_b")
 # Padé's approximant of this degree is exact to float64 up to this norm (Higham, 2005).

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from numlift.ir.value import Value, call
 from numlift.ops.binding import DType, Static, implements
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.dimensions import as_size
@@ -18,7 +19,6 @@ from numlift.ops.positions import iota
 from numlift.ops.primitives.shorthand import Values, loop, section, set_section
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import REDUCING_METHODS, for_reduction, reduce, select
-from numlift.ops.value import Value, call
 
 
 def reduceat(

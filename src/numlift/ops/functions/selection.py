@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import (
@@ -27,7 +28,6 @@ from numlift.ops.functions.shapes import along, flat_or_axis, moveaxis
 from numlift.ops.indexing import set_item
 from numlift.ops.positions import checked_indices, flat_nonzero, iota, unravel
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 
 def as_indices(indices: Any) -> Value:

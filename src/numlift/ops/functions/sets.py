@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib import _arraysetops_impl as numpy_sets
 
 from numlift.ir.sizes import product
+from numlift.ir.value import Value
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import require_real
@@ -17,7 +18,6 @@ from numlift.ops.functions.selection import flatnonzero, taken
 from numlift.ops.functions.shapes import moveaxis, ravel
 from numlift.ops.functions.sorting import SHORT, argsort, lexsort, searchsorted, sorted_rows
 from numlift.ops.positions import iota
-from numlift.ops.value import Value
 
 
 @implements(np.isin, ignoring=["assume_unique", "kind"], differentiable=False)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numlift.errors import UndecidableSizeError, UnsupportedError
 from numlift.ir import Dim, Size
 from numlift.ir.sizes import product
+from numlift.ir.value import Value
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_together, permuted, reshaped, spell
 from numlift.ops.conversion import as_value
@@ -27,7 +28,6 @@ from numlift.ops.dimensions import (
 )
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.refusals import unsupported
-from numlift.ops.value import Value
 
 
 def along(axis: int, part: Any) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import Dim
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
@@ -18,7 +19,6 @@ from numlift.ops.functions.selection import take, taken, taken_from_rows
 from numlift.ops.functions.shapes import flat_or_axis, flip, moveaxis, ravel
 from numlift.ops.primitives.shorthand import loop
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 # Up to this length, comparing with every element beats bisecting.
 SHORT = 16

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import DType, Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
@@ -20,7 +21,6 @@ from numlift.ops.functions.matrices import diagonal
 from numlift.ops.functions.reductions import average, every, mean, square_root_of, total, var
 from numlift.ops.functions.shapes import squeeze, transpose, with_ndim
 from numlift.ops.ufuncs import as_mask, select
-from numlift.ops.value import Value, call, filled
 
 Reduction = Callable[..., Value]
 

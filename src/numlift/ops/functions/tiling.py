@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from numlift.ir import Size
 from numlift.ir.sizes import larger, product
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.allocation import allocated_extent, allocated_shape, require_allocatable
 from numlift.ops.binding import Static, implements
@@ -27,7 +28,6 @@ from numlift.ops.functions.reductions import cumsum, total
 from numlift.ops.functions.selection import as_indices, taken
 from numlift.ops.functions.shapes import along, flat_or_axis, moveaxis, ravel, with_ndim
 from numlift.ops.positions import iota
-from numlift.ops.value import Value, filled
 
 
 def _repeated(a: Value, axis: int, count: Size, each: bool) -> Value:

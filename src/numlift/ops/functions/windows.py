@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call
 from numlift.ops.binding import implements
 from numlift.ops.conversion import as_array, cast, floating, require_real
 from numlift.ops.dimensions import as_integer, as_size
 from numlift.ops.positions import iota
 from numlift.ops.registry import implementation
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 
 @implements(np.i0)

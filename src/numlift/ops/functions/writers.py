@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir.sizes import smaller
+from numlift.ir.value import Value
 from numlift.ops.binding import Operand, writes
 from numlift.ops.broadcasting import broadcast_into, reshaped
 from numlift.ops.conversion import as_array, common_dtype, constant_int
@@ -19,7 +20,6 @@ from numlift.ops.functions.tiling import resize
 from numlift.ops.indexing import set_item
 from numlift.ops.positions import iota
 from numlift.ops.ufuncs import as_mask, select
-from numlift.ops.value import Value
 
 
 @writes(np.copyto)

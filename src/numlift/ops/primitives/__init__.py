@@ -1,6 +1,5 @@
 """The operations that programs are made of, by family."""
 
-from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.composite import Composite
 from numlift.ops.primitives.control import cond, for_loop, while_loop
 from numlift.ops.primitives.effects import fail_if, host_call
@@ -35,7 +34,6 @@ __all__ = [
     "Cotangent",
     "Fourier",
     "Lapack",
-    "Operation",
     "Paired",
     "Pointwise",
     "Ufunc",

@@ -9,12 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Size, SourceLine, current_builder
-from numlift.ops.primitives.base import operation
+from numlift.ir import ArrayType, Size, SourceLine, as_primitive, current_builder
+from numlift.ir.value import Value
 from numlift.ops.primitives.elementwise import convert, strong_multiply
 from numlift.ops.primitives.rules.cotangent import Cotangent
 from numlift.ops.primitives.shorthand import move_axis, row
-from numlift.ops.value import Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ def _across_type(
     return x if combine else ArrayType((size, *x.shape), x.dtype)
 
 
-@operation(_across_type)
+@as_primitive(_across_type)
 def across(x: Any, lane: Any, *, axis: NamedAxis, size: int, combine: np.ufunc | None) -> NoReturn:
     """Every lane's ``x``, combined or else stacked. The ``vmap`` of ``axis`` replaces it."""
     refuse_apart(axis, "outside their vmap", None)

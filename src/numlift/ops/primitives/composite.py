@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Program, Symbol, execute
+from numlift.ir import ArrayType, Primitive, Program, Symbol, execute
 from numlift.ir.sizes import proves_at_least, smaller
+from numlift.ir.value import Value
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
-from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.elementwise import select, ufunc
 from numlift.ops.primitives.layout import concatenate
 from numlift.ops.primitives.reduction import reduce
@@ -29,14 +29,13 @@ from numlift.ops.primitives.shorthand import (
     zeros,
 )
 from numlift.ops.primitives.sizes import define_size
-from numlift.ops.value import Value
 
 # Substitution is written out up to this order. Beyond it, so many rows share one matrix product.
 _UNROLLED_ORDER, _BLOCK_ROWS = 8, 48
 _REMEMBERED_PROGRAMS = 32
 
 
-class Composite(Operation):
+class Composite(Primitive):
     """Its ``composition`` gives it its types and its values, and works along any leading axes."""
 
     def __init__(self, composition: Callable[..., Any], multiple_results: bool = False) -> None:

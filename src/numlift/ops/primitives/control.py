@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Program
+from numlift.ir import ArrayType, Program, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.interpreter import Nested
-from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]
 
@@ -30,7 +29,7 @@ def _for_loop_types(count: ArrayType, *operands: ArrayType, body: Program) -> li
     return _carried_types(operands, body)
 
 
-@operation(_for_loop_types, multiple_results=True)
+@as_primitive(_for_loop_types, multiple_results=True)
 def for_loop(count: Array, *operands: Array, body: Nested) -> list[Array]:
     """``for i in range(count): carried = body(i, *carried, *fixed)``."""
     state = list(operands)
@@ -45,7 +44,7 @@ def _while_loop_types(*operands: ArrayType, body: Program) -> list[ArrayType]:
     return _carried_types(operands, body)
 
 
-@operation(_while_loop_types, multiple_results=True)
+@as_primitive(_while_loop_types, multiple_results=True)
 def while_loop(*operands: Array, body: Nested) -> list[Array]:
     """``while carried[0]: carried = body(*carried, *fixed)``."""
     state = list(operands)
@@ -66,6 +65,6 @@ def _cond_types(
     return if_true.output_types
 
 
-@operation(_cond_types, multiple_results=True)
+@as_primitive(_cond_types, multiple_results=True)
 def cond(condition: Array, *operands: Array, if_true: Nested, if_false: Nested) -> list[Array]:
     return (if_true if condition else if_false)(operands)

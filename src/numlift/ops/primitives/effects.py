@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType
+from numlift.ir import ArrayType, Effect, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]
 
@@ -22,7 +21,7 @@ def _fail_if_types(failed: ArrayType, *details: ArrayType, error: Any) -> list[A
     return []
 
 
-@operation(_fail_if_types, multiple_results=True, has_effect=True)
+@as_primitive(_fail_if_types, multiple_results=True, effect=Effect.RAISES)
 def fail_if(failed: Array, *details: Array, error: Callable[..., BaseException]) -> list[Array]:
     """If any element failed, raise ``error`` of each detail's largest value among those.
 
@@ -34,7 +33,9 @@ def fail_if(failed: Array, *details: Array, error: Callable[..., BaseException])
     return []
 
 
-@operation(lambda *operands, function, types: types, multiple_results=True, has_effect=True)
+@as_primitive(
+    lambda *operands, function, types: types, multiple_results=True, effect=Effect.CALLS_PYTHON
+)
 def host_call(
     *operands: Array, function: Callable[..., Sequence[Any]], types: tuple[ArrayType, ...]
 ) -> list[Array]:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Shape
+from numlift.ir import ArrayType, Primitive, Shape, as_primitive
 from numlift.ir.checker import require
-from numlift.ir.program import is_opaque
+from numlift.ir.types import is_opaque
 from numlift.ops.libraries import is_foreign, is_numpys, reporting_special
-from numlift.ops.primitives.base import Operation, operation
 
 Array = NDArray[Any]
 
@@ -27,7 +26,7 @@ def ufunc_name(function: np.ufunc) -> str:
     return f"foreign_{function.__name__}" if is_foreign(function) else function.__name__
 
 
-class Ufunc(Operation):
+class Ufunc(Primitive):
     """A NumPy ufunc with one result, on operands that already have the dtypes of one loop."""
 
     def __init__(self, function: np.ufunc) -> None:
@@ -74,7 +73,7 @@ def _select_type(condition: ArrayType, if_true: ArrayType, if_false: ArrayType) 
     return ArrayType(_common_shape(condition, if_true, if_false), if_true.dtype)
 
 
-@operation(_select_type)
+@as_primitive(_select_type)
 def select(condition: Array, if_true: Array, if_false: Array) -> Array:
     return np.where(condition, if_true, if_false)
 
@@ -84,7 +83,7 @@ def _convert_type(x: ArrayType, *, dtype: np.dtype[Any]) -> ArrayType:
     return ArrayType(x.shape, dtype)
 
 
-@operation(_convert_type)
+@as_primitive(_convert_type)
 def convert(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return x.astype(dtype)
 
@@ -94,7 +93,7 @@ def _strong_multiply_type(a: ArrayType, b: ArrayType) -> ArrayType:
     return a
 
 
-@operation(_strong_multiply_type)
+@as_primitive(_strong_multiply_type)
 def strong_multiply(a: Array, b: Array) -> Array:
     """The chain rule's product: zero if either factor is, though the other be infinite or NaN."""
     plain = a * b

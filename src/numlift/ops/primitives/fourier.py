@@ -11,19 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Size
+from numlift.ir import ArrayType, Primitive, Size
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import Operation
+from numlift.ir.value import Value
 from numlift.ops.primitives.elementwise import convert, strong_multiply
 from numlift.ops.primitives.parts import complex_dtype, conjugated, real_dtype
 from numlift.ops.primitives.rules.cotangent import Cotangent
 from numlift.ops.primitives.shorthand import Values, index, positions
-from numlift.ops.value import Value
 
 NORMS = {0: "backward", 0.5: "ortho", 1: "forward"}
 
 
-class Fourier(Operation):
+class Fourier(Primitive):
     """The function of this name in ``numpy.fft``, with no padding or cropping."""
 
     def __init__(self, name: str) -> None:

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Shape
+from numlift.ir import ArrayType, Shape, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.sizes import proves_at_least
-from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.control import INDEX
 
 Array = NDArray[Any]
@@ -45,7 +44,7 @@ def window_key(
     return (*slices, ...)
 
 
-@operation(_window_type)
+@as_primitive(_window_type)
 def window(x: Array, *starts: Array, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     """``result[i] = x[start + i * step]`` along each axis. The shape must fit inside ``x``."""
     return np.asarray(x[window_key(x, starts, shape, steps)])
@@ -58,7 +57,7 @@ def _update_window_type(
     return x
 
 
-@operation(_update_window_type)
+@as_primitive(_update_window_type)
 def update_window(
     x: Array, update: Array, *starts: Array, steps: tuple[int, ...], combine: np.ufunc | None
 ) -> Array:
@@ -94,7 +93,7 @@ def scatter_key(
     return x.transpose(order), (*rows, *clamped)
 
 
-@operation(_gather_type)
+@as_primitive(_gather_type)
 def gather(x: Array, *indices: Array, axes: tuple[int, ...], batch: int) -> Array:
     """Index ``axes`` of ``x``. The result has the indices' axes, then those left of ``x``.
 
@@ -114,7 +113,7 @@ def _scatter_type(
     return x
 
 
-@operation(_scatter_type)
+@as_primitive(_scatter_type)
 def scatter(
     x: Array,
     update: Array,

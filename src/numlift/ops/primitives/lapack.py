@@ -14,14 +14,13 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Size
+from numlift.ir import ArrayType, Primitive, Size
 from numlift.ir.checker import require
 from numlift.ir.sizes import smaller
-from numlift.ops.primitives.base import Operation
 from numlift.ops.primitives.shorthand import batch_all
 
 
-class Lapack(Operation):
+class Lapack(Primitive):
     """The float64 and complex128 inner loops of one of NumPy's own generalised ufuncs.
 
     If it ``overwrites`` its operand, what it leaves there is the first result.

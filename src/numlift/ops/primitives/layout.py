@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Shape
+from numlift.ir import ArrayType, Shape, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.sizes import product
-from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]
 
@@ -21,7 +20,7 @@ def _broadcast_type(x: ArrayType, *, shape: Shape, axes: tuple[int, ...]) -> Arr
     return ArrayType(shape, x.dtype)
 
 
-@operation(_broadcast_type)
+@as_primitive(_broadcast_type)
 def broadcast(x: Array, *, shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
     """Repeat ``x`` along new axes. Its own axes are ``axes`` of the result."""
     spaced = [size if axis in axes else 1 for axis, size in enumerate(shape)]
@@ -33,7 +32,7 @@ def _transpose_type(x: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
     return ArrayType([x.shape[axis] for axis in axes], x.dtype)
 
 
-@operation(_transpose_type)
+@as_primitive(_transpose_type)
 def transpose(x: Array, *, axes: tuple[int, ...]) -> Array:
     return x.transpose(axes)
 
@@ -43,7 +42,7 @@ def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
     return ArrayType(shape, x.dtype)
 
 
-@operation(_reshape_type)
+@as_primitive(_reshape_type)
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
@@ -56,11 +55,11 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType((*before, sum(part.shape[axis] for part in parts), *after), dtype)
 
 
-@operation(_concatenate_type)
+@as_primitive(_concatenate_type)
 def concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@operation(lambda *, size: ArrayType((size,), np.int64))
+@as_primitive(lambda *, size: ArrayType((size,), np.int64))
 def iota(*, size: int) -> Array:
     return np.arange(size, dtype=np.int64)

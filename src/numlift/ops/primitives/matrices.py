@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import Shape, Size
+from numlift.ir.value import Value
 from numlift.ops.primitives.elementwise import convert, select, strong_multiply
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.reduction import dot, reduce
 from numlift.ops.primitives.shorthand import move_axis, positions, section, spread, total, zeros
-from numlift.ops.value import Value
 
 
 def transposed(a: Value) -> Value:

@@ -10,15 +10,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from numlift.ir import ArrayType
-from numlift.ops.primitives.base import operation
+from numlift.ir import ArrayType, Effect, as_primitive
 
 
 def _version_type(version: ArrayType, *operands: ArrayType, **params: Any) -> ArrayType:
     return version
 
 
-@operation(_version_type, has_effect=True)
+@as_primitive(_version_type, effect=Effect.USES_MEMORY)
 def write_window(
     version: Any, update: Any, where: Any, *starts: Any, ref: int, shape: Any, steps: Any
 ) -> Any:
@@ -29,7 +28,7 @@ def write_window(
     return version
 
 
-@operation(_version_type, has_effect=True)
+@as_primitive(_version_type, effect=Effect.USES_MEMORY)
 def write_scatter(
     version: Any, update: Any, where: Any, *indices: Any, ref: int, shape: Any, **params: Any
 ) -> Any:
@@ -37,13 +36,13 @@ def write_scatter(
     return version
 
 
-@operation(_version_type, has_effect=True)
+@as_primitive(_version_type, effect=Effect.USES_MEMORY)
 def expose(version: Any, *, ref: int) -> Any:
     """Python code next to this may write to the memory. Gives what the memory holds."""
     return version
 
 
-@operation(lambda *, ref, shape, dtype: ArrayType(shape, dtype), has_effect=True)
+@as_primitive(lambda *, ref, shape, dtype: ArrayType(shape, dtype), effect=Effect.USES_MEMORY)
 def load(*, ref: int, shape: Any, dtype: Any) -> Any:
     """What the memory holds now. It has no reference, as it is for engines that work in place."""
     raise NotImplementedError

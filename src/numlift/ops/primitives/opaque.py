@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType
+from numlift.ir import ArrayType, as_primitive
 from numlift.ir.checker import require
-from numlift.ir.program import dtype_name, is_opaque
-from numlift.ops.primitives.base import operation
+from numlift.ir.types import dtype_name, is_opaque
 
 Array = NDArray[Any]
 
@@ -27,13 +26,13 @@ def _wrap_type(data: ArrayType, *, dtype: np.dtype[Any]) -> ArrayType:
     return result
 
 
-@operation(_wrap_type)
+@as_primitive(_wrap_type)
 def wrap(data: Array, *, dtype: np.dtype[Any]) -> Array:
     shape = data.shape[: data.ndim - dtype[0].ndim]
     return np.ravel(data).view(dtype).reshape(shape)
 
 
-@operation(stored_type)
+@as_primitive(stored_type)
 def unwrap(x: Array) -> Array:
     return np.ravel(x).view(x.dtype[0].base).reshape(x.shape + x.dtype[0].shape)
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Size
+from numlift.ir import ArrayType, Size, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
+from numlift.ir.value import Value
 from numlift.ops.primitives.indexing import gather
-from numlift.ops.value import Value
 
 
 def _sort_type(x: ArrayType, *, stable: bool = True) -> ArrayType:
@@ -19,12 +18,12 @@ def _sort_type(x: ArrayType, *, stable: bool = True) -> ArrayType:
     return x
 
 
-@operation(_sort_type)
+@as_primitive(_sort_type)
 def sort(x: NDArray[Any], *, stable: bool = True) -> NDArray[Any]:
     return np.sort(x, stable=stable)
 
 
-@operation(lambda x, **params: ArrayType(_sort_type(x, **params).shape, np.int64))
+@as_primitive(lambda x, **params: ArrayType(_sort_type(x, **params).shape, np.int64))
 def argsort(x: NDArray[Any], *, stable: bool = True) -> NDArray[np.int64]:
     return np.argsort(x, stable=stable).astype(np.int64, copy=False)
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType
+from numlift.ir import ArrayType, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.elementwise import ufunc
-from numlift.ops.value import Value, filled
 
 Array = NDArray[Any]
 
@@ -29,12 +28,12 @@ def _part_type(z: ArrayType) -> ArrayType:
     return ArrayType(z.shape, real_dtype(z.dtype))
 
 
-@operation(_part_type)
+@as_primitive(_part_type)
 def real(z: Array) -> Array:
     return z.real
 
 
-@operation(_part_type)
+@as_primitive(_part_type)
 def imag(z: Array) -> Array:
     return z.imag
 
@@ -44,7 +43,7 @@ def _from_parts_type(x: ArrayType, y: ArrayType) -> ArrayType:
     return ArrayType(x.shape, complex_dtype(x.dtype))
 
 
-@operation(_from_parts_type)
+@as_primitive(_from_parts_type)
 def from_parts(x: Array, y: Array) -> Array:
     """``x + 1j * y``, but with infinities and the signs of zeros intact."""
     return np.stack([x, y], -1).copy().view(complex_dtype(x.dtype))[..., 0]

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Program, execute
+from numlift.ir import ArrayType, Program, as_primitive, execute
 from numlift.ir.builder import detached
 from numlift.ir.checker import require
 from numlift.ir.context import using_settings
 from numlift.ir.sizes import dim
-from numlift.ops.primitives.base import operation
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.composite import Composite
 from numlift.ops.primitives.elementwise import select, strong_multiply
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import Values, loop, spread, stage
-from numlift.ops.value import Value, filled
 
 Partial = Callable[..., Value] | None
 
@@ -34,7 +33,7 @@ def _bitcast_type(x: ArrayType, *, dtype: np.dtype[Any]) -> ArrayType:
     return ArrayType(x.shape, dtype)
 
 
-@operation(_bitcast_type)
+@as_primitive(_bitcast_type)
 def bitcast(x: NDArray[Any], *, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The same bits as another dtype. It is for use inside a ``Pointwise``."""
     return x.view(dtype)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType
+from numlift.ir import ArrayType, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
 
 Array = NDArray[Any]
 AxisPairs = tuple[tuple[int, ...], tuple[int, ...]]
@@ -42,7 +41,7 @@ def _reduce_type(x: ArrayType, *, combine: np.ufunc, axes: tuple[int, ...]) -> A
     return ArrayType([size for axis, size in enumerate(x.shape) if axis not in axes], x.dtype)
 
 
-@operation(_reduce_type)
+@as_primitive(_reduce_type)
 def reduce(x: Array, *, combine: np.ufunc, axes: tuple[int, ...]) -> Array:
     return np.asarray(combine.reduce(x, axes, x.dtype, initial=identity(combine, x.dtype)))
 
@@ -52,7 +51,7 @@ def _accumulate_type(x: ArrayType, *, combine: np.ufunc, axis: int) -> ArrayType
     return x
 
 
-@operation(_accumulate_type)
+@as_primitive(_accumulate_type)
 def accumulate(x: Array, *, combine: np.ufunc, axis: int) -> Array:
     """The running reduction, taken strictly in order."""
     return combine.accumulate(x, axis, x.dtype)
@@ -78,7 +77,7 @@ def _dot_type(
     return ArrayType(shape, a.dtype)
 
 
-@operation(_dot_type)
+@as_primitive(_dot_type)
 def dot(a: Array, b: Array, *, batch: AxisPairs, contract: AxisPairs, strong: bool) -> Array:
     """A sum of products, strong ones if ``strong``.
 

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Size
+from numlift.ir import ArrayType, Size, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
+from numlift.ir.value import Value
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import with_lanes
-from numlift.ops.value import Value
 
 Array = NDArray[Any]
 
@@ -41,7 +40,7 @@ def _rerun_type(any_suspect: ArrayType, suspect: ArrayType, *operands: Any, **_:
     return ArrayType(suspect.shape, np.int64)
 
 
-@operation(_rerun_type)
+@as_primitive(_rerun_type)
 def rerun(
     any_suspect: Array,
     suspect: Array,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call, filled
 from numlift.ops.primitives.elementwise import convert, select
 from numlift.ops.primitives.pointwise import Pointwise, only_where, repeat_where
 from numlift.ops.primitives.shorthand import Values
-from numlift.ops.value import Value, call, filled
 
 EXACT_INTEGERS = 2**53  # Up to this size, float64 holds every integer.
 

@@ -9,15 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import ArrayType, Builder, Dim, Program, Shape, Size, Var
+from numlift.ir import (
+    ArrayType,
+    Builder,
+    Dim,
+    Primitive,
+    Program,
+    Shape,
+    Size,
+    Var,
+)
 from numlift.ir.sizes import product, proves_at_least
-from numlift.ops.primitives.base import Operation
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.control import INDEX, cond, for_loop, while_loop
 from numlift.ops.primitives.indexing import update_window, window
 from numlift.ops.primitives.layout import broadcast, concatenate, iota, reshape, transpose
 from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.sizes import size_value
-from numlift.ops.value import Value, filled
 
 Values = list[Value]
 
@@ -111,7 +119,7 @@ def with_lanes(size: Size, batched: Sequence[bool], operands: Sequence[Value]) -
 
 
 def batch_all(
-    primitive: Operation, size: Size, batched: Sequence[bool], *operands: Value, **params: Any
+    primitive: Primitive, size: Size, batched: Sequence[bool], *operands: Value, **params: Any
 ) -> Any:
     """The batching rule of an operation that works along any leading axes."""
     results = primitive.bind(*with_lanes(size, batched, operands), **params)

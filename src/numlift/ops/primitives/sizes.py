@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Symbol
+from numlift.ir import ArrayType, Symbol, as_primitive
 from numlift.ir.checker import require
-from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.control import INDEX
 
 
@@ -18,12 +17,12 @@ def _define_size_types(value: ArrayType, *, defines: Symbol) -> list[ArrayType]:
     return []
 
 
-@operation(_define_size_types, multiple_results=True)
+@as_primitive(_define_size_types, multiple_results=True)
 def define_size(value: NDArray[Any], *, defines: Symbol) -> list[Any]:
     """Let later types use ``value``, which must lie within the symbol's bounds."""
     return []
 
 
-@operation(lambda *, size: INDEX)
+@as_primitive(lambda *, size: INDEX)
 def size_value(*, size: int) -> np.int64:
     return np.int64(size)

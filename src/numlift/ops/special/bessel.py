@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call
 from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, implements
 from numlift.ops.conversion import as_array, cast
 from numlift.ops.primitives.rules.partials import Partials
 from numlift.ops.special.partials import Partial, by_stencil, declare, double
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 # How each kind's slope combines its neighbours of lower and of higher order.
 _SIGNS = {s.jv: (1, -1), s.yv: (1, -1), s.iv: (1, 1), s.kv: (-1, -1)}

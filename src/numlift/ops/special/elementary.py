@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call
 from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, implements
 from numlift.ops.primitives.rules.partials import PARTIALS, Partials
 from numlift.ops.special.partials import declare, horner, of_inverse, strongly
-from numlift.ops.value import Value, call
 
 _DEGREE = math.pi / 180
 _EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(16)]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call
 from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, implements
 from numlift.ops.conversion import cast, require_real
 from numlift.ops.emit import Failure, fail_where, uniform
 from numlift.ops.special.partials import by_stencil, declare, double
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 # The public zeta is a wrapper around these.
 _HURWITZ, _RIEMANN = s._ufuncs._zeta, s._ufuncs._riemann_zeta

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, call
 from numlift.ops import primitives
 from numlift.ops import scipy_special as s
 from numlift.ops.binding import Operand, Static, implements
@@ -19,7 +20,6 @@ from numlift.ops.functions.reductions import largest, total
 from numlift.ops.functions.shapes import squeeze, with_ndim
 from numlift.ops.special.partials import held
 from numlift.ops.ufuncs import axes_of, composes, select
-from numlift.ops.value import Value, call
 
 
 def _decay(x: Value) -> Value:

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.broadcasting import broadcast_together, stretch
 from numlift.ops.conversion import cast
 from numlift.ops.emit import emit
 from numlift.ops.primitives.rules.partials import PARTIALS, Partials, unknown
-from numlift.ops.value import Value
 
 Partial: TypeAlias = Callable[..., Any]
 

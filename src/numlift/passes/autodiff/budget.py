@@ -16,9 +16,9 @@ from numlift.ir.builder import open_builders
 from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import product
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values
-from numlift.ops.value import Value
 
 _SETTING, _DEFAULT_MEGABYTES = "NUMLIFT_TAPE_MEGABYTES", 64
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.ir import Equation, Program
+from numlift.ir.value import Value, call
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, stage
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff.replays import Replay
 from numlift.passes.autodiff.stacks import State, new_buffer, run_program
 from numlift.passes.structure import emit_outputs, repeat

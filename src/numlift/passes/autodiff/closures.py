@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from numlift.ir import Atom, Equation, Program, Var
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage, zeros
-from numlift.ops.value import Value
 from numlift.passes.autodiff.tangents import (
     is_inexact,
     name_of,

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from numlift.ir import Atom, Equation, Program, Var, current_builder
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, stage
-from numlift.ops.value import Value
 from numlift.passes.autodiff.tangents import (
     refuse,
     tangents_of,

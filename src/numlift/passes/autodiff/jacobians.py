@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Sequence
 
 from numlift.ir import ArrayType, Program, Shape, Size
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import (
     Values,
@@ -22,7 +23,6 @@ from numlift.ops.primitives.shorthand import (
     stage,
     with_lanes,
 )
-from numlift.ops.value import Value, filled
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.autodiff.forward import jvp
 from numlift.passes.autodiff.reverse import vjp

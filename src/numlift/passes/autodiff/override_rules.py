@@ -9,10 +9,10 @@ from typing import Any
 
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Program, Size, Var, current_builder
+from numlift.ir.value import Value
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import Values, or_zeros, stage, total, with_lanes, zeros
-from numlift.ops.value import Value
 from numlift.passes.autodiff.forward import partial_jvp
 from numlift.passes.autodiff.reverse import vjp
 from numlift.passes.autodiff.tangents import refuse, unknown_tangent, where_flagged
@@ -138,7 +138,6 @@ def _override_jvp(tangents: Tangents, results: Values, *operands: Value, rule: R
     return list(map(sum_of, zip(*terms, strict=True)))
 
 
-@override.define_vjp
 def _override_vjp(
     cotangents: Tangents, varying: Sequence[bool], *operands: Value, rule: Rule
 ) -> Tangents:
@@ -166,6 +165,9 @@ def _override_vjp(
         terms = _by_closure(rule, list(operands), closure_varies, _present(cotangents), reverse)
         found += where_flagged(terms, closure_varies)
     return [*(None for _ in cotangents), *found]
+
+
+override.vjp_rule = _override_vjp
 
 
 @override.define_batch

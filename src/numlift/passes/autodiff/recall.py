@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from numlift.ir import Atom, Builder, Equation, Program, Var
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, zeros
-from numlift.ops.value import Value
 from numlift.passes.autodiff.stacks import restore, save
 from numlift.passes.structure import (
     CONTROL,

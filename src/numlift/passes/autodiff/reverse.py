@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from numlift.errors import InvalidProgramError
 from numlift.ir import Atom, Equation, Program, Var, current_builder
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage, zeros
-from numlift.ops.value import Value
 from numlift.passes.autodiff.recall import Recall, Requests, record
 from numlift.passes.autodiff.stacks import restore, sites_in
 from numlift.passes.autodiff.tangents import tangents_of, varying_variables
@@ -111,7 +111,7 @@ class _Backward:
                     self._through_loop(equation, cotangents)
                 elif equation.primitive is p.cond:
                     self._through_cond(equation, cotangents)
-                elif rule := getattr(equation.primitive, "vjp_rule", None):
+                elif rule := equation.primitive.vjp_rule:
                     varying = [atom in self._varying for atom in equation.operands]
                     found = rule(
                         cotangents, varying, *map(Value, equation.operands), **equation.params
@@ -227,7 +227,7 @@ def _transpose(step: Equation, linear: dict[Atom, Cotangent]) -> None:
         return
     if step.primitive in CONTROL:
         return _transpose_control(step, sums, linear)
-    rule = getattr(step.primitive, "transpose_rule", None)
+    rule = step.primitive.transpose_rule
     if rule is None:
         raise InvalidProgramError(f"a jvp rule applies `{step.primitive}`, which is not linear")
     operands = [linear[atom] if atom in linear else Value(atom) for atom in step.operands]

@@ -13,12 +13,23 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from numlift.errors import InvalidProgramError, UnsupportedError
-from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Size, Symbol, Var
+from numlift.ir import (
+    ArrayType,
+    Atom,
+    Effect,
+    Equation,
+    Literal,
+    Primitive,
+    Program,
+    Size,
+    Symbol,
+    Var,
+)
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import larger, product
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, section, set_section, stage, zeros
-from numlift.ops.value import Value
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     calls_host,
@@ -36,8 +47,10 @@ def _placeholder(*operands: Any, site: Var) -> NoReturn:
     raise InvalidProgramError("`save` and `restore` exist only while reverse mode is at work")
 
 
-save = p.Operation("save", lambda x, site: [], _placeholder, multiple_results=True, has_effect=True)
-restore = p.Operation("restore", lambda site: site.type, _placeholder)
+save = Primitive(
+    "save", lambda x, site: [], _placeholder, multiple_results=True, effect=Effect.USES_MEMORY
+)
+restore = Primitive("restore", lambda site: site.type, _placeholder)
 
 
 def sites_in(equations: Iterable[Equation]) -> list[Var]:

@@ -10,14 +10,22 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Equation, Program, SourceLine, Var, current_builder
+from numlift.ir import (
+    ArrayType,
+    Equation,
+    Primitive,
+    Program,
+    SourceLine,
+    Var,
+    current_builder,
+)
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.emit import Failure
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.rerun import RerunFailure
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import Value
 from numlift.passes.dependence import Marked, dependents, downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import emit_nested, repeat, restaged
@@ -48,7 +56,7 @@ def refuse(cause: str, source: SourceLine | None) -> NoReturn:
 
 
 # A tangent that is not known. That is an error only if the result needs it.
-unknown_tangent = p.Operation(
+unknown_tangent = Primitive(
     "unknown_tangent",
     lambda *tangents, type, cause: type,
     lambda *_, type, cause: refuse(cause, None),
@@ -91,7 +99,7 @@ def tangents_of(
     present = [tangent for tangent in tangents if tangent is not None]
     if not present:
         return [None] * len(results)
-    rule = getattr(primitive, "jvp_rule", None)
+    rule = primitive.jvp_rule
     cause = name_of(equation)
     if any(value.dtype.kind == "c" for value in operands):
         cause += " of complex numbers"

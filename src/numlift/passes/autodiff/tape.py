@@ -17,9 +17,9 @@ from numlift.errors import UnsupportedError
 from numlift.ir import Equation, Program, Size, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least, symbols_in
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, branch, index, stage
-from numlift.ops.value import Value, call, filled
 from numlift.passes.autodiff import budget
 from numlift.passes.autodiff.checkpoints import Plan, Reversal, Segments
 from numlift.passes.autodiff.replays import Replay

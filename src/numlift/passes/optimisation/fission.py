@@ -10,10 +10,10 @@ import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ir.sizes import fold
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, loop, row, stage
-from numlift.ops.value import Value
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.outer_products import defer_outer_products
 from numlift.passes.optimisation.simplify import simplify

@@ -16,8 +16,8 @@ from numlift.passes.structure import (
 
 
 def lower(program: Program, engine: str) -> Program:
-    """A primitive takes part if it has ``lowering(engine, operands, params)``."""
-    if not any(hasattr(equation.primitive, "lowering") for equation in program.walk()):
+    """Replace each equation whose primitive has a ``lowering_rule`` by what that gives."""
+    if not any(equation.primitive.lowering_rule for equation in program.walk()):
         return program
     return optimise(_lowered(program, engine, ()))
 
@@ -28,7 +28,7 @@ def _lowered(program: Program, engine: str, within: tuple[Primitive, ...]) -> Pr
         if primitive in CONTROL:
             nested = {name: _lowered(each, engine, within) for name, each in params.items()}
             return repeat(replace(equation, params=nested), operands)
-        lowering = getattr(primitive, "lowering", None)
+        lowering = primitive.lowering_rule
         # A lowering that uses its own primitive leaves that case to the evaluation.
         if lowering is None or (primitive in within and not equation.programs):
             return repeat(equation, operands)

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from numlift.ir import Dim, Literal, Primitive, Shape, Size
+from numlift.ir.primitive import RuleT
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives import opaque
-from numlift.ops.primitives.base import Rule
 from numlift.ops.primitives.indexing import clamp_start
 from numlift.ops.primitives.reduction import AxisPairs, free_axes
 from numlift.ops.primitives.shorthand import Values, arrange, index, permute, spread, total, zeros
-from numlift.ops.value import Value, filled
 
 
 class Origin(NamedTuple):
@@ -41,8 +41,8 @@ class Facts(Protocol):
 REWRITES: dict[Primitive, list[Callable[..., Value | None]]] = {}
 
 
-def rewrite(*primitives: Primitive) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def rewrite(*primitives: Primitive) -> Callable[[RuleT], RuleT]:
+    def register(rule: RuleT) -> RuleT:
         for primitive in primitives:
             REWRITES.setdefault(primitive, []).append(rule)
         return rule

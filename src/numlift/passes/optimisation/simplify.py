@@ -23,11 +23,11 @@ from numlift.ir import (
 )
 from numlift.ir.checker import after_pass
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, branch, index, stage
-from numlift.ops.value import Value
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.rewrites import REWRITES, Origin, before_broadcasting
 from numlift.passes.overrides import override
@@ -129,7 +129,7 @@ class _Simplifier(Builder):
             return []
         if not equation.free_symbols.isdisjoint(sizes):
             params = {name: substitute(value, sizes) for name, value in params.items()}
-        expansion = getattr(primitive, "expansion_rule", None) if self._purpose.expand else None
+        expansion = primitive.expansion_rule if self._purpose.expand else None
         if expansion is not None and (expanded := expansion(*operands, **params)) is not None:
             return list(expanded) if primitive.multiple_results else [expanded]
         return list(map(Value, self.emit(primitive, [x.atom for x in operands], params)))

@@ -15,11 +15,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.ir import Atom, Equation, Shape, Var
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.shorthand import Values, serial_numbers, spread, total
-from numlift.ops.value import Value, filled
 from numlift.passes.structure import function_of, is_elementwise, read
 from numlift.transforms.singularities.analysis import (
     EXPONENTIALS,
@@ -251,7 +251,6 @@ class Activity:
 
 
 def _again(equation: Equation, *operands: Value, **changes: Any) -> Value:
-    assert isinstance(equation.primitive, p.Operation)
     return equation.primitive(*operands, **{**equation.params, **changes})
 
 

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, branch, index, loop, spread, zeros
-from numlift.ops.value import Value, filled
 from numlift.transforms.singularities.activity import either
 from numlift.transforms.singularities.instrumentation import Summary
 

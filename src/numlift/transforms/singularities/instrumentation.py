@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.capture.signals import SingularPoint
 from numlift.ir import ArrayType, Equation, Literal, Program, current_builder
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives import matrices as m
@@ -21,7 +22,6 @@ from numlift.ops.primitives.shorthand import (
     stage,
     total,
 )
-from numlift.ops.value import Value, filled
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     CONTROL,

@@ -11,6 +11,7 @@ import numpy as np
 from numlift.capture.context.scope import active_scope
 from numlift.capture.signals import is_guard
 from numlift.ir import Equation, Program, Var
+from numlift.ir.value import filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG
@@ -19,7 +20,6 @@ from numlift.ops.primitives.shorthand import (
     branch,
     stage,
 )
-from numlift.ops.value import filled
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import mark_ready, simplify

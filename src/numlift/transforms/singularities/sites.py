@@ -10,12 +10,12 @@ import numpy as np
 
 from numlift.ir import Atom, Equation
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.partials import partials_of
 from numlift.ops.primitives.shorthand import Values, section, spread
-from numlift.ops.value import Value, filled
 from numlift.passes.structure import function_of
 from numlift.transforms.singularities.activity import Activity, Mask, both, count_along, either
 from numlift.transforms.singularities.analysis import (

@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, SourceLine, Var, current_builder
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import (
@@ -23,7 +24,6 @@ from numlift.ops.primitives.shorthand import (
     stage,
 )
 from numlift.ops.refusals import explain
-from numlift.ops.value import Value, filled
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import calls_host, inline
 from numlift.transforms.functions import awaited_orders

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from numlift.ir import Equation, Program
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, branch, index, stage, zeros
-from numlift.ops.value import Value, filled
 from numlift.passes.overrides import override
 from numlift.passes.structure import (
     CONTROL,

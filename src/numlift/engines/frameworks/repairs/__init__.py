@@ -26,10 +26,10 @@ from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.engines.translation import Translation
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.builder import detached
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import Value
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import CONTROL, repeat
 
@@ -54,7 +54,7 @@ def is_compilable(framework: Framework, equation: Equation) -> bool:
 def is_lacking(framework: Framework, equation: Equation) -> bool:
     """Whether it is one of our own computations, and would have to run on the host."""
     primitive = equation.primitive
-    if not isinstance(primitive, p.Operation) or primitive in CONTROL or primitive.has_effect:
+    if primitive.runs_in_python or primitive in CONTROL or primitive.has_effect:
         return False
     atoms = (*equation.operands, *equation.results)
     if not equation.results or any(atom.type.dtype.names for atom in atoms):

@@ -8,9 +8,9 @@ import numpy as np
 
 from numlift.engines.frameworks.framework import COMPLEX
 from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 
 def _either_part(test: np.ufunc) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 
 from numlift.engines.frameworks.framework import key_of, subject_dtype
 from numlift.ir import Equation
+from numlift.ir.value import Value, filled
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import identity
 from numlift.ops.primitives.shorthand import Values, zeros
-from numlift.ops.value import Value, filled
 from numlift.passes.structure import repeat
 
 _WIDER = {
@@ -32,7 +32,7 @@ _ON_ZERO_AND_ONE = {
 def widens(equation: Equation) -> bool:
     """Whether it gives the same in a wider dtype, but for rounding less."""
     primitive, dtype = equation.primitive, subject_dtype(equation)
-    if not isinstance(primitive, p.Operation) or key_of(primitive) in _BY_WIDTH:
+    if primitive.runs_in_python or key_of(primitive) in _BY_WIDTH:
         return False
     if isinstance(primitive, p.Ufunc) and dtype in _WIDER:
         loop = [_WIDER[dtype] if x.type.dtype == dtype else x.type.dtype for x in equation.operands]

@@ -11,11 +11,11 @@ from numlift.engines.frameworks.primitives import fence
 from numlift.engines.frameworks.repairs.integers import whole_power
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
+from numlift.ir.value import Value, call
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 _LN2, _LN10 = math.log(2), math.log(10)
 _WHOLE_EXPONENTS = range(2, 9)

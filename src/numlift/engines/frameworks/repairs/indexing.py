@@ -13,6 +13,7 @@ from numlift.engines.frameworks.primitives import reverse
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation, Literal, Shape
 from numlift.ir.sizes import product
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.indexing import clamp_start, remaining_axes
 from numlift.ops.primitives.shorthand import (
@@ -26,7 +27,6 @@ from numlift.ops.primitives.shorthand import (
     row,
     spread,
 )
-from numlift.ops.value import Value
 
 
 def has_unit_steps(equation: Equation) -> bool:

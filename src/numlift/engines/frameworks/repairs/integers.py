@@ -19,13 +19,13 @@ from numlift.engines.frameworks.framework import (
 from numlift.engines.frameworks.primitives import fence, quotient, truncate
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
+from numlift.ir.value import Value, call, filled
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, loop
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 
 def is_unmixed(equation: Equation) -> bool:

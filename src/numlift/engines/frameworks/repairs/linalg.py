@@ -8,6 +8,7 @@ import numpy as np
 
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
+from numlift.ir.value import Value, call, filled
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives import matrices as m
@@ -15,7 +16,6 @@ from numlift.ops.primitives.composite import solve_triangular
 from numlift.ops.primitives.parts import imaginary_part, real_part
 from numlift.ops.primitives.shorthand import Values, index, loop, positions, spread
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 from numlift.passes.structure import inline
 
 

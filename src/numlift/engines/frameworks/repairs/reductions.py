@@ -13,6 +13,7 @@ from numlift.engines.frameworks.repairs.floats import bits_of
 from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
@@ -20,7 +21,6 @@ from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.rules.reduction import running
 from numlift.ops.primitives.shorthand import branch, permute, section, spread, total
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 
 # A framework multiplies so few factors one after another.
 _LONGEST_SEQUENTIAL = 3

@@ -8,10 +8,10 @@ import numpy as np
 
 from numlift.engines.frameworks.primitives import digamma, log_gamma
 from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 
 _ROOT_HALF = math.sqrt(0.5)
 # From here on, so many terms of the asymptotic series give erfcx to the last digit.

@@ -11,11 +11,11 @@ import numpy as np
 from numlift.engines.translation import Translation
 from numlift.ir import Equation, Program
 from numlift.ir.sizes import product
+from numlift.ir.value import call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.shorthand import Values
 from numlift.ops.ufuncs import select
-from numlift.ops.value import call
 from numlift.passes.structure import repeat
 
 _SCALE = 2.0**48  # More than any number of terms.

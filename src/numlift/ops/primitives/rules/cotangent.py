@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from numlift.ir import ArrayType
+from numlift.ir.value import Value
 from numlift.ops.primitives.shorthand import or_zeros
-from numlift.ops.value import Value
 
 
 class Cotangent:

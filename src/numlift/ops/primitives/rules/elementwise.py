@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.effects import fail_if
 from numlift.ops.primitives.elementwise import Ufunc, convert, select, strong_multiply, ufunc
 from numlift.ops.primitives.parts import real_part
@@ -16,7 +17,6 @@ from numlift.ops.primitives.rules.cotangent import Cotangent, Operand, Tangents
 from numlift.ops.primitives.rules.partials import partials_of
 from numlift.ops.primitives.rules.parts import LIKE_REAL, UNLIKE_REAL
 from numlift.ops.primitives.shorthand import batch_all, or_zeros, zeros
-from numlift.ops.value import Value, filled
 
 
 def sum_of(terms: Sequence[Value | None]) -> Value | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from numlift.ir import Shape, Size
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.elementwise import convert, select, ufunc
 from numlift.ops.primitives.indexing import gather, scatter, update_window, window
 from numlift.ops.primitives.layout import iota, reshape
@@ -28,7 +29,6 @@ from numlift.ops.primitives.shorthand import (
     with_lanes,
     zeros,
 )
-from numlift.ops.value import Value, filled
 
 _LINEAR = (None, np.add, np.subtract)
 

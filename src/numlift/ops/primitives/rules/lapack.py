@@ -10,6 +10,7 @@ import numpy as np
 
 from numlift.ir import Size
 from numlift.ir.sizes import smaller
+from numlift.ir.value import Value
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.composite import (
     Composite,
@@ -26,7 +27,6 @@ from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.reduction import product_of_others
 from numlift.ops.primitives.shorthand import Values, batch_all, move_axis, positions, spread, total
-from numlift.ops.value import Value
 
 # Up to this order, cofactors are determinants themselves, and so are all their derivatives.
 _SMALL_ORDER = 4

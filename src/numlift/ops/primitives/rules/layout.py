@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numlift.ir import Shape, Size
-from numlift.ops.primitives.base import Operation
+from numlift.ir import Primitive, Shape, Size
+from numlift.ir.value import Value
 from numlift.ops.primitives.layout import broadcast, concatenate, reshape, transpose
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand, Tangents
 from numlift.ops.primitives.shorthand import arrange, or_zeros, section, shifted, total, with_lanes
-from numlift.ops.value import Value
 
 
-def define_linear(primitive: Operation, count: int | None = None) -> None:
+def define_linear(primitive: Primitive, count: int | None = None) -> None:
     """Declare a primitive jointly linear in its first ``count`` operands, or in all."""
 
     @primitive.define_jvp

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from numlift.ir.value import Value
 from numlift.ops.primitives.elementwise import convert, select, strong_multiply, ufunc
 from numlift.ops.primitives.parts import conjugated, from_parts, imag, real, times_i
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand
 from numlift.ops.primitives.rules.layout import define_linear
 from numlift.ops.primitives.shorthand import batch_all, zeros
-from numlift.ops.value import Value
 
 _WITH_REAL_PARTIALS = """
     add subtract multiply negative positive reciprocal square sqrt power float_power rint

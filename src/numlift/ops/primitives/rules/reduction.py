@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ir import Size
+from numlift.ir.value import Value, filled
 from numlift.ops.primitives.elementwise import convert, strong_multiply, ufunc
 from numlift.ops.primitives.layout import concatenate
 from numlift.ops.primitives.reduction import AxisPairs, accumulate, dot, free_axes, reduce
@@ -26,7 +27,6 @@ from numlift.ops.primitives.shorthand import (
     spread,
     total,
 )
-from numlift.ops.value import Value, filled
 
 
 def _restored(reduced: Value, x: Value | Cotangent, axes: Sequence[int]) -> Value:

@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.composite import pinv
@@ -20,7 +21,6 @@ from numlift.ops.primitives.reduction import reduce
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.lapack import hermitian, residual_change
 from numlift.ops.primitives.shorthand import Values
-from numlift.ops.value import Value
 
 
 def _reciprocal_gaps(values: Value) -> Value:

@@ -19,11 +19,11 @@ from numlift.capture.control.policy import decides_by_floats
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, SourceLine, Var, current_builder
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import Value
 from numlift.passes.autodiff.convergence.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.convergence.exits import Exits, exits_of
 from numlift.passes.autodiff.convergence.limits import emit_limit

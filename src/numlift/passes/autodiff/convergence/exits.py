@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from numlift.ir import Atom, Equation, Literal, Var
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values
-from numlift.ops.value import Value
 from numlift.passes.autodiff.convergence.dataflow import (
     REARRANGING,
     Dataflow,

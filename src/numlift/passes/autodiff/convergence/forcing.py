@@ -12,12 +12,12 @@ import numpy as np
 
 from numlift.ir import Equation, Program, Symbol, Var
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
-from numlift.ops.value import Value, filled
 from numlift.passes.autodiff.convergence.exits import LOOSEST, Exit, Exits
 from numlift.passes.autodiff.convergence.rewriting import (
     REFUSALS,

@@ -22,11 +22,11 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff.convergence.exits import Exit, Exits, passes
 from numlift.passes.autodiff.convergence.forcing import ForcedBody
 from numlift.passes.autodiff.convergence.probing import Probe, generic_direction

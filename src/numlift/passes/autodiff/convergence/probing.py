@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from numlift.ir import Equation, Program
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage, zeros
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff import forward
 from numlift.passes.autodiff.convergence.exits import ABOVE, BELOW, Exits
 from numlift.passes.autodiff.convergence.forcing import ForcedBody, Report, bounded

@@ -14,10 +14,10 @@ from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Equation, Program, current_builder
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.emit import Failure
 from numlift.ops.primitives.shorthand import Values, spread, zeros
-from numlift.ops.value import Value, call, filled
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import emit_outputs, with_state
 

@@ -21,10 +21,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from numlift.ir import ArrayType, Atom, Equation, Program, Var, current_builder
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, stage, zeros
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff import forward
 from numlift.passes.autodiff.convergence.dataflow import (
     Dataflow,

@@ -18,10 +18,10 @@ from numlift.capture.control.policy import Unrolled
 from numlift.capture.signals import is_guard
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program, current_builder
+from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, stage
-from numlift.ops.value import Value, call
 from numlift.passes.autodiff import forward
 from numlift.passes.autodiff.convergence.dataflow import (
     Dataflow,

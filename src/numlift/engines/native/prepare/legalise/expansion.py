@@ -7,11 +7,11 @@ import numpy as np
 from numlift.engines.native.prepare.legalise.small_matrices import factorise_small, is_small
 from numlift.engines.translation import Translation
 from numlift.ir import Equation, Program
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.reduction import identity
 from numlift.ops.primitives.rules.reduction import running
 from numlift.ops.primitives.shorthand import Values, section, stage
-from numlift.ops.value import Value, filled
 from numlift.passes.structure import LOOPS, inline
 
 

@@ -13,11 +13,11 @@ from numlift.engines.translation import (
     reinterpret,
 )
 from numlift.ir import ArrayType, Equation, Literal, Program, current_builder
+from numlift.ir.value import Value, call
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call
 from numlift.passes.structure import repeat
 
 _SMALLEST_NORMAL, _OVERFLOW = 2.0**-14, 65520.0

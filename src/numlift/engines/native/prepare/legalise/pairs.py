@@ -21,13 +21,13 @@ from numlift.engines.translation import (
 )
 from numlift.ir import ArrayType, Atom, Equation, Literal, Var
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import cast
 from numlift.ops import primitives as p
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.primitives.parts import real_dtype
 from numlift.ops.primitives.shorthand import Values, permute, section, spread, zeros
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value, call, filled
 from numlift.passes.structure import repeat
 
 

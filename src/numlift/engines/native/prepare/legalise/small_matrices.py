@@ -16,10 +16,10 @@ import numpy as np
 from numlift.engines.native.plan.nodes import estimate
 from numlift.ir import Equation, Primitive
 from numlift.ir.sizes import product
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere, in_each_element
 from numlift.ops.primitives.shorthand import Values, branch, zeros
-from numlift.ops.value import Value, call, filled
 from numlift.passes.structure import repeat
 
 _LARGEST_ORDER, _FEWEST_MATRICES = 4, 16

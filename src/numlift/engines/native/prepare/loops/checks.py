@@ -8,16 +8,26 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from numlift.ir import Atom, Dim, Equation, Literal, Program, Size, Symbol, Var
+from numlift.ir import (
+    Atom,
+    Dim,
+    Effect,
+    Equation,
+    Literal,
+    Program,
+    Size,
+    Symbol,
+    Var,
+    as_primitive,
+)
 from numlift.ops import primitives as p
-from numlift.ops.primitives.base import operation
 from numlift.ops.primitives.control import INDEX
 from numlift.passes.structure import CONTROL, LOOPS
 
 Makers = Mapping[Atom, Equation]
 
 
-@operation(lambda index, extent, *, error: INDEX, has_effect=True)
+@as_primitive(lambda index, extent, *, error: INDEX, effect=Effect.RAISES)
 def checked_index(index: NDArray[Any], extent: NDArray[Any], *, error: Callable[..., Any]) -> Any:
     """The index, wrapped once if it is negative. Out of range, it raises."""
     if not -extent <= index < extent:

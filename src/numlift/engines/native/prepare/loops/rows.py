@@ -16,6 +16,7 @@ from numlift.engines.native.prepare.loops.timing import COPY_NANOSECONDS, nanose
 from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Shape, Size, Var
 from numlift.ir.builder import current_builder
 from numlift.ir.sizes import proves_at_least, smaller
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import (
     Values,
@@ -29,7 +30,6 @@ from numlift.ops.primitives.shorthand import (
     total,
     zeros,
 )
-from numlift.ops.value import Value
 from numlift.passes.structure import CONTROL, loop_parts, repeat, updated_input, with_state
 
 # Few enough for their state to stay in registers, and enough to hide the arithmetic's latency.

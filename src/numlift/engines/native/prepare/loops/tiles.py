@@ -8,9 +8,9 @@ from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.checks import out_of_order
 from numlift.ir import Equation, Program, Size, Symbol
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, section
-from numlift.ops.value import Value
 from numlift.passes.structure import LOOPS, emit_nested, loop_parts, updated_input
 
 # A lane's part of an array is as good as so many scalars, up to this size.

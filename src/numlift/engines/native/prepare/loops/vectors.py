@@ -21,11 +21,11 @@ from numlift.engines.native.prepare.loops.timing import (
 )
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
 from numlift.ir.sizes import fold, larger, product, symbols_in
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, within
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
-from numlift.ops.value import Value
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import CONTROL, LOOPS, emit_nested, inline, loop_parts, repeat
