@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from numlift.api.validity import is_surely
+from numlift.stats._bijector import Bijector
 from numlift.stats._parameters import STATIC, last_axes
-
-if TYPE_CHECKING:
-    from numlift.stats.bijectors import Bijector
 
 __all__ = ["Image", "Integers", "Interval", "Point", "Simplex", "Support"]
 
