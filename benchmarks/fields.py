@@ -1,4 +1,4 @@
-"""First drafts from many fields, in array style, with the conventions of ``workloads``."""
+"""Untuned array-style programs from many fields, with the conventions of ``workloads``."""
 
 import importlib
 import itertools

@@ -89,7 +89,7 @@ PEERS = {"jax": _jax, "torch": _torch, "tensorflow": _tensorflow}
 
 
 def _best_seconds(calls, budget):
-    """The calls take turns, so that a busy spell slows them all."""
+    """The calls alternate, so that a busy spell slows them all."""
     timers = [timeit.Timer(call) for call in calls]
     numbers = [math.ceil(_SAMPLE_SECONDS / min(timer.repeat(2, 1))) for timer in timers]
     samples, deadline = [], time.perf_counter() + budget

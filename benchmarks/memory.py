@@ -38,31 +38,31 @@ def loss(x, scale):
 
 def plain_calls():
     compiled = nl.jit(nl.value_and_grad(loss))
-    return lambda turn: compiled(X, turn * 1e-6)
+    return lambda iteration: compiled(X, iteration * 1e-6)
 
 
 def calls_with_changing_sizes():
     compiled = nl.jit(lambda x: {"sorted": np.sort(x[x > 0.2]), "total": x.sum()})
-    return lambda turn: compiled(X[turn % 80 :])
+    return lambda iteration: compiled(X[iteration % 80 :])
 
 
 def calls_back_into_python():
     compiled = nl.jit(lambda x: nl.callback(np.cumsum, x * 2, result_type=X).sum())
-    return lambda turn: compiled(X)
+    return lambda iteration: compiled(X)
 
 
 def failing_calls():
     compiled = nl.jit(lambda x, i: np.sort(x)[i])
 
-    def call(turn):
+    def call(iteration):
         with contextlib.suppress(IndexError):
-            compiled(X, turn % 2 * 1000)
+            compiled(X, iteration % 2 * 1000)
 
     return call
 
 
 def new_functions():
-    return lambda turn: nl.jit(nl.grad(lambda x: np.sum(x * x * turn)))(X)
+    return lambda iteration: nl.jit(nl.grad(lambda x: np.sum(x * x * iteration)))(X)
 
 
 def new_loops():
@@ -72,13 +72,13 @@ def new_loops():
             level += rate * (value - level)
         return level
 
-    return lambda turn: nl.jit(lambda x: smoothed(x, turn * 1e-4))(X)
+    return lambda iteration: nl.jit(lambda x: smoothed(x, iteration * 1e-4))(X)
 
 
 def new_static_arguments():
     warnings.simplefilter("ignore", nl.errors.RecompilationWarning)
     compiled = nl.jit(lambda x, shift: x + shift, static_argnums=1)
-    return lambda turn: compiled(X, turn + 0.5)
+    return lambda iteration: compiled(X, iteration + 0.5)
 
 
 CASES = {
@@ -93,12 +93,12 @@ CASES = {
 
 
 def growth(step, count):
-    """Megabytes gained over ``count`` turns, after a fifth as many to fill the bounded caches."""
-    for turn in range(count, count + count // 5):
-        step(turn)
+    """Megabytes gained over ``count`` iterations, after a fifth as many to fill the caches."""
+    for iteration in range(count, count + count // 5):
+        step(iteration)
     before = resident_megabytes()
-    for turn in range(count):
-        step(turn)
+    for iteration in range(count):
+        step(iteration)
     return resident_megabytes() - before
 
 

@@ -21,8 +21,8 @@ def ranks_of_truth(seeds, geos, weeks, draws):
     ranks = []
     for seed in seeds:
         market, truth = model.simulate(seed, geos, weeks)
-        design = model.design_of(market.outcome.mean(1), market.spend)
-        posterior, key = model.posterior(design, market.outcome), nl.random.key((1, seed))
+        covariates = model.covariates_of(market.outcome.mean(1), market.spend)
+        posterior, key = model.posterior(covariates, market.outcome), nl.random.key((1, seed))
         # As an argument, each market reuses the first one's compiled sampler.
         options = {"args": (posterior,), "chains": 1, "warmup": 200, "draws": draws}
         with warnings.catch_warnings(action="ignore", category=nl.errors.SamplingWarning):

@@ -31,9 +31,9 @@ SAMPLERS = [
 
 
 def best_seconds(*calls, repeats):
-    """They take turns, so that a busy moment hurts none of them alone."""
-    turns = [[timeit.timeit(call, number=1) for call in calls] for _ in range(1 + repeats)]
-    return np.min(turns[1:], axis=0)
+    """The calls alternate, so that a busy moment hurts none of them alone."""
+    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(1 + repeats)]
+    return np.min(rounds[1:], axis=0)
 
 
 def compare_samplers(count):

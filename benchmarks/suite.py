@@ -37,7 +37,7 @@ class Benchmark:
     """Whether the function is ``f(params, row, draws)``, to be summed over the rows."""
     stays_on_host: bool = False
     """Whether passing NumPy arrays in and out is part of the time, for peers as written."""
-    lane: Callable | None = None
+    per_element: Callable | None = None
     """What numlift runs under ``vmap``, where the peers take whole stacks."""
     package: str = "numpy"
     family: str = "workloads"
@@ -143,8 +143,12 @@ BENCHMARKS = {
     "cholesky-slices": _loops(programs.make_cholesky_by_slices, programs.cholesky_inputs),
     "edit-distance": _loops(programs.make_edit_distance, programs.edit_distance_inputs),
     "kalman": _tuned_loops(loops.make_kalman, loops.kalman_inputs),
-    "epidemics": _only_tuned(loops.make_epidemics, loops.epidemics_inputs, lane=loops.epidemic),
-    "kepler": _only_tuned(loops.make_kepler, loops.kepler_inputs, lane=loops.eccentric_anomaly),
+    "epidemics": _only_tuned(
+        loops.make_epidemics, loops.epidemics_inputs, per_element=loops.epidemic
+    ),
+    "kepler": _only_tuned(
+        loops.make_kepler, loops.kepler_inputs, per_element=loops.eccentric_anomaly
+    ),
     "mandelbrot": _tuned_loops(loops.make_mandelbrot, loops.mandelbrot_inputs),
     "n-body": _tuned_loops(loops.make_gravity, loops.gravity_inputs),
     "hidden-markov": _only_tuned(loops.make_hidden_markov, loops.hidden_markov_inputs, order=1),
@@ -157,7 +161,7 @@ BENCHMARKS = {
     "small-solves": _routine(
         routines.make_stacked_solve,
         routines.small_systems,
-        lane=routines.solve_one,
+        per_element=routines.solve_one,
         speed_goals={"numpy": 1},
     ),
     **{

@@ -1,4 +1,4 @@
-"""The benchmarks in the transforms that numlift and JAX share."""
+"""Builds a benchmark's function from the transforms that numlift and JAX both offer."""
 
 
 def transformed(library, np, benchmark, function):

@@ -14,6 +14,6 @@ def start_up():
 
 def prepare(benchmark, arguments):
     function = transformed(nl, np, benchmark, benchmark.make(np))
-    if benchmark.lane:
-        function = nl.vmap(benchmark.lane)
+    if benchmark.per_element:
+        function = nl.vmap(benchmark.per_element)
     return functools.partial(nl.jit(function, fallback="error"), *arguments)

@@ -99,8 +99,8 @@ def test_keys_pass_through_loops_branches_and_derivatives(engine):
 
     keys = random.split(KEY, 2)
     slopes, last = nl.jit(nl.vmap(nl.grad(walk, has_aux=True)), engine=engine)(np.ones(2), keys)
-    for lane, key in enumerate(keys):
-        assert (slopes[lane], last[lane]) == (pytest.approx(walk(1.0, key)[0]), walk(1.0, key)[1])
+    for index, key in enumerate(keys):
+        assert (slopes[index], last[index]) == (pytest.approx(walk(1.0, key)[0]), walk(1.0, key)[1])
 
 
 def test_a_long_loop_on_a_constant_key_stays_a_loop():

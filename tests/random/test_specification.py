@@ -81,7 +81,7 @@ def expected(name):
 
 def in_lanes(key):
     found = nl.vmap(every_sampler)(np.stack([random.key(1), key]))
-    return {name: lanes[1] for name, lanes in found.items()}
+    return {name: batch[1] for name, batch in found.items()}
 
 
 @pytest.mark.parametrize(

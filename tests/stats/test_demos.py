@@ -12,7 +12,7 @@ import numlift as nl
 from benchmarks.mmm_coverage import coverage, ranks_of_truth
 from numlift.cli import main
 from numlift.examples.mmm import model
-from numlift.examples.mmm.reading import Layout, read_market
+from numlift.examples.mmm.reading import CsvLayout, read_market
 
 GEOS, WEEKS = 2, 40
 MONDAYS = [datetime.date(2024, 1, 1) + datetime.timedelta(7 * week) for week in range(16)]
@@ -27,7 +27,7 @@ TEXT = "\n".join([HEADER, *ROWS]) + "\n"
 
 def read(tmp_path, text, **layout):
     (path := tmp_path / "market.csv").write_bytes(text.encode(layout.get("encoding", "utf-8")))
-    return read_market(path, Layout(**layout))
+    return read_market(path, CsvLayout(**layout))
 
 
 def dated(form):

@@ -1,4 +1,4 @@
-"""What pickles of format 1 name, and nothing else uses any more: how their programs print."""
+"""Definitions that only old pickles use: those by which their programs print traced values."""
 
 from __future__ import annotations
 

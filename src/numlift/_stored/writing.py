@@ -1,4 +1,4 @@
-"""Reductions for pickle in which tags stand for numlift's classes and functions."""
+"""Rewrites an object's pickle reduction so that tags stand for numlift's classes and functions."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FUNCTIONS = (FunctionType, type(functools.cache(len)))
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
 
 
-class _Deferred:
+class _LoadTimeCall:
     """Stands in a reduction for ``function(*args)``, which loading the pickle computes."""
 
     def __init__(self, function: Any, args: tuple[Any, ...]) -> None:
@@ -53,7 +53,7 @@ def with_tags(cls: type, reduction: Any) -> Any:
 
 
 def _tagged(value: Any, depth: int) -> Any:
-    """``value``, or a copy in which numlift's classes and functions are deferred.
+    """``value``, or a copy in which numlift's classes and functions are loaded by tag.
 
     It enters the state's dict and the dicts directly in that. Lists and deeper dicts may be the
     user's, and large, shared or cyclic, so they are left as they are.
@@ -72,7 +72,7 @@ def _tagged(value: Any, depth: int) -> Any:
         return value if tagged is parts else functools.partial(function, *args, **value.keywords)
     if cls is MethodType and _is_named(value.__func__):  # cloudpickle would name the function.
         is_attribute = getattr(value.__self__, value.__name__, None) == value
-        return _Deferred(getattr, (value.__self__, value.__name__)) if is_attribute else value
+        return _LoadTimeCall(getattr, (value.__self__, value.__name__)) if is_attribute else value
     return _reference(value) if _is_named(value) else value
 
 
@@ -90,6 +90,6 @@ def _is_named(value: Any) -> bool:
 
 
 @functools.cache
-def _reference(value: Any) -> _Deferred:
+def _reference(value: Any) -> _LoadTimeCall:
     """There is one for each value, so that a pickle holds each tag once."""
-    return _Deferred(*by_tag(value.__module__, value.__qualname__))
+    return _LoadTimeCall(*by_tag(value.__module__, value.__qualname__))

@@ -1,4 +1,4 @@
-"""Compiling and differentiating a library that was written with no thought of numlift."""
+"""``numlift demo colour``: compiles and differentiates the unmodified Colour library."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fitting the mixed logit at the terminal."""
+"""``numlift demo logit``: fits the mixed logit and prints its estimates."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 import numlift as nl
 from numlift.examples import logit
-from numlift.examples.estimation import Fit, maximise_likelihood
+from numlift.examples.estimation import Estimate, maximise_likelihood
 from numlift.examples.swissmetro import read_trips
 
 _SIMULATED_TRIPS = 10_000
@@ -42,7 +42,7 @@ def run_logit(survey: Path | None) -> None:
     print(f"Model           {logit.__file__}")
 
 
-def _print_estimates(fit: Fit, true_values: logit.Array | None) -> None:
+def _print_estimates(fit: Estimate, true_values: logit.Array | None) -> None:
     # The draws are symmetric, so the sign of their standard deviation means nothing.
     estimates = np.append(fit.estimates[:-1], abs(fit.estimates[-1]))
     columns = {"Estimate": estimates, "Robust s.e.": fit.robust_errors}

@@ -17,7 +17,7 @@ _NEGLIGIBLE_GAIN = 1e-6
 _MAX_ITERATIONS = 100
 
 
-class Fit(NamedTuple):
+class Estimate(NamedTuple):
     estimates: NDArray[np.float64]
     robust_errors: NDArray[np.float64]
     log_likelihood: float
@@ -30,7 +30,7 @@ def maximise_likelihood(
     data: Any,
     draws: Any,
     on_step: Callable[[float], None] = lambda log_likelihood: None,
-) -> Fit:
+) -> Estimate:
     """Fit ``log_probability(params, row, draws)``. Raises ValueError if it has no maximum."""
     model = nl.rowwise(log_probability)
 
@@ -67,7 +67,7 @@ def maximise_likelihood(
         )
     covariance = np.linalg.inv(-best.hessian)
     sandwich = covariance @ best.bhhh @ covariance
-    return Fit(found.x, np.sqrt(np.diag(sandwich)), float(best.value), found.nit)
+    return Estimate(found.x, np.sqrt(np.diag(sandwich)), float(best.value), found.nit)
 
 
 def _is_maximum(total: Any) -> bool:

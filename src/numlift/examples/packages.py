@@ -4,7 +4,7 @@ import importlib.util
 
 
 def require(module: str, package: str | None = None) -> None:
-    """Say how to install it before any work is done."""
+    """Raise ``ModuleNotFoundError``, with the command to install it, if ``module`` is missing."""
     if importlib.util.find_spec(module) is None:
         package = package or module
         raise ModuleNotFoundError(f"this demo needs {package}: pip install {package}", name=module)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.stats._parameters import Parametrised, Shape, finished, summed
+from numlift.stats._parameters import Parametrised, Shape, as_result, summed
 
 
 class Bijector(Parametrised):
@@ -25,7 +25,7 @@ class Bijector(Parametrised):
         """The image of ``x``."""
         x = self._point(x)
         with np.errstate(all="ignore"):
-            return finished(self._forward(x), x.dtype)
+            return as_result(self._forward(x), x.dtype)
 
     __call__ = forward
 
@@ -33,7 +33,7 @@ class Bijector(Parametrised):
         """The point whose image is ``y``, or NaN if there is none."""
         y = self._point(y)
         with np.errstate(all="ignore"):
-            return finished(self._inverse(y), y.dtype)
+            return as_result(self._inverse(y), y.dtype)
 
     def forward_log_det_jacobian(self, x: Any, event_ndims: int | None = None) -> Any:
         """``log(abs(det(J)))`` at ``x``, for events that span its last ``event_ndims`` axes."""
@@ -41,9 +41,9 @@ class Bijector(Parametrised):
         ndims = self.event_ndims if event_ndims is None else event_ndims
         if not self.event_ndims <= ndims <= x.ndim:
             problem = f"event_ndims must be from {self.event_ndims} to {x.ndim}, but is {ndims}"
-            raise ValueError(self._fault(problem))
+            raise ValueError(self._message(problem))
         with np.errstate(all="ignore"):
-            return finished(self._log_det_over(x, ndims), x.dtype)
+            return as_result(self._log_det_over(x, ndims), x.dtype)
 
     def inverse_log_det_jacobian(self, y: Any, event_ndims: int | None = None) -> Any:
         """Like ``forward_log_det_jacobian``, but of the inverse map, at ``y``."""
@@ -60,7 +60,7 @@ class Bijector(Parametrised):
     def _point(self, value: Any) -> Any:
         x = self._argument(value)
         if x.ndim < self.event_ndims:
-            raise ValueError(self._fault("the argument must be a vector, or a stack of them"))
+            raise ValueError(self._message("the argument must be a vector, or a stack of them"))
         return x
 
     def _forward(self, x: Any) -> Any:
@@ -79,7 +79,7 @@ class Bijector(Parametrised):
     def _is_affine(self) -> bool:
         return False
 
-    def _is_rising(self) -> Any:
+    def _is_increasing(self) -> Any:
         return True
 
     def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:

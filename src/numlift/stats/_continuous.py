@@ -1,4 +1,4 @@
-"""The continuous distributions of one number."""
+"""The univariate continuous distributions."""
 
 from __future__ import annotations
 
@@ -14,43 +14,43 @@ from numlift.ops.laws.law import Law
 from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.saddle_point import log_beta_density
 from numlift.stats._distribution import Distribution
-from numlift.stats._parameters import FINITE, NUMBER, POSITIVE, Rule, Shape, double
+from numlift.stats._parameters import FINITE, NUMBER, POSITIVE, Constraint, Shape, double
 from numlift.stats.supports import Interval, Support
 
 _NORMAL = CONTINUOUS["norm"]
-_ABOVE_ZERO = Rule("positive", lambda x: x > 0)
+_ABOVE_ZERO = Constraint("positive", lambda x: x > 0)
 
 
 class _Continuous(Distribution):
-    """A standard law, scaled and shifted."""
+    """A distribution family in its standard form, scaled and shifted."""
 
-    _law: Law
+    _family: Law
     _support = Interval()
 
     @property
     def support(self) -> Support:
         return self._support
 
-    def _form(self) -> tuple[Any, ...]:
-        """The shift, the scale, and the law's shape parameters."""
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
+        """The shift, the scale, and the family's shape parameters."""
         raise NotImplementedError
 
     def _standardised(self, x: Any) -> tuple[Any, list[Any]]:
-        """The scale, and the law's arguments."""
-        loc, scale, *shapes = self._form()
+        """The scale, and the family's arguments."""
+        loc, scale, *shapes = self._loc_scale_shapes()
         x = double(x) if shapes else x
         return scale, [(x - loc) / scale, *[double(shape) for shape in shapes]]
 
     def _log_density(self, x: Any) -> Any:
         scale, arguments = self._standardised(x)
-        return self._law.logpdf(*arguments) - np.log(scale)
+        return self._family.logpdf(*arguments) - np.log(scale)
 
     def _tail(self, name: str, x: Any) -> Any:
-        return self._law.tail(name, *self._standardised(x)[1])
+        return self._family.tail(name, *self._standardised(x)[1])
 
     def _inverse_tail(self, name: str, q: Any) -> Any:
-        loc, scale, *shapes = self._form()
-        return loc + scale * self._law.inverse(name, double(q), *[double(x) for x in shapes])
+        loc, scale, *shapes = self._loc_scale_shapes()
+        return loc + scale * self._family.inverse(name, double(q), *[double(x) for x in shapes])
 
     def _sample(self, key: Any, shape: Shape) -> Any:
         return self._quantile(random.uniform(key, shape))
@@ -71,7 +71,7 @@ class _LocationScale(_Continuous):
     def __init__(self, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self._store(loc=(loc, FINITE), scale=(scale, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return self.loc, self.scale
 
 
@@ -82,14 +82,14 @@ class _Half(_Continuous):
     def __init__(self, scale: Any = 1.0) -> None:
         self._store(scale=(scale, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return 0, self.scale
 
 
 class Normal(_LocationScale):
     """With the mean ``loc`` and the standard deviation ``scale``."""
 
-    _law = _NORMAL
+    _family = _NORMAL
 
     def _sample(self, key: Any, shape: Shape) -> Any:
         return self.loc + self.scale * random.normal(key, shape, self.dtype)
@@ -104,7 +104,7 @@ class Normal(_LocationScale):
 class LogNormal(_LocationScale):
     """The exponential of ``Normal(loc, scale)``."""
 
-    _law = _NORMAL
+    _family = _NORMAL
     _support = Interval(0.0, is_open=True)
 
     def _log_density(self, x: Any) -> Any:
@@ -132,7 +132,7 @@ class LogNormal(_LocationScale):
 class HalfNormal(_Half):
     """The absolute value of ``Normal(0, scale)``."""
 
-    _law = CONTINUOUS["halfnorm"]
+    _family = CONTINUOUS["halfnorm"]
 
     def _sample(self, key: Any, shape: Shape) -> Any:
         return self.scale * abs(random.normal(key, shape, self.dtype))
@@ -149,7 +149,7 @@ class TruncatedNormal(_LocationScale):
 
     low: Any
     high: Any
-    _law = CONTINUOUS["truncnorm"]
+    _family = CONTINUOUS["truncnorm"]
 
     def __init__(
         self, loc: Any = 0.0, scale: Any = 1.0, low: Any = -math.inf, high: Any = math.inf
@@ -163,7 +163,7 @@ class TruncatedNormal(_LocationScale):
     def support(self) -> Support:
         return Interval(self.low, self.high)
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         ends = [(double(end) - self.loc) / self.scale for end in (self.low, self.high)]
         return self.loc, self.scale, *ends
 
@@ -172,8 +172,8 @@ class TruncatedNormal(_LocationScale):
         return np.where(x < self.low, self.low, np.where(x > self.high, self.high, x))
 
     def _standard_moments(self) -> tuple[Any, Any]:
-        _, _, a, b = self._form()
-        at_a, at_b = np.exp(self._law.logpdf(a, a, b)), np.exp(self._law.logpdf(b, a, b))
+        _, _, a, b = self._loc_scale_shapes()
+        at_a, at_b = np.exp(self._family.logpdf(a, a, b)), np.exp(self._family.logpdf(b, a, b))
         mean = at_a - at_b
         from_a, from_b = [np.where(np.isinf(end), 0, end - mean) for end in (a, b)]
         return mean, 1 + from_a * at_a - from_b * at_b
@@ -190,7 +190,7 @@ class Uniform(_Continuous):
 
     low: Any
     high: Any
-    _law = CONTINUOUS["uniform"]
+    _family = CONTINUOUS["uniform"]
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0) -> None:
         self._store(low=(low, FINITE), high=(high, FINITE))
@@ -200,7 +200,7 @@ class Uniform(_Continuous):
     def support(self) -> Support:
         return Interval(self.low, self.high)
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return self.low, self.high - self.low
 
     def _inverse_tail(self, name: str, q: Any) -> Any:
@@ -219,7 +219,7 @@ class Beta(_Continuous):
 
     concentration1: Any
     concentration0: Any
-    _law = CONTINUOUS["beta"]
+    _family = CONTINUOUS["beta"]
     _support = Interval(0.0, 1.0)
 
     def __init__(self, concentration1: Any, concentration0: Any) -> None:
@@ -227,7 +227,7 @@ class Beta(_Continuous):
             concentration1=(concentration1, POSITIVE), concentration0=(concentration0, POSITIVE)
         )
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return 0, 1, self.concentration1, self.concentration0
 
     def _precise_log_density(self, x: Any) -> Any:
@@ -258,13 +258,13 @@ class Gamma(_Continuous):
 
     concentration: Any
     rate: Any
-    _law = CONTINUOUS["gamma"]
+    _family = CONTINUOUS["gamma"]
     _support = Interval(0.0)
 
     def __init__(self, concentration: Any, rate: Any = 1.0) -> None:
         self._store(concentration=(concentration, POSITIVE), rate=(rate, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return 0, 1 / double(self.rate), self.concentration
 
     def _constrained(self, free: Any) -> tuple[Any, Any]:
@@ -289,13 +289,13 @@ class InverseGamma(_Continuous):
 
     concentration: Any
     scale: Any
-    _law = CONTINUOUS["invgamma"]
+    _family = CONTINUOUS["invgamma"]
     _support = Interval(0.0, is_open=True)
 
     def __init__(self, concentration: Any, scale: Any = 1.0) -> None:
         self._store(concentration=(concentration, POSITIVE), scale=(scale, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return 0, self.scale, self.concentration
 
     def _sample(self, key: Any, shape: Shape) -> Any:
@@ -316,13 +316,13 @@ class Exponential(_Continuous):
     """With the density ``rate * exp(-rate * x)``."""
 
     rate: Any
-    _law = CONTINUOUS["expon"]
+    _family = CONTINUOUS["expon"]
     _support = Interval(0.0)
 
     def __init__(self, rate: Any = 1.0) -> None:
         self._store(rate=(rate, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return 0, 1 / self.rate
 
     def _mean(self) -> Any:
@@ -336,12 +336,12 @@ class StudentT(_LocationScale):
     """Student's t with ``df`` degrees of freedom, times ``scale``, plus ``loc``."""
 
     df: Any
-    _law = CONTINUOUS["t"]
+    _family = CONTINUOUS["t"]
 
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> None:
         self._store(df=(df, _ABOVE_ZERO), loc=(loc, FINITE), scale=(scale, POSITIVE))
 
-    def _form(self) -> tuple[Any, ...]:
+    def _loc_scale_shapes(self) -> tuple[Any, ...]:
         return self.loc, self.scale, self.df
 
     def _sample(self, key: Any, shape: Shape) -> Any:
@@ -361,7 +361,7 @@ class StudentT(_LocationScale):
 class Cauchy(_LocationScale):
     """With the median ``loc`` and the quartiles ``loc - scale`` and ``loc + scale``."""
 
-    _law = CONTINUOUS["cauchy"]
+    _family = CONTINUOUS["cauchy"]
 
     def _mean(self) -> Any:
         return np.nan
@@ -372,7 +372,7 @@ class Cauchy(_LocationScale):
 class HalfCauchy(_Half):
     """The absolute value of ``Cauchy(0, scale)``."""
 
-    _law = CONTINUOUS["halfcauchy"]
+    _family = CONTINUOUS["halfcauchy"]
 
     def _mean(self) -> Any:
         return np.inf

@@ -1,4 +1,4 @@
-"""Distributions that are made from another."""
+"""Distributions that wrap another: ``Independent``, ``Sample``, ``TransformedDistribution``."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Derived(Distribution):
 
     def _derive_from(self, distribution: Distribution) -> None:
         if not isinstance(distribution, Distribution):
-            raise TypeError(self._fault(f"expected a distribution, but got {distribution!r}"))
+            raise TypeError(self._message(f"expected a distribution, but got {distribution!r}"))
         self.distribution, self._precision = distribution, distribution._precision
 
 
@@ -41,7 +41,7 @@ class Independent(_Derived):
         batch = distribution.batch_shape
         if reinterpreted_batch_ndims not in range(len(batch) + 1):
             problem = f"reinterpreted_batch_ndims is {reinterpreted_batch_ndims}"
-            raise ValueError(self._fault(f"{problem}, but the batch shape is {batch}"))
+            raise ValueError(self._message(f"{problem}, but the batch shape is {batch}"))
         self.reinterpreted_batch_ndims = range(len(batch) + 1)[reinterpreted_batch_ndims]
 
     def _split(self) -> tuple[Shape, Shape]:
@@ -105,10 +105,12 @@ class TransformedDistribution(_Derived):
     def __init__(self, distribution: Distribution, bijector: Bijector) -> None:
         self._derive_from(distribution)
         if not isinstance(bijector, Bijector):
-            raise TypeError(self._fault(f"expected a bijector such as Exp(), but got {bijector!r}"))
+            raise TypeError(
+                self._message(f"expected a bijector such as Exp(), but got {bijector!r}")
+            )
         if not _fills_its_space(distribution):
             problem = "the distribution must be continuous, and not on a simplex"
-            raise ValueError(self._fault(f"{problem}: use `record` to derive a value in a model"))
+            raise ValueError(self._message(f"{problem}: use `record` to derive a value in a model"))
         if bijector.event_ndims > len(distribution.event_shape):
             distribution = Independent(distribution, bijector.event_ndims)
         event = bijector.forward_event_shape(distribution.event_shape)
@@ -116,7 +118,9 @@ class TransformedDistribution(_Derived):
         shape = np.shape(bijector.forward(np.zeros(whole)))
         cut = len(shape) - len(event)
         if shape[cut:] != event:
-            raise ValueError(self._fault(f"the bijector's parameters do not fit events of {event}"))
+            raise ValueError(
+                self._message(f"the bijector's parameters do not fit events of {event}")
+            )
         # With the full rank, the parameters stay in line with the batch when vmap stacks them.
         self.distribution = distribution.expand(shape[:cut])
         self.bijector = map_leaves(lambda leaf: with_rank(leaf, len(shape)), bijector)
@@ -157,17 +161,17 @@ class TransformedDistribution(_Derived):
     def _tail(self, name: str, y: Any) -> Any:
         if self.event_shape:
             return super()._tail(name, y)
-        (low, high), is_rising = _bounds(self.support), self.bijector._is_rising()
-        top = np.where(is_rising, np.inf, -np.inf)
+        (low, high), is_increasing = _bounds(self.support), self.bijector._is_increasing()
+        top = np.where(is_increasing, np.inf, -np.inf)
         x = np.where(y <= low, -top, np.where(y >= high, top, self.bijector._inverse(y)))
         tail = self.distribution._tail
-        return np.where(is_rising, tail(name, x), tail(_MIRRORED[name], x))
+        return np.where(is_increasing, tail(name, x), tail(_MIRRORED[name], x))
 
     def _inverse_tail(self, name: str, q: Any) -> Any:
         if self.event_shape:
             return super()._inverse_tail(name, q)
         inverse = self.distribution._inverse_tail
-        x = np.where(self.bijector._is_rising(), inverse(name, q), inverse(_MIRRORED[name], q))
+        x = np.where(self.bijector._is_increasing(), inverse(name, q), inverse(_MIRRORED[name], q))
         at_zero, at_one = _bounds(self.support)[:: 1 if name == "ppf" else -1]
         return np.where(q == 0, at_zero, np.where(q == 1, at_one, self.bijector._forward(x)))
 

@@ -1,4 +1,4 @@
-"""The distributions of counts and categories, and of one certain value."""
+"""The discrete distributions: counts, ``Categorical`` and ``Deterministic``."""
 
 from __future__ import annotations
 
@@ -12,31 +12,41 @@ from numlift.ops.laws.discrete import DISCRETE, log_multisets, log_subsets
 from numlift.ops.laws.law import Law
 from numlift.ops.special.saddle_point import log_binomial, log_negative_binomial
 from numlift.stats._distribution import Distribution
-from numlift.stats._parameters import FINITE, NON_NEGATIVE, NUMBER, POSITIVE, Rule, Shape, double
+from numlift.stats._parameters import (
+    FINITE,
+    NON_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    Constraint,
+    Shape,
+    double,
+)
 from numlift.stats.supports import Integers, Point, Simplex, Support
 
-_COUNT = Rule("a whole number from 0 up", lambda x: (x >= 0) & (x < np.inf) & (np.floor(x) == x))
-_BELOW_INFINITY = Rule("below infinity", lambda x: x < np.inf)
-_ANY_CHANCE = {"probs": Rule("from 0 to 1", lambda x: (x >= 0) & (x <= 1)), "logits": NUMBER}
+_COUNT = Constraint(
+    "a whole number from 0 up", lambda x: (x >= 0) & (x < np.inf) & (np.floor(x) == x)
+)
+_BELOW_INFINITY = Constraint("below infinity", lambda x: x < np.inf)
+_ANY_CHANCE = {"probs": Constraint("from 0 to 1", lambda x: (x >= 0) & (x <= 1)), "logits": NUMBER}
 _SHORT_OF_CERTAIN = {
-    "probs": Rule("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
+    "probs": Constraint("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
     "logits": _BELOW_INFINITY,
 }
 
 
 class _Counts(Distribution):
-    _law: Law
+    _family: Law
 
     @property
     def support(self) -> Integers:
         return Integers()
 
     def _shapes(self) -> list[Any]:
-        """The law's parameters, as doubles."""
+        """The family's parameters, as doubles."""
         raise NotImplementedError
 
     def _tail(self, name: str, x: Any) -> Any:
-        tail = self._law.tail(name, double(x), *self._shapes(), is_discrete=True)
+        tail = self._family.tail(name, double(x), *self._shapes(), is_discrete=True)
         return np.where(x == x, tail, np.nan)
 
     def _quantile(self, q: Any) -> Any:
@@ -59,14 +69,16 @@ class _Counts(Distribution):
         return above
 
 
-class _Trials(_Counts):
-    """Of trials whose chance of success is given as ``probs`` or as ``logits``."""
+class _BernoulliTrials(_Counts):
+    """Counts of trials whose chance of success is given as ``probs`` or as ``logits``."""
 
     probs: Any = None
     logits: Any = None
 
-    def _store_chance(self, rules: dict[str, Rule], probs: Any, logits: Any, **rest: Any) -> None:
-        name, chance = self._the_one_of(probs=probs, logits=logits)
+    def _store_chance(
+        self, rules: dict[str, Constraint], probs: Any, logits: Any, **rest: Any
+    ) -> None:
+        name, chance = self._exactly_one_of(probs=probs, logits=logits)
         self._store(**rest, **{name: (chance, rules[name])})
 
     def _chances(self) -> tuple[Any, Any]:
@@ -88,10 +100,10 @@ class _Trials(_Counts):
         return linear + (successes + failures) * likelier
 
 
-class Bernoulli(_Trials):
+class Bernoulli(_BernoulliTrials):
     """1 with the probability ``probs``, whose log-odds are ``logits``, and else 0."""
 
-    _law = DISCRETE["bernoulli"]
+    _family = DISCRETE["bernoulli"]
 
     def __init__(self, probs: Any = None, logits: Any = None) -> None:
         self._store_chance(_ANY_CHANCE, probs, logits)
@@ -105,7 +117,7 @@ class Bernoulli(_Trials):
 
     def _log_density(self, x: Any) -> Any:
         if self.logits is None:
-            return self._law.logpdf(x, self.probs)
+            return self._family.logpdf(x, self.probs)
         return special.log_expit((2 * x - 1) * self.logits)
 
     def _sample(self, key: Any, shape: Shape) -> Any:
@@ -119,11 +131,11 @@ class Bernoulli(_Trials):
         return success * failure
 
 
-class Binomial(_Trials):
+class Binomial(_BernoulliTrials):
     """The successes in ``total_count`` trials, each like ``Bernoulli(probs, logits)``."""
 
     total_count: Any
-    _law = DISCRETE["binom"]
+    _family = DISCRETE["binom"]
 
     def __init__(self, total_count: Any, probs: Any = None, logits: Any = None) -> None:
         self._store_chance(_ANY_CHANCE, probs, logits, total_count=(total_count, _COUNT))
@@ -164,14 +176,14 @@ class Binomial(_Trials):
         return self._mean() * self._chances()[1]
 
 
-class NegativeBinomial(_Trials):
+class NegativeBinomial(_BernoulliTrials):
     """The successes before ``total_count`` failures, which need not be a whole number.
 
     The mean is ``total_count * exp(logits)``. In SciPy it is ``nbinom(total_count, 1 - probs)``.
     """
 
     total_count: Any
-    _law = DISCRETE["nbinom"]
+    _family = DISCRETE["nbinom"]
 
     def __init__(self, total_count: Any, probs: Any = None, logits: Any = None) -> None:
         self._store_chance(_SHORT_OF_CERTAIN, probs, logits, total_count=(total_count, POSITIVE))
@@ -205,10 +217,10 @@ class Poisson(_Counts):
 
     rate: Any = None
     log_rate: Any = None
-    _law = DISCRETE["poisson"]
+    _family = DISCRETE["poisson"]
 
     def __init__(self, rate: Any = None, log_rate: Any = None) -> None:
-        name, value = self._the_one_of(rate=rate, log_rate=log_rate)
+        name, value = self._exactly_one_of(rate=rate, log_rate=log_rate)
         self._store(**{name: (value, FINITE if rate is None else NON_NEGATIVE)})
 
     def _shapes(self) -> list[Any]:
@@ -217,7 +229,7 @@ class Poisson(_Counts):
     def _log_density(self, x: Any) -> Any:
         k = double(x)
         if self.log_rate is None:
-            return self._law.logpdf(k, self._mean())
+            return self._family.logpdf(k, self._mean())
         return k * self.log_rate - special.gammaln(k + 1) - self._mean()
 
     def _sample(self, key: Any, shape: Shape) -> Any:
@@ -237,11 +249,11 @@ class Categorical(Distribution):
     _parameter_ndims = 1
 
     def __init__(self, probs: Any = None, logits: Any = None) -> None:
-        name, value = self._the_one_of(probs=probs, logits=logits)
+        name, value = self._exactly_one_of(probs=probs, logits=logits)
         self._store(**{name: (value, _BELOW_INFINITY if probs is None else NON_NEGATIVE)})
         value = getattr(self, name)
         if not value.ndim or not value.shape[-1]:
-            raise ValueError(self._fault(f"{name} must have a last axis of categories"))
+            raise ValueError(self._message(f"{name} must have a last axis of categories"))
         if probs is None:
             is_valid, rule = np.max(value, axis=-1) > -np.inf, "not all be minus infinity"
         else:

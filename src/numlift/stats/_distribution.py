@@ -1,4 +1,4 @@
-"""The interface of every distribution."""
+"""``Distribution``, the base class: it checks arguments and calls a subclass's formulas."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from numlift.capture.trees import flatten, map_leaves
 from numlift.stats._parameters import (
     Parametrised,
     Shape,
+    as_result,
     as_shape,
+    broadcast,
     common_shape,
-    finished,
     float_type,
     last_axes,
-    stretched,
 )
 from numlift.stats.bijectors import for_support
 from numlift.stats.supports import Integers, Support
@@ -59,7 +59,7 @@ class Distribution(Parametrised):
     def sample(self, key: Any, shape: Any = ()) -> Any:
         """Independent draws, in an array of ``shape + batch_shape + event_shape``."""
         with np.errstate(all="ignore"):
-            return finished(self._sample(key, as_shape(shape) + self.batch_shape), self.dtype)
+            return as_result(self._sample(key, as_shape(shape) + self.batch_shape), self.dtype)
 
     def log_prob(self, value: Any) -> Any:
         """The logarithm of the density or mass, which is minus infinity outside the support."""
@@ -71,7 +71,7 @@ class Distribution(Parametrised):
         with np.errstate(all="ignore"):
             outside = np.where(is_nan, x.dtype.type(np.nan), -np.inf)
             result = np.where(self.support.contains(x), formula(x), outside)
-            return finished(result, x.dtype)
+            return as_result(result, x.dtype)
 
     def prob(self, value: Any) -> Any:
         """The density or mass."""
@@ -101,7 +101,7 @@ class Distribution(Parametrised):
         """The least value whose ``cdf`` is ``q`` or more, as a float. NaN unless 0 <= q <= 1."""
         q = self._point(q)
         with np.errstate(all="ignore"):
-            return finished(self._quantile(q), q.dtype)
+            return as_result(self._quantile(q), q.dtype)
 
     def mean(self) -> Any:
         """The mean of each element: infinite if it diverges, and NaN if undefined."""
@@ -121,12 +121,12 @@ class Distribution(Parametrised):
         """The same distribution with its parameters broadcast to a larger batch."""
         old, new = self.batch_shape, as_shape(batch_shape)
         if not fits_into(old, new):
-            raise ValueError(self._fault(f"the batch shape {old} does not broadcast to {new}"))
+            raise ValueError(self._message(f"the batch shape {old} does not broadcast to {new}"))
         return self if new == old else self._expanded(new)
 
     def _expanded(self, batch_shape: Shape) -> Self:
         shape = batch_shape + self._first_parameter().shape[len(self.batch_shape) :]
-        expanded: Self = map_leaves(lambda leaf: stretched(leaf, shape), self)
+        expanded: Self = map_leaves(lambda leaf: broadcast(leaf, shape), self)
         return expanded
 
     def _first_parameter(self) -> Any:
@@ -142,20 +142,22 @@ class Distribution(Parametrised):
             is_fit = False
         if not is_fit:
             own = f"the batch shape {self.batch_shape} and the event shape {event}"
-            raise ValueError(self._fault(f"an argument of shape {x.shape} does not fit {own}"))
+            raise ValueError(self._message(f"an argument of shape {x.shape} does not fit {own}"))
         return x
 
     def _tail_at(self, name: str, value: Any) -> Any:
         x = self._point(value)
         with np.errstate(all="ignore"):
-            return finished(self._tail(name, x), x.dtype)
+            return as_result(self._tail(name, x), x.dtype)
 
     def _moment(self, moment: Any) -> Any:
         moment = np.asarray(moment, float_type(self._precision))
-        return stretched(moment, self.batch_shape + self.event_shape).copy()
+        return broadcast(moment, self.batch_shape + self.event_shape).copy()
 
     def _lacks(self, what: str) -> Exception:
-        return NotImplementedError(self._fault(f"{what} has no formula: estimate it from samples"))
+        return NotImplementedError(
+            self._message(f"{what} has no formula: estimate it from samples")
+        )
 
     # Subclasses give the rest. They run with NumPy's warnings off, and may return any float dtype.
 
@@ -164,7 +166,7 @@ class Distribution(Parametrised):
         raise NotImplementedError
 
     def _log_density(self, x: Any) -> Any:
-        """It need hold only inside the support."""
+        """The log density, which need be right only inside the support."""
         raise NotImplementedError
 
     def _tail(self, name: str, x: Any) -> Any:

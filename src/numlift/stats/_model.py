@@ -1,4 +1,4 @@
-"""Joint distributions that are written as one function."""
+"""``Model``: the joint distribution of the variables that one Python function samples."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Model:
         function goes on with the pinned value.
         """
         key = single(key, "Model.predict")
-        survey = self._run(runs.Surveying(key), draws)
+        survey = self._run(runs.InferringShape(key), draws)
         if survey.leading is None:
             raise ValueError("the draws hold no free variable of this model: use `sample`")
         free = [name for name in draws if survey._names[name] == "variable"]
@@ -104,7 +104,7 @@ class Model:
         """A random position near the centre of the prior, whose log density is finite."""
         key = single(key, "Model.initial")
         for attempt in range(_STARTS):
-            run = self._run(runs.Starting(random.fold_in(key, attempt), 1 + attempt / 4), {})
+            run = self._run(runs.Initialising(random.fold_in(key, attempt), 1 + attempt / 4), {})
             faulty = [name for name, part in run._log_probs.items() if not np.isfinite(part).all()]
             if not faulty:
                 return run.position

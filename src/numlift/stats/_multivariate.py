@@ -1,4 +1,4 @@
-"""The distributions of vectors."""
+"""The multivariate distributions: ``Dirichlet`` and ``MultivariateNormal``."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from numlift.stats._parameters import (
     FINITE,
     POSITIVE,
     Shape,
+    broadcast,
     common_shape,
     double,
-    stretched,
     with_rank,
 )
 from numlift.stats.bijectors import StickBreaking
@@ -41,7 +41,7 @@ class Dirichlet(_Vectors):
     def __init__(self, concentration: Any) -> None:
         self._store(concentration=(concentration, POSITIVE))
         if not self.concentration.ndim or not self.concentration.shape[-1]:
-            raise ValueError(self._fault("concentration must have a last axis of shares"))
+            raise ValueError(self._message("concentration must have a last axis of shares"))
 
     @property
     def support(self) -> Support:
@@ -84,20 +84,20 @@ class MultivariateNormal(_Vectors):
         precision_matrix: Any = None,
         scale_tril: Any = None,
     ) -> None:
-        name, matrix = self._the_one_of(
+        name, matrix = self._exactly_one_of(
             covariance_matrix=covariance_matrix,
             precision_matrix=precision_matrix,
             scale_tril=scale_tril,
         )
         loc, matrix = self._converted(loc=(loc, FINITE), **{name: (matrix, FINITE)})
         if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
-            raise ValueError(self._fault(f"{name} must be square, but has shape {matrix.shape}"))
+            raise ValueError(self._message(f"{name} must be square, but has shape {matrix.shape}"))
         try:
             shape = (*common_shape(loc.shape, matrix.shape[:-1])[:-1], matrix.shape[-1])
-            self.loc = stretched(loc, shape)
+            self.loc = broadcast(loc, shape)
         except ValueError:
             problem = f"loc of shape {loc.shape} does not fit {name} of shape {matrix.shape}"
-            raise ValueError(self._fault(problem)) from None
+            raise ValueError(self._message(problem)) from None
         # A matrix that the batch shares is not repeated, so that it is inverted only once.
         self.scale_tril = with_rank(self._factor(name, matrix), len(shape) + 1)
 
@@ -127,7 +127,7 @@ class MultivariateNormal(_Vectors):
     def covariance(self) -> Any:
         """The matrices, in an array of ``batch_shape + event_shape + event_shape``."""
         product = self.scale_tril @ np.swapaxes(self.scale_tril, -1, -2)
-        return stretched(product, self.loc.shape + self.event_shape).copy()
+        return broadcast(product, self.loc.shape + self.event_shape).copy()
 
     def _root(self) -> Any:
         """The factor, as one matrix if the batch shares it."""
@@ -137,7 +137,7 @@ class MultivariateNormal(_Vectors):
 
     def _expanded(self, batch_shape: Shape) -> Self:
         expanded = copy.copy(self)
-        expanded.loc = stretched(self.loc, batch_shape + self.event_shape)
+        expanded.loc = broadcast(self.loc, batch_shape + self.event_shape)
         expanded.scale_tril = with_rank(self.scale_tril, len(batch_shape) + 2)
         return expanded
 

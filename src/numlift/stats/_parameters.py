@@ -1,4 +1,4 @@
-"""What distributions and bijectors share: checked parameters, a dtype, and being containers."""
+"""What distributions and bijectors share: parameter validation, dtype promotion and shapes."""
 
 from __future__ import annotations
 
@@ -22,24 +22,29 @@ Precision: TypeAlias = np.dtype[Any] | None
 STATIC = {"static": True}
 
 
-class Rule(NamedTuple):
+class Constraint(NamedTuple):
+    """A condition on each element of a parameter, and its wording after "must be"."""
+
     wording: str
     holds: Callable[[Any], Any]
 
 
-FINITE = Rule("finite", np.isfinite)
-NUMBER = Rule("a number", lambda x: x == x)
-POSITIVE = Rule("positive and finite", lambda x: (x > 0) & (x < np.inf))
-NON_NEGATIVE = Rule("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
+FINITE = Constraint("finite", np.isfinite)
+NUMBER = Constraint("a number", lambda x: x == x)
+POSITIVE = Constraint("positive and finite", lambda x: (x > 0) & (x < np.inf))
+NON_NEGATIVE = Constraint("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
 
 
 @dataclass(init=False, repr=False, eq=False)
 class Parametrised:
-    """Being a dataclass, it lets transforms look at the attributes of every subclass."""
+    """The base of distributions and bijectors, which stores validated array parameters.
+
+    It is a dataclass, so transforms treat every subclass as a container of its attributes.
+    """
 
     _precision: Precision = field(default=None, kw_only=True, metadata=STATIC)
 
-    def _store(self, **parameters: tuple[Any, Rule]) -> None:
+    def _store(self, **parameters: tuple[Any, Constraint]) -> None:
         """Keep copies as attributes. They get one shape, so ``vmap`` can slice or stack them."""
         arrays = self._converted(**parameters)
         try:
@@ -47,12 +52,12 @@ class Parametrised:
         except ValueError:
             pairs = zip(parameters, arrays, strict=True)
             shapes = ", ".join([f"{name} {array.shape}" for name, array in pairs])
-            raise ValueError(self._fault(f"the shapes do not broadcast: {shapes}")) from None
+            raise ValueError(self._message(f"the shapes do not broadcast: {shapes}")) from None
         for name, array in zip(parameters, arrays, strict=True):
-            setattr(self, name, stretched(array, shape))
+            setattr(self, name, broadcast(array, shape))
 
-    def _converted(self, **parameters: tuple[Any, Rule]) -> list[Any]:
-        given = [real(value, self._fault(name)) for name, (value, _) in parameters.items()]
+    def _converted(self, **parameters: tuple[Any, Constraint]) -> list[Any]:
+        given = [real(value, self._message(name)) for name, (value, _) in parameters.items()]
         self._precision = widest([precision for _, precision in given])
         dtype, arrays = float_type(self._precision), []
         for (name, (_, rule)), (array, _) in zip(parameters.items(), given, strict=True):
@@ -64,20 +69,20 @@ class Parametrised:
         return arrays
 
     def _checked(self, value: Any, is_valid: Any, rule: str) -> Any:
-        return checked(value, is_valid, self._fault(rule))
+        return checked(value, is_valid, self._message(rule))
 
-    def _fault(self, problem: str) -> str:
+    def _message(self, problem: str) -> str:
         return f"{type(self).__name__}: {problem}"
 
-    def _the_one_of(self, **alternatives: Any) -> tuple[str, Any]:
+    def _exactly_one_of(self, **alternatives: Any) -> tuple[str, Any]:
         given = [(name, value) for name, value in alternatives.items() if value is not None]
         if len(given) != 1:
-            raise TypeError(self._fault(f"give exactly one of {', '.join(alternatives)}"))
+            raise TypeError(self._message(f"give exactly one of {', '.join(alternatives)}"))
         return given[0]
 
     def _argument(self, value: Any) -> Any:
         """``value`` as an array, with the dtype of a result that is computed from it."""
-        array, precision = real(value, self._fault("the argument"))
+        array, precision = real(value, self._message("the argument"))
         return array.astype(float_type(widest([self._precision, precision])), copy=False)
 
     def __repr__(self) -> str:
@@ -87,6 +92,7 @@ class Parametrised:
 
 
 def real(value: Any, name: str) -> tuple[Any, Precision]:
+    """``value`` as an array of real numbers, and the precision that it imposes on results."""
     value = promoted(value)
     note_conversion(name, value)
     array = np.asarray(as_array(value))
@@ -116,14 +122,14 @@ def as_shape(shape: Any) -> Shape:
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    """Mostly there is only one to choose from, and then a size that is open stays open."""
+    """The broadcast shape. If all the non-scalar shapes agree, dynamic dimensions stay dynamic."""
     full = [shape for shape in shapes if shape]
     if all(shape == full[0] for shape in full[1:]):
         return full[0] if full else ()
     return np.broadcast_shapes(*full)
 
 
-def stretched(array: Any, shape: Shape) -> Any:
+def broadcast(array: Any, shape: Shape) -> Any:
     if not shape:
         return array[()]
     return array if array.shape == shape else np.broadcast_to(array, shape)
@@ -138,18 +144,18 @@ def last_axes(count: int) -> tuple[int, ...]:
 
 
 def summed(array: Any, count: int) -> Any:
-    """Over the last ``count`` axes."""
+    """``array`` summed over its last ``count`` axes."""
     return np.sum(array, axis=last_axes(count)) if count else array
 
 
-def finished(result: Any, dtype: Any) -> Any:
-    """With that dtype, and a scalar if it has no axes."""
+def as_result(result: Any, dtype: Any) -> Any:
+    """``result`` cast to ``dtype``, as a NumPy scalar if it has no axes."""
     result = np.asarray(result, dtype)
     return result if result.ndim else result[()]
 
 
 def double(array: Any) -> Any:
-    """For terms such as log-factorials, which cancel to far less than their size."""
+    """``array`` in float64, for terms such as log-factorials that nearly cancel."""
     return np.asarray(array, np.float64)
 
 

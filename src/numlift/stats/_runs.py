@@ -1,4 +1,8 @@
-"""One run of a model's function. Each kind has its own way to give a variable a value."""
+"""Effect handlers for a model's function.
+
+``Model`` calls the function with one subclass of ``Run``, whose ``_choose`` decides what
+``run.sample`` returns: a given value, a constrained one, or a fresh draw.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import numpy as np
 
 from numlift import random
 from numlift.stats._distribution import Distribution, fits_into
-from numlift.stats._parameters import Shape, as_shape, finished, real
+from numlift.stats._parameters import Shape, as_result, as_shape, real
 from numlift.stats.bijectors import Bijector, for_support
 from numlift.stats.supports import Integers, Point
 
@@ -22,13 +26,13 @@ class Run:
     def __init__(self) -> None:
         self._pinned: Values = {}
         self._given: Values = {}
-        self._names: dict[str, str] = {}  # What each is the name of.
+        self._names: dict[str, str] = {}  # Whether each is a "variable", "record" or "factor".
         self._values: dict[str, Any] = {}
         self._log_probs: dict[str, Any] = {}
 
     def sample(self, name: str, distribution: Distribution, shape: Any = ()) -> Any:
         """The value of a random variable, with independent repeats along leading axes ``shape``."""
-        self._claim(name, "variable")
+        self._declare(name, "variable")
         if not isinstance(distribution, Distribution):
             found = type(distribution).__name__
             raise TypeError(f"{name!r} needs a distribution of nl.stats, but got a {found}")
@@ -42,16 +46,16 @@ class Run:
 
     def record(self, name: str, value: Any) -> Any:
         """Keep a derived quantity beside the variables, and return it."""
-        self._claim(name, "record")
+        self._declare(name, "record")
         self._values[name] = np.array(value)[()]
         return value
 
     def factor(self, name: str, log_weight: Any) -> None:
         """Add the sum of ``log_weight`` to the log density. Forward draws ignore it."""
-        self._claim(name, "factor")
+        self._declare(name, "factor")
         self._log_probs[name] = np.array(log_weight)[()]
 
-    def _claim(self, name: str, kind: str) -> None:
+    def _declare(self, name: str, kind: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a {kind}'s name comes first and is a string, not {name!r}")
         if name in self._names:
@@ -83,7 +87,7 @@ class Run:
 
 
 class Scoring(Run):
-    """The variables have the given values."""
+    """Evaluates the log density of each variable at the given values."""
 
     def _choose(self, name: str, distribution: Distribution) -> Any:
         if isinstance(distribution.support, Point) and name not in self._given:
@@ -100,7 +104,7 @@ class Scoring(Run):
 
 
 class Constraining(Run):
-    """The given values are unconstrained, and the log densities are theirs."""
+    """Constrains the given unconstrained values, and adds the Jacobians to their log densities."""
 
     def _choose(self, name: str, distribution: Distribution) -> Any:
         if isinstance(distribution.support, Point):
@@ -109,12 +113,12 @@ class Constraining(Run):
         free = distribution._argument(self._take(name, distribution.batch_shape + event))
         with np.errstate(all="ignore"):
             value, log_density = distribution._constrained(free)
-            self._log_probs[name] = finished(log_density, free.dtype)
-            return finished(value, free.dtype)
+            self._log_probs[name] = as_result(log_density, free.dtype)
+            return as_result(value, free.dtype)
 
 
 class Unconstraining(Run):
-    """The variables have the given values, and ``position`` gets them unconstrained."""
+    """Maps the given values to an unconstrained ``position``."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -128,8 +132,8 @@ class Unconstraining(Run):
         return value
 
 
-class Starting(Constraining):
-    """It makes up its position: towards a draw from the prior, within ``reach`` of the centre."""
+class Initialising(Constraining):
+    """Picks a starting ``position``: towards a prior draw, within ``reach`` of the centre."""
 
     def __init__(self, key: Any, reach: float) -> None:
         super().__init__()
@@ -153,7 +157,7 @@ class Starting(Constraining):
 
 
 class Drawing(Run):
-    """The variables that are not given are drawn. Pinned ones may be ``replicated`` besides."""
+    """Draws the variables that are not given and, if ``replicated``, the pinned ones too."""
 
     def __init__(self, key: Any, replicated: bool) -> None:
         super().__init__()
@@ -172,8 +176,8 @@ class Drawing(Run):
         return self._draw(distribution)
 
 
-class Surveying(Drawing):
-    """It takes the first of many given draws, and finds the leading axes that they lie along."""
+class InferringShape(Drawing):
+    """Runs on the first of many given draws, to find the ``leading`` axes that they lie along."""
 
     def __init__(self, key: Any) -> None:
         super().__init__(key, replicated=False)

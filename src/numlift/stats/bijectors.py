@@ -16,11 +16,11 @@ from numlift.stats._parameters import (
     FINITE,
     NUMBER,
     STATIC,
-    Rule,
+    Constraint,
     Shape,
     as_shape,
+    broadcast,
     common_shape,
-    stretched,
     total,
     widest,
 )
@@ -41,7 +41,7 @@ __all__ = [
     "for_support",
 ]
 
-_NOT_ZERO = Rule("finite and not zero", lambda x: np.isfinite(x) & (x != 0))
+_NOT_ZERO = Constraint("finite and not zero", lambda x: np.isfinite(x) & (x != 0))
 
 
 class _Affine(Bijector):
@@ -97,7 +97,7 @@ class Scale(_Affine):
     def _log_det(self, x: Any) -> Any:
         return np.log(abs(self.scale)) + np.zeros_like(x)
 
-    def _is_rising(self) -> Any:
+    def _is_increasing(self) -> Any:
         return self.scale > 0
 
 
@@ -161,7 +161,7 @@ class Reciprocal(Bijector):
     def _log_det(self, x: Any) -> Any:
         return -2 * np.log(abs(x))
 
-    def _is_rising(self) -> Any:
+    def _is_increasing(self) -> Any:
         return False
 
     def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:
@@ -215,7 +215,7 @@ class _Compound(Bijector):
         if not isinstance(bijectors, list | tuple) or not all(
             isinstance(part, Bijector) for part in bijectors
         ):
-            raise TypeError(self._fault("bijectors must be a list such as [Shift(1.0), Exp()]"))
+            raise TypeError(self._message("bijectors must be a list such as [Shift(1.0), Exp()]"))
         self.bijectors = tuple(bijectors)
         self._precision = widest([part._precision for part in bijectors])
 
@@ -251,7 +251,9 @@ class Chain(_Compound):
         ndims, terms, event = self.event_ndims, [], x.shape[-1:]
         for part in self.bijectors[::-1] or [Identity()]:
             if ndims and x.shape[-1:] != event:
-                raise ValueError(self._fault("a map that follows a simplex map has no determinant"))
+                raise ValueError(
+                    self._message("a map that follows a simplex map has no determinant")
+                )
             terms.append(part._log_det_over(x, ndims))
             x = part._forward(x)
         return total(terms)
@@ -259,11 +261,11 @@ class Chain(_Compound):
     def _is_affine(self) -> bool:
         return all(part._is_affine() for part in self.bijectors)
 
-    def _is_rising(self) -> Any:
-        is_rising = True
+    def _is_increasing(self) -> Any:
+        is_increasing = True
         for part in self.bijectors:
-            is_rising = is_rising == part._is_rising()
-        return is_rising
+            is_increasing = is_increasing == part._is_increasing()
+        return is_increasing
 
     def _ends(self, first: Any, last: Any) -> tuple[Any, Any]:
         for part in self.bijectors[::-1]:
@@ -283,7 +285,7 @@ class Blockwise(_Compound):
         super().__init__(bijectors)
         self.block_sizes = (1,) * len(bijectors) if block_sizes is None else as_shape(block_sizes)
         if not bijectors or len(self.block_sizes) != len(bijectors):
-            raise ValueError(self._fault("give one or more bijectors, and a block size for each"))
+            raise ValueError(self._message("give one or more bijectors, and a block size for each"))
 
     @property
     def event_ndims(self) -> int:
@@ -302,7 +304,7 @@ class Blockwise(_Compound):
     def _blocks(self, x: Any, sizes: Shape) -> list[tuple[Bijector, Any]]:
         if x.shape[-1] != sum(sizes):
             problem = f"the blocks of {sizes} need a vector of {sum(sizes)}, not {x.shape[-1]}"
-            raise ValueError(self._fault(problem))
+            raise ValueError(self._message(problem))
         triples = zip(self.bijectors, sizes, list(itertools.accumulate(sizes)), strict=True)
         return [(part, x[..., end - size : end]) for part, size, end in triples]
 
@@ -318,11 +320,11 @@ class Blockwise(_Compound):
 
 def _joined(blocks: list[Any]) -> Any:
     batch = common_shape(*[block.shape[:-1] for block in blocks])
-    return np.concatenate([stretched(x, (*batch, x.shape[-1])) for x in blocks], axis=-1)
+    return np.concatenate([broadcast(x, (*batch, x.shape[-1])) for x in blocks], axis=-1)
 
 
 class _Between(Bijector):
-    """Onto intervals whose ends may be infinite, which only the run will tell."""
+    """A bijector onto an interval whose ends are finite or infinite only at run time."""
 
     low: Any
     high: Any

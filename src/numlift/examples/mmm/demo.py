@@ -1,4 +1,4 @@
-"""Fitting the marketing mix model at the terminal."""
+"""``numlift demo mmm``: fits the marketing mix model, prints its returns and saves a figure."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 import numlift as nl
 from numlift.examples.mmm import model
 from numlift.examples.mmm.model import Array, Market
-from numlift.examples.mmm.reading import Layout, read_market
+from numlift.examples.mmm.reading import CsvLayout, read_market
 from numlift.examples.packages import require
 
 _FORMATS = (".png", ".pdf", ".svg")
@@ -34,7 +34,7 @@ def run_mmm(
         raise ValueError(f"--{next(iter(layout))} describes a file, so it needs --data FILE.")
     if seed < 0:
         raise ValueError(f"--seed must not be negative, but is {seed}.")
-    columns = Layout(**layout)
+    columns = CsvLayout(**layout)
     market, truth = (read_market(data, columns), None) if data else model.simulate(seed)
 
     with _replacing(figure) as draft:
@@ -42,10 +42,10 @@ def run_mmm(
         print(f"Marketing mix model of {data or 'a simulated market'} ({sizes})", flush=True)
         start = time.perf_counter()
         spending = _without_idle_channels(market)
-        design = model.design_of(spending.outcome.mean(1), spending.spend)
+        covariates = model.covariates_of(spending.outcome.mean(1), spending.spend)
         with warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", nl.errors.SamplingWarning)
-            posterior = model.posterior(design, spending.outcome)
+            posterior = model.posterior(covariates, spending.outcome)
             fit = posterior.fit(nl.random.key(seed), warmup=500, target_accept=0.95)
         if fit.interrupted:
             raise KeyboardInterrupt
@@ -57,7 +57,7 @@ def run_mmm(
         print(f"Return is the {columns.outcome} that a channel added, for each unit of its spend.")
         for doubt in doubts:
             print(f"numlift: warning: {doubt.message}", file=sys.stderr)
-        draft.write_bytes(render(spending, design, draws, columns.outcome, figure.suffix[1:]))
+        draft.write_bytes(render(spending, covariates, draws, columns.outcome, figure.suffix[1:]))
     print(f"\nTime    {seconds:.1f} s for {len(draws['return']):,} draws, compiling included")
     print(f"Figure  {figure}\nModel   {model.__file__}")
 

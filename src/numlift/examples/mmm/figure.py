@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 
 import numlift as nl
 from numlift.examples.mmm import model
-from numlift.examples.mmm.model import Array, Design, Market, Values
+from numlift.examples.mmm.model import Array, Covariates, Market, Values
 
 _MULTIPLES = np.linspace(0, 2, 41)
 _CURVES = 500
@@ -36,8 +36,10 @@ _STYLE = {
 }
 
 
-def render(market: Market, design: Design, draws: Values, outcome: str, format: str) -> bytes:
-    """``draws`` lie along one axis."""
+def render(
+    market: Market, covariates: Covariates, draws: Values, outcome: str, format: str
+) -> bytes:
+    """The figure as the bytes of an image file. ``draws`` has one leading axis."""
     count = len(market.channels)
     down = math.ceil(count / _ACROSS)
     across = math.ceil(count / down)
@@ -46,9 +48,9 @@ def render(market: Market, design: Design, draws: Values, outcome: str, format: 
         figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)
         top, bottom = figure.subfigures(2, height_ratios=[0.4 + 3 * down, 3.6])
         _heading(top, "Response curves, with 90% intervals. The dot is the actual spend")
-        for number, curves in enumerate(_responses(design, draws)):
+        for number, curves in enumerate(_responses(covariates, draws)):
             axes = top.add_subplot(down, across, number + 1)
-            _plot_response(axes, market.channels[number], design.cost[number], curves)
+            _plot_response(axes, market.channels[number], covariates.cost[number], curves)
             if number % across == 0:
                 axes.set_ylabel(textwrap.fill(f"Added {outcome}", 28))
         _heading(bottom, "The fit, summed over geos, with 90% intervals")
@@ -57,11 +59,11 @@ def render(market: Market, design: Design, draws: Values, outcome: str, format: 
     return image.getvalue()
 
 
-def _responses(design: Design, draws: Values) -> Any:
+def _responses(covariates: Covariates, draws: Values) -> Any:
     """By channel, draw and multiple."""
     thinned = {name: x[:: math.ceil(len(x) / _CURVES)] for name, x in draws.items()}
     curve = nl.vmap(model.response, (None, None, 0), out_axes=1)
-    return nl.jit(nl.vmap(curve, (0, None, None), out_axes=1))(thinned, design, _MULTIPLES)
+    return nl.jit(nl.vmap(curve, (0, None, None), out_axes=1))(thinned, covariates, _MULTIPLES)
 
 
 def _heading(part: Any, text: str) -> None:

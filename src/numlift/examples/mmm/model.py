@@ -31,7 +31,7 @@ class Market(NamedTuple):
     spend: Array  # By channel, geo and week.
 
 
-class Design(NamedTuple):
+class Covariates(NamedTuple):
     """What the model takes as known."""
 
     size: Array  # Each geo's mean outcome.
@@ -40,14 +40,14 @@ class Design(NamedTuple):
     waves: Array  # Slow cosines, which make up trend and season.
 
 
-def design_of(size: Array, spend: Array) -> Design:
+def covariates_of(size: Array, spend: Array) -> Covariates:
     """Every channel must have some spend."""
     weeks, media = spend.shape[-1], spend / size[:, None]
     usual = media.sum((1, 2), keepdims=True) / (media > 0).sum((1, 2), keepdims=True)
     # For want of a record, the weeks before the first are taken to be like it.
     media = np.pad(media / usual, [(0, 0), (0, 0), (LAGS - 1, 0)], mode="edge")
     phases = np.outer(np.arange(1, weeks // _WEEKS_A_WAVE + 1), np.arange(weeks) + 0.5)
-    return Design(size, media, spend.sum((1, 2)), np.cos(np.pi / weeks * phases))
+    return Covariates(size, media, spend.sum((1, 2)), np.cos(np.pi / weeks * phases))
 
 
 def saturation(media: Array, decay: Array, half_point: Array, slope: Array) -> Any:
@@ -61,8 +61,8 @@ def saturation(media: Array, decay: Array, half_point: Array, slope: Array) -> A
     return np.where(is_on, expit(slope[:, None, None] * log_ratio), 0)
 
 
-def marketing_mix(run: Run, design: Design) -> None:
-    size, media, cost, waves = design
+def marketing_mix(run: Run, covariates: Covariates) -> None:
+    size, media, cost, waves = covariates
     channels, geos, weeks = len(cost), len(size), waves.shape[1]
 
     # A channel's size is set by its return, which the data tell far better than a coefficient.
@@ -90,16 +90,16 @@ def marketing_mix(run: Run, design: Design) -> None:
     run.record("total_expected", size @ (baseline + lift))
 
 
-def posterior(design: Design, outcome: Array) -> Model:
-    return Model(marketing_mix, design).pin(outcome=outcome / design.size[:, None])
+def posterior(covariates: Covariates, outcome: Array) -> Model:
+    return Model(marketing_mix, covariates).pin(outcome=outcome / covariates.size[:, None])
 
 
-def response(draw: Values, design: Design, multiple: Any) -> Any:
+def response(draw: Values, covariates: Covariates, multiple: Any) -> Any:
     """Each channel's total contribution, had every week's spend been ``multiple`` times as much."""
     saturated = saturation(
-        multiple * design.media, draw["decay"], draw["half_point"], draw["slope"]
+        multiple * covariates.media, draw["decay"], draw["half_point"], draw["slope"]
     )
-    return np.sum(draw["effect"] * design.size * saturated.sum(2), axis=1)
+    return np.sum(draw["effect"] * covariates.size * saturated.sum(2), axis=1)
 
 
 def simulate(seed: int, geos: int = 10, weeks: int = 104) -> tuple[Market, Array]:
@@ -111,7 +111,7 @@ def simulate(seed: int, geos: int = 10, weeks: int = 104) -> tuple[Market, Array
     is_on = rng.random((len(channels), geos, weeks // 4 + 1)) < time_on  # In flights of 4 weeks.
     spend = is_on.repeat(4, axis=2)[..., :weeks] * rng.gamma(3, 1 / 3, (len(channels), geos, weeks))
     spend *= budget / time_on * size[:, None]
-    truth = Model(marketing_mix, design_of(size, spend)).sample(nl.random.key(seed))
+    truth = Model(marketing_mix, covariates_of(size, spend)).sample(nl.random.key(seed))
     names = [f"geo {number + 1:02}" for number in range(geos)]
     outcome = truth["outcome"] * size[:, None]
     return Market(names, np.arange(1, weeks + 1), channels, outcome, spend), truth["return"]

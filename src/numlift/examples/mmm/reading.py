@@ -33,7 +33,7 @@ _DATE_FORMS = [
 ]
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     """How the file is written. Each field is an option of the command."""
 
     geo: str = "geo"
@@ -53,7 +53,7 @@ class _Column(NamedTuple):
         return ValueError(f"line {line}: {self.name} is {self.cells[line]!r}, but {advice}")
 
 
-def read_market(path: Path, layout: Layout) -> Market:
+def read_market(path: Path, layout: CsvLayout) -> Market:
     """A bad file raises ValueError, which names the line and the remedy."""
     rows = _read_rows(path, layout)
     try:
@@ -62,7 +62,7 @@ def read_market(path: Path, layout: Layout) -> Market:
         raise ValueError(f"{path}: {error}.") from None
 
 
-def _read_rows(path: Path, layout: Layout) -> dict[int, list[str]]:
+def _read_rows(path: Path, layout: CsvLayout) -> dict[int, list[str]]:
     """By line, those that are not empty."""
     delimiter = "\t" if layout.delimiter in ("tab", r"\t") else layout.delimiter
     if len(delimiter) != 1:
@@ -94,7 +94,7 @@ def _key(name: str) -> str:
     return _tidied(name).casefold()
 
 
-def _find_header(rows: dict[int, list[str]], layout: Layout) -> tuple[int, list[int]]:
+def _find_header(rows: dict[int, list[str]], layout: CsvLayout) -> tuple[int, list[int]]:
     """Its line, and the places in it of the geo, the week, the outcome and each spend."""
     if not rows:
         raise ValueError("the file is empty")
@@ -123,7 +123,7 @@ def _find_header(rows: dict[int, list[str]], layout: Layout) -> tuple[int, list[
 
 
 def _columns(
-    rows: dict[int, list[str]], layout: Layout
+    rows: dict[int, list[str]], layout: CsvLayout
 ) -> tuple[_Column, _Column, _Column, list[_Column]]:
     """Those of the geo, the week, the outcome and the spend."""
     top, places = _find_header(rows, layout)
@@ -145,7 +145,7 @@ def _columns(
 
 
 def _market(
-    geo: _Column, week: _Column, outcome: _Column, spend: list[_Column], layout: Layout
+    geo: _Column, week: _Column, outcome: _Column, spend: list[_Column], layout: CsvLayout
 ) -> Market:
     for line, name in geo.cells.items():
         if not name:
@@ -178,7 +178,7 @@ def _market(
     return Market(geos, np.array(weeks), [column.name for column in spend], outcomes, spends)
 
 
-def _number(column: _Column, line: int, layout: Layout, least: float) -> float:
+def _number(column: _Column, line: int, layout: CsvLayout, least: float) -> float:
     """Only a stated decimal mark tells what 1,234 is, or 1.234 in a file with semicolons."""
     decimal = layout.decimal
     text = "".join(c for c in column.cells[line] if unicodedata.category(c) != "Sc").strip()

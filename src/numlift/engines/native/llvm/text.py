@@ -264,12 +264,14 @@ def _spell(type: Type, value: float) -> str:
 
 
 def _is_brief(start: Register | int, stop: Register | int, step: Register | int) -> bool:
-    """Whether a loop has at most two turns. Unrolled, it can keep its arrays in registers."""
+    """Whether a loop has at most two iterations. Unrolled, its arrays can stay in registers."""
     texts = [x.text if isinstance(x, Register) else str(x) for x in (start, stop, step)]
     return all(map(str.isdigit, texts)) and len(range(*map(int, texts))) <= 2
 
 
 class Function:
+    """An LLVM function that is being written. Each method appends at its end."""
+
     def __init__(
         self, module: Module, name: str, result: Type, parameters: Sequence[Type], exported: bool
     ) -> None:
@@ -326,8 +328,8 @@ class Function:
             return self.poison(VOID)
         return self.assign(result, instruction)
 
-    def rendezvous(self, vectors: Sequence[Register]) -> list[Register]:
-        """The same x86 registers, each of which now seems to LLVM to depend on all of them."""
+    def barrier(self, vectors: Sequence[Register]) -> list[Register]:
+        """An optimisation barrier on x86: the same vectors, each now dependent on all of them."""
         places = range(len(vectors))
         record = Type(f"{{{', '.join(str(vector.type) for vector in vectors)}}}")
         ties = ",".join([*("=x" for _ in places), *map(str, places)])
@@ -420,6 +422,8 @@ class Function:
 
 
 class Module:
+    """An LLVM module: functions, globals and declarations. ``str`` gives its text."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.functions: dict[str, Function] = {}

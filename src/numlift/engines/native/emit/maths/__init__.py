@@ -1,4 +1,8 @@
-"""LLVM code for one element, or one vector of elements, of NumPy's ufuncs."""
+"""Emits LLVM code for NumPy's and SciPy's ufuncs, on a scalar or on a SIMD vector.
+
+Each function takes the registers of its operands, and returns that of its result. ``ufuncs`` holds
+the table that ``emit`` looks them up in.
+"""
 
 from numlift.engines.native.emit.maths.conversion import convert, register_type
 from numlift.engines.native.emit.maths.logarithm import log_extended

@@ -68,7 +68,7 @@ def _unmasked(name: str, x: Register, *others: Register) -> Register:
 def _by_registers(
     piece: Callable[..., Register], *operands: Register, fewest_bits: int = 128
 ) -> Register:
-    """Cut vectors that overflow a register, and repeat the lanes of those too short for one."""
+    """Apply ``piece`` to whole registers: split longer vectors, and pad shorter ones."""
     lanes, bits = operands[0].type.lanes, operands[0].type.bits
     if lanes * bits > 512:
         first, second = (

@@ -12,10 +12,10 @@ Emitter: TypeAlias = Callable[..., Register]
 Pair: TypeAlias = tuple[Register, Register]
 
 OUTLINED = "maths."
-"""How the names of the functions that hold one piece of maths begin."""
+"""The prefix of the symbols of outlined maths functions."""
 
 
-class Format(NamedTuple):
+class FloatFormat(NamedTuple):
     fraction_bits: int
     bias: int
 
@@ -33,8 +33,8 @@ def is_double(x: Register) -> bool:
     return x.type.bits == 64
 
 
-def format_of(x: Register) -> Format:
-    return Format(52, 1023) if is_double(x) else Format(23, 127)
+def format_of(x: Register) -> FloatFormat:
+    return FloatFormat(52, 1023) if is_double(x) else FloatFormat(23, 127)
 
 
 def has_fma(x: Register) -> bool:
@@ -81,12 +81,12 @@ def flip_sign(x: Register, bits: Register) -> Register:
 
 
 def at_most(x: Register, limit: Operand) -> Register:
-    """NaN passes through."""
+    """``min(x, limit)``, but NaN stays NaN."""
     return (x > limit).select(limit, x)
 
 
 def at_least(x: Register, limit: Operand) -> Register:
-    """NaN passes through."""
+    """``max(x, limit)``, but NaN stays NaN."""
     return (x < limit).select(limit, x)
 
 
@@ -126,22 +126,22 @@ def residual(c: Register, a: Register, b: Operand) -> Register:
 
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Horner's rule in x**2 over pairs of terms, which has half the latency of the plain rule."""
-    x = _in_step(x)
+    x = _interleaved(x)
     pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
     terms = (multiply_add(x, *pair[::-1]) if pair[1:] else x.like(pair[0]) for pair in pairs[::-1])
     square, total = x * x, next(terms)
     for term in terms:
-        total = _in_step(multiply_add(total, square, term))
+        total = _interleaved(multiply_add(total, square, term))
     return total
 
 
-def _in_step(x: Register) -> Register:
-    """``x``, once all four of its AVX2 registers are ready.
+def _interleaved(x: Register) -> Register:
+    """``x``, behind an optimisation barrier that waits for all four of its AVX2 registers.
 
-    In a crowded loop LLVM would finish one chain before it starts the next, to save registers,
-    which leaves the processor waiting. It orders a function of its own well.
+    Under register pressure LLVM would finish one dependency chain before it starts the next, which
+    stalls the processor. It schedules an outlined function well without this.
     """
     widths = x.function.module.target.vector_bits, x.type.bits * x.type.lanes
     if widths != (256, 1024) or x.function.name.startswith(OUTLINED):
         return x
-    return concatenated(x.function.rendezvous(x.cut(x.type.lanes // 4)))
+    return concatenated(x.function.barrier(x.cut(x.type.lanes // 4)))

@@ -1,4 +1,7 @@
-"""The program of a ``Pointwise``, run in registers. Its loops go on while any lane needs them."""
+"""Emits the scalar program of a ``Pointwise`` primitive, such as a random sampler, inline.
+
+Its values stay in registers, and its loops run until every SIMD lane has finished.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from numlift.ops import primitives as p
 
 
 class Formula:
-    """It prints as a name that no other formula has, in any process."""
+    """A ``Pointwise``'s scalar program and its cost. ``str`` names it by a hash of that program."""
 
     def __init__(self, name: str, program: Program) -> None:
         self.name = name
@@ -50,7 +53,10 @@ def _cost(equation: Equation) -> float:
 
 
 def _in_pairs(both: Program, key: Register, position: Register) -> Register:
-    """Work out the odd lanes' pairs, and the even lanes' too only if they are other ones."""
+    """Run a program that gives the results of positions ``2 * k`` and ``2 * k + 1`` together.
+
+    It runs once for the odd lanes, and again for the even lanes only if they belong to other pairs.
+    """
     function, half = key.function, key.type.lanes // 2
 
     def chosen(pair: Sequence[Register], position: Register) -> Register:

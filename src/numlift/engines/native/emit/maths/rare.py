@@ -1,4 +1,4 @@
-"""Ways to keep unusual cases and loops off the straight-line path."""
+"""Outlining and slow paths, which keep rare cases and loops out of a kernel's inline code."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ def patch(
     Only the test is inline. The callee repeats it, so that no mask has to outlive the branch.
     """
 
-    def repair(usual: Register, *operands: Register) -> Register:
+    def fix_up(usual: Register, *operands: Register) -> Register:
         return is_unusual(*operands).select(general(*operands), usual)
 
     result = usual.function.variable(usual.type, usual)
     with usual.function.when(is_unusual(*operands).any(), rare=True):
-        result.set(outlined(name, repair, usual, *operands))
+        result.set(outlined(name, fix_up, usual, *operands))
     return result.get()
 
 

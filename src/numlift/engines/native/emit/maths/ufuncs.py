@@ -32,72 +32,74 @@ Dtypes: TypeAlias = Sequence[np.dtype[Any]]
 _LARGEST_WHOLE_POWER = 32
 
 
-class Loop(NamedTuple):
+class UfuncLoop(NamedTuple):
+    """One ufunc for one kind of dtype: its emitter, and its cost in vector instructions."""
+
     emitter: Emitter
     cost: float = 1
 
 
-def _binary(opcode: str, cost: float = 1) -> Loop:
-    return Loop(lambda x, y: x.binary(opcode, y), cost)
+def _binary(opcode: str, cost: float = 1) -> UfuncLoop:
+    return UfuncLoop(lambda x, y: x.binary(opcode, y), cost)
 
 
-def _intrinsic(name: str, cost: float = 1) -> Loop:
-    return Loop(lambda x, *others: x.intrinsic(name, *others), cost)
+def _intrinsic(name: str, cost: float = 1) -> UfuncLoop:
+    return UfuncLoop(lambda x, *others: x.intrinsic(name, *others), cost)
 
 
-def _always(answer: bool) -> Loop:
-    return Loop(lambda x: x.function.constant(x.type.of(I1), answer), 0)
+def _always(answer: bool) -> UfuncLoop:
+    return UfuncLoop(lambda x: x.function.constant(x.type.of(I1), answer), 0)
 
 
-def _comparisons(prefix: str) -> dict[str, Loop]:
-    def compare(predicate: str) -> Loop:
-        return Loop(lambda x, y: x.compare(prefix + predicate, y))
+def _comparisons(prefix: str) -> dict[str, UfuncLoop]:
+    def compare(predicate: str) -> UfuncLoop:
+        return UfuncLoop(lambda x, y: x.compare(prefix + predicate, y))
 
     return {
         "less": compare("lt"),
         "less_equal": compare("le"),
         "greater": compare("gt"),
         "greater_equal": compare("ge"),
-        "equal": Loop(Register.equals),
-        "not_equal": Loop(Register.differs),
+        "equal": UfuncLoop(Register.equals),
+        "not_equal": UfuncLoop(Register.differs),
     }
 
 
-def _extrema(largest: Loop, smallest: Loop) -> dict[str, Loop]:
+def _extrema(largest: UfuncLoop, smallest: UfuncLoop) -> dict[str, UfuncLoop]:
     return {"maximum": largest, "fmax": largest, "minimum": smallest, "fmin": smallest}
 
 
-def _integer_reciprocal(opcode: str) -> Loop:
+def _integer_reciprocal(opcode: str) -> UfuncLoop:
     def reciprocal(x: Register) -> Register:
         return float_to_integer(1 / x.cast(opcode, F64), x.type.times(1), opcode == "sitofp")
 
-    return Loop(reciprocal, 20)
+    return UfuncLoop(reciprocal, 20)
 
 
-_IDENTITY = Loop(lambda x: x, 0)
+_IDENTITY = UfuncLoop(lambda x: x, 0)
 
 _LOGICAL = {
-    "logical_and": Loop(lambda x, y: x.differs(0) & y.differs(0)),
-    "logical_or": Loop(lambda x, y: x.differs(0) | y.differs(0)),
-    "logical_xor": Loop(lambda x, y: x.differs(0) ^ y.differs(0)),
-    "logical_not": Loop(lambda x: x.equals(0)),
+    "logical_and": UfuncLoop(lambda x, y: x.differs(0) & y.differs(0)),
+    "logical_or": UfuncLoop(lambda x, y: x.differs(0) | y.differs(0)),
+    "logical_xor": UfuncLoop(lambda x, y: x.differs(0) ^ y.differs(0)),
+    "logical_not": UfuncLoop(lambda x: x.equals(0)),
 }
 
 _NUMBER = {
-    "add": Loop(operator.add),
-    "subtract": Loop(operator.sub),
-    "multiply": Loop(operator.mul),
-    "negative": Loop(operator.neg),
+    "add": UfuncLoop(operator.add),
+    "subtract": UfuncLoop(operator.sub),
+    "multiply": UfuncLoop(operator.mul),
+    "negative": UfuncLoop(operator.neg),
     "positive": _IDENTITY,
     "conjugate": _IDENTITY,
-    "square": Loop(lambda x: x * x),
+    "square": UfuncLoop(lambda x: x * x),
 }
 
 _DISCRETE = {
     "bitwise_and": _binary("and"),
     "bitwise_or": _binary("or"),
     "bitwise_xor": _binary("xor"),
-    "invert": Loop(operator.invert),
+    "invert": UfuncLoop(operator.invert),
     "floor": _IDENTITY,
     "ceil": _IDENTITY,
     "trunc": _IDENTITY,
@@ -120,8 +122,8 @@ _INTEGER = {
     **_LOGICAL,
     **_NUMBER,
     **_DISCRETE,
-    "left_shift": Loop(integers.left_shift, 3),
-    "power": Loop(integers.power, 50),
+    "left_shift": UfuncLoop(integers.left_shift, 3),
+    "power": UfuncLoop(integers.power, 50),
 }
 
 _UNSIGNED = {
@@ -129,31 +131,31 @@ _UNSIGNED = {
     **_comparisons("u"),
     **_extrema(_intrinsic("umax"), _intrinsic("umin")),
     "absolute": _IDENTITY,
-    "sign": Loop(lambda x: x.intrinsic("umin", 1)),
-    "floor_divide": Loop(lambda x, y: integers.divide_unsigned(x, y)[0], 80),
-    "remainder": Loop(lambda x, y: integers.divide_unsigned(x, y)[1], 80),
-    "fmod": Loop(lambda x, y: integers.divide_unsigned(x, y)[1], 80),
+    "sign": UfuncLoop(lambda x: x.intrinsic("umin", 1)),
+    "floor_divide": UfuncLoop(lambda x, y: integers.divide_unsigned(x, y)[0], 80),
+    "remainder": UfuncLoop(lambda x, y: integers.divide_unsigned(x, y)[1], 80),
+    "fmod": UfuncLoop(lambda x, y: integers.divide_unsigned(x, y)[1], 80),
     "reciprocal": _integer_reciprocal("uitofp"),
-    "right_shift": Loop(integers.right_shift_unsigned, 3),
-    "bitwise_count": Loop(integers.bitwise_count, 8),
-    "gcd": Loop(integers.gcd, 1000),
-    "lcm": Loop(integers.lcm, 1000),
+    "right_shift": UfuncLoop(integers.right_shift_unsigned, 3),
+    "bitwise_count": UfuncLoop(integers.bitwise_count, 8),
+    "gcd": UfuncLoop(integers.gcd, 1000),
+    "lcm": UfuncLoop(integers.lcm, 1000),
 }
 
 _SIGNED = {
     **_INTEGER,
     **_comparisons("s"),
     **_extrema(_intrinsic("smax"), _intrinsic("smin")),
-    "absolute": Loop(abs, 2),
-    "sign": Loop(lambda x: x.intrinsic("smin", 1).intrinsic("smax", -1), 2),
-    "floor_divide": Loop(lambda x, y: integers.divide_flooring(x, y)[0], 80),
-    "remainder": Loop(lambda x, y: integers.divide_flooring(x, y)[1], 80),
-    "fmod": Loop(lambda x, y: integers.divide_truncating(x, y)[1], 80),
+    "absolute": UfuncLoop(abs, 2),
+    "sign": UfuncLoop(lambda x: x.intrinsic("smin", 1).intrinsic("smax", -1), 2),
+    "floor_divide": UfuncLoop(lambda x, y: integers.divide_flooring(x, y)[0], 80),
+    "remainder": UfuncLoop(lambda x, y: integers.divide_flooring(x, y)[1], 80),
+    "fmod": UfuncLoop(lambda x, y: integers.divide_truncating(x, y)[1], 80),
     "reciprocal": _integer_reciprocal("sitofp"),
-    "right_shift": Loop(integers.right_shift_signed, 3),
-    "bitwise_count": Loop(lambda x: integers.bitwise_count(abs(x)), 10),
-    "gcd": Loop(lambda x, y: integers.gcd(abs(x), abs(y)), 1000),
-    "lcm": Loop(lambda x, y: integers.lcm(abs(x), abs(y)), 1000),
+    "right_shift": UfuncLoop(integers.right_shift_signed, 3),
+    "bitwise_count": UfuncLoop(lambda x: integers.bitwise_count(abs(x)), 10),
+    "gcd": UfuncLoop(lambda x, y: integers.gcd(abs(x), abs(y)), 1000),
+    "lcm": UfuncLoop(lambda x, y: integers.lcm(abs(x), abs(y)), 1000),
 }
 
 _REAL = {
@@ -161,80 +163,80 @@ _REAL = {
     **_NUMBER,
     **_comparisons("o"),
     "divide": _binary("fdiv", 9),
-    "reciprocal": Loop(lambda x: 1 / x, 9),
+    "reciprocal": UfuncLoop(lambda x: 1 / x, 9),
     "sqrt": _intrinsic("sqrt", 16),
-    "absolute": Loop(abs),
-    "fabs": Loop(abs),
-    "copysign": Loop(floats.copysign, 3),
-    "signbit": Loop(floats.sign_bit),
-    "isnan": Loop(floats.is_nan),
-    "isinf": Loop(lambda x: abs(x).equals(math.inf), 2),
-    "isfinite": Loop(floats.is_finite, 2),
-    "maximum": Loop(arithmetic.maximum, 3),
-    "minimum": Loop(arithmetic.minimum, 3),
-    "fmax": Loop(arithmetic.fmax, 3),
-    "fmin": Loop(arithmetic.fmin, 3),
-    "sign": Loop(arithmetic.sign, 4),
-    "heaviside": Loop(arithmetic.heaviside, 5),
-    "rint": Loop(arithmetic.rint),
-    "floor": Loop(arithmetic.floor),
-    "ceil": Loop(arithmetic.ceil),
-    "trunc": Loop(arithmetic.trunc),
-    "fmod": Loop(arithmetic.fmod, 20),
-    "remainder": Loop(arithmetic.remainder, 25),
-    "floor_divide": Loop(arithmetic.floor_divide, 45),
-    "degrees": Loop(arithmetic.degrees),
-    "rad2deg": Loop(arithmetic.degrees),
-    "radians": Loop(arithmetic.radians),
-    "deg2rad": Loop(arithmetic.radians),
-    "nextafter": Loop(arithmetic.nextafter, 12),
-    "spacing": Loop(arithmetic.spacing, 3),
-    "ldexp": Loop(arithmetic.ldexp, 22),
-    "frexp_mantissa": Loop(lambda x: arithmetic.frexp(x)[0], 10),
-    "frexp_exponent": Loop(lambda x: arithmetic.frexp(x)[1], 10),
-    "exp": Loop(exponential.exp, 22),
-    "exp2": Loop(exponential.exp2, 22),
-    "expm1": Loop(through_double(exponential.expm1), 26),
-    "log": Loop(logarithm.log, 28),
-    "log2": Loop(through_double(logarithm.log2), 30),
-    "log10": Loop(through_double(logarithm.log10), 30),
-    "log1p": Loop(logarithm.log1p, 34),
-    "logaddexp": Loop(logarithm.logaddexp, 55),
-    "logaddexp2": Loop(logarithm.logaddexp2, 55),
-    "power": Loop(powers.power, 95),
-    "float_power": Loop(powers.power, 95),
-    "power_from_log": Loop(powers.power_from_log, 36),
-    "power_below": Loop(powers.power_below, 13),
-    "cbrt": Loop(through_double(powers.cbrt), 28),
-    "hypot": Loop(through_double(powers.hypot), 24),
-    "sin": Loop(through_double(trigonometric.sin), 36),
-    "cos": Loop(through_double(trigonometric.cos), 36),
-    "tan": Loop(through_double(trigonometric.tan), 52),
-    "arcsin": Loop(through_double(trigonometric.arcsin), 36),
-    "arccos": Loop(through_double(trigonometric.arccos), 38),
-    "arctan": Loop(through_double(trigonometric.arctan), 38),
-    "arctan2": Loop(through_double(trigonometric.arctan2), 46),
-    "sinh": Loop(through_double(hyperbolic.sinh), 40),
-    "cosh": Loop(through_double(hyperbolic.cosh), 34),
-    "tanh": Loop(hyperbolic.tanh, 38),
-    "tanh_slope": Loop(hyperbolic.tanh_slope, 6),
-    "arcsinh": Loop(through_double(hyperbolic.arcsinh), 65),
-    "arccosh": Loop(through_double(hyperbolic.arccosh), 58),
-    "arctanh": Loop(through_double(hyperbolic.arctanh), 52),
+    "absolute": UfuncLoop(abs),
+    "fabs": UfuncLoop(abs),
+    "copysign": UfuncLoop(floats.copysign, 3),
+    "signbit": UfuncLoop(floats.sign_bit),
+    "isnan": UfuncLoop(floats.is_nan),
+    "isinf": UfuncLoop(lambda x: abs(x).equals(math.inf), 2),
+    "isfinite": UfuncLoop(floats.is_finite, 2),
+    "maximum": UfuncLoop(arithmetic.maximum, 3),
+    "minimum": UfuncLoop(arithmetic.minimum, 3),
+    "fmax": UfuncLoop(arithmetic.fmax, 3),
+    "fmin": UfuncLoop(arithmetic.fmin, 3),
+    "sign": UfuncLoop(arithmetic.sign, 4),
+    "heaviside": UfuncLoop(arithmetic.heaviside, 5),
+    "rint": UfuncLoop(arithmetic.rint),
+    "floor": UfuncLoop(arithmetic.floor),
+    "ceil": UfuncLoop(arithmetic.ceil),
+    "trunc": UfuncLoop(arithmetic.trunc),
+    "fmod": UfuncLoop(arithmetic.fmod, 20),
+    "remainder": UfuncLoop(arithmetic.remainder, 25),
+    "floor_divide": UfuncLoop(arithmetic.floor_divide, 45),
+    "degrees": UfuncLoop(arithmetic.degrees),
+    "rad2deg": UfuncLoop(arithmetic.degrees),
+    "radians": UfuncLoop(arithmetic.radians),
+    "deg2rad": UfuncLoop(arithmetic.radians),
+    "nextafter": UfuncLoop(arithmetic.nextafter, 12),
+    "spacing": UfuncLoop(arithmetic.spacing, 3),
+    "ldexp": UfuncLoop(arithmetic.ldexp, 22),
+    "frexp_mantissa": UfuncLoop(lambda x: arithmetic.frexp(x)[0], 10),
+    "frexp_exponent": UfuncLoop(lambda x: arithmetic.frexp(x)[1], 10),
+    "exp": UfuncLoop(exponential.exp, 22),
+    "exp2": UfuncLoop(exponential.exp2, 22),
+    "expm1": UfuncLoop(through_double(exponential.expm1), 26),
+    "log": UfuncLoop(logarithm.log, 28),
+    "log2": UfuncLoop(through_double(logarithm.log2), 30),
+    "log10": UfuncLoop(through_double(logarithm.log10), 30),
+    "log1p": UfuncLoop(logarithm.log1p, 34),
+    "logaddexp": UfuncLoop(logarithm.logaddexp, 55),
+    "logaddexp2": UfuncLoop(logarithm.logaddexp2, 55),
+    "power": UfuncLoop(powers.power, 95),
+    "float_power": UfuncLoop(powers.power, 95),
+    "power_from_log": UfuncLoop(powers.power_from_log, 36),
+    "power_below": UfuncLoop(powers.power_below, 13),
+    "cbrt": UfuncLoop(through_double(powers.cbrt), 28),
+    "hypot": UfuncLoop(through_double(powers.hypot), 24),
+    "sin": UfuncLoop(through_double(trigonometric.sin), 36),
+    "cos": UfuncLoop(through_double(trigonometric.cos), 36),
+    "tan": UfuncLoop(through_double(trigonometric.tan), 52),
+    "arcsin": UfuncLoop(through_double(trigonometric.arcsin), 36),
+    "arccos": UfuncLoop(through_double(trigonometric.arccos), 38),
+    "arctan": UfuncLoop(through_double(trigonometric.arctan), 38),
+    "arctan2": UfuncLoop(through_double(trigonometric.arctan2), 46),
+    "sinh": UfuncLoop(through_double(hyperbolic.sinh), 40),
+    "cosh": UfuncLoop(through_double(hyperbolic.cosh), 34),
+    "tanh": UfuncLoop(hyperbolic.tanh, 38),
+    "tanh_slope": UfuncLoop(hyperbolic.tanh_slope, 6),
+    "arcsinh": UfuncLoop(through_double(hyperbolic.arcsinh), 65),
+    "arccosh": UfuncLoop(through_double(hyperbolic.arccosh), 58),
+    "arctanh": UfuncLoop(through_double(hyperbolic.arctanh), 52),
 }
 
 _SPECIAL = {
-    "erf": Loop(through_double(error_function.erf), 85),
-    "erfc": Loop(through_double(error_function.erfc), 70),
-    "erfcx": Loop(through_double(error_function.erfcx), 38),
-    "ndtr": Loop(through_double(error_function.ndtr), 70),
-    "log_ndtr": Loop(through_double(error_function.log_ndtr), 110),
-    "ndtri": Loop(through_double(error_function.ndtri), 100),
-    "gammaln": Loop(through_double(gamma.gammaln), 75),
-    "psi": Loop(through_double(gamma.digamma), 80),
-    "i0e": Loop(through_double(bessel.i0e), 70),
-    "i1e": Loop(through_double(bessel.i1e), 80),
-    "trigamma": Loop(through_double(gamma.trigamma), 45),
+    "erf": UfuncLoop(through_double(error_function.erf), 85),
+    "erfc": UfuncLoop(through_double(error_function.erfc), 70),
+    "erfcx": UfuncLoop(through_double(error_function.erfcx), 38),
+    "ndtr": UfuncLoop(through_double(error_function.ndtr), 70),
+    "log_ndtr": UfuncLoop(through_double(error_function.log_ndtr), 110),
+    "ndtri": UfuncLoop(through_double(error_function.ndtri), 100),
+    "gammaln": UfuncLoop(through_double(gamma.gammaln), 75),
+    "psi": UfuncLoop(through_double(gamma.digamma), 80),
+    "i0e": UfuncLoop(through_double(bessel.i0e), 70),
+    "i1e": UfuncLoop(through_double(bessel.i1e), 80),
+    "trigamma": UfuncLoop(through_double(gamma.trigamma), 45),
 }
 
 _LOOPS = {"b": _BOOLEAN, "u": _UNSIGNED, "i": _SIGNED, "f": _REAL | _SPECIAL}
