@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from numlift import ops
 from numlift.capture.context.guards import raise_if, settled, settled_size
-from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.memory import layouts, views
 from numlift.capture.memory.buffers import Buffer
 from numlift.capture.memory.layouts import Strides
@@ -250,3 +250,8 @@ def never_guard(*arguments: Any) -> None:
     for argument in arguments:
         if isinstance(argument, Tracer):
             current_scope().session.examples.withhold(argument.read().atom)
+
+
+def argument_arrays(scope: Scope) -> list[ArrayTracer]:
+    """The arrays among a trace's inputs."""
+    return [x for x, _ in scope.arguments if isinstance(x, ArrayTracer)]

@@ -12,13 +12,13 @@ import numpy as np
 
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import layouts
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import Accesses, Buffer
 from numlift.capture.memory.overlaps import Shared, is_followed, shared_by, watch_overlaps
 from numlift.capture.memory.writing import store, write, writeable
 from numlift.capture.plain import check_class, to_value
 from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
-from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, kind_of
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, argument_arrays, from_value, kind_of
 from numlift.capture.unions.lists import as_element
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
@@ -84,8 +84,7 @@ class Traced:
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
         """Write to the arguments. That must show in no array that the trace took to be separate."""
         used = {value.atom for value in self.closed_over}
-        arrays = [x for x, _ in current_scope().outermost.arguments if isinstance(x, ArrayTracer)]
-        values = ((x, x.buffer.contents.value) for x in arrays)
+        values = ((x, x.buffer.contents.value) for x in argument_arrays(current_scope().outermost))
         arrays = [x for x, value in values if value is not None and value.atom in used]
         count, current_scope().session.has_lost_writes = len(self.written), False
         for counter, final in zip(self.counters, final_values[count:], strict=True):
@@ -144,8 +143,7 @@ def trace(
             raise
         raise abort.error.with_traceback(abort.__traceback__) from None
     finally:
-        for counter, before in scope.journal.items():
-            counter.contents = before
+        scope.extension(Accesses).undo()
 
 
 def add_input(input: Input) -> Tracer:
@@ -187,12 +185,13 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
         if isinstance(tracer, ArrayTracer)
     }
     written = {position: buffer.read() for position, buffer in buffers.items() if buffer.is_written}
-    outputs = [*map(to_value, results), *written.values(), *(x.read() for x in scope.journal)]
+    counters = tuple((accesses := scope.extension(Accesses)).undo_log)
+    outputs = [*map(to_value, results), *written.values(), *(x.read() for x in counters)]
     program = after_pass(prune(scope.finish([value.atom for value in outputs])))
     closed_over, kinds = tuple(map(Value, scope.captured)), tuple(map(kind_of, results))
     flags = scope.session.uses_layout, scope.session.guarded
     overlaps = _overlaps(scope, buffers) if scope.outer and written else {}
-    if scope.outer and any(map(_is_the_callers, [*(buffers[k] for k in written), *scope.journal])):
+    if scope.outer and any(map(_is_the_callers, [*(buffers[k] for k in written), *counters])):
         scope.session.has_unrecorded_writes = scope.session.has_lost_writes = True
     return Traced(
         program,
@@ -202,8 +201,8 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
         *flags,
         frozenset(buffers),
         overlaps,
-        scope.outer_reads,
-        tuple(scope.journal),
+        accesses.reads,
+        counters,
     )
 
 
@@ -231,8 +230,7 @@ def _end_writes(error: BaseException, scope: Scope) -> None:
     Those constants have no derivative and hold for this call only, so the code around the trace
     must not carry on.
     """
-    arrays = (x for x, _ in scope.arguments if isinstance(x, ArrayTracer))
-    written = [x.buffer for x in arrays if x.buffer.is_written]
+    written = [x.buffer for x in argument_arrays(scope) if x.buffer.is_written]
     is_real = scope.certain and not isinstance(error, NumliftError)
     if scope.outer is None or not is_real or not written:
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,13 @@ from numlift.ir.source import is_own_file
 from numlift.ops.primitives import for_loop, host_call, while_loop
 from numlift.ops.primitives.memory import MARKERS
 
-if TYPE_CHECKING:
-    from numlift.capture.state.host import Call
-
 Node: TypeAlias = Var | Symbol
+
+
+class CallLog(Protocol):
+    """The log of one call's Python calls. ``position`` counts those that have been made."""
+
+    position: int
 
 
 class Examples:
@@ -39,7 +42,7 @@ class Examples:
     """
 
     def __init__(self) -> None:
-        self.call: Call | None = None
+        self.call: CallLog | None = None
         self._interpreter = Interpreter()
         self._origins: dict[Node, Equation | Var] = {}
         self._constants: set[Node] = set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,15 +15,20 @@ from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, buildin
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
 from numlift.ops.primitives import fail_if
+from numlift.ops.value import Value
 
-if TYPE_CHECKING:
-    from numlift.capture.control.handlers import Handler
-    from numlift.capture.memory.buffers import Buffer, Contents
-    from numlift.capture.tracer import Tracer
-    from numlift.ops.value import Value
-
+Extension = TypeVar("Extension")
 
 LATEST_SAFEPOINT = "safepoint"  # A key in ``Scope.facts``.
+
+
+@dataclass(eq=False)
+class Handler:
+    """``classes`` gives what it catches. While in ``scope`` it can ``split`` at a failure."""
+
+    classes: Callable[[], Any]
+    scope: Scope | None
+    split: Callable[[Value, BaseException], None] | None = None
 
 
 @dataclass
@@ -93,12 +98,16 @@ class Scope(Builder):
         self.certain: bool = construct is None and (not outer or outer.certain)
         self.has_lanes: bool = bool(outer and outer.has_lanes)  # An input has no one example.
         self.trace: Scope = outer.trace if outer and construct else self
-        self.journal: dict[Buffer, Contents] = {}
         self.carries_counters = False  # Of a trace: whether it may write to older ones.
-        self.outer_reads: set[Buffer] = set()  # Of a trace: what it reads through closures.
         self.final_checks: list[Callable[[], None]] = []
         self.facts: dict[Any, Any] = {}
-        self.arguments: list[tuple[Tracer, Any]] = []  # Each with its example.
+        self.arguments: list[tuple[object, Any]] = []  # Each tracer, with what was passed for it.
+        self._extensions: dict[type, Any] = {}
+
+    def extension(self, cls: type[Extension]) -> Extension:
+        """This scope's one instance of ``cls``, in which a higher layer keeps its own state."""
+        found: Extension = self._extensions.get(cls) or self._extensions.setdefault(cls, cls())
+        return found
 
     def chain(self) -> Iterator[Scope]:
         """This scope and those around it, innermost first."""

@@ -10,9 +10,9 @@ import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-from numlift.capture.context.scope import active_scope
+from numlift.capture.context.scope import Handler, active_scope
 from numlift.capture.control.conditionals import Conditional, Side
-from numlift.capture.control.handlers import Handler, trying
+from numlift.capture.control.handlers import trying
 from numlift.capture.control.jumps import NO_JUMP, Block, Ending, Jump, unless_jumped
 from numlift.capture.control.places import Snapshot
 from numlift.capture.signals import Abort, pass_on_interrupt

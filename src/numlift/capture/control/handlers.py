@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from numlift.capture.context.guards import specialise
-from numlift.capture.context.scope import Scope, active_scope
+from numlift.capture.context.scope import Handler, Scope, active_scope
 from numlift.capture.signals import Abort, GuardFailed, is_interrupt, pass_on_interrupt, refusal
 from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine
@@ -21,15 +21,6 @@ from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.value import Value
-
-
-@dataclass(eq=False)
-class Handler:
-    """``classes`` gives what it catches. While in ``scope`` it can ``split`` at a failure."""
-
-    classes: Callable[[], Any]
-    scope: Scope | None
-    split: Callable[[Value, BaseException], None] | None = None
 
 
 @contextlib.contextmanager

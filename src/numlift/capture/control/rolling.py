@@ -153,12 +153,12 @@ class _Roller:
                 found.forms[key] = form = unify(name, contents, "a loop", self.horizon)
                 pairs = zip(form.varying(contents[0]), filter(None, form.slots), strict=True)
                 members = (x for x, slot in pairs if isinstance(slot, UnionType))
-                if any(trial.scope.journal.keys() & memories(x) for x in members):
+                if any(trial.accesses.undo_log.keys() & memories(x) for x in members):
                     raise refusal(
                         f"{name} is a 0-d array that a loop writes to, and then a scalar",
                         "Make it a scalar before the loop",
                     )
-        written = trial.scope.journal
+        written = trial.accesses.undo_log
         found.lost = carried.lost | {b: b.contents for b in written if b.contents.lost}
         found.buffers = {buffer: None for buffer in written if buffer not in found.lost}
         initial = {key: self._initial(key) for key in found.forms}

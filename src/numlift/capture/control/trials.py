@@ -8,7 +8,7 @@ from typing import Any
 
 from numlift.capture.context.scope import LATEST_SAFEPOINT, Scope, current_scope
 from numlift.capture.control.places import Snapshot
-from numlift.capture.memory.buffers import Buffer, Contents
+from numlift.capture.memory.buffers import Accesses, Buffer, Contents
 from numlift.capture.plain import leaves
 from numlift.capture.python.texts import has_placeholder
 from numlift.capture.signals import Abort, pass_on_interrupt, refusal
@@ -28,6 +28,7 @@ class Trial:
         self.snapshot = snapshot
         current_scope().safepoint()  # So that the body need not record what it did not write.
         self.scope = Scope(snapshot.construct)
+        self.accesses = self.scope.extension(Accesses)
         self.error: Exception | None = None  # What the body raised, if that is its outcome.
         self.written: dict[Buffer, Contents] = {}
 
@@ -48,10 +49,9 @@ class Trial:
                 raise refusal(why, "Raise an ordinary exception, and exit outside") from None
             finally:
                 self.scope.final_checks.clear()
-                self.written = {buffer: buffer.contents for buffer in self.scope.journal}
-                for buffer, before in self.scope.journal.items():
-                    buffer.contents = before
-                self.scope.journal.clear()
+                self.written = {buffer: buffer.contents for buffer in self.accesses.undo_log}
+                self.accesses.undo()
+                self.accesses.undo_log.clear()
                 self.snapshot.restore()
 
     def _end(self) -> None:
@@ -65,7 +65,7 @@ class Trial:
                 return scope.run_final_checks()
             scope.session.has_unrecorded_writes |= shows_values
             # The error is raised after the branch, where its writes are not known.
-            is_written = any(buffer.ref is not None for buffer in scope.journal)
+            is_written = any(buffer.ref is not None for buffer in self.accesses.undo_log)
             scope.session.has_unrecorded_writes |= is_written or LATEST_SAFEPOINT in scope.facts
         scope.run_final_checks()
 

@@ -40,6 +40,18 @@ class Rivalry(NamedTuple):
     when: Value | None = None
 
 
+class Accesses:
+    """How one scope has used the buffers that are older than it."""
+
+    def __init__(self) -> None:
+        self.undo_log: dict[Buffer, Contents] = {}  # What each held before the scope wrote to it.
+        self.reads: set[Buffer] = set()  # Of a trace: those that it reads through closures.
+
+    def undo(self) -> None:
+        for buffer, before in self.undo_log.items():
+            buffer.contents = before
+
+
 class Buffer:
     """Its ``rivals`` may or may not be the same memory, so a write to one loses the others."""
 
@@ -84,7 +96,7 @@ class Buffer:
         scope = active_scope()
         while scope is not None and scope.outer is not None and scope is not self.owner:
             if scope.construct is None:
-                scope.outer_reads.add(self)
+                scope.extension(Accesses).reads.add(self)
             scope = scope.outer
 
     def make_known(self, example: NDArray[Any]) -> None:
@@ -153,7 +165,7 @@ class Buffer:
             if each.construct is None and not (self.uncarried and each.carries_counters):
                 raise refusal(*(self.uncarried or _MADE_OUTSIDE))
         if scope is not home:
-            scope.journal.setdefault(self, self.contents)
+            scope.extension(Accesses).undo_log.setdefault(self, self.contents)
         self.contents = contents
 
     def may_be(self, other: Buffer, why: str) -> None:

@@ -12,7 +12,7 @@ from numlift import ops
 from numlift.capture.context.scope import Scope
 from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer
+from numlift.capture.tracer import ArrayTracer, argument_arrays
 from numlift.ops.value import Value
 
 # For each of two arrays, an integer for each element. Equal ones are the same memory.
@@ -24,21 +24,17 @@ Shared: TypeAlias = tuple[Any, Any]
 def watch_overlaps(buffer: Buffer, scope: Scope) -> None:
     """Prepare a new argument. Overlap is looked for only once something is written."""
     buffer.after_write = functools.partial(_propagate, scope)
-    for other in _buffers(scope):
-        if other.is_written:
-            _copy_shared(scope, other, buffer)
-
-
-def _buffers(scope: Scope) -> list[Buffer]:
-    return [x.buffer for x, _ in scope.arguments if isinstance(x, ArrayTracer)]
+    for other in argument_arrays(scope):
+        if other.buffer.is_written:
+            _copy_shared(scope, other.buffer, buffer)
 
 
 def _propagate(scope: Scope, buffer: Buffer) -> None:
     if type(buffer.passed) is np.ndarray and _overlaps_itself(buffer.passed):
         raise refusal("an argument whose elements overlap each other is written", "Pass a copy")
-    for other in _buffers(scope):
-        if other is not buffer:
-            _copy_shared(scope, buffer, other)
+    for other in argument_arrays(scope):
+        if other.buffer is not buffer:
+            _copy_shared(scope, buffer, other.buffer)
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:

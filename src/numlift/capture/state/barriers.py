@@ -24,7 +24,7 @@ from numlift.capture.state.journal import Write
 from numlift.capture.state.paths import Path
 from numlift.capture.state.reachability import Reach
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_value, is_tracer
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, argument_arrays, from_value, is_tracer
 from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import user_line
 from numlift.ops.primitives.memory import expose
@@ -62,8 +62,8 @@ class Barrier:
 
     def _refuse_unfinished_writes(self) -> None:
         inner = (scope for scope in current_scope().chain() if scope.outer is not None)
-        for tracer, _ in (argument for scope in inner for argument in scope.arguments):
-            if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:
+        for tracer in (argument for scope in inner for argument in argument_arrays(scope)):
+            if tracer.buffer.is_written:
                 array = tracer.buffer.outermost.passed
                 if isinstance(array, np.ndarray) and self._reach.overlaps(array):
                     raise refusal(
@@ -85,9 +85,8 @@ class Barrier:
 
     def expose_arrays(self) -> None:
         """Mark, before the call and again after it, that it may write to the caller's arrays."""
-        scope = current_scope()
-        for tracer, _ in () if self._is_in_transform else scope.outermost.arguments:
-            if isinstance(tracer, ArrayTracer) and (buffer := tracer.buffer).ref is not None:
+        for tracer in () if self._is_in_transform else argument_arrays(current_scope().outermost):
+            if (buffer := tracer.buffer).ref is not None:
                 buffer.replace(Contents(None, expose(buffer.read(), ref=buffer.ref)))
 
     @staticmethod
@@ -109,7 +108,7 @@ class Barrier:
         if not self._is_in_transform:
             self.constants = {x.source.path for x in state.constants}.intersection(reached)
         self._arrays = _Watch(reached if self._is_in_transform else [])
-        written = (x.buffer for x, _ in state.scope.arguments if isinstance(x, ArrayTracer))
+        written = (x.buffer for x in argument_arrays(state.scope))
         is_written = any(x.is_written and self._reach.overlaps(x.passed) for x in written)
         changed = (x.source.value for x in state.constants if not x.is_intact)
         is_stale = is_written or any(map(self._reach.overlaps, changed))

@@ -25,6 +25,7 @@ from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
     Tracer,
+    argument_arrays,
     as_kind,
     from_value,
     is_tracer,
@@ -311,9 +312,8 @@ def _held_by(value: Any) -> Any:
 
 def _bases(state: Recording, leaves: list[Any]) -> dict[Buffer, ArrayTracer]:
     """The whole arrays that the caller will hold, by their memory."""
-    arguments = [tracer for tracer, _ in state.scope.arguments]
     whole = [x for x in leaves if id(x) not in state.exported]
-    whole += [*arguments, *(constant.tracer for constant in state.constants)]
+    whole += [*argument_arrays(state.scope), *(constant.tracer for constant in state.constants)]
     return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.route}
 
 
