@@ -249,7 +249,7 @@ def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequen
 def _defers(state: Recording) -> bool:
     session = state.scope.session
     has_rest = session.has_unrecorded_writes or session.has_cleanup
-    return bool(state.has_written_arrays or state.journal or session.spellings or has_rest)
+    return bool(state.written_arrays or state.journal or session.spellings or has_rest)
 
 
 def _learn_written(state: Recording, traced: Traced) -> bool:

@@ -27,9 +27,7 @@ _RELEASES = ("__exit__", "release")  # Stopping just before one of these would l
 
 def check_current(state: Recording, root: Any, name: str) -> None:
     """Such code sees real arrays and containers, which lack the writes that are still pending."""
-    arrays = [x.source.value for x in state.constants if not x.is_intact]
-    buffers = (x.buffer for x, _ in state.scope.arguments if isinstance(x, ArrayTracer))
-    arrays += [buffer.passed for buffer in buffers if buffer.is_written]
+    arrays = state.written_arrays
     containers = [state.rebuilt[id(x)] for x in state.journal.holders if id(x) in state.rebuilt]
     if not (arrays or containers):
         return

@@ -253,10 +253,7 @@ class _Failure:
 
 def _check_unwritten(roots: list[Root]) -> None:
     """A question comes before the program runs, so it would miss a write to a column."""
-    state = recording()
-    arrays = [x for x in current_scope().outermost.arguments if isinstance(x[0], ArrayTracer)]
-    written = [real for tracer, real in arrays if tracer.buffer.is_written]
-    written += [each.source.value for each in state.constants if not each.is_intact]
+    written = recording().written_arrays
     for root in roots if written else ():
         if isinstance(root.value, pandas().Series | pandas().DataFrame):
             for column in tables.from_real(root.value, root.path).columns:

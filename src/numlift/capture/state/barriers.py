@@ -110,9 +110,8 @@ class Barrier:
         self._arrays = _Watch(reached if self._is_in_transform else [])
         written = (x.buffer for x in argument_arrays(state.scope))
         is_written = any(x.is_written and self._reach.overlaps(x.passed) for x in written)
-        changed = (x.source.value for x in state.constants if not x.is_intact)
-        is_stale = is_written or any(map(self._reach.overlaps, changed))
-        self._sees_arrays = is_stale and state.scope.session.is_replay
+        is_replay = state.scope.session.is_replay
+        self._sees_arrays = is_replay and any(map(self._reach.overlaps, state.written_arrays))
         self.is_essential = is_written or state.journal.is_within(self._reach.has)
         self.is_essential |= bool(reached) and not self._is_in_transform
         late = dict.fromkeys([*state.reads[self._first_read :], *state.journal.assigned_paths])

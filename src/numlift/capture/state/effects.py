@@ -190,7 +190,7 @@ def _poll(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 def _synchronise(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     why = f"`{name_of(function)}` lets other threads or processes see or change the state"
     needs_python(why)
-    if current_scope().session.is_replay and not state.has_written_arrays:
+    if current_scope().session.is_replay and not state.written_arrays:
         return repeat(state, function, args, kwargs)
     raise refusal(why, "Call it outside the derivative or the vmap, or through nl.callback")
 

@@ -5,6 +5,7 @@ guarded by what was read from it, not by its identity, so an equal object needs 
 """
 
 from __future__ import annotations
+from numlift.capture.tracer import argument_arrays
 
 import collections
 import contextlib
@@ -199,11 +200,10 @@ class Recording:
         return current_scope().outermost
 
     @property
-    def has_written_arrays(self) -> bool:
-        """Whether the code has written to any array that outlives the call."""
-        arrays = (tracer for tracer, _ in self.scope.arguments if isinstance(tracer, ArrayTracer))
-        is_written = any(array.buffer.is_written for array in arrays)
-        return is_written or not all(constant.is_intact for constant in self.constants)
+    def written_arrays(self) -> list[Any]:
+        """The caller's arrays that the code has written to. They still hold their old elements."""
+        inputs = [x.buffer.passed for x in argument_arrays(self.scope) if x.buffer.is_written]
+        return inputs + [x.source.value for x in self.constants if not x.is_intact]
 
     def is_plain_instance(self, value: Any) -> bool:
         """Whether the code made it, and its attributes are all there is to it."""
