@@ -192,7 +192,7 @@ def capture_call(
     first_error = None
     while True:
         with (
-            recording(history, shapes or {}) as state,
+            recording(history, shapes or {}, clone) as state,
             call.attempt(state.referents, may_retry=True),
         ):
             safepoints = Safepoints(state)
@@ -404,7 +404,7 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
     call.is_cut_short = False
     try:
         while not ending:
-            with recording(history, {}) as state, call.attempt(state.referents, True):
+            with recording(history, {}, clone) as state, call.attempt(state.referents, True):
                 inputs = list(map(Input.of, arguments.leaves()))
                 with contextlib.suppress(_Replayed, _Overlap):
                     trace(body, inputs, eager=True, marks_effects=True)

@@ -6,14 +6,14 @@ import functools
 import importlib.util
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numlift.capture import pandas, trees
 from numlift.capture.arrays.indexing import get_item, set_item
-from numlift.capture.callees import cloning, foreign
+from numlift.capture.callees import foreign
 from numlift.capture.callees.watching import check_current
 from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
@@ -21,9 +21,8 @@ from numlift.capture.python import texts
 from numlift.capture.signals import Abort, needs_python, refusal
 from numlift.capture.state import attributes, containers, identity, locks, settings
 from numlift.capture.state.exposure import (
-    READING_METHODS,
     expose,
-    freeze,
+    expose_items,
     is_opaque,
     namespace_path,
 )
@@ -31,15 +30,12 @@ from numlift.capture.state.journal import Slot
 from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
+from numlift.capture.state.recording import callee as callee
 from numlift.capture.state.repeats import repeat
 from numlift.capture.tracer import Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-
-
-def callee(function: Any) -> Callable[..., Any]:
-    return cloning.clone(function)
 
 
 def _slot(state: Recording, read: Any) -> tuple[Slot, Path | None]:
@@ -79,12 +75,12 @@ def imported(module: str, name: str) -> Any:
 
 def use(value: Any) -> Any:
     state = active.recording
-    return value if state is None or type(value) in _ATOMS else use_in(state, value)
+    return value if state is None or type(value) in _ATOMS else expose_items(state, value)
 
 
 def use_all(value: Any) -> Any:
     state = active.recording
-    return value if state is None else expose(state, use_in(state, value))
+    return value if state is None else expose(state, expose_items(state, value))
 
 
 def speller(value: Any, name: str) -> Callable[..., Any] | None:
@@ -122,42 +118,8 @@ class _Formatted:
 
 
 def iterated(value: Any) -> Any:
-    """``value``, for Python to iterate over, through the clones of its special methods."""
-    state, cls = active.recording, type(value)
-    if state is None or not is_transparent(cls):
-        return use(value)
-    if (start := attributes.special_method(state, cls, "__iter__")) is None:
-        return use(value)
-    iterator = start(value)
-    advance = attributes.special_method(state, type(iterator), "__next__")
-    return iterator if advance is None else _items_of(functools.partial(advance, iterator))
-
-
-def _items_of(advance: Callable[[], Any]) -> Iterator[Any]:
-    while True:
-        try:
-            yield advance()
-        except StopIteration:
-            return
-
-
-def use_in(state: Recording, value: Any) -> Any:
-    """``value``, for Python to iterate over, unpack or test."""
-    cls = type(value := pandas.seen(value))
-    if state.path_of(value) is None or issubclass(cls, Tracer | trees.Labelled):
-        return value
-    if hasattr(cls, "__next__") and not is_transparent(cls):
-        needs_python(f"it takes items from a {cls.__name__} that outlives the call")
-        raise refusal(
-            f"the code takes items from a {cls.__name__} that outlives the call",
-            "Take them outside the transformed function, and pass them in",
-        )
-    if any(hasattr(cls, name) for name in READING_METHODS):
-        if is_transparent(cls):
-            freeze(state, value)
-        elif not issubclass(cls, (*CONTAINERS, np.ndarray, type)):
-            expose(state, value)
-    return containers.use(state, value)
+    """``value``, for Python to iterate over."""
+    return value if (state := active.recording) is None else attributes.iterable(state, value)
 
 
 def at(owner: Any) -> Any:
@@ -233,7 +195,7 @@ class _Access(tuple[Any, Any]):
         if not _change_item(state, owner, "__setitem__", key, value):
             if isinstance(owner, np.ndarray):
                 key, value = pandas.as_arrays((key, value))
-            set_item(state.stand_in(owner), key, use_in(state, value))
+            set_item(state.stand_in(owner), key, expose_items(state, value))
 
     def __delitem__(self, key: Any) -> None:
         state, owner = tuple.__iter__(self)
@@ -302,7 +264,7 @@ def operate(name: str, *operands: Any) -> Any:
             return repeat(state, plain, operands, {})
         if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
             if method := getattr(type(left), f"__{name}__", None):
-                return cloning.clone(method)(*operands)
+                return state.clone(method)(*operands)
         elif is_overloaded:
             result = _overloaded(state, name, operands)
             if result is not NotImplemented:
@@ -386,8 +348,8 @@ def context(manager: Any) -> Any:
 
 class _Context:
     def __init__(self, manager: Any) -> None:
-        self._enter = cloning.clone(at(manager).__enter__)
-        self._exit = cloning.clone(at(manager).__exit__)
+        self._enter = callee(at(manager).__enter__)
+        self._exit = callee(at(manager).__exit__)
         self._body = handlers.within(manager)
 
     def __enter__(self) -> Any:

@@ -85,7 +85,7 @@ def _recorded() -> Iterator[None]:
     if active.recording is not None:
         yield
         return
-    with recording(History(may_trace=False), {}) as state:
+    with recording(History(may_trace=False), {}, clone) as state:
         yield
         for write in state.journal.writes(state.has_read):
             for leaf in trees.flatten(write.arguments, capture.is_tracer)[0]:

@@ -121,7 +121,7 @@ def register_generator(name: str, block: Callable[[Any, Any], Sequence[Any]]) ->
         remedy = "Choose another name: the numbers of a key never change"
         raise misuse(ValueError, f"the bit generator {name!r} exists already", remedy)
     word = ArrayType((), np.uint32)
-    with detached(), suspended(), recording(History(may_trace=False), {}):
+    with detached(), suspended(), recording(History(may_trace=False), {}, clone):
         traced = capture.trace(
             lambda *words: list(clone(block)(words[:2], words[2:])),
             [capture.Input(word, capture.Kind.SCALAR)] * 6,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,8 @@ from numlift.capture.control.loops import run_for
 from numlift.capture.plain import call_plain, is_known
 from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.sequences import Steps
+from numlift.capture.state.recording import callee
 from numlift.capture.tracer import ArrayTracer
-
-
-def _followed(function: Any) -> Callable[..., Any]:
-    from numlift.capture.callees.cloning import clone  # It is built on this layer.
-
-    return clone(function)
 
 
 def _positions(shape: tuple[Any, ...]) -> Any:
@@ -32,7 +26,7 @@ def _positions(shape: tuple[Any, ...]) -> Any:
 
 @stands_for(np.apply_along_axis)
 def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **options: Any) -> Any:
-    function, source = _followed(func1d), asarray(arr)
+    function, source = callee(func1d), asarray(arr)
     axis = normalize_axis_index(axis, source.ndim)
     lanes = np.moveaxis(source, axis, -1)
     outer = lanes.shape[:-1]
@@ -57,7 +51,7 @@ def call_vectorized(vectorized: Any, *args: Any, **options: Any) -> Any:
     is_plain = not (options or vectorized.excluded or vectorized.signature or vectorized.cache)
     if not is_plain or not all(isinstance(x, ArrayTracer) and x.size for x in arrays):
         return call_lacking(vectorized, args, options)
-    function, dtypes = _followed(vectorized.pyfunc), vectorized.otypes
+    function, dtypes = callee(vectorized.pyfunc), vectorized.otypes
     if dtypes is None:
         first = function(*(x[(0,) * x.ndim] for x in arrays))
         dtypes = [asarray(x).dtype for x in (first if type(first) is tuple else (first,))]
@@ -85,13 +79,13 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any)
     source = np.atleast_1d(x)
     out = RULES[np.zeros_like](source)
     for mask, piece in zip(map(np.atleast_1d, masks), funclist, strict=True):
-        out[mask] = _followed(piece)(source[mask], *args, **options) if callable(piece) else piece
+        out[mask] = callee(piece)(source[mask], *args, **options) if callable(piece) else piece
     return out.reshape(x.shape)
 
 
 @stands_for(np.apply_over_axes)
 def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
-    function, result = _followed(func), asarray(a)
+    function, result = callee(func), asarray(a)
     for axis in axes if np.ndim(axes) else [axes]:
         ndim, axis = result.ndim, normalize_axis_index(axis, result.ndim)
         result = function(result, axis)
@@ -105,7 +99,7 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 def _fromfunction(
     function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **options: Any
 ) -> Any:
-    return _followed(function)(*call_pure(np.indices, (shape, dtype), {}), **options)
+    return callee(function)(*call_pure(np.indices, (shape, dtype), {}), **options)
 
 
 @stands_for(np.fromiter)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+REWRITTEN_MARK = object()  # The last constant of all rewritten code.
 # These flags record where a function was defined. The second is CO_METHOD, from Python 3.14.
 _PLACE_FLAGS = inspect.CO_NESTED | 0x8000000
 # These instructions depend on the layout of a function's blocks, and not on its text.
@@ -89,3 +90,7 @@ def _effects(instruction: dis.Instruction, code: CodeType, place: dis.Positions)
         yield place, name.replace("_FORWARD", "").replace("_BACKWARD", "")
     else:
         yield place, name, operand
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is REWRITTEN_MARK

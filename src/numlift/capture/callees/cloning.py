@@ -14,9 +14,10 @@ import numpy as np
 
 from numlift.capture import pandas, trees
 from numlift.capture.arrays.inspection import on_blanks
-from numlift.capture.callees import distributions, foreign, sourceless
+from numlift.capture.callees import distributions, foreign, reflection, sourceless  # noqa: F401
+from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.callees.dispatch import handles
-from numlift.capture.callees.rewriting import is_rewritten, rewrite
+from numlift.capture.callees.rewriting import rewrite
 from numlift.capture.callees.source_text import find_definition
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import following, is_library
@@ -30,6 +31,8 @@ from numlift.capture.state.recording import Recording, active
 from numlift.capture.wrapper import Wrapper
 
 _LRU_CACHE = type(functools.lru_cache(len))
+# These look at their caller's frame, or at nothing that a guard does not already cover.
+_CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
 # SciPy's, which look only at dtypes, and label the routines that they return.
 _ROUTINE_FINDERS = ("get_blas_funcs", "get_lapack_funcs")
 # The methods of arrays, and the samplers.
@@ -70,7 +73,9 @@ def clone(function: Any) -> Callable[..., Any]:
         return MethodType(method, function)
     if isinstance(function, type) and is_transparent(function) and cls.__call__ is type.__call__:
         return functools.partial(construct, state, function)
-    return foreign.prepare(state, function)
+    if any(function is plain for plain in _CALLED_AS_THEY_ARE):
+        return function  # type: ignore[no-any-return]
+    return functools.partial(foreign.call, state, function)
 
 
 def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,6 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from types import (
-    CodeType,
     FunctionType,
     MethodDescriptorType,
     MethodType,
@@ -22,25 +21,27 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import hooks, pandas, tensors
-from numlift.capture.callees import cloning
+from numlift.capture import pandas, tensors
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.python import texts
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state import attributes, containers, effects, identity, settings
-from numlift.capture.state.exposure import expose, freeze_names, namespace_path
-from numlift.capture.state.journal import MISSING, refill
+from numlift.capture.state import attributes, containers, effects, settings
+from numlift.capture.state.exposure import expose, expose_items
+from numlift.capture.state.journal import refill
 from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.paths import Question, held
 from numlift.capture.state.purity import name_of
 from numlift.capture.state.recording import CONTAINERS, Recording, suspended
 from numlift.capture.tracer import ArrayTracer
 
-# These look at their caller's frame, or at nothing that a guard does not already cover.
-_CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
+# For the built-ins that act on objects: a function of the recording and the call's arguments, which
+# may return ``NOT_MINE``. ``reflection`` fills it.
+OBJECT_RULES: dict[Any, Callable[..., Any]] = {}
+
+_ROOTS = (object, type)
 # These call the argument at this position, or the one named `key`.
 _HIGHER_ORDER = {map: 0, filter: 0, functools.reduce: 0, itertools.starmap: 0}
 _HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accumulate: 1}
@@ -56,12 +57,6 @@ _READS_TEXT = {len, float, int, hash, list, getattr, hasattr, dict.get, dict.pop
 _KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
 
 
-def prepare(state: Recording, function: Any) -> Callable[..., Any]:
-    if any(function is plain for plain in _CALLED_AS_THEY_ARE):
-        return function  # type: ignore[no-any-return]
-    return functools.partial(call, state, function)
-
-
 def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if unbound := _unbound(function):
         function, args = unbound, (function.__self__, *args)
@@ -71,7 +66,7 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         texts.check_unread(*args[:2])
     elif type(owner) is str and function.__name__ not in _KEEPS_PLACEHOLDERS:
         texts.check_unread(owner)
-    special = _SPECIAL.get(function) if is_hashable else None
+    special = OBJECT_RULES.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
     settings.guard_for_call(state, function, args)
@@ -88,13 +83,17 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return handler(state, function, args, kwargs)
     if is_hashable and function in _ITERATING and not (function in (min, max) and len(args) > 1):
         first, count = int(function is map), len(args) if function in (zip, map) else 1
-        args = *args[:first], *map(hooks.iterated, args[first:count]), *args[count:]
+        args = (
+            *args[:first],
+            *(attributes.iterable(state, x) for x in args[first:count]),
+            *args[count:],
+        )
     is_watched = _runs_python(function, (owner, args, kwargs))
     if is_hashable and (position := _HIGHER_ORDER.get(function, len(args))) < len(args):
         args = (*args[:position], _callback(state, args[position]), *args[position + 1 :])
     if is_hashable and function in _CHANGES_FIRST_ARGUMENT and state.path_of(args[0]):
         return containers.call_method(state, function, args[0], args[1:], kwargs)
-    read = hooks.use_in if is_hashable and function in _SHALLOW else _exposed
+    read = expose_items if is_hashable and function in _SHALLOW else _exposed
     if type(function) is not FunctionType:
         expose(state, getattr(function, "__self__", function))
     state.pin(function)
@@ -169,7 +168,7 @@ def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) 
 
 
 def _exposed(state: Recording, value: Any) -> Any:
-    return expose(state, hooks.use_in(state, value))
+    return expose(state, expose_items(state, value))
 
 
 def _is_container_method(function: Any) -> bool:
@@ -192,10 +191,10 @@ def _unbound(function: Any) -> Any:
 def _container_method(state: Recording, method: Any, args: Any, kwargs: Any) -> Any:
     target, *rest = args
     is_keyed = isinstance(target, dict) and method.__name__ not in ("update", "__init__")
-    rest = [hooks.use_in(state, arg) for arg in rest]
+    rest = [expose_items(state, arg) for arg in rest]
     if is_keyed and rest:
         rest[0] = expose(state, concrete(rest[0]))
-    kwargs = {key: hooks.use_in(state, arg) for key, arg in kwargs.items()}
+    kwargs = {key: expose_items(state, arg) for key, arg in kwargs.items()}
     if state.path_of(target) is None:
         return method(target, *rest, **kwargs)
     return containers.call_method(state, method, target, tuple(rest), kwargs)
@@ -204,8 +203,8 @@ def _container_method(state: Recording, method: Any, args: Any, kwargs: Any) -> 
 def _callback(state: Recording, function: Any) -> Any:
     if function is None:
         return None
-    cloned = cloning.clone(function)
-    return lambda *args: hooks.use_in(state, cloned(*args))
+    cloned = state.clone(function)
+    return lambda *args: expose_items(state, cloned(*args))
 
 
 def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -213,7 +212,7 @@ def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     args, kwargs = _exposed(state, args), {k: _exposed(state, v) for k, v in kwargs.items()}
     if not is_known((args, kwargs)):
         wrapped = attributes.get_attribute(state, function, "__wrapped__")
-        return cloning.clone(wrapped)(*args, **kwargs)
+        return state.clone(wrapped)(*args, **kwargs)
     state.pin(function)
     # Asked again at each call, since the cache may be cleared and its result may be changed.
     ask = Question.of("__call__", concrete(args), concrete(kwargs))
@@ -221,128 +220,3 @@ def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     with suspended():
         result = ask(function)
     return state.read(path, result)
-
-
-def _getattr(state: Recording, owner: Any, name: str, default: Any = MISSING) -> Any:
-    try:
-        return getattr(hooks.at(owner), name)
-    except AttributeError:
-        if default is MISSING:
-            raise
-        return default
-
-
-def _hasattr(state: Recording, owner: Any, name: str) -> bool:
-    absent = object()
-    return _getattr(state, owner, name, absent) is not absent
-
-
-def _vars(state: Recording, *owner: Any) -> Any:
-    if not owner:
-        raise refusal("vars() cannot see the caller's variables here", "Write locals() instead")
-    return hooks.at(owner[0]).__dict__
-
-
-def _by_special_method(name: str) -> Callable[..., Any]:
-    """For a built-in function that only calls a special method of its first argument."""
-
-    def handle(state: Recording, owner: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs:
-            return NOT_MINE
-        if method := attributes.special_method(state, type(owner), name):
-            return method(owner)
-        if name == "__len__" and containers.is_lasting(state, owner):
-            return containers.call_method(state, type(owner).__len__, owner, (), {})
-        if name == "__len__" and issubclass(type(owner), CONTAINERS):
-            return len(owner)
-        return pandas.length(owner) if name == "__len__" and pandas.is_stand_in(owner) else NOT_MINE
-
-    return handle
-
-
-def _spelling(name: str) -> Callable[..., Any]:
-    def handle(state: Recording, value: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-        settings.guard_for_text(state, value)
-        spelled = None if kwargs or (args and name != "__format__") else hooks.speller(value, name)
-        return NOT_MINE if spelled is None else spelled(*args)
-
-    return handle
-
-
-def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a built-in function that looks only at its first argument's class."""
-
-    def handle(state: Recording, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if function is type and not args and pandas.is_stand_in(value):
-            return value.__class__
-        arguments = (value, *(containers.use(state, arg) for arg in args))
-        result = dispatch(function, arguments, kwargs)
-        return function(*arguments, **kwargs) if result is NOT_MINE else result
-
-    return handle
-
-
-def _id(state: Recording, value: Any) -> int:
-    is_copying = next(effects.user_frames()).f_globals.get("__name__") == "copy"
-    return (identity.id_in_memo if is_copying else identity.id_of)(state, value)
-
-
-def _set_attribute(state: Recording, owner: Any, name: str, value: Any) -> None:
-    setattr(hooks.at(owner), name, value)
-
-
-def _running_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    def handle(state: Recording, source: Any, outer: Any = None, inner: Any = None, /) -> Any:
-        if outer is None:
-            frame = next(effects.user_frames())
-            outer, inner = frame.f_globals, frame.f_locals if inner is None else inner
-            namespace_path(state, outer)
-        code = source if type(source) is CodeType else compile(source.strip(), "<string>", "exec")
-        freeze_names(state, code, outer, inner or {})
-        return function(source, outer, inner)
-
-    return handle
-
-
-def _operator(name: str) -> Callable[..., Any]:
-    return lambda state, *operands: hooks.operate(name, *operands)
-
-
-def _new(state: Recording, cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    instance: Any = object.__new__(cls, *args, **kwargs)
-    state.made[id(instance)] = instance
-    return instance
-
-
-_ROOTS = (object, type)
-_SPECIAL: dict[Any, Callable[..., Any]] = {
-    getattr: _getattr,
-    hasattr: _hasattr,
-    setattr: _set_attribute,
-    delattr: lambda state, owner, name: delattr(hooks.at(owner), name),
-    vars: _vars,
-    id: _id,
-    eval: _running_text(eval),
-    exec: _running_text(exec),
-    isinstance: _of_class(isinstance),
-    type: _of_class(type),
-    len: _by_special_method("__len__"),
-    iter: _by_special_method("__iter__"),
-    next: _by_special_method("__next__"),
-    abs: _by_special_method("__abs__"),
-    float: _by_special_method("__float__"),
-    int: _by_special_method("__int__"),
-    bool: _by_special_method("__bool__"),
-    str: _spelling("__str__"),
-    repr: _spelling("__repr__"),
-    format: _spelling("__format__"),
-    object.__new__: _new,
-    object.__getattribute__: lambda state, *args: attributes.get_stored(state, *args),
-    object.__setattr__: lambda state, *args: attributes.set_stored(state, *args),
-    object.__delattr__: lambda state, *args: attributes.set_stored(state, *args),
-    operator.getitem: lambda state, owner, key: hooks.at(owner)[key],
-    operator.setitem: lambda state, owner, *args: operator.setitem(hooks.at(owner), *args),
-    operator.delitem: lambda state, owner, key: operator.delitem(hooks.at(owner), key),
-    **{getattr(operator, name): _operator(name) for name in ("add", "sub", "mul", "matmul")},
-    **{getattr(operator, name): _operator(name) for name in ("iadd", "isub", "imul", "ior")},
-}

@@ -24,6 +24,7 @@ from types import CodeType
 from typing import Any
 
 from numlift.capture import control
+from numlift.capture.callees.bytecode import REWRITTEN_MARK
 from numlift.capture.callees.depth import allowing_depth
 from numlift.capture.callees.source_text import (
     Definition,
@@ -36,7 +37,6 @@ from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable
 from numlift.capture.signals import refusal
 from numlift.ir import SourceLine
 
-_MARK = object()  # The last constant of all rewritten code.
 _MODULE_PREFIX = "\0module "
 # In a qualified name, the function that holds a block.
 _BLOCK = re.compile(r"\w+\.<(?!locals|lambda)\w+>\.<locals>\.")
@@ -86,10 +86,6 @@ def rewrite(definition: Definition, original: CodeType) -> CodeType:
     return linked
 
 
-def is_rewritten(code: CodeType) -> bool:
-    return bool(code.co_consts) and code.co_consts[-1] is _MARK
-
-
 def _module(name: str) -> ast.expr:
     """A constant that ``_link`` turns into a module, so that the user's globals gain nothing."""
     return ast.Constant(_MODULE_PREFIX + name)
@@ -97,7 +93,7 @@ def _module(name: str) -> ast.expr:
 
 def _link(constant: Any) -> Any:
     if isinstance(constant, CodeType):
-        return constant.replace(co_consts=(*map(_link, constant.co_consts), _MARK))
+        return constant.replace(co_consts=(*map(_link, constant.co_consts), REWRITTEN_MARK))
     if isinstance(constant, str) and constant.startswith(_MODULE_PREFIX):
         return importlib.import_module(constant.removeprefix(_MODULE_PREFIX))
     return constant

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import pandas
-from numlift.capture.callees import cloning
 from numlift.capture.callees.source_text import all_code, global_names, names_in
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.state import exposure
 from numlift.capture.state.journal import Slot
-from numlift.capture.state.recording import Recording
+from numlift.capture.state.recording import Recording, callee
 
 
 def prepare(state: Recording, function: FunctionType) -> Callable[..., Any]:
@@ -110,7 +109,7 @@ class _Function:
         self.__function = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return cloning.clone(self.__function)(*args, **kwargs)
+        return callee(self.__function)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__function, name)

@@ -13,14 +13,13 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import purity
 from numlift.capture.state.libraries import REWRITTEN_STANDARD, rewrites
 from numlift.capture.state.purity import Purity
 from numlift.capture.state.reachability import Reach
 from numlift.capture.state.recording import Recording
-from numlift.capture.tracer import ArrayTracer
 
 _RELEASES = ("__exit__", "release")  # Stopping just before one of these would leave a lock held.
 

@@ -32,7 +32,7 @@ from numlift.capture.plain import realised
 from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.texts import text_of
 from numlift.capture.signals import leak, refusal
-from numlift.capture.state.recording import active
+from numlift.capture.state.recording import active, callee
 from numlift.capture.tracer import Tracer
 
 _INDEXERS = ("loc", "iloc", "at", "iat")
@@ -88,16 +88,10 @@ def _run(owner: StandIn, name: str, plain: Any, /, *args: Any, **kwargs: Any) ->
     return apply(_title(owner, name), plain, _quietly(_member(owner, name)), owner, *args, **kwargs)
 
 
-def _followed(function: Any) -> Callable[..., Any]:
-    from numlift.capture.callees.cloning import clone  # That module imports this one.
-
-    return clone(function)
-
-
 def _called(owner: StandIn, value: Any) -> Any:
     """pandas calls a function that is given for a key, a condition or a column."""
     is_function = type(value) in (FunctionType, functools.partial)
-    return _followed(value)(owner) if is_function else value
+    return callee(value)(owner) if is_function else value
 
 
 def get_attribute(self: Any, name: str) -> Any:
@@ -199,8 +193,8 @@ def _assign(frame: Any, /, **new: Any) -> Any:
 
 def _pipe(owner: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(func) is tuple:
-        return _followed(func[0])(*args, **kwargs, **{func[1]: owner})
-    return _followed(func)(owner, *args, **kwargs)
+        return callee(func[0])(*args, **kwargs, **{func[1]: owner})
+    return callee(func)(owner, *args, **kwargs)
 
 
 def _pop(owner: Any, item: Any) -> Any:

@@ -20,7 +20,6 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.callees.source_text import all_code, global_names, names_in
-from numlift.capture.context.scope import current_scope
 from numlift.capture.pandas import columns, tables
 from numlift.capture.pandas.library import Unimplemented, pandas, value_classes
 from numlift.capture.pandas.sources import Key, recording
@@ -30,7 +29,7 @@ from numlift.capture.state import containers
 from numlift.capture.state.checks import Code
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import active
-from numlift.capture.tracer import ArrayTracer, Tracer
+from numlift.capture.tracer import Tracer
 
 _DEEPEST = 100
 _CONSTANTS = (

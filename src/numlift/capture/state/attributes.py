@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from numlift.capture.callees import cloning
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws, host
-from numlift.capture.state.exposure import is_opaque
+from numlift.capture.state.exposure import expose_items, is_opaque
 from numlift.capture.state.journal import MISSING, Slot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
@@ -33,7 +33,7 @@ def special_method(state: Recording, cls: type, name: str) -> Any:
         method = method.__func__
     if type(method) is not FunctionType or not is_transparent(method):
         return None
-    return cloning.clone(state.read(held(cls).attribute(name), method))
+    return state.clone(state.read(held(cls).attribute(name), method))
 
 
 def get_attribute(state: Recording, owner: Any, name: str) -> Any:
@@ -74,7 +74,7 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     is_own = name in getattr(owner, "__dict__", ())
     if isinstance(found, property) and found.fget is not None:
         getter = state.read(held(cls).attribute(name).attribute("fget"), found.fget)
-        return cloning.clone(getter)(owner)
+        return state.clone(getter)(owner)
     getter = special_method(state, type(found), "__get__")
     if getter is not None and (not is_own or hasattr(found, "__set__")):
         state.read(held(found), found)
@@ -113,7 +113,7 @@ def _inherited(state: Recording, proxy: Any, name: str) -> Any:
     order = proxy.__self_class__.__mro__
     found = _class_attribute(order[order.index(proxy.__thisclass__) + 1 :], name)
     if isinstance(found, property) and found.fget and not isinstance(proxy.__self__, type):
-        return cloning.clone(found.fget)(proxy.__self__)
+        return state.clone(found.fget)(proxy.__self__)
     base = next((cls for cls in order if cls.__dict__.get(name, MISSING) is found), object)
     on_class = found if found is MISSING else _plain_lookup(state, base, name, held(base))
     return getattr(proxy, name) if found is MISSING or hasattr(found, "__get__") else on_class
@@ -135,7 +135,7 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
     arguments = () if value is MISSING else (value,)
     found = _class_attribute(type(owner).__mro__, name)
     if isinstance(found, property) and (setter := found.fset if arguments else found.fdel):
-        cloning.clone(setter)(owner, *arguments)
+        state.clone(setter)(owner, *arguments)
         return
     if setter := special_method(state, type(found), "__set__" if arguments else "__delete__"):
         setter(found, owner, *arguments)
@@ -170,3 +170,21 @@ class _IsStored:
         if isinstance(found, MemberDescriptorType):
             return Slot(owner, self.name).get() is not MISSING
         return found is not MISSING and not hasattr(type(found), "__get__")
+
+
+def iterable(state: Recording, value: Any) -> Any:
+    """``value``, for Python to iterate over, through the clones of its special methods."""
+    cls = type(value)
+    if not is_transparent(cls) or (start := special_method(state, cls, "__iter__")) is None:
+        return expose_items(state, value)
+    iterator = start(value)
+    advance = special_method(state, type(iterator), "__next__")
+    return iterator if advance is None else _items_of(functools.partial(advance, iterator))
+
+
+def _items_of(advance: Callable[[], Any]) -> Iterator[Any]:
+    while True:
+        try:
+            yield advance()
+        except StopIteration:
+            return

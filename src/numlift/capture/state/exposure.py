@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import pandas, tensors, trees
-from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.callees.source_text import global_names, names_in
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws
@@ -25,7 +25,7 @@ from numlift.capture.state.recording import CONTAINERS, Recording, Source, is_mo
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
-READING_METHODS = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
+_READING_METHODS = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
 _NEVER_OPAQUE = (Tracer, trees.Labelled, np.ndarray, np.generic, ModuleType, type, *CONTAINERS)
 _FIELD_NAME = re.compile(r":[^:]*:")
 _IMPLICIT_METHODS = {
@@ -86,7 +86,7 @@ def expose(state: Recording, value: Any) -> Any:
             finally:
                 del state.exposed[id(value)]
     elif state.path_of(value) is not None and not isinstance(value, Tracer):
-        if is_opaque(state, value) and any(hasattr(type(value), name) for name in READING_METHODS):
+        if is_opaque(state, value) and any(hasattr(type(value), name) for name in _READING_METHODS):
             needs_python(f"it reads a {type(value).__name__} that outlives the call")
         if not (overrides(type(value), "__eq__") and is_transparent(type(value))):
             state.pin(value)
@@ -252,3 +252,22 @@ def namespace_path(state: Recording, namespace: dict[str, Any]) -> Path:
     if (path := state.path_of(namespace)) is None:
         state.locate(namespace, path := held(namespace))
     return path
+
+
+def expose_items(state: Recording, value: Any) -> Any:
+    """``value``, for Python to iterate over, unpack or test."""
+    cls = type(value := pandas.seen(value))
+    if state.path_of(value) is None or issubclass(cls, Tracer | trees.Labelled):
+        return value
+    if hasattr(cls, "__next__") and not is_transparent(cls):
+        needs_python(f"it takes items from a {cls.__name__} that outlives the call")
+        raise refusal(
+            f"the code takes items from a {cls.__name__} that outlives the call",
+            "Take them outside the transformed function, and pass them in",
+        )
+    if any(hasattr(cls, name) for name in _READING_METHODS):
+        if is_transparent(cls):
+            freeze(state, value)
+        elif not issubclass(cls, (*CONTAINERS, np.ndarray, type)):
+            expose(state, value)
+    return containers.use(state, value)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.callees.rewriting import is_rewritten
+from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.context.scope import current_scope
 from numlift.capture.python.texts import join_text, split_text
 from numlift.capture.signals import refusal

@@ -5,7 +5,6 @@ guarded by what was read from it, not by its identity, so an equal object needs 
 """
 
 from __future__ import annotations
-from numlift.capture.tracer import argument_arrays
 
 import collections
 import contextlib
@@ -38,7 +37,7 @@ from numlift.capture.state.checks import CountOfObjects
 from numlift.capture.state.journal import Journal, Slot, plain_base
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.paths import ARGS, Guard, Path, Test, held
-from numlift.capture.tracer import ArrayTracer, Tracer, constant
+from numlift.capture.tracer import ArrayTracer, Tracer, argument_arrays, constant
 from numlift.capture.tracing import Input, add_input
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
@@ -54,6 +53,8 @@ _BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufu
 _PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
 # By package: what the code sees of an instance of its classes, or None to treat it as any other.
 READERS: dict[str, Callable[[Recording, Path, Any], Any]] = {}
+
+Cloner = Callable[[Any], Callable[..., Any]]
 
 
 class Foreign(NamedTuple):
@@ -118,7 +119,8 @@ class Constant(NamedTuple):
 
 
 class Recording:
-    def __init__(self, history: History, shapes: Mapping[Path, Shape]) -> None:
+    def __init__(self, history: History, shapes: Mapping[Path, Shape], clone: Cloner) -> None:
+        self.clone = clone  # Gives what captured code calls in place of a callable.
         self.shapes = shapes  # For the inputs that may have open extents.
         self.history = history
         self.journal = Journal()
@@ -448,6 +450,11 @@ class _HasRecording(Protocol):
 active: _HasRecording = trace_context  # The same object, with the type that ``ir`` cannot name.
 
 
+def callee(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What captured code calls in place of ``function``. Outside a capture, that is itself."""
+    return function if (state := active.recording) is None else state.clone(function)
+
+
 def suspended() -> contextlib.AbstractContextManager[None]:
     """Run plain Python in the middle of a capture."""
     return trace_context.using(recording=None)
@@ -467,9 +474,9 @@ def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def recording(history: History, shapes: Mapping[Path, Shape]) -> Iterator[Recording]:
+def recording(history: History, shapes: Mapping[Path, Shape], clone: Cloner) -> Iterator[Recording]:
     """Whatever the code does to lasting objects meanwhile is undone on leaving."""
-    saved, active.recording = active.recording, (started := Recording(history, shapes))
+    saved, active.recording = active.recording, (started := Recording(history, shapes, clone))
     try:
         yield started
     finally:
