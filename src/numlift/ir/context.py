@@ -17,12 +17,12 @@ from typing import Any
 
 
 class _ThreadState(threading.local):
-    def using(self, **fields: Any) -> _Assignment:
+    def using(self, **fields: Any) -> _Override:
         """A ``with`` block in which these fields have these values."""
-        return _Assignment(vars(self), fields)
+        return _Override(vars(self), fields)
 
 
-class _Assignment:
+class _Override:
     def __init__(self, state: dict[str, Any], fields: dict[str, Any]) -> None:
         self._state, self._fields = state, fields
 

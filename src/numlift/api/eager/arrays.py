@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numlift.api.eager.calls import call, selected_backend
+import numlift.numpy
+from numlift.api.eager.calls import call, framework_array, selected_backend
 from numlift.api.eager.fail_safe import on_host
 from numlift.api.eager.memory import View
 from numlift.api.eager.plans import Member
@@ -44,8 +45,7 @@ class Array(View):
             return call(None if building() else self._memory.backend, function, args, kwargs)
 
     def _own(self) -> Any:
-        """The framework's plain array of the elements as they are now."""
-        return (self._call(np.copy, self) if self._route else self)._memory.value
+        return framework_array(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -75,8 +75,6 @@ class Array(View):
         return self._call(function, *args, **kwargs)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        import numlift.numpy
-
         return numlift.numpy
 
     def __dlpack__(self, **options: Any) -> Any:

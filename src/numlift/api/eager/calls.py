@@ -70,6 +70,13 @@ def call(backend: Backend | None, function: Callable[..., Any], args: Any, kwarg
     return through_numpy(backend, function, args, kwargs)
 
 
+def framework_array(view: View, copy: bool = False) -> Any:
+    """The framework's plain array of the elements that ``view`` has now."""
+    if copy or view._route:
+        view = call(view._memory.backend, np.copy, (view,), {})
+    return view._memory.value
+
+
 def _is_for_engine(backend: Backend, given: list[Any]) -> bool:
     arrays = [x for x in given if not isinstance(x, _CONSTANTS)]
     fit = (x._memory.backend is backend if isinstance(x, View) else can_hold(x) for x in arrays)

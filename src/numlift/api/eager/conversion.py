@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.api.eager.arrays import Array
-from numlift.api.eager.calls import neutral, selected_backend
-from numlift.api.eager.memory import HELD_DTYPES, Backend
+from numlift.api.eager.calls import framework_array, neutral, selected_backend
+from numlift.api.eager.memory import HELD_DTYPES, Backend, View
 from numlift.capture.callees.cloning import clone
 from numlift.capture.plain import mapped
 from numlift.ir import building
@@ -18,7 +17,7 @@ from numlift.ops.refusals import misuse
 
 class _AnyArray(type):
     def __instancecheck__(cls, value: object) -> bool:
-        is_any = cls is ndarray and isinstance(value, np.ndarray | Array)
+        is_any = cls is ndarray and isinstance(value, np.ndarray | View)
         return is_any or super().__instancecheck__(value)
 
 
@@ -50,8 +49,8 @@ def to_engine(x: Any, *, copy: bool | None = None) -> Any:
     if building() is not None or (backend := selected_backend()) is None:
         return to_numpy(x, copy=copy)
     x = neutral(backend, x)
-    if isinstance(x, Array) and x._memory.backend is backend:
-        return (x.__copy__() if copy else x)._own()
+    if isinstance(x, View) and x._memory.backend is backend:
+        return framework_array(x, bool(copy))
     array = to_numpy(x, copy=copy)
     return backend.from_numpy(np.asarray(array, _held_by(backend, array.dtype)))
 
