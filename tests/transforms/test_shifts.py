@@ -10,10 +10,9 @@ from scipy import special
 import numlift as nl
 from numlift.ir import Equation, Var, check, execute
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import stage
 from numlift.passes.autodiff.forward import jvp
 from numlift.passes.autodiff.shifts import cancelling_maxima
-from numlift.passes.structure import emit_nested
+from numlift.passes.structure import restaged
 from numlift.transforms import simplify
 
 # Square, so that a change along the wrong axis would still fit.
@@ -231,7 +230,7 @@ def with_marked_values_moved(program):
             [operands[0] + np.sin(9 * operands[0])] if equation.primitive is p.cancelling else None
         )
 
-    return stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)[0]
+    return restaged(program, emit)
 
 
 @pytest.mark.parametrize("name", CANCEL)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,19 +31,17 @@ from numlift.ir import (
     ArrayType,
     Atom,
     Equation,
-    Literal,
     Program,
-    Size,
-    Symbol,
+    Shape,
     Var,
     building,
     execute,
 )
 from numlift.ir.checker import check_within
-from numlift.ir.replay import bind_input_sizes, resized_params
+from numlift.ir.program import bind_input_sizes, resized
+from numlift.ir.rewriter import Inliner
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops import Value, cast
-from numlift.ops.primitives import define_size
 from numlift.ops.refusals import misuse
 from numlift.passes.overrides import override
 from numlift.passes.structure import inline
@@ -243,55 +241,43 @@ def interpret(program: Program, args: Sequence[Any], rule: Function) -> list[Any
     sizes are filled in. What the rule traces keeps the line of the equation that it replaces.
     """
     with HiddenFrames():
-        values: dict[Atom, Any] = dict(zip(program.inputs, _arguments(program, args), strict=True))
+        values = _arguments(program, args)
         shapes = [
-            tuple(map(as_size, values[var].shape)) if var.type.free_symbols else ()
-            for var in program.inputs
+            tuple(map(as_size, value.shape)) if var.type.free_symbols else ()
+            for var, value in zip(program.inputs, values, strict=True)
         ]
-        bound = bind_input_sizes(program, shapes)
-        sizes = {symbol: size for symbol, size in bound.items() if size != symbol.size}
-
-        def read(atom: Atom) -> Any:
-            return _literal(atom.with_sizes(sizes)) if isinstance(atom, Literal) else values[atom]
-
-        for equation in program.equations:
-            operands, builder = list(map(read, equation.operands)), building()
-            with builder.like(equation) if builder else contextlib.nullcontext():
-                if equation.defines is not None:
-                    _define(equation, operands[0], sizes)
-                    continue
-                results = clone(rule)(_resized(equation, sizes), *operands)
-            if not isinstance(results, list | tuple) or len(results) != len(equation.results):
-                problem = f"`{equation.primitive}` has {len(equation.results)} results"
-                raise misuse(TypeError, problem, "Return a list of that many from the rule")
-            values.update(zip(equation.results, results, strict=True))
-        return list(map(read, program.outputs))
+        interpretation = _Interpretation(program, shapes, rule)
+        outputs = interpretation.inline(program, values)
+        return list(map(interpretation.given, program.outputs, outputs))
 
 
-def _literal(literal: Literal) -> Any:
-    return lift(Value(literal), packed=True) if building() else constant(Value(literal))[()]
+class _Interpretation(Inliner):
+    """Its values are whatever the user's rule returns."""
 
+    def __init__(self, program: Program, shapes: Sequence[Shape], rule: Function) -> None:
+        super().__init__(program, shapes)
+        self._rule = rule
 
-def _define(equation: Equation, size: Any, sizes: dict[Symbol, Size]) -> None:
-    assert equation.defines is not None
-    if building() is None:
-        sizes[equation.defines] = int(size)
-    else:
-        define_size.bind(operand(size), **resized_params(equation, sizes))
+    def given(self, atom: Atom, value: Any) -> Any:
+        """Each use of a literal gets an array of its own, since a rule may write to a tracer."""
+        if isinstance(atom, Var):
+            return value
+        return lift(value, packed=True) if building() else constant(value)[()]
 
-
-def _resized(equation: Equation, sizes: dict[Symbol, Size]) -> Equation:
-    if equation.free_symbols.isdisjoint(sizes):
-        return equation
-    operands, results = (
-        tuple(
-            x.with_sizes(sizes) if isinstance(x, Literal) else Var(x.type.with_sizes(sizes))
-            for x in atoms
-        )
-        for atoms in (equation.operands, equation.results)
-    )
-    params = resized_params(equation, sizes)
-    return replace(equation, operands=operands, results=results, params=params)  # type: ignore[arg-type]
+    def equation(self, equation: Equation, operands: list[Any]) -> list[Any]:
+        operands = list(map(self.given, equation.operands, operands))
+        if equation.defines is not None:
+            if building() is not None:
+                return super().equation(equation, [operand(operands[0])])
+            self.sizes[equation.defines] = int(operands[0])
+            return []
+        if not equation.free_symbols.isdisjoint(self.sizes):
+            equation = resized(equation, self.sizes, lambda atom: atom.with_sizes(self.sizes))
+        results = clone(self._rule)(equation, *operands)
+        if not isinstance(results, list | tuple) or len(results) != len(equation.results):
+            problem = f"`{equation.primitive}` has {len(equation.results)} results"
+            raise misuse(TypeError, problem, "Return a list of that many from the rule")
+        return list(results)
 
 
 class Builder:

@@ -33,7 +33,9 @@ class Records(Translation):
             return type
         return ArrayType((*type.shape, width(type.dtype)), type.dtype[0].base)
 
-    def constant(self, literal: Literal) -> Value:
+    def literal(self, literal: Literal) -> Value:
+        if not is_opaque(literal.type.dtype):
+            return Value(literal)
         words = opaque.unwrap.evaluate(literal.value)
         stored = Value(Literal(words.reshape(*literal.value.shape, width(literal.type.dtype))))
         return spread(stored, self.type(literal.type).shape, [literal.type.ndim])

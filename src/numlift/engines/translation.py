@@ -14,17 +14,17 @@ from numlift.ir import (
     Atom,
     Effect,
     Equation,
-    Literal,
     Primitive,
     Program,
+    Rewriter,
     Size,
     Var,
     current_builder,
 )
 from numlift.ir.value import Value
 from numlift.ops import primitives
-from numlift.ops.primitives.shorthand import Values, index, stage
-from numlift.passes.structure import CONTROL, repeat
+from numlift.ops.primitives.shorthand import Values, index
+from numlift.passes.structure import repeat
 
 
 class Reinterpreting(Primitive):
@@ -85,64 +85,48 @@ def on_host(equation: Equation) -> Equation:
     return replace(equation, primitive=bare)
 
 
+def _holds_code(equation: Equation) -> bool:
+    """Whether it has nested programs that the engine compiles."""
+    return bool(equation.programs) and not equation.primitive.runs_in_python
+
+
 def equations_of(program: Program) -> Iterator[Equation]:
     """Those that the engine itself runs, at any depth."""
     for equation in program.equations:
         yield equation
-        if equation.primitive in CONTROL:
+        if _holds_code(equation):
             for nested in equation.programs:
                 yield from equations_of(nested)
 
 
-class Translation(abc.ABC):
-    def type(self, type: ArrayType) -> ArrayType:
-        return type
-
-    def constant(self, literal: Literal) -> Value:
-        return Value(literal)
+class Translation(Rewriter, abc.ABC):
+    """A rewriter that replaces only the equations that it ``matches``, at any depth."""
 
     @abc.abstractmethod
     def translate(self, equation: Equation, operands: Values) -> Values:
-        """Emit what stands for an equation that ``concerns`` this pass."""
+        """Emit what stands for an equation that matches, and return its results."""
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
+        """By default, those with an operand or a result whose type changes."""
         return any(map(self._changes, (*equation.operands, *equation.results)))
+
+    def applies(self, program: Program) -> bool:
+        """Whether rewriting would change anything."""
+        nested = (p for equation in equations_of(program) for p in equation.programs)
+        ends = (atom for p in (program, *nested) for atom in (*p.inputs, *p.outputs))
+        return any(map(self.matches, equations_of(program))) or any(map(self._changes, ends))
+
+    def outermost(self, program: Program) -> Program:
+        """The rewritten program. A pass overrides this to convert the arguments and results."""
+        return self.rewrite(program)
+
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        if not _holds_code(equation) and self.matches(equation):
+            return self.translate(equation, operands)
+        return super().equation(equation, operands)
 
     def _changes(self, atom: Atom) -> bool:
         return self.type(atom.type) is not atom.type
-
-    def applies(self, program: Program) -> bool:
-        nested = (p for equation in equations_of(program) for p in equation.programs)
-        ends = (atom for p in (program, *nested) for atom in (*p.inputs, *p.outputs))
-        return any(map(self.concerns, equations_of(program))) or any(map(self._changes, ends))
-
-    def outermost(self, program: Program) -> Program:
-        return self._copy(program)
-
-    def _copy(self, program: Program) -> Program:
-        return stage(lambda xs: self.inline(program, xs), map(self.type, program.input_types))[0]
-
-    def inline(self, program: Program, arguments: Values) -> Values:
-        values: dict[Atom, Value] = dict(zip(program.inputs, arguments, strict=True))
-
-        def read(atom: Atom) -> Value:
-            if isinstance(atom, Literal) and atom not in values:
-                values[atom] = self.constant(atom) if self._changes(atom) else Value(atom)
-            return values[atom]
-
-        for equation in program.equations:
-            with current_builder().like(equation):
-                results = self._emit(equation, list(map(read, equation.operands)))
-            values.update(zip(equation.results, results, strict=True))
-        return list(map(read, program.outputs))
-
-    def _emit(self, equation: Equation, operands: Values) -> Values:
-        if equation.primitive in CONTROL:
-            programs = {name: self._copy(nested) for name, nested in equation.params.items()}
-            return repeat(replace(equation, params=programs), operands)
-        if self.concerns(equation):
-            return self.translate(equation, operands)
-        return repeat(equation, operands)
 
 
 # These move elements about, and at most combine two with a ufunc.

@@ -9,7 +9,7 @@ from numlift.ir.interpreter import Interpreter, execute
 from numlift.ir.liveness import prune
 from numlift.ir.primitive import Effect, Primitive, as_primitive
 from numlift.ir.program import Equation, Program
-from numlift.ir.replay import replay
+from numlift.ir.rewriter import Rewriter, replay
 from numlift.ir.sizes import Dim, Shape, Size, Symbol
 from numlift.ir.source import SourceLine, user_line
 from numlift.ir.types import ArrayType, Atom, Literal, Var
@@ -25,6 +25,7 @@ __all__ = [
     "Literal",
     "Primitive",
     "Program",
+    "Rewriter",
     "Shape",
     "Size",
     "SourceLine",

@@ -14,8 +14,9 @@ from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.conversion import as_value
-from numlift.ops.dimensions import ZERO, equal_size, respell
+from numlift.ops.dimensions import ZERO
 from numlift.ops.emit import emit, fail_where
+from numlift.ops.matching import equal_size, respell
 
 
 @dataclass(frozen=True, repr=False)

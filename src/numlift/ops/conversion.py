@@ -14,6 +14,7 @@ from numlift.ir.context import trace_context
 from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.emit import Failure, elements, emit, fail_where, literal
+from numlift.ops.matching import match_shapes
 from numlift.ops.refusals import supported_dtype, unsupported
 
 _PYTHON_TYPES = {"b": bool, "f": float, "c": complex, "i": int, "u": int, "O": int}
@@ -53,8 +54,6 @@ def _holds_values(thing: Any) -> bool:
 
 
 def _stack_items(items: list[Value]) -> Value:
-    from numlift.ops.dimensions import match_shapes
-
     ragged = Failure(ValueError, "setting an array element with a sequence of inhomogeneous shape")
     dtype, items = common_dtype(*items), match_shapes(items, ragged)
     rows = [emit(primitives.reshape, cast(x, dtype), shape=(1, *x.shape)) for x in items]

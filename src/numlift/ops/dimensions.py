@@ -1,20 +1,22 @@
-"""Sizes that come from values, and sizes that must turn out equal at run time."""
+"""Turning integer values into sizes, so that shapes can depend on data."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numlift.ir import Atom, Dim, Literal, Shape, Size, Symbol
-from numlift.ir.sizes import proves_at_least, symbols_in
+from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.conversion import as_value, cast, known
-from numlift.ops.emit import Failure, emit, fail_where, origin, recent_equations
+from numlift.ops.emit import Failure, fail_where, origin, recent_equations
+from numlift.ops.matching import equal_size as equal_size
+from numlift.ops.matching import respell as respell
 
 _ARITHMETIC: dict[Any, Callable[..., Size]] = {
     primitives.ufunc(np.add): operator.add,
@@ -119,40 +121,3 @@ def as_shape(thing: Any) -> Shape:
 def require_at_least(size: Size, least: Size, error: Any) -> None:
     if not proves_at_least(size, least):
         fail_where(as_value(size - least) < 0, error, size, least)
-
-
-def equal_size(sizes: Sequence[Size], error: Any) -> Size:
-    """The simplest of sizes that are equal, on pain of ``error(one, another)``."""
-    first, *others = sorted(dict.fromkeys(sizes), key=_intricacy)
-    for other in others:
-        fail_where(as_value(other - first) != 0, error, other, first)
-    return first
-
-
-def _intricacy(size: Size) -> tuple[int, int]:
-    """A size with older symbols is in scope for longer."""
-    if isinstance(size, Dim):
-        return max(symbol.serial for symbol in symbols_in(size)), len(size.terms)
-    return -1, 0
-
-
-def respell(x: Value, shape: Sequence[Size]) -> Value:
-    """``x`` with the type of a shape that has been checked to equal its own."""
-    shape = tuple(shape)
-    if shape == x.shape:
-        return x
-    if any(proves_at_least(new - 1, old) for new, old in zip(shape, x.shape, strict=True)):
-        return filled(shape, 0, x.dtype)  # The check always fails, so this is never read.
-    return emit(primitives.window, x, *[ZERO] * x.ndim, shape=shape, steps=(1,) * x.ndim)
-
-
-def match_shapes(values: Sequence[Value], error: Any, skip: int | None = None) -> list[Value]:
-    """The values with one shape, but for the axis ``skip``."""
-    if len({x.ndim for x in values}) > 1:
-        raise error(values[0].ndim, next(x.ndim for x in values if x.ndim != values[0].ndim))
-    columns = zip(*(x.shape for x in values), strict=True)
-    sizes = [0 if k == skip else equal_size(column, error) for k, column in enumerate(columns)]
-    return [
-        respell(x, [x.shape[k] if k == skip else size for k, size in enumerate(sizes)])
-        for x in values
-    ]

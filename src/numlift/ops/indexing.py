@@ -19,9 +19,10 @@ from numlift.ops.broadcasting import (
     stretch,
 )
 from numlift.ops.conversion import as_array, cast, promotion_type
-from numlift.ops.dimensions import ZERO, as_integer, equal_size, respell
+from numlift.ops.dimensions import ZERO, as_integer
 from numlift.ops.emit import Failure, emit
 from numlift.ops.libraries import is_numpys
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.positions import (
     Span,
     checked_index,

@@ -7,14 +7,23 @@ or copy a whole array for one element, they take turns in a loop instead.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var, current_builder
+from numlift.ir import (
+    ArrayType,
+    Atom,
+    Equation,
+    Program,
+    Rewriter,
+    Size,
+    Symbol,
+    Var,
+)
 from numlift.ir.program import nested_in
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
@@ -37,7 +46,6 @@ from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.overrides import override
 from numlift.passes.structure import (
     CONTROL,
-    Environment,
     branches,
     calls_host,
     inline,
@@ -91,10 +99,12 @@ def batch(
     last_use |= dict.fromkeys(program.outputs, len(groups))
     for position, (group, in_turn) in enumerate(groups):
         if not in_turn and lanes.can_run_together(group[0]):
-            lanes.step(group[0], values)
+            used = group[0].operands
+            values |= lanes.run(group, zip(used, read(values, used), strict=True))
         else:
             results = (var for equation in group for var in equation.results)
-            lanes.take_turns(group, [v for v in results if last_use.get(v, 0) > position], values)
+            wanted = [var for var in results if last_use.get(var, 0) > position]
+            values.update(zip(wanted, lanes.take_turns(group, wanted, values), strict=True))
     return read(values, program.outputs), [atom in marked for atom in program.outputs]
 
 
@@ -156,7 +166,7 @@ def _ragged(program: Program, output: Atom, marked: Marked) -> UnsupportedError:
 
 
 @dataclass(frozen=True)
-class _Lanes:
+class _Lanes(Rewriter):
     """A value has lanes exactly if its variable is ``marked``. Some lane of ``mask`` is true."""
 
     size: Size
@@ -183,9 +193,9 @@ class _Lanes:
         return never_raises(equation.primitive, equation.operands)
 
     def take_turns(
-        self, equations: Sequence[Equation], wanted: Sequence[Var], values: Environment
-    ) -> None:
-        """Run ``equations`` for one lane after another, and add what is wanted to ``values``."""
+        self, equations: Sequence[Equation], wanted: Sequence[Var], values: Mapping[Any, Value]
+    ) -> Values:
+        """Run ``equations`` for one lane after another, and return the ``wanted`` results."""
         for equation in filter(self.meetings.__contains__, equations):
             _refuse_meeting(self.meetings[equation], "in a branch or loop where their paths part")
         used = (atom for equation in equations for atom in equation.operands)
@@ -200,38 +210,32 @@ class _Lanes:
             ]
 
         initial = [zeros(self._type(var)) for var in wanted]
-        stacked = initial if self.size == 0 else loop([index(self.size)], initial, one_lane)
-        values.update(zip(wanted, stacked, strict=True))
+        return initial if self.size == 0 else loop([index(self.size)], initial, one_lane)
 
-    def step(self, equation: Equation, values: Environment) -> None:
-        primitive = equation.primitive
-        operands = read(values, equation.operands)
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        primitive, params = equation.primitive, equation.params
         batched = [atom in self.marked for atom in equation.operands]
-        rule = primitive.batch_rule
-        with current_builder().like(equation):
-            if primitive is p.fail_if and self.mask is not None:
-                failed, *details = with_lanes(self.size, batched, operands)
-                failed = failed & spread(self.mask, failed.shape, [0])
-                results = p.fail_if.bind(failed, *details, **equation.params)
-            elif primitive in CONTROL and (any(batched) or self.mask is not None):
-                results = (self._cond if primitive is p.cond else self._loop)(equation, operands)
-            elif equation in self.own:
-                return self.take_turns([equation], equation.results, values)
-            elif equation in self.meetings:
-                (stacked,) = with_lanes(self.size, batched[:1], operands[:1])
-                combine = equation.params["combine"]
-                results = [p.reduce(stacked, combine=combine, axes=(0,)) if combine else stacked]
-            elif not any(batched):
-                results = repeat(equation, operands)
-            elif (
-                rule
-                and (results := rule(self.size, batched, *operands, **equation.params))
-                is not NotImplemented
-            ):
-                results = results if primitive.multiple_results else [results]
-            else:
-                return self.take_turns([equation], equation.results, values)
-        values.update(zip(equation.results, results, strict=True))
+        if primitive is p.fail_if and self.mask is not None:
+            failed, *details = with_lanes(self.size, batched, operands)
+            failed = failed & spread(self.mask, failed.shape, [0])
+            return p.fail_if.bind(failed, *details, **params)
+        if primitive in CONTROL and (any(batched) or self.mask is not None):
+            return (self._cond if primitive is p.cond else self._loop)(equation, operands)
+        if equation not in self.own:
+            if equation in self.meetings:
+                (stacked,), combine = (
+                    with_lanes(self.size, batched[:1], operands[:1]),
+                    params["combine"],
+                )
+                return [p.reduce(stacked, combine=combine, axes=(0,)) if combine else stacked]
+            if not any(batched):
+                return repeat(equation, operands)
+            rule = primitive.batch_rule
+            found = rule(self.size, batched, *operands, **params) if rule else NotImplemented
+            if found is not NotImplemented:
+                return list(found) if primitive.multiple_results else [found]
+        values = dict(zip(equation.operands, operands, strict=True))
+        return self.take_turns([equation], equation.results, values)
 
     def _type(self, var: Var) -> ArrayType:
         lanes = (self.size,) if var in self.marked else ()
@@ -244,10 +248,7 @@ class _Lanes:
         return with_lanes(self.size, ready, values)
 
     def _run(self, program: Program, arguments: Values, results: Sequence[Var]) -> Values:
-        values = dict(zip(program.inputs, arguments, strict=True))
-        for equation in program.equations:
-            self.step(equation, values)
-        return self._passed(read(values, program.outputs), program.outputs, results)
+        return self._passed(self.inline(program, arguments), program.outputs, results)
 
     def _among(self, condition: Value) -> Value:
         return condition if self.mask is None else condition & self.mask

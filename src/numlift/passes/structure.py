@@ -18,6 +18,7 @@ from numlift.ir import (
     Literal,
     Primitive,
     Program,
+    Rewriter,
     Var,
     current_builder,
     replay,
@@ -27,10 +28,11 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.rerun import rerun
-from numlift.ops.primitives.shorthand import Values, branch, loop, stage
+from numlift.ops.primitives.shorthand import Values, branch, loop
 
 T = TypeVar("T")
 Environment: TypeAlias = dict[Var, Value]
+Emit: TypeAlias = Callable[[Equation, Values], Values | None]
 
 LOOPS = (p.for_loop, p.while_loop)
 CONTROL = (*LOOPS, p.cond)
@@ -56,47 +58,44 @@ def repeat(equation: Equation, operands: Iterable[Value]) -> Values:
     return list(map(Value, current_builder().emit(equation.primitive, atoms, equation.params)))
 
 
-def emit_each(
-    program: Program, arguments: Iterable[Value], emit: Callable[[Equation, Values], Values]
-) -> Environment:
-    """Let ``emit(equation, operands)`` stand in for each equation, at the same line of source."""
-    builder = current_builder()
-    values = dict(zip(program.inputs, arguments, strict=True))
-    for equation in program.equations:
-        with builder.like(equation):
-            results = emit(equation, read(values, equation.operands))
-        values.update(zip(equation.results, results, strict=True))
-    return values
+class _Replacing(Rewriter):
+    """A rewriter from a function, which gives None for the equations that it keeps."""
 
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
 
-def emit_outputs(
-    program: Program, arguments: Iterable[Value], emit: Callable[[Equation, Values], Values]
-) -> Values:
-    """Like ``emit_each``, for a caller that wants only the program's outputs."""
-    return read(emit_each(program, arguments, emit), program.outputs)
-
-
-def restaged(program: Program, emit: Callable[[Equation, Values], Values]) -> Program:
-    """A new program, in which ``emit`` has stood in for each equation."""
-    return stage(lambda inputs: emit_outputs(program, inputs, emit), program.input_types)[0]
-
-
-def emit_nested(
-    program: Program, arguments: Values, emit: Callable[[Equation, Values], Values | None]
-) -> Values:
-    """Let ``emit`` stand in for equations at any depth. Those for which it gives None are kept."""
-
-    def run(nested: Program, arguments: Values, _: Values) -> Values:
-        return emit_outputs(nested, arguments, each)
-
-    def each(equation: Equation, operands: Values) -> Values:
-        if (results := emit(equation, operands)) is not None:
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        if (results := self._emit(equation, operands)) is not None:
             return results
         if equation.primitive in CONTROL:
-            return with_state(equation, operands, [], run)[0]
-        return repeat(equation, operands)
+            return inline_control(self, equation, operands)
+        return super().equation(equation, operands)
 
-    return run(program, arguments, [])
+
+def emit_each(program: Program, arguments: Iterable[Value], emit: Emit) -> Environment:
+    """Emit ``emit(equation, operands)`` for each equation, and return every variable's value."""
+    return _Replacing(emit).run(program.equations, zip(program.inputs, arguments, strict=True))
+
+
+def emit_outputs(program: Program, arguments: Iterable[Value], emit: Emit) -> Values:
+    """Like ``emit_each``, but it returns only the outputs.
+
+    Where ``emit`` gives None the equation is kept, and ``emit`` sees those nested in it.
+    """
+    return _Replacing(emit).inline(program, arguments)
+
+
+emit_nested = emit_outputs
+
+
+def restaged(program: Program, emit: Emit) -> Program:
+    """Like ``emit_outputs``, but it returns a new program."""
+    return _Replacing(emit).rewrite(program)
+
+
+def inline_control(rewriter: Rewriter, equation: Equation, operands: Values) -> Values:
+    """Emit a loop or conditional whose rewritten bodies may use values of the enclosing program."""
+    return with_state(equation, operands, [], lambda body, xs, _: rewriter.inline(body, xs))[0]
 
 
 def unused_results(program: Program) -> set[Var]:

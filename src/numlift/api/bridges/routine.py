@@ -15,7 +15,7 @@ from numlift.engines.platforms import native_obstacle
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Dim, Program, Size, Symbol
 from numlift.ops import primitives as p
-from numlift.ops.dimensions import respell
+from numlift.ops.matching import respell
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.shorthand import Values, stage, with_lanes, zeros
 from numlift.passes.autodiff import forward, reverse

@@ -16,7 +16,7 @@ from numlift.capture.control.handlers import trying
 from numlift.capture.control.jumps import NO_JUMP, Block, Ending, Jump, unless_jumped
 from numlift.capture.control.places import Snapshot
 from numlift.capture.signals import Abort, pass_on_interrupt
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 
 def run_try(

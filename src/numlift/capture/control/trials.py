@@ -15,7 +15,7 @@ from numlift.capture.signals import Abort, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import NumliftError
 from numlift.ir import Program, Var, prune
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 # What says that the code cannot be captured in this way, though it may be in another.
 REFUSALS = (Abort, NumliftError)

@@ -13,7 +13,7 @@ from numlift.capture.context.scope import Scope
 from numlift.capture.memory.buffers import Buffer, Contents
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, argument_arrays
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 # For each of two arrays, an integer for each element. Equal ones are the same memory.
 Addresses: TypeAlias = tuple[NDArray[Any], NDArray[Any]]

@@ -39,7 +39,6 @@ class _Arithmetic(Translation):
     """XLA would divide by way of a reciprocal, merge constants, and cancel ``log(exp(x))``."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__()
         self._approximate: set[Atom] = set()
         self._repeated: dict[Atom, Atom] = {}
         for equation in program.walk():
@@ -49,7 +48,7 @@ class _Arithmetic(Translation):
             if is_after or key_of(equation.primitive) in _APPROXIMATE:
                 self._approximate.update(equation.results)
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
         function = key_of(equation.primitive)
         if equation.relaxed or function not in (*_ALWAYS, *_BESIDE_A_CONSTANT):
             return False

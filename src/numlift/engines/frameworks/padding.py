@@ -20,11 +20,10 @@ from numlift.ir import (
     Equation,
     Literal,
     Program,
+    Rewriter,
     Shape,
     Size,
     Symbol,
-    Var,
-    current_builder,
 )
 from numlift.ir.sizes import fold, product, proves_at_least, smaller, substitute, symbols_in
 from numlift.ir.value import Value, call, filled
@@ -42,7 +41,7 @@ from numlift.ops.primitives.shorthand import (
     zeros,
 )
 from numlift.ops.ufuncs import select
-from numlift.passes.structure import CONTROL, repeat, with_state
+from numlift.passes.structure import CONTROL, inline_control, repeat
 from numlift.transforms import simplify
 
 # A padded array may have this many elements, or as many times more than the largest fixed one.
@@ -108,7 +107,7 @@ def _pads(*primitives: Any) -> Callable[[_Method], _Method]:
     return lambda method: _METHODS.update(dict.fromkeys(primitives, method)) or method
 
 
-class _Padding:
+class _Padding(Rewriter):
     def __init__(self, program: Program) -> None:
         self._wasteful = _wasteful_symbols(program)
         self._values: dict[Symbol, Value] = {}
@@ -131,24 +130,13 @@ class _Padding:
         found: Value = fold(size, self._values.__getitem__, excess=lambda x: call(np.maximum, x, 0))
         return found
 
-    def inline(self, program: Program, arguments: Values, state: Sequence[Value] = ()) -> Values:
-        values: dict[Any, Value] = dict(zip(program.inputs, arguments, strict=True))
+    def literal(self, literal: Literal) -> Value:
+        return Value(Literal(literal.value, self.shape(literal.type.shape)))
 
-        def read(atom: Var | Literal) -> Value:
-            if isinstance(atom, Var):
-                return values[atom]
-            return Value(Literal(atom.value, self.shape(atom.type.shape)))
-
-        for equation in program.equations:
-            with current_builder().like(equation):
-                results = self._emit(equation, list(map(read, equation.operands)))
-            values.update(zip(equation.results, results, strict=True))
-        return list(map(read, program.outputs))
-
-    def _emit(self, equation: Equation, operands: Values) -> Values:
+    def equation(self, equation: Equation, operands: Values) -> Values:
         primitive = equation.primitive
         if primitive in CONTROL:
-            return with_state(equation, operands, [], self.inline)[0]
+            return inline_control(self, equation, operands)
         if equation.defines is not None:
             self._define(equation.defines, operands[0])
         is_alike = isinstance(primitive, p.Ufunc) or primitive in p.ELEMENTWISE

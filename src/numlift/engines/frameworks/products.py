@@ -34,7 +34,7 @@ def with_plain_products(program: Program) -> Program:
     affected: set[Atom] = set()
     for equation in program.equations:
         inside = (equation, *nested_in(equation))
-        if not affected.isdisjoint(equation.operands) or any(map(translation.concerns, inside)):
+        if not affected.isdisjoint(equation.operands) or any(map(translation.matches, inside)):
             affected.update(equation.results)
 
     def run(inputs: Values) -> Values:
@@ -88,7 +88,7 @@ class _Plain(Translation):
             self._unwatched.add(equation)
         return [is_watched] * len(equation.operands)
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
         primitive = equation.primitive
         strong = primitive is p.strong_multiply or (
             primitive is p.dot and equation.params["strong"]

@@ -15,7 +15,7 @@ from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import as_value, cast, common_dtype, floating, require_real
-from numlift.ops.dimensions import match_shapes, require_at_least, respell
+from numlift.ops.dimensions import require_at_least
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.padding import pad
@@ -24,6 +24,7 @@ from numlift.ops.functions.selection import taken
 from numlift.ops.functions.shapes import along, flip, moveaxis, ravel, with_ndim
 from numlift.ops.functions.sorting import argsort, searchsorted
 from numlift.ops.indexing import set_item
+from numlift.ops.matching import match_shapes, respell
 from numlift.ops.positions import Span, iota
 from numlift.ops.primitives.parts import conjugated, from_parts, imaginary_part, real_part
 from numlift.ops.refusals import unsupported

@@ -15,12 +15,12 @@ from numlift.ir.value import Value
 from numlift.ops.binding import DType, implements
 from numlift.ops.broadcasting import broadcast_shapes, permuted, varying
 from numlift.ops.conversion import as_array, cast, common_dtype, constant
-from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.emit import Failure
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.matrices import diagonal
 from numlift.ops.functions.products import contract
 from numlift.ops.functions.reductions import total
+from numlift.ops.matching import equal_size, respell
 
 # A letter, or a negative number for an axis under an ellipsis, counted from its end.
 Label = str | int

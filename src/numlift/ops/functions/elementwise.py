@@ -22,9 +22,9 @@ from numlift.ops.conversion import (
     require_real,
     stand_in,
 )
-from numlift.ops.dimensions import respell
 from numlift.ops.functions.reductions import every
 from numlift.ops.functions.selection import nonzero
+from numlift.ops.matching import respell
 from numlift.ops.primitives.parts import from_parts, imaginary_part, real_part
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes, select

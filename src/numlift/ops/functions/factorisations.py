@@ -15,12 +15,13 @@ from numlift.ir.value import Value, call
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, stretch
 from numlift.ops.conversion import as_array, as_value, cast, known
-from numlift.ops.dimensions import as_size, equal_size, require_at_least, respell
+from numlift.ops.dimensions import as_size, require_at_least
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.linalg import corner_is_nan, double, matrices, narrowed, square
 from numlift.ops.functions.reductions import every, largest, some, total
 from numlift.ops.functions.selection import take_along_axis
 from numlift.ops.functions.sorting import argsort, sort
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.primitives import composite, lapack
 from numlift.ops.primitives.matrices import adjoint, anywhere, transposed
 from numlift.ops.primitives.parts import imag, real

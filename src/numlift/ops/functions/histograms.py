@@ -14,7 +14,7 @@ from numlift.ops.allocation import allocated_extent
 from numlift.ops.binding import implements
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.dimensions import is_sequence, match_shapes, require_at_least
+from numlift.ops.dimensions import is_sequence, require_at_least
 from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.calculus import diff
 from numlift.ops.functions.creation import linspace
@@ -22,6 +22,7 @@ from numlift.ops.functions.joining import stack
 from numlift.ops.functions.reductions import total
 from numlift.ops.functions.shapes import ravel
 from numlift.ops.functions.sorting import searchsorted
+from numlift.ops.matching import match_shapes
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import select
 

@@ -14,10 +14,11 @@ from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.binding import DType, implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant_int
-from numlift.ops.dimensions import equal_size, is_sequence, listed, match_shapes
+from numlift.ops.dimensions import is_sequence, listed
 from numlift.ops.emit import Failure, emit
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.shapes import along, expand_dims, ravel, with_depth, with_ndim
+from numlift.ops.matching import equal_size, match_shapes
 
 _MISMATCH = Failure(
     ValueError,

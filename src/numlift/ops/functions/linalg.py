@@ -17,11 +17,11 @@ from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, broadcast_shapes, permuted, reshaped, stretch
 from numlift.ops.conversion import cast, floating
-from numlift.ops.dimensions import equal_size, respell
 from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.creation import eye
 from numlift.ops.functions.einsum import einsum
 from numlift.ops.functions.products import dot
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.primitives.composite import is_singular
 from numlift.ops.primitives.matrices import anywhere, transposed
 from numlift.ops.primitives.parts import complex_dtype, real_dtype, real_part

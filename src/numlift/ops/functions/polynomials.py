@@ -11,7 +11,7 @@ from numlift.ir.sizes import larger, smaller
 from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, Static, implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.dimensions import as_size, equal_size, match_shapes, require_at_least, respell
+from numlift.ops.dimensions import as_size, require_at_least
 from numlift.ops.emit import Failure
 from numlift.ops.functions.calculus import convolve
 from numlift.ops.functions.factorisations import lstsq
@@ -20,6 +20,7 @@ from numlift.ops.functions.linalg import inv
 from numlift.ops.functions.matrices import vander
 from numlift.ops.functions.reductions import least, total
 from numlift.ops.functions.shapes import with_ndim
+from numlift.ops.matching import equal_size, match_shapes, respell
 from numlift.ops.positions import iota
 from numlift.ops.primitives.shorthand import section
 from numlift.ops.refusals import unsupported

@@ -13,10 +13,11 @@ from numlift.ops import primitives
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_shapes, permuted, reshaped, spell, varying
 from numlift.ops.conversion import cast, common_dtype, constant_int
-from numlift.ops.dimensions import equal_size, is_sequence, listed, respell
+from numlift.ops.dimensions import is_sequence, listed
 from numlift.ops.emit import Failure, emit
 from numlift.ops.functions.joining import stack
 from numlift.ops.functions.shapes import moveaxis, ravel, with_ndim
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.primitives.parts import conjugated
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import composes

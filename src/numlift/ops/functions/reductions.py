@@ -14,10 +14,11 @@ from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import DType, Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into, permuted, placed, reshaped
 from numlift.ops.conversion import as_array, cast, floating
-from numlift.ops.dimensions import match_shapes, require_at_least
+from numlift.ops.dimensions import require_at_least
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.shapes import flat_or_axis
+from numlift.ops.matching import match_shapes
 from numlift.ops.positions import iota
 from numlift.ops.primitives.parts import squared_modulus
 from numlift.ops.ufuncs import accumulate, as_mask, axes_of, kept_shape, reduce, select

@@ -19,13 +19,14 @@ from numlift.ops.broadcasting import (
     stretch,
 )
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, known, require_real
-from numlift.ops.dimensions import as_extent, as_shape, as_size, is_sequence, match_shapes
+from numlift.ops.dimensions import as_extent, as_shape, as_size, is_sequence
 from numlift.ops.emit import Failure, emit, fail_where, literal
 from numlift.ops.functions.creation import array, check_casting
 from numlift.ops.functions.joining import concatenate, stack
 from numlift.ops.functions.reductions import largest
 from numlift.ops.functions.shapes import along, flat_or_axis, moveaxis
 from numlift.ops.indexing import set_item
+from numlift.ops.matching import match_shapes
 from numlift.ops.positions import checked_indices, flat_nonzero, iota, unravel
 from numlift.ops.ufuncs import select
 

@@ -20,13 +20,12 @@ from numlift.ops.dimensions import (
     as_integer,
     as_shape,
     as_size,
-    equal_size,
     listed,
     require_at_least,
-    respell,
     within,
 )
 from numlift.ops.emit import Failure, fail_where
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.refusals import unsupported
 
 

@@ -12,11 +12,11 @@ from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.dimensions import match_shapes
 from numlift.ops.emit import Failure, emit, fail_where
 from numlift.ops.functions.reductions import every
 from numlift.ops.functions.selection import take, taken, taken_from_rows
 from numlift.ops.functions.shapes import flat_or_axis, flip, moveaxis, ravel
+from numlift.ops.matching import match_shapes
 from numlift.ops.primitives.shorthand import loop
 from numlift.ops.ufuncs import select
 

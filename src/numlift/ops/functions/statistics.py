@@ -12,7 +12,6 @@ from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import DType, Operand, Static, implements
 from numlift.ops.broadcasting import broadcast_into
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.dimensions import match_shapes
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions import reductions
 from numlift.ops.functions.elementwise import clip
@@ -20,6 +19,7 @@ from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.matrices import diagonal
 from numlift.ops.functions.reductions import average, every, mean, square_root_of, total, var
 from numlift.ops.functions.shapes import squeeze, transpose, with_ndim
+from numlift.ops.matching import match_shapes
 from numlift.ops.ufuncs import as_mask, select
 
 Reduction = Callable[..., Value]

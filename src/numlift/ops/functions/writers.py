@@ -11,13 +11,13 @@ from numlift.ir.value import Value
 from numlift.ops.binding import Operand, writes
 from numlift.ops.broadcasting import broadcast_into, reshaped
 from numlift.ops.conversion import as_array, common_dtype, constant_int
-from numlift.ops.dimensions import equal_size, match_shapes
 from numlift.ops.emit import Failure
 from numlift.ops.functions.creation import check_casting
 from numlift.ops.functions.selection import as_indices, in_range, require_indices_along
 from numlift.ops.functions.shapes import flat_or_axis, ravel, reshape
 from numlift.ops.functions.tiling import resize
 from numlift.ops.indexing import set_item
+from numlift.ops.matching import equal_size, match_shapes
 from numlift.ops.positions import iota
 from numlift.ops.ufuncs import as_mask, select
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from numlift.ir import Atom, Equation, Program, Var, current_builder
+from numlift.ir import Atom, Equation, Program, Rewriter, Var, current_builder
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
@@ -19,7 +19,7 @@ from numlift.passes.autodiff.tangents import (
 from numlift.passes.dependence import Marked
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import CONTROL, loop_parts, read, repeat, with_state
+from numlift.passes.structure import CONTROL, loop_parts, repeat, with_state
 
 
 def jvp(program: Program, varied: Sequence[bool]) -> Program:
@@ -39,56 +39,53 @@ def partial_jvp(program: Program, varied: Sequence[bool]) -> Program:
 
     def run(inputs: Values) -> Values:
         count = len(program.inputs)
-        seeds: dict[Atom, Value | None] = dict(zip(sources, inputs[count:], strict=True))
-        outputs, tangents = _push_forward(program, inputs[:count], seeds, varying)
+        forward = _Forward(varying, zip(sources, inputs[count:], strict=True))
+        outputs = forward.inline(program, inputs[:count])
+        tangents = map(forward.tangents.get, program.outputs)
         return [*outputs, *map(or_zeros, tangents, program.output_types)]
 
     return eliminate_dead_code(stage(run, [var.type for var in (*program.inputs, *sources)])[0])
 
 
-def _push_forward(
-    program: Program, arguments: Values, tangents: dict[Atom, Value | None], varying: Marked
-) -> tuple[Values, Tangents]:
-    builder = current_builder()
-    values = dict(zip(program.inputs, arguments, strict=True))
-    for equation in program.equations:
-        operands = read(values, equation.operands)
-        incoming = list(map(tangents.get, equation.operands))
-        outgoing: dict[Var, Value | None] = {}
-        with builder.like(equation):
-            if varying.isdisjoint(equation.results):
-                results = repeat(equation, operands)
-            elif equation.primitive in CONTROL:
-                results, outgoing = _through_control(equation, operands, incoming, varying)
-            else:
-                results = repeat(equation, operands)
-                with builder.like(equation, relaxed=True):
-                    found = tangents_of(equation, operands, results, incoming)
-                outgoing = dict(zip(equation.results, found, strict=True))
-        values.update(zip(equation.results, results, strict=True))
-        tangents.update((var, tangent) for var, tangent in outgoing.items() if var in varying)
-    return read(values, program.outputs), list(map(tangents.get, program.outputs))
+class _Forward(Rewriter):
+    """Copies one program, and emits the tangent of each ``varying`` result beside it."""
 
+    def __init__(self, varying: Marked, tangents: Iterable[tuple[Var, Value | None]]) -> None:
+        self._varying = varying
+        self.tangents: dict[Atom, Value | None] = dict(tangents)
 
-def _through_control(
-    equation: Equation, operands: Values, incoming: Tangents, varying: Marked
-) -> tuple[Values, dict[Var, Value | None]]:
-    """The tangents of the varying results are extra results, and in a loop they are carried."""
-    slots = [j for j, var in enumerate(equation.results) if var in varying]
-    is_loop = equation.primitive is not p.cond
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        if self._varying.isdisjoint(equation.results):
+            return repeat(equation, operands)
+        incoming = list(map(self.tangents.get, equation.operands))
+        if equation.primitive in CONTROL:
+            return self._through_control(equation, operands, incoming)
+        results = repeat(equation, operands)
+        with current_builder().like(equation, relaxed=True):
+            found = tangents_of(equation, operands, results, incoming)
+        pairs = zip(equation.results, found, strict=True)
+        self.tangents.update((var, tangent) for var, tangent in pairs if var in self._varying)
+        return results
 
-    def run(program: Program, arguments: Values, state: Values) -> Values:
-        given = incoming if is_loop else incoming[1:]
-        tangents: dict[Atom, Value | None] = dict(zip(program.inputs, given, strict=True))
+    def _through_control(self, equation: Equation, operands: Values, incoming: Tangents) -> Values:
+        """The tangents of the varying results are extra results, and in a loop they are carried."""
+        slots = [j for j, var in enumerate(equation.results) if var in self._varying]
+        is_loop = equation.primitive is not p.cond
+
+        def run(program: Program, arguments: Values, state: Values) -> Values:
+            given = incoming if is_loop else incoming[1:]
+            inner = _Forward(self._varying, zip(program.inputs, given, strict=True))
+            if is_loop:
+                carried = loop_parts(equation, program.inputs)[1]
+                inner.tangents.update(zip((carried[j] for j in slots), state, strict=True))
+            outputs = inner.inline(program, arguments)
+            outgoing = list(map(inner.tangents.get, program.outputs))
+            return [*outputs, *(or_zeros(outgoing[j], outputs[j].type) for j in slots)]
+
+        state = []
         if is_loop:
-            carried = loop_parts(equation, program.inputs)[1]
-            tangents.update((carried[j], tangent) for j, tangent in zip(slots, state, strict=True))
-        outputs, outgoing = _push_forward(program, arguments, tangents, varying)
-        return [*outputs, *(or_zeros(outgoing[j], outputs[j].type) for j in slots)]
-
-    state = []
-    if is_loop:
-        initial = loop_parts(equation, incoming)[1]
-        state = [or_zeros(initial[j], equation.results[j].type) for j in slots]
-    results, state = with_state(equation, operands, state, run)
-    return results, {equation.results[j]: tangent for j, tangent in zip(slots, state, strict=True)}
+            initial = loop_parts(equation, incoming)[1]
+            state = [or_zeros(initial[j], equation.results[j].type) for j in slots]
+        results, state = with_state(equation, operands, state, run)
+        self.tangents.update(zip((equation.results[j] for j in slots), state, strict=True))
+        return results

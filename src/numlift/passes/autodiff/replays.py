@@ -22,7 +22,7 @@ from numlift.passes.autodiff.stacks import (
     save,
 )
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import CONTROL, calls_host, emit_nested, emit_outputs, repeat
+from numlift.passes.structure import CONTROL, calls_host, emit_outputs, repeat, restaged
 
 
 class Replay:
@@ -94,6 +94,6 @@ def _as_for_loop(loop: Equation) -> Equation:
 
 def _rewritten(equation: Equation, emit: Callable[[Equation, Values], Values | None]) -> Equation:
     def rewrite(program: Program) -> Program:
-        return stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)[0]
+        return restaged(program, emit)
 
     return replace(equation, params={name: rewrite(x) for name, x in equation.params.items()})

@@ -25,10 +25,10 @@ from numlift.ops.emit import Failure
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.rerun import RerunFailure
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.primitives.shorthand import Values
 from numlift.passes.dependence import Marked, dependents, downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import emit_nested, repeat, restaged
+from numlift.passes.structure import repeat, restaged
 
 T = TypeVar("T")
 
@@ -126,12 +126,9 @@ def without_errstate_checks(program: Program) -> Program:
         is_exact = isinstance(error, Failure) and issubclass(error.kind, _SIGNALLED)
         return is_exact or isinstance(error, RerunFailure)
 
-    def run(inputs: Values) -> Values:
-        return emit_nested(program, inputs, lambda equation, _: [] if is_check(equation) else None)
-
     if not any(map(is_check, program.walk())):
         return program
-    return eliminate_dead_code(stage(run, program.input_types)[0])
+    return eliminate_dead_code(restaged(program, lambda eq, _: [] if is_check(eq) else None))
 
 
 def with_strong_products(program: Program, count: int) -> Program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ from numlift.ir import (
     Literal,
     Primitive,
     Program,
+    Rewriter,
     Size,
     Symbol,
     Var,
 )
 from numlift.ir.checker import after_pass
+from numlift.ir.program import resized_params
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
@@ -39,8 +41,6 @@ from numlift.passes.structure import (
     may_not_fit,
     never_raises,
 )
-
-Sizes = dict[Symbol, Size]
 
 _ready: weakref.WeakSet[Program] = weakref.WeakSet()
 
@@ -60,7 +60,7 @@ def simplify(program: Program, expand: bool = False, final: bool = False) -> Pro
     builder = _Simplifier(_Purpose(expand, final))
     with builder:
         inputs = [Value(builder.add_input(type)) for type in program.input_types]
-        outputs = builder.copy(eliminate_dead_code(after_pass(program)), inputs, {})
+        outputs = builder.inline(eliminate_dead_code(after_pass(program)), inputs)
         simplified = builder.finish([output.atom for output in outputs])
     return eliminate_dead_code(after_pass(simplified))
 
@@ -77,7 +77,7 @@ class _Purpose(NamedTuple):
     final: bool
 
 
-class _Simplifier(Builder):
+class _Simplifier(Builder, Rewriter):
     """Values keep the variable of the program that computes them until an equation is placed.
 
     So in a loop's body, an equation with no operand of the body's own is invariant.
@@ -86,6 +86,7 @@ class _Simplifier(Builder):
     def __init__(self, purpose: _Purpose, outer: _Simplifier | None = None, hoists: bool = False):
         super().__init__()
         self._purpose, self._outer, self._hoists = purpose, outer, hoists
+        self.sizes: dict[Symbol, Size] = outer.sizes if outer else {}
         self._origins: dict[Atom, Origin] = outer._origins if outer else {}
         self._literals: dict[Hashable, Literal] = outer._literals if outer else {}
         self._placed: dict[Hashable, tuple[Var, ...]] = {}
@@ -102,56 +103,44 @@ class _Simplifier(Builder):
         made = self._origins.get(value.atom)
         return made if made is not None and made.primitive is primitive else None
 
-    def copy(self, program: Program, arguments: Sequence[Value], sizes: Sizes) -> Values:
-        values = dict(zip(program.inputs, arguments, strict=True))
-        sizes = dict(sizes)
+    def inline(self, program: Program, arguments: Iterable[Value]) -> Values:
+        return self._all_interned(super().inline(program, arguments))
 
-        def read(atom: Atom) -> Value:
-            known = atom.with_sizes(sizes) if isinstance(atom, Literal) else values[atom].atom
-            return Value(self._interned(known))
-
-        for equation in program.equations:
-            with self.like(equation):
-                results = self._copy_equation(equation, list(map(read, equation.operands)), sizes)
-            values.update(zip(equation.results, results, strict=True))
-        return list(map(read, program.outputs))
-
-    def _copy_equation(self, equation: Equation, operands: Values, sizes: Sizes) -> Values:
-        primitive, params = equation.primitive, equation.params
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        primitive = equation.primitive
         if primitive in LOOPS:
-            return self._copy_loop(equation, operands, sizes)
+            return self._copy_loop(equation, self._all_interned(operands))
         if primitive is p.cond:
-            return self._copy_cond(equation, operands, sizes)
+            return self._copy_cond(equation, operands)
         if primitive is override and self._purpose.final:
             return operands[: len(equation.results)]
         if equation.defines is not None:
-            sizes[equation.defines] = self._define(equation.defines, operands[0], sizes)
+            self.sizes[equation.defines] = self._define(equation.defines, operands[0])
             return []
-        if not equation.free_symbols.isdisjoint(sizes):
-            params = {name: substitute(value, sizes) for name, value in params.items()}
+        params = resized_params(equation, self.sizes)
         expansion = primitive.expansion_rule if self._purpose.expand else None
         if expansion is not None and (expanded := expansion(*operands, **params)) is not None:
             return list(expanded) if primitive.multiple_results else [expanded]
         return list(map(Value, self.emit(primitive, [x.atom for x in operands], params)))
 
-    def _define(self, symbol: Symbol, value: Value, sizes: Sizes) -> Size:
-        lower, upper = substitute((symbol.lower, symbol.upper), sizes)
+    def _define(self, symbol: Symbol, value: Value) -> Size:
+        lower, upper = substitute((symbol.lower, symbol.upper), self.sizes)
         if (known := uniform(value)) is not None:
             # Outside its bounds, a check has already failed, but the types must still make sense.
             gaps = [(int(known), lower), (upper, int(known))]
             if all(a is None or b is None or proves_at_least(a, b) for a, b in gaps):
                 return int(known)
-        key = (value.atom, lower, upper)
+        key = (self._interned(value.atom), lower, upper)
         if key not in self._symbols:
             self._symbols[key] = Symbol(symbol.name, lower, upper, symbol.likely)
             super().emit(p.define_size, [value.atom], {"defines": self._symbols[key]})
         return self._symbols[key].size
 
-    def _copy_cond(self, equation: Equation, operands: Values, sizes: Sizes) -> Values:
+    def _copy_cond(self, equation: Equation, operands: Values) -> Values:
         condition, *arguments = operands
         if_true, if_false = branches(equation)
         if (known := uniform(condition)) is not None:
-            return self.copy(if_true if known else if_false, arguments, sizes)
+            return self.inline(if_true if known else if_false, arguments)
         outputs: list[Values] = []
         scopes: list[_Simplifier] = []
 
@@ -160,13 +149,13 @@ class _Simplifier(Builder):
             return scopes[-1]
 
         def run(program: Program) -> Values:
-            outputs.append(scopes[-1].copy(program, arguments, sizes))
+            outputs.append(scopes[-1].inline(program, arguments))
             return outputs[-1]
 
         results = branch(condition, lambda: run(if_true), lambda: run(if_false), scope)
         return [a if a.atom is b.atom else c for a, b, c in zip(*outputs, results, strict=True)]
 
-    def _copy_loop(self, equation: Equation, operands: Values, sizes: Sizes) -> Values:
+    def _copy_loop(self, equation: Equation, operands: Values) -> Values:
         """A carried value that never changes, or that counts evenly, is computed instead."""
         count, initial, fixed = loop_parts(equation, operands)
         body = equation.params["body"]
@@ -174,7 +163,7 @@ class _Simplifier(Builder):
         if known is not None and known <= 0:
             return initial
         if count and known == 1:
-            return self.copy(body, [index(0), *initial, *fixed], sizes)
+            return self.inline(body, [index(0), *initial, *fixed])
         steps: dict[int, Value | None] = {}
 
         def state(carried: Values, trips: Values) -> Values:
@@ -191,7 +180,7 @@ class _Simplifier(Builder):
         def run(inputs: Values) -> Values:
             counter = inputs[: len(count)]
             before = state(inputs[len(count) :], counter)
-            after = scope.copy(body, [*counter, *before, *fixed], sizes)
+            after = scope.inline(body, [*counter, *before, *fixed])
             for j in open_slots[0 if count else 1 :]:
                 if after[j].atom in (before[j].atom, initial[j].atom):
                     steps[j] = None
@@ -227,6 +216,9 @@ class _Simplifier(Builder):
         small = atom.value.size <= _LARGEST_FOLDED
         key = (atom.type, atom.value.tobytes() if small else id(atom.value))
         return self._literals.setdefault(key, atom)
+
+    def _all_interned(self, values: Values) -> Values:
+        return [Value(self._interned(value.atom)) for value in values]
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]

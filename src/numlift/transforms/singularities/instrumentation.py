@@ -25,7 +25,7 @@ from numlift.ops.primitives.shorthand import (
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     CONTROL,
-    emit_nested,
+    emit_outputs,
     function_of,
     loop_parts,
     read,
@@ -275,6 +275,6 @@ def with_split_spectra(analysis: Analysis) -> Program:
             diagonal = m.only(m.band(a.shape[-2:]) == 0, 0.25 + scrambled(a.shape[-2:], 0))
             return repeat(equation, [a + amount[..., None, None] * diagonal])
 
-        return emit_nested(program, inputs[:-1], emit)
+        return emit_outputs(program, inputs[:-1], emit)
 
     return stage(run, [*program.input_types, ArrayType((), np.float64)])[0]

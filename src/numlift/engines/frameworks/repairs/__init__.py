@@ -60,7 +60,7 @@ def is_lacking(framework: Framework, equation: Equation) -> bool:
     if not equation.results or any(atom.type.dtype.names for atom in atoms):
         return False
     repairs = _Repairs(framework)
-    if not repairs.concerns(equation):
+    if not repairs.matches(equation):
         return False
 
     def run(inputs: Values) -> Values:
@@ -71,7 +71,7 @@ def is_lacking(framework: Framework, equation: Equation) -> bool:
 
     with detached():
         program, _ = stage(run, [atom.type for atom in equation.operands])
-    return any(map(repairs.concerns, program.equations))
+    return any(map(repairs.matches, program.equations))
 
 
 def has_code(framework: Framework, primitive: p.Ufunc | p.Lapack) -> bool:
@@ -89,7 +89,7 @@ class _Repairs(Translation):
     def __init__(self, framework: Framework, within: tuple[Hashable, ...] = ()) -> None:
         self._framework, self._within = framework, within
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
         if equation.primitive is rerun:  # Only NumPy can answer it, from the very operands.
             return False
         is_computation = (
@@ -114,7 +114,7 @@ class _Repairs(Translation):
             inner = _Repairs(self._framework, (*self._within, attempt))
             rough, captured = stage(functools.partial(_apply, repair, equation, operands), ())
             program = inner.outermost(rough)
-            if not any(inner.concerns(eq) or eq.defines for eq in program.walk()):
+            if not any(inner.matches(eq) or eq.defines for eq in program.walk()):
                 return inner.inline(program, captured)
         return repeat(equation, operands)
 

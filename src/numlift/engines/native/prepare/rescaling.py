@@ -49,7 +49,7 @@ class _Rescaling(Translation):
     def __init__(self, dots: bool) -> None:
         self._dots = dots
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
         return is_plain_sum(equation) and (self._dots or equation.primitive is p.reduce)
 
     def translate(self, equation: Equation, operands: Values) -> Values:

@@ -36,7 +36,7 @@ from numlift.passes.autodiff.convergence.rewriting import (
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import emit_nested, with_state
+from numlift.passes.structure import emit_outputs, with_state
 
 # Enough iterations of an inner loop to halve any number to zero, and more than any should need.
 _HALVINGS, _MOST_INNER_ITERATIONS = 2200, 1_000_000
@@ -185,7 +185,7 @@ def without_effects(step: Program) -> Program:
         is_raised = isinstance(error, functools.partial)
         return None if error in REFUSALS or (is_sized and not is_raised) else []
 
-    kept, _ = stage(lambda inputs: emit_nested(step, inputs, emit), step.input_types)
+    kept, _ = stage(lambda inputs: emit_outputs(step, inputs, emit), step.input_types)
     return eliminate_dead_code(kept, effects=[p.fail_if])
 
 
@@ -198,7 +198,7 @@ def bounded(step: Program) -> Program:
 
     def run(program: Program, arguments: Values, state: Values) -> Values:
         saved, stuck[:] = list(stuck), state
-        outputs = emit_nested(program, arguments, emit)
+        outputs = emit_outputs(program, arguments, emit)
         state, stuck[:] = list(stuck), saved
         return [*outputs, *state]
 
@@ -226,7 +226,7 @@ def bounded(step: Program) -> Program:
     def spoilt_if_stuck(inputs: Values) -> Values:
         return [
             choose(stuck[0], filled(x.shape, np.nan, x.dtype), x) if is_inexact(x.type) else x
-            for x in emit_nested(step, inputs, emit)
+            for x in emit_outputs(step, inputs, emit)
         ]
 
     return stage(spoilt_if_stuck, step.input_types)[0]

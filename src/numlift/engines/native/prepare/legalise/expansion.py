@@ -23,7 +23,7 @@ class Expansion(Translation):
     def _is_small(self, equation: Equation) -> bool:
         return is_small(equation, equation in self._repeated)
 
-    def concerns(self, equation: Equation) -> bool:
+    def matches(self, equation: Equation) -> bool:
         primitive = equation.primitive
         if isinstance(primitive, p.Pointwise):  # It is one node of the graph.
             return False

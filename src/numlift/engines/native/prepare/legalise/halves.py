@@ -72,7 +72,9 @@ class Halves(Translation):
     def type(self, type: ArrayType) -> ArrayType:
         return _retyped(type, np.float32)
 
-    def constant(self, literal: Literal) -> Value:
+    def literal(self, literal: Literal) -> Value:
+        if literal.type.dtype != np.float16:
+            return Value(literal)
         return Value(Literal(literal.value.astype(np.float32), literal.type.shape))
 
     def outermost(self, program: Program) -> Program:

@@ -163,7 +163,9 @@ class Pairs(Translation):
             return type
         return ArrayType((*type.shape, 2), real_dtype(type.dtype))
 
-    def constant(self, literal: Literal) -> Value:
+    def literal(self, literal: Literal) -> Value:
+        if literal.type.dtype.kind != "c":
+            return Value(literal)
         z, shape = literal.value, literal.type.shape
         pairs = Value(Literal(np.stack([z.real, z.imag], -1)))
         if not literal.is_uniform:

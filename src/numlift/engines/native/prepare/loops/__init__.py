@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from numlift.engines.native.prepare.loops.checks import with_checked_indices
+from numlift.engines.native.prepare.loops.checks import CheckedIndices
 from numlift.engines.native.prepare.loops.rows import in_tiles
 from numlift.engines.native.prepare.loops.splitting import split
 from numlift.engines.native.prepare.loops.vectors import in_vectors
 from numlift.ir import Equation, Program
-from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.primitives.shorthand import Values
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import LOOPS, calls_host, emit_nested, unused_results
+from numlift.passes.structure import LOOPS, calls_host, restaged, unused_results
 
 Rule = Callable[[Equation, Values], Values | None]
 
@@ -28,7 +28,7 @@ def arrange_loops(program: Program, may_retry: bool) -> Program:
         before, by_rows = program, functools.partial(in_tiles, unused_results(program))
         program = _rewritten(program, [by_rows], may_retry)
     program = _rewritten(program, [in_vectors], may_retry)
-    return eliminate_dead_code(with_checked_indices(program))
+    return eliminate_dead_code(CheckedIndices(program).rewrite(program))
 
 
 def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Program:
@@ -45,5 +45,5 @@ def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Prog
                 return results
         return None
 
-    rewritten, _ = stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)
+    rewritten = restaged(program, emit)
     return simplify(rewritten) if taken else program

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,14 +14,17 @@ from numlift.ir import (
     Equation,
     Literal,
     Program,
+    Rewriter,
     Size,
     Symbol,
-    Var,
     as_primitive,
 )
+from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
-from numlift.passes.structure import CONTROL, LOOPS
+from numlift.ops.primitives.shorthand import Values
+from numlift.passes.structure import LOOPS
 
 Makers = Mapping[Atom, Equation]
 
@@ -40,28 +42,32 @@ def out_of_order() -> Exception:
     return RuntimeError("a check failed in a loop whose turns were reordered")
 
 
-def with_checked_indices(program: Program, repeated: bool = False) -> Program:
-    """A checked index becomes a size, whose bounds let the clamps on it fold away."""
-    makers: Makers = {var: equation for equation in program.equations for var in equation.results}
-    equations: list[Equation] = []
-    checked: dict[Atom, Atom] = {}
-    for equation in program.equations:
-        operands, params = tuple(checked.get(x, x) for x in equation.operands), equation.params
-        if equation.primitive in CONTROL:
-            inside = repeated or equation.primitive in LOOPS
-            params = {name: with_checked_indices(each, inside) for name, each in params.items()}
-        if repeated and (found := _index_check(equation, makers)):
-            position, symbol = Var(INDEX), Symbol("index", 0, found[1] - 1)
-            checked[found[0]] = bounded = Var(INDEX)
-            equations += [
-                Equation(checked_index, operands[1:], (position,), params, equation.source),
-                Equation(p.define_size, (position,), (), {"defines": symbol}),
-                Equation(p.size_value, (), (bounded,), {"size": symbol.size}),
-            ]
-        else:
-            equations.append(replace(equation, operands=operands, params=params))
-    outputs = tuple(checked.get(atom, atom) for atom in program.outputs)
-    return Program(program.inputs, tuple(equations), outputs)
+class CheckedIndices(Rewriter):
+    """In loops, a checked index becomes a size, whose bounds let the clamps on it fold away."""
+
+    def __init__(self, program: Program) -> None:
+        self._makers: Makers = {
+            var: equation for equation in program.walk() for var in equation.results
+        }
+        loops = (equation for equation in program.walk() if equation.primitive in LOOPS)
+        self._in_loops = {inner for loop in loops for inner in nested_in(loop)}
+        self._bounded: dict[Atom, Value] = {}
+
+    def inline(self, program: Program, arguments: Iterable[Value]) -> Values:
+        enclosing, self._bounded = self._bounded, {}
+        outputs = list(map(self._bounded.get, program.outputs, super().inline(program, arguments)))
+        self._bounded = enclosing
+        return outputs
+
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        operands = list(map(self._bounded.get, equation.operands, operands))
+        if equation not in self._in_loops or not (found := _index_check(equation, self._makers)):
+            return super().equation(equation, operands)
+        wrapped, extent = found
+        symbol = Symbol("index", 0, extent - 1)
+        p.define_size.bind(checked_index(*operands[1:], **equation.params), defines=symbol)
+        self._bounded[wrapped] = p.size_value(size=symbol.size)
+        return []
 
 
 def _index_check(check: Equation, makers: Makers) -> tuple[Atom, Size] | None:

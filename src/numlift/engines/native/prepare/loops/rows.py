@@ -6,15 +6,14 @@ turn, and a ``while`` loop would keep them all waiting for the slowest.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.separation import Rows
 from numlift.engines.native.prepare.loops.tiles import bounded, in_lanes, long_enough, over_tiles
 from numlift.engines.native.prepare.loops.timing import COPY_NANOSECONDS, nanoseconds
-from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Shape, Size, Var
-from numlift.ir.builder import current_builder
+from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Rewriter, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least, smaller
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
@@ -123,7 +122,7 @@ def _in_first(x: Value, tile: Size) -> Value:
     return p.select(spread(index(tile) == 0, x.shape), x, zeros(x.type))
 
 
-class _Tile:
+class _Tile(Rewriter):
     """The loop on ``size`` rows from ``first``."""
 
     def __init__(self, rows: Rows, first: Size, size: Size) -> None:
@@ -150,19 +149,21 @@ class _Tile:
 
     def _run(self, program: Program, arguments: Values, targets: Sequence[Var]) -> Values:
         """``targets`` are the variables that its outputs go to."""
-        values = dict(zip(program.inputs, arguments, strict=True))
+        outputs = self.inline(program, arguments)
+        return self._cut_literals(outputs, program.outputs, map(self._rows.axes.get, targets))
 
-        def read(atom: Atom, axis: int | None) -> Value:
-            return values[atom] if isinstance(atom, Var) else self.cut(Value(atom), axis)
+    def _cut_literals(
+        self, values: Values, atoms: Sequence[Atom], axes: Iterable[int | None]
+    ) -> Values:
+        """A literal's axis of rows depends on where it is used."""
+        uses = zip(values, atoms, axes, strict=True)
+        return [x if isinstance(atom, Var) else self.cut(x, axis) for x, atom, axis in uses]
 
-        for equation in program.equations:
-            operands = list(map(read, equation.operands, self._rows.operand_axes(equation)))
-            with current_builder().like(equation):
-                values.update(zip(equation.results, self._emit(equation, operands), strict=True))
-        return list(map(read, program.outputs, map(self._rows.axes.get, targets)))
-
-    def _emit(self, equation: Equation, operands: Values) -> Values:
+    def equation(self, equation: Equation, operands: Values) -> Values:
         results, params = equation.results, equation.params
+        operands = self._cut_literals(
+            operands, equation.operands, self._rows.operand_axes(equation)
+        )
         if equation.primitive in CONTROL:
             return with_state(equation, operands, [], lambda x, xs, _: self._run(x, xs, results))[0]
         if results and (axis := self._rows.axes.get(results[0])) is not None:

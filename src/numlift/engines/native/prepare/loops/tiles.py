@@ -11,7 +11,7 @@ from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, section
-from numlift.passes.structure import LOOPS, emit_nested, loop_parts, updated_input
+from numlift.passes.structure import LOOPS, emit_outputs, loop_parts, updated_input
 
 # A lane's part of an array is as good as so many scalars, up to this size.
 _LARGEST_STATE = 64
@@ -50,7 +50,7 @@ def in_lanes(program: Program, arguments: Values, size: Size) -> Values:
             return p.fail_if.bind(operands[0], error=out_of_order)
         return _with_lanes_last(equation, operands, size) if equation.primitive in LOOPS else None
 
-    return emit_nested(program, arguments, emit)
+    return emit_outputs(program, arguments, emit)
 
 
 def _with_lanes_last(equation: Equation, operands: Values, size: Size) -> Values:

@@ -28,7 +28,7 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import CONTROL, LOOPS, emit_nested, inline, loop_parts, repeat
+from numlift.passes.structure import CONTROL, LOOPS, emit_outputs, inline, loop_parts, repeat
 
 _WIDTH, _FLAT_WIDTH = 16, 64
 _COSTLY = 15
@@ -195,4 +195,4 @@ class _Turns:
             )
             return value
 
-        return emit_nested(self._body, [*inputs[: ends[0]], *inputs[ends[1] :]], emit)
+        return emit_outputs(self._body, [*inputs[: ends[0]], *inputs[ends[1] :]], emit)
