@@ -11,7 +11,7 @@ from numlift.api.jit import jit
 from numlift.api.nans import watch_nans
 from numlift.api.profiler import Profiler
 from numlift.api.rowwise import rowwise
-from numlift.capture.host_calls import callback, debug_print
+from numlift.capture.callbacks import callback, debug_print
 from numlift.capture.trees import register_container
 from numlift.core.equations import compile_time
 from numlift.core.leaks import check_leaks

@@ -8,7 +8,7 @@ import numpy as np
 import numlift as nl
 from numlift.capture.calls import capture_call
 from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.host import Call
+from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.recording import History
 
 ENGINES = ("numpy", "native")

@@ -11,7 +11,7 @@ import pytest
 from capture.modules import module_from
 
 import numlift as nl
-from numlift.capture.callees.source_text import find_definition
+from numlift.capture.source.text import find_definition
 
 
 @pytest.mark.parametrize("name", ["numpy.lib._function_base_impl", "statistics"])

@@ -10,6 +10,14 @@ from __future__ import annotations
 # package, module or class that it names. An old name must never be given to something else.
 RENAMED: dict[str, str] = {
     "capture.hooks:suspended": "capture.state.recording:suspended",
+    "capture.host_calls": "capture.callbacks",
+    "capture.python.texts": "capture.texts",
+    "capture.state.host": "capture.state.logged_calls",
+    "capture.arrays.errstate:_Slot": "capture.arrays.errstate:_OperandIndex",
+    "capture.pandas.sources:Count": "capture.pandas.sources:Prefix",
+    "capture.pandas.sources:Source": "capture.pandas.sources:DataSource",
+    "capture.state.host:HostFunction": "capture.state.logged_calls:LoggedFunction",
+    "capture.state.host:Method": "capture.state.logged_calls:MethodCaller",
     "capture.host_calls:_function_like": "capture.state.python_calls:_function_like",
     "capture.host_calls:_partial": "capture.state.python_calls:_partial",
     "capture.state.effects:_Text": "_stored.retired:Text",

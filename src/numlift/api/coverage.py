@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numlift.api import engine_choice
-from numlift.capture.callees.rules import RULES
+from numlift.capture.rules import RULES
 from numlift.ir import Primitive
 from numlift.ir.value import FUNCTIONS
 from numlift.ops import primitives, registry

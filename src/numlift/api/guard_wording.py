@@ -12,7 +12,7 @@ import numpy as np
 
 from numlift.api.variant import Variant
 from numlift.capture.state.checks import Code
-from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, Step, Test
+from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, PathStep, Test
 from numlift.engines.base import Finding
 
 _NOUNS = {type: "the type of {}", len: "the length of {}", tuple: "the keys of {}"}
@@ -31,16 +31,16 @@ def _spell(path: Path, parameters: Sequence[str]) -> str:
         if not path.is_held:
             return "the arguments" if path is ARGS else "the keyword arguments"
         return getattr(operand.value, "__name__", None) or f"a {type(operand.value).__name__}"
-    if path.step is Step.ITEM:
+    if path.step is PathStep.ITEM:
         if parent == ARGS and operand < len(parameters):
             return parameters[int(operand)]
         if parent == KWARGS or (parent.is_held and type(parent.operand.value) is dict):
             return str(operand)
         return f"{'args' if parent == ARGS else _spell(parent, parameters)}[{operand!r}]"
     inner = _spell(parent, parameters)
-    if path.step is Step.ATTRIBUTE:
+    if path.step is PathStep.ATTRIBUTE:
         return f"{inner}.{operand}"
-    if path.step is Step.CONTAINS:
+    if path.step is PathStep.CONTAINS:
         return f"{operand!r} in {inner}"
     return _NOUNS.get(operand, "{}").format(inner)
 

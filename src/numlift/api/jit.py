@@ -19,7 +19,6 @@ from numlift.api.guard_wording import why_not
 from numlift.api.static_arguments import static_arguments
 from numlift.api.variant import Attempt, Variant
 from numlift.capture.callees.cloning import clone
-from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, capture_call, replay
 from numlift.capture.fallback import Policy, report
 from numlift.capture.signals import (
@@ -31,10 +30,11 @@ from numlift.capture.signals import (
     SizeNeeded,
     is_interrupt,
 )
+from numlift.capture.source.text import remember_source
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.checks import Code
-from numlift.capture.state.host import Call
 from numlift.capture.state.locks import release
+from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.paths import Path
 from numlift.capture.state.recording import History
 from numlift.capture.wrapper import Wrapper
@@ -244,7 +244,11 @@ class Compiled(Wrapper):
             except SizeNeeded as need:
                 self._extents.fix(shapes, need.symbols)
             except Exception as error:
-                if call.host_has_raised or is_interrupt(error) or isinstance(error, SingularPoint):
+                if (
+                    call.python_has_raised
+                    or is_interrupt(error)
+                    or isinstance(error, SingularPoint)
+                ):
                     raise
                 break
         try:

@@ -110,7 +110,7 @@ def without_labels(gives_series: bool, **parts: Any) -> tuple[list[Any], Any]:
 
 
 def _is_table(value: Any) -> bool:
-    return pandas.is_stand_in(value) or isinstance(value, Row)
+    return pandas.is_proxy(value) or isinstance(value, Row)
 
 
 def _open_unless_table(value: Any) -> trees.Opened | None:

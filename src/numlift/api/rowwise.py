@@ -18,8 +18,8 @@ from numlift.api.profiler import Profiler
 from numlift.api.rows import by_column, by_field, check_rows, without_labels
 from numlift.capture import pandas, trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.callees.source_text import remember_source
 from numlift.capture.pandas import axes
+from numlift.capture.source.text import remember_source
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import building
 from numlift.transforms import grad, value_and_grad, value_grad_and_hessian, vmap
@@ -69,7 +69,7 @@ def _scores(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> An
     leaves, structure = trees.flatten(scores)
     dressed = axes.flatten_whole(axes.nest([level], leaves, [index]))[0]
     pairs = zip(leaves, dressed, axes.flatten_whole(params)[0], strict=True)
-    return structure.unflatten(new if pandas.is_stand_in(p) else old for old, new, p in pairs)
+    return structure.unflatten(new if pandas.is_proxy(p) else old for old, new, p in pairs)
 
 
 def _on_arrays(f: Function, params: Any) -> tuple[Function, Any, Any]:
@@ -86,7 +86,7 @@ def _on_arrays(f: Function, params: Any) -> tuple[Function, Any, Any]:
 
 
 def _weighted_sum(weights: Any, rows: Any) -> Any:
-    if pandas.is_stand_in(rows):  # The function of one row returns a Series.
+    if pandas.is_proxy(rows):  # The function of one row returns a Series.
         return axes.labelled(_weighted_sum(weights, rows.to_numpy()), [axes.labels_along(rows, 1)])
     if weights is None:
         return rows.sum(axis=0)
@@ -277,7 +277,7 @@ class RowwiseModel(Wrapper):
 
 
 def _open_tables(value: Any) -> trees.Opened | None:
-    return trees.open_unlabelled(value if pandas.is_stand_in(value) else by_column(value))
+    return trees.open_unlabelled(value if pandas.is_proxy(value) else by_column(value))
 
 
 def _type_of(leaf: Any) -> str:

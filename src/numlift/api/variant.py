@@ -11,9 +11,9 @@ import numpy as np
 from numlift.capture.calls import Bound, Capture
 from numlift.capture.signals import GuardFailed, SizeMissed, is_interrupt
 from numlift.capture.state.checks import Code
-from numlift.capture.state.host import Call, Reference
 from numlift.capture.state.locks import holding
-from numlift.capture.state.outcome import Choice, Shared, View
+from numlift.capture.state.logged_calls import Call, Reference
+from numlift.capture.state.outcome import SharedObject, UnionOutput, ViewOutput
 from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
@@ -109,7 +109,7 @@ class Variant(Binder):
         code = Code(on_failure="dispatch(args, kwargs, None)")
         code.namespace["dispatch"] = dispatch
         code.check(self._guards)
-        if outcome.writes.parts or any(type(slot) is Shared for slot in outcome.slots):
+        if outcome.writes.parts or any(type(slot) is SharedObject for slot in outcome.slots):
             references = code.fetch_all(capture.references)
             result = f"{code.constant(outcome.deliver)}(outputs, ({references}))"
         else:
@@ -135,11 +135,11 @@ class Variant(Binder):
     def _leaf(self, code: Code, slot: Any) -> str:
         if isinstance(slot, Reference):
             return code.fetch(self.capture.references[slot.position])
-        if isinstance(slot, View):
+        if isinstance(slot, ViewOutput):
             return f"{code.constant(slot.of)}({self._leaf(code, slot.base)}, outputs)"
         if isinstance(slot, int):
             return code.constant(slot)
-        if isinstance(slot, Choice):
+        if isinstance(slot, UnionOutput):
             *options, last = (self._leaf(code, option) for option in slot.options)
             pairs = zip(options, slot.flags, strict=True)
             return f"({''.join(f'{x} if outputs[{y.position}] else ' for x, y in pairs)}{last})"

@@ -19,7 +19,6 @@ from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.aliases import are_mapped_twice, groups_of, mapping_of
 from numlift.capture.plain import to_value
-from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import (
     Abort,
     EarlierFailure,
@@ -37,12 +36,13 @@ from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.checks import errstate_guard, guard_types, special_errstate_guards
 from numlift.capture.state.exposure import memory_of
-from numlift.capture.state.host import Call, running_call
 from numlift.capture.state.locks import check_released, release
+from numlift.capture.state.logged_calls import Call, running_call
 from numlift.capture.state.paths import Guard, Path, held
 from numlift.capture.state.python_calls import emit_raise
-from numlift.capture.state.recording import History, Recording, Source, recording
+from numlift.capture.state.recording import External, History, Recording, recording
 from numlift.capture.state.safepoints import Safepoint, Safepoints
+from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
 from numlift.errors import NumliftError, TracerLeakError, UnsupportedError
@@ -53,7 +53,7 @@ from numlift.ops.refusals import explain
 
 # The classes that captured code holds in place of others, as an error would name them.
 _OURS = re.compile(
-    r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|Range|Collector|Flat|Flags)'|'__array_"
+    r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|TracedRange|Collector|TracedFlat|TracedFlags)'|'__array_"
     r"|buffer source array is read-only"
 )
 
@@ -74,7 +74,7 @@ class Capture:
     type_guards: tuple[Guard, ...]  # On the leaves, which an engine's entry may check instead.
     inputs: tuple[Path, ...]
     references: tuple[Path, ...]
-    outcome: outcome.Outcome
+    outcome: outcome.CallOutcome
     written: tuple[int, ...]
     layout: Any  # None if the arrays' strides and overlap do not matter.
     may_fail_guard: bool
@@ -147,8 +147,8 @@ def capture_call(
         raise _as_refusal(error) from None
     if shapes:
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
-    planned: list[outcome.Outcome] = []
-    overlapping: list[list[Source]] = []
+    planned: list[outcome.CallOutcome] = []
+    overlapping: list[list[External]] = []
     error_settings = np.geterr(), np.geterrcall()
 
     def body(*tracers: Any) -> list[Any]:
@@ -157,7 +157,7 @@ def capture_call(
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not overlapping:
-            scope.session.examples.before_effect = functools.partial(_require_apart, state)
+            scope.session.evaluator.before_effect = functools.partial(_require_apart, state)
         if marks_effects and not eager:
             scope.session.safepoint = safepoints.add
             scope.session.emit_raise = functools.partial(emit_raise, state)
@@ -202,7 +202,7 @@ def capture_call(
                         body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
                     )
             except Exception as error:
-                is_final = is_interrupt(error) or call.host_has_raised or call.changes_made
+                is_final = is_interrupt(error) or call.python_has_raised or call.changes_made
                 is_final |= isinstance(error, SingularPoint)
                 if isinstance(error, EffectsConflict):
                     error.guards = tuple(state.guards.values())
@@ -241,7 +241,7 @@ def _as_refusal(error: Exception) -> NumliftError:
 
 
 def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]) -> Any:
-    state.scope.session.examples.call = running_call()
+    state.scope.session.evaluator.call = running_call()
     traced = arguments.traced(state, iter(tracers))
     return clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
 
@@ -281,7 +281,7 @@ def _require_apart(state: Recording) -> None:
         raise EarlierFailure(EffectsConflict(why, user_line(), is_of_guard=True))
 
 
-def _overlapping(state: Recording, traced: Traced) -> list[list[Source]]:
+def _overlapping(state: Recording, traced: Traced) -> list[list[External]]:
     groups = groups_of([source.value for source in state.inputs], traced.written)
     return [[state.inputs[position] for position in group] for group in groups]
 
@@ -300,13 +300,17 @@ def _refuse_hidden_overlaps(state: Recording, traced: Traced) -> None:
 
 
 def _finish(
-    state: Recording, traced: Traced, plan: outcome.Outcome, defers: bool, safepoints: Safepoints
+    state: Recording,
+    traced: Traced,
+    plan: outcome.CallOutcome,
+    defers: bool,
+    safepoints: Safepoints,
 ) -> tuple[Capture, Bound]:
     locks = tuple(map(state.refer, state.locks))
-    references = list(map(Source, state.references, state.referents))
+    references = list(map(External, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
         references += [constant.source for constant in state.constants]
-        references += [Source(path, memory_of(value)) for path, value in state.snapshots]
+        references += [External(path, memory_of(value)) for path, value in state.snapshots]
         _refuse_hidden_overlaps(state, traced)
     bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
     type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)
@@ -354,9 +358,13 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
     """
     stores: list[tuple[Any, Any]] = []
     ending: list[Any] = []
-    history, arrays, overlapping = History(may_trace=False), list[Source](), list[list[Source]]()
+    history, arrays, overlapping = (
+        History(may_trace=False),
+        list[External](),
+        list[list[External]](),
+    )
 
-    def note_array(source: Source) -> None:
+    def note_array(source: External) -> None:
         """Start again at once if it overlaps another, since no effect may see a stale value."""
         if not trees.is_leaf(source.value) or any(x.path == source.path for x in arrays):
             return
@@ -396,8 +404,10 @@ def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> An
             if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:
                 written.append((tracer, passed))
         plan, outputs = outcome.plan(state, result)
-        values = [np.array(session.examples.of(to_value(x).atom)) for x in outputs]
-        stores.extend((real, np.array(session.examples.of(x.read().atom))) for x, real in written)
+        values = [np.array(session.evaluator.evaluate(to_value(x).atom)) for x in outputs]
+        stores.extend(
+            (real, np.array(session.evaluator.evaluate(x.read().atom))) for x, real in written
+        )
         ending.extend((plan, values, failure))
         raise Abort(_Replayed())
 

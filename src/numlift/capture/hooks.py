@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, trees
+from numlift.capture import pandas, texts, trees
 from numlift.capture.arrays.indexing import get_item, set_item
 from numlift.capture.callees import foreign
 from numlift.capture.callees.watching import check_current
 from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
-from numlift.capture.python import texts
 from numlift.capture.signals import Abort, needs_python, refusal
 from numlift.capture.state import attributes, containers, identity, locks, settings
 from numlift.capture.state.exposure import (
@@ -26,7 +25,7 @@ from numlift.capture.state.exposure import (
     is_opaque,
     namespace_path,
 )
-from numlift.capture.state.journal import Slot
+from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording, active
@@ -38,14 +37,14 @@ _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def _slot(state: Recording, read: Any) -> tuple[Slot, Path | None]:
+def _slot(state: Recording, read: Any) -> tuple[NamedSlot, Path | None]:
     """Where the name in ``lambda: name`` lives, and its path if that outlives the call."""
     if read.__closure__:
         cell = read.__closure__[-1]
         path = state.path_of(cell)
-        return Slot(cell, "cell_contents"), path and path.attribute("cell_contents")
+        return NamedSlot(cell, "cell_contents"), path and path.attribute("cell_contents")
     name, namespace = read.__code__.co_names[0], read.__globals__
-    return Slot(namespace, name, True), namespace_path(state, namespace).item(name)
+    return NamedSlot(namespace, name, True), namespace_path(state, namespace).item(name)
 
 
 def load(read: Callable[[], Any]) -> Any:
@@ -130,7 +129,7 @@ def at(owner: Any) -> Any:
     if isinstance(owner, Tracer):
         return _Subscripts((owner,)) if pandas.is_loaded() else owner
     owner = pandas.seen(owner)
-    return owner if pandas.is_stand_in(owner) else _Access((state, owner))
+    return owner if pandas.is_proxy(owner) else _ObjectProxy((state, owner))
 
 
 class _Subscripts(tuple[Any]):
@@ -155,7 +154,7 @@ class _Subscripts(tuple[Any]):
         tracer[pandas.as_arrays(key)] = pandas.as_arrays(value)
 
 
-class _Access(tuple[Any, Any]):
+class _ObjectProxy(tuple[Any, Any]):
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
@@ -179,7 +178,7 @@ class _Access(tuple[Any, Any]):
             key = pandas.as_arrays(key)
         if method := attributes.special_method(state, type(owner), "__getitem__"):
             return method(owner, key)
-        if containers.is_lasting(state, owner) and containers.is_plain_key(concrete(key)):
+        if containers.is_external(state, owner) and containers.is_plain_key(concrete(key)):
             return foreign.call(state, type(owner).__getitem__, owner, concrete(key))
         if is_opaque(state, owner):
             return foreign.call(state, owner.__getitem__, key)
@@ -195,7 +194,7 @@ class _Access(tuple[Any, Any]):
         if not _change_item(state, owner, "__setitem__", key, value):
             if isinstance(owner, np.ndarray):
                 key, value = pandas.as_arrays((key, value))
-            set_item(state.stand_in(owner), key, expose_items(state, value))
+            set_item(state.proxy(owner), key, expose_items(state, value))
 
     def __delitem__(self, key: Any) -> None:
         state, owner = tuple.__iter__(self)
@@ -208,11 +207,11 @@ def _change_item(state: Recording, owner: Any, name: str, *arguments: Any) -> bo
     texts.check_unread(arguments[0])
     if method := attributes.special_method(state, type(owner), name):
         method(owner, *arguments)
-    elif containers.is_lasting(state, owner) and hasattr(owner, name):
+    elif containers.is_external(state, owner) and hasattr(owner, name):
         foreign.call(state, getattr(type(owner), name), owner, *arguments)
     elif is_opaque(state, owner):
         foreign.call(state, getattr(owner, name), *arguments)
-    elif state.path_of(owner) is None or isinstance(state.stand_in(owner), Tracer | tuple):
+    elif state.path_of(owner) is None or isinstance(state.proxy(owner), Tracer | tuple):
         return False
     else:
         needs_python(f"it changes a {type(owner).__name__} that outlives the call")
@@ -262,14 +261,14 @@ def operate(name: str, *operands: Any) -> Any:
         is_overloaded = any(is_transparent(type(x)) for x in operands)
         if any(is_opaque(state, x) for x in operands) and not (is_identity or is_overloaded):
             return repeat(state, plain, operands, {})
-        if containers.is_lasting(state, left) and f"__{name}__" in containers.CHANGES:
+        if containers.is_external(state, left) and f"__{name}__" in containers.CHANGES:
             if method := getattr(type(left), f"__{name}__", None):
                 return state.clone(method)(*operands)
         elif is_overloaded:
             result = _overloaded(state, name, operands)
             if result is not NotImplemented:
                 return result
-        if any(map(pandas.is_stand_in, operands)) and not _is_pythons(name, left):
+        if any(map(pandas.is_proxy, operands)) and not _is_pythons(name, left):
             return pandas.operate(name, *operands)
         if is_overloaded and not is_identity:
             check_current(state, operands, "an operator")
@@ -323,13 +322,13 @@ def is_in(item: Any, collection: Any) -> Any:
     if (state := active.recording) is None:
         return item in collection
     texts.check_unread(item, collection)
-    if pandas.is_stand_in(collection := pandas.seen(collection)):
+    if pandas.is_proxy(collection := pandas.seen(collection)):
         return pandas.contains(collection, item)
     if pandas.is_label(item):
         return pandas.on_labels(lambda label: is_in(label, collection), item)
     if method := attributes.special_method(state, type(collection), "__contains__"):
         return method(collection, item)
-    if isinstance(collection, dict) and containers.is_lasting(state, collection):
+    if isinstance(collection, dict) and containers.is_external(state, collection):
         return foreign.call(state, dict.__contains__, collection, item)
     return foreign.call(state, operator.contains, collection, item)
 

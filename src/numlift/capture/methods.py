@@ -10,18 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.arrays import creation, mutators, shaping, sharing  # noqa: F401
+from numlift.capture.arrays import creation, mutators, shaping
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.indexing import get_array_item, set_array_item
 from numlift.capture.arrays.inspection import (
-    Flags,
+    TracedFlags,
     blank,
     is_older,
     note_layout_use,
     unknown_layout,
 )
+from numlift.capture.arrays.integers import fixed_integer, integer, is_integer
 from numlift.capture.arrays.ufuncs import call_ufunc
 from numlift.capture.callees import dispatch
+from numlift.capture.callees.union_calls import (
+    call_function,
+    for_any_members,
+    has_unions,
+    stored_in,
+)
 from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import tracing
 from numlift.capture.plain import (
@@ -34,13 +41,12 @@ from numlift.capture.plain import (
     realised,
     to_value,
 )
-from numlift.capture.python import arithmetic, summation  # noqa: F401
-from numlift.capture.python.integers import fixed_integer, integer, is_integer
+from numlift.capture.python import arithmetic
 from numlift.capture.python.maths import to_whole
 from numlift.capture.python.sequences import as_python, steps_of
-from numlift.capture.python.texts import text_of
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import leak, needs_python, refusal
+from numlift.capture.texts import text_of
 from numlift.capture.tracer import (
     ArrayTracer,
     NumberTracer,
@@ -53,7 +59,6 @@ from numlift.capture.tracer import (
     kind_of,
     numbers_of,
 )
-from numlift.capture.unions.calls import call_function, for_any_members, has_unions, stored_in
 from numlift.capture.unions.joining import UnionTracer, chosen, is_among, narrowed
 from numlift.capture.unions.lists import expect
 from numlift.ir import current_builder
@@ -99,7 +104,7 @@ def _exact(tracer: Any, use: str) -> Any:
 
 
 @_adds_to(Tracer)
-class _AnyTracer:
+class _TracerMethods:
     def __divmod__(self: Any, other: Any) -> Any:
         return self // other, self % other
 
@@ -204,7 +209,7 @@ def _plain_attribute(tracer: Any, name: str) -> Any:
 
 
 @_adds_to(NumberTracer)
-class _Number:
+class _NumberMethods:
     def __hash__(self: Any) -> int:
         return hash(_exact(self, "a key of a dict or a set"))
 
@@ -226,7 +231,7 @@ class _Number:
 
 
 @_adds_to(PythonTracer)
-class _PythonNumber:
+class _PythonNumberMethods:
     def conjugate(self: Any) -> Any:
         is_complex = self.__class__ is complex
         return arithmetic.python_number(conjugated(self.read())) if is_complex else self.real
@@ -238,7 +243,7 @@ class _PythonNumber:
 
 
 @_adds_to(UnionTracer)
-class _Union:
+class _UnionMethods:
     """Whatever is asked of a union is asked of each member."""
 
     __iter__ = None
@@ -335,7 +340,7 @@ def _fill(array: ArrayTracer, value: Any) -> None:
 
 
 @_adds_to(ArrayTracer, ScalarTracer)
-class _NumPyValue:
+class _NumPyMethods:
     device = "cpu"
 
     dtype = property(lambda self: self.traced_type.dtype)
@@ -369,7 +374,7 @@ class _NumPyValue:
 
 
 @_adds_to(ArrayTracer)
-class _Array:
+class _ArrayMethods:
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 0.0
     __getitem__ = _get_item
@@ -378,9 +383,11 @@ class _Array:
     fill = _fill
     sort = mutators.sort
     partition = mutators.partition
-    flags = property(Flags)
+    flags = property(TracedFlags)
     mT = property(lambda self: call_numpy(np.matrix_transpose, (self,), {}))
-    flat = property(mutators.Flat, lambda self, x: mutators.Flat(self).__setitem__(slice(None), x))
+    flat = property(
+        mutators.TracedFlat, lambda self, x: mutators.TracedFlat(self).__setitem__(slice(None), x)
+    )
 
     @property
     def shape(self: Any) -> Any:
@@ -474,7 +481,7 @@ for _name in (*LIKE_FUNCTIONS, "put"):
 
 
 @_adds_to(ScalarTracer)
-class _Scalar:
+class _ScalarMethods:
     """A NumPy scalar does what a 0-d array would, and stays a scalar."""
 
     __iter__ = None

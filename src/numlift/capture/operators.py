@@ -14,6 +14,7 @@ import numpy as np
 from numlift.capture.arrays.array_likes import as_operand, is_buffer, is_sequence
 from numlift.capture.arrays.ufuncs import call_scalar_operator, call_ufunc
 from numlift.capture.callees.dispatch import call_numpy
+from numlift.capture.callees.union_calls import call_in_place, call_operator, has_unions
 from numlift.capture.plain import call_plain, check_class, is_known, to_value
 from numlift.capture.python import arithmetic
 from numlift.capture.tracer import (
@@ -21,7 +22,6 @@ from numlift.capture.tracer import (
     PythonTracer,
     Tracer,
 )
-from numlift.capture.unions.calls import call_in_place, call_operator, has_unions
 from numlift.ir import Dim
 from numlift.ir.value import Value
 

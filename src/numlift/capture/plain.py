@@ -15,7 +15,7 @@ from numlift import ops
 from numlift.capture.context.guards import settled_size
 from numlift.capture.context.scope import active_scope, side_effect
 from numlift.capture.memory import layouts
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.signals import refusal, surfacing_leaks
 from numlift.capture.tracer import (
     ArrayTracer,
@@ -109,13 +109,13 @@ def realised(x: Any) -> Any:
         if scope is None or not isinstance(leaf, Tracer) or leaf.known() is not None:
             return leaf
         atom = leaf.read().atom
-        if not scope.session.examples.is_constant(atom):
+        if not scope.session.evaluator.is_constant(atom):
             return leaf
-        array = scope.session.examples.of(atom)
+        array = scope.session.evaluator.evaluate(atom)
         if not isinstance(leaf, ArrayTracer):
             return leaf.real_of(array[()])
         is_packed = layouts.is_packed(leaf.traced_type.shape, leaf.layout)
-        if leaf.route or not leaf.buffer.is_local or not is_packed:
+        if leaf.view_chain or not leaf.buffer.is_local or not is_packed:
             return np.broadcast_to(array, array.shape)  # A write to this would be lost.
         leaf.buffer.make_known(array)
         return leaf
@@ -159,7 +159,7 @@ def adopt(result: Any, operands: Sequence[ArrayTracer] = ()) -> Any:
                 continue
             if array.__array_interface__ == source.__array_interface__:
                 return operand
-            tracer.buffer.may_be(
+            tracer.buffer.may_alias(
                 operand.buffer, "a function that numlift does not know made a view"
             )
         return tracer
@@ -240,7 +240,7 @@ def new_array(value: Value, layout: layouts.Strides) -> ArrayTracer:
     known = elements(value)
     if known is None or known.size > LARGE or not layouts.is_packed(value.shape, layout):
         return fresh_array(value, layout)
-    return ArrayTracer(Buffer(known.copy()), layout)
+    return ArrayTracer(ArrayBuffer(known.copy()), layout)
 
 
 def lift(result: Any, kind: Kind | None = None, packed: bool = False) -> Any:

@@ -12,7 +12,7 @@ from numlift import ops
 from numlift.capture.context.guards import raise_if, settled, settled_size
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.memory import layouts, views
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.layouts import Strides
 from numlift.capture.trees import is_traceable
 from numlift.ir import ArrayType, Dim, Shape, Size
@@ -68,13 +68,17 @@ class ArrayTracer(Tracer):
     traced_kind = Kind.ARRAY
 
     def __init__(
-        self, buffer: Buffer, layout: Strides, route: views.Route = (), writeable: bool = True
+        self,
+        buffer: ArrayBuffer,
+        layout: Strides,
+        chain: views.ViewChain = (),
+        writeable: bool = True,
     ) -> None:
         self.buffer = buffer
-        self.route = route
+        self.view_chain = chain
         self.layout = layout
         self.is_writeable = writeable
-        self.traced_type = ArrayType(route[-1].shape, buffer.type.dtype) if route else buffer.type
+        self.traced_type = ArrayType(chain[-1].shape, buffer.type.dtype) if chain else buffer.type
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -83,21 +87,21 @@ class ArrayTracer(Tracer):
     def read(self) -> Value:
         self.check_assigned()
         self.buffer.note_use()
-        array = self.known() if self.route else None
+        array = self.known() if self.view_chain else None
         if array is not None and array.size <= self.buffer.type.size:
-            return Buffer(array).read()
+            return ArrayBuffer(array).read()
         return self.elements()
 
     def elements(self) -> Value:
         """Like ``read``, for a caller that only passes it on, and so may find it unassigned."""
-        return views.read(self.route, self.buffer.read())
+        return views.read(self.view_chain, self.buffer.read())
 
     def known(self) -> NDArray[Any] | None:
         array = self.buffer.contents.array
-        if array is None or not all(step.is_static for step in self.route):
+        if array is None or not all(step.is_static for step in self.view_chain):
             return None
         self.buffer.note_use()
-        for step in self.route:
+        for step in self.view_chain:
             array = step.of_array(array)
         protected = self.buffer.refusal is not None or not self.buffer.is_local
         if array.flags.writeable and (protected or not self.is_writeable):
@@ -115,9 +119,9 @@ class ArrayTracer(Tracer):
     def is_in_c_order(self) -> bool:
         return layouts.is_descending(self.traced_type.shape, self.layout)
 
-    def derive(self, step: views.Step, layout: Strides, writeable: bool = True) -> ArrayTracer:
-        route = views.extended(self.route, step)
-        view = ArrayTracer(self.buffer, layout, route, self.is_writeable and writeable)
+    def derive(self, step: views.ViewStep, layout: Strides, writeable: bool = True) -> ArrayTracer:
+        chain = views.extended(self.view_chain, step)
+        view = ArrayTracer(self.buffer, layout, chain, self.is_writeable and writeable)
         view.assigned = self.assigned
         return view
 
@@ -196,7 +200,7 @@ def from_value(value: Value, kind: Kind | None = None) -> Tracer:
 
 
 def fresh_array(value: Value, layout: Strides) -> ArrayTracer:
-    return ArrayTracer(Buffer(Value(value.atom)), layout)
+    return ArrayTracer(ArrayBuffer(Value(value.atom)), layout)
 
 
 def numbers_of(vector: ArrayTracer, kind: Kind = Kind.PYTHON) -> list[Tracer]:
@@ -205,7 +209,7 @@ def numbers_of(vector: ArrayTracer, kind: Kind = Kind.PYTHON) -> list[Tracer]:
     cls = PythonTracer if kind is Kind.PYTHON else ScalarTracer
     numbers: list[Tracer] = []
     for position in range(len(vector)):
-        numbers.append(cls(frozen.derive(views.Window((views.Span(position),), ()), ())))
+        numbers.append(cls(frozen.derive(views.Window((views.AxisSlice(position),), ()), ())))
         numbers[-1].row_of = frozen, position
     return numbers
 
@@ -223,7 +227,7 @@ def constant(array: NDArray[Any], writeable: bool = True, refusal: str | None = 
     """A tracer that shares memory with ``array``. ``refusal`` says why it must not be written."""
     if type(array) is not np.ndarray or not is_traceable(array.dtype) or active_scope() is None:
         return array
-    buffer = Buffer(array)
+    buffer = ArrayBuffer(array)
     if refusal is not None:
         buffer.refusal, buffer.owner = refusal, None
     return ArrayTracer(buffer, layouts.of_array(array), (), writeable and array.flags.writeable)
@@ -249,7 +253,7 @@ def never_guard(*arguments: Any) -> None:
     """Refuse, rather than compile one path, where Python needs a value that depends on these."""
     for argument in arguments:
         if isinstance(argument, Tracer):
-            current_scope().session.examples.withhold(argument.read().atom)
+            current_scope().session.evaluator.withhold(argument.read().atom)
 
 
 def argument_arrays(scope: Scope) -> list[ArrayTracer]:

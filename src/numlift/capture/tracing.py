@@ -12,14 +12,14 @@ import numpy as np
 
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import layouts
-from numlift.capture.memory.buffers import Accesses, Buffer
-from numlift.capture.memory.overlaps import Shared, is_followed, shared_by, watch_overlaps
-from numlift.capture.memory.writing import store, write, writeable
+from numlift.capture.memory.buffers import Accesses, ArrayBuffer
 from numlift.capture.plain import check_class, to_value
-from numlift.capture.python.texts import fill_in
 from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
+from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, argument_arrays, from_value, kind_of
 from numlift.capture.unions.lists import as_element
+from numlift.capture.writes.overlaps import Shared, is_followed, shared_by, watch_overlaps
+from numlift.capture.writes.writing import store, write, writeable
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
 from numlift.ir.checker import after_pass
@@ -31,12 +31,12 @@ from numlift.ops.value import Value
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """What a traced function takes. Without an ``example``, no guard can depend on it."""
+    """What a traced function takes. Without an ``value``, no guard can depend on it."""
 
     type: ArrayType
     kind: Kind = Kind.ARRAY
-    example: Any = None
-    lanes: tuple[Any, int] | None = None  # The array that it is a slice of, and along which axis.
+    value: Any = None
+    sliced: tuple[Any, int] | None = None  # The array that it is a slice of, and along which axis.
 
     @staticmethod
     def of(leaf: Any) -> Input:
@@ -52,9 +52,9 @@ class Input:
         return Input(ArrayType(array.shape, dtype), kind_of(leaf), leaf)
 
     @staticmethod
-    def of_type(type: ArrayType, lanes: tuple[Any, int] | None = None) -> Input:
+    def of_type(type: ArrayType, sliced: tuple[Any, int] | None = None) -> Input:
         """One with no example, which is a NumPy scalar if it has no axes."""
-        return Input(type, Kind.ARRAY if type.shape else Kind.SCALAR, lanes=lanes)
+        return Input(type, Kind.ARRAY if type.shape else Kind.SCALAR, sliced=sliced)
 
     def with_shape(self, shape: Shape | None) -> Input:
         return replace(self, type=ArrayType(shape, self.type.dtype)) if shape else self
@@ -78,8 +78,8 @@ class Traced:
     guarded: bool
     arrays: frozenset[int]  # The inputs that are arrays.
     overlaps: dict[tuple[int, int], Shared]
-    outer_reads: set[Buffer]
-    counters: tuple[Buffer, ...]
+    outer_reads: set[ArrayBuffer]
+    counters: tuple[ArrayBuffer, ...]
 
     def commit(self, leaves: Sequence[Any], final_values: Sequence[Any]) -> None:
         """Write to the arguments. That must show in no array that the trace took to be separate."""
@@ -127,8 +127,8 @@ def trace(
     scope.session.marks_effects |= marks_effects
     try:
         tracers = [_add_input(scope, each) for each in inputs]
-        scope.has_lanes |= any(each.example is None for each in inputs)
-        with scope, scope.session.examples.rehearsal() if scope.outer else nullcontext():
+        scope.is_batched |= any(each.value is None for each in inputs)
+        with scope, scope.session.evaluator.provisional_effects() if scope.outer else nullcontext():
             try:
                 results = function(*tracers)
             except (Exception, SystemExit, EarlierFailure) as error:
@@ -152,27 +152,27 @@ def add_input(input: Input) -> Tracer:
 
 
 def _add_input(scope: Scope, input: Input) -> Tracer:
-    var, example = scope.add_input(input.type), input.example
-    if isinstance(example, Tracer | Value):
-        scope.session.examples.equate(var, to_value(example).atom)
-    elif example is not None:
-        scope.session.examples.give(var, example)
+    var, value = scope.add_input(input.type), input.value
+    if isinstance(value, Tracer | Value):
+        scope.session.evaluator.equate(var, to_value(value).atom)
+    elif value is not None:
+        scope.session.evaluator.give(var, value)
     tracer = from_value(Value(var), input.kind)
     if isinstance(tracer, ArrayTracer):
         tracer.buffer.owner, tracer.buffer.is_argument = scope, True
-        if isinstance(example, ArrayTracer):
-            tracer.layout, tracer.is_writeable = example.layout, example.is_writeable
-        elif isinstance(example, np.ndarray):
-            tracer.is_writeable = example.flags.writeable
+        if isinstance(value, ArrayTracer):
+            tracer.layout, tracer.is_writeable = value.layout, value.is_writeable
+        elif isinstance(value, np.ndarray):
+            tracer.is_writeable = value.flags.writeable
             if not input.type.free_symbols:
-                tracer.layout = layouts.of_array(example)
-            elif not example.flags.c_contiguous:
+                tracer.layout = layouts.of_array(value)
+            elif not value.flags.c_contiguous:
                 tracer.layout = None
             if scope.session.marks_effects and scope.outer is None:
                 tracer.buffer.ref, tracer.buffer.layout = len(scope.inputs) - 1, tracer.layout
-        tracer.buffer.passed, tracer.buffer.lane_axis = input.lanes or (example, None)
+        tracer.buffer.passed, tracer.buffer.batch_axis = input.sliced or (value, None)
         watch_overlaps(tracer.buffer, scope)
-    scope.arguments.append((tracer, example))
+    scope.arguments.append((tracer, value))
     return tracer
 
 
@@ -206,7 +206,7 @@ def _finish(scope: Scope, results: Sequence[Any]) -> Traced:
     )
 
 
-def _overlaps(scope: Scope, buffers: dict[int, Buffer]) -> dict[tuple[int, int], Shared]:
+def _overlaps(scope: Scope, buffers: dict[int, ArrayBuffer]) -> dict[tuple[int, int], Shared]:
     written = [buffer for buffer in buffers.values() if buffer.is_written]
     changed = [
         position
@@ -220,7 +220,7 @@ def _overlaps(scope: Scope, buffers: dict[int, Buffer]) -> dict[tuple[int, int],
     }
 
 
-def _is_the_callers(buffer: Buffer) -> bool:
+def _is_the_callers(buffer: ArrayBuffer) -> bool:
     return buffer.outermost.passed is not None
 
 
@@ -234,12 +234,12 @@ def _end_writes(error: BaseException, scope: Scope) -> None:
     is_real = scope.certain and not isinstance(error, NumliftError)
     if scope.outer is None or not is_real or not written:
         return
-    session, examples = scope.session, scope.session.examples
+    session, evaluator = scope.session, scope.session.evaluator
     session.has_unrecorded_writes = True
     for buffer in written:
         atom = buffer.read().atom
-        if session.is_replay and not scope.has_lanes and examples.has(atom):
-            final = literal(examples.of(atom))
+        if session.is_replay and not scope.is_batched and evaluator.has(atom):
+            final = literal(evaluator.evaluate(atom))
             with scope.outer.resumed():
                 store(buffer.passed, final)
         else:
@@ -259,5 +259,5 @@ def _end_writes(error: BaseException, scope: Scope) -> None:
 def _explain(error: Exception, scope: Scope) -> None:
     """Make an error that the code raised the one that plain Python would have raised."""
     if scope.certain and not isinstance(error, NumliftError):
-        scope.session.examples.run_effects()
+        scope.session.evaluator.run_effects()
         fill_in(error, scope.session)

@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any
 
 from numlift._stored.writing import calling_module
-from numlift.capture.callees.source_text import adopt_texts, texts_behind
+from numlift.capture.source.text import adopt_texts, texts_behind
 
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
 

@@ -15,8 +15,8 @@ from numlift.capture import trees
 from numlift.capture.calls import Bound, Capture, capture_call
 from numlift.capture.signals import SizeNeeded
 from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.host import Call, HostFunction, Reference
-from numlift.capture.state.outcome import Output
+from numlift.capture.state.logged_calls import Call, LoggedFunction, Reference
+from numlift.capture.state.outcome import ProgramOutput
 from numlift.capture.state.paths import Path
 from numlift.capture.state.recording import LARGEST_CONSTANT, History
 from numlift.distributed.cluster import Cluster, Worker
@@ -85,7 +85,7 @@ def _host_objects(program: Program, references: Sequence[Any]) -> dict[int, Any]
     """The references that host calls take. A worker gets copies, so only functions may go."""
     objects = {}
     for equation in program.walk():
-        if not isinstance(host := equation.params.get("function"), HostFunction):
+        if not isinstance(host := equation.params.get("function"), LoggedFunction):
             continue
         for token in (*host.objects, *host.makes):
             if not (isinstance(token, Reference) and callable(references[token.position])):
@@ -151,7 +151,7 @@ class PortableProgram:
         """Add the partitions' totals in order. What else comes out is the same for all."""
         outcome, combined = self._outcome, list(outputs[0])
         for slot in outcome.slots[: outcome.result.leaf_count]:
-            assert isinstance(slot, Output)
+            assert isinstance(slot, ProgramOutput)
             terms = (each[slot.position] for each in outputs)
             with np.errstate(all="ignore"):
                 combined[slot.position] = functools.reduce(np.add, terms)

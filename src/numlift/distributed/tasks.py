@@ -17,7 +17,7 @@ from numlift.api import engine_choice
 from numlift.api.rows import by_column
 from numlift.capture import trees
 from numlift.capture.signals import GuardFailed
-from numlift.capture.state.host import Call
+from numlift.capture.state.logged_calls import Call
 from numlift.engines.base import Executable
 from numlift.ir.tracebacks import HiddenFrames
 

@@ -13,10 +13,10 @@ from numlift.api.jit import jit
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.guards import specialise_shape
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.signals import refusal
 from numlift.capture.state.arguments import keeping_unchanged
-from numlift.capture.state.recording import once_for_all_lanes
+from numlift.capture.state.recording import once_per_batch
 from numlift.capture.tracer import from_size
 from numlift.capture.wrapper import Wrapper
 from numlift.grid.blocks import Blocks, counts
@@ -87,7 +87,7 @@ class _Nest:
         self._call, self._inputs, self._outputs, self._nesting = call, inputs, outputs, nesting
         ids = [capture.Input(INDEX, capture.Kind.PYTHON)] * len(call.grid)
         blocks = [capture.Input(each.block) for each in (*inputs, *outputs)]
-        with once_for_all_lanes():
+        with once_per_batch():
             self._maps = {
                 each: capture.trace(functools.partial(self._locate, each), ids)
                 for each in (*inputs, *outputs)
@@ -162,7 +162,7 @@ class _Nest:
 _HOW_TO_WRITE = "Assign to its last parameters' elements, as in out[...] = value"
 
 
-def _refuse_write(name: str, _: Buffer) -> None:
+def _refuse_write(name: str, _: ArrayBuffer) -> None:
     problem = f"a grid kernel writes to its block of the input {name}, which is read-only"
     raise refusal(problem, "Write to an output block, or to block.copy()", ValueError)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
+from numlift.capture.callbacks import callback
 from numlift.capture.callees.cloning import clone
-from numlift.capture.host_calls import callback
 from numlift.capture.state.recording import active
 from numlift.ir import ArrayType, Shape
 from numlift.ops import Value

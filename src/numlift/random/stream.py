@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.memory import counters
 from numlift.capture.state.recording import expect_changes
+from numlift.capture.writes import counters
 from numlift.random import keys, samplers, selection
 from numlift.random.generators import PHILOX, Domain
 

@@ -13,7 +13,7 @@ import numpy as np
 from numlift import mcmc, random
 from numlift.api.jit import jit
 from numlift.api.validity import tolerantly
-from numlift.capture.pandas.pairing import Paired, indexes_of
+from numlift.capture.pandas.pairing import PairedLabels, indexes_of
 from numlift.random.keys import single
 from numlift.stats import _runs as runs
 from numlift.stats._parameters import Shape, as_shape, real, total
@@ -50,7 +50,7 @@ class Model:
         }
         indexes = self._indexes | indexes_of(given)
         if self._indexes or any(index is not None for index in indexes.values()):
-            Paired("Model.pin", indexes, (self._args, self._kwargs))
+            PairedLabels("Model.pin", indexes, (self._args, self._kwargs))
             vars(pinned)["_indexes"] = indexes
         return pinned
 
@@ -136,7 +136,7 @@ class Model:
             raise TypeError(f"expected a dictionary of values, not a {type(given).__name__}")
         run._pinned, run._given = self._pinned, given
         if self._indexes:
-            with Paired("Model.pin", self._indexes, (self._args, self._kwargs, given)):
+            with PairedLabels("Model.pin", self._indexes, (self._args, self._kwargs, given)):
                 self._function(run, *self._args, **self._kwargs)
         else:
             self._function(run, *self._args, **self._kwargs)

@@ -15,7 +15,7 @@ from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import rolling_solvers
-from numlift.capture.control.trials import Trial
+from numlift.capture.control.speculative import SpeculativeTrace
 from numlift.capture.pandas import axes
 from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.ir import ArrayType, Program, Var
@@ -142,7 +142,7 @@ class _Differentiated(Call):
             leaves[leaf] = capture.from_value(value, input.kind)
         try:
             args, kwargs = arguments.structure.unflatten(leaves)
-            trial = Trial(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
+            trial = SpeculativeTrace(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
             with trial.running():
                 call = _Differentiated(function, args, kwargs, argnums, self.has_aux, self.order)
                 outputs = inline(call.program, call.operands)

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.capture.signals import SizeMissed
-from numlift.capture.state.host import running_call
+from numlift.capture.state.logged_calls import running_call
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least

@@ -11,11 +11,11 @@ import numpy as np
 from numlift import capture
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.memory.overlaps import with_shared
 from numlift.capture.pandas.axes import has_labels
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.state.identity import note_copies
 from numlift.capture.wrapper import Wrapper
+from numlift.capture.writes.overlaps import with_shared
 from numlift.ir import ArrayType, building
 from numlift.ir.context import trace_context
 from numlift.ir.tracebacks import HiddenFrames
@@ -116,7 +116,7 @@ class Call:
                 replaced.get(position, leaf) for position, leaf in enumerate(leaves)
             )
             kinds = {
-                id(tracer): None if inputs[position].example is None else position in chosen
+                id(tracer): None if inputs[position].value is None else position in chosen
                 for position, tracer in replaced.items()
             }
             note_copies(arguments.given, (args, kwargs), kinds)

@@ -15,7 +15,7 @@ from numpy.exceptions import AxisError
 from numlift import capture
 from numlift.capture import pandas, trees
 from numlift.capture.pandas import axes as labelling
-from numlift.capture.state.recording import once_for_all_lanes
+from numlift.capture.state.recording import once_per_batch
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
 from numlift.ops import Failure
@@ -49,7 +49,7 @@ class Vmap(Transform):
         positional = self._axes("in_axes", self.in_axes, arguments.structure.parts[0])
         axes, inputs, size = self._one_lane(arguments, positional)
         named = None if self.axis_name is None else NamedAxis(self.axis_name)
-        with once_for_all_lanes(), batched_later(size, is_mapped=True):
+        with once_per_batch(), batched_later(size, is_mapped=True):
             context = binding(named, size) if named else None
             call = Call(self.function, arguments, inputs, context, convert=results.strip)
         if shared := [leaf for leaf in call.written if leaf not in axes]:
@@ -79,13 +79,13 @@ class Vmap(Transform):
         if not pandas.is_loaded():
             return call, None
         leaves, structure = labelling.flatten_whole(call)
-        if not any(map(pandas.is_stand_in, leaves)):
+        if not any(map(pandas.is_proxy, leaves)):
             return call, None
         found = {}
         axes = self._axes("in_axes", self.in_axes, structure.parts[0])
         for position, (leaf, path) in enumerate(zip(leaves, structure.paths(), strict=True)):
             axis = axes[position] if position < len(axes) else 0
-            if axis is not None and pandas.is_stand_in(leaf):
+            if axis is not None and pandas.is_proxy(leaf):
                 name = ("args" if path.startswith("[0]") else "kwargs") + path[3:]
                 found[name] = labelling.labels_along(leaf, axis)
                 leaves[position] = labelling.for_mapping(leaf, axis)
@@ -106,7 +106,7 @@ class Vmap(Transform):
             axes[leaf] = axis = self._normalised(axis, whole.ndim, name)
             sizes[leaf] = whole.shape[axis]
             lane = ArrayType(whole.shape[:axis] + whole.shape[axis + 1 :], whole.dtype)
-            inputs[leaf] = capture.Input.of_type(lane, lanes=(array, axis))
+            inputs[leaf] = capture.Input.of_type(lane, sliced=(array, axis))
         return axes, inputs, self._common_size(sizes, arguments)
 
     def _with_rows_made(self, *call: Any) -> Any:

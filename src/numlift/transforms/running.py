@@ -21,8 +21,8 @@ from numlift.capture.signals import (
     lost_writes,
 )
 from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.host import Call
 from numlift.capture.state.locks import release
+from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.recording import History
 from numlift.capture.state.safepoints import deliver_latest
 from numlift.errors import NumliftError, UnsupportedError
@@ -188,7 +188,7 @@ class Execution:
             else:
                 outputs = runner(*bound.leaves)
         except Exception as error:
-            is_final = isinstance(error, GuardFailed | MemoryError) or call.host_has_raised
+            is_final = isinstance(error, GuardFailed | MemoryError) or call.python_has_raised
             if is_final or not capture.is_open or is_interrupt(error):
                 raise
             # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.

@@ -15,12 +15,12 @@ from numlift.api.jit import MOST_VARIANTS
 from numlift.api.variant import Binder
 from numlift.capture import Kind, from_value, to_value, trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.callees.source_text import remember_source
 from numlift.capture.calls import Bound, Capture, capture_call
 from numlift.capture.control.policy import rolling_solvers
+from numlift.capture.source.text import remember_source
 from numlift.capture.state.arguments import Arguments, as_tree
-from numlift.capture.state.host import Call
-from numlift.capture.state.outcome import Output, View
+from numlift.capture.state.logged_calls import Call
+from numlift.capture.state.outcome import ProgramOutput, ViewOutput
 from numlift.capture.state.recording import Foreign, History, active
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import UnsupportedError
@@ -156,14 +156,18 @@ class _Form:
     def obstacle(self) -> tuple[str, str] | None:
         """What the function does that no framework could repeat, and the remedy."""
         program = self.capture.program
-        stored = (slot.base if isinstance(slot, View) else slot for slot in self._writes.slots)
+        stored = (
+            slot.base if isinstance(slot, ViewOutput) else slot for slot in self._writes.slots
+        )
         calls = (eq.params["function"] for eq in program.walk() if eq.primitive is host_call)
         if self.capture.written:
             return (
                 "writes to an argument, or to an array or a random stream that outlives it",
                 "Write to a copy, and draw with a key",
             )
-        if any(isinstance(x, Output) and self._constants[x.position] is None for x in stored):
+        if any(
+            isinstance(x, ProgramOutput) and self._constants[x.position] is None for x in stored
+        ):
             return "stores a computed value in an object that outlives it", "Return the value"
         if any(getattr(call, "objects", ()) or getattr(call, "makes", ()) for call in calls):
             return (
@@ -177,7 +181,9 @@ class _Form:
     def routine(self, narrow: Narrowing) -> Routine:
         if narrow not in self._routines:
             program = self.capture.program
-            outputs = tuple(program.outputs[x.position] for x in self._results if type(x) is Output)
+            outputs = tuple(
+                program.outputs[x.position] for x in self._results if type(x) is ProgramOutput
+            )
             program = Program(program.inputs, program.equations, outputs)
             self._routines[narrow] = Routine.of(_in_stored_dtypes(program, narrow))
         return self._routines[narrow]
@@ -186,7 +192,7 @@ class _Form:
         self._writes.deliver(self._constants, bound.references)
         computed = iter(outputs)
         return self.capture.outcome.result.unflatten(
-            next(computed) if type(slot) is Output else bound.references[slot.position]  # type: ignore[union-attr]
+            next(computed) if type(slot) is ProgramOutput else bound.references[slot.position]  # type: ignore[union-attr]
             for slot in self._results
         )
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from numlift.api import engine_choice
 from numlift.capture.memory import layouts
 from numlift.capture.memory.layouts import Strides
-from numlift.capture.memory.views import Route
+from numlift.capture.memory.views import ViewChain
 from numlift.capture.tensors import framework_of
 from numlift.capture.trees import Resident
 from numlift.engines.frameworks.executable import FrameworkExecutable
@@ -146,7 +146,7 @@ class Memory:
 class View(Resident):
     """Some elements of a memory, with the strides that NumPy's array would have."""
 
-    def __init__(self, memory: Memory, route: Route, layout: Strides, writeable: bool) -> None:
+    def __init__(self, memory: Memory, route: ViewChain, layout: Strides, writeable: bool) -> None:
         self._memory, self._route, self._layout, self._writeable = memory, route, layout, writeable
 
     def _within(self, whole: NDArray[Any]) -> NDArray[Any]:

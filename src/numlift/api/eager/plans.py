@@ -15,12 +15,12 @@ from numlift.api.eager.memory import Backend, Memory, View, packed_like
 from numlift.api.eager.sharing import runner
 from numlift.capture import trees
 from numlift.capture.callees.dispatch import dispatch
-from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import Policy
 from numlift.capture.memory.layouts import Strides
-from numlift.capture.memory.views import Route
+from numlift.capture.memory.views import ViewChain
 from numlift.capture.plain import leaves, mapped
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, as_kind, kind_of
 from numlift.errors import UnsupportedError
@@ -46,7 +46,7 @@ class Operand:
     """In a call's arguments and results: a view of the memory with this number."""
 
     memory: int
-    route: Route
+    route: ViewChain
     layout: Strides
     writeable: bool
 
@@ -109,10 +109,10 @@ class Plan:
             if not isinstance(x, Tracer | np.ndarray):
                 return x
             if isinstance(x, ArrayTracer):
-                if x.buffer.rivals or not all(step.is_static for step in x.route):
+                if x.buffer.aliases or not all(step.is_static for step in x.view_chain):
                     raise UnsupportedError("only NumPy can tell whether the result is a view")
                 if x.buffer in buffers:
-                    return Operand(buffers.index(x.buffer), x.route, x.layout, x.is_writeable)
+                    return Operand(buffers.index(x.buffer), x.view_chain, x.layout, x.is_writeable)
             outputs.append(x)
             return _Output(len(outputs) - 1, kind_of(x), getattr(x, "layout", None))
 

@@ -11,7 +11,7 @@ from numlift.api.guard_wording import describe_guards
 from numlift.api.jit import Compiled, Options
 from numlift.api.variant import Variant
 from numlift.capture.signals import GuardFailed
-from numlift.capture.state.host import Call
+from numlift.capture.state.logged_calls import Call
 from numlift.engines.base import Finding, Plan
 from numlift.ir import Program
 from numlift.ir.tracebacks import HiddenFrames

@@ -11,7 +11,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays import errstate
 from numlift.capture.arrays.functions import call_lacking, call_pure
-from numlift.capture.callees.rules import RULES, stands_for
+from numlift.capture.arrays.integers import is_integer
 from numlift.capture.context.guards import prefers_guard, specialise_elements
 from numlift.capture.context.scope import tracing
 from numlift.capture.memory import layouts
@@ -25,7 +25,7 @@ from numlift.capture.plain import (
     new_array,
     realised,
 )
-from numlift.capture.python.integers import is_integer
+from numlift.capture.rules import RULES, stands_for
 from numlift.capture.tracer import ArrayTracer, ScalarTracer
 from numlift.errors import UnsupportedError
 from numlift.ir import Shape
@@ -87,7 +87,7 @@ def _converted(x: Any, dtype: Any, copy: bool | None, order: str, subok: bool) -
     if isinstance(x, ArrayTracer) and not copy and value.dtype == x.dtype:
         result.buffer.depends_on_layout = x.buffer.depends_on_layout = True
         if suits is None:
-            result.buffer.may_be(x.buffer, "whether it was copied depends on its memory layout")
+            result.buffer.may_alias(x.buffer, "whether it was copied depends on its memory layout")
     return result
 
 

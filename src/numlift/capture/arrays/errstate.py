@@ -22,7 +22,7 @@ from numlift import ops
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.plain import leaves, lower, mapped
 from numlift.capture.signals import refusal
-from numlift.capture.state import host
+from numlift.capture.state import logged_calls
 from numlift.capture.state.libraries import is_internal_frame
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import Kind, as_kind, from_value, kind_of
@@ -60,7 +60,7 @@ class _Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Slot:
+class _OperandIndex:
     position: int
     kind: Kind
 
@@ -80,7 +80,7 @@ class Rerun:
 
     def __call__(self, *operands: Any) -> None:
         def fill(x: Any) -> Any:
-            if type(x) is _Slot:
+            if type(x) is _OperandIndex:
                 return as_kind(np.array(operands[x.position]), x.kind)
             return x.copy() if type(x) is np.ndarray else x
 
@@ -198,7 +198,7 @@ class Checks:
             if not isinstance(x, Value | Dim | _Blank):
                 return x
             operands.append(x.value if isinstance(x, _Blank) else Value(ops.as_value(x).atom))
-            return _Slot(len(operands) - 1, kind_of(x))
+            return _OperandIndex(len(operands) - 1, kind_of(x))
 
         arguments = mapped(slotted, (tuple(args), dict(options)))
         call = Rerun(function, arguments, self._settings, self._site)
@@ -273,7 +273,7 @@ def _report_if(suspect: Value, call: Rerun, operands: Sequence[Value]) -> None:
         )
 
     def report() -> list[Value]:
-        host.emit(state, call, [from_value(x, Kind.ARRAY) for x in operands], {})
+        logged_calls.emit(state, call, [from_value(x, Kind.ARRAY) for x in operands], {})
         return []
 
     if current_scope().session.handlers:  # A ``try`` sees no error from inside a branch.

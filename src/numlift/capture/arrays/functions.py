@@ -12,11 +12,10 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays import errstate
 from numlift.capture.arrays.eigenvalues import refuse_real_uses
-from numlift.capture.arrays.masks import twin_of
+from numlift.capture.arrays.masks import unmasked_of
 from numlift.capture.context.guards import ready_to_broadcast, specialise_elements, specialise_shape
 from numlift.capture.context.scope import tracing
 from numlift.capture.fallback import fall_back
-from numlift.capture.memory.writing import assign, is_plain_target, writeable
 from numlift.capture.plain import (
     LARGE,
     call_plain,
@@ -29,6 +28,7 @@ from numlift.capture.plain import (
     to_value,
 )
 from numlift.capture.tracer import ArrayTracer, Kind
+from numlift.capture.writes.writing import assign, is_plain_target, writeable
 from numlift.errors import UndecidableSizeError, UnsupportedError
 from numlift.ir.value import Value
 from numlift.ops.functions.factorisations import eig_may_be_real
@@ -60,8 +60,13 @@ _BROADCASTING = _named("where clip isclose allclose")
 
 def call_pure(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Call a function that writes to nothing but ``out``."""
-    if function in _TAKE_WHERE and len(args) == 1 and not options and (twin := twin_of(args[0])):
-        mask, whole = twin
+    if (
+        function in _TAKE_WHERE
+        and len(args) == 1
+        and not options
+        and (unmasked := unmasked_of(args[0]))
+    ):
+        mask, whole = unmasked
         return lift(_compose(function, function, (whole,), {"where": mask}))
     pure_args, pure_options, out = _without_out(function, args, options)
     implementation = ops.implementation(function)
@@ -138,7 +143,7 @@ def _lifted(function: Any, result: Any, args: Sequence[Any]) -> Any:
         function in _MAY_HAND_BACK and any(to_value(result).atom is x.read().atom for x in operands)
     )
     if may_view and operands and isinstance(lifted, ArrayTracer):
-        lifted.buffer.may_be(operands[0].buffer, f"{name_of(function)} may return a view")
+        lifted.buffer.may_alias(operands[0].buffer, f"{name_of(function)} may return a view")
     return lifted
 
 

@@ -9,12 +9,11 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays import masks
 from numlift.capture.arrays.errstate import check_assignment
+from numlift.capture.arrays.integers import integer, is_integer, position, span
 from numlift.capture.context.guards import raise_if
 from numlift.capture.memory import layouts
-from numlift.capture.memory.views import Span, Window
-from numlift.capture.memory.writing import assign, is_plain_target, store, writeable
+from numlift.capture.memory.views import AxisSlice, Window
 from numlift.capture.plain import adopt, call_plain, concrete, is_known, leaves, lift, lower
-from numlift.capture.python.integers import integer, is_integer, position, span
 from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
@@ -25,6 +24,7 @@ from numlift.capture.tracer import (
     kind_of,
 )
 from numlift.capture.trees import is_traceable
+from numlift.capture.writes.writing import assign, is_plain_target, store, writeable
 from numlift.ir import Size
 
 
@@ -68,7 +68,7 @@ def _get_number(items: Any, key: NumberTracer) -> Any:
     index = ops.as_value(integer(key))
     message = f"{type(items).__name__} index out of range"
     raise_if((index < -len(items)) | (index >= len(items)), IndexError, message)
-    item = Window((Span(position(key, len(items), 0)),), ()).read(table)
+    item = Window((AxisSlice(position(key, len(items), 0)),), ()).read(table)
     return from_value(item, kind_of(items[0]))
 
 
@@ -138,7 +138,7 @@ def _view(array: ArrayTracer, parts: tuple[Any, ...]) -> ArrayTracer | None:
             f"too many indices for array: array is {len(shape)}-dimensional, "
             f"but {len(indexed)} were indexed"
         )
-    spans: list[Span] = []
+    spans: list[AxisSlice] = []
     axes: list[int | None] = []
     for part in parts if ellipses else (*parts, ...):
         axis = len(spans)
@@ -146,13 +146,13 @@ def _view(array: ArrayTracer, parts: tuple[Any, ...]) -> ArrayTracer | None:
             axes.append(None)
         elif part is ...:
             skipped = range(axis, axis + len(shape) - len(indexed))
-            spans += [Span(0, shape[each]) for each in skipped]
+            spans += [AxisSlice(0, shape[each]) for each in skipped]
             axes += skipped
         elif type(part) is slice:
             spans.append(span(part, shape[axis]))
             axes.append(axis)
         else:
-            spans.append(Span(position(part, shape[axis], axis)))
+            spans.append(AxisSlice(position(part, shape[axis], axis)))
     return windowed(array, Window(tuple(spans), tuple(axes)))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.arrays.functions import call_pure
-from numlift.capture.callees.rules import stands_for
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import mapped
+from numlift.capture.rules import stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
@@ -65,10 +65,10 @@ def is_older(array: ArrayTracer) -> bool:
     """Whether the array object itself is the caller's, or older than this loop or branch."""
     is_external = (state := active.recording) is not None and state.path_of(array) is not None
     buffer = array.buffer
-    return is_external or not buffer.is_local or (buffer.is_argument and not array.route)
+    return is_external or not buffer.is_local or (buffer.is_argument and not array.view_chain)
 
 
-class Flags:
+class TracedFlags:
     """``array.flags``. Reading one ties the program to the layout of its arguments."""
 
     aligned = True

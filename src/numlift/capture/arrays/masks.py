@@ -43,24 +43,30 @@ def note_selection(result: Any, whole: Value, parts: tuple[Any, ...]) -> None:
 
 def follow(function: Callable[..., Any], operands: Sequence[Any], result: Value) -> None:
     """Repeat an elementwise function, which must never fail, on its operands' twins."""
-    twins = list(map(_selection, operands))
-    if not any(twins):
+    origins = list(map(_selection, operands))
+    if not any(origins):
         return
-    mask = next(twin[0] for twin in twins if twin)
-    for operand, twin in zip(operands, twins, strict=True):
+    mask = next(unmasked[0] for unmasked in origins if unmasked)
+    for operand, unmasked in zip(operands, origins, strict=True):
         rank = ops.as_value(operand).ndim
         # One without a twin must be the same all along the selected axis.
-        fits = (rank == result.ndim and twin[0].atom is mask.atom) if twin else rank < result.ndim
+        fits = (
+            (rank == result.ndim and unmasked[0].atom is mask.atom)
+            if unmasked
+            else rank < result.ndim
+        )
         if not fits:
             return
-    whole = function(*(twin[1] if twin else x for x, twin in zip(operands, twins, strict=True)))
+    whole = function(
+        *(unmasked[1] if unmasked else x for x, unmasked in zip(operands, origins, strict=True))
+    )
     current_scope().session.selections[result.atom] = mask, whole
 
 
-def twin_of(x: Any) -> tuple[Value, Value] | None:
+def unmasked_of(x: Any) -> tuple[Value, Value] | None:
     """The mask that selected ``x``, shaped to broadcast, and the array that it selected from."""
-    twin = _selection(x.read()) if isinstance(x, ArrayTracer) and x.known() is None else None
-    return twin and (_aligned(*twin), twin[1])
+    unmasked = _selection(x.read()) if isinstance(x, ArrayTracer) and x.known() is None else None
+    return unmasked and (_aligned(*unmasked), unmasked[1])
 
 
 def assigned(whole: Value, parts: tuple[Any, ...], update: Any) -> Value | None:
@@ -68,10 +74,10 @@ def assigned(whole: Value, parts: tuple[Any, ...], update: Any) -> Value | None:
     mask = _mask(parts)
     if mask is None or not isinstance(update, ArrayTracer):
         return None
-    twin = _selection(update.read())
-    if twin is None or twin[0].atom is not mask.atom or twin[1].shape != whole.shape:
+    unmasked = _selection(update.read())
+    if unmasked is None or unmasked[0].atom is not mask.atom or unmasked[1].shape != whole.shape:
         return None
-    chosen = ops.as_value(np.where(_aligned(mask, whole), twin[1].astype(whole.dtype), whole))
+    chosen = ops.as_value(np.where(_aligned(mask, whole), unmasked[1].astype(whole.dtype), whole))
     return respell(chosen, whole.shape)  # The mask may spell a run-time size otherwise.
 
 

@@ -13,13 +13,13 @@ from numlift.capture.arrays.creation import asarray
 from numlift.capture.arrays.errstate import check_assignment, checks
 from numlift.capture.arrays.functions import call_pure
 from numlift.capture.arrays.indexing import get_array_item
-from numlift.capture.callees.rules import RULES, stands_for
 from numlift.capture.context.guards import specialise_elements
 from numlift.capture.fallback import fall_back
 from numlift.capture.memory.views import Reshape
-from numlift.capture.memory.writing import assign, is_plain_target, store, writeable
 from numlift.capture.plain import call_plain, is_known, lift, lower
+from numlift.capture.rules import RULES, stands_for
 from numlift.capture.tracer import ArrayTracer
+from numlift.capture.writes.writing import assign, is_plain_target, store, writeable
 from numlift.errors import UnsupportedError
 from numlift.ops.positions import iota
 
@@ -100,7 +100,7 @@ def _nan_to_num(x: Any, copy: bool = True, *args: Any, **options: Any) -> Any:
     return x if x.ndim else result
 
 
-class Flat:
+class TracedFlat:
     """``array.flat``."""
 
     def __init__(self, array: ArrayTracer) -> None:

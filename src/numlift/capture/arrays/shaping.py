@@ -15,12 +15,12 @@ from numlift.capture.arrays.creation import array, asarray
 from numlift.capture.arrays.functions import call_pure
 from numlift.capture.arrays.indexing import windowed
 from numlift.capture.arrays.inspection import note_layout_use, unknown_layout
-from numlift.capture.callees.rules import RULES, stands_for
 from numlift.capture.context.guards import specialise_elements, specialise_size
 from numlift.capture.context.scope import tracing
 from numlift.capture.memory import layouts
-from numlift.capture.memory.views import Rearranged, Reshape, Span, Window
+from numlift.capture.memory.views import AxisSlice, Rearranged, Reshape, Window
 from numlift.capture.plain import call_plain, concrete, is_known, lower, new_array
+from numlift.capture.rules import RULES, stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.ir import Shape
@@ -58,17 +58,17 @@ def _reordered(function: Any, a: ArrayTracer, *args: Any, **options: Any) -> Any
             2 if proves_at_least(n, 2) else specialise_size(n, "`squeeze`") for n in shape
         )
     marks = [1 << axis for axis in range(len(shape))]
-    stand_in = layouts.stand_in([1 if size == 1 else 2 for size in shape], marks)
+    dummy = layouts.dummy_array([1 if size == 1 else 2 for size in shape], marks)
     if not shape and function is np.flip:
         return a[()]
-    moved = function(stand_in, *args, **options)
-    spans, axes = [Span(0)] * len(shape), []
+    moved = function(dummy, *args, **options)
+    spans, axes = [AxisSlice(0)] * len(shape), []
     for size, stride in zip(moved.shape, moved.strides, strict=True):
         axis = None if size == 1 else marks.index(abs(stride))
         axes.append(axis)
         if axis is not None:
             extent = a.traced_type.shape[axis]
-            spans[axis] = Span(0, extent) if stride > 0 else Span(extent - 1, extent, -1)
+            spans[axis] = AxisSlice(0, extent) if stride > 0 else AxisSlice(extent - 1, extent, -1)
     return windowed(a, Window(tuple(spans), tuple(axes)))
 
 
@@ -102,17 +102,17 @@ def reshape(
     a.buffer.depends_on_layout = True
     if a.is_packed("C"):
         return a.derive(step, layouts.packed(new))
-    stand_in = None if is_respelled else layouts.stand_in(old, a.layout)
-    if stand_in is not None and (layout := _strides_of_view(stand_in, new)) is not None:
+    dummy = None if is_respelled else layouts.dummy_array(old, a.layout)
+    if dummy is not None and (layout := _strides_of_view(dummy, new)) is not None:
         return a.derive(step, layout)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return _copied(a, step.read(a.read()), surely=stand_in is not None)
+    return _copied(a, step.read(a.read()), surely=dummy is not None)
 
 
-def _strides_of_view(stand_in: Any, shape: Any) -> layouts.Strides:
+def _strides_of_view(dummy: Any, shape: Any) -> layouts.Strides:
     try:
-        return layouts.of_array(stand_in.reshape(shape, copy=False))
+        return layouts.of_array(dummy.reshape(shape, copy=False))
     except ValueError:
         return None
 
@@ -122,7 +122,7 @@ def _copied(source: ArrayTracer, value: Value, surely: bool) -> ArrayTracer:
     result.buffer.depends_on_layout = source.buffer.depends_on_layout = True
     if not surely:
         why = "whether reshaping it made a copy depends on its memory layout"
-        result.buffer.may_be(source.buffer, why)
+        result.buffer.may_alias(source.buffer, why)
     return result
 
 
@@ -130,7 +130,7 @@ def ravel(a: ArrayTracer, order: str | None = "C") -> Any:
     order = layouts.order_letter(order, "C")
     if order == "K" and not a.is_in_c_order:
         strides: Any = a.layout
-        if layouts.stand_in(a.traced_type.shape, strides) is None or 0 in strides:
+        if layouts.dummy_array(a.traced_type.shape, strides) is None or 0 in strides:
             raise unknown_layout()
         a = a.transpose(sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
     if order == "K" and a.ndim > 1:

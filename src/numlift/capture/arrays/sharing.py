@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.capture.callees.rules import stands_for
 from numlift.capture.context.guards import specialise, specialise_size
 from numlift.capture.context.scope import active_scope, current_scope
 from numlift.capture.memory import layouts, views
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.plain import call_plain, is_known
+from numlift.capture.rules import stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import ArrayTracer, from_size
@@ -27,10 +27,14 @@ _USE = "a test for shared memory"
 def _sharing(function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
     if active_scope() is None or not all(isinstance(x, np.ndarray) for x in (a, b)):
         return call_plain(function, (a, b, *args), options) if is_known((a, b)) else False
-    if type(a) is type(b) is ArrayTracer and a.buffer is b.buffer and not (a.route and b.route):
+    if (
+        type(a) is type(b) is ArrayTracer
+        and a.buffer is b.buffer
+        and not (a.view_chain and b.view_chain)
+    ):
         return (from_size(a.traced_type.size) > 0) & (from_size(b.traced_type.size) > 0)
     first, second = _root(a), _root(b)
-    if isinstance(first, Buffer) or isinstance(second, Buffer):
+    if isinstance(first, ArrayBuffer) or isinstance(second, ArrayBuffer):
         if first is not second:
             return _between_buffers(function, a, b)
         pair = _in_own_memory(first, a, b, function is np.shares_memory)
@@ -67,17 +71,17 @@ def _root(array: Any) -> Any:
 def _between_buffers(function: Any, a: Any, b: Any) -> bool:
     """For arrays with separate roots, which share only if some step may have made a view."""
     ours, theirs = ({each.buffer for each in _chain(x)} for x in (a, b))
-    are_rivals = any(not theirs.isdisjoint(buffer.rivals or ()) for buffer in ours)
-    if is_known((a, b)) and (are_rivals or not (ours and theirs)):
+    may_alias = any(not theirs.isdisjoint(buffer.aliases or ()) for buffer in ours)
+    if is_known((a, b)) and (may_alias or not (ours and theirs)):
         return bool(call_plain(function, (a, b), {}))
     # Inputs that were traced with no example could be any arrays.
-    are_inputs = all(isinstance(x, Buffer) and x.is_argument for x in map(_root, (a, b)))
-    if are_rivals or are_inputs:
+    are_inputs = all(isinstance(x, ArrayBuffer) and x.is_argument for x in map(_root, (a, b)))
+    if may_alias or are_inputs:
         raise _unknown()
     return False
 
 
-def _in_own_memory(buffer: Buffer, a: Any, b: Any, is_exact: bool) -> list[NDArray[Any]]:
+def _in_own_memory(buffer: ArrayBuffer, a: Any, b: Any, is_exact: bool) -> list[NDArray[Any]]:
     """The two as views of an array, never read, that is laid out as the buffer is."""
     shape = [_fixed(size) for size in buffer.type.shape]
     for order in "CF":
@@ -99,27 +103,29 @@ def _has_layout(array: ArrayTracer, view: NDArray[Any]) -> bool:
 def _view(array: Any, root: NDArray[Any]) -> NDArray[Any]:
     """``array`` as a view of its root. Under ``vmap``, that of the first batch element."""
     for each in reversed(_chain(array)):
-        if (axis := each.buffer.lane_axis) is not None:
+        if (axis := each.buffer.batch_axis) is not None:
             root = np.moveaxis(root, axis, 0)[0, ...]
-        for step in each.route:
+        for step in each.view_chain:
             root = _static(step).of_array(root)
     return root
 
 
 def _check_lanes(a: Any, b: Any) -> None:
     """One batch element stands for all only if both arrays come from the same mapped argument."""
-    ours, theirs = ([x.buffer for x in _chain(y) if x.buffer.lane_axis is not None] for y in (a, b))
+    ours, theirs = (
+        [x.buffer for x in _chain(y) if x.buffer.batch_axis is not None] for y in (a, b)
+    )
     if ours != theirs:
         raise _unknown()
 
 
-def _static(step: Any) -> views.Step:
+def _static(step: Any) -> views.ViewStep:
     """The step, with its positions and sizes fixed by guards."""
     if isinstance(step, views.Window):
-        spans = (views.Span(_fixed(x.start), _fixed(x.size), x.step) for x in step.spans)
+        spans = (views.AxisSlice(_fixed(x.start), _fixed(x.size), x.step) for x in step.spans)
         return replace(step, spans=tuple(spans))
     fields: dict[str, Any] = {"shape": tuple(map(_fixed, step.shape))}
-    if isinstance(step, views.Strided):
+    if isinstance(step, views.StridedView):
         fields["offset"] = _fixed(step.offset)
     return replace(step, **fields)  # type: ignore[no-any-return]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.arrays.functions import call_lacking
-from numlift.capture.callees.rules import NOT_MINE, stands_for
+from numlift.capture.arrays.integers import fixed_integer, is_integer
 from numlift.capture.context.guards import can_specialise
 from numlift.capture.plain import mapped
-from numlift.capture.python.integers import fixed_integer, is_integer
+from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer
 
 _OF_INTEGERS = """

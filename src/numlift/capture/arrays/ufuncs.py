@@ -17,9 +17,9 @@ from numlift.capture.context.guards import ready_to_broadcast
 from numlift.capture.context.scope import current_scope, tracing
 from numlift.capture.fallback import fall_back
 from numlift.capture.memory import layouts
-from numlift.capture.memory.writing import is_plain_target, store, writeable
 from numlift.capture.plain import LARGE, call_plain, is_known, lift, lower, new_array, to_value
 from numlift.capture.tracer import ArrayTracer, Kind
+from numlift.capture.writes.writing import is_plain_target, store, writeable
 from numlift.errors import UnsupportedError
 from numlift.ir.sizes import product
 from numlift.ir.value import Value

@@ -15,14 +15,14 @@ import numpy as np
 from numlift.capture import pandas, trees
 from numlift.capture.arrays.inspection import on_blanks
 from numlift.capture.callees import distributions, foreign, reflection, sourceless  # noqa: F401
-from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.callees.dispatch import handles
 from numlift.capture.callees.rewriting import rewrite
-from numlift.capture.callees.source_text import find_definition
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import following, is_library
 from numlift.capture.plain import leaves
 from numlift.capture.signals import needs_python
+from numlift.capture.source.bytecode import is_rewritten
+from numlift.capture.source.text import find_definition
 from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
@@ -52,8 +52,8 @@ def clone(function: Any) -> Callable[..., Any]:
         return function  # type: ignore[no-any-return]
     if cls is FunctionType and is_transparent(function) and not handles(function):
         return _or_fallback(function, _clone_function(state, function))
-    if stand_in := distributions.stand_in(function):
-        return functools.partial(foreign.call_on_data, state, stand_in)
+    if replacement := distributions.replacement_for(function):
+        return functools.partial(foreign.call_on_data, state, replacement)
     if cls is MethodType and _is_followed(function.__func__):
         method = MethodType(clone(function.__func__), function.__self__)
         return _or_fallback(function, method) if _is_distribution(function.__self__) else method

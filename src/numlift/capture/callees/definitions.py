@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numlift.capture import hooks
+from numlift.capture.callees.union_calls import has_unions
 from numlift.capture.plain import mapped
 from numlift.capture.state.libraries import module_of
 from numlift.capture.state.recording import suspended
-from numlift.capture.unions.calls import has_unions
 from numlift.capture.unions.joining import chosen
 from numlift.capture.unions.masking import distribute
 

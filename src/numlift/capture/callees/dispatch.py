@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arrays import higher_order, inspection, mutators, shaping, static  # noqa: F401
+from numlift.capture.arrays import inspection, mutators, shaping, sharing, static  # noqa: F401
 from numlift.capture.arrays.creation import to_scalar_class
 from numlift.capture.arrays.errstate import check_handler
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.ufuncs import call_ufunc
-from numlift.capture.callees.rules import NOT_MINE, RULES
+from numlift.capture.callees import builtin, higher_order, summation  # noqa: F401
+from numlift.capture.callees.union_calls import call_function, is_call_on_unions
 from numlift.capture.fallback import is_library
 from numlift.capture.memory.buffers import UNTRACKED
 from numlift.capture.plain import call_plain, is_known, realised
-from numlift.capture.python import builtin, maths, sequences  # noqa: F401
+from numlift.capture.python import maths, sequences  # noqa: F401
+from numlift.capture.rules import NOT_MINE, RULES
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer, constant
-from numlift.capture.unions.calls import call_function, is_call_on_unions
 from numlift.ops.libraries import unwrapped
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))

@@ -15,7 +15,7 @@ from numlift.capture.plain import call_plain, is_known, mapped
 from numlift.capture.state.libraries import module_of
 
 
-def stand_in(function: Any) -> Callable[..., Any] | None:
+def replacement_for(function: Any) -> Callable[..., Any] | None:
     """For a distribution, or one of its methods, that ``ops`` has formulas for."""
     is_method = type(function) is MethodType
     owner = function.__self__ if is_method else function

@@ -21,18 +21,17 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, tensors
+from numlift.capture import pandas, tensors, texts
 from numlift.capture.callees.dispatch import dispatch
-from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
-from numlift.capture.python import texts
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import attributes, containers, effects, settings
 from numlift.capture.state.exposure import expose, expose_items
 from numlift.capture.state.journal import refill
 from numlift.capture.state.libraries import is_transparent, module_of
-from numlift.capture.state.paths import Question, held
+from numlift.capture.state.paths import MethodQuery, held
 from numlift.capture.state.purity import name_of
 from numlift.capture.state.recording import CONTAINERS, Recording, suspended
 from numlift.capture.tracer import ArrayTracer
@@ -215,7 +214,7 @@ def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -
         return state.clone(wrapped)(*args, **kwargs)
     state.pin(function)
     # Asked again at each call, since the cache may be cleared and its result may be changed.
-    ask = Question.of("__call__", concrete(args), concrete(kwargs))
+    ask = MethodQuery.of("__call__", concrete(args), concrete(kwargs))
     path = (state.path_of(function) or held(function)).apply(ask)
     with suspended():
         result = ask(function)

@@ -16,7 +16,7 @@ from typing import Any
 from numlift.capture import hooks, pandas
 from numlift.capture.callees import foreign
 from numlift.capture.callees.dispatch import dispatch
-from numlift.capture.callees.rules import NOT_MINE
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import refusal
 from numlift.capture.state import attributes, containers, effects, identity, settings
 from numlift.capture.state.exposure import freeze_names, namespace_path
@@ -52,11 +52,11 @@ def _by_special_method(name: str) -> Callable[..., Any]:
             return NOT_MINE
         if method := attributes.special_method(state, type(owner), name):
             return method(owner)
-        if name == "__len__" and containers.is_lasting(state, owner):
+        if name == "__len__" and containers.is_external(state, owner):
             return containers.call_method(state, type(owner).__len__, owner, (), {})
         if name == "__len__" and issubclass(type(owner), CONTAINERS):
             return len(owner)
-        return pandas.length(owner) if name == "__len__" and pandas.is_stand_in(owner) else NOT_MINE
+        return pandas.length(owner) if name == "__len__" and pandas.is_proxy(owner) else NOT_MINE
 
     return handle
 
@@ -74,7 +74,7 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a built-in function that looks only at its first argument's class."""
 
     def handle(state: Recording, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if function is type and not args and pandas.is_stand_in(value):
+        if function is type and not args and pandas.is_proxy(value):
             return value.__class__
         arguments = (value, *(containers.use(state, arg) for arg in args))
         result = dispatch(function, arguments, kwargs)

@@ -24,17 +24,17 @@ from types import CodeType
 from typing import Any
 
 from numlift.capture import control
-from numlift.capture.callees.bytecode import REWRITTEN_MARK
-from numlift.capture.callees.depth import allowing_depth
-from numlift.capture.callees.source_text import (
+from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable
+from numlift.capture.signals import refusal
+from numlift.capture.source.bytecode import REWRITTEN_MARK
+from numlift.capture.source.depth import allowing_depth
+from numlift.capture.source.text import (
     Definition,
     compile_definition,
     global_names,
     mangled,
     renamed,
 )
-from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable
-from numlift.capture.signals import refusal
 from numlift.ir import SourceLine
 
 _MODULE_PREFIX = "\0module "
@@ -74,7 +74,7 @@ def rewrite(definition: Definition, original: CodeType) -> CodeType:
     node: Any = definition.node
     try:
         with allowing_depth(node):
-            _Rewriter(original, definition.class_name).visit(node)
+            _HookInserter(original, definition.class_name).visit(node)
             control.rewrite(node, lambda: _module(control.__name__))
             ast.fix_missing_locations(node)
             code = compile_definition(definition, original)
@@ -121,7 +121,7 @@ def _is_none(node: ast.expr) -> bool:
 
 
 @dataclass
-class _Scope:
+class _Namespace:
     """The function or the class body that is being rewritten."""
 
     class_name: str | None  # The innermost enclosing class.
@@ -130,16 +130,16 @@ class _Scope:
     declared: set[str] = field(default_factory=set)  # By ``global`` or ``nonlocal``.
 
 
-class _Rewriter(ast.NodeTransformer):
+class _HookInserter(ast.NodeTransformer):
     def __init__(self, code: CodeType, class_name: str | None) -> None:
         self._outer_names = {*global_names(code), *code.co_freevars}
-        self._scope = _Scope(class_name)
+        self._scope = _Namespace(class_name)
 
     def _may_be_outer(self, name: str) -> bool:
         return mangled(name, self._scope.class_name) in self._outer_names
 
     @contextlib.contextmanager
-    def _inside(self, scope: _Scope) -> Iterator[None]:
+    def _inside(self, scope: _Namespace) -> Iterator[None]:
         outer, self._scope = self._scope, scope
         yield
         self._scope = outer
@@ -177,7 +177,7 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node, ast.Lambda):
             node.decorator_list = [self._callee(each) for each in node.decorator_list]
         first = next((each.arg for each in arguments.posonlyargs + arguments.args), None)
-        with self._inside(_Scope(self._scope.class_name, first)):
+        with self._inside(_Namespace(self._scope.class_name, first)):
             if isinstance(node, ast.Lambda):
                 node.body = self._handed_on(node.body)
             else:
@@ -198,7 +198,7 @@ class _Rewriter(ast.NodeTransformer):
         ]
         node.bases = [self.visit(each) for each in node.bases]
         node.keywords = [self.visit(each) for each in node.keywords]
-        with self._inside(_Scope(node.name, class_variables=bound(*node.body))):
+        with self._inside(_Namespace(node.name, class_variables=bound(*node.body))):
             node.body = self._block(node.body)
         return node
 
@@ -268,7 +268,7 @@ class _Rewriter(ast.NodeTransformer):
         node.value = _hook("formatted", node.value, node.value)
         if node.format_spec is not None:
             parts = node.value, ast.Constant(node.conversion), node.format_spec
-            node.value = _hook("field", node, *parts, module="python.texts")
+            node.value = _hook("field", node, *parts, module="texts")
             node.conversion, node.format_spec = -1, None
         return node
 

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import pandas
-from numlift.capture.callees.source_text import all_code, global_names, names_in
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.signals import Abort, refusal
+from numlift.capture.source.text import all_code, global_names, names_in
 from numlift.capture.state import exposure
-from numlift.capture.state.journal import Slot
+from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.recording import Recording, callee
 
 
@@ -55,7 +55,7 @@ def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any
     stored = [one.argval for one in instructions if one.opname == "STORE_GLOBAL"]
     for name in stored:
         path = exposure.namespace_path(state, namespace).item(name)
-        state.journal.will_assign(Slot(namespace, name, True), path)
+        state.journal.will_assign(NamedSlot(namespace, name, True), path)
     check_current(state, (function, args, kwargs), f"`{function.__name__}`")
     runner = function
     if not stored:  # Otherwise it needs its real globals.
@@ -91,12 +91,12 @@ def _variables(instruction: dis.Instruction) -> tuple[str, ...]:
 def _replaced(value: Any, has_pandas: bool) -> Any:
     """A ufunc would ask a tracer among its operands first, which knows nothing of labels."""
     if isinstance(value, ModuleType):
-        return _Module(value, has_pandas)
+        return _ModuleProxy(value, has_pandas)
     is_plain = isinstance(value, type) or (isinstance(value, np.ufunc) and not has_pandas)
-    return _Function(value) if callable(value) and not is_plain else value
+    return _FunctionProxy(value) if callable(value) and not is_plain else value
 
 
-class _Module:
+class _ModuleProxy:
     def __init__(self, module: ModuleType, has_pandas: bool) -> None:
         self.__module, self.__has_pandas = module, has_pandas
 
@@ -104,7 +104,7 @@ class _Module:
         return _replaced(getattr(self.__module, name), self.__has_pandas)
 
 
-class _Function:
+class _FunctionProxy:
     def __init__(self, function: Any) -> None:
         self.__function = function
 

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.signals import needs_python, refusal
+from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.state import purity
 from numlift.capture.state.libraries import REWRITTEN_STANDARD, rewrites
 from numlift.capture.state.purity import Purity

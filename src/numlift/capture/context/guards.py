@@ -45,16 +45,16 @@ def settled_size(size: Size) -> Size:
 
 
 def can_specialise(value: Value) -> bool:
-    return current_scope().session.examples.has(value.atom)
+    return current_scope().session.evaluator.has(value.atom)
 
 
 def prefers_guard(value: Value) -> bool:
     """Whether to specialise on a value, where the program could also take it as it comes."""
     scope = current_scope()
-    examples, atom = scope.session.examples, value.atom
-    if examples.is_slow(atom):
+    evaluator, atom = scope.session.evaluator, value.atom
+    if evaluator.is_slow(atom):
         return False
-    return examples.is_constant(atom) or (scope.guards and examples.has(atom))
+    return evaluator.is_constant(atom) or (scope.guards and evaluator.has(atom))
 
 
 def specialise(value: Value, use: str) -> Any:
@@ -62,17 +62,17 @@ def specialise(value: Value, use: str) -> Any:
     if (number := settled(value)) is not None:
         return number
     scope = current_scope()
-    examples = scope.session.examples
+    evaluator = scope.session.evaluator
     scope.local(value.atom)
-    if not examples.has(value.atom):
+    if not evaluator.has(value.atom):
         raise refusal(
             f"{use} needs a value that is known only at run time: it varies within a loop or "
             "a vmap, or there are no arguments to capture with",
             "Use array indexing or np.where there, or compute the value from static arguments",
         )
-    tests_size = value.dtype == bool and examples.follows_extents(value.atom)
+    tests_size = value.dtype == bool and evaluator.follows_dynamic_dims(value.atom)
     tests_size = tests_size and scope.session.size_tests < _MOST_SIZE_TESTS
-    number = (examples.for_guard if tests_size else examples.of)(value.atom).item()
+    number = (evaluator.for_guard if tests_size else evaluator.evaluate)(value.atom).item()
     assert isinstance(value.atom, Var)
     # One check, outside the loops, serves all their passes.
     while scope.construct and scope.outer and scope.scope != value.atom.scope:
@@ -81,7 +81,7 @@ def specialise(value: Value, use: str) -> Any:
         scope.session.size_tests += 1
         with scope.resumed():
             raise_if(value != number, SizeMissed, user_line())
-    elif not examples.is_constant(value.atom):
+    elif not evaluator.is_constant(value.atom):
         scope.session.decisions += 1
         if scope.session.decisions > MOST_DECISIONS and not scope.eager:
             raise refusal(
@@ -98,21 +98,21 @@ def specialise(value: Value, use: str) -> Any:
 
 def settle_size_test(test: Value) -> bool | Value:
     """A bool, behind a guard, if only open extents decide the test."""
-    is_of_sizes = current_scope().session.examples.follows_extents(test.atom)
+    is_of_sizes = current_scope().session.evaluator.follows_dynamic_dims(test.atom)
     return bool(specialise(test, "this test")) if is_of_sizes else test
 
 
 def specialise_elements(value: Value) -> Any:
     """The elements of a value that an operation wants as a constant, or None."""
     scope = current_scope()
-    examples = scope.session.examples
-    if examples.is_constant(value.atom):
-        return examples.of(value.atom)
-    if value.dtype.kind in "fc" or value.type.free_symbols or not examples.has(value.atom):
+    evaluator = scope.session.evaluator
+    if evaluator.is_constant(value.atom):
+        return evaluator.evaluate(value.atom)
+    if value.dtype.kind in "fc" or value.type.free_symbols or not evaluator.has(value.atom):
         return None
     if not value.ndim:
         return specialise(value, "an argument")
-    elements = examples.of(value.atom)
+    elements = evaluator.evaluate(value.atom)
     raise_if(value != elements, GuardFailed, user_line())
     scope.session.guarded = True
     return elements
@@ -122,7 +122,7 @@ def specialise_size(size: Size, use: str) -> int:
     scope = current_scope()
     for symbol in symbols_in(settled_size(size)):
         is_of_input = any(symbol in var.type.free_symbols for var in scope.outermost.inputs)
-        if is_of_input and symbol not in scope.session.examples.sizes:
+        if is_of_input and symbol not in scope.session.evaluator.sizes:
             why = f"{use} needs the value of the symbolic size {symbol}"
             raise refusal(why, "Give that axis a fixed size", UndecidableSizeError)
         scope.facts[symbol] = specialise(ops.as_value(symbol.size), use)
@@ -149,10 +149,10 @@ def ready_to_broadcast(operands: Sequence[Any], into: Shape = ()) -> list[Any]:
             return False
         if not (scope := current_scope()).certain:
             return False
-        is_one, examples = ops.as_value(size) == 1, scope.session.examples
-        if examples.is_constant(is_one.atom) or examples.is_slow(is_one.atom):
+        is_one, evaluator = ops.as_value(size) == 1, scope.session.evaluator
+        if evaluator.is_constant(is_one.atom) or evaluator.is_slow(is_one.atom):
             return False
-        return examples.has(is_one.atom) and bool(specialise(is_one, "broadcasting"))
+        return evaluator.has(is_one.atom) and bool(specialise(is_one, "broadcasting"))
 
     def ready(x: Any) -> Any:
         if not (isinstance(x, Value) and x.type.free_symbols):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from numlift.capture.context.examples import Examples
+from numlift.capture.context.evaluator import Evaluator
 from numlift.capture.signals import is_guard, refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
 from numlift.ir.interpreter import evaluate_equation
@@ -35,7 +35,7 @@ class Handler:
 class Session:
     """What an outermost trace shares with all those inside it."""
 
-    examples: Examples = field(default_factory=Examples)
+    evaluator: Evaluator = field(default_factory=Evaluator)
     guarded: bool = False
     # Whether derivatives serve singular points themselves, in place of failing a guard there.
     repairs: bool = True
@@ -96,7 +96,7 @@ class Scope(Builder):
         self.eager: bool = (not outer or outer.eager) if eager is None else eager
         self.guards: bool = (not outer or outer.guards) if guards is None else guards
         self.certain: bool = construct is None and (not outer or outer.certain)
-        self.has_lanes: bool = bool(outer and outer.has_lanes)  # An input has no one example.
+        self.is_batched: bool = bool(outer and outer.is_batched)  # An input has no one example.
         self.trace: Scope = outer.trace if outer and construct else self
         self.carries_counters = False  # Of a trace: whether it may write to older ones.
         self.final_checks: list[Callable[[], None]] = []
@@ -151,7 +151,7 @@ class Scope(Builder):
         inner = super().local(atom)
         if len(self.captured) > known:
             assert isinstance(atom, Var) and isinstance(inner, Var)
-            self.session.examples.capture(inner, atom)
+            self.session.evaluator.capture(inner, atom)
         return inner
 
     def emit(
@@ -173,7 +173,7 @@ class Scope(Builder):
         else:
             self.append(equation)
         if self.session.is_replay and equation.has_effect:
-            self.session.examples.run_effects(is_current=True)
+            self.session.evaluator.run_effects(is_current=True)
         if key is not None and (primitive is fail_if or not equation.has_effect):
             self.facts[key] = results
         return results
@@ -186,8 +186,8 @@ class Scope(Builder):
     def _fold(
         self, primitive: Primitive, operands: Sequence[Atom], params: Mapping[str, Any]
     ) -> tuple[Literal, ...] | None:
-        examples = self.session.examples
-        if not all(map(examples.is_constant, operands)):
+        evaluator = self.session.evaluator
+        if not all(map(evaluator.is_constant, operands)):
             return None
         results = tuple(map(Var, primitive.result_types(operands, params)))
         equation = Equation(primitive, tuple(operands), results, params)
@@ -197,12 +197,14 @@ class Scope(Builder):
         if equation.free_symbols or not effects <= may_fail:
             return None
         with np.errstate(all="ignore"):
-            arrays = evaluate_equation(equation, list(map(examples.of, operands)), {})
+            arrays = evaluate_equation(equation, list(map(evaluator.evaluate, operands)), {})
         return tuple(Literal(np.array(array, order="C")) for array in arrays)
 
     def append(self, equation: Equation) -> None:
         self.equations.append(equation)
-        self.session.examples.record(equation, self.certain, self.has_lanes, self.session.is_replay)
+        self.session.evaluator.record(
+            equation, self.certain, self.is_batched, self.session.is_replay
+        )
 
 
 def _expression(

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.control import policy
-from numlift.capture.control.attempts import run_try
 from numlift.capture.control.branches import fork
 from numlift.capture.control.chains import LONGEST
-from numlift.capture.control.forms import UNUSED
 from numlift.capture.control.generators import generate, listed
 from numlift.capture.control.handlers import catching
+from numlift.capture.control.join_types import UNUSED
 from numlift.capture.control.jumps import (
     BREAK,
-    Block,
     Ending,
+    Suite,
     absorbed,
     fork_blocks,
     goes_on,
@@ -26,6 +25,7 @@ from numlift.capture.control.jumps import (
 )
 from numlift.capture.control.loops import run_for, run_while
 from numlift.capture.control.syntax import rewrite
+from numlift.capture.control.try_statements import run_try
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort
@@ -50,30 +50,30 @@ def _nothing() -> None:
     return None
 
 
-def run_if(test: Any, body: Block, orelse: Block | None, dead: Collection[str]) -> Ending:
+def run_if(test: Any, body: Suite, orelse: Suite | None, dead: Collection[str]) -> Ending:
     return _run_sides(truth(test), body, orelse, dead)
 
 
 def _run_sides(
-    flag: bool | Value, body: Block, orelse: Block | None, dead: Collection[str]
+    flag: bool | Value, body: Suite, orelse: Suite | None, dead: Collection[str]
 ) -> Ending:
     other = orelse or _nothing
     return fork_blocks(flag, body, other, [body, other], dead)
 
 
-def run_shortcut(test: Any, body: Block, orelse: Block | None, dead: Collection[str]) -> Ending:
+def run_shortcut(test: Any, body: Suite, orelse: Suite | None, dead: Collection[str]) -> Ending:
     """An ``if`` that may skip a solver whose start already meets its tolerance."""
     flag = truth(test)
     with policy.unguarded(isinstance(flag, Value) and policy.may_test_tolerance(flag)):
         return _run_sides(flag, body, orelse, dead)
 
 
-def then(ending: Ending, rest: Block, dead: Collection[str]) -> Ending:
+def then(ending: Ending, rest: Suite, dead: Collection[str]) -> Ending:
     """The statements after one that may have jumped."""
     return unless_jumped(ending, rest, [rest], dead)
 
 
-def after_loop(ending: Ending, orelse: Block | None, dead: Collection[str]) -> Ending:
+def after_loop(ending: Ending, orelse: Suite | None, dead: Collection[str]) -> Ending:
     if orelse is None:
         return absorbed(ending, BREAK)
     if ending is None:

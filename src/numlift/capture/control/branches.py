@@ -10,7 +10,7 @@ from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import note_recursion, seeks_solvers
-from numlift.capture.control.trials import REFUSALS
+from numlift.capture.control.speculative import REFUSALS
 from numlift.capture.signals import Abort, EarlierFailure
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
@@ -72,5 +72,5 @@ def _wants_cond(test: Value) -> bool:
     if scope.eager and scope.guards and seeks_solvers() and can_specialise(test):
         return False  # Even after a solver that has stayed a loop.
     is_one_of_many = scope.session.repeats > 1 or scope.session.decisions > MOST_DECISIONS // 2
-    is_constant = scope.session.examples.is_constant(test.atom)
+    is_constant = scope.session.evaluator.is_constant(test.atom)
     return not prefers_guard(test) or (is_one_of_many and not scope.eager and not is_constant)

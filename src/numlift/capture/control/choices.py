@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
+from numlift.capture.arrays.integers import integer, is_integer
 from numlift.capture.context.guards import prefers_guard, raise_if
 from numlift.capture.control.branches import fork
-from numlift.capture.python.integers import integer, is_integer
 from numlift.capture.python.sequences import as_python, gather_numbers
 from numlift.capture.python.truth import truth
 from numlift.capture.tracer import NumberTracer

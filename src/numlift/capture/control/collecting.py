@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 
 from numlift import ops
 from numlift.capture import trees
+from numlift.capture.arrays.integers import integer
 from numlift.capture.context.scope import Scope, current_scope
-from numlift.capture.control.forms import UNUSED, Slot, unify
+from numlift.capture.control.join_types import UNUSED, JoinSlot, unify
 from numlift.capture.control.places import Place
 from numlift.capture.memory import layouts, views
-from numlift.capture.memory.buffers import Buffer, Contents
-from numlift.capture.memory.views import Span, Window
+from numlift.capture.memory.buffers import ArrayBuffer, Contents
+from numlift.capture.memory.views import AxisSlice, Window
 from numlift.capture.plain import concrete
-from numlift.capture.python.integers import integer
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
     ArrayTracer,
@@ -33,16 +33,16 @@ _KEPT = "an array that a loop appended to a list is written"
 class Collector:
     """Takes the list's place. It allows ``append`` and ``[-1]``, and refuses all else."""
 
-    def __init__(self, place: Place, sample: Any, count: Any, horizon: Symbol) -> None:
-        self._place, self._count, self._horizon = place, count, horizon
-        self._form = self._form_of(sample)
+    def __init__(self, place: Place, sample: Any, count: Any, watermark: Symbol) -> None:
+        self._place, self._count, self._horizon = place, count, watermark
+        self._join_type = self._join_type_of(sample)
         self._position: Any = 0
         self._scope: Scope | None = None
         self._has_appended = False
         # Row 0 holds the item that was last before the loop.
         self._stacks = [
             (slot, [_stack(type, count + 1) for type in slot.types])
-            for slot in self._form.slots
+            for slot in self._join_type.slots
             if slot
         ]
         items = place.initial
@@ -52,36 +52,44 @@ class Collector:
         for buffer in self.buffers:
             buffer.refusal = _KEPT
 
-    def _form_of(self, item: Any) -> Any:
+    def _join_type_of(self, item: Any) -> Any:
         return unify(f"an item of `{self._place.name}`", [item, UNUSED], "a loop", self._horizon)
 
     def _fits(self, item: Any) -> bool:
         """Whether it is what the stacks give back, memory layout aside."""
-        if trees.flatten(item)[1] != self._form.structure:
+        if trees.flatten(item)[1] != self._join_type.structure:
             return False
-        form = self._form_of(item)
-        leaves = zip(form.slots, self._form.slots, form.shared, self._form.shared, strict=True)
-        return not form.partial and all(itertools.starmap(_fits_slot, leaves))
+        join_type = self._join_type_of(item)
+        leaves = zip(
+            join_type.slots,
+            self._join_type.slots,
+            join_type.shared,
+            self._join_type.shared,
+            strict=True,
+        )
+        return not join_type.partial and all(itertools.starmap(_fits_slot, leaves))
 
     def _store(self, position: Any, item: Any) -> None:
-        for leaf, (slot, stacks) in zip(self._form.varying(item), self._stacks, strict=True):
+        for leaf, (slot, stacks) in zip(self._join_type.varying(item), self._stacks, strict=True):
             if isinstance(leaf, Tracer):
                 leaf.check_assigned()
             for value, stack in zip(slot.values(leaf), stacks, strict=True):
                 whole = views.write([_row(position, stack)], stack.buffer.read(), value)
                 stack.buffer.replace(Contents(None, whole))
                 for array in arrays_in(leaf):
-                    stack.buffer.may_be(array.buffer, "a loop appended the array to a list")
+                    stack.buffer.may_alias(array.buffer, "a loop appended the array to a list")
 
     def _item(self, position: Any) -> Any:
         rows = (_element(stacks, position, slot) for slot, stacks in self._stacks)
-        leaves = zip(self._form.slots, self._form.shared, strict=True)
-        return self._form.structure.unflatten([next(rows) if slot else x for slot, x in leaves])
+        leaves = zip(self._join_type.slots, self._join_type.shared, strict=True)
+        return self._join_type.structure.unflatten(
+            [next(rows) if slot else x for slot, x in leaves]
+        )
 
-    def start_pass(self, number: Any) -> None:
+    def start_iteration(self, number: Any) -> None:
         self._position, self._scope, self._has_appended = integer(number), current_scope(), False
 
-    def end_pass(self, has_jumped: bool) -> None:
+    def end_iteration(self, has_jumped: bool) -> None:
         if has_jumped or not self._has_appended:
             self._refuse()
 
@@ -90,7 +98,7 @@ class Collector:
         self._place.initial.extend(map(self._item, range(1, self._count + 1)))
 
     @property
-    def buffers(self) -> list[Buffer]:
+    def buffers(self) -> list[ArrayBuffer]:
         return [stack.buffer for _, stacks in self._stacks for stack in stacks]
 
     def append(self, item: Any) -> None:
@@ -128,7 +136,7 @@ class Collector:
 def _fits_slot(own: Any, wanted: Any, leaf: Any, sample: Any) -> bool:
     if isinstance(wanted, UnionType):
         return is_number(leaf) and wanted.holds(leaf) and not arrays_in(leaf)
-    if isinstance(own, Slot) and wanted:
+    if isinstance(own, JoinSlot) and wanted:
         return bool((own.type, own.kind) == (wanted.type, wanted.kind))
     return own is wanted and repr(leaf) == repr(sample)
 
@@ -141,13 +149,13 @@ def _stack(type: ArrayType, count: int) -> ArrayTracer:
 def _row(position: Any, stack: ArrayTracer) -> Window:
     _, *shape = stack.traced_type.shape
     whole = Window.whole(tuple(shape))
-    return Window((Span(position), *whole.spans), tuple(range(1, len(shape) + 1)))
+    return Window((AxisSlice(position), *whole.spans), tuple(range(1, len(shape) + 1)))
 
 
-def _element(stacks: list[ArrayTracer], position: Any, slot: Slot | UnionType) -> Any:
+def _element(stacks: list[ArrayTracer], position: Any, slot: JoinSlot | UnionType) -> Any:
     """A row, which costs no equation until it is read."""
     if isinstance(slot, UnionType):
-        scalars = [Slot(type, Kind.SCALAR) for type in slot.types]
+        scalars = [JoinSlot(type, Kind.SCALAR) for type in slot.types]
         parts = zip(stacks, scalars, strict=True)
         return slot.build(_element([stack], position, scalar) for stack, scalar in parts)
     (stack,) = stacks

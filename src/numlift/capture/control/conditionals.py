@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from numlift.capture.context.guards import raise_if
-from numlift.capture.control.forms import UNUSED, Form, unify
 from numlift.capture.control.identity import forbid_changes, may_have_other_names
+from numlift.capture.control.if_conversion import if_convert
+from numlift.capture.control.join_types import UNUSED, JoinType, unify
 from numlift.capture.control.places import Place, Snapshot
-from numlift.capture.control.speculation import speculate
-from numlift.capture.control.trials import REFUSALS, Trial, may_overlap, memories
-from numlift.capture.memory.buffers import Contents, Rivalry
+from numlift.capture.control.speculative import REFUSALS, SpeculativeTrace, may_overlap, memories
+from numlift.capture.memory.buffers import AliasReason, Contents
 from numlift.capture.unions.joining import arrays_in, members_of
 from numlift.ir import Program, Symbol, Var
 from numlift.ir.value import Value
@@ -22,10 +22,10 @@ from numlift.ops.primitives.shorthand import branch_between
 
 Results: TypeAlias = tuple[Any, ...]
 
-_EITHER = Rivalry("which array a variable holds depends on a traced condition")
+_EITHER = AliasReason("which array a variable holds depends on a traced condition")
 
 
-class Side(Trial):
+class Side(SpeculativeTrace):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.changes: dict[Place | int, Any] = {}  # Results, by position, and places.
@@ -38,7 +38,7 @@ class Side(Trial):
 class Conditional:
     def __init__(self, test: Value, snapshot: Snapshot) -> None:
         self.test, self.snapshot = test, snapshot
-        self.horizon = Symbol("horizon")
+        self.watermark = Symbol("horizon")
         self.sides = {True: Side(snapshot), False: Side(snapshot)}
 
     @contextlib.contextmanager
@@ -73,52 +73,62 @@ class Conditional:
         for side, key in itertools.product(sides, keys):
             if isinstance(key, Place):
                 side.changes.setdefault(key, key.initial)
-        forms = {key: form for key in keys if (form := self._form(key))}
+        join_types = {key: join_type for key in keys if (join_type := self._join_type(key))}
         written = [*sides[0].written.items(), *sides[1].written.items()]
         lost = {buffer: contents for buffer, contents in written if contents.lost}
         buffers = list({buffer: None for buffer, _ in written if buffer not in lost})
         outputs = []
         for side in sides:
             with side.running():
-                values = [x for key, form in forms.items() for x in form.values(side.changes[key])]
+                values = [
+                    x
+                    for key, join_type in join_types.items()
+                    for x in join_type.values(side.changes[key])
+                ]
                 outputs.append(values + [buffer.read() for buffer in buffers])
         results = iter(self._emit(outputs))
         merged = {
-            key: forms[key].build(results) if key in forms else sides[0].changes[key]
+            key: join_types[key].build(results) if key in join_types else sides[0].changes[key]
             for key in keys
         }
         for buffer in buffers:
             buffer.replace(Contents(None, next(results)))
         for buffer, contents in lost.items():
             buffer.replace(contents)
-        self._note_sharing(forms, merged)
+        self._note_sharing(join_types, merged)
         self.snapshot.forget_dead()
         for key, content in merged.items():
             if isinstance(key, Place):
                 key.set(content)
-        rebuilt = [[side.changes[key] for key in forms] for side in sides]
+        rebuilt = [[side.changes[key] for key in join_types] for side in sides]
         if any(may_have_other_names(each, self.snapshot.__contains__) for each in rebuilt):
-            forbid_changes([*rebuilt[0], *rebuilt[1], *(merged[key] for key in forms)])
+            forbid_changes([*rebuilt[0], *rebuilt[1], *(merged[key] for key in join_types)])
         return tuple(content for key, content in merged.items() if not isinstance(key, Place))
 
-    def _form(self, key: Place | int) -> Form | None:
+    def _join_type(self, key: Place | int) -> JoinType | None:
         contents = [side.changes[key] for side in self.sides.values()]
         if contents[0] is contents[1]:
             return None
         name = f"`{key.name}`" if isinstance(key, Place) else "the result"
-        return unify(name, contents, "a branch", self.horizon)
+        return unify(name, contents, "a branch", self.watermark)
 
     def _emit(self, outputs: list[list[Value]]) -> list[Value]:
         bodies = list(map(Side.program, self.sides.values(), outputs))
-        if (results := speculate(self.test, *bodies)) is not None:
+        if (results := if_convert(self.test, *bodies)) is not None:
             return results
         staged = ((program, list(map(Value, captured))) for program, captured in bodies)
         return branch_between(self.test, *staged)
 
-    def _note_sharing(self, forms: dict[Any, Form], merged: dict[Any, Any]) -> None:
-        new = [leaf for key, form in forms.items() for leaf in form.varying(merged[key])]
+    def _note_sharing(self, join_types: dict[Any, JoinType], merged: dict[Any, Any]) -> None:
+        new = [
+            leaf for key, join_type in join_types.items() for leaf in join_type.varying(merged[key])
+        ]
         for side in self.sides.values():
-            old = [leaf for key, form in forms.items() for leaf in form.varying(side.changes[key])]
+            old = [
+                leaf
+                for key, join_type in join_types.items()
+                for leaf in join_type.varying(side.changes[key])
+            ]
             arrays = [
                 pair
                 for result, source in zip(new, old, strict=True)
@@ -126,7 +136,7 @@ class Conditional:
             ]
             for result, source in arrays:
                 for buffer in filter(side.is_older, memories(source)):
-                    result.buffer.rival(buffer, _EITHER)
+                    result.buffer.add_alias(buffer, _EITHER)
             for (a, first), (b, second) in itertools.combinations(arrays, 2):
                 if a is not b and may_overlap(first, second):
-                    a.buffer.rival(b.buffer, _EITHER)
+                    a.buffer.add_alias(b.buffer, _EITHER)

@@ -14,7 +14,7 @@ from numlift.capture.python.truth import truth
 from numlift.capture.signals import refusal
 
 
-class _Parts(NamedTuple):
+class _Clauses(NamedTuple):
     """``clauses(items)`` gives, for each item, its test and a function for its element."""
 
     iterable: Any
@@ -23,7 +23,7 @@ class _Parts(NamedTuple):
     searched: list[bool]  # Not empty once a loop over it may have stopped early.
 
 
-_parts: weakref.WeakKeyDictionary[Any, _Parts] = weakref.WeakKeyDictionary()
+_parts: weakref.WeakKeyDictionary[Any, _Clauses] = weakref.WeakKeyDictionary()
 
 
 def generate(iterable: Any, clauses: Any, is_nested: bool) -> Generator[Any, None, None]:
@@ -40,7 +40,7 @@ def generate(iterable: Any, clauses: Any, is_nested: bool) -> Generator[Any, Non
     searched: list[bool] = []
     iterable = iterable if steps_of(iterable) else iter(iterable)
     generator = run(iterable)
-    _parts[generator] = _Parts(iterable, clauses, is_nested, searched)
+    _parts[generator] = _Clauses(iterable, clauses, is_nested, searched)
     return generator
 
 

@@ -68,26 +68,26 @@ def _may_return_true(code: CodeType) -> bool:
 
 
 def _emit_effect(scope: Scope, equation: Equation) -> None:
-    examples, handlers = scope.session.examples, scope.session.handlers
-    has_examples = all(map(examples.has, equation.operands))
+    evaluator, handlers = scope.session.evaluator, scope.session.handlers
+    has_values = all(map(evaluator.has, equation.operands))
     everything = tuple(handler.classes() for handler in handlers)
     # A handler outside this transform meets the failure again when the program is inlined.
     nearby = tuple(h.classes() for h in handlers if h.scope and h.scope.trace is scope.trace)
     if any(_is_handled(inner, nearby) for inner in nested_in(equation)):
-        raise _no_example()
-    if equation.primitive is host_call and has_examples and scope.certain and not scope.has_lanes:
-        _emit_host_call(scope, equation, everything)
+        raise _unreachable_handler()
+    if equation.primitive is host_call and has_values and scope.certain and not scope.is_batched:
+        _emit_python_call(scope, equation, everything)
     elif not _is_handled(equation, everything):
         scope.append(equation)
-    elif has_examples and not examples.is_slow(equation.operands[0]):
+    elif has_values and not evaluator.is_slow(equation.operands[0]):
         _decide_now(scope, equation)
     elif not _split(handlers[-1], scope, equation):
-        _emit_unsplit(scope, equation, has_examples, nearby)
+        _emit_unsplit(scope, equation, has_values, nearby)
 
 
 def _decide_now(scope: Scope, check: Equation) -> None:
     if specialise(Value(check.operands[0]).any(), "`try`"):
-        evaluate_equation(check, list(map(scope.session.examples.of, check.operands)), {})
+        evaluate_equation(check, list(map(scope.session.evaluator.evaluate, check.operands)), {})
 
 
 def _split(handler: Handler, scope: Scope, check: Equation) -> bool:
@@ -95,23 +95,23 @@ def _split(handler: Handler, scope: Scope, check: Equation) -> bool:
     if handler.split is None or handler.scope is not scope or is_replaying:
         return False
     failed = Value(check.operands[0]).any()
-    if not _is_handled(check, (handler.classes(),)) or scope.session.examples.has(failed.atom):
+    if not _is_handled(check, (handler.classes(),)) or scope.session.evaluator.has(failed.atom):
         return False
     handler.split(failed, _sample_error(check))
     handler.scope = active_scope()
     return True
 
 
-def _emit_unsplit(scope: Scope, check: Equation, has_examples: bool, nearby: Any) -> None:
+def _emit_unsplit(scope: Scope, check: Equation, has_values: bool, nearby: Any) -> None:
     if scope.guards and not scope.eager:
         # Assume success. A call that fails is captured again without guards of this kind.
         error = functools.partial(GuardFailed, check.source)
         scope.append(replace(check, operands=check.operands[:1], params={"error": error}))
         scope.session.guarded = True
-    elif has_examples:
+    elif has_values:
         _decide_now(scope, check)
     elif _is_handled(check, nearby):
-        raise _no_example()
+        raise _unreachable_handler()
     else:
         scope.append(check)
 
@@ -128,7 +128,7 @@ def _is_handled(equation: Equation, handled: tuple[Any, ...]) -> bool:
     return isinstance(error, handled) and not isinstance(error, GuardFailed | NumliftError)
 
 
-def _no_example() -> BaseException:
+def _unreachable_handler() -> BaseException:
     return refusal(
         "an operation fails for some lanes or passes only, and its handler is beyond a branch, "
         "a loop, a `with` or a `finally`",
@@ -162,10 +162,10 @@ class _Expecting:
         return results
 
 
-def _emit_host_call(scope: Scope, equation: Equation, handled: tuple[Any, ...]) -> None:
-    examples = scope.session.examples
-    operands = list(map(examples.of, equation.operands))
-    examples.run_effects()
+def _emit_python_call(scope: Scope, equation: Equation, handled: tuple[Any, ...]) -> None:
+    evaluator = scope.session.evaluator
+    operands = list(map(evaluator.evaluate, equation.operands))
+    evaluator.run_effects()
     scope.session.guarded = True
 
     def expecting(failure: type[BaseException] | None) -> dict[str, Any]:
@@ -173,7 +173,7 @@ def _emit_host_call(scope: Scope, equation: Equation, handled: tuple[Any, ...]) 
         return {**equation.params, "function": function}
 
     try:
-        results = evaluate_equation(equation, operands, examples.sizes)
+        results = evaluate_equation(equation, operands, evaluator.sizes)
     except Exception as error:
         pass_on_interrupt(error)
         failing = {**expecting(type(error)), "types": ()}
@@ -181,4 +181,4 @@ def _emit_host_call(scope: Scope, equation: Equation, handled: tuple[Any, ...]) 
         raise
     scope.equations.append(replace(equation, params=expecting(None)))
     for var, result in zip(equation.results, results, strict=True):
-        examples.give(var, result)
+        evaluator.give(var, result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from numlift.capture.control.branches import fork
-from numlift.capture.control.forms import UNUSED
+from numlift.capture.control.join_types import UNUSED
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.truth import truth
 from numlift.ir.value import Value
@@ -39,7 +39,7 @@ class Jump:
 
 
 Ending: TypeAlias = Jump | None
-Block: TypeAlias = Callable[[], Ending]
+Suite: TypeAlias = Callable[[], Ending]
 
 NO_JUMP = Jump(ONWARD, frozenset([ONWARD]))
 
@@ -67,16 +67,16 @@ def absorbed(ending: Ending, code: int) -> Ending:
 
 def fork_blocks(
     test: bool | Value,
-    if_true: Block,
-    if_false: Block,
+    if_true: Suite,
+    if_false: Suite,
     functions: Iterable[Any],
     dead: Collection[str],
 ) -> Ending:
     if not isinstance(test, Value):
         return if_true() if test else if_false()
-    possible: dict[Block, frozenset[int]] = {}
+    possible: dict[Suite, frozenset[int]] = {}
 
-    def run(block: Block) -> tuple[Any, Any]:
+    def run(block: Suite) -> tuple[Any, Any]:
         ending = block() or NO_JUMP
         possible[block] = ending.possible
         return ending.code, ending.result
@@ -86,7 +86,7 @@ def fork_blocks(
 
 
 def unless_jumped(
-    ending: Ending, rest: Block, functions: Iterable[Any], dead: Collection[str]
+    ending: Ending, rest: Suite, functions: Iterable[Any], dead: Collection[str]
 ) -> Ending:
     """Run ``rest`` on the paths where ``ending`` goes on."""
     if ending is None:

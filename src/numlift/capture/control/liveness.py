@@ -139,7 +139,7 @@ def kept_by_closures(body: Sequence[ast.stmt]) -> Names:
 
 
 @dataclass(frozen=True)
-class Exits:
+class LiveOut:
     """The names needed after a block, by the way in which it ends."""
 
     onward: Names
@@ -147,31 +147,31 @@ class Exits:
     after_break: Names = frozenset()
     after_continue: Names = frozenset()
 
-    def then(self, onward: Names) -> Exits:
+    def then(self, onward: Names) -> LiveOut:
         return replace(self, onward=onward)
 
-    def in_loop(self, head: Names) -> Exits:
-        return Exits(head, self.always, self.onward, head)
+    def in_loop(self, head: Names) -> LiveOut:
+        return LiveOut(head, self.always, self.onward, head)
 
-    def in_try(self, node: ast.Try | ast.TryStar) -> Exits:
+    def in_try(self, node: ast.Try | ast.TryStar) -> LiveOut:
         """An exception can go from anywhere to a handler, and on to what follows."""
         later = read(*node.handlers, *node.finalbody) | self.onward
         return replace(self, always=self.always | later | self.after_break | self.after_continue)
 
 
-def live_before(statements: Sequence[ast.stmt], exits: Exits) -> Names:
+def live_before(statements: Sequence[ast.stmt], exits: LiveOut) -> Names:
     live = exits.onward
     for statement in reversed(statements):
         live = _live_before(statement, exits.then(live))
     return live | exits.always
 
 
-def live_at_head(loop: ast.For | ast.While, exits: Exits) -> Names:
+def live_at_head(loop: ast.For | ast.While, exits: LiveOut) -> Names:
     """The names needed whenever the loop is about to decide on another pass."""
-    return needed_by_passes(loop, exits, frozenset()) | live_before(loop.orelse, exits)
+    return needed_by_iterations(loop, exits, frozenset()) | live_before(loop.orelse, exits)
 
 
-def needed_by_passes(loop: ast.For | ast.While, exits: Exits, head: Names) -> Names:
+def needed_by_iterations(loop: ast.For | ast.While, exits: LiveOut, head: Names) -> Names:
     """The names that a pass may read before it assigns them, or leave as they are for ``head``."""
     inside = live_before(loop.body, exits.in_loop(head))
     if isinstance(loop, ast.While):
@@ -179,7 +179,7 @@ def needed_by_passes(loop: ast.For | ast.While, exits: Exits, head: Names) -> Na
     return inside - bound(loop.target) | read(loop.target) | exits.always
 
 
-def _live_before(node: ast.stmt, exits: Exits) -> Names:
+def _live_before(node: ast.stmt, exits: LiveOut) -> Names:
     match node:
         case ast.If(test=test, body=body, orelse=orelse):
             return read(test) | live_before(body, exits) | live_before(orelse, exits)

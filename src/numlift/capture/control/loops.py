@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from numlift import ops
+from numlift.capture.arrays.integers import fixed_integer, integer
 from numlift.capture.context.guards import can_specialise, raise_if, specialise
 from numlift.capture.context.scope import active_scope, current_scope
 from numlift.capture.control import policy
 from numlift.capture.control.branches import fork
 from numlift.capture.control.collecting import Collector
-from numlift.capture.control.forms import UNUSED
+from numlift.capture.control.join_types import UNUSED
 from numlift.capture.control.jumps import (
     CONTINUE,
     Ending,
@@ -24,11 +25,16 @@ from numlift.capture.control.jumps import (
     unless_jumped,
 )
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.rolling import BetterUnrolled, Loop, NothingTraced, conjunction, roll
-from numlift.capture.control.trials import REFUSALS
+from numlift.capture.control.rolling import (
+    BetterUnrolled,
+    LoopSpec,
+    NothingTraced,
+    conjunction,
+    roll,
+)
+from numlift.capture.control.speculative import REFUSALS
 from numlift.capture.python.arithmetic import python_number
-from numlift.capture.python.integers import fixed_integer, integer
-from numlift.capture.python.sequences import Range, Steps, as_python, steps_of
+from numlift.capture.python.sequences import Steps, TracedRange, as_python, steps_of
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import (
     Abort,
@@ -57,7 +63,7 @@ class _Survived(Abort):
     """A pass that was expected to raise has not."""
 
 
-class _Driver:
+class _LoopRunner:
     """The state that both kinds of loop keep between passes."""
 
     def __init__(self, functions: list[Any], dead: Collection[str], unread: Collection[str]):
@@ -77,7 +83,7 @@ class _Driver:
         """One more pass, on the paths that have not left the loop."""
         return unless_jumped(ending, lambda: absorbed(body(), CONTINUE), self.functions, self.dead)
 
-    def try_rolling(self, loop: Loop) -> bool:
+    def try_rolling(self, loop: LoopSpec) -> bool:
         snapshot = None
         try:
             snapshot = Snapshot("a loop", self.functions, self.dead)
@@ -105,7 +111,7 @@ class _Driver:
             policy.note_unrolled(self.start, has_test or self.ending is not None)
         return self.ending
 
-    def roll_solver(self, loop: Callable[[], Loop | None], first: Callable[[], None]) -> bool:
+    def roll_solver(self, loop: Callable[[], LoopSpec | None], first: Callable[[], None]) -> bool:
         """Roll a loop that would be unrolled, if differentiation needs to see it as a loop.
 
         ``loop`` describes the passes that are left, if there are any. ``first`` makes one, after
@@ -137,7 +143,7 @@ class _Driver:
         if self.failure is not None and not can_specialise(test):
             raise self.refusal()
         scope = current_scope()
-        is_guarded = not (scope.eager or scope.session.examples.is_constant(test.atom))
+        is_guarded = not (scope.eager or scope.session.evaluator.is_constant(test.atom))
         if is_guarded and scope.session.calls > self.calls + _MOST_UNROLLED_CALLS:
             raise refusal(
                 "a loop that ends on a traced test cannot stay a loop, and has called over "
@@ -167,7 +173,7 @@ class _Driver:
             return False
         return True
 
-    def assume_a_pass(self, test: bool | Value, first: Callable[[], Any]) -> bool:
+    def assume_one_iteration(self, test: bool | Value, first: Callable[[], Any]) -> bool:
         """Whether the ``first`` pass is made, after which the loop may have settled types."""
         is_open = isinstance(test, Value) and not can_specialise(test)
         is_error = is_open and not isinstance(self.failure, REFUSALS)
@@ -179,8 +185,8 @@ class _Driver:
         raise_if(~test, UnsupportedError, f"a loop made no pass, and {reason}")
         return True
 
-    def warn_if_slow(self, passes: int | None) -> None:
-        if passes != _MANY or not isinstance(self.failure, Abort):
+    def warn_if_slow(self, iterations: int | None) -> None:
+        if iterations != _MANY or not isinstance(self.failure, Abort):
             return
         does_traced_work = len(current_scope().equations) > self.start + _MANY // 2
         if does_traced_work and (line := user_line()):
@@ -225,21 +231,21 @@ def run_for(
 
     The body ``may_leave`` the loop if it has a ``break`` or a ``return``.
     """
-    driver = _For(body, dead, unread)
+    runner = _For(body, dead, unread)
     steps = steps_of(iterable) if active_scope() else None
     if steps is None:
-        driver.iterate(iterable)
+        runner.iterate(iterable)
         if active_scope() and (may_leave or not isinstance(iterable, Sized)):
-            policy.note_unrolled(driver.start, driver.ending is not None)
+            policy.note_unrolled(runner.start, runner.ending is not None)
     else:
         counts = policy.seeks_solvers() and (
-            type(iterable) in (range, Range) or steps.count() is None
+            type(iterable) in (range, TracedRange) or steps.count() is None
         )
-        driver.count(steps, may_leave if counts else None)
-    return driver.finish(has_test=False)
+        runner.count(steps, may_leave if counts else None)
+    return runner.finish(has_test=False)
 
 
-class _For(_Driver):
+class _For(_LoopRunner):
     def __init__(self, body: Any, dead: Collection[str], unread: Collection[str]) -> None:
         super().__init__([body], dead, unread)
         self.body = body
@@ -280,7 +286,7 @@ class _For(_Driver):
                         return
                 if count is None:
                     self.settle_ending()
-                self._pass(steps)
+                self._step(steps)
                 self.warn_if_slow(steps.position)
 
     def _roll_solver(self, steps: Steps, may_leave: bool) -> bool:
@@ -292,20 +298,20 @@ class _For(_Driver):
             return False
         if not may_leave:
             with _repeating(count or 2):
-                self._pass(steps)
+                self._step(steps)
             if not any(map(policy.decides_by_floats, current_scope().equations[self.start :])):
                 return False
 
-        def rest() -> Loop | None:
+        def rest() -> LoopSpec | None:
             assert steps.position is not None
             left = None if count is None else count - steps.position
             return None if self.is_over or left == 0 else self._loop(steps, 1, left)
 
-        if self.roll_solver(rest, lambda: self._pass(steps)):
+        if self.roll_solver(rest, lambda: self._step(steps)):
             steps.position = None
         return steps.position is None
 
-    def _loop(self, steps: Steps, size: int, count: Any) -> Loop:
+    def _loop(self, steps: Steps, size: int, count: Any) -> LoopSpec:
         """The next ``count`` groups of ``size`` passes."""
         first = steps.position
         assert first is not None
@@ -317,7 +323,7 @@ class _For(_Driver):
                 ending = self.advance(ending, lambda at=position: self.body(steps.item(at)))  # type: ignore[misc]
             return ending, True
 
-        return Loop(run, count, True, self.ending)
+        return LoopSpec(run, count, True, self.ending)
 
     def _remaining(self, steps: Steps) -> Any:
         count = steps.count()
@@ -328,7 +334,7 @@ class _For(_Driver):
         remaining = self._remaining(steps)
         return remaining is None or truth(as_python(remaining) > 0)
 
-    def _pass(self, steps: Steps) -> None:
+    def _step(self, steps: Steps) -> None:
         position = steps.position
         assert position is not None
         steps.position = position + 1
@@ -354,9 +360,9 @@ class _For(_Driver):
         def first() -> None:
             self.advance(self.ending, lambda: self.body(steps.item(position)))
 
-        if not self.assume_a_pass(self._has_next(steps), first):
+        if not self.assume_one_iteration(self._has_next(steps), first):
             return True
-        self._pass(steps)
+        self._step(steps)
         if self.is_over or self._has_next(steps) is False or self._roll_groups(steps, 1):
             return True
         for size in (2, 3):
@@ -374,33 +380,33 @@ class _For(_Driver):
             if not can_specialise(ops.as_value(integer(spare))):
                 return False
             for _ in range(fixed_integer(spare, "this loop")):
-                self._pass(steps)
+                self._step(steps)
         remaining = self._remaining(steps)
         count = remaining if remaining is None or size == 1 else remaining // size
         if type(count) is int and count <= 0:
             return True
-        horizon, loop = Symbol("horizon"), self._loop(steps, size, count)
+        watermark, loop = Symbol("horizon"), self._loop(steps, size, count)
         can_collect = type(count) is int and count >= _LONG_LIST and self.ending is None
-        if self.try_rolling(loop) or (can_collect and self._collect(loop, horizon, [])):
+        if self.try_rolling(loop) or (can_collect and self._collect(loop, watermark, [])):
             steps.position = None
         return steps.position is None
 
-    def _collect(self, loop: Loop, horizon: Symbol, collectors: list[Collector]) -> bool:
+    def _collect(self, loop: LoopSpec, watermark: Symbol, collectors: list[Collector]) -> bool:
         """Roll with arrays in place of the list that grew, and of any others that do."""
         if self.grown is None:
             return False
 
         def run(number: Any) -> tuple[Ending, bool | Value]:
             for each in collectors:
-                each.start_pass(number)
+                each.start_iteration(number)
             ending, going = loop.run(number)
             for each in collectors:
-                each.end_pass(ending is not None)
+                each.end_iteration(ending is not None)
             return ending, going
 
         place, sample = self.grown
         try:
-            collector = Collector(place, sample, loop.count, horizon)
+            collector = Collector(place, sample, loop.count, watermark)
         except Abort:
             return False
         collectors = [*collectors, collector]
@@ -408,13 +414,13 @@ class _For(_Driver):
         try:
             stacks = [buffer for each in collectors for buffer in each.buffers]
             is_rolled = self.try_rolling(replace(loop, run=run, stacks=stacks))
-            is_rolled = is_rolled or self._collect(loop, horizon, collectors)
+            is_rolled = is_rolled or self._collect(loop, watermark, collectors)
         finally:
             place.set(place.initial)
         if is_rolled:
             collector.hand_over()
         for buffer in () if is_rolled else collector.buffers:
-            buffer.leave_rivals()
+            buffer.clear_aliases()
         return is_rolled
 
 
@@ -426,7 +432,7 @@ def run_while(
     may_leave: bool = False,
 ) -> Ending:
     """Like ``run_for``, for a loop that goes on while ``test()`` holds."""
-    driver = _Driver([test, body], dead, unread)
+    runner = _LoopRunner([test, body], dead, unread)
     scope = active_scope()
 
     def test_after(ending: Ending) -> bool | Value:
@@ -440,7 +446,7 @@ def run_while(
         return flag is not UNUSED and truth(flag)
 
     def run(number: Any) -> tuple[Ending, bool | Value]:
-        ending = driver.advance(None, body)
+        ending = runner.advance(None, body)
         return ending, test_after(ending)
 
     def is_worth_rolling(going: bool | Value) -> bool:
@@ -448,42 +454,44 @@ def run_while(
             return False
         if isinstance(going, Value):
             return not _is_unrolled_on(going)
-        does_traced_work = len(scope.equations) > driver.start + passes
-        return not scope.eager and passes >= _PATIENCE and does_traced_work
+        does_traced_work = len(scope.equations) > runner.start + iterations
+        return not scope.eager and iterations >= _PATIENCE and does_traced_work
 
     holds: bool | Value = True
 
-    def rest() -> Loop | None:
-        return None if holds is False else Loop(run, None, holds, driver.ending)
+    def rest() -> LoopSpec | None:
+        return None if holds is False else LoopSpec(run, None, holds, runner.ending)
 
     def first() -> None:
         nonlocal holds
-        if driver.decide(conjunction(holds, goes_on(driver.ending))):
-            driver.ending = driver.advance(None, body)
-            holds = test_after(driver.ending)
+        if runner.decide(conjunction(holds, goes_on(runner.ending))):
+            runner.ending = runner.advance(None, body)
+            holds = test_after(runner.ending)
         else:
             holds = False
 
-    passes = attempts = 0
+    iterations = attempts = 0
     seeks_solver = scope is not None and (scope.eager or may_leave) and policy.seeks_solvers()
     with _repeating(2):
         with policy.unguarded(seeks_solver):
             holds = test_after(None)
-        if seeks_solver and not is_worth_rolling(holds) and driver.roll_solver(rest, first):
-            return driver.ending
+        if seeks_solver and not is_worth_rolling(holds) and runner.roll_solver(rest, first):
+            return runner.ending
         while holds is not False:
-            going = conjunction(holds, goes_on(driver.ending))
+            going = conjunction(holds, goes_on(runner.ending))
             if is_tried := is_worth_rolling(going):
                 attempts += 1
-                if driver.try_rolling(Loop(run, None, holds, driver.ending)):
+                if runner.try_rolling(LoopSpec(run, None, holds, runner.ending)):
                     break
             is_first_failure = is_tried and attempts == 1
             if not (
-                driver.assume_a_pass(going, body) if is_first_failure else driver.decide(going)
+                runner.assume_one_iteration(going, body)
+                if is_first_failure
+                else runner.decide(going)
             ):
                 break
-            driver.ending = driver.advance(None, body)
-            passes += 1
-            driver.warn_if_slow(passes)
-            holds = test_after(driver.ending)
-    return driver.finish(has_test=True)
+            runner.ending = runner.advance(None, body)
+            iterations += 1
+            runner.warn_if_slow(iterations)
+            holds = test_after(runner.ending)
+    return runner.finish(has_test=True)

@@ -23,10 +23,10 @@ from numlift.ops.emit import recent_equations
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.primitives.memory import MARKERS
 
-_CONSTANT_PASSES = 20_000
-_FUSED_PASSES, _FUSED_EQUATIONS = 64, 1000
-_EXACT_PASSES = 1000
-_GUESSED_PASSES = 100
+_CONSTANT_ITERATIONS = 20_000
+_FUSED_ITERATIONS, _FUSED_EQUATIONS = 64, 1000
+_EXACT_ITERATIONS = 1000
+_GUESSED_ITERATIONS = 100
 _DEEP, _RECENT = 8, 20
 _NORMS = tuple(map(primitives.ufunc, (np.absolute, np.fabs, np.sqrt, np.hypot, np.square)))
 _SHORT_AXIS, _SHORT_PRODUCT = 32, 8
@@ -118,7 +118,7 @@ def repeats_a_count(value: Value) -> bool:
 
     A loop that is undone afterwards, as in scaling and squaring, has no limit to differentiate.
     """
-    if not seeks_solvers() or not current_scope().session.examples.is_slow(value.atom):
+    if not seeks_solvers() or not current_scope().session.evaluator.is_slow(value.atom):
         return False
     makers = (x for x in itertools.islice(recent_equations(), _RECENT) if value.atom in x.results)
     return value.dtype != bool or any(x.operands[0].type.dtype.kind == "i" for x in makers)
@@ -144,12 +144,12 @@ def is_solver(primitive: Primitive, operands: Sequence[Value], body: Program) ->
 
 def is_quick_constant(count: int, body: Program, operands: Sequence[Value]) -> bool:
     """Nothing traced comes in, so plain Python can run it and keep the results as constants."""
-    examples = current_scope().session.examples
+    evaluator = current_scope().session.evaluator
     return (
-        count * _passes(body) < _CONSTANT_PASSES
+        count * _iterations(body) < _CONSTANT_ITERATIONS
         and not body.free_symbols
-        and all(examples.is_constant(x.atom) for x in operands)
-        and not any(examples.follows_extents(x.atom) for x in operands)
+        and all(evaluator.is_constant(x.atom) for x in operands)
+        and not any(evaluator.follows_dynamic_dims(x.atom) for x in operands)
         and not any(map(_is_left_to_the_program, body.walk()))
     )
 
@@ -158,14 +158,14 @@ def _is_left_to_the_program(equation: Equation) -> bool:
     return equation.primitive is host_call or isinstance(equation.primitive, primitives.Pointwise)
 
 
-def _passes(body: Program) -> int:
+def _iterations(body: Program) -> int:
     """About how many passes the loops in a body make, itself included."""
     total = 1
     for equation in body.equations:
-        repeats = _GUESSED_PASSES if equation.primitive in (for_loop, while_loop) else 1
+        repeats = _GUESSED_ITERATIONS if equation.primitive in (for_loop, while_loop) else 1
         if equation.primitive is for_loop and isinstance(count := equation.operands[0], Literal):
             repeats = int(count.value)
-        total += repeats * sum(map(_passes, equation.programs))
+        total += repeats * sum(map(_iterations, equation.programs))
     return total
 
 
@@ -174,15 +174,15 @@ def fuses_unrolled(count: int, body: Program) -> bool:
     scope = current_scope()
     work = [equation for equation in body.walk() if equation.primitive not in _MOVING]
     is_small = (
-        count <= _FUSED_PASSES and count * scope.session.repeats * len(work) <= _FUSED_EQUATIONS
+        count <= _FUSED_ITERATIONS and count * scope.session.repeats * len(work) <= _FUSED_EQUATIONS
     )
     if not is_small or any(equation.programs or equation.primitive is scatter for equation in work):
         return False
     if _mixes_what_it_carries(body):
         return False
-    has_lanes = any(example is None for each in scope.chain() for _, example in each.arguments)
+    is_batched = any(value is None for each in scope.chain() for _, value in each.arguments)
     sizes = (var.type.size for equation in work for var in equation.results)
-    return has_lanes or any(isinstance(size, int) and size > 1 for size in sizes)
+    return is_batched or any(isinstance(size, int) and size > 1 for size in sizes)
 
 
 def _mixes_what_it_carries(body: Program) -> bool:
@@ -213,7 +213,7 @@ def outgrows_64_bits(count: int, body: Program, operands: Sequence[Value]) -> bo
 
     ``operands`` are those of a body that takes only the number of the pass before them.
     """
-    if count > _EXACT_PASSES or not any(map(_checks_overflow, body.equations)):
+    if count > _EXACT_ITERATIONS or not any(map(_checks_overflow, body.equations)):
         return False
     state = [x.atom.value if isinstance(x.atom, Literal) else None for x in operands]
     for number in range(count):

@@ -13,12 +13,12 @@ from typing import Any
 
 from numlift import ops
 from numlift.capture.control import policy
-from numlift.capture.control.forms import UNUSED, Form, unify
 from numlift.capture.control.identity import forbid_changes, may_have_other_names
+from numlift.capture.control.join_types import UNUSED, JoinType, unify
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot
-from numlift.capture.control.trials import Trial, may_overlap, memories
-from numlift.capture.memory.buffers import Buffer, Contents, Rivalry
+from numlift.capture.control.speculative import SpeculativeTrace, may_overlap, memories
+from numlift.capture.memory.buffers import AliasReason, ArrayBuffer, Contents
 from numlift.capture.memory.views import Start
 from numlift.capture.signals import AmbiguousWrite, is_guard, refusal
 from numlift.capture.tracer import ArrayTracer, PythonTracer
@@ -32,7 +32,7 @@ from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.ufuncs import select
 from numlift.ops.value import Value
 
-_MOST_TRIALS = 8
+_MOST_TRACES = 8
 _SETTLE = "Give each one type before the loop"
 _WHICH = "which array a variable holds changes from one pass of a loop to the next"
 
@@ -46,7 +46,7 @@ class NothingTraced(BetterUnrolled):
 
 
 @dataclass
-class Loop:
+class LoopSpec:
     """Passes are made while ``going``, until one jumps out, and at most ``count`` times.
 
     ``run`` makes one, given its number, and returns its ending and whether to go on.
@@ -56,28 +56,28 @@ class Loop:
     count: Start | None
     going: bool | Value
     ending: Ending
-    stacks: Collection[Buffer] = ()  # Those that stand in for lists.
+    stacks: Collection[ArrayBuffer] = ()  # Those that stand in for lists.
     only_as_solver: bool = False  # Any other loop of this kind is better unrolled.
 
 
 @dataclass
 class _Carried:
-    forms: dict[Any, Form] = field(default_factory=dict)
-    buffers: dict[Buffer, None] = field(default_factory=dict)
-    lost: dict[Buffer, Contents] = field(default_factory=dict)
+    join_types: dict[Any, JoinType] = field(default_factory=dict)
+    buffers: dict[ArrayBuffer, None] = field(default_factory=dict)
+    lost: dict[ArrayBuffer, Contents] = field(default_factory=dict)
     # A carried array, named by its key and slot, with a buffer or another that it may be.
     sharing: set[tuple[Any, Any]] = field(default_factory=set)
 
 
-def roll(loop: Loop, snapshot: Snapshot, unread: Collection[str]) -> Ending:
+def roll(loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> Ending:
     """Emit the loop. The body assigns the ``unread`` variables before it reads them."""
     return _Roller(loop, snapshot, unread).roll()
 
 
 class _Roller:
-    def __init__(self, loop: Loop, snapshot: Snapshot, unread: Collection[str]) -> None:
+    def __init__(self, loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> None:
         self.loop, self.snapshot, self.unread = loop, snapshot, unread
-        self.horizon = Symbol("horizon")
+        self.watermark = Symbol("horizon")
         ending = loop.ending or NO_JUMP
         self.possible = set(ending.possible)
         self.initial: dict[Any, Any] = {"jump": ending.code, "result": ending.result}
@@ -89,33 +89,33 @@ class _Roller:
 
     def roll(self) -> Ending:
         carried = _Carried()
-        for _ in range(_MOST_TRIALS):
-            trial, had_test = Trial(self.snapshot), self.has_test
-            with trial.running():
-                counter, entry = self._enter(trial, carried)
+        for _ in range(_MOST_TRACES):
+            trace, had_test = SpeculativeTrace(self.snapshot), self.has_test
+            with trace.running():
+                counter, entry = self._enter(trace, carried)
                 final, going = self._run(counter, entry)
-                found = self._found(trial, carried, entry, final)
+                found = self._found(trace, carried, entry, final)
                 if found != carried or had_test != self.has_test:
                     carried = found
                     continue
                 outputs = self._values(carried, final)
                 if self.has_test:
                     outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
-            return self._emit(trial, carried, outputs, final)
+            return self._emit(trace, carried, outputs, final)
         raise refusal("the types of a loop's variables keep changing", _SETTLE)
 
-    def _enter(self, trial: Trial, carried: _Carried) -> tuple[Value, dict[Any, Any]]:
+    def _enter(self, trace: SpeculativeTrace, carried: _Carried) -> tuple[Value, dict[Any, Any]]:
         """Make the carried things inputs of the body."""
-        scope = trial.scope
+        scope = trace.scope
         if self.has_test:
             scope.add_input(FLAG)
         counter = Value(scope.add_input(INDEX))
         self.snapshot.forget_dead()
         entry = {
-            key: form.build(Value(scope.add_input(type)) for type in form.types)
-            for key, form in carried.forms.items()
+            key: join_type.build(Value(scope.add_input(type)) for type in join_type.types)
+            for key, join_type in carried.join_types.items()
         }
-        _link(carried, entry, carried.sharing, Rivalry(_WHICH))
+        _link(carried, entry, carried.sharing, AliasReason(_WHICH))
         for buffer in carried.buffers:
             buffer.replace(Contents(None, Value(scope.add_input(buffer.type))))
         self._settle(carried, entry)
@@ -143,39 +143,51 @@ class _Roller:
         return UNUSED if self.runs and key.name in self.unread else key.initial
 
     def _found(
-        self, trial: Trial, carried: _Carried, entry: dict[Any, Any], final: dict[Any, Any]
+        self,
+        trace: SpeculativeTrace,
+        carried: _Carried,
+        entry: dict[Any, Any],
+        final: dict[Any, Any],
     ) -> _Carried:
         found = _Carried()
         for key, content in final.items():
             contents = [self._initial(key), content, *([entry[key]] if key in entry else [])]
             if any(each is not contents[0] for each in contents):
                 name = f"`{key.name}`" if isinstance(key, Place) else "the result"
-                found.forms[key] = form = unify(name, contents, "a loop", self.horizon)
-                pairs = zip(form.varying(contents[0]), filter(None, form.slots), strict=True)
+                found.join_types[key] = join_type = unify(name, contents, "a loop", self.watermark)
+                pairs = zip(
+                    join_type.varying(contents[0]), filter(None, join_type.slots), strict=True
+                )
                 members = (x for x, slot in pairs if isinstance(slot, UnionType))
-                if any(trial.accesses.undo_log.keys() & memories(x) for x in members):
+                if any(trace.accesses.undo_log.keys() & memories(x) for x in members):
                     raise refusal(
                         f"{name} is a 0-d array that a loop writes to, and then a scalar",
                         "Make it a scalar before the loop",
                     )
-        written = trial.accesses.undo_log
+        written = trace.accesses.undo_log
         found.lost = carried.lost | {b: b.contents for b in written if b.contents.lost}
         found.buffers = {buffer: None for buffer in written if buffer not in found.lost}
-        initial = {key: self._initial(key) for key in found.forms}
-        found.sharing = self._sharing(trial, found, initial) | self._sharing(trial, found, final)
+        initial = {key: self._initial(key) for key in found.join_types}
+        found.sharing = self._sharing(trace, found, initial) | self._sharing(trace, found, final)
         return found
 
-    def _sharing(self, trial: Trial, carried: _Carried, contents: dict[Any, Any]) -> set[Any]:
+    def _sharing(
+        self, trace: SpeculativeTrace, carried: _Carried, contents: dict[Any, Any]
+    ) -> set[Any]:
         arrays = dict(_arrays(carried, contents))
         pairs = itertools.combinations(arrays, 2)
         return {(a, b) for a, b in pairs if may_overlap(arrays[a], arrays[b])} | {
             (name, buffer)
             for name, array in arrays.items()
-            for buffer in filter(trial.is_older, memories(array))
+            for buffer in filter(trace.is_older, memories(array))
         }
 
     def _values(self, carried: _Carried, contents: dict[Any, Any]) -> list[Value]:
-        values = [x for key, form in carried.forms.items() for x in form.values(contents[key])]
+        values = [
+            x
+            for key, join_type in carried.join_types.items()
+            for x in join_type.values(contents[key])
+        ]
         return values + [buffer.read() for buffer in carried.buffers]
 
     def _below_count(self, going: Any, number: Any) -> Value:
@@ -185,12 +197,12 @@ class _Roller:
         )
 
     def _emit(
-        self, trial: Trial, carried: _Carried, outputs: list[Value], last: dict[Any, Any]
+        self, trace: SpeculativeTrace, carried: _Carried, outputs: list[Value], last: dict[Any, Any]
     ) -> Ending:
         """``last`` is what the body's variables end with."""
-        sharing = self._sharing(trial, carried, last)
-        body, captured = trial.program(outputs)
-        initial = {key: self._initial(key) for key in carried.forms}
+        sharing = self._sharing(trace, carried, last)
+        body, captured = trace.program(outputs)
+        initial = {key: self._initial(key) for key in carried.join_types}
         operands = [*self._values(carried, initial), *map(Value, captured)]
         initial_values = iter(operands)
         zero = ops.as_array(0)
@@ -218,18 +230,20 @@ class _Roller:
         outcomes = iter(outputs[2 * self.has_test :])
         has_run = ops.as_array(True) if self.runs else starts
         final = {
-            key: form.build(_after(form, has_run, results, outcomes, initial_values))
-            for key, form in carried.forms.items()
+            key: join_type.build(_after(join_type, has_run, results, outcomes, initial_values))
+            for key, join_type in carried.join_types.items()
         }
         for buffer in carried.buffers:
             buffer.replace(Contents(None, next(results)))
         if not self.runs:
-            untouched = self._sharing(trial, carried, initial)
+            untouched = self._sharing(trace, carried, initial)
             # Only these cannot be given up, so a write checks that the loop ran.
-            precious = {p for p in untouched if isinstance(p[1], Buffer) and p[1].is_precious}
-            _link(carried, final, precious, Rivalry(_WHICH, ~starts))
-            sharing |= untouched - precious
-        _link(carried, final, sharing, Rivalry(_WHICH))
+            observable = {
+                p for p in untouched if isinstance(p[1], ArrayBuffer) and p[1].is_observable
+            }
+            _link(carried, final, observable, AliasReason(_WHICH, ~starts))
+            sharing |= untouched - observable
+        _link(carried, final, sharing, AliasReason(_WHICH))
         self.snapshot.forget_dead()
         self._settle(carried, final)
         ends = [last] if self.runs else [last, initial]
@@ -258,18 +272,18 @@ class _Roller:
             policy.fuses_unrolled(count, body) or policy.outgrows_64_bits(count, body, operands)
         )
 
-    def _is_plain(self, buffer: Buffer) -> bool:
+    def _is_plain(self, buffer: ArrayBuffer) -> bool:
         is_known = buffer.contents.array is not None and buffer.is_local
         return is_known or buffer in self.loop.stacks
 
 
-def _after(form: Form, has_run: Value, *sources: Iterator[Value]) -> Iterator[Value]:
+def _after(join_type: JoinType, has_run: Value, *sources: Iterator[Value]) -> Iterator[Value]:
     """A variable's values after a loop, from the loop's results, its body's and its operands.
 
     A union's flag that every pass sets to one constant need not be carried.
     """
     values = []
-    for is_flag in form.are_flags:
+    for is_flag in join_type.are_flags:
         result, last, first = map(next, sources)
         is_set = is_flag and uniform(last) is not None
         values.append(select(has_run, last, first) if is_set else result)
@@ -282,15 +296,17 @@ def conjunction(a: Any, b: Any) -> Any:
 
 
 def _arrays(carried: _Carried, contents: dict[Any, Any]) -> Iterator[tuple[Any, ArrayTracer]]:
-    for key, form in carried.forms.items():
-        for index, leaf in enumerate(form.varying(contents[key])):
+    for key, join_type in carried.join_types.items():
+        for index, leaf in enumerate(join_type.varying(contents[key])):
             for array in arrays_in(leaf):
                 yield (key, index, array.traced_type.dtype), array
 
 
-def _link(carried: _Carried, contents: dict[Any, Any], pairs: set[Any], rivalry: Rivalry) -> None:
+def _link(
+    carried: _Carried, contents: dict[Any, Any], pairs: set[Any], reason: AliasReason
+) -> None:
     buffers = {name: array.buffer for name, array in _arrays(carried, contents)}
     for name, other in pairs:
         other = buffers.get(other, other)
-        if name in buffers and isinstance(other, Buffer):
-            buffers[name].rival(other, rivalry)
+        if name in buffers and isinstance(other, ArrayBuffer):
+            buffers[name].add_alias(other, reason)

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from numlift.capture.control import liveness
 from numlift.capture.control.chains import flatten_chains
 from numlift.capture.control.jumps import BREAK, CONTINUE, RETURN
-from numlift.capture.control.liveness import Exits, Names, bound, jumps, live_before, own_nodes
+from numlift.capture.control.liveness import LiveOut, Names, bound, jumps, live_before, own_nodes
 
 Function = TypeVar("Function", ast.FunctionDef, ast.Lambda)
 Node = TypeVar("Node", bound=ast.expr | ast.stmt | ast.excepthandler)
@@ -232,7 +232,7 @@ class _Statements:
             *self._declarations(self.globals, self.nonlocals),
             ast.If(ast.Constant(False), [claim], []),
         ]
-        block = self._block(body, Exits(frozenset(), always), outermost=True)
+        block = self._block(body, LiveOut(frozenset(), always), outermost=True)
         function.body = [*docstring, *(_at(each, function) for each in head), *block]
 
     def _declarations(self, globals: Iterable[str], nonlocals: Iterable[str]) -> list[ast.stmt]:
@@ -243,7 +243,7 @@ class _Statements:
         return _call(self.runtime, name, place, *args)
 
     def _define(
-        self, out: list[ast.stmt], role: str, body: list[ast.stmt], exits: Exits, *args: str
+        self, out: list[ast.stmt], role: str, body: list[ast.stmt], exits: LiveOut, *args: str
     ) -> ast.expr:
         """Add a function for a block to ``out``, and give its name."""
         if not body:
@@ -266,7 +266,7 @@ class _Statements:
         out.append(_at(ast.FunctionDef(name, _arguments(*args), statements, **fields), place))
         return _load(name)
 
-    def _dead(self, statements: Sequence[ast.stmt], exits: Exits) -> ast.expr:
+    def _dead(self, statements: Sequence[ast.stmt], exits: LiveOut) -> ast.expr:
         """The names that the statements bind, and that nothing needs when they have ended."""
         kinds, live = jumps(statements), exits.always
         live |= frozenset() if _always_leaves(statements) else exits.onward
@@ -275,7 +275,7 @@ class _Statements:
         return _names(bound(*statements) - live)
 
     def _block(
-        self, statements: list[ast.stmt], exits: Exits, outermost: bool = False
+        self, statements: list[ast.stmt], exits: LiveOut, outermost: bool = False
     ) -> list[ast.stmt]:
         """If the statements can jump, the new ones end by returning how they ended."""
         afters = [exits.onward]
@@ -297,7 +297,12 @@ class _Statements:
         return out
 
     def _jumping(
-        self, out: list[ast.stmt], node: ast.stmt, rest: list[ast.stmt], exits: Exits, after: Names
+        self,
+        out: list[ast.stmt],
+        node: ast.stmt,
+        rest: list[ast.stmt],
+        exits: LiveOut,
+        after: Names,
     ) -> ast.expr:
         """The ending of a statement that may jump, and of the rest of its block."""
         if isinstance(node, ast.Return):
@@ -315,7 +320,7 @@ class _Statements:
             return ending
         return self._call("then", node, ending, self._define(out, "rest", rest, exits), dead)
 
-    def _statement(self, out: list[ast.stmt], node: ast.stmt, exits: Exits) -> ast.expr | None:
+    def _statement(self, out: list[ast.stmt], node: ast.stmt, exits: LiveOut) -> ast.expr | None:
         """Add to ``out``. Returns an expression that has yet to be run, if there is one."""
         if isinstance(node, ast.Assert):
             failing = ast.copy_location(ast.Assert(ast.Constant(False), node.msg), node)
@@ -342,11 +347,11 @@ class _Statements:
             out.append(node)
         return None
 
-    def _loop(self, out: list[ast.stmt], node: ast.For | ast.While, exits: Exits) -> ast.expr:
+    def _loop(self, out: list[ast.stmt], node: ast.For | ast.While, exits: LiveOut) -> ast.expr:
         head = liveness.live_at_head(node, exits)
         assigned = bound(node)
         dead = _names(assigned - head - exits.onward)
-        unread = _names(assigned - liveness.needed_by_passes(node, exits, head))
+        unread = _names(assigned - liveness.needed_by_iterations(node, exits, head))
         dead_after = self._dead([node], exits)
         inside = exits.in_loop(head)
         leaves = _at(ast.Constant(bool(jumps(node.body) - {ast.Continue})), node)
@@ -362,7 +367,7 @@ class _Statements:
         orelse = self._define(out, "else", node.orelse, exits)
         return self._call("after_loop", node, ending, orelse, dead_after)
 
-    def _try(self, out: list[ast.stmt], node: ast.Try, exits: Exits) -> ast.expr:
+    def _try(self, out: list[ast.stmt], node: ast.Try, exits: LiveOut) -> ast.expr:
         dead, exits = self._dead([node], exits), exits.in_try(node)
         handled = _handled(node)
         assigned = bound(*node.handlers) - self.globals
@@ -376,7 +381,7 @@ class _Statements:
         return self._call("run_try", node, body, handled, handle, orelse, dead)
 
     def _compound(
-        self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: Exits
+        self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: LiveOut
     ) -> ast.expr | None:
         """A statement that stays as it is, around rewritten blocks."""
         assigned, can_jump = bound(node) - self.globals, bool(jumps([node]))

@@ -17,7 +17,6 @@ from numlift.capture.fallback.policy import report
 from numlift.capture.fallback.trials import NoTrialSucceeded, try_out
 from numlift.capture.memory import layouts
 from numlift.capture.memory.buffers import UNTRACKED
-from numlift.capture.memory.writing import store, writeable
 from numlift.capture.plain import (
     call_plain,
     check_class,
@@ -29,6 +28,7 @@ from numlift.capture.plain import (
 )
 from numlift.capture.signals import Abort, EarlierFailure, needs_python, pass_on_interrupt, refusal
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, constant, from_value, kind_of
+from numlift.capture.writes.writing import store, writeable
 from numlift.errors import TracerLeakError, UnsupportedError
 from numlift.ir import ArrayType, Size, user_line
 from numlift.ir.context import trace_context
@@ -119,7 +119,7 @@ def fall_back(
     callee, operands = _callee(function, name, args, options)
     values = [operand.read() for operand in operands]
     for value in values:  # With fixed extents, the call may well be compiled.
-        current_scope().session.examples.fix_extents(value.atom)
+        current_scope().session.evaluator.make_static(value.atom)
     runs, is_exact = _tried(callee, values)
     callee = replace(callee, settings=ErrorSettings.current())
     _check_results(name, runs[0])
@@ -134,7 +134,7 @@ def fall_back(
     results = [_result(forecast, runs[0], j, outputs[j], operands) for j in range(len(samples))]
     for (one, a), (other, b) in itertools.combinations(zip(results, samples, strict=True), 2):
         if type(a) is type(b) is np.ndarray and np.shares_memory(a, b):
-            one.buffer.may_be(other.buffer, f"{name} returns views of one array")
+            one.buffer.may_alias(other.buffer, f"{name} returns views of one array")
     return runs[0].structure.unflatten(results)
 
 
@@ -160,7 +160,7 @@ def _callee(
     arrays = [x for x in operands if isinstance(x, ArrayTracer)]
     reads_memory = name.endswith("as_strided`")
     by_layout = reads_memory or any(type(x) is str and x in ("K", "A") for x in leaves(arguments))
-    if by_layout and not all(_order(x) and not (reads_memory and x.route) for x in arrays):
+    if by_layout and not all(_order(x) and not (reads_memory and x.view_chain) for x in arrays):
         raise refusal(
             f"{name} depends on the memory layout of a traced array, which is not known",
             "Copy the array with order='C' first",
@@ -263,5 +263,5 @@ def _result(forecast: Forecast, run: Run, j: int, value: Value, operands: Sequen
         # What was copied to change its layout may have needed no copy in its real one.
         is_copy = not _order(operand) and np.array_equal(sample, run.operands[k])
         if is_copy or (j, k) in forecast.lessons.views:
-            result.buffer.may_be(operand.buffer, f"{forecast.callee.name} may return a view")
+            result.buffer.may_alias(operand.buffer, f"{forecast.callee.name} may return a view")
     return result

@@ -28,8 +28,8 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
     example, and where a size is known only at run time.
     """
     scope = current_scope()
-    examples = scope.session.examples
-    real = [examples.of(x.atom) if examples.has(x.atom) else None for x in values]
+    evaluator = scope.session.evaluator
+    real = [evaluator.evaluate(x.atom) if evaluator.has(x.atom) else None for x in values]
     runs: list[Run] = []
     failures: list[Exception] = []
 
@@ -47,7 +47,7 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
             raise failures[0]
         if failures:  # The program may never get here with these values.
             real = [
-                a if examples.is_constant(x.atom) else None
+                a if evaluator.is_constant(x.atom) else None
                 for a, x in zip(real, values, strict=True)
             ]
     is_exact = bool(runs)

@@ -68,15 +68,15 @@ class Extent:
         return as_strided(start, (self.size,), (step,))
 
 
-def spanned(arrays: Sequence[NDArray[Any]]) -> tuple[Extent | None, list[views.Route]]:
+def spanned(arrays: Sequence[NDArray[Any]]) -> tuple[Extent | None, list[views.ViewChain]]:
     """How to find their buffer from the first, unless it is the first, and the route to each."""
     first = arrays[0]
     if all(x.__array_interface__ == first.__array_interface__ for x in arrays):
         return None, [()] * len(arrays)
     low, high = min(byte_bounds(x)[0] for x in arrays), max(byte_bounds(x)[1] for x in arrays)
     offsets = [(x.__array_interface__["data"][0] - low) // first.itemsize for x in arrays]
-    routes: list[views.Route] = []
+    chains: list[views.ViewChain] = []
     for offset, array in zip(offsets, arrays, strict=True):
         strides: Any = layouts.of_array(array)
-        routes.append((views.strided(offset, array.shape, strides),))
-    return Extent(offsets[0], (high - low) // first.itemsize), routes
+        chains.append((views.strided(offset, array.shape, strides),))
+    return Extent(offsets[0], (high - low) // first.itemsize), chains

@@ -33,7 +33,7 @@ class Contents(NamedTuple):
     lost: str | None = None
 
 
-class Rivalry(NamedTuple):
+class AliasReason(NamedTuple):
     """Why two buffers may be the same memory, and a flag for when they are, if there is one."""
 
     why: str
@@ -44,27 +44,29 @@ class Accesses:
     """How one scope has used the buffers that are older than it."""
 
     def __init__(self) -> None:
-        self.undo_log: dict[Buffer, Contents] = {}  # What each held before the scope wrote to it.
-        self.reads: set[Buffer] = set()  # Of a trace: those that it reads through closures.
+        self.undo_log: dict[
+            ArrayBuffer, Contents
+        ] = {}  # What each held before the scope wrote to it.
+        self.reads: set[ArrayBuffer] = set()  # Of a trace: those that it reads through closures.
 
     def undo(self) -> None:
         for buffer, before in self.undo_log.items():
             buffer.contents = before
 
 
-class Buffer:
-    """Its ``rivals`` may or may not be the same memory, so a write to one loses the others."""
+class ArrayBuffer:
+    """Its ``aliases`` may or may not be the same memory, so a write to one loses the others."""
 
     def __init__(self, contents: Value | NDArray[Any]) -> None:
         self.type = ArrayType(contents.shape, contents.dtype)
         is_value = isinstance(contents, Value)
         self.contents = Contents(None, contents) if is_value else Contents(contents)  # type: ignore[arg-type]
         self.owner = active_scope()
-        self.rivals: weakref.WeakKeyDictionary[Buffer, Rivalry] | None = None
+        self.aliases: weakref.WeakKeyDictionary[ArrayBuffer, AliasReason] | None = None
         self.is_argument = False
         # For an argument: the array that was passed, and the axis that ``vmap`` slices it along.
         self.passed: Any = None
-        self.lane_axis: int | None = None
+        self.batch_axis: int | None = None
         # For the caller's own memory, whose writes are marked: its input's position and strides.
         self.ref: int | None = None
         self.layout: Strides = None
@@ -75,7 +77,7 @@ class Buffer:
         self.uncarried: tuple[str, str] | None = None
         # For a copy of what NumPy would give as a view: the array, and the function that takes it.
         self.part_of: tuple[Any, Callable[[Any], Any]] | None = None
-        self.after_write: Callable[[Buffer], None] | None = None
+        self.after_write: Callable[[ArrayBuffer], None] | None = None
         self._snapshot: tuple[bytes, Value] | None = None
 
     def read(self) -> Value:
@@ -99,20 +101,20 @@ class Buffer:
                 scope.extension(Accesses).reads.add(self)
             scope = scope.outer
 
-    def make_known(self, example: NDArray[Any]) -> None:
+    def make_known(self, concrete_value: NDArray[Any]) -> None:
         """Hold a constant value as a real array, which reads as that value until it is written."""
-        array = np.array(example, order="C")
+        array = np.array(concrete_value, order="C")
         self._snapshot = array.tobytes(), self.read()
         self.contents = Contents(array)
 
     @property
-    def outermost(self) -> Buffer:
+    def outermost(self) -> ArrayBuffer:
         """The buffer that an inner trace's argument stands for, or else this one."""
-        outer: Buffer | None = getattr(self.passed, "buffer", None)
+        outer: ArrayBuffer | None = getattr(self.passed, "buffer", None)
         return self if outer is None else outer.outermost
 
     @property
-    def is_precious(self) -> bool:
+    def is_observable(self) -> bool:
         """Whether its contents are seen after the call, so that they must never be lost."""
         return self.is_argument or self.refusal is not None
 
@@ -133,19 +135,19 @@ class Buffer:
         self.is_written = True
         if self.is_argument or self.depends_on_layout:
             current_scope().session.uses_layout = True
-        for rival, (why, when) in list((self.rivals or {}).items()):
-            if not rival.is_visible_in(current_scope()):
+        for alias, (why, when) in list((self.aliases or {}).items()):
+            if not alias.is_visible_in(current_scope()):
                 continue
             if when is not None:
                 raise_if(when, UnsupportedError, str(_lost_error(why).error))
             else:
-                rival.lose(why)
+                alias.lose(why)
         if self.after_write is not None:
             self.after_write(self)
 
     def lose(self, why: str) -> None:
         """A write may or may not have changed it."""
-        if self.is_precious:
+        if self.is_observable:
             raise _lost_error(why)
         self.replace(
             Contents(lost=f"{why}.\n  {user_line()}\n  That is the write, and this the use")
@@ -168,22 +170,22 @@ class Buffer:
             scope.extension(Accesses).undo_log.setdefault(self, self.contents)
         self.contents = contents
 
-    def may_be(self, other: Buffer, why: str) -> None:
+    def may_alias(self, other: ArrayBuffer, why: str) -> None:
         """Note that this new buffer could be the same memory as ``other``."""
-        for rival in (other, *(other.rivals or ())):
-            self.rival(rival, Rivalry(why))
+        for alias in (other, *(other.aliases or ())):
+            self.add_alias(alias, AliasReason(why))
 
-    def rival(self, other: Buffer, rivalry: Rivalry) -> None:
+    def add_alias(self, other: ArrayBuffer, reason: AliasReason) -> None:
         for one, two in ((self, other), (other, self)) if other is not self else ():
-            if one.rivals is None:
-                one.rivals = weakref.WeakKeyDictionary()
-            one.rivals[two] = rivalry
+            if one.aliases is None:
+                one.aliases = weakref.WeakKeyDictionary()
+            one.aliases[two] = reason
 
-    def leave_rivals(self) -> None:
-        for other in self.rivals or ():
-            assert other.rivals is not None
-            del other.rivals[self]
-        self.rivals = None
+    def clear_aliases(self) -> None:
+        for other in self.aliases or ():
+            assert other.aliases is not None
+            del other.aliases[self]
+        self.aliases = None
 
     def _home(self, scope: Scope) -> Scope:
         """The scope that made it, or the outermost if it comes from a cache."""

@@ -77,7 +77,7 @@ def following(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Stride
     return packed(shape, sorted(range(len(shape)), key=lambda axis: -abs(spans[axis])))
 
 
-def stand_in(shape: Any, strides: Any) -> NDArray[Any] | None:
+def dummy_array(shape: Any, strides: Any) -> NDArray[Any] | None:
     """An array with this layout, for NumPy to make views of. Its elements must not be read."""
     if strides is None or _is_symbolic(*shape, *strides):
         return None

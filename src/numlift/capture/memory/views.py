@@ -22,7 +22,7 @@ Start: TypeAlias = Size | Value
 
 
 @dataclass(frozen=True)
-class Span:
+class AxisSlice:
     """``size`` positions along an axis. Without a size it is one position, and drops the axis."""
 
     start: Start
@@ -34,12 +34,12 @@ class Span:
 class Window:
     """Basic indexing and transposition, any sequence of which composes to one of these."""
 
-    spans: tuple[Span, ...]  # For each axis of the source.
+    spans: tuple[AxisSlice, ...]  # For each axis of the source.
     axes: tuple[int | None, ...]  # For each axis of the view: the source's, or None for a new one.
 
     @staticmethod
     def whole(shape: Shape) -> Window:
-        return Window(tuple(Span(0, size) for size in shape), tuple(range(len(shape))))
+        return Window(tuple(AxisSlice(0, size) for size in shape), tuple(range(len(shape))))
 
     @staticmethod
     def between(old: Shape, new: Shape) -> Window | None:
@@ -47,7 +47,7 @@ class Window:
         if [size for size in old if size != 1] != [size for size in new if size != 1]:
             return None
         kept = iter(axis for axis, size in enumerate(old) if size != 1)
-        spans = tuple(Span(0) if size == 1 else Span(0, size) for size in old)
+        spans = tuple(AxisSlice(0) if size == 1 else AxisSlice(0, size) for size in old)
         return Window(spans, tuple(None if size == 1 else next(kept) for size in new))
 
     @property
@@ -70,7 +70,7 @@ class Window:
             if axis is not None:
                 outer = spans[axis]
                 start = _offset(outer.start, inner.start, outer.step)
-                spans[axis] = Span(start, inner.size, outer.step * inner.step)
+                spans[axis] = AxisSlice(start, inner.size, outer.step * inner.step)
             elif inner.size not in (None, 1):
                 return None
         axes = tuple(None if axis is None else self.axes[axis] for axis in other.axes)
@@ -172,7 +172,7 @@ class Rearranged:
 
 
 @dataclass(frozen=True)
-class Strided:
+class StridedView:
     """Elements of a vector, evenly spaced along each axis of the view."""
 
     offset: Start
@@ -183,7 +183,7 @@ class Strided:
     def is_static(self) -> bool:
         return not any(isinstance(part, Dim | Value) for part in (self.offset, *self.shape))
 
-    def then(self, window: Window) -> Window | Strided:
+    def then(self, window: Window) -> Window | StridedView:
         offset, spans = self.offset, window.spans
         for span, stride in zip(spans, self.strides, strict=True):
             offset = _offset(offset, span.start, stride)
@@ -207,52 +207,52 @@ class Strided:
         return primitives.scatter(source, update, where, axes=(0,), batch=0, combine=None)
 
 
-def strided(offset: Start, shape: Shape, strides: tuple[int, ...]) -> Window | Strided:
+def strided(offset: Start, shape: Shape, strides: tuple[int, ...]) -> Window | StridedView:
     """The step to such a view, which is a window if it has at most one axis longer than 1."""
     long = [axis for axis, size in enumerate(shape) if size != 1]
     if len(long) > 1 or (long and not strides[long[0]]):
-        return Strided(offset, shape, strides)
-    span = Span(offset, shape[long[0]], strides[long[0]]) if long else Span(offset)
+        return StridedView(offset, shape, strides)
+    span = AxisSlice(offset, shape[long[0]], strides[long[0]]) if long else AxisSlice(offset)
     return Window((span,), tuple(0 if axis in long else None for axis in range(len(shape))))
 
 
-Step: TypeAlias = Window | Reshape | Rearranged | Strided
-Route: TypeAlias = tuple[Step, ...]
+ViewStep: TypeAlias = Window | Reshape | Rearranged | StridedView
+ViewChain: TypeAlias = tuple[ViewStep, ...]
 
 
-def extended(route: Route, step: Step) -> Route:
-    last = route[-1] if route else None
+def extended(chain: ViewChain, step: ViewStep) -> ViewChain:
+    last = chain[-1] if chain else None
     if (
-        isinstance(last, Window | Strided)
+        isinstance(last, Window | StridedView)
         and isinstance(step, Window)
         and (both := last.then(step))
     ):
-        return (*route[:-1], both)
+        return (*chain[:-1], both)
     if isinstance(last, Reshape) and isinstance(step, Reshape):
-        return (*route[:-1], step)
-    return (*route, step)
+        return (*chain[:-1], step)
+    return (*chain, step)
 
 
-def with_numbers(step: Step, function: Callable[[Any], Any]) -> Step:
+def with_numbers(step: ViewStep, function: Callable[[Any], Any]) -> ViewStep:
     """``step``, with ``function`` of each of its positions and extents in their place."""
     if isinstance(step, Window):
-        spans = (Span(function(x.start), function(x.size), x.step) for x in step.spans)
+        spans = (AxisSlice(function(x.start), function(x.size), x.step) for x in step.spans)
         return Window(tuple(spans), step.axes)
     step = replace(step, shape=tuple(map(function, step.shape)))
-    return replace(step, offset=function(step.offset)) if isinstance(step, Strided) else step
+    return replace(step, offset=function(step.offset)) if isinstance(step, StridedView) else step
 
 
-def read(route: Sequence[Step], source: Value) -> Value:
-    for step in route:
+def read(chain: Sequence[ViewStep], source: Value) -> Value:
+    for step in chain:
         source = step.read(source)
     return source
 
 
-def write(route: Sequence[Step], source: Value, update: Value) -> Value:
-    """``source`` after the view at the end of ``route`` has been assigned ``update``."""
-    if not route:
+def write(chain: Sequence[ViewStep], source: Value, update: Value) -> Value:
+    """``source`` after the view at the end of ``view_chain`` has been assigned ``update``."""
+    if not chain:
         return update
-    first, *rest = route
+    first, *rest = chain
     return first.write(source, write(rest, first.read(source), update) if rest else update)
 
 

@@ -10,27 +10,27 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numlift.capture import trees
-from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.pandas.library import (
     OnFirstUse,
     holds_pandas,
     is_data,
     is_from_pandas,
     is_loaded,
-    is_stand_in,
+    is_proxy,
 )
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.state import recording
 from numlift.capture.state.paths import Path
 
 if TYPE_CHECKING:
     from numlift.capture.pandas import functions as _functions
     from numlift.capture.pandas import protocols as _protocols
+    from numlift.capture.pandas import proxies as _proxies
     from numlift.capture.pandas import sources as _sources
-    from numlift.capture.pandas import stand_ins as _stand_ins
     from numlift.capture.pandas import structure as _structure
 else:
     _functions, _protocols, _sources = map(OnFirstUse, ("functions", "protocols", "sources"))
-    _stand_ins, _structure = map(OnFirstUse, ("stand_ins", "structure"))
+    _proxies, _structure = map(OnFirstUse, ("proxies", "structure"))
 
 __all__ = [
     "as_arrays",
@@ -40,7 +40,7 @@ __all__ = [
     "is_data",
     "is_label",
     "is_loaded",
-    "is_stand_in",
+    "is_proxy",
     "length",
     "on_labels",
     "open_result",
@@ -50,7 +50,7 @@ __all__ = [
     "version_of",
 ]
 
-recording.READERS["pandas"] = lambda *found: _stand_ins.read_lasting(*found)
+recording.READERS["pandas"] = lambda *found: _proxies.read_external(*found)
 trees.LABELLED.append(
     trees.LabelledRules(
         lambda value: _structure.open_labelled(value),
@@ -63,12 +63,12 @@ trees.LABELLED.append(
 
 def seen(value: Any) -> Any:
     """``value``, or its stand-in if it is a real pandas object."""
-    return _stand_ins.seen(value) if is_data(value) else value
+    return _proxies.seen(value) if is_data(value) else value
 
 
 def version_of(value: Any) -> Any:
     """An object that each change to a stand-in replaces. Any other value is its own version."""
-    return value._held if is_stand_in(value) else value
+    return value._held if is_proxy(value) else value
 
 
 def as_arrays(value: Any) -> Any:
@@ -95,19 +95,19 @@ def operate(name: str, *operands: Any) -> Any:
     return _protocols.operate(name, *operands)
 
 
-def length(stand_in: Any) -> Any:
+def length(proxy: Any) -> Any:
     """``len``, whose result may be traced."""
-    return _protocols.length(stand_in)
+    return _protocols.length(proxy)
 
 
-def contains(stand_in: Any, item: Any) -> Any:
+def contains(proxy: Any, item: Any) -> Any:
     """``item in stand_in``, whose result may be traced."""
-    return _protocols.contains(stand_in, item)
+    return _protocols.contains(proxy, item)
 
 
 def is_label(value: Any) -> bool:
     """Whether it stands for one value of a column of text or categories, at a traced position."""
-    return is_stand_in(value) and _protocols.is_label(value)
+    return is_proxy(value) and _protocols.is_label(value)
 
 
 def on_labels(function: Callable[..., Any], *operands: Any) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 from numlift.capture.context.guards import raise_if
 from numlift.capture.pandas import columns
 from numlift.capture.pandas.library import Unimplemented, pandas
-from numlift.capture.pandas.sources import Selection, Source, filled, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.sources import DataSource, Selection, filled, fixed_elements
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import to_value
 
 
-def axis_number(table: Table, axis: Any) -> int:
+def axis_number(table: DataTable, axis: Any) -> int:
     axis = fixed_elements(axis)
     number = {"index": 0, "rows": 0, "columns": 1, None: 0}.get(axis, axis)
     if number not in ((0,) if table.is_series else (0, 1)):
@@ -44,27 +44,29 @@ def joined(a: Any, b: Any, how: str = "outer") -> tuple[Any, Any, Any]:
     return left.index, positions_in(left), positions_in(right)
 
 
-def align_rows(a: Table, b: Table, how: str = "outer") -> tuple[Table, Table]:
+def align_rows(a: DataTable, b: DataTable, how: str = "outer") -> tuple[DataTable, DataTable]:
     if have_equal_labels(a.index, b.index):
         return a, b
     index, left, right = joined(a.index.fixed(), b.index.fixed(), how)
     return a.reindexed(index, left), b.reindexed(index, right)
 
 
-def take_columns(table: Table, names: Any, positions: Any, fill: Any = np.nan) -> Table:
+def take_columns(table: DataTable, names: Any, positions: Any, fill: Any = np.nan) -> DataTable:
     """The columns at ``positions`` under new ``names``, with ``fill`` for -1."""
     taken = (table.columns[k] if k >= 0 else filled(table.size, fill) for k in positions)
-    return replace(table, columns=tuple(taken), header=Source(names))
+    return replace(table, columns=tuple(taken), header=DataSource(names))
 
 
-def align_columns(a: Table, b: Table, how: str = "outer") -> tuple[Table, Table]:
+def align_columns(a: DataTable, b: DataTable, how: str = "outer") -> tuple[DataTable, DataTable]:
     if a.names.equals(b.names):
         return a, b
     names, left, right = joined(a.names, b.names, how)
     return take_columns(a, names, left), take_columns(b, names, right)
 
 
-def align_across(table: Table, row: Table, how: str = "outer") -> tuple[Table, list[Any]]:
+def align_across(
+    table: DataTable, row: DataTable, how: str = "outer"
+) -> tuple[DataTable, list[Any]]:
     """A DataFrame, and for each of its columns the number that a Series has under that label."""
     if not table.names.equals(labels := row.index.fixed()):
         names, left, right = joined(table.names, labels, how)
@@ -73,7 +75,7 @@ def align_across(table: Table, row: Table, how: str = "outer") -> tuple[Table, l
     return table, [values[position] for position in range(len(table.columns))]
 
 
-def conformed(table: Table, index: Selection) -> Table:
+def conformed(table: DataTable, index: Selection) -> DataTable:
     """``table.reindex(index)``, as an assignment or a constructor does it."""
     if table.index.is_same(index):
         return replace(table, index=index)
@@ -95,7 +97,7 @@ def _only_drops(index: Selection) -> bool:
     return all(getattr(selector, "dtype", bool) == np.dtype(bool) for selector in index.selectors)
 
 
-def _is_unique(source: Source) -> bool:
+def _is_unique(source: DataSource) -> bool:
     return bool(source.part(_has_no_duplicates).fixed())
 
 
@@ -103,7 +105,7 @@ def _has_no_duplicates(index: Any) -> bool:
     return bool(index.is_unique)
 
 
-def flags_for(mask: Table, index: Selection) -> Any:
+def flags_for(mask: DataTable, index: Selection) -> Any:
     """The array of a boolean Series that selects among the rows with these labels."""
     if not have_equal_labels(mask.index, index):
         positions = mask.index.fixed().get_indexer_for(index.fixed())

@@ -21,10 +21,10 @@ from numlift.capture.pandas.alignment import (
 )
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.library import Unimplemented, pandas
-from numlift.capture.pandas.questions import is_constant
+from numlift.capture.pandas.queries import is_constant
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import Selection, common_name, filled
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import concrete, leaves
 from numlift.capture.unions.masking import distribute
 
@@ -64,8 +64,8 @@ def is_number(x: Any) -> bool:
 
 
 def as_operand(x: Any) -> Any:
-    """A number, an array of numbers or a ``Table``, from what pandas takes as one."""
-    if isinstance(x, Table) or is_number(x):
+    """A number, an array of numbers or a ``DataTable``, from what pandas takes as one."""
+    if isinstance(x, DataTable) or is_number(x):
         return x
     if isinstance(x, Selection):
         x = np.asarray(x.fixed())
@@ -86,18 +86,18 @@ def one_like(x: Any) -> Any:
 
 
 def operate(name: str, *operands: Any) -> Any:
-    """A Python operator, with a ``Table`` among its operands."""
+    """A Python operator, with a ``DataTable`` among its operands."""
     if name in UNARY:
         return _unary(name, *operands)
     left, right = operands
     if name == "matmul":
-        return dot(left, right) if isinstance(left, Table) else _reflected_dot(right, left)
+        return dot(left, right) if isinstance(left, DataTable) else _reflected_dot(right, left)
     if name == "divmod":
         return operate("floordiv", left, right), operate("mod", left, right)
     if name not in (*ARITHMETIC, *COMPARISONS, *LOGICAL):
         raise Unimplemented
-    is_reflected = not isinstance(left, Table) or (
-        left.is_series and isinstance(right, Table) and not right.is_series
+    is_reflected = not isinstance(left, DataTable) or (
+        left.is_series and isinstance(right, DataTable) and not right.is_series
     )
     table, other = (right, left) if is_reflected else (left, right)
     if name in COMPARISONS:
@@ -106,7 +106,7 @@ def operate(name: str, *operands: Any) -> Any:
     return _binary(name, is_reflected, table, other)
 
 
-def _unary(name: str, table: Table) -> Table:
+def _unary(name: str, table: DataTable) -> DataTable:
     function = getattr(operator, name)
     function(tables.sample(table))
     return table.map(lambda x: ~x if name == "neg" and x.dtype == bool else _signed(function, x))
@@ -116,8 +116,8 @@ def _signed(function: Any, x: Any) -> Any:
     return x.copy() if function is operator.pos else function(x)
 
 
-def _require_identical_labels(table: Table, other: Any) -> None:
-    if not isinstance(other, Table):
+def _require_identical_labels(table: DataTable, other: Any) -> None:
+    if not isinstance(other, DataTable):
         return
     if table.is_series != other.is_series:
         if not table.names.equals(other.index.fixed()):
@@ -137,22 +137,22 @@ def _require_identical_labels(table: Table, other: Any) -> None:
 def _binary(
     name: str,
     is_reflected: bool,
-    table: Table,
+    table: DataTable,
     other: Any,
     axis: int = 1,
     fill: Any = None,
     is_method: bool = False,
-) -> Table:
+) -> DataTable:
     is_of_numbers = is_number(other) and all(map(columns.is_numeric, table.columns))
     if name in COMPARISONS and not is_of_numbers and is_constant(label := concrete(other)):
         only_defaults(fill_value=fill is not None, other=type(label) is range)
         return table.with_columns(_compared(name, column, label) for column in table.columns)
     other = as_operand(other)
-    if isinstance(other, Table) and table.is_series and not other.is_series:
+    if isinstance(other, DataTable) and table.is_series and not other.is_series:
         raise Unimplemented("of a Series with a DataFrame")
-    if name in LOGICAL and isinstance(other, Table):
+    if name in LOGICAL and isinstance(other, DataTable):
         return _aligned_logic(name, is_reflected, table, other)
-    are_frames = isinstance(other, Table) and not other.is_series
+    are_frames = isinstance(other, DataTable) and not other.is_series
     if are_frames and name in ARITHMETIC and fill is None and not table.names.equals(other.names):
         return _on_common_columns(name, is_reflected, table, other)
     if is_number(other) and name in ARITHMETIC:
@@ -170,10 +170,10 @@ def _binary(
     return table.with_columns(results)
 
 
-def _is_numpys(table: Table, other: Any, fill: Any) -> bool:
+def _is_numpys(table: DataTable, other: Any, fill: Any) -> bool:
     """Whether pandas' method for these kinds of operands divides by zero as NumPy does."""
     pd = pandas()
-    if isinstance(other, Table):
+    if isinstance(other, DataTable):
         zero = pd.Series([0]) if other.is_series else pd.DataFrame([0])
     else:
         zero = np.zeros((1,) * np.ndim(other), int)[()]
@@ -201,13 +201,13 @@ def _compared(name: str, column: Any, label: Any) -> Any:
 
 
 def paired(
-    table: Table, other: Any, axis: int = 1, how: str = "outer", is_strict: bool = False
-) -> tuple[Table, list[Any]]:
+    table: DataTable, other: Any, axis: int = 1, how: str = "outer", is_strict: bool = False
+) -> tuple[DataTable, list[Any]]:
     """``table`` after alignment, and for each column the array or number that goes with it."""
     count = len(table.columns)
     if is_number(other):
         return table, [other] * count
-    if not isinstance(other, Table):
+    if not isinstance(other, DataTable):
         return table, _by_position(table, other, axis, is_strict)
     if other.is_series and not table.is_series and axis == 1:
         return align_across(table, other, how)
@@ -220,7 +220,7 @@ def paired(
     return table, list(map(columns.numbers, other.columns))
 
 
-def _by_position(table: Table, array: Any, axis: int, is_strict: bool) -> list[Any]:
+def _by_position(table: DataTable, array: Any, axis: int, is_strict: bool) -> list[Any]:
     count = len(table.columns)
     if array.ndim > (1 if table.is_series else 2):
         raise Unimplemented(f"with an array of {array.ndim} axes")
@@ -289,7 +289,9 @@ def _with_zero_divisors(name: str, pairs: list[Any], results: list[Any]) -> list
     return results
 
 
-def _on_common_columns(name: str, is_reflected: bool, table: Table, other: Table) -> Table:
+def _on_common_columns(
+    name: str, is_reflected: bool, table: DataTable, other: DataTable
+) -> DataTable:
     """Two frames with different columns. One that only one of them has is all NaN."""
     if not (table.names.is_unique and other.names.is_unique):
         raise Unimplemented("between frames with repeated columns")
@@ -305,7 +307,7 @@ def _on_common_columns(name: str, is_reflected: bool, table: Table, other: Table
     return tables.frame(results, table.index, names.columns)
 
 
-def _aligned_logic(name: str, is_reflected: bool, table: Table, other: Table) -> Table:
+def _aligned_logic(name: str, is_reflected: bool, table: DataTable, other: DataTable) -> DataTable:
     """A label that only the right operand has gives False. One that it lacks counts as False."""
     is_like = table.is_series == other.is_series and have_equal_labels(table.index, other.index)
     if is_like and (table.is_series or table.names.equals(other.names)):
@@ -322,15 +324,19 @@ def _aligned_logic(name: str, is_reflected: bool, table: Table, other: Table) ->
 
 def _register_method(name: str, is_reflected: bool, *spellings: str) -> None:
     def of_series(
-        table: Table, other: Any, level: Any = None, fill_value: Any = None, axis: Any = 0
-    ) -> Table:
+        table: DataTable, other: Any, level: Any = None, fill_value: Any = None, axis: Any = 0
+    ) -> DataTable:
         only_defaults(level=level is not None)
         return _binary(name, is_reflected, table, other, axis_number(table, axis), fill_value, True)
 
     def of_frame(
-        table: Table, other: Any, axis: Any = "columns", level: Any = None, fill_value: Any = None
-    ) -> Table:
-        is_row = np.ndim(other) == 1 if not isinstance(other, Table) else other.is_series
+        table: DataTable,
+        other: Any,
+        axis: Any = "columns",
+        level: Any = None,
+        fill_value: Any = None,
+    ) -> DataTable:
+        is_row = np.ndim(other) == 1 if not isinstance(other, DataTable) else other.is_series
         only_defaults(level=level is not None, fill_value=is_row and fill_value is not None)
         number = 1 if axis is None or not is_row else axis_number(table, axis)
         return _binary(name, is_reflected, table, other, number, fill_value, True)
@@ -347,13 +353,13 @@ for _name in ARITHMETIC:
 
 
 def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
-    """``ufunc(*inputs)``, with a ``Table`` among them."""
+    """``ufunc(*inputs)``, with a ``DataTable`` among them."""
     if ufunc in OPERATOR_OF and not options:
         with np.errstate(all="ignore"):
             return operate(OPERATOR_OF[ufunc], *inputs)
     out = options.pop("out", None)
     only_defaults(**{name: name != "dtype" for name in options})
-    given = [x for x in inputs if isinstance(x, Table)]
+    given = [x for x in inputs if isinstance(x, DataTable)]
     if len(given) > 2 or len({x.is_series for x in given}) != 1 or ufunc.signature:
         raise Unimplemented("with these operands")
     if len(given) == 2:
@@ -362,7 +368,9 @@ def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if len(inputs) == 1 and ufunc.nout == 1 and out is None:
         return first.map(functools.partial(ufunc, **options))
     as_array = operator.attrgetter("values") if first.is_series else tables.matrix
-    arrays = [as_array(next(aligned)) if isinstance(x, Table) else as_operand(x) for x in inputs]
+    arrays = [
+        as_array(next(aligned)) if isinstance(x, DataTable) else as_operand(x) for x in inputs
+    ]
     if not first.is_series and out is None:  # So a Python number counts with its own dtype.
         arrays = list(map(traced_np.asarray, arrays))
     if out is not None:
@@ -375,7 +383,7 @@ def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     return tuple(labelled) if ufunc.nout > 1 else labelled[0]
 
 
-def along_series(ufunc: np.ufunc, method: str, table: Table) -> Any:
+def along_series(ufunc: np.ufunc, method: str, table: DataTable) -> Any:
     """``ufunc.reduce`` or ``ufunc.accumulate``, which do not skip missing values."""
     if not table.is_series or decide(table.size == 0, "a reduction over nothing"):
         raise Unimplemented
@@ -383,7 +391,7 @@ def along_series(ufunc: np.ufunc, method: str, table: Table) -> Any:
     return result if method == "reduce" else table.with_columns([result])
 
 
-def _aligned_for_ufunc(a: Table, b: Table) -> tuple[Table, Table]:
+def _aligned_for_ufunc(a: DataTable, b: DataTable) -> tuple[DataTable, DataTable]:
     if not have_equal_labels(a.index, b.index):
         # Versions of pandas differ in how they order the labels.
         left, right = (pandas().Series(0, x.index.fixed()) for x in (a, b))
@@ -398,7 +406,7 @@ def _aligned_for_ufunc(a: Table, b: Table) -> tuple[Table, Table]:
     return align_columns(a, b)
 
 
-def _like(table: Table, values: Any) -> Table:
+def _like(table: DataTable, values: Any) -> DataTable:
     if values.ndim != (1 if table.is_series else 2):
         raise Unimplemented("with a result of more axes")
     require_length(values, table.size, "Length of values ({}) does not match length of index ({})")
@@ -409,10 +417,10 @@ def _like(table: Table, values: Any) -> Table:
 
 
 @member("dot")
-def dot(table: Table, other: Any) -> Any:
+def dot(table: DataTable, other: Any) -> Any:
     inner = table.index if table.is_series else Selection.of(table.names)
     left = table.values if table.is_series else tables.matrix(table)
-    if not isinstance(other := as_operand(other), Table):
+    if not isinstance(other := as_operand(other), DataTable):
         if np.ndim(other) not in (1, 2):
             raise Unimplemented("with a number or a stack of matrices")
         result = traced_np.dot(left, other)
@@ -440,7 +448,7 @@ def dot(table: Table, other: Any) -> Any:
     return tables.from_matrix(result, table.index, other.names)
 
 
-def _reflected_dot(table: Table, other: Any) -> Any:
+def _reflected_dot(table: DataTable, other: Any) -> Any:
     """``array @ table``."""
     if np.ndim(other := as_operand(other)) not in (1, 2):
         raise Unimplemented("with a number or a stack of matrices")

@@ -1,7 +1,7 @@
 """Putting new values in: assignment, ``where``, ``mask``, ``fillna`` and ``clip``.
 
-Each gives a new ``Table``. pandas keeps a column's dtype if the new values fit it without loss, so
-the dtype of a result may rest on a guard.
+Each gives a new ``DataTable``. pandas keeps a column's dtype if the new values fit it without
+loss, so the dtype of a result may rest on a guard.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ from numlift.capture.pandas.categories import as_series
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.indexing import EVERYTHING, Found, fixed_key, locate
 from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
-from numlift.capture.pandas.questions import is_constant
+from numlift.capture.pandas.queries import is_constant
 from numlift.capture.pandas.registry import member, only_defaults
-from numlift.capture.pandas.sources import Selection, Source, as_key, filled, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.sources import DataSource, Selection, as_key, filled, fixed_elements
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import concrete, is_known, leaves, realised
 
 _WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
@@ -73,16 +73,16 @@ def _replaced(values: Any, where: Any, other: Any) -> Any:
     return result.astype(np.int64)
 
 
-def _beside(table: Table, other: Any, axis: Any = None) -> list[Any]:
+def _beside(table: DataTable, other: Any, axis: Any = None) -> list[Any]:
     """For each column of ``table``, the values of ``other`` that have the same labels."""
     other = np.nan if other is None else as_operand(other)
-    if isinstance(other, Table) and other.is_series != table.is_series:
+    if isinstance(other, DataTable) and other.is_series != table.is_series:
         if table.is_series or axis is None:
             raise Unimplemented("between a Series and a DataFrame")
-    elif not isinstance(other, Table) and np.ndim(other) not in (0, 2 - table.is_series):
+    elif not isinstance(other, DataTable) and np.ndim(other) not in (0, 2 - table.is_series):
         raise Unimplemented("with an array of another shape")
     number = 0 if axis is None else axis_number(table, axis)
-    if isinstance(other, Table) and not (other.is_series and number):
+    if isinstance(other, DataTable) and not (other.is_series and number):
         try:
             other = conformed(other, table.index)
         except ValueError:  # A join, which pandas makes here, may succeed.
@@ -90,8 +90,10 @@ def _beside(table: Table, other: Any, axis: Any = None) -> list[Any]:
     return paired(table, other, number, "left", is_strict=True)[1]
 
 
-def _where(keeps: bool, table: Table, cond: Any, other: Any = None, *, axis: Any = None) -> Table:
-    if isinstance(cond, Table) and cond.is_series and not table.is_series:
+def _where(
+    keeps: bool, table: DataTable, cond: Any, other: Any = None, *, axis: Any = None
+) -> DataTable:
+    if isinstance(cond, DataTable) and cond.is_series and not table.is_series:
         only_defaults(axis=axis is not None and axis_number(table, axis))
         conditions = _beside(table, cond, 0)
     else:
@@ -110,7 +112,7 @@ member("mask")(functools.partial(_where, False))
 
 
 @member("fillna")
-def _fillna(table: Table, value: Any) -> Table:
+def _fillna(table: DataTable, value: Any) -> DataTable:
     def fill(column: Any, new: Any) -> Any:
         values = columns.numbers(column)
         return (
@@ -121,15 +123,15 @@ def _fillna(table: Table, value: Any) -> Table:
         pairs = zip(table.names, table.columns, strict=True)
         only_defaults(value=not all(map(is_number, value.values())))
         return table.with_columns(fill(x, value[name]) if name in value else x for name, x in pairs)
-    only_defaults(value=not (is_number(value) or isinstance(value, Table)))
-    is_by_column = isinstance(value, Table) and value.is_series and not table.is_series
+    only_defaults(value=not (is_number(value) or isinstance(value, DataTable)))
+    is_by_column = isinstance(value, DataTable) and value.is_series and not table.is_series
     only_defaults(value=is_by_column and not value.index.fixed().is_unique)
     others = _beside(table, value, 1 if is_by_column else None)
     return table.with_columns(map(fill, table.columns, others))
 
 
 @member("clip")
-def _clip(table: Table, lower: Any = None, upper: Any = None, *, axis: Any = None) -> Table:
+def _clip(table: DataTable, lower: Any = None, upper: Any = None, *, axis: Any = None) -> DataTable:
     if is_number(lower) and is_number(upper):  # pandas puts two numbers in order.
         is_swapped = lower > upper
         if is_known(is_swapped) or lower.__class__ is not upper.__class__:
@@ -138,7 +140,7 @@ def _clip(table: Table, lower: Any = None, upper: Any = None, *, axis: Any = Non
             lower, upper = (_choose(is_swapped, a, b) for a, b in ((upper, lower), (lower, upper)))
     result = table.map(lambda values: values.copy())
     for bound, is_beyond in ((lower, np.less), (upper, np.greater)):
-        if isinstance(bound, Table) and not _has_same_axes(table, bound, axis):
+        if isinstance(bound, DataTable) and not _has_same_axes(table, bound, axis):
             raise Unimplemented("with a bound that has other labels")
         if bound is not None:
             pairs = zip(result.columns, _beside(table, bound, axis), strict=True)
@@ -146,7 +148,7 @@ def _clip(table: Table, lower: Any = None, upper: Any = None, *, axis: Any = Non
     return result
 
 
-def _has_same_axes(table: Table, other: Table, axis: Any) -> bool:
+def _has_same_axes(table: DataTable, other: DataTable, axis: Any) -> bool:
     if other.is_series and axis is not None and axis_number(table, axis):
         return bool(table.names.equals(other.index.fixed()))
     are_frames = not (table.is_series or other.is_series)
@@ -184,9 +186,9 @@ def _for_rows(found: Found, value: Any, is_aligned: bool) -> Any:
     value = np.nan if value is None else as_operand(value)
     if is_number(value):
         return value
-    if found.labels is None or (isinstance(value, Table) and not value.is_series):
+    if found.labels is None or (isinstance(value, DataTable) and not value.is_series):
         raise Unimplemented("of several values to one")
-    if isinstance(value, Table):
+    if isinstance(value, DataTable):
         value = (conformed(value, found.labels) if is_aligned else value).values
     if value.ndim != 1:
         raise Unimplemented("of a matrix to a column")
@@ -198,7 +200,7 @@ def _for_rows(found: Found, value: Any, is_aligned: bool) -> Any:
     return value
 
 
-def _set_in_series(how: str, table: Table, key: Any, value: Any) -> Table:
+def _set_in_series(how: str, table: DataTable, key: Any, value: Any) -> DataTable:
     if how in ("", "loc", "at") and _is_label(key) and fixed_key(key) not in table.index.fixed():
         return _enlarged(how, table, fixed_key(key), value)
     found = locate(table.index, table.size, key, how)
@@ -207,12 +209,12 @@ def _set_in_series(how: str, table: Table, key: Any, value: Any) -> Table:
         value = as_operand(value)
         if _has_every_row(value, found, table):
             value = value[found.selector]
-    if isinstance(value, Table) and how == "" and not is_aligned:
+    if isinstance(value, DataTable) and how == "" and not is_aligned:
         raise Unimplemented("of a Series to a slice or a list, without .loc or .iloc,")
     return table.with_columns([_stored(table.values, found, _for_rows(found, value, is_aligned))])
 
 
-def _has_every_row(value: Any, found: Found, table: Table) -> bool:
+def _has_every_row(value: Any, found: Found, table: DataTable) -> bool:
     """Whether an array that is assigned through a mask is as long as the whole Series."""
     assert found.labels is not None
     if np.ndim(value) != 1 or (value.shape[0] == found.labels.size()) is True:
@@ -225,7 +227,7 @@ def _is_label(key: Any) -> bool:
     return is_known(key) and key is not ... and (is_constant(key) or type(key) is tuple)
 
 
-def _enlarged(how: str, table: Table, label: Any, value: Any) -> Table:
+def _enlarged(how: str, table: DataTable, label: Any, value: Any) -> DataTable:
     """A Series with one more label."""
     index = table.index.fixed()
     if not is_number(value) or index.nlevels > 1 or index.dtype.kind in "mM":
@@ -246,14 +248,14 @@ def _enlarged(how: str, table: Table, label: Any, value: Any) -> Table:
     return replace(table, columns=(traced_np.concatenate(parts),), index=Selection.of(sample.index))
 
 
-def _set_in_frame(how: str, table: Table, key: Any, value: Any) -> Table:
+def _set_in_frame(how: str, table: DataTable, key: Any, value: Any) -> DataTable:
     key, across = indexing.split_key(table, key, how)
     is_new = how in ("loc", "at") and _is_label(across) and fixed_key(across) not in table.names
     if is_new:
         if indexing.is_everything(key):
             return set_column(table, across, value)
         given = as_operand(value)
-        parts = map(columns.numbers, given.columns) if isinstance(given, Table) else [given]
+        parts = map(columns.numbers, given.columns) if isinstance(given, DataTable) else [given]
         if any(np.result_type(one_like(part)) not in (np.float64, np.int64) for part in parts):
             raise Unimplemented("of this dtype to some rows of a new column")
         _require_rows(table)
@@ -277,9 +279,9 @@ def _by_column(rows: Found, found: Found, value: Any, how: str) -> list[Any]:
     names, value = found.labels.fixed(), np.nan if value is None else as_operand(value)
     if is_number(value):
         return [value] * len(names)
-    if isinstance(value, Table) and how == "iloc" and value.is_series and rows.is_single:
+    if isinstance(value, DataTable) and how == "iloc" and value.is_series and rows.is_single:
         value = value.values
-    if isinstance(value, Table):
+    if isinstance(value, DataTable):
         if how != "loc" or value.is_series != rows.is_single:
             raise Unimplemented("of this pandas object")
         if rows.labels is not None:
@@ -293,7 +295,7 @@ def _by_column(rows: Found, found: Found, value: Any, how: str) -> list[Any]:
 
 def as_column(value: Any, index: Selection, size: Any) -> Any:
     """What a DataFrame with these rows holds, when ``value`` is given for a column."""
-    if isinstance(value, Table) and value.is_series:
+    if isinstance(value, DataTable) and value.is_series:
         column = conformed(value, index).column
         return (
             column
@@ -309,7 +311,7 @@ def as_column(value: Any, index: Selection, size: Any) -> Any:
             if type(value) is dict:
                 raise Unimplemented("of a dict")
             return tables.from_real(real, None).column
-    if isinstance(array := as_operand(value), Table) or array.ndim != 1:
+    if isinstance(array := as_operand(value), DataTable) or array.ndim != 1:
         raise Unimplemented("of a matrix to a column")
     require_length(array, size, _WRONG_LENGTH)
     return array.copy()
@@ -319,31 +321,31 @@ def _holds_tables(value: Any) -> bool:
     return not all(is_constant(x) or isinstance(x, np.ndarray) for x in leaves(value))
 
 
-def _require_rows(table: Table) -> None:
+def _require_rows(table: DataTable) -> None:
     if decide(table.size == 0, "a frame without rows"):
         raise Unimplemented("that adds rows")
 
 
-def set_column(table: Table, label: Any, value: Any) -> Table:
+def set_column(table: DataTable, label: Any, value: Any) -> DataTable:
     label, names = fixed_key(label), table.names
     if not table.columns and not len(table.index.fixed()):  # The first column brings the rows.
-        if isinstance(value, Table):
+        if isinstance(value, DataTable):
             table = replace(table, index=value.index)
         elif np.ndim(value):
             count = fixed_elements(np.shape(value)[0])
             table = replace(table, index=Selection.of(pandas().RangeIndex(count)))
-    elif isinstance(value, Table) and not value.index.is_same(table.index):
+    elif isinstance(value, DataTable) and not value.index.is_same(table.index):
         _require_rows(table)
     column = as_column(value, table.index, table.size)
     sample = pandas().DataFrame([np.arange(len(names))], columns=names)
     sample[label] = -1
     kept = [column if k < 0 else table.columns[k] for k in sample.to_numpy()[0].astype(int)]
-    return replace(table, columns=tuple(kept), header=Source(sample.columns))
+    return replace(table, columns=tuple(kept), header=DataSource(sample.columns))
 
 
 @member("[]=", of="DataFrame")
-def _set_item(table: Table, key: Any, value: Any) -> Table:
-    if isinstance(key, Table) and not key.is_series:
+def _set_item(table: DataTable, key: Any, value: Any) -> DataTable:
+    if isinstance(key, DataTable) and not key.is_series:
         pairs = zip(table.columns, _beside(table, key), _beside(table, value), strict=True)
         return table.with_columns(_masked(columns.numbers(x), flags, y) for x, flags, y in pairs)
     if indexing.selects_rows(key):
@@ -354,11 +356,11 @@ def _set_item(table: Table, key: Any, value: Any) -> Table:
     if _is_label(labels):
         return set_column(table, labels, value)
     value = as_operand(value)
-    if isinstance(value, Table) and not value.is_series:
+    if isinstance(value, DataTable) and not value.is_series:
         parts = [value.series_at(position) for position in range(len(value.columns))]
     elif is_number(value):
         parts = [value] * len(labels)
-    elif not isinstance(value, Table) and value.ndim == 2:
+    elif not isinstance(value, DataTable) and value.ndim == 2:
         parts = list(value.T)
     else:
         raise Unimplemented("of one row to several columns")
@@ -375,7 +377,7 @@ def _masked(values: Any, flags: Any, other: Any) -> Any:
     return _replaced(values, flags, other)
 
 
-def _set(how: str, table: Table, key: Any, value: Any) -> Table:
+def _set(how: str, table: DataTable, key: Any, value: Any) -> DataTable:
     is_floats = type(value) in (list, tuple) and any(isinstance(x, float) for x in leaves(value))
     if (
         is_floats
@@ -392,14 +394,14 @@ member("[]=", of="Series")(functools.partial(_set, ""))
 
 
 @member("insert", of="DataFrame")
-def _insert(table: Table, loc: Any, column: Any, value: Any) -> Table:
+def _insert(table: DataTable, loc: Any, column: Any, value: Any) -> DataTable:
     sample = pandas().DataFrame([np.arange(len(table.columns))], columns=table.names)
     sample.insert(fixed_elements(loc), fixed_key(column), len(table.columns))
     return take_columns(set_column(table, column, value), sample.columns, sample.to_numpy()[0])
 
 
 @member("index=")
-def set_index(table: Table, labels: Any) -> Table:
+def set_index(table: DataTable, labels: Any) -> DataTable:
     index = as_index(labels)
     require_length(
         filled(index.size(), False), table.size, "Length mismatch: {} new labels for {} elements"
@@ -418,7 +420,7 @@ class _AsIndex:
 def as_index(labels: Any) -> Selection:
     if isinstance(labels, Selection):
         return labels
-    if isinstance(labels, Table) and labels.is_series:
+    if isinstance(labels, DataTable) and labels.is_series:
         column = columns.as_selection(labels.column)
         if any(np.any(x < 0) for x in column.selectors if type(x) is np.ndarray):
             column = Selection.of(column.fixed())  # An index has no position for a missing label.
@@ -428,12 +430,12 @@ def as_index(labels: Any) -> Selection:
 
 
 @member("columns=", of="DataFrame")
-def _set_columns(table: Table, labels: Any) -> Table:
+def _set_columns(table: DataTable, labels: Any) -> DataTable:
     sample = numbered(table.names)
     sample.index = as_index(labels).fixed()
-    return replace(table, header=Source(sample.index))
+    return replace(table, header=DataSource(sample.index))
 
 
 @member("name=", of="Series")
-def _set_name(table: Table, name: Any) -> Table:
-    return replace(table, header=Source(pandas().Series([0], name=fixed_key(name)).name))
+def _set_name(table: DataTable, name: Any) -> DataTable:
+    return replace(table, header=DataSource(pandas().Series([0], name=fixed_key(name)).name))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.pandas.library import OnFirstUse, Unimplemented, is_stand_in, pandas
+from numlift.capture.pandas.library import OnFirstUse, Unimplemented, is_proxy, pandas
 from numlift.capture.signals import refusal
 
 if TYPE_CHECKING:
@@ -20,25 +20,25 @@ if TYPE_CHECKING:
         indexing,
         labels,
         protocols,
+        proxies,
         sources,
-        stand_ins,
         tables,
     )
     from numlift.capture.pandas import structure as containers
-    from numlift.capture.pandas.sources import Selection, Source
+    from numlift.capture.pandas.sources import DataSource, Selection
     from numlift.capture.pandas.structure import SeriesLabels
-    from numlift.capture.pandas.tables import Table
+    from numlift.capture.pandas.tables import DataTable
 else:
     alignment, categories, columns = map(OnFirstUse, ("alignment", "categories", "columns"))
     containers, indexing, labels = map(OnFirstUse, ("structure", "indexing", "labels"))
     protocols, sources = map(OnFirstUse, ("protocols", "sources"))
-    stand_ins, tables = map(OnFirstUse, ("stand_ins", "tables"))
+    proxies, tables = map(OnFirstUse, ("proxies", "tables"))
 
 
-def table_of(value: Any) -> Table | None:
+def table_of(value: Any) -> DataTable | None:
     """The contents of a stand-in for a Series or a DataFrame."""
-    content = value._held.content if is_stand_in(value) else None
-    return content if content and isinstance(content, tables.Table) else None
+    content = value._held.content if is_proxy(value) else None
+    return content if content and isinstance(content, tables.DataTable) else None
 
 
 def labels_along(value: Any, axis: int) -> Selection | None:
@@ -83,7 +83,7 @@ class Cells:
         try:
             if isinstance(self.column, columns.MappedCategories):
                 return self.column.values[self.positions]
-            return stand_ins.wrap(labels.value_at(self.column, self.positions))
+            return proxies.wrap(labels.value_at(self.column, self.positions))
         except Unimplemented as lack:
             why = f"one value {lack} is not compiled"
             raise refusal(why, "Convert it first, for example with .astype(float)") from None
@@ -114,7 +114,7 @@ def mappable(column: Any, size: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Batch:
+class _Mapped:
     """A pandas object that ``vmap`` is about to map, which it rebuilds as one batch element."""
 
     values: Any
@@ -126,12 +126,12 @@ def _element(labels: Selection | None, children: Sequence[Any]) -> Any:
     if isinstance(values, Cells) and not np.ndim(values.positions):
         return values.value()
     if labels is not None and np.ndim(values) == 1:
-        return stand_ins.wrap(tables.series(values, labels, indexing.UnknownName(None)))
-    return _Batch(values, labels)
+        return proxies.wrap(tables.series(values, labels, indexing.UnknownName(None)))
+    return _Mapped(values, labels)
 
 
 trees.register_container(Cells, lambda x: ((x.positions,), x.column), lambda c, p: Cells(c, *p))
-trees.register_container(_Batch, lambda x: ((x.values,), x.labels), _element)
+trees.register_container(_Mapped, lambda x: ((x.values,), x.labels), _element)
 
 
 def for_mapping(value: Any, axis: int) -> Any:
@@ -139,35 +139,35 @@ def for_mapping(value: Any, axis: int) -> Any:
     table = table_of(value)
     if table is not None and table.is_series:
         column = mappable(table.column, table.size)
-        return _Batch(column, None) if isinstance(column, Cells) else protocols.to_array(value)
+        return _Mapped(column, None) if isinstance(column, Cells) else protocols.to_array(value)
     if table is not None and not all(map(columns.is_numeric, table.columns)):
         why = "vmap cannot map over a DataFrame with columns of other things than numbers"
         raise refusal(why, "Use nl.rowwise, or pass a dict of its columns")
     return (
-        _Batch(protocols.to_array(value), labels_along(value, axis + 1 if axis < 1 else 0))
+        _Mapped(protocols.to_array(value), labels_along(value, axis + 1 if axis < 1 else 0))
         if table
         else protocols.to_array(value)
     )
 
 
-def labelled(array: Any, axes: Sequence[Selection | None], name: Source | None = None) -> Any:
+def labelled(array: Any, axes: Sequence[Selection | None], name: DataSource | None = None) -> Any:
     """A Series or a DataFrame if one of one or two axes has labels, and otherwise the array."""
     if not any(axes) or len(axes) > 2:
         return array
     index = axes[0] or sources.default_index(array.shape[0])
     if len(axes) == 1:
-        return stand_ins.wrap(tables.series(array, index, name))
+        return proxies.wrap(tables.series(array, index, name))
     try:
         names = (axes[1] or sources.default_index(array.shape[1])).fixed()
     except Unimplemented:
         why = "the labels of a result's columns depend on traced values"
         raise refusal(why, "Return the Series with .to_numpy()") from None
-    return stand_ins.wrap(tables.from_matrix(array, index, names))
+    return proxies.wrap(tables.from_matrix(array, index, names))
 
 
 def series_of(values: Any, names: list[Any]) -> Any:
     return (
-        stand_ins.wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
+        proxies.wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
     )
 
 
@@ -175,12 +175,12 @@ class Results:
     """Takes the labels off what one batch element returns, and puts them on the stacked results."""
 
     def __init__(self) -> None:
-        self._tables: list[Table | None] = []
+        self._tables: list[DataTable | None] = []
 
     def strip(self, result: Any) -> Any:
         leaves, structure = flatten_whole(result)
         self._tables = list(map(table_of, leaves))
-        return structure.unflatten(protocols.to_array(x) if is_stand_in(x) else x for x in leaves)
+        return structure.unflatten(protocols.to_array(x) if is_proxy(x) else x for x in leaves)
 
     def restore(self, result: Any, places: Sequence[int | None], batch: Selection | None) -> Any:
         """``places`` has the position of the new axis in each leaf, and ``batch`` its labels."""
@@ -199,7 +199,7 @@ class Results:
 
 def flatten_whole(tree: Any) -> tuple[list[Any], trees.Structure]:
     """Like ``trees.flatten``, but each stand-in is one leaf."""
-    return trees.flatten(tree, lambda x: is_stand_in(x) or trees.is_leaf(x), trees.open_unlabelled)
+    return trees.flatten(tree, lambda x: is_proxy(x) or trees.is_leaf(x), trees.open_unlabelled)
 
 
 def has_labels(structure: trees.Structure) -> bool:
@@ -230,7 +230,7 @@ def nest(
     levels: Sequence[tuple[trees.Structure, Sequence[int]]],
     blocks: Any,
     axes: Sequence[Selection | None] = (),
-    name: Source | None = None,
+    name: DataSource | None = None,
 ) -> Any:
     """Nested lists of blocks as nested structures, as in a Jacobian or a Hessian.
 
@@ -263,7 +263,7 @@ def _fix_sources(structure: trees.Structure) -> None:
     for source in (
         (extra.index.source, extra.name) if isinstance(extra, containers.SeriesLabels) else [extra]
     ):
-        if isinstance(source, sources.Source):
+        if isinstance(source, sources.DataSource):
             source.fixed()
     for part in structure.parts:
         _fix_sources(part)

@@ -16,7 +16,7 @@ from numlift.capture.pandas.columns import MappedCategories, decide, traced_np
 from numlift.capture.pandas.library import Unimplemented, pandas
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import Selection, Slice, as_key, holds_numbers
-from numlift.capture.pandas.tables import Table, from_real, series
+from numlift.capture.pandas.tables import DataTable, from_real, series
 from numlift.capture.plain import is_known, leaves, realised, to_value
 from numlift.capture.tracer import constant
 
@@ -51,7 +51,7 @@ def coded(column: Any) -> tuple[Any, Any]:
     column = columns.as_selection(column)
     source, pd = column.source, pandas()
     is_categorical = columns.is_categorical(column)
-    if source.example.dtype == object and pd.api.types.infer_dtype(source.example) != "string":
+    if source.value.dtype == object and pd.api.types.infer_dtype(source.value) != "string":
         raise Unimplemented("of a column of objects other than text")
     if is_categorical:
         dtype, codes = columns.dtype_of(column), source.part(_codes).numbers()
@@ -133,7 +133,7 @@ def looked_up(values: Any, positions: Any) -> Any:
     return traced_np.where(is_missing, np.nan, gather(values, positions))
 
 
-def table_of(mapping: dict[Any, Any]) -> Table:
+def table_of(mapping: dict[Any, Any]) -> DataTable:
     """The Series that pandas makes of a dict of numbers."""
     items = list(mapping.values())
     if not items or not all(isinstance(x, int | float | np.number | np.bool_) for x in items):
@@ -146,12 +146,12 @@ def table_of(mapping: dict[Any, Any]) -> Table:
 
 
 @member("map", of="Series")
-def _map(table: Table, mapping: Any, na_action: Any = None) -> Table:
+def _map(table: DataTable, mapping: Any, na_action: Any = None) -> DataTable:
     only_defaults(na_action=na_action is not None)
     if isinstance(mapping, np.ufunc):
         return table.map(mapping)
     mapping = table_of(mapping) if type(mapping) is dict else mapping
-    if not (isinstance(mapping, Table) and mapping.is_series):
+    if not (isinstance(mapping, DataTable) and mapping.is_series):
         raise Unimplemented("with a function")
     if decide(table.size == 0, "mapping no rows"):
         raise Unimplemented("of no rows")
@@ -163,9 +163,9 @@ def _map(table: Table, mapping: Any, na_action: Any = None) -> Table:
 
 
 @member("isin", of="Series")
-def _isin(table: Table, values: Any) -> Table:
+def _isin(table: DataTable, values: Any) -> DataTable:
     values = values.fixed() if isinstance(values, Selection) else realised(values)
-    if not is_known(values) or any(isinstance(x, Table) for x in leaves(values)):
+    if not is_known(values) or any(isinstance(x, DataTable) for x in leaves(values)):
         raise Unimplemented("with traced values")
     if not columns.is_numeric(table.column):
         return table.with_columns([elementwise(table.column, lambda real: real.isin(values))])
@@ -182,11 +182,11 @@ def _isin(table: Table, values: Any) -> Table:
 class Categories:
     """The contents of ``series.cat``."""
 
-    table: Table
+    table: DataTable
 
 
 @member("cat", of="Series")
-def _cat(table: Table) -> Categories:
+def _cat(table: DataTable) -> Categories:
     if not columns.is_categorical(table.column):
         columns.loaded(table.column)
         raise Unimplemented("of a column that is not categorical")
@@ -194,7 +194,7 @@ def _cat(table: Table) -> Categories:
 
 
 @member("codes", of="CategoricalAccessor")
-def _category_codes(accessor: Categories) -> Table:
+def _category_codes(accessor: Categories) -> DataTable:
     return series(coded(accessor.table.column)[0].copy(), accessor.table.index)
 
 

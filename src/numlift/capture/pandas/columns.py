@@ -11,11 +11,11 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.context.guards import can_specialise, raise_if, specialise
-from numlift.capture.memory.buffers import Buffer
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.pandas.library import Unimplemented, pandas
 from numlift.capture.pandas.sources import (
+    DataSource,
     Selection,
-    Source,
     as_key,
     filled,
     fixed_elements,
@@ -30,7 +30,7 @@ from numlift.errors import UnsupportedError
 from numlift.ops.refusals import explain
 
 # The memory that a caller's pandas object, or an array of the function's own, also uses.
-borrowed: weakref.WeakSet[Buffer] = weakref.WeakSet()
+borrowed: weakref.WeakSet[ArrayBuffer] = weakref.WeakSet()
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +70,11 @@ def is_numeric(column: Any) -> bool:
     if not isinstance(column, Selection):
         return not isinstance(column, MappedCategories)
     source = column.source
-    if holds_numbers(source.example):
+    if holds_numbers(source.value):
         source.numbers()  # Its guards cover the dtype.
         return True
     if source.path is not None:
-        recording().require(
-            source.path.apply(_dtype_name), Test.EQUALS, _dtype_name(source.example)
-        )
+        recording().require(source.path.apply(_dtype_name), Test.EQUALS, _dtype_name(source.value))
     return False
 
 
@@ -87,7 +85,7 @@ def numbers(column: Any) -> Any:
     if not isinstance(column, Selection):
         return constant(column) if type(column) is np.ndarray else column
     if not is_numeric(column):
-        raise Unimplemented(f"of a column of {column.source.example.dtype}")
+        raise Unimplemented(f"of a column of {column.source.value.dtype}")
     whole = column.source.numbers()
     if column.source.path is not None:
         borrowed.add(whole.buffer)
@@ -119,13 +117,13 @@ def dtype_of(column: Any) -> Any:
         return numbers(column).dtype
     source = column.source
     if source.path is not None:
-        require_same(source.path.attribute("dtype"), source.example.dtype)
-    return source.example.dtype
+        require_same(source.path.attribute("dtype"), source.value.dtype)
+    return source.value.dtype
 
 
 def is_categorical(column: Any) -> bool:
     is_other = isinstance(column, Selection) and not is_numeric(column)
-    return is_other and isinstance(column.source.example.dtype, pandas().CategoricalDtype)
+    return is_other and isinstance(column.source.value.dtype, pandas().CategoricalDtype)
 
 
 def select(column: Any, selector: Any) -> Any:
@@ -147,10 +145,12 @@ def reindexed(column: Any, positions: Any, fill: Any = np.nan) -> Any:
         return column.select(positions)
     values = numbers(column)
     sample = pandas().Series(np.ones(1, values.dtype))
-    example = concrete(fill)
-    if isinstance(example, Tracer) and values.dtype != np.float64:
+    sample_value = concrete(fill)
+    if isinstance(sample_value, Tracer) and values.dtype != np.float64:
         raise Unimplemented("with a traced fill value")
-    dtype = sample.reindex([1], fill_value=1.0 if isinstance(example, Tracer) else example).dtype
+    dtype = sample.reindex(
+        [1], fill_value=1.0 if isinstance(sample_value, Tracer) else sample_value
+    ).dtype
     if not isinstance(dtype, np.dtype) or dtype.kind not in "biufc":
         raise Unimplemented(f"that turns a column of {values.dtype} into one of objects")
     if is_missing.all():
@@ -172,7 +172,7 @@ def is_nan(values: Any) -> Any:
 
 
 def of_constant(array: Any) -> Selection:
-    return Selection(Source(array.copy()))
+    return Selection(DataSource(array.copy()))
 
 
 trees.register_container(

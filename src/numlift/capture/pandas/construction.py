@@ -20,8 +20,8 @@ from numlift.capture.pandas.indexing import fixed_key
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import Unimplemented, copies_on_write, pandas
 from numlift.capture.pandas.registry import MEMBERS, member, only_defaults
-from numlift.capture.pandas.sources import Selection, Source, default_index, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.sources import DataSource, Selection, default_index, fixed_elements
+from numlift.capture.pandas.tables import DataTable
 
 _WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
 
@@ -41,7 +41,7 @@ def _array(data: Any, copy: Any, dtype: Any) -> Any:
     return memory.wrap(array) if is_shared and array is data else array.copy()
 
 
-def _as_dtype(table: Table, dtype: Any) -> Table:
+def _as_dtype(table: DataTable, dtype: Any) -> DataTable:
     if dtype is None:
         return table
     wanted = tables.number_dtype(pandas().api.types.pandas_dtype(dtype))
@@ -55,10 +55,10 @@ def _as_dtype(table: Table, dtype: Any) -> Table:
 @member("Series", of="pandas")
 def _series(
     data: Any = None, index: Any = None, dtype: Any = None, name: Any = None, copy: Any = None
-) -> Table:
+) -> DataTable:
     labels = None if index is None else as_index(index)
     data = categories.table_of(data) if type(data) is dict else data
-    if isinstance(data, Table):
+    if isinstance(data, DataTable):
         only_defaults(data=not data.is_series, copy=copy is not None)
         table = data if labels is None else conformed(data, labels)
     elif is_number(data):
@@ -70,19 +70,19 @@ def _series(
         if labels is not None:
             require_length(values, labels.size(), _WRONG_LENGTH)
         table = tables.series(values, labels or default_index(values.shape[0]))
-    table = table if name is None else replace(table, header=Source(fixed_key(name)))
+    table = table if name is None else replace(table, header=DataSource(fixed_key(name)))
     return _as_dtype(table, dtype)
 
 
 @member("DataFrame", of="pandas")
 def _frame(
     data: Any = None, index: Any = None, columns: Any = None, dtype: Any = None, copy: Any = None
-) -> Table:
+) -> DataTable:
     labels = None if index is None else as_index(index)
     names = None if columns is None else as_index(columns).fixed()
     if data is None and labels is not None and names is None:
         return tables.frame((), labels, pandas().DataFrame().columns)
-    if isinstance(data, Table):
+    if isinstance(data, DataTable):
         only_defaults(columns=names is not None, copy=copy is not None)
         table = MEMBERS["Series", "to_frame"](data) if data.is_series else data
         return _as_dtype(table if labels is None else conformed(table, labels), dtype)
@@ -111,9 +111,9 @@ def _numbers_in(data: Any) -> list[Any]:
     return items
 
 
-def _from_columns(data: dict[Any, Any], labels: Selection | None) -> Table:
+def _from_columns(data: dict[Any, Any], labels: Selection | None) -> DataTable:
     values = list(data.values())
-    indexes = [x.index for x in values if isinstance(x, Table)]
+    indexes = [x.index for x in values if isinstance(x, DataTable)]
     if labels is None and indexes:
         labels = _union(indexes, lambda parts: pandas().DataFrame(dict(enumerate(parts))))
     elif labels is None:
@@ -133,19 +133,19 @@ def _union(indexes: list[Selection], join: Any) -> Selection:
 
 
 @member("concat", of="pandas")
-def _concat(objs: Any, *, axis: Any = 0, **options: Any) -> Table:
+def _concat(objs: Any, *, axis: Any = 0, **options: Any) -> DataTable:
     only_defaults(
         **{name: name not in ("ignore_index", "keys", "join", "sort") for name in options}
     )
     options, pd = fixed_key(options), pandas()
     parts = list(objs.values() if type(objs) is dict else objs) if type(objs) in _LISTS else []
-    only_defaults(objs=not parts or not all(isinstance(part, Table) for part in parts))
+    only_defaults(objs=not parts or not all(isinstance(part, DataTable) for part in parts))
 
     def concat(samples: list[Any], **more: Any) -> Any:
         given = dict(zip(objs, samples, strict=True)) if type(objs) is dict else samples
         return pd.concat(given, axis=fixed_elements(axis), **options | more)
 
-    def headed(sample: Any, part: Table) -> Any:
+    def headed(sample: Any, part: DataTable) -> Any:
         return sample.rename(part.header.fixed()) if part.is_series else sample
 
     if fixed_elements(axis) in (1, "columns"):
@@ -170,15 +170,15 @@ def _concat(objs: Any, *, axis: Any = 0, **options: Any) -> Table:
         labels = default_index(joined[0].shape[0])
     else:
         labels = Selection.of(concat([numbered(part.index.fixed()) for part in parts]).index)
-    return Table(
-        joined, labels, Source(like.name if first.is_series else like.columns), first.is_series
+    return DataTable(
+        joined, labels, DataSource(like.name if first.is_series else like.columns), first.is_series
     )
 
 
 _LISTS = (list, tuple, dict)
 
 
-def _blank(table: Table) -> Any:
+def _blank(table: DataTable) -> Any:
     pd = pandas()
     return pd.Series([0]) if table.is_series else pd.DataFrame(0, [0], table.names)
 
@@ -186,7 +186,7 @@ def _blank(table: Table) -> Any:
 def _register_test(name: str, is_missing: bool) -> None:
     @member(*name.split(), of="pandas")
     def test(obj: Any) -> Any:
-        if isinstance(obj, Table):
+        if isinstance(obj, DataTable):
             return MEMBERS["Series", "isna" if is_missing else "notna"](obj)
         if isinstance(obj, Label):
             flags = categories.coded(obj.column)[0] < 0
@@ -202,5 +202,5 @@ _register_test("notna notnull", False)
 
 @member("to_numeric", of="pandas")
 def _to_numeric(arg: Any, errors: str = "raise") -> Any:
-    only_defaults(arg=not isinstance(arg, Table) or not arg.is_series)
+    only_defaults(arg=not isinstance(arg, DataTable) or not arg.is_series)
     return arg.map(lambda values: values)

@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.callees.dispatch import handles
-from numlift.capture.callees.rules import NOT_MINE
 from numlift.capture.context.guards import raise_if
 from numlift.capture.fallback import is_library
-from numlift.capture.pandas import columns, methods, protocols, questions
+from numlift.capture.pandas import columns, methods, protocols, queries
 from numlift.capture.pandas.library import (
     Unimplemented,
     holds_pandas,
     is_data,
     is_from_pandas,
-    is_stand_in,
+    is_proxy,
     pandas,
     value_classes,
 )
+from numlift.capture.pandas.proxies import apply, kind_of, seen
 from numlift.capture.pandas.registry import MEMBERS, only_defaults
 from numlift.capture.pandas.sources import recording
-from numlift.capture.pandas.stand_ins import apply, kind_of, seen
 from numlift.capture.pandas.structure import pin
-from numlift.capture.pandas.tables import Table, sample
+from numlift.capture.pandas.tables import DataTable, sample
 from numlift.capture.plain import leaves, mapped, to_value
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers, draws
 from numlift.capture.state.recording import CONTAINERS
@@ -81,7 +81,7 @@ def as_arrays(value: Any) -> Any:
     """``value`` with ``np.asarray`` of each pandas object in it."""
     if not holds_pandas(value):
         return value
-    return mapped(lambda x: protocols.to_array(x) if is_stand_in(x) else x, _read(value))
+    return mapped(lambda x: protocols.to_array(x) if is_proxy(x) else x, _read(value))
 
 
 def _read(value: Any) -> Any:
@@ -97,7 +97,7 @@ def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> An
     ``again`` makes the same call in the usual way, once arrays have replaced pandas' objects.
     """
     owner = getattr(function, "__self__", None)
-    if is_stand_in(owner) or is_data(owner):
+    if is_proxy(owner) or is_data(owner):
         return getattr(seen(owner), function.__name__)(*args, **kwargs)
     if is_from_pandas(function) or is_from_pandas(type(owner)):
         return _call_pandas(function, owner, args, kwargs)
@@ -113,7 +113,7 @@ def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> An
     if isinstance(function, np.ufunc):
         return protocols.call_ufunc(function, args, kwargs)
     if isinstance(owner, np.ufunc):
-        if function.__name__ == "at" and not is_stand_in(args[0]):
+        if function.__name__ == "at" and not is_proxy(args[0]):
             return again(*as_arrays(args))
         return protocols.call_ufunc(owner, args, kwargs, function.__name__)
     is_draw = draws.is_generator(owner) and not module.startswith("random")
@@ -128,11 +128,7 @@ def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> An
 
 def _call_pandas(function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
     pd, name = pandas(), getattr(function, "__name__", "")
-    if (
-        args
-        and is_stand_in(first := seen(args[0]))
-        and getattr(first._class, name, None) is function
-    ):
+    if args and is_proxy(first := seen(args[0])) and getattr(first._class, name, None) is function:
         return getattr(first, name)(*args[1:], **kwargs)
     cls = owner if isinstance(owner, type) else function if owner is None else type(owner)
     is_listed = any(cls is getattr(pd, each, None) for each in _PURE.split())
@@ -152,7 +148,7 @@ def _call_pandas(function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _test_dtype(function: Any, value: Any) -> Any:
-    only_defaults(value=not (isinstance(value, Table) and value.is_series))
+    only_defaults(value=not (isinstance(value, DataTable) and value.is_series))
     return function(sample(value))
 
 
@@ -160,8 +156,8 @@ def _call_builtin(function: Any, args: Any, kwargs: Any, again: Callable[..., An
     """Some can stay loops or reductions over a Series of numbers, whose items are Python's."""
 
     def is_numeric(x: Any) -> bool:
-        table = x._held.content if is_stand_in(x) else None
-        return isinstance(table, Table) and table.is_series and columns.is_numeric(table.column)
+        table = x._held.content if is_proxy(x) else None
+        return isinstance(table, DataTable) and table.is_series and columns.is_numeric(table.column)
 
     if function in (zip, enumerate) and any(map(is_numeric, args)):
         return again(*(iter(x) if is_numeric(x) else x for x in args), **kwargs)
@@ -184,8 +180,8 @@ def _named(names: str) -> frozenset[Any]:
 
 def call_numpy(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> Any:
     name, what = getattr(function, "__name__", ""), f"{name_of(function)} of a pandas object"
-    first: Any = args[0] if args and is_stand_in(args[0]) else None
-    is_table = first is not None and isinstance(first._held.content, Table)
+    first: Any = args[0] if args and is_proxy(args[0]) else None
+    is_table = first is not None and isinstance(first._held.content, DataTable)
     module = getattr(function, "__module__", None) or ""
     if is_table and function in _ATTRIBUTES and len(args) == 1:
         return getattr(first, name)
@@ -207,7 +203,7 @@ def call_numpy(function: Any, args: Any, kwargs: Any, again: Callable[..., Any])
         return again(*as_arrays(args), **as_arrays(kwargs))
     if is_special and name == "softplus" and not kwargs:
         return protocols.call_ufunc(np.logaddexp, (0, *args), {})
-    is_pure = is_special or (questions.is_constant(function) and function not in _named(_WRITING))
+    is_pure = is_special or (queries.is_constant(function) and function not in _named(_WRITING))
     return apply(
         what, _without_out(function, kwargs) if is_pure else _unavailable, None, *args, **kwargs
     )
@@ -224,7 +220,7 @@ def _unavailable(*args: Any, **kwargs: Any) -> None:
     raise Unimplemented
 
 
-def _delegate(name: str, method: Any, table: Table, /, *args: Any, **kwargs: Any) -> Any:
+def _delegate(name: str, method: Any, table: DataTable, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy's call of a method, with NumPy's defaults."""
     if name in _DELEGATING.split():
         only_defaults(

@@ -16,19 +16,19 @@ from numlift.capture.pandas.library import Unimplemented, pandas
 from numlift.capture.pandas.reductions import missing, only_numbers, worst
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import Selection, filled, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.tables import DataTable
 
 _MOST_GROUPS = 10**7
 _BOTH = "SeriesGroupBy DataFrameGroupBy"
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class GroupBy:
     """The contents of what ``groupby`` gives."""
 
-    table: Table | None  # The columns to aggregate, if it is known which they are.
-    whole: Table
-    keys: list[Table]
+    table: DataTable | None  # The columns to aggregate, if it is known which they are.
+    whole: DataTable
+    keys: list[DataTable]
     options: dict[str, Any]
 
     def codes(self) -> tuple[Any, list[int]]:
@@ -44,7 +44,7 @@ class Groups:
 
 
 @member("groupby")
-def _groupby(table: Table, by: Any = None, *, level: Any = None, **options: Any) -> Groups:
+def _groupby(table: DataTable, by: Any = None, *, level: Any = None, **options: Any) -> GroupBy:
     if level is not None:
         only_defaults(
             level=by is not None or type(level := fixed_elements(level)) not in (int, str)
@@ -64,25 +64,27 @@ def _groupby(table: Table, by: Any = None, *, level: Any = None, **options: Any)
         elif isinstance(key, np.ndarray) and key.ndim == 1:
             require_length(key, table.size, "Grouper and axis must be same length: {} and {}")
             key = tables.series(key.copy(), table.index)
-        elif isinstance(key, Table) and not table.is_series and key.header.fixed() in table.names:
+        elif (
+            isinstance(key, DataTable) and not table.is_series and key.header.fixed() in table.names
+        ):
             is_clear = False  # Whether pandas leaves that column out depends on its memory.
-        if not (isinstance(key, Table) and key.is_series):
+        if not (isinstance(key, DataTable) and key.is_series):
             raise Unimplemented("by this key")
         if not have_equal_labels(key.index, table.index):
             raise Unimplemented("by a key with other labels")
         keys.append(key.with_columns([columns.as_selection(key.column)]))
     only_defaults(by=not keys)
-    return Groups(rest if is_clear else None, table, keys, options)
+    return GroupBy(rest if is_clear else None, table, keys, options)
 
 
-def _of_labels(labels: Any, table: Table) -> Table:
+def _of_labels(labels: Any, table: DataTable) -> DataTable:
     only_defaults(by=labels.nlevels > 1 or getattr(labels, "freq", None) is not None)
     require_length(labels, table.size, "Grouper and axis must be same length: {} and {}")
     return tables.series(columns.of_constant(labels._values), table.index, labels.name)
 
 
 @member("[]", of="DataFrameGroupBy")
-def choose_columns(groups: Groups, key: Any) -> Groups:
+def choose_columns(groups: GroupBy, key: Any) -> GroupBy:
     only_defaults(key=indexing.selects_rows(key))
     return replace(groups, table=indexing.frame_item(groups.whole, key))
 
@@ -127,14 +129,14 @@ def _aggregate(name: str, column: Any, codes: Any, count: int, ddof: Any = 1) ->
     return (np.sqrt(variances) if name == "std" else variances).astype(dtype)
 
 
-def _to_aggregate(groups: Groups, numeric_only: Any = False) -> Table:
+def _to_aggregate(groups: GroupBy, numeric_only: Any = False) -> DataTable:
     if groups.table is None:
         raise Unimplemented("of all columns, by one of them given as a Series,")
     is_filtered = fixed_elements(numeric_only) and not groups.table.is_series
     return only_numbers(groups.table) if is_filtered else groups.table
 
 
-def _order(groups: Groups, codes: Any, counts: list[int]) -> tuple[Any, Any]:
+def _order(groups: GroupBy, codes: Any, counts: list[int]) -> tuple[Any, Any]:
     """The labels of the groups, and the code of each, with -1 for one that has no rows."""
     only_defaults(sort=not groups.options.get("sort", True))
     flags = _scattered(np.maximum, traced_np.ones(codes.shape, bool), codes, math.prod(counts), 0)
@@ -149,7 +151,7 @@ def _order(groups: Groups, codes: Any, counts: list[int]) -> tuple[Any, Any]:
     return found.index, positions_in(found)
 
 
-def _reduce(name: str, groups: Groups, *, numeric_only: Any = False, **options: Any) -> Table:
+def _reduce(name: str, groups: GroupBy, *, numeric_only: Any = False, **options: Any) -> DataTable:
     only_defaults(**{key: key != "ddof" or name not in ("var", "std") for key in options})
     table, (codes, counts) = _to_aggregate(groups, numeric_only), groups.codes()
     index, positions = _order(groups, codes, counts)
@@ -164,7 +166,7 @@ for _name in _REDUCTIONS:
 
 
 @member("size", of=_BOTH)
-def _size(groups: Groups) -> Table:
+def _size(groups: GroupBy) -> DataTable:
     table = groups.table
     name = table.header if table is not None and table.is_series else None
     ones = tables.series(filled(groups.whole.size, 1), groups.whole.index, name)
@@ -178,12 +180,12 @@ def _named(function: Any) -> str:
 
 
 @member("agg", "aggregate", of=_BOTH)
-def _agg(groups: Groups, func: Any) -> Table:
+def _agg(groups: GroupBy, func: Any) -> DataTable:
     return _reduce(_named(func), groups)
 
 
 @member("transform", of=_BOTH)
-def _transform(groups: Groups, func: Any) -> Table:
+def _transform(groups: GroupBy, func: Any) -> DataTable:
     name, table, (codes, counts) = _named(func), _to_aggregate(groups), groups.codes()
     if groups.options.get("dropna", True):
         is_dropped = functools.reduce(np.logical_or, (missing(key.column) for key in groups.keys))

@@ -21,8 +21,8 @@ from numlift.capture.pandas.columns import traced_np
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
 from numlift.capture.pandas.registry import member
-from numlift.capture.pandas.sources import Selection, Slice, Source, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.sources import DataSource, Selection, Slice, fixed_elements
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import is_known, leaves, mapped, realised, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer
@@ -47,7 +47,7 @@ def is_everything(key: Any) -> bool:
 
 
 def is_mask(key: Any) -> bool:
-    if isinstance(key, Table):
+    if isinstance(key, DataTable):
         return key.is_series and columns.is_numeric(key.column) and key.values.dtype == bool
     if type(key) is list:
         return bool(key) and all(isinstance(x, bool | np.bool_) for x in key)
@@ -59,19 +59,19 @@ def locate(index: Selection, size: Any, key: Any, how: str) -> Found:
     if is_everything(key) and how not in ("at", "iat"):
         return Found(None, index)
     if is_mask(key) and how not in ("at", "iat"):
-        if isinstance(key, Table) and how == "iloc":
+        if isinstance(key, DataTable) and how == "iloc":
             raise Unimplemented("with a boolean Series")
-        flags = flags_for(key, index) if isinstance(key, Table) else traced_np.array(key)
+        flags = flags_for(key, index) if isinstance(key, DataTable) else traced_np.array(key)
         require_length(flags, size, "Boolean index has wrong length: {} instead of {}", IndexError)
         return Found(flags, index.select(flags, is_subscript=how == ""))
     if how in ("iloc", "iat") or (how == "" and _is_positional_slice(index, key)):
         return _by_position(index, size, key, how)
-    if isinstance(key, Label) or (isinstance(key, Table) and key.is_series and how != "at"):
+    if isinstance(key, Label) or (isinstance(key, DataTable) and key.is_series and how != "at"):
         return _by_traced_labels(index, key.column)
     key = realised(key.fixed() if isinstance(key, Selection) else key)
     if isinstance(key, Tracer) and np.ndim(key) <= (how != "at"):
         return _by_traced_labels(index, key)
-    if any(isinstance(x, Table | Selection) for x in leaves(key)):
+    if any(isinstance(x, DataTable | Selection) for x in leaves(key)):
         raise Unimplemented("with this key")
     positions = numbered(index.fixed())
     found = (getattr(positions, how) if how else positions)[mapped(fixed_elements, key)]
@@ -107,7 +107,7 @@ def _is_integer(x: Any) -> bool:
 
 
 def _by_position(index: Selection, size: Any, key: Any, how: str) -> Found:
-    key = key.values if isinstance(key, Table) and key.is_series else realised(key)
+    key = key.values if isinstance(key, DataTable) and key.is_series else realised(key)
     if how != "iat" and _is_integer_slice(key):
         selector = Slice(key) if is_known(key) else traced_np.arange(size)[key]
         return Found(selector, index.select(selector))
@@ -145,7 +145,7 @@ def element(column: Any, position: Any) -> Any:
     return column.select(np.array([position])).fixed()[0]
 
 
-def take_rows(table: Table, found: Found) -> Any:
+def take_rows(table: DataTable, found: Found) -> Any:
     if found.labels is not None:
         rows = table if found.selector is None else table.select(found.selector)
         return replace(rows, index=found.labels)
@@ -156,14 +156,14 @@ def take_rows(table: Table, found: Found) -> Any:
     return tables.series(row, table.names, _label_at(table.index, found.selector))
 
 
-def _label_at(index: Selection, position: Any) -> Source:
+def _label_at(index: Selection, position: Any) -> DataSource:
     """The name of a row. One that depends on a traced position can be passed on, but not read."""
     if is_known((position, index.selectors)):
-        return Source(index.fixed()[realised(position)])
+        return DataSource(index.fixed()[realised(position)])
     return UnknownName(None)
 
 
-class UnknownName(Source):
+class UnknownName(DataSource):
     """The label of a row at a traced position."""
 
     def __init__(self, value: None) -> None:
@@ -177,7 +177,7 @@ class UnknownName(Source):
         )
 
 
-def column_positions(table: Table, found: Found) -> list[int]:
+def column_positions(table: DataTable, found: Found) -> list[int]:
     every = np.arange(len(table.columns))
     if found.selector is None:
         return list(every)
@@ -185,18 +185,18 @@ def column_positions(table: Table, found: Found) -> list[int]:
     return list(np.atleast_1d(every[key]))
 
 
-def locate_columns(table: Table, key: Any, how: str) -> Found:
+def locate_columns(table: DataTable, key: Any, how: str) -> Found:
     return locate(Selection.of(table.names), len(table.columns), key, how)
 
 
-def _with_columns(table: Table, found: Found) -> Table:
+def _with_columns(table: DataTable, found: Found) -> DataTable:
     positions = column_positions(table, found)
     if found.labels is None:
         return table.series_at(positions[0])
     return take_columns(table, found.labels.fixed(), positions)
 
 
-def split_key(table: Table, key: Any, how: str) -> tuple[Any, Any]:
+def split_key(table: DataTable, key: Any, how: str) -> tuple[Any, Any]:
     """The keys for the rows and for the columns of a DataFrame."""
     if type(key) is not tuple:
         return key, EVERYTHING
@@ -213,7 +213,7 @@ def _is_nested(index: Any) -> bool:
     return bool(index.nlevels > 1)
 
 
-def _get_nested(table: Table, key: Any) -> Any:
+def _get_nested(table: DataTable, key: Any) -> Any:
     """``frame.loc[key]`` under a MultiIndex, whose remaining levels depend on the whole key."""
     index, width = table.index.fixed(), len(table.columns)
     cells = np.arange(len(index) * width).reshape(-1, width)
@@ -227,12 +227,12 @@ def _get_nested(table: Table, key: Any) -> Any:
         return take_columns(table, found.columns, across[0]).reindexed(found.index, rows[:, 0])
     if (across == across[0]).all():
         column = table.series_at(across[0]).reindexed(found.index, rows)
-        return replace(column, header=Source(found.name))
+        return replace(column, header=DataSource(found.name))
     row = take_rows(take_columns(table, found.index, across), Found(int(rows[0])))
-    return replace(row, header=Source(found.name))
+    return replace(row, header=DataSource(found.name))
 
 
-def _get(how: str, table: Table, key: Any) -> Any:
+def _get(how: str, table: DataTable, key: Any) -> Any:
     if not table.is_series:
         is_of_labels = how == "loc" and not any(is_mask(x) for x in [key, *leaves(key)])
         if is_of_labels and table.index.source.part(_is_nested).fixed():
@@ -256,13 +256,13 @@ def selects_rows(key: Any) -> bool:
 
 def fixed_key(key: Any) -> Any:
     key = key.fixed() if isinstance(key, Selection) else key
-    if any(isinstance(x, Table | Selection | Label) for x in leaves(key)):
+    if any(isinstance(x, DataTable | Selection | Label) for x in leaves(key)):
         raise Unimplemented("with this key")
     return mapped(fixed_elements, key)
 
 
 @member("[]", of="DataFrame")
-def frame_item(table: Table, key: Any) -> Any:
+def frame_item(table: DataTable, key: Any) -> Any:
     key = key.fixed() if isinstance(key, Selection) else key
     if selects_rows(key):
         how = "loc" if is_mask(key) else ""
@@ -275,7 +275,7 @@ def frame_item(table: Table, key: Any) -> Any:
 
 
 @member("in")
-def _contains(table: Table, key: Any) -> Any:
+def _contains(table: DataTable, key: Any) -> Any:
     known = table.index.fixed() if table.is_series else table.names
     if isinstance(key, Label):
         return (categories.find(known, key.column) >= 0).item()
@@ -285,7 +285,7 @@ def _contains(table: Table, key: Any) -> Any:
 
 
 @member("get")
-def _get_or_default(table: Table, key: Any, default: Any = None) -> Any:
+def _get_or_default(table: DataTable, key: Any, default: Any = None) -> Any:
     if isinstance(key, Label):
         return labels.for_each_value(lambda value: _get_or_default(table, value, default), key)
     try:
@@ -295,18 +295,20 @@ def _get_or_default(table: Table, key: Any, default: Any = None) -> Any:
 
 
 @member("take")
-def _take(table: Table, indices: Any, axis: Any = 0) -> Any:
-    if np.ndim(indices.values if isinstance(indices, Table) else indices) != 1 or is_mask(indices):
+def _take(table: DataTable, indices: Any, axis: Any = 0) -> Any:
+    if np.ndim(indices.values if isinstance(indices, DataTable) else indices) != 1 or is_mask(
+        indices
+    ):
         raise Unimplemented("with these positions")
     return _get("iloc", table, (EVERYTHING, indices) if axis_number(table, axis) else indices)
 
 
 @member("head")
-def _head(table: Table, n: Any = 5) -> Any:
+def _head(table: DataTable, n: Any = 5) -> Any:
     return _get("iloc", table, slice(fixed_elements(n)))
 
 
 @member("tail")
-def _tail(table: Table, n: Any = 5) -> Any:
+def _tail(table: DataTable, n: Any = 5) -> Any:
     n = fixed_elements(n)
     return _get("iloc", table, slice(-n, None) if n else slice(0))

@@ -62,7 +62,7 @@ def value_classes() -> tuple[type, ...]:
     return *times, type(pd.NA), type(pd.NaT), pd.api.extensions.ExtensionDtype
 
 
-def is_stand_in(value: Any) -> bool:
+def is_proxy(value: Any) -> bool:
     return issubclass(type(value), trees.Labelled)
 
 
@@ -75,7 +75,7 @@ def holds_pandas(value: Any, depth: int = _DEEPEST) -> bool:
     """Whether it is a pandas object or a stand-in, or a list, tuple or dict that holds one."""
     cls = type(value)
     if not issubclass(cls, list | tuple | dict):
-        return is_stand_in(value) or is_data(value)
+        return is_proxy(value) or is_data(value)
     items = dict.values(value) if issubclass(cls, dict) else value
     is_searched = depth > 0 and len(items) <= _LONGEST and "pandas" in sys.modules
     return is_searched and any(holds_pandas(item, depth - 1) for item in items)

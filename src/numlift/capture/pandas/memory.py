@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from numlift.capture.context.scope import Scope, current_scope
-from numlift.capture.memory.buffers import Buffer, Contents
+from numlift.capture.memory.buffers import ArrayBuffer, Contents
 from numlift.capture.pandas import columns
 from numlift.capture.pandas.library import copies_on_write
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
 
@@ -23,9 +23,9 @@ _STALE = "it came from .values or .to_numpy() of a pandas object that was then a
 _SHARED = "without copy-on-write, it may be a view of a pandas object that was then assigned to"
 
 # The buffers that an assignment inside a compiled loop gave to an object from before the loop.
-_carried: weakref.WeakSet[Buffer] = weakref.WeakSet()
+_carried: weakref.WeakSet[ArrayBuffer] = weakref.WeakSet()
 # The buffers of arrays that the function can still write to, and that a pandas object wraps.
-_wrapped: weakref.WeakSet[Buffer] = weakref.WeakSet()
+_wrapped: weakref.WeakSet[ArrayBuffer] = weakref.WeakSet()
 
 
 def lend(array: Any, sources: Sequence[Any], is_read_only: bool) -> None:
@@ -35,7 +35,7 @@ def lend(array: Any, sources: Sequence[Any], is_read_only: bool) -> None:
         raise refusal(why, "Call .to_numpy(copy=True)")
     array.buffer.refusal, array.is_writeable = _LENT, not is_read_only
     for source in sources:
-        array.buffer.may_be(source.buffer, "one is a view of a pandas object")
+        array.buffer.may_alias(source.buffer, "one is a view of a pandas object")
 
 
 def wrap(array: Any) -> Any:
@@ -44,13 +44,13 @@ def wrap(array: Any) -> Any:
     return array[...]
 
 
-def is_current(table: Table) -> bool:
+def is_current(table: DataTable) -> bool:
     """False if an assignment to another object may have changed it."""
     arrays = (column for column in table.columns if isinstance(column, ArrayTracer))
     return copies_on_write() or not any(array.buffer.contents.lost for array in arrays)
 
 
-def after_write(before: Table, after: Table, birth: Scope) -> Table:
+def after_write(before: DataTable, after: DataTable, birth: Scope) -> DataTable:
     """The new contents of an object, made in the scope ``birth``, that was written to in place."""
     new, old = list(after.columns), list(before.columns)
     replaced = [column for column in old if not any(column is other for other in new)]
@@ -69,14 +69,14 @@ def after_write(before: Table, after: Table, birth: Scope) -> Table:
     return after.with_columns(new)
 
 
-def _release(buffer: Buffer) -> None:
+def _release(buffer: ArrayBuffer) -> None:
     """Refuse later uses of whatever a write to this memory would have changed."""
     is_borrowed, scope = buffer in columns.borrowed, current_scope()
     if buffer in _wrapped or (is_borrowed and not copies_on_write()):
         raise _shared()
     if is_borrowed:  # pandas copies it first.
         return
-    for other in [buffer, *(buffer.rivals or ())]:
+    for other in [buffer, *(buffer.aliases or ())]:
         if other.refusal is _LENT and other.is_visible_in(scope):
             other.replace(Contents(lost=_STALE))
         elif not copies_on_write() and other.is_visible_in(scope):

@@ -21,11 +21,17 @@ from numlift.capture.pandas.assignment import as_index
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.indexing import fixed_key
 from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
-from numlift.capture.pandas.questions import is_constant
+from numlift.capture.pandas.queries import is_constant
 from numlift.capture.pandas.reductions import missing
 from numlift.capture.pandas.registry import member, only_defaults
-from numlift.capture.pandas.sources import Selection, Source, default_index, filled, fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.sources import (
+    DataSource,
+    Selection,
+    default_index,
+    filled,
+    fixed_elements,
+)
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import concrete, is_known, mapped, to_value
 from numlift.capture.python.sequences import steps_of
 
@@ -48,19 +54,19 @@ member("shape", of="Index")(lambda index: (index.size(),))
 
 
 @member("dtypes", of="DataFrame")
-def _dtypes(table: Table) -> Table:
+def _dtypes(table: DataTable) -> DataTable:
     dtypes = list(map(columns.dtype_of, table.columns))
     return tables.from_real(pandas().Series(dtypes, table.names, object), None)
 
 
 @member("copy", "__copy__", "__deepcopy__")
-def _copy(table: Table, deep: Any = True) -> Table:
+def _copy(table: DataTable, deep: Any = True) -> DataTable:
     only_defaults(deep=deep is False and not copies_on_write())
     return table.with_columns(map(columns.copied, table.columns))
 
 
 @member("to_numpy")
-def to_numpy(table: Table, dtype: Any = None, copy: Any = False) -> Any:
+def to_numpy(table: DataTable, dtype: Any = None, copy: Any = False) -> Any:
     if dtype is not None:
         dtype = tables.number_dtype(pandas().api.types.pandas_dtype(dtype))
     target = np.dtype(np.float64) if dtype is None else dtype
@@ -76,12 +82,12 @@ def to_numpy(table: Table, dtype: Any = None, copy: Any = False) -> Any:
 
 
 @member("values")
-def _values(table: Table) -> Any:
+def _values(table: DataTable) -> Any:
     list(map(columns.numbers, table.columns))  # Those of other columns are not NumPy's arrays.
     return to_numpy(table)
 
 
-def python_numbers(table: Table) -> Any:
+def python_numbers(table: DataTable) -> Any:
     """An array whose elements are exactly the Python numbers that a Series yields."""
     values = categories.as_numbers(table.column, np.dtype(object))
     if values.dtype == np.uint64:
@@ -90,7 +96,7 @@ def python_numbers(table: Table) -> Any:
 
 
 @member("iter", of="Series")
-def _iterate(table: Table) -> Any:
+def _iterate(table: DataTable) -> Any:
     steps = steps_of(python_numbers(table))
     assert steps is not None
     element = steps.item
@@ -103,28 +109,28 @@ member("tolist", "to_list", of="Series")(lambda table: python_numbers(table).tol
 
 
 @member("items", of="Series")
-def _items(table: Table) -> Any:
+def _items(table: DataTable) -> Any:
     return zip(table.index.fixed(), python_numbers(table).tolist(), strict=True)
 
 
 @member("to_dict", of="Series")
-def _to_dict(table: Table) -> Any:
+def _to_dict(table: DataTable) -> Any:
     return dict(_items(table))
 
 
 @member("item", of="Series")
-def _item(table: Table) -> Any:
+def _item(table: DataTable) -> Any:
     return python_numbers(table).item()
 
 
 @member("astype")
-def _astype(table: Table, dtype: Any) -> Table:
+def _astype(table: DataTable, dtype: Any) -> DataTable:
     if type(dtype) is dict and not table.is_series and set(dtype) <= set(table.names):
         pairs = zip(table.names, table.columns, strict=True)
         return table.with_columns(
             _cast(x, dtype[name]) if name in dtype else x for name, x in pairs
         )
-    only_defaults(dtype=isinstance(dtype, dict | Table))
+    only_defaults(dtype=isinstance(dtype, dict | DataTable))
     return table.with_columns(_cast(column, dtype) for column in table.columns)
 
 
@@ -140,14 +146,14 @@ def _cast(column: Any, wanted: Any) -> Any:
 
 
 @member("round")
-def _round(table: Table, decimals: Any = 0) -> Table:
+def _round(table: DataTable, decimals: Any = 0) -> DataTable:
     only_defaults(decimals=not is_number(decimals))
     decimals = fixed_elements(decimals)
     return table.map(lambda x: x.copy() if x.dtype == bool else np.round(x, decimals))
 
 
 @member("between", of="Series")
-def _between(table: Table, left: Any, right: Any, inclusive: str = "both") -> Any:
+def _between(table: DataTable, left: Any, right: Any, inclusive: str = "both") -> Any:
     only_defaults(inclusive=inclusive not in ("both", "left", "right", "neither"))
     above = operate("ge" if inclusive in ("both", "left") else "gt", table, left)
     below = operate("le" if inclusive in ("both", "right") else "lt", table, right)
@@ -160,9 +166,9 @@ def shifted(values: Any, periods: int, fill: Any = np.nan) -> Any:
     if not is_known(fill) and values.dtype != np.float64:
         raise Unimplemented(f"of {values.dtype} with a traced `fill_value`")
     sample = pandas().Series(np.ones(2, values.dtype))
-    example = concrete(fill) if is_known(fill) else one_like(fill)
-    dtype = tables.number_dtype(sample.shift(1, fill_value=example).dtype)
-    empty = sample.iloc[:0].shift(1, fill_value=example).dtype
+    sample_value = concrete(fill) if is_known(fill) else one_like(fill)
+    dtype = tables.number_dtype(sample.shift(1, fill_value=sample_value).dtype)
+    empty = sample.iloc[:0].shift(1, fill_value=sample_value).dtype
     if empty != dtype and decide(values.shape[0] == 0, "shifting no rows"):
         return values.astype(empty)
     padding = filled(abs(periods), fill, dtype)
@@ -172,14 +178,16 @@ def shifted(values: Any, periods: int, fill: Any = np.nan) -> Any:
 
 
 @member("shift")
-def _shift(table: Table, periods: Any = 1, *, axis: Any = 0, fill_value: Any = np.nan) -> Table:
+def _shift(
+    table: DataTable, periods: Any = 1, *, axis: Any = 0, fill_value: Any = np.nan
+) -> DataTable:
     only_defaults(axis=axis_number(table, axis), periods=not isinstance(periods, int | np.integer))
     only_defaults(fill_value=not is_number(fill_value))
     return table.map(lambda values: shifted(values, int(fixed_elements(periods)), fill_value))
 
 
 @member("diff")
-def _diff(table: Table, periods: Any = 1, *, axis: Any = 0) -> Table:
+def _diff(table: DataTable, periods: Any = 1, *, axis: Any = 0) -> DataTable:
     only_defaults(axis=axis_number(table, axis), periods=not isinstance(periods, int | np.integer))
     periods = int(fixed_elements(periods))
 
@@ -198,14 +206,14 @@ def _diff(table: Table, periods: Any = 1, *, axis: Any = 0) -> Table:
 
 
 @member("pct_change")
-def _pct_change(table: Table, periods: Any = 1, *, fill_method: Any = ...) -> Any:
+def _pct_change(table: DataTable, periods: Any = 1, *, fill_method: Any = ...) -> Any:
     only_defaults(fill_method=fill_method not in (None, ...))
     if fill_method is ... and is_version_2():
         table = _filled_forward(1, table)
     return operate("sub", operate("truediv", table, _shift(table, periods)), 1)
 
 
-def _filled_forward(step: int, table: Table) -> Table:
+def _filled_forward(step: int, table: DataTable) -> DataTable:
     def fill(values: Any) -> Any:
         values = values[::step]
         positions = traced_np.where(is_nan(values), 0, traced_np.arange(values.shape[0]))
@@ -219,7 +227,7 @@ member("bfill")(functools.partial(_filled_forward, -1))
 
 
 @member("dropna")
-def _dropna(table: Table, *, axis: Any = 0, how: str = "any", subset: Any = None) -> Table:
+def _dropna(table: DataTable, *, axis: Any = 0, how: str = "any", subset: Any = None) -> DataTable:
     only_defaults(axis=axis_number(table, axis), how=how not in ("any", "all"))
     judged = table
     if subset is not None and not table.is_series:
@@ -232,8 +240,8 @@ def _dropna(table: Table, *, axis: Any = 0, how: str = "any", subset: Any = None
 
 @member("sort_values")
 def _sort_values(
-    table: Table, by: Any = None, *, ascending: Any = True, kind: str = "quicksort"
-) -> Table:
+    table: DataTable, by: Any = None, *, ascending: Any = True, kind: str = "quicksort"
+) -> DataTable:
     """Equal values keep their order, which pandas promises only for a stable ``kind``."""
     only_defaults(by=by is not None if table.is_series else type(by) is not str)
     only_defaults(ascending=not isinstance(ascending := fixed_elements(ascending), bool))
@@ -242,7 +250,7 @@ def _sort_values(
     return table.select(traced_np.argsort(keys, kind="stable"))
 
 
-def _rearranged(name: str, table: Table, *args: Any, **options: Any) -> Table:
+def _rearranged(name: str, table: DataTable, *args: Any, **options: Any) -> DataTable:
     """A method that only picks, orders or renames labels, which pandas shows on their positions."""
     fill = options.pop("fill_value", np.nan)
     only_defaults(fill_value=not is_number(fill))
@@ -250,7 +258,7 @@ def _rearranged(name: str, table: Table, *args: Any, **options: Any) -> Table:
     if table.is_series:
         rows = numbered(table.index.fixed()).rename(table.header.fixed())
         rows = getattr(rows, name)(*args, **options)
-        table = replace(table, header=Source(rows.name))
+        table = replace(table, header=DataSource(rows.name))
         return table.reindexed(rows.index, _moved(rows, table.index.fixed()), fill)
     is_across = "columns" in options or options.get("axis") in (1, "columns")
     if is_across and ("index" in options or len(args) > 1):
@@ -284,22 +292,22 @@ for _name in ("drop", "rename", "rename_axis", "sort_index", "set_axis", "reinde
 
 
 @member("rename", of="Series")
-def _rename(table: Table, index: Any = None) -> Table:
+def _rename(table: DataTable, index: Any = None) -> DataTable:
     if index is None or type(index) is str:
-        return replace(table, header=Source(index))
+        return replace(table, header=DataSource(index))
     return _rearranged("rename", table, index)
 
 
 @member("reindex", of="Series")
-def _reindex(table: Table, index: Any = None, **options: Any) -> Table:
-    if not (isinstance(index, Table) and index.is_series) or options:
+def _reindex(table: DataTable, index: Any = None, **options: Any) -> DataTable:
+    if not (isinstance(index, DataTable) and index.is_series) or options:
         return _rearranged("reindex", table, index, **options)
     values = categories.looked_up(table.values, categories.find(table.index.fixed(), index.column))
     return tables.series(values, as_index(index), table.header)
 
 
 @member("reset_index")
-def _reset_index(table: Table, *, drop: Any = False) -> Table:
+def _reset_index(table: DataTable, *, drop: Any = False) -> DataTable:
     if fixed_elements(drop):
         return replace(table, index=default_index(table.size))
     labels = table.index.fixed()
@@ -310,39 +318,39 @@ def _reset_index(table: Table, *, drop: Any = False) -> Table:
 
 
 @member("set_index", of="DataFrame")
-def _set_index(table: Table, keys: Any) -> Table:
+def _set_index(table: DataTable, keys: Any) -> DataTable:
     only_defaults(keys=type(keys) is not str)
     return replace(_delete(table, keys), index=as_index(indexing.frame_item(table, keys)))
 
 
 @member("select_dtypes", of="DataFrame")
-def _select_dtypes(table: Table, include: Any = None, exclude: Any = None) -> Table:
+def _select_dtypes(table: DataTable, include: Any = None, exclude: Any = None) -> DataTable:
     empties = [pandas().Series(dtype=columns.dtype_of(column)) for column in table.columns]
     kept = pandas().DataFrame(dict(enumerate(empties))).select_dtypes(*_fixed((include, exclude)))
     return take_columns(table, table.names[kept.columns], kept.columns)
 
 
 @member("del[]", of="DataFrame")
-def _delete(table: Table, label: Any) -> Table:
+def _delete(table: DataTable, label: Any) -> DataTable:
     return _rearranged("drop", table, columns=[label])
 
 
 @member("to_frame", of="Series")
-def _to_frame(table: Table, name: Any = ...) -> Table:
+def _to_frame(table: DataTable, name: Any = ...) -> DataTable:
     sample = pandas().Series([0], name=table.header.fixed() if name is ... else None)
     names = (sample.to_frame() if name is ... else sample.to_frame(fixed_key(name))).columns
     return tables.frame(table.columns, table.index, names)
 
 
 @member("T", "transpose")
-def _transpose(table: Table) -> Table:
+def _transpose(table: DataTable) -> DataTable:
     if table.is_series:
         return table
     return tables.from_matrix(tables.matrix(table).T, table.names, table.index.fixed())
 
 
 @member("squeeze")
-def _squeeze(table: Table) -> Any:
+def _squeeze(table: DataTable) -> Any:
     table = table.series_at(0) if not table.is_series and len(table.columns) == 1 else table
     if decide(table.size == 1, "squeezing one row"):
         return indexing.take_rows(table, indexing.Found(0))

@@ -7,7 +7,7 @@ from typing import Any
 
 from numlift.capture import trees
 from numlift.capture.pandas.axes import unequal_labels
-from numlift.capture.pandas.library import Unimplemented, is_stand_in
+from numlift.capture.pandas.library import Unimplemented, is_proxy
 from numlift.ir.context import trace_context
 
 
@@ -20,7 +20,7 @@ def indexes_of(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value.index if _is_table(value) else None for name, value in values.items()}
 
 
-class Paired:
+class PairedLabels:
     """A block in which the arrays that had these ``indexes`` meet other data by position.
 
     A pandas object of the same length must have the same labels, if it is among ``data`` or if it
@@ -58,4 +58,4 @@ def note_conversion(name: str, value: Any) -> None:
 
 
 def _real(index: Any) -> Any:
-    return index._held.content.fixed() if is_stand_in(index) else index
+    return index._held.content.fixed() if is_proxy(index) else index

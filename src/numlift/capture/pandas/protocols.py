@@ -11,28 +11,28 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture.arrays.integers import fixed_integer
 from numlift.capture.pandas import arithmetic, columns, grouping, labels, tables
 from numlift.capture.pandas.alignment import align_columns, conformed, numbered
 from numlift.capture.pandas.labels import Label
-from numlift.capture.pandas.library import Unimplemented, is_stand_in, pandas
-from numlift.capture.pandas.questions import Method
-from numlift.capture.pandas.registry import MEMBERS
-from numlift.capture.pandas.sources import Selection, fixed_elements
-from numlift.capture.pandas.stand_ins import (
+from numlift.capture.pandas.library import Unimplemented, is_proxy, pandas
+from numlift.capture.pandas.proxies import (
     REMEDY,
     Held,
-    StandIn,
+    PandasProxy,
     apply,
     change,
     kind_of,
     wrap,
 )
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.registry import MEMBERS
+from numlift.capture.pandas.sources import Selection, fixed_elements
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import realised
-from numlift.capture.python.integers import fixed_integer
-from numlift.capture.python.texts import text_of
 from numlift.capture.signals import leak, refusal
+from numlift.capture.state.logged_calls import MethodCaller
 from numlift.capture.state.recording import active, callee
+from numlift.capture.texts import text_of
 from numlift.capture.tracer import Tracer
 
 _INDEXERS = ("loc", "iloc", "at", "iat")
@@ -56,7 +56,7 @@ _CHANGES = {"insert", "update", "isetitem"}
 _ITERATORS = {"items", "iterrows"}
 
 
-def _member(owner: StandIn, name: str) -> Callable[..., Any] | None:
+def _member(owner: PandasProxy, name: str) -> Callable[..., Any] | None:
     return MEMBERS.get((kind_of(owner), name)) if owner._held.content is not None else None
 
 
@@ -65,12 +65,12 @@ def _quietly(function: Callable[..., Any] | None) -> Callable[..., Any] | None:
     return function and np.errstate(all="ignore")(function)
 
 
-def _title(owner: StandIn, name: str) -> str:
+def _title(owner: PandasProxy, name: str) -> str:
     return f"pandas' `{kind_of(owner)}{'' if name.startswith('[') else '.'}{name}`"
 
 
 def is_label(value: Any) -> bool:
-    return is_stand_in(value) and isinstance(value._held.content, Label)
+    return is_proxy(value) and isinstance(value._held.content, Label)
 
 
 def on_labels(function: Callable[..., Any], *operands: Any) -> Any:
@@ -82,13 +82,13 @@ def on_labels(function: Callable[..., Any], *operands: Any) -> Any:
         raise refusal(f"this use of a value {lack} is not compiled", REMEDY) from None
 
 
-def _run(owner: StandIn, name: str, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run(owner: PandasProxy, name: str, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_label(owner):
         return on_labels(functools.partial(plain, **kwargs), owner, *args)
     return apply(_title(owner, name), plain, _quietly(_member(owner, name)), owner, *args, **kwargs)
 
 
-def _called(owner: StandIn, value: Any) -> Any:
+def _called(owner: PandasProxy, value: Any) -> Any:
     """pandas calls a function that is given for a key, a condition or a column."""
     is_function = type(value) in (FunctionType, functools.partial)
     return callee(value)(owner) if is_function else value
@@ -98,9 +98,9 @@ def get_attribute(self: Any, name: str) -> Any:
     if name.startswith("_") and not _is_column(self, name):
         raise AttributeError(f"'{self._class.__name__}' object has no attribute '{name}'")
     content, member = self._held.content, getattr(self._class, name, _ABSENT)
-    if isinstance(content, Table) and name in _INDEXERS:
-        return StandIn(type(getattr(pandas().Series([0]), name)), Held(Indexer(self, name)))
-    if member is _ABSENT and isinstance(content, Table | grouping.Groups):
+    if isinstance(content, DataTable) and name in _INDEXERS:
+        return PandasProxy(type(getattr(pandas().Series([0]), name)), Held(Indexer(self, name)))
+    if member is _ABSENT and isinstance(content, DataTable | grouping.GroupBy):
         if not _is_column(self, name):
             raise AttributeError(f"'{self._class.__name__}' object has no attribute '{name}'")
         return self[name]
@@ -131,11 +131,11 @@ class _Attribute:
         return getattr(owner, self.name)
 
 
-def _is_column(owner: StandIn, name: str) -> bool:
+def _is_column(owner: PandasProxy, name: str) -> bool:
     """Whether pandas takes an attribute for a label."""
     content = owner._held.content
-    table = content.whole if isinstance(content, grouping.Groups) else content
-    if not isinstance(table, Table) or (table.is_series and name.startswith("_")):
+    table = content.whole if isinstance(content, grouping.GroupBy) else content
+    if not isinstance(table, DataTable) or (table.is_series and name.startswith("_")):
         return False
     if table.is_series and not table.index.source.part(_can_hold_names).fixed():
         return False
@@ -146,8 +146,8 @@ def _can_hold_names(index: Any) -> bool:
     return bool(index.dtype.kind in "OU")
 
 
-def call_method(owner: StandIn, name: str, args: Any, kwargs: Any) -> Any:
-    title, is_table = _title(owner, name), isinstance(owner._held.content, Table)
+def call_method(owner: PandasProxy, name: str, args: Any, kwargs: Any) -> Any:
+    title, is_table = _title(owner, name), isinstance(owner._held.content, DataTable)
     if is_table and name in _COMPOSED:
         return _COMPOSED[name](owner, *args, **kwargs)
     if is_table and name in ("where", "mask"):
@@ -161,11 +161,11 @@ def call_method(owner: StandIn, name: str, args: Any, kwargs: Any) -> Any:
         return None
     if is_table and name in _CHANGES:
         traced, is_in_place = _member(owner, name), name == "update"
-        change(title, Method(name), traced, owner, *args, is_in_place=is_in_place, **kwargs)
+        change(title, MethodCaller(name), traced, owner, *args, is_in_place=is_in_place, **kwargs)
         return None
     if name in _ITERATORS and _member(owner, name) is None:
         return iter(_run(owner, name, _Listed(name), *args, **kwargs))
-    return _run(owner, name, Method(name), *args, **kwargs)
+    return _run(owner, name, MethodCaller(name), *args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ def _itertuples(frame: Any, index: bool = True, name: str | None = "Pandas") -> 
 def _apply(owner: Any, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(func, np.ufunc) and not (args or kwargs):
         return func(owner)
-    return _run(owner, "apply", Method("apply"), func, *args, **kwargs)
+    return _run(owner, "apply", MethodCaller("apply"), func, *args, **kwargs)
 
 
 _COMPOSED: dict[str, Callable[..., Any]] = {
@@ -252,9 +252,9 @@ def _without_name(function: Any) -> Any:
 class Indexer:
     """The contents of ``owner.loc`` and its kin."""
 
-    __module__ = StandIn.__module__  # So that a loop finds the owner.
+    __module__ = PandasProxy.__module__  # So that a loop finds the owner.
 
-    def __init__(self, owner: StandIn, name: str) -> None:
+    def __init__(self, owner: PandasProxy, name: str) -> None:
         self.owner, self.name = owner, name
 
 
@@ -269,19 +269,19 @@ class _Subscript:
         return operator.setitem(target, key, *value) if value else target[key]
 
 
-def _resolved(self: StandIn, key: Any) -> tuple[StandIn, str, Any]:
+def _resolved(self: PandasProxy, key: Any) -> tuple[PandasProxy, str, Any]:
     content = self._held.content
     owner, name = (content.owner, content.name) if isinstance(content, Indexer) else (self, "")
     key = tuple(_called(owner, x) for x in key) if type(key) is tuple else _called(owner, key)
     return owner, name, key
 
 
-def get_item(self: StandIn, key: Any) -> Any:
+def get_item(self: PandasProxy, key: Any) -> Any:
     owner, name, key = _resolved(self, key)
     return _run(owner, f"{name}[]", _Subscript(name), key)
 
 
-def set_item(self: StandIn, key: Any, value: Any) -> None:
+def set_item(self: PandasProxy, key: Any, value: Any) -> None:
     owner, name, key = _resolved(self, key)
     is_new_column = not name and kind_of(owner) == "DataFrame" and type(key) in (str, int, list)
     what, traced = f"assignment to {_title(owner, f'{name}[]')}", _member(owner, f"{name}[]=")
@@ -290,22 +290,24 @@ def set_item(self: StandIn, key: Any, value: Any) -> None:
     )
 
 
-def delete_item(self: StandIn, key: Any) -> None:
+def delete_item(self: PandasProxy, key: Any) -> None:
     what = f"`del` from a pandas {kind_of(self)}"
     change(what, operator.delitem, _member(self, "del[]"), self, key, is_in_place=False)
 
 
-def length(self: StandIn) -> Any:
+def length(self: PandasProxy) -> Any:
     return _run(self, "len", len)
 
 
 def contains(collection: Any, item: Any) -> Any:
-    if is_label(item) and not isinstance(getattr(collection, "_held", Held(None)).content, Table):
+    if is_label(item) and not isinstance(
+        getattr(collection, "_held", Held(None)).content, DataTable
+    ):
         return on_labels(operator.contains, collection, item)
     return _run(collection, "in", operator.contains, item)
 
 
-def iterate(self: StandIn) -> Any:
+def iterate(self: PandasProxy) -> Any:
     return iter(_run(self, "iter", list))
 
 
@@ -317,10 +319,10 @@ def operate(name: str, *operands: Any) -> Any:
         return on_labels(plain, *operands)
     what = f"the operator `{name}` of pandas"
     if binary is None:
-        has_table = any(is_stand_in(x) and isinstance(x._held.content, Table) for x in operands)
+        has_table = any(is_proxy(x) and isinstance(x._held.content, DataTable) for x in operands)
         traced = functools.partial(arithmetic.operate, name) if has_table else None
         return apply(what, plain, _quietly(traced), *operands)
-    if is_stand_in(left) and isinstance(left._held.content, Table) and binary != "matmul":
+    if is_proxy(left) and isinstance(left._held.content, DataTable) and binary != "matmul":
         change(what, plain, _quietly(functools.partial(_updated, binary)), *operands)
         return left
     if not isinstance(left, np.ndarray):
@@ -334,7 +336,7 @@ def operate(name: str, *operands: Any) -> Any:
     )
 
 
-def _updated(name: str, table: Table, other: Any) -> Table:
+def _updated(name: str, table: DataTable, other: Any) -> DataTable:
     """``table += other``, which keeps its labels and its name."""
     result = arithmetic.operate(name, table, other)
     if result.is_series != table.is_series:
@@ -367,7 +369,7 @@ def _refuse_out(*args: Any, **kwargs: Any) -> None:
     raise Unimplemented("with `out`")
 
 
-def _array(self: StandIn, dtype: Any = None, copy: bool | None = None) -> Any:
+def _array(self: PandasProxy, dtype: Any = None, copy: bool | None = None) -> Any:
     """For compiled code, which takes only constants."""
     values = realised(to_array(self))
     if isinstance(values, Tracer):
@@ -375,7 +377,7 @@ def _array(self: StandIn, dtype: Any = None, copy: bool | None = None) -> Any:
     return np.array(values, dtype)
 
 
-def to_array(self: StandIn, dtype: Any = None) -> Any:
+def to_array(self: PandasProxy, dtype: Any = None) -> Any:
     """``np.asarray`` of a stand-in."""
     if is_label(self):
         raise refusal("a value of a column of text or categories is used as a number", _AS_NUMBER)
@@ -386,12 +388,12 @@ def to_array(self: StandIn, dtype: Any = None) -> Any:
 _AS_NUMBER = "Compare it with a label, or look it up in a dict or a Series of numbers"
 
 
-def _text(spell: Callable[[Any], str], self: StandIn) -> str:
+def _text(spell: Callable[[Any], str], self: PandasProxy) -> str:
     """pandas' own text, or under ``jit`` a placeholder that ``print`` fills in."""
     table = self._held.content
     if active.recording is None:
         return f"<traced {kind_of(self)}>"
-    if not isinstance(table, Table) or not all(map(columns.is_numeric, table.columns)):
+    if not isinstance(table, DataTable) or not all(map(columns.is_numeric, table.columns)):
         return _exactly(spell, self)  # type: ignore[no-any-return]
     try:
         index, header = table.index.fixed(), table.header.fixed()
@@ -410,7 +412,7 @@ def _text(spell: Callable[[Any], str], self: StandIn) -> str:
     return text_of(tables.matrix(table, np.result_type(*dtypes)), spell_frame)
 
 
-def _exactly(function: Callable[..., Any], self: StandIn, *args: Any) -> Any:
+def _exactly(function: Callable[..., Any], self: PandasProxy, *args: Any) -> Any:
     """For a protocol whose result Python insists is real."""
     if not is_label(self):
         return apply(
@@ -423,19 +425,19 @@ def _exactly(function: Callable[..., Any], self: StandIn, *args: Any) -> Any:
         raise refusal(why, _AS_NUMBER) from None
 
 
-def _truth(self: StandIn) -> bool:
-    if isinstance(self._held.content, Table):
+def _truth(self: PandasProxy) -> bool:
+    if isinstance(self._held.content, DataTable):
         return bool(self._class([0]))  # Raises.
     return bool(_run(self, "bool", bool))
 
 
-def _hash(self: StandIn) -> int:
+def _hash(self: PandasProxy) -> int:
     if not is_label(self):
         raise TypeError(f"unhashable type: '{self._class.__name__}'")
     return _exactly(hash, self)  # type: ignore[no-any-return]
 
 
-def _reduce(self: StandIn, protocol: int) -> Any:
+def _reduce(self: PandasProxy, protocol: int) -> Any:
     raise refusal("a traced pandas object is pickled", "Return it, and pickle the result")
 
 
@@ -478,4 +480,4 @@ _PROTOCOLS |= {
     f"i{name}": _operator(f"i{name}") for name in (*arithmetic.ARITHMETIC, *arithmetic.LOGICAL)
 }
 for _name, _function in _PROTOCOLS.items():
-    setattr(StandIn, f"__{_name}__", _function)
+    setattr(PandasProxy, f"__{_name}__", _function)

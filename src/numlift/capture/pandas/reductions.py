@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.arrays.masks import twin_of
+from numlift.capture.arrays.masks import unmasked_of
 from numlift.capture.context.guards import raise_if
 from numlift.capture.pandas import categories, columns, tables
 from numlift.capture.pandas.alignment import align_rows, axis_number
@@ -16,7 +16,7 @@ from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.library import Unimplemented, is_version_2
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import lift, to_value
 from numlift.errors import UnsupportedError
 
@@ -28,8 +28,10 @@ class Elements:
         if values.dtype.kind == "c" or values.dtype == np.float16:
             raise Unimplemented(f"of {values.dtype}")
         self.present = None
-        if values.ndim == 1 and (twin := twin_of(values)):  # What a mask selects is never built.
-            self.present, values = lift(twin)
+        if values.ndim == 1 and (
+            unmasked := unmasked_of(values)
+        ):  # What a mask selects is never built.
+            self.present, values = lift(unmasked)
         if skipna and values.dtype.kind == "f":
             is_valid = values == values
             self.present = is_valid if self.present is None else self.present & is_valid
@@ -137,7 +139,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
 }
 
 
-def only_numbers(table: Table) -> Table:
+def only_numbers(table: DataTable) -> DataTable:
     """What ``numeric_only=True`` keeps of a DataFrame."""
     kept = []
     for position, column in enumerate(table.columns):
@@ -149,7 +151,7 @@ def only_numbers(table: Table) -> Table:
 
 
 def _reduce(
-    name: str, table: Table, axis: Any, skipna: Any, numeric_only: Any, **options: Any
+    name: str, table: DataTable, axis: Any, skipna: Any, numeric_only: Any, **options: Any
 ) -> Any:
     skipna = fixed_elements(skipna)
 
@@ -176,13 +178,13 @@ def _reduce(
     return tables.series(kernel(values), table.index)
 
 
-def _has_floats(table: Table) -> bool:
+def _has_floats(table: DataTable) -> bool:
     return any(columns.numbers(column).dtype.kind == "f" for column in table.columns)
 
 
 def _register(name: str) -> None:
     def total(
-        table: Table,
+        table: DataTable,
         axis: Any = 0,
         skipna: Any = True,
         numeric_only: Any = False,
@@ -191,15 +193,21 @@ def _register(name: str) -> None:
         return _reduce(name, table, axis, skipna, numeric_only, min_count=fixed_elements(min_count))
 
     def spread(
-        table: Table, axis: Any = 0, skipna: Any = True, ddof: Any = 1, numeric_only: Any = False
+        table: DataTable,
+        axis: Any = 0,
+        skipna: Any = True,
+        ddof: Any = 1,
+        numeric_only: Any = False,
     ) -> Any:
         return _reduce(name, table, axis, skipna, numeric_only, ddof=ddof)
 
-    def truth(table: Table, axis: Any = 0, bool_only: Any = False, skipna: Any = True) -> Any:
+    def truth(table: DataTable, axis: Any = 0, bool_only: Any = False, skipna: Any = True) -> Any:
         only_defaults(bool_only=bool_only)
         return _reduce(name, table, axis, skipna, False)
 
-    def other(table: Table, axis: Any = 0, skipna: Any = True, numeric_only: Any = False) -> Any:
+    def other(
+        table: DataTable, axis: Any = 0, skipna: Any = True, numeric_only: Any = False
+    ) -> Any:
         return _reduce(name, table, axis, skipna, numeric_only)
 
     kinds: dict[str, Any] = {"sum prod": total, "var std sem": spread, "any all": truth}
@@ -212,7 +220,7 @@ for _name in KERNELS.keys() - {"quantile"}:
 
 
 @member("quantile", of="Series")
-def _series_quantile(table: Table, q: Any = 0.5, interpolation: str = "linear") -> Any:
+def _series_quantile(table: DataTable, q: Any = 0.5, interpolation: str = "linear") -> Any:
     only_defaults(q=not isinstance(q, float), interpolation=interpolation != "linear")
     if table.values.dtype.kind not in "iu" and table.values.dtype != np.float64:
         raise Unimplemented(f"of {table.values.dtype}")
@@ -231,12 +239,12 @@ def missing(column: Any) -> Any:
 
 
 @member("count")
-def _count(table: Table, axis: Any = 0) -> Any:
+def _count(table: DataTable, axis: Any = 0) -> Any:
     present = table.with_columns(~missing(column) for column in table.columns)
     return _reduce("sum", present, axis, True, False)
 
 
-def _position_of_extreme(name: str, table: Table, axis: Any = 0, skipna: Any = True) -> Any:
+def _position_of_extreme(name: str, table: DataTable, axis: Any = 0, skipna: Any = True) -> Any:
     axis_number(table, axis)
     only_defaults(skipna=not fixed_elements(skipna))
     values, is_max = table.values, name == "argmax"
@@ -247,7 +255,7 @@ def _position_of_extreme(name: str, table: Table, axis: Any = 0, skipna: Any = T
     return getattr(np, name)(traced_np.where(is_missing, neutral, values))
 
 
-def _label_of_extreme(name: str, table: Table, axis: Any = 0, skipna: Any = True) -> Any:
+def _label_of_extreme(name: str, table: DataTable, axis: Any = 0, skipna: Any = True) -> Any:
     position, index = _position_of_extreme(name, table, axis, skipna), table.index.fixed()
     return index[fixed_elements(position)]
 
@@ -257,7 +265,7 @@ for _name in ("min", "max"):
     member(f"idx{_name}", of="Series")(functools.partial(_label_of_extreme, f"arg{_name}"))
 
 
-def _running(ufunc: np.ufunc, table: Table, axis: Any = 0, skipna: Any = True) -> Table:
+def _running(ufunc: np.ufunc, table: DataTable, axis: Any = 0, skipna: Any = True) -> DataTable:
     def run(values: Any) -> Any:
         if values.dtype.kind != "f" or not fixed_elements(skipna):
             return ufunc.accumulate(values, axis=-1)
@@ -281,9 +289,9 @@ for _name, _ufunc in {
     member(f"cum{_name}")(functools.partial(_running, _ufunc))
 
 
-def _moments(table: Table, other: Any) -> tuple[Any, Any, Any, Any]:
+def _moments(table: DataTable, other: Any) -> tuple[Any, Any, Any, Any]:
     """The count of complete pairs, and the sums of products of their deviations."""
-    if not (isinstance(other, Table) and other.is_series):
+    if not (isinstance(other, DataTable) and other.is_series):
         raise Unimplemented(f"with a {type(other).__name__}")
     a, b = (x.values.astype(np.float64) for x in align_rows(table, other, "inner"))
     is_complete = (a == a) & (b == b)
@@ -294,13 +302,13 @@ def _moments(table: Table, other: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @member("cov", of="Series")
-def _cov(table: Table, other: Any, *, ddof: Any = 1) -> Any:
+def _cov(table: DataTable, other: Any, *, ddof: Any = 1) -> Any:
     count, products, _, _ = _moments(table, other)
     return _or_nan(count > 0, products / np.maximum(count - ddof, 0))
 
 
 @member("corr", of="Series")
-def _corr(table: Table, other: Any, method: Any = "pearson") -> Any:
+def _corr(table: DataTable, other: Any, method: Any = "pearson") -> Any:
     only_defaults(method=method != "pearson")
     _, products, first, second = _moments(table, other)
     return np.clip(products / np.sqrt(first) / np.sqrt(second), -1, 1)

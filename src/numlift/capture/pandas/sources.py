@@ -122,48 +122,48 @@ def _parts(real: Any) -> list[Key]:
     return [*map(Key, arrays), Key(real.index), Key(real.columns)]
 
 
-class Source:
+class DataSource:
     """An index, an array or a name: a constant, or what each call finds at ``path``."""
 
     def __init__(self, value: Any, path: Path | None = None) -> None:
-        self.example = value
+        self.value = value
         self.path = path
         self.is_fixed = path is None
-        self.sibling: Source | None = None  # An array of numbers that has the same length.
+        self.sibling: DataSource | None = None  # An array of numbers that has the same length.
 
     def fixed(self) -> Any:
         """The value, behind a guard."""
         if not self.is_fixed:
             assert self.path is not None
-            if type(self.example) is bool or isinstance(self.example, type):
-                recording().require(self.path, Test.IS, self.example)
+            if type(self.value) is bool or isinstance(self.value, type):
+                recording().require(self.path, Test.IS, self.value)
             else:
-                require_same(self.path, self.example)
-            self.example, self.is_fixed = snapshot(self.example), True
+                require_same(self.path, self.value)
+            self.value, self.is_fixed = snapshot(self.value), True
             self.path = self.sibling = None
         # A join may change the frequency of the very index that it is given.
-        return self.example.view() if isinstance(self.example, pandas().Index) else self.example
+        return self.value.view() if isinstance(self.value, pandas().Index) else self.value
 
-    def part(self, function: Callable[[Any], Any]) -> Source:
+    def part(self, function: Callable[[Any], Any]) -> DataSource:
         """What ``function`` gives for the value, at each call."""
-        return Source(function(self.example), self.path and self.path.apply(function))
+        return DataSource(function(self.value), self.path and self.path.apply(function))
 
     def numbers(self) -> Any:
         """The tracer of an array of numbers, which nothing may write to."""
         if self.path is None:
-            return constant(self.example)
-        return read(self.path, self.example)
+            return constant(self.value)
+        return read(self.path, self.value)
 
     def size(self) -> Any:
         if self.is_fixed:
-            return len(self.example)
+            return len(self.value)
         if self.sibling is not None:
             return self.sibling.numbers().shape[0]
-        return read(self.path.apply(len), len(self.example))  # type: ignore[union-attr]
+        return read(self.path.apply(len), len(self.value))  # type: ignore[union-attr]
 
     def __eq__(self, other: object) -> bool:
         """Whether the values are identical. If so, a guard sees that they stay so."""
-        if not isinstance(other, Source) or not are_identical(self.example, other.example):
+        if not isinstance(other, DataSource) or not are_identical(self.value, other.value):
             return False
         if self.is_fixed or other.is_fixed:
             self.fixed(), other.fixed()
@@ -175,25 +175,25 @@ class Source:
         return 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self.fixed(),)
+        return DataSource, (self.fixed(),)
 
     def __repr__(self) -> str:
-        labels = self.example
+        labels = self.value
         return f"<{len(labels)} labels>" if isinstance(labels, pandas().Index) else repr(labels)
 
 
-def common_name(a: Source, b: Source) -> Source:
+def common_name(a: DataSource, b: DataSource) -> DataSource:
     """The name of a result of two Series: theirs if they agree, and otherwise None."""
     if a == b:
         return a
-    if not (a.is_fixed or b.is_fixed) and a.example != b.example:
+    if not (a.is_fixed or b.is_fixed) and a.value != b.value:
         assert a.path is not None and b.path is not None
         recording().relate(a.path, Test.DIFFERS, b.path)
-        return Source(None)
-    if any(name.is_fixed and name.example is None for name in (a, b)):
-        return Source(None)
+        return DataSource(None)
+    if any(name.is_fixed and name.value is None for name in (a, b)):
+        return DataSource(None)
     left, right = (pandas().Series([0], name=name.fixed()) for name in (a, b))
-    return Source((left + right).name)
+    return DataSource((left + right).name)
 
 
 class Slice:
@@ -213,7 +213,7 @@ class Slice:
 
 
 def as_key(selector: Any) -> Any:
-    if type(selector) is Count:
+    if type(selector) is Prefix:
         return slice(selector.size)
     return selector.key if type(selector) is Slice else selector
 
@@ -230,14 +230,14 @@ class Selection:
     position -1 gives a missing value.
     """
 
-    source: Source
+    source: DataSource
     selectors: tuple[Any, ...] = ()
     # Which masks were subscripts of a Series. Those keep the frequency of dates less often.
     subscripts: tuple[int, ...] = ()
 
     @staticmethod
     def of(value: Any) -> Selection:
-        return Selection(Source(value))
+        return Selection(DataSource(value))
 
     def select(self, selector: Any, is_subscript: bool = False) -> Selection:
         subscripts = self.subscripts + (len(self.selectors),) * is_subscript
@@ -253,7 +253,7 @@ class Selection:
         if not self.selectors:
             return self.source.size()
         first, *rest = self.selectors
-        if type(first) is Count:
+        if type(first) is Prefix:
             return Selection(self.source, tuple(rest)).applied_to(blank(first.size)).shape[0]
         return self.applied_to(blank(self.source.size())).shape[0]
 
@@ -276,11 +276,11 @@ def default_index(size: Any) -> Selection:
     """The labels 0, 1, 2 and so on, for a size that may be traced."""
     if not isinstance(size := concrete(size), Tracer):
         return Selection.of(pandas().RangeIndex(size))
-    return Selection(Source(pandas().RangeIndex(2**62)), (Count(size),))
+    return Selection(DataSource(pandas().RangeIndex(2**62)), (Prefix(size),))
 
 
 @dataclass(frozen=True, eq=False)
-class Count:
+class Prefix:
     """Selects the first so many elements, where the number is traced."""
 
     size: Any
@@ -297,7 +297,7 @@ def filled(size: Any, value: Any, dtype: Any = None) -> Any:
 
 def is_same_selector(a: Any, b: Any) -> bool:
     a, b = concrete(a), concrete(b)
-    if type(a) is type(b) is Count:
+    if type(a) is type(b) is Prefix:
         return (a.size == b.size) is True or is_same_selector(a.size, b.size)
     if isinstance(a, Tracer) and isinstance(b, Tracer):
         return a.read().atom is b.read().atom
@@ -306,8 +306,8 @@ def is_same_selector(a: Any, b: Any) -> bool:
 
 def fixed_elements(x: Any) -> Any:
     """The real value of traced integers or flags, behind a guard."""
-    if type(x) is Count:
-        return Count(fixed_elements(x.size))
+    if type(x) is Prefix:
+        return Prefix(fixed_elements(x.size))
     if not isinstance(x := realised(x), Tracer):
         return x
     if not x.traced_type.shape and x.traced_type.dtype.kind in "biu":
@@ -342,4 +342,4 @@ def _open(selection: Selection) -> tuple[Any, Any]:
 
 
 trees.register_container(Selection, _open, lambda marks, x: Selection(x[0], x[1:], marks))
-trees.register_container(Count, lambda x: ((x.size,), None), lambda _, parts: Count(*parts))
+trees.register_container(Prefix, lambda x: ((x.size,), None), lambda _, parts: Prefix(*parts))

@@ -12,7 +12,7 @@ from numlift.capture import trees
 from numlift.capture.pandas import columns
 from numlift.capture.pandas.columns import MappedCategories, traced_np
 from numlift.capture.pandas.library import Unimplemented, pandas
-from numlift.capture.pandas.sources import Selection, Source, holds_numbers, selected
+from numlift.capture.pandas.sources import DataSource, Selection, holds_numbers, selected
 from numlift.capture.plain import realised
 from numlift.capture.signals import refusal
 from numlift.capture.state.paths import Path
@@ -20,7 +20,7 @@ from numlift.capture.tracer import Tracer
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     """Columns of one length with their row labels. It never changes.
 
     The ``header`` of a Series is its name. That of a DataFrame is the index of its columns, which
@@ -29,7 +29,7 @@ class Table:
 
     columns: Sequence[Any]
     index: Selection
-    header: Source
+    header: DataSource
     is_series: bool
 
     @property
@@ -53,25 +53,25 @@ class Table:
         arrays = (column for column in self.columns if isinstance(column, Tracer))
         return self.index.size() if (array := next(arrays, None)) is None else array.shape[0]
 
-    def with_columns(self, new: Iterable[Any]) -> Table:
+    def with_columns(self, new: Iterable[Any]) -> DataTable:
         return replace(self, columns=tuple(new))
 
-    def map(self, function: Callable[[Any], Any]) -> Table:
+    def map(self, function: Callable[[Any], Any]) -> DataTable:
         """``function`` of each column's array."""
         return self.with_columns(function(columns.numbers(column)) for column in self.columns)
 
-    def select(self, selector: Any) -> Table:
+    def select(self, selector: Any) -> DataTable:
         """Some of the rows."""
         chosen = tuple(columns.select(column, selector) for column in self.columns)
         return replace(self, columns=chosen, index=self.index.select(selector))
 
-    def reindexed(self, index: Any, positions: Any, fill: Any = np.nan) -> Table:
+    def reindexed(self, index: Any, positions: Any, fill: Any = np.nan) -> DataTable:
         """The rows at ``positions`` under a constant ``index``, with ``fill`` for -1."""
         taken = tuple(columns.reindexed(column, positions, fill) for column in self.columns)
         return replace(self, columns=taken, index=Selection.of(index))
 
-    def series_at(self, position: int) -> Table:
-        return series(self.columns[position], self.index, Source(self.names[position]))
+    def series_at(self, position: int) -> DataTable:
+        return series(self.columns[position], self.index, DataSource(self.names[position]))
 
     def pin(self) -> None:
         """Guard every part that is not traced."""
@@ -81,15 +81,17 @@ class Table:
         self.header.fixed()
 
 
-def series(column: Any, index: Any, name: Any = None) -> Table:
+def series(column: Any, index: Any, name: Any = None) -> DataTable:
     """``index`` and ``name`` may be real."""
     index = index if isinstance(index, Selection) else Selection.of(index)
-    return Table((column,), index, name if isinstance(name, Source) else Source(name), True)
+    return DataTable(
+        (column,), index, name if isinstance(name, DataSource) else DataSource(name), True
+    )
 
 
-def frame(parts: Iterable[Any], index: Any, names: Any) -> Table:
+def frame(parts: Iterable[Any], index: Any, names: Any) -> DataTable:
     index = index if isinstance(index, Selection) else Selection.of(index)
-    return Table(tuple(parts), index, Source(names), False)
+    return DataTable(tuple(parts), index, DataSource(names), False)
 
 
 def common_dtype(arrays: Sequence[Any]) -> np.dtype[Any]:
@@ -102,7 +104,7 @@ def common_dtype(arrays: Sequence[Any]) -> np.dtype[Any]:
     return np.result_type(*dtypes)
 
 
-def matrix(table: Table, dtype: Any = None) -> Any:
+def matrix(table: DataTable, dtype: Any = None) -> Any:
     """The values of a DataFrame as one array."""
     if isinstance(table.columns, _Matrix):
         return table.columns.values.astype(dtype or table.columns.values.dtype)
@@ -111,7 +113,7 @@ def matrix(table: Table, dtype: Any = None) -> Any:
     return traced_np.stack([array.astype(dtype, copy=False) for array in arrays], axis=1)
 
 
-def from_matrix(values: Any, index: Any, names: Any) -> Table:
+def from_matrix(values: Any, index: Any, names: Any) -> DataTable:
     return replace(frame((), index, names), columns=_Matrix(values, len(names)))
 
 
@@ -128,7 +130,7 @@ class _Matrix(Sequence[Any]):
         return self.values[:, range(self._count)[position]]
 
 
-def sample(table: Table) -> Any:
+def sample(table: DataTable) -> Any:
     """A real object with these dtypes and two rows of ones, on which pandas shows its rules."""
     arrays = [np.ones(2, columns.numbers(column).dtype) for column in table.columns]
     index = pandas().RangeIndex(2)
@@ -152,25 +154,25 @@ class _ColumnAt:
         return owner._values if owner.ndim == 1 else owner._get_column_array(self.position)
 
 
-def from_real(real: Any, path: Path | None) -> Table:
+def from_real(real: Any, path: Path | None) -> DataTable:
     """The contents of the Series or DataFrame at ``path``, or with no path of a constant."""
     is_series = real.ndim == 1
     if path is None:
         real = real.copy()
-    whole = Source(real, path)
+    whole = DataSource(real, path)
     sources = [whole.part(_ColumnAt(k)) for k in range(1 if is_series else real.shape[1])]
-    index = Source(real.index, path and path.attribute("index"))
-    sibling = next((source for source in sources if holds_numbers(source.example)), None)
+    index = DataSource(real.index, path and path.attribute("index"))
+    sibling = next((source for source in sources if holds_numbers(source.value)), None)
     for source in (index, *sources):
         source.sibling = sibling
     attribute = "name" if is_series else "columns"
-    header = Source(getattr(real, attribute), path and path.attribute(attribute))
+    header = DataSource(getattr(real, attribute), path and path.attribute(attribute))
     if not is_series:
         header.fixed()
-    return Table(tuple(map(Selection, sources)), Selection(index), header, is_series)
+    return DataTable(tuple(map(Selection, sources)), Selection(index), header, is_series)
 
 
-def known(table: Table) -> Any:
+def known(table: DataTable) -> Any:
     """The real object, if its numbers are the same at every call. Otherwise None."""
     arrays: list[Any] = []
     for column in map(columns.loaded, table.columns):
@@ -181,7 +183,7 @@ def known(table: Table) -> Any:
     return _assembled(arrays, table.index.fixed(), table.header.fixed(), table.is_series)
 
 
-def to_real(table: Table) -> Any:
+def to_real(table: DataTable) -> Any:
     """pandas' object for a table whose arrays and selectors are real. It takes the arrays over."""
     arrays = [
         real_selection(column).copy() if isinstance(column, Selection) else column
@@ -197,11 +199,11 @@ def real_selection(selection: Selection) -> Any:
     return selected(_real(selection.source), selection.selectors, selection.subscripts)
 
 
-def _real(source: Source) -> Any:
+def _real(source: DataSource) -> Any:
     if not source.is_fixed:
         why = "a pandas object is passed to Python code that runs later, and its labels may change"
         raise refusal(why, "Pass its .to_numpy()")
-    return source.example
+    return source.value
 
 
 def _assembled(arrays: Sequence[Any], index: Any, header: Any, is_series: bool) -> Any:
@@ -219,12 +221,12 @@ def _kept_dtype(array: Any) -> Any:
     return object if type(array) is np.ndarray and array.dtype == object else None
 
 
-def _open(table: Table) -> tuple[Any, Any]:
+def _open(table: DataTable) -> tuple[Any, Any]:
     return (*map(columns.loaded, table.columns), table.index, table.header), table.is_series
 
 
-def _close(is_series: bool, parts: Sequence[Any]) -> Table:
-    return Table(tuple(parts[:-2]), parts[-2], parts[-1], is_series)
+def _close(is_series: bool, parts: Sequence[Any]) -> DataTable:
+    return DataTable(tuple(parts[:-2]), parts[-2], parts[-1], is_series)
 
 
-trees.register_container(Table, _open, _close)
+trees.register_container(DataTable, _open, _close)

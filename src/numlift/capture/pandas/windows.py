@@ -13,30 +13,30 @@ from numlift.capture.pandas.library import Unimplemented
 from numlift.capture.pandas.methods import shifted
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import fixed_elements
-from numlift.capture.pandas.tables import Table
+from numlift.capture.pandas.tables import DataTable
 
 _WIDEST = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class Rolling:
     """The contents of what ``rolling`` gives."""
 
-    table: Table
+    table: DataTable
     width: int
     least: int  # A window with fewer values gives NaN.
 
 
 @member("rolling")
-def _rolling(table: Table, window: Any, min_periods: Any = None) -> Window:
+def _rolling(table: DataTable, window: Any, min_periods: Any = None) -> Rolling:
     width, least = fixed_elements(window), fixed_elements(min_periods)
     least = width if least is None else least
     only_defaults(window=type(width) is not int or not 0 < width <= _WIDEST)
     only_defaults(min_periods=type(least) is not int or not 0 <= least <= width)
-    return Window(table, width, least)
+    return Rolling(table, width, least)
 
 
-def _total(is_mean: bool, window: Window) -> Table:
+def _total(is_mean: bool, window: Rolling) -> DataTable:
     def moving_sum(terms: Any) -> Any:
         return sum(shifted(terms, lag, 0.0) for lag in range(window.width))
 

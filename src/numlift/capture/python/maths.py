@@ -13,11 +13,11 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays.functions import call_lacking
 from numlift.capture.arrays.inspection import blank
-from numlift.capture.callees.rules import RULES
+from numlift.capture.arrays.integers import integer
 from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.python.arithmetic import python_number, real_power, refuse_overflow, to_int
-from numlift.capture.python.integers import integer
+from numlift.capture.rules import RULES
 from numlift.capture.unions.joining import UnionTracer, as_scalar, converts
 from numlift.capture.unions.masking import distribute
 from numlift.ir.value import Value, call

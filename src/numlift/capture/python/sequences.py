@@ -11,13 +11,13 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arrays.indexing import get_item
-from numlift.capture.arrays.mutators import Flat
-from numlift.capture.callees.rules import NOT_MINE, stands_for
+from numlift.capture.arrays.integers import fixed_integer, integer, position
+from numlift.capture.arrays.mutators import TracedFlat
 from numlift.capture.context.guards import can_specialise, raise_if, settled_size, specialise
 from numlift.capture.memory.views import Start
 from numlift.capture.plain import concrete, is_known
 from numlift.capture.python.arithmetic import python_number
-from numlift.capture.python.integers import fixed_integer, integer, position
+from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_size
 from numlift.capture.trees import Labelled
@@ -70,7 +70,7 @@ class Steps:
         return Steps(self.count, self.item)
 
 
-class Range:
+class TracedRange:
     """A ``range`` with a traced bound."""
 
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
@@ -124,14 +124,14 @@ def steps_of(iterable: Any) -> Steps | None:
     kind = type(iterable)
     if kind is Steps:
         return iterable if iterable.position == 0 else None
-    if kind is Range:
+    if kind is TracedRange:
         return iterable.steps()  # type: ignore[no-any-return]
     if kind is range and max(abs(iterable.start), abs(iterable.stop)) < 2**62:
         start, step = iterable.start, iterable.step
         return Steps(iterable.__len__, lambda k: from_size(start + integer(k) * step))
     if kind is ArrayTracer and iterable.traced_type.shape:
         return Steps(lambda: settled_size(iterable.traced_type.shape[0]), iterable.__getitem__)
-    if kind is Flat:
+    if kind is TracedFlat:
         return Steps(lambda: settled_size(iterable.base.traced_type.size), iterable.__getitem__)
     if kind in (list, tuple):
         return Steps(iterable.__len__, functools.partial(item_of, iterable))
@@ -176,7 +176,7 @@ def _range(*args: Any) -> Any:
         return range(*concrete(args))
     start, stop, step = (0, *args, 1)[:3] if len(args) == 1 else (*args, 1)[:3]
     raise_if(ops.as_value(integer(step)) == 0, ValueError, "range() arg 3 must not be zero")
-    return Range(start, stop, step)
+    return TracedRange(start, stop, step)
 
 
 @stands_for(enumerate)
@@ -214,7 +214,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 def _reversed(sequence: Any) -> Any:
     if type(sequence) is range:
         return steps_of(sequence[::-1]) or NOT_MINE
-    steps = steps_of(sequence) if type(sequence) in (Range, ArrayTracer) else None
+    steps = steps_of(sequence) if type(sequence) in (TracedRange, ArrayTracer) else None
     if steps is None:
         return NOT_MINE
     count: Any = steps.count()

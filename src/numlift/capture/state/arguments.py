@@ -13,7 +13,7 @@ import numpy as np
 from numlift.capture import pandas, tensors, trees
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers
-from numlift.capture.state.journal import Slot
+from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Tracer, kind_of, numbers_of
@@ -140,7 +140,7 @@ def as_tree(state: Recording, value: Any) -> Any:
     if (opened := trees.open_unlabelled(value)) is None:
         return value
     children, path = opened.children, state.path_of(value)
-    if path and id(value) not in state.rebuilt and not containers.is_lasting(state, value):
+    if path and id(value) not in state.rebuilt and not containers.is_external(state, value):
         children = [
             child if _is_assigned(state, value, name) else state.read(child_path, child)
             for name, child_path, child in zip(
@@ -157,13 +157,13 @@ def as_tree(state: Recording, value: Any) -> Any:
 
 
 def _is_assigned(state: Recording, owner: Any, name: Any) -> bool:
-    return isinstance(name, str) and state.journal.has_assigned(Slot(owner, name))
+    return isinstance(name, str) and state.journal.has_assigned(NamedSlot(owner, name))
 
 
 def _as_given(tree: Any) -> tuple[list[Any], trees.Structure]:
     """Each pandas object counts as one leaf, which is another after any change to it."""
     leaves, structure = trees.flatten(
-        tree, lambda x: trees.is_leaf(x) or pandas.is_stand_in(x), trees.open_unlabelled
+        tree, lambda x: trees.is_leaf(x) or pandas.is_proxy(x), trees.open_unlabelled
     )
     return [pandas.version_of(leaf) for leaf in leaves], structure
 

@@ -10,9 +10,9 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state import containers, draws, host
+from numlift.capture.state import containers, draws, logged_calls
 from numlift.capture.state.exposure import expose_items, is_opaque
-from numlift.capture.state.journal import MISSING, Slot, plain_base
+from numlift.capture.state.journal import MISSING, NamedSlot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import Recording
@@ -95,7 +95,7 @@ def _is_computed(cls: type, name: str) -> bool:
 
 def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
     is_instance = is_transparent(type(owner)) and not isinstance(owner, ModuleType | type)
-    is_ours = state.journal.has_assigned(Slot(owner, name))
+    is_ours = state.journal.has_assigned(NamedSlot(owner, name))
     try:
         value = (
             plain_base(owner).__getattribute__(owner, name) if is_instance else getattr(owner, name)
@@ -104,7 +104,7 @@ def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
         if not is_ours:
             state.require(path.apply(_IsStored(name)), Test.IS, _IsStored(name)(owner))
         raise
-    if is_ours or (containers.is_lasting(state, owner) and not is_instance and callable(value)):
+    if is_ours or (containers.is_external(state, owner) and not is_instance and callable(value)):
         return value
     return state.read(path.attribute(name), value)
 
@@ -150,8 +150,8 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
                 "which numlift cannot undo",
                 "Set it outside the transformed function",
             )
-        state.journal.will_assign(Slot(owner, name), path.attribute(name))
-        host.export(state, arguments)
+        state.journal.will_assign(NamedSlot(owner, name), path.attribute(name))
+        logged_calls.export(state, arguments)
     base = plain_base(owner)
     (base.__setattr__ if arguments else base.__delattr__)(owner, name, *arguments)
 
@@ -168,7 +168,7 @@ class _IsStored:
         cls = owner if isinstance(owner, type) else type(owner)
         found = _class_attribute(cls.__mro__, self.name)
         if isinstance(found, MemberDescriptorType):
-            return Slot(owner, self.name).get() is not MISSING
+            return NamedSlot(owner, self.name).get() is not MISSING
         return found is not MISSING and not hasattr(type(found), "__get__")
 
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
-from numlift.capture.memory.buffers import Buffer, Contents
+from numlift.capture.memory.buffers import ArrayBuffer, Contents
 from numlift.capture.plain import to_value
 from numlift.capture.signals import Abort, EarlierFailure, EffectsConflict, refusal
-from numlift.capture.state import host, outcome
+from numlift.capture.state import logged_calls, outcome
 from numlift.capture.state.checks import fetcher
 from numlift.capture.state.journal import Write
 from numlift.capture.state.paths import Path
@@ -49,7 +49,7 @@ class Barrier:
         self._reach = Reach(root, state.real)
         self._is_eager, self._is_in_transform = scope.eager, scope.trace.outer is not None
         self._first_read = len(state.reads) if scope.certain else 0
-        self._plan: outcome.Outcome | None = None
+        self._plan: outcome.CallOutcome | None = None
         self._changes: list[tuple[Write, Any]] = []
         self._early, self._late = _Watch(()), _Watch(())
         self._arrays, self._sees_arrays = _Watch(()), False
@@ -90,7 +90,7 @@ class Barrier:
                 buffer.replace(Contents(None, expose(buffer.read(), ref=buffer.ref)))
 
     @staticmethod
-    def expose_newcomer(buffer: Buffer) -> None:
+    def expose_newcomer(buffer: ArrayBuffer) -> None:
         """Mark that an array, met only now, may have been written by the calls so far."""
         scope = current_scope()
         is_in_body = scope.construct is not None and scope.trace.outer is None
@@ -150,7 +150,7 @@ class Barrier:
 
     def call(self, action: Callable[[], Any], values: Sequence[Any]) -> Any:
         """Run ``action``, the call itself. ``values`` are those of the ``operands``."""
-        call, state = host.running_call(), self._state
+        call, state = logged_calls.running_call(), self._state
         if state is not None:  # Python needs a value that comes later, so capture runs it.
             self.review(state)
             if self._sees_arrays if self._is_eager else self.is_essential:
@@ -173,11 +173,11 @@ class Barrier:
             state.forget_reads()
         return result
 
-    def _commit(self, call: host.Call, values: Sequence[Any]) -> None:
+    def _commit(self, call: logged_calls.Call, values: Sequence[Any]) -> None:
         if self._plan is not None:
             self._plan.deliver(values, call.references, call)
 
-    def _watched(self, action: Callable[[], Any], call: host.Call) -> Any:
+    def _watched(self, action: Callable[[], Any], call: logged_calls.Call) -> Any:
         early = self._early.look(call) if call.may_retry else None
         late = self._late.look(call)
         arrays = [(array, np.array(array)) for array in self._arrays.look(call) or ()]
@@ -208,8 +208,8 @@ def _contents(state: Recording, write: Write) -> Any:
     return structure, [x.buffer.read().atom for x in arrays]
 
 
-def _is_own(buffer: Buffer) -> bool:
-    return not buffer.is_precious and buffer.is_visible_in(current_scope())
+def _is_own(buffer: ArrayBuffer) -> bool:
+    return not buffer.is_observable and buffer.is_visible_in(current_scope())
 
 
 class _Watch:
@@ -222,10 +222,10 @@ class _Watch:
     def _fetch(self) -> Callable[..., Any]:
         return fetcher(self._paths)
 
-    def look(self, call: host.Call) -> Any:
+    def look(self, call: logged_calls.Call) -> Any:
         return self._fetch(*call.arguments) if self._paths else ()
 
-    def has_changed(self, before: Any, call: host.Call) -> bool:
+    def has_changed(self, before: Any, call: logged_calls.Call) -> bool:
         after = self.look(call)
         if before is None or after is None:
             return after is not before

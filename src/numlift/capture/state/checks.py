@@ -10,7 +10,7 @@ import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
 from numlift.capture.signals import is_interrupt
-from numlift.capture.state.paths import ARGS, Guard, Path, Step, Test, held
+from numlift.capture.state.paths import ARGS, Guard, Path, PathStep, Test, held
 from numlift.capture.trees import exact
 from numlift.ir import ArrayType, Dim, Program
 from numlift.ops.error_settings import WARNINGS, ErrorSettings
@@ -143,7 +143,7 @@ class Code:
         return self._paths[path]
 
     def _operand(self, path: Path) -> str:
-        if path.step is Step.ATTRIBUTE:
+        if path.step is PathStep.ATTRIBUTE:
             return self._attributes.setdefault(path.operand, f"attribute_{len(self._attributes)}")
         return self.constant(path.operand)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.state import host
+from numlift.capture.state import logged_calls
 from numlift.capture.state.journal import MISSING, refill
 from numlift.capture.state.paths import Path, Test
 from numlift.capture.state.recording import CONTAINERS, Recording
@@ -36,7 +36,7 @@ def use(state: Recording, value: Any) -> Any:
     """``value``, for code that may read all of it. Containers are guarded to their full depth."""
     path = state.path_of(value)
     if path is None or not issubclass(type(value), CONTAINERS):
-        return state.stand_in(value)
+        return state.proxy(value)
     container = state.original(value)
     if id(container) in state.rebuilt:
         return container
@@ -115,7 +115,7 @@ def _marshalled(items: Any) -> bytes:
     return marshal.dumps(list(items), 2)  # Later versions depend on reference counts.
 
 
-def is_lasting(state: Recording, value: Any) -> bool:
+def is_external(state: Recording, value: Any) -> bool:
     return issubclass(type(value), CONTAINERS) and state.path_of(value) is not None
 
 
@@ -166,7 +166,7 @@ def _change(state: Recording, method: Any, path: Path, target: Any, args: Any, k
         state.journal.will_replace(target, args[0], path.item(args[0]))
     else:
         state.journal.will_change(target, method, args, kwargs)
-    host.export(state, args)
+    logged_calls.export(state, args)
     state.contents.clear()
     result = method(target, *args, **kwargs)
     return result if seen is target else method(seen, *args, **kwargs)

@@ -15,7 +15,7 @@ from numlift.capture.context.guards import can_specialise, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped
 from numlift.capture.signals import refusal
-from numlift.capture.state import host
+from numlift.capture.state import logged_calls
 from numlift.capture.state.paths import held
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import ArrayTracer, Tracer, as_kind
@@ -50,20 +50,20 @@ def draw(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     if name == "default_rng" and args and isinstance(args[0], np.random.Generator):
         return args[0]
     if is_generator(owner):
-        function, args = host.Method(name), (owner, *args)
+        function, args = logged_calls.MethodCaller(name), (owner, *args)
     objects = list(itertools.takewhile(is_generator, args))
     for generator in objects:
         if id(generator) not in state.live and state.path_of(generator) is None:
             state.read(held(generator), generator)
     args = args[len(objects) :]
     if name in ("seed", "set_state", "setstate", "set_bit_generator"):
-        return host.emit(state, function, args, kwargs, objects)
+        return logged_calls.emit(state, function, args, kwargs, objects)
     if objects and not isinstance(function, type):
         args, kwargs = mapped(_fix_size, (args, kwargs))
-    like = _rehearse(function, objects, args, kwargs)
+    like = _probe(function, objects, args, kwargs)
     if not (trees.flatten(like)[0] or is_generator(like[0] if type(like) is list else like)):
         _refuse(function)
-    return host.emit(state, function, args, kwargs, objects, like)
+    return logged_calls.emit(state, function, args, kwargs, objects, like)
 
 
 def _fix_size(leaf: Any) -> Any:
@@ -74,15 +74,15 @@ def _fix_size(leaf: Any) -> Any:
     return leaf
 
 
-def _rehearse(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
-    examples, counter = current_scope().session.examples, itertools.count(1)
+def _probe(function: Any, objects: list[Any], args: Any, kwargs: Any) -> Any:
+    evaluator, counter = current_scope().session.evaluator, itertools.count(1)
 
     def sample(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
             return leaf
         value = leaf.read()
-        if examples.has(value.atom) and not examples.is_slow(value.atom):
-            return as_kind(np.array(examples.of(value.atom)), leaf.traced_kind)
+        if evaluator.has(value.atom) and not evaluator.is_slow(value.atom):
+            return as_kind(np.array(evaluator.evaluate(value.atom)), leaf.traced_kind)
         if value.type.free_symbols:
             raise refusal("a draw has a size that is known only at run time", _DRAW_FIRST)
         guessed.append(leaf)  # Rising, as bounds must; floats may be probabilities.
@@ -110,7 +110,7 @@ def shuffle(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
     if id(function.__self__) not in state.live:
         state.read(held(function.__self__), function.__self__)
     like = np.empty(args[0].shape, args[0].dtype)
-    args[0][...] = host.emit(state, _shuffled, args, kwargs, [function.__self__], like)
+    args[0][...] = logged_calls.emit(state, _shuffled, args, kwargs, [function.__self__], like)
 
 
 def _shuffled(generator: Any, array: Any, *args: Any, **kwargs: Any) -> Any:

@@ -21,11 +21,11 @@ import numpy as np
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import call_plain, concrete, is_known
 from numlift.capture.signals import needs_python, pass_on_interrupt, refusal
-from numlift.capture.state import draws, host, locks
+from numlift.capture.state import draws, locks, logged_calls
 from numlift.capture.state.exposure import expose, has_buffer, is_opaque
 from numlift.capture.state.files import guard_source
 from numlift.capture.state.libraries import is_internal_frame, module_of
-from numlift.capture.state.paths import Question, held
+from numlift.capture.state.paths import MethodQuery, held
 from numlift.capture.state.purity import Purity, name_of, purity_of
 from numlift.capture.state.python_calls import emit_python_call
 from numlift.capture.state.recording import Recording, active
@@ -158,13 +158,13 @@ def _ask_again(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     if state.path_of(owner) is None:
         owner, name = function, "__call__"
     args, kwargs = concrete(expose(state, (args, kwargs)))
-    question = Question.of(name, args, kwargs)
+    query = MethodQuery.of(name, args, kwargs)
     try:
-        answer = question(owner)
+        answer = query(owner)
     except Exception as error:  # No guard can hold an error.
         pass_on_interrupt(error)
     else:
-        return state.read((state.path_of(owner) or held(owner)).apply(question), answer)
+        return state.read((state.path_of(owner) or held(owner)).apply(query), answer)
     return repeat(state, function, args, kwargs)
 
 
@@ -177,9 +177,9 @@ def _poll(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
         answer = function(*args, **kwargs)
     except OSError:
         return repeat(state, function, args, kwargs)
-    if scope.is_in_loop and not scope.has_lanes and type(answer) in (bool, int, float):
+    if scope.is_in_loop and not scope.is_batched and type(answer) in (bool, int, float):
         state.pin(getattr(function, "__self__", None))
-        return host.emit(state, function, args, kwargs, like=answer)
+        return logged_calls.emit(state, function, args, kwargs, like=answer)
     if scope.eager:
         return answer
     if is_known(seen := _ask_again(state, function, args, kwargs)) and seen != answer:
@@ -209,7 +209,7 @@ def _refuse_workers(state: Recording, function: Any, args: Any, kwargs: Any) -> 
 
 
 def _clock(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    return host.emit(state, function, args, kwargs, like=function(*args, **kwargs))
+    return logged_calls.emit(state, function, args, kwargs, like=function(*args, **kwargs))
 
 
 def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
@@ -220,7 +220,7 @@ def _output(state: Recording, function: Any, args: Any, kwargs: Any) -> None:
     name = function.__name__
     call = function, args, kwargs
     if (owner := getattr(function, "__self__", None)) is not None and state.path_of(owner):
-        call = host.Method(name), (owner, *args), kwargs
+        call = logged_calls.MethodCaller(name), (owner, *args), kwargs
     emit_python_call(state, name, call, _nothing, runs=args)
 
 

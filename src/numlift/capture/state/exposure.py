@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import pandas, tensors, trees
-from numlift.capture.callees.bytecode import is_rewritten
-from numlift.capture.callees.source_text import global_names, names_in
 from numlift.capture.signals import needs_python, refusal
+from numlift.capture.source.bytecode import is_rewritten
+from numlift.capture.source.text import global_names, names_in
 from numlift.capture.state import containers, draws
-from numlift.capture.state.journal import MISSING, Slot, stored_attributes
+from numlift.capture.state.journal import MISSING, NamedSlot, stored_attributes
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of, overrides, rewrites
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.purity import is_guarded_by_parts, is_immutable
-from numlift.capture.state.recording import CONTAINERS, Recording, Source, is_module_namespace
+from numlift.capture.state.recording import CONTAINERS, External, Recording, is_module_namespace
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
@@ -133,7 +133,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
         state.require(path.apply(pickle.dumps), Test.EQUALS, pickle.dumps(value))
     elif path is not None and not tensors.framework_of(value) and has_buffer(value):
         state.require(path.apply(_buffer_contents), Test.EQUALS, _buffer_contents(value))
-        state.snapshots.append(Source(path.apply(memory_of), value))
+        state.snapshots.append(External(path.apply(memory_of), value))
     else:
         for part_path, part in _parts(state, value, path):
             _freeze_at(state, part_path, part, names)
@@ -156,7 +156,7 @@ def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any
     for namespace in namespaces:
         path = state.path_of(namespace)
         for name in sorted(names.intersection(namespace)):
-            is_assigned = state.journal.has_assigned(Slot(namespace, name, True))
+            is_assigned = state.journal.has_assigned(NamedSlot(namespace, name, True))
             _freeze_at(
                 state, None if is_assigned else path and path.item(name), namespace[name], names
             )
@@ -194,7 +194,7 @@ def _parts(state: Recording, value: Any, path: Path | None) -> Iterator[tuple[Pa
             count = len(state.journal.names_before(value))
             state.require(path.apply(vars).apply(len), Test.EQUALS, count)
     for name in names:
-        slot = Slot(value, name)
+        slot = NamedSlot(value, name)
         if (part := slot.get()) is not MISSING:
             is_assigned = path is None or state.journal.has_assigned(slot)
             yield None if path is None or is_assigned else path.attribute(name), part
@@ -217,11 +217,11 @@ def _freeze_function(state: Recording, function: FunctionType) -> None:
     path = enter_function(state, function)
     names = names_in(code)
     for name in () if is_rewritten(code) else sorted(namespace.keys() & global_names(code)):
-        is_assigned = state.journal.has_assigned(Slot(namespace, name, True))
+        is_assigned = state.journal.has_assigned(NamedSlot(namespace, name, True))
         where = None if is_assigned else namespace_path(state, namespace).item(name)
         _freeze_at(state, where, namespace[name], names)
     for cell in function.__closure__ or ():
-        slot, cell_path = Slot(cell, "cell_contents"), state.path_of(cell)
+        slot, cell_path = NamedSlot(cell, "cell_contents"), state.path_of(cell)
         if cell_path and slot.get() is not MISSING and not state.journal.has_assigned(slot):
             _freeze_at(state, cell_path.attribute("cell_contents"), cell.cell_contents, names)
     for name in ("__defaults__", "__kwdefaults__"):

@@ -16,7 +16,7 @@ from numlift.capture.state.recording import CONTAINERS, Recording, active
 from numlift.capture.tracer import ArrayTracer, NumberTracer
 
 
-class Copy(NamedTuple):
+class ArgumentCopy(NamedTuple):
     """What a derivative or a ``vmap`` hands its function in place of ``source``."""
 
     copy: Any
@@ -38,7 +38,7 @@ def note_copies(source: Any, copy: Any, leaves: Mapping[int, bool | None]) -> bo
         kinds = [note_copies(*pair, leaves) for pair in pairs]
         kind = None if None in kinds else any(kinds)
     if kind is not None:
-        state.copies[id(copy)] = Copy(copy, source, kind)
+        state.copies[id(copy)] = ArgumentCopy(copy, source, kind)
     return kind
 
 

@@ -20,7 +20,7 @@ from numlift.ops.refusals import explain
 MISSING = object()
 
 
-class Slot(NamedTuple):
+class NamedSlot(NamedTuple):
     """An attribute of ``holder`` or, if ``is_item``, a name in a namespace."""
 
     holder: Any
@@ -75,7 +75,7 @@ def plain_base(value: Any) -> Any:
 def stored_attributes(instance: Any) -> dict[str, Any]:
     members = (item for base in type(instance).__mro__[:-1] for item in vars(base).items())
     names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
-    found = {name: Slot(instance, name).get() for name in names}
+    found = {name: NamedSlot(instance, name).get() for name in names}
     found.update(getattr(instance, "__dict__", {}))
     return {name: value for name, value in found.items() if value is not MISSING}
 
@@ -85,7 +85,7 @@ def _is_stored_by_class(holder: Any, name: str) -> bool:
 
 
 class Assignment(NamedTuple):
-    slot: Slot
+    slot: NamedSlot
     path: Path
     before: Any
     line: SourceLine | None
@@ -100,7 +100,7 @@ class Write(NamedTuple):
 
 
 def assign(holder: Any, name: str, is_item: bool, value: Any) -> None:
-    Slot(holder, name, is_item).set(value)
+    NamedSlot(holder, name, is_item).set(value)
 
 
 def call_method(method: Callable[..., Any], target: Any, args: Any, kwargs: Any) -> None:
@@ -140,7 +140,7 @@ class Journal:
                 return True
         return any(has(container, None) for container, _ in self._containers.values())
 
-    def will_assign(self, slot: Slot, path: Path) -> None:
+    def will_assign(self, slot: NamedSlot, path: Path) -> None:
         """Once that has happened for certain, loops and branches carry the slot."""
         scope = _writing_scope()
         if slot.key not in scope.session.assigned or scope.trace.outer is not None:
@@ -151,7 +151,7 @@ class Journal:
         if not isinstance(slot.holder, type):
             scope.session.assigned[slot.key] = slot.name, *slot.storage()
 
-    def has_assigned(self, slot: Slot) -> bool:
+    def has_assigned(self, slot: NamedSlot) -> bool:
         """Whether what the slot holds now came from this call."""
         identity, name = key = slot.key
         if (assignment := self._assignments.get(key)) is not None:
@@ -177,7 +177,7 @@ class Journal:
 
     def will_replace(self, mapping: dict[Any, Any], key: str, path: Path) -> None:
         """An item of a dict is assigned like a variable, so that a loop can carry it."""
-        self.will_assign(Slot(mapping, key, True), path)
+        self.will_assign(NamedSlot(mapping, key, True), path)
         self._containers.setdefault(id(mapping), (mapping, _items(mapping)))
 
     def has_changed(self, container: Any) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state.host import running_call
+from numlift.capture.state.logged_calls import running_call
 from numlift.capture.state.recording import Recording
 
 _CLASSES = (type(threading.Lock()), type(threading.RLock()))

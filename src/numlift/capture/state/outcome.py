@@ -13,14 +13,14 @@ import numpy as np
 
 from numlift.capture import pandas, trees
 from numlift.capture.context.scope import current_scope
-from numlift.capture.memory.buffers import Buffer
-from numlift.capture.memory.views import Rearranged, Route, with_numbers
+from numlift.capture.memory.buffers import ArrayBuffer
+from numlift.capture.memory.views import Rearranged, ViewChain, with_numbers
 from numlift.capture.plain import is_known, leaves
-from numlift.capture.python.texts import split_text
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state.host import Call, Live, Reference
-from numlift.capture.state.journal import Slot, Write, call_method, stored_attributes
+from numlift.capture.state.journal import NamedSlot, Write, call_method, stored_attributes
+from numlift.capture.state.logged_calls import Call, Live, Reference
 from numlift.capture.state.recording import Recording
+from numlift.capture.texts import split_text
 from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
@@ -39,50 +39,52 @@ from numlift.ops import as_value
 from numlift.ops.value import Value
 
 
-class Output(NamedTuple):
+class ProgramOutput(NamedTuple):
     position: int
     kind: Kind
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class ViewOutput:
     """An array that shares memory with another that outlives the call.
 
-    A position or an extent that is known only at run time is an ``Output`` in the ``route``.
+    A position or a size that is known only at run time is a ``ProgramOutput`` in the chain.
     """
 
-    base: Output | Reference
-    route: Route
+    base: ProgramOutput | Reference
+    view_chain: ViewChain
     is_static: bool = True
 
     def of(self, array: Any, outputs: Sequence[Any]) -> Any:
-        for step in self.route if self.is_static else self._route_for(outputs):
+        for step in self.view_chain if self.is_static else self._chain_for(outputs):
             array = step.of_array(array)
         return array
 
-    def _route_for(self, outputs: Sequence[Any]) -> Route:
+    def _chain_for(self, outputs: Sequence[Any]) -> ViewChain:
         def number(x: Any) -> Any:
-            return int(outputs[x.position]) if type(x) is Output else x
+            return int(outputs[x.position]) if type(x) is ProgramOutput else x
 
-        return tuple(with_numbers(step, number) for step in self.route)
+        return tuple(with_numbers(step, number) for step in self.view_chain)
 
 
 @dataclass(frozen=True, eq=False)
-class Shared:
+class SharedObject:
     """An object that the function made and that has several names, so each call makes it once."""
 
     structure: trees.Structure
     slots: tuple[Any, ...]
 
 
-class Choice(NamedTuple):
+class UnionOutput(NamedTuple):
     """A number whose class varies: the first option whose flag holds, or else the last."""
 
-    flags: tuple[Output, ...]
-    options: tuple[Output | int, ...]
+    flags: tuple[ProgramOutput, ...]
+    options: tuple[ProgramOutput | int, ...]
 
 
-AnySlot: TypeAlias = Output | Reference | Live | View | Shared | Choice | int
+AnySlot: TypeAlias = (
+    ProgramOutput | Reference | Live | ViewOutput | SharedObject | UnionOutput | int
+)
 
 
 @dataclass(slots=True)
@@ -92,20 +94,20 @@ class _Delivery:
     outputs: Sequence[Any]
     references: Any
     call: Call | None
-    made: dict[Shared, Any]
+    made: dict[SharedObject, Any]
 
     def find(self, slot: AnySlot) -> Any:
-        if isinstance(slot, Output):
+        if isinstance(slot, ProgramOutput):
             return as_kind(self.outputs[slot.position], slot.kind)
         if isinstance(slot, Reference):
             return self.references[slot.position]
-        if isinstance(slot, View):
+        if isinstance(slot, ViewOutput):
             return slot.of(self.find(slot.base), self.outputs)
-        if isinstance(slot, Shared):
+        if isinstance(slot, SharedObject):
             if slot not in self.made:
                 self.made[slot] = slot.structure.unflatten(map(self.find, slot.slots))
             return self.made[slot]
-        if isinstance(slot, Choice):
+        if isinstance(slot, UnionOutput):
             return self.find(picked(list(map(self.find, slot.flags)), slot.options))
         if isinstance(slot, int):
             return slot
@@ -114,7 +116,7 @@ class _Delivery:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallOutcome:
     """Each leaf of ``result``, and then of ``writes``, has a slot. An ``int`` stands for itself."""
 
     result: trees.Structure
@@ -135,19 +137,19 @@ class Outcome:
         return self.result.unflatten(leaves[:count])
 
 
-def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
+def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
     """The outcome, and the leaves that the program must output for it."""
-    is_lasting = functools.partial(_is_lasting, state)
+    is_external = functools.partial(_is_external, state)
     open_all = functools.partial(_open_result, state)
     journal = state.journal.writes(state.has_read)
     repeated = _repeated([result, *(write.arguments for write in journal)], open_all)
-    shared: dict[int, Shared] = {}
+    shared: dict[int, SharedObject] = {}
 
     def open_container(value: Any) -> trees.Opened | None:
         return None if id(value) in repeated else open_all(value)
 
     def is_whole(value: Any) -> bool:
-        return is_lasting(value) or id(value) in repeated
+        return is_external(value) or id(value) in repeated
 
     def is_written(value: Any) -> bool:
         return is_whole(value) or (trees.is_leaf(value) and type(value) not in trees.NUMBERS)
@@ -157,7 +159,7 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
     )
     for write in journal:
         for leaf in trees.flatten(write.arguments, is_tracer, open_all)[0]:
-            if not is_lasting(leaf) and id(leaf) not in state.exported:
+            if not is_external(leaf) and id(leaf) not in state.exported:
                 check_reachable(leaf, write)
     stored, writes = trees.flatten([write[:2] for write in journal], is_written, open_container)
     outputs: list[Any] = []
@@ -168,10 +170,10 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
         if not isinstance(number, Dim | Value):
             return number
         outputs.append(from_value(as_value(number), Kind.SCALAR))
-        return Output(len(outputs) - 1, Kind.SCALAR)
+        return ProgramOutput(len(outputs) - 1, Kind.SCALAR)
 
     def slot(leaf: Any, is_returned: bool) -> Any:
-        if is_lasting(leaf):
+        if is_external(leaf):
             return Reference(state.refer(leaf))
         if id(leaf) in repeated:
             if id(leaf) not in shared:
@@ -180,7 +182,7 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
                     is_written,
                     lambda value: open_all(value) if value is leaf else open_container(value),
                 )
-                shared[id(leaf)] = Shared(structure, tuple(slot(x, False) for x in inner))
+                shared[id(leaf)] = SharedObject(structure, tuple(slot(x, False) for x in inner))
             return shared[id(leaf)]
         if not is_returned and id(leaf) in state.exported:
             return state.exported[id(leaf)][0]
@@ -192,25 +194,25 @@ def plan(state: Recording, result: Any) -> tuple[Outcome, list[Any]]:
             if is_one_type or not state.scope.session.marks_effects:
                 return slot(as_element(leaf), is_returned)
             flags, options = ((slot(x, is_returned) for x in y) for y in (leaf.flags, leaf.members))
-            return Choice(tuple(flags), tuple(options))
-        buffer, route = _way_to(leaf, bases)
-        if route and buffer in bases:
-            if all(step.is_static for step in route):
-                return View(slot(bases[buffer], is_returned), route)
-            is_plain = all(step.is_static or type(step) is not Rearranged for step in route)
+            return UnionOutput(tuple(flags), tuple(options))
+        buffer, chain = _way_to(leaf, bases)
+        if chain and buffer in bases:
+            if all(step.is_static for step in chain):
+                return ViewOutput(slot(bases[buffer], is_returned), chain)
+            is_plain = all(step.is_static or type(step) is not Rearranged for step in chain)
             if is_plain and current_scope().session.marks_effects:
-                route = tuple(with_numbers(step, as_output) for step in route)
-                return View(slot(bases[buffer], is_returned), route, is_static=False)
+                chain = tuple(with_numbers(step, as_output) for step in chain)
+                return ViewOutput(slot(bases[buffer], is_returned), chain, is_static=False)
             for value in (leaf.buffer.read(), leaf.read()):  # With fixed extents it stays a view.
-                current_scope().session.examples.fix_extents(value.atom)
+                current_scope().session.evaluator.make_static(value.atom)
         if positions.setdefault(id(leaf), len(outputs)) == len(outputs):
             outputs.append(trees.as_array(leaf))
         kind = kind_of(leaf)
         is_result_number = is_returned and kind is Kind.PYTHON
-        return Output(positions[id(leaf)], Kind.SCALAR if is_result_number else kind)
+        return ProgramOutput(positions[id(leaf)], Kind.SCALAR if is_result_number else kind)
 
     slots = [slot(leaf, True) for leaf in returned] + [slot(leaf, False) for leaf in stored]
-    return Outcome(result_structure, writes, tuple(slots)), outputs
+    return CallOutcome(result_structure, writes, tuple(slots)), outputs
 
 
 def _repeated(roots: list[Any], open_one: Callable[[Any], trees.Opened | None]) -> set[int]:
@@ -232,7 +234,7 @@ def share_objects(state: Recording, first: Any, second: Any) -> bool:
     """Whether both lead to one array or mutable object that the function has made."""
 
     def made(value: Any, found: dict[int, Any]) -> dict[int, Any]:
-        if id(value) not in found and not _is_lasting(state, value):
+        if id(value) not in found and not _is_external(state, value):
             opened = _open_result(state, value)
             if isinstance(value, ArrayTracer) or (opened and not isinstance(value, tuple)):
                 found[id(value)] = value
@@ -243,16 +245,16 @@ def share_objects(state: Recording, first: Any, second: Any) -> bool:
     return not made(first, {}).keys().isdisjoint(made(second, {}))
 
 
-def _is_lasting(state: Recording, value: Any) -> bool:
+def _is_external(state: Recording, value: Any) -> bool:
     is_number = isinstance(value, Tracer) and not isinstance(value, ArrayTracer)
     return state.path_of(value) is not None and not is_number
 
 
 def _open_result(state: Recording, value: Any) -> trees.Opened | None:
     """One level of an object that each call must make anew, or None for a leaf or a constant."""
-    if _is_lasting(state, value):
+    if _is_external(state, value):
         return None
-    if pandas.is_stand_in(pandas.seen(value)):
+    if pandas.is_proxy(pandas.seen(value)):
         return pandas.open_result(value)
     _check_can_outlive(state, value)
     if type(value) is set:
@@ -285,7 +287,7 @@ def _check_can_outlive(state: Recording, value: Any) -> None:
         )
     if type(value) is FunctionType and _has_state(state, value):
         needs_python("a function that it makes, with variables of its own, outlives the call")
-    if not is_known(held := _held_by(value)) or any(map(pandas.is_stand_in, leaves(held))):
+    if not is_known(held := _held_by(value)) or any(map(pandas.is_proxy, leaves(held))):
         raise refusal(
             f"a {type(value).__name__} that holds traced values outlives the call",
             "Return or store the values, and make it from them afterwards",
@@ -303,21 +305,21 @@ def _has_state(state: Recording, function: FunctionType) -> bool:
 def _held_by(value: Any) -> Any:
     """What is inside the objects that no call makes anew."""
     if type(value) is FunctionType:
-        cells = (Slot(cell, "cell_contents").get() for cell in value.__closure__ or ())
+        cells = (NamedSlot(cell, "cell_contents").get() for cell in value.__closure__ or ())
         return *cells, value.__defaults__
     if type(value) is functools.partial:
         return value.args, value.keywords
     return value if type(value) is slice else None
 
 
-def _bases(state: Recording, leaves: list[Any]) -> dict[Buffer, ArrayTracer]:
+def _bases(state: Recording, leaves: list[Any]) -> dict[ArrayBuffer, ArrayTracer]:
     """The whole arrays that the caller will hold, by their memory."""
     whole = [x for x in leaves if id(x) not in state.exported]
     whole += [*argument_arrays(state.scope), *(constant.tracer for constant in state.constants)]
-    return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.route}
+    return {x.buffer: x for x in whole if isinstance(x, ArrayTracer) and not x.view_chain}
 
 
-def _way_to(leaf: Any, bases: dict[Buffer, ArrayTracer]) -> tuple[Any, Route]:
+def _way_to(leaf: Any, bases: dict[ArrayBuffer, ArrayTracer]) -> tuple[Any, ViewChain]:
     """The buffer that an array is a view of in NumPy, and the route from there."""
     if not isinstance(leaf, ArrayTracer):
         return None, ()
@@ -325,8 +327,8 @@ def _way_to(leaf: Any, bases: dict[Buffer, ArrayTracer]) -> tuple[Any, Route]:
         whole, part = leaf.buffer.part_of
         if whole.buffer in bases:
             leaf.read()  # It is refused if the whole has been written since.
-            return whole.buffer, (*whole.route, Rearranged(part, ()), *leaf.route)
-    return leaf.buffer, leaf.route
+            return whole.buffer, (*whole.view_chain, Rearranged(part, ()), *leaf.view_chain)
+    return leaf.buffer, leaf.view_chain
 
 
 def check_reachable(tracer: Tracer, write: Write) -> None:

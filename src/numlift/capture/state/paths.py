@@ -11,7 +11,7 @@ from numlift.capture.trees import exact
 from numlift.ir import SourceLine
 
 
-class Step(enum.Enum):
+class PathStep(enum.Enum):
     """Each value is the Python that takes the step from ``{0}`` with the operand ``{1}``."""
 
     ARGS = "args"
@@ -41,7 +41,7 @@ class Same:
 
 
 @dataclass(frozen=True)
-class Question:
+class MethodQuery:
     """A method call on a path, which a later capture recognises as the same one."""
 
     method: str
@@ -50,8 +50,8 @@ class Question:
     key: Any
 
     @staticmethod
-    def of(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question:
-        return Question(method, args, kwargs, exact((args, tuple(kwargs.items()))))
+    def of(method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> MethodQuery:
+        return MethodQuery(method, args, kwargs, exact((args, tuple(kwargs.items()))))
 
     def __call__(self, owner: Any) -> Any:
         return getattr(owner, self.method)(*self.args, **self.kwargs)
@@ -60,42 +60,42 @@ class Question:
 class Path(NamedTuple):
     """Only its root is kept alive, so a guard on an argument's attribute retains no argument."""
 
-    step: Step
+    step: PathStep
     parent: Path | None = None
     operand: Any = None
 
     @property
     def is_held(self) -> bool:
-        return self.step is Step.HELD
+        return self.step is PathStep.HELD
 
     def is_within(self, paths: Collection[Path]) -> bool:
         return self in paths or (self.parent is not None and self.parent.is_within(paths))
 
     def attribute(self, name: str) -> Path:
-        return Path(Step.ATTRIBUTE, self, name)
+        return Path(PathStep.ATTRIBUTE, self, name)
 
     def item(self, key: Any) -> Path:
-        return Path(Step.ITEM, self, key)
+        return Path(PathStep.ITEM, self, key)
 
     def contains(self, key: Any) -> Path:
-        return Path(Step.CONTAINS, self, key)
+        return Path(PathStep.CONTAINS, self, key)
 
     def apply(self, function: Callable[[Any], Any]) -> Path:
-        return Path(Step.APPLY, self, function)
+        return Path(PathStep.APPLY, self, function)
 
     def ask(self, function: Callable[[Any, Any, Any], Any]) -> Path:
         """Like ``apply``, for a function that also needs the call's arguments."""
-        return Path(Step.ASK, self, function)
+        return Path(PathStep.ASK, self, function)
 
     def call(self) -> Path:
-        return Path(Step.CALL, self)
+        return Path(PathStep.CALL, self)
 
 
-ARGS, KWARGS = Path(Step.ARGS), Path(Step.KWARGS)
+ARGS, KWARGS = Path(PathStep.ARGS), Path(PathStep.KWARGS)
 
 
 def held(value: Any) -> Path:
-    return Path(Step.HELD, None, Same(value))
+    return Path(PathStep.HELD, None, Same(value))
 
 
 class Test(enum.Enum):

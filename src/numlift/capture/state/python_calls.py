@@ -12,16 +12,16 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.callees.bytecode import is_rewritten
 from numlift.capture.context.scope import current_scope
-from numlift.capture.python.texts import join_text, split_text
 from numlift.capture.signals import refusal
-from numlift.capture.state import host
+from numlift.capture.source.bytecode import is_rewritten
+from numlift.capture.state import logged_calls
 from numlift.capture.state.barriers import Barrier
-from numlift.capture.state.journal import Slot, stored_attributes
+from numlift.capture.state.journal import NamedSlot, stored_attributes
 from numlift.capture.state.paths import ARGS, KWARGS
 from numlift.capture.state.purity import is_immutable
 from numlift.capture.state.recording import Recording, active, suspended
+from numlift.capture.texts import join_text, split_text
 from numlift.capture.tracer import Tracer, constant, from_value
 from numlift.capture.unions.joining import UnionTracer, picked
 from numlift.errors import UnsupportedError
@@ -124,7 +124,7 @@ def _under(settings: ErrorSettings, action: Callable[[], Any]) -> Any:
 
 def _contents(copy: Any) -> Any:
     if type(copy) is CellType:
-        return id(Slot(copy, "cell_contents").get())
+        return id(NamedSlot(copy, "cell_contents").get())
     if isinstance(copy, dict | list | set):
         return list(map(id, [*copy, *copy.values()] if isinstance(copy, dict) else copy))
     return {name: id(value) for name, value in stored_attributes(copy).items()}
@@ -138,7 +138,7 @@ class PreparedCall:
     """
 
     def __init__(self, state: Recording, name: str, call: Any, runs: Any) -> None:
-        parts = _Parts(state)
+        parts = _RecipeBuilder(state)
         self._state, self._name, self._recipe = state, name, parts.recipe(call)
         self.tracers, self._objects = parts.tracers, parts.objects
         self.local_object = parts.local_object
@@ -152,23 +152,27 @@ class PreparedCall:
         self._operands = [self.tracers, pending]
         self._values = [x.read() for x in (*self.tracers, *pending)]
 
-    def host_function(self, finish: Callable[[Any], Any] | None = None) -> host.HostFunction:
+    def logged_function(
+        self, finish: Callable[[Any], Any] | None = None
+    ) -> logged_calls.LoggedFunction:
         settings = None if (current := ErrorSettings.current()).is_silent else current
         parts = self._name, self._recipe, finish, self._barrier
         function = PythonCall(*parts, user_line(), settings)
-        return host.prepare(self._state, function, (self._operands, {}), self._objects, (), True)
+        return logged_calls.prepare(
+            self._state, function, (self._operands, {}), self._objects, (), True
+        )
 
-    def run_now(self, function: host.HostFunction) -> Any:
+    def run_now(self, function: logged_calls.LoggedFunction) -> Any:
         """What ``function`` gives for the call at hand. The log keeps it for the host call."""
-        examples, call = current_scope().session.examples, host.running_call()
-        if not all(examples.has(value.atom) for value in self._values):
+        evaluator, call = current_scope().session.evaluator, logged_calls.running_call()
+        if not all(evaluator.has(value.atom) for value in self._values):
             raise refusal(
                 f"`{self._name}` is given a value that is known only at run time",
                 "Call it through nl.callback, with a result_type",
             )
-        examples.run_effects()
-        examples.run_slow_checks()
-        arrays = [np.array(examples.of(value.atom)) for value in self._values]
+        evaluator.run_effects()
+        evaluator.run_slow_checks()
+        arrays = [np.array(evaluator.evaluate(value.atom)) for value in self._values]
         position = call.position
         try:
             return function.result(arrays)
@@ -197,9 +201,9 @@ def emit_python_call(
 ) -> list[Tracer]:
     """Have the program make ``call`` here. ``finish`` turns its result into arrays of ``types``."""
     prepared = PreparedCall(state, name, call, runs)
-    results = prepared.emit(prepared.host_function(finish), types)
+    results = prepared.emit(prepared.logged_function(finish), types)
     if (scope := current_scope()).eager and scope.certain:  # In step with a debugger.
-        scope.session.examples.run_effects()
+        scope.session.evaluator.run_effects()
     return list(map(from_value, results))
 
 
@@ -228,7 +232,7 @@ def _containers(value: Any) -> list[Any]:
     return [value, *(x for child in opened.children for x in _containers(child))] if opened else []
 
 
-class _Parts:
+class _RecipeBuilder:
     """What a call reaches that differs from one call to the next, in closures too."""
 
     def __init__(self, state: Recording) -> None:

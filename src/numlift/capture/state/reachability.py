@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.callees.source_text import names_in
+from numlift.capture.source.text import names_in
 from numlift.capture.state.libraries import is_transparent, rewrites
 from numlift.capture.tracer import Tracer
 

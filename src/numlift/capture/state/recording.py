@@ -32,9 +32,9 @@ from numpy.typing import NDArray
 from numlift.capture import tensors, trees
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import aliases
-from numlift.capture.memory.views import Route
+from numlift.capture.memory.views import ViewChain
 from numlift.capture.state.checks import CountOfObjects
-from numlift.capture.state.journal import Journal, Slot, plain_base
+from numlift.capture.state.journal import Journal, NamedSlot, plain_base
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.paths import ARGS, Guard, Path, Test, held
 from numlift.capture.tracer import ArrayTracer, Tracer, argument_arrays, constant
@@ -101,7 +101,7 @@ class History:
         return self.changes_of(path, value) >= _CHANGES_BEFORE_TRACING
 
 
-class Source(NamedTuple):
+class External(NamedTuple):
     path: Path
     value: Any
 
@@ -109,7 +109,7 @@ class Source(NamedTuple):
 class Constant(NamedTuple):
     """A small array, which the code sees as a tracer of a copy."""
 
-    source: Source
+    source: External
     tracer: Any
     data: bytes
 
@@ -125,9 +125,9 @@ class Recording:
         self.history = history
         self.journal = Journal()
         self.guards: dict[tuple[Any, ...], Guard] = {}
-        self.inputs: list[Source] = []
+        self.inputs: list[External] = []
         self.constants: list[Constant] = []
-        self.snapshots: list[Source] = []  # Other memory that is guarded by its contents.
+        self.snapshots: list[External] = []  # Other memory that is guarded by its contents.
         # Fetched at each call, for effects and results: their paths, and their values now.
         self.references: dict[Path, int] = {}
         self.referents: list[Any] = []
@@ -152,16 +152,16 @@ class Recording:
         self.has_repeated = False  # Whether it has made a call that may have changed anything.
         self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
         self.foreign_results: dict[int, Any] = {}  # The mutable objects among their results.
-        self.on_array: Callable[[Source], None] = lambda _: None  # Before each is first used.
+        self.on_array: Callable[[External], None] = lambda _: None  # Before each is first used.
         self.filters = warnings.filters
         self.warning_filters = list(warnings.filters)
         self._argument_count = 0
         self._alive: list[Any] = []  # So that no id is used twice.
-        self._sources: dict[int, Source] = {}
-        self._stand_ins: dict[int, Any] = {}
+        self._sources: dict[int, External] = {}
+        self._proxies: dict[int, Any] = {}
         self._identified: dict[int, Path] = {}
         self._values: dict[Path, Any] = {}
-        self._aliases: dict[Path, tuple[ArrayTracer, Route]] = {}
+        self._aliases: dict[Path, tuple[ArrayTracer, ViewChain]] = {}
 
     def path_of(self, value: Any) -> Path | None:
         """How to reach ``value`` at a later call, if it outlives this one."""
@@ -177,16 +177,16 @@ class Recording:
         original = self.original(value)
         return self.rebuilt.get(id(original), original)
 
-    def stand_in(self, value: Any) -> Any:
-        return self._stand_ins.get(id(value), value)
+    def proxy(self, value: Any) -> Any:
+        return self._proxies.get(id(value), value)
 
-    def replace_by(self, value: Any, stand_in: Any) -> None:
-        self._stand_ins[id(value)] = stand_in
+    def replace_by(self, value: Any, proxy: Any) -> None:
+        self._proxies[id(value)] = proxy
         self._alive.append(value)
 
     def locate(self, value: Any, path: Path, original: Any = None) -> None:
         """Note that ``value`` is, or stands for, the object at ``path``."""
-        self._sources[id(value)] = Source(path, value if original is None else original)
+        self._sources[id(value)] = External(path, value if original is None else original)
         self._alive.append(value)
 
     def refer(self, value: Any) -> int:
@@ -296,7 +296,7 @@ class Recording:
             return self.read(path.apply(dict), dict(value))
         if (first := self.path_of(value)) is not None:
             self.relate(path, Test.IS, first)
-            return self.stand_in(value)
+            return self.proxy(value)
         for base in cls.__mro__[:-1]:
             reader = READERS.get(module_of(base).partition(".")[0])
             if reader is not None and (seen := reader(self, path, value)) is not None:
@@ -316,7 +316,7 @@ class Recording:
         elif cls is FunctionType and is_ours(value):
             for index, cell in enumerate(value.__closure__ or ()):
                 where = path.attribute("__closure__").item(index).attribute("cell_contents")
-                if callable(part := Slot(cell, "cell_contents").get()):
+                if callable(part := NamedSlot(cell, "cell_contents").get()):
                     self.read(where, part)
         return value
 
@@ -334,7 +334,7 @@ class Recording:
             self.read(held(part) if path.is_held else path.attribute(name), part)
 
     def _array(self, path: Path, array: NDArray[Any]) -> Any:
-        self.on_array(Source(path, array))
+        self.on_array(External(path, array))
         if trees.is_leaf(array) and array.dtype.isnative and self._is_by_reference(path, array):
             tracer = self._input(path, array)
         else:
@@ -344,16 +344,16 @@ class Recording:
                 return self._untraced(path, array)
             self.snapshots.pop()
             tracer.buffer.owner = current_scope().outermost  # It is older than any loop.
-            self.constants.append(Constant(Source(path, array), tracer, array.tobytes()))
+            self.constants.append(Constant(External(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
-        self._stand_ins[id(array)] = tracer
+        self._proxies[id(array)] = tracer
         if self.barriers and isinstance(tracer, ArrayTracer) and path not in self._aliases:
             self.barriers[-1].expose_newcomer(tracer.buffer)
         return tracer
 
     def _untraced(self, path: Path, array: NDArray[Any]) -> NDArray[Any]:
         """A copy of an array of records, text or objects, which holds what the code should see."""
-        seen = self._stand_ins[id(array)] = array.copy()
+        seen = self._proxies[id(array)] = array.copy()
         self.locate(seen, path, array)
         for index, item in np.ndenumerate(array) if array.dtype == object else ():
             if not isinstance(item, _BY_VALUE):
@@ -375,7 +375,7 @@ class Recording:
         return changes
 
     def require_contents(self, path: Path, array: NDArray[Any]) -> None:
-        self.snapshots.append(Source(path, array))
+        self.snapshots.append(External(path, array))
         self.require(path.apply(type), Test.IS, type(array))
         self.require(path.attribute("shape"), Test.EQUALS, array.shape)
         self.require(path.attribute("dtype"), Test.EQUALS, array.dtype)
@@ -385,17 +385,17 @@ class Recording:
 
     def _input(self, path: Path, value: Any) -> Any:
         tracer = add_input(Input.of(trees.as_array(value)).with_shape(self.shapes.get(path)))
-        self.inputs.append(Source(path, value))
+        self.inputs.append(External(path, value))
         self._note_place(tracer, path, value)
         return tracer
 
-    def share_memory(self, group: Sequence[Source]) -> None:
+    def share_memory(self, group: Sequence[External]) -> None:
         """Make these inputs views of one buffer, as they are met."""
-        extent, routes = aliases.spanned([np.asarray(source.value) for source in group])
+        extent, chains = aliases.spanned([np.asarray(source.value) for source in group])
         path, array = group[0].path.apply(extent or np.asarray), np.asarray(group[0].value)
         whole = self._input(path, extent(array) if extent else array)
         self._aliases.update(
-            (x.path, (whole, route)) for x, route in zip(group, routes, strict=True)
+            (x.path, (whole, chain)) for x, chain in zip(group, chains, strict=True)
         )
 
     def _note_place(self, tracer: Any, path: Path, value: Any) -> None:
@@ -406,22 +406,22 @@ class Recording:
             # Its own input is left unused, for the guards on its type.
             arguments[position] = ArrayTracer(tracer.buffer, tracer.layout), None
             tracer.buffer.passed = tracer.buffer.ref = None
-            whole, tracer.route = self._aliases[path]
+            whole, tracer.view_chain = self._aliases[path]
             tracer.buffer = whole.buffer
 
     def _foreign(self, path: Path, foreign: Foreign) -> Any:
         self.require(path.attribute("type"), Test.EQUALS, foreign.type)
         shape = [Symbol("n").size if size is None else size for size in foreign.shape]
         tracer = add_input(Input.of_type(ArrayType(shape, foreign.type.dtype)))
-        self.inputs.append(Source(path, foreign))
+        self.inputs.append(External(path, foreign))
         self.locate(tracer, path.attribute("array"), foreign.array)
         return tracer
 
     def note_input(self, path: Path, value: Any, tracer: Tracer) -> None:
         """For an argument's leaf. These come first, though a static one may have added an input."""
         if isinstance(value, np.ndarray):
-            self.on_array(Source(path, value))
-        self.inputs.insert(self._argument_count, Source(path, value))
+            self.on_array(External(path, value))
+        self.inputs.insert(self._argument_count, External(path, value))
         self._argument_count += 1
         self._note_place(tracer, path, value)
 
@@ -468,7 +468,7 @@ def expect_changes(owner: Any, *names: str) -> None:
             state.history.expect_changes(path.attribute(name))
 
 
-def once_for_all_lanes() -> contextlib.AbstractContextManager[None]:
+def once_per_batch() -> contextlib.AbstractContextManager[None]:
     state = active.recording
     return state.journal.without_accumulating(state.has_read) if state else contextlib.nullcontext()
 

@@ -16,7 +16,6 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import report
-from numlift.capture.memory.writing import store, writeable
 from numlift.capture.plain import adopt, is_known, leaves, mapped, to_value
 from numlift.capture.signals import (
     EarlierFailure,
@@ -27,11 +26,12 @@ from numlift.capture.signals import (
     pass_on_interrupt,
     refusal,
 )
-from numlift.capture.state import host, purity
+from numlift.capture.state import logged_calls, purity
 from numlift.capture.state.paths import held
 from numlift.capture.state.python_calls import Outputs, PreparedCall
 from numlift.capture.state.recording import LARGEST_CONSTANT, Recording
 from numlift.capture.tracer import ArrayTracer, from_value, kind_of
+from numlift.capture.writes.writing import store, writeable
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, SourceLine, user_line
 from numlift.ops.refusals import is_supported
@@ -41,7 +41,7 @@ _NOT_ITS_OWN = "an array is written whose memory belongs to code that numlift ca
 _KEPT = "an array is written that code which numlift cannot see into has kept, or has returned"
 
 
-class _Signature(NamedTuple):
+class _ResultSignature(NamedTuple):
     """All that a program fixes about what a call gives. What is not traced is in ``structure``."""
 
     structure: trees.Structure
@@ -57,12 +57,12 @@ def _is_traceable(value: Any) -> bool:
     return type(value) in trees.NUMBERS and (type(value) is not int or abs(value) < 2**63)
 
 
-def _split(outputs: Outputs, traced: Callable[[Any], bool]) -> tuple[list[Any], _Signature]:
+def _split(outputs: Outputs, traced: Callable[[Any], bool]) -> tuple[list[Any], _ResultSignature]:
     found, structure = trees.flatten(outputs.result, lambda x: _is_traceable(x) and traced(x))
     found += outputs.written.values()
     types = tuple(ArrayType(np.shape(x), np.asarray(x).dtype) for x in found)
     kinds = tuple(map(kind_of, found))
-    return found, _Signature(structure, types, kinds, tuple(outputs.written), outputs.kept)
+    return found, _ResultSignature(structure, types, kinds, tuple(outputs.written), outputs.kept)
 
 
 def _is_large(value: Any) -> bool:
@@ -81,9 +81,9 @@ def _never(value: Any) -> bool:
 class _Checked:
     """The host function. With no ``signature``, only the capture wanted what comes of the call."""
 
-    function: host.HostFunction
+    function: logged_calls.LoggedFunction
     traced: Callable[[Any], bool]
-    signature: _Signature | None
+    signature: _ResultSignature | None
     source: SourceLine | None
     is_guard = True
 
@@ -109,7 +109,7 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
     """Make the call here, now and at each later call, and give what captured code is to see."""
     scope, source, name = current_scope(), user_line(), purity.name_of(function)
     name = name.removesuffix(".__new__").removesuffix(".__call__").removeprefix("builtins.")
-    if scope.has_lanes or not scope.session.marks_effects:
+    if scope.is_batched or not scope.session.marks_effects:
         raise refusal(
             f"`{name}` may have an effect, or answer differently each time, and cannot be tried "
             "out in a vmap or a program that is made for use elsewhere",
@@ -123,10 +123,12 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
         if site not in state.signatures:
             why = f"what `{name}` returns is not known in a loop or a branch that may not reach it"
             raise refusal(why, "Call it through nl.callback, with a result_type")
-        return _emit(call, _Checked(call.host_function(), _always, state.signatures[site], source))
+        return _emit(
+            call, _Checked(call.logged_function(), _always, state.signatures[site], source)
+        )
     report(f"`{name}`", source)
     scope.session.guarded = state.has_repeated = True
-    ignored = _Checked(call.host_function(), _never, None, source)
+    ignored = _Checked(call.logged_function(), _never, None, source)
     try:
         outputs = call.run_now(ignored.function)
     except Exception as error:
@@ -152,7 +154,7 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
     return _emit(call, _Checked(ignored.function, traced, signature, source), found)
 
 
-def _check_can_hold(state: Recording, name: str, site: Any, signature: _Signature) -> None:
+def _check_can_hold(state: Recording, name: str, site: Any, signature: _ResultSignature) -> None:
     for value in _constants(signature.structure):
         if not (value is None or purity.is_immutable(value)) or callable(value):
             needs_python(f"`{name}` returns a {type(value).__name__}, which no program can hold")
@@ -172,7 +174,7 @@ def _emit(call: PreparedCall, checked: _Checked, samples: Sequence[Any] = ()) ->
     types = signature.types if signature else ()
     values = call.emit(checked, types)
     if current_scope().certain:  # From the log, to stay in step with it.
-        current_scope().session.examples.run_effects()
+        current_scope().session.evaluator.run_effects()
     if signature is None:
         return None
     count = signature.structure.leaf_count

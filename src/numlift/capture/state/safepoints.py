@@ -17,7 +17,7 @@ from numlift.capture.memory.views import Window
 from numlift.capture.plain import to_value
 from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.capture.state import outcome
-from numlift.capture.state.host import Call
+from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.recording import Recording
 from numlift.errors import NumliftError
 from numlift.ir import Literal
@@ -30,7 +30,7 @@ _MOST_WORK = 2000  # Writes looked at, over all safepoints, which would grow qua
 
 
 class Safepoint(NamedTuple):
-    outcome: outcome.Outcome
+    outcome: outcome.CallOutcome
     cells: tuple[int, ...]  # The ``ref`` that holds each of its outputs.
 
 

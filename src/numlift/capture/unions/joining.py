@@ -14,7 +14,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.context.guards import can_specialise, specialise
 from numlift.capture.context.scope import current_scope
-from numlift.capture.memory.views import Span, Start, Window
+from numlift.capture.memory.views import AxisSlice, Start, Window
 from numlift.capture.plain import stacked, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import (
@@ -105,8 +105,8 @@ class UnionTracer(NumberTracer):
         return None
 
     def real_of(self, number: Any) -> Any:
-        examples = current_scope().session.examples
-        if self.common is None or all(examples.is_constant(x.read().atom) for x in self.flags):
+        evaluator = current_scope().session.evaluator
+        if self.common is None or all(evaluator.is_constant(x.read().atom) for x in self.flags):
             member = self.chosen()
             return np.array(number) if isinstance(member, ArrayTracer) else member.__class__(number)
         return as_kind(self.common.type(number), self.traced_kind)
@@ -172,7 +172,7 @@ def dtype_of(number: Any) -> DType:
 
 
 @dataclass(frozen=True)
-class Member:
+class UnionMember:
     """One class that a number may have. With a ``spelling``, it is always that ``constant``."""
 
     kind: Kind
@@ -182,10 +182,12 @@ class Member:
     is_counter: bool
 
     @staticmethod
-    def of(number: Any) -> Member:
+    def of(number: Any) -> UnionMember:
         spelling = (hex if is_huge(number) else repr)(number) if is_constant(number) else None
         constant = None if spelling is None else number
-        return Member(kind_of(number), dtype_of(number), spelling, constant, is_counter(number))
+        return UnionMember(
+            kind_of(number), dtype_of(number), spelling, constant, is_counter(number)
+        )
 
     @property
     def key(self) -> tuple[int, int, str, str]:
@@ -193,7 +195,7 @@ class Member:
         huge = self.spelling if self.spelling and is_huge(self.constant) else ""
         return _KINDS.index(self.kind), _RANKS[self.dtype.kind], self.dtype.str, huge
 
-    def joined(self, other: Member) -> Member:
+    def joined(self, other: UnionMember) -> UnionMember:
         if self == other:
             return self
         both_count = self.is_counter and other.is_counter
@@ -209,12 +211,12 @@ class UnionType:
     Python float and a float64 share one value, and cost nothing while no one reads their flag.
     """
 
-    members: tuple[Member, ...]
+    members: tuple[UnionMember, ...]
 
     @staticmethod
     def of(numbers: Sequence[Any]) -> UnionType:
-        found: dict[Any, Member] = {}
-        for member in (Member.of(each) for number in numbers for each in members_of(number)):
+        found: dict[Any, UnionMember] = {}
+        for member in (UnionMember.of(each) for number in numbers for each in members_of(number)):
             key = member.key
             found[key] = found.get(key, member).joined(member)
         return UnionType(tuple(found[key] for key in sorted(found)))
@@ -230,12 +232,12 @@ class UnionType:
 
     def holds(self, number: Any) -> bool:
         own = {member.key: member for member in self.members}
-        given = map(Member.of, members_of(number))
+        given = map(UnionMember.of, members_of(number))
         return all(x.key in own and own[x.key].joined(x) == own[x.key] for x in given)
 
     def parts(self, number: Any) -> list[Any]:
         """Values or tracers, with None for each that nobody reads while this number is held."""
-        keys = [Member.of(member).key for member in members_of(number)]
+        keys = [UnionMember.of(member).key for member in members_of(number)]
         flags = (
             flag_of(number, keys.index(member.key)) if member.key in keys else _FALSE
             for member in self.members[:-1]
@@ -278,7 +280,7 @@ def _scalar(part: Any) -> ScalarTracer:
     return ScalarTracer(value_of(part))
 
 
-def _member(member: Member, casts: dict[DType, ScalarTracer]) -> Any:
+def _member(member: UnionMember, casts: dict[DType, ScalarTracer]) -> Any:
     if member.spelling is not None:
         return member.constant
     value = casts[member.dtype]
@@ -417,7 +419,7 @@ def join(flags: Sequence[Any], numbers: Sequence[Any], covered: Sequence[bool] =
 def _note_arrays(result: Any, sources: Sequence[Any]) -> None:
     for array in arrays_in(result):
         for source in (each for number in sources for each in arrays_in(number)):
-            array.buffer.may_be(source.buffer, "which array it is depends on a traced value")
+            array.buffer.may_alias(source.buffer, "which array it is depends on a traced value")
 
 
 def arrays_in(leaf: Any) -> list[ArrayTracer]:
@@ -435,7 +437,9 @@ def gathered(numbers: Sequence[Any], position: Start) -> Any:
     """``numbers[position]``, for a position that has been checked."""
     type = UnionType.of(numbers)
     columns = zip(zip(*map(type.parts, numbers), strict=True), type.types, strict=True)
-    parts = (Window((Span(position),), ()).read(column_of(x, each.dtype)) for x, each in columns)
+    parts = (
+        Window((AxisSlice(position),), ()).read(column_of(x, each.dtype)) for x, each in columns
+    )
     result = type.build(parts)
     _note_arrays(result, numbers)
     return result

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.callees.rules import RULES
 from numlift.capture.context.guards import raise_if, settled, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import mapped
+from numlift.capture.rules import RULES
 from numlift.capture.signals import GuardFailed, refusal
 from numlift.capture.tracer import Kind, Tracer, fresh_array, numbers_of
 from numlift.capture.unions import joining
@@ -73,9 +73,9 @@ def as_element(number: Any) -> Any:
         number = joining.narrowed(number, fits)
     if type(number) is not UnionTracer:
         return number
-    examples = current_scope().session.examples
+    evaluator = current_scope().session.evaluator
     atoms = [flag.read().atom for flag in number.flags]
-    if number.common is None and all(examples.has(x) and not examples.is_slow(x) for x in atoms):
+    if number.common is None and all(evaluator.has(x) and not evaluator.is_slow(x) for x in atoms):
         return number.chosen()  # As it would be if the branch that made it had taken a guard.
     return joining.as_scalar(number, np.result_type(*map(dtype_of, number.members)))
 
@@ -144,11 +144,11 @@ def _occurs(dtype: DType, unions: list[Any]) -> bool:
 def expect(flag: Value, why: str, remedy: str) -> bool:
     """Whether ``flag`` holds, as it usually does. If no guard can tell, it must hold."""
     scope = current_scope()
-    examples = scope.session.examples
-    if settled(flag) is None and not examples.has(flag.atom):
+    evaluator = scope.session.evaluator
+    if settled(flag) is None and not evaluator.has(flag.atom):
         raise_if(~flag, UnsupportedError, explain(why, remedy))
         return True
-    if examples.is_slow(flag.atom) and scope.guards and not scope.eager:
+    if evaluator.is_slow(flag.atom) and scope.guards and not scope.eager:
         # To find out now would take the interpreter. A call that fails is captured again.
         raise_if(~flag, GuardFailed, user_line())
         scope.session.guarded = True

@@ -72,7 +72,7 @@ class _Deferring(Builder):
         return self.parent.emit(primitive, operands, params)
 
 
-class Attempt:
+class MaskedCall:
     """A call whose arithmetic is always done, but whose errors count only where a flag holds."""
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
@@ -102,7 +102,9 @@ class Attempt:
 
 
 def joined(
-    attempts: Sequence[Attempt], flags: Sequence[Callable[[], Value]], covered: Sequence[bool] = ()
+    attempts: Sequence[MaskedCall],
+    flags: Sequence[Callable[[], Value]],
+    covered: Sequence[bool] = (),
 ) -> Any:
     """The result of the attempt whose flag holds, after its checks."""
     succeeded = [k for k, attempt in enumerate(attempts) if attempt.error is None]
@@ -126,4 +128,4 @@ def distribute(function: Callable[..., Any], *operands: Any) -> Any:
     if not any(type(x) is UnionTracer for x in operands):
         return function(*operands)
     cases = cases_of(operands)
-    return joined([Attempt(function, case.operands) for case in cases], [x.flag for x in cases])
+    return joined([MaskedCall(function, case.operands) for case in cases], [x.flag for x in cases])

@@ -66,7 +66,7 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     scope = active_scope()
 
     def are_shared(values: Values) -> bool:
-        return scope is not None and all(scope.session.examples.has(x.atom) for x in values)
+        return scope is not None and all(scope.session.evaluator.has(x.atom) for x in values)
 
     if any(batch.is_mapped for batch in batches) and (
         are_shared(operands) or _calls_python(equation) or not are_shared(length_inputs())

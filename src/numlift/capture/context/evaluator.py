@@ -34,7 +34,7 @@ class CallLog(Protocol):
     position: int
 
 
-class Examples:
+class Evaluator:
     """Shared by an outermost trace and all those inside it.
 
     An input's symbolic extent is *open*. It counts as a constant, and so does what is computed
@@ -53,18 +53,18 @@ class Examples:
         self._slow_checks: list[tuple[int, Equation]] = []  # Each after so many effects.
         self._logged: dict[int, int] = {}  # The host calls made before each effect.
         self._given: set[Node] = set()
-        self._extents: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
+        self._dynamic: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
 
     @property
     def sizes(self) -> dict[Symbol, int]:
         return self._interpreter.sizes
 
-    def give(self, var: Var, example: Any) -> None:
-        self._interpreter.values[var] = np.asarray(example, var.type.dtype)
+    def give(self, var: Var, concrete_value: Any) -> None:
+        self._interpreter.values[var] = np.asarray(concrete_value, var.type.dtype)
         self._given.add(var)
-        for size, extent in zip(var.type.shape, np.shape(example), strict=True):
+        for size, extent in zip(var.type.shape, np.shape(concrete_value), strict=True):
             if isinstance(size, Dim) and (symbol := size.symbol) and not self._has(symbol):
-                self.sizes[symbol], self._extents[symbol] = extent, frozenset([symbol])
+                self.sizes[symbol], self._dynamic[symbol] = extent, frozenset([symbol])
                 self._given.add(symbol)
                 self._constants.add(symbol)
 
@@ -87,14 +87,14 @@ class Examples:
         self.equate(var, outer)
         if outer in self._constants:
             self._constants.add(var)
-            self._extents[var] = self._behind([outer])
+            self._dynamic[var] = self._behind([outer])
 
-    def record(self, equation: Equation, certain: bool, has_lanes: bool, is_replay: bool) -> None:
+    def record(self, equation: Equation, certain: bool, is_batched: bool, is_replay: bool) -> None:
         """Note a new equation, which is ``certain`` to run unless it is in a loop or a branch."""
         if equation.primitive in MARKERS:
             self.equate(equation.results[0], equation.operands[0])
             return
-        if has_lanes and _contains(equation, host_call):
+        if is_batched and _contains(equation, host_call):
             return  # Each lane makes its own call.
         needs = _needs(equation)
         if not all(map(self._has, needs)):
@@ -105,7 +105,7 @@ class Examples:
         self._origins.update(dict.fromkeys(made, equation))
         if self._constants.issuperset(needs) and not _contains(equation, host_call):
             self._constants.update(made)
-            self._extents.update(dict.fromkeys(made, self._behind(needs)))
+            self._dynamic.update(dict.fromkeys(made, self._behind(needs)))
         slow = _contains(equation, for_loop, while_loop) or not self._after_loop.isdisjoint(needs)
         if slow:
             self._after_loop.update(made)
@@ -121,11 +121,11 @@ class Examples:
         """Whether it is the same at every call."""
         return self._constants.issuperset(_nodes([atom]))
 
-    def follows_extents(self, atom: Atom) -> bool:
+    def follows_dynamic_dims(self, atom: Atom) -> bool:
         """Whether it changes with the open extents, and with nothing else."""
         return self.is_constant(atom) and bool(self._behind(_nodes([atom])))
 
-    def fix_extents(self, atom: Atom) -> None:
+    def make_static(self, atom: Atom) -> None:
         """Start again without the open extents that its shape, or a constant's value, follows."""
         nodes = _nodes([atom]) if self.is_constant(atom) else []
         if symbols := self._behind([*nodes, *atom.type.free_symbols]):
@@ -135,17 +135,17 @@ class Examples:
         """Whether its example takes a loop, which the interpreter runs far slower than Python."""
         return atom in self._after_loop
 
-    def of(self, atom: Atom) -> NDArray[Any]:
+    def evaluate(self, atom: Atom) -> NDArray[Any]:
         """The example, after the checks and host calls that Python would have run by now."""
-        self.fix_extents(atom)
+        self.make_static(atom)
         return self.for_guard(atom)
 
     def for_guard(self, atom: Atom) -> NDArray[Any]:
-        """Like ``of``, for a caller that has the program check the value."""
+        """Like ``evaluate``, for a caller that has the program check the value."""
         if not self.is_constant(atom):
             self.run_effects()
         with np.errstate(all="ignore"):
-            self._evaluate(_nodes([atom]))
+            self._compute(_nodes([atom]))
         return self._interpreter.read(atom)
 
     def run_effects(self, is_current: bool = False) -> None:
@@ -170,7 +170,7 @@ class Examples:
     def _run_effect(self, equation: Equation, is_current: bool) -> None:
         try:
             with np.errstate(all="ignore"):
-                self._evaluate(_needs(equation))
+                self._compute(_needs(equation))
                 if not (equation.results and self._is_done(equation.results[0])):
                     self._interpreter.step(equation)
         except SingularPoint as error:  # The examples from here on would be wrong.
@@ -183,7 +183,7 @@ class Examples:
             raise EarlierFailure(error) from None
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
+    def provisional_effects(self) -> Iterator[None]:
         """Around a program that a transform will emit again, whose effects must not happen twice.
 
         Those that have happened are in the call's log, where their copies will find them.
@@ -202,7 +202,7 @@ class Examples:
             self._logged[self._effects_run] = self.call.position
 
     def _behind(self, nodes: Iterable[Node]) -> frozenset[Symbol]:
-        return frozenset().union(*(self._extents.get(node, ()) for node in nodes))
+        return frozenset().union(*(self._dynamic.get(node, ()) for node in nodes))
 
     def _has(self, node: Node) -> bool:
         return node in self._origins or node in self._given
@@ -210,7 +210,7 @@ class Examples:
     def _is_done(self, node: Node) -> bool:
         return node in self._interpreter.values or node in self._interpreter.sizes
 
-    def _evaluate(self, nodes: Iterable[Node]) -> None:
+    def _compute(self, nodes: Iterable[Node]) -> None:
         pending = list(nodes)
         while pending:
             node = pending[-1]

@@ -18,11 +18,18 @@ from numlift.capture.python.truth import truth
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, is_counter, kind_of
 from numlift.capture.unions import joining, lists
 from numlift.capture.unions.joining import DType, UnionTracer, dtype_of, is_constant, is_huge
-from numlift.capture.unions.masking import Attempt, Case, NeedsBranch, cases_of, distribute, joined
+from numlift.capture.unions.masking import (
+    Case,
+    MaskedCall,
+    NeedsBranch,
+    cases_of,
+    distribute,
+    joined,
+)
 from numlift.ir.value import Value
 
 # From the operands' dtypes, with ``int`` and the like for Python's numbers, to those of the loop.
-Signature = Callable[[tuple[Any, ...]], Sequence[DType]]
+Promotion = Callable[[tuple[Any, ...]], Sequence[DType]]
 
 _FLOAT, _INTEGER = np.dtype(float), np.dtype(int)
 _DEFAULT_DTYPES = frozenset(map(np.dtype, (bool, int, float, complex)))
@@ -189,7 +196,7 @@ def _converts_quietly(number: Any, dtype: DType) -> bool:
     return not is_narrowed or joining.is_exact_in(number, dtype) or errstate.checks() is None
 
 
-def _signature_of(function: Any, options: Mapping[str, Any]) -> tuple[Signature | None, int]:
+def _signature_of(function: Any, options: Mapping[str, Any]) -> tuple[Promotion | None, int]:
     """How an elementwise function converts its first operands, and how many they are."""
     if options.keys() & {"dtype", "signature", "casting"}:
         return None, 0
@@ -199,7 +206,7 @@ def _signature_of(function: Any, options: Mapping[str, Any]) -> tuple[Signature 
 
 
 @functools.lru_cache(256)
-def _of_ufunc(ufunc: np.ufunc) -> Signature:
+def _of_ufunc(ufunc: np.ufunc) -> Promotion:
     return lambda types: ufunc.resolve_dtypes(types + (None,) * ufunc.nout)[: ufunc.nin]
 
 
@@ -229,7 +236,7 @@ class _Grouped:
     def __init__(
         self,
         apply: Callable[..., Any],
-        signature: Signature,
+        signature: Promotion,
         operands: Sequence[Any],
         operation: Any = None,
         is_pure: bool = True,
@@ -255,7 +262,7 @@ class _Grouped:
 
     def _masked(self) -> Any:
         operands = [self._converted(*group) for group in self._groups]
-        attempts = [Attempt(self._apply, each) for each in operands]
+        attempts = [MaskedCall(self._apply, each) for each in operands]
         flags = [functools.partial(_any_of, cases) for _, cases in self._groups]
         covered = [
             self._is_covered(cases, attempt.result, operands[-1], attempts[-1].result)
@@ -315,14 +322,14 @@ class _Grouped:
             return False
         if not isinstance(value, Tracer) or isinstance(value, ArrayTracer | UnionTracer):
             return False
-        (case,), stand_ins = cases, []
+        (case,), samples = cases, []
         for member, given, operand in zip(case.operands, self._operands, general, strict=True):
             if type(given) is UnionTracer:
                 if is_constant(operand) or not joining.converts(member, dtype_of(operand)):
                     return False
                 if is_constant(member):
                     member = operand.real_of(joining.constant_in(member, dtype_of(operand)))
-            stand_ins.append(member)
+            samples.append(member)
         if not all(map(is_constant, case.operands)):
             on_integers = set(key[1]) == {_INTEGER} and dtype_of(result) == dtype_of(value)
             are_ints = all(x.__class__ is int and not is_huge(x) for x in case.operands)
@@ -330,7 +337,7 @@ class _Grouped:
         if not joining.converts(result, dtype := dtype_of(value)):
             return False
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
-            found = (self._operation or self._apply)(*stand_ins)
+            found = (self._operation or self._apply)(*samples)
             wanted = joining.constant_in(result, dtype)
             return bool(np.asarray(found).tobytes() == wanted.tobytes())
         return False

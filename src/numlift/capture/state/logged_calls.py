@@ -41,7 +41,7 @@ class Call:
     may_open_extents: bool = True
     may_guard: bool = True  # Cleared if a guard on values would come after an effect.
     is_singular: bool = False  # A derivative has met a point that needs repair.
-    host_has_raised: bool = False
+    python_has_raised: bool = False
     is_ordered: bool = False  # The running program makes its writes as it comes to them.
     is_in_barrier: bool = False
     memory: dict[int, Any] = field(default_factory=dict)  # What such a program writes, by ``ref``.
@@ -65,7 +65,7 @@ class Call:
             self.position -= 1
             raise
         except Exception as error:
-            self.host_has_raised = True
+            self.python_has_raised = True
             self.log += [_Raised(error)] * self.may_retry
             raise
         if self.may_retry:
@@ -100,18 +100,18 @@ class Live:
     """An object that an earlier host call makes."""
 
 
-class Method:
-    """Calls the method of this name on an object that each call fetches."""
+@dataclass(frozen=True)
+class MethodCaller:
+    """Calls the method of this name on its first argument."""
 
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
+    __name__: str
 
     def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(owner, self.__name__)(*args, **kwargs)
 
 
 @dataclass(frozen=True, eq=False)
-class HostFunction:
+class LoggedFunction:
     function: Callable[..., Any]
     arguments: trees.Structure
     kinds: tuple[Kind, ...]
@@ -161,9 +161,9 @@ def export(state: Recording, stored: Any) -> None:
         return
     for leaf in trees.flatten(stored, is_tracer)[0]:
         is_inner = state.path_of(leaf) is None and leaf.known() is None
-        if is_inner and scope.session.examples.has(leaf.read().atom):
-            stand_in = emit(state, _same, [leaf], {}, like=object())
-            state.exported[id(leaf)] = _token_for(state, stand_in), leaf
+        if is_inner and scope.session.evaluator.has(leaf.read().atom):
+            proxy = emit(state, _same, [leaf], {}, like=object())
+            state.exported[id(leaf)] = _token_for(state, proxy), leaf
 
 
 def _same(value: Any) -> Any:
@@ -198,14 +198,14 @@ def emit(
     arguments = mapped(_snapshot, (tuple(args), kwargs))
     results, structure = trees.flatten(like)
     made = [] if results or like is None else _as_list(like)
-    host = prepare(state, function, arguments, objects, made, bool(results))
+    logged = prepare(state, function, arguments, objects, made, bool(results))
     leaves = trees.flatten(arguments, is_tracer)[0]
     types = tuple(
         leaf if isinstance(leaf, ArrayType) else ArrayType(np.shape(leaf), np.asarray(leaf).dtype)
         for leaf in results
     )
     kinds = (None if isinstance(leaf, ArrayType) else kind_of(leaf) for leaf in results)
-    values = host_call.bind(*map(to_value, leaves), function=host, types=types)
+    values = host_call.bind(*map(to_value, leaves), function=logged, types=types)
     return structure.unflatten(map(from_value, values, kinds)) if results else like
 
 
@@ -216,11 +216,11 @@ def prepare(
     objects: Sequence[Any],
     made: Sequence[Any],
     returns: bool,
-) -> HostFunction:
+) -> LoggedFunction:
     """The function of a host call whose operands are the tracers in ``(args, kwargs)``."""
     leaves, structure = trees.flatten(arguments, is_tracer)
-    for stand_in in made:
-        state.live[id(stand_in)] = Live(), stand_in
+    for proxy in made:
+        state.live[id(proxy)] = Live(), proxy
     tokens = tuple(_token_for(state, value) for value in objects)
-    makes = tuple(state.live[id(stand_in)][0] for stand_in in made)
-    return HostFunction(function, structure, tuple(map(kind_of, leaves)), tokens, makes, returns)
+    makes = tuple(state.live[id(proxy)][0] for proxy in made)
+    return LoggedFunction(function, structure, tuple(map(kind_of, leaves)), tokens, makes, returns)

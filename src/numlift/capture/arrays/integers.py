@@ -10,7 +10,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.context.guards import prefers_guard, raise_if, specialise, specialise_size
 from numlift.capture.context.scope import current_scope
-from numlift.capture.memory.views import Span, Start
+from numlift.capture.memory.views import AxisSlice, Start
 from numlift.capture.plain import as_dim, concrete
 from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer
 from numlift.capture.unions.joining import UnionTracer
@@ -63,24 +63,24 @@ def position(key: Any, extent: Size, axis: int) -> Start:
     return checked_index(integer(key), extent, axis)
 
 
-def span(key: slice, extent: Size) -> Span:
+def span(key: slice, extent: Size) -> AxisSlice:
     """The positions that a slice takes."""
     step = 1 if key.step is None else fixed_integer(key.step, "the step of a slice")
     if step == 1 and (sliding := _sliding_span(key.start, key.stop, extent)):
         return sliding
-    return Span(*slice_span(slice(_bound(key.start), _bound(key.stop), step), extent))
+    return AxisSlice(*slice_span(slice(_bound(key.start), _bound(key.stop), step), extent))
 
 
 def _bound(key: Any) -> Start | None:
     bound = None if key is None else integer(key)
     if isinstance(bound, Value) and prefers_guard(bound):
-        if current_scope().session.examples.follows_extents(bound.atom):
+        if current_scope().session.evaluator.follows_dynamic_dims(bound.atom):
             return bound
         return int(specialise(bound, "the bound of a slice"))
     return bound
 
 
-def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
+def _sliding_span(start: Any, stop: Any, extent: Size) -> AxisSlice | None:
     """``k : k + 3`` for a traced ``k``, which has a constant length while it stays inside."""
     ends = (start, stop)
     if current_scope().is_in_loop:
@@ -93,11 +93,11 @@ def _sliding_span(start: Any, stop: Any, extent: Size) -> Span | None:
         return None
     first = ops.as_value(integer(start))
     outside = (first < 0) | (first > extent - length)
-    if current_scope().session.examples.has(outside.atom):
-        return None if specialise(outside, "a slice") else Span(first, length)
+    if current_scope().session.evaluator.has(outside.atom):
+        return None if specialise(outside, "a slice") else AxisSlice(first, length)
     message = explain(
         "a slice with a traced start ran over the end of its array, which changes its length",
         "Clip the bounds with min and max",
     )
     raise_if(outside, UnsupportedError, message)
-    return Span(first, length)
+    return AxisSlice(first, length)

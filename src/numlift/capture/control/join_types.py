@@ -37,7 +37,7 @@ _MOST_MEMBERS = 12
 
 
 @dataclass(frozen=True)
-class Slot:
+class JoinSlot:
     """One array or number that differs between the paths."""
 
     type: ArrayType
@@ -66,12 +66,12 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Form:
+class JoinType:
     """How to take apart what any of the paths holds, and to put it together from values."""
 
     name: str
     structure: trees.Structure
-    slots: tuple[Slot | UnionType | None, ...]  # None for a leaf that all the paths share.
+    slots: tuple[JoinSlot | UnionType | None, ...]  # None for a leaf that all the paths share.
     partial: bool  # Some path leaves the variable unassigned.
     shared: tuple[Any, ...] = field(compare=False)
 
@@ -116,8 +116,8 @@ class Form:
         return self.structure.unflatten(leaves)
 
 
-def unify(name: str, contents: Sequence[Any], construct: str, horizon: Symbol) -> Form:
-    """The form of all the ``contents``, whose sizes must be older than ``horizon``."""
+def unify(name: str, contents: Sequence[Any], construct: str, watermark: Symbol) -> JoinType:
+    """The form of all the ``contents``, whose sizes must be older than ``watermark``."""
     present = [content for content in contents if not _is_absent(content)]
     flattened = list(map(trees.flatten, present))
     structure = flattened[0][1]
@@ -135,9 +135,9 @@ def unify(name: str, contents: Sequence[Any], construct: str, horizon: Symbol) -
         for leaves in zip(*columns, strict=True)
     )
     for slot in filter(None, slots):
-        if any(symbol.serial > horizon.serial for x in slot.types for symbol in x.free_symbols):
+        if any(symbol.serial > watermark.serial for x in slot.types for symbol in x.free_symbols):
             raise _mismatch(name, construct, "arrays whose sizes are worked out inside it")
-    return Form(name, structure, slots, is_partial, tuple(columns[0]))
+    return JoinType(name, structure, slots, is_partial, tuple(columns[0]))
 
 
 def _is_absent(content: Any) -> bool:
@@ -157,7 +157,7 @@ def _is_shared(leaves: Sequence[Any], is_complete: bool, is_partial: bool) -> bo
     return is_same and not is_partial
 
 
-def _slot(name: str, leaves: Sequence[Any], construct: str) -> Slot | UnionType:
+def _slot(name: str, leaves: Sequence[Any], construct: str) -> JoinSlot | UnionType:
     if all(map(is_number, leaves)):
         union = UnionType.of(leaves)
         if len(union.members) > _MOST_MEMBERS:
@@ -177,9 +177,9 @@ def _slot(name: str, leaves: Sequence[Any], construct: str) -> Slot | UnionType:
     if kinds == {Kind.ARRAY}:
         layouts = {getattr(leaf, "layout", None) for leaf in leaves}
         writeable = all(getattr(leaf, "is_writeable", False) for leaf in leaves)
-        return Slot(common, Kind.ARRAY, layouts.pop() if len(layouts) == 1 else None, writeable)
+        return JoinSlot(common, Kind.ARRAY, layouts.pop() if len(layouts) == 1 else None, writeable)
     kind = kinds.pop() if len(kinds) == 1 else Kind.SCALAR
-    return Slot(common, kind, is_counter=all(map(is_counter, leaves)))
+    return JoinSlot(common, kind, is_counter=all(map(is_counter, leaves)))
 
 
 def _type_of(leaf: Any) -> ArrayType | None:

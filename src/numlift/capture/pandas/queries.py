@@ -19,12 +19,12 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.callees.source_text import all_code, global_names, names_in
 from numlift.capture.pandas import columns, tables
 from numlift.capture.pandas.library import Unimplemented, pandas, value_classes
 from numlift.capture.pandas.sources import Key, recording
 from numlift.capture.plain import leaves, mapped
 from numlift.capture.signals import pass_on_interrupt
+from numlift.capture.source.text import all_code, global_names, names_in
 from numlift.capture.state import containers
 from numlift.capture.state.checks import Code
 from numlift.capture.state.paths import Path, Test, held
@@ -56,7 +56,7 @@ class Root:
 
 
 @dataclass(frozen=True, eq=False)
-class Deferred:
+class LazyOperand:
     """An operand that is fixed by a guard only if pandas comes to need it."""
 
     fix: Callable[[], Any]
@@ -64,7 +64,7 @@ class Deferred:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class QueryStep:
     """``function(*args, **kwargs)``, with an origin in place of each operand that has one."""
 
     function: Callable[..., Any]
@@ -73,13 +73,13 @@ class Step:
     depth: int
 
 
-Origin = Root | Step | Deferred
+Origin = Root | QueryStep | LazyOperand
 
 
-def step(function: Callable[..., Any], args: Any, kwargs: Any) -> Step | None:
+def step(function: Callable[..., Any], args: Any, kwargs: Any) -> QueryStep | None:
     """The origin of a result, unless the chain of steps has grown too long."""
-    depth = 1 + max((x.depth for x in leaves((args, kwargs)) if type(x) is Step), default=0)
-    return Step(function, args, kwargs, depth) if depth <= _DEEPEST else None
+    depth = 1 + max((x.depth for x in leaves((args, kwargs)) if type(x) is QueryStep), default=0)
+    return QueryStep(function, args, kwargs, depth) if depth <= _DEEPEST else None
 
 
 def is_constant(value: Any) -> bool:
@@ -113,12 +113,12 @@ def repeatable(function: FunctionType, operand: Callable[[Any], Any]) -> Any:
         """One of the call's own variables may be assigned again, so it gets a new cell."""
         if (where := state.path_of(cell)) is not None:
             return Root(cell, where)
-        return Step(CellType, (operand(containers.use(state, cell.cell_contents)),), {}, 1)
+        return QueryStep(CellType, (operand(containers.use(state, cell.cell_contents)),), {}, 1)
 
     defaults = operand(containers.use(state, (function.__defaults__, function.__kwdefaults__)))
     parts = tuple(map(cell_for, function.__closure__ or ())), *defaults
     namespace = Root(function.__globals__, held(function.__globals__))
-    return Step(_Rebuild(function.__code__), (namespace, *parts), {}, 1)
+    return QueryStep(_Rebuild(function.__code__), (namespace, *parts), {}, 1)
 
 
 @dataclass(frozen=True)
@@ -161,13 +161,13 @@ def _has_no_effect(thing: Any, seen: set[int]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Slot:
+class _StepIndex:
     """Stands for the value of an earlier step, or of a root."""
 
     number: int
 
 
-class Question:
+class Query:
     """The steps of an origin in order, as a function of its roots."""
 
     def __init__(self, origin: Origin) -> None:
@@ -183,23 +183,23 @@ class Question:
         self._fetch_others = code.compile("args, kwargs", ending)
 
     def _slot(self, origin: Any) -> Any:
-        if not isinstance(origin, Root | Step | Deferred):
+        if not isinstance(origin, Root | QueryStep | LazyOperand):
             return origin
         if id(origin) not in self._slots:
             self._slots[id(origin)] = self._add(origin), origin
         return self._slots[id(origin)][0]
 
     def _add(self, origin: Origin) -> Any:
-        if isinstance(origin, Deferred):
+        if isinstance(origin, LazyOperand):
             return mapped(self._slot, origin.fix())
-        if isinstance(origin, Step):
+        if isinstance(origin, QueryStep):
             operands = mapped(self._slot, (origin.args, origin.kwargs))
             self._steps.append((origin.function, *operands))
-            return _Slot(len(self._steps) - 1)
+            return _StepIndex(len(self._steps) - 1)
         if origin.path is None:
             return origin.value
         self.roots.append(origin)
-        return _Slot(-len(self.roots))
+        return _StepIndex(-len(self.roots))
 
     def __call__(self, first: Any, args: Any, kwargs: Any) -> Any:
         return self.answer([first, *self._fetch_others(args, kwargs)])
@@ -208,7 +208,7 @@ class Question:
         values = [*(None for _ in self._steps), *reversed(roots)]
 
         def value(operand: Any) -> Any:
-            return values[operand.number] if type(operand) is _Slot else operand
+            return values[operand.number] if type(operand) is _StepIndex else operand
 
         saved, active.recording = active.recording, None  # A rewritten function runs plainly.
         try:
@@ -220,7 +220,7 @@ class Question:
         return value(self._result)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Question) and self._key == other._key
+        return isinstance(other, Query) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(len(self._steps))
@@ -236,14 +236,14 @@ def _spelled(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Failure:
+class _QueryError:
     """The class and the words of the error that a question raises, or None."""
 
-    question: Question
+    query: Query
 
     def __call__(self, first: Any, args: Any, kwargs: Any) -> Any:
         try:
-            self.question(first, args, kwargs)
+            self.query(first, args, kwargs)
         except Exception as error:
             pass_on_interrupt(error)
             return type(error), str(error)
@@ -257,7 +257,7 @@ def _check_unwritten(roots: list[Root]) -> None:
         if isinstance(root.value, pandas().Series | pandas().DataFrame):
             for column in tables.from_real(root.value, root.path).columns:
                 # As an input, its overlap with the written arrays is guarded.
-                array = column.source.example if columns.is_numeric(column) else None
+                array = column.source.value if columns.is_numeric(column) else None
                 if any(np.may_share_memory(array, other) for other in written):
                     raise Unimplemented("after a write to the memory of a column")
 
@@ -266,28 +266,18 @@ def ask(origin: Origin) -> Root:
     """The value of an origin for this call, with the path that finds it at later ones."""
     if isinstance(origin, Root):
         return origin
-    question = Question(origin)
-    roots, question.roots = question.roots, []  # The guards must not keep this call's data alive.
+    query = Query(origin)
+    roots, query.roots = query.roots, []  # The guards must not keep this call's data alive.
     first = roots[0].path if roots else None
     _check_unwritten(roots)
     try:
-        answer = question.answer([root.value for root in roots])
+        answer = query.answer([root.value for root in roots])
     except Exception as error:
         if first is not None:  # The code may catch it.
             failure = type(error), str(error)
-            recording().require(first.ask(_Failure(question)), Test.EQUALS, failure)
+            recording().require(first.ask(_QueryError(query)), Test.EQUALS, failure)
         raise
-    return Root(answer, first and first.ask(question))
-
-
-@dataclass(frozen=True)
-class Method:
-    """Calls the method of this name."""
-
-    name: str
-
-    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(owner, self.name)(*args, **kwargs)
+    return Root(answer, first and first.ask(query))
 
 
 @dataclass(frozen=True)

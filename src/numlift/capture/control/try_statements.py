@@ -13,21 +13,21 @@ from typing import Any
 from numlift.capture.context.scope import Handler, active_scope
 from numlift.capture.control.conditionals import Conditional, Side
 from numlift.capture.control.handlers import trying
-from numlift.capture.control.jumps import NO_JUMP, Block, Ending, Jump, unless_jumped
+from numlift.capture.control.jumps import NO_JUMP, Ending, Jump, Suite, unless_jumped
 from numlift.capture.control.places import Snapshot
 from numlift.capture.signals import Abort, pass_on_interrupt
 from numlift.ir.value import Value
 
 
 def run_try(
-    body: Block,
+    body: Suite,
     handled: Callable[[], Any],
     handle: Callable[[BaseException], Ending],
-    orelse: Block | None,
+    orelse: Suite | None,
     dead: Collection[str],
 ) -> Ending:
     """``handle`` runs the ``except`` clauses on an error, and raises it if none matches."""
-    attempt = _Attempt(handle, [body, handle, orelse or body], dead)
+    attempt = _TryStatement(handle, [body, handle, orelse or body], dead)
     handler = Handler(handled, active_scope(), attempt.split)
 
     def statement() -> Ending:
@@ -44,7 +44,7 @@ def run_try(
     return attempt.close(statement)
 
 
-class _Attempt:
+class _TryStatement:
     def __init__(self, handle: Any, functions: list[Any], dead: Collection[str]) -> None:
         self.handle, self.functions, self.dead = handle, functions, dead
         self.splits: list[tuple[Conditional, Side, contextlib.ExitStack, BaseException]] = []
@@ -55,7 +55,7 @@ class _Attempt:
         side = stack.enter_context(conditional.side(False))
         self.splits.append((conditional, side, stack, error))
 
-    def close(self, statement: Block) -> Ending:
+    def close(self, statement: Suite) -> Ending:
         ending: Ending = None
         failure: BaseException | None = None
         try:

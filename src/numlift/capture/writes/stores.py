@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numlift.capture.memory import layouts, views
-from numlift.capture.memory.buffers import Buffer
-from numlift.capture.memory.views import Reshape, Route, Span, Window
+from numlift.capture.memory.buffers import ArrayBuffer
+from numlift.capture.memory.views import AxisSlice, Reshape, ViewChain, Window
 from numlift.ir import Equation, Literal
 from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
@@ -20,22 +20,22 @@ from numlift.ops.positions import unravel
 from numlift.ops.primitives.memory import write_scatter, write_window
 
 
-class _Store(NamedTuple):
+class _PartialWrite(NamedTuple):
     """New elements for a view: those ``where`` a mask holds, or those that a ``scatter`` names."""
 
-    route: Route
+    view_chain: ViewChain
     update: Value
     where: Value | None = None
     scatter: Equation | None = None
 
 
-def marked(buffer: Buffer, route: Route, value: Value, version: Value) -> Value:
-    """Mark the stores that give the view at ``route`` this ``value``.
+def marked(buffer: ArrayBuffer, chain: ViewChain, value: Value, version: Value) -> Value:
+    """Mark the stores that give the view at ``view_chain`` this ``value``.
 
     ``version`` is the buffer's whole value afterwards, and the result stands in for it.
     """
-    stores = None if value.size == 1 else _stores(route, value, views.read(route, buffer.read()))
-    for store in [_Store(route, value)] if stores is None else stores:
+    stores = None if value.size == 1 else _stores(chain, value, views.read(chain, buffer.read()))
+    for store in [_PartialWrite(chain, value)] if stores is None else stores:
         if 0 not in store.update.shape and 0 not in buffer.type.shape:
             version = _mark(buffer, store, version)
     return version
@@ -54,7 +54,7 @@ def _unreshaped(value: Value) -> Value:
     return Value(origin(value.atom))
 
 
-def _stores(route: Route, value: Value, old: Value) -> list[_Store] | None:
+def _stores(chain: ViewChain, value: Value, old: Value) -> list[_PartialWrite] | None:
     """The stores that turn ``old`` into ``value``, or None if every element is new."""
     value = _unreshaped(value)
     if value.atom is _unreshaped(old).atom:
@@ -63,36 +63,36 @@ def _stores(route: Route, value: Value, old: Value) -> list[_Store] | None:
         return None
     if value.shape != old.shape:
         step = Window.between(old.shape, value.shape) or Reshape(value.shape)
-        route, old = views.extended(route, step), reshaped(old, value.shape)
+        chain, old = views.extended(chain, step), reshaped(old, value.shape)
     operands = list(map(Value, made.operands))
     if made.primitive is p.select:
         is_masked = _unreshaped(operands[2]).atom is _unreshaped(old).atom
-        return [_Store(route, operands[1], operands[0])] if is_masked else None
+        return [_PartialWrite(chain, operands[1], operands[0])] if is_masked else None
     if made.primitive not in (p.update_window, p.scatter) or made.params.get("batch"):
         return None
     base, update, *starts = operands
-    if (earlier := _stores(route, base, old)) is None:
+    if (earlier := _stores(chain, base, old)) is None:
         return None
     if made.primitive is p.scatter:
-        return [*earlier, _Store(route, update, scatter=made)]
+        return [*earlier, _PartialWrite(chain, update, scatter=made)]
     steps, combine = made.params["steps"], made.params["combine"]
-    spans = tuple(map(Span, starts, update.shape, steps))
-    route = views.extended(route, Window(spans, tuple(range(update.ndim))))
+    spans = tuple(map(AxisSlice, starts, update.shape, steps))
+    chain = views.extended(chain, Window(spans, tuple(range(update.ndim))))
     before = emit(p.window, base, *starts, shape=update.shape, steps=steps)
     update = update if combine is None else call(combine, before, update)
-    inside = _stores(route, update, before)
-    return [*earlier, *([_Store(route, update)] if inside is None else inside)]
+    inside = _stores(chain, update, before)
+    return [*earlier, *([_PartialWrite(chain, update)] if inside is None else inside)]
 
 
-def _mark(buffer: Buffer, store: _Store, version: Value) -> Value:
-    route, update, where, scatter = store
+def _mark(buffer: ArrayBuffer, store: _PartialWrite, version: Value) -> Value:
+    chain, update, where, scatter = store
     where = filled(update.shape, True, bool) if where is None else where
     shape = buffer.type.shape
     is_packed = layouts.is_packed(shape, buffer.layout)
-    if is_packed and route and isinstance(route[0], Reshape):
-        shape, route = route[0].shape, route[1:]
+    if is_packed and chain and isinstance(chain[0], Reshape):
+        shape, chain = chain[0].shape, chain[1:]
     place = {"ref": buffer.ref, "shape": shape}
-    window, *rest = route or (Window.whole(shape),)
+    window, *rest = chain or (Window.whole(shape),)
     if scatter is None and isinstance(window, Window) and not rest:
         operands = window.placed(update), window.placed(where), *window.starts()
         return write_window(version, *operands, **place, steps=window.steps)
@@ -102,8 +102,8 @@ def _mark(buffer: Buffer, store: _Store, version: Value) -> Value:
     if scatter is not None:
         indices = list(map(Value, scatter.operands[2:]))
         axes, combine = scatter.params["axes"], scatter.params["combine"]
-    if route:  # Find the position in the buffer of each element that is written.
-        flat = views.read(route, reshaped(p.iota(size=buffer.type.size), shape))
+    if chain:  # Find the position in the buffer of each element that is written.
+        flat = views.read(chain, reshaped(p.iota(size=buffer.type.size), shape))
         flat = p.gather(flat, *indices, axes=axes, batch=0) if indices else flat
         place["shape"] = shape = (buffer.type.size,) if is_packed else shape
         indices, axes = [flat] if is_packed else unravel(flat, shape), tuple(range(len(shape)))

@@ -10,12 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numlift.capture.arrays.creation import array, asarray
 from numlift.capture.arrays.functions import call_lacking, call_pure
-from numlift.capture.callees.rules import NOT_MINE, RULES, stands_for
+from numlift.capture.arrays.integers import fixed_integer
 from numlift.capture.control.generators import is_generated, listed
 from numlift.capture.control.loops import run_for
 from numlift.capture.plain import call_plain, is_known
-from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.sequences import Steps
+from numlift.capture.rules import NOT_MINE, RULES, stands_for
 from numlift.capture.state.recording import callee
 from numlift.capture.tracer import ArrayTracer
 
@@ -28,17 +28,17 @@ def _positions(shape: tuple[Any, ...]) -> Any:
 def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **options: Any) -> Any:
     function, source = callee(func1d), asarray(arr)
     axis = normalize_axis_index(axis, source.ndim)
-    lanes = np.moveaxis(source, axis, -1)
-    outer = lanes.shape[:-1]
-    if lanes.size == 0 and 0 in outer:
+    rows = np.moveaxis(source, axis, -1)
+    outer = rows.shape[:-1]
+    if rows.size == 0 and 0 in outer:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     positions = _positions(outer)
-    first = asarray(function(lanes[(*next(positions), ...)], *args, **options))
+    first = asarray(function(rows[(*next(positions), ...)], *args, **options))
     out = RULES[np.zeros]((*outer, *first.shape), first.dtype)
     out[(0,) * len(outer)] = first
 
     def body(position: tuple[Any, ...]) -> None:
-        out[position] = asarray(function(lanes[(*position, ...)], *args, **options))
+        out[position] = asarray(function(rows[(*position, ...)], *args, **options))
 
     run_for(positions.rest(), body)
     inner = range(len(outer), out.ndim)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from numlift import ops
 from numlift.capture.context.scope import Scope
-from numlift.capture.memory.buffers import Buffer, Contents
+from numlift.capture.memory.buffers import ArrayBuffer, Contents
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, argument_arrays
 from numlift.ir.value import Value
@@ -21,7 +21,7 @@ Addresses: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 Shared: TypeAlias = tuple[Any, Any]
 
 
-def watch_overlaps(buffer: Buffer, scope: Scope) -> None:
+def watch_overlaps(buffer: ArrayBuffer, scope: Scope) -> None:
     """Prepare a new argument. Overlap is looked for only once something is written."""
     buffer.after_write = functools.partial(_propagate, scope)
     for other in argument_arrays(scope):
@@ -29,7 +29,7 @@ def watch_overlaps(buffer: Buffer, scope: Scope) -> None:
             _copy_shared(scope, other.buffer, buffer)
 
 
-def _propagate(scope: Scope, buffer: Buffer) -> None:
+def _propagate(scope: Scope, buffer: ArrayBuffer) -> None:
     if type(buffer.passed) is np.ndarray and _overlaps_itself(buffer.passed):
         raise refusal("an argument whose elements overlap each other is written", "Pass a copy")
     for other in argument_arrays(scope):
@@ -46,7 +46,7 @@ def _overlaps_itself(array: NDArray[Any]) -> bool:
     return False
 
 
-def _copy_shared(scope: Scope, source: Buffer, target: Buffer) -> None:
+def _copy_shared(scope: Scope, source: ArrayBuffer, target: ArrayBuffer) -> None:
     if shared := shared_by(scope, source, target):
         target.replace(Contents(None, with_shared(source.read(), target.read(), shared)))
 
@@ -58,7 +58,7 @@ def with_shared(source: Value, target: Value, shared: Shared) -> Value:
     return Value(flat.reshape(target.shape).atom)
 
 
-def shared_by(scope: Scope, a: Buffer, b: Buffer) -> Shared | None:
+def shared_by(scope: Scope, a: ArrayBuffer, b: ArrayBuffer) -> Shared | None:
     """What two of the scope's arguments share."""
     if (a, b) not in scope.facts:
         found = of_buffers(a, b)
@@ -89,20 +89,23 @@ def in_common(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
     return (nearest[shared], shared) if shared.size else None
 
 
-def of_buffers(a: Buffer, b: Buffer) -> Addresses | None:
+def of_buffers(a: ArrayBuffer, b: ArrayBuffer) -> Addresses | None:
     """Those of two arguments of one trace, or under ``vmap`` of their first lane."""
     found = addresses_of(a.passed, b.passed)
-    if found is None or a.lane_axis is b.lane_axis is None:
+    if found is None or a.batch_axis is b.batch_axis is None:
         return found
     if in_common(*found) is None:
         return None
-    if a.lane_axis is not None and b.lane_axis is not None:
-        ours, theirs = np.moveaxis(found[0], a.lane_axis, 0), np.moveaxis(found[1], b.lane_axis, 0)
+    if a.batch_axis is not None and b.batch_axis is not None:
+        ours, theirs = (
+            np.moveaxis(found[0], a.batch_axis, 0),
+            np.moveaxis(found[1], b.batch_axis, 0),
+        )
         # Every lane must share what the first does, and nothing else.
         if len(ours) == len(theirs) and (first := in_common(ours[0], theirs[0])):
-            lanes = ours.reshape(len(ours), -1)[:, first[0]]
-            is_alike = np.array_equal(lanes, theirs.reshape(len(ours), -1)[:, first[1]])
-            if is_alike and np.isin(theirs, ours).sum() == lanes.size:
+            rows = ours.reshape(len(ours), -1)[:, first[0]]
+            is_alike = np.array_equal(rows, theirs.reshape(len(ours), -1)[:, first[1]])
+            if is_alike and np.isin(theirs, ours).sum() == rows.size:
                 return ours[0, ...], theirs[0, ...]
     raise refusal("a lane of a vmap writes to memory that another lane is given", "Pass a copy")
 
@@ -122,15 +125,15 @@ def addresses_of(a: Any, b: Any) -> Addresses | None:
             "Pass a copy",
         )
     ours, theirs = found or [np.arange(a.buffer.type.size).reshape(a.buffer.type.shape)] * 2
-    for step in a.route:
+    for step in a.view_chain:
         ours = step.of_array(ours)
-    for step in b.route:
+    for step in b.view_chain:
         theirs = step.of_array(theirs)
     return ours, theirs
 
 
 def is_fixed(view: ArrayTracer) -> bool:
-    return not view.buffer.type.free_symbols and all(step.is_static for step in view.route)
+    return not view.buffer.type.free_symbols and all(step.is_static for step in view.view_chain)
 
 
 def _of_arrays(a: NDArray[Any], b: NDArray[Any]) -> Addresses | None:

@@ -10,13 +10,13 @@ from numlift import ops
 from numlift.capture.context.guards import ready_to_broadcast
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory import views
-from numlift.capture.memory.buffers import Buffer
-from numlift.capture.memory.overlaps import is_followed
-from numlift.capture.memory.self_assignment import as_assigned
-from numlift.capture.memory.stores import marked
+from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.plain import lower, to_value
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer
+from numlift.capture.writes.overlaps import is_followed
+from numlift.capture.writes.self_assignment import as_assigned
+from numlift.capture.writes.stores import marked
 from numlift.ir.value import Value, filled
 
 
@@ -25,8 +25,8 @@ def is_plain_target(array: Any) -> bool:
     if not isinstance(array, ArrayTracer):
         return True
     buffer = array.buffer
-    rivals_follow = all(rival.contents.array is not None for rival in buffer.rivals or ())
-    is_free = buffer.refusal is None and buffer.is_local and rivals_follow
+    aliases_follow = all(alias.contents.array is not None for alias in buffer.aliases or ())
+    is_free = buffer.refusal is None and buffer.is_local and aliases_follow
     return is_free and array.known() is not None
 
 
@@ -48,16 +48,16 @@ def writeable(array: Any, name: str = "assignment destination") -> ArrayTracer:
 
 def store(array: ArrayTracer, value: Value) -> None:
     """Write a value that has exactly the array's type."""
-    old = array.read() if array.route else array.buffer.contents.value
+    old = array.read() if array.view_chain else array.buffer.contents.value
     if old is None or old.atom is not value.atom:  # ``a[i:] += b`` assigns the view to itself.
-        write(array.buffer, array.route, value)
+        write(array.buffer, array.view_chain, value)
 
 
-def write(buffer: Buffer, route: views.Route, value: Value) -> None:
-    """Give new elements to the view of ``buffer`` at ``route``."""
-    version = views.write(route, buffer.read(), value) if route else value
+def write(buffer: ArrayBuffer, chain: views.ViewChain, value: Value) -> None:
+    """Give new elements to the view of ``buffer`` at ``view_chain``."""
+    version = views.write(chain, buffer.read(), value) if chain else value
     if buffer.ref is not None and current_scope().trace.outer is None:
-        version = marked(buffer, route, value, version)
+        version = marked(buffer, chain, value, version)
     buffer.write(version)
 
 

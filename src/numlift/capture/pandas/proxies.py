@@ -16,34 +16,33 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import trees
+from numlift.capture import texts, trees
 from numlift.capture.context.scope import active_scope, current_scope
-from numlift.capture.pandas import columns, labels, memory, questions, tables
+from numlift.capture.pandas import columns, labels, memory, queries, tables
 from numlift.capture.pandas.categories import Categories
-from numlift.capture.pandas.grouping import Groups
+from numlift.capture.pandas.grouping import GroupBy
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import (
     Unimplemented,
     copies_on_write,
     is_data,
     is_from_pandas,
-    is_stand_in,
+    is_proxy,
     pandas,
     value_classes,
 )
-from numlift.capture.pandas.questions import Deferred, OnCopy, Origin, Root
+from numlift.capture.pandas.queries import LazyOperand, OnCopy, Origin, Root
 from numlift.capture.pandas.sources import (
+    DataSource,
     Selection,
-    Source,
     fixed_elements,
     read,
     recording,
     require_same,
 )
-from numlift.capture.pandas.tables import Table
-from numlift.capture.pandas.windows import Window
+from numlift.capture.pandas.tables import DataTable
+from numlift.capture.pandas.windows import Rolling
 from numlift.capture.plain import adopt, concrete, mapped, realised
-from numlift.capture.python import texts
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers
 from numlift.capture.state.paths import Path, Test
@@ -70,7 +69,7 @@ class Held:
 trees.register_container(Held, lambda x: ((x.content,), None), lambda _, parts: Held(*parts))
 
 
-class StandIn(trees.Labelled):
+class PandasProxy(trees.Labelled):
     """It reports the class of what it stands for. ``protocols`` gives it behaviour."""
 
     # Loops and branches undo changes to the attributes of all but capture's own classes.
@@ -88,9 +87,9 @@ class StandIn(trees.Labelled):
         return self._class
 
 
-def kind_of(stand_in: StandIn) -> str:
+def kind_of(proxy: PandasProxy) -> str:
     """The name under which the registry has the members of its class."""
-    return "Index" if isinstance(stand_in._held.content, Selection) else stand_in._class.__name__
+    return "Index" if isinstance(proxy._held.content, Selection) else proxy._class.__name__
 
 
 def wrap(content: Any, origin: Origin | None = None) -> Any:
@@ -100,7 +99,7 @@ def wrap(content: Any, origin: Origin | None = None) -> Any:
     if isinstance(content, NumberTracer) and origin is not None:
         vars(content).setdefault(_ORIGIN, origin)
     cls = _class_for(content)
-    return content if cls is None else StandIn(cls, Held(_settled(content), origin))
+    return content if cls is None else PandasProxy(cls, Held(_settled(content), origin))
 
 
 _ORIGIN = "pandas_origin"  # Of a number such as a column's mean, which later steps may use.
@@ -108,15 +107,15 @@ _ORIGIN = "pandas_origin"  # Of a number such as a column's mean, which later st
 
 def _class_for(content: Any) -> Any:
     pd = pandas()
-    if isinstance(content, Table):
+    if isinstance(content, DataTable):
         return pd.Series if content.is_series else pd.DataFrame
     if isinstance(content, Selection):
         cls = content.source.part(type).fixed()
         return pd.Index if cls is pd.RangeIndex and content.selectors else cls
-    if isinstance(content, Groups):
+    if isinstance(content, GroupBy):
         is_series = content.table is not None and content.table.is_series
         return pd.api.typing.SeriesGroupBy if is_series else pd.api.typing.DataFrameGroupBy
-    if isinstance(content, Window):
+    if isinstance(content, Rolling):
         return pd.api.typing.Rolling
     if isinstance(content, Categories):
         return pd.Series.cat
@@ -125,7 +124,7 @@ def _class_for(content: Any) -> Any:
 
 def _settled(content: Any) -> Any:
     """Give constant columns their buffers now, since those tell which objects share memory."""
-    if not isinstance(content, Table) or not isinstance(content.columns, tuple):
+    if not isinstance(content, DataTable) or not isinstance(content.columns, tuple):
         return content
 
     def settled(column: Any) -> Any:
@@ -137,7 +136,7 @@ def _settled(content: Any) -> Any:
     return content.with_columns(map(settled, content.columns))
 
 
-def stand_in_for(value: Any, path: Path | None) -> StandIn:
+def proxy_for(value: Any, path: Path | None) -> PandasProxy:
     """For the real object at ``path``, or with no path for a constant."""
     pd, cls = pandas(), type(value)
     if not is_from_pandas(cls):
@@ -150,18 +149,18 @@ def stand_in_for(value: Any, path: Path | None) -> StandIn:
     content: Any = None
     if cls in (pd.Series, pd.DataFrame):
         content = _settled(tables.from_real(value, path))
-        if Source(value, path).part(_has_attrs).fixed():
+        if DataSource(value, path).part(_has_attrs).fixed():
             with_attrs.add(recording())
     elif isinstance(value, pd.Index):
-        content = Selection(Source(value, path))
-    return StandIn(cls, Held(content, Root(value, path)))
+        content = Selection(DataSource(value, path))
+    return PandasProxy(cls, Held(content, Root(value, path)))
 
 
 def _has_attrs(real: Any) -> bool:
     return bool(real.attrs)
 
 
-def read_lasting(state: Recording, path: Path, value: Any) -> Any:
+def read_external(state: Recording, path: Path, value: Any) -> Any:
     """What the code sees of a pandas object that outlives the call, or None for an unknown kind."""
     if issubclass(type(value), value_classes()):
         require_same(path, value)
@@ -169,9 +168,9 @@ def read_lasting(state: Recording, path: Path, value: Any) -> Any:
     if not is_data(value):
         return None
     state.locate(value, path)
-    state.locate(stand_in := stand_in_for(value, path), path, value)
-    state.replace_by(value, stand_in)
-    return stand_in
+    state.locate(proxy := proxy_for(value, path), path, value)
+    state.replace_by(value, proxy)
+    return proxy
 
 
 def seen(value: Any) -> Any:
@@ -179,9 +178,9 @@ def seen(value: Any) -> Any:
     if not is_data(value):
         return value
     state = recording()
-    if state.stand_in(value) is value:
-        state.replace_by(value, stand_in_for(value, None))
-    return state.stand_in(value)
+    if state.proxy(value) is value:
+        state.replace_by(value, proxy_for(value, None))
+    return state.proxy(value)
 
 
 def apply(
@@ -202,7 +201,7 @@ def change(
     what: str,
     plain: Callable[..., Any],
     traced: Callable[..., Any] | None,
-    owner: StandIn,
+    owner: PandasProxy,
     /,
     *args: Any,
     is_in_place: bool = True,
@@ -215,7 +214,7 @@ def change(
             f"{what} changes a pandas object that outlives the call",
             "Change a .copy() of it, and return that",
         )
-    if not isinstance(before, Table):
+    if not isinstance(before, DataTable):
         raise refusal(f"{what} cannot be captured", REMEDY)
     if owner._birth is None or owner._birth.trace is not current_scope().trace:
         why = f"{what} changes a pandas object that was made outside this derivative or vmap"
@@ -244,20 +243,20 @@ def contents(value: Any) -> Any:
     """``value`` with each stand-in replaced by its contents."""
 
     def content(x: Any) -> Any:
-        if is_stand_in(x) and x._held.content is None:
+        if is_proxy(x) and x._held.content is None:
             return _as_array(x)
-        return x._held.content if is_stand_in(x) else x
+        return x._held.content if is_proxy(x) else x
 
     return mapped(content, value)
 
 
-def _as_array(opaque: StandIn) -> Any:
+def _as_array(opaque: PandasProxy) -> Any:
     """An extension array, such as the ``values`` of a column of text, as a constant."""
     if not issubclass(opaque._class, pandas().api.extensions.ExtensionArray):
         raise Unimplemented(f"with a {opaque._class.__name__}")
     assert opaque._held.origin is not None
-    root = questions.ask(opaque._held.origin)
-    return Source(root.value, root.path).fixed()
+    root = queries.ask(opaque._held.origin)
+    return DataSource(root.value, root.path).fixed()
 
 
 def _attempt(what: str, plain: Any, traced: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -275,7 +274,7 @@ def _attempt(what: str, plain: Any, traced: Any, args: Any, kwargs: Any) -> tupl
             detail = " with these arguments"
     try:
         args, kwargs = _operand((args, kwargs), is_needed=True)
-        return _ASKED, questions.ask(questions.Step(plain, args, kwargs, 1))
+        return _ASKED, queries.ask(queries.QueryStep(plain, args, kwargs, 1))
     except Unimplemented as lack:
         detail = detail or (f" {lack}" if lack.args else "")
     raise refusal(f"{what}{detail} is not compiled for traced values", REMEDY)
@@ -288,7 +287,7 @@ def _is_raised_by_pandas(error: Exception) -> bool:
 
 def _origin(plain: Any, args: Any, kwargs: Any) -> Origin | None:
     try:
-        return questions.step(plain, *_operand((args, kwargs)))
+        return queries.step(plain, *_operand((args, kwargs)))
     except Unimplemented:
         return None
 
@@ -303,7 +302,7 @@ def _operand(x: Any, is_needed: bool = False) -> Any:
         return {key: part(item) for key, item in x.items()}
     if cls is slice:
         return slice(*part((x.start, x.stop, x.step)))
-    if cls is StandIn:
+    if cls is PandasProxy:
         return _origin_of(x._held, is_needed)
     if isinstance(x, Tracer) and _ORIGIN in vars(x) and x.known() is None:
         return vars(x)[_ORIGIN]
@@ -311,23 +310,25 @@ def _operand(x: Any, is_needed: bool = False) -> Any:
     if isinstance(x, Tracer):
         if x.traced_type.shape or x.traced_type.dtype.kind not in "biu":
             raise Unimplemented
-        return Deferred(functools.partial(fixed_elements, x))
+        return LazyOperand(functools.partial(fixed_elements, x))
     if type(x) is np.ndarray:
         return x.copy()
-    if questions.is_constant(x):
+    if queries.is_constant(x):
         return x
     if cls is FunctionType and is_needed:
-        return questions.repeatable(x, lambda parts: part(mapped(seen, parts)))
+        return queries.repeatable(x, lambda parts: part(mapped(seen, parts)))
     raise Unimplemented(f"with a {cls.__name__}")
 
 
 def _origin_of(held: Held, is_needed: bool) -> Any:
     content = held.content
     if isinstance(content, Selection):
-        return Deferred(lambda: Root(content.fixed().view()))
-    if held.origin is not None and (not isinstance(content, Table) or memory.is_current(content)):
+        return LazyOperand(lambda: Root(content.fixed().view()))
+    if held.origin is not None and (
+        not isinstance(content, DataTable) or memory.is_current(content)
+    ):
         return held.origin
-    real = tables.known(content) if is_needed and isinstance(content, Table) else None
+    real = tables.known(content) if is_needed and isinstance(content, DataTable) else None
     if real is None:
         raise Unimplemented
     return Root(real)
@@ -338,7 +339,7 @@ def _answer(root: Root) -> Any:
     value, path, state = root.value, root.path, recording()
     cls = type(value)
     if is_from_pandas(cls) and not issubclass(cls, (*value_classes(), list, tuple)):
-        return stand_in_for(value, path)
+        return proxy_for(value, path)
     if path is None:
         return mapped(seen, adopt(value.copy() if cls is np.ndarray else value))
     if cls is np.ndarray and value.dtype == object:  # Its items are new objects at each call.

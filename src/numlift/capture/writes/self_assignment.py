@@ -16,15 +16,15 @@ from numlift import ops
 from numlift.capture.context.guards import raise_if
 from numlift.capture.context.scope import Scope
 from numlift.capture.memory import views
-from numlift.capture.memory.overlaps import Shared, addresses_of, in_common, is_fixed, of_buffers
 from numlift.capture.tracer import ArrayTracer
+from numlift.capture.writes.overlaps import Shared, addresses_of, in_common, is_fixed, of_buffers
 from numlift.errors import UnsupportedError
 from numlift.ir import Size
 from numlift.ir.value import Value, filled
 from numlift.ops.positions import iota
 
 # The strides of the target and of the update, in any unit, unless they are unknown.
-Steps: TypeAlias = tuple[Size, Size] | None
+StridePair: TypeAlias = tuple[Size, Size] | None
 
 _REREAD = (
     "the two sides of this assignment overlap with unequal strides, so NumPy may read an element "
@@ -40,7 +40,7 @@ def as_assigned(target: ArrayTracer, update: ArrayTracer, scope: Scope) -> Value
     if target.buffer is not update.buffer and not of_buffers(target.buffer, update.buffer):
         return value
     if scope.certain:
-        scope.session.examples.fix_extents(target.buffer.read().atom)
+        scope.session.evaluator.make_static(target.buffer.read().atom)
     target.buffer.depends_on_layout = True
     if target.buffer is update.buffer and not (steps and is_fixed(target) and is_fixed(update)):
         _refuse_rereading(target, update, steps)
@@ -57,11 +57,11 @@ def as_assigned(target: ArrayTracer, update: ArrayTracer, scope: Scope) -> Value
     return ops.as_value(np.ravel(value)[origins])
 
 
-def _steps(target: ArrayTracer, update: ArrayTracer) -> Steps:
+def _steps(target: ArrayTracer, update: ArrayTracer) -> StridePair:
     if target.layout and update.layout:
         return target.layout[0], update.layout[-1]
     # Whatever the layout, two windows along one axis have strides in the ratio of their steps.
-    match target.route, update.route:
+    match target.view_chain, update.view_chain:
         case [*ours, views.Window() as a], [*theirs, views.Window() as b]:
             is_alike = target.buffer is update.buffer and all(map(operator.is_, ours, theirs))
             axis = a.axes[0]
@@ -70,7 +70,7 @@ def _steps(target: ArrayTracer, update: ArrayTracer) -> Steps:
     return None
 
 
-def _is_orderly(steps: Steps) -> bool:
+def _is_orderly(steps: StridePair) -> bool:
     """Whether NumPy is sure to act as if it had copied the right side."""
     if steps is None:
         return False
@@ -90,13 +90,13 @@ def _replayed(size: int, shared: Shared, step: int, other_step: int) -> NDArray[
     return written.astype(np.int64)
 
 
-def _refuse_rereading(target: ArrayTracer, update: ArrayTracer, steps: Steps) -> None:
+def _refuse_rereading(target: ArrayTracer, update: ArrayTracer, steps: StridePair) -> None:
     """Have the program fail if NumPy would write to an element before it has read it."""
     size = target.traced_type.size
     unwritten = filled(target.buffer.type.shape, -1, np.int64)
     # For each element of the update: its position in the target, and its own.
-    marked = views.write(target.route, unwritten, iota(size))
-    here: Any = np.ravel(views.read(update.route, marked))
+    marked = views.write(target.view_chain, unwritten, iota(size))
+    here: Any = np.ravel(views.read(update.view_chain, marked))
     there: Any = iota(here.size)
     is_reread = (here >= 0) & (here != there) & (ops.as_value(here.size) > 1)
     if steps is not None:

@@ -11,16 +11,16 @@ import numpy as np
 from numlift import ops
 from numlift.capture import control
 from numlift.capture.arrays.inspection import blank
-from numlift.capture.callees.rules import NOT_MINE, RULES, stands_for
+from numlift.capture.arrays.integers import fixed_integer
 from numlift.capture.context.guards import raise_if, settle_size_test
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.jumps import BREAK, Ending, jump
 from numlift.capture.plain import as_dim, concrete, is_known, lift, to_value
 from numlift.capture.python.arithmetic import python_number, to_int
-from numlift.capture.python.integers import fixed_integer
 from numlift.capture.python.maths import to_float
-from numlift.capture.python.sequences import Range, length
+from numlift.capture.python.sequences import TracedRange, length
 from numlift.capture.python.truth import truth
+from numlift.capture.rules import NOT_MINE, RULES, stands_for
 from numlift.capture.tracer import ArrayTracer, ScalarTracer, Tracer, from_size
 from numlift.capture.unions.joining import UnionTracer, chosen, is_constant, is_number, join
 from numlift.capture.unions.masking import distribute
@@ -80,7 +80,7 @@ def _bool(*args: Any, **options: Any) -> Any:
 
 @stands_for(type)
 def _type(*args: Any, **options: Any) -> Any:
-    is_disguised = len(args) == 1 and isinstance(args[0], Tracer | Range)
+    is_disguised = len(args) == 1 and isinstance(args[0], Tracer | TracedRange)
     return chosen(args[0], "`type`").__class__ if is_disguised else NOT_MINE
 
 
@@ -95,7 +95,7 @@ def _isinstance(x: Any, classes: Any, /) -> Any:
 def _len(x: Any, /) -> Any:
     if isinstance(x, ArrayTracer) and x.ndim:
         return x.shape[0]
-    return length(x.steps()) if type(x) is Range else NOT_MINE
+    return length(x.steps()) if type(x) is TracedRange else NOT_MINE
 
 
 def _is_traced_array(x: Any) -> bool:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from numlift.capture.callees.bytecode import all_code as all_code
-from numlift.capture.callees.bytecode import is_same_code, nested_code
-from numlift.capture.callees.depth import allowing_depth, copy_tree, parse
+from numlift.capture.source.bytecode import all_code as all_code
+from numlift.capture.source.bytecode import is_same_code, nested_code
+from numlift.capture.source.depth import allowing_depth, copy_tree, parse
 
 Function = ast.FunctionDef | ast.Lambda
 
@@ -113,8 +113,8 @@ def _bare_copy(node: Function, first_line: int) -> Function:
         vars(argument)["annotation"] = None
     if isinstance(function, ast.FunctionDef):
         # The first decorator gives the code its first line.
-        stand_in = ast.Constant(None, lineno=first_line, col_offset=0)
-        vars(function).update(decorator_list=[stand_in], returns=None, type_params=[])
+        placeholder = ast.Constant(None, lineno=first_line, col_offset=0)
+        vars(function).update(decorator_list=[placeholder], returns=None, type_params=[])
     return function
 
 

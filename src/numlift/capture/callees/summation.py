@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.callees.rules import NOT_MINE, stands_for
+from numlift.capture.callees.union_calls import for_any_members, has_unions
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.loops import run_for
 from numlift.capture.plain import is_collected, is_known, lift, stacked, to_value
 from numlift.capture.python.arithmetic import python_number
-from numlift.capture.python.sequences import Range, Steps
+from numlift.capture.python.sequences import Steps, TracedRange
 from numlift.capture.python.truth import truth
+from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.tracer import ArrayTracer, Kind, kind_of
-from numlift.capture.unions.calls import for_any_members, has_unions
 from numlift.capture.unions.joining import UnionTracer, is_number, join
 from numlift.capture.unions.masking import distribute
 from numlift.ir.value import Value
@@ -63,7 +63,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 
     if is_generated(iterable):
         for_each(iterable, add)
-    elif is_long or type(iterable) in (Range, Steps):
+    elif is_long or type(iterable) in (TracedRange, Steps):
         run_for(iterable, add)
     else:
         for item in iterable:

@@ -36,15 +36,15 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
     # Numbered, so that two values never make the same key.
     placeholder = f"<traced {_label(tracer)} #{len(session.placeholders)}>"
 
-    def example() -> str:
-        if not all(map(session.examples.has, atoms)):
+    def concrete_value() -> str:
+        if not all(map(session.evaluator.has, atoms)):
             return placeholder
-        return spell(_example(tracer, session))
+        return spell(_concrete_value(tracer, session))
 
-    session.placeholders[placeholder] = example
+    session.placeholders[placeholder] = concrete_value
     session.spellings[placeholder] = tracer, spell
-    is_constant = all(map(session.examples.is_constant, atoms))
-    return example() if scope.eager or is_constant else placeholder
+    is_constant = all(map(session.evaluator.is_constant, atoms))
+    return concrete_value() if scope.eager or is_constant else placeholder
 
 
 def _label(tracer: Tracer) -> str:
@@ -56,12 +56,12 @@ def _atoms(tracer: Tracer) -> list[Atom]:
     return [part.read().atom for part in parts if isinstance(part, Tracer)]
 
 
-def _example(tracer: Any, session: Session) -> Any:
+def _concrete_value(tracer: Any, session: Session) -> Any:
     if type(tracer) is UnionTracer:
-        tracer = tracer.member_by(lambda flag: _example(flag, session))
+        tracer = tracer.member_by(lambda flag: _concrete_value(flag, session))
     if not isinstance(tracer, Tracer):
         return tracer
-    array = session.examples.of(tracer.read().atom)
+    array = session.evaluator.evaluate(tracer.read().atom)
     return array if isinstance(tracer, ArrayTracer) else tracer.real_of(array[()])
 
 
@@ -137,8 +137,8 @@ def fill_in(error: BaseException, session: Session) -> None:
 
     def filled(argument: Any) -> Any:
         if isinstance(argument, Tracer):
-            has_example = all(map(session.examples.has, _atoms(argument)))
-            return _example(argument, session) if has_example else str(argument)
+            has_value = all(map(session.evaluator.has, _atoms(argument)))
+            return _concrete_value(argument, session) if has_value else str(argument)
         if type(argument) is not str:
             return argument
         return functools.reduce(replace, session.placeholders, argument)

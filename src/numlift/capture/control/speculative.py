@@ -8,10 +8,10 @@ from typing import Any
 
 from numlift.capture.context.scope import LATEST_SAFEPOINT, Scope, current_scope
 from numlift.capture.control.places import Snapshot
-from numlift.capture.memory.buffers import Accesses, Buffer, Contents
+from numlift.capture.memory.buffers import Accesses, ArrayBuffer, Contents
 from numlift.capture.plain import leaves
-from numlift.capture.python.texts import has_placeholder
 from numlift.capture.signals import Abort, pass_on_interrupt, refusal
+from numlift.capture.texts import has_placeholder
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.errors import NumliftError
 from numlift.ir import Program, Var, prune
@@ -21,7 +21,7 @@ from numlift.ir.value import Value
 REFUSALS = (Abort, NumliftError)
 
 
-class Trial:
+class SpeculativeTrace:
     """Inside ``running()``, older buffers hold what the body has written so far."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -30,7 +30,7 @@ class Trial:
         self.scope = Scope(snapshot.construct)
         self.accesses = self.scope.extension(Accesses)
         self.error: Exception | None = None  # What the body raised, if that is its outcome.
-        self.written: dict[Buffer, Contents] = {}
+        self.written: dict[ArrayBuffer, Contents] = {}
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -69,7 +69,7 @@ class Trial:
             scope.session.has_unrecorded_writes |= is_written or LATEST_SAFEPOINT in scope.facts
         scope.run_final_checks()
 
-    def is_older(self, buffer: Buffer) -> bool:
+    def is_older(self, buffer: ArrayBuffer) -> bool:
         return buffer.owner is not self.scope and buffer.is_visible_in(self.scope)
 
     def program(self, outputs: Sequence[Value]) -> tuple[Program, list[Var]]:
@@ -86,11 +86,11 @@ def _is_traced(x: Any) -> bool:
     return isinstance(x, Tracer) or has_placeholder(x)
 
 
-def memories(leaf: Any) -> set[Buffer]:
+def memories(leaf: Any) -> set[ArrayBuffer]:
     """The buffers that a leaf may be a view of."""
     if not isinstance(leaf, ArrayTracer):
         return set()
-    return {leaf.buffer, *(leaf.buffer.rivals or ())}
+    return {leaf.buffer, *(leaf.buffer.aliases or ())}
 
 
 def may_overlap(a: Any, b: Any) -> bool:

@@ -23,7 +23,7 @@ _CHEAP: set[Primitive] = {primitives.ufunc(getattr(np, name)) for name in _QUICK
 _CHEAP |= {primitives.select, primitives.convert}
 
 
-def speculate(test: Value, if_true: Body, if_false: Body) -> list[Value] | None:
+def if_convert(test: Value, if_true: Body, if_false: Body) -> list[Value] | None:
     """The results as selects, if both sides are cheap and cannot fail.
 
     Where each side stores one element of an array, the store comes after the select.

@@ -1,0 +1,1 @@
+"""Finding the syntax tree of a running function, and checking it against the bytecode."""
