@@ -30,10 +30,10 @@ def resume(fit, **options):
 
 
 @pytest.mark.parametrize(("threads", "seconds"), [(1, 0.1), (2, 0.0), (5, 1e-4)])
-def test_a_key_gives_the_same_draws_for_any_threads_and_stretches(
+def test_a_key_gives_the_same_draws_for_any_threads_and_segments(
     fit, monkeypatch, threads, seconds
 ):
-    monkeypatch.setattr(scheduling, "_STRETCH_SECONDS", seconds)
+    monkeypatch.setattr(scheduling, "_SEGMENT_SECONDS", seconds)
     before = get_threads()
     nl.set_threads(threads)
     try:
@@ -60,7 +60,7 @@ def test_a_pickled_fit_continues_as_one_longer_run(fit):
 
 @pytest.mark.parametrize("iteration", [30, 170])
 def test_ctrl_c_keeps_the_draws_so_far(fit, monkeypatch, iteration):
-    advance, calls = chain.Driver.advance, itertools.count()
+    advance, calls = chain.ChainRunner.advance, itertools.count()
 
     def slowly(driver, state, budget):
         if state.state.iteration >= iteration:
@@ -70,7 +70,7 @@ def test_ctrl_c_keeps_the_draws_so_far(fit, monkeypatch, iteration):
         return advance(driver, state, 1)
 
     with monkeypatch.context() as patch, pytest.warns(SamplingWarning, match="interrupted.*resume"):
-        patch.setattr(chain.Driver, "advance", slowly)
+        patch.setattr(chain.ChainRunner, "advance", slowly)
         stopped = sample_gaussian(**SHORT)
     count = stopped.draws.shape[1]
     assert stopped.interrupted

@@ -1,6 +1,6 @@
-"""Which worker holds what.
+"""A wrapper of Dask's client that places partitions on workers and keeps them balanced.
 
-Whatever a worker holds is the result of a task, so Dask makes it again if that worker is lost.
+Whatever a worker holds is the result of a task, so Dask computes it again if that worker is lost.
 Scattered data would be gone for good.
 """
 
@@ -52,24 +52,24 @@ class Cluster:
         """A worker for each part, so that all have about as many rows and few parts must move."""
         holders, loads = self._holders(parts), dict.fromkeys(workers, 0)
         share = sum(rows) / len(workers)
-        homes: dict[int, Worker] = {}
+        placement: dict[int, Worker] = {}
         largest_first = sorted(range(len(parts)), key=rows.__getitem__, reverse=True)
         for number in largest_first:
             worker = next((worker for worker in holders[number] if worker in loads), None)
             if worker and loads[worker] + rows[number] / 2 < share:
-                homes[number] = worker
+                placement[number] = worker
                 loads[worker] += rows[number]
         for number in largest_first:
-            if number not in homes:
-                homes[number] = idlest = min(workers, key=loads.__getitem__)
+            if number not in placement:
+                placement[number] = idlest = min(workers, key=loads.__getitem__)
                 loads[idlest] += rows[number]
-        return [homes[number] for number in range(len(parts))]
+        return [placement[number] for number in range(len(parts))]
 
-    def moved(self, parts: list[Any], homes: Sequence[Worker]) -> list[Any]:
-        """A mere replica would not do: Dask drops those, and would copy it again and again."""
+    def moved(self, parts: list[Any], placement: Sequence[Worker]) -> list[Any]:
+        """The parts, each on its worker in ``placement``. Dask would drop a mere replica."""
         return [
-            part if holders == [home] else self.submit(tasks.kept, part, on=home)
-            for part, holders, home in zip(parts, self._holders(parts), homes, strict=True)
+            part if holders == [worker] else self.submit(tasks.kept, part, on=worker)
+            for part, holders, worker in zip(parts, self._holders(parts), placement, strict=True)
         ]
 
     def _holders(self, parts: list[Any]) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Rows in arrays and in Dask collections, cut into the same partitions."""
+"""Reads local arrays and Dask collections, and cuts them all into the same partitions."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def common_labels(found: Iterable[Labels | None]) -> Labels | None:
     return first
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     """One array or table. Its blocks are futures of columns, or one set of columns at hand."""
 
     name: str
@@ -93,7 +93,7 @@ def open_container(value: Any) -> trees.Opened | None:
     return None if is_draws(value) else trees.open_unlabelled(value)
 
 
-def read(cluster: Cluster, name: str, value: Any) -> Source:
+def read(cluster: Cluster, name: str, value: Any) -> RowSource:
     """For a Dask collection this computes the blocks, since its metadata need not be true."""
     if not is_dask(value):
         coded = value.columns if trees.is_pandas(value, "DataFrame") else ()
@@ -103,7 +103,7 @@ def read(cluster: Cluster, name: str, value: Any) -> Source:
             raise misuse(np.exceptions.AxisError, f"rowwise: {name} is a scalar", _REMEDY)
         empties = _empties(name, [tasks.describe(columns)])
         labels = Labels(name, value.index) if tasks.has_index(value) else None
-        return Source(name, structure, empties, [columns], [len(value)], False, labels)
+        return RowSource(name, structure, empties, [columns], [len(value)], False, labels)
     if not getattr(value, "ndim", 0):
         problem = f"rowwise: {name} is a Dask {type(value).__name__}, with no rows"
         raise misuse(TypeError, problem, "Pass a Dask array, data frame or series")
@@ -127,7 +127,7 @@ def read(cluster: Cluster, name: str, value: Any) -> Source:
         sums = cluster.gather(cluster.client.map(tasks.labels_of, blocks, pure=False))
         terms = (span.start * a + b for span, (a, b) in zip(spans_of(lengths), sums, strict=True))
         labels = Labels(name, checksum=sum(terms) % 2**64)
-    return Source(name, structure, empties, blocks, lengths, True, labels)
+    return RowSource(name, structure, empties, blocks, lengths, True, labels)
 
 
 def _known_categories(collection: Any) -> dict[Any, Any]:
@@ -150,7 +150,7 @@ def _empties(name: str, blocks: Sequence[Sequence[tuple[tuple[int, ...], Any]]])
     return empties
 
 
-def choose_spans(sources: Sequence[Source], workers: int) -> list[range]:
+def choose_spans(sources: Sequence[RowSource], workers: int) -> list[range]:
     """The partitions: those of the largest Dask collection, or else one for each worker."""
     if not sources:
         raise misuse(ValueError, "rowwise: the data holds no array", _REMEDY)
@@ -163,11 +163,11 @@ def choose_spans(sources: Sequence[Source], workers: int) -> list[range]:
     return list(filter(None, spans_of(lengths))) or [range(0)]
 
 
-def _bytes_in_row(source: Source) -> int:
+def _bytes_in_row(source: RowSource) -> int:
     return sum(np.zeros(empty.shape[1:], empty.dtype).nbytes for empty in source.empties)
 
 
-def partition(cluster: Cluster, sources: Sequence[Source], spans: Sequence[range]) -> list[Any]:
+def partition(cluster: Cluster, sources: Sequence[RowSource], spans: Sequence[range]) -> list[Any]:
     """For each span, a future of all the sources' columns."""
     for source in sources:
         if (rows := sum(source.lengths)) != spans[-1].stop:
@@ -176,7 +176,7 @@ def partition(cluster: Cluster, sources: Sequence[Source], spans: Sequence[range
     return [_assembled(cluster, sources, span) for span in spans]
 
 
-def _assembled(cluster: Cluster, sources: Sequence[Source], span: range) -> Any:
+def _assembled(cluster: Cluster, sources: Sequence[RowSource], span: range) -> Any:
     plan, blocks = [], []
     for source in sources:
         cuts = []

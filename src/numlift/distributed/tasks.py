@@ -1,4 +1,4 @@
-"""What runs on the workers."""
+"""The functions that run on the workers, and the messages that they take."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def kept(value: Any) -> Any:
     return value
 
 
-class Block(list[NDArray[Any]]):
+class ColumnBlock(list[NDArray[Any]]):
     """The columns of one block of a Dask collection."""
 
     labels: tuple[int, int] | None = None  # If it has an index, the ``checksums`` of that.
@@ -55,7 +55,7 @@ def checksums(index: Any) -> tuple[int, int]:
     return int(hashes.sum()), int((hashes * np.arange(len(hashes), dtype=np.uint64)).sum())
 
 
-def labels_of(block: Block) -> tuple[int, int] | None:
+def labels_of(block: ColumnBlock) -> tuple[int, int] | None:
     return block.labels
 
 
@@ -65,7 +65,7 @@ def columns_of(block: Any, count: int, categories: Parcel) -> Columns:
         block = block.copy()
     for name, known in categories.value.items():
         block[name] = block[name].astype("category").cat.set_categories(known)
-    columns = Block(map(trees.as_array, trees.flatten(by_column(block, categories.value))[0]))
+    columns = ColumnBlock(map(trees.as_array, trees.flatten(by_column(block, categories.value))[0]))
     if has_index(block):
         columns.labels = checksums(block.index)
     if len(block) and len(columns) != count:

@@ -1,4 +1,4 @@
-"""How an array is cut into blocks, and which block a point of the grid gets."""
+"""``BlockSpec``, and the code that pads an array and reads and writes its blocks."""
 
 from __future__ import annotations
 

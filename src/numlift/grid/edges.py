@@ -1,7 +1,7 @@
-"""Keeping the padding of edge blocks out of a kernel's results.
+"""Rewrites a kernel's program so that the padding of edge blocks stays out of its results.
 
-Each value knows which of its axes come from a ragged axis of a block. Whatever combines elements
-along such an axis skips the padding, and whatever cannot is refused.
+A dataflow analysis finds which axes of each value may end in padding. An equation that reduces
+along such an axis gets the identity element there, and one that cannot be masked is refused.
 """
 
 from __future__ import annotations
@@ -45,29 +45,31 @@ def skipping_padding(
     kernel: Program, arguments: Values, edges: Mapping[Var, Iterable[Edge]], outputs: Sequence[Var]
 ) -> Values:
     """Emit ``kernel``. Its inputs have these ``edges``, and some are its ``outputs``' blocks."""
-    padding = _Padding(kernel, edges, dependents(kernel, outputs, _accumulates))
+    padding = _EdgeMasker(kernel, edges, dependents(kernel, outputs, _accumulates))
     return emit_nested(kernel, arguments, padding.emit)
 
 
 def _combine_of(equation: Equation) -> np.ufunc | None:
-    """For an elementwise step that could add a term to a total, the reduction that it serves."""
+    """For an elementwise step that could add a term to an accumulator, its reduction."""
     function = getattr(equation.primitive, "function", equation.params.get("combine"))
     function = np.add if function is np.subtract else function
     return function if function in REDUCERS else None
 
 
-def _accumulates(equation: Equation, totals: Marked) -> Iterable[Var]:
+def _accumulates(equation: Equation, accumulators: Marked) -> Iterable[Var]:
     if isinstance(equation.primitive, p.Ufunc):
-        continues = _combine_of(equation) and not totals.isdisjoint(equation.operands)
+        continues = _combine_of(equation) and not accumulators.isdisjoint(equation.operands)
     else:
         moves = equation.primitive in (*_ARRANGING, p.window, p.update_window)
-        continues = moves and equation.operands[0] in totals
+        continues = moves and equation.operands[0] in accumulators
     return equation.results if continues else ()
 
 
-class _Padding:
-    def __init__(self, kernel: Program, edges: Mapping[Var, Iterable[Edge]], totals: Marked):
-        self._totals = totals
+class _EdgeMasker:
+    """Finds the edges of every value in a kernel, and emits its equations with masks."""
+
+    def __init__(self, kernel: Program, edges: Mapping[Var, Iterable[Edge]], accumulators: Marked):
+        self._accumulators = accumulators
         self._edges: dict[Atom, dict[Edge, None]] = defaultdict(dict)
         self._sums: dict[Atom, Any] = {}  # How many terms each would have in a whole block.
         for var, own in edges.items():
@@ -80,7 +82,7 @@ class _Padding:
     def _add(self, atom: Atom, edges: Iterable[Edge]) -> None:
         self._edges[atom] |= dict.fromkeys(edges)
 
-    def _pass(self, sources: Iterable[Atom], targets: Iterable[Var]) -> None:
+    def _propagate(self, sources: Iterable[Atom], targets: Iterable[Var]) -> None:
         for source, target in zip(sources, targets, strict=False):
             self._add(target, self._edges[source])
 
@@ -88,14 +90,14 @@ class _Padding:
         primitive, operands = equation.primitive, equation.operands
         if primitive in CONTROL:
             for nested in equation.programs:
-                self._pass(operands[primitive is p.cond :], nested.inputs)
-                self._pass(nested.outputs, equation.results)
+                self._propagate(operands[primitive is p.cond :], nested.inputs)
+                self._propagate(nested.outputs, equation.results)
                 if primitive is not p.cond:
                     carried = nested.inputs[primitive is p.for_loop :]
-                    self._pass(nested.outputs, carried)
-                    self._pass(carried, equation.results)
+                    self._propagate(nested.outputs, carried)
+                    self._propagate(carried, equation.results)
         elif primitive is override:
-            self._pass(operands, equation.results)
+            self._propagate(operands, equation.results)
         elif primitive is not rerun and any(self._edges[atom] for atom in operands):
             self._follow_plain(equation)
 
@@ -117,9 +119,9 @@ class _Padding:
         """Whether an operand is being accumulated into an output, as in ``out += term``."""
         if not isinstance(equation.primitive, p.Ufunc) or _combine_of(equation) is None:
             return False
-        totals = [atom in self._totals for atom in equation.operands]
+        accumulators = [atom in self._accumulators for atom in equation.operands]
         reverses = equation.primitive.function is np.subtract and place == 0
-        return totals[1 - place] and not totals[place] and not reverses
+        return accumulators[1 - place] and not accumulators[place] and not reverses
 
     def emit(self, equation: Equation, operands: Values) -> Values | None:
         primitive = equation.primitive

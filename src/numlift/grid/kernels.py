@@ -1,4 +1,4 @@
-"""A kernel and its grid as a nest of loops, which read and update windows of the arrays."""
+"""``grid.call``: lowers a kernel and its grid to nested loops over windows of the arrays."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from numlift.capture.tracer import from_size
 from numlift.capture.wrapper import Wrapper
 from numlift.grid.blocks import Blocks, counts
 from numlift.grid.edges import skipping_padding
-from numlift.grid.position import standing_at
+from numlift.grid.position import at_grid_point
 from numlift.ir import ArrayType, building
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ir.value import Value
@@ -73,12 +73,12 @@ class GridCall(Wrapper):
         outputs, out_structure = self._outputs, trees.flatten(self._types)[1]
         results = [zeros(each.padded) for each in outputs]
         if 0 not in self.grid:
-            nest = _Nest(self, inputs, outputs, structure, out_structure)
+            nest = _GridLoops(self, inputs, outputs, structure, out_structure)
             results = nest.emit([], list(map(Blocks.pad, inputs, values)), results)
         return out_structure.unflatten(tracers(list(map(Blocks.unpad, outputs, results))))
 
 
-class _Nest:
+class _GridLoops:
     """The index maps and the kernel, each captured once for all the points of the grid."""
 
     def __init__(
@@ -95,13 +95,13 @@ class _Nest:
             self._kernel = capture.trace(self._compute, [*ids, *blocks])
 
     def _bounded(self, ids: Sequence[Any]) -> list[Any]:
-        """As sizes, whose bounds spare run-time checks."""
+        """The grid indices as sizes, whose known bounds save run-time checks."""
         pairs = zip(ids, self._call.grid, strict=False)
         return [from_size(as_size(capture.to_value(each), 0, size - 1)) for each, size in pairs]
 
     def _locate(self, blocks: Blocks, *given: Any) -> Values:
         ids = self._bounded(given)
-        with standing_at(ids, self._call.grid):
+        with at_grid_point(ids, self._call.grid):
             return blocks.starts(ids)
 
     def _compute(self, *given: Any) -> list[Any]:
@@ -113,7 +113,7 @@ class _Nest:
         args = self._nesting[0].unflatten(blocks[: len(self._inputs)])
         outs = self._nesting[1].unflatten(written)
         args = (*args, *(outs if isinstance(outs, tuple | list) else [outs]))
-        with keeping_unchanged(args, kernel), standing_at(self._bounded(given), grid):
+        with keeping_unchanged(args, kernel), at_grid_point(self._bounded(given), grid):
             if clone(kernel)(*args) is not None:
                 raise refusal("a grid kernel returned a value", _HOW_TO_WRITE, TypeError)
         if not any(block.buffer.is_written for block in written):
@@ -125,14 +125,14 @@ class _Nest:
         return inline(traced.program, [*ids, *later, *traced.closed_over])
 
     def _depth(self, blocks: Blocks) -> int:
-        """How many loops lie around the place where its block is settled."""
+        """How many of the outer loops its block's position depends on."""
         program = eliminate_dead_code(self._maps[blocks].program)
         used = {*program.outputs, *(x for equation in program.equations for x in equation.operands)}
         ids = program.inputs[: len(self._call.grid)]
         return max((depth for depth, var in enumerate(ids, 1) if var in used), default=0)
 
     def emit(self, ids: Values, arrays: Values, results: Values) -> Values:
-        """The loops within those of ``ids``. Of a settled output, they carry only the block."""
+        """The loops inside ``ids``. Of an output with a fixed block, they carry only that."""
         grid, outputs = self._call.grid, self._outputs
         starts = {x: self._starts(x, ids) for x in outputs if self._depth(x) == len(ids)}
         pairs = list(zip(outputs, results, strict=True))

@@ -1,4 +1,4 @@
-"""Where in its grid the kernel that is being captured stands."""
+"""``program_id`` and ``num_programs``: the grid point of the kernel that is being captured."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ from numlift.capture.signals import refusal
 from numlift.ir.context import trace_context
 
 
-class _Position(NamedTuple):
+class _GridPoint(NamedTuple):
     ids: tuple[Any, ...]
     grid: tuple[int, ...]
 
 
-def standing_at(
+def at_grid_point(
     ids: Sequence[Any], grid: tuple[int, ...]
 ) -> contextlib.AbstractContextManager[None]:
-    return trace_context.using(grid_position=_Position(tuple(ids), grid))
+    return trace_context.using(grid_position=_GridPoint(tuple(ids), grid))
 
 
 def program_ids() -> tuple[Any, ...] | None:
     """The innermost kernel's index along each axis of its grid, or None outside kernels."""
-    position: _Position | None = trace_context.grid_position
+    position: _GridPoint | None = trace_context.grid_position
     return None if position is None else position.ids
 
 
-def _having(axis: int, name: str) -> _Position:
-    position: _Position | None = trace_context.grid_position
+def _having(axis: int, name: str) -> _GridPoint:
+    position: _GridPoint | None = trace_context.grid_position
     if position is None:
         remedy = "Call it in a kernel that nl.grid.call runs"
         raise refusal(f"{name} was called outside a kernel", remedy, RuntimeError)

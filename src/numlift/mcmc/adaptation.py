@@ -1,4 +1,4 @@
-"""Tuning during warmup: the step size at each transition, and the metric after each window."""
+"""Warmup adaptation: dual averaging of the step size, and the windows that estimate the metric."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 # Dual averaging, with the constants of Hoffman and Gelman, "The No-U-Turn sampler" (2014).
 _SHRINKAGE, _DAMPING, _FORGETTING, _OPTIMISM = 0.05, 10.0, 0.75, 10.0
-_FIRST_WINDOW, _LAST_STRETCH = 10, 50
+_FIRST_WINDOW, _TERMINAL_BUFFER = 10, 50
 _MOST_DOUBLINGS = 100
 _SEARCH_ACCEPTANCE = 0.8
 
 
 class StepSize(NamedTuple):
-    """A step size that is steered towards a target acceptance rate."""
+    """A step size with the state of its dual averaging."""
 
     current: float
     log_centre: float
@@ -29,8 +29,8 @@ def starting_from(size: float) -> StepSize:
     return StepSize(size, math.log(_OPTIMISM * size), math.log(size))
 
 
-def steered(step: StepSize, error: float) -> StepSize:
-    """After a transition whose acceptance rate fell ``error`` short of the target."""
+def dual_averaging_update(step: StepSize, error: float) -> StepSize:
+    """The step size after a transition whose acceptance rate was ``error`` below the target."""
     updates = step.updates + 1
     mean_error = step.mean_error + (error - step.mean_error) / (updates + _DAMPING)
     log_size = step.log_centre - np.sqrt(updates) / _SHRINKAGE * mean_error
@@ -39,8 +39,8 @@ def steered(step: StepSize, error: float) -> StepSize:
     return StepSize(np.exp(log_size), step.log_centre, log_average, mean_error, updates)
 
 
-def settled(step: StepSize) -> StepSize:
-    """What to sample with, once warmup is over."""
+def averaged(step: StepSize) -> StepSize:
+    """The averaged step size, which is the one to sample with after warmup."""
     return step._replace(current=math.exp(step.log_average))
 
 
@@ -65,10 +65,10 @@ def search(acceptance: Callable[[float, int], float], size: float) -> float:
 def window_ends(warmup: int) -> list[int]:
     """The transitions after which the metric is estimated anew, from those since the last.
 
-    Windows double in length, and the last takes what is left. Warmup ends with a stretch that tunes
-    the step size alone.
+    Windows double in length, and the last takes what is left. Warmup ends with a terminal buffer
+    that tunes the step size alone.
     """
-    last = warmup - min(max(_LAST_STRETCH, warmup // 10), warmup // 2)
+    last = warmup - min(max(_TERMINAL_BUFFER, warmup // 10), warmup // 2)
     ends, end = [], _FIRST_WINDOW
     while 2 * end <= last:
         ends.append(end)

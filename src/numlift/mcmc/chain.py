@@ -1,7 +1,7 @@
-"""A chain's course from its starting point, through the windows of warmup, to its draws.
+"""Runs one chain through warmup and sampling, one compiled segment of transitions at a time.
 
-A chain is a value that ``advance`` replaces, so an interrupted run always holds whole chains.
-Where one stretch ends and the next begins changes no bit of them.
+A chain is an immutable value that ``advance`` replaces, so an interrupted run always holds valid
+chains. Where one segment ends and the next begins changes no bit of the draws.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.mcmc import adaptation, kernel, metric
-from numlift.mcmc.blame import impossible_start
-from numlift.mcmc.kernel import Orders, Record, State
-from numlift.mcmc.layout import Array, Layout
-from numlift.mcmc.trajectory import Point, Report
+from numlift.mcmc.invalid_start import impossible_start
+from numlift.mcmc.kernel import ChainState, SegmentOptions, TransitionLog
+from numlift.mcmc.layout import Array, ParameterLayout
+from numlift.mcmc.trajectory import TrajectoryPoint, TransitionStats
 
 # How NumPy, SciPy and math refuse an argument. LinAlgError is a ValueError.
 _DOMAIN_ERRORS = (ValueError, ArithmeticError)
@@ -26,34 +26,36 @@ _ROUNDING = 1e-5  # How far engines may disagree about a density, in float32 too
 _CHAIN_STREAMS, _SEARCH_STREAMS = 1 << 44, 1 << 36
 
 
-class Plan(NamedTuple):
-    """What all the chains of a run have been asked to do."""
+class SamplingPlan(NamedTuple):
+    """The settings that all the chains of a run share."""
 
-    layout: Layout
+    layout: ParameterLayout
     warmup: int
     draws: int
     target_accept: float
     max_depth: int
 
 
-class Chain(NamedTuple):
-    state: State
-    records: tuple[Record, ...] = ()
+class MarkovChain(NamedTuple):
+    state: ChainState
+    records: tuple[TransitionLog, ...] = ()
     """Of the present window during warmup, and of the draws after it."""
 
 
-def joined(records: tuple[Record, ...]) -> Record:
-    return Record(*map(np.concatenate, zip(*records, strict=True)))
+def joined(records: tuple[TransitionLog, ...]) -> TransitionLog:
+    return TransitionLog(*map(np.concatenate, zip(*records, strict=True)))
 
 
-def _unlikely(position: Array) -> Point:
-    return Point(position, _UNLIKELY, np.zeros_like(position))
+def _unlikely(position: Array) -> TrajectoryPoint:
+    return TrajectoryPoint(position, _UNLIKELY, np.zeros_like(position))
 
 
-class Driver:
-    """Runs the compiled stretches of one model, and does the tuning that lies between them."""
+class ChainRunner:
+    """Calls one model's compiled kernel, and adapts the metric between segments."""
 
-    def __init__(self, plan: Plan, log_density: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, plan: SamplingPlan, log_density: Callable[..., Any], args: tuple[Any, ...]
+    ) -> None:
         self._plan, self._log_density, self._args = plan, log_density, args
         self._kernel = kernel.compiled(plan.layout, plan.max_depth)
         self._density = kernel.flat_density(plan.layout, log_density, args)
@@ -61,15 +63,15 @@ class Driver:
 
     def start(
         self, key: Any, number: int, position: Array, dense: bool, step_size: float | None
-    ) -> Chain:
+    ) -> MarkovChain:
         point = _unlikely(position)
         scale = metric.identity(len(position), dense)
         step = adaptation.starting_from(step_size or 1.0)
-        state = self._evaluated(State(key, number * _CHAIN_STREAMS, 0, point, step, scale))
-        return Chain(state if step_size else self._with_fitting_step(state))
+        state = self._evaluated(ChainState(key, number * _CHAIN_STREAMS, 0, point, step, scale))
+        return MarkovChain(state if step_size else self._with_fitting_step(state))
 
-    def take_over(self, chain: Chain) -> Chain:
-        """A chain of an earlier run, which must have been of this density."""
+    def resume(self, chain: MarkovChain) -> MarkovChain:
+        """A chain of an earlier run, once its log density is checked to be this one."""
         state = self._evaluated(chain.state)
         old, new = chain.state.point.log_density, state.point.log_density
         if not math.isclose(old, new, rel_tol=_ROUNDING, abs_tol=_ROUNDING):
@@ -79,15 +81,15 @@ class Driver:
             )
         return chain._replace(state=state)
 
-    def advance(self, chain: Chain, budget: int) -> tuple[Chain, int]:
-        """Run about ``budget`` leapfrog steps at most, and say how many there were."""
+    def advance(self, chain: MarkovChain, budget: int) -> tuple[MarkovChain, int]:
+        """Run one segment of about ``budget`` leapfrog steps at most. Also returns how many."""
         plan, state = self._plan, chain.state
         ends = (*self._window_ends, plan.warmup, plan.warmup + plan.draws)
         stop = next(end for end in ends if end > state.iteration)
         adapting = state.iteration < plan.warmup
-        orders = Orders(stop, budget, plan.max_depth, plan.target_accept, adapting)
-        state, record = (self._run_leniently if adapting else self._run)(state, orders)
-        steps = int(np.sum(Report(*record.reports.T).n_steps))
+        options = SegmentOptions(stop, budget, plan.max_depth, plan.target_accept, adapting)
+        state, record = (self._run_leniently if adapting else self._run)(state, options)
+        steps = int(np.sum(TransitionStats(*record.reports.T).n_steps))
         if not adapting:
             record = record._replace(forces=np.empty((0, 0)))
         records = (*chain.records, record)
@@ -95,56 +97,61 @@ class Driver:
             window = joined(records)
             scale = metric.estimate(state.scale, window.positions, window.forces)
             state = self._evaluated(state._replace(scale=scale))
-            return Chain(self._with_fitting_step(state)), steps
+            return MarkovChain(self._with_fitting_step(state)), steps
         if state.iteration == plan.warmup:
-            return Chain(state._replace(step=adaptation.settled(state.step))), steps
-        return Chain(state, records), steps
+            return MarkovChain(state._replace(step=adaptation.averaged(state.step))), steps
+        return MarkovChain(state, records), steps
 
-    def _evaluated(self, state: State) -> State:
-        """With the density and the force at its position."""
+    def _evaluated(self, state: ChainState) -> ChainState:
+        """``state`` with the log density and the force evaluated at its position."""
         if (point := self._point_at(state, state.point.position)) is None:
             raise self._impossible(state)
         return state._replace(point=point)
 
-    def _point_at(self, state: State, position: Array) -> Point | None:
-        """By a step of size zero from so low a density that any finite one is accepted."""
-        trial = state._replace(point=_unlikely(position), step=state.step._replace(current=0.0))
-        point = self._run(trial, self._one_step(state))[0].point
+    def _point_at(self, state: ChainState, position: Array) -> TrajectoryPoint | None:
+        """The point at ``position``, or None if its density is not finite.
+
+        It takes a step of size zero from so low a density that any finite one is accepted.
+        """
+        probe = state._replace(point=_unlikely(position), step=state.step._replace(current=0.0))
+        point = self._run(probe, self._one_step(state))[0].point
         return None if point.log_density == _UNLIKELY else point
 
-    def _with_fitting_step(self, state: State) -> State:
+    def _with_fitting_step(self, state: ChainState) -> ChainState:
         def acceptance(size: float, attempt: int) -> float:
             stream = state.stream + (attempt + 1) * _SEARCH_STREAMS
-            trial = state._replace(stream=stream, step=state.step._replace(current=size))
-            _, record = self._run_leniently(trial, self._one_step(state))
-            return float(Report(*record.reports[0]).acceptance_rate)
+            probe = state._replace(stream=stream, step=state.step._replace(current=size))
+            _, record = self._run_leniently(probe, self._one_step(state))
+            return float(TransitionStats(*record.reports[0]).acceptance_rate)
 
         size = adaptation.search(acceptance, state.step.current)
         return state._replace(step=adaptation.starting_from(size))
 
-    def _one_step(self, state: State) -> Orders:
-        return Orders(state.iteration + 1, 1, 1, self._plan.target_accept, adapting=False)
+    def _one_step(self, state: ChainState) -> SegmentOptions:
+        return SegmentOptions(state.iteration + 1, 1, 1, self._plan.target_accept, adapting=False)
 
-    def _run(self, state: State, orders: Orders) -> tuple[State, Record]:
-        new = self._kernel(self._log_density, self._args, state, orders)
+    def _run(self, state: ChainState, options: SegmentOptions) -> tuple[ChainState, TransitionLog]:
+        new = self._kernel(self._log_density, self._args, state, options)
         # Python's numbers come back as NumPy's, for which the program would be compiled again.
         point = new.point._replace(log_density=float(new.point.log_density))
         step = adaptation.StepSize(*map(float, new.step))
         count = int(new.transitions)
         state = state._replace(iteration=state.iteration + count, point=point, step=step)
-        return state, Record(*(rows[:count].copy() for rows in new.record))
+        return state, TransitionLog(*(rows[:count].copy() for rows in new.record))
 
-    def _run_leniently(self, state: State, orders: Orders) -> tuple[State, Record]:
+    def _run_leniently(
+        self, state: ChainState, options: SegmentOptions
+    ) -> tuple[ChainState, TransitionLog]:
         """Untuned steps reach absurd points, so a transition that meets an error is rejected."""
-        alone = orders._replace(stop=state.iteration + 1)
-        for attempt in dict.fromkeys([orders, alone]):
+        single = options._replace(stop=state.iteration + 1)
+        for attempt in dict.fromkeys([options, single]):
             try:
                 return self._run(state, attempt)
             except _DOMAIN_ERRORS:
                 continue
-        return self._run(state, alone._replace(max_depth=0))
+        return self._run(state, single._replace(max_depth=0))
 
-    def _impossible(self, state: State) -> ValueError:
+    def _impossible(self, state: ChainState) -> ValueError:
         def works(position: Array) -> bool:
             try:
                 return self._point_at(state, position) is not None

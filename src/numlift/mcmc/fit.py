@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""``Fit``, the result of a run: its draws, their statistics and the chains' final states."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from numlift.api.jit import jit
 from numlift.capture import trees
 from numlift.mcmc import metric
-from numlift.mcmc.chain import Chain, Plan, joined
-from numlift.mcmc.kernel import Record
+from numlift.mcmc.chain import MarkovChain, SamplingPlan, joined
+from numlift.mcmc.kernel import TransitionLog
 from numlift.mcmc.layout import Array, named_leaves
 from numlift.mcmc.summary import Summary, summarise
-from numlift.mcmc.trajectory import Report
+from numlift.mcmc.trajectory import TransitionStats
 from numlift.transforms import vmap
 
 
@@ -38,19 +38,21 @@ class Fit:
     interrupted: bool
     """Whether the run stopped before it had all its draws."""
 
-    def __init__(self, plan: Plan, chains: Sequence[Chain]) -> None:
+    def __init__(self, plan: SamplingPlan, chains: Sequence[MarkovChain]) -> None:
         self._plan, self._chains = plan, tuple(chains)
         # Chains that were ahead at an interruption keep their further draws for later.
         reached = min(chain.state.iteration for chain in chains) - plan.warmup
         count = min(max(reached, 0), plan.draws)
         size = plan.layout.size
-        nothing = Record(np.empty((0, size)), np.empty((0, 0)), np.empty((0, len(Report._fields))))
+        nothing = TransitionLog(
+            np.empty((0, size)), np.empty((0, 0)), np.empty((0, len(TransitionStats._fields)))
+        )
         records = [joined(chain.records) if count else nothing for chain in chains]
         reports = np.stack([record.reports[:count] for record in records])
         self.draws = plan.layout.unflatten(np.stack([each.positions[:count] for each in records]))
         self.stats = {
             name: reports[..., place].astype(kind)
-            for place, (name, kind) in enumerate(get_type_hints(Report).items())
+            for place, (name, kind) in enumerate(get_type_hints(TransitionStats).items())
         }
         self.step_size = np.array([chain.state.step.current for chain in chains])
         self.inverse_metric = np.stack([metric.inverse_metric(each.state.scale) for each in chains])

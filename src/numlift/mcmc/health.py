@@ -1,4 +1,4 @@
-"""Signs that a run's draws should not be trusted, each with a remedy."""
+"""The warnings for a finished run: interruption, divergences, tree depth and R-hat."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numlift.mcmc.chain import Plan
+from numlift.mcmc.chain import SamplingPlan
 from numlift.mcmc.diagnostics import split_rhat
 from numlift.mcmc.fit import Fit
 from numlift.mcmc.layout import named_leaves
@@ -14,7 +14,7 @@ from numlift.mcmc.layout import named_leaves
 _WORST_RHAT = 1.05
 
 
-def problems(fit: Fit, plan: Plan) -> Iterator[str]:
+def problems(fit: Fit, plan: SamplingPlan) -> Iterator[str]:
     total = fit.stats["lp"].size
     if fit.interrupted:
         yield (

@@ -1,4 +1,4 @@
-"""A nest of parameters as one vector, and a name for each of its elements."""
+"""Flattens a nest of parameters into one float64 vector and back, and names each element."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numlift.capture import trees
 Array: TypeAlias = NDArray[np.float64]
 
 
-class Part(NamedTuple):
+class LeafSlice(NamedTuple):
     """Where one leaf lies in the vector."""
 
     start: int
@@ -24,9 +24,9 @@ class Part(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Layout(NamedTuple):
+class ParameterLayout(NamedTuple):
     structure: trees.Structure
-    parts: tuple[Part, ...]
+    parts: tuple[LeafSlice, ...]
 
     @property
     def size(self) -> int:
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
         return [label for name, part in named for label in element_names(name, part.shape)]
 
 
-def flatten(initial: Any, chains: int, per_chain: bool) -> tuple[Layout, Array]:
+def flatten(initial: Any, chains: int, per_chain: bool) -> tuple[ParameterLayout, Array]:
     """The layout of the parameters, and a row with each chain's starting point."""
     leaves, structure = trees.flatten(initial, is_leaf=lambda leaf: leaf is not None)
     rows, parts, start = [], [], 0
@@ -68,11 +68,11 @@ def flatten(initial: Any, chains: int, per_chain: bool) -> tuple[Layout, Array]:
         size = math.prod(shape)
         dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
         rows.append(np.broadcast_to(array, (chains, *shape)).reshape(chains, size))
-        parts.append(Part(start, start + size, shape, dtype))
+        parts.append(LeafSlice(start, start + size, shape, dtype))
         start += size
     if not start:
         raise ValueError("`initial` holds no numbers, so there is nothing to sample")
-    return Layout(structure, tuple(parts)), np.hstack(rows).astype(np.float64, order="C")
+    return ParameterLayout(structure, tuple(parts)), np.hstack(rows).astype(np.float64, order="C")
 
 
 def leaf_names(structure: trees.Structure) -> list[str]:

@@ -1,4 +1,4 @@
-"""Starting a run, and continuing one."""
+"""``nuts`` and ``resume``: they check their arguments, run the chains and warn of problems."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from numlift import random
 from numlift.errors import SamplingWarning, UnsupportedError
 from numlift.ir import building, user_line
 from numlift.ir.tracebacks import HiddenFrames
-from numlift.mcmc.blame import check_finite
-from numlift.mcmc.chain import Chain, Driver, Plan
+from numlift.mcmc.chain import ChainRunner, MarkovChain, SamplingPlan
 from numlift.mcmc.fit import Fit
 from numlift.mcmc.health import problems
+from numlift.mcmc.invalid_start import check_finite
 from numlift.mcmc.layout import flatten
-from numlift.mcmc.scheduling import Run
+from numlift.mcmc.scheduling import ChainScheduler
 
 _DEEPEST = 30
 
@@ -78,15 +78,15 @@ def nuts(
             raise ValueError(f"nuts takes one key for all its chains, not {np.size(key)}")
         layout, positions = flatten(initial, chains, bool(per_chain))
 
-        plan = Plan(layout, warmup, draws, target_accept, max_depth)
-        driver = Driver(plan, log_density, args)
+        plan = SamplingPlan(layout, warmup, draws, target_accept, max_depth)
+        runner = ChainRunner(plan, log_density, args)
         for position in positions:
             check_finite(layout, position)
         started = [
-            driver.start(key, number, position, metric == "dense", step_size)
+            runner.start(key, number, position, metric == "dense", step_size)
             for number, position in enumerate(positions)
         ]
-        return _sample(driver, plan, started, progress)
+        return _sample(runner, plan, started, progress)
 
 
 def resume(
@@ -115,15 +115,17 @@ def resume(
         plan = fit._plan
         if draws is not None:
             plan = plan._replace(draws=fit.stats["lp"].shape[1] + _whole("draws", draws, 0))
-        driver = Driver(plan, log_density, args)
-        chains = list(map(driver.take_over, fit._chains))
-        return functools.reduce(Fit.map, fit._maps, _sample(driver, plan, chains, progress))
+        runner = ChainRunner(plan, log_density, args)
+        chains = list(map(runner.resume, fit._chains))
+        return functools.reduce(Fit.map, fit._maps, _sample(runner, plan, chains, progress))
 
 
-def _sample(driver: Driver, plan: Plan, chains: list[Chain], progress: bool) -> Fit:
-    run = Run(driver, plan, chains)
+def _sample(
+    runner: ChainRunner, plan: SamplingPlan, chains: list[MarkovChain], progress: bool
+) -> Fit:
+    scheduler = ChainScheduler(runner, plan, chains)
     try:
-        run.complete(progress)
+        scheduler.complete(progress)
     except KeyboardInterrupt:
         pass
     except Exception as error:
@@ -132,9 +134,9 @@ def _sample(driver: Driver, plan: Plan, chains: list[Chain], progress: bool) -> 
                 "  The draws so far are in this error's `fit`. To reject a point, let the log "
                 "density return -np.inf there."
             )
-        vars(error)["fit"] = Fit(plan, tuple(run.chains))
+        vars(error)["fit"] = Fit(plan, tuple(scheduler.chains))
         raise
-    fit = Fit(plan, tuple(run.chains))
+    fit = Fit(plan, tuple(scheduler.chains))
     with contextlib.suppress(KeyboardInterrupt):  # R-hat takes a while for a large model.
         for problem in problems(fit, plan):
             file, line, _ = user_line() or (__file__, 0, "")

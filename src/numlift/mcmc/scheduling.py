@@ -1,4 +1,4 @@
-"""Running chains side by side in threads, in stretches short enough to watch and to stop."""
+"""Runs chains in threads, in segments short enough to show progress and to allow Ctrl-C."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from tqdm import tqdm
 
 from numlift.engines.platforms import native_obstacle
-from numlift.mcmc.chain import Chain, Driver, Plan
+from numlift.mcmc.chain import ChainRunner, MarkovChain, SamplingPlan
 
-_STRETCH_SECONDS = 0.1
+_SEGMENT_SECONDS = 0.1
 _REFRESH_SECONDS = 0.1
-_PATIENCE_SECONDS = 1.0  # With a stretch that is under way when the run is stopped.
+_PATIENCE_SECONDS = 1.0  # How long a stopped run waits for the segments under way.
 
 
 def _allowed_threads() -> int:
@@ -26,19 +26,19 @@ def _allowed_threads() -> int:
     return get_threads()
 
 
-class Run:
-    """A free thread takes the chain that is furthest behind, so all have draws at any time."""
+class ChainScheduler:
+    """Gives each free thread the chain that is furthest behind, so all chains advance evenly."""
 
-    def __init__(self, driver: Driver, plan: Plan, chains: list[Chain]) -> None:
+    def __init__(self, runner: ChainRunner, plan: SamplingPlan, chains: list[MarkovChain]) -> None:
         self.chains = list(chains)
-        self._driver, self._warmup, self._end = driver, plan.warmup, plan.warmup + plan.draws
+        self._runner, self._warmup, self._end = runner, plan.warmup, plan.warmup + plan.draws
         self._waiting = {k for k in range(len(chains)) if self._iteration(k) < self._end}
         self._budgets = [1] * len(chains)
         self._lock = threading.Lock()
         self._stopped = False
 
     def complete(self, progress: bool) -> None:
-        """However this ends, ``chains`` holds what has been done."""
+        """Run the chains to their end. If this raises, ``chains`` holds the progress so far."""
         count = min(_allowed_threads(), len(self.chains))
         pool, workers = ThreadPoolExecutor(count, "numlift-chain"), []
         try:
@@ -70,8 +70,8 @@ class Run:
     def _work(self) -> None:
         while (k := self._take()) is not None:
             start = time.perf_counter()
-            self.chains[k], steps = self._driver.advance(self.chains[k], self._budgets[k])
-            self._budgets[k] = 1 + int(steps * _STRETCH_SECONDS / (time.perf_counter() - start))
+            self.chains[k], steps = self._runner.advance(self.chains[k], self._budgets[k])
+            self._budgets[k] = 1 + int(steps * _SEGMENT_SECONDS / (time.perf_counter() - start))
             if self._iteration(k) < self._end:
                 with self._lock:
                     self._waiting.add(k)

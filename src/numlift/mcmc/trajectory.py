@@ -5,7 +5,7 @@ by their densities: see Betancourt, "A conceptual introduction to Hamiltonian Mo
 
 Its points are the leaves of a binary tree. As in counting, leaf number ``n`` completes one subtree
 for each trailing one in the bits of ``n``, and each of those joins the subtree of its own height
-that came before it. So one *span* for each height is all that the tests for U-turns need to keep.
+that came before it. So the tests for U-turns need to keep only one subtree for each height.
 """
 
 from __future__ import annotations
@@ -24,28 +24,28 @@ ValueAndGradient: TypeAlias = Callable[[Array], tuple[Any, Array]]
 _DIVERGENCE = 1000.0  # An error in the energy that no sound step makes.
 
 
-class Point(NamedTuple):
+class TrajectoryPoint(NamedTuple):
     position: Array
     log_density: float
     force: Array
     """The gradient of the log density, in the metric's coordinates."""
 
 
-class _Choice(NamedTuple):
-    point: Point
+class _Proposal(NamedTuple):
+    point: TrajectoryPoint
     energy: float
 
 
-class Spans(NamedTuple):
-    """For a run of points of each height: the first momentum, the last, and the sum of them all."""
+class SubtreeMomenta(NamedTuple):
+    """For one subtree of each height: its first momentum, its last, and the sum of them all."""
 
     first: Array
     last: Array
     total: Array
 
 
-class Report(NamedTuple):
-    """What a transition tells of itself, under ArviZ's names."""
+class TransitionStats(NamedTuple):
+    """The statistics of one transition, under ArviZ's names."""
 
     lp: float
     energy: float
@@ -57,28 +57,28 @@ class Report(NamedTuple):
     reached_max_treedepth: bool
 
 
-def empty_spans(max_depth: int, size: int) -> Spans:
+def empty_subtrees(max_depth: int, size: int) -> SubtreeMomenta:
     shape = (max_depth + 1, size)
-    return Spans(np.zeros(shape), np.zeros(shape), np.zeros(shape))
+    return SubtreeMomenta(np.zeros(shape), np.zeros(shape), np.zeros(shape))
 
 
 def transition(
     density: ValueAndGradient,
-    start: Point,
+    start: TrajectoryPoint,
     key: Any,
     step_size: float,
     scale: Array,
     max_depth: int,
-    spans: Spans,
-) -> tuple[Point, Report]:
-    """The next point of a chain. ``spans`` is room to work in."""
+    subtrees: SubtreeMomenta,
+) -> tuple[TrajectoryPoint, TransitionStats]:
+    """The next point of a chain. ``subtrees`` is scratch memory."""
     momentum = random.normal(key, start.position.shape)
     start_energy = _energy(start, momentum)
-    _store(spans, 0, momentum, momentum, momentum)
+    _store(subtrees, 0, momentum, momentum, momentum)
     # It grows at the front, at first forwards in time: the momentum's sign is as good as a toss.
     front, back, back_momentum, step = start, start, momentum, step_size
     # The choice among the points so far, and among those of the half that is being added.
-    chosen = candidate = _Choice(start, start_energy)
+    chosen = candidate = _Proposal(start, start_energy)
     log_weight, half_log_weight = 0.0, -np.inf
     depth, steps, acceptance, turned, diverged = 0, 0, 0.0, False, False
 
@@ -92,8 +92,8 @@ def transition(
         leaf_coin, half_coin, side_coin = random.uniform(random.fold_in(key, steps), (3,))
         half_log_weight = np.logaddexp(half_log_weight, gain)
         if leaf_coin < np.exp(gain - half_log_weight):
-            candidate = _Choice(front, energy)
-        height, turned = _add_leaf(spans, steps, momentum)
+            candidate = _Proposal(front, energy)
+        height, turned = _add_leaf(subtrees, steps, momentum)
 
         # A half that diverged, or turned within itself, could not have led back to the start.
         if (height > depth) & (not diverged):
@@ -104,9 +104,9 @@ def transition(
             if side_coin < 0.5:
                 front, back, step = back, front, -step
                 momentum, back_momentum = back_momentum, momentum
-            spans.first[depth], spans.last[depth] = back_momentum, momentum
+            subtrees.first[depth], subtrees.last[depth] = back_momentum, momentum
 
-    report = Report(
+    report = TransitionStats(
         lp=chosen.point.log_density,
         energy=chosen.energy,
         acceptance_rate=acceptance / np.maximum(steps, 1),
@@ -119,42 +119,42 @@ def transition(
     return chosen.point, report
 
 
-def _energy(point: Point, momentum: Array) -> Any:
+def _energy(point: TrajectoryPoint, momentum: Array) -> Any:
     return 0.5 * np.sum(momentum * momentum) - point.log_density
 
 
 def _leapfrog(
-    density: ValueAndGradient, point: Point, momentum: Array, step: float, scale: Array
-) -> tuple[Point, Array]:
+    density: ValueAndGradient, point: TrajectoryPoint, momentum: Array, step: float, scale: Array
+) -> tuple[TrajectoryPoint, Array]:
     momentum = momentum + 0.5 * step * point.force
     position = point.position + step * metric.velocity(scale, momentum)
     log_density, gradient = density(position)
     force = metric.force(scale, gradient)
-    return Point(position, log_density, force), momentum + 0.5 * step * force
+    return TrajectoryPoint(position, log_density, force), momentum + 0.5 * step * force
 
 
-def _add_leaf(spans: Spans, number: int, momentum: Array) -> tuple[int, bool]:
+def _add_leaf(subtrees: SubtreeMomenta, number: int, momentum: Array) -> tuple[int, bool]:
     """Join the subtrees that end at this leaf. Gives the height reached, and whether it turned."""
     first, total, height, turned = momentum, momentum, 0, False
     while number & 1 == 1 and not turned:
-        old_first, old_last = spans.first[height], spans.last[height]
-        old_total = spans.total[height]
+        old_first, old_last = subtrees.first[height], subtrees.last[height]
+        old_total = subtrees.total[height]
         # Each side is also tested with the nearest point of the other, as in Stan. Otherwise a
         # trajectory that has gone full circle can pass for a straight one.
         turned = (
-            _turns(old_first, momentum, old_total + total)
-            | _turns(old_first, first, old_total + first)
-            | _turns(old_last, momentum, old_last + total)
+            _is_u_turn(old_first, momentum, old_total + total)
+            | _is_u_turn(old_first, first, old_total + first)
+            | _is_u_turn(old_last, momentum, old_last + total)
         )
         first, total = old_first.copy(), old_total + total
         height, number = height + 1, number >> 1
-    _store(spans, height, first, momentum, total)
+    _store(subtrees, height, first, momentum, total)
     return height, turned
 
 
-def _turns(first: Array, last: Array, total: Array) -> Any:
+def _is_u_turn(first: Array, last: Array, total: Array) -> Any:
     return (np.sum(first * total) <= 0) | (np.sum(last * total) <= 0)
 
 
-def _store(spans: Spans, height: int, first: Array, last: Array, total: Array) -> None:
-    spans.first[height], spans.last[height], spans.total[height] = first, last, total
+def _store(subtrees: SubtreeMomenta, height: int, first: Array, last: Array, total: Array) -> None:
+    subtrees.first[height], subtrees.last[height], subtrees.total[height] = first, last, total

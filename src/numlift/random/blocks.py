@@ -1,4 +1,4 @@
-"""Any block of a random array, made alone."""
+"""``sample_block``: one block of a random array, computed without the rest of it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numlift.ops.dimensions import as_shape, listed
 from numlift.ops.refusals import misuse
 from numlift.random import samplers as s
 from numlift.random.calling import as_array, numbers, on_values, refuse_where
-from numlift.random.elements import Block
+from numlift.random.elements import ArrayBlock
 from numlift.random.selection import categorical, choice, refuse_splitting
 
 _SPLITTABLE = (
@@ -54,7 +54,7 @@ def sample_block(
         problem = f"sample_block cannot cut the shape {total} into blocks of {block}"
         raise misuse(ValueError, problem, "Give sizes from 1 up, and under 2**63 elements in all")
     starts = list(map(_start, index, block, total))
-    return sampler(key, shape=Block(block, total, starts), **sampler_arguments)
+    return sampler(key, shape=ArrayBlock(block, total, starts), **sampler_arguments)
 
 
 def _start(number: Any, size: Any, total: Any) -> Any:

@@ -1,4 +1,8 @@
-"""Running one piece of code on the values of a program, or at once on real arrays."""
+"""Lets one sampler serve both traced and eager calls.
+
+Under a transform a formula is emitted into the program being built. Otherwise it is compiled once,
+for any length, and run at once on NumPy arrays.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,10 @@ _LIKELY_LENGTH = 1_000_000
 
 
 def on_values(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
-    """Under a transform it gets values in place of tracers. A result with no axes is a scalar."""
+    """Decorates a function that takes IR values under a transform, and NumPy arrays otherwise.
+
+    It unwraps tracers and wraps the result. An eager result with no axes becomes a scalar.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -72,7 +79,7 @@ def arange(size: Any) -> Any:
 
 
 def refuse_where(failed: Any, message: str, kind: type[Exception] = ValueError) -> None:
-    """Raise now if that is known, and else when the program runs."""
+    """Raise if any of ``failed`` is true: now for an array, and at run time for an IR value."""
     if isinstance(failed, Value):
         fail_where(failed, Failure(kind, message))
     elif failed.any() if isinstance(failed, np.ndarray) else failed:
@@ -102,7 +109,7 @@ def _apply_now(formula: Pointwise, operands: Any, shape: Any, params: dict[str, 
 
 @functools.lru_cache(256)
 def _kernel(engine: str, formula: Pointwise, kinds: Any, **params: Any) -> Callable[..., Any]:
-    """One for every shape. Its first argument is empty, and tells it only the length."""
+    """A formula compiled for any length. The first argument is empty, and gives that length."""
     length = Symbol("n", likely=_LIKELY_LENGTH).size
     types = [ArrayType([length] * varies, dtype) for dtype, varies in filter(None, kinds)]
 
@@ -113,5 +120,5 @@ def _kernel(engine: str, formula: Pointwise, kinds: Any, **params: Any) -> Calla
 
     program = stage(run, [ArrayType((length, 0), bool), *types])[0]
     executable = engine_choice.compile_for(engine, program)
-    examples = (np.zeros((1, 0), bool), *(np.zeros([1] * t.ndim, t.dtype)[()] for t in types))
-    return executable.entry_for(*examples) or executable
+    leaves = (np.zeros((1, 0), bool), *(np.zeros([1] * t.ndim, t.dtype)[()] for t in types))
+    return executable.entry_for(*leaves) or executable

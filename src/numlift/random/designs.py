@@ -1,4 +1,4 @@
-"""How each row's draws are spread: at random, along Halton sequences, or in a Latin hypercube."""
+"""Computes the rows of ``Draws``: pseudo-random, Halton, or modified Latin hypercube points."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values, refuse_where
 from numlift.random.elements import flat_positions
-from numlift.random.even_points import MOST_HALTON_POINTS, Halton, latin_point
 from numlift.random.generators import Domain
-from numlift.random.keys import opened_one
+from numlift.random.keys import unwrap_key
+from numlift.random.quasi_random import MOST_HALTON_POINTS, Halton, latin_point
 from numlift.random.samplers import checked_dtype
 
 _DISTRIBUTIONS = ("uniform", "symmetric_uniform", "normal")
@@ -113,7 +113,7 @@ def chosen_rows(draws: Any, rows: Any) -> Any:
 def _rows(draws: Any, rows: Any) -> Any:
     design: Design = draws._design
     key, first = lower((draws._key, draws._first))
-    generator, word = opened_one(key, "Draws")
+    generator, word = unwrap_key(key, "Draws")
 
     def draw(formula: Pointwise, positions: Any, **options: Any) -> Any:
         return apply(formula, word, as_array(positions), generator=generator, **options)

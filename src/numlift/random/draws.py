@@ -1,4 +1,7 @@
-"""Draws for simulated likelihoods. Capture rewrites this module, and so guards what it reads."""
+"""``Draws``: the draws of a simulated likelihood, computed for each row on demand.
+
+Capture traces this module as it does the user's code, and so guards the attributes that it reads.
+"""
 
 from __future__ import annotations
 

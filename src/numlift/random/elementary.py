@@ -1,6 +1,7 @@
-"""Functions of float64 from operations that IEEE 754 rounds in one way only.
+"""The samplers' ``log``, ``exp`` and normal quantile, which give the same bits on every engine.
 
-They are part of the stream, so no constant and no order of operations here may ever change.
+They use only float64 operations that IEEE 754 rounds in one way. They are part of the specified
+stream, so no constant and no order of operations here may ever change.
 """
 
 from __future__ import annotations
@@ -64,13 +65,13 @@ def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
 
 
 def unit(word: Any, bits: int = 52) -> Any:
-    """The middle of the one of ``2**bits`` equal parts of (0, 1) that the top bits choose."""
+    """A word's top ``bits`` as a float in (0, 1): the midpoint of one of ``2**bits`` intervals."""
     fraction = word >> 12 if bits == 52 else word >> (64 - bits) << (52 - bits)
     return bitcast(fraction | _ONE_BITS, dtype=_FLOAT) - (1 - 0.5 ** (bits + 1))
 
 
 def log(x: Any) -> Any:
-    """Of a number that is positive, finite and not subnormal."""
+    """The logarithm of a number that is positive, finite and not subnormal."""
     shifted = bitcast(x, dtype=_WORD) + (_ONE_BITS - _ROOT_HALF_BITS)
     exponent = bitcast(shifted >> 52 | _TWO_TO_52_BITS, dtype=_FLOAT) - (2.0**52 + 1023)
     mantissa = bitcast((shifted & _FRACTION) + _ROOT_HALF_BITS, dtype=_FLOAT)
@@ -116,7 +117,7 @@ def log_tail(x: Any) -> Any:
 
 
 def inverse_log_tail(y: Any) -> Any:
-    """A guess, and one step that leaves an error of the fourth order."""
+    """The inverse of ``log_tail``: a guess, and one step that leaves a fourth-order error."""
     t = np.sqrt(-2 * y)
     x = t - polynomial(t, _GUESS_ABOVE) / polynomial(t, _GUESS_BELOW)
     scaled = _scaled_tail(x)
@@ -128,7 +129,7 @@ def inverse_log_tail(y: Any) -> Any:
 
 
 def quantile(u: Any) -> Any:
-    """Of a standard normal. Only one in 800 is in the tails."""
+    """The standard normal quantile. Only one ``u`` in 800 takes the slow path for the tails."""
     t = -log(4 * (u * (1 - u))) - 3
 
     def in_tail() -> Any:

@@ -1,4 +1,4 @@
-"""Which elements of a random array are wanted: all of them, or one block."""
+"""The positions in the random stream that a sampler must compute: a whole array, or one block."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def flat_positions(shape: Shape, places: Sequence[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Whole:
+class WholeArray:
     shape: Shape
 
     @property
@@ -45,8 +45,8 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class Block:
-    """Past the edge of the whole array, it repeats the last element along that axis."""
+class ArrayBlock:
+    """One block of a larger array. Past that array's edge, it repeats the last element."""
 
     shape: Shape
     total_shape: Shape
@@ -78,11 +78,11 @@ class Block:
         return parameter
 
 
-Elements = Whole | Block
+Elements = WholeArray | ArrayBlock
 
 
 def elements_of(shape: Any, *parameter_shapes: Shape) -> Elements:
     """What a sampler's ``shape`` argument asks for."""
-    if isinstance(shape, Block):
+    if isinstance(shape, ArrayBlock):
         return shape
-    return Whole(broadcast_shapes(*parameter_shapes) if shape is None else as_shape(shape))
+    return WholeArray(broadcast_shapes(*parameter_shapes) if shape is None else as_shape(shape))

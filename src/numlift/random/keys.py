@@ -1,4 +1,4 @@
-"""Keys: making them from seeds, and from each other."""
+"""Creates keys from seeds, and derives keys from keys. A key is an opaque 64-bit word."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from numlift.ops.primitives import opaque
 from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, as_array, numbers, on_values, refuse_where
-from numlift.random.elements import Whole
+from numlift.random.elements import WholeArray
 from numlift.random.generators import (
     LOW_HALF,
     PHILOX,
@@ -40,8 +40,8 @@ def is_key(thing: Any) -> bool:
     return trees.is_leaf(thing) and getattr(thing, "dtype", None) in by_key_dtype
 
 
-def opened(keys: Any, caller: str) -> tuple[BitGenerator, Any]:
-    """Their generator, and each one's bits as a uint64."""
+def unwrap_keys(keys: Any, caller: str) -> tuple[BitGenerator, Any]:
+    """The keys' bit generator, and each key's bits as a uint64."""
     if not is_key(keys):
         found = (
             ArrayType(keys.shape, keys.dtype) if isinstance(keys, Value) else type(keys).__name__
@@ -53,8 +53,8 @@ def opened(keys: Any, caller: str) -> tuple[BitGenerator, Any]:
     return by_key_dtype[keys.dtype], words
 
 
-def opened_one(key: Any, caller: str) -> tuple[BitGenerator, Any]:
-    generator, word = opened(key, caller)
+def unwrap_key(key: Any, caller: str) -> tuple[BitGenerator, Any]:
+    generator, word = unwrap_keys(key, caller)
     if word.ndim:
         problem = f"{caller} takes one key, but got an array of them with shape {word.shape}"
         raise misuse(ValueError, problem, "Index the array, or map over it with nl.vmap")
@@ -64,10 +64,10 @@ def opened_one(key: Any, caller: str) -> tuple[BitGenerator, Any]:
 @on_values
 def single(key: Any, caller: str) -> Any:
     """A copy of one key, which a write to the array that it came from cannot change."""
-    return _closed(*opened_one(key, caller))
+    return _wrap(*unwrap_key(key, caller))
 
 
-def _closed(generator: BitGenerator, words: Any) -> Any:
+def _wrap(generator: BitGenerator, words: Any) -> Any:
     dtype = generator.keys.dtype
     return (
         opaque.wrap(words, dtype=dtype) if isinstance(words, Value) else np.array(words).view(dtype)
@@ -120,7 +120,7 @@ def _seeded(seed: Any, generator: str) -> Any:
     if words.ndim:
         return _joined(words, generator, "a seed", _SEEDS)
     refuse_where(words < 0, "a seed cannot be negative")
-    return _closed(generator_named(generator), words.astype(np.uint64))
+    return _wrap(generator_named(generator), words.astype(np.uint64))
 
 
 def _joined(pairs: Any, generator: str, what: str, remedy: str) -> Any:
@@ -128,13 +128,13 @@ def _joined(pairs: Any, generator: str, what: str, remedy: str) -> Any:
         raise misuse(ValueError, f"{what} cannot have the shape {pairs.shape}", remedy)
     words = pairs.astype(np.uint64)
     refuse_where(words > LOW_HALF, f"each half of {what} must be from 0 to 2**32 - 1")
-    return _closed(generator_named(generator), words[..., 0] << 32 | words[..., 1])
+    return _wrap(generator_named(generator), words[..., 0] << 32 | words[..., 1])
 
 
 @on_values
 def key_data(keys: Any) -> Any:
     """The two ``uint32`` words of each key, on a last axis."""
-    words = opened(keys, "key_data")[1]
+    words = unwrap_keys(keys, "key_data")[1]
     return np.stack([words >> 32, words & LOW_HALF], axis=-1).astype(np.uint32)
 
 
@@ -149,20 +149,20 @@ def _derived(
     generator: BitGenerator, words: Any, at: Any, shape: Shape | None, domain: Domain
 ) -> Any:
     found = apply(formulas.derived_key, words, at, shape=shape, generator=generator, domain=domain)
-    return _closed(generator, found)
+    return _wrap(generator, found)
 
 
 @on_values
 def split(key: Any, n: Any = 2) -> Any:
     """An array of ``n`` independent keys. ``n`` may be a shape, and a larger one only adds keys."""
-    generator, word = opened_one(key, "split")
-    elements = Whole(as_shape(n))
+    generator, word = unwrap_key(key, "split")
+    elements = WholeArray(as_shape(n))
     return _derived(generator, word, elements.positions, elements.shape, Domain.SPLIT)
 
 
 @on_values
 def derive(key: Any, i: Any, domain: Domain) -> Any:
-    generator, words = opened(key, "fold_in")
+    generator, words = unwrap_keys(key, "fold_in")
     positions = numbers(i, "iu", "what is folded into a key").astype(np.int64)
     return _derived(generator, words, positions, None, domain)
 

@@ -1,4 +1,4 @@
-"""The samplers whose elements are independent numbers."""
+"""The public samplers of independent numbers. Each checks its arguments and applies a formula."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, as_array, numbers, on_values, refuse_where
 from numlift.random.elements import elements_of
-from numlift.random.keys import opened_one
+from numlift.random.keys import unwrap_key
 
 _DTYPES = {
     "f": "float32 or float64",
@@ -30,7 +30,7 @@ class Sampling:
         self, name: str, key: Any, shape: Any, kinds: str = "biuf", own_axes: int = 0, **given: Any
     ) -> None:
         self.name = name
-        self._generator, self._word = opened_one(key, name)
+        self._generator, self._word = unwrap_key(key, name)
         arrays = {f"{name}: {k}": numbers(x, kinds, f"{name}: {k}") for k, x in given.items()}
         self.elements = elements_of(shape, *(x.shape[: x.ndim - own_axes] for x in arrays.values()))
         self.parameters = [self.elements.fitted(x, what, own_axes) for what, x in arrays.items()]

@@ -1,4 +1,4 @@
-"""The samplers that choose among given things, or reorder them."""
+"""The samplers that choose or reorder items: ``categorical``, ``choice`` and ``permutation``."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from numlift.ops.dimensions import as_extent
 from numlift.ops.refusals import misuse
 from numlift.random import formulas
 from numlift.random.calling import apply, arange, as_array, numbers, on_values
-from numlift.random.elements import Block
+from numlift.random.elements import ArrayBlock
 from numlift.random.samplers import Sampling, one_of
 
 _TINY_TOTAL = 2.0**-500
@@ -92,7 +92,7 @@ def choice(
     The items are laid out in ``shape``. With ``replace=False``, none is chosen twice.
     """
     things, count = _population(a, axis, "choice: a")
-    if isinstance(shape, Block) and not replace:
+    if isinstance(shape, ArrayBlock) and not replace:
         refuse_splitting("a choice without replacement")
     sampling = Sampling("choice", key, shape)
     wanted = product(sampling.elements.shape)

@@ -1,4 +1,7 @@
-"""The stateful form. Capture rewrites this module, and so follows how a stream advances."""
+"""``Stream``: a key and a counter, with a method for each sampler.
+
+Capture traces this module as it does the user's code, and so sees the counter advance.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Points that cover (0, 1) more evenly than random ones, each made from its index alone."""
+"""Halton and Latin hypercube points in (0, 1), each computed from its index alone."""
 
 from __future__ import annotations
 
@@ -82,7 +82,10 @@ def _reversed_digits(base: int) -> Any:
 
 @Pointwise
 def latin_point(j: Any, order: Any, shift: Any, *, count: int) -> Any:
-    """It shuffles a power of two, and repeats that until it lands below ``count``."""
+    """Point ``j`` of ``count``, one in each equal part of (0, 1), in a random order.
+
+    The order comes from cycle walking: permute a power of two until the result is below ``count``.
+    """
     bits = (count - 1).bit_length()
     steps = [(order >> 16 * k).astype(np.uint32) for k in range(len(_SHUFFLE_MULTIPLIERS))]
 

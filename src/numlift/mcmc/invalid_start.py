@@ -1,4 +1,4 @@
-"""Finding the parameters that make a starting point impossible."""
+"""Errors for a starting point whose density is not finite, naming the parameters at fault."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from numlift.mcmc.layout import Array, Layout
+from numlift.mcmc.layout import Array, ParameterLayout
 from numlift.mcmc.trajectory import ValueAndGradient
 
 _GUESSES = (0.5, 1.5, 0.0, -0.5, 0.01, 100.0)  # Between them, inside most supports.
 _MOST_NAMED = 5
 
 
-def check_finite(layout: Layout, position: Array) -> None:
+def check_finite(layout: ParameterLayout, position: Array) -> None:
     if not np.isfinite(position).all():
         named = _listed(layout, position, np.flatnonzero(~np.isfinite(position)))
         raise ValueError(f"`initial` is not finite: {named}")
 
 
 def impossible_start(
-    layout: Layout,
+    layout: ParameterLayout,
     position: Array,
     density: ValueAndGradient,
     works: Callable[[Array], bool],
@@ -50,22 +50,22 @@ def impossible_start(
     )
 
 
-def _alternatives(layout: Layout, position: Array) -> Iterator[Array]:
-    stretches = [slice(None), *(slice(part.start, part.stop) for part in layout.parts)]
-    for stretch, guess in itertools.product(stretches, _GUESSES):
+def _alternatives(layout: ParameterLayout, position: Array) -> Iterator[Array]:
+    slices = [slice(None), *(slice(part.start, part.stop) for part in layout.parts)]
+    for where, guess in itertools.product(slices, _GUESSES):
         moved = position.copy()
-        moved[stretch] = guess
+        moved[where] = guess
         yield moved
 
 
 def _culprits(
     bad: Array, good: Array, places: range, works: Callable[[Array], bool]
 ) -> Iterator[int]:
-    """By bisection. ``good`` takes on all the other elements of ``bad``."""
-    trial = good.copy()
-    trial[places] = bad[places]
-    if works(trial):
-        good[:] = trial
+    """The indices at which ``bad`` fails, by bisection. Its other elements go into ``good``."""
+    candidate = good.copy()
+    candidate[places] = bad[places]
+    if works(candidate):
+        good[:] = candidate
     elif len(places) == 1:
         yield places[0]
     else:
@@ -74,7 +74,7 @@ def _culprits(
             yield from _culprits(bad, good, half, works)
 
 
-def _listed(layout: Layout, position: Array, places: Iterable[int]) -> str:
+def _listed(layout: ParameterLayout, position: Array, places: Iterable[int]) -> str:
     labels, first = layout.labels(), list(itertools.islice(places, _MOST_NAMED + 1))
     named = ", ".join(f"{labels[k]} = {position[k]:g}" for k in first[:_MOST_NAMED])
     return named + " and others" * (len(first) > _MOST_NAMED)
