@@ -16,7 +16,7 @@ MODULES["nl.stats"] = nl.stats
 MODULES |= {f"nl.stats.{name}": getattr(nl.stats, name) for name in ("bijectors", "supports")}
 # What only numlift's own transforms use, though no underscore says so.
 INTERNAL = {"free_symbols", "with_sizes", "result_types", "scope", "defines", "relaxed"}
-INTERNAL |= {"bind", "effect", "runs_in_python"}
+INTERNAL |= {"bind", "cost", "cost_for", "effect", "runs_in_python"}
 
 
 def signature(function):

@@ -37,7 +37,7 @@ THRESHOLDS = {
     "fusion.factoring._SHORTEST_AXIS": [1],
     "prepare.loops.rows._FEWEST_TILES": [1],
     "prepare.loops.rows._WIDTH": [2, 4],
-    "prepare.loops.rows._WORTH_NANOSECONDS": [0],
+    "prepare.loops.rows._WORTH_TILING": [0],
     "prepare.loops.vectors._LEAST_GAIN": [0],
     "prepare.loops.vectors._WIDTH": [2, 4],
     "schedule.jamming._WORTH_JAMMING": [0],

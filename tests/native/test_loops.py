@@ -20,10 +20,10 @@ def at_any_size(monkeypatch):
     """Whatever is allowed is done, though it would not repay."""
     monkeypatch.setattr(turns, "_CHUNK_NANOSECONDS", 1)
     monkeypatch.setattr(vectors, "_LEAST_GAIN", 0)
-    monkeypatch.setattr(rows, "_WORTH_NANOSECONDS", 0)
+    monkeypatch.setattr(rows, "_WORTH_TILING", 0)
     monkeypatch.setattr(rows, "_FEWEST_TILES", 1)
-    monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS", 0)
-    monkeypatch.setattr(splitting, "_LEAST_NANOSECONDS_IN_TURN", 0)
+    monkeypatch.setattr(splitting, "_LEAST_COST", 0)
+    monkeypatch.setattr(splitting, "_LEAST_ITERATION_COST", 0)
     threads = get_threads()
     nl.set_threads(3)
     yield

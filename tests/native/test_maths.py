@@ -16,10 +16,12 @@ from native.maths_kernels import (
 )
 
 from numlift.engines.native.emit import maths
+from numlift.engines.native.emit.maths import ufuncs
 from numlift.engines.native.llvm.loader import assembly
 from numlift.engines.native.llvm.target import baseline_target, host_target
 from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.plan.target import Target
+from numlift.ops.primitives.costs import CALLED
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -162,3 +164,9 @@ def test_code_is_generated_for_other_processors(target, fused):
                     module, ufunc_body(ufunc.__name__, inputs), inputs, target.vector_bits // 32
                 )
     assert fused in assembly(module)
+
+
+def test_each_ufunc_with_code_declares_its_cost():
+    dtypes = {dtype.kind: dtype for dtype in DTYPES}
+    loops = [(name, dtypes[kind]) for kind, table in ufuncs._LOOPS.items() for name in table]
+    assert [name for name, dtype in loops if maths.cost(name, [dtype]) == CALLED] == []

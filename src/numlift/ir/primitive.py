@@ -38,6 +38,8 @@ class Primitive:
     """
 
     effect: Effect | None = None
+    cost: float = 1
+    """For one element, in simple vector instructions such as an addition."""
     runs_in_python = False
     """Whether engines know only its reference, and so leave its nested programs as they are."""
 
@@ -63,12 +65,14 @@ class Primitive:
         *,
         multiple_results: bool = False,
         effect: Effect | None = None,
+        cost: float = 1,
     ) -> None:
         self.name = name
         self.infer = infer
         self.evaluate = evaluate
         self.multiple_results = multiple_results
         self.effect, self.has_effect = effect, effect is not None
+        self.cost = cost
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         (result,) = self.bind(*operands, **params)
@@ -84,6 +88,10 @@ class Primitive:
     def result_types(self, operands: Sequence[Atom], params: Mapping[str, Any]) -> list[ArrayType]:
         types = self.infer(*(operand.type for operand in operands), **params)
         return list(types) if self.multiple_results else [types]
+
+    def cost_for(self, operands: Sequence[Atom]) -> float:
+        """``cost``, unless a subclass makes it depend on the operands' dtypes."""
+        return self.cost
 
     def define_jvp(self, rule: RuleT) -> RuleT:
         """``rule(tangents, result, *operands, **params)`` gives the result's tangent.
@@ -132,13 +140,12 @@ class Primitive:
 
 
 def as_primitive(
-    infer: Callable[..., Any], *, multiple_results: bool = False, effect: Effect | None = None
+    infer: Callable[..., Any], **traits: Any
 ) -> Callable[[Callable[..., Any]], Primitive]:
     """A decorator that makes a primitive from its NumPy reference, which also names it."""
 
     def make(evaluate: Callable[..., Any]) -> Primitive:
-        name = evaluate.__name__
-        made = Primitive(name, infer, evaluate, multiple_results=multiple_results, effect=effect)
+        made = Primitive(evaluate.__name__, infer, evaluate, **traits)
         made.__doc__ = evaluate.__doc__
         return made
 

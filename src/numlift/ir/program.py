@@ -41,6 +41,11 @@ class Equation:
         return self.params.get("defines")
 
     @functools.cached_property
+    def cost(self) -> float:
+        """For one element, in simple vector instructions. Nested programs do not count."""
+        return self.primitive.cost_for(self.operands)
+
+    @functools.cached_property
     def programs(self) -> tuple[Program, ...]:
         """The nested programs: each is a parameter, or an item of a tuple that is one."""
         groups = (value if type(value) is tuple else (value,) for value in self.params.values())

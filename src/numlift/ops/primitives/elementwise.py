@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Primitive, Shape, as_primitive
+from numlift.ir import ArrayType, Atom, Primitive, Shape, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.types import is_opaque
 from numlift.ops.libraries import is_foreign, is_numpys, reporting_special
+from numlift.ops.primitives.costs import ufunc_cost
 
 Array = NDArray[Any]
 
@@ -32,7 +34,10 @@ class Ufunc(Primitive):
     def __init__(self, function: np.ufunc) -> None:
         evaluate = function if is_numpys(function) else self._evaluate_silently
         super().__init__(ufunc_name(function), self._infer, evaluate)
-        self.function = function
+        self.function, self._table_name = function, self.name
+
+    def cost_for(self, operands: Sequence[Atom]) -> float:
+        return ufunc_cost(self._table_name, operands[0].type.dtype)
 
     def _evaluate_silently(self, *operands: Array) -> Any:
         """A program reports SciPy's errors by checks of its own, which spare the derivatives."""

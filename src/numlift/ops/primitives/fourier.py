@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Primitive, Size
 from numlift.ir.checker import require
 from numlift.ir.value import Value
+from numlift.ops.primitives.costs import ROUTINE
 from numlift.ops.primitives.elementwise import convert, strong_multiply
 from numlift.ops.primitives.parts import complex_dtype, conjugated, real_dtype
 from numlift.ops.primitives.rules.cotangent import Cotangent
@@ -26,7 +27,7 @@ class Fourier(Primitive):
     """The function of this name in ``numpy.fft``, with no padding or cropping."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, self._infer, self._evaluate)
+        super().__init__(name, self._infer, self._evaluate, cost=ROUTINE)
         self.is_inverse, self.is_real = name.startswith("i"), "r" in name
         self.define_jvp(self._jvp)
         self.define_batch(self._batch)

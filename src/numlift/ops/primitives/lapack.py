@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Primitive, Size
 from numlift.ir.checker import require
 from numlift.ir.sizes import smaller
+from numlift.ops.primitives.costs import ROUTINE
 from numlift.ops.primitives.shorthand import batch_all
 
 
@@ -28,7 +29,7 @@ class Lapack(Primitive):
 
     def __init__(self, name: str, gufunc: np.ufunc, overwrites: bool = False) -> None:
         several = gufunc.nout + overwrites > 1
-        super().__init__(name, self._infer, self._evaluate, multiple_results=several)
+        super().__init__(name, self._infer, self._evaluate, multiple_results=several, cost=ROUTINE)
         self.gufunc, self.overwrites = gufunc, overwrites
         groups = re.findall(r"\((.*?)\)", gufunc.signature or "")
         self.cores: list[list[str]] = [re.findall(r"\w+", group) for group in groups]

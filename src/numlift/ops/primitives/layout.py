@@ -20,7 +20,7 @@ def _broadcast_type(x: ArrayType, *, shape: Shape, axes: tuple[int, ...]) -> Arr
     return ArrayType(shape, x.dtype)
 
 
-@as_primitive(_broadcast_type)
+@as_primitive(_broadcast_type, cost=0)
 def broadcast(x: Array, *, shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
     """Repeat ``x`` along new axes. Its own axes are ``axes`` of the result."""
     spaced = [size if axis in axes else 1 for axis, size in enumerate(shape)]
@@ -32,7 +32,7 @@ def _transpose_type(x: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
     return ArrayType([x.shape[axis] for axis in axes], x.dtype)
 
 
-@as_primitive(_transpose_type)
+@as_primitive(_transpose_type, cost=0)
 def transpose(x: Array, *, axes: tuple[int, ...]) -> Array:
     return x.transpose(axes)
 
@@ -42,7 +42,7 @@ def _reshape_type(x: ArrayType, *, shape: Shape) -> ArrayType:
     return ArrayType(shape, x.dtype)
 
 
-@as_primitive(_reshape_type)
+@as_primitive(_reshape_type, cost=0)
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
 
@@ -60,6 +60,6 @@ def concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@as_primitive(lambda *, size: ArrayType((size,), np.int64))
+@as_primitive(lambda *, size: ArrayType((size,), np.int64), cost=0)
 def iota(*, size: int) -> Array:
     return np.arange(size, dtype=np.int64)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from numlift.ir import ArrayType, Size, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.value import Value
+from numlift.ops.primitives.costs import ROUTINE
 from numlift.ops.primitives.indexing import gather
 
 
@@ -18,12 +19,12 @@ def _sort_type(x: ArrayType, *, stable: bool = True) -> ArrayType:
     return x
 
 
-@as_primitive(_sort_type)
+@as_primitive(_sort_type, cost=ROUTINE)
 def sort(x: NDArray[Any], *, stable: bool = True) -> NDArray[Any]:
     return np.sort(x, stable=stable)
 
 
-@as_primitive(lambda x, **params: ArrayType(_sort_type(x, **params).shape, np.int64))
+@as_primitive(lambda x, **params: ArrayType(_sort_type(x, **params).shape, np.int64), cost=ROUTINE)
 def argsort(x: NDArray[Any], *, stable: bool = True) -> NDArray[np.int64]:
     return np.argsort(x, stable=stable).astype(np.int64, copy=False)
 

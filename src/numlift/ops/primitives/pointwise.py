@@ -16,6 +16,7 @@ from numlift.ir.context import using_settings
 from numlift.ir.sizes import dim
 from numlift.ir.value import Value, filled
 from numlift.ops.primitives.composite import Composite
+from numlift.ops.primitives.costs import ROUTINE
 from numlift.ops.primitives.elementwise import select, strong_multiply
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.rules.cotangent import Tangents
@@ -47,6 +48,7 @@ class Pointwise(Composite):
 
     def __init__(self, composition: Callable[..., Any]) -> None:
         super().__init__(composition)
+        self.cost = ROUTINE
         self.scalar_program = functools.cache(self._stage_scalars)
 
     def _stage(self, *types: ArrayType, **params: Any) -> Program:

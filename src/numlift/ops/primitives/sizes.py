@@ -17,12 +17,12 @@ def _define_size_types(value: ArrayType, *, defines: Symbol) -> list[ArrayType]:
     return []
 
 
-@as_primitive(_define_size_types, multiple_results=True)
+@as_primitive(_define_size_types, multiple_results=True, cost=0)
 def define_size(value: NDArray[Any], *, defines: Symbol) -> list[Any]:
     """Let later types use ``value``, which must lie within the symbol's bounds."""
     return []
 
 
-@as_primitive(lambda *, size: INDEX)
+@as_primitive(lambda *, size: INDEX, cost=0)
 def size_value(*, size: int) -> np.int64:
     return np.int64(size)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from numlift.ir import Atom, Builder, Equation, Program, Var
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
@@ -26,10 +24,6 @@ from numlift.passes.structure import (
 
 # Better kept than recomputed: they shrink their operands, and may round differently next time.
 _KEPT = frozenset({p.reduce, p.dot})
-_CHEAP = frozenset(
-    {p.broadcast, p.transpose, p.reshape, p.convert}
-    | {p.ufunc(function) for function in (np.add, np.subtract, np.multiply, np.negative, np.square)}
-)
 _LARGEST_PASSED_OUT = 64
 
 
@@ -129,7 +123,7 @@ class Recall(Builder):
     def _recomputes(self, maker: Equation) -> bool:
         if self._outer is None or not self._is_repeatable(maker):
             return False
-        return len(self._transient_operands(maker)) <= (maker.primitive in _CHEAP)
+        return len(self._transient_operands(maker)) <= _is_cheap(maker)
 
     def _recompute(self, maker: Equation) -> None:
         """An exact copy, so that conditions come out as they did before."""
@@ -154,6 +148,13 @@ class Recall(Builder):
             return False
         size = var.type.size
         return not self.repeats or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
+
+
+def _is_cheap(equation: Equation) -> bool:
+    """Whether it is better to save its operand, which others may share, than its result."""
+    if isinstance(equation.primitive, p.Ufunc):
+        return equation.cost <= 1 and equation.results[0].type == equation.operands[0].type
+    return equation.cost == 0 or equation.primitive is p.convert
 
 
 def record(

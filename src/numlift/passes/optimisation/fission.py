@@ -12,7 +12,6 @@ from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ir.sizes import fold
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
-from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, loop, row, stage
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.outer_products import defer_outer_products
@@ -31,11 +30,7 @@ _FEWEST_TURNS = 64
 # A longer array uses vectors within one turn.
 _LARGEST_PER_TURN = 16
 _MOST_ELEMENTS_KEPT = 1 << 22
-_COSTLY = frozenset(
-    {np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.logaddexp, np.logaddexp2}
-    | {np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2, np.hypot, np.cbrt}
-    | {np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh, np.power}
-)
+_COSTLY = 22  # Instructions: an exponential.
 
 
 def optimise(program: Program) -> Program:
@@ -52,11 +47,8 @@ def optimise(program: Program) -> Program:
 
 
 def _is_costly(equation: Equation) -> bool:
-    """The ufuncs that are not NumPy's are special functions."""
-    if not isinstance(equation.primitive, p.Ufunc):
-        return False
-    function = equation.primitive.function
-    return function in _COSTLY or not is_numpys(function)
+    is_ufunc = isinstance(equation.primitive, p.Ufunc)
+    return is_ufunc and equation.cost >= _COSTLY and equation.results[0].type.dtype.kind in "fc"
 
 
 class _Plan:

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.costs import (
+    COPY_COST,
+    iteration_cost,
+    iterations,
+)
 from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.splitting import can_split
-from numlift.engines.native.prepare.loops.timing import (
-    COPY_NANOSECONDS,
-    iterations,
-    turn_nanoseconds,
-)
 from numlift.engines.native.prepare.loops.vectors import is_promising
 from numlift.ir import Equation, Program
 from numlift.ops import primitives as p
 from numlift.passes.structure import CONTROL, LOOPS
 from numlift.transforms import optimise
 
-_WORTH_THREADS = 32_000  # Nanoseconds.
+_WORTH_THREADS = 200_000  # Instructions.
 # A deferred store copies the array in, marks a mask, and copies back. Threads save about half.
 _COPIES_TO_REPAY = 6
 
@@ -36,8 +36,8 @@ def works_in_place(arrays: Sequence[Any], deferred: Program | None) -> bool:
         return False
     if deferred is None or not any(each.primitive in LOOPS for each in deferred.walk()):
         return True
-    copying = _COPIES_TO_REPAY * COPY_NANOSECONDS * sum(array.size for array in arrays)
-    return _parallel_nanoseconds(optimise(deferred)) <= copying
+    copying = _COPIES_TO_REPAY * COPY_COST * sum(array.size for array in arrays)
+    return _parallel_cost(optimise(deferred)) <= copying
 
 
 def _is_addressable(array: Any) -> bool:
@@ -46,18 +46,18 @@ def _is_addressable(array: Any) -> bool:
     return is_plain and array.flags.aligned and not any(x % dtype.itemsize for x in array.strides)
 
 
-def _parallel_nanoseconds(program: Program) -> float:
-    """The time spent in loops whose iterations could be reordered."""
+def _parallel_cost(program: Program) -> float:
+    """The cost of the loops whose iterations could be reordered."""
     total = 0.0
     for equation in (each for each in program.equations if each.primitive in CONTROL):
         count = _likely_iterations(program, equation) if equation.primitive in LOOPS else 1
         if equation.primitive is p.for_loop:
-            time = count * turn_nanoseconds(equation)
-            is_free = time > _WORTH_THREADS and (all(independent(equation)) or can_split(equation))
+            cost = count * iteration_cost(equation)
+            is_free = cost > _WORTH_THREADS and (all(independent(equation)) or can_split(equation))
             if is_free or is_promising(equation):
-                total += time
+                total += cost
                 continue
-        total += count * max(map(_parallel_nanoseconds, equation.programs))
+        total += count * max(map(_parallel_cost, equation.programs))
     return total
 
 

@@ -46,10 +46,7 @@ _formula = functools.lru_cache(128)(Formula)
 
 
 def _cost(equation: Equation) -> float:
-    if not isinstance(equation.primitive, p.Ufunc):
-        return 1
-    dtypes = [atom.type.dtype for atom in equation.operands]
-    return ufuncs.cost(equation.primitive.function.__name__, dtypes)
+    return equation.cost if isinstance(equation.primitive, p.Ufunc) else 1
 
 
 def _in_pairs(both: Program, key: Register, position: Register) -> Register:

@@ -10,9 +10,9 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.costs import COPY_COST, program_cost
 from numlift.engines.native.prepare.loops.separation import Rows
 from numlift.engines.native.prepare.loops.tiles import bounded, in_lanes, long_enough, over_tiles
-from numlift.engines.native.prepare.loops.timing import COPY_NANOSECONDS, nanoseconds
 from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Rewriter, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least, smaller
 from numlift.ir.value import Value
@@ -36,7 +36,7 @@ _WIDTH = 16
 # A row this long fills the vectors by itself.
 _LONG_ROW = 64
 _FEWEST_TILES = 4
-_WORTH_NANOSECONDS = 50_000
+_WORTH_TILING = 312_500  # Instructions.
 _LARGEST_SHARED = 1024
 # Each tile repeats the work that the rows share.
 _MOST_GROWTH = 1.3
@@ -51,9 +51,9 @@ def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values
     program = Program(inputs, (replace(loop, operands=(first, *inputs[1:])),), used)
     finals = zip(loop.results, body.outputs, strict=True)
     state = [var for var, final in finals if var.type.ndim and updated_input(body, final) is None]
-    copying = COPY_NANOSECONDS * sum(estimate(var.type.size) for var in loop.results)
-    least = 0 if loop.primitive is p.while_loop else _WORTH_NANOSECONDS
-    if not state or nanoseconds(program) < max(least, copying):
+    copying = COPY_COST * sum(estimate(var.type.size) for var in loop.results)
+    least = 0 if loop.primitive is p.while_loop else _WORTH_TILING
+    if not state or program_cost(program) < max(least, copying):
         return None
     largest = max(state, key=lambda var: estimate(var.type.size))
     for axis, extent in enumerate(largest.type.shape):
@@ -74,8 +74,8 @@ def _repays(rows: Rows, width: int) -> bool:
     shared = (atom for atom in (*loop.results, *factors) if atom not in rows.axes)
     if any(estimate(atom.type.size) > _LARGEST_SHARED for atom in shared):
         return False
-    each_tile = nanoseconds(_Tile(rows, 0, width).program()[0])
-    return each_tile * (estimate(rows.extent) / width) <= _MOST_GROWTH * nanoseconds(rows.program)
+    each_tile = program_cost(_Tile(rows, 0, width).program()[0])
+    return each_tile * (estimate(rows.extent) / width) <= _MOST_GROWTH * program_cost(rows.program)
 
 
 def _emit(rows: Rows, operands: Values, width: int) -> Values:

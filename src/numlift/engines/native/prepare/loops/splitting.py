@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.costs import iteration_cost, program_cost
 from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.tiles import bounded
-from numlift.engines.native.prepare.loops.timing import nanoseconds, turn_nanoseconds
 from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var
 from numlift.ir.sizes import larger, smaller
 from numlift.ops import primitives as p
@@ -19,7 +19,7 @@ from numlift.ops.dimensions import known_size
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, zeros
 from numlift.passes.structure import inline, loop_parts
 
-_LEAST_NANOSECONDS_IN_TURN, _LEAST_NANOSECONDS = 30, 20_000
+_LEAST_ITERATION_COST, _LEAST_COST = 187.5, 125_000  # Instructions.
 _FEWEST_TURNS = 16
 _MOST_KEPT_BY_TURN, _MOST_KEPT = 64, 1 << 18
 _LARGEST_TAIL = 0.25
@@ -30,8 +30,8 @@ def split(equation: Equation, operands: Values) -> Values | None:
     count = known_size(operands[0].atom) if equation.primitive is p.for_loop else None
     if count is None or estimate(count) < _FEWEST_TURNS:
         return None
-    each = turn_nanoseconds(equation)
-    if each < _LEAST_NANOSECONDS_IN_TURN or each * estimate(count) < _LEAST_NANOSECONDS:
+    each = iteration_cost(equation)
+    if each < _LEAST_ITERATION_COST or each * estimate(count) < _LEAST_COST:
         return None
     if (parts := _parts_of(equation)) is None:
         return None
@@ -48,13 +48,13 @@ def split(equation: Equation, operands: Values) -> Values | None:
 
 
 def can_split(loop: Equation) -> bool:
-    return turn_nanoseconds(loop) >= _LEAST_NANOSECONDS_IN_TURN and _parts_of(loop) is not None
+    return iteration_cost(loop) >= _LEAST_ITERATION_COST and _parts_of(loop) is not None
 
 
 def _parts_of(loop: Equation) -> _Parts | None:
     if all(free := independent(loop)) or not (parts := _Parts(loop, free)).fit:
         return None
-    return None if nanoseconds(parts.tail) > turn_nanoseconds(loop) * _LARGEST_TAIL else parts
+    return None if program_cost(parts.tail) > iteration_cost(loop) * _LARGEST_TAIL else parts
 
 
 class _Parts:

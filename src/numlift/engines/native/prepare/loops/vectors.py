@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.costs import (
+    COPY_COST,
+    iteration_cost,
+    program_cost,
+)
 from numlift.engines.native.prepare.loops.footprints import Footprint, Touch, independent
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
-from numlift.engines.native.prepare.loops.timing import (
-    COPY_NANOSECONDS,
-    instructions,
-    nanoseconds,
-    turn_nanoseconds,
-)
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
 from numlift.ir.sizes import fold, larger, product, symbols_in
 from numlift.ir.value import Value
@@ -83,7 +82,7 @@ def is_promising(equation: Equation) -> bool:
     if nested := [inner for inner in inside if inner.primitive in LOOPS]:
         is_hard = any(x.primitive is p.while_loop or not all(independent(x)) for x in nested)
     else:
-        is_hard = any(instructions(inner) >= _COSTLY for inner in inside)
+        is_hard = any(inner.cost >= _COSTLY for inner in inside)
     return is_hard and all(independent(equation))
 
 
@@ -143,8 +142,8 @@ class _Turns:
 
         wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
         tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
-        moving = 2 * COPY_NANOSECONDS * sum(estimate(product(x.shape)) for x in self._written)
-        if (nanoseconds(tile) / width + moving) * _LEAST_GAIN > turn_nanoseconds(self._loop):
+        moving = 2 * COPY_COST * sum(estimate(product(x.shape)) for x in self._written)
+        if (program_cost(tile) / width + moving) * _LEAST_GAIN > iteration_cost(self._loop):
             return None
 
         def step(number: Size, carried: Values) -> Values:
