@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import numlift as nl
-from numlift.api.jit import MOST_PATHS, MOST_UNMERGED_PATHS, MOST_VARIANTS
+from numlift.api.jit import MOST_VARIANTS
+from numlift.capture.driver import MOST_PATHS, MOST_UNMERGED_PATHS
 from numlift.errors import RecompilationWarning, UnsupportedError
 
 X = np.array([1.0, 2.0, 4.0])

@@ -6,10 +6,9 @@ import warnings
 import numpy as np
 
 import numlift as nl
-from numlift.capture.calls import capture_call
-from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.logged_calls import Call
-from numlift.capture.state.recording import History
+from numlift.capture.assumptions import Assumptions
+from numlift.capture.calls import Mode
+from numlift.capture.driver import CaptureDriver
 
 ENGINES = ("numpy", "native")
 
@@ -79,8 +78,11 @@ def agree_in_slope(function, x):
 
 def program_of(function, *args):
     """The program that ``jit`` captures."""
-    arguments = Arguments(copy.deepcopy(args), {})
-    return capture_call(function, arguments, Call(), History(), eager=False)[0].program
+    driver = CaptureDriver(function, copy.deepcopy(args), {}, Assumptions(), Mode())
+    driver.is_singular = True
+    while True:
+        with driver.attempt():
+            return driver.capture()[0].program
 
 
 def primitives_of(function, *args):

@@ -94,7 +94,7 @@ def test_coverage_tells_what_falls_back(engine, names):
         """Preparing an executable reports its fallbacks, and compiles nothing yet."""
         compiled = nl.jit(case.function(PLAIN), engine=engine, fallback="error")
         try:
-            compiled._variant_for(tuple(case.arguments), {})
+            compiled._specialisation_for(*case.arguments)
         except FallbackError:
             return True
         return False

@@ -8,6 +8,7 @@ import pytest
 from labelled_values import assert_same
 
 import numlift as nl
+from numlift.capture.state.logged_calls import Call
 from numlift.errors import UnsupportedError
 
 pd = pytest.importorskip("pandas")
@@ -124,7 +125,7 @@ def test_columns_are_passed_by_reference():
     frame = table(1000)
     compiled = jit(lambda k: (frame.a * k).sum())
     compiled(1.0)
-    ((leaves, _),) = [variant.bind((1.0,), {}) for variant in compiled._variants]
+    ((leaves, _),) = [variant.bind(Call(((1.0,), {}))) for variant in compiled._variants]
     assert np.shares_memory(leaves[1], frame.a.to_numpy())
 
 

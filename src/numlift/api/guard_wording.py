@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from numlift.api.variant import Variant
+from numlift.api.specialisation import Variant
 from numlift.capture.state.checks import Code
+from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, PathStep, Test
 from numlift.engines.base import Finding
 
@@ -91,18 +92,16 @@ def describe_guards(variant: Variant, function: Callable[..., Any]) -> Iterator[
     yield Finding(f"{len(guards) - len(shown)} more, on functions, modules and classes", None)
 
 
-def why_not(
-    variant: Variant, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Finding:
+def why_not(variant: Variant, function: Callable[..., Any], call: Call) -> Finding:
     """Why the latest compiled form does not serve a call."""
     capture = variant.capture
     for guard in (*capture.guards, *capture.type_guards, *capture.extent_guards):
         code = Code(on_failure="False")
         code.check([guard])
-        if not code.compile("args, kwargs", ["return True"])(args, kwargs):
+        if not code.compile("args, kwargs", ["return True"])(*call.arguments):
             was = _expected(guard, _parameter_names(function))
             change = "changed" if was is None else f"was no longer {was}"
             return Finding(f"{_subject(guard, _parameter_names(function))} {change}", guard.source)
-    if variant.bind(args, kwargs):
+    if variant.bind(call):
         return Finding("the values took another path", variant.failed_at)
     return Finding("the engine changed, or the strides or overlap of arrays that it writes", None)

@@ -9,40 +9,39 @@ import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numlift.capture import trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.aliases import are_mapped_twice, groups_of, mapping_of
-from numlift.capture.plain import to_value
 from numlift.capture.signals import (
     Abort,
+    ArraysOverlap,
+    ConstantsNeeded,
     EarlierFailure,
     EffectsConflict,
+    Recapture,
     SingularPoint,
     SizeNeeded,
     is_interrupt,
-    lost_writes,
     needs_python,
     pass_on_interrupt,
-    refusal,
 )
 from numlift.capture.state import outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.checks import errstate_guard, guard_types, special_errstate_guards
 from numlift.capture.state.exposure import memory_of
-from numlift.capture.state.locks import check_released, release
+from numlift.capture.state.locks import check_released
 from numlift.capture.state.logged_calls import Call, running_call
 from numlift.capture.state.paths import Guard, Path, held
 from numlift.capture.state.python_calls import emit_raise
-from numlift.capture.state.recording import External, History, Recording, recording
+from numlift.capture.state.recording import External, Recording, recording
 from numlift.capture.state.safepoints import Safepoint, Safepoints
-from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.tracing import Input, Traced, trace
 from numlift.errors import NumliftError, TracerLeakError, UnsupportedError
@@ -56,6 +55,28 @@ _OURS = re.compile(
     r"(Array|Scalar|Python)Tracer|'(Value|Dim|Steps|TracedRange|Collector|TracedFlat|TracedFlags)'|'__array_"
     r"|buffer source array is read-only"
 )
+
+
+class Mode(NamedTuple):
+    """How a function is captured. The defaults are those of ``jit``."""
+
+    is_eager: bool = False  # The program runs once, so loops are unrolled and values can be shown.
+    # If not, the program is for someone else to run: it has no guard on a branch, no marker on a
+    # write, and the caller must refuse it if it has written to an array.
+    has_effects: bool = True
+    is_relaxed: bool = False  # As under ``fast_math``.
+    static: frozenset[int | str] = frozenset()  # Negative positions count from the end.
+    traces_leaves: bool = True  # If not, arguments are read as external state is.
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether it is that of ``jit``, which keeps its programs and runs them itself."""
+        return self.has_effects and not self.is_eager
+
+    def arguments_of(self, call: Call) -> Arguments:
+        args, kwargs = call.arguments
+        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in self.static}
+        return Arguments(args, kwargs, static, self.traces_leaves)
 
 
 class Bound(NamedTuple):
@@ -124,23 +145,21 @@ def _is_plain(bound: Bound) -> bool:
 
 def capture_call(
     function: Callable[..., Any],
-    arguments: Arguments,
     call: Call,
-    history: History,
+    assumptions: Assumptions,
+    mode: Mode,
     *,
-    eager: bool,
-    guards: bool = True,
-    repairs: bool = True,
-    relaxed: bool = False,
-    marks_effects: bool = True,
-    shapes: Mapping[Path, Shape] | None = None,
+    guards: bool,
+    repairs: bool,
+    shapes: Mapping[Path, Shape],
+    overlapping: Sequence[Sequence[External]],
 ) -> tuple[Capture, Bound]:
-    """Capture ``function``, leaving no trace on anything that outlives the call.
+    """Trace ``function`` once, and undo its writes. ``CaptureDriver`` answers what this raises.
 
-    ``shapes`` gives the inputs open extents. It lists the arguments' leaves first, in order.
-    Unless it ``marks_effects``, the caller must refuse a capture that has written to an array.
-    Unless it ``repairs``, the caller must answer ``SingularPoint`` with a capture that does.
+    ``shapes`` gives the inputs dynamic dimensions. It lists the arguments' leaves first, in order.
+    Each group of inputs in ``overlapping`` becomes views of one buffer.
     """
+    arguments, eager, marks_effects = mode.arguments_of(call), mode.is_eager, mode.has_effects
     try:
         inputs = list(map(Input.of, arguments.leaves()))
     except RecursionError as error:
@@ -148,12 +167,12 @@ def capture_call(
     if shapes:
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.CallOutcome] = []
-    overlapping: list[list[External]] = []
+    formatted: set[Path] = set()
     error_settings = np.geterr(), np.geterrcall()
 
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
-        scope.relaxed, scope.session.repairs, call.is_cut_short = relaxed, repairs, False
+        scope.relaxed, scope.session.repairs, call.is_cut_short = mode.is_relaxed, repairs, False
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not overlapping:
@@ -162,7 +181,7 @@ def capture_call(
             scope.session.safepoint = safepoints.add
             scope.session.emit_raise = functools.partial(emit_raise, state)
         try:
-            result = _call(state, function, arguments, tracers)
+            result = call_on_tracers(state, function, arguments, tracers)
         except Exception as error:
             pass_on_interrupt(error)
             # Plain Python is to show whether the error is the function's own, so no effect is run.
@@ -186,44 +205,35 @@ def capture_call(
         planned.append(plan)
         spelled = scope.session.spellings.values()
         if not state.printed.issuperset(id(tracer) for tracer, _ in spelled):
-            history.spelled |= state.traced_numbers
+            formatted.update(state.traced_numbers)
         return outputs
 
-    first_error = None
-    while True:
-        with (
-            recording(history, shapes or {}, clone) as state,
-            call.attempt(state.referents, may_retry=True),
-        ):
-            safepoints = Safepoints(state)
-            try:
-                with contextlib.nullcontext() if eager else np.errstate():
-                    traced = trace(
-                        body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
-                    )
-            except Exception as error:
-                is_final = is_interrupt(error) or call.python_has_raised or call.changes_made
-                is_final |= isinstance(error, SingularPoint)
-                if isinstance(error, EffectsConflict):
-                    error.guards = tuple(state.guards.values())
-                elif isinstance(error, RecursionError) and not is_final:
-                    raise _as_refusal(error) from None
-                elif state.traced_by_choice and history.may_trace and not (shapes or is_final):
-                    history.may_trace, first_error = False, error
-                    continue
-                history.may_trace |= first_error is not None
-                if eager and not isinstance(error, NumliftError) and _OURS.search(str(error)):
-                    raise _as_refusal(error) from error
-                raise
-        defers, call.is_cut_short = call.is_cut_short, False
-        if _learn_written(state, traced) or not history.spelled.isdisjoint(state.traced_numbers):
-            overlapping.clear()
-        elif overlapping or not marks_effects or not (found := _overlapping(state, traced)):
-            return _finish(state, traced, planned[-1], defers, safepoints)
-        elif traced.program.free_symbols:
-            raise SizeNeeded(traced.program.free_symbols)
-        else:
-            overlapping += found
+    with recording(assumptions, shapes, clone) as state, call.attempt(state.referents, True):
+        safepoints = Safepoints(state)
+        try:
+            with contextlib.nullcontext() if eager else np.errstate():
+                traced = trace(
+                    body, inputs, eager=eager, guards=guards, marks_effects=marks_effects
+                )
+        except Exception as error:
+            is_final = is_interrupt(error) or call.python_has_raised or call.changes_made
+            is_final |= isinstance(error, SingularPoint | Recapture)
+            if isinstance(error, EffectsConflict):
+                error.guards = tuple(state.guards.values())
+            elif isinstance(error, RecursionError) and not is_final:
+                raise _as_refusal(error) from None
+            elif state.traced_by_choice and assumptions.may_trace and not (shapes or is_final):
+                raise ConstantsNeeded from error
+            if eager and not isinstance(error, NumliftError) and _OURS.search(str(error)):
+                raise _as_refusal(error) from error
+            raise
+    defers, call.is_cut_short = call.is_cut_short, False
+    if (written := _written_constants(state, traced)) or formatted:
+        raise Recapture(None, written=written, formatted=formatted)
+    if marks_effects and not overlapping and (groups := _overlapping(state, traced)):
+        symbols = traced.program.free_symbols
+        raise SizeNeeded(symbols) if symbols else ArraysOverlap(groups)
+    return _finish(state, traced, planned[-1], defers, safepoints)
 
 
 def _as_refusal(error: Exception) -> NumliftError:
@@ -240,7 +250,10 @@ def _as_refusal(error: Exception) -> NumliftError:
     return TracerLeakError(explain(why, "Write that step with NumPy functions", source))
 
 
-def _call(state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]) -> Any:
+def call_on_tracers(
+    state: Recording, function: Any, arguments: Arguments, tracers: Sequence[Any]
+) -> Any:
+    """Call the clone of ``function``, with ``tracers`` in place of its arguments' leaves."""
     state.scope.session.evaluator.call = running_call()
     traced = arguments.traced(state, iter(tracers))
     return clone(state.read(held(function), function))(*traced.args, **traced.kwargs)
@@ -252,8 +265,8 @@ def _defers(state: Recording) -> bool:
     return bool(state.written_arrays or state.journal or session.spellings or has_rest)
 
 
-def _learn_written(state: Recording, traced: Traced) -> bool:
-    """Whether an array that was taken for a constant is written, and so must be an input."""
+def _written_constants(state: Recording, traced: Traced) -> set[Path]:
+    """The arrays that were taken for constants but are written, and so must be inputs."""
     written = [state.inputs[position].value for position in traced.written]
     written += [constant.source.value for constant in state.constants if not constant.is_intact]
     paths = {
@@ -262,11 +275,10 @@ def _learn_written(state: Recording, traced: Traced) -> bool:
         if any(np.may_share_memory(source.value, array) for array in written)
     }
     paths.update(*(barrier.constants for barrier in state.barriers))
-    if paths and paths <= state.history.written:
+    if paths and paths <= state.assumptions.written:
         why = "an array outside the function is written whose dtype or class cannot be traced"
         raise EffectsConflict(why, user_line())
-    state.history.written |= paths
-    return bool(paths)
+    return paths
 
 
 def _require_apart(state: Recording) -> None:
@@ -348,91 +360,3 @@ def _finish(
         locks,
     )
     return capture, bound
-
-
-def replay(function: Callable[..., Any], arguments: Arguments, call: Call) -> Any:
-    """Finish a call that an error has cut short, where plain Python would repeat a host call.
-
-    Each operation is evaluated as it is captured, so the error comes at its own line and meets its
-    handlers. The host calls so far are answered from the log. Whatever was written is delivered.
-    """
-    stores: list[tuple[Any, Any]] = []
-    ending: list[Any] = []
-    history, arrays, overlapping = (
-        History(may_trace=False),
-        list[External](),
-        list[list[External]](),
-    )
-
-    def note_array(source: External) -> None:
-        """Start again at once if it overlaps another, since no effect may see a stale value."""
-        if not trees.is_leaf(source.value) or any(x.path == source.path for x in arrays):
-            return
-        is_shared = any(np.shares_memory(x.value, source.value) for x in arrays)
-        arrays.append(source)
-        # Writes that a callback has seen cannot be taken back, nor a foreign object be made again.
-        if is_shared and (state.foreign_results or any(x.is_essential for x in state.barriers)):
-            why = "two arrays overlap, which shows only after a call that cannot be made again"
-            raise refusal(why, "Pass a copy of the array")
-        if is_shared:
-            writeable = [k for k, x in enumerate(arrays) if x.value.flags.writeable]
-            groups = groups_of([x.value for x in arrays], writeable)
-            overlapping[:] = [[arrays[k] for k in group] for group in groups]
-            history.written.update(x.path for group in overlapping for x in group)
-            raise EarlierFailure(_Overlap())
-
-    def body(*tracers: Any) -> NoReturn:
-        session, result, failure = current_scope().session, None, None
-        session.is_replay, state.on_array = True, note_array
-        for group in overlapping:
-            state.share_memory(group)
-        try:
-            result = _call(state, function, arguments, tracers)
-        except BaseException as error:
-            pass_on_interrupt(error)
-            if isinstance(failure := error, NumliftError | Abort):
-                raise
-            if isinstance(error.__context__, EarlierFailure):  # A ``finally`` block has raised.
-                raise error.__context__ from None
-            if session.has_lost_writes:
-                raise Abort(lost_writes(error)) from None
-            fill_in(error, session)
-        for barrier in state.barriers:
-            barrier.keep_objects_whole(state, result)
-        written = [(x.tracer, x.source.value) for x in state.constants if not x.is_intact]
-        for tracer, passed in state.scope.arguments:
-            if isinstance(tracer, ArrayTracer) and tracer.buffer.is_written:
-                written.append((tracer, passed))
-        plan, outputs = outcome.plan(state, result)
-        values = [np.array(session.evaluator.evaluate(to_value(x).atom)) for x in outputs]
-        stores.extend(
-            (real, np.array(session.evaluator.evaluate(x.read().atom))) for x, real in written
-        )
-        ending.extend((plan, values, failure))
-        raise Abort(_Replayed())
-
-    call.is_cut_short = False
-    try:
-        while not ending:
-            with recording(history, {}, clone) as state, call.attempt(state.referents, True):
-                inputs = list(map(Input.of, arguments.leaves()))
-                with contextlib.suppress(_Replayed, _Overlap):
-                    trace(body, inputs, eager=True, marks_effects=True)
-        for real, final in stores:
-            bits = f"V{final.itemsize}"
-            np.copyto(real, final, where=np.array(real, final.dtype).view(bits) != final.view(bits))
-        plan, values, failure = ending
-        result = plan.deliver(values, state.referents, call)
-    finally:
-        release(call.locks)
-    if failure is not None:
-        raise failure
-    return result
-
-
-class _Overlap(Exception):
-    """Starts a replay again, with two arrays as views of one buffer."""
-
-
-class _Replayed(Exception):
-    """Ends a replay, which needs no program."""

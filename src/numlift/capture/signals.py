@@ -7,7 +7,7 @@ import inspect
 import itertools
 import signal
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -27,12 +27,20 @@ class GuardFailed(Exception):
         self.source = source
 
 
-class LessonLearnt(GuardFailed):
-    """A fallback did what its trial runs had not, which the next capture will allow for."""
+class Recapture(GuardFailed):
+    """Asks for a new capture. Each keyword names a set in ``Assumptions``, and adds to it."""
+
+    def __init__(self, source: SourceLine | None, **facts: Collection[Any]) -> None:
+        super().__init__(source)
+        self.facts = facts
 
 
 class SizeMissed(GuardFailed):
-    """A program with open extents does not serve these ones."""
+    """A program with dynamic dimensions does not serve the sizes of this call."""
+
+
+class StaticShapesNeeded(SizeMissed):
+    """Nor will any other program with dynamic dimensions."""
 
 
 class SingularPoint(GuardFailed):
@@ -45,6 +53,17 @@ class SizeNeeded(UndecidableSizeError):
     def __init__(self, symbols: frozenset[Symbol]) -> None:
         super().__init__(f"Python needs the value of {', '.join(map(repr, symbols))}")
         self.symbols = symbols
+
+
+class ConstantsNeeded(Exception):
+    """A capture that made inputs of external state has raised. With constants, it may not."""
+
+
+class ArraysOverlap(Exception):
+    """The capture must start again, with each of these groups of arrays as views of one buffer."""
+
+    def __init__(self, groups: Sequence[Sequence[Any]]) -> None:
+        self.groups = groups
 
 
 class EffectsConflict(UnsupportedError):

@@ -59,8 +59,8 @@ def compile_time() -> Iterator[None]:
             undo.callback(setattr, scope.session, "folds", scope.session.folds)
             scope.session.folds = True
         if state is not None:  # A large array that the function closes over becomes a constant.
-            undo.callback(setattr, state.history, "may_trace", state.history.may_trace)
-            state.history.may_trace = False
+            undo.callback(setattr, state.assumptions, "may_trace", state.assumptions.may_trace)
+            state.assumptions.may_trace = False
         yield
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.pandas.axes import fix_labels
@@ -21,7 +22,7 @@ from numlift.capture.signals import Abort
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.outcome import check_reachable
 from numlift.capture.state.paths import held
-from numlift.capture.state.recording import History, active, recording
+from numlift.capture.state.recording import active, recording
 from numlift.capture.tracer import kind_of
 from numlift.capture.wrapper import Wrapper
 from numlift.core.equations import concrete, constant, operand, to_user
@@ -83,7 +84,7 @@ def _recorded() -> Iterator[None]:
     if active.recording is not None:
         yield
         return
-    with recording(History(may_trace=False), {}, clone) as state:
+    with recording(Assumptions(may_trace=False), {}, clone) as state:
         yield
         for write in state.journal.writes(state.has_read):
             for leaf in trees.flatten(write.arguments, capture.is_tracer)[0]:

@@ -12,10 +12,11 @@ import numpy as np
 from numlift.api.rowwise import RowwiseModel, Totals, checked_order
 from numlift.api.rowwise import rowwise as local_rowwise
 from numlift.capture import trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.calls import Bound
 from numlift.capture.fallback import Policy
-from numlift.capture.signals import GuardFailed, SingularPoint, refusal
-from numlift.capture.state.recording import History
+from numlift.capture.signals import GuardFailed, Recapture, SingularPoint, refusal
+from numlift.capture.state.logged_calls import Call
 from numlift.distributed import sources, tasks
 from numlift.distributed.cluster import Cluster, Worker
 from numlift.distributed.programs import Evaluation, PortableProgram
@@ -49,7 +50,7 @@ class DistributedModel:
         self._workers: list[Worker] = []
         self._homes: list[Worker] = []  # Of each partition.
         self._programs: dict[tuple[int, bool, bool], list[PortableProgram]] = {}
-        self._history, self._policy = History(), Policy("warn")
+        self._assumptions, self._policy = Assumptions(), Policy("warn")
         self._lock = threading.RLock()
         self._settle()
 
@@ -117,7 +118,7 @@ class DistributedModel:
         evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns], repairs)
         programs = self._programs.setdefault((order, bhhh, repairs), [])
         for program in programs:
-            if bound := program.bind(arguments, {}):
+            if bound := program.bind(Call((arguments, {}))):
                 totals = self._run(program, evaluation, bound, held)
                 if isinstance(totals, SingularPoint):
                     return self._total(order, bhhh, params, held, repairs=True)
@@ -127,11 +128,13 @@ class DistributedModel:
         start, engine = time.perf_counter(), None if self._model._jit else "numpy"
         with self._policy.applied():
             likely_rows = self.rows // len(self._spans)
-            program, bound = PortableProgram.of(evaluation, self._history, engine, likely_rows)
+            program, bound = PortableProgram.of(evaluation, self._assumptions, engine, likely_rows)
         programs[:] = program, *programs[: _MOST_PROGRAMS - 1]
         seconds = time.perf_counter() - start
-        if isinstance(totals := self._run(program, evaluation, bound, held), SingularPoint):
-            totals, more = self._total(order, bhhh, params, held, repairs=True)
+        totals = self._run(program, evaluation, bound, held)
+        is_singular = isinstance(totals, SingularPoint)
+        if is_singular or (isinstance(totals, Recapture) and self._assumptions.add(totals.facts)):
+            totals, more = self._total(order, bhhh, params, held, repairs or is_singular)
             return totals, [seconds, *more]
         if isinstance(totals, GuardFailed):
             problem = "the workers took another path through the function than the one captured"

@@ -10,15 +10,17 @@ import numpy as np
 
 from numlift.api import engine_choice
 from numlift.api.rowwise import totals_of
-from numlift.api.variant import Binder
+from numlift.api.specialisation import Binder
 from numlift.capture import trees
-from numlift.capture.calls import Bound, Capture, capture_call
+from numlift.capture.assumptions import Assumptions
+from numlift.capture.calls import Bound, Capture, Mode
+from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import SizeNeeded
 from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.logged_calls import Call, LoggedFunction, Reference
+from numlift.capture.state.logged_calls import LoggedFunction, Reference
 from numlift.capture.state.outcome import ProgramOutput
 from numlift.capture.state.paths import Path
-from numlift.capture.state.recording import LARGEST_CONSTANT, History
+from numlift.capture.state.recording import LARGEST_CONSTANT
 from numlift.distributed.cluster import Cluster, Worker
 from numlift.distributed.sources import is_draws, open_container
 from numlift.distributed.tasks import Bundle
@@ -51,20 +53,22 @@ def _partition_totals(order: int, bhhh: bool, params: Any, f: Any, rows: Any, *s
     return totals_of(order, bhhh, f, weights, params, data, draws, *shared)
 
 
-def _capture(evaluation: Evaluation, history: History, likely_rows: int) -> tuple[Capture, Bound]:
+def _capture(
+    evaluation: Evaluation, assumptions: Assumptions, likely_rows: int
+) -> tuple[Capture, Bound]:
     function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
-    arguments = Arguments(evaluation.arguments, {})
-    run = functools.partial(
-        capture_call,
-        function,
-        arguments,
-        eager=False,
-        guards=False,
-        repairs=evaluation.repairs,
-        marks_effects=False,
-    )
+
+    def run(shapes: dict[Path, Any]) -> tuple[Capture, Bound]:
+        driver = CaptureDriver(
+            function, evaluation.arguments, {}, assumptions, Mode(has_effects=False)
+        )
+        driver.is_singular = evaluation.repairs
+        while True:
+            with driver.attempt():
+                return driver.capture(shapes)
+
     # With a fixed row count first, so that the user's errors come in their usual words.
-    fixed, bound = run(Call(), history)
+    fixed, bound = run({})
     rows, columns = Symbol("rows", likely=likely_rows).size, evaluation.positions_in(bound)[1:]
     shapes: dict[Path, Any] = {
         path: (rows, *shape[1:]) if position in columns else shape
@@ -74,7 +78,7 @@ def _capture(evaluation: Evaluation, history: History, likely_rows: int) -> tupl
         problem = "on a cluster, the function cannot write to an array that outlives the call"
         raise misuse(UnsupportedError, problem, "Write to a copy")
     try:
-        return run(Call(), history, shapes=shapes)
+        return run(shapes)
     except SizeNeeded:
         problem = "the function depends on how its arrays lie in memory, which a cluster changes"
         remedy = "Pass separate arrays, made with np.ascontiguousarray"
@@ -116,9 +120,9 @@ class PortableProgram:
 
     @classmethod
     def of(
-        cls, evaluation: Evaluation, history: History, engine: str | None, likely_rows: int
+        cls, evaluation: Evaluation, assumptions: Assumptions, engine: str | None, likely_rows: int
     ) -> tuple[PortableProgram, Bound]:
-        capture, bound = _capture(evaluation, history, likely_rows)
+        capture, bound = _capture(evaluation, assumptions, likely_rows)
         return cls(capture, engine, len(Arguments(evaluation.arguments[:1], {}).leaves())), bound
 
     def prepare(

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift import capture
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
-from numlift.capture.state.recording import History, recording, suspended
+from numlift.capture.state.recording import recording, suspended
 from numlift.core import ElementType
 from numlift.engines.platforms import native_obstacle
 from numlift.errors import UnsupportedError
@@ -121,7 +122,7 @@ def register_generator(name: str, block: Callable[[Any, Any], Sequence[Any]]) ->
         remedy = "Choose another name: the numbers of a key never change"
         raise misuse(ValueError, f"the bit generator {name!r} exists already", remedy)
     word = ArrayType((), np.uint32)
-    with detached(), suspended(), recording(History(may_trace=False), {}, clone):
+    with detached(), suspended(), recording(Assumptions(may_trace=False), {}, clone):
         traced = capture.trace(
             lambda *words: list(clone(block)(words[:2], words[2:])),
             [capture.Input(word, capture.Kind.SCALAR)] * 6,

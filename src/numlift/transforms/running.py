@@ -8,22 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.calls import Bound, Capture, capture_call, replay
+from numlift.capture.assumptions import Assumptions
+from numlift.capture.calls import Bound, Capture, Mode
+from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import (
     EffectsConflict,
     GuardFailed,
-    LessonLearnt,
-    SingularPoint,
     SizeMissed,
+    StaticShapesNeeded,
     is_guard,
     is_interrupt,
     is_singular_guard,
     lost_writes,
 )
-from numlift.capture.state.arguments import Arguments
-from numlift.capture.state.locks import release
 from numlift.capture.state.logged_calls import Call
-from numlift.capture.state.recording import History
 from numlift.capture.state.safepoints import deliver_latest
 from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import Equation, Program, execute
@@ -165,8 +163,9 @@ class Execution:
         try:
             with call.attempt(bound.references, capture.may_fail_guard):
                 outputs = runner(*arguments)
-        except GuardFailed as failure:
-            call.may_open_extents &= not isinstance(failure, SizeMissed)
+        except SizeMissed as failure:
+            raise StaticShapesNeeded(failure.source) from None
+        except GuardFailed:
             raise
         except BaseException as error:
             if not (capture.has_unrecorded_writes or call.is_in_barrier):
@@ -192,8 +191,7 @@ class Execution:
             if is_final or not capture.is_open or is_interrupt(error):
                 raise
             # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.
-            call.may_open_extents = False
-            raise SizeMissed(None) from None
+            raise StaticShapesNeeded(None) from None
         call.is_cut_short = False
         for store, places in self._stores:
             store(bound.leaves[store.ref], *outputs[places])
@@ -234,7 +232,7 @@ def _after_first_write(program: Program, wanted: Callable[[Equation], bool]) -> 
     return None
 
 
-def interpreted(program: Program) -> Runner:
+def _interpreted(program: Program) -> Runner:
     def run(*leaves: Any) -> list[Any]:
         types = program.input_types
         arrays = [np.asarray(leaf, type.dtype) for leaf, type in zip(leaves, types, strict=True)]
@@ -243,26 +241,25 @@ def interpreted(program: Program) -> Runner:
     return run
 
 
+def interpret(capture: Capture, bound: Bound, call: Call) -> Any:
+    """Run a capture on the interpreter, and return the function's result."""
+    execution = Execution(capture, bound)
+    return execution.run(_interpreted(execution.program), bound, call)
+
+
 def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Capture a call, run it and forget it: what a transform does without ``jit``."""
-    arguments, history = Arguments(tuple(args), kwargs), History()
-    call = Call((arguments.args, kwargs))
+    driver = CaptureDriver(function, tuple(args), kwargs, Assumptions(), Mode(is_eager=True))
     try:
         while True:
-            try:
-                capture, bound = capture_call(
-                    function, arguments, call, history, eager=True, repairs=call.is_singular
-                )
-                execution = Execution(capture, bound)
-                return execution.run(interpreted(execution.program), bound, call)
-            except (LessonLearnt, SingularPoint) as failure:
-                call.is_singular |= isinstance(failure, SingularPoint)
+            with driver.attempt():
+                return interpret(*driver.capture(), driver.call)
     except GuardFailed as failure:
         why = "data that the function branches on was changed by others while it ran"
         raise UnsupportedError(explain(why, "Pass it a copy", failure.source)) from None
     except (Exception, SystemExit) as error:
-        if not call.is_cut_short or isinstance(error, NumliftError) or is_interrupt(error):
+        if not driver.is_cut_short_by(error):
             raise
     finally:
-        release(call.locks)
-    return replay(function, arguments, call)
+        driver.release_locks()
+    return driver.finish_in_python()

@@ -12,16 +12,18 @@ import numpy as np
 
 from numlift.api.bridges.routine import CUSTOM_ORDERS, Routine
 from numlift.api.jit import MOST_VARIANTS
-from numlift.api.variant import Binder
+from numlift.api.specialisation import Binder
 from numlift.capture import Kind, from_value, to_value, trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
-from numlift.capture.calls import Bound, Capture, capture_call
+from numlift.capture.calls import Bound, Capture, Mode
 from numlift.capture.control.policy import rolling_solvers
+from numlift.capture.driver import CaptureDriver
+from numlift.capture.signals import ConstantsNeeded
 from numlift.capture.source.text import remember_source
-from numlift.capture.state.arguments import Arguments, as_tree
-from numlift.capture.state.logged_calls import Call
+from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.outcome import ProgramOutput, ViewOutput
-from numlift.capture.state.recording import Foreign, History, active
+from numlift.capture.state.recording import Foreign, active
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Literal, Program, SourceLine, building
@@ -50,9 +52,10 @@ class Bridge(Wrapper):
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function)
         remember_source(inspect.unwrap(function))
-        self.static = static
+        self._copying = _Copying(function)
+        self._mode = Mode(has_effects=False, static=static, traces_leaves=False)
         self._forms: tuple[_Form, ...] = ()
-        self._history = History(as_foreign=self._as_foreign)
+        self._assumptions = Assumptions(as_foreign=self._as_foreign)
         self._lock = threading.RLock()
 
     @staticmethod
@@ -68,7 +71,7 @@ class Bridge(Wrapper):
         return np.dtype
 
     def __getstate__(self) -> tuple[Callable[..., Any], frozenset[int | str]]:
-        return self.function, self.static
+        return self.function, self._mode.static
 
     def __setstate__(self, state: tuple[Callable[..., Any], frozenset[int | str]]) -> None:
         type(self).__init__(self, *state)
@@ -80,34 +83,27 @@ class Bridge(Wrapper):
         if building() is not None:
             return self.inline(*args, **kwargs)
         with HiddenFrames():
-            found = ((form, bound) for form in self._forms if (bound := form.bind(args, kwargs)))
-            form, bound = next(found, None) or self._capture(args, kwargs)
+            driver = CaptureDriver(self._copying, args, kwargs, self._assumptions, self._mode)
+            found = ((form, bound) for form in self._forms if (bound := form.bind(driver.call)))
+            form, bound = next(found, None) or self._capture(driver)
             narrow = self._narrowing()
             pairs = zip(bound.leaves, form.capture.program.input_types, strict=True)
             leaves = [_stored(leaf, type, narrow) for leaf, type in pairs]
             return form.deliver(self._apply(form.routine(narrow), leaves), bound)
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Form, Bound]:
-        static = {len(args) + k if isinstance(k, int) and k < 0 else k for k in self.static}
-        arguments, function = Arguments(args, kwargs, static, False), _Copying(self.function)
+    def _capture(self, driver: CaptureDriver) -> tuple[_Form, Bound]:
+        driver.is_singular = True  # The framework cannot ask for the slow path later.
         with self._lock, differentiating(CUSTOM_ORDERS), rolling_solvers(is_solver):
             while True:
-                capture, bound = capture_call(
-                    function,
-                    arguments,
-                    Call(),
-                    self._history,
-                    eager=False,
-                    guards=False,
-                    marks_effects=False,
-                )
-                if not (self._history.may_trace and _needs_constants(capture, bound)):
+                with driver.attempt():
+                    capture, bound = driver.capture()
+                    if self._assumptions.may_trace and _needs_constants(capture, bound):
+                        raise ConstantsNeeded
                     break
-                self._history.may_trace = False
             form = _Form(capture)
             if obstacle := form.obstacle():
                 raise self._refusal(*obstacle)
-            if capture.sourceless and not form.bind(args, kwargs):
+            if capture.sourceless and not form.bind(driver.call):
                 raise self._refusal("changes an object unseen", "Define it in a file")
             self._forms = (form, *self._forms[: MOST_VARIANTS - 1])
         return form, bound

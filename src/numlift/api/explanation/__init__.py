@@ -9,7 +9,7 @@ from typing import Any
 from numlift.api.explanation.page import as_html, as_text
 from numlift.api.guard_wording import describe_guards
 from numlift.api.jit import Compiled, Options
-from numlift.api.variant import Variant
+from numlift.api.specialisation import Variant
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state.logged_calls import Call
 from numlift.engines.base import Finding, Plan
@@ -80,6 +80,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """
     compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
     with HiddenFrames():
-        variant, bound = compiled._variant_for(args, kwargs)
+        variant, bound = compiled._specialisation_for(*args, **kwargs)
     leaves = variant.execution.arguments(bound, Call())
     return Explanation(compiled, variant, variant.executable.plan(*leaves))

@@ -6,6 +6,7 @@ capture.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.plain import mapped
-from numlift.capture.signals import GuardFailed, LessonLearnt
+from numlift.capture.signals import GuardFailed, Recapture
+from numlift.capture.state.recording import active
 from numlift.capture.tracer import Kind, as_kind, kind_of
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Shape, SourceLine
@@ -34,9 +36,6 @@ class Lessons(NamedTuple):
         return Lessons(
             self.written | other.written, self.views | other.views, self.varying | other.varying
         )
-
-
-_lessons: dict[Any, Lessons] = {}
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,9 @@ class Forecast:
         first = runs[0]
         runs = [run for run in runs if run.form == first.form]
         self.callee, self.form, self.is_exact = callee, first.form, is_exact
-        self.lessons = _lessons.get(callee.site, Lessons())
-        for run in runs:
-            self.lessons = self.lessons.joined(run.lessons)
+        known = tuple(state.assumptions.corrections) if (state := active.recording) else ()
+        found = [each for site, each in known if site == callee.site] + [x.lessons for x in runs]
+        self.lessons = functools.reduce(Lessons.joined, found)
         self.written = sorted(self.lessons.written)
         # As with `out`, these results are the very operands that were written.
         self.returned = {
@@ -156,9 +155,7 @@ class Forecast:
         found = self.lessons.joined(run.lessons._replace(varying=wrong))
         if found == self.lessons:
             return run
-        known = _lessons.get(callee.site, Lessons())
-        _lessons[callee.site] = known.joined(found)
-        raise (GuardFailed if _lessons[callee.site] == known else LessonLearnt)(callee.source)
+        raise Recapture(callee.source, corrections={(callee.site, found)})
 
     def _changed_form(self) -> UnsupportedError:
         return UnsupportedError(

@@ -44,7 +44,7 @@ def read(path: Path, value: Any) -> Any:
     state = recording()
     is_floating = isinstance(value, np.ndarray | float | np.floating)
     if is_floating and path.is_within((ARGS, KWARGS)) and not state.has_read(path):
-        state.history.expect_changes(path)
+        state.assumptions.expect_changes(path)
     return state.read(path, value)
 
 

@@ -38,9 +38,6 @@ class Call:
     live: dict[Any, Any] = field(default_factory=dict)
     # An error cut it short of effects, or of the values in a message, that Python would have made.
     is_cut_short: bool = False
-    may_open_extents: bool = True
-    may_guard: bool = True  # Cleared if a guard on values would come after an effect.
-    is_singular: bool = False  # A derivative has met a point that needs repair.
     python_has_raised: bool = False
     is_ordered: bool = False  # The running program makes its writes as it comes to them.
     is_in_barrier: bool = False

@@ -15,7 +15,6 @@ import warnings
 import weakref
 from abc import ABC
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -30,6 +29,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture import tensors, trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import aliases
 from numlift.capture.memory.views import ViewChain
@@ -44,8 +44,6 @@ from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, u
 from numlift.ir.context import trace_context
 
 LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest of a call.
-_CHANGES_BEFORE_TRACING = 2
-_LONGEST_HISTORY = 10_000
 
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, ArrayType, *trees.NUMBERS)
@@ -71,36 +69,6 @@ class Foreign(NamedTuple):
         return self.type.shape
 
 
-@dataclass
-class History:
-    """What a function's earlier captures learned about the numbers and arrays that it reads."""
-
-    seen: dict[Path, tuple[int, int]] = field(default_factory=dict)  # A hash, and its changes.
-    written: set[Path] = field(default_factory=set)
-    spelled: set[Path] = field(default_factory=set)  # Numbers that may end up in a string.
-    long_loops: set[Any] = field(default_factory=set)  # Lines whose tapes have passed the budget.
-    # Cleared when a value that was traced, to save compiling, turns out to be needed in Python.
-    may_trace: bool = True
-    # Recognises the arrays that are inputs wherever they are found, though they are not NumPy's.
-    as_foreign: Callable[[Any], Foreign | None] | None = None
-
-    def expect_changes(self, path: Path) -> None:
-        """Pass in what is at ``path`` from the first call on, in place of compiling for it."""
-        self.seen[path] = 0, _CHANGES_BEFORE_TRACING
-
-    def changes_of(self, path: Path, value: Any) -> int:
-        """How often what is at ``path`` has changed, now that it is ``value``."""
-        if len(self.seen) > _LONGEST_HISTORY:
-            self.seen.clear()
-        digest = hash(trees.exact(value))
-        last, changes = self.seen.get(path, (digest, 0))
-        self.seen[path] = digest, changes + (last != digest)
-        return self.seen[path][1]
-
-    def keeps_changing(self, path: Path, value: Any) -> bool:
-        return self.changes_of(path, value) >= _CHANGES_BEFORE_TRACING
-
-
 class External(NamedTuple):
     path: Path
     value: Any
@@ -119,10 +87,12 @@ class Constant(NamedTuple):
 
 
 class Recording:
-    def __init__(self, history: History, shapes: Mapping[Path, Shape], clone: Cloner) -> None:
+    def __init__(
+        self, assumptions: Assumptions, shapes: Mapping[Path, Shape], clone: Cloner
+    ) -> None:
         self.clone = clone  # Gives what captured code calls in place of a callable.
         self.shapes = shapes  # For the inputs that may have open extents.
-        self.history = history
+        self.assumptions = assumptions
         self.journal = Journal()
         self.guards: dict[tuple[Any, ...], Guard] = {}
         self.inputs: list[External] = []
@@ -273,7 +243,7 @@ class Recording:
         if issubclass(cls, trees.Resident):
             self.require(path.apply(type), Test.IS, cls)
             return self.read(path.apply(trees.as_array), trees.as_array(value))
-        if (as_foreign := self.history.as_foreign) and (foreign := as_foreign(value)):
+        if (as_foreign := self.assumptions.as_foreign) and (foreign := as_foreign(value)):
             return self._foreign(path.apply(as_foreign), foreign)
         if issubclass(cls, _BY_IDENTITY + _PARTS_OF_PROGRAMS) or _is_library_function(value):
             self.require(path, Test.IS, value)
@@ -283,8 +253,8 @@ class Recording:
             self.require_contents(path.apply(np.asarray), np.asarray(value))
             return value
         if issubclass(cls, _BY_VALUE):
-            may_trace = trees.is_leaf(value) and cls is not ArrayType and self.history.may_trace
-            may_trace = may_trace and _fits(value) and path not in self.history.spelled
+            may_trace = trees.is_leaf(value) and cls is not ArrayType and self.assumptions.may_trace
+            may_trace = may_trace and _fits(value) and path not in self.assumptions.formatted
             if may_trace and self._keeps_changing(path, value):
                 self.traced_numbers.add(path)
                 return self._input(path, value)
@@ -362,15 +332,15 @@ class Recording:
         return seen
 
     def _is_by_reference(self, path: Path, array: NDArray[Any]) -> bool:
-        if path in self.history.written:
+        if path in self.assumptions.written:
             return True
-        if self.history.may_trace and array.size > LARGEST_CONSTANT:
+        if self.assumptions.may_trace and array.size > LARGEST_CONSTANT:
             self.traced_by_choice = True
             return True
-        return self.history.may_trace and self._keeps_changing(path, array)
+        return self.assumptions.may_trace and self._keeps_changing(path, array)
 
     def _keeps_changing(self, path: Path, value: Any) -> bool:
-        changes = self.history.keeps_changing(path, value) and not path.is_within(self.static)
+        changes = self.assumptions.keeps_changing(path, value) and not path.is_within(self.static)
         self.traced_by_choice |= changes
         return changes
 
@@ -465,7 +435,7 @@ def expect_changes(owner: Any, *names: str) -> None:
     state = active.recording
     if state is not None and (path := state.path_of(owner)) is not None:
         for name in names:
-            state.history.expect_changes(path.attribute(name))
+            state.assumptions.expect_changes(path.attribute(name))
 
 
 def once_per_batch() -> contextlib.AbstractContextManager[None]:
@@ -474,9 +444,11 @@ def once_per_batch() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def recording(history: History, shapes: Mapping[Path, Shape], clone: Cloner) -> Iterator[Recording]:
+def recording(
+    assumptions: Assumptions, shapes: Mapping[Path, Shape], clone: Cloner
+) -> Iterator[Recording]:
     """Whatever the code does to lasting objects meanwhile is undone on leaving."""
-    saved, active.recording = active.recording, (started := Recording(history, shapes, clone))
+    saved, active.recording = active.recording, (started := Recording(assumptions, shapes, clone))
     try:
         yield started
     finally:

@@ -146,8 +146,8 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
     everything = _split(outputs, _always)[1]
     _check_can_hold(state, name, site, everything)
     state.signatures[site] = everything
-    has_changed = state.history.changes_of(held(None).item(site), _split(outputs, _never)[1])
-    traced = _is_large if state.history.may_trace else _never
+    has_changed = state.assumptions.changes_of(held(None).item(site), _split(outputs, _never)[1])
+    traced = _is_large if state.assumptions.may_trace else _never
     traced = traced if is_constant and not has_changed else _always
     found, signature = _split(outputs, traced)
     state.traced_by_choice |= is_constant and bool(found)
@@ -159,7 +159,7 @@ def _check_can_hold(state: Recording, name: str, site: Any, signature: _ResultSi
         if not (value is None or purity.is_immutable(value)) or callable(value):
             needs_python(f"`{name}` returns a {type(value).__name__}, which no program can hold")
             state.foreign_results[id(value)] = value
-    if state.history.changes_of(held(None).contains(site), signature) > _MOST_CHANGES:
+    if state.assumptions.changes_of(held(None).contains(site), signature) > _MOST_CHANGES:
         needs_python(f"what `{name}` returns keeps changing, and not only in its numbers")
 
 

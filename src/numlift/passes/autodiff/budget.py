@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numlift.capture.context.scope import Scope, active_scope
-from numlift.capture.signals import LessonLearnt
+from numlift.capture.signals import Recapture
 from numlift.capture.state.recording import active
 from numlift.ir import Builder, Equation, Size, SourceLine, building
 from numlift.ir.builder import open_builders
@@ -77,14 +77,12 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
 
 @dataclass(frozen=True, eq=False)
 class _TapeTooLong:
-    """The error of a tape's guard. It notes the loop, whose next capture provides checkpoints."""
+    """The error of a tape's guard. It names the loop, whose next capture provides checkpoints."""
 
-    long_loops: set[SourceLine | None]
     source: SourceLine | None
 
-    def __call__(self) -> LessonLearnt:
-        self.long_loops.add(self.source)
-        return LessonLearnt(self.source)
+    def __call__(self) -> Recapture:
+        return Recapture(self.source, long_loops={self.source})
 
 
 def is_tape_guard(equation: Equation) -> bool:
@@ -94,7 +92,9 @@ def is_tape_guard(equation: Equation) -> bool:
 
 def has_been_too_long(equation: Equation) -> bool:
     """Whether this loop has failed the guard of an earlier capture."""
-    return active.recording is not None and equation.source in active.recording.history.long_loops
+    return (
+        active.recording is not None and equation.source in active.recording.assumptions.long_loops
+    )
 
 
 def can_guard(equation: Equation) -> bool:
@@ -116,8 +116,8 @@ def can_guard(equation: Equation) -> bool:
 
 def guard(equation: Equation, is_too_long: Value) -> None:
     """Emit the check that asks for a new capture. Only a loop that ``can_guard`` may have one."""
-    scope, recording = active_scope(), active.recording
-    assert scope is not None and recording is not None
+    scope = active_scope()
+    assert scope is not None
     scope.session.guarded = True
-    error = _TapeTooLong(recording.history.long_loops, equation.source)
+    error = _TapeTooLong(equation.source)
     p.fail_if.bind(is_too_long, error=error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,14 +21,9 @@ from numlift.engines.base import Executable
 from numlift.ir import SourceLine
 from numlift.transforms.running import Execution
 
-Dispatch = Callable[[tuple[Any, ...], dict[str, Any], "Attempt | None"], Any]
-
-
-class Attempt(NamedTuple):
-    """A variant that a call has tried, and the class of the guard that failed."""
-
-    variant: Variant
-    failure: type[GuardFailed]
+# A specialisation that a call's fast path has run, and the guard that it failed.
+Miss = tuple["Variant", GuardFailed]
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any], Miss | None], Any]
 
 
 class Binder:
@@ -46,15 +41,15 @@ class Binder:
         )
         self._bind = code.compile("args, kwargs", [ending])
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound | None:
+    def bind(self, call: Call) -> Bound | None:
         """The program's arguments, if it applies to this call."""
-        found = self._bind(args, kwargs)
+        found = self._bind(*call.arguments)
         bound = found and Bound(*found)
         return bound if bound and self.capture.fits_layout(bound) else None
 
-    def bind_any_extents(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+    def bind_any_extents(self, call: Call) -> Sequence[Any]:
         """The leaves of a call that differs from the captured one in extents at most."""
-        leaves = self._bind_any_extents(args, kwargs)
+        leaves = self._bind_any_extents(*call.arguments)
         ranks = map(len, self.capture.shapes)
         return leaves if leaves and list(map(np.ndim, leaves)) == list(ranks) else ()
 
@@ -83,7 +78,7 @@ class Variant(Binder):
             return self.execution.run(self.executable, bound, call)
         with holding(locks):
             # Other threads may have changed what the guards saw.
-            if (current := self.bind(*call.arguments)) is None:
+            if (current := self.bind(call)) is None:
                 raise SizeMissed(None)
             return self.execution.run(self.executable, current, call)
 
@@ -122,13 +117,11 @@ class Variant(Binder):
         ending = [
             f"try: outputs = entry({code.fetch_all(capture.inputs)})",
             f"except {code.constant(GuardFailed)} as failure:",
-            f" {code.constant(self)}.failed_at = failure.source",
-            f" outputs = {code.constant(Attempt)}({code.constant(self)}, type(failure))",
+            f" outputs = [{code.constant(self)}, failure.with_traceback(None)]",
             # The full call meets the error again, and makes the writes that come before it.
             *(retry if capture.defers or capture.is_open else []),
             "if type(outputs) is tuple: return " + result,
-            f"if type(outputs) is not {code.constant(Attempt)}: outputs = None",
-            "return dispatch(args, kwargs, outputs)",
+            "return dispatch(args, kwargs, tuple(outputs) if type(outputs) is list else None)",
         ]
         return code.compile("*args, **kwargs", ending), code.namespace
 
