@@ -1,4 +1,4 @@
-"""The totals of a row-wise model, added up over a cluster."""
+"""``DistributedModel``: sums a row-wise model and its derivatives over a cluster's partitions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from numlift.capture.state.logged_calls import Call
 from numlift.distributed import sources, tasks
 from numlift.distributed.cluster import Cluster, Worker
 from numlift.distributed.programs import Evaluation, PortableProgram
-from numlift.distributed.rows import Rows, weight_rows
+from numlift.distributed.rows import DistributedRows, weight_rows
 from numlift.errors import UnsupportedError
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames
@@ -42,17 +42,17 @@ class DistributedModel:
         weights: Any,
     ) -> None:
         self._model, self._shared, self._cluster = model, shared, Cluster(client)
-        rows = Rows(self._cluster, {"data": data, "draws": draws})
+        rows = DistributedRows(self._cluster, {"data": data, "draws": draws})
         self._spans = rows.spans
         self._held = [rows]  # Then the weights, if there are any.
         if weights is not None:
             self._held.append(weight_rows(self._cluster, weights, rows))
         self._workers: list[Worker] = []
-        self._homes: list[Worker] = []  # Of each partition.
+        self._placement: list[Worker] = []  # The worker of each partition.
         self._programs: dict[tuple[int, bool, bool], list[PortableProgram]] = {}
         self._assumptions, self._policy = Assumptions(), Policy("warn")
         self._lock = threading.RLock()
-        self._settle()
+        self._rebalance()
 
     @property
     def rows(self) -> int:
@@ -72,7 +72,7 @@ class DistributedModel:
         with HiddenFrames(), self._lock:
             if not self._held:
                 raise misuse(ValueError, "this model is closed", "Make a new one")
-            self._settle()
+            self._rebalance()
             held, start = self._held, time.perf_counter()
             if weights is not None:
                 held = [held[0], weight_rows(self._cluster, weights, held[0])]
@@ -98,30 +98,35 @@ class DistributedModel:
         size = f"{self.rows} rows in {len(self._spans)} partitions"
         return f"<numlift DistributedModel of {self._model.name}: {size}>"
 
-    def _settle(self) -> None:
+    def _rebalance(self) -> None:
         """Spread the partitions anew if workers have come or gone."""
         if (workers := self._cluster.workers()) != self._workers:
             lengths = list(map(len, self._spans))
-            self._homes = self._cluster.balance(self._held[0].parts, lengths, workers)
+            self._placement = self._cluster.balance(self._held[0].parts, lengths, workers)
             for rows in self._held:
-                rows.parts = self._cluster.moved(rows.parts, self._homes)
+                rows.parts = self._cluster.moved(rows.parts, self._placement)
             self._workers = workers
 
     def _total(
-        self, order: int, bhhh: bool, params: Any, held: list[Rows], repairs: bool = False
+        self,
+        order: int,
+        bhhh: bool,
+        params: Any,
+        held: list[DistributedRows],
+        has_slow_path: bool = False,
     ) -> tuple[Totals, list[float]]:
         first_row = np.int64(0)
         data, draws = held[0].stand_ins
         weights = held[1].stand_ins[0] if len(held) > 1 else None
         arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
         columns = (column for rows in held for column in rows.columns)
-        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns], repairs)
-        programs = self._programs.setdefault((order, bhhh, repairs), [])
+        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns], has_slow_path)
+        programs = self._programs.setdefault((order, bhhh, has_slow_path), [])
         for program in programs:
             if bound := program.bind(Call((arguments, {}))):
                 totals = self._run(program, evaluation, bound, held)
                 if isinstance(totals, SingularPoint):
-                    return self._total(order, bhhh, params, held, repairs=True)
+                    return self._total(order, bhhh, params, held, has_slow_path=True)
                 if not isinstance(totals, GuardFailed):
                     programs.sort(key=lambda other: other is not program)
                     return totals, []
@@ -134,7 +139,7 @@ class DistributedModel:
         totals = self._run(program, evaluation, bound, held)
         is_singular = isinstance(totals, SingularPoint)
         if is_singular or (isinstance(totals, Recapture) and self._assumptions.add(totals.facts)):
-            totals, more = self._total(order, bhhh, params, held, repairs or is_singular)
+            totals, more = self._total(order, bhhh, params, held, has_slow_path or is_singular)
             return totals, [seconds, *more]
         if isinstance(totals, GuardFailed):
             problem = "the workers took another path through the function than the one captured"
@@ -143,12 +148,16 @@ class DistributedModel:
         return totals, [seconds]
 
     def _run(
-        self, program: PortableProgram, evaluation: Evaluation, bound: Bound, held: list[Rows]
+        self,
+        program: PortableProgram,
+        evaluation: Evaluation,
+        bound: Bound,
+        held: list[DistributedRows],
     ) -> Totals | GuardFailed:
         """One task on each worker, for all its partitions."""
         groups: dict[Worker, list[int]] = {}
-        for number, home in enumerate(self._homes):
-            groups.setdefault(home, []).append(number)
+        for number, worker in enumerate(self._placement):
+            groups.setdefault(worker, []).append(number)
         row_inputs = evaluation.positions_in(bound)
         inputs, bundles = program.prepare(self._cluster, list(groups), bound, row_inputs)
         futures = []

@@ -1,4 +1,4 @@
-"""The totals of one partition, for any number of rows, as a program that can travel."""
+"""Captures the sums over one partition, for any number of rows, and sends that to the workers."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Evaluation(NamedTuple):
     bhhh: bool
     arguments: tuple[Any, ...]  # The last ones of ``_partition_totals``.
     stand_ins: Sequence[Any]  # The number of the first row, and then the columns.
-    repairs: bool  # Whether a derivative has met a singular point.
+    has_slow_path: bool  # Whether a derivative has met a singular point.
 
     def positions_in(self, bound: Bound) -> list[int]:
         positions = {id(leaf): position for position, leaf in enumerate(bound.leaves)}
@@ -62,7 +62,7 @@ def _capture(
         driver = CaptureDriver(
             function, evaluation.arguments, {}, assumptions, Mode(has_effects=False)
         )
-        driver.is_singular = evaluation.repairs
+        driver.is_singular = evaluation.has_slow_path
         while True:
             with driver.attempt():
                 return driver.capture(shapes)
@@ -85,13 +85,13 @@ def _capture(
         raise misuse(UnsupportedError, problem, remedy) from None
 
 
-def _host_objects(program: Program, references: Sequence[Any]) -> dict[int, Any]:
-    """The references that host calls take. A worker gets copies, so only functions may go."""
+def _python_objects(program: Program, references: Sequence[Any]) -> dict[int, Any]:
+    """The references that calls to Python take. A worker gets copies, so only functions may go."""
     objects = {}
     for equation in program.walk():
-        if not isinstance(host := equation.params.get("function"), LoggedFunction):
+        if not isinstance(callee := equation.params.get("function"), LoggedFunction):
             continue
-        for token in (*host.objects, *host.makes):
+        for token in (*callee.objects, *callee.makes):
             if not (isinstance(token, Reference) and callable(references[token.position])):
                 problem = "a worker cannot use a random generator, or any object that it may change"
                 remedy = "Draw with nl.random.Draws, and give callbacks only numbers"
@@ -147,7 +147,7 @@ class PortableProgram:
     def _pickled(self, bound: Bound) -> bytes:
         import cloudpickle
 
-        objects = _host_objects(self._program, bound.references)
+        objects = _python_objects(self._program, bound.references)
         pickled: bytes = cloudpickle.dumps((self._engine, self._device, self._program, objects))
         return pickled
 

@@ -1,4 +1,4 @@
-"""A nest of arrays and tables whose rows stay on the workers."""
+"""Nests of arrays and tables, whose rows are partitioned among the workers."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from numlift.distributed.cluster import Cluster
 _STAND_IN_ROWS = 2
 
 
-class Rows:
-    """Its ``parts`` are futures of the columns, one for each of ``spans``."""
+class DistributedRows:
+    """``parts`` holds a future of the columns for each range of rows in ``spans``."""
 
-    def __init__(self, cluster: Cluster, nests: dict[str, Any], beside: Rows | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, nests: dict[str, Any], beside: DistributedRows | None = None
+    ) -> None:
         found, self.stand_ins, self.columns = [], [], []
         for name, nest in nests.items():
             leaves, structure = trees.flatten(nest, sources.holds_rows, sources.open_container)
@@ -36,11 +38,11 @@ class Rows:
         self.parts = sources.partition(cluster, found, self.spans)
 
 
-def weight_rows(cluster: Cluster, weights: Any, data: Rows) -> Rows:
+def weight_rows(cluster: Cluster, weights: Any, data: DistributedRows) -> DistributedRows:
     weights = weights if sources.holds_rows(weights) else np.array(weights)
     if np.ndim(weights) != 1:
         problem = (
             f"there are {data.spans[-1].stop} rows, but the weights have shape {weights.shape}"
         )
         raise ValueError(problem)
-    return Rows(cluster, {"weights": weights}, data)
+    return DistributedRows(cluster, {"weights": weights}, data)

@@ -1,7 +1,7 @@
 """The metric, held as a square root of its inverse: a vector if diagonal, and a matrix if dense.
 
 Dividing positions by this ``scale`` should leave a distribution of unit spread. Momenta live in
-those coordinates, so they are standard normal and meet each other in plain dot products.
+those coordinates, so they are standard normal and their inner product is the plain dot product.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ from numlift.random.elementary import (
     quantile,
     unit,
 )
-from numlift.random.generators import LOW_HALF, BitGenerator, Domain, Source
+from numlift.random.generators import LOW_HALF, BitGenerator, BitSource, Domain
 
 # No sound generator is rejected this often, and a broken one must not hang the program.
 _MOST_ATTEMPTS = 256
@@ -50,7 +50,7 @@ def _drawing(formula: Callable[..., Any], kind: type[Pointwise] = Pointwise) -> 
         domain: Domain = Domain.DRAW,
         **options: Any,
     ) -> Any:
-        return formula(Source(generator, key, position, domain), *parameters, **options)
+        return formula(BitSource(generator, key, position, domain), *parameters, **options)
 
     return kind(composition)
 
@@ -68,42 +68,42 @@ def _until_accepted(pending: Any, start: Any, attempt: Callable[[Any], tuple[Any
     return repeat_where(pending, [filled((), 0, np.uint64), start], step)[1]
 
 
-def _everywhere(source: Source) -> Value:
+def _everywhere(source: BitSource) -> Value:
     return filled(source.key.shape, True, bool)
 
 
 @_drawing
-def derived_key(source: Source) -> Any:
+def derived_key(source: BitSource) -> Any:
     return source.block()[0]
 
 
 @_drawing_pairs
-def random_word(source: Source) -> Any:
+def random_word(source: BitSource) -> Any:
     return source.block()
 
 
 @_drawing_pairs
-def random_uniform(source: Source, bits: int) -> Any:
+def random_uniform(source: BitSource, bits: int) -> Any:
     return [unit(word, bits) for word in source.block()]
 
 
 @_drawing_pairs
-def random_normal(source: Source) -> Any:
+def random_normal(source: BitSource) -> Any:
     return box_muller(*source.block())
 
 
 @_drawing_pairs
-def random_exponential(source: Source) -> Any:
+def random_exponential(source: BitSource) -> Any:
     return [-log(unit(word)) for word in source.block()]
 
 
 @_drawing_pairs
-def random_gumbel(source: Source) -> Any:
+def random_gumbel(source: BitSource) -> Any:
     return [-log(-log(unit(word))) for word in source.block()]
 
 
 @_drawing
-def random_integer(source: Source, first: Any, count: Any, excess: Any) -> Any:
+def random_integer(source: BitSource, first: Any, count: Any, excess: Any) -> Any:
     """Lemire's method. A ``count`` of 0 stands for 2**64, and ``excess`` is 2**64 modulo it."""
 
     def attempt(number: Any) -> tuple[Any, Any]:
@@ -182,7 +182,7 @@ truncated_quantile.define_partials(
 )
 
 
-def _gamma_factors(source: Source, a: Any, first_block: int) -> tuple[Any, Any]:
+def _gamma_factors(source: BitSource, a: Any, first_block: int) -> tuple[Any, Any]:
     """Marsaglia and Tsang's draw for a shape from 1 up, and the log of its factor to ``a``."""
     d = np.where(a < 1, a + 1, a) - 1 / 3
     c = 1 / (3 * np.sqrt(d))
@@ -201,13 +201,13 @@ def _gamma_factors(source: Source, a: Any, first_block: int) -> tuple[Any, Any]:
 
 
 @_drawing
-def random_gamma(source: Source, a: Any) -> Any:
+def random_gamma(source: BitSource, a: Any) -> Any:
     draw, boost = _gamma_factors(source, a, 0)
     return only_where(a < 1, lambda: draw * exp(boost), draw)
 
 
 @_drawing
-def random_loggamma(source: Source, a: Any, first_block: int = 0) -> Any:
+def random_loggamma(source: BitSource, a: Any, first_block: int = 0) -> Any:
     draw, boost = _gamma_factors(source, a, first_block)
     return np.where(draw < np.inf, log(draw), draw) + boost
 
@@ -239,7 +239,7 @@ logistic.define_partials(lambda x, share: share * logistic(-x))
 
 
 @_drawing
-def random_poisson(source: Source, rate: Any) -> Any:
+def random_poisson(source: BitSource, rate: Any) -> Any:
     # The count is the whole part of the rate and an offset, so its last bits are random too.
     whole = np.floor(rate)
     offset = _poisson_offset(source, rate, whole)
@@ -247,7 +247,7 @@ def random_poisson(source: Source, rate: Any) -> Any:
     return only_where(rate < _SMALL_RATE, lambda: _small_poisson(source, rate), large)
 
 
-def _small_poisson(source: Source, rate: Any) -> Any:
+def _small_poisson(source: BitSource, rate: Any) -> Any:
     """By inversion."""
     u, first = unit(source.block()[0]), exp(-rate)
 
@@ -259,7 +259,7 @@ def _small_poisson(source: Source, rate: Any) -> Any:
     return cast(repeat_where(pending, [_ZERO, first, first], step)[0], np.int64)
 
 
-def _poisson_offset(source: Source, rate: Any, whole: Any) -> Any:
+def _poisson_offset(source: BitSource, rate: Any, whole: Any) -> Any:
     """Hörmann's transformed rejection, PTRS."""
     b = 0.931 + 2.53 * np.sqrt(rate)
     a, height, fraction = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), rate - whole

@@ -68,7 +68,7 @@ def generator_named(name: str) -> BitGenerator:
     return _by_name[name]
 
 
-class Source(NamedTuple):
+class BitSource(NamedTuple):
     """The random bits of each element."""
 
     generator: BitGenerator
