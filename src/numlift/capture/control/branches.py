@@ -9,7 +9,12 @@ from numlift.capture.context.guards import MOST_DECISIONS, can_specialise, prefe
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
 from numlift.capture.control.places import Snapshot
-from numlift.capture.control.policy import note_recursion, seeks_solvers
+from numlift.capture.control.policy import (
+    is_tolerance_test,
+    may_test_tolerance,
+    note_recursion,
+    seeks_solvers,
+)
 from numlift.capture.control.speculative import REFUSALS
 from numlift.capture.signals import Abort, EarlierFailure
 from numlift.errors import UnsupportedError
@@ -70,7 +75,14 @@ def _wants_cond(test: Value) -> bool:
     if scope.session.recursive and user_line() in scope.session.recursive:
         return not can_specialise(test)
     if scope.eager and scope.guards and seeks_solvers() and can_specialise(test):
-        return False  # Even after a solver that has stayed a loop.
+        # Even after a solver that has stayed a loop. But a guard would hide a solver's update.
+        return scope.session.repeats > 1 and is_tolerance_test(test)
+    if (
+        scope.is_in_loop
+        and seeks_solvers()
+        and (is_tolerance_test(test) or may_test_tolerance(test))
+    ):
+        return True  # It looks invariant until the update has been seen.
     is_one_of_many = scope.session.repeats > 1 or scope.session.decisions > MOST_DECISIONS // 2
     is_constant = scope.session.evaluator.is_constant(test.atom)
     return not prefers_guard(test) or (is_one_of_many and not scope.eager and not is_constant)

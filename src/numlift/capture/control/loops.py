@@ -290,17 +290,14 @@ class _For(_LoopRunner):
                 self.warn_if_slow(steps.position)
 
     def _roll_solver(self, steps: Steps, may_leave: bool) -> bool:
-        """A loop with no way out can only be a search, whose first pass compares floats."""
+        """A loop with no way out may be a search, if it is long, or may mask its updates."""
         count = self._remaining(steps)
         if isinstance(count, Dim | Value):
             count = fixed_integer(as_python(count), "this loop")
-        if count is not None and count <= (1 if may_leave else _SHORT):
+        if count is not None and count <= 1:
             return False
-        if not may_leave:
-            with _repeating(count or 2):
-                self._step(steps)
-            if not any(map(policy.decides_by_floats, current_scope().equations[self.start :])):
-                return False
+        if not may_leave and not self._shows_solver(steps, count):
+            return False
 
         def rest() -> LoopSpec | None:
             assert steps.position is not None
@@ -310,6 +307,21 @@ class _For(_LoopRunner):
         if self.roll_solver(rest, lambda: self._step(steps)):
             steps.position = None
         return steps.position is None
+
+    def _shows_solver(self, steps: Steps, count: int | None) -> bool:
+        """Unroll an iteration to see if it is a solver's, or two if the next may test a norm."""
+        for _ in range(2):
+            with _repeating(count or 2):
+                self._step(steps)
+            made = current_scope().equations[self.start :]
+            is_long = count is None or count > _SHORT
+            if (is_long and any(map(policy.decides_by_floats, made))) or policy.may_mask_updates(
+                made
+            ):
+                return True
+            if self.is_over or not policy.has_norm(made) or not self._has_next(steps):
+                break
+        return False
 
     def _loop(self, steps: Steps, size: int, count: Any) -> LoopSpec:
         """The next ``count`` groups of ``size`` passes."""

@@ -28,6 +28,7 @@ _FUSED_ITERATIONS, _FUSED_EQUATIONS = 64, 1000
 _EXACT_ITERATIONS = 1000
 _GUESSED_ITERATIONS = 100
 _DEEP, _RECENT = 8, 20
+_LOOSEST = 1e-2
 _NORMS = tuple(map(primitives.ufunc, (np.absolute, np.fabs, np.sqrt, np.hypot, np.square)))
 _SHORT_AXIS, _SHORT_PRODUCT = 32, 8
 _MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
@@ -111,6 +112,31 @@ def may_test_tolerance(flag: Value) -> bool:
                 return True
             behind.update(equation.operands)
     return False
+
+
+def compares_with_tolerance(equation: Equation) -> bool:
+    """Whether it compares floats, of which one is a small constant."""
+    return decides_by_floats(equation) and any(
+        isinstance(x, Literal) and x.is_uniform and 0 < abs(x.value) <= _LOOSEST
+        for x in equation.operands
+    )
+
+
+def may_mask_updates(equations: Sequence[Equation]) -> bool:
+    """Whether these equations of one iteration may test a tolerance."""
+    return any(
+        map(decides_by_floats if has_norm(equations) else compares_with_tolerance, equations)
+    )
+
+
+def has_norm(equations: Sequence[Equation]) -> bool:
+    return any(equation.primitive in _NORMS for equation in equations)
+
+
+def is_tolerance_test(flag: Value) -> bool:
+    """Whether a flag has just been computed by a comparison with a small constant."""
+    recent = itertools.islice(recent_equations(), _RECENT)
+    return any(flag.atom in x.results and compares_with_tolerance(x) for x in recent)
 
 
 def repeats_a_count(value: Value) -> bool:

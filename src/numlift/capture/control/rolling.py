@@ -223,7 +223,8 @@ class _Roller:
             floats = [x.atom for x in operands if x.dtype.kind in "fc"]
             is_constant = floats and not any(isinstance(atom, Var) for atom in floats)
             raise NothingTraced if is_constant else BetterUnrolled
-        if self.loop.only_as_solver and sharing and not self.has_test:
+        is_search = not self.has_test and not policy.may_mask_updates(list(body.walk()))
+        if self.loop.only_as_solver and sharing and is_search:
             # A later write could be refused. The search is checked in its unrolled form.
             raise AmbiguousWrite(UnsupportedError(_WHICH))
         results = iter(primitive.bind(*control, *operands, body=body)[2 * self.has_test :])

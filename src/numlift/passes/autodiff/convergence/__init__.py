@@ -19,14 +19,21 @@ from numlift.capture.control.policy import decides_by_floats
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, SourceLine, Var, current_builder
 from numlift.ir.program import nested_in
-from numlift.ir.value import Value
+from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.passes.autodiff.convergence.dataflow import REARRANGING, Dataflow
-from numlift.passes.autodiff.convergence.exits import Exits, exits_of
+from numlift.passes.autodiff.convergence.exits import (
+    Exits,
+    exits_of,
+    is_fixed_point_iteration,
+    tests_behind,
+)
 from numlift.passes.autodiff.convergence.limits import emit_limit
+from numlift.passes.autodiff.convergence.masking import as_while_loops, with_mask_tests
+from numlift.passes.autodiff.convergence.probing import Solver
 from numlift.passes.autodiff.convergence.rewriting import STAIRCASE
 from numlift.passes.autodiff.convergence.searches import (
     Search,
@@ -43,6 +50,7 @@ from numlift.passes.structure import (
     LOOPS,
     emit_outputs,
     function_of,
+    is_elementwise,
     loop_parts,
     repeat,
     with_state,
@@ -78,7 +86,7 @@ def with_limits(
     if not any(map(_may_converge, program.walk())):
         return program
     seeded = [True] * len(program.outputs) if seeded is None else seeded
-    plan = _Plan(program, varied, seeded, order, later)
+    plan = _Plan.of(program, varied, seeded, order, later)
     if not plan.limits and not plan.searches:
         return program
     if searches := list({loop.source: each for loop, each in plan.searches.items()}.values()):
@@ -100,7 +108,9 @@ def before_batching(program: Program, orders: int) -> Program:
     """
     if not orders or not any(map(_may_converge, program.walk())):
         return program
-    plan = _Plan(program, [False] * len(program.inputs), [True] * len(program.outputs), 0, orders)
+    plan = _Plan.of(
+        program, [False] * len(program.inputs), [True] * len(program.outputs), 0, orders
+    )
     return plan.rewritten([]) if plan.limits else program
 
 
@@ -144,7 +154,7 @@ class _Plan:
         outputs = list(itertools.compress(program.outputs, seeded))
         self.needed: set[Atom] = flow.needed_by(outputs, order + later)
         needed_now = now.needed_by(outputs, order) if later else self.needed
-        self.limits: dict[Equation, Exits] = {}
+        self.limits: dict[Equation, Solver] = {}
         self.searches: dict[Equation, Search] = {}
         self._flow, self._values = flow, dict[Atom, Value]()
         self._perturbations: dict[SourceLine | None, Value] = {}
@@ -154,14 +164,52 @@ class _Plan:
             exits = exits_of(loop, flow)
             if (search := search_of(loop, exits, now, needed_now)) is not None:
                 self.searches.update({loop: search} if order else {})
-            elif self._has_limit(loop, exits):
-                self.limits[loop] = exits
+            elif (solver := self._solver(loop, exits)) is not None:
+                self.limits[loop] = solver
 
-    def _has_limit(self, loop: Equation, exits: Exits) -> bool:
-        carried = loop_parts(loop, loop.params["body"].inputs)[1]
-        pairs = zip(loop.results, carried, strict=True)
-        has_slope = any(result in self.needed and var in self.varying for result, var in pairs)
-        return has_slope and any(test.is_tolerance for test in exits.tests)
+    @classmethod
+    def of(
+        cls,
+        program: Program,
+        varied: Sequence[bool],
+        seeded: Sequence[bool],
+        order: int,
+        later: int,
+    ) -> _Plan:
+        """The plan for an equal program, in which each solver is a ``while`` loop."""
+        plan = cls(program, varied, seeded, order, later)
+        if counted := {loop for loop in plan.limits if loop.primitive is p.for_loop}:
+            return cls(as_while_loops(program, counted), varied, seeded, order, later)
+        return plan
+
+    def _solver(self, loop: Equation, exits: Exits) -> Solver | None:
+        """The loop as a solver, if it has a tolerance and a needed result with a tangent."""
+        inputs = loop.params["body"].inputs
+        slots = [j for j, result in enumerate(loop.results) if result in self.needed]
+        if not any(loop_parts(loop, inputs)[1][j] in self.varying for j in slots):
+            return None
+        exits = with_mask_tests(loop, exits, self._flow, self.needed)
+        if not any(test.is_tolerance for test in exits.tests):
+            return None
+        is_iteration = is_fixed_point_iteration(loop, exits, self._flow, self.needed)
+        return Solver(loop, exits, [var in self.varying for var in inputs], slots, is_iteration)
+
+    def _unmasked(self, start: Atom, goes_on: bool) -> Value:
+        """The start of a carried mask, had none of the tolerances before the loop been met."""
+        flow = self._flow
+        found = tests_behind(start, not goes_on, set(flow.made.values()), flow)
+        tests = {test.comparison: test for test in found}
+
+        @functools.cache
+        def value(atom: Atom) -> Value:
+            made = flow.made.get(atom := flow.resolve(atom))
+            if made in tests:
+                return filled(atom.type.shape, not tests[made].stops_on, bool)
+            if made and is_elementwise(made.primitive) and made.operands[-1].type.dtype == bool:
+                return repeat(made, map(value, made.operands))[0]
+            return self._values[atom]
+
+        return value(start)
 
     def rewritten(self, perturbing: Sequence[Search]) -> Program:
         """The new program. It has one more input for the line of each search in ``perturbing``."""
@@ -207,14 +255,13 @@ class _Plan:
 
     def _emit(self, equation: Equation, operands: Values) -> Values:
         self._values.update(zip(equation.operands, operands, strict=True))
-        if equation in self.limits:
+        if (solver := self.limits.get(equation)) is not None:
+            masks = {j: x for j, x in solver.exits.masks.items() if operands[j].shape}
             return emit_limit(
-                equation,
+                solver,
                 operands,
-                self.limits[equation],
+                unmasked={j: self._unmasked(equation.operands[j], x) for j, x in masks.items()},
                 upstream=self._upstream(equation),
-                varying=self.varying,
-                needed=self.needed,
                 order=self.order + self.later,
                 emit=self._emit,
                 agree=functools.partial(self._agree, equation),
@@ -247,7 +294,7 @@ class _Plan:
         if (copy := rule.programs.get(name)) is None:
             return equation
         varied = [is_inexact(type) for type in copy.input_types]
-        plan = _Plan(copy, varied, [True] * len(copy.outputs), self.order, self.later)
+        plan = _Plan.of(copy, varied, [True] * len(copy.outputs), self.order, self.later)
         plan.searches.clear()  # The function's own run makes those checks.
         if not plan.limits:
             return equation

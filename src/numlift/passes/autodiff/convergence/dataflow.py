@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -28,6 +28,14 @@ def constant(atom: Atom) -> float | None:
     """The real number that fills a literal, or None."""
     is_real = isinstance(atom, Literal) and atom.is_uniform and atom.type.dtype.kind in "biuf"
     return float(atom.value) if is_real and isinstance(atom, Literal) else None
+
+
+def walk_into(program: Program, entered: Container[object]) -> Iterator[Equation]:
+    """A program's equations, and those nested in equations whose primitive is ``entered``."""
+    for equation in program.equations:
+        yield equation
+        for nested in equation.programs if equation.primitive in entered else ():
+            yield from walk_into(nested, entered)
 
 
 class Dataflow:
@@ -71,6 +79,30 @@ class Dataflow:
             atom = self.resolve(made.operands[0])
         return atom
 
+    def are_equal(self, a: Atom, b: Atom, depth: int = 8) -> bool:
+        """Whether two atoms are one expression, as far as ``depth`` operations show."""
+        a, b = self.resolve(a), self.resolve(b)
+        if isinstance(a, Literal) and isinstance(b, Literal):
+            return a.type == b.type and np.array_equal(a.value, b.value)
+        first, second = self.made.get(a), self.made.get(b)
+        if a is b or not (first and second and depth) or len(first.results) > 1 or first.has_effect:
+            return a is b
+        pairs = zip(first.operands, second.operands, strict=False)
+        is_alike = (first.primitive, first.params) == (second.primitive, second.params)
+        return is_alike and all(self.are_equal(x, y, depth - 1) for x, y in pairs)
+
+    def is_difference(self, atom: Atom) -> bool:
+        """Whether it is a sum or a difference on every path, and so may cancel to zero."""
+        atom = self.original(atom)
+        if sides := self.alternatives(atom):
+            return all(map(self.is_difference, sides))
+        return function_of(self.made.get(atom)) in (np.add, np.subtract)
+
+    def first_value(self, carried: Atom) -> Atom:
+        """The operand with which one of a loop's carried inputs starts."""
+        loop, slot = self.carried[carried]
+        return loop_parts(loop, loop.operands)[1][slot]
+
     def next_value(self, carried: Atom) -> Atom:
         """What a loop's body returns for one of its carried inputs."""
         loop, slot = self.carried[carried]
@@ -91,8 +123,7 @@ class Dataflow:
         if var in self._passed:
             return [self._passed[var]]
         if var in self.carried:
-            loop, slot = self.carried[var]
-            return [loop_parts(loop, loop.operands)[1][slot], self.next_value(var)]
+            return [self.first_value(var), self.next_value(var)]
         if (made := self.made.get(var)) is None:
             return []
         if made.primitive is p.cond:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +22,16 @@ from numlift.passes.autodiff.convergence.dataflow import (
 )
 from numlift.passes.autodiff.convergence.rewriting import held
 from numlift.passes.autodiff.tangents import is_inexact
-from numlift.passes.structure import function_of
+from numlift.passes.structure import function_of, loop_parts
 
 LOOSEST = 1e-2
 """A larger bound is a threshold of the model, at which the loop is meant to stop."""
+LOOSEST_WHEN_WARM = 0.1
+"""The same for a loop that has made at most one iteration."""
 
 BELOW, ABOVE = (np.less, np.less_equal), (np.greater, np.greater_equal)
 _EQUALITIES = (np.equal, np.not_equal)
-_COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
+COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
 _NEGATIONS = (np.invert, np.logical_not)
 _MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
 _SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
@@ -45,7 +47,10 @@ class Exit:
 
     In a test of a tolerance, the ``residuals`` are the equations whose results tend to zero. If
     there is none, that is the difference of the comparison's operands. ``bound`` is the position
-    of the operand that is the tolerance. If it ``is_unknown``, only a run shows how large that is.
+    of the operand that is the tolerance. If it ``is_unknown``, only a run shows how large that is,
+    and after at most one iteration it may be up to ``warm_bound``. A test that ``measures_state``
+    bounds a carried value itself. One that ``is_mask`` stops the updates, but not the loop.
+    One that ``is_loose`` has a constant bound above ``LOOSEST``.
     """
 
     comparison: Equation
@@ -54,6 +59,10 @@ class Exit:
     residuals: tuple[Var, ...] = ()
     bound: int | None = None
     is_unknown: bool = False
+    warm_bound: float = LOOSEST
+    measures_state: bool = False
+    is_mask: bool = False
+    is_loose: bool = False
 
 
 @dataclass
@@ -61,12 +70,14 @@ class Exits:
     """``tests`` are the loop's tolerances and, if it has any, its caps and tests of equality.
 
     ``masks`` has the carried booleans that lead to the loop's flag, by slot, each with the value
-    that keeps the loop going. ``comparisons`` holds all that lead there.
+    that keeps the loop going. ``comparisons`` holds all that lead there. ``frozen`` has the slots
+    that stop changing, element by element, once the tolerances are met.
     """
 
     tests: list[Exit] = field(default_factory=list)
     masks: dict[int, bool] = field(default_factory=dict)
     comparisons: set[Equation] = field(default_factory=set)
+    frozen: list[int] = field(default_factory=list)
 
 
 class _Wish(NamedTuple):
@@ -88,18 +99,18 @@ def exits_of(loop: Equation, flow: Dataflow) -> Exits:
     body = loop.params["body"]
     state = set(body.inputs[: len(body.outputs)])
     inside = state.union(*(equation.results for equation in body.walk()))
-    wishes = _wishes(body.outputs[0], True, inside, flow)
-    exits, reader = Exits(), _Reader(state, flow.within(loop, flow.numeric_parents), flow)
+    wishes = monotone_in(body.outputs[0], True, inside, flow)
+    exits, reader = Exits(), ToleranceReader.of(loop, flow)
     others = []
     for atom, goes_on in wishes.items():
         made = flow.made.get(atom)
         if atom in flow.carried and atom.type.dtype == bool:
             exits.masks[flow.carried[atom][1]] = goes_on
-        elif made is not None and function_of(made) in _COMPARISONS:
+        elif made is not None and function_of(made) in COMPARISONS:
             exits.comparisons.add(made)
             if not is_inexact(made.operands[0].type):
                 others += [Exit(made, not goes_on)] if reader.counts(made) else []
-            elif (test := reader.tolerance(made, not goes_on)) is not None:
+            elif (test := reader.tolerance(made, not goes_on, LOOSEST_WHEN_WARM)) is not None:
                 exits.tests.append(test)
             elif _stops_on_equality(made, not goes_on):
                 others.append(Exit(made, not goes_on, is_tolerance=True))
@@ -112,20 +123,27 @@ def tests_behind(
 ) -> list[Exit]:
     """The tolerances among straight-line ``equations`` that are met if a flag is ``stops_on``."""
     inside = set[Atom]().union(*(equation.results for equation in equations))
-    reader, tests = _UnrolledReader(set(), flow.numeric_parents, flow), []
-    for atom, goes_on in _wishes(flag, not stops_on, inside, flow).items():
+    reader, tests = UnrolledReader(set(), flow.numeric_parents, flow), []
+    for atom, goes_on in monotone_in(flag, not stops_on, inside, flow).items():
         made = flow.made[atom]
-        if function_of(made) in _COMPARISONS and is_inexact(made.operands[0].type):
+        if function_of(made) in COMPARISONS and is_inexact(made.operands[0].type):
             tests.append(reader.tolerance(made, not goes_on))
     return [test for test in tests if test is not None]
 
 
-def passes(test: Exit, operands: Values, result: Value) -> Value:
+def passes(test: Exit, operands: Values, result: Value, is_warm: Value | None = None) -> Value:
     """Whether any element of a comparison's result would stop the loop, and on a tolerance."""
     stops = result if test.stops_on else ~result
     if test.is_unknown and test.bound is not None:
-        stops = stops & (held(operands[test.bound]) <= LOOSEST)
+        stops = stops & is_tight(test, held(operands[test.bound]), is_warm)
     return anywhere(stops)
+
+
+def is_tight(test: Exit, bound: Value, is_warm: Value | None) -> Value:
+    """Whether a bound that only a run shows is a tolerance, and no threshold of the model."""
+    if is_warm is None or test.warm_bound == LOOSEST:
+        return bound <= LOOSEST
+    return (bound <= LOOSEST) | is_warm & (bound <= test.warm_bound)
 
 
 def _stops_on_equality(comparison: Equation, stops_on: bool) -> bool:
@@ -133,7 +151,9 @@ def _stops_on_equality(comparison: Equation, stops_on: bool) -> bool:
     return a is not b and function_of(comparison) is (np.equal if stops_on else np.not_equal)
 
 
-def _wishes(flag: Atom, goes_on: bool, inside: Container[Atom], flow: Dataflow) -> dict[Atom, bool]:
+def monotone_in(
+    flag: Atom, goes_on: bool, inside: Container[Atom], flow: Dataflow
+) -> dict[Atom, bool]:
     """For each boolean or integer that a loop's flag is monotone in, whether high values go on."""
     seen: dict[Atom, set[bool]] = {}
     pending: list[tuple[Atom, _Wish]] = [(flag, _Wish(goes_on))]
@@ -172,7 +192,7 @@ def _passed_back(atom: Atom, wish: _Wish, flow: Dataflow) -> list[tuple[Atom, _W
     if function in _EQUALITIES:
         is_low = (function is np.equal) == (constant(flow.original(operands[1])) == 0)
         return [(operands[0], opposite if is_low else same)]
-    if function in _COMPARISONS:
+    if function in COMPARISONS:
         rising, falling = operands if function in ABOVE else operands[::-1]
         return [(rising, same), (falling, opposite)]
     if made.primitive is p.size_value:
@@ -180,11 +200,16 @@ def _passed_back(atom: Atom, wish: _Wish, flow: Dataflow) -> list[tuple[Atom, _W
     return [(operands[0], wish)] if made.primitive in _GATHERING else []
 
 
-class _Reader:
+class ToleranceReader:
     """Classifies the comparisons in a loop that carries ``state``, and has those ``edges``."""
 
     def __init__(self, state: set[Atom], edges: Edges, flow: Dataflow) -> None:
         self.state, self.edges, self.flow = state, edges, flow
+
+    @classmethod
+    def of(cls, loop: Equation, flow: Dataflow) -> ToleranceReader:
+        carried = loop_parts(loop, loop.params["body"].inputs)[1]
+        return cls(set(carried), flow.within(loop, flow.numeric_parents), flow)
 
     def _behind(self, *atoms: Atom) -> set[Atom]:
         return ancestors(atoms, self.edges)
@@ -200,8 +225,13 @@ class _Reader:
         is_stepped = any(function in (np.add, np.subtract) for function in functions)
         return is_stepped and not self.state.isdisjoint(behind)
 
-    def tolerance(self, comparison: Equation, stops_on: bool) -> Exit | None:
-        """The comparison as a test of a tolerance, if it is one."""
+    def tolerance(
+        self, comparison: Equation, stops_on: bool, warm_bound: float = LOOSEST
+    ) -> Exit | None:
+        """The comparison as a test of a tolerance, if it is one.
+
+        ``warm_bound`` applies to the norm of a residual that the body computes.
+        """
         operands, function = comparison.operands, function_of(comparison)
         both_change = all(map(self.changes, operands))
         if function in _EQUALITIES:
@@ -214,13 +244,30 @@ class _Reader:
             if base is not None and power is not None and power < 0:  # `log10(error) < -8`.
                 size, limit = logarithm.operands[0], Literal(base**power)
         residuals = self._residuals(size, set())
+        roots = [self.flow.resolve(size)] if residuals is None else residuals
+        measures_state = any(map(self._is_updated_in_place, roots))
+        warm_bound = LOOSEST if residuals is None or measures_state else warm_bound
         is_small = self._is_small(limit, residuals is not None)
-        if is_small is not False and self.changes(size):
-            roots = [self.flow.resolve(size)] if residuals is None else residuals
+        is_loose = is_small is False and bool(
+            self._is_small(limit, residuals is not None, warm_bound)
+        )
+        if (is_small is not False or is_loose) and self.changes(size):
             found = tuple(dict.fromkeys(x for root in roots for x in self._computed(root)))
-            return Exit(comparison, stops_on, True, found, bound, is_unknown=is_small is None)
+            test = Exit(comparison, stops_on, True, found, bound, not is_small, warm_bound)
+            return replace(test, measures_state=measures_state, is_loose=is_loose)
         is_progress = both_change and (self._are_successive(*operands) or self._has_slack(operands))
         return Exit(comparison, stops_on, True) if is_progress else None
+
+    def _is_updated_in_place(self, atom: Atom) -> bool:
+        """Whether it is a carried value, old or new, like ``x`` in ``x = x / 2``."""
+        for var in self.state:
+            new = self.flow.resolve(self.flow.next_value(var))
+            if atom is var or atom is new:
+                return var in ancestors([new], self._in_one_iteration)
+        return False
+
+    def _in_one_iteration(self, var: Var) -> Iterable[Atom]:
+        return () if var in self.state else self.edges(var)
 
     def _computed(self, atom: Atom) -> list[Var]:
         """The result in the body that ``atom`` is, in this iteration or an earlier one."""
@@ -249,30 +296,32 @@ class _Reader:
         )
         return any(not self.changes(x) and self._is_small(x, False) for x in terms)
 
-    def _is_small(self, atom: Atom, allows_zero: bool, depth: int = 0) -> bool | None:
+    def _is_small(
+        self, atom: Atom, allows_zero: bool, loosest: float = LOOSEST, depth: int = 0
+    ) -> bool | None:
         """Whether it is a tolerance, or a multiple of one. None if that depends on an input."""
         atom = self.flow.original(atom)
         if isinstance(atom, Literal):
             values = atom.value
-            return bool(np.all((values <= LOOSEST) & (values >= 0 if allows_zero else values > 0)))
+            return bool(np.all((values <= loosest) & (values >= 0 if allows_zero else values > 0)))
         made = self.flow.made.get(atom)
         function = function_of(made)
         if made is None or depth > _DEEPEST:
             return None if made is None and atom not in self.state else False
         if function in _SCALING or made.primitive is p.window:
-            return self._is_small(made.operands[0], allows_zero, depth + 1)
+            return self._is_small(made.operands[0], allows_zero, loosest, depth + 1)
         parts = self.flow.alternatives(atom)
         if function in (np.add, np.maximum) or parts:
-            found = {self._is_small(x, True, depth + 1) for x in parts or made.operands}
+            found = {self._is_small(x, True, loosest, depth + 1) for x in parts or made.operands}
             return False if False in found else True in found or None
         if function in (np.multiply, np.minimum):
             factors = [x for x in made.operands if allows_zero or not self.changes(x)]
-            found = {self._is_small(x, allows_zero, depth + 1) for x in factors}
-            is_relative = None in found and allows_zero and any(map(self._is_norm, made.operands))
+            found = {self._is_small(x, allows_zero, loosest, depth + 1) for x in factors}
+            is_relative = None in found and allows_zero and any(map(self.is_norm, made.operands))
             return True if True in found or is_relative else None if None in found else False
         return False if atom in self.flow.varying or self.changes(atom) else None
 
-    def _is_norm(self, atom: Atom) -> bool:
+    def is_norm(self, atom: Atom) -> bool:
         return not isinstance(self.flow.original(atom), Literal) and bool(
             self._residuals(atom, set())
         )
@@ -308,6 +357,40 @@ class _Reader:
         return None if not norms or None in norms else [x for norm in norms for x in norm or ()]
 
 
-class _UnrolledReader(_Reader):
+class UnrolledReader(ToleranceReader):
     def changes(self, atom: Atom) -> bool:
         return atom in self.flow.varying
+
+
+def is_fixed_point_iteration(
+    loop: Equation, exits: Exits, flow: Dataflow, needed: Container[Atom]
+) -> bool:
+    """Whether the ``needed`` state feeds back into the tests, and none of it is a running total.
+
+    That tells a solver, whose iterates have only their limit to offer, from a series or a scan.
+    """
+    carried = loop_parts(loop, loop.params["body"].inputs)[1]
+    inside = flow.within(loop, flow.numeric_parents)
+
+    def accumulates(var: Var, operations: tuple[np.ufunc, ...]) -> bool:
+        """Whether only such operations, with terms that do not depend on it, change it."""
+
+        def earlier(later: Var) -> list[Atom]:
+            made = flow.made.get(later)
+            if made is None or function_of(made) not in operations:
+                return [flow.resolve(later), *flow.alternatives(later)]
+            own = [x for x in made.operands if var in ancestors([x], inside)]
+            return own if len(own) == 1 else []
+
+        chain = ancestors([flow.next_value(var)], earlier)
+        steps = (x for x in chain if function_of(flow.made.get(x)) in operations)
+        return any(var in ancestors([x], earlier) for x in steps)
+
+    pairs = zip(carried, loop.results, strict=True)
+    state = [
+        var for var, result in pairs if result in needed or (var in needed and var in flow.varying)
+    ]
+    tested = ancestors((x for test in exits.tests for x in test.comparison.operands), inside)
+    feeds_back = not tested.isdisjoint(flow.varying.intersection(state))
+    kinds = (np.add, np.subtract), (np.multiply,)
+    return feeds_back and not any(accumulates(var, kind) for var in state for kind in kinds)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,25 +10,29 @@ import numpy as np
 
 from numlift.ir import Equation, Program, Symbol, Var
 from numlift.ir.program import nested_in
-from numlift.ir.value import Value, filled
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.primitives.matrices import anywhere
-from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
-from numlift.passes.autodiff.convergence.exits import LOOSEST, Exit, Exits
+from numlift.ops.primitives.memory import WRITES
+from numlift.ops.primitives.shorthand import Values, index, spread, stage, total, zeros
+from numlift.passes.autodiff.convergence.dataflow import walk_into
+from numlift.passes.autodiff.convergence.exits import Exit, Exits
 from numlift.passes.autodiff.convergence.rewriting import (
     REFUSALS,
     Emit,
     choose,
     either,
-    everywhere,
+    finite_or_zero,
     flag,
     generic,
     held,
+    largest,
     magnitude,
     number,
     rounding_of,
+    split,
     watch,
 )
 from numlift.passes.autodiff.tangents import is_inexact
@@ -40,6 +42,8 @@ from numlift.passes.structure import emit_outputs, with_state
 
 # Enough iterations of an inner loop to halve any number to zero, and more than any should need.
 _HALVINGS, _MOST_INNER_ITERATIONS = 2200, 1_000_000
+NEAR = 1e3
+"""A residual within this multiple of its tolerance is still converging, if not monotonically."""
 
 
 class Report(NamedTuple):
@@ -47,7 +51,8 @@ class Report(NamedTuple):
 
     state: Values
     is_out_of_range: Value  # It has read past the end of an array.
-    near: Values  # For each tolerance, whether it is nearly met.
+    excesses: Values  # For each tolerance, the residual as a multiple of it, or -1 if not tested.
+    bounds: Values  # For each tolerance, its size if only a run shows that, or else 0.
     projections: Values  # For each residual, a generic linear function of it.
 
 
@@ -74,12 +79,9 @@ class ForcedBody:
         self.program = without_effects(self._uncapped(step))
 
     def report(self, outputs: Values) -> Report:
-        rest = iter(outputs)
-        state, is_out_of_range = list(itertools.islice(rest, self.width)), next(rest)
-        near = list(itertools.islice(rest, len(self.tolerances)))
-        return Report(
-            state, is_out_of_range, near, list(itertools.islice(rest, len(self.residuals)))
-        )
+        count = len(self.tolerances)
+        state, flags, *rest = split(outputs, [self.width, 1, count, count, len(self.residuals)])
+        return Report(state, flags[0], *rest)
 
     def may_run(self, state: Values) -> Value:
         """Whether the counter is below the loop's cap, if the body relies on that."""
@@ -103,25 +105,28 @@ class ForcedBody:
         return False
 
     def _run(self, inputs: Values) -> Values:
-        tests, first = self._exits.tests, 1 + len(self.tolerances)
+        tests, count = self._exits.tests, len(self.tolerances)
         arguments = inputs[: len(self._body.inputs)]
         is_forced, *outcomes = inputs[len(arguments) :]
         for slot, goes_on in self._exits.masks.items():
-            mask = arguments[slot]
-            arguments[slot] = choose(is_forced, filled(mask.shape, goes_on, bool), mask)
+            if not arguments[slot].shape:  # An array may also mask data, so only its start changes.
+                arguments[slot] = choose(is_forced, flag(goes_on), arguments[slot])
 
         def visit(seen: Equation, operands: Values, results: Values, notes: Values) -> Values:
             if _checks_index(seen):
                 notes[0] = notes[0] | anywhere(operands[0])
-            for place, (test, var) in enumerate(self.residuals, first):
+            for place, (test, var) in enumerate(self.residuals, 1 + 2 * count):
                 if var in seen.results:
-                    notes[place] = _projection(results[seen.results.index(var)])
+                    notes[place] = notes[place] + _projection(results[seen.results.index(var)])
                 elif var is None and seen is test.comparison:
-                    notes[place] = _projection(operands[0] - operands[1])
+                    notes[place] = notes[place] + _projection(operands[0] - operands[1])
+            for place, test in enumerate(self.tolerances, 1):
+                if seen is test.comparison:
+                    notes[place] = call(np.maximum, notes[place], _excess(test, operands))
+                    if test.is_unknown and test.bound is not None:
+                        notes[place + count] = largest(held(operands[test.bound]))
             for test, outcome in zip(tests, outcomes, strict=True):
                 if seen is test.comparison:
-                    if test.is_tolerance:
-                        notes[1 + self.tolerances.index(test)] = _is_near(test, operands)
                     forced = spread(outcome if test.stops_on else ~outcome, results[0].shape)
                     return [choose(is_forced, forced, results[0])]
             return results
@@ -129,8 +134,9 @@ class ForcedBody:
         residuals = {var for _, var in self.residuals}
         watched = {test.comparison for test in tests}
         watched |= {eq for eq in self._body.walk() if not residuals.isdisjoint(eq.results)}
-        watched |= {eq for eq in self._body.walk() if self._reads_in_turn and _checks_index(eq)}
-        notes = [*(flag(False) for _ in range(first)), *(number(0) for _ in self.residuals)]
+        if self._reads_in_turn:
+            watched.update(filter(_checks_index, walk_into(self._body, [p.cond])))
+        notes = [flag(False), *[number(-1)] * count, *[number(0)] * (count + len(self.residuals))]
         outputs, notes = watch(self._body, arguments, notes, watched, visit, self._emit)
         return [*outputs, *notes]
 
@@ -147,19 +153,20 @@ class ForcedBody:
         return replace(step, equations=(definition, *step.equations))
 
 
-def _is_near(test: Exit, operands: Sequence[Value]) -> Value:
-    """Whether a tolerance is met, but for rounding or an iteration that is not monotone."""
+def _excess(test: Exit, operands: Values) -> Value:
+    """The largest finite residual as a multiple of its tolerance, but for rounding."""
     noise = max(1e-9, 100 * rounding_of([operands[0].type]))
+    a, b = map(held, operands)
     if test.bound is None:
-        a, b = operands
-        return everywhere(magnitude(a - b) <= max(noise, 1e-5) * (magnitude(a) + 1))
-    size, bound = magnitude(operands[1 - test.bound]), magnitude(operands[test.bound])
-    is_near = size <= 1e3 * bound + noise
-    return everywhere(is_near & (bound <= LOOSEST) if test.is_unknown else is_near)
+        ratio = magnitude(a - b) / (max(noise, 1e-5) / NEAR * (magnitude(a) + 1))
+    else:
+        size, bound = (a, b) if test.bound else (b, a)
+        ratio = magnitude(size) / (magnitude(bound) + noise / NEAR)
+    return largest(finite_or_zero(ratio))
 
 
 def _projection(x: Value) -> Value:
-    terms = x * generic(x.type, 0)
+    terms = p.select(call(np.isfinite, held(x)), x, zeros(x.type)) * generic(x.type, 0)
     terms = p.real(terms) + p.imag(terms) if x.dtype.kind == "c" else terms
     return total(p.convert(terms, dtype=np.dtype(np.float64)), range(x.ndim))
 
@@ -170,7 +177,7 @@ def _checks_index(equation: Equation) -> bool:
 
 
 def without_effects(step: Program) -> Program:
-    """Without the output, and the errors, that the user's own loop has already had.
+    """Without the output, the writes and the errors that the user's own loop has already had.
 
     Checks stay if run-time sizes may rely on them, and so do the refusals of inner loops.
     """
@@ -179,6 +186,8 @@ def without_effects(step: Program) -> Program:
     )
 
     def emit(equation: Equation, operands: Values) -> Values | None:
+        if equation.primitive in WRITES:
+            return operands[:1]
         if equation.primitive is not p.fail_if:
             return None
         error = equation.params["error"]

@@ -15,100 +15,130 @@ is an exact copy of the first.
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import Atom, Equation, Program
+from numlift.ir import Equation, Program
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
-from numlift.passes.autodiff.convergence.exits import Exit, Exits, passes
+from numlift.passes.autodiff.convergence.exits import Exit, passes
 from numlift.passes.autodiff.convergence.forcing import ForcedBody
-from numlift.passes.autodiff.convergence.probing import Probe, generic_direction
+from numlift.passes.autodiff.convergence.probing import Probe, Run, Solver, generic_direction
 from numlift.passes.autodiff.convergence.rewriting import (
     UNSETTLED,
     Agree,
     Emit,
+    choose,
     either,
+    everywhere,
     flag,
     held,
+    magnitude,
     relaxed,
     watch,
 )
 from numlift.passes.autodiff.tangents import is_inexact
-from numlift.passes.dependence import Marked
 from numlift.passes.overrides import Form, Rule, override
 from numlift.passes.structure import calls_host, inline, repeat, with_state
 
+# Tangents converge about as far as residuals fall, so a fall by this factor needs no probe.
+_FAR = 1e7
+
 
 def emit_limit(
-    equation: Equation,
+    solver: Solver,
     operands: Values,
-    exits: Exits,
     *,
+    unmasked: Mapping[int, Value],
     upstream: tuple[Program, Values, list[bool]],
-    varying: Marked,
-    needed: Container[Atom],
     order: int,
     emit: Emit,
     agree: Agree,
     is_lazy: bool,
 ) -> Values:
-    """Emit a ``while`` loop whose ``needed`` results have the derivatives of their limits.
+    """Emit a solver whose needed results have the derivatives of their limits.
 
+    ``unmasked`` has, by slot, the start of each carried mask had no tolerance been met.
     ``upstream`` is a program that gives the varying operands, its arguments, and which of those
     vary. ``emit`` stands in for the body's equations where they are differentiated, and ``order``
     is how often they will be. If it ``is_lazy``, the further loops run only for a derivative.
     """
-    results, count, passed = _recorded(equation, operands, exits.tests)
-    slots = [j for j, var in enumerate(equation.results) if var in needed]
-    floats = [j for j in slots if is_inexact(results[j].type)]
-    body, probe = ForcedBody(equation, exits, emit), None
+    own = _recorded(solver, operands)
+    floats = [j for j in solver.slots if is_inexact(own.results[j].type)]
+    body, probe = ForcedBody(solver.loop, solver.exits, emit), None
     if not any(map(calls_host, body.program.equations)):
-        varied = [var in varying for var in equation.params["body"].inputs]
         with contextlib.suppress(UnsupportedError):
-            probe = Probe(equation, exits, body, varied, slots, order, agree)
+            probe = Probe(solver, body, order, agree)
     start, fixed = operands[: body.width], [*operands[body.width :], *body.closed_over]
     with relaxed():
-        met = itertools.compress(passed, (test.is_tolerance for test in exits.tests))
-        has_stopped = either(met)
-        if probe is None:  # Nothing can be added, so only a warm start is refused.
-            return linked(results, None, floats, has_stopped & (count <= 1), is_lazy)
-        given, returned = list(map(held, (*start, *fixed))), list(map(held, results))
+        if probe is None:
+            is_tight = any(x.is_tolerance and not x.is_loose for x in solver.exits.tests)
+            is_refused = own.has_stopped & ~own.has_come_far & is_tight
+            return linked(own.results, None, floats, is_refused, is_lazy)
+        given = [held(unmasked.get(j, x)) for j, x in enumerate((*start, *fixed))]
         seeds = generic_direction(upstream[0], list(map(held, upstream[1])), upstream[2], order)
-        verdict = probe.run(given, seeds, returned, count, passed, has_stopped)
-    has_limit, length, is_refused = verdict
+        is_forced, has_limit, length, is_refused = probe.run(given, seeds, own)
+        for j, mask in unmasked.items():
+            start[j] = choose(is_forced, mask, start[j])
 
-    def again(trip: Values, state: Values) -> Values:
-        outcomes = [(trip[0] == length - 1) & each for each in passed]
-        return inline(body.program, [*state, *fixed, has_limit, *outcomes])[: body.width]
+    def again(counter: Values, state: Values) -> Values:
+        outcomes = [has_limit & (counter[0] == length - 1) & each for each in own.passed]
+        return inline(body.program, [*state, *fixed, is_forced, *outcomes])[: body.width]
 
-    return linked(results, loop([length], start, again), floats, is_refused, is_lazy)
+    return linked(own.results, loop([length], start, again), floats, is_refused, is_lazy)
 
 
-def _recorded(
-    equation: Equation, operands: Values, tests: Sequence[Exit]
-) -> tuple[Values, Value, Values]:
-    """Emit a loop as it is. Give its results, its length, and which tests passed at its end."""
-    notes = [index(0), *(flag(test.is_tolerance) for test in tests)]
-    places = {test.comparison: place for place, test in enumerate(tests)}
-
-    def visit(watched: Equation, operands: Values, results: Values, passed: Values) -> Values:
-        passed[places[watched]] = passes(tests[places[watched]], operands, results[0])
-        return results
+def _recorded(solver: Solver, operands: Values) -> Run:
+    """Emit the user's loop as it is, with counts of its iterations and notes of its tests."""
+    tests, frozen = solver.exits.tests, solver.exits.frozen
+    places = {test.comparison: place for place, test in enumerate(tests, 1)}
+    some = everywhere if frozen else anywhere
 
     def run(body: Program, arguments: Values, notes: Values) -> Values:
-        unmet = [flag(False) for _ in tests]
-        outputs, passed = watch(body, arguments, unmet, places, visit, repeat)
-        return [*outputs, notes[0] + 1, *passed]
+        count, active, was_far, *earlier = notes
 
-    results, (count, *passed) = with_state(equation, operands, notes, run)
-    return results, count, passed
+        def visit(seen: Equation, operands: Values, results: Values, notes: Values) -> Values:
+            test = tests[places[seen] - 1]
+            notes[places[seen]] |= passes(test, operands, results[0], count == 0)
+            if test.is_tolerance:
+                notes[0] |= some(_is_far(test, operands))
+            return results
+
+        # A mask test may be skipped once it has passed.
+        passed = [
+            x if test.is_mask else flag(False) for test, x in zip(tests, earlier, strict=True)
+        ]
+        outputs, notes = watch(body, arguments, [was_far, *passed], places, visit, repeat)
+        with relaxed():
+            changes = (anywhere(abs(held(outputs[j]) - held(arguments[j])) > 0) for j in frozen)
+            active = choose(either(changes), count + 1, active) if frozen else count + 1
+        return [*outputs, count + 1, active, *notes]
+
+    with relaxed():
+        masks = ((operands[j], goes_on) for j, goes_on in solver.exits.masks.items())
+        starts_masked = either(anywhere(~x if goes_on else x) for x, goes_on in masks)
+    initial = [starts_masked if test.is_mask else flag(test.is_tolerance) for test in tests]
+    notes = [index(0), index(0), flag(False), *initial]
+    results, (count, active, was_far, *passed) = with_state(solver.loop, operands, notes, run)
+    with relaxed():
+        has_stopped = either(x for test, x in zip(tests, passed, strict=True) if test.is_tolerance)
+        is_model = not solver.is_iteration or any(test.measures_state for test in tests)
+        has_come_far = (active > 1) & (flag(True) if is_model and not frozen else was_far)
+    return Run(results, count, active, passed, has_stopped, has_come_far)
+
+
+def _is_far(test: Exit, operands: Values) -> Value:
+    """Which elements of a residual are finite, and ``_FAR`` from meeting their tolerance."""
+    a, b = map(held, operands)
+    if test.bound is None:
+        return magnitude(a - b) > 1e-6 * magnitude(a)
+    size, bound = map(magnitude, (a, b) if test.bound else (b, a))
+    return (size >= _FAR * bound) & (size < np.inf)
 
 
 def linked(

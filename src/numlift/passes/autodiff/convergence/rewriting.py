@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeAlias
@@ -30,7 +31,8 @@ UNSETTLED = Failure(
     UnsupportedError,
     "this loop met its tolerance before its derivative had converged, as after a warm start, and "
     "further iterations do not make it converge.\n  Write the solver with nl.fixed_point, give it "
-    "a derivative with nl.custom_jvp, or start it further from its solution.",
+    "a derivative with nl.custom_jvp, tighten its tolerance, or start it further from its "
+    "solution.",
 )
 STAIRCASE = Failure(
     UnsupportedError,
@@ -42,9 +44,9 @@ STAIRCASE = Failure(
 UNROLLED = Failure(
     UnsupportedError,
     "this loop met its tolerance before its derivative had converged, as after a warm start, and "
-    "it cannot be continued because it does not stay a loop.\n  Let no list grow in it and no "
-    "variable change its shape, write it with nl.fixed_point, or hold its inputs fixed with "
-    "nl.stop_gradient.",
+    "it cannot be continued because it does not stay a loop.\n  Tighten its tolerance, let no list "
+    "grow in it and no variable change its shape, write it with nl.fixed_point, or hold its inputs "
+    "fixed with nl.stop_gradient.",
 )
 REFUSALS = (UNSETTLED, STAIRCASE)
 
@@ -59,7 +61,7 @@ def watch(
 ) -> tuple[Values, Values]:
     """Emit a program by ``emit``, and give its outputs and the final ``notes``.
 
-    After each ``watched`` equation, at its top level or in a conditional,
+    After each ``watched`` equation, unless it is in a ``while`` loop,
     ``visit(equation, operands, results, notes)`` gives the results to go on with. It may replace
     items of ``notes``.
     """
@@ -70,7 +72,8 @@ def watch(
         return [*outputs, *notes]
 
     def each(equation: Equation, operands: Values) -> Values:
-        if equation.primitive is p.cond and any(x in watched for x in nested_in(equation)):
+        is_entered = equation.primitive in (p.cond, p.for_loop)
+        if is_entered and any(x in watched for x in nested_in(equation)):
             results, notes[:] = with_state(equation, operands, notes, branch)
         else:
             results = emit(equation, operands)
@@ -80,6 +83,12 @@ def watch(
             return visit(equation, operands, results, notes)
 
     return emit_outputs(program, arguments, each), notes
+
+
+def split(values: Values, sizes: Iterable[int]) -> list[Values]:
+    """Consecutive parts of a list, of the given sizes."""
+    rest = iter(values)
+    return [list(itertools.islice(rest, size)) for size in sizes]
 
 
 def flag(value: bool) -> Value:
@@ -133,6 +142,11 @@ def largest(x: Value) -> Value:
     """The maximum norm, in double precision. It is NaN if an element is."""
     norm: Value = np.max(magnitude(x), initial=0.0) if x.ndim else magnitude(x)
     return norm
+
+
+def greatest(norms: Iterable[Value]) -> Value:
+    """The maximum of some nonnegative scalars, or 0."""
+    return functools.reduce(functools.partial(call, np.maximum), norms, number(0))
 
 
 def generic(type: ArrayType, salt: int) -> Value:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,7 @@ from numlift.passes.autodiff.convergence.dataflow import (
     Dataflow,
     ancestors,
     constant,
+    walk_into,
 )
 from numlift.passes.autodiff.convergence.exits import ABOVE, BELOW, Exits, passes
 from numlift.passes.autodiff.convergence.rewriting import (
@@ -65,14 +66,6 @@ class Search:
     slots: tuple[int, ...]
 
 
-def _in_branches(program: Program) -> Iterator[Equation]:
-    """The equations of a loop's body, but not those of the loops inside it."""
-    for equation in program.equations:
-        yield equation
-        for branch in equation.programs if equation.primitive is p.cond else ():
-            yield from _in_branches(branch)
-
-
 def compared(equation: Equation, flow: Dataflow) -> tuple[Atom, ...]:
     """The real operands by whose order or sign an equation decides something, if it does."""
     function, operands = function_of(equation), equation.operands
@@ -95,7 +88,8 @@ def search_of(
     body = loop.params["body"]
     _, carried, fixed = loop_parts(loop, body.inputs)
     slots = [j for j, var in enumerate(loop.results) if var in needed and is_inexact(var.type)]
-    candidates = [eq for eq in _in_branches(body) if flow.varying.intersection(compared(eq, flow))]
+    own = walk_into(body, [p.cond])
+    candidates = [eq for eq in own if flow.varying.intersection(compared(eq, flow))]
     if not slots or not candidates:
         return None
     smooth, every = flow.within(loop, flow.smooth_parents), flow.within(loop, flow.parents)
@@ -148,7 +142,7 @@ def _earlier_forms(flow: Dataflow, var: Var) -> list[Atom]:
 
 def emit_search(search: Search, operands: Values, emit: Emit) -> tuple[Values, Value]:
     """Emit the loop. Give its results, and whether it has closed in on a solution."""
-    tests = {test.comparison: test for test in search.exits.tests if test.is_tolerance}
+    tests = {x.comparison: x for x in search.exits.tests if x.is_tolerance and not x.is_loose}
     places = {decision: 3 * k for k, decision in enumerate(search.decisions, 1)}
     notes = [flag(bool(tests))] * 3
     for decision in search.decisions:
