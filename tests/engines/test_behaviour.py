@@ -33,7 +33,7 @@ def known_differences(long, k, x):
     return written, counted, x[k[1:]], *ordering, *integers, x / 10, (x + 2.0**52) - 2.0**52
 
 
-def test_the_known_differences_are_repaired(engine):
+def test_the_known_differences_are_decomposed_away(engine):
     long, k = np.resize(X, 5000), np.array([-(2**63), 7, -7, -1, 0])
     long[77] = np.nan
     with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from engines.sampling import batches
 from scipy import special
 
 from numlift.api.engine_choice import compile_for
-from numlift.engines.frameworks.repairs import is_lacking
+from numlift.engines.frameworks.decompositions import is_lacking
 from numlift.ir import ArrayType
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import stage

@@ -1,4 +1,4 @@
-"""Programs as data, and the means to add primitives and transforms."""
+"""The public view of the IR, with which libraries add primitives and transforms."""
 
 from numlift.core.equations import bind, concrete
 from numlift.core.primitive import Primitive

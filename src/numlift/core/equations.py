@@ -1,4 +1,4 @@
-"""Applying one primitive to arrays or tracers, and demanding values that are not traced."""
+"""``bind`` applies a primitive to arrays or tracers. ``concrete`` demands an untraced value."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Primitives that extensions define, with rules in plain NumPy.
+"""``core.Primitive``: a primitive that a library defines, with rules in plain NumPy.
 
-Each rule is captured like any function, and its program is copied to where a transform needs it.
+It fills the rule slots of ``ir.Primitive``. When a pass asks for a rule, the user's function is
+captured as a program, checked against the type rule, and inlined.
 """
 
 from __future__ import annotations
@@ -107,9 +108,9 @@ class Primitive(ir.Primitive):
         return self._define("transpose", rule)
 
     def define_batch(self, rule: Rule) -> Rule:
-        """``rule(batched, *operands, **params)`` gives the results of all lanes, on a first axis.
+        """``rule(batched, *operands, **params)`` gives a batch of results, on a first axis.
 
-        ``batched`` says which operands have that axis. With no rule, the lanes run in a loop.
+        ``batched`` says which operands have that axis. With no rule, the batch runs in a loop.
         """
         return self._define("batch", rule)
 
@@ -260,16 +261,18 @@ class Primitive(ir.Primitive):
         may_expand = "expansion" in self._rules and "jvp" not in self._rules
         if "batch" not in self._rules and not may_expand:
             return NotImplemented
-        lane = [ArrayType(x.shape[has:], x.dtype) for x, has in zip(operands, batched, strict=True)]
+        unbatched = [
+            ArrayType(x.shape[has:], x.dtype) for x, has in zip(operands, batched, strict=True)
+        ]
         if "batch" not in self._rules:
-            program = self._written_out("expansion", lane, params)
-            results, has_lanes = batch(program, size, list(operands), batched)
-            return with_lanes(size, has_lanes, results)
+            program = self._written_out("expansion", unbatched, params)
+            results, is_batched = batch(program, size, list(operands), batched)
+            return with_lanes(size, is_batched, results)
         program = self._capture(
             "batch", _types(operands), lambda rule, *xs: rule(tuple(batched), *xs, **params)
         )
         types = [
-            ArrayType((size, *type.shape), type.dtype) for type in self._infer(*lane, **params)
+            ArrayType((size, *type.shape), type.dtype) for type in self._infer(*unbatched, **params)
         ]
         self._expect("batch", program.output_types, types)
         return inline(program, operands)

@@ -1,4 +1,4 @@
-"""From functions to programs, and back."""
+"""Tracing a function to a program, and running, interpreting or building one by hand."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The engines, each of which runs a program in its own way."""
+"""The engines that run a program: NumPy (the reference), native, JAX, PyTorch and TensorFlow."""

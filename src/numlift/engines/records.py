@@ -1,4 +1,4 @@
-"""Opaque elements as the integers that store them, on a last axis."""
+"""A pass that replaces arrays of opaque elements by their integers, on an extra last axis."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copying a program while some of its operations or dtypes get another form."""
+"""``Translation``: the rewriter with which engines replace operations or dtypes that they lack."""
 
 from __future__ import annotations
 

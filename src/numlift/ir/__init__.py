@@ -1,6 +1,7 @@
-"""The typed, pure SSA program that capture writes, transforms rewrite and engines run.
+"""The IR: the typed, pure SSA program that capture writes, passes rewrite and engines run.
 
-Nothing here knows any particular operation.
+Read ``types``, ``primitive`` and ``program`` first. A ``Builder`` writes a program, a ``Rewriter``
+copies one with changes, and the ``Interpreter`` runs one. The primitives themselves are in ``ops``.
 """
 
 from numlift.ir.builder import Builder, building, current_builder

@@ -1,4 +1,4 @@
-"""Writing a program one equation at a time."""
+"""``Builder``: collects the equations that operations on values emit, and makes a program."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def open_builders() -> Iterator[Builder]:
 
 
 def current_builder(*used: Atom) -> Builder:
-    """If there is none, the values that are being ``used`` have escaped from theirs."""
+    """The innermost builder. If there is none, it raises that the ``used`` atoms have escaped."""
     builder: Builder | None = trace_context.builder
     if builder is None:
         raise escaped(used)

@@ -1,4 +1,4 @@
-"""Running a program with each primitive's NumPy reference."""
+"""The reference interpreter: runs a program on arrays, with each primitive's ``evaluate``."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from numlift.ir.types import Atom, Literal, Var
 
 
 class Interpreter:
-    """The values of the variables and symbols so far."""
+    """Runs equations on arrays, and holds the values of the variables and symbols so far."""
 
     def __init__(self, sizes: Mapping[Symbol, int] | None = None) -> None:
         self.values: dict[Var, NDArray[Any]] = {}
@@ -83,7 +83,7 @@ class Nested:
 
 
 def execute(program: Program, arguments: Sequence[Any]) -> list[NDArray[Any]]:
-    """The outputs, which may be views of arguments, of literals or of each other."""
+    """Run a program. Its outputs may be views of arguments, of literals or of each other."""
     sizes = bind_input_sizes(program, [np.shape(argument) for argument in arguments])
     with np.errstate(all="ignore"):
         return Interpreter(sizes).run(program, arguments)

@@ -1,4 +1,4 @@
-"""Which equations a program's outputs and effects need."""
+"""Liveness: finds the equations that a program's outputs and effects depend on."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from numlift.ir.types import Atom
 def needed(
     equations: Sequence[Equation], outputs: Iterable[Atom], effects: bool = True
 ) -> list[Equation]:
+    """The equations that ``outputs`` depend on, and with ``effects`` those that have one."""
     live: set[Atom | Symbol | None] = set()
     for atom in outputs:
         live.add(atom)

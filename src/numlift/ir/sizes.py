@@ -1,7 +1,8 @@
-"""Sizes known only at run time: polynomials over symbols, quotients and maxima.
+"""Symbolic sizes: polynomials over integers that are known only at run time.
 
-``==`` compares spellings, which are canonical for polynomials. An ordering is proved from the
-symbols' bounds, or raises ``UndecidableSizeError``.
+A factor is a ``Symbol``, a quotient or a maximum. ``==`` compares the terms, which are canonical
+for polynomials. ``<`` and the like are proved from the symbols' bounds, or raise
+``UndecidableSizeError``.
 """
 
 from __future__ import annotations

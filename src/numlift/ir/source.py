@@ -1,4 +1,4 @@
-"""The line of the user's code that an equation came from."""
+"""Source locations: the line of the user's code that each equation came from."""
 
 from __future__ import annotations
 

@@ -52,7 +52,7 @@ def _both_ways(function: np.ufunc) -> tuple[Callable[[Value, Any], Value], ...]:
 
 
 class Value:
-    """NumPy's functions, operators and methods work on it, and add equations.
+    """An atom on which NumPy's functions, operators and methods work, by adding equations.
 
     A ``weak`` value stands for a Python scalar, which yields to an array's dtype. As ``==``
     compares elements, tell values apart by ``is`` or by their atoms.

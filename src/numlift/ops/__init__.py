@@ -1,4 +1,9 @@
-"""The primitives with their rules, and NumPy's functions as compositions of them."""
+"""The primitives with their rules, and NumPy's and SciPy's functions in terms of them.
+
+A *composition* is a Python function on ``Value``s that stands for a library's function, and emits
+primitives. ``primitives/`` holds those, and ``functions/``, ``special/`` and ``distributions/`` the
+compositions.
+"""
 
 from numlift.ir.value import ATTRIBUTES, METHODS, Value, filled
 from numlift.ops import functions  # noqa: F401

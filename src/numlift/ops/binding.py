@@ -1,4 +1,4 @@
-"""Giving a composition the signature of the NumPy function that it stands for."""
+"""``@implements``: registers a composition, and converts the NumPy function's arguments for it."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def implements(
 
     def register(composition: F) -> F:
         for function in functions:
-            FUNCTIONS[function] = Binding(function, composition, ignoring)
+            FUNCTIONS[function] = Composition(function, composition, ignoring)
         NOT_DIFFERENTIABLE.update(() if differentiable else functions)
         return composition
 
@@ -58,13 +58,15 @@ def writes(function: Any) -> Callable[[F], F]:
     """Register the composition that gives the new contents of ``function``'s first argument."""
 
     def register(composition: F) -> F:
-        WRITERS[function] = Binding(function, composition, ())
+        WRITERS[function] = Composition(function, composition, ())
         return composition
 
     return register
 
 
-class Binding:
+class Composition:
+    """Calls ``composition`` with the arguments of a call of NumPy's ``function``, converted."""
+
     def __init__(self, function: Any, composition: Implementation, ignoring: Collection[str]):
         self.function = function
         self.composition = composition

@@ -1,4 +1,4 @@
-"""Making values from what users pass, and changing their dtypes."""
+"""Converts arguments to values, casts between dtypes, and demands constants where needed."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def _stack_items(items: list[Value]) -> Value:
 
 
 def cast(x: Value, dtype: Any) -> Value:
-    """Never weak. As in NumPy, a Python scalar that does not fit an integer dtype is an error."""
+    """``x`` in ``dtype``, never weak. A Python scalar that does not fit it raises, as in NumPy."""
     dtype = supported_dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind != "c":
         if x.weak and dtype.kind != "b":

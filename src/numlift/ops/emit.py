@@ -1,4 +1,4 @@
-"""Adding equations, but none whose result is known already."""
+"""Emitting equations with constant folding, and looking back at those already emitted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checking at run time that sizes are equal, and then giving arrays one spelling of the shape."""
+"""Run-time checks that symbolic sizes are equal, after which the arrays can share one type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turning the parts of a subscript into positions that are known to be in range."""
+"""Turns the integers, slices and masks of a subscript into positions that are checked for range."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Saying what cannot be done, and what to do instead."""
+"""Errors for what is unsupported or misused. Each gives the cause, the user's line and a remedy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which composition stands for which of NumPy's callables, methods and attributes."""
+"""Looks up the composition that stands for one of NumPy's or SciPy's callables."""
 
 from __future__ import annotations
 

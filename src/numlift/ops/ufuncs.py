@@ -13,7 +13,7 @@ from numlift.ir import Literal, Size
 from numlift.ir.sizes import product
 from numlift.ir.value import FUNCTIONS, Value, call, filled
 from numlift.ops import primitives
-from numlift.ops.binding import Binding, DType, F, Static
+from numlift.ops.binding import Composition, DType, F, Static
 from numlift.ops.broadcasting import (
     broadcast_into,
     broadcast_shapes,
@@ -61,8 +61,10 @@ def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -
 
 
 @functools.cache
-def _method(function: np.ufunc, name: str) -> Binding:
-    return Binding(getattr(function, name), functools.partial(REDUCING_METHODS[name], function), ())
+def _method(function: np.ufunc, name: str) -> Composition:
+    return Composition(
+        getattr(function, name), functools.partial(REDUCING_METHODS[name], function), ()
+    )
 
 
 FUNCTIONS[np.ufunc] = apply_ufunc

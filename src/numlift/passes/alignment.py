@@ -1,4 +1,4 @@
-"""Which axes of an equation's operands and results run together, spelled as in ``einsum``."""
+"""Labels an equation's axes as ``einsum`` does, to show which of them pair up."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Subscripts: TypeAlias = list[int | None]
 def subscripts(equation: Equation) -> tuple[list[Subscripts], list[Subscripts]]:
     """A number for each axis of each operand, and of each result, of a plain equation.
 
-    Positions along axes with one number meet only each other. A number that no result has is
+    Axes with one number are paired position by position. A number that no result has is
     reduced over. ``None`` marks an axis whose positions are mixed or moved.
     """
     primitive, params = equation.primitive, equation.params

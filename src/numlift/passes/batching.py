@@ -1,7 +1,8 @@
-"""Running a program for many lanes at once. A value that differs by lane has them first.
+"""Batching, the pass behind ``vmap``: emits a program for a whole batch of inputs at once.
 
-Lanes that take different paths run together under a mask. Where that could raise, repeat an effect
-or copy a whole array for one element, they take turns in a loop instead.
+A value that differs between batch elements gets a leading batch axis. Where control flow diverges,
+all elements run each side under a mask. Where that could raise, repeat an effect or copy a whole
+array to change one entry, the pass emits a loop over the batch instead.
 """
 
 from __future__ import annotations
@@ -68,17 +69,19 @@ def batch(
     share_effects: bool = False,
     axis: NamedAxis | None = None,
 ) -> tuple[Values, list[bool]]:
-    """Emit ``program`` for ``size`` lanes; give its outputs, and which of them have lanes.
+    """Emit ``program`` for a batch of ``size``. Returns its outputs, and which are batched.
 
-    Each lane calls the host for itself, unless the lanes are directions of one derivative and so
-    ``share_effects``. They meet wherever they exchange values along their ``axis``.
+    Each batch element makes its own calls to Python, unless the elements are directions of one
+    derivative and so ``share_effects``. The collectives of ``axis`` become operations on the batch.
     """
     program = simplify(program)
     own = {eq for eq in program.walk() if calls_host(eq) and not share_effects}
-    meetings = {eq: found for eq in program.walk() if axis and (found := _exchange_in(eq, axis))}
+    collectives = {
+        eq: found for eq in program.walk() if axis and (found := _collective_in(eq, axis))
+    }
 
     def differs(equation: Equation, marked: Marked) -> Iterable[Var | Symbol]:
-        if equation in meetings:
+        if equation in collectives:
             return ()
         if equation not in own and marked.isdisjoint((*equation.operands, *equation.free_symbols)):
             return ()
@@ -88,53 +91,59 @@ def batch(
     for atom in program.outputs:
         if not marked.isdisjoint(atom.type.free_symbols):
             raise _ragged(program, atom, marked)
-    lanes = _Lanes(size, marked, own, meetings, program)
+    batcher = _Batcher(size, marked, own, collectives, program)
     values = dict(zip(program.inputs, arguments, strict=True))
     groups = []
-    for meets, run in itertools.groupby(program.equations, meetings.__contains__):
-        stretch = list(run)
-        groups += [([eq], False) for eq in stretch] if meets else _schedule(stretch, marked, own)
-    _check_meetings(program, meetings, marked)
+    for is_collective, run in itertools.groupby(program.equations, collectives.__contains__):
+        consecutive = list(run)
+        groups += (
+            [([eq], False) for eq in consecutive]
+            if is_collective
+            else _schedule(consecutive, marked, own)
+        )
+    _check_collectives(program, collectives, marked)
     last_use = {x: n for n, (group, _) in enumerate(groups) for eq in group for x in eq.operands}
     last_use |= dict.fromkeys(program.outputs, len(groups))
-    for position, (group, in_turn) in enumerate(groups):
-        if not in_turn and lanes.can_run_together(group[0]):
+    for position, (group, is_looped) in enumerate(groups):
+        if not is_looped and batcher.can_vectorise(group[0]):
             used = group[0].operands
-            values |= lanes.run(group, zip(used, read(values, used), strict=True))
+            values |= batcher.run(group, zip(used, read(values, used), strict=True))
         else:
             results = (var for equation in group for var in equation.results)
             wanted = [var for var in results if last_use.get(var, 0) > position]
-            values.update(zip(wanted, lanes.take_turns(group, wanted, values), strict=True))
+            values.update(zip(wanted, batcher.loop_over_batch(group, wanted, values), strict=True))
     return read(values, program.outputs), [atom in marked for atom in program.outputs]
 
 
-def _exchange_in(equation: Equation, axis: NamedAxis) -> Equation | None:
-    exchanges = (eq for eq in (equation, *nested_in(equation)) if eq.primitive is across)
-    return next((eq for eq in exchanges if eq.params["axis"] is axis), None)
+def _collective_in(equation: Equation, axis: NamedAxis) -> Equation | None:
+    found = (eq for eq in (equation, *nested_in(equation)) if eq.primitive is across)
+    return next((eq for eq in found if eq.params["axis"] is axis), None)
 
 
-def _check_meetings(program: Program, meetings: dict[Equation, Equation], marked: Marked) -> None:
-    """Lanes take turns for as long as they hold arrays of different sizes, and so cannot meet."""
+def _check_collectives(
+    program: Program, collectives: dict[Equation, Equation], marked: Marked
+) -> None:
+    """Refuse a collective among arrays of ragged sizes, where the batch runs in a loop."""
     uneven: Marked = set()
-    for equation in reversed(program.equations if meetings else ()):
+    for equation in reversed(program.equations if collectives else ()):
         uneven |= marked & equation.free_symbols
         if equation.defines is not None:
             uneven.discard(equation.defines)
-        if uneven and equation in meetings:
-            _refuse_meeting(meetings[equation], "while they hold arrays of different sizes")
+        if uneven and equation in collectives:
+            _refuse_collective(collectives[equation], "while they hold arrays of different sizes")
 
 
-def _refuse_meeting(exchange: Equation, where: str) -> NoReturn:
-    refuse_apart(exchange.params["axis"], where, exchange.source)
+def _refuse_collective(collective: Equation, where: str) -> NoReturn:
+    refuse_apart(collective.params["axis"], where, collective.source)
 
 
 def _schedule(
     equations: Sequence[Equation], marked: Marked, own: set[Equation]
 ) -> list[tuple[list[Equation], bool]]:
-    """Groups of equations, and whether the lanes must take turns at each.
+    """Groups of equations, and whether each must run in a loop over the batch.
 
-    They do from the first to the last equation whose effect or size belongs to one lane. What is
-    the same for every lane comes out ahead of that span.
+    That loop spans from the first to the last equation whose effect or size differs by batch
+    element. What is the same for every element comes out ahead of it.
     """
     private = [
         position
@@ -144,7 +153,7 @@ def _schedule(
     if not private:
         return [([equation], False) for equation in equations]
     ahead, span = list(equations[: private[0]]), list[Equation]()
-    late = set(marked)  # A loop in the span may have results that are the same for every lane.
+    late = set(marked)  # A loop in the span may have results that are the same for the batch.
     for equation in equations[private[0] : private[-1] + 1]:
         uses = (*equation.operands, *equation.free_symbols, equation.defines)
         if equation in own or not late.isdisjoint(uses):
@@ -166,21 +175,21 @@ def _ragged(program: Program, output: Atom, marked: Marked) -> UnsupportedError:
 
 
 @dataclass(frozen=True)
-class _Lanes(Rewriter):
-    """A value has lanes exactly if its variable is ``marked``. Some lane of ``mask`` is true."""
+class _Batcher(Rewriter):
+    """A value is batched exactly if its variable is ``marked``. Some entry of ``mask`` is true."""
 
     size: Size
     marked: Marked
-    own: set[Equation]  # These call the host, which each lane does for itself.
-    meetings: dict[Equation, Equation]  # These are an exchange between the lanes, or hold one.
+    own: set[Equation]  # These have side effects, which each batch element has for itself.
+    collectives: dict[Equation, Equation]  # From an equation to a collective that it is or holds.
     program: Program
     mask: Value | None = None
 
-    def can_run_together(self, equation: Equation, masked: bool = False) -> bool:
+    def can_vectorise(self, equation: Equation, masked: bool = False) -> bool:
         if equation.primitive in CONTROL:
             masked = masked or diverges(equation, self.marked)
             nested = (inner for program in equation.programs for inner in program.equations)
-            return all(self.can_run_together(inner, masked) for inner in nested)
+            return all(self.can_vectorise(inner, masked) for inner in nested)
         if equation.defines is not None:
             return equation.defines not in self.marked
         if not masked or equation.primitive is p.fail_if:
@@ -192,25 +201,27 @@ class _Lanes(Rewriter):
             return isinstance(size, int) and size <= _LARGEST_MASKED_UPDATE
         return never_raises(equation.primitive, equation.operands)
 
-    def take_turns(
+    def loop_over_batch(
         self, equations: Sequence[Equation], wanted: Sequence[Var], values: Mapping[Any, Value]
     ) -> Values:
-        """Run ``equations`` for one lane after another, and return the ``wanted`` results."""
-        for equation in filter(self.meetings.__contains__, equations):
-            _refuse_meeting(self.meetings[equation], "in a branch or loop where their paths part")
+        """Run ``equations`` in a loop over the batch, and return the ``wanted`` results."""
+        for equation in filter(self.collectives.__contains__, equations):
+            _refuse_collective(
+                self.collectives[equation], "in a branch or loop where their paths part"
+            )
         used = (atom for equation in equations for atom in equation.operands)
         inputs = tuple(dict.fromkeys(a for a in used if isinstance(a, Var) and a in values))
         program = Program(inputs, tuple(equations), tuple(wanted))
 
-        def one_lane(lane: Values, stacked: Values) -> Values:
-            own = [row(values[v], lane[0]) if v in self.marked else values[v] for v in inputs]
+        def one_element(counter: Values, stacked: Values) -> Values:
+            own = [row(values[v], counter[0]) if v in self.marked else values[v] for v in inputs]
             return [
-                set_row(stack, lane[0], output) if var in self.marked else output
+                set_row(stack, counter[0], output) if var in self.marked else output
                 for var, stack, output in zip(wanted, stacked, inline(program, own), strict=True)
             ]
 
         initial = [zeros(self._type(var)) for var in wanted]
-        return initial if self.size == 0 else loop([index(self.size)], initial, one_lane)
+        return initial if self.size == 0 else loop([index(self.size)], initial, one_element)
 
     def equation(self, equation: Equation, operands: Values) -> Values:
         primitive, params = equation.primitive, equation.params
@@ -222,7 +233,7 @@ class _Lanes(Rewriter):
         if primitive in CONTROL and (any(batched) or self.mask is not None):
             return (self._cond if primitive is p.cond else self._loop)(equation, operands)
         if equation not in self.own:
-            if equation in self.meetings:
+            if equation in self.collectives:
                 (stacked,), combine = (
                     with_lanes(self.size, batched[:1], operands[:1]),
                     params["combine"],
@@ -235,14 +246,14 @@ class _Lanes(Rewriter):
             if found is not NotImplemented:
                 return list(found) if primitive.multiple_results else [found]
         values = dict(zip(equation.operands, operands, strict=True))
-        return self.take_turns([equation], equation.results, values)
+        return self.loop_over_batch([equation], equation.results, values)
 
     def _type(self, var: Var) -> ArrayType:
-        lanes = (self.size,) if var in self.marked else ()
-        return ArrayType((*lanes, *var.type.shape), var.type.dtype)
+        leading = (self.size,) if var in self.marked else ()
+        return ArrayType((*leading, *var.type.shape), var.type.dtype)
 
     def _passed(self, values: Values, sources: Iterable[Atom], targets: Iterable[Var]) -> Values:
-        """The values of ``sources``, given lanes wherever ``targets`` have them."""
+        """The values of ``sources``, given a batch axis wherever ``targets`` have one."""
         pairs = zip(sources, targets, strict=True)
         ready = [source in self.marked or target not in self.marked for source, target in pairs]
         return with_lanes(self.size, ready, values)
@@ -253,7 +264,7 @@ class _Lanes(Rewriter):
     def _among(self, condition: Value) -> Value:
         return condition if self.mask is None else condition & self.mask
 
-    def _only(self, mask: Value) -> _Lanes:
+    def _only(self, mask: Value) -> _Batcher:
         return replace(self, mask=mask)
 
     def _cond(self, equation: Equation, operands: Values) -> Values:
@@ -270,7 +281,7 @@ class _Lanes(Rewriter):
             def run() -> Values:
                 return self._only(mask)._run(program, arguments, results)
 
-            if all(map(_needs_no_active_lane, program.equations)):
+            if all(map(_needs_no_active_element, program.equations)):
                 return run()
             return branch(anywhere(mask), run, lambda: [zeros(self._type(var)) for var in results])
 
@@ -296,8 +307,8 @@ class _Lanes(Rewriter):
             finals = loop([], [anywhere(initial[place]), *initial[1:]], joined)
             return with_lanes(self.size, [False, *own[1:]], finals)
 
-        # What the active lanes agree on, such as a counter, is carried once more without lanes.
-        shared = [j for j, has_lanes in enumerate(own) if not has_lanes]
+        # What the active elements agree on, such as a counter, is also carried unbatched.
+        shared = [j for j, is_batched in enumerate(own) if not is_batched]
         initial = [*with_lanes(self.size, own, initial), *(initial[j] for j in shared)]
 
         def advance(active: Value, counter: Values, carried: Values) -> Values:
@@ -308,9 +319,9 @@ class _Lanes(Rewriter):
             return [*kept, *(after[j] for j in shared)]
 
         if count:
-            trips = count[0] if self.mask is None else p.select(self.mask, count[0], 0 * count[0])
-            longest = p.reduce(trips, combine=np.maximum, axes=(0,))
-            return loop([longest], initial, lambda i, xs: advance(i[0] < trips, i, xs))[: len(own)]
+            counts = count[0] if self.mask is None else p.select(self.mask, count[0], 0 * count[0])
+            longest = p.reduce(counts, combine=np.maximum, axes=(0,))
+            return loop([longest], initial, lambda i, xs: advance(i[0] < counts, i, xs))[: len(own)]
 
         def step(_: Values, carried: Values) -> Values:
             after = advance(carried[1], [], carried[1:])
@@ -320,7 +331,7 @@ class _Lanes(Rewriter):
         return loop([], [anywhere(active), active, *initial[1:]], step)[1 : 1 + len(own)]
 
     def _mask_to_join(self, equation: Equation) -> int | None:
-        """A loop from an inner ``vmap`` has a mask of its own, which can serve these lanes too."""
+        """A loop from an inner ``vmap`` has a mask of its own, which can serve this batch too."""
         unused = unused_results(self.program)
         matters = [var not in unused for var in equation.results]
         place = active_mask(equation, matters) if self.mask is None else None
@@ -338,7 +349,7 @@ def _rule_never_raises(marker: Equation) -> bool:
     )
 
 
-def _needs_no_active_lane(equation: Equation) -> bool:
+def _needs_no_active_element(equation: Equation) -> bool:
     """A loop, a size or a window of a run-time size may rely on its branch's condition."""
     sized = may_not_fit(equation.primitive, equation.operands, equation.params)
     return not (equation.primitive in CONTROL or equation.defines or sized)

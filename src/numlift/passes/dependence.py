@@ -1,4 +1,4 @@
-"""Which variables depend on which, through loops and conditionals."""
+"""Dependence analysis: marks the variables that depend on some inputs, through nested programs."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Recognising ``while np.any(active)``, where elements that are not active stay as they are.
+"""Recognises a masked loop: ``while np.any(active)``, in which inactive elements do not change.
 
-Extra turns then do no harm, so such a loop can be joined with others, or cut into parts.
+Extra iterations then do no harm, so such a loop can be joined with others, or cut into tiles.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ def is_any(equation: Equation) -> bool:
 
 
 def active_mask(loop: Equation, matters: Sequence[bool]) -> int | None:
-    """Which carried value is the mask, if idle turns change no result that ``matters``."""
+    """Which carried value is the mask, if idle iterations change no result that ``matters``."""
     if loop.primitive is not p.while_loop or matters[0]:
         return None
     body: Program = loop.params["body"]

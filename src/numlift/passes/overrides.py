@@ -1,7 +1,7 @@
-"""The operation by which a program says "differentiate these values by this rule instead".
+"""``override``: the primitive that attaches a custom derivative rule to values.
 
 It is the identity on values that the program has already computed, so nothing hides them from the
-other transforms. It is dropped before a program reaches an engine.
+other passes. It is dropped before a program reaches an engine.
 """
 
 from __future__ import annotations

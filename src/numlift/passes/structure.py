@@ -1,7 +1,7 @@
-"""Reading programs, and re-emitting their loops and conditionals.
+"""Helpers for passes: copying with a callback, and taking loops and conditionals apart.
 
-A loop's operands line up with its body's inputs: the count with the index, if it is a ``for``
-loop, then the carried values, then the fixed ones.
+A loop's operands line up with its body's inputs: the count with the index, if it is a ``for`` loop,
+then the carried values, then the fixed ones.
 """
 
 from __future__ import annotations
@@ -133,13 +133,13 @@ def with_state(
             lambda: run(if_false, operands[1:], state),
         )
     else:
-        trips, initial, fixed = loop_parts(equation, operands)
+        bound, initial, fixed = loop_parts(equation, operands)
 
         def step(counter: Values, carried: Values) -> Values:
             arguments = [*counter, *carried[:count], *fixed]
             return run(equation.params["body"], arguments, carried[count:])
 
-        results = loop(trips, [*initial, *state], step)
+        results = loop(bound, [*initial, *state], step)
     return results[:count], results[count:]
 
 

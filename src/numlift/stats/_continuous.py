@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from numlift import random
-from numlift.ops.laws.continuous import CONTINUOUS
-from numlift.ops.laws.law import Law
+from numlift.ops.families.continuous import CONTINUOUS
+from numlift.ops.families.family import Family
 from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.saddle_point import log_beta_density
 from numlift.stats._distribution import Distribution
@@ -24,7 +24,7 @@ _ABOVE_ZERO = Constraint("positive", lambda x: x > 0)
 class _Continuous(Distribution):
     """A distribution family in its standard form, scaled and shifted."""
 
-    _family: Law
+    _family: Family
     _support = Interval()
 
     @property

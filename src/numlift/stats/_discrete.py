@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from numlift import random
-from numlift.ops.laws.discrete import DISCRETE, log_multisets, log_subsets
-from numlift.ops.laws.law import Law
+from numlift.ops.families.discrete import DISCRETE, log_multisets, log_subsets
+from numlift.ops.families.family import Family
 from numlift.ops.special.saddle_point import log_binomial, log_negative_binomial
 from numlift.stats._distribution import Distribution
 from numlift.stats._parameters import (
@@ -35,7 +35,7 @@ _SHORT_OF_CERTAIN = {
 
 
 class _Counts(Distribution):
-    _family: Law
+    _family: Family
 
     @property
     def support(self) -> Integers:

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from numlift import random
-from numlift.ops.laws.continuous import CONTINUOUS
-from numlift.ops.laws.multivariate import log_dirichlet, log_multivariate_beta, whitened
+from numlift.ops.families.continuous import CONTINUOUS
+from numlift.ops.families.multivariate import log_dirichlet, log_multivariate_beta, whitened
 from numlift.stats._distribution import Distribution
 from numlift.stats._parameters import (
     FINITE,

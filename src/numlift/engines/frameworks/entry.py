@@ -1,4 +1,7 @@
-"""Generated code that calls a program of one stage, whose own work may take microseconds."""
+"""Generates a Python function that checks the arguments and calls a program of one stage.
+
+It is the fast path for later calls, whose own work may take only microseconds.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ import numpy as np
 from numlift.capture.state.checks import Code
 from numlift.engines.frameworks.framework import Framework
 from numlift.engines.frameworks.residence import resident
-from numlift.engines.frameworks.stages import Compiled, Script, Stage, as_theirs
+from numlift.engines.frameworks.stages import CompiledStage, Script, Stage, as_theirs
 
 SMALL = 2**14
 """An array of up to so many bytes is copied without a thought."""
@@ -20,7 +23,7 @@ SMALL = 2**14
 def write_entry(
     framework: Framework, script: Script, leaves: Sequence[Any]
 ) -> Callable[..., Any] | None:
-    """It gives None for other leaves, or if a check fails. There is none for large results."""
+    """The entry, if the script suits one. It gives None for other leaves or a failed check."""
     program = script.program
     match script.steps:
         case [Stage() as only] if set(program.outputs) <= set(only.results):
@@ -30,7 +33,7 @@ def write_entry(
     is_small = all(type.size * type.dtype.itemsize <= SMALL for type in program.output_types)
     if not is_small or not all(type(x) is np.ndarray or np.isscalar(x) for x in leaves):
         return None
-    assert isinstance(compiled, Compiled)
+    assert isinstance(compiled, CompiledStage)
     code, lines, arguments = Code(on_failure="None"), [], {}
     name = code.constant
     for k, (leaf, var) in enumerate(zip(leaves, program.inputs, strict=True)):

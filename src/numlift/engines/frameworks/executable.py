@@ -1,4 +1,4 @@
-"""A program on a framework's engine: one script of compiled stages for each set of shapes."""
+"""A framework engine's ``Executable``: a script of compiled stages for each set of shapes."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from numlift.capture.fallback import report
 from numlift.engines.base import Part, Plan, without_code
+from numlift.engines.frameworks.decompositions import decomposed, is_compilable, is_lacking
 from numlift.engines.frameworks.entry import SMALL, write_entry
 from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.padding import padded
 from numlift.engines.frameworks.products import NeedsStrongProducts, with_plain_products
-from numlift.engines.frameworks.repairs import is_compilable, is_lacking, repaired
 from numlift.engines.frameworks.residence import resident
 from numlift.engines.frameworks.stages import Script, Stage, as_numpy, without_checks
 from numlift.engines.records import Records, width
@@ -33,7 +33,7 @@ _MOST_SHAPES = 64
 
 
 def without_records(program: Program) -> Program:
-    """It takes and gives the integers that store each opaque element, on a last axis."""
+    """``program`` on the integers that store each opaque element, on a last axis."""
     return Records().outermost(program) if Records().applies(program) else program
 
 
@@ -42,7 +42,7 @@ def traceable(framework: Framework, program: Program) -> Failures | None:
 
     The sizes of its inputs must be fixed. Its products stay strong, since it cannot be run again.
     """
-    program = repaired(framework, padded(without_records(program)))
+    program = decomposed(framework, padded(without_records(program)))
     if all(is_compilable(framework, equation) for equation in program.equations):
         return without_checks(framework, program)
     return None
@@ -104,7 +104,7 @@ class FrameworkExecutable:
         if shapes is not None:
             program = simplify(program.with_sizes(bind_input_sizes(program, shapes)))
         program = without_records(program if strong else with_plain_products(program))
-        return Script(self.framework, repaired(self.framework, padded(program)))
+        return Script(self.framework, decomposed(self.framework, padded(program)))
 
     def _delivered(self, results: Sequence[Array], arrays: Sequence[NDArray[Any]]) -> list[Any]:
         """As arrays that are writable and share nothing, or as scalars."""

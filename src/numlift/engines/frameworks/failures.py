@@ -1,4 +1,4 @@
-"""Turning ``fail_if`` into values, since compiled code cannot raise.
+"""A pass that turns ``fail_if`` into a status output, since a framework's code cannot raise.
 
 The status is the number of the first check that failed, or zero, and then that check's details.
 """
@@ -27,7 +27,7 @@ from numlift.passes.structure import (
 )
 
 # A loop of a fixed count up to this may run to its end after a failure.
-_MOST_WASTED_TRIPS = 2**24
+_MOST_WASTED_ITERATIONS = 2**24
 
 
 class Failures:
@@ -46,7 +46,7 @@ class Failures:
         return locate(check.params["error"](*details), check.source)
 
     def check(self, status: Sequence[int]) -> list[None]:
-        """Raise the error, as a call from compiled code to the host, which has no results."""
+        """Raise the error, as a callback from compiled code, which has no results."""
         if error := self.error(status):
             raise error
         return []
@@ -103,7 +103,7 @@ class Failures:
         def step(_: Values, carried: Values) -> Values:
             arguments, counter = [*carried[1:-width], *fixed], carried[1 : 1 + len(count)]
             state = self._run(equation.params["body"], arguments, carried[-width:])
-            return with_flag([trip + 1 for trip in counter], state)
+            return with_flag([iteration + 1 for iteration in counter], state)
 
         final = loop([], with_flag([index(0)] * len(count), [*initial, *status]), step)
         return final[1 + len(count) : -width], final[-width:]
@@ -111,5 +111,5 @@ class Failures:
 
 def _may_be_endless(equation: Equation, count: Value) -> bool:
     if equation.primitive is p.for_loop:
-        return (trips := uniform(count)) is None or bool(trips > _MOST_WASTED_TRIPS)
+        return (iterations := uniform(count)) is None or bool(iterations > _MOST_WASTED_ITERATIONS)
     return equation.primitive is p.while_loop

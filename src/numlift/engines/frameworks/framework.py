@@ -1,4 +1,4 @@
-"""What an engine must say about its framework: how it computes, compiles and holds arrays."""
+"""``Framework`` and ``RuleTable``: what an engine declares about JAX, PyTorch or TensorFlow."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
     when: Callable[[Equation], bool] | None
 
 
-class Table:
+class RuleTable:
     """Rules by primitive or ufunc, each for some dtypes and parameters. The first to fit wins.
 
     A lowering is ``rule(equation, *arrays, **params)``, and gives what the primitive's NumPy
@@ -96,11 +96,13 @@ class Table:
 
 
 class Framework(abc.ABC):
+    """How one framework lowers primitives, compiles programs and converts arrays."""
+
     name: str
-    table: Table
-    """Only what gives NumPy's answer. The rest is repaired, or else runs on the host."""
-    needs_fences = False
-    """Whether it compiles with XLA for the CPU. Its table then has a rule for ``fence``."""
+    table: RuleTable
+    """Only what gives NumPy's answer. The rest is decomposed, or else Python runs it."""
+    needs_barriers = False
+    """Whether it compiles with XLA for the CPU. It must then lower ``optimisation_barrier``."""
     takes_numpy = False
     """Whether its compiled functions take NumPy's arrays as well as its own."""
     packs_results = False

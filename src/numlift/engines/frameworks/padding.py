@@ -1,7 +1,8 @@
-"""Arrays of run-time sizes as the leading corners of larger ones, so that one compilation serves.
+"""A pass that pads arrays of run-time sizes to fixed ones, so that one compilation serves.
 
 A size is padded to its upper bound. If it has none, or a wasteful one, it is padded to the next
-power of two, which leaves few sizes to compile for. What lies in the padding may be anything.
+power of two, which leaves few sizes to compile for. The padding may hold anything, so operations
+that would read it are masked.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ _METHODS: dict[Any, _Method] = {}
 
 
 def padded(program: Program) -> Program:
-    """An equivalent program. The sizes of its inputs must be fixed."""
+    """An equivalent program on padded arrays. The sizes of its inputs must be fixed."""
     if all(equation.defines is None for equation in equations_of(program)):
         return program
     padding = _Padding(program)
@@ -61,7 +62,7 @@ def padded(program: Program) -> Program:
     def run(inputs: Values) -> Values:
         outputs = padding.inline(program, inputs)
         pairs = zip(outputs, program.output_types, strict=True)
-        return [_cropped(x, type.shape, by_host=True) for x, type in pairs]
+        return [_cropped(x, type.shape, by_python=True) for x, type in pairs]
 
     return simplify(stage(run, program.input_types)[0])
 
@@ -88,11 +89,11 @@ def _wasteful_symbols(program: Program) -> set[Symbol]:
     return found
 
 
-def _cropped(x: Value, shape: Shape, by_host: bool = False) -> Value:
+def _cropped(x: Value, shape: Shape, by_python: bool = False) -> Value:
     if x.shape == shape:
         return x
     equation = Equation(p.window, (), (), {"shape": shape, "steps": (1,) * x.ndim})
-    return repeat(on_host(equation) if by_host else equation, [x, *[index(0)] * x.ndim])[0]
+    return repeat(on_host(equation) if by_python else equation, [x, *[index(0)] * x.ndim])[0]
 
 
 def _clip(x: Value, lowest: Any, highest: Any) -> Value:

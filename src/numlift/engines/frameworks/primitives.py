@@ -1,4 +1,4 @@
-"""Operations of frameworks that promise less than NumPy does. Repairs are written with them."""
+"""Primitives with weaker guarantees than NumPy's, which frameworks have and decompositions use."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ def reverse(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 
 @as_primitive(lambda x: x)
-def fence(x: Array) -> Array:
+def optimisation_barrier(x: Array) -> Array:
     """A value whose origin the compiler may not use. Only one that rewrites arithmetic needs it."""
     return x
 
 
 @as_primitive(lambda x: x)
 def log_gamma(x: Array) -> Any:
-    """Of a finite number."""
+    """``gammaln`` of a finite number."""
     return special.gammaln(x)
 
 
 @as_primitive(lambda x: x)
 def digamma(x: Array) -> Any:
-    """Of a positive number."""
+    """``psi`` of a positive number."""
     return special.psi(x)

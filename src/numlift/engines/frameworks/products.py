@@ -1,4 +1,8 @@
-"""Strong zeros at no cost: plain products first, wherever a NaN would reach a result."""
+"""Speculates that plain products can replace strong ones, in which zero times infinity is zero.
+
+A product is replaced only if a wrong NaN from it would reach a result. The results are tested, and
+on a NaN the caller runs the original program.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arrays that cannot change, whose copies on devices can therefore be kept."""
+"""Caches the device copies of arrays that cannot change, so that each is transferred once."""
 
 from __future__ import annotations
 

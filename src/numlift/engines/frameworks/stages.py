@@ -1,6 +1,6 @@
-"""Cutting a program into stages that the framework compiles, with Python between them.
+"""Cuts a program into stages that the framework compiles, with Python between them.
 
-Python defines sizes, calls the host, runs the NumPy reference of what the framework lacks, and
+Python defines sizes, makes callbacks, runs the NumPy reference of what the framework lacks, and
 drives each loop or conditional that holds any of these.
 """
 
@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift.engines.frameworks.barriers import with_barriers
+from numlift.engines.frameworks.decompositions import decomposed, is_compilable
 from numlift.engines.frameworks.failures import Failures
-from numlift.engines.frameworks.fences import fenced
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.packing import Packing
-from numlift.engines.frameworks.repairs import is_compilable, repaired
 from numlift.ir import Atom, Equation, Interpreter, Program, Symbol, Var
 from numlift.ir.interpreter import evaluate_equation
 from numlift.passes.structure import CONTROL
@@ -26,7 +26,7 @@ from numlift.transforms import simplify
 Sizes = Mapping[Symbol, int]
 _OURS = (np.ndarray, np.generic)
 
-# A stage that keeps meeting new sizes spends less in the NumPy reference than in the compiler.
+# A stage that keeps seeing new sizes spends less in the NumPy reference than in the compiler.
 _MOST_SIZES = 64
 
 
@@ -41,12 +41,12 @@ def as_theirs(framework: Framework, array: Array) -> Array:
 def without_checks(framework: Framework, program: Program) -> Failures:
     """A compilable program whose sizes are fixed, made ready for ``walk``."""
     failures = Failures(program)
-    program = repaired(framework, simplify(failures.program))
-    failures.program = fenced(program) if framework.needs_fences else program
+    program = decomposed(framework, simplify(failures.program))
+    failures.program = with_barriers(program) if framework.needs_barriers else program
     return failures
 
 
-class Compiled:
+class CompiledStage:
     """A compilable program whose sizes are fixed, as a function that raises its errors."""
 
     def __init__(self, framework: Framework, program: Program) -> None:
@@ -75,14 +75,14 @@ class Stage:
         self.program, self.operands, self.results = program, program.inputs, program.outputs
         self._framework = framework
         self._symbols = tuple(program.free_symbols)
-        self._compiled: dict[tuple[int, ...], Compiled] = {}
+        self._compiled: dict[tuple[int, ...], CompiledStage] = {}
 
     def for_sizes(self, sizes: Sizes) -> Callable[[Sequence[Array]], Sequence[Array]]:
         key = tuple(sizes[symbol] for symbol in self._symbols)
         if key not in self._compiled:
             if len(self._compiled) >= _MOST_SIZES:
                 return functools.partial(self._by_reference, sizes)
-            self._compiled[key] = Compiled(self._framework, self.program.with_sizes(sizes))
+            self._compiled[key] = CompiledStage(self._framework, self.program.with_sizes(sizes))
         return self._compiled[key]
 
     def _by_reference(self, sizes: Sizes, arrays: Sequence[Array]) -> list[Array]:
@@ -92,7 +92,7 @@ class Stage:
 
 
 class Script:
-    """A repaired program as stages, and the equations that are left to Python."""
+    """A decomposed program as stages, and the equations that are left to Python."""
 
     def __init__(self, framework: Framework, program: Program) -> None:
         self.program, self._framework = program, framework
@@ -129,8 +129,10 @@ class Script:
         self, equation: Equation, operands: list[Array], sizes: dict[Symbol, int]
     ) -> Sequence[Array]:
         if equation.primitive in CONTROL:
-            nested = {name: _Bound(self.nested[p], sizes) for name, p in equation.params.items()}
-            # Converted once, and not at each trip.
+            nested = {
+                name: _NestedScript(self.nested[p], sizes) for name, p in equation.params.items()
+            }
+            # Converted once, and not at each iteration.
             rest = (as_theirs(self._framework, x) for x in operands[1:])
             results: Sequence[Array] = equation.primitive.evaluate(operands[0], *rest, **nested)
             return results
@@ -142,7 +144,7 @@ class Script:
             return evaluate_equation(equation, arrays, sizes)
 
 
-class _Bound:
+class _NestedScript:
     """A nested script as the reference of a loop or a conditional sees it."""
 
     def __init__(self, script: Script, sizes: Sizes) -> None:

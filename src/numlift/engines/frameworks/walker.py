@@ -11,7 +11,7 @@ from numlift.ir import Atom, Literal, Program
 
 
 def walk(framework: Framework, program: Program, arguments: Sequence[Array]) -> list[Array]:
-    """The program's sizes are fixed, and the table has a rule for each of its equations."""
+    """The program's outputs. Its sizes must be fixed, and each equation must have a rule."""
     values: dict[Atom, Array] = dict(zip(program.inputs, arguments, strict=True))
 
     def read(atom: Atom) -> Array:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 
-from numlift.engines.frameworks import repairs
+from numlift.engines.frameworks import decompositions
 from numlift.engines.frameworks.executable import FrameworkExecutable
 from numlift.engines.jax.framework import JAX, Jax
 from numlift.ir import Program
 
 FRAMEWORK = JAX
-has_code = functools.partial(repairs.has_code, JAX)
+has_code = functools.partial(decompositions.has_code, JAX)
 
 
 class JaxExecutable(FrameworkExecutable):

@@ -28,7 +28,7 @@ class Jax(Framework):
         self.device = device
 
     @property
-    def needs_fences(self) -> bool:  # type: ignore[override]
+    def needs_barriers(self) -> bool:  # type: ignore[override]
         return bool((self.device.platform if self.device else jax.default_backend()) == "cpu")
 
     def on(self, device: str) -> Jax:

@@ -1,4 +1,4 @@
-"""The primitives in ``jax.lax``, wherever that gives NumPy's answer."""
+"""The table of lowerings from primitives to ``jax.lax``, wherever that gives NumPy's answer."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ import numpy as np
 from jax import lax
 
 from numlift.engines.frameworks import primitives as f
+from numlift.engines.frameworks.decompositions.floats import is_general_power
+from numlift.engines.frameworks.decompositions.indexing import (
+    has_unit_steps,
+    is_slice,
+    slice_bounds,
+)
+from numlift.engines.frameworks.decompositions.integers import is_plain_conversion, is_unmixed
+from numlift.engines.frameworks.decompositions.reductions import combines, in_any_order, is_plain
 from numlift.engines.frameworks.framework import (
     BOOL,
     COMPLEX,
@@ -22,12 +30,8 @@ from numlift.engines.frameworks.framework import (
     SIGNED,
     UNSIGNED,
     Array,
-    Table,
+    RuleTable,
 )
-from numlift.engines.frameworks.repairs.floats import is_general_power
-from numlift.engines.frameworks.repairs.indexing import has_unit_steps, is_slice, slice_bounds
-from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
-from numlift.engines.frameworks.repairs.reductions import combines, in_any_order, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
@@ -37,7 +41,7 @@ from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import identity
 from numlift.passes.structure import loop_parts
 
-TABLE = Table()
+TABLE = RuleTable()
 rule = TABLE.rule
 
 Nested = Callable[[list[Array]], list[Array]]
@@ -135,7 +139,7 @@ TABLE.add(
     },
 )
 TABLE.add(FLOATS, {p.from_parts: lax.complex})
-TABLE.add(REALS, {f.fence: lax.optimization_barrier})
+TABLE.add(REALS, {f.optimisation_barrier: lax.optimization_barrier})
 TABLE.add(FLOATS, {np.power: lax.pow}, when=is_general_power)
 rule(p.select)(lambda _, *operands: lax.select(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: lax.convert_element_type(x, dtype))
@@ -182,8 +186,14 @@ def _stacked(x: Array, indices: Any, axes: tuple[int, ...]) -> Array:
 
 def _numbering(x: Array, first: Array, axes: tuple[int, ...], batch: int) -> tuple[Any, ...]:
     """What XLA calls the dimension numbers of a gather or a scatter."""
-    whole, lanes = len(remaining_axes(x.ndim, axes, batch)), tuple(range(batch))
-    return tuple(range(first.ndim, first.ndim + whole)), tuple(sorted(axes)), axes, lanes, lanes
+    whole, batch_axes = len(remaining_axes(x.ndim, axes, batch)), tuple(range(batch))
+    return (
+        tuple(range(first.ndim, first.ndim + whole)),
+        tuple(sorted(axes)),
+        axes,
+        batch_axes,
+        batch_axes,
+    )
 
 
 @rule(p.gather)
@@ -216,8 +226,8 @@ def _scatter(
         return _SCATTERS[combine](x, places, update, numbers, mode="promise_in_bounds")
 
     def last_of_repeats() -> Array:
-        turns = lax.iota(np.int64, update.size).reshape(update.shape)
-        last = write(jnp.zeros(x.shape, np.int64), turns, np.maximum)
+        order = lax.iota(np.int64, update.size).reshape(update.shape)
+        last = write(jnp.zeros(x.shape, np.int64), order, np.maximum)
         return update.ravel()[_gather(equation, last, *indices, **where)]
 
     if combine is None:  # Only the CPU writes in order.

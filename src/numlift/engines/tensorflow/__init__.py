@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 
-from numlift.engines.frameworks import repairs
+from numlift.engines.frameworks import decompositions
 from numlift.engines.frameworks.executable import FrameworkExecutable
 from numlift.engines.tensorflow.framework import TENSORFLOW
 from numlift.ir import Program
 
 FRAMEWORK = TENSORFLOW
-has_code = functools.partial(repairs.has_code, TENSORFLOW)
+has_code = functools.partial(decompositions.has_code, TENSORFLOW)
 
 
 class TensorflowExecutable(FrameworkExecutable):

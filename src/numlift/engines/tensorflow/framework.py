@@ -26,7 +26,7 @@ def _at_once(function: Callable[..., Any], *arguments: Any) -> Any:
 
 class Tensorflow(Framework):
     name, table = "tensorflow", TABLE
-    needs_fences, packs_results = ON_CPU, True
+    needs_barriers, packs_results = ON_CPU, True
 
     def constant(self, value: NDArray[Any], shape: tuple[int, ...]) -> Array:
         return tf.constant(value) if value.shape == shape else tf.broadcast_to(value, shape)

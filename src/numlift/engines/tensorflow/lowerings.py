@@ -1,4 +1,4 @@
-"""The primitives in TensorFlow's operations, wherever XLA gives NumPy's answer for those."""
+"""The table of lowerings from primitives to TensorFlow, wherever XLA then gives NumPy's answer."""
 
 from __future__ import annotations
 
@@ -11,6 +11,15 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from numlift.engines.frameworks import primitives as f
+from numlift.engines.frameworks.decompositions.floats import is_general_power
+from numlift.engines.frameworks.decompositions.indexing import (
+    has_unit_steps,
+    is_leading,
+    is_slice,
+    slice_bounds,
+)
+from numlift.engines.frameworks.decompositions.integers import is_plain_conversion, is_unmixed
+from numlift.engines.frameworks.decompositions.reductions import combines, in_any_order, is_plain
 from numlift.engines.frameworks.framework import (
     BOOL,
     COMPLEX,
@@ -20,17 +29,8 @@ from numlift.engines.frameworks.framework import (
     REALS,
     SIGNED,
     Array,
-    Table,
+    RuleTable,
 )
-from numlift.engines.frameworks.repairs.floats import is_general_power
-from numlift.engines.frameworks.repairs.indexing import (
-    has_unit_steps,
-    is_leading,
-    is_slice,
-    slice_bounds,
-)
-from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
-from numlift.engines.frameworks.repairs.reductions import combines, in_any_order, is_plain
 from numlift.ir import Equation
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
@@ -40,7 +40,7 @@ from numlift.ops.primitives.reduction import free_axes
 from numlift.passes.structure import loop_parts
 
 ON_CPU = not tf.config.get_visible_devices("GPU")
-TABLE = Table()
+TABLE = RuleTable()
 rule = TABLE.rule
 
 Nested = Callable[[list[Array]], list[Array]]
@@ -118,7 +118,7 @@ TABLE.add(
 )
 TABLE.add(COMPLEX, {np.conjugate: tf.math.conj, p.real: tf.math.real, p.imag: tf.math.imag})
 TABLE.add(FLOATS, {p.from_parts: tf.complex})
-TABLE.add(REALS, {f.fence: lambda x: xla.optimization_barrier(x)[0]})
+TABLE.add(REALS, {f.optimisation_barrier: lambda x: xla.optimization_barrier(x)[0]})
 TABLE.add(FLOATS, {np.power: tf.pow}, when=is_general_power)
 rule(p.select)(lambda _, *operands: tf.where(*operands))
 rule(p.convert, when=is_plain_conversion)(lambda _, x, dtype: tf.cast(x, dtype))
@@ -276,11 +276,11 @@ def _solve_triangular(equation: Equation, a: Array, b: Array, *, lower: bool) ->
 def _for_loop(equation: Equation, *operands: Array, body: Nested) -> Any:
     (count,), carried, fixed = loop_parts(equation, operands)
 
-    def step(trip: Array, *state: Array) -> list[Array]:
-        return [tf.add(trip, 1), *body([trip, *state, *fixed])]
+    def step(iteration: Array, *state: Array) -> list[Array]:
+        return [tf.add(iteration, 1), *body([iteration, *state, *fixed])]
 
     start = [tf.constant(0, tf.int64), *carried]
-    return tf.while_loop(lambda trip, *_: tf.less(trip, count), step, start)[1:]
+    return tf.while_loop(lambda iteration, *_: tf.less(iteration, count), step, start)[1:]
 
 
 @rule(p.while_loop)

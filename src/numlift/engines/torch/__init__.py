@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 
-from numlift.engines.frameworks import repairs
+from numlift.engines.frameworks import decompositions
 from numlift.engines.frameworks.executable import FrameworkExecutable
 from numlift.engines.torch.framework import TORCH, Torch
 from numlift.ir import Program
 
 FRAMEWORK = TORCH
-has_code = functools.partial(repairs.has_code, TORCH)
+has_code = functools.partial(decompositions.has_code, TORCH)
 
 
 class TorchExecutable(FrameworkExecutable):

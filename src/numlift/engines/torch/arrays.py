@@ -1,4 +1,4 @@
-"""Between NumPy's arrays and dtypes and PyTorch's."""
+"""Converts arrays and dtypes between NumPy and PyTorch."""
 
 from __future__ import annotations
 

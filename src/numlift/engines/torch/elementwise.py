@@ -1,4 +1,4 @@
-"""Operations on each element, wherever PyTorch gives NumPy's answer."""
+"""PyTorch's lowerings of elementwise primitives, wherever it gives NumPy's answer."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from numlift.engines.frameworks import primitives as f
+from numlift.engines.frameworks.decompositions.integers import is_plain_conversion, is_unmixed
 from numlift.engines.frameworks.framework import BOOL, COMPLEX, EVERY_DTYPE, FLOATS, INTEGERS
-from numlift.engines.frameworks.repairs.integers import is_plain_conversion, is_unmixed
 from numlift.engines.torch.arrays import WIDE_UNSIGNED, Tensor, held_dtype
 from numlift.engines.torch.table import FOR_INDUCTOR, Function, direct, rule
 from numlift.ir import Equation, Literal
@@ -97,19 +97,19 @@ def _trigamma(x: Tensor) -> Tensor:
 @rule(p.convert, when=is_plain_conversion)
 @rule(f.truncate)
 def _convert(equation: Equation, device: Any, *, dtype: np.dtype[Any]) -> Function:
-    source, target = equation.operands[0].type.dtype, held_dtype(dtype)
+    source, options = equation.operands[0].type.dtype, held_dtype(dtype)
 
     def from_uint64(x: Tensor) -> Tensor:
         halved = _shifted_down(x, 1) | (x & 1)  # The last bit still decides the rounding.
-        return torch.where(x < 0, halved.to(target) * 2, x.to(target))
+        return torch.where(x < 0, halved.to(options) * 2, x.to(options))
 
     if source == np.uint64 and dtype.kind in "fc":
         return from_uint64
     if source in (np.uint16, np.uint32):
-        return lambda x: (x.to(torch.int64) & np.iinfo(source).max).to(target)
+        return lambda x: (x.to(torch.int64) & np.iinfo(source).max).to(options)
     if source == np.float64 and dtype == np.float16:
         return _to_half
-    return lambda x: x.to(target, copy=True)
+    return lambda x: x.to(options, copy=True)
 
 
 def _to_half(x: Tensor) -> Tensor:
@@ -121,8 +121,8 @@ def _to_half(x: Tensor) -> Tensor:
 
 @rule(p.bitcast)
 def _bitcast(equation: Equation, device: Any, *, dtype: np.dtype[Any]) -> Function:
-    target = held_dtype(dtype)
-    return lambda x: x.clone().view(target)
+    options = held_dtype(dtype)
+    return lambda x: x.clone().view(options)
 
 
 _ORDERINGS = {

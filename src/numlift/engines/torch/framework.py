@@ -1,4 +1,4 @@
-"""PyTorch on one device. None of its settings changes, and none reaches a program."""
+"""The ``Framework`` for PyTorch on one device. It neither changes nor obeys global settings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.torch import inductor
 from numlift.engines.torch.arrays import held_dtype, to_numpy, to_tensor, torch_dtype
-from numlift.engines.torch.blocks import Block, Target, constant
+from numlift.engines.torch.runner import ProgramRunner, RunnerOptions, constant
 from numlift.engines.torch.table import TABLE
 from numlift.ir import ArrayType, Literal, Program
 
@@ -41,8 +41,8 @@ class Torch(Framework):
         return constant(Literal(value, shape), self.device)
 
     def compile(self, program: Program) -> Callable[..., Sequence[Array]]:
-        target = Target(self.device, inductor.policy() if self._compiles else "never")
-        block = Block(program, [False] * len(program.inputs), target)
+        options = RunnerOptions(self.device, inductor.policy() if self._compiles else "never")
+        block = ProgramRunner(program, [False] * len(program.inputs), options)
         taken, given = _unsigned(program.input_types), _unsigned(program.output_types)
         kind = self.device.type
 

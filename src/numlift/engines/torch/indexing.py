@@ -1,4 +1,4 @@
-"""Arranging, reading and updating parts of arrays."""
+"""PyTorch's lowerings of the primitives that rearrange, read and update parts of arrays."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from numlift.engines.frameworks import primitives as f
-from numlift.engines.frameworks.framework import COMPLEX, FLOATS
-from numlift.engines.frameworks.repairs.indexing import (
+from numlift.engines.frameworks.decompositions.indexing import (
     has_computed_starts,
     has_unit_steps,
     is_leading,
     is_slice,
     slice_bounds,
 )
-from numlift.engines.frameworks.repairs.reductions import combines
+from numlift.engines.frameworks.decompositions.reductions import combines
+from numlift.engines.frameworks.framework import COMPLEX, FLOATS
 from numlift.engines.torch.arrays import Tensor
 from numlift.engines.torch.elementwise import SIGNED_WORDS, WORDS
 from numlift.engines.torch.ownership import copy
@@ -129,9 +129,9 @@ def _gather(equation: Equation, device: Any, **_: Any) -> Function:
 def _last_of_repeats(rows: Tensor, places: Tensor, updates: Tensor) -> Tensor:
     """PyTorch writes in any order, so every repeat of an index gets the last one's value."""
     if len(places) > 1:
-        turns = torch.arange(len(places), device=places.device)
+        order = torch.arange(len(places), device=places.device)
         last = places.new_empty(len(rows))
-        last.scatter_reduce_(0, places, turns, "amax", include_self=False)
+        last.scatter_reduce_(0, places, order, "amax", include_self=False)
         updates = updates[last[places]]
     return rows.index_copy_(0, places, updates)
 

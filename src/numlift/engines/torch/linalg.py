@@ -1,4 +1,4 @@
-"""Factorisations and Fourier transforms. Where PyTorch would raise, a result is NaN."""
+"""PyTorch's lowerings of factorisations and FFTs. Where it would raise, a result is NaN."""
 
 from __future__ import annotations
 

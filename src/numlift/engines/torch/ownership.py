@@ -1,4 +1,7 @@
-"""Which arrays a program may overwrite, so that an update in a loop costs only what it writes."""
+"""Buffer donation: inserts the copies that let a program's updates be made in place.
+
+An update in a loop then costs only what it writes.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from numlift.engines.frameworks.repairs.indexing import is_slice
+from numlift.engines.frameworks.decompositions.indexing import is_slice
 from numlift.ir import Atom, Equation, Program, Var, as_primitive
 from numlift.ops import primitives as p
 from numlift.passes.structure import LOOPS, loop_parts
@@ -86,12 +89,12 @@ class Ownership:
     def _add(self, equation: Equation, position: int, is_copied: bool) -> None:
         operands, roots = list(equation.operands), list(map(self._root, equation.operands))
 
-        def is_spare(k: int) -> bool:
+        def is_dead(k: int) -> bool:
             is_last = self._last_use[roots[k]] == position and roots.count(roots[k]) == 1
             return is_last and equation.operands[k] in self._whole
 
         if equation.primitive is p.cond:
-            self.donations[equation] = list(map(is_spare, _overwritten(equation)))
+            self.donations[equation] = list(map(is_dead, _overwritten(equation)))
             self._equations.append(equation)
         elif is_copied:
             view = Var(equation.results[0].type)
@@ -99,7 +102,7 @@ class Ownership:
             self._equations.append(Equation(copy, (view,), equation.results))
         else:
             for k in _overwritten(equation):
-                operands[k] = operands[k] if is_spare(k) else self._copy(operands[k])
+                operands[k] = operands[k] if is_dead(k) else self._copy(operands[k])
             self._equations.append(replace(equation, operands=tuple(operands)))
 
     def _copy(self, atom: Atom) -> Var:

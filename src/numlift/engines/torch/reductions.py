@@ -1,4 +1,4 @@
-"""Reductions, running totals, products of matrices and sorts."""
+"""PyTorch's lowerings of reductions, cumulative sums, matrix products and sorts."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from numlift.engines.frameworks.decompositions.reductions import combines, is_plain
 from numlift.engines.frameworks.framework import BOOL, COMPLEX, FLOATS
-from numlift.engines.frameworks.repairs.reductions import combines, is_plain
 from numlift.engines.torch.arrays import Tensor
 from numlift.engines.torch.elementwise import SIGNED_WORDS, WORDS, in_signed_order
 from numlift.engines.torch.table import FOR_INDUCTOR, Function, rule
@@ -90,10 +90,10 @@ def _is_narrow(equation: Equation) -> bool:
 
 @FOR_INDUCTOR.rule(p.dot, when=_is_narrow)
 def _sum_of_products(equation: Equation, device: Any, **_: Any) -> Function:
-    first, (lanes, rows, summed) = _groups(equation, 0)
-    second, (lanes, columns, summed) = _groups(equation, 1)
-    left = (*lanes, *rows, *[1] * len(columns), *summed)
-    right = (*lanes, *[1] * len(rows), *columns, *summed)
+    first, (batch_shape, rows, summed) = _groups(equation, 0)
+    second, (batch_shape, columns, summed) = _groups(equation, 1)
+    left = (*batch_shape, *rows, *[1] * len(columns), *summed)
+    right = (*batch_shape, *[1] * len(rows), *columns, *summed)
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
         terms = a.permute(first).reshape(left) * b.permute(second).reshape(right)

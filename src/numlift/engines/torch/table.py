@@ -10,20 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numlift.engines.frameworks.framework import Table
+from numlift.engines.frameworks.framework import RuleTable
 from numlift.engines.torch.arrays import Tensor
 
 Function = Callable[..., Tensor]
 
-TABLE = Table()
-FOR_INDUCTOR = Table()
+TABLE = RuleTable()
+FOR_INDUCTOR = RuleTable()
 """What compiled code uses instead, where Inductor is less exact or needs another form."""
 
 rule = TABLE.rule
 
 
 def direct(
-    dtypes: str, functions: dict[Any, Function], table: Table = TABLE, when: Any = None
+    dtypes: str, functions: dict[Any, Function], table: RuleTable = TABLE, when: Any = None
 ) -> None:
     """Register functions that depend on neither types nor parameters."""
     for key, function in functions.items():

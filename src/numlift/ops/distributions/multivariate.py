@@ -10,7 +10,7 @@ from scipy import stats
 
 from numlift.ops.conversion import as_array
 from numlift.ops.emit import Failure, emit, fail_where
-from numlift.ops.laws.multivariate import log_dirichlet, whitened
+from numlift.ops.families.multivariate import log_dirichlet, whitened
 from numlift.ops.primitives import cancelling
 from numlift.ops.primitives.shorthand import branch
 from numlift.ops.refusals import unsupported

@@ -11,9 +11,9 @@ from scipy import stats
 from numlift.ir.value import Value
 from numlift.ops.broadcasting import broadcast_together
 from numlift.ops.conversion import as_array, cast
-from numlift.ops.laws.continuous import CONTINUOUS
-from numlift.ops.laws.discrete import DISCRETE
-from numlift.ops.laws.law import Law
+from numlift.ops.families.continuous import CONTINUOUS
+from numlift.ops.families.discrete import DISCRETE
+from numlift.ops.families.family import Family
 from numlift.ops.refusals import unsupported
 from numlift.ops.registry import BOUND_METHODS
 from numlift.ops.ufuncs import select
@@ -22,8 +22,8 @@ from numlift.ops.ufuncs import select
 class _Method:
     """One method of one distribution, with SciPy's arguments."""
 
-    def __init__(self, distribution: Any, law: Law, name: str) -> None:
-        self._law, self._name = law, name
+    def __init__(self, distribution: Any, family: Family, name: str) -> None:
+        self._family, self._name = family, name
         self._is_discrete = isinstance(distribution, stats.rv_discrete)
         kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         point = "q" if name in ("ppf", "isf") else "k" if self._is_discrete else "x"
@@ -43,32 +43,32 @@ class _Method:
         scale = as_array(1) if self._is_discrete else shapes.pop()
         loc = shapes.pop()
         shapes = [cast(shape, np.float64) for shape in shapes]
-        is_valid = (scale > 0) & self._law.is_valid(*shapes)
+        is_valid = (scale > 0) & self._family.is_valid(*shapes)
         if self._name in ("ppf", "isf"):
-            result = self._law.inverse(self._name, cast(x, np.float64), *shapes) * scale + loc
+            result = self._family.inverse(self._name, cast(x, np.float64), *shapes) * scale + loc
         else:
             x = cast(x - loc if self._is_discrete else (x - loc) / scale, np.float64)
             is_valid = is_valid & (x == x)
             if self._is_discrete and self._name == "logcdf":  # SciPy's is 0 there regardless.
-                is_valid = is_valid | (x >= self._law.support(*shapes)[1])
+                is_valid = is_valid | (x >= self._family.support(*shapes)[1])
             if self._name.endswith(("pdf", "pmf")):
                 result = self._density(x, shapes, scale)
             else:
-                result = self._law.tail(self._name, x, *shapes, is_discrete=self._is_discrete)
+                result = self._family.tail(self._name, x, *shapes, is_discrete=self._is_discrete)
         return broadcast_together(select(is_valid, result, np.nan), *given)[0]
 
     def _density(self, x: Value, shapes: list[Value], scale: Value) -> Value:
-        low, high = self._law.support(*shapes)
-        inside = (x > low) & (x < high) if self._law.is_open else (x >= low) & (x <= high)
+        low, high = self._family.support(*shapes)
+        inside = (x > low) & (x < high) if self._family.is_open else (x >= low) & (x <= high)
         if self._is_discrete:
             inside = inside & (np.floor(x) == x)
         if self._name.startswith("log"):
-            return select(inside, self._law.logpdf(x, *shapes) - np.log(scale), -np.inf)
-        return select(inside, self._law.pdf(x, *shapes) / scale, 0.0)
+            return select(inside, self._family.logpdf(x, *shapes) - np.log(scale), -np.inf)
+        return select(inside, self._family.pdf(x, *shapes) / scale, 0.0)
 
 
-for _name, _law in (CONTINUOUS | DISCRETE).items():
+for _name, _family in (CONTINUOUS | DISCRETE).items():
     _distribution, _density = getattr(stats, _name), "pmf" if _name in DISCRETE else "pdf"
-    _inverses = [name for name in ("ppf", "isf") if getattr(_law, name)]
+    _inverses = [name for name in ("ppf", "isf") if getattr(_family, name)]
     for _method in (_density, f"log{_density}", "cdf", "logcdf", "sf", "logsf", *_inverses):
-        BOUND_METHODS[type(_distribution), _method] = _Method(_distribution, _law, _method)
+        BOUND_METHODS[type(_distribution), _method] = _Method(_distribution, _family, _method)

@@ -1,4 +1,4 @@
-"""Packing flags into bytes, and back."""
+"""``np.packbits`` and ``np.unpackbits``."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Making arrays."""
+"""NumPy's functions that make arrays, such as ``zeros``, ``arange`` and ``linspace``."""
 
 from __future__ import annotations
 

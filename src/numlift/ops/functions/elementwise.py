@@ -1,4 +1,4 @@
-"""Functions of each element alone that are not primitives."""
+"""Elementwise functions that are compositions, not primitives, such as ``clip`` and ``sinc``."""
 
 from __future__ import annotations
 

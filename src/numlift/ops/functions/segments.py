@@ -1,4 +1,4 @@
-"""Reducing, or keeping, a run of elements whose ends depend on values."""
+"""``ufunc.reduceat`` and ``np.trim_zeros``, whose slices have bounds that depend on values."""
 
 from __future__ import annotations
 

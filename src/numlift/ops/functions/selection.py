@@ -1,4 +1,4 @@
-"""Taking elements by their positions, and finding positions."""
+"""Taking elements by position, as ``take`` does, and finding positions, as ``nonzero`` does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The operations that programs are made of, by family."""
+"""The primitives that programs are made of, by family.
+
+Each has a type rule and a NumPy reference here. Most have their derivative and batching rules in
+``rules/``.
+"""
 
 from numlift.ops.primitives.composite import Composite
 from numlift.ops.primitives.control import cond, for_loop, while_loop

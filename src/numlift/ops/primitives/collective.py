@@ -1,4 +1,4 @@
-"""The operation by which the lanes of a ``vmap`` see each other's values."""
+"""``across``: the collective by which the batch elements of a named ``vmap`` exchange values."""
 
 from __future__ import annotations
 
@@ -28,46 +28,50 @@ class NamedAxis:
 
 def refuse_apart(axis: NamedAxis, where: str, source: SourceLine | None) -> NoReturn:
     raise UnsupportedError(
-        f"the lanes of the axis {axis} cannot exchange values {where}.\n"
-        f"  {source}\n  Move the exchange ahead of that, and use np.where to leave lanes out."
+        f"the batch elements of the axis {axis} cannot exchange values {where}.\n"
+        f"  {source}\n  Move the exchange ahead of that, and use np.where to leave some out."
     )
 
 
 def _across_type(
-    x: ArrayType, lane: ArrayType, *, axis: NamedAxis, size: Size, combine: np.ufunc | None
+    x: ArrayType, position: ArrayType, *, axis: NamedAxis, size: Size, combine: np.ufunc | None
 ) -> ArrayType:
     return x if combine else ArrayType((size, *x.shape), x.dtype)
 
 
 @as_primitive(_across_type)
-def across(x: Any, lane: Any, *, axis: NamedAxis, size: int, combine: np.ufunc | None) -> NoReturn:
-    """Every lane's ``x``, combined or else stacked. The ``vmap`` of ``axis`` replaces it."""
+def across(
+    x: Any, position: Any, *, axis: NamedAxis, size: int, combine: np.ufunc | None
+) -> NoReturn:
+    """Each batch element's ``x``, combined or stacked. The ``vmap`` of ``axis`` replaces it."""
     refuse_apart(axis, "outside their vmap", None)
 
 
 @across.define_jvp
 def _across_jvp(
-    tangents: list[Value], result: Value, x: Value, lane: Value, **params: Any
+    tangents: list[Value], result: Value, x: Value, position: Value, **params: Any
 ) -> Value:
     if params["combine"] is not np.maximum:
-        return across(tangents[0], lane, **params)
+        return across(tangents[0], position, **params)
     params["combine"] = np.add
     chosen = convert(x == result, dtype=x.dtype)
-    share = strong_multiply(chosen, 1 / across(chosen, lane, **params))
-    return across(strong_multiply(share, tangents[0]), lane, **params)
+    share = strong_multiply(chosen, 1 / across(chosen, position, **params))
+    return across(strong_multiply(share, tangents[0]), position, **params)
 
 
 @across.define_transpose
-def _across_transpose(cotangent: Value, x: Cotangent, lane: Value, **params: Any) -> None:
-    summed = across(cotangent, lane, **{**params, "combine": np.add})
-    x.add(summed if params["combine"] else row(summed, lane))
+def _across_transpose(cotangent: Value, x: Cotangent, position: Value, **params: Any) -> None:
+    summed = across(cotangent, position, **{**params, "combine": np.add})
+    x.add(summed if params["combine"] else row(summed, position))
 
 
 @across.define_batch
-def _across_batch(count: Size, batched: list[bool], x: Value, lane: Value, **params: Any) -> Value:
-    """For the lanes of another axis, which ride along."""
+def _across_batch(
+    count: Size, batched: list[bool], x: Value, position: Value, **params: Any
+) -> Value:
+    """For a ``vmap`` over another axis, whose batch passes through."""
     if batched[1]:
         where = "inside a custom rule or a checkpoint"
         refuse_apart(params["axis"], where, current_builder().source)
-    result = across(x, lane, **params)
+    result = across(x, position, **params)
     return result if params["combine"] else move_axis(result, 1, 0)

@@ -1,4 +1,8 @@
-"""Linear algebra that is made of other primitives, but has better rules than theirs add up to."""
+"""``Composite``: a primitive that is defined by a program of other primitives.
+
+It stays one equation so that it can have a better derivative rule than that program would give.
+Those here are linear algebra.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ _REMEMBERED_PROGRAMS = 32
 
 
 class Composite(Primitive):
-    """Its ``composition`` gives it its types and its values, and works along any leading axes."""
+    """A primitive whose types and values come from ``composition``, over any leading axes."""
 
     def __init__(self, composition: Callable[..., Any], multiple_results: bool = False) -> None:
         name = composition.__name__
@@ -65,7 +69,7 @@ class Composite(Primitive):
 
 @Composite
 def solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
-    """It reads only one triangle of ``a``."""
+    """Solves ``a @ x = b``, reading only the lower or the upper triangle of ``a``."""
     order = a.shape[-1]
     if not isinstance(order, int) or order > _UNROLLED_ORDER:
         return _substitute(a, b, lower, 1 if proves_at_least(_BLOCK_ROWS, order) else _BLOCK_ROWS)
@@ -158,7 +162,7 @@ def adjugate(a: Value) -> Value:
 
 @functools.partial(Composite, multiple_results=True)
 def qr(a: Value, *, complete: bool) -> Values:
-    """Only a matrix with more rows than columns may ask to be ``complete``."""
+    """``q`` and ``r``. Only a matrix with more rows than columns may be ``complete``."""
     packed, scales = lapack.householder.bind(a)
     q = (lapack.complete_q if complete else lapack.reduced_q)(packed, scales)
     return [q, m.triangle(m.rows(packed, 0, q.shape[-1]), lower=False)]

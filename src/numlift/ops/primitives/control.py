@@ -1,4 +1,8 @@
-"""Loops and conditionals. A nested program's results are its carried values, which come first."""
+"""The loop and conditional primitives, whose bodies are nested programs.
+
+A loop's *carried* values pass from each iteration to the next: they are its body's outputs and its
+results. Its *fixed* operands follow them, and never change.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operations that are never dropped, and that keep their order."""
+"""The primitives that raise an error or call Python. They are never dropped or reordered."""
 
 from __future__ import annotations
 
@@ -44,5 +44,5 @@ def host_call(
     returned = tuple(ArrayType(result.shape, result.dtype) for result in results)
     if returned != types:
         got, expected = (", ".join(map(str, listed)) for listed in (returned, types))
-        raise TypeError(f"a host call returned {got} where the program expects {expected}")
+        raise TypeError(f"a call to Python returned {got} where the program expects {expected}")
     return results

@@ -1,4 +1,4 @@
-"""Operations on each element alone. All operands have one shape."""
+"""Elementwise primitives: ufuncs, ``select`` and ``convert``. All operands have one shape."""
 
 from __future__ import annotations
 

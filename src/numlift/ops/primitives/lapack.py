@@ -37,7 +37,7 @@ class Lapack(Primitive):
         self.define_batch(functools.partial(batch_all, self))
 
     def core_sizes(self, operands: Sequence[ArrayType]) -> dict[str, Size]:
-        """In their order of appearance."""
+        """The size of each named core axis, in their order in the signature."""
         sizes: dict[str, Size] = {}
         lead = operands[0].shape[:-2]
         for names, type in zip(self.cores, operands, strict=False):

@@ -1,4 +1,4 @@
-"""Operations that arrange elements without looking at them."""
+"""Primitives that rearrange elements without computing on them, and ``iota``."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Between opaque elements and the integers that store them."""
+"""``wrap`` and ``unwrap`` convert between opaque elements, such as keys, and their integers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Putting the last axis in order, with NaN last. If ``stable``, equal elements keep theirs."""
+"""``sort`` and ``argsort`` on the last axis. NaN is last, and ``stable`` keeps ties in order."""
 
 from __future__ import annotations
 

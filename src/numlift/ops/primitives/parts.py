@@ -1,4 +1,4 @@
-"""Taking complex numbers apart and putting them together."""
+"""The primitives that split a complex number into real and imaginary parts, and join them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Formulas for one element that stay whole in programs, and whose rounding is part of them."""
+"""``Pointwise``: an elementwise primitive that is defined by a scalar formula, as a sampler is.
+
+It stays one equation, so that no pass changes how its arithmetic rounds.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +44,7 @@ def bitcast(x: NDArray[Any], *, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 class Pointwise(Composite):
-    """Its composition is made of elementwise operations and ``repeat_where``, and cannot fail.
+    """A primitive made of elementwise operations and ``repeat_where``, which cannot fail.
 
     Transforms see one equation, so none can relax its arithmetic. Its operands have one shape.
     """
@@ -117,7 +120,7 @@ def _jvp(
 def repeat_where(pending: Value, state: Values, step: Callable[..., Sequence[Value]]) -> Values:
     """``while pending: pending, *state = step(*state)``, for each element on its own."""
 
-    def turn(_: Values, carried: Values) -> Values:
+    def iterate(_: Values, carried: Values) -> Values:
         active, *before = carried[1:]
         going_on, *after = step(*before)
         going_on = going_on & active
@@ -125,7 +128,7 @@ def repeat_where(pending: Value, state: Values, step: Callable[..., Sequence[Val
         return [anywhere(going_on), going_on, *kept]
 
     initial = [anywhere(pending), pending, *(spread(x, pending.shape) for x in state)]
-    return loop([], initial, turn)[2:]
+    return loop([], initial, iterate)[2:]
 
 
 def only_where(condition: Value, compute: Callable[[], Value], otherwise: Value) -> Value:

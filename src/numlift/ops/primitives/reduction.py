@@ -1,4 +1,4 @@
-"""Operations that combine elements along axes."""
+"""The primitives that combine elements along axes: ``reduce``, ``accumulate`` and ``dot``."""
 
 from __future__ import annotations
 
@@ -106,17 +106,17 @@ def _strong_product(a: Array, b: Array) -> Array:
         joined.imag = _strong_product(a.real, b.imag) + _strong_product(a.imag, b.real)
         return joined
 
-    def meet(left: Array, right: Array) -> Any:
+    def any_pair(left: Array, right: Array) -> Any:
         return left.astype(np.float32) @ right.astype(np.float32) > 0
 
     def infinite(sign: int) -> Any:
         return np.logical_or.reduce(
-            [meet(a == s * np.inf, b * s * sign > 0) for s in (1, -1)]
-            + [meet(a * s * sign > 0, b == s * np.inf) for s in (1, -1)]
+            [any_pair(a == s * np.inf, b * s * sign > 0) for s in (1, -1)]
+            + [any_pair(a * s * sign > 0, b == s * np.inf) for s in (1, -1)]
         )
 
     result = np.where(np.isfinite(a), a, 0) @ np.where(np.isfinite(b), b, 0)
     result[infinite(1)] += np.inf
     result[infinite(-1)] -= np.inf
-    result[meet(np.isnan(a), b != 0) | meet(a != 0, np.isnan(b))] = np.nan
+    result[any_pair(np.isnan(a), b != 0) | any_pair(a != 0, np.isnan(b))] = np.nan
     return np.asarray(result)

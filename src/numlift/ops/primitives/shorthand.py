@@ -1,4 +1,7 @@
-"""Common uses of the primitives, for rules and transforms. Nothing here checks or promotes."""
+"""Helpers that emit common patterns of primitives, such as slices, loops and branches.
+
+They are for rules and passes: nothing here checks bounds, promotes or broadcasts.
+"""
 
 from __future__ import annotations
 
@@ -111,10 +114,10 @@ def set_row(x: Value, position: Value | Size, update: Value) -> Value:
 
 
 def with_lanes(size: Size, batched: Sequence[bool], operands: Sequence[Value]) -> Values:
-    """The operands, each with a first axis of lanes."""
+    """The operands, each with a leading batch axis."""
     return [
-        x if has_lanes else spread(x, (size, *x.shape), range(1, x.ndim + 1))
-        for x, has_lanes in zip(operands, batched, strict=True)
+        x if is_batched else spread(x, (size, *x.shape), range(1, x.ndim + 1))
+        for x, is_batched in zip(operands, batched, strict=True)
     ]
 
 
@@ -164,7 +167,7 @@ def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value
     if isinstance(size, int) and size <= SHORT_AXIS:
         parts = (section(x, axis, position, 1) for position in range(size))
         return concatenate(*itertools.accumulate(parts, combine), axis=axis) if size else x
-    steps = move_axis(x, axis, 0)  # So that each turn reads and writes adjacent elements.
+    steps = move_axis(x, axis, 0)  # So that each iteration reads and writes adjacent elements.
 
     def extend(counter: Values, carried: Values) -> Values:
         position, (last, so_far) = counter[0] + 1, carried

@@ -1,4 +1,4 @@
-"""The two ways between a size and a value."""
+"""``define_size`` turns an integer value into a symbolic size, and ``size_value`` turns it back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Dropping what nothing needs, inside loops and conditionals too."""
+"""Dead-code elimination, which also drops the unused operands and results of loops and branches."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Live = set[Atom | Symbol | None]
 
 
 def eliminate_dead_code(program: Program, effects: Container[Primitive] | None = None) -> Program:
-    """If ``effects`` is given, any other effect is kept only for its results."""
+    """The program without dead code. If ``effects`` is given, other effects count as dead too."""
     return after_pass(_sweep(program, [True] * len(program.outputs), effects)[0])
 
 

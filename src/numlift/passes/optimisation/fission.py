@@ -1,7 +1,8 @@
-"""Taking costly work that is no part of a recurrence out of a loop, to do for all turns at once.
+"""Loop fission: hoists costly ufuncs that no recurrence feeds, to run for all iterations at once.
 
 A loop handles one element at a time, where a batch can use vectors and threads. What the loop
-carries stays in the loop, so its sums keep their order.
+carries stays in the loop, so its sums keep their order. ``optimise`` is the whole pipeline that
+runs before an engine.
 """
 
 from __future__ import annotations
@@ -26,9 +27,9 @@ from numlift.passes.structure import (
     restaged,
 )
 
-_FEWEST_TURNS = 64
-# A longer array uses vectors within one turn.
-_LARGEST_PER_TURN = 16
+_FEWEST_ITERATIONS = 64
+# A longer array uses vectors within one iteration.
+_LARGEST_PER_ITERATION = 16
 _MOST_ELEMENTS_KEPT = 1 << 22
 _COSTLY = 22  # Instructions: an exponential.
 
@@ -36,12 +37,12 @@ _COSTLY = 22  # Instructions: an exponential.
 def optimise(program: Program) -> Program:
     """``program`` as an engine should get it: simplified, and with its outermost loops split."""
     program = defer_outer_products(simplify(program, final=True))
-    plans = {eq: plan for eq in program.equations if (plan := _Plan.of(eq)) is not None}
-    if not plans:
+    splits = {eq: split for eq in program.equations if (split := _Fission.of(eq)) is not None}
+    if not splits:
         return program
 
     def emit(equation: Equation, operands: Values) -> Values:
-        return plans[equation].emit(operands) if equation in plans else repeat(equation, operands)
+        return splits[equation].emit(operands) if equation in splits else repeat(equation, operands)
 
     return simplify(restaged(program, emit))
 
@@ -51,11 +52,11 @@ def _is_costly(equation: Equation) -> bool:
     return is_ufunc and equation.cost >= _COSTLY and equation.results[0].type.dtype.kind in "fc"
 
 
-class _Plan:
+class _Fission:
     """The equations of a body that need only its index and fixed operands, and what they give."""
 
-    def __init__(self, equation: Equation, turns: int) -> None:
-        self._loop, self._body, self._turns = equation, equation.params["body"], turns
+    def __init__(self, equation: Equation, iterations: int) -> None:
+        self._loop, self._body, self._iterations = equation, equation.params["body"], iterations
         counter, _, fixed = loop_parts(equation, self._body.inputs)
         self._inputs = (*counter, *fixed)
         known: set[Atom | Symbol | None] = set(self._inputs)
@@ -74,38 +75,38 @@ class _Plan:
         self._kept: list[Var] = [x for x in dict.fromkeys(wanted) if x in costly]
 
     @staticmethod
-    def of(equation: Equation) -> _Plan | None:
+    def of(equation: Equation) -> _Fission | None:
         if equation.primitive is not p.for_loop or not isinstance(equation.operands[0], Literal):
             return None
-        turns = int(equation.operands[0].value)
-        if turns < _FEWEST_TURNS:
+        iterations = int(equation.operands[0].value)
+        if iterations < _FEWEST_ITERATIONS:
             return None
-        plan = _Plan(equation, turns)
-        elements = turns * sum(var.type.size for var in plan._kept)
-        return plan if 0 < elements <= _MOST_ELEMENTS_KEPT else None
+        split = _Fission(equation, iterations)
+        elements = iterations * sum(var.type.size for var in split._kept)
+        return split if 0 < elements <= _MOST_ELEMENTS_KEPT else None
 
     def emit(self, operands: Values) -> Values:
         count, initial, fixed = loop_parts(self._loop, operands)
-        ahead, _ = stage(self._one_turn, [var.type for var in self._inputs])
+        ahead, _ = stage(self._one_iteration, [var.type for var in self._inputs])
         batched = [True, *(False for _ in fixed)]
-        outputs = batch(ahead, self._turns, [p.iota(size=self._turns), *fixed], batched)
+        outputs = batch(ahead, self._iterations, [p.iota(size=self._iterations), *fixed], batched)
         stacks = {
-            var: (x, has_turns) for var, x, has_turns in zip(self._kept, *outputs, strict=True)
+            var: (x, is_batched) for var, x, is_batched in zip(self._kept, *outputs, strict=True)
         }
 
         def step(counter: Values, carried: Values) -> Values:
             def emit(equation: Equation, operands: Values) -> Values:
                 if not equation.results or equation.results[0] not in stacks:
                     return repeat(equation, operands)
-                stack, has_turns = stacks[equation.results[0]]
-                return [row(stack, counter[0]) if has_turns else stack]
+                stack, is_batched = stacks[equation.results[0]]
+                return [row(stack, counter[0]) if is_batched else stack]
 
             return emit_outputs(self._body, [*counter, *carried, *fixed], emit)
 
         return loop(count, initial, step)
 
-    def _one_turn(self, inputs: Values) -> Values:
-        """Sizes become plain integers, which may differ from one lane to the next."""
+    def _one_iteration(self, inputs: Values) -> Values:
+        """Sizes become plain integers, which may differ between batch elements."""
         sizes: dict[Symbol, Value] = {}
 
         def emit(equation: Equation, operands: Values) -> Values:
@@ -126,4 +127,4 @@ def _can_go_ahead(equation: Equation) -> bool:
         return True
     if equation.free_symbols or not never_raises(equation.primitive, equation.operands):
         return False
-    return equation.results[0].type.size <= _LARGEST_PER_TURN
+    return equation.results[0].type.size <= _LARGEST_PER_ITERATION

@@ -1,4 +1,4 @@
-"""Replacing the primitives of extensions by what they mean to one engine."""
+"""Replaces each primitive that has a lowering rule by its form for one engine."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ def lower(program: Program, engine: str) -> Program:
     """Replace each equation whose primitive has a ``lowering_rule`` by what that gives."""
     if not any(equation.primitive.lowering_rule for equation in program.walk()):
         return program
-    return optimise(_Lowering(engine).rewrite(program))
+    return optimise(_ExtensionLowering(engine).rewrite(program))
 
 
-class _Lowering(Rewriter):
+class _ExtensionLowering(Rewriter):
     def __init__(self, engine: str, within: tuple[Primitive, ...] = ()) -> None:
         self._engine, self._within = engine, within
 
@@ -28,4 +28,6 @@ class _Lowering(Rewriter):
             return super().equation(equation, operands)
         if (found := rule(self._engine, operands, equation.params)) is None:
             return super().equation(equation, operands)
-        return inline(_Lowering(self._engine, (*self._within, primitive)).rewrite(found), operands)
+        return inline(
+            _ExtensionLowering(self._engine, (*self._within, primitive)).rewrite(found), operands
+        )

@@ -1,7 +1,7 @@
-"""Adding up a loop's outer products after it, as one matrix product.
+"""Replaces a loop's sum of outer products by one matrix product after the loop.
 
-The derivative for a matrix that each turn applies to a vector is such a sum, and would otherwise
-pass over the whole matrix at every turn.
+The derivative for a matrix that each iteration applies to a vector is such a sum, and would
+otherwise pass over the whole matrix at every iteration.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from numlift.ops.primitives.shorthand import Values, loop, permute, set_row, zer
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import emit_outputs, loop_parts, repeat, restaged
 
-_FEWEST_TURNS, _SMALLEST_MATRIX = 4, 1024
+_FEWEST_ITERATIONS, _SMALLEST_MATRIX = 4, 1024
 _MOST_ELEMENTS_KEPT = 1 << 22
 
 
-class _Total(NamedTuple):
+class _Destination(NamedTuple):
     """Which of the loop's results a product goes into, and in what order of its axes."""
 
     place: int
@@ -32,23 +32,23 @@ class _Total(NamedTuple):
 
 
 def defer_outer_products(program: Program) -> Program:
-    plans = {equation: terms for equation in program.equations if (terms := _terms(equation))}
-    if not plans:
+    deferred = {equation: terms for equation in program.equations if (terms := _terms(equation))}
+    if not deferred:
         return program
 
     def emit(equation: Equation, operands: Values) -> Values:
-        if equation not in plans:
+        if equation not in deferred:
             return repeat(equation, operands)
-        return _deferred(equation, plans[equation], operands)
+        return _deferred(equation, deferred[equation], operands)
 
     return simplify(restaged(program, emit))
 
 
-def _terms(equation: Equation) -> dict[Equation, _Total]:
+def _terms(equation: Equation) -> dict[Equation, _Destination]:
     """Outer products that only go into a total which the loop never reads."""
     if equation.primitive is not p.for_loop or not isinstance(equation.operands[0], Literal):
         return {}
-    body, turns = equation.params["body"], int(equation.operands[0].value)
+    body, iterations = equation.params["body"], int(equation.operands[0].value)
     uses = Counter([*body.outputs, *(atom for each in body.equations for atom in each.operands)])
     makers: dict[Atom, Equation] = {
         var: each for each in body.equations for var in each.results if uses[var] == 1
@@ -62,15 +62,15 @@ def _terms(equation: Equation) -> dict[Equation, _Total]:
                 addends += maker.operands
             elif maker is not None and maker.primitive is p.transpose:
                 axes, maker = maker.params["axes"], makers.get(maker.operands[0])
-            if maker is not None and _is_worth_deferring(maker, turns):
-                reached[maker] = _Total(place, axes)
+            if maker is not None and _is_worth_deferring(maker, iterations):
+                reached[maker] = _Destination(place, axes)
         if before in addends and uses[before] == 1:
             terms.update(reached)
     return terms
 
 
-def _is_worth_deferring(product: Equation, turns: int) -> bool:
-    if product.primitive is not p.dot or not product.relaxed or turns < _FEWEST_TURNS:
+def _is_worth_deferring(product: Equation, iterations: int) -> bool:
+    if product.primitive is not p.dot or not product.relaxed or iterations < _FEWEST_ITERATIONS:
         return False
     if product.params["batch"][0] or product.params["contract"][0]:
         return False
@@ -78,14 +78,14 @@ def _is_worth_deferring(product: Equation, turns: int) -> bool:
     if not (isinstance(left, int) and isinstance(right, int)):
         return False
     is_large = left * right >= max(_SMALLEST_MATRIX, 4 * (left + right))
-    return is_large and turns * (left + right) <= _MOST_ELEMENTS_KEPT
+    return is_large and iterations * (left + right) <= _MOST_ELEMENTS_KEPT
 
 
-def _deferred(equation: Equation, terms: dict[Equation, _Total], operands: Values) -> Values:
+def _deferred(equation: Equation, terms: dict[Equation, _Destination], operands: Values) -> Values:
     count, initial, fixed = loop_parts(equation, operands)
-    turns = int(uniform(count[0]))
+    iterations = int(uniform(count[0]))
     factors = [atom.type for term in terms for atom in term.operands]
-    stacks = [zeros(ArrayType((turns, *type.shape), type.dtype)) for type in factors]
+    stacks = [zeros(ArrayType((iterations, *type.shape), type.dtype)) for type in factors]
 
     def step(counter: Values, carried: Values) -> Values:
         seen: dict[Equation, Values] = {}

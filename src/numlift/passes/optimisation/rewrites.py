@@ -1,4 +1,4 @@
-"""Local rewrites, each of which returns a simpler value or ``None``.
+"""The simplifier's peephole rules. Each returns a simpler value for one equation, or ``None``.
 
 They change no bit of a result unless they ask whether the equation is ``relaxed``.
 """

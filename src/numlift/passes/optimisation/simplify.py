@@ -1,4 +1,7 @@
-"""One pass that folds, rewrites, shares and hoists equations as it copies a program."""
+"""The simplifier: one pass of constant folding, local rewrites, CSE and loop-invariant hoisting.
+
+It also inlines branches whose condition is known, and replaces induction variables by formulas.
+"""
 
 from __future__ import annotations
 
@@ -78,9 +81,10 @@ class _Purpose(NamedTuple):
 
 
 class _Simplifier(Builder, Rewriter):
-    """Values keep the variable of the program that computes them until an equation is placed.
+    """Builds one simplified program. A nested program has its own, with this as its ``outer``.
 
-    So in a loop's body, an equation with no operand of the body's own is invariant.
+    A value keeps the variable of the program that computes it until an equation is placed. So in
+    a loop's body, an equation with no operand of the body's own is invariant.
     """
 
     def __init__(self, purpose: _Purpose, outer: _Simplifier | None = None, hoists: bool = False):
@@ -166,14 +170,14 @@ class _Simplifier(Builder, Rewriter):
             return self.inline(body, [index(0), *initial, *fixed])
         steps: dict[int, Value | None] = {}
 
-        def state(carried: Values, trips: Values) -> Values:
+        def state(carried: Values, iterations: Values) -> Values:
             rest = iter(carried)
             return [
                 next(rest)
                 if j not in steps
                 else x
                 if (by := steps[j]) is None
-                else x + trips[0] * by
+                else x + iterations[0] * by
                 for j, x in enumerate(initial)
             ]
 
@@ -197,8 +201,8 @@ class _Simplifier(Builder, Rewriter):
                 break
         atoms = [x.atom for x in (*starts, *captured)]
         results = self.emit(equation.primitive, atoms, {"body": new_body})
-        trips: Any = [np.maximum(n, 0) for n in count]
-        return state(list(map(Value, results)), trips)
+        iterations: Any = [np.maximum(n, 0) for n in count]
+        return state(list(map(Value, results)), iterations)
 
     def _increment(self, before: Value, after: Value) -> Value | None:
         made = self.origin(after, p.ufunc(np.add))

@@ -1,4 +1,4 @@
-"""Deciding whether a kernel is to store straight into the caller's arrays."""
+"""Decides whether compiled code stores straight into the caller's arrays, or defers the writes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import (
     COPY_COST,
     iteration_cost,
     iterations,
 )
-from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.splitting import can_split
 from numlift.engines.native.prepare.loops.vectors import is_promising
 from numlift.ir import Equation, Program

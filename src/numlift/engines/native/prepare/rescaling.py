@@ -1,7 +1,8 @@
-"""Sums that are finite whatever their order, for a kernel in which one has overflowed.
+"""A pass that makes sums safe from overflow in any order, for a call in which one overflowed.
 
-Lanes and chunks add in another order than NumPy, so a partial sum may overflow where NumPy's does
-not. Scaling the terms down by a power of two rules that out, and changes no digit of a large one.
+SIMD lanes and threads add in another order than NumPy, so a partial sum may overflow where NumPy's
+does not. Scaling the terms down by a power of two rules that out, and changes no digit of a large
+one.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
-"""How each family of primitives differentiates and batches. Importing it declares the rules.
+"""The derivative and batching rules of the primitives. Importing this package declares them.
 
-Loops and conditionals hold programs, so their rules are part of the transforms.
+Loops and conditionals have none: the passes handle their nested programs themselves.
 """
 
 from numlift.ops.primitives.rules import (

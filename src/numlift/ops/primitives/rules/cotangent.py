@@ -1,4 +1,4 @@
-"""The running sum that transposition adds to."""
+"""``Cotangent``: the accumulator that transpose rules add to."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules of elementwise operations."""
+"""The jvp, transpose and batching rules of the elementwise primitives."""
 
 from __future__ import annotations
 

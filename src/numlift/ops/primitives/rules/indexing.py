@@ -1,4 +1,7 @@
-"""The rules of reading and updating parts of an array. Each costs only the part."""
+"""The derivative and batching rules of windows, gathers and scatters.
+
+Each costs as much as the part that is read or written, not as the whole array.
+"""
 
 from __future__ import annotations
 
@@ -134,7 +137,7 @@ def _scatter_expansion(
 def _window_indices(
     size: Size, batched: Sequence[bool], starts: Sequence[Value], x: Shape, shape: Shape, steps: Any
 ) -> tuple[Values, tuple[int, ...], list[int]]:
-    """Each lane's window as a gather: its indices, its axes, and the order of the axes it gives."""
+    """A batch of windows as a gather: its indices, its axes, and the order of the axes it gives."""
     axes = tuple(a for a in range(len(x)) if batched[a] or shape[a] != x[a] or steps[a] != 1)
     grid = (size, *(shape[axis] for axis in axes))
     indices = []
@@ -176,10 +179,10 @@ def _update_window_batch(
 def _gather_batch(
     size: Size, batched: Sequence[bool], x: Value, *indices: Value, axes: Any, batch: int
 ) -> Value:
-    lanes = with_lanes(size, batched[1:], indices)
+    batches = with_lanes(size, batched[1:], indices)
     if batched[0]:
-        return gather(x, *lanes, axes=shifted(axes), batch=batch + 1)
-    inside = [move_axis(part, 0, batch) for part in lanes]
+        return gather(x, *batches, axes=shifted(axes), batch=batch + 1)
+    inside = [move_axis(part, 0, batch) for part in batches]
     return move_axis(gather(x, *inside, axes=axes, batch=batch), batch, 0)
 
 
@@ -187,5 +190,5 @@ def _gather_batch(
 def _scatter_batch(
     size: Size, batched: Sequence[bool], *operands: Value, axes: Any, batch: int, combine: Any
 ) -> Value:
-    lanes = with_lanes(size, batched, operands)
-    return scatter(*lanes, axes=shifted(axes), batch=batch + 1, combine=combine)
+    batches = with_lanes(size, batched, operands)
+    return scatter(*batches, axes=shifted(axes), batch=batch + 1, combine=combine)

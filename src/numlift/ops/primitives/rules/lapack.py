@@ -62,7 +62,7 @@ def _keeping_zeros(solution: Value, cotangent: Value) -> Value:
 def _batch_solution(
     solver: Lapack | Composite, size: Size, batched: Sequence[bool], a: Value, b: Value, **how: Any
 ) -> Any:
-    """Lanes that share a matrix are more columns of one system."""
+    """Batch elements that share a matrix are more columns of one system."""
     if batched[0]:
         return batch_all(solver, size, batched, a, b, **how)
     beside = move_axis(b, 0, b.ndim - 2)
@@ -107,8 +107,8 @@ def _cholesky_jvp(tangents: Values, result: Value, a: Value) -> Value:
 @slogdet.define_jvp
 def _slogdet_jvp(tangents: Values, results: Values, a: Value) -> Tangents:
     change = _weighted_sum(m.transposed(solve(a, m.identity(a.shape, a.dtype))), tangents[0])
-    turn = strong_multiply(results[0], times_i(imag(change))) if a.dtype.kind == "c" else None
-    return [turn, real_part(change)]
+    rotation = strong_multiply(results[0], times_i(imag(change))) if a.dtype.kind == "c" else None
+    return [rotation, real_part(change)]
 
 
 @det.define_jvp
@@ -149,9 +149,9 @@ def _qr_jvp(tangents: Values, results: Values, a: Value, *, complete: bool) -> V
     inside = m.product(m.adjoint(q), moved)
     band = m.band(inside.shape)
     below = m.scaled((band < 0) + 0.5 * (band == 0), inside)
-    turn = below - m.adjoint(below)
-    of_q = moved + m.product(q, turn - inside)
-    of_r = m.product(m.adjoint(q), tangent) - m.product(turn, r)
+    rotation = below - m.adjoint(below)
+    of_q = moved + m.product(q, rotation - inside)
+    of_r = m.product(m.adjoint(q), tangent) - m.product(rotation, r)
     if complete:
         of_q = concatenate(of_q, _completion_tangent(q, of_q), axis=a.ndim - 1)
         of_r = m.product(m.identity(a.shape, a.dtype), of_r)

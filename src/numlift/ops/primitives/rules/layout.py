@@ -1,4 +1,4 @@
-"""The rules of operations that arrange elements."""
+"""The jvp, transpose and batching rules of the primitives that rearrange elements."""
 
 from __future__ import annotations
 

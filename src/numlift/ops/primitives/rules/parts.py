@@ -32,8 +32,8 @@ def _absolute_jvp(tangent: Value, result: Value, z: Value) -> Value:
 
 
 def _sign_jvp(tangent: Value, result: Value, z: Value) -> Value:
-    turn = imag(strong_multiply(select(z == 0, zeros(z.type), 1 / z), tangent))
-    return strong_multiply(result, times_i(turn))
+    rotation = imag(strong_multiply(select(z == 0, zeros(z.type), 1 / z), tangent))
+    return strong_multiply(result, times_i(rotation))
 
 
 # The rest, as ``rule(tangent, result, operand)``.

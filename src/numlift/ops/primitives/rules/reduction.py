@@ -1,4 +1,4 @@
-"""The rules of operations that combine elements along axes."""
+"""The derivative and batching rules of ``reduce``, ``accumulate`` and ``dot``."""
 
 from __future__ import annotations
 
@@ -148,5 +148,5 @@ def _dot_batch(
     )
     if all(batched):
         return dot(a, b, batch=((0, *batch[0]), (0, *batch[1])), contract=contract, strong=strong)
-    lanes = len(batch[0]) if batched[0] else a.ndim - len(contract[0])
-    return move_axis(dot(a, b, batch=batch, contract=contract, strong=strong), lanes, 0)
+    batch_axis = len(batch[0]) if batched[0] else a.ndim - len(contract[0])
+    return move_axis(dot(a, b, batch=batch, contract=contract, strong=strong), batch_axis, 0)

@@ -36,8 +36,8 @@ def _column_products(a: Value, b: Value) -> Value:
 def _eigh_jvp(lower: bool, tangents: Values, results: Values, a: Value) -> Values:
     values, vectors = results
     moved = m.product(hermitian(tangents[0], lower), vectors)
-    turn = m.scaled(_reciprocal_gaps(values), m.product(m.adjoint(vectors), moved))
-    return [_column_products(vectors, moved), m.product(vectors, turn)]
+    rotation = m.scaled(_reciprocal_gaps(values), m.product(m.adjoint(vectors), moved))
+    return [_column_products(vectors, moved), m.product(vectors, rotation)]
 
 
 @lapack.eig.define_jvp
@@ -49,8 +49,10 @@ def _eig_jvp(tangents: Values, results: Values, a: Value) -> Values:
     sizes = m.only(imag(vectors) == 0, abs(vectors))
     largest = reduce(sizes, combine=np.maximum, axes=(a.ndim - 2,))
     anchors = m.only(sizes == m.in_each_row(largest, a.shape[-1]), real(vectors))
-    turn = m.scaled(1 / _column_products(anchors, anchors), _column_products(anchors, imag(free)))
-    drift = m.in_each_row(from_parts(_column_products(vectors, free), turn), a.shape[-1])
+    rotation = m.scaled(
+        1 / _column_products(anchors, anchors), _column_products(anchors, imag(free))
+    )
+    drift = m.in_each_row(from_parts(_column_products(vectors, free), rotation), a.shape[-1])
     return [m.diagonal(change), free - m.scaled(vectors, drift)]
 
 
@@ -86,8 +88,8 @@ def _svd_full_jvp(tangents: Values, results: Values, a: Value) -> Values:
         if vectors.shape == tangent.shape:
             return tangent
         extra = m.columns(vectors, rank, vectors.shape[-1] - rank)
-        turn = m.product(m.columns(vectors, 0, rank), m.product(m.adjoint(tangent), extra))
-        return concatenate(tangent, -turn, axis=a.ndim - 1)
+        rotation = m.product(m.columns(vectors, 0, rank), m.product(m.adjoint(tangent), extra))
+        return concatenate(tangent, -rotation, axis=a.ndim - 1)
 
     return [completed(u, of_u), of_s, m.adjoint(completed(m.adjoint(vh), m.adjoint(of_vh)))]
 

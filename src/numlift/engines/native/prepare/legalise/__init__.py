@@ -1,4 +1,4 @@
-"""Rewriting a program in the operations and dtypes that the scheduler knows."""
+"""Legalisation: rewrites a program in the primitives and dtypes that the native engine compiles."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operations that are best written out as others."""
+"""Expands composites, small factorisations, and complex or float16 scans into other primitives."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from numlift.passes.structure import LOOPS, inline
 class Expansion(Translation):
     def __init__(self, program: Program) -> None:
         loops = (equation for equation in program.walk() if equation.primitive in LOOPS)
-        self._repeated = {inner for loop in loops for inner in loop.params["body"].walk()}
+        self._in_loops = {inner for loop in loops for inner in loop.params["body"].walk()}
 
     def _is_small(self, equation: Equation) -> bool:
-        return is_small(equation, equation in self._repeated)
+        return is_small(equation, equation in self._in_loops)
 
     def matches(self, equation: Equation) -> bool:
         primitive = equation.primitive

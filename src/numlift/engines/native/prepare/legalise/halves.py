@@ -1,4 +1,4 @@
-"""float16 as NumPy computes it: in float32, rounding after each operation."""
+"""Legalises float16 as NumPy computes it: in float32, rounding after each operation."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Factorising a stack of small matrices with one in each lane of a vector.
+"""Factorises a stack of small matrices by unrolled arithmetic, with one matrix in each SIMD lane.
 
-Where a pivot may be zero by LAPACK's rounding, or is not finite, LAPACK has the last word.
+Where a pivot may be zero by LAPACK's rounding, or is not finite, the program calls LAPACK instead.
 """
 
 from __future__ import annotations
@@ -112,12 +112,12 @@ _METHODS: dict[Primitive, Callable[..., tuple[Values, Value]]] = {
 }
 
 
-def is_small(equation: Equation, repeated: bool) -> bool:
+def is_small(equation: Equation, is_in_loop: bool) -> bool:
     if equation.primitive not in _METHODS:
         return False
     last = equation.operands[-1].type
     fits = all(size in range(1, _LARGEST_ORDER + 1) for size in last.shape[-2:])
-    many = repeated or estimate(product(last.shape[:-2])) >= _FEWEST_MATRICES
+    many = is_in_loop or estimate(product(last.shape[:-2])) >= _FEWEST_MATRICES
     return fits and many and last.dtype.kind == "f"
 
 

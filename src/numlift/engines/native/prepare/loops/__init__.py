@@ -1,4 +1,8 @@
-"""Rearranging the loops of a program for vectors, caches and threads."""
+"""Loop transformations on the program, for vectors, caches and threads.
+
+In order: fission (``splitting``), tiling by rows (``rows``), vectorisation across iterations
+(``vectors``), and simpler index checks (``checks``).
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ Rule = Callable[[Equation, Values], Values | None]
 
 
 def arrange_loops(program: Program, may_retry: bool) -> Program:
-    """If it ``may_retry``, checks can move too, and then fail with ``out_of_order``."""
+    """The transformed program. If it ``may_retry``, checks move too, and raise ``out_of_order``."""
     if not any(equation.primitive in LOOPS for equation in program.walk()):
         return program
     program = _rewritten(program, [split], may_retry)

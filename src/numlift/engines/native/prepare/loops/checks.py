@@ -1,4 +1,4 @@
-"""The wrap, the check and the clamp of a scalar index in a loop, as one comparison."""
+"""Merges the wrap, bounds check and clamp of a scalar index in a loop into one comparison."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def checked_index(index: NDArray[Any], extent: NDArray[Any], *, error: Callable[
 
 def out_of_order() -> Exception:
     """The error of a check that was moved. The kernel ends, and the original finds the true one."""
-    return RuntimeError("a check failed in a loop whose turns were reordered")
+    return RuntimeError("a check failed in a loop whose iterations were reordered")
 
 
 class CheckedIndices(Rewriter):

@@ -1,7 +1,7 @@
-"""Taking the rows of a loop's arrays through all its turns, a tile at a time.
+"""Tiles a loop over arrays by rows, and takes each tile through all the iterations.
 
 A loop from ``vmap``, or one written on whole arrays, would otherwise pass over every row at each
-turn, and a ``while`` loop would keep them all waiting for the slowest.
+iteration, and a ``while`` loop would keep them all waiting for the slowest.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.costs import COPY_COST, program_cost
-from numlift.engines.native.prepare.loops.separation import Rows
+from numlift.engines.native.prepare.loops.separation import RowAxes
 from numlift.engines.native.prepare.loops.tiles import bounded, in_lanes, long_enough, over_tiles
 from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Program, Rewriter, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least, smaller
@@ -43,7 +43,7 @@ _MOST_GROWTH = 1.3
 
 
 def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values | None:
-    """Emit the loop for each tile of rows, if it has rows that never meet."""
+    """Emit the loop for each tile of rows, if it has independent rows."""
     body = loop.params["body"]
     inputs = tuple(Var(atom.type) for atom in loop.operands)
     first = loop.operands[0] if isinstance(loop.operands[0], Literal) else inputs[0]
@@ -60,13 +60,13 @@ def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values
         is_long = estimate(largest.type.size) >= _LONG_ROW * estimate(extent)
         width = 1 if is_long else _WIDTH
         if estimate(extent) >= _FEWEST_TILES * width and not proves_at_least(width, extent):
-            rows = Rows(program, largest, axis)
-            if rows.are_separate and _repays(rows, width):
+            rows = RowAxes(program, largest, axis)
+            if rows.are_independent and _repays(rows, width):
                 return _emit(rows, operands, width)
     return None
 
 
-def _repays(rows: Rows, width: int) -> bool:
+def _repays(rows: RowAxes, width: int) -> bool:
     (loop,) = rows.program.equations
     factors = (
         x for each in loop.params["body"].walk() if each.primitive is p.dot for x in each.operands
@@ -78,14 +78,14 @@ def _repays(rows: Rows, width: int) -> bool:
     return each_tile * (estimate(rows.extent) / width) <= _MOST_GROWTH * program_cost(rows.program)
 
 
-def _emit(rows: Rows, operands: Values, width: int) -> Values:
+def _emit(rows: RowAxes, operands: Values, width: int) -> Values:
     """A result without rows is kept for each tile: either they are equal, or they add up.
 
     The loop is linear in those that add up, so only the first tile begins with their initial value.
     """
     (loop,), whole, rest = rows.program.equations, rows.extent // width, rows.extent % width
     carried = zip(loop_parts(loop, rows.program.inputs)[1], loop.results, strict=True)
-    summed = {initial for initial, final in carried if final in rows.shares}
+    summed = {initial for initial, final in carried if final in rows.partial_sums}
 
     def step(number: Size, size: Size, wholes: Values) -> Values:
         tile = _Tile(rows, number * width, size)
@@ -113,7 +113,7 @@ def _emit(rows: Rows, operands: Values, width: int) -> Values:
     if rest != 0:
         wholes = step(whole, rest, wholes)
     return [
-        x if var in rows.axes else total(x, [0]) if var in rows.shares else row(x, 0)
+        x if var in rows.axes else total(x, [0]) if var in rows.partial_sums else row(x, 0)
         for var, x in zip(loop.results, wholes, strict=True)
     ]
 
@@ -125,7 +125,7 @@ def _in_first(x: Value, tile: Size) -> Value:
 class _Tile(Rewriter):
     """The loop on ``size`` rows from ``first``."""
 
-    def __init__(self, rows: Rows, first: Size, size: Size) -> None:
+    def __init__(self, rows: RowAxes, first: Size, size: Size) -> None:
         self._rows, self._first, self._size = rows, first, size
 
     def program(self) -> tuple[Program, Values]:

@@ -1,7 +1,7 @@
-"""Whether the rows of a loop's arrays ever meet.
+"""Dependence analysis for a loop over arrays: whether their rows can be computed separately.
 
-They may meet harmlessly in two ways: a ``while`` loop asks whether any is still active, and a
-derivative adds up their shares.
+Two kinds of interaction are allowed: a ``while`` loop that asks whether any row is still active,
+and a derivative that sums over the rows.
 """
 
 from __future__ import annotations
@@ -23,18 +23,18 @@ _LINEAR = (p.reshape, p.transpose, p.broadcast, p.window, p.ufunc(np.negative))
 _PRODUCTS = (p.ufunc(np.multiply), p.strong_multiply, p.dot)
 
 
-class Rows:
+class RowAxes:
     """The axes that run together with one axis of ``seed``, in a program of one loop."""
 
     def __init__(self, program: Program, seed: Var, axis: int) -> None:
         self.program, self.extent = program, seed.type.shape[axis]
         self.axes: dict[Atom | Equation, int] = {seed: axis}
         """For an equation, the rows' subscript."""
-        self.shares: Marked = set()
-        """The sums over rows, of which a tile computes its share."""
+        self.partial_sums: Marked = set()
+        """The sums over rows, of which a tile computes a partial sum."""
         self._equations = list(program.walk())
         self._spelled = {x: subscripts(x) for x in self._equations if x.primitive not in CONTROL}
-        self.are_separate = self._follow_axis() and self._meet_harmlessly()
+        self.are_independent = self._follow_axis() and self._interact_harmlessly()
 
     def operand_axes(self, equation: Equation) -> list[int | None]:
         if equation.primitive in CONTROL:
@@ -70,7 +70,7 @@ class Rows:
                 if isinstance(atom, Var):
                     yield from (((atom, k), (equation, n)) for k, n in enumerate(numbers))
 
-    def _meet_harmlessly(self) -> bool:
+    def _interact_harmlessly(self) -> bool:
         flags = set(self._flags())
         sums = [
             equation
@@ -80,8 +80,8 @@ class Rows:
         ]
         if not all(map(_is_sum, sums)):
             return False
-        self.shares = dependents(self.program, (x.results[0] for x in sums), _spread)
-        return all(map(self._keeps_shares, self._equations))
+        self.partial_sums = dependents(self.program, (x.results[0] for x in sums), _spread)
+        return all(map(self._keeps_partial_sums, self._equations))
 
     def _flags(self) -> Iterator[Equation]:
         """The tests for an active row, in loops where idle rows change nothing that matters."""
@@ -98,32 +98,32 @@ class Rows:
                 if uses[flag] == 1 and (first := makers.get(flag)) and is_any(first):
                     yield from [first] if first.operands[0] is mask else []
 
-    def _keeps_shares(self, equation: Equation) -> bool:
-        """Whether the tiles' shares of its results still add up to the whole."""
+    def _keeps_partial_sums(self, equation: Equation) -> bool:
+        """Whether the tiles' partial sums of its results still add up to the whole."""
         primitive, operands = equation.primitive, equation.operands
         if primitive in CONTROL:
             # The outermost loop's initial values go to the first tile alone.
             initial = operands if equation is self._equations[0] else ()
-            return operands[0] not in self.shares and all(
-                target not in self.shares or self._is_share(source) or source in initial
+            return operands[0] not in self.partial_sums and all(
+                target not in self.partial_sums or self._is_partial_sum(source) or source in initial
                 for source, target in _passed(equation)
             )
-        if self.shares.isdisjoint((*operands, *equation.results)):
+        if self.partial_sums.isdisjoint((*operands, *equation.results)):
             return True
-        count = sum(atom in self.shares for atom in operands)
+        count = sum(atom in self.partial_sums for atom in operands)
         if equation in self.axes:
             if primitive is p.scatter and equation.results[0] not in self.axes:
-                return equation.relaxed and self._is_share(operands[0])
+                return equation.relaxed and self._is_partial_sum(operands[0])
             return not count
         if primitive in _LINEAR or (primitive is p.reduce and _is_sum(equation)):
             return True
         adds = primitive in (p.ufunc(np.add), p.ufunc(np.subtract)) or _is_sum(equation)
         if primitive in _PRODUCTS:
             return equation.relaxed and count == 1
-        return equation.relaxed and adds and all(map(self._is_share, operands[:2]))
+        return equation.relaxed and adds and all(map(self._is_partial_sum, operands[:2]))
 
-    def _is_share(self, atom: Atom) -> bool:
-        return atom in self.shares or (isinstance(atom, Literal) and not atom.value.any())
+    def _is_partial_sum(self, atom: Atom) -> bool:
+        return atom in self.partial_sums or (isinstance(atom, Literal) and not atom.value.any())
 
 
 def _passed(equation: Equation) -> Iterator[tuple[Atom, Var]]:

@@ -1,7 +1,7 @@
-"""Splitting a loop whose turns meet only at their ends, as in ``total += simulate(path)``.
+"""Loop fission for iterations that share only an accumulation, as in ``total += simulate(path)``.
 
-The first loop does the independent work and keeps what the second needs. That one runs in order,
-so its sums are the user's own.
+The first loop does the independent work and saves what the second needs. That one runs in order, so
+its sums are the user's own.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import iteration_cost, program_cost
-from numlift.engines.native.prepare.loops.footprints import independent
 from numlift.engines.native.prepare.loops.tiles import bounded
 from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var
 from numlift.ir.sizes import larger, smaller
@@ -20,44 +20,44 @@ from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, 
 from numlift.passes.structure import inline, loop_parts
 
 _LEAST_ITERATION_COST, _LEAST_COST = 187.5, 125_000  # Instructions.
-_FEWEST_TURNS = 16
-_MOST_KEPT_BY_TURN, _MOST_KEPT = 64, 1 << 18
+_FEWEST_ITERATIONS = 16
+_MOST_KEPT_PER_ITERATION, _MOST_KEPT = 64, 1 << 18
 _LARGEST_TAIL = 0.25
 
 
 def split(equation: Equation, operands: Values) -> Values | None:
-    """Emit the two loops, for a stretch of turns at a time, if the first has most of the work."""
+    """Emit the two loops, a strip of iterations at a time, if the first has most of the work."""
     count = known_size(operands[0].atom) if equation.primitive is p.for_loop else None
-    if count is None or estimate(count) < _FEWEST_TURNS:
+    if count is None or estimate(count) < _FEWEST_ITERATIONS:
         return None
     each = iteration_cost(equation)
     if each < _LEAST_ITERATION_COST or each * estimate(count) < _LEAST_COST:
         return None
     if (parts := _parts_of(equation)) is None:
         return None
-    turns = larger(count, 0)
+    total = larger(count, 0)
     _, initial, fixed = loop_parts(equation, operands)
     length = _MOST_KEPT // max(parts.kept_elements, 1)
-    stretches = (turns + length - 1) // length
+    strips = (total + length - 1) // length
 
-    def stretch(counter: Values, carried: Values) -> Values:
-        first = bounded(counter[0], 0, stretches - 1, likely=0) * length
-        return parts.emit(first, smaller(length, turns - first), carried, fixed)
+    def strip(counter: Values, carried: Values) -> Values:
+        first = bounded(counter[0], 0, strips - 1, likely=0) * length
+        return parts.emit(first, smaller(length, total - first), carried, fixed)
 
-    return loop([index(stretches)], initial, stretch)
+    return loop([index(strips)], initial, strip)
 
 
 def can_split(loop: Equation) -> bool:
     return iteration_cost(loop) >= _LEAST_ITERATION_COST and _parts_of(loop) is not None
 
 
-def _parts_of(loop: Equation) -> _Parts | None:
-    if all(free := independent(loop)) or not (parts := _Parts(loop, free)).fit:
+def _parts_of(loop: Equation) -> _SplitBody | None:
+    if all(free := independent(loop)) or not (parts := _SplitBody(loop, free)).fit:
         return None
     return None if program_cost(parts.tail) > iteration_cost(loop) * _LARGEST_TAIL else parts
 
 
-class _Parts:
+class _SplitBody:
     """The ``tail`` of a body is what needs a value that is not ``free``, and the head the rest."""
 
     def __init__(self, equation: Equation, free: list[bool]) -> None:
@@ -94,14 +94,14 @@ class _Parts:
         self.kept_elements = sum(estimate(var.type.size) for var in self.kept)
         self.fit = (
             late.isdisjoint(early_outputs)
-            and self.kept_elements <= _MOST_KEPT_BY_TURN
+            and self.kept_elements <= _MOST_KEPT_PER_ITERATION
             and not (self.head.has_effect and self.tail.has_effect)
             and self.tail.free_symbols <= equation.free_symbols
             and not any(var.type.free_symbols for var in self.kept)
         )
 
     def emit(self, first: Size, count: Size, initial: Values, fixed: Values) -> Values:
-        """Run ``count`` turns, beginning with the one numbered ``first``."""
+        """Run ``count`` iterations, beginning with the one numbered ``first``."""
         early, late = (list(itertools.compress(initial, x)) for x in (self._free, self._bound))
 
         def head(counter: Values, carried: Values) -> Values:

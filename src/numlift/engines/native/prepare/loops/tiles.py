@@ -1,4 +1,7 @@
-"""A loop over tiles of lanes, whose state stays in the nearest cache and is read in vectors."""
+"""Helpers that emit a loop over tiles, each of a few rows or iterations side by side in SIMD lanes.
+
+A tile's state stays in the nearest cache, and is read in vectors.
+"""
 
 from __future__ import annotations
 
@@ -22,10 +25,10 @@ def over_tiles(
 ) -> Values:
     """Repeat ``carried = step(number, carried)`` for each whole tile."""
 
-    def turn(counter: Values, carried: Values) -> Values:
+    def one_tile(counter: Values, carried: Values) -> Values:
         return step(bounded(counter[0], 0, lanes // width - 1), carried)
 
-    return loop([index(lanes // width)], initial, turn)
+    return loop([index(lanes // width)], initial, one_tile)
 
 
 def bounded(value: Value, lower: Size, upper: Size, likely: int | None = None) -> Size:

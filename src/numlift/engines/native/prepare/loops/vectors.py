@@ -1,6 +1,7 @@
-"""Running the independent turns of a ``for`` loop side by side, as ``vmap`` would.
+"""Vectorises a ``for`` loop whose iterations are independent, by batching its body.
 
-Each turn keeps its own arithmetic and its order, so the recurrences inside get vectors too.
+Each iteration becomes one SIMD lane and keeps its own arithmetic and order, so the recurrences
+inside it get vectors too.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
 from numlift.engines.native.prepare.loops.costs import (
     COPY_COST,
     iteration_cost,
     program_cost,
 )
-from numlift.engines.native.prepare.loops.footprints import Footprint, Touch, independent
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
 from numlift.ir.sizes import fold, larger, product, symbols_in
@@ -35,12 +36,12 @@ _COSTLY = 15
 _LEAST_GAIN = 1.4
 
 
-class _Slab(NamedTuple):
-    """The box of an array that a turn uses. The next turn's lies one further along ``axis``."""
+class _Box(NamedTuple):
+    """The part of an array that an iteration uses. The next one's is one further on ``axis``."""
 
     array: Var
     axis: int
-    starts: tuple[Size, ...]  # For the first turn.
+    starts: tuple[Size, ...]  # For the first iteration.
     shape: tuple[Size, ...]
 
     def origin(self, first: Size) -> Values:
@@ -58,14 +59,14 @@ class _Slab(NamedTuple):
 
 
 def in_vectors(equation: Equation, operands: Values) -> Values | None:
-    """Emit the loop in tiles of turns, if that is possible and looks quicker."""
+    """Emit the loop in tiles of iterations, if that is possible and looks quicker."""
     count = known_size(operands[0].atom) if is_promising(equation) else None
     if count is None or estimate(count) < _WIDTH:
         return None
-    # Inner turns are likelier to be adjacent in memory, and leave these to the threads.
+    # Inner iterations are likelier to be adjacent in memory, and leave these to the threads.
     if any(map(is_promising, equation.params["body"].walk())):
         return None
-    return _Turns(equation, larger(count, 0)).emit(operands)
+    return _Vectoriser(equation, larger(count, 0)).emit(operands)
 
 
 def is_promising(equation: Equation) -> bool:
@@ -86,40 +87,40 @@ def is_promising(equation: Equation) -> bool:
     return is_hard and all(independent(equation))
 
 
-class _Turns:
+class _Vectoriser:
     def __init__(self, equation: Equation, count: Size) -> None:
         self._loop, self._body, self._count = equation, equation.params["body"], count
-        self._turn = Symbol("turn", 0, count - 1)
-        footprint = Footprint(equation, self._turn.size)
+        self._iteration = Symbol("iteration", 0, count - 1)
+        access_set = AccessSet(equation, self._iteration.size)
         _, carried, fixed = loop_parts(equation, self._body.inputs)
-        groups = [footprint.of(var) for var in carried]
+        groups = [access_set.of(var) for var in carried]
         for var in fixed:
-            touches = footprint.of(var)
-            if var not in footprint.loose and not any(touch.writes for touch in touches):
-                groups += [[touch] for touch in touches]
-        self._slab_of = {
-            touch.equation: slab
-            for touches in groups
-            if touches and (slab := self._slab(touches))
-            for touch in touches
+            accesses = access_set.of(var)
+            if var not in access_set.escaped and not any(access.writes for access in accesses):
+                groups += [[access] for access in accesses]
+        self._box_of = {
+            access.equation: box
+            for accesses in groups
+            if accesses and (box := self._box(accesses))
+            for access in accesses
         }
-        slabs = dict.fromkeys(self._slab_of.values())
-        self._written = [slab for slab in slabs if slab.array in carried]
-        self._read = [slab for slab in slabs if slab.array in fixed]
+        boxes = dict.fromkeys(self._box_of.values())
+        self._written = [box for box in boxes if box.array in carried]
+        self._read = [box for box in boxes if box.array in fixed]
 
-    def _slab(self, touches: Sequence[Touch]) -> _Slab | None:
+    def _box(self, accesses: Sequence[ArrayAccess]) -> _Box | None:
         """Along an axis where they differ or vary, it takes everything."""
-        array, turn = touches[0].array, self._turn.size
+        array, iteration = accesses[0].array, self._iteration.size
         axis, starts, shape = None, list[Size](), list[Size]()
         for place, extent in enumerate(array.type.shape):
-            start, *others = {end for touch in touches for end in touch.spans[place][:2]}
+            start, *others = {end for access in accesses for end in access.ranges[place][:2]}
             is_single = not others and within(start, 0, extent - 1)
-            if is_single and axis is None and self._is_fixed(start - turn):
-                axis, start = place, start - turn
+            if is_single and axis is None and self._is_fixed(start - iteration):
+                axis, start = place, start - iteration
             is_single = is_single and self._is_fixed(start)
             starts.append(start if is_single else 0)
             shape.append(1 if is_single else extent)
-        return None if axis is None else _Slab(array, axis, tuple(starts), tuple(shape))
+        return None if axis is None else _Box(array, axis, tuple(starts), tuple(shape))
 
     def _is_fixed(self, size: Size) -> bool:
         return symbols_in(size) <= self._loop.free_symbols
@@ -129,16 +130,16 @@ class _Turns:
         if len(self._written) < len(initial):
             return None
         given = dict(zip(self._body.inputs, operands, strict=True))
-        slabs = [*self._written, *self._read]
-        types = [INDEX, *(ArrayType(slab.shape, slab.array.type.dtype) for slab in slabs)]
-        one_turn, _ = stage(self._one_turn, [*types, *(x.type for x in fixed)])
+        boxes = [*self._written, *self._read]
+        types = [INDEX, *(ArrayType(box.shape, box.array.type.dtype) for box in boxes)]
+        one_iteration, _ = stage(self._one_iteration, [*types, *(x.type for x in fixed)])
         batched = [*(True for _ in types), *(False for _ in fixed)]
         is_flat = not any(equation.primitive in LOOPS for equation in self._body.walk())
         width = _FLAT_WIDTH if is_flat and estimate(self._count) > 8 * _FLAT_WIDTH else _WIDTH
 
         def side_by_side(arguments: Values) -> Values:
-            outputs, has_lanes = batch(one_turn, width, arguments, batched)
-            return with_lanes(width, has_lanes, outputs)
+            outputs, is_batched = batch(one_iteration, width, arguments, batched)
+            return with_lanes(width, is_batched, outputs)
 
         wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
         tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
@@ -149,24 +150,24 @@ class _Turns:
         def step(number: Size, carried: Values) -> Values:
             first = number * width
             sources = (long_enough(given[x.array], x.axis, width) for x in self._read)
-            boxes = [
-                slab.read(x, first, width)
-                for slab, x in zip(slabs, [*carried, *sources], strict=True)
+            parts = [
+                box.read(x, first, width)
+                for box, x in zip(boxes, [*carried, *sources], strict=True)
             ]
-            outputs = in_lanes(tile, [p.iota(size=width) + index(first), *boxes, *fixed], width)
+            outputs = in_lanes(tile, [p.iota(size=width) + index(first), *parts, *fixed], width)
             updates = zip(self._written, carried, outputs, strict=True)
-            return [slab.write(x, new, first) for slab, x, new in updates]
+            return [box.write(x, new, first) for box, x, new in updates]
 
         def leftover(counter: Values, carried: Values) -> Values:
-            turn = counter[0] + index(self._count // width * width)
-            return inline(self._body, [turn, *carried, *fixed])
+            iteration = counter[0] + index(self._count // width * width)
+            return inline(self._body, [iteration, *carried, *fixed])
 
         return loop(
             [index(self._count % width)], over_tiles(self._count, width, initial, step), leftover
         )
 
-    def _one_turn(self, inputs: Values) -> Values:
-        """The body on slabs. Its sizes become plain integers, which may differ between lanes."""
+    def _one_iteration(self, inputs: Values) -> Values:
+        """The body on boxes. Its sizes become plain integers, which may differ between lanes."""
         ends = 1 + len(self._written), 1 + len(self._written) + len(self._read)
         views = dict(zip(self._read, inputs[ends[0] : ends[1]], strict=True))
         sizes: dict[Symbol, Value] = {}
@@ -177,9 +178,9 @@ class _Turns:
                 return []
             if equation.primitive is p.size_value:
                 return [as_integer(equation.params["size"])]
-            if slab := self._slab_of.get(equation):
-                operands[0] = views.get(slab, operands[0])
-                for axis, extent in enumerate(slab.shape, start=-len(slab.shape)):
+            if box := self._box_of.get(equation):
+                operands[0] = views.get(box, operands[0])
+                for axis, extent in enumerate(box.shape, start=-len(box.shape)):
                     operands[axis] = index(0) if extent == 1 else operands[axis]
                 return repeat(equation, operands)
             return None

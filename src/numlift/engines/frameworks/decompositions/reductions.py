@@ -1,4 +1,4 @@
-"""Reductions, running totals, products of matrices and sorts."""
+"""Decompositions of reductions, cumulative sums, matrix products and sorts."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from numlift.engines.frameworks.decompositions.floats import bits_of
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.framework import BOOL, COMPLEX, FLOATS, INTEGERS
-from numlift.engines.frameworks.repairs.floats import bits_of
-from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation
 from numlift.ir.sizes import product
 from numlift.ir.value import Value, call
@@ -47,7 +47,9 @@ def in_any_order(*functions: np.ufunc) -> Any:
     return holds
 
 
-@REPAIRS.rule(p.reduce, p.accumulate, dtypes=BOOL + INTEGERS + FLOATS, when=combines(*_WITH_NAN))
+@DECOMPOSITIONS.rule(
+    p.reduce, p.accumulate, dtypes=BOOL + INTEGERS + FLOATS, when=combines(*_WITH_NAN)
+)
 def _skipping_nan(equation: Equation, x: Value, *, combine: np.ufunc, **where: Any) -> Value:
     primitive = p.reduce if equation.primitive is p.reduce else p.accumulate
     plain, edge = _WITH_NAN[combine]
@@ -57,13 +59,13 @@ def _skipping_nan(equation: Equation, x: Value, *, combine: np.ufunc, **where: A
     return select(primitive(x == x, combine=np.logical_or, **where), extreme, np.nan)
 
 
-@REPAIRS.rule(p.reduce, p.accumulate, dtypes=COMPLEX, when=combines(np.add))
+@DECOMPOSITIONS.rule(p.reduce, p.accumulate, dtypes=COMPLEX, when=combines(np.add))
 def _sum_of_parts(equation: Equation, z: Value, **params: Any) -> Value:
     primitive: Any = equation.primitive
     return p.from_parts(primitive(p.real(z), **params), primitive(p.imag(z), **params))
 
 
-@REPAIRS.rule(p.reduce)
+@DECOMPOSITIONS.rule(p.reduce)
 def _last_running(equation: Equation, x: Value, *, combine: np.ufunc, axes: Any) -> Value:
     kept, count = equation.results[0].type.shape, product(x.shape[axis] for axis in axes)
     flat = p.reshape(permute(x, [*axes, *free_axes(x.ndim, (), axes)]), shape=(count, *kept))
@@ -71,7 +73,7 @@ def _last_running(equation: Equation, x: Value, *, combine: np.ufunc, axes: Any)
     return p.reshape(section(steps, 0, count - 1, 1), shape=kept)
 
 
-@REPAIRS.rule(p.accumulate)
+@DECOMPOSITIONS.rule(p.accumulate)
 def _as_loop(equation: Equation, x: Value, **params: Any) -> Value:
     return running(x, **params)
 
@@ -80,37 +82,37 @@ def is_plain(equation: Equation) -> bool:
     return not equation.params["strong"]
 
 
-@REPAIRS.rule(p.dot, dtypes=COMPLEX)
+@DECOMPOSITIONS.rule(p.dot, dtypes=COMPLEX)
 def _dot_of_parts(equation: Equation, a: Value, b: Value, **params: Any) -> Value:
     (x, y), (u, v) = ((p.real(z), p.imag(z)) for z in (a, b))
     dot = functools.partial(p.dot, **params)
     return p.from_parts(dot(x, u) - dot(y, v), dot(x, v) + dot(y, u))
 
 
-@REPAIRS.rule(p.dot, dtypes=FLOATS, when=lambda equation: not is_plain(equation))
+@DECOMPOSITIONS.rule(p.dot, dtypes=FLOATS, when=lambda equation: not is_plain(equation))
 def _strong_dot(equation: Equation, a: Value, b: Value, *, strong: bool, **axes: Any) -> Value:
     dot = functools.partial(p.dot, strong=False, **axes)
 
-    def meet(*pairs: tuple[Value, Value]) -> Value:
+    def any_pair(*pairs: tuple[Value, Value]) -> Value:
         counts = (dot(cast(x, np.float32), cast(y, np.float32)) for x, y in pairs)
         return functools.reduce(operator.add, counts) > 0
 
     def infinite(sign: int) -> Value:
         pairs = [(a == s * np.inf, b * (s * sign) > 0) for s in (1, -1)]
         pairs += [(a * (s * sign) > 0, b == s * np.inf) for s in (1, -1)]
-        return cast(select(meet(*pairs), sign * np.inf, 0.0), a.dtype)
+        return cast(select(any_pair(*pairs), sign * np.inf, 0.0), a.dtype)
 
     def carefully() -> list[Value]:
         """Sum the finite terms, then count the others that no zero factor removes."""
         finite = dot(*(select(call(np.isfinite, x), x, 0) for x in (a, b)))
-        lost = meet((a != a, b != 0), (a != 0, b != b))
+        lost = any_pair((a != a, b != 0), (a != 0, b != b))
         return [select(lost, np.nan, finite + infinite(1) + infinite(-1))]
 
     plain = dot(a, b)
     return branch(anywhere(plain != plain), carefully, lambda: [plain])[0]
 
 
-@REPAIRS.rule(p.dot, dtypes="lL")
+@DECOMPOSITIONS.rule(p.dot, dtypes="lL")
 def _sum_of_products(
     equation: Equation, *factors: Value, batch: Any, contract: Any, **_: Any
 ) -> Value:
@@ -129,12 +131,12 @@ def _in_order(x: Value, order: Value) -> Value:
     return p.gather(x, order, axes=(x.ndim - 1,), batch=x.ndim - 1)
 
 
-@REPAIRS.rule(p.sort)
+@DECOMPOSITIONS.rule(p.sort)
 def _sort(equation: Equation, x: Value, **params: bool) -> Value:
     return _in_order(x, p.argsort(x, **params))
 
 
-@REPAIRS.rule(p.argsort, dtypes=FLOATS)
+@DECOMPOSITIONS.rule(p.argsort, dtypes=FLOATS)
 def _argsort_floats(equation: Equation, x: Value, **params: bool) -> Value:
     """By integers in the same order, in which both zeros are one and NaN is last."""
     bits = bits_of(x)
@@ -143,7 +145,7 @@ def _argsort_floats(equation: Equation, x: Value, **params: bool) -> Value:
     return p.argsort(select(x != x, highest, select(bits < 0, -size, size)), **params)
 
 
-@REPAIRS.rule(p.argsort, dtypes=COMPLEX)
+@DECOMPOSITIONS.rule(p.argsort, dtypes=COMPLEX)
 def _argsort_complex(equation: Equation, z: Value, **params: bool) -> Value:
     x, y = p.real(z), p.imag(z)
     order = p.argsort(y, stable=True)

@@ -1,4 +1,4 @@
-"""Repairs that serve any operation: a wider dtype, and arrays without elements."""
+"""Decompositions that serve any primitive: computing in a wider dtype, and empty arrays."""
 
 from __future__ import annotations
 

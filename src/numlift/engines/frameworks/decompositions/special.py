@@ -1,4 +1,4 @@
-"""SciPy's special functions, in terms of the few that frameworks compute well."""
+"""Decompositions of SciPy's special functions into the few that frameworks compute well."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.primitives import digamma, log_gamma
-from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops import scipy_special as special
@@ -55,7 +55,7 @@ def _entr(x: Value) -> Value:
     return select(x < 0, -np.inf, select(x == 0, 0, -x * call(np.log, x)))
 
 
-REPAIRS.add(
+DECOMPOSITIONS.add(
     "d",
     {
         special.log1p: p.ufunc(np.log1p),

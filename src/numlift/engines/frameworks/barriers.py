@@ -1,6 +1,6 @@
-"""Holding back XLA's compiler for the CPU.
+"""Inserts optimisation barriers where XLA's CPU compiler would change results or copy arrays.
 
-A fence hides a value from its algebraic rewrites, and is gone by the time that it fuses loops.
+A barrier hides a value from XLA's algebraic rewrites, and is gone by the time that it fuses loops.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.frameworks.framework import key_of
-from numlift.engines.frameworks.primitives import fence, quotient
+from numlift.engines.frameworks.primitives import optimisation_barrier, quotient
 from numlift.engines.translation import Translation
 from numlift.ir import Atom, Equation, Literal, Program
 from numlift.ir.value import Value, filled
@@ -31,7 +31,7 @@ _BESIDE_A_CONSTANT = (np.add, np.subtract, np.multiply)
 _LEAST_RATIO = 16
 
 
-def fenced(program: Program) -> Program:
+def with_barriers(program: Program) -> Program:
     return _reads_first(_Arithmetic(program).outermost(program), in_loop=False)
 
 
@@ -40,10 +40,10 @@ class _Arithmetic(Translation):
 
     def __init__(self, program: Program) -> None:
         self._approximate: set[Atom] = set()
-        self._repeated: dict[Atom, Atom] = {}
+        self._broadcast_from: dict[Atom, Atom] = {}
         for equation in program.walk():
             if equation.primitive is p.broadcast:
-                self._repeated[equation.results[0]] = equation.operands[0]
+                self._broadcast_from[equation.results[0]] = equation.operands[0]
             is_after = not self._approximate.isdisjoint(equation.operands)
             if is_after or key_of(equation.primitive) in _APPROXIMATE:
                 self._approximate.update(equation.results)
@@ -57,21 +57,21 @@ class _Arithmetic(Translation):
 
     def _may_multiply(self, dividend: Atom, divisor: Atom) -> bool:
         """Never by a computed divisor, or a share of a total could come out above 1."""
-        divisor = self._repeated.get(divisor, divisor)
+        divisor = self._broadcast_from.get(divisor, divisor)
         if dividend not in self._approximate or not isinstance(divisor, Literal):
             return False
         return bool(np.all(abs(np.frexp(divisor.value)[1]) < _MODERATE_EXPONENT))
 
     def translate(self, equation: Equation, operands: Values) -> Values:
         if key_of(equation.primitive) is np.divide and not self._may_multiply(*equation.operands):
-            operands = [operands[0], fence(operands[1])]
-        return list(map(fence, repeat(equation, operands)))
+            operands = [operands[0], optimisation_barrier(operands[1])]
+        return list(map(optimisation_barrier, repeat(equation, operands)))
 
 
 def _reads_first(program: Program, in_loop: bool) -> Program:
     """Make each write in a loop depend on the earlier reads of its array.
 
-    XLA copies the whole array at each trip unless it can prove that the reads are done.
+    XLA copies the whole array at each iteration unless it can prove that the reads are done.
     """
     if not in_loop and not any(equation.programs for equation in program.equations):
         return program
@@ -128,7 +128,9 @@ def _pinned(x: Value, parts: Values) -> Value:
         return p.from_parts(_pinned(p.real(x), parts), _pinned(p.imag(x), parts))
     wide = x if x.dtype.char in "fd" else cast(x, np.float32 if x.dtype.kind == "f" else np.int64)
     identity = p.ufunc(np.power) if x.dtype.kind == "f" else quotient
-    parts.append(fence(identity(wide, fence(filled(x.shape, 1, wide.dtype)))))
+    parts.append(
+        optimisation_barrier(identity(wide, optimisation_barrier(filled(x.shape, 1, wide.dtype))))
+    )
     return parts[-1] != 0 if x.dtype.kind == "b" else cast(parts[-1], x.dtype)
 
 
@@ -136,5 +138,5 @@ def _after(x: Value, pinned: Value) -> Value:
     """An index, a count or a flag, which now seems to depend on ``pinned``."""
     ones = (1,) * pinned.ndim
     first = p.reshape(p.window(pinned, *[index(0)] * pinned.ndim, shape=ones, steps=ones), shape=())
-    zero = cast(first == 0, np.int64) & fence(index(0))
+    zero = cast(first == 0, np.int64) & optimisation_barrier(index(0))
     return x & (zero == 0) if x.dtype.kind == "b" else x + zero

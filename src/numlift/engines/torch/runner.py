@@ -1,4 +1,4 @@
-"""Running a program: stretches of operations, eager or compiled, with Python's loops between.
+"""Runs a program in PyTorch: basic blocks, eager or compiled, with Python's loops between.
 
 Inductor's own loops and conditionals are Python's too, around compiled bodies.
 """
@@ -27,7 +27,7 @@ Runner = Callable[[list[Tensor], int], Sequence[Tensor]]
 _INDICES_AT_ONCE = 1024
 
 
-class Target(NamedTuple):
+class RunnerOptions(NamedTuple):
     device: Any
     policy: str
 
@@ -37,25 +37,25 @@ def constant(literal: Literal, device: Any) -> Tensor:
     return tensor.expand(literal.type.shape)
 
 
-class Block:
-    """It may overwrite its ``donated`` arguments. Its results share memory with nothing else."""
+class ProgramRunner:
+    """Runs one program. It may overwrite its ``donated`` arguments, and its results are its own."""
 
-    def __init__(self, program: Program, donated: Sequence[bool], target: Target) -> None:
+    def __init__(self, program: Program, donated: Sequence[bool], options: RunnerOptions) -> None:
         ownership = Ownership(program, donated)
         program = ownership.program
         self._inputs, self._outputs = program.inputs, program.outputs
         self._steps: list[tuple[Runner, Sequence[Atom], Sequence[Atom]]] = []
         for part in _parts(program):
             if part.equations[0].primitive not in CONTROL:
-                self._steps.append((_Stretch(part, target), part.inputs, part.outputs))
+                self._steps.append((_BasicBlock(part, options), part.inputs, part.outputs))
                 continue
             (equation,) = part.equations
             lowering: Any = TABLE.find(equation)
-            runner = lowering(equation, target, ownership.donations.get(equation))
+            runner = lowering(equation, options, ownership.donations.get(equation))
             self._steps.append((runner, equation.operands, equation.results))
         used = {atom: k for k, (_, operands, _) in enumerate(self._steps) for atom in operands}
         literals = (atom for atom in used if isinstance(atom, Literal))
-        self._constants: Values = {atom: constant(atom, target.device) for atom in literals}
+        self._constants: Values = {atom: constant(atom, options.device) for atom in literals}
         self._spent = _by_last_use(used, program.outputs, len(self._steps))
 
     def __call__(self, arguments: Sequence[Tensor], repeats: int) -> list[Tensor]:
@@ -107,17 +107,17 @@ def _is_view(equation: Equation) -> bool:
 
 
 def _eager_rule(equation: Equation) -> Callable[..., Any]:
-    """The table's rule. Of equations on empty arrays, the repairs have left only our copies."""
+    """The table's rule. Of equations on empty arrays, decomposition has left only our copies."""
     return TABLE.candidates(equation)[0]
 
 
-class _Stretch:
+class _BasicBlock:
     """Equations without loops or conditionals."""
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self._program, self._device = program, target.device
+    def __init__(self, program: Program, options: RunnerOptions) -> None:
+        self._program, self._device = program, options.device
         is_only_views = all(map(_is_view, program.equations))
-        policy = "never" if is_only_views else target.policy
+        policy = "never" if is_only_views else options.policy
         self._break_even = inductor.break_even(program.equations, policy)
         self._eager = self._lowered(_eager_rule, constant)
 
@@ -168,22 +168,22 @@ class _Stretch:
         return run
 
 
-def _body(equation: Equation, target: Target) -> Block:
+def _body(equation: Equation, options: RunnerOptions) -> ProgramRunner:
     counter, carried, fixed = loop_parts(equation, equation.operands)
     donated = [False] * len(counter) + [True] * len(carried) + [False] * len(fixed)
-    return Block(equation.params["body"], donated, target)
+    return ProgramRunner(equation.params["body"], donated, options)
 
 
 @rule(p.for_loop)
-def _for_loop(equation: Equation, target: Target, _: None) -> Runner:
-    body = _body(equation, target)
+def _for_loop(equation: Equation, options: RunnerOptions, _: None) -> Runner:
+    body = _body(equation, options)
 
     def run(operands: list[Tensor], repeats: int) -> list[Tensor]:
         (total,), carried, fixed = loop_parts(equation, operands)
         count = total.item()
         for start in range(0, count, _INDICES_AT_ONCE):
             stop = min(start + _INDICES_AT_ONCE, count)
-            for index in torch.arange(start, stop, device=target.device):
+            for index in torch.arange(start, stop, device=options.device):
                 carried = body([index, *carried, *fixed], repeats * count)
         return carried
 
@@ -191,21 +191,24 @@ def _for_loop(equation: Equation, target: Target, _: None) -> Runner:
 
 
 @rule(p.while_loop)
-def _while_loop(equation: Equation, target: Target, _: None) -> Runner:
-    body = _body(equation, target)
+def _while_loop(equation: Equation, options: RunnerOptions, _: None) -> Runner:
+    body = _body(equation, options)
 
     def run(operands: list[Tensor], repeats: int) -> list[Tensor]:
         _, carried, fixed = loop_parts(equation, operands)
-        trips = 0
+        iterations = 0
         while carried[0].item():
-            trips += 1
-            carried = body([*carried, *fixed], repeats * trips)
+            iterations += 1
+            carried = body([*carried, *fixed], repeats * iterations)
         return carried
 
     return run
 
 
 @rule(p.cond)
-def _cond(equation: Equation, target: Target, donated: list[bool]) -> Runner:
-    sides = {x: Block(equation.params[f"if_{x}".lower()], donated, target) for x in (True, False)}
+def _cond(equation: Equation, options: RunnerOptions, donated: list[bool]) -> Runner:
+    sides = {
+        x: ProgramRunner(equation.params[f"if_{x}".lower()], donated, options)
+        for x in (True, False)
+    }
     return lambda operands, repeats: sides[operands[0].item()](operands[1:], repeats)

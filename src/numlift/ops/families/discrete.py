@@ -1,4 +1,4 @@
-"""The distributions of counts. A law's ``logpdf`` is here the logarithm of the mass."""
+"""The families of counts. Their ``logpdf`` is the logarithm of the mass."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops import scipy_special as s
-from numlift.ops.laws.law import Law, from_logsf
+from numlift.ops.families.family import Family, from_logsf
 from numlift.ops.special.saddle_point import log_binomial, log_negative_binomial
 
 
@@ -31,21 +31,21 @@ def log_multisets(k: Any, n: Any) -> Any:
 
 
 DISCRETE = {
-    "poisson": Law(
+    "poisson": Family(
         lambda k, mu: s.xlogy(k, mu) - s.gammaln(k + 1) - mu,
         s.pdtr,
         s.pdtrc,
         support=_counts,
         is_valid=lambda mu: mu >= 0,
     ),
-    "bernoulli": Law(
+    "bernoulli": Family(
         lambda k, p: np.where(k == 1, np.log(p), np.log1p(-p)),
         lambda k, p: 1 - p,
         lambda k, p: p,
         support=lambda p: (0.0, 1.0),
         is_valid=_is_probability,
     ),
-    "binom": Law(
+    "binom": Family(
         lambda k, n, p: log_subsets(k, n) + s.xlogy(k, p) + s.xlog1py(n - k, -p),
         lambda k, n, p: s.betaincc(k + 1, n - k, p),
         lambda k, n, p: s.betainc(k + 1, n - k, p),
@@ -53,7 +53,7 @@ DISCRETE = {
         precise_logpdf=lambda k, n, p: log_binomial(k, n - k, p, 1 - p),
         is_valid=lambda n, p: (n >= 0) & (np.rint(n) == n) & _is_probability(p),
     ),
-    "nbinom": Law(
+    "nbinom": Family(
         lambda k, n, p: log_multisets(k, n) + n * np.log(p) + s.xlog1py(k, -p),
         lambda k, n, p: s.betainc(n, k + 1, p),
         lambda k, n, p: s.betaincc(n, k + 1, p),

@@ -1,7 +1,7 @@
-"""Rewriting what a framework lacks, or computes differently from NumPy, in what it has.
+"""Decomposes what a framework lacks, or computes differently from NumPy, into what it has.
 
-An equation with no rule in the framework's table gets the first repair that comes down to
-equations which all have one. If there is none, it stays, and runs on the host.
+An equation with no rule in the framework's table gets the first decomposition that comes down to
+equations which all have one. If there is none, it stays, and Python runs its NumPy reference.
 """
 
 from __future__ import annotations
@@ -11,8 +11,7 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from numlift.engines.frameworks.framework import Framework, is_empty, key_of, subject_dtype
-from numlift.engines.frameworks.repairs import (  # noqa: F401
+from numlift.engines.frameworks.decompositions import (  # noqa: F401
     complexes,
     floats,
     indexing,
@@ -21,8 +20,9 @@ from numlift.engines.frameworks.repairs import (  # noqa: F401
     reductions,
     special,
 )
-from numlift.engines.frameworks.repairs.dtypes import widened, widens, without_elements
-from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.engines.frameworks.decompositions.dtypes import widened, widens, without_elements
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
+from numlift.engines.frameworks.framework import Framework, is_empty, key_of, subject_dtype
 from numlift.engines.translation import Translation
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.builder import detached
@@ -37,9 +37,13 @@ from numlift.passes.structure import CONTROL, repeat
 _REMOVED_LATER = (p.fail_if, p.size_value)
 
 
-def repaired(framework: Framework, program: Program) -> Program:
-    repairs = _Repairs(framework)
-    return eliminate_dead_code(repairs.outermost(program)) if repairs.applies(program) else program
+def decomposed(framework: Framework, program: Program) -> Program:
+    decomposer = _Decomposer(framework)
+    return (
+        eliminate_dead_code(decomposer.outermost(program))
+        if decomposer.applies(program)
+        else program
+    )
 
 
 def is_compilable(framework: Framework, equation: Equation) -> bool:
@@ -52,26 +56,26 @@ def is_compilable(framework: Framework, equation: Equation) -> bool:
 
 
 def is_lacking(framework: Framework, equation: Equation) -> bool:
-    """Whether it is one of our own computations, and would have to run on the host."""
+    """Whether it is one of our own computations, and Python would have to run it."""
     primitive = equation.primitive
     if primitive.runs_in_python or primitive in CONTROL or primitive.has_effect:
         return False
     atoms = (*equation.operands, *equation.results)
     if not equation.results or any(atom.type.dtype.names for atom in atoms):
         return False
-    repairs = _Repairs(framework)
-    if not repairs.matches(equation):
+    decomposer = _Decomposer(framework)
+    if not decomposer.matches(equation):
         return False
 
     def run(inputs: Values) -> Values:
         pairs = zip(equation.operands, inputs, strict=True)
-        return repairs.translate(
+        return decomposer.translate(
             equation, [Value(a) if isinstance(a, Literal) else x for a, x in pairs]
         )
 
     with detached():
         program, _ = stage(run, [atom.type for atom in equation.operands])
-    return any(map(repairs.matches, program.equations))
+    return any(map(decomposer.matches, program.equations))
 
 
 def has_code(framework: Framework, primitive: p.Ufunc | p.Lapack) -> bool:
@@ -85,7 +89,7 @@ def has_code(framework: Framework, primitive: p.Ufunc | p.Lapack) -> bool:
     return not is_lacking(framework, Equation(primitive, operands, results))
 
 
-class _Repairs(Translation):
+class _Decomposer(Translation):
     def __init__(self, framework: Framework, within: tuple[Hashable, ...] = ()) -> None:
         self._framework, self._within = framework, within
 
@@ -101,24 +105,26 @@ class _Repairs(Translation):
 
     def translate(self, equation: Equation, operands: Values) -> Values:
         dtype = subject_dtype(equation)
-        repairs = [without_elements] if is_empty(equation) else REPAIRS.candidates(equation)
+        candidates = (
+            [without_elements] if is_empty(equation) else DECOMPOSITIONS.candidates(equation)
+        )
         if widens(equation):
             # NumPy computes float16 in float32, and rounds once.
-            repairs.insert(0 if dtype.char == "e" else len(repairs), widened)
+            candidates.insert(0 if dtype.char == "e" else len(candidates), widened)
         if isinstance(equation.primitive, p.Composite):
-            repairs.append(linalg.composition)
-        for repair in repairs:
-            attempt = (repair, key_of(equation.primitive), dtype, equation.params.get("combine"))
+            candidates.append(linalg.composition)
+        for rule in candidates:
+            attempt = (rule, key_of(equation.primitive), dtype, equation.params.get("combine"))
             if attempt in self._within:
                 continue
-            inner = _Repairs(self._framework, (*self._within, attempt))
-            rough, captured = stage(functools.partial(_apply, repair, equation, operands), ())
+            inner = _Decomposer(self._framework, (*self._within, attempt))
+            rough, captured = stage(functools.partial(_apply, rule, equation, operands), ())
             program = inner.outermost(rough)
             if not any(inner.matches(eq) or eq.defines for eq in program.walk()):
                 return inner.inline(program, captured)
         return repeat(equation, operands)
 
 
-def _apply(repair: Callable[..., Any], equation: Equation, operands: Values, _: Values) -> Values:
-    results = repair(equation, *operands, **equation.params)
+def _apply(rule: Callable[..., Any], equation: Equation, operands: Values, _: Values) -> Values:
+    results = rule(equation, *operands, **equation.params)
     return [results] if isinstance(results, Value) else list(results)

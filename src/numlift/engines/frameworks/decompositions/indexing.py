@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.primitives import reverse
-from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir import Equation, Literal, Shape
 from numlift.ir.sizes import product
 from numlift.ir.value import Value
@@ -71,7 +71,7 @@ def _facing(x: Value, steps: Sequence[int]) -> Value:
     return reverse(x, axes=backward) if backward else x
 
 
-@REPAIRS.rule(p.window)
+@DECOMPOSITIONS.rule(p.window)
 def _window(equation: Equation, x: Value, *starts: Value, shape: Shape, steps: Any) -> Value:
     lowest, span = _span(starts, shape, steps)
     x = p.window(x, *lowest, shape=span, steps=(1,) * x.ndim)
@@ -80,7 +80,7 @@ def _window(equation: Equation, x: Value, *starts: Value, shape: Shape, steps: A
     )
 
 
-@REPAIRS.rule(p.update_window)
+@DECOMPOSITIONS.rule(p.update_window)
 def _update_window(
     equation: Equation, x: Value, update: Value, *starts: Value, steps: Any, combine: Any
 ) -> Value:
@@ -106,13 +106,13 @@ def _to_leading(
     return order, [*rows, *indices], {"axes": tuple(range(batch + len(axes))), "batch": 0}
 
 
-@REPAIRS.rule(p.gather)
+@DECOMPOSITIONS.rule(p.gather)
 def _gather(equation: Equation, x: Value, *indices: Value, axes: Any, batch: int) -> Value:
     order, leading, where = _to_leading(x, indices, axes, batch)
     return p.gather(permute(x, order), *leading, **where)
 
 
-@REPAIRS.rule(p.scatter, when=lambda equation: not is_leading(equation))
+@DECOMPOSITIONS.rule(p.scatter, when=lambda equation: not is_leading(equation))
 def _scatter(
     equation: Equation, x: Value, update: Value, *indices: Value, combine: Any, **given: Any
 ) -> Value:
@@ -120,7 +120,7 @@ def _scatter(
     return arrange(p.scatter(permute(x, order), update, *leading, combine=combine, **where), order)
 
 
-@REPAIRS.rule(p.scatter, when=is_leading)
+@DECOMPOSITIONS.rule(p.scatter, when=is_leading)
 def _scatter_in_order(
     equation: Equation, x: Value, update: Value, *indices: Value, combine: Any, **where: Any
 ) -> Value:

@@ -1,4 +1,4 @@
-"""Linear algebra for a framework that has no LAPACK."""
+"""Decompositions of linear algebra, for a framework that has no LAPACK."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.ir import Equation
 from numlift.ir.value import Value, call, filled
 from numlift.ops import cast
@@ -82,4 +82,4 @@ def _slogdet(a: Value) -> Values:
     return [select(is_singular, 0, sign), select(is_singular, -np.inf, size)]
 
 
-REPAIRS.add("dD", {p.solve: _solve, p.det: _det, p.slogdet: _slogdet})
+DECOMPOSITIONS.add("dD", {p.solve: _solve, p.det: _det, p.slogdet: _slogdet})

@@ -1,4 +1,4 @@
-"""NumPy's floating-point functions, with its zeros, infinities and NaN."""
+"""Decompositions of floating-point ufuncs that keep NumPy's zeros, infinities and NaN."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from numlift.engines.frameworks.decompositions.integers import whole_power
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.framework import COMPLEX, FLOATS, HALF, NUMBERS
-from numlift.engines.frameworks.primitives import fence
-from numlift.engines.frameworks.repairs.integers import whole_power
-from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.engines.frameworks.primitives import optimisation_barrier
 from numlift.ir import Equation
 from numlift.ir.value import Value, call
 from numlift.ops import cast
@@ -78,9 +78,9 @@ def _log10(x: Value) -> Value:
 
 def _log1p(x: Value) -> Value:
     """The logarithm of the rounded sum, corrected for that rounding."""
-    rounded = fence(1 + x)
+    rounded = optimisation_barrier(1 + x)
     rough = call(np.log, rounded)
-    corrected = rough - (fence(rounded - 1) - x) / rounded
+    corrected = rough - (optimisation_barrier(rounded - 1) - x) / rounded
     return select(rounded == 1, x, select(call(np.isfinite, rough), corrected, rough))
 
 
@@ -91,8 +91,8 @@ def _arctanh(x: Value) -> Value:
 def _half_exp(x: Value) -> Value:
     """``exp(x) / 2``, which overflows a little later than ``exp(x)``."""
     is_huge = x > math.floor(math.log(np.finfo(x.dtype).max))
-    first = fence(call(np.exp, select(is_huge, x / 2, x)))
-    return fence(first / 2) * select(is_huge, first, 1)
+    first = optimisation_barrier(call(np.exp, select(is_huge, x / 2, x)))
+    return optimisation_barrier(first / 2) * select(is_huge, first, 1)
 
 
 def _sinh(x: Value) -> Value:
@@ -146,14 +146,14 @@ def is_general_power(equation: Equation) -> bool:
     return exponent is None or exponent not in _WHOLE_EXPONENTS
 
 
-@REPAIRS.rule(
+@DECOMPOSITIONS.rule(
     np.power, dtypes=FLOATS + COMPLEX, when=lambda equation: not is_general_power(equation)
 )
 def _by_multiplying(equation: Equation, base: Value, exponent: Value) -> Value:
     return whole_power(base, int(uniform(exponent).real))
 
 
-REPAIRS.add(
+DECOMPOSITIONS.add(
     HALF + FLOATS,
     {
         np.copysign: _copysign,
@@ -162,7 +162,7 @@ REPAIRS.add(
         np.spacing: _spacing,
     },
 )
-REPAIRS.add(
+DECOMPOSITIONS.add(
     FLOATS,
     {
         np.isnan: lambda x: x != x,
@@ -187,11 +187,11 @@ REPAIRS.add(
     },
 )
 # float32 takes these by way of float64.
-REPAIRS.add(
+DECOMPOSITIONS.add(
     "d", {np.ldexp: _ldexp, np.log2: _log2, np.log10: _log10, np.cbrt: _cbrt, np.hypot: _hypot}
 )
-REPAIRS.add(NUMBERS, {np.square: lambda x: x * x})
-REPAIRS.add(
+DECOMPOSITIONS.add(NUMBERS, {np.square: lambda x: x * x})
+DECOMPOSITIONS.add(
     FLOATS + COMPLEX,
     {
         p.strong_multiply: _strong_multiply,

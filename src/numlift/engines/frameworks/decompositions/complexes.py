@@ -1,4 +1,4 @@
-"""Functions of complex numbers, from their parts."""
+"""Decompositions of complex functions into their real and imaginary parts."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.framework import COMPLEX
-from numlift.engines.frameworks.repairs.registry import REPAIRS
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.ufuncs import select
@@ -46,7 +46,7 @@ def _log(z: Value) -> Value:
     return p.from_parts(real, call(np.arctan2, p.imag(z), p.real(z)))
 
 
-REPAIRS.add(
+DECOMPOSITIONS.add(
     COMPLEX,
     {
         np.isnan: _either_part(np.isnan),

@@ -1,4 +1,4 @@
-"""Integers and booleans as NumPy has them: dividing by zero gives zero, and overflow wraps."""
+"""Decompositions of integer and boolean ufuncs: dividing by zero gives zero, and overflow wraps."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.engines.frameworks.decompositions.registry import DECOMPOSITIONS
 from numlift.engines.frameworks.framework import (
     BOOL,
     EVERY_DTYPE,
@@ -16,8 +17,7 @@ from numlift.engines.frameworks.framework import (
     SIGNED,
     UNSIGNED,
 )
-from numlift.engines.frameworks.primitives import fence, quotient, truncate
-from numlift.engines.frameworks.repairs.registry import REPAIRS
+from numlift.engines.frameworks.primitives import optimisation_barrier, quotient, truncate
 from numlift.ir import Equation
 from numlift.ir.value import Value, call, filled
 from numlift.ops import cast
@@ -102,7 +102,7 @@ def _always(answer: bool) -> Any:
     return lambda x: filled(x.shape, answer, bool)
 
 
-REPAIRS.add(
+DECOMPOSITIONS.add(
     INTEGERS,
     {
         np.floor_divide: lambda a, b: _flooring(a, b)[0],
@@ -117,9 +117,9 @@ REPAIRS.add(
         np.negative: lambda x: 0 - x,
     },
 )
-REPAIRS.add(SIGNED, {np.absolute: lambda x: select(x < 0, -x, x)})
-REPAIRS.add(BOOL + UNSIGNED, {np.absolute: _same})
-REPAIRS.add(
+DECOMPOSITIONS.add(SIGNED, {np.absolute: lambda x: select(x < 0, -x, x)})
+DECOMPOSITIONS.add(BOOL + UNSIGNED, {np.absolute: _same})
+DECOMPOSITIONS.add(
     BOOL + INTEGERS,
     {
         **dict.fromkeys([np.floor, np.ceil, np.trunc], _same),
@@ -129,7 +129,7 @@ REPAIRS.add(
         np.fmin: p.ufunc(np.minimum),
     },
 )
-REPAIRS.add(
+DECOMPOSITIONS.add(
     BOOL,
     {
         **dict.fromkeys([np.add, np.maximum, np.bitwise_or], p.ufunc(np.logical_or)),
@@ -138,7 +138,7 @@ REPAIRS.add(
         np.invert: p.ufunc(np.logical_not),
     },
 )
-REPAIRS.add(
+DECOMPOSITIONS.add(
     NUMBERS,
     {
         np.logical_and: lambda a, b: (a != 0) & (b != 0),
@@ -147,11 +147,11 @@ REPAIRS.add(
         np.logical_not: lambda x: x == 0,
     },
 )
-REPAIRS.add(EVERY_DTYPE, {np.positive: _same, fence: _same})
-REPAIRS.add(INTEGERS + HALF + FLOATS, {np.conjugate: _same})
+DECOMPOSITIONS.add(EVERY_DTYPE, {np.positive: _same, optimisation_barrier: _same})
+DECOMPOSITIONS.add(INTEGERS + HALF + FLOATS, {np.conjugate: _same})
 
 
-@REPAIRS.rule(
+@DECOMPOSITIONS.rule(
     np.less,
     np.less_equal,
     np.greater,
@@ -174,17 +174,19 @@ def _target(equation: Equation) -> str:
     return kind
 
 
-@REPAIRS.rule(p.convert, when=lambda equation: _target(equation) == "b")
+@DECOMPOSITIONS.rule(p.convert, when=lambda equation: _target(equation) == "b")
 def _to_boolean(equation: Equation, x: Value, *, dtype: np.dtype[Any]) -> Value:
     return x != 0
 
 
-@REPAIRS.rule(p.convert, dtypes="FD", when=lambda equation: _target(equation) != "c")
+@DECOMPOSITIONS.rule(p.convert, dtypes="FD", when=lambda equation: _target(equation) != "c")
 def _from_complex(equation: Equation, z: Value, *, dtype: np.dtype[Any]) -> Value:
     return cast(p.real(z), dtype)
 
 
-@REPAIRS.rule(p.convert, dtypes=HALF + FLOATS, when=lambda equation: _target(equation) in "iu")
+@DECOMPOSITIONS.rule(
+    p.convert, dtypes=HALF + FLOATS, when=lambda equation: _target(equation) in "iu"
+)
 def _to_integer(equation: Equation, x: Value, *, dtype: np.dtype[Any]) -> Value:
     """C leaves NaN and overflow undefined, so ask NumPy what this processor makes of them."""
     x = cast(x, np.float32) if x.dtype == np.float16 else x

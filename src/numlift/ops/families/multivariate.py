@@ -1,4 +1,4 @@
-"""What the densities of vectors are made of. A point lies along the last axis."""
+"""Terms of the Dirichlet and multivariate normal densities. A point lies along the last axis."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The continuous distributions of one variable."""
+"""The continuous univariate families, such as the normal and the gamma."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from numlift.ops import scipy_special as s
-from numlift.ops.laws.law import (
-    Law,
+from numlift.ops.families.family import (
+    Family,
     from_logsf,
     log_complement,
     mirrored,
@@ -87,7 +87,7 @@ _LEFT_GUMBEL = from_logsf(lambda x: x - np.exp(x), lambda x: -np.exp(x), lambda 
 
 CONTINUOUS = {
     "norm": _NORMAL,
-    "lognorm": Law(
+    "lognorm": Family(
         lambda x, sigma: _log_normal(np.log(x) / sigma) - np.log(x) - np.log(sigma),
         _in_logarithms(_NORMAL.cdf),
         _in_logarithms(_NORMAL.sf),
@@ -98,7 +98,7 @@ CONTINUOUS = {
         support=_positive,
         is_open=True,
     ),
-    "halfnorm": Law(
+    "halfnorm": Family(
         lambda x: _log_normal(x) + _LOG_TWO,
         lambda x: s.erf(x / _ROOT_TWO),
         lambda x: 2 * s.ndtr(-x),
@@ -106,7 +106,7 @@ CONTINUOUS = {
         isf=lambda q: -s.ndtri(q / 2),
         support=_positive,
     ),
-    "truncnorm": Law(
+    "truncnorm": Family(
         lambda x, a, b: _log_normal(x) - _log_normal_mass(a, b),
         lambda x, a, b: np.exp(_log_normal_mass(a, x) - _log_normal_mass(a, b)),
         lambda x, a, b: np.exp(_log_normal_mass(x, b) - _log_normal_mass(a, b)),
@@ -123,7 +123,7 @@ CONTINUOUS = {
         lambda q, df: s.stdtrit(df, q),
     ),
     "cauchy": symmetric(_log_cauchy, lambda x: np.arctan2(1, -x) / math.pi, _cauchy_ppf),
-    "halfcauchy": Law(
+    "halfcauchy": Family(
         lambda x: _log_cauchy(x) + _LOG_TWO,
         lambda x: np.arctan(x) * (2 / math.pi),
         lambda x: np.arctan2(1, x) * (2 / math.pi),
@@ -141,7 +141,7 @@ CONTINUOUS = {
     ),
     "gumbel_l": _LEFT_GUMBEL,
     "gumbel_r": mirrored(_LEFT_GUMBEL),
-    "uniform": Law(
+    "uniform": Family(
         np.zeros_like,
         lambda x: x,
         lambda x: 1 - x,
@@ -149,7 +149,7 @@ CONTINUOUS = {
         isf=lambda q: 1 - q,
         support=_unit,
     ),
-    "beta": Law(
+    "beta": Family(
         lambda x, a, b: s.xlog1py(b - 1, -x) + s.xlogy(a - 1, x) - log_beta(a, b),
         lambda x, a, b: s.betainc(a, b, x),
         lambda x, a, b: s.betaincc(a, b, x),
@@ -184,7 +184,7 @@ CONTINUOUS = {
         lambda y, c: np.expm1(-y / c),
         support=_positive,
     ),
-    "gamma": Law(
+    "gamma": Family(
         lambda x, a: s.xlogy(a - 1, x) - x - s.gammaln(a),
         lambda x, a: s.gammainc(a, x),
         lambda x, a: s.gammaincc(a, x),
@@ -192,7 +192,7 @@ CONTINUOUS = {
         isf=lambda q, a: s.gammainccinv(a, q),
         support=_positive,
     ),
-    "invgamma": Law(
+    "invgamma": Family(
         lambda x, a: -(a + 1) * np.log(x) - s.gammaln(a) - 1 / x,
         lambda x, a: s.gammaincc(a, 1 / x),
         lambda x, a: s.gammainc(a, 1 / x),
@@ -201,7 +201,7 @@ CONTINUOUS = {
         support=_positive,
         is_open=True,
     ),
-    "chi2": Law(
+    "chi2": Family(
         lambda x, df: s.xlogy(df / 2 - 1, x) - x / 2 - (s.gammaln(df / 2) + _LOG_TWO * df / 2),
         lambda x, df: s.chdtr(df, x),
         lambda x, df: s.chdtrc(df, x),
@@ -209,7 +209,7 @@ CONTINUOUS = {
         isf=lambda q, df: s.chdtri(df, q),
         support=_positive,
     ),
-    "f": Law(
+    "f": Family(
         _log_fisher,
         lambda x, m, n: s.fdtr(m, n, x),
         lambda x, m, n: s.fdtrc(m, n, x),

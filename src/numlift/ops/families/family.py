@@ -1,4 +1,4 @@
-"""A distribution of one variable as a set of formulas, and ways to derive some from others."""
+"""``Family``: the formulas of a univariate distribution, and ways to derive some from others."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _all_positive(*shapes: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Law:
+class Family:
     """A distribution with no shift or scale. Its formulas take a point and then the shapes.
 
     They need hold only inside the support, and for valid shapes.
@@ -68,9 +68,11 @@ def log_complement(logarithm: Any) -> Any:
     return np.where(near_one, np.log(-np.expm1(logarithm)), np.log1p(-np.exp(logarithm)))
 
 
-def from_logsf(logpdf: Formula, logsf: Formula, inverse: Formula | None = None, **rest: Any) -> Law:
+def from_logsf(
+    logpdf: Formula, logsf: Formula, inverse: Formula | None = None, **rest: Any
+) -> Family:
     """``inverse`` gives the point at which ``logsf`` has a value."""
-    return Law(
+    return Family(
         logpdf,
         cdf=lambda *xs: -np.expm1(logsf(*xs)),
         sf=lambda *xs: np.exp(logsf(*xs)),
@@ -90,14 +92,16 @@ def _negative(formula: Formula | None) -> Any:
     return formula and (lambda *xs: 0 - formula(*xs))
 
 
-def symmetric(logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None) -> Law:
-    return Law(logpdf, cdf, _at_negative(cdf), logcdf, _at_negative(logcdf), ppf, _negative(ppf))
+def symmetric(logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None) -> Family:
+    return Family(logpdf, cdf, _at_negative(cdf), logcdf, _at_negative(logcdf), ppf, _negative(ppf))
 
 
-def mirrored(law: Law) -> Law:
-    """That of minus the variable, for a law on the whole line."""
-    formulas = map(_at_negative, (law.logpdf, law.sf, law.cdf, law.logsf, law.logcdf))
-    return Law(*formulas, _negative(law.isf), _negative(law.ppf))  # type: ignore[call-arg]
+def mirrored(family: Family) -> Family:
+    """That of minus the variable, for a family on the whole line."""
+    formulas = map(
+        _at_negative, (family.logpdf, family.sf, family.cdf, family.logsf, family.logcdf)
+    )
+    return Family(*formulas, _negative(family.isf), _negative(family.ppf))  # type: ignore[call-arg]
 
 
 def _logarithm(own: Formula, other: Formula) -> Formula:

@@ -1,1 +1,0 @@
-"""The formulas of probability distributions, by their names in SciPy, for arrays and values."""
