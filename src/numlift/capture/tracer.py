@@ -16,7 +16,7 @@ from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.layouts import Strides
 from numlift.capture.trees import is_traceable
 from numlift.ir import ArrayType, Dim, Shape, Size
-from numlift.ops.value import Value
+from numlift.ir.value import Value
 
 _PYTHON_CLASSES = {"b": bool, "i": int, "f": float, "c": complex}
 

@@ -16,7 +16,8 @@ from numlift.ir import ArrayType
 from numlift.ir.value import Value
 from numlift.ops import Failure, cast, fail_where
 from numlift.ops import primitives as p
-from numlift.ops.dimensions import known_size, respell, within
+from numlift.ops.dimensions import known_size, within
+from numlift.ops.matching import respell
 from numlift.ops.primitives.shorthand import Values, index, zeros
 from numlift.ops.refusals import misuse
 

@@ -25,7 +25,7 @@ from numlift.ops.refusals import explain
 from numlift.passes.alignment import subscripts
 from numlift.passes.dependence import Marked, dependents
 from numlift.passes.overrides import Form, override
-from numlift.passes.structure import CONTROL, emit_nested, repeat
+from numlift.passes.structure import CONTROL, emit_outputs, repeat
 
 _COMBINING = (p.reduce, p.dot, p.scatter, p.fail_if)
 _ARRANGING = (p.reshape, p.transpose, p.broadcast, p.convert)
@@ -46,7 +46,7 @@ def skipping_padding(
 ) -> Values:
     """Emit ``kernel``. Its inputs have these ``edges``, and some are its ``outputs``' blocks."""
     padding = _EdgeMasker(kernel, edges, dependents(kernel, outputs, _accumulates))
-    return emit_nested(kernel, arguments, padding.emit)
+    return emit_outputs(kernel, arguments, padding.emit)
 
 
 def _combine_of(equation: Equation) -> np.ufunc | None:

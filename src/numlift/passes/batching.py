@@ -48,7 +48,7 @@ from numlift.passes.overrides import override
 from numlift.passes.structure import (
     CONTROL,
     branches,
-    calls_host,
+    has_side_effect,
     inline,
     loop_parts,
     may_not_fit,
@@ -75,7 +75,7 @@ def batch(
     derivative and so ``share_effects``. The collectives of ``axis`` become operations on the batch.
     """
     program = simplify(program)
-    own = {eq for eq in program.walk() if calls_host(eq) and not share_effects}
+    own = {eq for eq in program.walk() if has_side_effect(eq) and not share_effects}
     collectives = {
         eq: found for eq in program.walk() if axis and (found := _collective_in(eq, axis))
     }

@@ -85,9 +85,6 @@ def emit_outputs(program: Program, arguments: Iterable[Value], emit: Emit) -> Va
     return _Replacing(emit).inline(program, arguments)
 
 
-emit_nested = emit_outputs
-
-
 def restaged(program: Program, emit: Emit) -> Program:
     """Like ``emit_outputs``, but it returns a new program."""
     return _Replacing(emit).rewrite(program)
@@ -169,12 +166,12 @@ def may_not_fit(primitive: object, operands: Sequence[Atom], params: Mapping[str
     return not all(proves_at_least(extent - 1, (n - 1) * abs(step)) for n, step, extent in geometry)
 
 
-def calls_host(equation: Equation) -> bool:
+def has_side_effect(equation: Equation) -> bool:
     """Whether it has an effect other than raising."""
     if equation.primitive.has_effect:
         return equation.primitive.effect is not Effect.RAISES
     nested = (inner for program in equation.programs for inner in program.equations)
-    return equation.has_effect and any(map(calls_host, nested))
+    return equation.has_effect and any(map(has_side_effect, nested))
 
 
 def updated_operands(cond: Equation, place: int) -> list[int]:

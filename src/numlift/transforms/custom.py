@@ -35,7 +35,7 @@ from numlift.passes.autodiff.tangents import (
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.overrides import Form, Rule, override
-from numlift.passes.structure import Environment, calls_host, emit_each, inline, read, repeat
+from numlift.passes.structure import Environment, emit_each, has_side_effect, inline, read, repeat
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -318,7 +318,7 @@ class Checkpoint(Wrapper):
         call = Call(self.function, Arguments(args, kwargs), {}, carries_counters=True)
         outputs = inline(call.program, call.operands)
         # Recomputing would repeat a draw or a print.
-        if not any(map(calls_host, call.program.equations)) and _has_outer_sizes(call.program):
+        if not any(map(has_side_effect, call.program.equations)) and _has_outer_sizes(call.program):
             inexact = tuple(atom for atom in call.program.outputs if is_inexact(atom.type))
             program = replace(call.program, outputs=inexact)
             rule = Rule(Form.CHECKPOINT, program, len(inexact), len(call.operands))

@@ -28,7 +28,7 @@ from numlift.ops.refusals import misuse
 from numlift.passes.autodiff import convergence, forward, jacobians, reverse
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import calls_host, inline
+from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.functions import (
     Arguments,
     Call,
@@ -152,7 +152,9 @@ class _Differentiated(Call):
         program, captured = trial.program(outputs)
         quiet = eliminate_dead_code(program, effects=[primitives.fail_if])
         return (
-            None if any(map(calls_host, quiet.equations)) else (quiet, list(map(Value, captured)))
+            None
+            if any(map(has_side_effect, quiet.equations))
+            else (quiet, list(map(Value, captured)))
         )
 
     def differentiate(self, method: Callable[..., Sequence[Any]]) -> Any:

@@ -35,9 +35,8 @@ from numlift.passes.autodiff.budget import is_tape_guard
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     CONTROL,
-    calls_host,
-    emit_nested,
     emit_outputs,
+    has_side_effect,
     loop_parts,
     repeat,
     unused_results,
@@ -210,7 +209,7 @@ def _without_late_tape_guards(program: Program, is_late: bool = False) -> Progra
         return program
     equations = []
     for equation in program.equations:
-        is_late |= calls_host(equation)
+        is_late |= has_side_effect(equation)
         if is_late and equation.primitive in CONTROL:
             nested = {k: _without_late_tape_guards(x, True) for k, x in equation.params.items()}
             equations.append(replace(equation, params=nested))
@@ -319,7 +318,7 @@ def through_host(program: Program, written: Sequence[int]) -> Program:
 
     outputs = program.outputs[: len(program.outputs) - len(written)]
     program = replace(program, outputs=outputs)
-    return stage(lambda inputs: emit_nested(program, inputs, each), program.input_types)[0]
+    return stage(lambda inputs: emit_outputs(program, inputs, each), program.input_types)[0]
 
 
 def _store(store: Store, *operands: Any) -> tuple[()]:

@@ -52,7 +52,7 @@ from numlift.passes.autodiff.tangents import is_inexact, refuse, where_flagged
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.overrides import Form, Rule
-from numlift.passes.structure import calls_host, inline
+from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.functions import Arguments, Call, awaited_orders, tracers
 
 _NO_LIMIT = Failure(
@@ -242,7 +242,7 @@ def _with_sites(solution: Values, step: Program, parameters: Values) -> Values:
     The second shows that a kink of the step feeds into itself.
     """
     step = eliminate_dead_code(step, effects=[p.fail_if])
-    if any(map(calls_host, step.equations)):
+    if any(map(has_side_effect, step.equations)):
         return solution
     return beside.bind(
         *solution, *inline(step, [*inline(step, [*solution, *parameters]), *parameters])
@@ -252,7 +252,7 @@ def _with_sites(solution: Values, step: Program, parameters: Values) -> Values:
 def _linearisable(rule: Rule, varied: Sequence[bool]) -> Program:
     """The step without its output, and with the limits of the loops inside it."""
     step = eliminate_dead_code(rule.program, effects=[p.fail_if])
-    if any(map(calls_host, step.equations)):
+    if any(map(has_side_effect, step.equations)):
         refuse("a fixed point whose step draws or calls back", current_builder().source)
     return convergence.with_limits(step, varied, later=awaited_orders())
 

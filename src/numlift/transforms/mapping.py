@@ -19,7 +19,7 @@ from numlift.capture.state.recording import once_per_batch
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
 from numlift.ops import Failure
-from numlift.ops.dimensions import equal_size, respell
+from numlift.ops.matching import equal_size, respell
 from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
 from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes

@@ -15,7 +15,7 @@ from numlift import ops
 from numlift.capture.context.scope import current_scope
 from numlift.capture.tracer import ArrayTracer
 from numlift.ir.value import Value
-from numlift.ops.dimensions import respell
+from numlift.ops.matching import respell
 
 
 def _mask(parts: tuple[Any, ...]) -> Value | None:

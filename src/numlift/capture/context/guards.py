@@ -15,7 +15,7 @@ from numlift.errors import UndecidableSizeError
 from numlift.ir import Dim, Literal, Shape, Size, Var, user_line
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ir.value import Value
-from numlift.ops.dimensions import respell
+from numlift.ops.matching import respell
 
 MOST_DECISIONS = 200
 _MOST_SIZE_TESTS = 32  # More suggest a loop or a recursion, which no other size would repeat.

@@ -19,8 +19,8 @@ from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops.primitives import fail_if, host_call
-from numlift.ops.value import Value
 
 
 @contextlib.contextmanager

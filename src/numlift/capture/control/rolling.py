@@ -26,11 +26,11 @@ from numlift.capture.unions.joining import UnionType, arrays_in
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, Symbol, Var
 from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value
 from numlift.ops.emit import uniform
 from numlift.ops.primitives import define_size, for_loop, host_call, while_loop
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.ufuncs import select
-from numlift.ops.value import Value
 
 _MOST_TRACES = 8
 _SETTLE = "Give each one type before the loop"

@@ -15,8 +15,8 @@ from numlift.capture.memory.layouts import Strides
 from numlift.capture.signals import AmbiguousWrite, refusal
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Literal, user_line
+from numlift.ir.value import Value
 from numlift.ops.refusals import explain, supported_dtype
-from numlift.ops.value import Value
 
 UNTRACKED = "an array that numlift does not track is written"
 _MADE_OUTSIDE = (

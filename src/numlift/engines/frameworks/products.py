@@ -17,7 +17,7 @@ from numlift.ir.program import nested_in
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.passes.structure import LOOPS, calls_host, repeat
+from numlift.passes.structure import LOOPS, has_side_effect, repeat
 
 _KEEPING_NAN = (*ARRANGING, p.convert, p.strong_multiply, p.dot, p.reduce, p.accumulate)
 _HIDING_NAN = (np.fmax, np.fmin, np.copysign, np.heaviside)
@@ -29,7 +29,7 @@ class NeedsStrongProducts(Exception):
 
 def with_plain_products(program: Program) -> Program:
     """A quicker program, which gives the same results or raises ``NeedsStrongProducts``."""
-    if any(map(calls_host, program.equations)):  # A second attempt would repeat the calls.
+    if any(map(has_side_effect, program.equations)):  # A second attempt would repeat the calls.
         return program
     translation = _Plain()
     translation.watched(program, [type.dtype.kind == "f" for type in program.output_types])

@@ -22,7 +22,7 @@ from numlift.passes.autodiff.tangents import (
 )
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.overrides import Form, Rule, override
-from numlift.passes.structure import Environment, calls_host, emit_outputs, read, repeat
+from numlift.passes.structure import Environment, emit_outputs, has_side_effect, read, repeat
 
 _LOOP = "a loop or branch that draws or calls Python, by a value that a custom function closes over"
 
@@ -95,7 +95,7 @@ def _depends_on(program: Program, inputs: Sequence[Var]) -> bool:
 
 def _host_calls(program: Program) -> list[Equation]:
     """The equations that call Python, and whose results the outputs need."""
-    return list(filter(calls_host, eliminate_dead_code(program, effects=()).equations))
+    return list(filter(has_side_effect, eliminate_dead_code(program, effects=()).equations))
 
 
 def _for_second_run(program: Program, recorded: Sequence[Var]) -> Program:
@@ -106,7 +106,7 @@ def _for_second_run(program: Program, recorded: Sequence[Var]) -> Program:
         given = dict(zip(recorded, inputs[count:], strict=True))
 
         def emit(equation: Equation, operands: Values) -> Values:
-            if not calls_host(equation):
+            if not has_side_effect(equation):
                 return repeat(equation, operands)
             return _without_derivative(equation, operands, read(given, equation.results))
 

@@ -22,7 +22,7 @@ from numlift.passes.autodiff.stacks import (
     save,
 )
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import CONTROL, calls_host, emit_outputs, repeat, restaged
+from numlift.passes.structure import CONTROL, emit_outputs, has_side_effect, repeat, restaged
 
 
 class Replay:
@@ -36,7 +36,7 @@ class Replay:
         sites: dict[Var, Var] = {}
 
         def calls(inner: Equation) -> bool:
-            return inner.primitive not in (*CONTROL, save) and calls_host(inner)
+            return inner.primitive not in (*CONTROL, save) and has_side_effect(inner)
 
         def without_effects(inner: Equation, operands: Values) -> Values | None:
             if not calls(inner):

@@ -32,8 +32,8 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, index, section, set_section, stage, zeros
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
-    calls_host,
     emit_outputs,
+    has_side_effect,
     inline,
     repeat,
     with_state,
@@ -124,7 +124,7 @@ class Stacks:
 
         everything, captured = stage(count, ())
         counting = eliminate_dead_code(everything, effects=())
-        if any(map(calls_host, counting.equations)):
+        if any(map(has_side_effect, counting.equations)):
             raise UnsupportedError(
                 "reverse mode cannot differentiate a loop whose length depends on a random draw "
                 f"or a callback made inside it.\n  {self.equation.source}\n"
@@ -136,7 +136,7 @@ class Stacks:
         if from_data:
             # A loop may rely on a failed check to end it, or to keep a size within bounds.
             checked = eliminate_dead_code(everything, effects=[p.fail_if])
-            counting = counting if any(map(calls_host, checked.equations)) else checked
+            counting = counting if any(map(has_side_effect, checked.equations)) else checked
         totals = inline(counting, captured)
         entries = dict(zip(self.sites, totals, strict=False))
         return Count(entries, totals[-1] if counts_trips else None, from_data, inputs)

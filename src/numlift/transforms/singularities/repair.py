@@ -23,7 +23,7 @@ from numlift.ops.primitives.shorthand import (
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import mark_ready, simplify
-from numlift.passes.structure import calls_host, inline
+from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.singularities.analysis import Analysis
 from numlift.transforms.singularities.instrumentation import (
     with_guards,
@@ -87,7 +87,7 @@ class Point:
         def can_leave(equation: Equation) -> bool:
             return all(x.type.free_symbols <= program.free_symbols for x in equation.results)
 
-        calls = list(filter(calls_host, quiet.equations))
+        calls = list(filter(has_side_effect, quiet.equations))
         movable = downstream(quiet, itertools.compress(program.inputs, self.varied))
         answers = (x for equation in calls for x in equation.results)
         if any(x in movable and x in analysis.relevant for x in answers) or not all(
@@ -95,7 +95,7 @@ class Point:
         ):
             return False
         calls += [x for x in quiet.equations if x.primitive is p.stop_gradient and can_leave(x)]
-        if not calls and not any(map(calls_host, program.equations)):
+        if not calls and not any(map(has_side_effect, program.equations)):
             return True
         results = [var for equation in calls for var in equation.results]
         found = inline(replace(program, outputs=tuple(results)), self.operands)

@@ -25,7 +25,7 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.ops.refusals import explain
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import calls_host, inline
+from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.functions import awaited_orders
 from numlift.transforms.singularities.analysis import Analysis
 from numlift.transforms.singularities.extrapolation import Extrapolation, Precision, Sample
@@ -192,7 +192,7 @@ class SlowPath:
 
         program, captured = stage(nearby, self._split.input_types)
         program = eliminate_dead_code(program, effects=[p.fail_if])
-        if any(map(calls_host, program.equations)):  # In a custom rule.
+        if any(map(has_side_effect, program.equations)):  # In a custom rule.
             error = functools.partial(cannot_repeat, sources[0])
             p.fail_if.bind(filled((), True, bool), error=error)
             return derivatives

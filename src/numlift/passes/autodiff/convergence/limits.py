@@ -44,7 +44,7 @@ from numlift.passes.autodiff.convergence.rewriting import (
 )
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.overrides import Form, Rule, override
-from numlift.passes.structure import calls_host, inline, repeat, with_state
+from numlift.passes.structure import has_side_effect, inline, repeat, with_state
 
 # Tangents converge about as far as residuals fall, so a fall by this factor needs no probe.
 _FAR = 1e7
@@ -71,7 +71,7 @@ def emit_limit(
     own = _recorded(solver, operands)
     floats = [j for j in solver.slots if is_inexact(own.results[j].type)]
     body, probe = ForcedBody(solver.loop, solver.exits, emit), None
-    if not any(map(calls_host, body.program.equations)):
+    if not any(map(has_side_effect, body.program.equations)):
         with contextlib.suppress(UnsupportedError):
             probe = Probe(solver, body, order, agree)
     start, fixed = operands[: body.width], [*operands[body.width :], *body.closed_over]

@@ -35,7 +35,7 @@ from numlift.passes.autodiff.convergence.exits import (
     monotone_in,
 )
 from numlift.passes.autodiff.tangents import is_inexact
-from numlift.passes.structure import emit_nested, function_of, loop_parts
+from numlift.passes.structure import emit_outputs, function_of, loop_parts
 
 _AND, _OR = (np.bitwise_and, np.logical_and), (np.bitwise_or, np.logical_or)
 _FOLDED: dict[np.ufunc, np.ufunc] = {
@@ -95,13 +95,13 @@ def as_while_loops(program: Program, loops: Container[Equation]) -> Program:
         (count,), initial, fixed = loop_parts(equation, operands)
 
         def step(_: Values, carried: Values) -> Values:
-            outputs = emit_nested(equation.params["body"], [*carried[1:], *fixed], emit)
+            outputs = emit_outputs(equation.params["body"], [*carried[1:], *fixed], emit)
             following = carried[1] + 1
             return [following < count, following, *outputs]
 
         return emit_loop([], [count > 0, index(0), *initial], step)[2:]
 
-    return stage(lambda inputs: emit_nested(program, inputs, emit), program.input_types)[0]
+    return stage(lambda inputs: emit_outputs(program, inputs, emit), program.input_types)[0]
 
 
 def _candidates(loop: Equation, exits: Exits, flow: Dataflow, wanted: list[Var]) -> Iterator[Exit]:

@@ -27,7 +27,7 @@ from numlift.passes.autodiff.convergence.rewriting import (
     relaxed,
 )
 from numlift.passes.autodiff.tangents import is_inexact
-from numlift.passes.structure import branches, calls_host, emit_outputs, function_of, inline
+from numlift.passes.structure import branches, emit_outputs, function_of, has_side_effect, inline
 
 
 def skips_on(equation: Equation, flow: Dataflow, solvers: Container[Equation]) -> bool | None:
@@ -67,7 +67,7 @@ def emit_shortcut(
 
     def skip() -> Values:
         results = inline(idle, operands[1:])
-        limits = None if any(map(calls_host, quiet.equations)) else inline(quiet, arguments)
+        limits = None if any(map(has_side_effect, quiet.equations)) else inline(quiet, arguments)
         with relaxed():
             sizes = {j: largest(held(results[j])) for j in slots}
             gaps = {j: largest(held((limits or results)[j]) - held(results[j])) for j in slots}

@@ -17,7 +17,7 @@ from numlift.ir import Equation, Program
 from numlift.ops.primitives.shorthand import Values
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import LOOPS, calls_host, restaged, unused_results
+from numlift.passes.structure import LOOPS, has_side_effect, restaged, unused_results
 
 Rule = Callable[[Equation, Values], Values | None]
 
@@ -41,8 +41,8 @@ def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Prog
 
     def emit(equation: Equation, operands: Values) -> Values | None:
         nonlocal may_retry
-        may_retry = may_retry and not calls_host(equation)  # Nor after a store to an argument.
-        is_free = (may_retry or not equation.has_effect) and not calls_host(equation)
+        may_retry = may_retry and not has_side_effect(equation)  # Nor after a store to an argument.
+        is_free = (may_retry or not equation.has_effect) and not has_side_effect(equation)
         for rule in rules if equation.primitive in LOOPS and is_free else ():
             if (results := rule(equation, operands)) is not None:
                 taken.append(equation)
