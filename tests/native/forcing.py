@@ -1,7 +1,7 @@
 """Choices that the native engine's cost model would never make. None may change a result."""
 
 import contextlib
-import importlib
+import dataclasses
 import math
 import random
 
@@ -9,50 +9,52 @@ import pytest
 from native.guard_pages import fences
 
 from numlift.engines.native import executable, schedule
-from numlift.engines.native.codegen import regions
 from numlift.engines.native.llvm.target import baseline_target, host_target, narrower_target
+from numlift.engines.native.lower import builder
 from numlift.engines.native.plan.target import Target
+from numlift.engines.native.prepare.loops import rows, vectors
 from numlift.engines.native.runtime import get_threads, set_threads
 
 # Thresholds, with values that bring small programs onto the paths of large ones, or the reverse.
 THRESHOLDS = {
-    "codegen.arithmetic._HOT_TURNS": [0],
-    "codegen.arithmetic._MOST_INLINED": [0],
-    "codegen.batches._CHUNK_WORK": [1, 5000, 25_000],
-    "codegen.block._DEEPEST_REGION": range(11),
-    "prepare.products._NARROWEST_FOR_BLAS": [1, 2],
-    "prepare.products._SMALLEST_FOR_BLAS": [1],
-    "codegen.frame._HEAP_IN_REGISTERS": [1],
-    "codegen.frame._STATEMENTS_IN_FUNCTION": [0, 20],
-    "codegen.prefetch._SHORTEST_ROWS_BYTES": [0],
-    "codegen.prefetch._SHORTEST_STREAM_BYTES": [0],
-    "codegen.sweeps._MOST_TURNS_MASKED": [0],
-    "codegen.sweeps._MOST_TURNS_UNBLOCKED": [0],
-    "codegen.sweeps._STRETCHES_IN_BLOCK": [2],
-    "codegen.sweeps._TURNS_IN_STRETCH": [1, 2],
-    "codegen.turns._CHUNK_NANOSECONDS": [1],
-    "codegen.turns._FEWEST_TURNS": [2],
-    "fusion.axes._MANY_ROWS": [1],
-    "fusion.axes._MOST_SCALARS_IN_ALL": [0, 20],
-    "fusion.factoring._SHORTEST_AXIS": [1],
-    "prepare.loops.rows._FEWEST_TILES": [1],
-    "prepare.loops.rows._WIDTH": [2, 4],
-    "prepare.loops.rows._WORTH_TILING": [0],
-    "prepare.loops.vectors._LEAST_GAIN": [0],
-    "prepare.loops.vectors._WIDTH": [2, 4],
-    "schedule.jamming._WORTH_JAMMING": [0],
-    "schedule.placement._RECOMPUTED": [((math.inf, 0),), ((math.inf, 100),)],
-    "schedule.tasks._WORTH_HOISTING": [1, 50],
+    "blocks_in_strip": [2],
+    "deepest_group": range(11),
+    "fewest_parallel_iterations": [2],
+    "heap_pointers_in_registers": [1],
+    "hot_iterations": [0],
+    "iterations_in_block": [1, 2],
+    "library_chunk_work": [1, 600, 3000],
+    "many_gathered_rows": [1],
+    "most_inlined": [0],
+    "most_iterations_masked": [0],
+    "most_iterations_unblocked": [0],
+    "most_unrolled_scalars": [0, 20],
+    "narrowest_for_blas": [1, 2],
+    "rematerialised": [((math.inf, 0),), ((math.inf, 100),)],
+    "shortest_factored_axis": [1],
+    "shortest_prefetched_rows": [0],
+    "shortest_prefetched_stream": [0],
+    "smallest_for_blas": [1],
+    "statements_in_function": [0, 20],
+    "worth_hoisting": [1, 50],
+    "worth_jamming": [0],
 }
-THREADING = ("_WORTH_THREADS", "_CHUNK_WORK", "_WORK_PER_TOTAL_BYTE")
+PREPARING = {
+    (rows, "_FEWEST_TILES"): [1],
+    (rows, "_WIDTH"): [2, 4],
+    (rows, "_WORTH_TILING"): [0],
+    (vectors, "_LEAST_GAIN"): [0],
+    (vectors, "_WIDTH"): [2, 4],
+}
+THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_byte": 1}
 TILING = {
-    "schedule.bands._FEWEST_TILES": 2,
-    "schedule.bands._ROWS_FOR_EACH_OF_HALO": 1,
-    "schedule.bands._TILE_BYTES": 1,
-    "schedule.bands._WORTH_TILING_BYTES": 1,
-    "schedule.interiors._FEWEST_ELEMENTS": 0,
-    "schedule.interiors._FEWEST_TURNS": 0,
-    "plan.nests._SMALL_BUFFER": 1,
+    "fewest_interior_elements": 0,
+    "fewest_interior_iterations": 0,
+    "fewest_tiles": 2,
+    "rows_for_each_of_halo": 1,
+    "small_scratch": 1,
+    "tile_bytes": 1,
+    "worth_tiling_bytes": 1,
 }
 
 
@@ -62,17 +64,18 @@ class WideTarget(Target):
     vector_bits = 512
 
 
-def _set(patch, path, value):
-    module, name = path.rsplit(".", 1)
-    patch.setattr(importlib.import_module(f"numlift.engines.native.{module}"), name, value)
+def tune(patch, target=None, **thresholds):
+    """Have the native engine compile with these thresholds."""
+    target = target or executable.host_target()
+    tuned = dataclasses.replace(target, tuning=target.tuning._replace(**thresholds))
+    patch.setattr(executable, "host_target", lambda: tuned)
 
 
 def _force_order(patch, chooser):
     def in_any_order(roots, overwrites, order, *rest):
         return schedule.schedule(roots, overwrites, chooser.sample(order, len(order)), *rest)
 
-    patch.setattr(regions, "schedule", in_any_order)
-    patch.setattr(schedule, "_WORTH_A_SEARCH", math.inf)
+    patch.setattr(builder, "schedule", in_any_order)
 
 
 def _force_vectors_and_tiles(patch, chooser):
@@ -86,9 +89,9 @@ def _force_vectors_and_tiles(patch, chooser):
                 loop.width, loop.registers = chooser.choice(fitting), chooser.choice([1, 2])
         return 0
 
-    def jam_at_random(plan):
+    def jam_at_random(plan, tuning):
         for loop in list(plan.root.walk())[1:]:
-            is_free = not loop.in_order and loop not in plan.bands
+            is_free = not loop.in_order and loop not in plan.tile_groups
             if is_free and len(loop.jammed_loops) < 2 and len(loop.body) < 100:
                 loop.jam = chooser.choice([1, 1, 1, 2, 3])
         return 0
@@ -105,21 +108,26 @@ def forced(seed, tiled=False):
     unfreed = pages.unfreed()
     with pytest.MonkeyPatch.context() as patch:
         pages.surround_kernels(patch)
-        for force in (_force_order, _force_vectors_and_tiles):
-            if chooser.random() < 0.6:
-                force(patch, chooser)
-        for path, values in THRESHOLDS.items():
+        thresholds = {
+            name: chooser.choice(values)
+            for name, values in THRESHOLDS.items()
+            if chooser.random() < 0.25
+        }
+        if chooser.random() < 0.6:
+            _force_order(patch, chooser)
+            thresholds["worth_a_search"] = math.inf
+        if chooser.random() < 0.6:
+            _force_vectors_and_tiles(patch, chooser)
+        for path, values in PREPARING.items():
             if chooser.random() < 0.25:
-                _set(patch, path, chooser.choice(values))
-        if chooser.random() < 0.8:
-            _set(patch, "codegen.frame._LARGEST_ON_STACK", -1)
-        for name in THREADING if chooser.random() < 0.5 else ():
-            _set(patch, f"codegen.chunks.{name}", 1)
-        for path, value in TILING.items() if tiled or chooser.random() < 0.5 else ():
-            _set(patch, path, value)
+                patch.setattr(*path, chooser.choice(values))
+        thresholds |= {"largest_on_stack": -1} if chooser.random() < 0.8 else {}
+        thresholds |= THREADING if chooser.random() < 0.5 else {}
+        thresholds |= TILING if tiled or chooser.random() < 0.5 else {}
         wide = WideTarget(host.triple, host.cpu, host.features)
-        target = chooser.choice([host, narrower_target(), baseline_target(), wide])
-        patch.setattr(executable, "host_target", lambda: target)
+        tune(
+            patch, chooser.choice([host, narrower_target(), baseline_target(), wide]), **thresholds
+        )
         set_threads(chooser.choice([1, 2, 3]))
         try:
             yield

@@ -5,12 +5,12 @@ import pytest
 from scipy import special
 
 import numlift as nl
-from numlift.engines.native.codegen import foreign
+from numlift.engines.native import python_calls
 
 
 @pytest.fixture(autouse=True)
 def _forbid_python(monkeypatch):
-    monkeypatch.setattr(foreign, "evaluate_equation", None)
+    monkeypatch.setattr(python_calls, "evaluate_equation", None)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

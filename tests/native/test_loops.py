@@ -5,12 +5,12 @@ import runpy
 import numpy as np
 import pytest
 from native import array_loop_programs, loop_programs
+from native.forcing import tune
 from numpy.testing import assert_array_equal
 from seeds import seeds
 
 import numlift as nl
-from numlift.engines.native import executable
-from numlift.engines.native.codegen import turns
+from numlift.engines.native import pipeline
 from numlift.engines.native.prepare.loops import rows, splitting, vectors
 from numlift.engines.native.runtime import get_threads
 
@@ -18,7 +18,7 @@ from numlift.engines.native.runtime import get_threads
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     """Whatever is allowed is done, though it would not repay."""
-    monkeypatch.setattr(turns, "_CHUNK_NANOSECONDS", 1)
+    tune(monkeypatch, chunk_work=1)
     monkeypatch.setattr(vectors, "_LEAST_GAIN", 0)
     monkeypatch.setattr(rows, "_WORTH_TILING", 0)
     monkeypatch.setattr(rows, "_FEWEST_TILES", 1)
@@ -86,8 +86,8 @@ def test_gradients_of_generated_loops(seed, tmp_path, monkeypatch):
     gradient = nl.grad(lambda *xs: sum(np.sum(part * part) for part in f(*xs)), (0, 1, 3))
     arguments = loop_programs.arguments(seed, 37)
     found = outcome(nl.jit(gradient), *arguments)
-    monkeypatch.setattr(executable, "arrange_loops", lambda program, may_retry: program)
-    monkeypatch.setattr(turns, "_FEWEST_TURNS", np.inf)
+    monkeypatch.setattr(pipeline, "arrange_loops", lambda program, may_retry: program)
+    tune(monkeypatch, fewest_parallel_iterations=np.inf)
     for ours, theirs in zip(found, outcome(nl.jit(gradient), *arguments), strict=True):
         assert (
             ours == theirs

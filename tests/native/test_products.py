@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from native.forcing import forced
+from native.forcing import forced, tune
 from seeds import seeds
 
 import numlift as nl
-from numlift.engines.native.prepare import products
 
 
 def layers(x, w):
@@ -80,8 +79,7 @@ def test_a_vector_summed_against_its_own_broadcast_is_not_mirrored():
 
 
 def test_a_scalar_from_blas_can_leave_a_branch(monkeypatch):
-    for threshold in ("_NARROWEST_FOR_BLAS", "_SMALLEST_FOR_BLAS"):
-        monkeypatch.setattr(products, threshold, 1)
+    tune(monkeypatch, narrowest_for_blas=1, smallest_for_blas=1)
 
     def total(rows):
         found = 0.0

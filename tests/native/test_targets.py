@@ -10,7 +10,7 @@ from native.random_programs import Generator
 from benchmarks.contenders import with_numlift
 from benchmarks.suite import BENCHMARKS
 from numlift.engines.native import NativeExecutable, executable
-from numlift.engines.native.codegen.access import Access
+from numlift.engines.native.emit.access import Access
 from numlift.engines.native.llvm.loader import assembly, object_code
 from numlift.engines.native.llvm.text import I64, PTR, VOID, Module
 from numlift.engines.native.plan.target import Target

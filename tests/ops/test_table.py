@@ -14,7 +14,7 @@ from ops.expressions import EVERYTHING, PLAIN
 from ops.harness import assert_same, kind_of, leaves_of, outcome
 
 import numlift as nl
-from numlift.engines.native.codegen import foreign
+from numlift.engines.native import python_calls
 from numlift.errors import NumliftError, UnsupportedError
 
 ROUNDING = 64
@@ -50,7 +50,7 @@ def test_agrees(case, monkeypatch):
         options = {"engine": engine, "fallback": "error" if is_compiled else "allow"}
         with monkeypatch.context() as patch:
             if is_compiled:  # So that it fails if machine code calls Python to compute.
-                patch.setattr(foreign, "evaluate_equation", None)
+                patch.setattr(python_calls, "evaluate_equation", None)
             check_values(nl.jit(function, **options), case.arguments, expected)
         if isinstance(expected, Exception) or not (EVERYTHING or case in TRANSFORMED):
             continue

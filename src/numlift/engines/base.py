@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 class Plan(NamedTuple):
     parts: list[Part]
     scratch: list[Finding]
-    code: Callable[[Literal["llvm", "assembly"]], str]
+    code: Callable[[Literal["plan", "llvm", "assembly"]], str]
 
 
 def without_code(engine: str, parts: list[Part]) -> Plan:

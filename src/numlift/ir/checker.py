@@ -38,9 +38,14 @@ def check_within(program: Program, symbols: Iterable[Symbol]) -> None:
         raise InvalidProgramError("\n  ".join(lines + [str(source)] * bool(source))) from None
 
 
+def checks_passes() -> bool:
+    """Whether ``NUMLIFT_CHECK=1`` asks for the result of each pass to be checked."""
+    return os.environ.get("NUMLIFT_CHECK") == "1"
+
+
 def after_pass(program: Program) -> Program:
     """What a pass returns, which is checked if ``NUMLIFT_CHECK=1``."""
-    if os.environ.get("NUMLIFT_CHECK") == "1":
+    if checks_passes():
         check_within(program, program.free_symbols)
     return program
 

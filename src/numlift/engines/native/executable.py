@@ -1,27 +1,26 @@
-"""A program on the native engine: one kernel for each layout of its arguments."""
+"""The native engine's executable, which caches a program's machine code and calls it."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from numlift.engines.base import Plan
-from numlift.engines.native.codegen import kernel
-from numlift.engines.native.codegen.frame import OUT_OF_ORDER, WORK_PER_MICROSECOND, Care, Unit
+from numlift.engines import base
+from numlift.engines.native.emit.cpu import ENTRY_POINT, emit_plan
 from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
 from numlift.engines.native.llvm.loader import assembly, load
 from numlift.engines.native.llvm.target import host_target
-from numlift.engines.native.llvm.text import Module
-from numlift.engines.native.plan.nodes import contiguous_strides
+from numlift.engines.native.lower import input_sizes
+from numlift.engines.native.pipeline import make_plan, prepare
+from numlift.engines.native.plan.operands import contiguous_strides
+from numlift.engines.native.plan.steps import OUT_OF_ORDER, Plan, Speculation
 from numlift.engines.native.plan.target import Target
-from numlift.engines.native.prepare.legalise import legalise
-from numlift.engines.native.prepare.loops import arrange_loops
-from numlift.engines.native.prepare.rescaling import with_rescaled_sums
+from numlift.engines.native.python_calls import PythonSites
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
 from numlift.ir import ArrayType, Program, Shape, Size
 from numlift.ir.context import run_context
@@ -32,41 +31,36 @@ from numlift.ops.primitives.memory import MARKERS
 from numlift.ops.primitives.memory import load as load_memory
 
 _MOST_LAYOUTS = 16
-_WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
-
-
-@dataclass
-class _Host:
-    """What a kernel needs of Python. Its entries keep this alive."""
-
-    sites: list[Callable[[int], None]]
-    constants: list[bytes]
-
-    def __call__(self, site: int, cells: int) -> None:
-        self.sites[site](cells)
 
 
 _Compiled: TypeAlias = Callable[[Sequence[Parameter]], Entry]
 
 
 class NativeExecutable:
-    """It compiles a more careful kernel only once a quicker one has asked for that."""
+    """Compiles and runs one program, with one build for each layout of its arguments.
+
+    The first build speculates, for example that no derivative multiplies zero by infinity. If its
+    check of that fails, the call is repeated on a build without the assumption.
+    """
 
     def __init__(
         self, program: Program, target: Target | None = None, may_retry: bool = True
     ) -> None:
         self.program = program
         self._target = target or host_target()
-        self._sizes = kernel.input_sizes(program)
-        self._preallocated = [kernel.is_preallocated(t, self._sizes) for t in program.output_types]
+        self._sizes = input_sizes(program)
+        # The entry allocates the outputs whose shapes it knows. The plan returns the others.
+        self._preallocated = [
+            all(isinstance(size, int) or size in self._sizes for size in type.shape)
+            for type in program.output_types
+        ]
         # A second attempt would repeat the calls.
         calls_python = any(eq.primitive is primitives.host_call for eq in program.walk())
-        self._care = Care.UNFACTORED if calls_python else Care.PLAIN_PRODUCTS
+        self._speculation = Speculation.UNFACTORED if calls_python else Speculation.PLAIN_PRODUCTS
         effects = (eq.primitive for eq in program.walk() if eq.primitive.has_effect)
         self._may_retry = may_retry and {primitives.fail_if, load_memory, *MARKERS} >= set(effects)
-        safe = program if self._may_retry else with_rescaled_sums(program, dots=not may_retry)
-        self._legal = arrange_loops(legalise(safe), self._may_retry)
-        self._kernels: dict[Any, _Compiled] = {}
+        self._prepared = prepare(program, self._may_retry, is_retry=not may_retry)
+        self._builds: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
         # An entry checks its own arguments, so the latest can be tried on the next call's.
@@ -81,17 +75,17 @@ class NativeExecutable:
         types = self.program.input_types
         ready = [prepared(leaf, type) for leaf, type in zip(leaves, types, strict=True)]
         self._check_shapes(ready)
-        care = self._care
-        while isinstance(results := self._run(ready, care), int):
+        speculation = self._speculation
+        while isinstance(results := self._run(ready, speculation), int):
             if results == OUT_OF_ORDER:
                 return self._in_order(*ready)
-            care = Care(results)
+            speculation = Speculation(results)
         # NaN all the same means a bad argument, which is no reason to stay slow.
-        needed = care is Care.STRONG_PRODUCTS and care is not self._care
+        needed = speculation is Speculation.STRONG_PRODUCTS and speculation is not self._speculation
         if needed and not any(x.dtype.kind in "fc" and np.isnan(x).any() for x in results):
-            self._care = care
+            self._speculation = speculation
         if self._has_entries and all(x.ndim or is_number(x) for x in self.program.output_types):
-            self._latest = self._entry(ready, self._care)
+            self._latest = self._entry(ready, self._speculation)
         return results
 
     @functools.cached_property
@@ -107,19 +101,28 @@ class NativeExecutable:
         direct = all(prepared(leaf, type) is leaf for leaf, type in zip(leaves, types, strict=True))
         if not (direct and self._has_entries):
             return None
-        entry = self._entry(leaves, self._care)
+        entry = self._entry(leaves, self._speculation)
         return with_single_elements(entry, given, made) if given or made else entry
 
-    def plan(self, *leaves: Any) -> Plan:
+    def plan_for(self, *leaves: Any) -> Plan:
+        """The plan that a call with these leaves would run first."""
         types = self.program.input_types
         parameters = map(self._parameter, map(prepared, leaves, types), types)
-        unit = Unit(Module(self._target), self._care, self._may_retry, is_explained=True)
-        self._generate(unit, self._strides(parameters))
-        return Plan(
-            unit.outline,
-            unit.scratch,
-            lambda form: assembly(unit.module) if form == "assembly" else str(unit.module),
-        )
+        return self._plan(self._strides(parameters), self._speculation)
+
+    def plan(self, *leaves: Any) -> base.Plan:
+        from numlift.engines.native.plan.outline import outline, scratch_findings
+        from numlift.engines.native.plan.printer import format_plan
+
+        plan = self.plan_for(*leaves)
+
+        def code(form: str) -> str:
+            if form == "plan":
+                return format_plan(plan)
+            module = emit_plan(plan).module
+            return assembly(module) if form == "assembly" else str(module)
+
+        return base.Plan(outline(plan.body), scratch_findings(plan), code)
 
     def _check_shapes(self, leaves: Sequence[Any]) -> None:
         shapes = list(map(np.shape, leaves))
@@ -128,10 +131,13 @@ class NativeExecutable:
             if substitute(type.shape, sizes) != shape:
                 raise ValueError(f"the program takes {type}, but got an array of shape {shape}")
 
-    def _run(self, leaves: Sequence[Any], care: Care) -> Sequence[Any] | int:
+    def _run(self, leaves: Sequence[Any], speculation: Speculation) -> Sequence[Any] | int:
         outer, run_context.allocated_outputs = run_context.allocated_outputs, []
         try:
-            results, late = self._entry(leaves, care)(*leaves), iter(run_context.allocated_outputs)
+            results, late = (
+                self._entry(leaves, speculation)(*leaves),
+                iter(run_context.allocated_outputs),
+            )
         finally:
             run_context.allocated_outputs = outer
         assert results is not None
@@ -142,16 +148,16 @@ class NativeExecutable:
         found = (next(early) if known else viewed(next(late), type) for known, type in outputs)
         return [result if result.ndim else result[()] for result in found]
 
-    def _entry(self, leaves: Sequence[Any], care: Care) -> Entry:
+    def _entry(self, leaves: Sequence[Any], speculation: Speculation) -> Entry:
         parameters = tuple(map(self._parameter, leaves, self.program.input_types))
-        if (entry := self._entries.get((parameters, care))) is not None:
+        if (entry := self._entries.get((parameters, speculation))) is not None:
             return entry
         strides = self._strides(parameters)
-        compiled = self._kernels.get((strides, care)) or self._compile(strides, care)
+        compiled = self._builds.get((strides, speculation)) or self._compile(strides, speculation)
         entry = compiled(parameters)
         with self._lock:
-            _remember(self._kernels, (strides, care), compiled)
-            _remember(self._entries, (parameters, care), entry)
+            _remember(self._builds, (strides, speculation), compiled)
+            _remember(self._entries, (parameters, speculation), entry)
         return entry
 
     def _parameter(self, leaf: Any, type: ArrayType) -> Parameter:
@@ -178,35 +184,30 @@ class NativeExecutable:
     def _named(self, shape: Sequence[Size]) -> tuple[int | str, ...]:
         return tuple(n if isinstance(n, int) else str(self._sizes.index(n)) for n in shape)
 
-    def _generate(self, unit: Unit, strides: Sequence[Shape | None]) -> int:
+    def _plan(self, strides: Sequence[Shape | None], speculation: Speculation) -> Plan:
         layouts = [
             (*(type.shape[-1] * step for step in steps), 1)
             if steps and type.ndim > len(steps)  # Its elements' parts lie on a last axis.
             else steps
-            for steps, type in zip(strides, self._legal.input_types, strict=True)
+            for steps, type in zip(strides, self._prepared.input_types, strict=True)
         ]
-        return kernel.generate(unit, self._legal, layouts, self._preallocated, _hand_over)
+        given, target = self._preallocated, self._target
+        return make_plan(self._prepared, layouts, given, target, speculation, self._may_retry)
 
-    def _compile(self, strides: Sequence[Shape | None], care: Care) -> _Compiled:
-        unit = Unit(Module(self._target), care, self._may_retry)
-        work = self._generate(unit, strides)
+    def _compile(self, strides: Sequence[Shape | None], speculation: Speculation) -> _Compiled:
+        plan = self._plan(strides, speculation)
+        unit, releases_gil = emit_plan(plan), plan.releases_gil
         library = load(unit.module, [runtime_library()], unit.imports)
         results = [
             Result(type.dtype, self._named(type.shape), scalar=is_number(type))
-            for type, known in zip(self.program.output_types, self._preallocated, strict=True)
-            if known
+            for type in itertools.compress(self.program.output_types, self._preallocated)
         ]
-        release_gil = work >= _WORTH_RELEASING_GIL or bool(self._sizes)
-        host = _Host(unit.hosts, list(unit.constants))
+        sites = PythonSites(unit.sites, list(unit.constants))
 
         def enter(parameters: Sequence[Parameter]) -> Entry:
-            return make_entry(library, kernel.NAME, parameters, results, host, release_gil)
+            return make_entry(library, ENTRY_POINT, parameters, results, sites, releases_gil)
 
         return enter
-
-
-def _hand_over(array: Any) -> None:
-    run_context.allocated_outputs.append(array)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

@@ -1,1 +1,1 @@
-"""Straight-line equations become one graph of scalars, each marked with its axes."""
+"""Fusion: from a run of equations to one scalar graph, whose nodes know their axes."""

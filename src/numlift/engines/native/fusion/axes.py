@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.plan.nodes import Axis, estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.ir import Atom, Equation, Shape, Size, Var
 from numlift.ir.sizes import product
 from numlift.ops import primitives
@@ -29,9 +30,7 @@ Alignment: TypeAlias = Sequence[int | None]
 _MOST_CHOICES = 8
 # How many scalars an operation may unroll to, by its number of loops (two stands for more).
 _MOST_SCALARS = (64, 128, 40)
-# And all of them together, beyond one each: compile time follows this.
-_MOST_SCALARS_IN_ALL = 6000
-_MANY_ROWS, _SHORTEST_VECTOR_ROW = 256, 8
+_SHORTEST_VECTOR_ROW = 8
 
 
 def space_of(equation: Equation) -> tuple[Shape, list[Alignment]]:
@@ -141,7 +140,9 @@ class _Class:
 class Axes:
     """The dimensions of each equation's space and of each variable, and a first order of loops."""
 
-    def __init__(self, equations: Sequence[Equation], inputs: Sequence[Var]) -> None:
+    def __init__(
+        self, equations: Sequence[Equation], inputs: Sequence[Var], tuning: Tuning
+    ) -> None:
         self.alignments: dict[Equation, list[Alignment]] = {}
         spaces: dict[Atom | Equation, list[_Class]] = {}
         for var in inputs:
@@ -169,8 +170,8 @@ class Axes:
 
         found = {key: [member.find() for member in space] for key, space in spaces.items()}
         looped = {m.find() for dims in picked if _choices(dims) > _MOST_CHOICES for m in dims}
-        looped.update(found[eq][d] for eq in equations for d in _best_looped(eq))
-        unrolled = _choose_unrolled([found[equation] for equation in equations], looped)
+        looped.update(found[eq][d] for eq in equations for d in _best_looped(eq, tuning))
+        unrolled = _choose_unrolled([found[equation] for equation in equations], looped, tuning)
         dimensions: dict[_Class, Dimension] = {}
         for space in found.values():
             for member in space:
@@ -208,9 +209,9 @@ def _picked_at_run_time(equation: Equation) -> list[int]:
     return []
 
 
-def _best_looped(equation: Equation) -> Sequence[int]:
+def _best_looped(equation: Equation, tuning: Tuning) -> Sequence[int]:
     if equation.primitive in (primitives.gather, primitives.scatter):
-        return _moved_as_a_vector(equation)
+        return _moved_as_a_vector(equation, tuning)
     return _stack_of_matrices(equation) if equation.primitive is primitives.dot else []
 
 
@@ -221,11 +222,11 @@ def _stack_of_matrices(product: Equation) -> Sequence[int]:
     return range(count) if loops >= 3 else []
 
 
-def _moved_as_a_vector(equation: Equation) -> list[int]:
+def _moved_as_a_vector(equation: Equation, tuning: Tuning) -> list[int]:
     """The last dimension of many rows that are gathered or scattered, if it fills a vector."""
     source, indices = equation.operands[0].type, equation.operands[-1].type
     is_row = source.ndim - 1 not in equation.params["axes"]
-    is_many = min(estimate(source.size), estimate(indices.size)) >= _MANY_ROWS
+    is_many = min(estimate(source.size), estimate(indices.size)) >= tuning.many_gathered_rows
     is_wide = estimate(source.shape[-1]) >= _SHORTEST_VECTOR_ROW
     return [equation.results[0].type.ndim - 1] if is_row and is_many and is_wide else []
 
@@ -238,7 +239,9 @@ def _choices(space: Sequence[_Class]) -> int:
     return _volume([member for member in space if _is_short(member.extent)])
 
 
-def _choose_unrolled(spaces: Sequence[Sequence[_Class]], looped: set[_Class]) -> set[_Class]:
+def _choose_unrolled(
+    spaces: Sequence[Sequence[_Class]], looped: set[_Class], tuning: Tuning
+) -> set[_Class]:
     uses: dict[_Class, list[int]] = {}
     for number, space in enumerate(spaces):
         for member in space:
@@ -254,7 +257,7 @@ def _choose_unrolled(spaces: Sequence[Sequence[_Class]], looped: set[_Class]) ->
             scalars[number] * extent <= _MOST_SCALARS[min(loops[number] - 1, 2)]
             for number in uses[member]
         )
-        if fits and added + growth <= _MOST_SCALARS_IN_ALL:
+        if fits and added + growth <= tuning.most_unrolled_scalars:
             unrolled.add(member)
             added += growth
             for number in uses[member]:

@@ -18,14 +18,15 @@ from numlift.engines.native.plan.nodes import BOOL, Axis, Node, reachable
 Expansion: TypeAlias = dict[Node, Node]
 """A sum of products, from each late factor to the early value that it multiplies."""
 
-_SHORTEST_AXIS = 3000  # What a shorter one keeps stays in cache, and two small loops run faster.
 _MOST_FACTORS = 4
 
 
 class FactoringGraph(Graph):
-    def __init__(self, enabled: bool) -> None:
+    """A graph that factors relaxed sums along axes of ``shortest_axis`` or more, if ``enabled``."""
+
+    def __init__(self, enabled: bool, shortest_axis: int) -> None:
         super().__init__()
-        self._enabled = enabled
+        self._enabled, self._shortest = enabled, shortest_axis
         self._first_sum: dict[Axis, Node] = {}
         self._passes: dict[Axis, dict[Node, int]] = {}
         self._expansions: dict[tuple[Axis, int], dict[Node, Expansion | None]] = {}
@@ -74,7 +75,7 @@ class FactoringGraph(Graph):
         return known.get(node, 0)
 
     def _factored(self, value: Node, axis: Axis) -> Node | None:
-        if axis.length < _SHORTEST_AXIS or axis not in value.axes or axis not in self._first_sum:
+        if axis.length < self._shortest or axis not in value.axes or axis not in self._first_sum:
             return None
         if not (passes := self._passes_before(value, axis)):
             return None

@@ -42,8 +42,10 @@ _POWERS_REMEMBERED = 16
 
 
 class Graph(IndexAlgebra):
+    """Makes the nodes of one fusion group, with constants folded and equal work shared."""
+
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(maths.cost)
         self.relaxed = False
         self.plain_sums: set[Node] = set()
         """The reductions that the user wrote, which must not overflow for their order alone."""

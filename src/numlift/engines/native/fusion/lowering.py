@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -22,12 +21,11 @@ from numlift.engines.native.plan.nodes import (
     Axis,
     Node,
     Reduction,
-    Scalar,
-    Strided,
-    contiguous_strides,
     estimate,
     reachable,
 )
+from numlift.engines.native.plan.operands import Scalar, View, literal_view
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.rescaling import is_plain_sum
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
@@ -38,7 +36,7 @@ Rule: TypeAlias = Callable[["Lowering", Equation, Position], Node]
 
 _RULES: dict[Primitive, Rule] = {}
 
-# A running total is serial, so work dearer than this is done first, in vectors.
+# A scan is serial, so work dearer than this is done first, in vectors.
 _CHEAP_INSIDE_SCAN = 8
 _WORTH_MIRRORING = 16
 _MANY_LAGS, _FEW_SERIES, _LARGEST_PACKED = 4, 30, 30_000
@@ -69,28 +67,19 @@ def is_fusible(equation: Equation) -> bool:
     return has_formula(primitive) or primitive is primitives.fail_if
 
 
-@dataclass(frozen=True)
-class Table:
-    """The memory of a constant array."""
-
-    data: bytes
-
-
-def literal_array(literal: Literal) -> Strided:
-    shape = literal.type.shape
-    strides = (0,) * len(shape) if literal.is_uniform else contiguous_strides(shape)
-    return Strided(Table(literal.value.tobytes()), literal.type.dtype, shape, strides)
-
-
 class Lowering:
     """Turns equations into nodes: one for each position along the unrolled dimensions."""
 
     def __init__(
-        self, equations: Sequence[Equation], inputs: Mapping[Var, Scalar | Strided], graph: Graph
+        self,
+        equations: Sequence[Equation],
+        inputs: Mapping[Var, Scalar | View],
+        graph: Graph,
+        tuning: Tuning,
     ) -> None:
         self.graph = graph
-        self.axes = Axes(equations, list(inputs))
-        self._inputs: dict[Atom, Scalar | Strided] = dict(inputs.items())
+        self.axes = Axes(equations, list(inputs), tuning)
+        self._inputs: dict[Atom, Scalar | View] = dict(inputs.items())
         self._cells: dict[Atom, dict[Position, Node]] = {}
         self._patterns: dict[Atom, Pattern | None] = {}
         self.packer = Packer(graph, self.axes.order)
@@ -134,7 +123,7 @@ class Lowering:
             if pattern := self._patterns[atom]:
                 return pattern(position)
             if atom not in self._inputs:
-                self._inputs[atom] = literal_array(atom)
+                self._inputs[atom] = literal_view(atom)
         source = self._inputs[atom]
         if isinstance(source, Scalar):
             return graph.scalar(source)
@@ -206,11 +195,7 @@ class Lowering:
         source, shape = window.operands[0], window.operands[0].type.shape
         shifted = [d for d, kept in enumerate(self.axes.alignments[window][0]) if kept is None]
         array = self._inputs.get(source)
-        if (
-            not isinstance(array, Strided)
-            or self._windows[source] < _MANY_LAGS
-            or len(shifted) != 1
-        ):
+        if not isinstance(array, View) or self._windows[source] < _MANY_LAGS or len(shifted) != 1:
             return None
         (d,) = shifted
         spacing, length = estimate(array.strides[d]), estimate(window.params["shape"][d])

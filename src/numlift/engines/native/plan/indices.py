@@ -1,4 +1,4 @@
-"""Hash-consing, and int64 arithmetic in a canonical form with known bounds.
+"""Index arithmetic in the scalar graph: int64 nodes in a canonical affine form, with bounds.
 
 The form lets the scheduler read a stride off an offset, and lets clamps and bounds checks fold.
 """
@@ -17,10 +17,10 @@ from numlift.engines.native.plan.nodes import (
     Axis,
     Node,
     Range,
-    Scalar,
-    Strided,
+    UfuncCost,
     size_range,
 )
+from numlift.engines.native.plan.operands import Scalar, View
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, proves_at_least
 
@@ -66,7 +66,10 @@ def _wrapped(value: int) -> int:
 
 
 class IndexAlgebra:
-    def __init__(self) -> None:
+    """Makes the nodes of one scalar graph, each once, and simplifies the integer ones."""
+
+    def __init__(self, ufunc_cost: UfuncCost) -> None:
+        self._ufunc_cost = ufunc_cost
         self._nodes: dict[Any, Node] = {}
         self.source: SourceLine | None = None
         """The line that new nodes come from."""
@@ -85,7 +88,7 @@ class IndexAlgebra:
         key = (op, *args, dtype, data.tobytes() if op == "constant" else data)
         node = self._nodes.get(key)
         if node is None:
-            node = self._nodes[key] = Node(op, tuple(args), data, dtype, relaxed)
+            node = self._nodes[key] = Node(op, tuple(args), data, dtype, relaxed, self._ufunc_cost)
             node.range, node.source = range, self.source
         node.relaxed &= relaxed  # Exact if anyone needs it so.
         return node
@@ -206,7 +209,7 @@ class IndexAlgebra:
         capped = self.extremum("minimum", value, self.size(high))
         return self.extremum("maximum", capped, self.size(low))
 
-    def offset(self, array: Strided, position: Sequence[Node]) -> Node:
+    def offset(self, array: View, position: Sequence[Node]) -> Node:
         parts = [(self.scalar(start), stride) for start, stride in array.offset]
         parts += zip(position, array.strides, strict=True)
         return self.affine(

@@ -1,4 +1,4 @@
-"""What a schedule is made of."""
+"""A schedule: the loop nests of one fusion group, with its accumulators and its scratch."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import math
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from numlift.engines.native.plan.nodes import Axis, Node, estimate
 from numlift.ir import Size
 
-_SMALL_BUFFER = 20_000
 _LENGTH = operator.attrgetter("length")
 
 
@@ -20,7 +21,7 @@ def volume(axes: Iterable[Axis]) -> int:
 
 
 class Fetch(NamedTuple):
-    """Read a node back from its buffer."""
+    """A statement that reads a node back from its scratch."""
 
     node: Node
 
@@ -39,7 +40,7 @@ class Loop:
         self.parent = parent
         self.axis = axis
         self.in_order = in_order
-        """A running total or a product: neither vectorised nor threaded."""
+        """A scan or a floating product: neither vectorised nor threaded."""
         self.path: tuple[Loop, ...] = (*parent.path, self) if parent else (self,)
         self.axes: tuple[Axis, ...] = (*parent.axes, axis) if parent and axis else ()
         self.body: list[Statement] = []
@@ -51,9 +52,9 @@ class Loop:
         self.registers = 1
         """How many one of its vectors fills."""
         self.jam = 1
-        """How many of its turns go through the inner loops together."""
+        """Unroll-and-jam: how many of its iterations go through the inner loops together."""
         self.triangle: Triangle | None = None
-        """Its turns outside this may be skipped."""
+        """Its iterations outside this may be skipped."""
         self.step_cost = 1.0
         """Of its own statements, for one element."""
         self.step_traffic = 0.0
@@ -62,6 +63,10 @@ class Loop:
     @property
     def children(self) -> list[Loop]:
         return [statement for statement in self.body if isinstance(statement, Loop)]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [statement for statement in self.body if isinstance(statement, Node)]
 
     def walk(self) -> Iterator[Loop]:
         yield self
@@ -100,7 +105,7 @@ Statement: TypeAlias = Node | Fetch | Loop
 
 @dataclass(eq=False)
 class Accumulation:
-    """A reduction or scan under way."""
+    """Where a reduction or a scan is accumulated."""
 
     node: Node
     first: Loop
@@ -108,12 +113,14 @@ class Accumulation:
     last: Loop
     """Where its terms are computed."""
     axes: tuple[Axis, ...]
-    """Those that its totals vary along within ``first``. With none, they fit in a register."""
+    """Those that its accumulators vary along within ``first``. With none, one register will do."""
+    dtype: np.dtype[Any]
+    """That of the accumulators, which may be wider than the node's."""
 
 
 @dataclass(eq=False)
-class Buffer:
-    """Where a node waits between the loop that computes it and those that use it.
+class Scratch:
+    """The memory that holds a node between the loop that computes it and those that use it.
 
     It is indexed only by the loops that they do not share, so a row's scratch stays in cache.
     """
@@ -122,6 +129,7 @@ class Buffer:
     home: Loop
     scope: Loop
     """The innermost loop around all of them."""
+    small_size: int
     is_viewed: bool = False
 
     @property
@@ -130,7 +138,7 @@ class Buffer:
 
     @property
     def is_small(self) -> bool:
-        return volume(self.axes) <= _SMALL_BUFFER
+        return volume(self.axes) <= self.small_size
 
     @property
     def follows_writer(self) -> bool:
@@ -145,32 +153,42 @@ class Halo(NamedTuple):
     after: int
 
 
-class Band(NamedTuple):
-    """Outermost loops that run one after another on each tile of their rows."""
+class TileGroup(NamedTuple):
+    """Overlapped tiling: outermost loops that run one after another on each tile of their rows."""
 
     halos: dict[Loop, Halo]
     rows: int
-    passing: list[Buffer]
+    passing: list[Scratch]
     """These hold one tile only."""
 
 
 @dataclass
 class Schedule:
+    """The loops under ``root``. ``rank`` is the order of the axes, outermost first."""
+
     root: Loop
     rank: dict[Axis, int]
-    buffers: dict[Node, Buffer] = field(default_factory=dict)
+    scratch: dict[Node, Scratch] = field(default_factory=dict)
     accumulations: dict[Node, Accumulation] = field(default_factory=dict)
-    bands: dict[Loop, Band] = field(default_factory=dict)
+    tile_groups: dict[Loop, TileGroup] = field(default_factory=dict)
     cost: float = 0
+
+    def stages(self) -> Iterator[tuple[Statement, list[Loop]]]:
+        """Each outermost statement, with the loops that it starts: all those of a tile group."""
+        for statement in self.root.body:
+            loops = [statement] if isinstance(statement, Loop) else []
+            if loops and loops[0] in self.tile_groups:
+                loops = list(self.tile_groups[loops[0]].halos)
+            yield statement, loops if loops[:1] == [statement] else []
 
     @property
     def scratch_elements(self) -> int:
-        return sum(volume(buffer.axes) // self.tiles(buffer) for buffer in self.buffers.values())
+        return sum(volume(buffer.axes) // self.tiles(buffer) for buffer in self.scratch.values())
 
-    def tiles(self, buffer: Buffer) -> int:
-        """In how many parts a buffer passes through its memory."""
-        band = self.bands.get(buffer.home.path[1]) if buffer.home.axes else None
-        return buffer.home.axes[0].length // band.rows if band and buffer in band.passing else 1
+    def tiles(self, buffer: Scratch) -> int:
+        """In how many parts scratch passes through its memory."""
+        group = self.tile_groups.get(buffer.home.path[1]) if buffer.home.axes else None
+        return buffer.home.axes[0].length // group.rows if group and buffer in group.passing else 1
 
 
 def items_in(statement: Statement) -> list[Node | Fetch]:
@@ -180,8 +198,8 @@ def items_in(statement: Statement) -> list[Node | Fetch]:
     return [item for inner in statement.body for item in items_in(inner)]
 
 
-def buffer_reads(statement: Statement) -> Iterator[tuple[Node, Node | Fetch]]:
-    """Each node whose buffer it reads, with the item that does so."""
+def scratch_reads(statement: Statement) -> Iterator[tuple[Node, Node | Fetch]]:
+    """Each node whose scratch it reads, with the item that does so."""
     for item in items_in(statement):
         if isinstance(item, Fetch):
             yield item.node, item

@@ -1,10 +1,10 @@
-"""The vocabulary of the scalar graph.
+"""The scalar graph: a fusion group as operations on single elements, and bounds on integers.
 
 A node's ``op`` is the name of a ufunc, or one of these, with its ``args`` and ``data``:
 
 ==============  ==========================  ====================================================
 constant                                    the value
-scalar                                      a handle on a value computed before the graph runs
+scalar                                      the handle of a ``Scalar``
 index                                       the axis whose position this is
 lane                                        the axis whose vector lane this is
 affine          terms                       ``(weights, constant)`` of a sum in int64
@@ -18,27 +18,35 @@ view            source, mask, *positions    the axes of the source that the posi
 hold            value                       a value that must be finished before it is used
 reduce          value, *positions           a ``Reduction``
 scan            value                       a ``Reduction`` along one axis, with running results
-store           value, offset               the memory
-result          value                       a handle under which a scalar leaves the graph
+store           value, offset, [mask]       the memory
+result          value                       a scalar that leaves the graph
 ==============  ==========================  ====================================================
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, SupportsIndex
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.emit import maths
 from numlift.ir import SourceLine
-from numlift.ir.sizes import Dim, Shape, Size, Symbol, fold
+from numlift.ir.sizes import Dim, Size, Symbol, fold
+from numlift.ops.primitives.reduction import identity
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
 LOGARITHM_PARTS = ("log_high", "log_low")
+
+SPELLED_AT_USE = frozenset(["constant", "scalar", "index", "lane", "affine"])
+"""These are never statements of a loop, so that an address never becomes a vector."""
+
+CHEAP_TO_INLINE = 18
+"""A node that costs more is a call, and so compiled once, unless the plan inlines it."""
+
+UfuncCost: TypeAlias = Callable[[str, list[np.dtype[Any]]], float]
+"""The instructions that a ufunc of this name takes on operands of these dtypes."""
 
 _LARGEST_SIZE = 1 << 56
 _GUESSED_EXTENT = 2000
@@ -134,6 +142,8 @@ class Reduction(NamedTuple):
 
 
 class Node:
+    """One operation of the graph. It has a value for each position along its ``axes``."""
+
     __slots__ = (
         "args",
         "axes",
@@ -148,7 +158,13 @@ class Node:
     )
 
     def __init__(
-        self, op: str, args: tuple[Node, ...], data: Any, dtype: np.dtype[Any], relaxed: bool
+        self,
+        op: str,
+        args: tuple[Node, ...],
+        data: Any,
+        dtype: np.dtype[Any],
+        relaxed: bool,
+        ufunc_cost: UfuncCost,
     ) -> None:
         self.op = op
         self.args = args
@@ -159,7 +175,7 @@ class Node:
         self.source: SourceLine | None = None
         self.serial = next(_serials)
         self.axes = self._axes()
-        self.cost = self._cost()
+        self.cost = self._cost(ufunc_cost)
         """In simple instructions, for one register of elements."""
 
     def _axes(self) -> frozenset[Axis]:
@@ -182,14 +198,14 @@ class Node:
     def equals(self, value: float) -> bool:
         return self.op == "constant" and bool(self.data == value)
 
-    def _cost(self) -> float:
+    def _cost(self, ufunc_cost: UfuncCost) -> float:
         if self.op in _COSTS:
             return _COSTS[self.op]
         if self.op == "formula":
             return float(self.data.cost)
         if self.op == "whole_power":
             return 3 * abs(int(self.data)).bit_length() + 9 * int(self.data < 0)
-        return maths.cost(self.op, [arg.dtype for arg in self.args])
+        return ufunc_cost(self.op, [arg.dtype for arg in self.args])
 
     def __repr__(self) -> str:
         operands = ", ".join(f"n{arg.serial}" for arg in self.args)
@@ -205,6 +221,13 @@ _COSTS: dict[str, float] = {
 }
 
 
+def initial_value(node: Node, dtype: np.dtype[Any]) -> Any:
+    """What an accumulator of a reduction or a scan starts from."""
+    if node.op == "scan" and node.data.combine is np.add and dtype.kind == "f":
+        return -0.0  # Unlike 0.0, it leaves any first term as it is.
+    return identity(node.data.combine, dtype)
+
+
 def reachable(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and what they need, operands first. Only nodes that pass ``enter`` are visited."""
     stack = [root for root in roots if enter is None or enter(root)]
@@ -215,30 +238,3 @@ def reachable(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None
                 seen.add(arg)
                 stack.append(arg)
     return sorted(seen, key=lambda node: node.serial)
-
-
-@dataclass(frozen=True)
-class Scalar:
-    """A value that exists before a graph runs: a register, or the symbol of a size."""
-
-    handle: Hashable
-    dtype: np.dtype[Any]
-    range: Range = ANY
-
-
-@dataclass(frozen=True)
-class Strided:
-    """An array in memory. Strides count elements, and the offset is a sum of scaled scalars."""
-
-    memory: Any
-    dtype: np.dtype[Any]
-    shape: Shape
-    strides: Shape
-    offset: tuple[tuple[Scalar | int, Size], ...] = ()
-
-
-def contiguous_strides(shape: Shape) -> Shape:
-    strides: list[Size] = [1]
-    for size in shape[:0:-1]:
-        strides.append(strides[-1] * size)
-    return tuple(strides[::-1]) if shape else ()

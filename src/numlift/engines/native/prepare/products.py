@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.ir import Equation, Shape, Size
 from numlift.ir.sizes import product
 from numlift.ops.primitives.reduction import free_axes
 
-# Fused loops win while one of the three matrices is narrow, or small enough to stay in cache.
-_NARROWEST_FOR_BLAS = 12
-_SMALLEST_FOR_BLAS = 64 * 64
 # BLAS takes a stack one matrix at a time, where fused loops give each thread its own.
 _DEEP_STACK, _FAVOUR_IN_STACKS = 4, 4
 
@@ -28,9 +26,9 @@ def matrix_shape(equation: Equation, side: int) -> Shape:
     return tuple(product(shape[d] for d in group) for group in matrix_axes(equation, side))
 
 
-def is_large_product(equation: Equation) -> bool:
+def is_large_product(equation: Equation, tuning: Tuning) -> bool:
     sizes: list[Size] = [*matrix_shape(equation, 0)[1:], matrix_shape(equation, 1)[2]]
     narrowest, middle, _ = sorted(estimate(size, may_grow=True) for size in sizes)
     is_stack = estimate(matrix_shape(equation, 0)[0]) >= _DEEP_STACK
-    smallest = _SMALLEST_FOR_BLAS * (_FAVOUR_IN_STACKS if is_stack else 1)
-    return narrowest >= _NARROWEST_FOR_BLAS and narrowest * middle >= smallest
+    smallest = tuning.smallest_for_blas * (_FAVOUR_IN_STACKS if is_stack else 1)
+    return narrowest >= tuning.narrowest_for_blas and narrowest * middle >= smallest

@@ -1,4 +1,4 @@
-"""From a graph of scalars to nests of loops: what shares a loop, is stored, and is vectorised."""
+"""The scheduler: from a scalar graph to loop nests, with their scratch, vectors and tiles."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Sequence, Set
 from numlift.engines.native.plan.nests import Schedule, volume
 from numlift.engines.native.plan.nodes import Axis, Node, reachable
 from numlift.engines.native.plan.target import Target
-from numlift.engines.native.schedule.bands import form_bands, may_form_bands
 from numlift.engines.native.schedule.costs import choose_widths, memory_cost, repeated_gathers
-from numlift.engines.native.schedule.jamming import choose_jams, pair_turns
+from numlift.engines.native.schedule.jamming import choose_jams, pair_iterations
 from numlift.engines.native.schedule.nesting import nest
 from numlift.engines.native.schedule.placement import place
 from numlift.engines.native.schedule.tasks import Tasks, span
+from numlift.engines.native.schedule.tiling import form_tile_groups, may_form_tile_groups
 from numlift.engines.native.schedule.triangles import cut_to_triangles
 
 __all__ = ["schedule"]
@@ -21,35 +21,34 @@ __all__ = ["schedule"]
 # Other orders are tried while they cost fewer node visits than this, and only for work that would
 # take longer than the search over a few hundred calls.
 _SEARCH_VISITS = 12_000
-_WORTH_A_SEARCH = 50_000
 _LITTLE_SCRATCH = 100_000
 
 
 def schedule(
     roots: Sequence[Node], overwrites: Sequence[Node], order: Sequence[Axis], target: Target
 ) -> Schedule:
-    """The cheapest of a few orders of the axes, starting from ``order``."""
-    nodes = reachable(roots)
+    """Loop nests that compute ``roots``, in the cheapest of a few axis orders near ``order``."""
+    nodes, tuning = reachable(roots), target.tuning
 
     def nested(order: Sequence[Axis], hoisted: Set[Node] = frozenset()) -> Schedule:
-        tasks = Tasks(nodes, overwrites, order, hoisted)
-        return place(tasks, nest(tasks))
+        tasks = Tasks(nodes, overwrites, order, hoisted, tuning.worth_hoisting)
+        return place(tasks, nest(tasks), tuning)
 
     def tuned(result: Schedule) -> Schedule:
         result.cost = choose_widths(result, target)
-        if result.cost >= _WORTH_A_SEARCH and (dear := repeated_gathers(result)):
+        if result.cost >= tuning.worth_a_search and (dear := repeated_gathers(result)):
             result = nested(list(result.rank), dear)
             result.cost = choose_widths(result, target)
-        form_bands(result, overwrites)
+        form_tile_groups(result, overwrites, tuning)
         result.cost += memory_cost(result)
-        result.cost = max(result.cost - choose_jams(result), result.cost / 4)
+        result.cost = max(result.cost - choose_jams(result, tuning), result.cost / 4)
         return result
 
     best = tuned(nested(order))
     attempts = max(_SEARCH_VISITS // max(len(nodes), 1), 2)
     tried = {tuple(order)}
     for group in _heaviest_groups(nodes):
-        if volume(group) * len(nodes) < best.cost / 20 or best.cost < _WORTH_A_SEARCH:
+        if volume(group) * len(nodes) < best.cost / 20 or best.cost < tuning.worth_a_search:
             break
         start = list(order)
         places = [i for i, axis in enumerate(start) if axis in group and not axis.is_packed]
@@ -60,13 +59,13 @@ def schedule(
                 continue
             tried.add(candidate)
             other, room = nested(candidate), max(2 * best.scratch_elements, _LITTLE_SCRATCH)
-            if other.scratch_elements > room and not may_form_bands(other):
+            if other.scratch_elements > room and not may_form_tile_groups(other, tuning):
                 continue
             other = tuned(other)
             # The model is rough, so ties keep the first.
             if other.scratch_elements <= room and other.cost < 0.9 * best.cost:
                 best, order = other, candidate
-    pair_turns(best, target)
+    pair_iterations(best, target)
     cut_to_triangles(best, nodes)
     return best
 

@@ -1,4 +1,4 @@
-"""A rough model of time, in simple instructions, for choosing vector axes and loop orders."""
+"""The scheduler's cost model, in instructions. It chooses vector widths and rates axis orders."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from numlift.engines.native.plan.indices import slope, terms_of
-from numlift.engines.native.plan.nests import Buffer, Fetch, Loop, Schedule, volume
+from numlift.engines.native.plan.nests import Fetch, Loop, Schedule, Scratch, volume
 from numlift.engines.native.plan.nodes import Axis, Node
 from numlift.engines.native.plan.target import Target
 
@@ -19,8 +19,8 @@ _PER_STRIDED_LANE, _PER_PAIRED_LANE = 1.3, 0.7
 _LONGEST_PAIRED_BODY = 40
 _PER_GATHERED_LANE = 2.5
 _PER_SCATTERED_LANE = 5
-# Beyond so many totals, a second register for each would only be spilled.
-_TOTALS_IN_REGISTERS = 7
+# Beyond so many accumulators, a second register for each would only be spilled.
+_ACCUMULATORS_IN_REGISTERS = 7
 # A body this dear is mostly calls of maths functions, which overlap better on four registers.
 _LONG_CHAINS = 600
 # With AVX2, so does a single maths function: its polynomial keeps four registers in step.
@@ -32,13 +32,13 @@ _PER_BYTE = ((_FIRST_CACHE, 0.0), (_SECOND_CACHE, 0.05), (8 << 20, 0.15), (32 <<
 _PER_FRESH_BYTE = 1.5  # Memory that is mapped anew at each call.
 
 
-def per_byte(footprint: float) -> float:
-    return next((cost for size, cost in _PER_BYTE if footprint <= size), _PER_FRESH_BYTE)
+def per_byte(working_set: float) -> float:
+    return next((cost for size, cost in _PER_BYTE if working_set <= size), _PER_FRESH_BYTE)
 
 
 @dataclass
 class _Tally:
-    """The cost of one turn of a loop's own statements, if some axis is vectorised."""
+    """The cost of one iteration of a loop's own statements, if some axis is vectorised."""
 
     fixed: float = LOOP_OVERHEAD
     per_register: float = 0
@@ -65,7 +65,7 @@ class _WidthChooser:
     def choose(self, loop: Loop) -> float:
         """Set the widths in and under ``loop``, and return the cost of running it once."""
         length = loop.axis.length if loop.axis else 1
-        own = self._turn(loop, self._tally(loop, None), 1, 1)
+        own = self._iteration(loop, self._tally(loop, None), 1, 1)
         best = _LOOP_ENTRY + length * (own + sum(map(self.choose, loop.children)))
         loop.width, loop.step_cost = 1, own
         if loop.axis is None or loop.in_order or loop.axis.is_packed:
@@ -73,13 +73,14 @@ class _WidthChooser:
         tallies = {inner: self._tally(inner, loop) for inner in loop.walk()}
         lanes = self.target.vector_bits // max(tally.bits for tally in tallies.values())
 
-        def turn(inner: Loop, width: int) -> float:
+        def iteration(inner: Loop, width: int) -> float:
             nested = (
-                _LOOP_ENTRY + child.axes[-1].length * turn(child, width) for child in inner.children
+                _LOOP_ENTRY + child.axes[-1].length * iteration(child, width)
+                for child in inner.children
             )
-            return self._turn(inner, tallies[inner], width, lanes) + sum(nested)
+            return self._iteration(inner, tallies[inner], width, lanes) + sum(nested)
 
-        totals = [
+        accumulators = [
             self.schedule.accumulations[node]
             for inner in tallies
             for node in inner.body
@@ -87,12 +88,12 @@ class _WidthChooser:
         ]
         folded = sum(
             volume(axis for axis in total.axes if axis not in loop.axes)
-            for total in totals
+            for total in accumulators
             if not total.node.data.targets
         )
         for width in self._widths(loop, lanes, tallies):
-            masking = len(totals) * max(width // lanes, 1) * (length % width != 0)
-            cost = math.ceil(length / width) * (turn(loop, width) + masking)
+            masking = len(accumulators) * max(width // lanes, 1) * (length % width != 0)
+            cost = math.ceil(length / width) * (iteration(loop, width) + masking)
             cost += _LOOP_ENTRY + folded * _HORIZONTAL
             if cost < best:
                 best = cost
@@ -103,26 +104,26 @@ class _WidthChooser:
 
     def _widths(self, loop: Loop, lanes: int, tallies: dict[Loop, _Tally]) -> list[int]:
         assert loop.axis is not None
-        totals = max(len(inner.partials) for inner in tallies)
+        accumulators = max(len(inner.partials) for inner in tallies)
         busiest = max(tally.per_register + tally.per_lane for tally in tallies.values())
-        registers = 1 if totals > _TOTALS_IN_REGISTERS else 2
+        registers = 1 if accumulators > _ACCUMULATORS_IN_REGISTERS else 2
         is_tiled = any(inner.axes[-1].is_packed for inner in tallies)  # Its jams fill registers.
         nodes = [x for inner in tallies for x in inner.body if isinstance(x, Node)]
-        waits = (0 < totals <= 2 and busiest < ADD_LATENCY) or (
-            not totals and busiest > _LONG_CHAINS
+        waits = (0 < accumulators <= 2 and busiest < ADD_LATENCY) or (
+            not accumulators and busiest > _LONG_CHAINS
         )
-        if self.target.vector_bits == 256 and totals <= 2:
+        if self.target.vector_bits == 256 and accumulators <= 2:
             waits |= any(x.dtype.kind == "f" and x.cost >= _CHEAPEST_POLYNOMIAL for x in nodes)
         if waits and not is_tiled:
             registers = 4
-        if totals <= 2 and any(map(_is_paired, nodes)):
+        if accumulators <= 2 and any(map(_is_paired, nodes)):
             registers = 4  # It works on half as many.
-        if 0 < totals <= 2 and any(x.op == "formula" for x in nodes):
+        if 0 < accumulators <= 2 and any(x.op == "formula" for x in nodes):
             registers = 4  # Draws are long chains, too.
         widths = (1 << power for power in range(1, 6))
         return [width for width in widths if width <= min(lanes * registers, loop.axis.length)]
 
-    def _turn(self, loop: Loop, tally: _Tally, width: int, lanes: int) -> float:
+    def _iteration(self, loop: Loop, tally: _Tally, width: int, lanes: int) -> float:
         cost = tally.cost(width, lanes)
         waits_for_itself = (loop.partials or loop.in_order) and not loop.children
         # One register at a time leaves the processor waiting on long chains.
@@ -147,7 +148,7 @@ class _WidthChooser:
             each_lane = lane_cost(node, axis) if statement is node else 0
             if statement is node and is_read_in_pairs(node, loop, vector, self.target):
                 each_lane = _PER_PAIRED_LANE
-            buffer = self.schedule.buffers.get(node.args[0] if node.op == "view" else node)
+            buffer = self.schedule.scratch.get(node.args[0] if node.op == "view" else node)
             if buffer and self._is_across(buffer, node, axis):
                 each_lane = max(each_lane, _PER_STRIDED_LANE)
             tally.per_lane += each_lane
@@ -158,7 +159,7 @@ class _WidthChooser:
                 tally.widened[self.scratch[buffer.scope]] += 1
         return tally
 
-    def _is_across(self, buffer: Buffer, user: Node, axis: Axis) -> bool:
+    def _is_across(self, buffer: Scratch, user: Node, axis: Axis) -> bool:
         """Whether a step along ``axis`` jumps over a row of the buffer."""
         if axis in buffer.scope.axes or not buffer.axes:
             return False
@@ -174,7 +175,7 @@ def _is_paired(node: Node) -> bool:
 
 
 def is_read_in_pairs(node: Node, loop: Loop, vector: Loop, target: Target) -> bool:
-    """Whether a load walks along the rows that the lanes hold, so that two turns can share it.
+    """Whether a load walks along the rows that the lanes hold, so that two iterations can share it.
 
     That gains nothing on narrower vectors than those of AVX-512.
     """
@@ -222,7 +223,7 @@ def repeated_gathers(schedule: Schedule) -> set[Node]:
 
 def _scratch_bytes(schedule: Schedule) -> Counter[Loop]:
     sizes: Counter[Loop] = Counter()
-    for buffer in schedule.buffers.values():
+    for buffer in schedule.scratch.values():
         if schedule.tiles(buffer) == 1:  # A tile costs next to nothing.
             sizes[buffer.scope] += volume(buffer.axes) * buffer.node.dtype.itemsize
     return sizes
@@ -243,14 +244,14 @@ def memory_cost(schedule: Schedule) -> float:
         traffic: dict[object, float] = {}
         for node in loop.body:
             if isinstance(node, Node) and node.op in ("load", "store"):
-                key = node.data, _slab(node, loop)
+                key = node.data, _plane(node, loop)
                 traffic[key] = traffic.get(key) or _traffic_cost(node, loop)
         total += sum(traffic.values())
         loop.step_traffic = sum(traffic.values()) / volume(loop.axes)
     return total
 
 
-def _slab(access: Node, loop: Loop) -> int:
+def _plane(access: Node, loop: Loop) -> int:
     """Shifted accesses share their data, but those along an unrolled first axis do not."""
     offset = access.args[access.op == "store"]
     reach = max((abs(slope(offset, axis) or 0) * axis.length for axis in loop.axes), default=0)
@@ -258,9 +259,9 @@ def _slab(access: Node, loop: Loop) -> int:
 
 
 def _traffic_cost(access: Node, loop: Loop) -> float:
-    """Data is read again from beyond a cache whenever the loops inside a turn overflow it."""
+    """Data is read again from beyond a cache whenever the loops inside an iteration overflow it."""
     offset = access.args[0 if access.op == "load" else 1]
-    footprints = [float(_CACHE_LINE)]
+    working_sets = [float(_CACHE_LINE)]
     elements, spacing, reach = 1, _CACHE_LINE, float(_CACHE_LINE)
     for axis in reversed(loop.axes):
         step = slope(offset, axis)
@@ -268,10 +269,10 @@ def _traffic_cost(access: Node, loop: Loop) -> float:
             elements *= axis.length
             spacing = min(spacing, abs(step or _CACHE_LINE) * access.dtype.itemsize)
             reach += math.inf if step is None else abs(step) * axis.length * access.dtype.itemsize
-        footprints.append(min(elements * spacing, reach))  # Sliding windows overlap.
-    rate = min(per_byte(footprints[-1]), _PER_BYTE[-1][1])
+        working_sets.append(min(elements * spacing, reach))  # Sliding windows overlap.
+    rate = min(per_byte(working_sets[-1]), _PER_BYTE[-1][1])
     cost = 0.0
     for cache, cost_per_byte in ((_FIRST_CACHE, min(rate, _PER_BYTE[1][1])), (_SECOND_CACHE, rate)):
-        inside = min(sum(size <= cache for size in footprints), len(loop.axes))
-        cost += cost_per_byte * footprints[inside] * volume(loop.axes[: len(loop.axes) - inside])
+        inside = min(sum(size <= cache for size in working_sets), len(loop.axes))
+        cost += cost_per_byte * working_sets[inside] * volume(loop.axes[: len(loop.axes) - inside])
     return cost

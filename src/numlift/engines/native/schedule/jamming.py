@@ -1,6 +1,6 @@
-"""Register tiling: running several turns of an outer loop through its inner loops together.
+"""Unroll-and-jam: running several iterations of an outer loop through its inner loops together.
 
-The turns then share whatever does not vary between them: a load, or the update of a total in
+They then share whatever does not vary between them: a load, or the update of an accumulator in
 memory. That is what a matrix product needs to keep the multipliers busy.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from numlift.engines.native.plan.nests import Fetch, Loop, Schedule, volume
 from numlift.engines.native.plan.nodes import Axis, Node
-from numlift.engines.native.plan.target import Target
+from numlift.engines.native.plan.target import Target, Tuning
 from numlift.engines.native.schedule.costs import (
     ADD_LATENCY,
     LOOP_OVERHEAD,
@@ -26,20 +26,24 @@ _FACTORS = (4, 5, 3, 2)
 _MOST_COPIES = 10
 _MOST_STATEMENTS = 500
 _SPARE_REGISTERS = 10
-_WORTH_JAMMING = 2e6
 _LEAST_GAIN, _LEAST_GAIN_IN_ALL = 0.15, 0.04
 
 
-def choose_jams(schedule: Schedule) -> float:
+def choose_jams(schedule: Schedule, tuning: Tuning) -> float:
     """Jam the loops where it pays, and return the cost saved."""
     saved = 0.0
     for nest in schedule.root.children:
-        if nest.children and nest not in schedule.bands and nest.work_estimate >= _WORTH_JAMMING:
-            saved += _Nest(nest, schedule).improve()
+        if (
+            nest.children
+            and nest not in schedule.tile_groups
+            and nest.work_estimate >= tuning.worth_jamming
+        ):
+            saved += _JamSearch(nest, schedule).improve()
     return saved
 
 
-def pair_turns(schedule: Schedule, target: Target) -> None:
+def pair_iterations(schedule: Schedule, target: Target) -> None:
+    """Jam by two each loop whose loads can then fetch two elements of a row at once."""
     for loop in schedule.root.walk():
         nodes = (statement for statement in loop.body if isinstance(statement, Node))
         vector = loop.vector_loop
@@ -47,7 +51,7 @@ def pair_turns(schedule: Schedule, target: Target) -> None:
             loop.jam = 2
 
 
-class _Nest:
+class _JamSearch:
     def __init__(self, outermost: Loop, schedule: Schedule) -> None:
         self.loops = list(outermost.walk())
         self.under = {loop: list(loop.walk()) for loop in self.loops}
@@ -60,14 +64,16 @@ class _Nest:
         best = self._costs(self.loops[0])
         original = best.total()
         while True:
-            trials = [trial for loop in self.loops for trial in self._trials(loop, best)]
-            if not trials:
+            candidates = [
+                candidate for loop in self.loops for candidate in self._candidates(loop, best)
+            ]
+            if not candidates:
                 return original - best.total()
-            _, loop, factor = max(trials, key=lambda trial: trial[0])
+            _, loop, factor = max(candidates, key=lambda candidate: candidate[0])
             loop.jam = factor
             best = self._costs(self.loops[0])
 
-    def _trials(self, loop: Loop, costs: Counter[Loop]) -> Iterator[tuple[int, Loop, int]]:
+    def _candidates(self, loop: Loop, costs: Counter[Loop]) -> Iterator[tuple[int, Loop, int]]:
         """The gain of each jam that is worth the code that it multiplies."""
         before = sum(costs[inner] for inner in self.under[loop])
         least = max(_LEAST_GAIN * before, _LEAST_GAIN_IN_ALL * costs.total())
@@ -86,7 +92,7 @@ class _Nest:
         return max(copies.values()) <= _MOST_COPIES and added <= _MOST_STATEMENTS
 
     def _parts(self, loop: Loop, schedule: Schedule) -> Counter[frozenset[Axis]]:
-        """The cost of one turn, split by the axes along which each part varies."""
+        """The cost of one iteration, split by the axes along which each part varies."""
         parts: Counter[frozenset[Axis]] = Counter({frozenset(): math.ceil(LOOP_OVERHEAD)})
         vector, registers = loop.vector_loop, self.registers[loop]
         for statement in loop.body:
@@ -98,11 +104,11 @@ class _Nest:
                     cost = lane_cost(statement, vector.axes[-1]) * vector.width or cost * registers
                 parts[axes] += math.ceil(cost)
                 if statement.op == "reduce" and statement not in loop.partials:
-                    totals = schedule.accumulations[statement]
+                    accumulators = schedule.accumulations[statement]
                     size = (
                         8
-                        * volume(totals.axes)
-                        * (1 if vector and vector.axis in totals.axes else _width(loop))
+                        * volume(accumulators.axes)
+                        * (1 if vector and vector.axis in accumulators.axes else _width(loop))
                     )
                     update = 3 * registers + 16 * _width(loop) * per_byte(size)
                     parts[axes if statement.data.targets else statement.axes] += math.ceil(update)
@@ -123,19 +129,21 @@ class _Nest:
         def times(axes: frozenset[Axis]) -> int:
             return math.prod(jam for axis, jam in jams.items() if axis in axes)
 
-        turn = sum(cost * times(axes) for axes, cost in self.parts[loop].items())
+        iteration = sum(cost * times(axes) for axes, cost in self.parts[loop].items())
         if not loop.children:
             live = self.registers[loop] * sum(times(node.axes) for node in loop.partials)
             held = self.registers[loop] * sum(times(node.axes) for node in self.held[loop])
-            turn += 2 * max(live - _SPARE_REGISTERS, 0)
-            turn += max(min(held, held + live - _SPARE_REGISTERS), 0)
-            turn = max(turn, ADD_LATENCY * bool(live))
+            iteration += 2 * max(live - _SPARE_REGISTERS, 0)
+            iteration += max(min(held, held + live - _SPARE_REGISTERS), 0)
+            iteration = max(iteration, ADD_LATENCY * bool(live))
         # More copies take more cache and longer to compile.
-        return int(turn * volume(loop.axes) / _width(loop) * (1 / math.prod(jams.values()) + 0.01))
+        return int(
+            iteration * volume(loop.axes) / _width(loop) * (1 / math.prod(jams.values()) + 0.01)
+        )
 
 
 def _invariant_operands(loop: Loop) -> set[Node]:
-    """What a loop would keep in registers, and must load at each turn if there are too few."""
+    """What a loop would keep in registers, and must load at each iteration if there are too few."""
     users = (
         node for node in loop.body if isinstance(node, Node) and node.op not in ("load", "view")
     )
@@ -155,10 +163,14 @@ def _holds_packed_sum(loop: Loop) -> bool:
 
 
 def _factors(loop: Loop) -> list[int]:
-    """Those that leave no turns over, or too few to matter."""
+    """Those that leave no iterations over, or too few to matter."""
     if not loop.children or loop.in_order:
         return []
     if loop.width > 1 and any(map(_holds_packed_sum, loop.children)):
         return []  # Those tile as well, and without multiplying the scratch.
-    turns = loop.axes[-1].length // loop.width
-    return [factor for factor in _FACTORS if turns % factor * 10 <= turns and turns >= factor]
+    iterations = loop.axes[-1].length // loop.width
+    return [
+        factor
+        for factor in _FACTORS
+        if iterations % factor * 10 <= iterations and iterations >= factor
+    ]

@@ -1,4 +1,4 @@
-"""Putting tasks into loops: do what is ready, then open a loop with every task that may join it."""
+"""Loop fusion by list scheduling: do the ready tasks, then open a loop for all that can join it."""
 
 from __future__ import annotations
 

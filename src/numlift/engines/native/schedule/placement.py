@@ -1,33 +1,38 @@
-"""Giving every node that the tasks need a place, and choosing between storing and recomputing."""
+"""Placement: puts each node in its outermost loop, and stores or rematerialises what is reused."""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
+
 from numlift.engines.native.plan.nests import (
     Accumulation,
-    Buffer,
     Fetch,
     Loop,
     Schedule,
+    Scratch,
     volume,
 )
-from numlift.engines.native.plan.nodes import Node
+from numlift.engines.native.plan.nodes import FLOAT64, SPELLED_AT_USE, Node, size_range
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.schedule.tasks import Tasks
 
-ON_THE_SPOT = frozenset(["constant", "scalar", "index", "lane", "affine"])
-"""These are spelled out where they are used, so that an address never becomes a vector."""
-
-# The most that is computed again to save a buffer, by whether that has at most so many elements.
-_RECOMPUTED = ((30_000, 5), (1_000_000, 12), (float("inf"), 45))
+# NumPy adds so many terms in a row in a sum, and BLAS in a matrix product.
+_MOST_NARROW_TERMS = {False: 16, True: 256}
 
 
-def place(tasks: Tasks, root: Loop) -> Schedule:
-    placer = _Placer(tasks, Schedule(root, tasks.rank))
+def place(tasks: Tasks, root: Loop, tuning: Tuning) -> Schedule:
+    """Fill the loops under ``root``, which hold only tasks, with all that those need."""
+    placer = _Placer(tasks, Schedule(root, tasks.rank), tuning)
     placer.fill(root)
     return placer.schedule
 
 
 class _Placer:
-    def __init__(self, tasks: Tasks, schedule: Schedule) -> None:
+    def __init__(self, tasks: Tasks, schedule: Schedule, tuning: Tuning) -> None:
+        self.tuning = tuning
         self.tasks = tasks
         self.schedule = schedule
         self.homes: dict[Node, Loop] = {}
@@ -51,7 +56,8 @@ class _Placer:
             over = task.data.over
             first = next(outer for outer in loop.path if outer.axis in over)
             free = [axis for axis in loop.axes[len(first.axes) :] if axis not in over]
-            accumulation = Accumulation(task, first, loop, (*free, *task.data.targets))
+            axes = (*free, *task.data.targets)
+            accumulation = Accumulation(task, first, loop, axes, _accumulator_dtype(task))
             self.schedule.accumulations[task] = accumulation
             first.accumulations.append(accumulation)
         if task.op != "reduce":
@@ -77,7 +83,7 @@ class _Placer:
     def _compute(self, node: Node, loop: Loop) -> None:
         if node.op == "view":
             self._keep(node.args[0], loop)
-            self.schedule.buffers[node.args[0]].is_viewed = True
+            self.schedule.scratch[node.args[0]].is_viewed = True
         loop.body.append(node)
         self._define(node, loop)
         if len(loop.axes) == len(node.axes):
@@ -85,7 +91,9 @@ class _Placer:
 
     def _keep(self, node: Node, user: Loop) -> None:
         home = self.homes[node]
-        buffer = self.schedule.buffers.setdefault(node, Buffer(node, home, home))
+        buffer = self.schedule.scratch.setdefault(
+            node, Scratch(node, home, home, self.tuning.small_scratch)
+        )
         buffer.scope = buffer.scope.common_loop(user)
 
     def _demand(self, nodes: tuple[Node, ...], loop: Loop) -> None:
@@ -95,7 +103,7 @@ class _Placer:
             node, operands_done = stack.pop()
             if node in self.available:
                 continue
-            if node.op in ON_THE_SPOT:
+            if node.op in SPELLED_AT_USE:
                 stack += [(arg, False) for arg in node.args]
                 continue
             level = next(
@@ -116,7 +124,7 @@ class _Placer:
             return True
         shared = self.homes[node].common_loop(user).axes
         elements = volume(node.axes.difference(shared))
-        budget: float = next(cost for most, cost in _RECOMPUTED if elements <= most)
+        budget: float = next(cost for most, cost in self.tuning.rematerialised if elements <= most)
         dear = budget
         seen, stack = {node}, [node]
         while stack and budget >= 0:
@@ -131,4 +139,12 @@ class _Placer:
         return budget < 0
 
     def _is_kept(self, node: Node) -> bool:
-        return node in self.tasks.levels or node in self.schedule.buffers
+        return node in self.tasks.levels or node in self.schedule.scratch
+
+
+def _accumulator_dtype(node: Node) -> np.dtype[Any]:
+    """A long float32 sum goes on in float64, which keeps its error near that of NumPy's."""
+    if not (node.op == "reduce" and node.data.combine is np.add and node.dtype.kind == "f"):
+        return node.dtype
+    terms = math.prod(size_range(axis.extent).high for axis in node.data.over)
+    return node.dtype if terms <= _MOST_NARROW_TERMS[node.relaxed] else FLOAT64

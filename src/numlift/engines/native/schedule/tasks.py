@@ -1,4 +1,4 @@
-"""The nodes that need a place of their own in the loops, and what each must wait for.
+"""Tasks: the nodes that the scheduler places itself, and the dependences among them.
 
 Every other node is computed on demand, as far out as its axes allow.
 """
@@ -15,14 +15,13 @@ from numlift.engines.native.plan.nodes import Axis, Node
 
 PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
 
-# A value dearer than this is not computed again in each turn of a loop that it does not vary in.
-_WORTH_HOISTING = 3
-
 Waits: TypeAlias = dict[Node, frozenset[Axis]]
 """For each earlier task, the axes along which it must have finished, so cannot share a loop."""
 
 
 class Level(NamedTuple):
+    """One of the loops around a task."""
+
     axis: Axis
     in_order: bool
 
@@ -42,16 +41,19 @@ def _keeps_order(node: Node) -> bool:
 
 
 class Tasks:
+    """For one ``order`` of the axes, the loops around each task and the tasks it waits for."""
+
     def __init__(
         self,
         nodes: Sequence[Node],
         overwrites: Sequence[Node],
         order: Sequence[Axis],
         hoisted: Set[Node],
+        worth_hoisting: float,
     ) -> None:
         self.rank = {axis: place for place, axis in enumerate(order)}
         self._sorted: dict[frozenset[Axis], tuple[Axis, ...]] = {}
-        chosen = self._choose(nodes) | hoisted
+        chosen = self._choose(nodes, worth_hoisting) | hoisted
         self.levels: dict[Node, tuple[Level, ...]] = {}
         self.waits: dict[Node, Waits] = {}
         upstream: dict[Node, Waits] = {}
@@ -74,7 +76,8 @@ class Tasks:
             self._sorted[axes] = tuple(sorted(axes, key=self.rank.__getitem__))
         return self._sorted[axes]
 
-    def _choose(self, nodes: Sequence[Node]) -> set[Node]:
+    def _choose(self, nodes: Sequence[Node], worth_hoisting: float) -> set[Node]:
+        """The tasks, which include costly values that a loop would otherwise compute again."""
         chosen = {node for node in nodes if node.op in PLACED}
         chosen.update(node.args[0] for node in nodes if node.op == "view")
         weights: dict[Node, float] = {}
@@ -85,7 +88,7 @@ class Tasks:
                 if arg.axes == axes:
                     weight += weights[arg]
                 elif self.ordered(axes)[: len(arg.axes)] != self.ordered(arg.axes):
-                    if weights[arg] > _WORTH_HOISTING and arg.op != "affine":
+                    if weights[arg] > worth_hoisting and arg.op != "affine":
                         chosen.add(arg)
                     weight += min(weights[arg], 1)
             weights[node] = 1 if node in chosen else min(weight, 100)

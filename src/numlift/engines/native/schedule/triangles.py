@@ -1,4 +1,4 @@
-"""Skipping the half of a symmetric matrix that is read from its mirror image instead."""
+"""Triangular loops: skip the half of a symmetric matrix that is read from its mirror image."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ def cut_to_triangles(schedule: Schedule, nodes: Sequence[Node]) -> None:
     if not any(map(_diagonal, nodes)):
         return
     needed = _where_needed(nodes)
-    buffers = schedule.buffers.values()
-    leaking = {loop for b in buffers for loop in b.home.path if loop not in b.scope.path}
+    scratch = schedule.scratch.values()
+    leaking = {loop for b in scratch for loop in b.home.path if loop not in b.scope.path}
 
     def triangle_of(loop: Loop) -> Triangle | None:
         work = (node for inner in loop.walk() for node in inner.body if isinstance(node, Node))
@@ -28,7 +28,7 @@ def cut_to_triangles(schedule: Schedule, nodes: Sequence[Node]) -> None:
 
 
 def _outlives(node: Node, loop: Loop) -> bool:
-    """Whether a statement in a loop has an effect after it, other than through a buffer."""
+    """Whether a statement in a loop has an effect after it, other than through scratch."""
     if node.op == "reduce":
         return not node.data.over.isdisjoint(loop.axes)
     return node.op in ("scan", "store")

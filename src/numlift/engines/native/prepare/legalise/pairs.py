@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.products import is_large_product, matrix_axes
 from numlift.engines.translation import (
     ARRANGING,
@@ -204,7 +205,7 @@ class Pairs(Translation):
 
     def translate(self, equation: Equation, operands: Values) -> Values:
         is_plain_product = equation.primitive is p.dot and not equation.params["strong"]
-        if is_plain_product and is_large_product(equation):
+        if is_plain_product and is_large_product(equation, Tuning()):
             return self._by_blas(equation, operands)
         if (formula := _formula(equation)) is not None:
             given = zip(operands, equation.operands, strict=True)

@@ -1,1 +1,0 @@
-"""From programs and schedules to LLVM IR."""

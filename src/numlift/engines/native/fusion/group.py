@@ -1,0 +1,182 @@
+"""A fusion group: a run of equations as one scalar graph, with the values that leave it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numlift.engines.native.fusion.axes import Dimension
+from numlift.engines.native.fusion.factoring import FactoringGraph
+from numlift.engines.native.fusion.lowering import Lowering, Position
+from numlift.engines.native.plan.nodes import BOOL, INT64, Axis, Node, reachable
+from numlift.engines.native.plan.operands import Scalar, View
+from numlift.engines.native.plan.target import Tuning
+from numlift.ir import Atom, Equation, Var
+from numlift.ops import primitives
+from numlift.ops.primitives.memory import write_window
+
+# A NaN in an operand of these is a NaN in their result, or does not matter to it.
+_KEEP_NAN = frozenset(
+    {"add", "subtract", "multiply", "strong_multiply", "divide", "negative", "absolute", "square"}
+    | {"sqrt", "exp", "log", "select", "view", "hold", "store", "result"}
+)
+
+
+class GroupCheck(NamedTuple):
+    """The scalar results that say whether a ``fail_if`` failed, and with what details."""
+
+    equation: Equation
+    failed: Node
+    details: list[Node]
+
+
+class FusionGroup:
+    """The graph of ``equations``, whose free variables are at ``inputs``.
+
+    The caller then asks for stores and scalar results, which become the ``roots``.
+    """
+
+    def __init__(
+        self,
+        equations: Sequence[Equation],
+        inputs: Mapping[Var, Scalar | View],
+        tuning: Tuning,
+        factoring: bool = False,
+    ) -> None:
+        self.graph = FactoringGraph(factoring, tuning.shortest_factored_axis)
+        self._lowering = Lowering(equations, inputs, self.graph, tuning)
+        self.order = self._lowering.axes.order
+        self.roots: list[Node] = []
+        self.checks: list[GroupCheck] = []
+        self.overwrites: list[Node] = []
+        """Stores that must wait until everything else has read their memory."""
+        for equation in equations:
+            self.graph.source = equation.source
+            if equation.primitive is primitives.fail_if:
+                self._add_check(equation)
+            else:
+                self._lowering.add(equation)
+        self.graph.source = None
+
+    def _result(self, value: Node) -> Node:
+        self.roots.append(self.graph.node("result", [value], value.dtype))
+        return self.roots[-1]
+
+    def scalar(self, var: Var) -> Node:
+        return self._result(self._lowering.element(var, ()))
+
+    def starts(self, equation: Equation) -> list[Node]:
+        """The clamped starts of a ``window``, as results. Other equations have none."""
+        if equation.primitive is not primitives.window:
+            return []
+        source, *atoms = equation.operands
+        geometry = equation.params["shape"], equation.params["steps"], source.type.shape
+        return list(map(self._result, self._lowering.starts(atoms, *geometry)))
+
+    def _add_check(self, equation: Equation) -> None:
+        lowering, graph = self._lowering, self.graph
+        dimensions = lowering.axes.of[equation]
+
+        def failed(position: Position) -> Node:
+            return lowering.element(equation.operands[0], position)
+
+        def worst(detail: Atom) -> Node:
+            values = {lowering.element(detail, at) for at in lowering.positions(dimensions)}
+            if len(values) == 1 and not (only := values.pop()).axes:
+                return self._result(only)
+
+            def term(position: Position) -> Node:
+                value = lowering.element(detail, position)
+                ignored = graph.neutral(np.maximum, INT64)
+                return graph.select(failed(position), value, ignored) if position else value
+
+            return self._result(lowering.reduce(np.maximum, INT64, dimensions, term))
+
+        anywhere = lowering.reduce(np.logical_or, BOOL, dimensions, failed)
+        if anywhere is not graph.false:
+            details = list(map(worst, equation.operands[1:]))
+            self.checks.append(GroupCheck(equation, self._result(anywhere), details))
+
+    def _dimensions(self, atom: Atom) -> list[Dimension]:
+        if atom in self._lowering.axes.of:
+            return self._lowering.axes.of[atom]
+        fresh = [size if size in (0, 1) else Axis(size) for size in atom.type.shape]
+        self.order += [axis for axis in fresh if isinstance(axis, Axis)]
+        return [d if isinstance(d, Axis) else int(d == 1) for d in fresh]
+
+    def store(self, atom: Atom, destination: View) -> None:
+        for position in self._lowering.positions(self._dimensions(atom)):
+            value = self._lowering.element(atom, position)
+            self._store(value, self.graph.offset(destination, position), destination.memory)
+
+    def _store(self, value: Node, offset: Node, memory: Hashable, *mask: Node) -> Node:
+        self.roots.append(self.graph.node("store", (value, offset, *mask), value.dtype, memory))
+        return self.roots[-1]
+
+    def overwrite(self, equation: Equation, destination: View) -> None:
+        """Do an ``update_window`` in the memory of its first operand, or a ``write_window``."""
+        lowering, graph, memory = self._lowering, self.graph, destination.memory
+        _, update, *start_atoms = equation.operands
+        steps, combine = equation.params["steps"], equation.params.get("combine")
+        masks = [start_atoms.pop(0)] if equation.primitive is write_window else []
+        starts = lowering.starts(start_atoms, update.type.shape, steps, destination.shape)
+        graph.relaxed, graph.source = equation.relaxed, equation.source
+        for position in lowering.positions(self._dimensions(update)):
+            parts = zip(starts, position, steps, strict=True)
+            target = [graph.affine([(start, 1), (part, step)]) for start, part, step in parts]
+            offset = graph.offset(destination, target)
+            old = graph.load(memory, destination.dtype, offset, graph.true)
+            value, *mask = (self._read_first(x, position, old) for x in (update, *masks))
+            if combine is not None:
+                value = graph.apply(combine.__name__, [old, value], value.dtype)
+            mask = [node for node in mask if node is not graph.true]
+            self.overwrites.append(self._store(value, offset, memory, *mask))
+        graph.relaxed = False
+
+    def _read_first(self, atom: Atom, position: Position, old: Node) -> Node:
+        """An element, in scratch if it needs other elements of the memory that ``old`` is in."""
+        value = self._lowering.element(atom, position)
+        reads = reachable([value], lambda node: node.op not in ("reduce", "scan", "hold"))
+        is_hazard = any(x.op == "load" and x.data is old.data and x is not old for x in reads)
+        return self.graph.hold(value) if is_hazard else value
+
+    def speculated_nodes(self) -> set[Node]:
+        """The strong products to try as plain ones, and the stores and results that they reach.
+
+        A plain product differs only by giving NaN. So it can stand in wherever a NaN would reach a
+        store or a result, which is then tested.
+        """
+        nodes = reachable(self.roots)
+        swallowed: set[Node] = set()
+        for node in reversed(nodes):
+            if node in swallowed or not _keeps_nan(node):
+                swallowed.update(node.args)
+        speculated = {node for node in nodes if node.op == "strong_multiply"} - swallowed
+        tainted = set(speculated)
+        for node in nodes:
+            if speculated and not tainted.isdisjoint(node.args):
+                tainted.add(node)
+        return speculated | tainted.intersection(self.roots)
+
+    def watch_factoring(self) -> Node | None:
+        """A result that says whether a factored sum left the range of its dtype."""
+        graph = self.graph
+        tests = graph.out_of_range(self.roots)
+        by_axes: dict[frozenset[Axis], Node] = {}
+        for test in tests:
+            by_axes[test.axes] = graph.apply(
+                "logical_or", [by_axes.get(test.axes, test), test], BOOL
+            )
+        found = graph.false
+        for axes, test in by_axes.items():
+            anywhere = graph.reduce(np.logical_or, test, sorted(axes, key=self.order.index))
+            found = graph.apply("logical_or", [found, anywhere], BOOL)
+        return self._result(found) if tests else None
+
+
+def _keeps_nan(node: Node) -> bool:
+    if node.op in ("reduce", "scan"):
+        return node.data.combine in (np.add, np.multiply)
+    return node.op in _KEEP_NAN or (node.op == "convert" and node.dtype.kind == "f")

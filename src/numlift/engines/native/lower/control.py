@@ -1,0 +1,234 @@
+"""Lowering of loops, conditionals and sizes. A carried array stays in one buffer throughout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from numlift.engines.base import LONGEST_UNROLLED
+from numlift.engines.native.lower.buffers import BufferAssignment
+from numlift.engines.native.lower.builder import PlanBuilder, temporary
+from numlift.engines.native.lower.partition import Partitioner, step_rule
+from numlift.engines.native.lower.views import transposed
+from numlift.engines.native.plan.nodes import INT64, Range, estimate
+from numlift.engines.native.plan.operands import Buffer, Location, Memory, Scalar, Space, View
+from numlift.engines.native.plan.steps import (
+    CheckIndex,
+    DefineSize,
+    For,
+    If,
+    Swap,
+    While,
+    needs_python,
+    walk,
+)
+from numlift.engines.native.plan.target import WORK_PER_MICROSECOND
+from numlift.engines.native.prepare.loops.checks import checked_index
+from numlift.engines.native.prepare.loops.footprints import independent
+from numlift.engines.native.prepare.loops.timing import turn_nanoseconds
+from numlift.ir import Dim, Equation, Literal, Program, Var
+from numlift.ir.sizes import product, symbols_in
+from numlift.ops import primitives
+from numlift.passes.structure import CONTROL, loop_parts, updated_input, updated_operands
+
+_LARGEST_REARRANGED = 512
+# A loop within a loop runs often, and would pay for a call each time.
+_LIKELY_INNER_ITERATIONS = 200
+
+
+@step_rule(primitives.define_size)
+def _define_size(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    assert equation.defines is not None
+    value = partitioner.buffers.scalar(equation.operands[0])
+    partitioner.builder.add(DefineSize(equation.defines, value))
+    return []
+
+
+@step_rule(checked_index)
+def _checked_index(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    builder, result = partitioner.builder, temporary(INT64)
+    index, extent = map(partitioner.buffers.scalar, equation.operands)
+    builder.add(
+        CheckIndex(result, index, extent, None if builder.runs_ahead(equation) else equation)
+    )
+    return [result]
+
+
+@step_rule(primitives.for_loop)
+def _for_loop(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers, builder, given = partitioner.buffers, partitioner.builder, equation.operands[0]
+    slots = _carried_slots(buffers, equation, first=1)
+    count, fixed = buffers.scalar(given), _fixed_operands(buffers, equation)
+    if isinstance(given, Literal):
+        count = count._replace(range=Range(int(given.value), int(given.value)))
+    counter = temporary(INT64, Range(0, max(count.range.high, 1) - 1))
+    chunk = _iterations_per_chunk(builder, equation, count)
+    arrays = tuple(slot for slot in slots if slot.shape and chunk)
+    is_replaced = dict.fromkeys((array.memory for array in arrays), False)
+    with builder.nested(is_loop=True, shared=is_replaced if chunk else None) as steps:
+        arguments = [counter, *map(builder.loaded, slots), *fixed]
+        _run_nested(builder, equation.params["body"], arguments, slots, is_loop=True)
+    loop = For(counter, count, tuple(steps), equation.source, bool(chunk), arrays)
+    if chunk and not any(is_replaced.values()) and not any(map(needs_python, walk(loop.body))):
+        loop = loop._replace(chunk=chunk)
+    builder.add(loop)
+    return list(map(builder.loaded, slots))
+
+
+def _iterations_per_chunk(builder: PlanBuilder, loop: Equation, count: Scalar) -> int:
+    """How many iterations repay a thread's fetching them, or 0 if they must run in order.
+
+    Each does what it would have done in order, so no result depends on how they are shared.
+    """
+    tuning, (low, likely) = builder.tuning, count.range
+    if builder.shared is not None or likely < tuning.fewest_parallel_iterations:
+        return 0
+    effects = {x.primitive for x in loop.params["body"].walk() if x.primitive.has_effect}
+    if not effects <= {primitives.fail_if, checked_index}:
+        return 0
+    chunk = math.ceil(1000 * tuning.chunk_work / WORK_PER_MICROSECOND / turn_nanoseconds(loop))
+    if builder.in_loop:
+        size = count.handle
+        guess = estimate(size) if isinstance(size, Dim) else _LIKELY_INNER_ITERATIONS
+        likely = min(likely, max(low, guess))
+    return chunk if likely >= chunk * tuning.fewest_chunks and all(independent(loop)) else 0
+
+
+@step_rule(primitives.while_loop)
+def _while_loop(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers, builder = partitioner.buffers, partitioner.builder
+    slots = _carried_slots(buffers, equation, first=0)
+    fixed = _fixed_operands(buffers, equation)
+    with builder.nested(is_loop=True) as steps:
+        arguments = [*map(builder.loaded, slots), *fixed]
+        _run_nested(builder, equation.params["body"], arguments, slots, is_loop=True)
+    builder.add(While(slots[0], tuple(steps), equation.source))
+    return list(map(builder.loaded, slots))
+
+
+@step_rule(primitives.cond)
+def _cond(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers, builder = partitioner.buffers, partitioner.builder
+    donated: dict[int, View] = {}
+    slots = []
+    for place, result in enumerate(equation.results):
+        dead = (
+            k for k in updated_operands(equation, place) if buffers.is_dead(equation.operands[k])
+        )
+        if (operand := next((k for k in dead if k not in donated), None)) is not None:
+            slots.append(donated.setdefault(operand, buffers.donate(equation, operand)))
+        elif result.type.ndim:
+            slots.append(buffers.allocate(result.type))
+        else:
+            slots.append(builder.register(result.type.dtype))
+    condition = buffers.scalar(equation.operands[0])
+    arguments = [donated.get(k) or buffers.locate(x) for k, x in enumerate(equation.operands)][1:]
+    branches = []
+    for name in ("if_true", "if_false"):
+        with builder.nested() as steps:
+            _run_nested(builder, equation.params[name], arguments, slots, is_loop=False)
+        branches.append(tuple(steps))
+    builder.add(If(condition, branches[0], branches[1], equation.source))
+    return list(map(builder.loaded, slots))
+
+
+def _carried_slots(buffers: BufferAssignment, equation: Equation, first: int) -> list[View]:
+    """A buffer or a register for each carried value, which starts with its initial one."""
+    slots = []
+    for operand, result in enumerate(equation.results, start=first):
+        if result.type.ndim:
+            slots.append(_carried_array(buffers, equation, operand, result))
+        else:
+            slots.append(buffers.builder.register(result.type.dtype))
+            buffers.builder.assign(slots[-1], buffers.scalar(equation.operands[operand]))
+    return slots
+
+
+def _carried_array(
+    buffers: BufferAssignment, equation: Equation, operand: int, result: Var
+) -> View:
+    """One that is only ever updated had best begin where it must end."""
+    body, wanted = equation.params["body"], buffers.destinations.get(result)
+    final = body.outputs[equation.results.index(result)]
+    if wanted and wanted.is_whole and updated_input(body, final) == operand:
+        buffers.builder.assign(wanted, buffers.array(equation.operands[operand]))
+        return wanted
+    return buffers.donate(equation, operand)
+
+
+def _fixed_operands(buffers: BufferAssignment, equation: Equation) -> list[Location]:
+    """A small array that each iteration reads whole is first copied to make its long axis dense."""
+    body = equation.params["body"]
+    picking = (primitives.window, primitives.gather, *CONTROL)
+    whole = {
+        x for inner in body.equations if inner.primitive not in picking for x in inner.operands
+    }
+    pairs = loop_parts(equation, list(zip(equation.operands, body.inputs, strict=True)))[2]
+    located = ((buffers.locate(atom), var) for atom, var in pairs)
+    return [_dense(buffers, location) if var in whole else location for location, var in located]
+
+
+def _dense(buffers: BufferAssignment, array: Location) -> Location:
+    if isinstance(array, Scalar) or not array.shape or symbols_in(array.shape):
+        return array
+    order = sorted(range(len(array.shape)), key=array.shape.__getitem__)
+    is_short = array.shape[order[-1]] <= LONGEST_UNROLLED
+    if product(array.shape) > _LARGEST_REARRANGED or is_short or array.strides[order[-1]] in (0, 1):
+        return array
+    return transposed(
+        buffers.copy(transposed(array, order)), [order.index(k) for k in range(len(order))]
+    )
+
+
+def _run_nested(
+    builder: PlanBuilder,
+    body: Program,
+    arguments: Sequence[Location],
+    slots: Sequence[View],
+    is_loop: bool,
+) -> None:
+    """Lower a loop's body or a branch, and leave its results in the slots."""
+    buffers = BufferAssignment(builder, body, arguments, (x.memory for x in slots if x.shape))
+    for equation in body.equations if is_loop else ():
+        if equation.primitive is primitives.transpose and equation.results[0] in body.outputs:
+            # Computed in the slot's layout, and not viewed so and then moved element by element.
+            buffers.destinations[equation.results[0]] = buffers.allocate(equation.results[0].type)
+    moves = []
+    for slot, result in zip(slots, Partitioner(buffers).run(), strict=True):
+        if isinstance(result, Scalar):
+            builder.assign(slot, result)
+        else:
+            moves.append((slot, result))
+    _move_all(buffers, moves)
+
+
+def _move_all(buffers: BufferAssignment, moves: Sequence[tuple[View, View]]) -> None:
+    """Assign to all the slots at once, by swapping buffers where possible."""
+    builder, shared = buffers.builder, buffers.builder.shared or {}
+
+    def swappable(*memories: Memory) -> list[Buffer]:
+        found = [x for x in memories if isinstance(x, Buffer) and x.space is Space.HEAP]
+        return found if len(found) == len(memories) and shared.keys().isdisjoint(found) else []
+
+    slots = {slot.memory for slot, _ in moves}
+    taken = {slot.memory for slot, new in moves if new.memory is slot.memory and new.is_whole}
+    swaps: dict[Buffer, Buffer] = {}
+    copies = []
+    for slot, new in moves:
+        if new.memory is slot.memory and new.is_whole:
+            continue
+        movable = new.is_whole and new.memory in buffers.owned and new.memory not in taken
+        if not movable or (new.memory in slots and not swappable(slot.memory, new.memory)):
+            new = buffers.copy(new)
+        taken.add(new.memory)
+        if pair := swappable(slot.memory, new.memory):
+            swaps[pair[0]] = pair[1]
+        else:
+            copies.append((slot, new))
+    for ours, theirs in swaps.items():
+        builder.add(Swap(ours, theirs))
+        swaps.update({key: theirs for key, value in swaps.items() if value is ours})
+    for slot, new in copies:
+        if slot.memory in shared:
+            shared[slot.memory] = True
+        builder.assign(slot, new)

@@ -1,0 +1,76 @@
+"""Loop splitting: chooses the versions of each loop's body, its strips, and where it polls.
+
+A loop may get a version for its jammed iterations, one for its interior, one for the rest, and a
+scalar one for short ranges. A long sum is taken in blocks, which keeps its error near that of
+NumPy's pairwise summation.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numlift.engines.native.passes.interiors import interior_of
+from numlift.engines.native.plan.kernels import Interior, Kernel, Splitting, Sweep, Version
+from numlift.engines.native.plan.nests import Loop, Schedule
+from numlift.engines.native.plan.nodes import Node, estimate, size_range
+from numlift.engines.native.plan.steps import Plan, Step, map_steps
+from numlift.engines.native.plan.target import LONG_WORK, WORK_PER_MICROSECOND, Tuning
+
+
+def split_loops(plan: Plan) -> Plan:
+    """The plan with the ``splittings`` of its kernels."""
+
+    def rewrite(step: Step, _: object) -> Step:
+        if not isinstance(step, Kernel):
+            return step
+        splitter = _Splitter(step.schedule, plan.target.tuning)
+        loops = (loop for loop in step.schedule.root.walk() if loop.axis)
+        return step._replace(splittings={loop: splitter.split(loop) for loop in loops})
+
+    return map_steps(plan, rewrite)
+
+
+class _Splitter:
+    def __init__(self, schedule: Schedule, tuning: Tuning) -> None:
+        self._schedule, self._tuning = schedule, tuning
+
+    def split(self, loop: Loop) -> Splitting:
+        tuning, width, extents = self._tuning, loop.width, size_range(loop.axes[-1].extent)
+        short = self._sweep(loop, 1) if width > 1 and extents.low < width else None
+        is_long = size_range(loop.work).high >= LONG_WORK
+        is_heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
+        iterations, main = extents.high // width, self._sweep(loop, width)
+        strip = width * loop.jam * tuning.iterations_in_block * tuning.blocks_in_strip
+        if is_long and not is_heavy and iterations > tuning.most_iterations_unblocked:
+            return Splitting(main, short, strip, "strip")
+        has_strips = _sums(loop) and iterations > tuning.iterations_in_block**3
+        return Splitting(main, short, strip if has_strips else 0, "iteration" if is_long else None)
+
+    def _sweep(self, loop: Loop, width: int) -> Sweep:
+        extent, jammed, interior = loop.axes[-1].extent, None, None
+        if loop.jam > 1 and width == loop.width:
+            jammed = self._version(loop, width, loop.jam)
+            if extent % (width * loop.jam) == 0:
+                return Sweep(width, jammed, None, None)
+        elif width > 1 and (found := interior_of(loop, self._tuning)):
+            after, before, outcomes = found
+            interior = Interior(
+                after, before, self._version(loop, width)._replace(outcomes=outcomes)
+            )
+        is_ragged = width > 1 and extent % width != 0
+        return Sweep(width, jammed, interior, self._version(loop, width, is_ragged=is_ragged))
+
+    def _version(self, loop: Loop, width: int, jam: int = 1, is_ragged: bool = False) -> Version:
+        """A ragged end is a block of its own, so that its accumulators are masked only once."""
+        tuning, sums = self._tuning, _sums(loop)
+        iterations = size_range(loop.axes[-1].extent).high // (width * jam)
+        is_widened = any(self._schedule.accumulations[node].dtype != node.dtype for node in sums)
+        masks_often = is_ragged and loop.partials and iterations > tuning.most_iterations_masked
+        is_blocked = (
+            masks_often or is_widened or (sums and iterations > tuning.most_iterations_unblocked)
+        )
+        return Version(width, jam, is_ragged, tuning.iterations_in_block if is_blocked else 0)
+
+
+def _sums(loop: Loop) -> list[Node]:
+    return [x for x in loop.partials if x.data.combine is np.add and x.dtype.kind == "f"]
