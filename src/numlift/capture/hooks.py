@@ -13,6 +13,7 @@ import numpy as np
 
 from numlift.capture import pandas, texts, trees
 from numlift.capture.arrays.indexing import get_item, set_item
+from numlift.capture.arrays.ufuncs import MIRRORED
 from numlift.capture.callees import foreign
 from numlift.capture.callees.watching import check_current
 from numlift.capture.control import choices, handlers
@@ -34,7 +35,6 @@ from numlift.capture.state.repeats import repeat
 from numlift.capture.tracer import Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
-_REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def _slot(state: Recording, read: Any) -> tuple[NamedSlot, Path | None]:
@@ -246,7 +246,7 @@ def operate(name: str, *operands: Any) -> Any:
     plain, state = getattr(operator, f"__{name}__"), active.recording
     if state is None:
         return plain(*operands)
-    if name in _REFLECTED:
+    if name in MIRRORED:
         texts.check_unread(*operands)
     elif name == "mod" and type(operands[0]) is str and isinstance(operands[1], tuple | Tracer):
         if any(is_transparent(type(x)) for x in leaves(operands[1])):
@@ -272,7 +272,7 @@ def operate(name: str, *operands: Any) -> Any:
             return pandas.operate(name, *operands)
         if is_overloaded and not is_identity:
             check_current(state, operands, "an operator")
-        only_joins = name not in _REFLECTED and not any(isinstance(x, Tracer) for x in operands)
+        only_joins = name not in MIRRORED and not any(isinstance(x, Tracer) for x in operands)
         read = containers.use if only_joins and isinstance(left, CONTAINERS) else expose
         operands = tuple(read(state, x) for x in operands)
     return plain(*operands)
@@ -290,7 +290,7 @@ def _overloaded(state: Recording, name: str, operands: tuple[Any, ...]) -> Any:
     binary = name[1:] if name[0] == "i" and name != "invert" else name
     attempts = [(each, operands) for each in dict.fromkeys((name, binary))]
     if len(operands) == 2:
-        reflected = _REFLECTED.get(name, "r" + binary), (right, left)
+        reflected = MIRRORED.get(name, "r" + binary), (right, left)
         is_subclass = type(right) is not type(left) and issubclass(type(right), type(left))
         attempts.insert(-1 if is_subclass else len(attempts), reflected)
     for each, (first, *rest) in attempts:

@@ -21,7 +21,7 @@ from numlift.capture.arrays.inspection import (
     unknown_layout,
 )
 from numlift.capture.arrays.integers import fixed_integer, integer, is_integer
-from numlift.capture.arrays.ufuncs import call_ufunc
+from numlift.capture.arrays.ufuncs import BINARY, call_ufunc
 from numlift.capture.callees import dispatch
 from numlift.capture.callees.union_calls import (
     call_function,
@@ -301,20 +301,7 @@ def _update_union(union: Any, name: str, other: Any) -> Any:
     return for_any_members(getattr(operator, f"__i{name}__"), union, other)
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
+for _name in BINARY.keys() - {"matmul"}:
     setattr(UnionTracer, f"__i{_name}__", functools.partialmethod(_update_union, _name))
 
 

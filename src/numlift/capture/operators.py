@@ -12,7 +12,13 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.arrays.array_likes import as_operand, is_buffer, is_sequence
-from numlift.capture.arrays.ufuncs import call_scalar_operator, call_ufunc
+from numlift.capture.arrays.ufuncs import (
+    BINARY,
+    COMPARISONS,
+    UNARY,
+    call_scalar_operator,
+    call_ufunc,
+)
 from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.callees.union_calls import call_in_place, call_operator, has_unions
 from numlift.capture.plain import call_plain, check_class, is_known, to_value
@@ -25,30 +31,6 @@ from numlift.capture.tracer import (
 from numlift.ir import Dim
 from numlift.ir.value import Value
 
-_BINARY = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "lshift": np.left_shift,
-    "rshift": np.right_shift,
-}
-_COMPARISONS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _SHORT_CUTS: dict[type, tuple[Any, Any]] = {int: (-1, np.reciprocal), float: (0.5, np.sqrt)}
 # A scalar leaves ``*`` to these, which repeat their items.
 _REPEATED = (list, tuple, collections.deque, array.array, bytearray)
@@ -143,8 +125,8 @@ def _method(function: Callable[..., Any], *fixed: Any, reflected: bool = False) 
     return lambda *args, **options: function(*fixed, *args, **options)
 
 
-for _name, _ufunc in (_BINARY | _COMPARISONS | _UNARY).items():
+for _name, _ufunc in (BINARY | COMPARISONS | UNARY).items():
     setattr(Tracer, f"__{_name}__", _method(_operate, _name, _ufunc))
-for _name, _ufunc in _BINARY.items():
+for _name, _ufunc in BINARY.items():
     setattr(Tracer, f"__r{_name}__", _method(_operate, _name, _ufunc, reflected=True))
     setattr(ArrayTracer, f"__i{_name}__", _in_place(_name, _ufunc))

@@ -32,19 +32,18 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
     else:
         tracer.check_assigned()
         tracer = UnionTracer(tracer.members, tracer.flags, tracer.casts)
-    atoms = _atoms(tracer)
     # Numbered, so that two values never make the same key.
-    placeholder = f"<traced {_label(tracer)} #{len(session.placeholders)}>"
-
-    def concrete_value() -> str:
-        if not all(map(session.evaluator.has, atoms)):
-            return placeholder
-        return spell(_concrete_value(tracer, session))
-
-    session.placeholders[placeholder] = concrete_value
+    placeholder = f"<traced {_label(tracer)} #{len(session.spellings)}>"
     session.spellings[placeholder] = tracer, spell
-    is_constant = all(map(session.evaluator.is_constant, atoms))
-    return concrete_value() if scope.eager or is_constant else placeholder
+    is_constant = all(map(session.evaluator.is_constant, _atoms(tracer)))
+    return _real_text(placeholder, session) if scope.eager or is_constant else placeholder
+
+
+def _real_text(placeholder: str, session: Session) -> str:
+    """What a placeholder shows for the present arguments, or itself if that is not known."""
+    tracer, spell = session.spellings[placeholder]
+    has_value = all(map(session.evaluator.has, _atoms(tracer)))
+    return spell(_concrete_value(tracer, session)) if has_value else placeholder
 
 
 def _label(tracer: Tracer) -> str:
@@ -133,7 +132,7 @@ def fill_in(error: BaseException, session: Session) -> None:
     def replace(text: str, placeholder: str) -> str:
         if placeholder not in text:
             return text
-        return text.replace(placeholder, session.placeholders[placeholder]())
+        return text.replace(placeholder, _real_text(placeholder, session))
 
     def filled(argument: Any) -> Any:
         if isinstance(argument, Tracer):
@@ -141,6 +140,6 @@ def fill_in(error: BaseException, session: Session) -> None:
             return _concrete_value(argument, session) if has_value else str(argument)
         if type(argument) is not str:
             return argument
-        return functools.reduce(replace, session.placeholders, argument)
+        return functools.reduce(replace, session.spellings, argument)
 
     error.args = tuple(map(filled, error.args))

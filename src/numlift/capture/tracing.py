@@ -17,6 +17,7 @@ from numlift.capture.plain import check_class, to_value
 from numlift.capture.signals import Abort, EarlierFailure, pass_on_interrupt, refusal
 from numlift.capture.texts import fill_in
 from numlift.capture.tracer import ArrayTracer, Kind, Tracer, argument_arrays, from_value, kind_of
+from numlift.capture.unions.joining import is_huge
 from numlift.capture.unions.lists import as_element
 from numlift.capture.writes.overlaps import Shared, is_followed, shared_by, watch_overlaps
 from numlift.capture.writes.writing import store, write, writeable
@@ -45,7 +46,7 @@ class Input:
                 leaf.type if type(leaf) is Value else leaf.traced_type, kind_of(leaf), leaf
             )
         check_class(leaf)
-        if type(leaf) is int and not -(2**63) <= leaf < 2**63:
+        if is_huge(leaf):
             raise refusal(f"the Python integer {leaf} does not fit 64 bits", "Make it static")
         array = np.asarray(leaf)
         dtype = supported_dtype(array.dtype.newbyteorder("="))

@@ -9,8 +9,7 @@ import numpy as np
 from numlift import ops
 from numlift.capture.arrays import masks
 from numlift.capture.arrays.errstate import check_assignment
-from numlift.capture.arrays.integers import integer, is_integer, position, span
-from numlift.capture.context.guards import raise_if
+from numlift.capture.arrays.integers import is_integer, position, position_in, span
 from numlift.capture.memory import layouts
 from numlift.capture.memory.views import AxisSlice, Window
 from numlift.capture.plain import adopt, call_plain, concrete, is_known, leaves, lift, lower
@@ -65,10 +64,7 @@ def _get_number(items: Any, key: NumberTracer) -> Any:
     if not issubclass(number, int | float | np.number) or not is_narrow:
         return items[key]
     table = ops.as_value(lower(list(items)))
-    index = ops.as_value(integer(key))
-    message = f"{type(items).__name__} index out of range"
-    raise_if((index < -len(items)) | (index >= len(items)), IndexError, message)
-    item = Window((AxisSlice(position(key, len(items), 0)),), ()).read(table)
+    item = Window((AxisSlice(position_in(items, key)),), ()).read(table)
     return from_value(item, kind_of(items[0]))
 
 

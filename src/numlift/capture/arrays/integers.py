@@ -101,3 +101,11 @@ def _sliding_span(start: Any, stop: Any, extent: Size) -> AxisSlice | None:
     )
     raise_if(outside, UnsupportedError, message)
     return AxisSlice(first, length)
+
+
+def position_in(items: Any, key: Any) -> Start:
+    """A traced index into a list or a tuple, checked as Python would."""
+    index, count = ops.as_value(integer(key)), len(items)
+    message = f"{type(items).__name__} index out of range"
+    raise_if((index < -count) | (index >= count), IndexError, message)
+    return position(key, count, 0)

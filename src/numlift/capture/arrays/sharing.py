@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -106,7 +105,7 @@ def _view(array: Any, root: NDArray[Any]) -> NDArray[Any]:
         if (axis := each.buffer.batch_axis) is not None:
             root = np.moveaxis(root, axis, 0)[0, ...]
         for step in each.view_chain:
-            root = _static(step).of_array(root)
+            root = views.with_numbers(step, _fixed).of_array(root)
     return root
 
 
@@ -117,17 +116,6 @@ def _check_lanes(a: Any, b: Any) -> None:
     )
     if ours != theirs:
         raise _unknown()
-
-
-def _static(step: Any) -> views.ViewStep:
-    """The step, with its positions and sizes fixed by guards."""
-    if isinstance(step, views.Window):
-        spans = (views.AxisSlice(_fixed(x.start), _fixed(x.size), x.step) for x in step.spans)
-        return replace(step, spans=tuple(spans))
-    fields: dict[str, Any] = {"shape": tuple(map(_fixed, step.shape))}
-    if isinstance(step, views.StridedView):
-        fields["offset"] = _fixed(step.offset)
-    return replace(step, **fields)  # type: ignore[no-any-return]
 
 
 def _fixed(number: Any) -> Any:

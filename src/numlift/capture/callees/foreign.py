@@ -8,7 +8,6 @@ import contextlib
 import functools
 import heapq
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from types import (
     FunctionType,
@@ -29,7 +28,7 @@ from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import attributes, containers, effects, settings
 from numlift.capture.state.exposure import expose, expose_items
-from numlift.capture.state.journal import refill
+from numlift.capture.state.journal import copy_items, refill, same_items
 from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.paths import MethodQuery, held
 from numlift.capture.state.purity import name_of
@@ -125,21 +124,14 @@ def _is_hashable(function: Any) -> bool:
 def _leaving_unchanged(state: Recording, function: Any, given: Iterable[Any]) -> Iterator[None]:
     """No program would repeat a change that compiled code makes to an external container."""
     mutable = (list, dict, set, collections.deque)
-    lent = [(x, _items(x)) for x in given if isinstance(x, mutable) and state.path_of(x)]
+    lent = [(x, copy_items(x)) for x in given if isinstance(x, mutable) and state.path_of(x)]
     yield
     for container, before in lent:
-        now = _items(container)
-        if len(now) != len(before) or not all(map(operator.is_, now, before)):
-            pairs = zip(before[::2], before[1::2], strict=False)
-            refill(container, dict(pairs) if isinstance(container, dict) else before)
+        if not same_items(before, copy_items(container)):
+            refill(container, before)
             why = f"`{name_of(function)}` changes a container that outlives the call"
             needs_python(why)
             raise refusal(why, "Use the container's own methods")
-
-
-def _items(container: Any) -> list[Any]:
-    is_dict = isinstance(container, dict)
-    return list(itertools.chain(*dict.items(container)) if is_dict else container)
 
 
 def _lends_memory(state: Recording, value: Any, array: ArrayTracer) -> bool:

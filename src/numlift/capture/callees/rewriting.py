@@ -23,7 +23,8 @@ from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
-from numlift.capture import control
+from numlift.capture.control import syntax
+from numlift.capture.control.chains import parameter_list
 from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable
 from numlift.capture.signals import refusal
 from numlift.capture.source.bytecode import REWRITTEN_MARK
@@ -37,7 +38,6 @@ from numlift.capture.source.text import (
 )
 from numlift.ir import SourceLine
 
-_MODULE_PREFIX = "\0module "
 # In a qualified name, the function that holds a block.
 _BLOCK = re.compile(r"\w+\.<(?!locals|lambda)\w+>\.<locals>\.")
 _DEFINITIONS = "callees.definitions"
@@ -75,7 +75,7 @@ def rewrite(definition: Definition, original: CodeType) -> CodeType:
     try:
         with allowing_depth(node):
             _HookInserter(original, definition.class_name).visit(node)
-            control.rewrite(node, lambda: _module(control.__name__))
+            syntax.rewrite(node)
             ast.fix_missing_locations(node)
             code = compile_definition(definition, original)
             linked: CodeType = _link(renamed(code, lambda name: _BLOCK.sub("", name)))
@@ -86,29 +86,23 @@ def rewrite(definition: Definition, original: CodeType) -> CodeType:
     return linked
 
 
-def _module(name: str) -> ast.expr:
-    """A constant that ``_link`` turns into a module, so that the user's globals gain nothing."""
-    return ast.Constant(_MODULE_PREFIX + name)
-
-
 def _link(constant: Any) -> Any:
     if isinstance(constant, CodeType):
         return constant.replace(co_consts=(*map(_link, constant.co_consts), REWRITTEN_MARK))
-    if isinstance(constant, str) and constant.startswith(_MODULE_PREFIX):
-        return importlib.import_module(constant.removeprefix(_MODULE_PREFIX))
+    if isinstance(constant, str) and constant.startswith(syntax.MODULE_PREFIX):
+        return importlib.import_module(constant.removeprefix(syntax.MODULE_PREFIX))
     return constant
 
 
 def _hook(name: str, place: ast.AST, *args: ast.expr, module: str = "hooks") -> ast.expr:
-    function = ast.Attribute(_module(f"numlift.capture.{module}"), name, ast.Load())
+    function = ast.Attribute(syntax.module_constant(module), name, ast.Load())
     start = ast.copy_location(function, place)
     start.end_lineno, start.end_col_offset = start.lineno, start.col_offset
     return ast.copy_location(ast.Call(function, list(args), []), place)
 
 
 def _lambda(body: ast.expr, place: ast.AST, *names: str) -> ast.expr:
-    parameters = ast.arguments([], list(map(ast.arg, names)), None, [], [], None, [])
-    return ast.copy_location(ast.Lambda(parameters, body), place)
+    return ast.copy_location(ast.Lambda(parameter_list(*names), body), place)
 
 
 def _reader(name: str, place: ast.AST) -> ast.expr:

@@ -73,9 +73,7 @@ class Session:
     on_effect: Callable[[Scope, Equation], None] | None = None
     # For an array that a mask selected, the mask and the whole array that it was taken from.
     selections: dict[Atom, tuple[Value, Value]] = field(default_factory=dict)
-    # By each placeholder that ``str`` or ``format`` gave: its text for the arguments at hand,
-    placeholders: dict[str, Callable[[], str]] = field(default_factory=dict)
-    # and its tracer with the function that spells it.
+    # For each placeholder that ``str`` or ``format`` gave: its tracer, and what formats that.
     spellings: dict[str, tuple[Any, Callable[[Any], str]]] = field(default_factory=dict)
 
 

@@ -24,26 +24,16 @@ from numlift.capture.control.jumps import (
     unless_jumped,
 )
 from numlift.capture.control.loops import run_for, run_while
-from numlift.capture.control.syntax import rewrite
 from numlift.capture.control.try_statements import run_try
 from numlift.capture.python.arithmetic import python_number
+from numlift.capture.python.truth import tested as tested
 from numlift.capture.python.truth import truth
 from numlift.capture.signals import Abort
 from numlift.capture.unions.joining import UnionTracer
 from numlift.ir.value import Value
 
 # Rewritten code reaches these, and the functions below, as attributes of this module.
-__all__ = [
-    "Abort",
-    "catching",
-    "generate",
-    "jump",
-    "listed",
-    "rewrite",
-    "run_for",
-    "run_try",
-    "run_while",
-]
+__all__ = ["Abort", "catching", "generate", "jump", "listed", "run_for", "run_try", "run_while"]
 
 
 def _nothing() -> None:
@@ -86,12 +76,6 @@ def returned(ending: Ending) -> Any:
     """The result of a function, every path of which ends in ``return``."""
     assert ending is not None
     return ending.result
-
-
-def tested(x: Any) -> Any:
-    """``bool(x)``."""
-    flag = truth(x)
-    return python_number(flag) if isinstance(flag, Value) else flag
 
 
 def negated(x: Any) -> Any:

@@ -24,6 +24,10 @@ def flatten_chains(function: ast.AST) -> None:
     _Flattener().visit(function)
 
 
+def parameter_list(*names: str) -> ast.arguments:
+    return ast.arguments([], list(map(ast.arg, names)), None, [], [], None, [])
+
+
 def _grouped(items: list[Item], join: Callable[[list[Item]], Item]) -> list[Item]:
     """At most ``_GROUP`` items, each of which joins a run of the given ones."""
     while len(items) > _GROUP:
@@ -93,8 +97,7 @@ class _Flattener(ast.NodeTransformer):
             return self.generic_visit(node)
         position = _first_true([self.visit(link.test) for link in links])
         cases = [self.visit(x) for x in (*(link.body for link in links), links[-1].orelse)]
-        parameters = ast.arguments([], [ast.arg(_CASE)], None, [], [], None, [])
-        choose = ast.Lambda(parameters, _bisected(cases, 1, ast.IfExp))
+        choose = ast.Lambda(parameter_list(_CASE), _bisected(cases, 1, ast.IfExp))
         return _located(ast.Call(choose, [position], []), node)
 
     def visit_If(self, node: ast.If) -> Any:

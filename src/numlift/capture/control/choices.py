@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arrays.integers import integer, is_integer
+from numlift.capture.arrays.integers import integer, is_integer, position_in
 from numlift.capture.context.guards import prefers_guard, raise_if
 from numlift.capture.control.branches import fork
-from numlift.capture.python.sequences import as_python, gather_numbers
+from numlift.capture.python.sequences import as_python
 from numlift.capture.python.truth import truth
 from numlift.capture.tracer import NumberTracer
-from numlift.capture.unions.joining import UnionTracer, is_huge, is_number
+from numlift.capture.unions.joining import UnionTracer, gathered, is_huge, is_number
 
 _MOST_CHOICES = 64
 
@@ -48,7 +48,7 @@ def is_choice(container: Any, key: Any) -> bool:
 def choose(container: Any, key: Any) -> Any:
     """A gather of numbers, or else a branch for each item."""
     if type(container) is not dict and all(map(is_number, container)):
-        return gather_numbers(container, key)
+        return gathered(container, position_in(container, key))
     if type(container) is dict:
         items, tests = list(container.values()), [key == label for label in container]
         error: tuple[type[Exception], str] = (

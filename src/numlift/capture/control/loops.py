@@ -33,9 +33,8 @@ from numlift.capture.control.rolling import (
     roll,
 )
 from numlift.capture.control.speculative import REFUSALS
-from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.sequences import Steps, TracedRange, as_python, steps_of
-from numlift.capture.python.truth import truth
+from numlift.capture.python.truth import tested, truth
 from numlift.capture.signals import (
     Abort,
     AmbiguousWrite,
@@ -449,12 +448,7 @@ def run_while(
 
     def test_after(ending: Ending) -> bool | Value:
         """The test, on the paths that have not jumped out."""
-
-        def tested() -> tuple[Any]:
-            flag = truth(test())
-            return (python_number(flag) if isinstance(flag, Value) else flag,)
-
-        (flag,) = fork(goes_on(ending), tested, lambda: (UNUSED,), [test])
+        (flag,) = fork(goes_on(ending), lambda: (tested(test()),), lambda: (UNUSED,), [test])
         return flag is not UNUSED and truth(flag)
 
     def run(number: Any) -> tuple[Ending, bool | Value]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import operator
 import types
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import LARGE
 from numlift.capture.signals import refusal
+from numlift.capture.state.journal import same_items
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
@@ -216,9 +216,7 @@ class Snapshot:
 def _is_unchanged(container: Any, saved: Any) -> bool:
     if isinstance(container, np.ndarray):
         return bool(container.tobytes() == saved.tobytes())
-    if isinstance(container, dict):
-        container, saved = ([*dict.keys(each), *dict.values(each)] for each in (container, saved))
-    return len(container) == len(saved) and all(map(operator.is_, container, saved))
+    return same_items(container, saved)
 
 
 def _cells(function: Any) -> Iterable[tuple[str, Any]]:

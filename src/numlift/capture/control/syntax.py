@@ -13,31 +13,36 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from numlift.capture.control import liveness
-from numlift.capture.control.chains import flatten_chains
+from numlift.capture.control.chains import flatten_chains, parameter_list
 from numlift.capture.control.jumps import BREAK, CONTINUE, RETURN
 from numlift.capture.control.liveness import LiveOut, Names, bound, jumps, live_before, own_nodes
 
-Function = TypeVar("Function", ast.FunctionDef, ast.Lambda)
 Node = TypeVar("Node", bound=ast.expr | ast.stmt | ast.excepthandler)
-Runtime = Callable[[], ast.expr]
 
+MODULE_PREFIX = "\0module "
 _ITEM, _ERROR = "<item>", "<error>"
 
 
-def rewrite(function: Function, runtime: Runtime) -> Function:
-    """Rewrite a function and those in it, in place. ``runtime()`` spells the ``control`` module."""
+def rewrite(function: ast.AST) -> None:
+    """Rewrite a function and those in it, in place."""
     ast.fix_missing_locations(function)
     flatten_chains(function)
-    _Expressions(runtime).visit(function)
-    return function
+    _Expressions().visit(function)
 
 
-def _call(runtime: Runtime, name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
-    call = ast.Call(_at(ast.Attribute(runtime(), name, ast.Load()), place), list(args), [])
+def module_constant(name: str) -> ast.expr:
+    """A constant that linking replaces by a module of ``capture``, so that no global is needed."""
+    return ast.Constant(f"{MODULE_PREFIX}numlift.capture.{name}")
+
+
+def _call(name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
+    call = ast.Call(
+        _at(ast.Attribute(module_constant("control"), name, ast.Load()), place), list(args), []
+    )
     return _at(call, place)
 
 
@@ -46,11 +51,6 @@ def _at(node: Node, place: Any) -> Node:
     node.lineno = node.end_lineno = place.lineno
     node.col_offset = node.end_col_offset = place.col_offset
     return node
-
-
-def _arguments(*names: str) -> ast.arguments:
-    args = [ast.arg(name) for name in names]
-    return ast.arguments(posonlyargs=[], args=args, kwonlyargs=[], kw_defaults=[], defaults=[])
 
 
 def _load(name: str) -> ast.expr:
@@ -62,7 +62,7 @@ def _names(names: Iterable[str]) -> ast.expr:
 
 
 def _lazy(node: ast.expr) -> ast.expr:
-    return _at(ast.Lambda(_arguments(), node), node)
+    return _at(ast.Lambda(parameter_list(), node), node)
 
 
 def _handled(node: ast.Try | ast.TryStar) -> ast.expr:
@@ -84,12 +84,9 @@ def _may_skip_a_solver(node: ast.If) -> bool:
 class _Expressions(ast.NodeTransformer):
     """The expressions that test a value, and ``try``. Statements are rewritten first."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if "<" not in node.name and _can_split(node):
-            _Statements(node, self.runtime).rewrite()
+            _Statements(node).rewrite()
         return self.generic_visit(node)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
@@ -112,10 +109,10 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
         self.generic_visit(node)
-        item = ast.withitem(_call(self.runtime, "catching", node, _handled(node)))
+        item = ast.withitem(_call("catching", node, _handled(node)))
         node.body = [_at(ast.With([item], node.body), node)]
         if node.handlers and isinstance(node, ast.Try):
-            abort = ast.Attribute(self.runtime(), "Abort", ast.Load())
+            abort = ast.Attribute(module_constant("control"), "Abort", ast.Load())
             node.handlers.insert(0, _at(ast.ExceptHandler(abort, None, [ast.Raise()]), node))
         return node
 
@@ -132,7 +129,7 @@ class _Expressions(ast.NodeTransformer):
         if rest or first.ifs or not _is_itemwise(node):
             return self.generic_visit(node)
         generator = self.generic_visit(self._generate(node, node.generators))
-        return _call(self.runtime, "listed", node, generator)  # type: ignore[arg-type]
+        return _call("listed", node, generator)  # type: ignore[arg-type]
 
     def _generate(
         self, node: ast.GeneratorExp | ast.ListComp, clauses: list[ast.comprehension]
@@ -140,11 +137,11 @@ class _Expressions(ast.NodeTransformer):
         first, *rest = clauses
         element = self._generate(node, rest) if rest else node.elt
         test = _at(ast.BoolOp(ast.And(), [_at(ast.Constant(True), node), *first.ifs]), node)
-        wanted = _as_test(test, self.runtime) if first.ifs else ast.Constant(True)
+        wanted = _as_test(test) if first.ifs else ast.Constant(True)
         pair = ast.Tuple([wanted, _lazy(element)], ast.Load())
         pairs = ast.GeneratorExp(pair, [ast.comprehension(first.target, _load(_ITEM), [], 0)])
-        make = _at(ast.Lambda(_arguments(_ITEM), _at(pairs, node)), node)
-        return _call(self.runtime, "generate", node, first.iter, make, ast.Constant(bool(rest)))
+        make = _at(ast.Lambda(parameter_list(_ITEM), _at(pairs, node)), node)
+        return _call("generate", node, first.iter, make, ast.Constant(bool(rest)))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         is_movable = liveness.is_movable(node.values[1:])
@@ -154,30 +151,28 @@ class _Expressions(ast.NodeTransformer):
         name = "both" if isinstance(node.op, ast.And) else "either"
         result = node.values[-1]
         for operand in reversed(node.values[:-1]):
-            result = _call(self.runtime, name, node, operand, _lazy(result))
+            result = _call(name, node, operand, _lazy(result))
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         is_movable = liveness.is_movable([node.body, node.orelse])
-        node.test = _as_test(node.test, self.runtime)
+        node.test = _as_test(node.test)
         self.generic_visit(node)
         if not is_movable:
             return node
         branches = map(_lazy, (node.body, node.orelse))
-        return _call(self.runtime, "choose", node, node.test, *branches)
+        return _call("choose", node, node.test, *branches)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if not isinstance(node.op, ast.Not):
             return self.generic_visit(node)
-        return _call(
-            self.runtime, "negated", node, self.visit(_as_test(node.operand, self.runtime))
-        )
+        return _call("negated", node, self.visit(_as_test(node.operand)))
 
 
-def _as_test(node: ast.expr, runtime: Runtime) -> ast.expr:
+def _as_test(node: ast.expr) -> ast.expr:
     """Where only its truth matters, the operands of ``and`` and ``or`` need not be alike."""
     if isinstance(node, ast.BoolOp):
-        node.values = [_call(runtime, "tested", x, _as_test(x, runtime)) for x in node.values]
+        node.values = [_call("tested", x, _as_test(x)) for x in node.values]
     return node
 
 
@@ -207,8 +202,8 @@ def _always_leaves(statements: Sequence[ast.stmt]) -> bool:
 
 
 class _Statements:
-    def __init__(self, function: ast.FunctionDef, runtime: Runtime) -> None:
-        self.function, self.runtime = function, runtime
+    def __init__(self, function: ast.FunctionDef) -> None:
+        self.function = function
         nodes = list(own_nodes(function.body))
         self.globals = {n for node in nodes if type(node) is ast.Global for n in node.names}
         self.nonlocals = {n for node in nodes if type(node) is ast.Nonlocal for n in node.names}
@@ -239,9 +234,6 @@ class _Statements:
         pairs = ((ast.Global, sorted(globals)), (ast.Nonlocal, sorted(nonlocals)))
         return [declaration(names) for declaration, names in pairs if names]
 
-    def _call(self, name: str, place: ast.AST, *args: ast.expr) -> ast.expr:
-        return _call(self.runtime, name, place, *args)
-
     def _define(
         self, out: list[ast.stmt], role: str, body: list[ast.stmt], exits: LiveOut, *args: str
     ) -> ast.expr:
@@ -263,7 +255,7 @@ class _Statements:
         name = f"{self.function.name}.<{role}>"
         statements = [*self._declarations(self.globals, assigned), *(body or [ast.Pass()])]
         fields: dict[str, Any] = {"decorator_list": [], "type_params": []}
-        out.append(_at(ast.FunctionDef(name, _arguments(*args), statements, **fields), place))
+        out.append(_at(ast.FunctionDef(name, parameter_list(*args), statements, **fields), place))
         return _load(name)
 
     def _dead(self, statements: Sequence[ast.stmt], exits: LiveOut) -> ast.expr:
@@ -292,7 +284,7 @@ class _Statements:
                 continue
             ending = self._jumping(out, node, rest, exits, after)
             if outermost:
-                ending = self._call("returned", node, ending)
+                ending = _call("returned", node, ending)
             return [*out, _at(ast.Return(ending), node)]
         return out
 
@@ -306,10 +298,10 @@ class _Statements:
     ) -> ast.expr:
         """The ending of a statement that may jump, and of the rest of its block."""
         if isinstance(node, ast.Return):
-            return self._call("jump", node, ast.Constant(RETURN), node.value or ast.Constant(None))
+            return _call("jump", node, ast.Constant(RETURN), node.value or ast.Constant(None))
         if isinstance(node, ast.Break | ast.Continue):
             code = BREAK if isinstance(node, ast.Break) else CONTINUE
-            return self._call("jump", node, ast.Constant(code))
+            return _call("jump", node, ast.Constant(code))
         if isinstance(node, ast.If) and (_always_leaves(node.body) or _always_leaves(node.orelse)):
             (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
             rest, after = [], exits.onward
@@ -318,22 +310,22 @@ class _Statements:
         assert ending is not None
         if not rest:
             return ending
-        return self._call("then", node, ending, self._define(out, "rest", rest, exits), dead)
+        return _call("then", node, ending, self._define(out, "rest", rest, exits), dead)
 
     def _statement(self, out: list[ast.stmt], node: ast.stmt, exits: LiveOut) -> ast.expr | None:
         """Add to ``out``. Returns an expression that has yet to be run, if there is one."""
         if isinstance(node, ast.Assert):
             failing = ast.copy_location(ast.Assert(ast.Constant(False), node.msg), node)
-            test = self._call("negated", node, _as_test(node.test, self.runtime))
+            test = _call("negated", node, _as_test(node.test))
             body = self._wrap(out, "assert", bound(failing) - self.globals, [failing], node)
-            checked = self._call("run_if", node, test, body, ast.Constant(None), _names(()))
+            checked = _call("run_if", node, test, body, ast.Constant(None), _names(()))
             out.append(_at(ast.If(_load("__debug__"), [ast.Expr(checked)], []), node))
         elif isinstance(node, ast.If):
             dead = self._dead([node], exits)
             run = "run_shortcut" if _may_skip_a_solver(node) else "run_if"
             body = self._define(out, "if", node.body, exits)
             orelse = self._define(out, "else", node.orelse, exits)
-            return self._call(run, node, _as_test(node.test, self.runtime), body, orelse, dead)
+            return _call(run, node, _as_test(node.test), body, orelse, dead)
         elif isinstance(node, ast.For | ast.While):
             return self._loop(out, node, exits)
         elif isinstance(node, ast.Try) and not node.finalbody:
@@ -358,14 +350,14 @@ class _Statements:
         if isinstance(node, ast.For):
             unpack = _at(ast.Assign([node.target], _load(_ITEM)), node)
             body = self._define(out, "for", [unpack, *node.body], inside, _ITEM)
-            ending = self._call("run_for", node, node.iter, body, dead, unread, leaves)
+            ending = _call("run_for", node, node.iter, body, dead, unread, leaves)
         else:
-            answer = _at(ast.Return(_as_test(node.test, self.runtime)), node)
+            answer = _at(ast.Return(_as_test(node.test)), node)
             test = self._wrap(out, "test", bound(node.test) - self.globals, [answer], node)
             body = self._define(out, "while", node.body, inside)
-            ending = self._call("run_while", node, test, body, dead, unread, leaves)
+            ending = _call("run_while", node, test, body, dead, unread, leaves)
         orelse = self._define(out, "else", node.orelse, exits)
-        return self._call("after_loop", node, ending, orelse, dead_after)
+        return _call("after_loop", node, ending, orelse, dead_after)
 
     def _try(self, out: list[ast.stmt], node: ast.Try, exits: LiveOut) -> ast.expr:
         dead, exits = self._dead([node], exits), exits.in_try(node)
@@ -378,7 +370,7 @@ class _Statements:
         clauses = _at(ast.Try([again], node.handlers, [], []), node)
         handle = self._wrap(out, "except", assigned, [clauses], node, _ERROR)
         orelse = self._define(out, "else", node.orelse, exits)
-        return self._call("run_try", node, body, handled, handle, orelse, dead)
+        return _call("run_try", node, body, handled, handle, orelse, dead)
 
     def _compound(
         self, out: list[ast.stmt], node: ast.With | ast.Try | ast.Match, exits: LiveOut

@@ -32,23 +32,7 @@ else:
     _functions, _protocols, _sources = map(OnFirstUse, ("functions", "protocols", "sources"))
     _proxies, _structure = map(OnFirstUse, ("proxies", "structure"))
 
-__all__ = [
-    "as_arrays",
-    "call",
-    "contains",
-    "holds_pandas",
-    "is_data",
-    "is_label",
-    "is_loaded",
-    "is_proxy",
-    "length",
-    "on_labels",
-    "open_result",
-    "operate",
-    "require_contents",
-    "seen",
-    "version_of",
-]
+__all__ = ["holds_pandas", "is_data", "is_loaded", "is_proxy"]  # Besides the functions below.
 
 recording.READERS["pandas"] = lambda *found: _proxies.read_external(*found)
 trees.LABELLED.append(

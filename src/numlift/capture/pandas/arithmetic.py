@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.capture.arrays.ufuncs import BINARY, COMPARISONS, MIRRORED, UNARY
 from numlift.capture.pandas import categories, columns, tables
 from numlift.capture.pandas.alignment import (
     align_across,
@@ -29,33 +30,12 @@ from numlift.capture.plain import concrete, leaves
 from numlift.capture.unions.masking import distribute
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 LOGICAL = ("and", "or", "xor")
-UNARY = ("neg", "pos", "abs", "invert")
-MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # pandas turns these ufuncs into its operators.
-OPERATOR_OF = {
-    np.add: "add",
-    np.subtract: "sub",
-    np.multiply: "mul",
-    np.divide: "truediv",
-    np.floor_divide: "floordiv",
-    np.remainder: "mod",
-    np.power: "pow",
-    np.matmul: "matmul",
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.less: "lt",
-    np.less_equal: "le",
-    np.greater: "gt",
-    np.greater_equal: "ge",
-    np.divmod: "divmod",
-    np.bitwise_and: "and",
-    np.bitwise_or: "or",
-    np.bitwise_xor: "xor",
-    np.negative: "neg",
-    np.positive: "pos",
-    np.absolute: "abs",
+OPERATOR_OF = {np.divmod: "divmod"} | {
+    ufunc: name
+    for name, ufunc in (BINARY | COMPARISONS | UNARY).items()
+    if name not in ("lshift", "rshift", "invert")
 }
 
 

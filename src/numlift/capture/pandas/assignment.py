@@ -7,7 +7,7 @@ loss, so the dtype of a result may rest on a guard.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from numlift.capture.pandas.categories import as_series
 from numlift.capture.pandas.columns import decide, is_nan, traced_np
 from numlift.capture.pandas.indexing import EVERYTHING, Found, fixed_key, locate
 from numlift.capture.pandas.library import Unimplemented, copies_on_write, is_version_2, pandas
-from numlift.capture.pandas.queries import is_constant
+from numlift.capture.pandas.queries import Curried, is_constant
 from numlift.capture.pandas.registry import member, only_defaults
 from numlift.capture.pandas.sources import DataSource, Selection, as_key, filled, fixed_elements
 from numlift.capture.pandas.tables import DataTable
@@ -409,12 +409,8 @@ def set_index(table: DataTable, labels: Any) -> DataTable:
     return replace(table, index=index)
 
 
-@dataclass(frozen=True)
-class _AsIndex:
-    name: Any
-
-    def __call__(self, array: Any) -> Any:
-        return pandas().Index(as_series(array.copy()), name=self.name)
+def _index_named(name: Any, array: Any) -> Any:
+    return pandas().Index(as_series(array.copy()), name=name)
 
 
 def as_index(labels: Any) -> Selection:
@@ -424,7 +420,9 @@ def as_index(labels: Any) -> Selection:
         column = columns.as_selection(labels.column)
         if any(np.any(x < 0) for x in column.selectors if type(x) is np.ndarray):
             column = Selection.of(column.fixed())  # An index has no position for a missing label.
-        return Selection(column.source.part(_AsIndex(labels.header.fixed())), column.selectors)
+        return Selection(
+            column.source.part(Curried(_index_named, labels.header.fixed())), column.selectors
+        )
     labels = fixed_key(labels)
     return Selection.of(pandas().Series(0, labels).index)
 

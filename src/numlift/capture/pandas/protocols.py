@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from numlift.capture.arrays.integers import fixed_integer
+from numlift.capture.arrays.ufuncs import BINARY, COMPARISONS, UNARY
 from numlift.capture.pandas import arithmetic, columns, grouping, labels, tables
 from numlift.capture.pandas.alignment import align_columns, conformed, numbered
 from numlift.capture.pandas.labels import Label
@@ -25,6 +26,7 @@ from numlift.capture.pandas.proxies import (
     kind_of,
     wrap,
 )
+from numlift.capture.pandas.queries import Curried
 from numlift.capture.pandas.registry import MEMBERS
 from numlift.capture.pandas.sources import Selection, fixed_elements
 from numlift.capture.pandas.tables import DataTable
@@ -111,7 +113,7 @@ def get_attribute(self: Any, name: str) -> Any:
             "Use it outside the transformed function, or in nl.callback",
         )
     if not callable(member) or isinstance(member, type):
-        return _run(self, name, _Attribute(name))
+        return _run(self, name, Curried(_attribute, name))
 
     def method(*args: Any, **kwargs: Any) -> Any:
         return call_method(self, name, args, kwargs)
@@ -123,12 +125,8 @@ def get_attribute(self: Any, name: str) -> Any:
 _ABSENT = object()
 
 
-@dataclass(frozen=True)
-class _Attribute:
-    name: str
-
-    def __call__(self, owner: Any) -> Any:
-        return getattr(owner, self.name)
+def _attribute(name: str, owner: Any) -> Any:
+    return getattr(owner, name)
 
 
 def _is_column(owner: PandasProxy, name: str) -> bool:
@@ -157,31 +155,25 @@ def call_method(owner: PandasProxy, name: str, args: Any, kwargs: Any) -> Any:
     if name in ("query", "eval") and "@" in str((args, kwargs)):
         raise refusal(f"{title} cannot see variables here", "Write the condition with operators")
     if fixed_elements(kwargs.pop("inplace", False)):
-        change(title, _InPlace(name), _quietly(_member(owner, name)), owner, *args, **kwargs)
+        change(
+            title, Curried(_in_place, name), _quietly(_member(owner, name)), owner, *args, **kwargs
+        )
         return None
     if is_table and name in _CHANGES:
         traced, is_in_place = _member(owner, name), name == "update"
         change(title, MethodCaller(name), traced, owner, *args, is_in_place=is_in_place, **kwargs)
         return None
     if name in _ITERATORS and _member(owner, name) is None:
-        return iter(_run(owner, name, _Listed(name), *args, **kwargs))
+        return iter(_run(owner, name, Curried(_listed, name), *args, **kwargs))
     return _run(owner, name, MethodCaller(name), *args, **kwargs)
 
 
-@dataclass(frozen=True)
-class _InPlace:
-    name: str
-
-    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> None:
-        getattr(owner, self.name)(*args, **kwargs, inplace=True)
+def _in_place(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    getattr(owner, name)(*args, **kwargs, inplace=True)
 
 
-@dataclass(frozen=True)
-class _Listed:
-    name: str
-
-    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
-        return list(getattr(owner, self.name)(*args, **kwargs))
+def _listed(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> list[Any]:
+    return list(getattr(owner, name)(*args, **kwargs))
 
 
 def _assign(frame: Any, /, **new: Any) -> Any:
@@ -205,7 +197,7 @@ def _pop(owner: Any, item: Any) -> Any:
 
 def _items(owner: Any) -> Any:
     if owner.ndim == 1:
-        return _run(owner, "items", _Listed("items")).__iter__()
+        return _run(owner, "items", Curried(_listed, "items")).__iter__()
     return ((name, owner.iloc[:, position]) for position, name in enumerate(owner))
 
 
@@ -258,15 +250,10 @@ class Indexer:
         self.owner, self.name = owner, name
 
 
-@dataclass(frozen=True)
-class _Subscript:
+def _subscript(indexer: str, owner: Any, key: Any, *value: Any) -> Any:
     """Reads an item or, given a value, assigns it: through the named indexer if there is one."""
-
-    indexer: str
-
-    def __call__(self, owner: Any, key: Any, *value: Any) -> Any:
-        target = getattr(owner, self.indexer) if self.indexer else owner
-        return operator.setitem(target, key, *value) if value else target[key]
+    target = getattr(owner, indexer) if indexer else owner
+    return operator.setitem(target, key, *value) if value else target[key]
 
 
 def _resolved(self: PandasProxy, key: Any) -> tuple[PandasProxy, str, Any]:
@@ -278,7 +265,7 @@ def _resolved(self: PandasProxy, key: Any) -> tuple[PandasProxy, str, Any]:
 
 def get_item(self: PandasProxy, key: Any) -> Any:
     owner, name, key = _resolved(self, key)
-    return _run(owner, f"{name}[]", _Subscript(name), key)
+    return _run(owner, f"{name}[]", Curried(_subscript, name), key)
 
 
 def set_item(self: PandasProxy, key: Any, value: Any) -> None:
@@ -286,7 +273,13 @@ def set_item(self: PandasProxy, key: Any, value: Any) -> None:
     is_new_column = not name and kind_of(owner) == "DataFrame" and type(key) in (str, int, list)
     what, traced = f"assignment to {_title(owner, f'{name}[]')}", _member(owner, f"{name}[]=")
     change(
-        what, _Subscript(name), _quietly(traced), owner, key, value, is_in_place=not is_new_column
+        what,
+        Curried(_subscript, name),
+        _quietly(traced),
+        owner,
+        key,
+        value,
+        is_in_place=not is_new_column,
     )
 
 
@@ -471,10 +464,8 @@ _PROTOCOLS: dict[str, Any] = {
         ufunc, inputs, options, method
     ),
 }
-_BINARY = (*arithmetic.ARITHMETIC, *arithmetic.LOGICAL, "matmul", "divmod", "lshift", "rshift")
-_PROTOCOLS |= {
-    name: _operator(name) for name in (*_BINARY, *arithmetic.COMPARISONS, *arithmetic.UNARY)
-}
+_BINARY = (*BINARY, "divmod")
+_PROTOCOLS |= {name: _operator(name) for name in (*_BINARY, *COMPARISONS, *UNARY)}
 _PROTOCOLS |= {f"r{name}": _operator(name, is_reflected=True) for name in _BINARY}
 _PROTOCOLS |= {
     f"i{name}": _operator(f"i{name}") for name in (*arithmetic.ARITHMETIC, *arithmetic.LOGICAL)

@@ -31,7 +31,7 @@ from numlift.capture.pandas.library import (
     pandas,
     value_classes,
 )
-from numlift.capture.pandas.queries import LazyOperand, OnCopy, Origin, Root
+from numlift.capture.pandas.queries import Curried, LazyOperand, Origin, Root, on_copy
 from numlift.capture.pandas.sources import (
     DataSource,
     Selection,
@@ -220,7 +220,7 @@ def change(
         why = f"{what} changes a pandas object that was made outside this derivative or vmap"
         raise refusal(why, "Change a .copy() of it")
     args, kwargs = _prepared((owner, *args), kwargs)
-    after, origin = _attempt(what, OnCopy(plain), traced, args, kwargs)
+    after, origin = _attempt(what, Curried(on_copy, plain), traced, args, kwargs)
     if after is _ASKED:
         held = _answer(origin)._held
         after, origin = held.content, held.origin

@@ -26,9 +26,9 @@ from numlift.capture.plain import leaves, mapped
 from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.source.text import all_code, global_names, names_in
 from numlift.capture.state import containers
-from numlift.capture.state.checks import Code
+from numlift.capture.state.checks import fetcher
 from numlift.capture.state.paths import Path, Test, held
-from numlift.capture.state.recording import active
+from numlift.capture.state.recording import suspended
 from numlift.capture.tracer import Tracer
 
 _DEEPEST = 100
@@ -76,6 +76,17 @@ class QueryStep:
 Origin = Root | QueryStep | LazyOperand
 
 
+@dataclass(frozen=True)
+class Curried:
+    """``functools.partial`` of one argument, with an ``==`` by which later captures know a step."""
+
+    function: Callable[..., Any]
+    first: Any
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(self.first, *args, **kwargs)
+
+
 def step(function: Callable[..., Any], args: Any, kwargs: Any) -> QueryStep | None:
     """The origin of a result, unless the chain of steps has grown too long."""
     depth = 1 + max((x.depth for x in leaves((args, kwargs)) if type(x) is QueryStep), default=0)
@@ -118,17 +129,15 @@ def repeatable(function: FunctionType, operand: Callable[[Any], Any]) -> Any:
     defaults = operand(containers.use(state, (function.__defaults__, function.__kwdefaults__)))
     parts = tuple(map(cell_for, function.__closure__ or ())), *defaults
     namespace = Root(function.__globals__, held(function.__globals__))
-    return QueryStep(_Rebuild(function.__code__), (namespace, *parts), {}, 1)
+    return QueryStep(Curried(_function_of, function.__code__), (namespace, *parts), {}, 1)
 
 
-@dataclass(frozen=True)
-class _Rebuild:
-    code: Any
-
-    def __call__(self, namespace: Any, cells: Any, defaults: Any, keyword_defaults: Any) -> Any:
-        function = FunctionType(self.code, namespace, None, defaults, cells)
-        function.__kwdefaults__ = keyword_defaults
-        return function
+def _function_of(
+    code: Any, namespace: Any, cells: Any, defaults: Any, keyword_defaults: Any
+) -> Any:
+    function = FunctionType(code, namespace, None, defaults, cells)
+    function.__kwdefaults__ = keyword_defaults
+    return function
 
 
 def _has_no_effect(thing: Any, seen: set[int]) -> bool:
@@ -178,9 +187,7 @@ class Query:
         del self._slots
         paths = [root.path for root in self.roots]
         self._key = _spelled((self._steps, self._result)), tuple(paths)
-        code = Code(on_failure="()")
-        ending = [f"return ({code.fetch_all(path for path in paths[1:] if path)})"]
-        self._fetch_others = code.compile("args, kwargs", ending)
+        self._fetch_others = fetcher(path for path in paths[1:] if path)
 
     def _slot(self, origin: Any) -> Any:
         if not isinstance(origin, Root | QueryStep | LazyOperand):
@@ -210,13 +217,10 @@ class Query:
         def value(operand: Any) -> Any:
             return values[operand.number] if type(operand) is _StepIndex else operand
 
-        saved, active.recording = active.recording, None  # A rewritten function runs plainly.
-        try:
+        with suspended():  # A rewritten function runs as plain Python.
             for number, (function, *operands) in enumerate(self._steps):
                 args, kwargs = mapped(value, tuple(operands))
                 values[number] = function(*args, **kwargs)
-        finally:
-            active.recording = saved
         return value(self._result)
 
     def __eq__(self, other: object) -> bool:
@@ -235,19 +239,14 @@ def _spelled(x: Any) -> Any:
     return trees.exact(x) if isinstance(x, Hashable) or type(x) is np.ndarray else Key(x)
 
 
-@dataclass(frozen=True)
-class _QueryError:
+def _error_of(query: Query, first: Any, args: Any, kwargs: Any) -> Any:
     """The class and the words of the error that a question raises, or None."""
-
-    query: Query
-
-    def __call__(self, first: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            self.query(first, args, kwargs)
-        except Exception as error:
-            pass_on_interrupt(error)
-            return type(error), str(error)
-        return None
+    try:
+        query(first, args, kwargs)
+    except Exception as error:
+        pass_on_interrupt(error)
+        return type(error), str(error)
+    return None
 
 
 def _check_unwritten(roots: list[Root]) -> None:
@@ -275,17 +274,12 @@ def ask(origin: Origin) -> Root:
     except Exception as error:
         if first is not None:  # The code may catch it.
             failure = type(error), str(error)
-            recording().require(first.ask(_QueryError(query)), Test.EQUALS, failure)
+            recording().require(first.ask(Curried(_error_of, query)), Test.EQUALS, failure)
         raise
     return Root(answer, first and first.ask(query))
 
 
-@dataclass(frozen=True)
-class OnCopy:
+def on_copy(change: Callable[..., Any], owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Makes a change to a copy of its first argument, and gives that copy."""
-
-    change: Callable[..., Any]
-
-    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.change(copy := owner.copy(), *args, **kwargs)
-        return copy
+    change(copy := owner.copy(), *args, **kwargs)
+    return copy

@@ -261,9 +261,6 @@ class Selection:
         """The real index or array, behind guards on the source and on any traced selector."""
         return selected(self.source.fixed(), map(fixed_elements, self.selectors), self.subscripts)
 
-    def pin(self) -> None:
-        self.source.fixed()
-
     def is_same(self, other: Selection) -> bool:
         """Whether both hold identical elements at every call. False means that it is not known."""
         if len(self.selectors) != len(other.selectors):

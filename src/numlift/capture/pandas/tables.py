@@ -73,13 +73,6 @@ class DataTable:
     def series_at(self, position: int) -> DataTable:
         return series(self.columns[position], self.index, DataSource(self.names[position]))
 
-    def pin(self) -> None:
-        """Guard every part that is not traced."""
-        for part in (*self.columns, self.index):
-            if part is self.index or (isinstance(part, Selection) and not columns.is_numeric(part)):
-                part.pin()
-        self.header.fixed()
-
 
 def series(column: Any, index: Any, name: Any = None) -> DataTable:
     """``index`` and ``name`` may be real."""

@@ -18,7 +18,7 @@ from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
 from numlift.capture.python.arithmetic import python_number, real_power, refuse_overflow, to_int
 from numlift.capture.rules import RULES
-from numlift.capture.unions.joining import UnionTracer, as_scalar, converts
+from numlift.capture.unions.joining import UnionTracer, as_scalar, converts, is_huge
 from numlift.capture.unions.masking import distribute
 from numlift.ir.value import Value, call
 from numlift.ops.primitives.rounded_once import fused_multiply_add
@@ -170,7 +170,7 @@ def _remainder(x: Any, y: Any, /) -> Any:
 
 
 def _whole(x: Any) -> Value:
-    refuse_overflow(type(x) is int and not -(2**63) <= x < 2**63)
+    refuse_overflow(is_huge(x))
     return ops.as_array(integer(x), np.int64)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.arrays.indexing import get_item
-from numlift.capture.arrays.integers import fixed_integer, integer, position
+from numlift.capture.arrays.integers import fixed_integer, integer, position_in
 from numlift.capture.arrays.mutators import TracedFlat
 from numlift.capture.context.guards import can_specialise, raise_if, settled_size, specialise
 from numlift.capture.memory.views import Start
@@ -144,16 +144,8 @@ def item_of(items: Any, key: Any) -> Any:
     """``items[key]`` of a list or a tuple, whose numbers may be unions."""
     is_traced = isinstance(key, Tracer) and key.known() is None
     if is_traced and UnionTracer in map(type, items) and all(map(is_number, items)):
-        return gather_numbers(items, key)
+        return gathered(items, position_in(items, key))
     return get_item(items, key)
-
-
-def gather_numbers(items: Any, key: Any) -> Any:
-    """``items[key]`` for a traced key, and numbers of any classes."""
-    index, count = ops.as_value(integer(key)), len(items)
-    message = f"{type(items).__name__} index out of range"
-    raise_if((index < -count) | (index >= count), IndexError, message)
-    return gathered(items, position(key, count, 0))
 
 
 def length(steps: Steps) -> Any:

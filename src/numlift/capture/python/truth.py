@@ -8,7 +8,8 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.context.guards import raise_if, settled
-from numlift.capture.tracer import PythonTracer, Tracer
+from numlift.capture.python.arithmetic import python_number
+from numlift.capture.tracer import Tracer
 from numlift.capture.unions.joining import UnionTracer
 from numlift.capture.unions.masking import distribute
 from numlift.ir.value import Value
@@ -25,7 +26,7 @@ def truth(x: Any) -> bool | Value:
     if (known := x.known()) is not None:
         return bool(known)
     if type(x) is UnionTracer and x.common is None:
-        return truth(distribute(_as_bool, x))
+        return truth(distribute(tested, x))
     value = x.read()
     if value.ndim:
         raise_if(ops.as_value(value.size) != 1, ValueError, _AMBIGUOUS)
@@ -35,6 +36,7 @@ def truth(x: Any) -> bool | Value:
     return flag if decided is None else bool(decided)
 
 
-def _as_bool(x: Any) -> Any:
+def tested(x: Any) -> Any:
+    """``bool(x)``."""
     flag = truth(x)
-    return PythonTracer(flag) if isinstance(flag, Value) else flag
+    return python_number(flag) if isinstance(flag, Value) else flag

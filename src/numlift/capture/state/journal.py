@@ -172,13 +172,13 @@ class Journal:
         side_effect(f"changes a {type(container).__name__} that outlives the call")
         _writing_scope()
         if id(container) not in self._containers:
-            self._containers[id(container)] = container, _items(container)
+            self._containers[id(container)] = container, copy_items(container)
         self._changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
 
     def will_replace(self, mapping: dict[Any, Any], key: str, path: Path) -> None:
         """An item of a dict is assigned like a variable, so that a loop can carry it."""
         self.will_assign(NamedSlot(mapping, key, True), path)
-        self._containers.setdefault(id(mapping), (mapping, _items(mapping)))
+        self._containers.setdefault(id(mapping), (mapping, copy_items(mapping)))
 
     def has_changed(self, container: Any) -> bool:
         return id(container) in self._containers
@@ -186,7 +186,7 @@ class Journal:
     def before(self, container: Any) -> Any:
         """The items that a container had when the call began."""
         entry = self._containers.get(id(container))
-        return _items(container) if entry is None else entry[1]
+        return copy_items(container) if entry is None else entry[1]
 
     def names_before(self, holder: Any) -> set[str]:
         """The attributes that an object had when the call began."""
@@ -212,7 +212,7 @@ class Journal:
     @contextlib.contextmanager
     def without_accumulating(self, was_read: Callable[[Path], bool]) -> Iterator[None]:
         """For code that runs once in place of many times, so that it can neither count nor log."""
-        contents = {key: _items(container) for key, (container, _) in self._containers.items()}
+        contents = {key: copy_items(container) for key, (container, _) in self._containers.items()}
         values = {key: each.slot.get() for key, each in self._assignments.items()}
         start = len(self._changes)
         yield
@@ -239,7 +239,7 @@ class Journal:
 
         def contents() -> list[Any]:
             values = [[each.slot.get()] for each in slots.values()]
-            return values + [_items(container) for container, _ in containers.values()]
+            return values + [copy_items(container) for container, _ in containers.values()]
 
         traced = contents()
         self.undo()
@@ -250,7 +250,8 @@ class Journal:
         finally:
             final = contents()
             seen = [
-                a if _is_same(b, c) else c for a, b, c in zip(traced, committed, final, strict=True)
+                a if same_items(b, c) else c
+                for a, b, c in zip(traced, committed, final, strict=True)
             ]
             pairs = iter(zip(final, seen, strict=True))
             for key, ((real,), (value,)) in zip(list(slots), pairs, strict=False):
@@ -273,9 +274,10 @@ def _writing_scope() -> Scope:
     return scope
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    """For two results of ``_items``."""
-    old, new = ([*x, *x.values()] if type(x) is dict else list(x) for x in (old, new))
+def same_items(old: Any, new: Any) -> bool:
+    """Whether two containers hold the very same objects, in the same order."""
+    if isinstance(old, dict):
+        old, new = ([*dict.keys(x), *dict.values(x)] for x in (old, new))
     return len(old) == len(new) and all(map(operator.is_, old, new))
 
 
@@ -289,7 +291,7 @@ def _has_accumulated(old: Any, new: Any) -> bool:
     )
 
 
-def _items(container: Any) -> Any:
+def copy_items(container: Any) -> Any:
     if isinstance(container, dict):
         return dict(container.items())
     return copy.copy(container) if isinstance(container, set | frozenset) else list(container)

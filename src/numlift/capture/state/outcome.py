@@ -6,7 +6,7 @@ import dis
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.views import Rearranged, ViewChain, with_numbers
 from numlift.capture.plain import is_known, leaves
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state.journal import NamedSlot, Write, call_method, stored_attributes
+from numlift.capture.state.journal import NamedSlot, Write, call_method
 from numlift.capture.state.logged_calls import Call, Live, Reference
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import split_text
@@ -262,11 +262,11 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
     opened = trees.open_container(value)
     if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
         return opened
-    is_made = id(value) in state.made
-    if type(value) is SimpleNamespace or state.is_plain_instance(value):
-        attributes = stored_attributes(value)
-        return trees.Opened(list(attributes.values()), tuple(attributes), ())
-    if is_made or (type(value).__hash__ is None and type(value) not in (slice, np.ndarray)):
+    if (opened := state.open_instance(value)) is not None:
+        return opened
+    if id(value) in state.made or (
+        type(value).__hash__ is None and type(value) not in (slice, np.ndarray)
+    ):
         raise refusal(
             f"numlift cannot make this {type(value).__name__} anew at each call",
             "Use a built-in container or a dataclass, or call nl.register_container",

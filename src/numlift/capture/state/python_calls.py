@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -292,10 +292,7 @@ class _RecipeBuilder:
         if cls is str and len(pieces := split_text(thing, current_scope().session)) > 1:
             self._state.printed.update(id(piece[0]) for piece in pieces if type(piece) is tuple)
             return self._made_by(join_text, *pieces)
-        opened = trees.open_container(thing)
-        if opened is None and (cls is SimpleNamespace or self._state.is_plain_instance(thing)):
-            attributes = stored_attributes(thing)
-            opened = trees.Opened(list(attributes.values()), tuple(attributes), ())
+        opened = trees.open_container(thing) or self._state.open_instance(thing)
         if opened is None:
             return None
         level = cls, opened.names, opened.extra, *map(self.recipe, opened.children)

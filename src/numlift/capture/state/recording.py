@@ -22,6 +22,7 @@ from types import (
     MappingProxyType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -34,11 +35,12 @@ from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import aliases
 from numlift.capture.memory.views import ViewChain
 from numlift.capture.state.checks import CountOfObjects
-from numlift.capture.state.journal import Journal, NamedSlot, plain_base
+from numlift.capture.state.journal import Journal, NamedSlot, plain_base, stored_attributes
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.paths import ARGS, Guard, Path, Test, held
 from numlift.capture.tracer import ArrayTracer, Tracer, argument_arrays, constant
 from numlift.capture.tracing import Input, add_input
+from numlift.capture.unions.joining import is_huge
 from numlift.capture.wrapper import Wrapper
 from numlift.ir import ArrayType, Equation, Primitive, Program, Shape, Symbol, user_line
 from numlift.ir.context import trace_context
@@ -177,9 +179,13 @@ class Recording:
         inputs = [x.buffer.passed for x in argument_arrays(self.scope) if x.buffer.is_written]
         return inputs + [x.source.value for x in self.constants if not x.is_intact]
 
-    def is_plain_instance(self, value: Any) -> bool:
-        """Whether the code made it, and its attributes are all there is to it."""
-        return id(value) in self.made and plain_base(value) in (object, ABC, Generic)
+    def open_instance(self, value: Any) -> trees.Opened | None:
+        """The attributes of an object that the code made, if they are all there is to it."""
+        is_plain = id(value) in self.made and plain_base(value) in (object, ABC, Generic)
+        if not (is_plain or type(value) is SimpleNamespace):
+            return None
+        attributes = stored_attributes(value)
+        return trees.Opened(list(attributes.values()), tuple(attributes), ())
 
     def require_distinct(self) -> None:
         """Guard that each object that is written is still none of the others of its class."""
@@ -254,7 +260,7 @@ class Recording:
             return value
         if issubclass(cls, _BY_VALUE):
             may_trace = trees.is_leaf(value) and cls is not ArrayType and self.assumptions.may_trace
-            may_trace = may_trace and _fits(value) and path not in self.assumptions.formatted
+            may_trace = may_trace and not is_huge(value) and path not in self.assumptions.formatted
             if may_trace and self._keeps_changing(path, value):
                 self.traced_numbers.add(path)
                 return self._input(path, value)
@@ -394,10 +400,6 @@ class Recording:
         self.inputs.insert(self._argument_count, External(path, value))
         self._argument_count += 1
         self._note_place(tracer, path, value)
-
-
-def _fits(number: Any) -> bool:
-    return type(number) is not int or -(2**63) <= number < 2**63
 
 
 def _is_library_function(value: Any) -> bool:

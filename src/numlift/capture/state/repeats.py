@@ -7,7 +7,8 @@ All else in it is guarded. A result that no program can hold leaves the function
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ from numlift.errors import NumliftError
 from numlift.ir import ArrayType, SourceLine, user_line
 from numlift.ops.refusals import is_supported
 
+_TRACE_ALL, _TRACE_NONE = -1, math.inf  # As the size of the largest result that stays constant.
 _MOST_CHANGES = 8  # Of the guarded part of a result, each of which compiles anew.
 _NOT_ITS_OWN = "an array is written whose memory belongs to code that numlift cannot see into"
 _KEPT = "an array is written that code which numlift cannot see into has kept, or has returned"
@@ -57,24 +59,14 @@ def _is_traceable(value: Any) -> bool:
     return type(value) in trees.NUMBERS and (type(value) is not int or abs(value) < 2**63)
 
 
-def _split(outputs: Outputs, traced: Callable[[Any], bool]) -> tuple[list[Any], _ResultSignature]:
-    found, structure = trees.flatten(outputs.result, lambda x: _is_traceable(x) and traced(x))
+def _split(outputs: Outputs, largest: float) -> tuple[list[Any], _ResultSignature]:
+    found, structure = trees.flatten(
+        outputs.result, lambda x: _is_traceable(x) and np.size(x) > largest
+    )
     found += outputs.written.values()
     types = tuple(ArrayType(np.shape(x), np.asarray(x).dtype) for x in found)
     kinds = tuple(map(kind_of, found))
     return found, _ResultSignature(structure, types, kinds, tuple(outputs.written), outputs.kept)
-
-
-def _is_large(value: Any) -> bool:
-    return bool(np.size(value) > LARGEST_CONSTANT)
-
-
-def _always(value: Any) -> bool:
-    return True
-
-
-def _never(value: Any) -> bool:
-    return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +74,7 @@ class _Checked:
     """The host function. With no ``signature``, only the capture wanted what comes of the call."""
 
     function: logged_calls.LoggedFunction
-    traced: Callable[[Any], bool]
+    largest: float
     signature: _ResultSignature | None
     source: SourceLine | None
     is_guard = True
@@ -99,7 +91,7 @@ class _Checked:
                 raise
         if self.signature is None:
             return []
-        found, signature = _split(outputs, self.traced)
+        found, signature = _split(outputs, self.largest)
         if signature != self.signature:
             raise GuardFailed(self.source)
         return found
@@ -124,11 +116,11 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
             why = f"what `{name}` returns is not known in a loop or a branch that may not reach it"
             raise refusal(why, "Call it through nl.callback, with a result_type")
         return _emit(
-            call, _Checked(call.logged_function(), _always, state.signatures[site], source)
+            call, _Checked(call.logged_function(), _TRACE_ALL, state.signatures[site], source)
         )
     report(f"`{name}`", source)
     scope.session.guarded = state.has_repeated = True
-    ignored = _Checked(call.logged_function(), _never, None, source)
+    ignored = _Checked(call.logged_function(), _TRACE_NONE, None, source)
     try:
         outputs = call.run_now(ignored.function)
     except Exception as error:
@@ -143,15 +135,16 @@ def repeat(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[st
     if scope.eager and is_constant:
         _emit(call, ignored)
         return _as_it_is(state, call, outputs)
-    everything = _split(outputs, _always)[1]
+    everything = _split(outputs, _TRACE_ALL)[1]
     _check_can_hold(state, name, site, everything)
     state.signatures[site] = everything
-    has_changed = state.assumptions.changes_of(held(None).item(site), _split(outputs, _never)[1])
-    traced = _is_large if state.assumptions.may_trace else _never
-    traced = traced if is_constant and not has_changed else _always
-    found, signature = _split(outputs, traced)
+    _, untraced = _split(outputs, _TRACE_NONE)
+    has_changed = state.assumptions.changes_of(held(None).item(site), untraced)
+    largest = LARGEST_CONSTANT if state.assumptions.may_trace else _TRACE_NONE
+    largest = largest if is_constant and not has_changed else _TRACE_ALL
+    found, signature = _split(outputs, largest)
     state.traced_by_choice |= is_constant and bool(found)
-    return _emit(call, _Checked(ignored.function, traced, signature, source), found)
+    return _emit(call, _Checked(ignored.function, largest, signature, source), found)
 
 
 def _check_can_hold(state: Recording, name: str, site: Any, signature: _ResultSignature) -> None:
