@@ -50,11 +50,11 @@ def agree(function, *calls, engines=ENGINES, dtypes=True):
     return compiled
 
 
-def agree_in_lanes(function, *batches, dtypes=True):
-    """``vmap`` gives what a loop over the lanes does."""
-    lanes = [function(*copy.deepcopy(lane)) for lane in zip(*batches, strict=True)]
-    is_tuple = isinstance(lanes[0], tuple)
-    want = tuple(map(np.array, zip(*lanes, strict=True))) if is_tuple else np.array(lanes)
+def agree_under_vmap(function, *batches, dtypes=True):
+    """``vmap`` gives what a loop over the elements does."""
+    elements = [function(*copy.deepcopy(element)) for element in zip(*batches, strict=True)]
+    is_tuple = isinstance(elements[0], tuple)
+    want = tuple(map(np.array, zip(*elements, strict=True))) if is_tuple else np.array(elements)
     for mapped in (nl.vmap(function), nl.jit(nl.vmap(function))):
         assert_same(mapped(*copy.deepcopy(batches)), want, dtypes)
 

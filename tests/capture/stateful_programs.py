@@ -73,7 +73,7 @@ class Writer:
         self.is_conditional = False  # Containers cannot be resized there.
         # Each program has only some kinds of effect, so that every way of compiling is met.
         self.kinds = {
-            k for k in ("objects", "host", "raises", "outside") if self.random.random() < 0.5
+            k for k in ("objects", "python", "raises", "outside") if self.random.random() < 0.5
         }
 
     def pick(self, *choices):
@@ -107,7 +107,7 @@ class Writer:
             lambda: f"{self.vector()}.sum() / {SIZE}",
             *self.some("objects", "box.total", "box.level", "b['u']", "SHARED['u']", "SCALE"),
             *self.some("objects", "box.count * 0.01", "CALLS * 0.01", "sum(b['v']) * 0.1"),
-            *self.some("host", "rng.random()"),
+            *self.some("python", "rng.random()"),
             *self.some("raises", lambda: f"math.sqrt({self.element()} + 0.8)"),
             *self.some("outside", "setting()", "float(os.environ['GAIN'])", "PACKED[1]"),
             *self.some("outside", "(x[:2] * WINDOW).sum()", "sum(source)", "next(ticks) * 0.01"),
@@ -151,8 +151,8 @@ class Writer:
             *self.some("objects", lambda: f"box.total = box.total * 0.5 + {self.scalar()}"),
             *self.some("objects", lambda: f"box.level = np.float64({self.scalar()})"),
             *self.some("objects", *resizing * (not self.is_conditional)),
-            *self.some("host", "nl.callback(look, s)", "nl.callback(nudge)", "print(box)"),
-            *self.some("host", "print(f'{s:.6f} {box}')", "nl.callback(seen.append, t)"),
+            *self.some("python", "nl.callback(look, s)", "nl.callback(nudge)", "print(box)"),
+            *self.some("python", "print(f'{s:.6f} {box}')", "nl.callback(seen.append, t)"),
             *self.some("raises", lambda: f"assert {self.scalar()} < 0.97, f'{{s:.6f}}'"),
         )
 

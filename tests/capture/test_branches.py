@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of
+from capture.agreement import agree, agree_in_slope, agree_under_vmap, primitives_of
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -132,8 +132,8 @@ def test_every_path_is_right_after_few_compilations(f):
 
 
 @pytest.mark.parametrize("f", BRANCHING)
-def test_each_lane_takes_its_own_path(f):
-    agree_in_lanes(f, POINTS)
+def test_each_batch_element_takes_its_own_path(f):
+    agree_under_vmap(f, POINTS)
 
 
 @pytest.mark.parametrize("f", BRANCHING)
@@ -164,13 +164,13 @@ def test_a_message_shows_the_value():
             f(x)
 
 
-def test_only_an_active_lane_raises():
+def test_only_an_active_batch_element_raises():
     def f(x):
         if x > 0:
             assert x < 5, "too large"
         return x
 
-    agree_in_lanes(f, np.array([-9.0, 1.0]))
+    agree_under_vmap(f, np.array([-9.0, 1.0]))
     with pytest.raises(AssertionError, match="too large"):
         nl.vmap(f)(np.array([-9.0, 7.0]))
 
@@ -203,7 +203,7 @@ def test_errstate_raises(kind):
     agree(f, *np.array(rows))
 
 
-def test_lanes_cannot_differ_in_shape():
+def test_batch_elements_cannot_differ_in_shape():
     def f(x):
         y = x
         if x[0] > 0:
@@ -268,18 +268,18 @@ def changes_a_list_with_two_names(x):
 
 
 @pytest.mark.parametrize("f", [changes_a_chosen_list, changes_a_list_with_two_names])
-def test_a_container_that_differs_between_lanes_cannot_be_changed(f):
+def test_a_container_that_differs_between_batch_elements_cannot_be_changed(f):
     with pytest.raises(UnsupportedError, match="which one it is"):
         nl.vmap(f)(POINTS)
 
 
-def test_lanes_can_choose_between_containers():
+def test_batch_elements_can_choose_between_containers():
     def f(x):
         low, high = {"rate": 1.0, "cap": x[1]}, {"rate": 2.0, "cap": x[2]}
         chosen = high if x[0] > 0 else low
         return chosen["rate"] * chosen["cap"]
 
-    agree_in_lanes(f, POINTS)
+    agree_under_vmap(f, POINTS)
 
 
 def test_an_update_of_what_may_be_a_0d_array_is_refused():
@@ -301,7 +301,7 @@ def test_an_update_of_what_may_be_a_0d_array_is_refused():
         lambda x: [np.array([x, k]) for k in range(4)],
     ],
 )
-def test_each_lane_chooses_its_own_item(table):
+def test_each_batch_element_chooses_its_own_item(table):
     def f(x, choice):
         return table(x)[choice]
 

@@ -126,7 +126,7 @@ def test_under_vmap(function, wrap):
     assert_same(wrap(nl.vmap(function))(rows), expected, 16)
 
 
-def test_lanes_of_different_sizes_or_dtypes_are_errors():
+def test_batch_elements_of_different_sizes_or_dtypes_are_errors():
     with pytest.raises(UnsupportedError, match="size depends on the mapped data"):
         nl.vmap(peaks)(ROWS)
     with pytest.raises(UnsupportedError, match=r"dtype.*numpy.lib.scimath.sqrt"):

@@ -10,7 +10,7 @@ import re
 import numpy as np
 import pytest
 from capture import programs
-from capture.agreement import agree, agree_in_lanes, agree_in_slope
+from capture.agreement import agree, agree_in_slope, agree_under_vmap
 from ops.expressions import EVERYTHING
 from seeds import seeds
 
@@ -70,7 +70,7 @@ def test_jit_over_changing_sizes(seed, tmp_path):
 def test_vmap(seed, tmp_path):
     batches = map(np.array, zip(*map(programs.arguments, range(3)), strict=True))
     with allowing_ambiguous_writes():
-        agree_in_lanes(on_copies(programs.load(seed, tmp_path)), *batches)
+        agree_under_vmap(on_copies(programs.load(seed, tmp_path)), *batches)
 
 
 @pytest.mark.parametrize("seed", third(2))

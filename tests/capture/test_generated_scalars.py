@@ -64,15 +64,15 @@ def test_vmap(seed, tmp_path):
     good = [(args, want) for args, want in calls if not isinstance(want, type)]
     bad = [call for call in calls if isinstance(call[1], type)]
     mapped = nl.jit(nl.vmap(f), engine="native" if seed % 2 else "numpy")
-    for lanes in filter(None, (good, good[1:] + bad[:1] if bad else [])):
-        batch = [np.array(column) for column in zip(*(args for args, _ in lanes), strict=True)]
+    for elements in filter(None, (good, good[1:] + bad[:1] if bad else [])):
+        batch = [np.array(column) for column in zip(*(args for args, _ in elements), strict=True)]
         if (got := outcome(mapped, batch)) is REFUSED:
             pytest.skip("the program is refused")
-        if isinstance(got, type) or isinstance(lanes[-1][1], type):
-            assert got is lanes[-1][1], (got, lanes[-1][1])
+        if isinstance(got, type) or isinstance(elements[-1][1], type):
+            assert got is elements[-1][1], (got, elements[-1][1])
             continue
         for position, result in enumerate(got):
-            want = [np.asarray(results[position]) for _, results in lanes]
+            want = [np.asarray(results[position]) for _, results in elements]
             assert all(np.can_cast(x.dtype, result.dtype) for x in want), (result, want)
             stacked = np.array(want).astype(result.dtype)
             assert spelled(result, f) == spelled(stacked, f), (result, stacked)

@@ -37,7 +37,7 @@ def test_they_keep_their_order_among_prints_and_are_never_dropped(wrap, capsys):
             assert capsys.readouterr().out == want
 
 
-def test_each_pass_of_a_loop_and_only_the_branch_taken(wrap):
+def test_each_iteration_of_a_loop_and_only_the_branch_taken(wrap):
     seen = []
 
     def f(x):
@@ -57,7 +57,7 @@ def test_each_pass_of_a_loop_and_only_the_branch_taken(wrap):
     assert getattr(compiled, "compilations", 1) == 1
 
 
-def test_lanes_take_turns(wrap, capsys):
+def test_batch_elements_call_in_order(wrap, capsys):
     def f(x):
         nl.debug_print("a {}", x)
         if x > 0:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of
+from capture.agreement import agree, agree_in_slope, agree_under_vmap, primitives_of
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -209,7 +209,7 @@ def test_a_loop_differentiates(f):
 
 @pytest.mark.parametrize("f", ROLLED)
 def test_a_loop_maps(f):
-    agree_in_lanes(f, np.stack([series(4, 16), series(5, 16) / 4]))
+    agree_under_vmap(f, np.stack([series(4, 16), series(5, 16) / 4]))
 
 
 def cholesky(a):
@@ -361,7 +361,7 @@ def test_what_cannot_be_rolled_is_still_right(f):
     agree(f, series(0), series(1), engines=["numpy"])
 
 
-def test_a_variable_that_no_pass_assigned():
+def test_a_variable_that_no_iteration_assigned():
     def f(x):
         for i in range(len(x)):
             if x[i] > 1.5:
@@ -409,7 +409,7 @@ def test_a_refusal_names_the_line_and_the_variable():
         nl.vmap(f)(np.array([3.0, 9.0]))
 
 
-def test_without_jit_print_shows_each_pass(capsys):
+def test_without_jit_print_shows_each_iteration(capsys):
     def f(x):
         for _ in range(12):
             x = x * 2
@@ -488,7 +488,7 @@ def test_other_uses_of_a_growing_list_are_unrolled(f):
     agree(f, series(0), engines=["numpy"])
 
 
-def test_a_default_survives_passes_that_do_not_assign():
+def test_a_default_survives_iterations_that_do_not_assign():
     def f(x):
         found = -1
         for i in range(len(x)):
@@ -575,7 +575,7 @@ def test_unrolling_a_long_loop_warns_and_says_why():
         primitives_of(f, np.float64(0))
 
 
-def test_a_first_pass_reaches_other_names_of_what_it_changes():
+def test_a_first_iteration_reaches_other_names_of_what_it_changes():
     def f(x):
         total, parts = np.array(0.0), [0.0]
         first_total, first_parts = total, parts

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of, program_of
+from capture.agreement import agree, agree_in_slope, agree_under_vmap, primitives_of, program_of
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -199,7 +199,7 @@ def test_writes_map(f):
         f(y)
         return y
 
-    agree_in_lanes(written, np.stack([MATRIX, -MATRIX]))
+    agree_under_vmap(written, np.stack([MATRIX, -MATRIX]))
 
 
 def test_the_same_mask_needs_no_size():

@@ -50,7 +50,7 @@ def test_true_division_of_ints_rounds_once():
     exactly(lambda a, b: (a / b, a / 10**9, a / 8), [*itertools.product(WHOLE, WHOLE), *calls])
 
 
-def test_true_division_of_ints_in_lanes():
+def test_true_division_of_ints_under_vmap():
     a = np.random.default_rng(0).integers(2**63, size=100) >> np.arange(100) % 20
     got = nl.jit(nl.vmap(lambda n: int(n) / 1001))(a)
     assert got.tolist() == [n / 1001 for n in a.tolist()]

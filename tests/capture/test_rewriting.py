@@ -5,7 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes
+from capture.agreement import agree, agree_under_vmap
 from capture.modules import module_from
 
 import numlift as nl
@@ -198,7 +198,7 @@ def test_super_in_a_class_of_a_module(tmp_path):
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs Python 3.12")
 def test_a_generic_function_has_source(tmp_path):
     text = "def leaky[T](x: T) -> T:\n  return x if x > 0 else 0.1 * x"
-    agree_in_lanes(module_from(tmp_path, text).leaky, np.array([1.0, -2.0]))
+    agree_under_vmap(module_from(tmp_path, text).leaky, np.array([1.0, -2.0]))
 
 
 def test_a_searched_generator_is_not_taken_for_empty():
@@ -246,6 +246,6 @@ def test_long_generated_code(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", LONG)
-def test_long_chains_in_lanes(name, tmp_path):
+def test_long_chains_under_vmap(name, tmp_path):
     f, points = long_function(name, 70, tmp_path), np.array([-1, 0, 7.5, 8, 33, 68.5, 69, 99, 2e3])
     np.testing.assert_array_equal(nl.vmap(f)(points), list(map(f, points)))

@@ -59,7 +59,7 @@ def test_the_differentiated_argument_owns_shared_memory(wrap):
 
 @wraps
 @pytest.mark.parametrize("split", SPLITS)
-def test_lanes_follow_writes_to_overlapping_arguments(wrap, split):
+def test_batch_elements_follow_writes_to_overlapping_arguments(wrap, split):
     mapped = wrap(nl.vmap(entangled))
     for rows in (3, 4, 12, 13):
         want, got, again = (np.outer(np.arange(rows) + 1.0, X) for _ in range(3))
@@ -75,9 +75,9 @@ def test_lanes_follow_writes_to_overlapping_arguments(wrap, split):
     ("split", "axes"),
     [(lambda x: (x[1:], x[:-1]), 0), (lambda x: (x, x.T), 0), (lambda x: (x, x[0]), (0, None))],
 )
-def test_a_write_that_another_lane_would_see_is_refused(wrap, split, axes):
+def test_a_write_that_another_batch_element_would_see_is_refused(wrap, split, axes):
     x = np.outer(X, X)
-    with pytest.raises(UnsupportedError, match="another lane"):
+    with pytest.raises(UnsupportedError, match="another element"):
         wrap(nl.vmap(entangled, axes))(*split(x))
     assert_array_equal(x, np.outer(X, X))
 

@@ -135,7 +135,7 @@ def test_a_tracer_is_useless_after_its_trace():
         kept[0] + 1
 
 
-def test_only_the_examples_that_python_asks_for_are_computed(monkeypatch):
+def test_only_the_concrete_values_that_python_asks_for_are_computed(monkeypatch):
     computed, step = [], Interpreter.step
 
     def spy(self, equation):

@@ -7,7 +7,7 @@ import types
 
 import numpy as np
 import pytest
-from capture.agreement import agree, agree_in_lanes, agree_in_slope, primitives_of, program_of
+from capture.agreement import agree, agree_in_slope, agree_under_vmap, primitives_of, program_of
 
 import numlift as nl
 from numlift.errors import IntegerRangeError, UnsupportedError
@@ -47,7 +47,7 @@ def updates_a_0d_array(x):
     return isinstance(y, np.ndarray) + y * 2
 
 
-IN_LANES = {
+BATCHED = {
     "a Python int does not wrap": (lambda b: max(b, 100) * 3, BYTES),
     "a tiny floor": (lambda p: np.log(max(p, 1e-300)), SINGLES),
     "a sentinel": (lambda b: (b if b > 50 else -1) - 60, BYTES),
@@ -86,16 +86,16 @@ ONE_AT_A_TIME = {
 }
 
 
-@pytest.mark.parametrize("name", IN_LANES | ONE_AT_A_TIME)
+@pytest.mark.parametrize("name", BATCHED | ONE_AT_A_TIME)
 def test_each_call_has_pythons_result(name):
-    f, points = (IN_LANES | ONE_AT_A_TIME)[name]
+    f, points = (BATCHED | ONE_AT_A_TIME)[name]
     agree(f, *points, engines=["numpy"])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", IN_LANES)
+@pytest.mark.parametrize("name", BATCHED)
 def test_each_batch_element_has_pythons_result(name):
-    agree_in_lanes(*IN_LANES[name], dtypes=False)
+    agree_under_vmap(*BATCHED[name], dtypes=False)
 
 
 def test_a_result_is_free_of_call_history():
@@ -220,16 +220,16 @@ def test_a_dtype_that_differs_between_batch_elements_is_refused():
 
 def test_a_series_takes_the_chosen_number_as_pandas_does():
     column = pytest.importorskip("pandas").Series(SINGLES)
-    agree_in_lanes(lambda x: (column * max(x, 0.5)).to_numpy(), DOUBLES)
+    agree_under_vmap(lambda x: (column * max(x, 0.5)).to_numpy(), DOUBLES)
     agree(lambda x: (column * max(x, 0.5)).to_numpy(), *DOUBLES, engines=["numpy"])
 
 
-def test_a_loop_that_makes_no_pass_does_not_raise():
+def test_a_loop_that_makes_no_iteration_does_not_raise():
     def f(n):
         for _ in range(n):
             n = 1 // 0
         return n
 
-    agree_in_lanes(f, np.array([0, -1]))
+    agree_under_vmap(f, np.array([0, -1]))
     with pytest.raises(ZeroDivisionError):
         nl.vmap(f)(np.array([0, 1]))

@@ -224,23 +224,23 @@ def test_counters_under_a_lock_lose_no_update():
 
 
 @pytest.mark.parametrize("engine", ["native", "numpy"])
-@pytest.mark.parametrize("turns", [3, 200])
-def test_a_callback_sees_the_writes_before_it(engine, turns):
-    field, counts, seen = np.zeros(3), {"turn": 0}, []
+@pytest.mark.parametrize("iterations", [3, 200])
+def test_a_callback_sees_the_writes_before_it(engine, iterations):
+    field, counts, seen = np.zeros(3), {"iteration": 0}, []
 
     def snapshot():
-        seen.append((field[0], counts["turn"]))
+        seen.append((field[0], counts["iteration"]))
 
     def advance(amount):
-        for _ in range(turns):
+        for _ in range(iterations):
             field[:] += amount
-            counts["turn"] += 1
+            counts["iteration"] += 1
             nl.callback(snapshot)
 
     compiled = nl.jit(advance, engine=engine)
     compiled(1.0)
     compiled(1.0)
-    assert seen == [(k, k) for k in range(1, 2 * turns + 1)]
+    assert seen == [(k, k) for k in range(1, 2 * iterations + 1)]
 
 
 def test_print_sees_the_writes_before_it():
@@ -289,28 +289,28 @@ needs_signals = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs
 
 
 class Progress:
-    turn = 0
+    iteration = 0
 
 
 @needs_signals
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
 def test_an_interrupt_leaves_a_state_that_python_could_have_left(error):
-    def iterate(progress, record, turns):
+    def iterate(progress, record, iterations):
         x = 0.5
-        record.turn = -1
-        for i in range(turns):
+        record.iteration = -1
+        for i in range(iterations):
             x = math.sin(x + i)
             progress[0] = i
-            record.turn = i
+            record.iteration = i
             progress[1] = i
 
     compiled, progress, record = nl.jit(iterate), np.zeros(2), Progress()
-    for turns in (100, 200, 300):
-        compiled(progress, record, turns)
+    for iterations in (100, 200, 300):
+        compiled(progress, record, iterations)
     with interrupted_by(error, 0.2):
         compiled(progress, record, 10**13)
     assert progress[0] > 300
-    assert progress[0] >= record.turn >= progress[1] >= progress[0] - 1
+    assert progress[0] >= record.iteration >= progress[1] >= progress[0] - 1
 
 
 @needs_signals
@@ -471,17 +471,17 @@ def test_a_loop_sees_a_request_to_stop():
     stop, flags = threading.Event(), {"stop": False}
 
     def until_set(x):
-        turns = 0
-        while not stop.is_set() and turns < 10**8:
-            x, turns = math.sin(x), turns + 1
-        return turns < 10**8
+        iterations = 0
+        while not stop.is_set() and iterations < 10**8:
+            x, iterations = math.sin(x), iterations + 1
+        return iterations < 10**8
 
     def until_flagged(x):
-        turns = 0
-        while not flags["stop"] and turns < 5000:
+        iterations = 0
+        while not flags["stop"] and iterations < 5000:
             time.sleep(0.002)
-            turns += 1
-        return turns < 5000
+            iterations += 1
+        return iterations < 5000
 
     for function, request in ((until_set, stop.set), (until_flagged, lambda: flags.update(stop=1))):
         threading.Timer(0.2, request).start()

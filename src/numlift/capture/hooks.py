@@ -1,4 +1,8 @@
-"""What rewritten code calls. Outside a capture, each hook does what plain Python would."""
+"""The functions that rewritten code calls for each name, attribute, subscript, call and operator.
+
+In a capture they guard reads of external state and journal writes to it. Outside one, each does
+what plain Python would. Pickled code calls them by name, so their names must stay.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +52,7 @@ def _slot(state: Recording, read: Any) -> tuple[NamedSlot, Path | None]:
 
 
 def load(read: Callable[[], Any]) -> Any:
+    """The global or closure variable that ``lambda: name`` reads, behind a guard."""
     value, state = read(), active.recording
     if state is None:
         return value
@@ -78,6 +83,7 @@ def use(value: Any) -> Any:
 
 
 def use_all(value: Any) -> Any:
+    """``value``, with guards on everything that can be reached from it."""
     state = active.recording
     return value if state is None else expose(state, expose_items(state, value))
 
@@ -243,6 +249,7 @@ class _Update(tuple[Any]):
 
 
 def operate(name: str, *operands: Any) -> Any:
+    """Apply the operator of this name, such as "add", through any rewritten special methods."""
     plain, state = getattr(operator, f"__{name}__"), active.recording
     if state is None:
         return plain(*operands)

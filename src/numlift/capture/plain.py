@@ -1,4 +1,8 @@
-"""Crossing between tracers and what real NumPy, C code and the pure operations work on."""
+"""Conversions between tracers, real arrays for plain NumPy, and IR values for ``ops``.
+
+``concrete`` and ``call_plain`` unwrap the tracers that are constant, and ``adopt`` wraps real
+arrays. ``lower`` turns tracers into IR values, and ``lift`` turns IR values into tracers.
+"""
 
 from __future__ import annotations
 
@@ -125,7 +129,7 @@ def realised(x: Any) -> Any:
 
 def call_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call code that is not captured, on real arrays where they are known."""
-    if _is_transparent(function):
+    if _only_passes_on(function):
         return function(*args, **kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(function, types.BuiltinMethodType) and not isinstance(owner, _STATELESS):
@@ -137,7 +141,7 @@ def call_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
         return adopt(function(*real_args, **real_kwargs), operands)
 
 
-def _is_transparent(function: Any) -> bool:
+def _only_passes_on(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict | set):
         return True
@@ -176,7 +180,7 @@ def check_class(x: Any) -> None:
 
 
 def lower(x: Any) -> Any:
-    """``x`` as the pure operations take it: values, sizes, and constants that stay constant."""
+    """``x`` as ``ops`` takes it: with IR values, sizes and constants in place of tracers."""
 
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
@@ -244,7 +248,7 @@ def new_array(value: Value, layout: layouts.Strides) -> ArrayTracer:
 
 
 def lift(result: Any, kind: Kind | None = None, packed: bool = False) -> Any:
-    """The result of a pure operation as captured code sees it."""
+    """The result of a function of ``ops``, with tracers in place of IR values."""
 
     def convert(leaf: Any) -> Any:
         if not isinstance(leaf, Value):

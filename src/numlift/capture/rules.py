@@ -1,4 +1,4 @@
-"""The table of callables that capture runs in its own way."""
+"""The registry of capture rules: functions that replace NumPy's and Python's in captured code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ RULES: dict[Any, Callable[..., Any]] = {}
 
 
 def stands_for(*functions: Any, differentiable: bool = True) -> Callable[[Rule], Rule]:
-    """Register a function with the same signature as these, which takes tracers too."""
+    """Register a rule that replaces ``functions``. It has their signature, and takes tracers."""
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(functions, rule))

@@ -1,4 +1,8 @@
-"""Tracers as text: their values without ``jit``, and placeholders with it."""
+"""``str``, ``repr`` and ``format`` of tracers.
+
+An eager trace shows the concrete value. Under ``jit`` the text holds a placeholder, which is filled
+in when the text is printed or raised. Code that inspects such text is refused.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What captured code holds in place of arrays and numbers. ``methods`` gives them behaviour."""
+"""Tracers: the objects that captured code holds in place of arrays and numbers.
+
+This module has their data. ``methods`` and ``operators`` add NumPy's and Python's behaviour.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class Kind(enum.Enum):
 
 
 class Tracer:
-    """It reports the class of what it stands for, so ``isinstance`` holds for both."""
+    """A traced value. Its ``__class__`` is that of the real value, so ``isinstance`` holds."""
 
     traced_kind: Kind
     traced_type: ArrayType
@@ -127,7 +130,7 @@ class ArrayTracer(Tracer):
 
 
 class NumberTracer(Tracer):
-    """It holds a value, a ``Dim`` whose bounds spare run-time checks, or a cell not yet read."""
+    """A scalar: an IR value, a ``Dim`` whose bounds save checks, or an element not yet loaded."""
 
     # It is this value plus a constant, so that ``a[k : k + 3]`` has a constant length.
     offset: tuple[Value, int] | None = None

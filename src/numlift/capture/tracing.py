@@ -1,4 +1,4 @@
-"""Running a function on tracers to get its program."""
+"""Tracing: calling a function on tracers, and collecting the equations that it emits."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from numlift.ops.value import Value
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """What a traced function takes. Without an ``value``, no guard can depend on it."""
+    """One input of a traced function. Without a concrete ``value``, no guard can depend on it."""
 
     type: ArrayType
     kind: Kind = Kind.ARRAY
@@ -54,7 +54,7 @@ class Input:
 
     @staticmethod
     def of_type(type: ArrayType, sliced: tuple[Any, int] | None = None) -> Input:
-        """One with no example, which is a NumPy scalar if it has no axes."""
+        """An input with no concrete value. It is a NumPy scalar if it has no axes."""
         return Input(type, Kind.ARRAY if type.shape else Kind.SCALAR, sliced=sliced)
 
     def with_shape(self, shape: Shape | None) -> Input:
@@ -63,12 +63,12 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """The program takes the inputs, then ``closed_over``.
+    """A traced function. Its ``program`` takes the inputs, then ``closed_over``.
 
     It returns the results, one for each of ``kinds``, then the final value of each input whose
     position is in ``written``, then that of each of the ``counters``. If it ``uses_layout``, it
-    holds only for arguments with the examples' strides, flags and overlap. ``overlaps`` has the
-    pairs of inputs that writes join.
+    holds only for arguments with the same strides, flags and overlap as those it was traced with.
+    ``overlaps`` has the pairs of inputs that share written memory.
     """
 
     program: Program

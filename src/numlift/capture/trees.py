@@ -1,4 +1,4 @@
-"""Nested arguments and results, as a flat list of numeric leaves and a static structure."""
+"""Pytrees: nested arguments and results, as a list of numeric leaves and a static structure."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Resident:
 
 
 class Labelled:
-    """The class of what stands for a pandas object in captured code, and of a structure of one."""
+    """The base class of pandas proxies, and the ``cls`` of the structure of a pandas object."""
 
 
 class Opened(NamedTuple):
@@ -82,7 +82,7 @@ def is_pandas(value: object, kind: str) -> bool:
 
 
 def is_labelled(value: object) -> bool:
-    """Whether it is a real Series, or the stand-in for any pandas object."""
+    """Whether it is a real Series, or the proxy for any pandas object."""
     cls = type(value)
     return issubclass(cls, Labelled) or (cls.__name__ == "Series" and is_pandas(value, "Series"))
 

@@ -98,7 +98,7 @@ def _caller_at(site: _Site) -> Callable[..., Any]:
 
 
 class Checks:
-    """Emits the checks for one of the user's operations, whose results are already computed."""
+    """Emits the floating-point checks for one operation, whose results are already computed."""
 
     def __init__(self, settings: ErrorSettings, site: _Site) -> None:
         self._settings, self._site = settings, site

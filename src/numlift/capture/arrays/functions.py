@@ -1,4 +1,4 @@
-"""NumPy's functions on tracers: plain NumPy if all is known, and else the pure composition."""
+"""Calling a NumPy function on tracers, through its version in ``ops`` unless all is constant."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def call_lacking(
     options: Mapping[str, Any],
     lack: UnsupportedError | None = None,
 ) -> Any:
-    """Leave a call to NumPy or SciPy: now if its operands are constant, and else at each call."""
+    """Call a function that ``ops`` lacks: now if its operands are constant, else as a fallback."""
     out = _without_out(function, args, options)[2]
     if is_known(realised((args, options))) and all(map(is_plain_target, leaves(out))):
         return call_plain(function, args, options)

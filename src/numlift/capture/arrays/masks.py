@@ -1,7 +1,7 @@
 """``y[m] = f(y[m])`` as a select, with no array whose size depends on the data.
 
-Elementwise work on what a mask selected is also done on the whole arrays. An assignment through
-the same mask uses that twin, and the compacted version is left as dead code.
+Elementwise work on what a mask selected is also done on the whole, unmasked arrays. An assignment
+through the same mask uses that result, and the compacted one is left as dead code.
 """
 
 from __future__ import annotations
@@ -42,14 +42,14 @@ def note_selection(result: Any, whole: Value, parts: tuple[Any, ...]) -> None:
 
 
 def follow(function: Callable[..., Any], operands: Sequence[Any], result: Value) -> None:
-    """Repeat an elementwise function, which must never fail, on its operands' twins."""
+    """Repeat an elementwise function, which must never fail, on its unmasked operands."""
     origins = list(map(_selection, operands))
     if not any(origins):
         return
     mask = next(unmasked[0] for unmasked in origins if unmasked)
     for operand, unmasked in zip(operands, origins, strict=True):
         rank = ops.as_value(operand).ndim
-        # One without a twin must be the same all along the selected axis.
+        # An operand that was not masked must be the same all along the selected axis.
         fits = (
             (rank == result.ndim and unmasked[0].atom is mask.atom)
             if unmasked

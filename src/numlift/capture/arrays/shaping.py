@@ -1,4 +1,4 @@
-"""The functions that return views."""
+"""The NumPy functions that return views, such as ``reshape`` and ``transpose``."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _view_rule(function: Any, rule: Any) -> None:
 
 
 def _reordered(function: Any, a: ArrayTracer, *args: Any, **options: Any) -> Any:
-    """NumPy rearranges a stand-in, whose strides then tell where each axis went."""
+    """NumPy rearranges a dummy array, whose strides then tell where each axis went."""
     shape = a.traced_type.shape
     if function is np.squeeze:
         shape = tuple(

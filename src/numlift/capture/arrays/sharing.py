@@ -1,4 +1,4 @@
-"""``np.shares_memory`` and ``np.may_share_memory``, answered by real views in tracers' places."""
+"""``np.shares_memory`` and ``np.may_share_memory``, answered on real views like the tracers."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _between_buffers(function: Any, a: Any, b: Any) -> bool:
     may_alias = any(not theirs.isdisjoint(buffer.aliases or ()) for buffer in ours)
     if is_known((a, b)) and (may_alias or not (ours and theirs)):
         return bool(call_plain(function, (a, b), {}))
-    # Inputs that were traced with no example could be any arrays.
+    # Inputs that were traced with no concrete value could be any arrays.
     are_inputs = all(isinstance(x, ArrayBuffer) and x.is_argument for x in map(_root, (a, b)))
     if may_alias or are_inputs:
         raise _unknown()

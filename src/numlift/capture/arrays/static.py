@@ -1,4 +1,4 @@
-"""NumPy's functions of sizes and dtypes, which capture answers once and for all."""
+"""NumPy's functions of sizes and dtypes, which are evaluated during capture."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What rewritten code calls in class definitions, in ``match``, and to ask for an identity."""
+"""The hooks that rewritten code calls in class definitions, in ``match`` and for ``is``."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which calls capture makes in its own way: NumPy's, ``math``'s and some of the built-in ones."""
+"""Calling the capture rule for a function of NumPy, SciPy, ``math`` or the built-ins."""
 
 from __future__ import annotations
 

@@ -56,6 +56,7 @@ _KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
 
 
 def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that is not rewritten, after guarding all that it can read."""
     if unbound := _unbound(function):
         function, args = unbound, (function.__self__, *args)
     is_hashable = _is_hashable(function)

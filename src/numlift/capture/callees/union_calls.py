@@ -54,7 +54,7 @@ def in_branches(function: Callable[..., Any], *operands: Any) -> Any:
         member = union.members[position]
         return (function(*mapped(lambda x: member if x is union else x, operands)),)
 
-    def reach() -> Any:  # What a trial must undo, if the function calls the user's code.
+    def reach() -> Any:  # What a speculative trace must restore, if the user's code runs.
         return operands
 
     def starting_at(position: int) -> tuple[Any, ...]:

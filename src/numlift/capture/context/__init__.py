@@ -1,1 +1,1 @@
-"""Where captured equations go, what they come to for the call at hand, and the guards on that."""
+"""The state of a trace in progress: its scopes, its concrete values, and the guards on those."""

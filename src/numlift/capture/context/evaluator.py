@@ -1,4 +1,4 @@
-"""What traced values come to for the arguments at hand, worked out only when Python asks."""
+"""Concrete values: what traced values are for the present arguments, computed on demand."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ class CallLog(Protocol):
 
 
 class Evaluator:
-    """Shared by an outermost trace and all those inside it.
+    """Interprets the equations behind a traced value. One serves a trace and all those inside it.
 
-    An input's symbolic extent is *open*. It counts as a constant, and so does what is computed
-    from it, but asking for such a value ends the capture with ``SizeNeeded``.
+    A dynamic dimension of an input counts as a constant, and so does what is computed from it. But
+    asking for such a value ends the capture with ``SizeNeeded``.
     """
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Evaluator:
         self._effects_run = 0
         self.before_effect: Callable[[], None] = lambda: None  # It may end the capture.
         self._slow_checks: list[tuple[int, Equation]] = []  # Each after so many effects.
-        self._logged: dict[int, int] = {}  # The host calls made before each effect.
+        self._logged: dict[int, int] = {}  # The Python calls made before each effect.
         self._given: set[Node] = set()
         self._dynamic: dict[Node, frozenset[Symbol]] = {}  # The open ones behind a constant.
 
@@ -69,7 +69,7 @@ class Evaluator:
                 self._constants.add(symbol)
 
     def withhold(self, atom: Atom) -> None:
-        """Give no example of an input, or of what is computed from it from now on."""
+        """Forget the concrete value of an input, so that later results of it have none either."""
         self._given -= {atom}
 
     def equate(self, var: Var, atom: Atom) -> None:
@@ -95,7 +95,7 @@ class Evaluator:
             self.equate(equation.results[0], equation.operands[0])
             return
         if is_batched and _contains(equation, host_call):
-            return  # Each lane makes its own call.
+            return  # Each batch element makes its own call.
         needs = _needs(equation)
         if not all(map(self._has, needs)):
             return
@@ -122,21 +122,21 @@ class Evaluator:
         return self._constants.issuperset(_nodes([atom]))
 
     def follows_dynamic_dims(self, atom: Atom) -> bool:
-        """Whether it changes with the open extents, and with nothing else."""
+        """Whether it changes with the dynamic dimensions, and with nothing else."""
         return self.is_constant(atom) and bool(self._behind(_nodes([atom])))
 
     def make_static(self, atom: Atom) -> None:
-        """Start again without the open extents that its shape, or a constant's value, follows."""
+        """Restart the capture without the dynamic dimensions that its shape or value needs."""
         nodes = _nodes([atom]) if self.is_constant(atom) else []
         if symbols := self._behind([*nodes, *atom.type.free_symbols]):
             raise EarlierFailure(SizeNeeded(symbols))
 
     def is_slow(self, atom: Atom) -> bool:
-        """Whether its example takes a loop, which the interpreter runs far slower than Python."""
+        """Whether evaluating it runs a loop, which the interpreter does far slower than Python."""
         return atom in self._after_loop
 
     def evaluate(self, atom: Atom) -> NDArray[Any]:
-        """The example, after the checks and host calls that Python would have run by now."""
+        """The concrete value, after the checks and calls that Python would have run by now."""
         self.make_static(atom)
         return self.for_guard(atom)
 
@@ -149,7 +149,7 @@ class Evaluator:
         return self._interpreter.read(atom)
 
     def run_effects(self, is_current: bool = False) -> None:
-        """Run the checks and host calls so far. If the latest ``is_current``, Python is there."""
+        """Run the checks and Python calls so far. If the latest ``is_current``, Python is there."""
         while self._effects_run < len(self._effects):
             equation = self._effects[self._effects_run]
             if _contains(equation, host_call):
@@ -173,7 +173,7 @@ class Evaluator:
                 self._compute(_needs(equation))
                 if not (equation.results and self._is_done(equation.results[0])):
                     self._interpreter.step(equation)
-        except SingularPoint as error:  # The examples from here on would be wrong.
+        except SingularPoint as error:  # The concrete values from here on would be wrong.
             raise EarlierFailure(error) from None
         except GuardFailed:
             pass  # It came from another engine's rounding, and is not the user's error.

@@ -1,4 +1,4 @@
-"""Giving Python a value now, and checking at every later call that it is still the same."""
+"""Specialisation: Python gets a traced value's concrete value, and the program guards on it."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def prefers_guard(value: Value) -> bool:
 
 
 def specialise(value: Value, use: str) -> Any:
-    """The Python number that an integer or boolean scalar is for these arguments."""
+    """The concrete value of an integer or boolean scalar, with a guard that it stays so."""
     if (number := settled(value)) is not None:
         return number
     scope = current_scope()
@@ -74,7 +74,7 @@ def specialise(value: Value, use: str) -> Any:
     tests_size = tests_size and scope.session.size_tests < _MOST_SIZE_TESTS
     number = (evaluator.for_guard if tests_size else evaluator.evaluate)(value.atom).item()
     assert isinstance(value.atom, Var)
-    # One check, outside the loops, serves all their passes.
+    # One check, outside the loops, serves all their iterations.
     while scope.construct and scope.outer and scope.scope != value.atom.scope:
         scope = scope.outer
     if tests_size:
@@ -97,7 +97,7 @@ def specialise(value: Value, use: str) -> Any:
 
 
 def settle_size_test(test: Value) -> bool | Value:
-    """A bool, behind a guard, if only open extents decide the test."""
+    """A bool, behind a guard, if only dynamic dimensions decide the test."""
     is_of_sizes = current_scope().session.evaluator.follows_dynamic_dims(test.atom)
     return bool(specialise(test, "this test")) if is_of_sizes else test
 

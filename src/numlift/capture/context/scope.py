@@ -1,4 +1,4 @@
-"""The builders that captured code writes into: one for each trace, loop body and branch."""
+"""Scopes: the builders that captured code emits into, one for each trace, loop body and branch."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ LATEST_SAFEPOINT = "safepoint"  # A key in ``Scope.facts``.
 
 @dataclass(eq=False)
 class Handler:
-    """``classes`` gives what it catches. While in ``scope`` it can ``split`` at a failure."""
+    """An enclosing ``try``, which catches ``classes()``. ``split`` branches on a failure."""
 
     classes: Callable[[], Any]
     scope: Scope | None
@@ -33,23 +33,23 @@ class Handler:
 
 @dataclass
 class Session:
-    """What an outermost trace shares with all those inside it."""
+    """The state that an outermost trace shares with all the scopes inside it."""
 
     evaluator: Evaluator = field(default_factory=Evaluator)
     guarded: bool = False
     # Whether derivatives serve singular points themselves, in place of failing a guard there.
     repairs: bool = True
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
-    size_tests: int = 0  # Likewise, the answers that depend on open extents alone.
+    size_tests: int = 0  # Likewise, the answers that depend on dynamic dimensions alone.
     calls: int = 0  # Of Python functions.
-    # What the code has assigned to in lasting objects: each one's name, holder and key.
+    # What the code has assigned to in external objects: each one's name, holder and key.
     assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
     uses_layout: bool = False
     # Whether the program is to mark its effects on the caller's memory and objects.
     marks_effects: bool = False
     # Called before each effect of the outermost trace, to record the writes to objects so far.
     safepoint: Callable[[], None] | None = None
-    # Emits a host call that raises an error with its traced values filled in, and says if it did.
+    # Emits a Python call that raises an error with its traced values filled in, and says if it did.
     emit_raise: Callable[[Exception], bool] | None = None
     # Whether an error can leave writes undone that no safepoint records, or a message unfinished,
     has_unrecorded_writes: bool = False
@@ -78,10 +78,10 @@ class Session:
 
 
 class Scope(Builder):
-    """A builder that remembers where values came from, and computes none of them twice.
+    """A builder that shares equal subexpressions, and shows each equation to the evaluator.
 
-    A scope with a ``construct`` is the body of a loop or a branch. It may run any number of
-    times, so it keeps a journal of its writes to older buffers.
+    A scope with a ``construct`` is the body of a loop or a branch, and may run any number of times.
+    It is ``certain`` if it runs exactly once in each call.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Scope(Builder):
         self.eager: bool = (not outer or outer.eager) if eager is None else eager
         self.guards: bool = (not outer or outer.guards) if guards is None else guards
         self.certain: bool = construct is None and (not outer or outer.certain)
-        self.is_batched: bool = bool(outer and outer.is_batched)  # An input has no one example.
+        self.is_batched: bool = bool(outer and outer.is_batched)  # An input has no concrete value.
         self.trace: Scope = outer.trace if outer and construct else self
         self.carries_counters = False  # Of a trace: whether it may write to older ones.
         self.final_checks: list[Callable[[], None]] = []

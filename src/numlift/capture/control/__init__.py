@@ -1,4 +1,8 @@
-"""Python's control flow on traced values: the rewriting of syntax, and what that code calls."""
+"""Python's control flow on traced values.
+
+``syntax`` turns each block into a function. The rewritten code passes those to the functions of
+this module, which run them in Python or trace them into ``cond`` and loop primitives.
+"""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def fork(
     functions: Iterable[Any],
     dead: Collection[str] = (),
 ) -> Results:
-    """The results of one branch. ``functions`` are the user's code that the branches run."""
+    """Branch on ``test``, and return the results. ``functions`` are the user's code in it."""
     if isinstance(test, Value) and _wants_cond(test):
         scope = current_scope()
         try:
@@ -70,7 +70,7 @@ def fork(
 
 
 def _wants_cond(test: Value) -> bool:
-    """In an unrolled loop each pass would double the paths, so only a constant takes a guard."""
+    """In an unrolled loop each guard would double the paths, so only a constant takes one."""
     scope = current_scope()
     if scope.session.recursive and user_line() in scope.session.recursive:
         return not can_specialise(test)

@@ -1,4 +1,4 @@
-"""``utilities[choice]``: an item of a list or a dict, under a key that differs by lane or pass."""
+"""``items[key]`` of a list or a dict, for a traced key that has no single concrete value."""
 
 from __future__ import annotations
 

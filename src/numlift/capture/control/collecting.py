@@ -1,4 +1,4 @@
-"""A list that a long loop appends to once in each pass, kept in arrays while the loop runs."""
+"""Rolling a loop that appends to a list once in each iteration, by keeping the items in arrays."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _KEPT = "an array that a loop appended to a list is written"
 
 
 class Collector:
-    """Takes the list's place. It allows ``append`` and ``[-1]``, and refuses all else."""
+    """Replaces the list while the loop is traced. It allows only ``append`` and ``[-1]``."""
 
     def __init__(self, place: Place, sample: Any, count: Any, watermark: Symbol) -> None:
         self._place, self._count, self._horizon = place, count, watermark
@@ -115,7 +115,7 @@ class Collector:
 
     def _refuse(self, *args: Any) -> NoReturn:
         raise refusal(
-            f"a loop does more with `{self._place.name}` than append once in each pass",
+            f"a loop does more with `{self._place.name}` than append once in each iteration",
             "Write into an array that was made beforehand",
         )
 

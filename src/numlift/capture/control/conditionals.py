@@ -1,4 +1,4 @@
-"""Two sides that have each been run on trial, joined by ``cond``."""
+"""Building a ``cond`` from speculative traces of both sides, and merging what they assigned."""
 
 from __future__ import annotations
 
@@ -36,9 +36,11 @@ class Side(SpeculativeTrace):
 
 
 class Conditional:
+    """One ``cond`` in the making. Trace each ``side``, and then ``merge`` them."""
+
     def __init__(self, test: Value, snapshot: Snapshot) -> None:
         self.test, self.snapshot = test, snapshot
-        self.watermark = Symbol("horizon")
+        self.watermark = Symbol("watermark")
         self.sides = {True: Side(snapshot), False: Side(snapshot)}
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Generator expressions as loops, so that ``sum(a[k] for k in range(i))`` can stay one."""
+"""Generator expressions as loops, so that ``sum(a[k] for k in range(i))`` can be rolled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""``try``: a failure that would come only at run time must still reach its handler."""
+"""Failures inside ``try``: a check that would fail only at run time must still reach its handler.
+
+It is decided now behind a guard, turned into a branch, or refused.
+"""
 
 from __future__ import annotations
 
@@ -130,15 +133,15 @@ def _is_handled(equation: Equation, handled: tuple[Any, ...]) -> bool:
 
 def _unreachable_handler() -> BaseException:
     return refusal(
-        "an operation fails for some lanes or passes only, and its handler is beyond a branch, "
-        "a loop, a `with` or a `finally`",
+        "an operation fails for some batch elements or iterations only, and its handler is beyond "
+        "a branch, a loop, a `with` or a `finally`",
         "Put the `try` right around the operation, or test for the failure with `if`",
     )
 
 
 @dataclass(frozen=True)
 class _Expecting:
-    """A host function that must fail as it did in the capture, or succeed as it did."""
+    """A Python function that must fail as it did in the capture, or succeed as it did."""
 
     function: Callable[..., Any]
     handled: tuple[Any, ...]

@@ -1,4 +1,4 @@
-"""Lists, dicts and objects that a branch or a loop has rebuilt from their items.
+"""Refusing changes to containers that a branch or a loop has rebuilt from their items.
 
 Python would have handed on the same object. The copy serves as long as neither is changed.
 """

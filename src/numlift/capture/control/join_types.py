@@ -1,4 +1,4 @@
-"""The one type that a variable has after a branch, or in every pass of a loop."""
+"""Join types: the one type that a variable has after a branch, or in every iteration of a loop."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class JoinSlot:
 
 @dataclass(frozen=True)
 class JoinType:
-    """How to take apart what any of the paths holds, and to put it together from values."""
+    """Flattens what a variable holds on any path into IR values, and rebuilds it from them."""
 
     name: str
     structure: trees.Structure
@@ -117,7 +117,7 @@ class JoinType:
 
 
 def unify(name: str, contents: Sequence[Any], construct: str, watermark: Symbol) -> JoinType:
-    """The form of all the ``contents``, whose sizes must be older than ``watermark``."""
+    """The join type of all the ``contents``, whose sizes must be older than ``watermark``."""
     present = [content for content in contents if not _is_absent(content)]
     flattened = list(map(trees.flatten, present))
     structure = flattened[0][1]

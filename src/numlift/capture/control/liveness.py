@@ -1,4 +1,4 @@
-"""Which names statements read and bind, and which are still needed at each point."""
+"""Liveness analysis of Python syntax: the names that statements read, bind and still need."""
 
 from __future__ import annotations
 
@@ -167,12 +167,12 @@ def live_before(statements: Sequence[ast.stmt], exits: LiveOut) -> Names:
 
 
 def live_at_head(loop: ast.For | ast.While, exits: LiveOut) -> Names:
-    """The names needed whenever the loop is about to decide on another pass."""
+    """The names needed whenever the loop is about to decide on another iteration."""
     return needed_by_iterations(loop, exits, frozenset()) | live_before(loop.orelse, exits)
 
 
 def needed_by_iterations(loop: ast.For | ast.While, exits: LiveOut, head: Names) -> Names:
-    """The names that a pass may read before it assigns them, or leave as they are for ``head``."""
+    """The names that an iteration may read before assigning, or leave unchanged for ``head``."""
     inside = live_before(loop.body, exits.in_loop(head))
     if isinstance(loop, ast.While):
         return inside | read(loop.test)

@@ -1,4 +1,4 @@
-"""``for`` and ``while``: rolled when that pays and is safe, and otherwise run pass by pass."""
+"""``for`` and ``while``: *rolled* into a loop primitive if that pays and is safe, or unrolled."""
 
 from __future__ import annotations
 
@@ -49,21 +49,21 @@ from numlift.ir.value import Value
 # A loop this short is unrolled, unless those around it have already repeated it too often.
 _SHORT = 8
 _MOST_REPEATS = 256
-# A ``while`` on constants is rolled after this many passes, if it does traced work.
+# A ``while`` on constants is rolled after this many iterations, if it does traced work.
 _PATIENCE = 16
 # A loop that appends to a list is unrolled, which allows any use of it, unless this long.
 _LONG_LIST = 48
-# Unrolling this many passes earns a warning.
+# Unrolling this many iterations earns a warning.
 _MANY = 2000
 _MOST_UNROLLED_CALLS = 2000
 
 
 class _Survived(Abort):
-    """A pass that was expected to raise has not."""
+    """An iteration that was expected to raise has not."""
 
 
 class _LoopRunner:
-    """The state that both kinds of loop keep between passes."""
+    """Runs one loop statement: it tries to roll it, or else makes each iteration in Python."""
 
     def __init__(self, functions: list[Any], dead: Collection[str], unread: Collection[str]):
         self.functions, self.dead, self.unread = functions, dead, unread
@@ -79,7 +79,7 @@ class _LoopRunner:
         return self.ending is not None and goes_on(self.ending) is False
 
     def advance(self, ending: Ending, body: Callable[[], Ending]) -> Ending:
-        """One more pass, on the paths that have not left the loop."""
+        """One more iteration, on the paths that have not left the loop."""
         return unless_jumped(ending, lambda: absorbed(body(), CONTINUE), self.functions, self.dead)
 
     def try_rolling(self, loop: LoopSpec) -> bool:
@@ -91,7 +91,7 @@ class _LoopRunner:
             raise
         except (Abort, Exception) as failure:
             pass_on_interrupt(failure)
-            # An ordinary error too: if it is real, running the passes will raise it again.
+            # An ordinary error too: if it is real, running the iterations will raise it again.
             self.failure, self.grown = failure, snapshot and snapshot.grown
             failed = current_scope().session.cannot_roll
             (failed.discard if isinstance(failure, BetterUnrolled) else failed.add)(self._code)
@@ -113,8 +113,8 @@ class _LoopRunner:
     def roll_solver(self, loop: Callable[[], LoopSpec | None], first: Callable[[], None]) -> bool:
         """Roll a loop that would be unrolled, if differentiation needs to see it as a loop.
 
-        ``loop`` describes the passes that are left, if there are any. ``first`` makes one, after
-        which the types may have settled.
+        ``loop`` describes the iterations that are left, if there are any. ``first`` makes one,
+        after which the types may have settled.
         """
         scope, site = current_scope(), ("solver", self._code)
         if site in scope.session.cannot_roll:
@@ -160,7 +160,7 @@ class _LoopRunner:
         return refusal(why, "Correct that error, or leave the loop before it")
 
     def _fails_at_once(self, test: Value, first: Callable[[], Any]) -> bool:
-        """If the ``first`` pass always raises, emit that error for the paths that make a pass."""
+        """If the ``first`` iteration always raises, emit that error for the paths that enter."""
 
         def attempt() -> tuple[()]:
             first()
@@ -173,7 +173,7 @@ class _LoopRunner:
         return True
 
     def assume_one_iteration(self, test: bool | Value, first: Callable[[], Any]) -> bool:
-        """Whether the ``first`` pass is made, after which the loop may have settled types."""
+        """Whether the ``first`` iteration is made, after which the loop may have settled types."""
         is_open = isinstance(test, Value) and not can_specialise(test)
         is_error = is_open and not isinstance(self.failure, REFUSALS)
         if isinstance(test, Value) and is_error and self._fails_at_once(test, first):
@@ -181,7 +181,7 @@ class _LoopRunner:
         if not isinstance(test, Value) or can_specialise(test) or current_scope().is_in_loop:
             return self.decide(test)
         reason = getattr(self.failure, "error", self.failure)
-        raise_if(~test, UnsupportedError, f"a loop made no pass, and {reason}")
+        raise_if(~test, UnsupportedError, f"a loop made no iteration, and {reason}")
         return True
 
     def warn_if_slow(self, iterations: int | None) -> None:
@@ -226,7 +226,7 @@ def run_for(
     unread: Collection[str] = (),
     may_leave: bool = False,
 ) -> Ending:
-    """The ending may be a ``break``, which the caller has yet to absorb.
+    """Run a ``for`` statement, and return its ending, which may be a ``break`` to absorb.
 
     The body ``may_leave`` the loop if it has a ``break`` or a ``return``.
     """
@@ -323,7 +323,7 @@ class _For(_LoopRunner):
         return False
 
     def _loop(self, steps: Steps, size: int, count: Any) -> LoopSpec:
-        """The next ``count`` groups of ``size`` passes."""
+        """The next ``count`` groups of ``size`` iterations."""
         first = steps.position
         assert first is not None
 
@@ -361,7 +361,7 @@ class _For(_LoopRunner):
         return not is_short or (count > 1 and count * scope.session.repeats > _MOST_REPEATS)
 
     def _roll(self, steps: Steps) -> bool:
-        """Roll the rest: as it is, after one pass, or in groups that put swapped arrays back."""
+        """Roll the rest: as it is, after peeling one iteration, or in groups that undo swaps."""
         if self._roll_groups(steps, 1):
             return True
         if isinstance(self.failure, BetterUnrolled):
@@ -396,7 +396,7 @@ class _For(_LoopRunner):
         count = remaining if remaining is None or size == 1 else remaining // size
         if type(count) is int and count <= 0:
             return True
-        watermark, loop = Symbol("horizon"), self._loop(steps, size, count)
+        watermark, loop = Symbol("watermark"), self._loop(steps, size, count)
         can_collect = type(count) is int and count >= _LONG_LIST and self.ending is None
         if self.try_rolling(loop) or (can_collect and self._collect(loop, watermark, [])):
             steps.position = None

@@ -1,4 +1,4 @@
-"""The Python variables and containers that a body can reach, so that a trial run can be undone."""
+"""Snapshots of the variables and containers that a block can reach, to undo its changes."""
 
 from __future__ import annotations
 

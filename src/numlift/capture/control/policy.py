@@ -185,7 +185,7 @@ def _is_left_to_the_program(equation: Equation) -> bool:
 
 
 def _iterations(body: Program) -> int:
-    """About how many passes the loops in a body make, itself included."""
+    """About how many iterations the loops in a body make, itself included."""
     total = 1
     for equation in body.equations:
         repeats = _GUESSED_ITERATIONS if equation.primitive in (for_loop, while_loop) else 1
@@ -196,7 +196,7 @@ def _iterations(body: Program) -> int:
 
 
 def fuses_unrolled(count: int, body: Program) -> bool:
-    """Each pass of a rolled loop over arrays, or over the lanes of a vmap, goes through memory."""
+    """Whether a short loop over arrays, or under ``vmap``, would fuse if it were unrolled."""
     scope = current_scope()
     work = [equation for equation in body.walk() if equation.primitive not in _MOVING]
     is_small = (
@@ -212,7 +212,7 @@ def fuses_unrolled(count: int, body: Program) -> bool:
 
 
 def _mixes_what_it_carries(body: Program) -> bool:
-    """Whether each pass needs all of a long array from the last, so that passes cannot fuse."""
+    """Whether each iteration needs all of a long array from the last, so that none can fuse."""
     carried: set[Atom] = {var for var in body.inputs[1 : 1 + len(body.outputs)] if var.type.ndim}
     mixed: set[Atom] = set()
     for equation in body.equations:
@@ -237,7 +237,7 @@ def _mixes(equation: Equation, sources: Sequence[Atom]) -> bool:
 def outgrows_64_bits(count: int, body: Program, operands: Sequence[Value]) -> bool:
     """Whether a Python integer that does not depend on the data overflows, as a factorial does.
 
-    ``operands`` are those of a body that takes only the number of the pass before them.
+    ``operands`` are those of a body that takes only the number of the iteration before them.
     """
     if count > _EXACT_ITERATIONS or not any(map(_checks_overflow, body.equations)):
         return False

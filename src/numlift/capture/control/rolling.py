@@ -1,7 +1,7 @@
-"""Capturing a loop's body once.
+"""Rolling a loop: tracing its body once, and emitting a ``for_loop`` or a ``while_loop``.
 
-The body is run on trial until what it changes has stopped growing: the variables and their
-types, the buffers, and which arrays may be the same memory.
+The body is traced speculatively until the carried state reaches a fixed point: the variables and
+their join types, the written buffers, and which arrays may alias.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from numlift.ops.ufuncs import select
 
 _MOST_TRACES = 8
 _SETTLE = "Give each one type before the loop"
-_WHICH = "which array a variable holds changes from one pass of a loop to the next"
+_WHICH = "which array a variable holds changes from one iteration of a loop to the next"
 
 
 class BetterUnrolled(Exception):
@@ -47,7 +47,7 @@ class NothingTraced(BetterUnrolled):
 
 @dataclass
 class LoopSpec:
-    """Passes are made while ``going``, until one jumps out, and at most ``count`` times.
+    """Iterations are made while ``going``, until one jumps out, and at most ``count`` times.
 
     ``run`` makes one, given its number, and returns its ending and whether to go on.
     """
@@ -77,7 +77,7 @@ def roll(loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> Ending:
 class _Roller:
     def __init__(self, loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> None:
         self.loop, self.snapshot, self.unread = loop, snapshot, unread
-        self.watermark = Symbol("horizon")
+        self.watermark = Symbol("watermark")
         ending = loop.ending or NO_JUMP
         self.possible = set(ending.possible)
         self.initial: dict[Any, Any] = {"jump": ending.code, "result": ending.result}
@@ -209,12 +209,14 @@ class _Roller:
         starts = self._below_count(conjunction(self.loop.going, goes_on(self.loop.ending)), zero)
         leaves_at_once = type(last.get("jump")) is int and last["jump"] != ONWARD
         if leaves_at_once and policy.seeks_solvers() and any(map(is_guard, body.equations)):
-            # The guard hides the other passes. Unrolled, it is checked as the end of a solver.
+            # The guard hides the other iterations. Unrolled, it is checked as the end of a solver.
             raise refusal(
                 "a loop's variables differ between the paths that leave and stay", _SETTLE
             )
         answers = (x.results for x in body.walk() if x.primitive is host_call)
-        if self.loop.only_as_solver and any(answers):  # Reverse mode could not count its passes.
+        if self.loop.only_as_solver and any(
+            answers
+        ):  # Reverse mode could not count its iterations.
             raise refusal("a solver draws or calls back", "Do that before the loop")
         primitive = while_loop if self.has_test else for_loop
         control = [starts, zero] if self.has_test else [ops.as_array(self.loop.count)]
@@ -281,7 +283,7 @@ class _Roller:
 def _after(join_type: JoinType, has_run: Value, *sources: Iterator[Value]) -> Iterator[Value]:
     """A variable's values after a loop, from the loop's results, its body's and its operands.
 
-    A union's flag that every pass sets to one constant need not be carried.
+    A union's flag that every iteration sets to one constant need not be carried.
     """
     values = []
     for is_flag in join_type.are_flags:

@@ -1,4 +1,4 @@
-"""Running a body under a scope of its own, and taking back all that it did."""
+"""Speculative traces: tracing a block in a scope of its own, and then undoing all that it did."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ REFUSALS = (Abort, NumliftError)
 
 
 class SpeculativeTrace:
-    """Inside ``running()``, older buffers hold what the body has written so far."""
+    """One such trace. Inside ``running()``, older buffers hold what the block has written."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

@@ -1,4 +1,4 @@
-"""A ``try`` statement whose body may fail in some lanes or passes only.
+"""A ``try`` statement whose body may fail for some batch elements or iterations only.
 
 Each operation that can fail opens a conditional, on whose false side the rest of the body runs.
 When the statement ends they are closed, latest first, with the handler on their true sides.

@@ -1,1 +1,1 @@
-"""What arrays share: buffers, the views into them, their layouts, and writes."""
+"""A model of NumPy's memory over a pure program: buffers, views of them, and their strides."""

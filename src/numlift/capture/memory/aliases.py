@@ -1,4 +1,4 @@
-"""Inputs that share memory with one that is written, as views of one buffer that spans them all."""
+"""Finding the inputs that overlap a written one, and describing them as views of one buffer."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Extent:
 
 
 def spanned(arrays: Sequence[NDArray[Any]]) -> tuple[Extent | None, list[views.ViewChain]]:
-    """How to find their buffer from the first, unless it is the first, and the route to each."""
+    """How to find their common buffer from the first, unless it is that, and each view chain."""
     first = arrays[0]
     if all(x.__array_interface__ == first.__array_interface__ for x in arrays):
         return None, [()] * len(arrays)

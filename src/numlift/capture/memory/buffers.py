@@ -1,4 +1,4 @@
-"""The memory that arrays share. A write gives a buffer new contents."""
+"""Buffers: the mutable memory behind traced arrays. A write replaces a buffer's whole value."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MADE_OUTSIDE = (
 
 
 class Contents(NamedTuple):
-    """A real array while every element is known, then a value. If neither, why it is lost."""
+    """A buffer's elements: a real ``array`` while constant, else a ``value``, or why ``lost``."""
 
     array: NDArray[Any] | None = None
     value: Value | None = None
@@ -55,7 +55,10 @@ class Accesses:
 
 
 class ArrayBuffer:
-    """Its ``aliases`` may or may not be the same memory, so a write to one loses the others."""
+    """The memory that an array shares with its views.
+
+    Its ``aliases`` may or may not be the same memory, so a write to it makes them unreadable.
+    """
 
     def __init__(self, contents: Value | NDArray[Any]) -> None:
         self.type = ArrayType(contents.shape, contents.dtype)

@@ -1,4 +1,7 @@
-"""How a view's elements are found in its buffer: a route of steps, each of which can be undone."""
+"""View chains: the steps, such as slices and reshapes, that lead from a buffer to a view of it.
+
+Each step can read a view from its source's value, and write a view back to give a new source.
+"""
 
 from __future__ import annotations
 
@@ -234,7 +237,7 @@ def extended(chain: ViewChain, step: ViewStep) -> ViewChain:
 
 
 def with_numbers(step: ViewStep, function: Callable[[Any], Any]) -> ViewStep:
-    """``step``, with ``function`` of each of its positions and extents in their place."""
+    """``step``, with ``function`` of each of its positions and sizes in their place."""
     if isinstance(step, Window):
         spans = (AxisSlice(function(x.start), function(x.size), x.step) for x in step.spans)
         return Window(tuple(spans), step.axes)

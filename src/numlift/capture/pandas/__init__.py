@@ -1,4 +1,4 @@
-"""pandas in captured code: a Series or a DataFrame is a labelled value with pandas' meaning.
+"""pandas in captured code, where a proxy with traced columns replaces each Series and DataFrame.
 
 This module is all that the rest of capture calls. The others load when a program first meets a
 pandas object, and numlift never imports pandas itself.
@@ -46,12 +46,12 @@ trees.LABELLED.append(
 
 
 def seen(value: Any) -> Any:
-    """``value``, or its stand-in if it is a real pandas object."""
+    """``value``, or its proxy if it is a real pandas object."""
     return _proxies.seen(value) if is_data(value) else value
 
 
 def version_of(value: Any) -> Any:
-    """An object that each change to a stand-in replaces. Any other value is its own version."""
+    """An object that each change to a proxy replaces. Any other value is its own version."""
     return value._held if is_proxy(value) else value
 
 
@@ -75,7 +75,7 @@ def call(function: Any, args: Any, kwargs: Any, again: Callable[..., Any]) -> An
 
 
 def operate(name: str, *operands: Any) -> Any:
-    """The function of this name in ``operator``, with a stand-in among its operands."""
+    """The function of this name in ``operator``, with a proxy among its operands."""
     return _protocols.operate(name, *operands)
 
 
@@ -105,5 +105,5 @@ def open_result(value: Any) -> trees.Opened:
 
 
 def require_contents(path: Path, value: Any) -> None:
-    """Guard all of a real pandas object, for code that sees no stand-in in its place."""
+    """Guard all of a real pandas object, for code that sees no proxy in its place."""
     _sources.require_contents(path, value)

@@ -36,7 +36,7 @@ else:
 
 
 def table_of(value: Any) -> DataTable | None:
-    """The contents of a stand-in for a Series or a DataFrame."""
+    """The contents of a proxy for a Series or a DataFrame."""
     content = value._held.content if is_proxy(value) else None
     return content if content and isinstance(content, tables.DataTable) else None
 
@@ -135,7 +135,7 @@ trees.register_container(_Mapped, lambda x: ((x.values,), x.labels), _element)
 
 
 def for_mapping(value: Any, axis: int) -> Any:
-    """What ``vmap`` maps in place of a stand-in: a row or a column of a DataFrame is a Series."""
+    """What ``vmap`` maps in place of a proxy: a row or a column of a DataFrame is a Series."""
     table = table_of(value)
     if table is not None and table.is_series:
         column = mappable(table.column, table.size)
@@ -198,7 +198,7 @@ class Results:
 
 
 def flatten_whole(tree: Any) -> tuple[list[Any], trees.Structure]:
-    """Like ``trees.flatten``, but each stand-in is one leaf."""
+    """Like ``trees.flatten``, but each proxy is one leaf."""
     return trees.flatten(tree, lambda x: is_proxy(x) or trees.is_leaf(x), trees.open_unlabelled)
 
 

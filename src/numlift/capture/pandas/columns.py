@@ -1,4 +1,4 @@
-"""One column: an array of numbers that is never written to, or a ``Selection`` of anything."""
+"""A column: a traced array that is never written to, or a ``Selection`` that is not yet loaded."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ EVERYTHING = slice(None)
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """Where a key leads along one axis: to one position, or to a selector with its labels."""
+    """The result of a lookup along one axis: one position, or a selector with its labels."""
 
     selector: Any
     labels: Selection | None = None

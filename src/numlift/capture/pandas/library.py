@@ -18,7 +18,7 @@ class Unimplemented(Exception):
 
 
 class OnFirstUse:
-    """A module of this package, which a program that has no pandas objects never waits for."""
+    """A module of this package that is imported lazily, so that only pandas users wait for it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -67,12 +67,12 @@ def is_proxy(value: Any) -> bool:
 
 
 def is_data(value: Any) -> bool:
-    """Whether it is a real pandas object that gets a stand-in."""
+    """Whether it is a real pandas object that gets a proxy."""
     return "pandas" in sys.modules and issubclass(type(value), data_classes())
 
 
 def holds_pandas(value: Any, depth: int = _DEEPEST) -> bool:
-    """Whether it is a pandas object or a stand-in, or a list, tuple or dict that holds one."""
+    """Whether it is a pandas object or a proxy, or a list, tuple or dict that holds one."""
     cls = type(value)
     if not issubclass(cls, list | tuple | dict):
         return is_proxy(value) or is_data(value)

@@ -1,4 +1,4 @@
-"""The attributes, operators and protocols of stand-ins."""
+"""The attributes, operators and protocols of proxies."""
 
 from __future__ import annotations
 
@@ -305,7 +305,7 @@ def iterate(self: PandasProxy) -> Any:
 
 
 def operate(name: str, *operands: Any) -> Any:
-    """The function of this name in ``operator``, with a stand-in among its operands."""
+    """The function of this name in ``operator``, with a proxy among its operands."""
     plain = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     left, binary = operands[0], name[1:] if name[0] == "i" and name != "invert" else None
     if any(map(is_label, operands)):
@@ -371,7 +371,7 @@ def _array(self: PandasProxy, dtype: Any = None, copy: bool | None = None) -> An
 
 
 def to_array(self: PandasProxy, dtype: Any = None) -> Any:
-    """``np.asarray`` of a stand-in."""
+    """``np.asarray`` of a proxy."""
     if is_label(self):
         raise refusal("a value of a column of text or categories is used as a number", _AS_NUMBER)
     what = f"`np.asarray` of a pandas {kind_of(self)}"

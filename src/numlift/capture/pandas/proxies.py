@@ -1,7 +1,7 @@
-"""What captured code holds in place of pandas' objects.
+"""The proxies that captured code holds in place of pandas' objects.
 
-Each operation takes the first of three ways that is open: its traced form from the registry; a
-question that pandas answers at each call; or a refusal that names it.
+An operation on one uses its traced form from the registry if it has one. Otherwise it becomes a
+query that pandas answers at each call, or it is refused.
 """
 
 from __future__ import annotations
@@ -57,9 +57,9 @@ with_attrs: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """All of a stand-in that an assignment changes, so that a loop or a branch can carry it.
+    """The mutable state of a proxy, in one object so that a loop or a branch can carry it.
 
-    Without ``content``, pandas must answer every question about the object.
+    Without ``content``, every operation on the object is a query.
     """
 
     content: Any
@@ -70,7 +70,7 @@ trees.register_container(Held, lambda x: ((x.content,), None), lambda _, parts: 
 
 
 class PandasProxy(trees.Labelled):
-    """It reports the class of what it stands for. ``protocols`` gives it behaviour."""
+    """A traced pandas object, which reports the real class. ``protocols`` adds its methods."""
 
     # Loops and branches undo changes to the attributes of all but capture's own classes.
     __module__ = "pandas"
@@ -93,7 +93,7 @@ def kind_of(proxy: PandasProxy) -> str:
 
 
 def wrap(content: Any, origin: Origin | None = None) -> Any:
-    """The stand-in for some contents, or for each in a tuple. Anything else stays as it is."""
+    """The proxy for some contents, or for each in a tuple. Anything else stays as it is."""
     if type(content) is tuple:
         return tuple(map(wrap, content))
     if isinstance(content, NumberTracer) and origin is not None:
@@ -174,7 +174,7 @@ def read_external(state: Recording, path: Path, value: Any) -> Any:
 
 
 def seen(value: Any) -> Any:
-    """The stand-in for a real pandas object, such as one that compiled code has returned."""
+    """The proxy for a real pandas object, such as one that compiled code has returned."""
     if not is_data(value):
         return value
     state = recording()
@@ -240,7 +240,7 @@ def _prepared(args: Any, kwargs: Any) -> Any:
 
 
 def contents(value: Any) -> Any:
-    """``value`` with each stand-in replaced by its contents."""
+    """``value`` with each proxy replaced by its contents."""
 
     def content(x: Any) -> Any:
         if is_proxy(x) and x._held.content is None:

@@ -1,8 +1,8 @@
-"""Operations that pandas itself does, at each call, on data that comes from outside.
+"""Queries: operations with no traced form, which real pandas repeats on the caller's data.
 
 A pandas object that was computed only from the caller's pandas objects and from constants has an
-``Origin``: the steps that made it. An operation on it that has no traced form becomes a path, so
-the guards repeat those steps before the program runs, and pass the answer in.
+``Origin``: the steps that made it. A query turns those steps into an access path, so the guards
+repeat them before the program runs, and pass the result in.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ def is_constant(value: Any) -> bool:
 
 
 def repeatable(function: FunctionType, operand: Callable[[Any], Any]) -> Any:
-    """A function, such as the one given to ``apply``, as an operand of a question.
+    """A function, such as the one given to ``apply``, as an operand of a query.
 
     The guards call it before the program runs, and perhaps more than once, so it must have no
     effects, and must not see any that the program has.
@@ -240,7 +240,7 @@ def _spelled(x: Any) -> Any:
 
 
 def _error_of(query: Query, first: Any, args: Any, kwargs: Any) -> Any:
-    """The class and the words of the error that a question raises, or None."""
+    """The class and the words of the error that a query raises, or None."""
     try:
         query(first, args, kwargs)
     except Exception as error:
@@ -250,7 +250,7 @@ def _error_of(query: Query, first: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _check_unwritten(roots: list[Root]) -> None:
-    """A question comes before the program runs, so it would miss a write to a column."""
+    """A query comes before the program runs, so it would miss a write to a column."""
     written = recording().written_arrays
     for root in roots if written else ():
         if isinstance(root.value, pandas().Series | pandas().DataFrame):

@@ -1,4 +1,4 @@
-"""The methods, attributes and functions of pandas that have a traced form. All others have none."""
+"""The registry of pandas' methods, attributes and functions that have a traced form."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of a pandas object: its labels, its name and the arrays behind its columns.
+"""Lazy guards on the parts of a pandas object: its labels, its name and the arrays of its columns.
 
 A part costs no guard until its value matters, so data with new labels reuses a program that only
 passed the labels on.
@@ -104,7 +104,7 @@ def require_same(path: Path, value: Any) -> None:
 
 
 def require_contents(path: Path, value: Any) -> None:
-    """Guard all of a real pandas object, for code that sees no stand-in in its place."""
+    """Guard all of a real pandas object, for code that sees no proxy in its place."""
     pd = pandas()
     if isinstance(value, pd.Series | pd.DataFrame):
         recording().require(path.apply(_parts), Test.EQUALS, _parts(value.copy()))

@@ -1,4 +1,4 @@
-"""pandas objects as containers, which loops, branches, transforms and results take apart."""
+"""Flattening and rebuilding pandas objects as pytrees, for control flow and transforms."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def children_like(extra: Any, value: Any) -> Sequence[Any] | None:
 
 
 def pin(value: Any) -> None:
-    """Guard all of a stand-in that is not traced, so that a real object can be made from it."""
+    """Guard all of a proxy that is not traced, so that a real object can be made from it."""
     if is_proxy(value) and isinstance(
         content := value._held.content, DataTable | Selection | Label
     ):

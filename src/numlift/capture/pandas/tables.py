@@ -21,7 +21,7 @@ from numlift.capture.tracer import Tracer
 
 @dataclass(frozen=True, eq=False)
 class DataTable:
-    """Columns of one length with their row labels. It never changes.
+    """The immutable contents of a Series or a DataFrame: columns of one length, and row labels.
 
     The ``header`` of a Series is its name. That of a DataFrame is the index of its columns, which
     is always fixed.

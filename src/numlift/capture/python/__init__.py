@@ -1,1 +1,1 @@
-"""Python's own numbers, built-in functions, iterators and text, on tracers."""
+"""Python's own semantics on tracers: arithmetic, ``math``, truth values, ranges and iterators."""

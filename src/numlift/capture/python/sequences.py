@@ -1,4 +1,4 @@
-"""Ranges and iterators whose k-th item can be found for a traced k, so that a loop can stay one."""
+"""``range``, ``zip``, ``enumerate`` and the like, which a rolled loop indexes by its counter."""
 
 from __future__ import annotations
 

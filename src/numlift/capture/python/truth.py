@@ -1,4 +1,4 @@
-"""What ``if`` makes of a value."""
+"""The truth value of a tracer, as ``if`` and ``bool`` find it."""
 
 from __future__ import annotations
 

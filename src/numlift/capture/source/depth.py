@@ -1,4 +1,4 @@
-"""Syntax trees deeper than Python's recursion limit allows for, as generated code has them."""
+"""Parsing and copying syntax trees too deep for the recursion limit, as in generated code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finding the syntax tree of a running function, and proving that it is the right one."""
+"""Finding the syntax tree of a running function, and checking that it compiles to the same code."""
 
 from __future__ import annotations
 import __future__

@@ -1,4 +1,4 @@
-"""A call's arguments as the captured code sees them: the same containers, holding tracers."""
+"""Replacing the leaves of a call's arguments by tracers, with guards on their containers."""
 
 from __future__ import annotations
 
@@ -135,7 +135,7 @@ def _open(state: Recording, path: Path, value: Any, opened: trees.Opened) -> lis
 
 
 def as_tree(state: Recording, value: Any) -> Any:
-    """``value``, for a transform to flatten: whatever lasting parts it has are read in full."""
+    """``value``, for a transform to flatten: whatever external parts it has are read in full."""
     value = pandas.seen(containers.use(state, value))
     if (opened := trees.open_unlabelled(value)) is None:
         return value

@@ -1,4 +1,4 @@
-"""Barriers: host calls that run arbitrary Python, which may read or change any external state.
+"""Barriers: Python calls that run arbitrary Python, which may read or change any external state.
 
 Before one, the program makes its pending writes to objects. After it, the program reads the
 caller's arrays anew. Other external state has become constants and guards, so a change to a part
@@ -34,7 +34,7 @@ _REMEDY = "Have it return the new value, with result_type, or call it outside th
 
 
 class Barrier:
-    """One such call. ``root`` is the callable with its arguments, and ``name`` is for errors."""
+    """One barrier call. ``root`` is the callable with its arguments, and ``name`` is for errors."""
 
     def __init__(self, state: Recording, root: Any, name: str) -> None:
         scope = current_scope()

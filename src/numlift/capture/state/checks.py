@@ -1,4 +1,4 @@
-"""Guards as a small Python function, since they run at every call."""
+"""Compiling a list of guards into one small Python function, since they run at every call."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def special_errstate_guards(program: Program) -> list[Guard]:
 def guard_types(
     inputs: Sequence[tuple[Path, Any]], types: Sequence[ArrayType]
 ) -> tuple[tuple[Guard, ...], tuple[Guard, ...]]:
-    """The guards on the inputs' classes, shapes and dtypes, and on their open extents' bounds."""
+    """Guards on the inputs' classes, shapes and dtypes, and on the bounds of dynamic dimensions."""
     guards, bounds = [], []
     first: dict[Dim, Path] = {}
     for (path, leaf), declared in zip(inputs, types, strict=True):
@@ -107,7 +107,7 @@ class CountOfObjects:
 
 
 class Code:
-    """The body of a function of ``args`` and ``kwargs``.
+    """Builds a Python function of ``args`` and ``kwargs`` that checks guards and fetches paths.
 
     Its text holds only names that we make up. Every object is a global of the function, and each
     attribute's real name is put into the compiled code afterwards.

@@ -90,7 +90,7 @@ def _holding(container: Any, items: list[Any]) -> Any:
 
 
 def items_of(state: Recording, container: Any) -> Any:
-    """A copy of a lasting tuple or dict, with its items read but not looked into."""
+    """A copy of an external tuple or dict, with its items read but not looked into."""
     path = state.path_of(container)
     assert path is not None
     require_shape(state, path, container)

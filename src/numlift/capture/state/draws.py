@@ -43,7 +43,7 @@ def check_attribute(state: Recording, owner: Any, name: str) -> None:
 
 
 def draw(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    """A rehearsal on a copy of the generator tells the type of the result."""
+    """Emit a draw. A probe run on a copy of the generator gives the type of its result."""
     owner, name = getattr(function, "__self__", None), function.__name__
     if kwargs.get("out") is not None or name in ("get_state", "getstate", "bytes", "randbytes"):
         _refuse(function)

@@ -1,4 +1,7 @@
-"""Calls of foreign code that is not pure: each goes to the mechanism that keeps it up to date."""
+"""Calls of impure code that is not rewritten, each sent to the handler for its class of purity.
+
+A handler guards the call's result, has the program repeat the call, or ends the capture.
+"""
 
 from __future__ import annotations
 

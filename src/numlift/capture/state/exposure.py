@@ -1,4 +1,4 @@
-"""Guards for objects that reach code which is not rewritten, and so may read any part of them."""
+"""Guarding all of an object that is given to code which is not rewritten."""
 
 from __future__ import annotations
 

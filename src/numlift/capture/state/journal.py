@@ -1,4 +1,4 @@
-"""Writes to objects that outlive the call: made for capture's sake, undone, and then replayed."""
+"""The journal of writes to external state, which capture makes, undoes, and leaves to each call."""
 
 from __future__ import annotations
 
@@ -108,6 +108,8 @@ def call_method(method: Callable[..., Any], target: Any, args: Any, kwargs: Any)
 
 
 class Journal:
+    """The assignments and container changes that one capture has made to external state."""
+
     def __init__(self) -> None:
         self._assignments: dict[tuple[int, str], Assignment] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}

@@ -1,4 +1,4 @@
-"""Calls from a program back to Python, each made once however often a call is retried."""
+"""Calls from a program back to Python, logged so that a retry does not make them twice."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from numlift.ops.primitives import host_call
 class Call:
     """One call of a transformed function, over all the programs that are tried for it.
 
-    A program that fails a guard has made exactly the host calls that Python would have made up
+    A program that fails a guard has made exactly the Python calls that Python would have made up
     to there. The next program makes the same ones first, and gets their results from ``log``.
     """
 
@@ -81,20 +81,20 @@ class _Raised(NamedTuple):
 
 
 def running_call() -> Call:
-    """The call whose program, or whose capture, is making a host call in this thread."""
+    """The call whose program, or whose capture, is making a Python call in this thread."""
     call: Call | None = run_context.call
     assert call is not None
     return call
 
 
 class Reference(NamedTuple):
-    """An object that each call fetches by its path."""
+    """An external object, by its position among those that each call fetches by path."""
 
     position: int
 
 
 class Live:
-    """An object that an earlier host call makes."""
+    """An object, such as a generator, that an earlier Python call of the same run has made."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,8 @@ class MethodCaller:
 
 @dataclass(frozen=True, eq=False)
 class LoggedFunction:
+    """The function of a ``host_call``: it rebuilds the arguments, and calls through the log."""
+
     function: Callable[..., Any]
     arguments: trees.Structure
     kinds: tuple[Kind, ...]
@@ -214,7 +216,7 @@ def prepare(
     made: Sequence[Any],
     returns: bool,
 ) -> LoggedFunction:
-    """The function of a host call whose operands are the tracers in ``(args, kwargs)``."""
+    """The function of a Python call whose operands are the tracers in ``(args, kwargs)``."""
     leaves, structure = trees.flatten(arguments, is_tracer)
     for proxy in made:
         state.live[id(proxy)] = Live(), proxy

@@ -1,4 +1,4 @@
-"""What a call gives back: its result, and its writes to objects that outlive it."""
+"""How a program's outputs become the function's result and its writes to external state."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class _Delivery:
 
 @dataclass(frozen=True)
 class CallOutcome:
-    """Each leaf of ``result``, and then of ``writes``, has a slot. An ``int`` stands for itself."""
+    """The structures of the ``result`` and the ``writes``, and where each leaf comes from."""
 
     result: trees.Structure
     writes: trees.Structure
@@ -138,7 +138,7 @@ class CallOutcome:
 
 
 def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
-    """The outcome, and the leaves that the program must output for it."""
+    """The outcome of a call that returned ``result``, and the values that its program outputs."""
     is_external = functools.partial(_is_external, state)
     open_all = functools.partial(_open_result, state)
     journal = state.journal.writes(state.has_read)
@@ -203,7 +203,7 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
             if is_plain and current_scope().session.marks_effects:
                 chain = tuple(with_numbers(step, as_output) for step in chain)
                 return ViewOutput(slot(bases[buffer], is_returned), chain, is_static=False)
-            for value in (leaf.buffer.read(), leaf.read()):  # With fixed extents it stays a view.
+            for value in (leaf.buffer.read(), leaf.read()):  # With static sizes it stays a view.
                 current_scope().session.evaluator.make_static(value.atom)
         if positions.setdefault(id(leaf), len(outputs)) == len(outputs):
             outputs.append(trees.as_array(leaf))
@@ -320,7 +320,7 @@ def _bases(state: Recording, leaves: list[Any]) -> dict[ArrayBuffer, ArrayTracer
 
 
 def _way_to(leaf: Any, bases: dict[ArrayBuffer, ArrayTracer]) -> tuple[Any, ViewChain]:
-    """The buffer that an array is a view of in NumPy, and the route from there."""
+    """The buffer that an array is a view of in NumPy, and the view chain from there."""
     if not isinstance(leaf, ArrayTracer):
         return None, ()
     if leaf.buffer.part_of and not leaf.buffer.is_written:

@@ -1,4 +1,4 @@
-"""How to reach an object again at a later call, and what must then be true of it."""
+"""Access paths, such as ``args[0].weights``, that find an object at each call, and guards."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class MethodQuery:
 
 
 class Path(NamedTuple):
-    """Only its root is kept alive, so a guard on an argument's attribute retains no argument."""
+    """A chain of steps from the arguments or a held object. It keeps only that root alive."""
 
     step: PathStep
     parent: Path | None = None
@@ -112,6 +112,8 @@ class Test(enum.Enum):
 
 
 class Guard(NamedTuple):
+    """Holds if the object at ``path`` passes ``test`` against the one at ``expected``."""
+
     path: Path
     test: Test
     expected: Path

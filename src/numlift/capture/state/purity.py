@@ -27,7 +27,7 @@ class Purity(enum.Enum):
     READS_FILES = enum.auto()
     """Pure, but for the files that its arguments name, whose contents are guarded."""
     REPEATED = enum.auto()
-    """A host call repeats it at each call. So it does each of the kinds below, with more known."""
+    """The program repeats it at each call, as it does the three special cases below."""
     OUTPUT = enum.auto()
     """Its result is not wanted, and it changes none of its arguments."""
     CLOCK = enum.auto()

@@ -1,4 +1,4 @@
-"""Host calls of arbitrary Python, with the real values and objects in place of tracers."""
+"""Emitting a call of arbitrary Python, whose arguments are rebuilt with real values at each run."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ def _contents(copy: Any) -> Any:
 
 
 class PreparedCall:
-    """A callable with its arguments, taken apart for a host call to put together again.
+    """A callable with its arguments, taken apart for a Python call to put together again.
 
     Whatever in ``runs`` is not plain data may run code that looks at external state, which makes
     the call a barrier.
@@ -163,7 +163,7 @@ class PreparedCall:
         )
 
     def run_now(self, function: logged_calls.LoggedFunction) -> Any:
-        """What ``function`` gives for the call at hand. The log keeps it for the host call."""
+        """What ``function`` gives for the call at hand. The log keeps it for the Python call."""
         evaluator, call = current_scope().session.evaluator, logged_calls.running_call()
         if not all(evaluator.has(value.atom) for value in self._values):
             raise refusal(
@@ -210,7 +210,7 @@ def emit_python_call(
 def emit_raise(state: Recording, error: Exception) -> bool:
     """Have the program raise an error that shows traced values, with the real ones, if it can."""
     if not state.barriers or current_scope().trace.outer is not None:
-        return False  # Plain Python can repeat such a call, and a host call would slow it down.
+        return False  # Plain Python can repeat such a call, and a Python call would slow it down.
     call: Any = _raise, (type(error), error.args, vars(error)), {}
     emit_python_call(state, "raise", call, _raise, runs=())
     return True

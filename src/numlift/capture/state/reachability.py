@@ -1,4 +1,4 @@
-"""Which objects plain Python code could get to, starting from the ones that it is given."""
+"""A conservative estimate of the objects that plain Python code can reach from given roots."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""What one capture has read from objects that outlive it, as guards and as hidden inputs.
+"""The record of what one capture has read from external state, as guards and as hidden inputs.
 
-An object outlives the call if it was reached from a global, a closure or an argument. It is
-guarded by what was read from it, not by its identity, so an equal object needs no new capture.
+An object is external if it was reached from a global, a closure or an argument. It is guarded by
+what was read from it, not by its identity, so an equal object needs no new capture.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ Cloner = Callable[[Any], Callable[..., Any]]
 class Foreign(NamedTuple):
     """An array of another framework, of which a capture may know only the type.
 
-    An extent that the framework does not know is ``None``.
+    A size that the framework does not know is ``None``.
     """
 
     array: Any
@@ -89,11 +89,13 @@ class Constant(NamedTuple):
 
 
 class Recording:
+    """The guards, hidden inputs and journal of one capture, and the paths of the objects it met."""
+
     def __init__(
         self, assumptions: Assumptions, shapes: Mapping[Path, Shape], clone: Cloner
     ) -> None:
         self.clone = clone  # Gives what captured code calls in place of a callable.
-        self.shapes = shapes  # For the inputs that may have open extents.
+        self.shapes = shapes  # For the inputs that may have dynamic dimensions.
         self.assumptions = assumptions
         self.journal = Journal()
         self.guards: dict[tuple[Any, ...], Guard] = {}
@@ -115,8 +117,8 @@ class Recording:
         self.static: set[Path] = set()  # Numbers here and below are never traced.
         self.contents: dict[int, Any] = {}  # The containers whose items are all guarded.
         self.exposed: dict[Any, Any] = {}  # The objects whose attributes are all guarded.
-        self.live: dict[int, Any] = {}  # Stand-ins for random generators made at each call.
-        self.exported: dict[int, Any] = {}  # Tracers whose values a host call keeps.
+        self.live: dict[int, Any] = {}  # Proxies for random generators made at each call.
+        self.exported: dict[int, Any] = {}  # Tracers whose values a Python call keeps.
         self.sourceless: str | None = None  # A function that could not be rewritten.
         self.sets_filters = False  # Whether it reads or changes how numerical errors are treated.
         self.locks: dict[Any, int] = {}  # The external ones that it takes, with a count of holds.
@@ -449,7 +451,7 @@ def once_per_batch() -> contextlib.AbstractContextManager[None]:
 def recording(
     assumptions: Assumptions, shapes: Mapping[Path, Shape], clone: Cloner
 ) -> Iterator[Recording]:
-    """Whatever the code does to lasting objects meanwhile is undone on leaving."""
+    """Whatever the code does to external objects meanwhile is undone on leaving."""
     saved, active.recording = active.recording, (started := Recording(assumptions, shapes, clone))
     try:
         yield started

@@ -71,7 +71,7 @@ def _split(outputs: Outputs, largest: float) -> tuple[list[Any], _ResultSignatur
 
 @dataclass(frozen=True, eq=False)
 class _Checked:
-    """The host function. With no ``signature``, only the capture wanted what comes of the call."""
+    """Repeats a call, and fails a guard unless the result fits ``signature``, if there is one."""
 
     function: logged_calls.LoggedFunction
     largest: float

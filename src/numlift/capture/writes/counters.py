@@ -1,4 +1,4 @@
-"""Integers that advance in place, even under a derivative that did not make them."""
+"""Integers that are incremented in place, as by a random stream, even inside a derivative."""
 
 from __future__ import annotations
 

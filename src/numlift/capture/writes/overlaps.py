@@ -90,7 +90,7 @@ def in_common(ours: NDArray[Any], theirs: NDArray[Any]) -> Shared | None:
 
 
 def of_buffers(a: ArrayBuffer, b: ArrayBuffer) -> Addresses | None:
-    """Those of two arguments of one trace, or under ``vmap`` of their first lane."""
+    """The addresses of two arguments of one trace, or of their first batch element."""
     found = addresses_of(a.passed, b.passed)
     if found is None or a.batch_axis is b.batch_axis is None:
         return found
@@ -101,17 +101,19 @@ def of_buffers(a: ArrayBuffer, b: ArrayBuffer) -> Addresses | None:
             np.moveaxis(found[0], a.batch_axis, 0),
             np.moveaxis(found[1], b.batch_axis, 0),
         )
-        # Every lane must share what the first does, and nothing else.
+        # Every batch element must share what the first does, and nothing else.
         if len(ours) == len(theirs) and (first := in_common(ours[0], theirs[0])):
             rows = ours.reshape(len(ours), -1)[:, first[0]]
             is_alike = np.array_equal(rows, theirs.reshape(len(ours), -1)[:, first[1]])
             if is_alike and np.isin(theirs, ours).sum() == rows.size:
                 return ours[0, ...], theirs[0, ...]
-    raise refusal("a lane of a vmap writes to memory that another lane is given", "Pass a copy")
+    raise refusal(
+        "a batch element of a vmap writes to memory that another element is given", "Pass a copy"
+    )
 
 
 def addresses_of(a: Any, b: Any) -> Addresses | None:
-    """Those of two arrays or views, unless they are sure not to overlap."""
+    """The addresses of two arrays or views, unless they are sure not to overlap."""
     if type(a) is type(b) is np.ndarray:
         return _of_arrays(a, b)
     if not is_followed(a, b):

@@ -1,4 +1,4 @@
-"""Giving an array, or a view of one, new elements."""
+"""Assignment to a traced array or a view, as a functional update of its buffer."""
 
 from __future__ import annotations
 
