@@ -1,4 +1,4 @@
-"""Building, checking, printing, pruning and replaying programs."""
+"""Building, checking, printing, pruning and inlining programs."""
 
 from dataclasses import replace
 
@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from numlift.errors import EscapedTracerError, InvalidProgramError
-from numlift.ir import ArrayType, Builder, Literal, Symbol, Var, check, execute, prune, replay
+from numlift.ir import ArrayType, Builder, Literal, Symbol, Var, check, execute, prune
 from numlift.ops import Failure, Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import branch, index, loop, section, stage
+from numlift.passes.structure import inline
 
 SCALAR, VECTOR = ArrayType((), np.float64), ArrayType((3,), np.float64)
 COUNT = ArrayType((), np.int64)
@@ -23,10 +24,6 @@ def head(x, count):
     symbol = Symbol("k", 0, x.shape[0])
     p.define_size.bind(count, defines=symbol)
     return [section(x, 0, 0, symbol.size)]
-
-
-def inline(program, *values):
-    return [Value(atom) for atom in replay(program, [value.atom for value in values])]
 
 
 def test_a_nested_program_takes_enclosing_values_as_its_last_inputs():
@@ -58,19 +55,19 @@ def test_a_value_cannot_leave_its_builder():
         np.sin(x)
 
 
-def test_replay_binds_sizes_and_renames_those_it_defines():
+def test_inlining_binds_sizes_and_renames_those_it_defines():
     general = program_of(head, ArrayType((Symbol("n").size,), np.float64), COUNT)
     twice = program_of(
-        lambda x, k: [*inline(general, x, k), *inline(general, x[1:], k - 1)], VECTOR, COUNT
+        lambda x, k: [*inline(general, [x, k]), *inline(general, [x[1:], k - 1])], VECTOR, COUNT
     )
     check(twice)
     first, second = execute(twice, [np.arange(3.0), 2])
     assert (first.tolist(), second.tolist()) == ([0, 1], [1])
 
 
-def test_replay_refuses_other_types():
+def test_inlining_refuses_other_types():
     with pytest.raises(InvalidProgramError, match=r"takes float64\[3\], but got float64\[\]"):
-        program_of(lambda x: inline(program_of(lambda v: [v], VECTOR), x), SCALAR)
+        program_of(lambda x: inline(program_of(lambda v: [v], VECTOR), [x]), SCALAR)
 
 
 def test_pruning_keeps_effects_and_the_sizes_of_results():

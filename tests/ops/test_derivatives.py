@@ -8,10 +8,10 @@ from ops.expressions import CASES, EVERYTHING, LIFTED, PLAIN, Case
 from ops.harness import assert_same, build, outcome, run
 
 from numlift import ops
-from numlift.ir import replay
 from numlift.passes.autodiff.forward import jvp
 from numlift.passes.autodiff.reverse import vjp
 from numlift.passes.batching import batch
+from numlift.passes.structure import inline
 
 SMOOTH_INPUTS = {"x", "y", "m", "t", "s", "z"}
 STEP = 1e-6
@@ -62,8 +62,8 @@ def slope_of(function, arguments, direction):
     doubled = jvp(program, [True] * len(arguments))
 
     def slope(*values):
-        outputs = replay(doubled, [value.atom for value in values])
-        return list(map(ops.Value, outputs[len(program.outputs) :]))
+        outputs = inline(doubled, values)
+        return outputs[len(program.outputs) :]
 
     return run(slope, [*arguments, *direction])
 

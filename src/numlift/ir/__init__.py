@@ -10,7 +10,7 @@ from numlift.ir.interpreter import Interpreter, execute
 from numlift.ir.liveness import prune
 from numlift.ir.primitive import Effect, Primitive, as_primitive
 from numlift.ir.program import Equation, Program
-from numlift.ir.rewriter import Rewriter, replay
+from numlift.ir.rewriter import Rewriter
 from numlift.ir.sizes import Dim, Shape, Size, Symbol
 from numlift.ir.source import SourceLine, user_line
 from numlift.ir.types import ArrayType, Atom, Literal, Var
@@ -38,6 +38,5 @@ __all__ = [
     "current_builder",
     "execute",
     "prune",
-    "replay",
     "user_line",
 ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from numlift.errors import InvalidProgramError
 from numlift.ir.builder import Builder, building, current_builder
 from numlift.ir.program import Equation, Program, bind_input_sizes, resized_params
 from numlift.ir.sizes import Shape, Size, Symbol, substitute
@@ -100,13 +99,3 @@ class Inliner(Rewriter):
     def __init__(self, program: Program, shapes: Sequence[Shape]) -> None:
         bound: Mapping[Symbol, Size] = bind_input_sizes(program, shapes)
         self.sizes = {symbol: size for symbol, size in bound.items() if size != symbol.size}
-
-
-def replay(program: Program, arguments: Sequence[Atom]) -> list[Atom]:
-    """Inline ``program``. The symbols that it defines are renamed, so it can be inlined twice."""
-    current_builder()
-    inliner = Inliner(program, [argument.type.shape for argument in arguments])
-    for var, argument in zip(program.inputs, arguments, strict=True):
-        if inliner.type(var.type) != argument.type:
-            raise InvalidProgramError(f"the program takes {var.type}, but got {argument.type}")
-    return [output.atom for output in inliner.inline(program, map(Value, arguments))]

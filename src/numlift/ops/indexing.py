@@ -94,7 +94,7 @@ def _fitted_mask(mask: Value, shape: Shape, axis: int) -> Value:
     return respell(mask, extents)
 
 
-class _Subscript:
+class _IndexedElements:
     """The elements that a key names: a span of each axis, or an array of indices into it."""
 
     def __init__(self, shape: Shape, parts: list[Any]) -> None:
@@ -163,7 +163,7 @@ class _Subscript:
 
 def get_item(x: Any, key: Any) -> Value:
     array = as_array(x)
-    selection = _Subscript(array.shape, _parts(key, array.ndim))
+    selection = _IndexedElements(array.shape, _parts(key, array.ndim))
     if selection.is_impossible:
         return filled(selection.shape, 0, array.dtype)
     if not all(map(selection.is_whole, range(array.ndim))):
@@ -194,7 +194,7 @@ def set_item(x: Any, key: Any, update: Any, combine: np.ufunc | None = None) -> 
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-d input")
     if (result := _select_by_mask(array, parts, values)) is not None:
         return result
-    return _write(array, _Subscript(array.shape, parts), values, None)
+    return _write(array, _IndexedElements(array.shape, parts), values, None)
 
 
 def _keeps(part: Any) -> bool:
@@ -210,7 +210,7 @@ def _combine_at(x: Value, key: Any, update: Value, combine: np.ufunc) -> Value:
             f"`at` of {name_of(combine)} on {x.dtype} with {update.dtype}",
             "Convert both to the dtype of the result first.",
         )
-    selection = _Subscript(x.shape, _parts(key, x.ndim))
+    selection = _IndexedElements(x.shape, _parts(key, x.ndim))
     return cast(_write(cast(x, loop[0]), selection, cast(update, loop[0]), combine), x.dtype)
 
 
@@ -230,10 +230,10 @@ def _select_by_mask(x: Value, parts: list[Any], update: Value) -> Value | None:
     last = old.ndim - trailing
     chosen = placed(mask, old.shape, range(last - mask.ndim, last))
     new = select(chosen, broadcast_into(update, old.shape), old)
-    return _write(x, _Subscript(x.shape, list(key)), new, None)
+    return _write(x, _IndexedElements(x.shape, list(key)), new, None)
 
 
-def _write(x: Value, selection: _Subscript, update: Value, combine: np.ufunc | None) -> Value:
+def _write(x: Value, selection: _IndexedElements, update: Value, combine: np.ufunc | None) -> Value:
     spare = max(update.ndim - len(selection.shape), 0)
     if update.shape[:spare] == (1,) * spare:
         update = reshaped(update, update.shape[spare:])
@@ -256,7 +256,9 @@ def _write(x: Value, selection: _Subscript, update: Value, combine: np.ufunc | N
     return emit(primitives.update_window, x, update, *starts, steps=steps, combine=combine)
 
 
-def _scatter(x: Value, selection: _Subscript, update: Value, combine: np.ufunc | None) -> Value:
+def _scatter(
+    x: Value, selection: _IndexedElements, update: Value, combine: np.ufunc | None
+) -> Value:
     """A slice of part of an axis becomes one more index, so that ``x`` is updated directly."""
     count, order = len(selection.index_shape), selection.result_order()
     sizes = [*selection.index_shape, *(selection.spans[axis].size for axis in selection.sliced)]

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from numlift.errors import InvalidProgramError
 from numlift.ir import (
     Atom,
     Effect,
@@ -19,16 +20,17 @@ from numlift.ir import (
     Primitive,
     Program,
     Rewriter,
+    Symbol,
     Var,
     current_builder,
-    replay,
 )
-from numlift.ir.sizes import proves_at_least
+from numlift.ir.rewriter import Inliner
+from numlift.ir.sizes import fold, proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.rerun import rerun
-from numlift.ops.primitives.shorthand import Values, branch, loop
+from numlift.ops.primitives.shorthand import Values, branch, index, loop
 
 T = TypeVar("T")
 Environment: TypeAlias = dict[Var, Value]
@@ -49,7 +51,14 @@ def read(environment: Mapping[Var, Value], atoms: Iterable[Atom]) -> Values:
 
 
 def inline(program: Program, arguments: Iterable[Value]) -> Values:
-    return list(map(Value, replay(program, [argument.atom for argument in arguments])))
+    """Emit ``program``. The symbols that it defines are renamed, so it can be inlined twice."""
+    values = [Value(argument.atom) for argument in arguments]
+    current_builder()  # Explains, if there is none, that the arguments have escaped.
+    inliner = Inliner(program, [value.shape for value in values])
+    for var, value in zip(program.inputs, values, strict=True):
+        if inliner.type(var.type) != value.type:
+            raise InvalidProgramError(f"the program takes {var.type}, but got {value.type}")
+    return inliner.inline(program, values)
 
 
 def repeat(equation: Equation, operands: Iterable[Value]) -> Values:
@@ -93,6 +102,27 @@ def restaged(program: Program, emit: Emit) -> Program:
 def inline_control(rewriter: Rewriter, equation: Equation, operands: Values) -> Values:
     """Emit a loop or conditional whose rewritten bodies may use values of the enclosing program."""
     return with_state(equation, operands, [], lambda body, xs, _: rewriter.inline(body, xs))[0]
+
+
+def sizes_as_integers() -> Emit:
+    """An ``emit`` that turns the sizes that a program defines into integers, which can be batched.
+
+    It serves a program in which they shape no array, and gives None for other equations.
+    """
+    values: dict[Symbol, Value] = {}
+
+    def value_of(symbol: Symbol) -> Value:
+        return values[symbol] if symbol in values else index(symbol.size)
+
+    def emit(equation: Equation, operands: Values) -> Values | None:
+        if equation.defines is not None:
+            values[equation.defines] = operands[0]
+            return []
+        if equation.primitive is p.size_value and not equation.free_symbols.isdisjoint(values):
+            return [fold(equation.params["size"], value_of, excess=lambda x: np.maximum(x, 0))]
+        return None
+
+    return emit
 
 
 def unused_results(program: Program) -> set[Var]:

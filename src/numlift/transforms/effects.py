@@ -39,6 +39,7 @@ from numlift.passes.structure import (
     has_side_effect,
     loop_parts,
     repeat,
+    restaged,
     unused_results,
     with_state,
 )
@@ -318,7 +319,7 @@ def through_host(program: Program, written: Sequence[int]) -> Program:
 
     outputs = program.outputs[: len(program.outputs) - len(written)]
     program = replace(program, outputs=outputs)
-    return stage(lambda inputs: emit_outputs(program, inputs, each), program.input_types)[0]
+    return restaged(program, each)
 
 
 def _store(store: Store, *operands: Any) -> tuple[()]:

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from numlift.ir import Atom, Equation, Literal, Primitive, Program, Var, prune, replay
+from numlift.ir import Atom, Equation, Literal, Program, Var, prune
 from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.ufuncs import select
+from numlift.passes.structure import inline
 
 Body = tuple[Program, list[Var]]  # With the enclosing variables that it takes.
 
 _MOST_OPERATIONS = 10
 _FREE = (primitives.size_value, primitives.window, primitives.reshape)
-_QUICK = """
-    add subtract multiply divide negative absolute square minimum maximum equal not_equal less
-    less_equal greater greater_equal logical_not invert bitwise_and bitwise_or bitwise_xor
-"""
-_CHEAP: set[Primitive] = {primitives.ufunc(getattr(np, name)) for name in _QUICK.split()}
-_CHEAP |= {primitives.select, primitives.convert}
+_DEAREST = 9  # Instructions: a division. No ufunc this cheap can fail.
 
 
 def if_convert(test: Value, if_true: Body, if_false: Body) -> list[Value] | None:
@@ -33,11 +27,11 @@ def if_convert(test: Value, if_true: Body, if_false: Body) -> list[Value] | None
     programs = [_without_stores(program, stores) for program, _ in bodies]
     if not all(map(_is_cheap, programs)):
         return None
-    sides = [replay(program, body[1]) for program, body in zip(programs, bodies, strict=True)]
-    chosen = (
-        Value(a) if _is_same(a, b) else select(test, Value(a), Value(b))
-        for a, b in zip(*sides, strict=True)
-    )
+    sides = [
+        inline(program, map(Value, body[1])) for program, body in zip(programs, bodies, strict=True)
+    ]
+    pairs = zip(*sides, strict=True)
+    chosen = (a if _is_same(a.atom, b.atom) else select(test, a, b) for a, b in pairs)
     results = []
     for array in stores:
         results.append(next(chosen))
@@ -77,13 +71,19 @@ def _without_stores(program: Program, stores: Sequence[Var | None]) -> Program:
 
 
 def _is_cheap(program: Program) -> bool:
-    work = [equation.primitive for equation in program.equations if equation.primitive not in _FREE]
+    work = [equation for equation in program.equations if equation.primitive not in _FREE]
     results = [var for equation in program.equations for var in equation.results]
     return (
         len(work) <= _MOST_OPERATIONS
-        and _CHEAP.issuperset(work)
+        and all(map(_is_cheap_operation, work))
         and all(atom.type.size == 1 for atom in (*results, *program.outputs))
     )
+
+
+def _is_cheap_operation(equation: Equation) -> bool:
+    if isinstance(equation.primitive, primitives.Ufunc):
+        return equation.cost <= _DEAREST
+    return equation.primitive in (primitives.select, primitives.convert)
 
 
 def _is_same(a: Atom, b: Atom) -> bool:

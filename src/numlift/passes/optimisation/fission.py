@@ -7,11 +7,7 @@ runs before an engine.
 
 from __future__ import annotations
 
-import numpy as np
-
 from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
-from numlift.ir.sizes import fold
-from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, loop, row, stage
 from numlift.passes.batching import batch
@@ -25,6 +21,7 @@ from numlift.passes.structure import (
     read,
     repeat,
     restaged,
+    sizes_as_integers,
 )
 
 _FEWEST_ITERATIONS = 64
@@ -106,20 +103,8 @@ class _Fission:
         return loop(count, initial, step)
 
     def _one_iteration(self, inputs: Values) -> Values:
-        """Sizes become plain integers, which may differ between batch elements."""
-        sizes: dict[Symbol, Value] = {}
-
-        def emit(equation: Equation, operands: Values) -> Values:
-            if equation.defines is not None:
-                sizes[equation.defines] = operands[0]
-                return []
-            if equation.primitive is p.size_value:
-                size = equation.params["size"]
-                return [fold(size, sizes.__getitem__, excess=lambda x: np.maximum(x, 0))]
-            return repeat(equation, operands)
-
         ahead = Program(self._inputs, tuple(self._ahead), ())
-        return read(emit_each(ahead, inputs, emit), self._kept)
+        return read(emit_each(ahead, inputs, sizes_as_integers()), self._kept)
 
 
 def _can_go_ahead(equation: Equation) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.capture.signals import SingularPoint
-from numlift.ir import ArrayType, Equation, Literal, Program, current_builder
+from numlift.ir import ArrayType, Equation, Literal, Program
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
@@ -28,7 +28,6 @@ from numlift.passes.structure import (
     emit_outputs,
     function_of,
     loop_parts,
-    read,
     repeat,
     with_state,
 )
@@ -65,27 +64,28 @@ class _Walker:
 
     def walk(self, program: Program, inputs: Values, masks: Sequence[Mask], state: Values) -> Any:
         """The outputs, their masks, and the final state."""
-        builder, values = current_builder(), dict(zip(program.inputs, inputs, strict=True))
+        values = dict(zip(program.inputs, inputs, strict=True))
         activity = Activity(self.analysis, values)
         activity.masks.update(zip(program.inputs, masks, strict=True))
-        for equation in program.equations:
-            operands = read(values, equation.operands)
-            with builder.like(equation):
-                if equation.primitive in CONTROL:
-                    results, state = self._control(equation, operands, activity, state)
-                    values.update(zip(equation.results, results, strict=True))
-                    continue
-                results = repeat(equation, operands)
+
+        def emit(equation: Equation, operands: Values) -> Values:
+            nonlocal state
+            if equation.primitive in CONTROL:
+                results, state = self._control(equation, operands, activity, state)
                 values.update(zip(equation.results, results, strict=True))
-                if not self._tracked.isdisjoint(equation.results):
-                    activity.step(equation)
-                if equation in self._watched:
-                    is_site = equation in self.analysis.sites
-                    site = (self.analysis, activity, equation, operands, results)
-                    state = self.visit(
-                        equation, read_site(*site) if is_site else None, operands, state
-                    )
-        return read(values, program.outputs), list(map(activity.of, program.outputs)), state
+                return results
+            results = repeat(equation, operands)
+            values.update(zip(equation.results, results, strict=True))
+            if not self._tracked.isdisjoint(equation.results):
+                activity.step(equation)
+            if equation in self._watched:
+                site = (self.analysis, activity, equation, operands, results)
+                reading = read_site(*site) if equation in self.analysis.sites else None
+                state = self.visit(equation, reading, operands, state)
+            return results
+
+        outputs = emit_outputs(program, inputs, emit)
+        return outputs, list(map(activity.of, program.outputs)), state
 
     def _control(
         self, equation: Equation, operands: Values, activity: Activity, state: Values

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
 from numlift.engines.native.prepare.loops.costs import (
@@ -20,7 +18,7 @@ from numlift.engines.native.prepare.loops.costs import (
 )
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
-from numlift.ir.sizes import fold, larger, product, symbols_in
+from numlift.ir.sizes import larger, product, symbols_in
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, within
@@ -28,7 +26,15 @@ from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import CONTROL, LOOPS, emit_outputs, inline, loop_parts, repeat
+from numlift.passes.structure import (
+    CONTROL,
+    LOOPS,
+    emit_outputs,
+    inline,
+    loop_parts,
+    repeat,
+    sizes_as_integers,
+)
 
 _WIDTH, _FLAT_WIDTH = 16, 64
 _COSTLY = 15
@@ -170,29 +176,14 @@ class _Vectoriser:
         """The body on boxes. Its sizes become plain integers, which may differ between lanes."""
         ends = 1 + len(self._written), 1 + len(self._written) + len(self._read)
         views = dict(zip(self._read, inputs[ends[0] : ends[1]], strict=True))
-        sizes: dict[Symbol, Value] = {}
+        without_sizes = sizes_as_integers()
 
         def emit(equation: Equation, operands: Values) -> Values | None:
-            if equation.defines is not None:
-                sizes[equation.defines] = operands[0]
-                return []
-            if equation.primitive is p.size_value:
-                return [as_integer(equation.params["size"])]
             if box := self._box_of.get(equation):
                 operands[0] = views.get(box, operands[0])
                 for axis, extent in enumerate(box.shape, start=-len(box.shape)):
                     operands[axis] = index(0) if extent == 1 else operands[axis]
                 return repeat(equation, operands)
-            return None
-
-        def as_integer(size: Size) -> Value:
-            if sizes.keys().isdisjoint(symbols_in(size)):
-                return index(size)
-            value: Value = fold(
-                size,
-                lambda x: sizes[x] if x in sizes else index(x.size),
-                excess=lambda x: np.maximum(x, 0),
-            )
-            return value
+            return without_sizes(equation, operands)
 
         return emit_outputs(self._body, [*inputs[: ends[0]], *inputs[ends[1] :]], emit)
