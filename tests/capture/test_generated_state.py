@@ -24,7 +24,7 @@ def test_results_and_state(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(policy, "fuses_unrolled", lambda count, body: False)
     if seed % 3:
         monkeypatch.setattr(running, "_SMALL", 0)
-        monkeypatch.setattr(in_place, "_parallel_nanoseconds", lambda program: 0)
+        monkeypatch.setattr(in_place, "_parallel_cost", lambda program: 0)
     jit = functools.partial(nl.jit, engine="native" if seed % 4 else "numpy")
     plain, compiled = World(seed, tmp_path, "plain"), World(seed, tmp_path, "compiled", jit)
     for _ in range(CALLS):
