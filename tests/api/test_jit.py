@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numlift as nl
-from numlift.api.jit import MOST_VARIANTS
+from numlift.api.jit import MOST_SPECIALISATIONS
 from numlift.capture.driver import MOST_PATHS, MOST_UNMERGED_PATHS
 from numlift.errors import RecompilationWarning, UnsupportedError
 
@@ -153,7 +153,7 @@ def test_a_long_list_of_numbers_is_one_input():
     for values in (np.arange(3000.0).tolist(), [0.5] * 3000, list(range(3000)), list(np.ones(99))):
         assert compiled(values, X) == f(values, X)
     assert compiled.compilations == 3
-    assert len(compiled._variants[0].capture.program.inputs) == 2
+    assert len(compiled._specialisations[0].capture.program.inputs) == 2
 
 
 @pytest.mark.parametrize("make", [lambda x: lambda: x, lambda x: slice(x[0])])
@@ -170,7 +170,7 @@ def test_a_large_static_array_keeps_its_place_among_the_arguments():
 def test_endless_recompilation_warns():
     compiled = nl.jit(np.add, static_argnums=1, engine="numpy")
     with pytest.warns(RecompilationWarning):
-        for number in range(MOST_VARIANTS):
+        for number in range(MOST_SPECIALISATIONS):
             compiled(X, number)
 
 

@@ -432,4 +432,4 @@ def test_a_loop_carries_lasting_objects(monkeypatch):
         np.testing.assert_array_equal(position, plain.position)
         assert (traced.time, traced.extremes) == (plain.time, plain.extremes)
     assert TICKS == 24000
-    assert len(compiled._variants[0].capture.program.equations) < 100
+    assert len(compiled._specialisations[0].capture.program.equations) < 100

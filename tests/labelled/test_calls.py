@@ -125,7 +125,9 @@ def test_columns_are_passed_by_reference():
     frame = table(1000)
     compiled = jit(lambda k: (frame.a * k).sum())
     compiled(1.0)
-    ((leaves, _),) = [variant.bind(Call(((1.0,), {}))) for variant in compiled._variants]
+    ((leaves, _),) = [
+        specialisation.bind(Call(((1.0,), {}))) for specialisation in compiled._specialisations
+    ]
     assert np.shares_memory(leaves[1], frame.a.to_numpy())
 
 

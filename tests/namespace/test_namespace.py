@@ -130,7 +130,7 @@ def only_numpy_can(xp):
     return z, real, a, a.ravel("K"), host, text, xp.apply_along_axis(xp.sum, 0, a), a.tolist()
 
 
-def test_numpy_is_the_fail_safe_for_views_and_writes_too(framework):
+def test_numpy_is_the_fallback_for_views_and_writes_too(framework):
     assert_same(only_numpy_can(xp), only_numpy_can(np))
 
 

@@ -282,7 +282,7 @@ def test_writes_around_a_long_gradient_happen_once_and_in_place(rounds):
     compiled(table, N, nl.grad(total))
     descend(want, N, nl.jit(nl.grad(total)))
     assert_allclose(table, want)
-    assert compiled._variants[0].execution.writes is Writes.IN_PLACE
+    assert compiled._specialisations[0].execution.writes is Writes.IN_PLACE
 
 
 def test_a_check_in_the_loop_still_raises():

@@ -10,7 +10,7 @@ import importlib
 from typing import Any
 
 # Raise this when pickles change in a way that an earlier release would misread.
-FORMAT = 1
+FORMAT = 2
 
 
 def load(tag: str, format: int) -> Any:

@@ -9,6 +9,19 @@ from __future__ import annotations
 # From a name that pickles may hold to the present one. An entry also covers whatever is inside the
 # package, module or class that it names. An old name must never be given to something else.
 RENAMED: dict[str, str] = {
+    "api.eager.namespace:Function": "api.eager.namespace:MirroredFunction",
+    "api.jit:Options.opens_extents": "api.jit:Options.allows_dynamic_shapes",
+    "api.profiler:_Record": "api.profiler:_Statistics",
+    "capture.fallback.forecast": "capture.fallback.signatures",
+    "capture.fallback.forecast:Forecast": "capture.fallback.signatures:InferredSignature",
+    "capture.fallback.forecast:Forecast.form": (
+        "capture.fallback.signatures:InferredSignature.result_types"
+    ),
+    "capture.fallback.forecast:Forecast.lessons": (
+        "capture.fallback.signatures:InferredSignature.corrections"
+    ),
+    "capture.fallback.forecast:Lessons": "capture.fallback.signatures:Corrections",
+    "capture.fallback.forecast:Slot": "capture.fallback.signatures:OperandSlot",
     "capture.hooks:suspended": "capture.state.recording:suspended",
     "capture.host_calls": "capture.callbacks",
     "capture.python.texts": "capture.texts",

@@ -1,1 +1,1 @@
-"""The parts of the public interface that join transforms to engines."""
+"""The public interface that joins capture and transforms to engines. Start at ``jit``."""

@@ -1,4 +1,4 @@
-"""Which of NumPy's and SciPy's names are compiled, as the registries have it."""
+"""``coverage``: which of NumPy's and SciPy's names an engine compiles and differentiates."""
 
 from __future__ import annotations
 

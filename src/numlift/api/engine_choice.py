@@ -1,4 +1,4 @@
-"""Which engine ``jit`` compiles for."""
+"""The table of engines, the selected engine and device, and compiling a program for one."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ _ENGINES = {
 }
 
 
-class _Choice(NamedTuple):
+class _EngineChoice(NamedTuple):
     engine: str
     device: str | None
 
 
-_default = _Choice(
+_default = _EngineChoice(
     os.environ.get("NUMLIFT_ENGINE", "").strip().lower() or "native",
     os.environ.get("NUMLIFT_DEVICE", "").strip() or None,
 )
@@ -54,14 +54,14 @@ def _is_installed(name: str) -> bool:
 
 
 def known(name: str, origin: str = "") -> str:
-    """An engine's name in lower case, whether or not it is installed."""
+    """Check that an engine has this name, installed or not, and return it in lower case."""
     if not isinstance(name, str) or name.lower() not in _ENGINES:
         raise ValueError(f"unknown engine {name!r}{origin}; choose from {', '.join(_ENGINES)}")
     return name.lower()
 
 
 def checked(name: str, origin: str = "") -> str:
-    """An installed engine's name in lower case."""
+    """Check that the engine is installed, and return its name in lower case."""
     # The native engine says itself what keeps it from running.
     if (name := known(name, origin)) != "native" and not _is_installed(name):
         raise ModuleNotFoundError(
@@ -84,11 +84,11 @@ def framework_on(name: str, device: str | None) -> Any:
     return None
 
 
-def choice(name: str, device: str | None) -> _Choice:
-    """An installed engine, and one of its devices."""
+def choice(name: str, device: str | None) -> _EngineChoice:
+    """Check that the engine is installed and has the device, and return both names."""
     if device is not None:
         framework_on(checked(name), device)
-    return _Choice(checked(name), device and str(device))
+    return _EngineChoice(checked(name), device and str(device))
 
 
 def set_engine(name: str, device: str | None = None) -> None:
@@ -117,12 +117,12 @@ def selected_device() -> str | None:
     return _chosen().device
 
 
-def _chosen() -> _Choice:
+def _chosen() -> _EngineChoice:
     return settings.get().engine or _default
 
 
 def guards() -> list[Guard]:
-    """That the choice is as it is now, without the cost of calling ``selected``."""
+    """Guards that the selected engine is still the present one. They avoid a Python call."""
     path = held(settings.get).call().attribute("engine")
     override = Guard(path, Test.EXACTLY, held(settings.get().engine))
     default = Guard(held(globals()).item("_default"), Test.EXACTLY, held(_default))
@@ -130,6 +130,7 @@ def guards() -> list[Guard]:
 
 
 def compile_for(name: str, program: Program, device: str | None = None) -> Executable:
+    """Lower ``program`` for the engine of this name, and make its executable."""
     engine = _ENGINES[checked(name, " in NUMLIFT_ENGINE")]
     module = importlib.import_module(f"numlift.engines.{name}")
     frameworks = filter(None, [device and framework_on(name, device)])

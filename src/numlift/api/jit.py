@@ -1,4 +1,9 @@
-"""``jit``: capture once, compile, and reuse for as long as the guards hold."""
+"""``jit``: capture a function, compile it, and reuse the code for as long as its guards hold.
+
+A call first meets the generated fast path of the specialisation that was used last. If that
+declines, ``Compiled._dispatch`` puts the arguments in a ``CaptureDriver``, and hands that down: to
+the other cached specialisations, then to a new capture, and last to plain Python.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +20,12 @@ from typing import Any, overload
 
 from numlift.api import engine_choice
 from numlift.api.dynamic_shapes import dynamic_shapes
-from numlift.api.guard_wording import why_not
-from numlift.api.specialisation import Miss, Variant
+from numlift.api.guard_descriptions import why_not
+from numlift.api.specialisation import Miss, Specialisation
 from numlift.api.static_arguments import static_arguments
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
-from numlift.capture.calls import Bound, Mode
+from numlift.capture.calls import BoundInputs, Mode
 from numlift.capture.driver import CaptureDriver
 from numlift.capture.fallback import Policy, report
 from numlift.capture.signals import (
@@ -36,22 +41,24 @@ from numlift.ir.tracebacks import HiddenFrames
 from numlift.transforms import optimise
 from numlift.transforms.running import Execution, interpret
 
-MOST_VARIANTS = 64
+MOST_SPECIALISATIONS = 64
 _FALLBACKS = ("warn", "error", "allow")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of ``jit``. ``static`` holds both positions and names."""
+
     static: frozenset[int | str] = frozenset()
     engine: str | None = None
     fast_math: bool = False
     fallback: str = "warn"
-    opens_extents: bool = True
+    allows_dynamic_shapes: bool = True
     device: str | None = None
 
 
 class Compiled(Wrapper):
-    """What ``jit`` returns."""
+    """What ``jit`` returns: a function with a cache of its specialisations."""
 
     # Each instance has its own, so that a call goes straight to generated code.
     __slots__ = ("__call__",)
@@ -62,12 +69,12 @@ class Compiled(Wrapper):
         self.options = options
         self.compilations = 0
         self.compile_time = 0.0
-        self._variants: tuple[Variant, ...] = ()  # The latest used comes first.
+        self._specialisations: tuple[Specialisation, ...] = ()  # The latest used comes first.
         self._assumptions = Assumptions()
         self._mode = Mode(is_relaxed=options.fast_math, static=options.static)
         self._policy = Policy(options.fallback)
-        self._recompilations: deque[Finding] = deque(maxlen=MOST_VARIANTS)
-        self._misses = 0
+        self._recompilations: deque[Finding] = deque(maxlen=MOST_SPECIALISATIONS)
+        self._misses = 0  # Compilations since a cached specialisation last served a call.
         self._lock = threading.RLock()
         self.__call__ = self._call
         _instances.add(self)
@@ -79,6 +86,7 @@ class Compiled(Wrapper):
         Compiled.__init__(self, *state)
 
     def inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function within an enclosing capture, under this one's options."""
         builder = current_builder()
         saved, builder.relaxed = builder.relaxed, builder.relaxed or self.options.fast_math
         try:
@@ -125,26 +133,26 @@ class Compiled(Wrapper):
             if not driver.is_interpreted:
                 if (found := self._lookup(driver)) is None:
                     driver.require_capturable()
-                variant, bound = found or self._specialise(driver)
+                specialisation, bound = found or self._specialise(driver)
             try:
                 if driver.is_interpreted:
-                    return interpret(variant.capture, bound, driver.call)
-                result = variant.run(bound, driver.call)
+                    return interpret(specialisation.capture, bound, driver.call)
+                result = specialisation.run(bound, driver.call)
             except GuardFailed as failure:
-                _note_failure(driver, variant, failure)
+                _note_failure(driver, specialisation, failure)
                 continue
             if found:
                 self._misses = 0
-                if not variant.is_slow_path:
-                    self._prefer(variant, bound)
+                if not specialisation.is_slow_path:
+                    self._prefer(specialisation, bound)
             return result
 
-    def _lookup(self, driver: CaptureDriver) -> tuple[Variant, Bound] | None:
+    def _lookup(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs] | None:
         """The next cached specialisation whose guards on types and external state hold.
 
         Each call tries a usual one before a slow path, so that no result depends on earlier calls.
         """
-        for each in self._variants:
+        for each in self._specialisations:
             serves = each.capture.repairs if driver.is_singular else not each.is_slow_path
             if serves and each not in driver.tried:
                 driver.tried.add(each)
@@ -152,7 +160,7 @@ class Compiled(Wrapper):
                     return each, bound
         return None
 
-    def _specialise(self, driver: CaptureDriver) -> tuple[Variant, Bound]:
+    def _specialise(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
         """A new specialisation, unless another thread has compiled one meanwhile."""
         driver.release_locks()  # A thread that is capturing may be waiting for one.
         with self._lock, self._policy.applied():
@@ -161,13 +169,15 @@ class Compiled(Wrapper):
                 with driver.attempt():
                     if found := self._lookup(driver):
                         return found
-                    variant, bound = self._compile(driver)
+                    specialisation, bound = self._compile(driver)
                     break
             self.compile_time += time.perf_counter() - start
-            self._keep(variant, driver)
-        return variant, bound
+            self._keep(specialisation, driver)
+        return specialisation, bound
 
-    def _specialisation_for(self, /, *args: Any, **kwargs: Any) -> tuple[Variant, Bound]:
+    def _specialisation_for(
+        self, /, *args: Any, **kwargs: Any
+    ) -> tuple[Specialisation, BoundInputs]:
         """What a call with these arguments would run first. Nothing is run."""
         driver = CaptureDriver(self.function, args, kwargs, self._assumptions, self._mode)
         try:
@@ -175,50 +185,62 @@ class Compiled(Wrapper):
         finally:
             driver.release_locks()
 
-    def _compile(self, driver: CaptureDriver) -> tuple[Variant, Bound]:
+    def _compile(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
         options, shapes = self.options, None
-        if options.opens_extents and driver.may_be_dynamic:
-            shapes = dynamic_shapes(self._variants, driver.call, self._assumptions.static_axes)
+        if options.allows_dynamic_shapes and driver.may_be_dynamic:
+            shapes = dynamic_shapes(
+                self._specialisations, driver.call, self._assumptions.static_axes
+            )
         capture, bound = driver.capture(shapes)
         engine = options.engine or engine_choice.selected()
         device = options.device or (None if options.engine else engine_choice.selected_device())
         execution = Execution(capture, bound, engine_choice.works_in_place(engine))
         executable = engine_choice.compile_for(engine, optimise(execution.program), device)
-        variant = Variant(execution, executable, [] if options.engine else engine_choice.guards())
-        variant.is_slow_path = driver.is_singular
-        if capture.sourceless and not variant.bind(driver.call):
+        specialisation = Specialisation(
+            execution, executable, [] if options.engine else engine_choice.guards()
+        )
+        specialisation.is_slow_path = driver.is_singular
+        if capture.sourceless and not specialisation.bind(driver.call):
             raise UnsupportedError(
                 "the function changed an object that outlives the call, or drew from a random "
                 f"generator, where numlift could not see it.\n  {capture.sourceless}"
             )
-        return variant, bound
+        return specialisation, bound
 
-    def _keep(self, variant: Variant, driver: CaptureDriver) -> None:
+    def _keep(self, specialisation: Specialisation, driver: CaptureDriver) -> None:
         """Add a new specialisation to the cache, and warn if the cache is of no use."""
-        if self._variants:
-            self._recompilations.append(why_not(self._variants[0], self.function, driver.call))
-        self._variants = (variant, *self._variants[: MOST_VARIANTS - 1])
+        if self._specialisations:
+            self._recompilations.append(
+                why_not(self._specialisations[0], self.function, driver.call)
+            )
+        self._specialisations = (specialisation, *self._specialisations[: MOST_SPECIALISATIONS - 1])
         self.compilations += 1
         self._misses += 1
-        if self._misses == MOST_VARIANTS:
+        if self._misses == MOST_SPECIALISATIONS:
             warnings.warn(
-                f"{self.function!r} has been compiled for each of its last {MOST_VARIANTS} calls. "
+                f"{self.function!r} has been compiled for each of its last {self._misses} calls. "
                 "A shape, a static argument, or a list that it reads keeps changing.",
                 RecompilationWarning,
                 stacklevel=6,  # Up through ``_call``, or the fast path, to its caller.
             )
 
-    def _prefer(self, variant: Variant, bound: Bound) -> None:
-        if self._variants[0] is not variant and self._lock.acquire(blocking=False):
-            self._variants = (variant, *(other for other in self._variants if other is not variant))
+    def _prefer(self, specialisation: Specialisation, bound: BoundInputs) -> None:
+        """Put a specialisation first in the cache, and install its fast path."""
+        if self._specialisations[0] is not specialisation and self._lock.acquire(blocking=False):
+            self._specialisations = (
+                specialisation,
+                *(other for other in self._specialisations if other is not specialisation),
+            )
             self._lock.release()
-        self.__call__ = variant.shortcut(bound, self._dispatch) or self._call
+        self.__call__ = specialisation.fast_path(bound, self._dispatch) or self._call
 
 
-def _note_failure(driver: CaptureDriver, variant: Variant, failure: GuardFailed) -> None:
-    variant.failed_at = failure.source
-    driver.tried.add(variant)
-    driver.guard_failed(variant.capture, failure)
+def _note_failure(
+    driver: CaptureDriver, specialisation: Specialisation, failure: GuardFailed
+) -> None:
+    specialisation.failed_at = failure.source
+    driver.tried.add(specialisation)
+    driver.guard_failed(specialisation.capture, failure)
 
 
 _instances: weakref.WeakSet[Compiled] = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""Where the time of row-wise models goes."""
+"""``Profiler``: counts and times of the compilations and calls of row-wise models."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _MOST_SIGNATURES = 64
 
 
 @dataclasses.dataclass
-class _Record:
+class _Statistics:
     builds: int = 0
     cache_hits: int = 0
     compilations: int = 0
@@ -27,7 +27,7 @@ class Profiler:
     """Counts and times, by name, for the models that ``rowwise(f, profiler=...)`` returns."""
 
     def __init__(self) -> None:
-        self._records: dict[str, _Record] = {}
+        self._records: dict[str, _Statistics] = {}
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """A record for each name, as plain data, with times in seconds.
@@ -66,8 +66,8 @@ class Profiler:
             if text not in (notes := self._record(name).notes):
                 notes.append(text)
 
-    def _record(self, name: str) -> _Record:
-        return self._records.setdefault(name, _Record())
+    def _record(self, name: str) -> _Statistics:
+        return self._records.setdefault(name, _Statistics())
 
     def _count_request(self, name: str, was_cached: bool) -> None:
         with _lock:

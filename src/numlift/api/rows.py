@@ -59,14 +59,14 @@ class Row(Mapping[Any, Any]):
 
 def _open(row: Row) -> tuple[Any, Any]:
     names = tuple(row._columns)
-    return row._columns.values(), _Labelled(names) if row._gives_series else names
+    return row._columns.values(), _SeriesNames(names) if row._gives_series else names
 
 
 def _close(names: Any, columns: Any) -> Row:
-    return Row(dict(zip(names, columns, strict=True)), type(names) is _Labelled)
+    return Row(dict(zip(names, columns, strict=True)), type(names) is _SeriesNames)
 
 
-class _Labelled(tuple[Any, ...]):
+class _SeriesNames(tuple[Any, ...]):
     """The names of the columns of a row that gives Series."""
 
 

@@ -1,4 +1,4 @@
-"""A function of one row, mapped over a data set and differentiated: only ``vmap`` and ``grad``."""
+"""``rowwise``: a function of one row, mapped over a data set with ``vmap`` and differentiated."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _over_rows(f: Function, params: Any, data: Any, draws: Any, *shared: Any) ->
 
 
 def _on_own_row(f: Function, params: Any, row: Any, draws: Any, *shared: Any) -> Any:
-    """Nobody else sees the row's containers, so ``f`` may add columns to them."""
+    """Call ``f`` on copies of the row's containers, so that it may add columns to them."""
     leaves, structure = axes.flatten_whole((row, draws))
     return clone(f)(params, *structure.unflatten(leaves), *shared)
 
@@ -102,6 +102,7 @@ def checked_order(order: int) -> int:
 
 
 def totals_of(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
+    """Weighted sums of ``f`` and its derivatives over the rows. They have the params' labels."""
     data, draws, *shared = rest
     (*rows, weights), _ = _unlabelled(params, shared, data=data, draws=draws, weights=weights)
     f, plain, level = _on_arrays(f, params)
@@ -145,7 +146,7 @@ def _totals(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *res
 
 
 def _mirrored(square: Any, params: Any) -> Any:
-    """Blocks laid out as a Hessian's, made from their upper triangle so that the rest is unused."""
+    """A Hessian's blocks, rebuilt from their upper triangle so that the rest is dead code."""
     leaves, structure = trees.flatten(params)
     blocks, sizes = trees.flatten(square)[0], list(map(np.size, leaves))
 
@@ -165,7 +166,7 @@ def _mirrored(square: Any, params: Any) -> Any:
 
 
 class _Programs(dict[str, Compiled]):
-    """One function's compiled forms. They take it as an argument, so they do not keep it alive."""
+    """The ``jit`` of each task for one function, which they take as an argument and do not hold."""
 
     def __missing__(self, task: str) -> Compiled:
         function = functools.partial(captured, _TASKS[task])  # It may have to run without ``jit``.
@@ -187,7 +188,7 @@ _cache_lock = threading.RLock()
 
 
 def _programs_for(f: Function) -> tuple[_Programs, bool]:
-    """Also whether they were cached. An entry goes with its function, before the id is free."""
+    """The programs of ``f``, and whether they were cached. An entry dies with its function."""
     parts = (f.__self__, f.__func__) if isinstance(f, MethodType) else (f,)
     key = tuple(map(id, parts))
     with _cache_lock:

@@ -1,4 +1,4 @@
-"""One compiled form of a function, and the generated code that calls it."""
+"""A specialisation: one compiled program of a function, with generated code that calls it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.calls import Bound, Capture
+from numlift.capture.calls import BoundInputs, Capture
 from numlift.capture.signals import GuardFailed, SizeMissed, is_interrupt
 from numlift.capture.state.checks import Code
 from numlift.capture.state.locks import holding
@@ -22,17 +22,17 @@ from numlift.ir import SourceLine
 from numlift.transforms.running import Execution
 
 # A specialisation that a call's fast path has run, and the guard that it failed.
-Miss = tuple["Variant", GuardFailed]
+Miss = tuple["Specialisation", GuardFailed]
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any], Miss | None], Any]
 
 
 class Binder:
-    """Checks a capture's guards, with some more, and fetches the values that its program takes."""
+    """Checks a capture's guards, and any further ``guards``, and fetches its program's inputs."""
 
     def __init__(self, capture: Capture, guards: Sequence[Guard]) -> None:
         self.capture = capture
         self._state_guards = (*guards, *capture.guards)
-        self._guards = (*self._state_guards, *capture.extent_guards)
+        self._guards = (*self._state_guards, *capture.size_guards)
         code = Code(on_failure="None")
         code.check(capture.type_guards)
         code.check(self._guards)
@@ -41,20 +41,20 @@ class Binder:
         )
         self._bind = code.compile("args, kwargs", [ending])
 
-    def bind(self, call: Call) -> Bound | None:
-        """The program's arguments, if it applies to this call."""
+    def bind(self, call: Call) -> BoundInputs | None:
+        """The program's inputs, or None if it does not apply to this call."""
         found = self._bind(*call.arguments)
-        bound = found and Bound(*found)
+        bound = found and BoundInputs(*found)
         return bound if bound and self.capture.fits_layout(bound) else None
 
-    def bind_any_extents(self, call: Call) -> Sequence[Any]:
-        """The leaves of a call that differs from the captured one in extents at most."""
-        leaves = self._bind_any_extents(*call.arguments)
+    def bind_any_sizes(self, call: Call) -> Sequence[Any]:
+        """The inputs of a call that differs from the captured one only in sizes, or else ``()``."""
+        leaves = self._bind_any_sizes(*call.arguments)
         ranks = map(len, self.capture.shapes)
         return leaves if leaves and list(map(np.ndim, leaves)) == list(ranks) else ()
 
     @functools.cached_property
-    def _bind_any_extents(self) -> Callable[..., Sequence[Any]]:
+    def _bind_any_sizes(self) -> Callable[..., Sequence[Any]]:
         shapes = {path.attribute("shape") for path in self.capture.inputs}
         code = Code(on_failure="()")
         code.check(guard for guard in self.capture.type_guards if not guard.path.is_within(shapes))
@@ -62,7 +62,9 @@ class Binder:
         return code.compile("args, kwargs", [f"return ({code.fetch_all(self.capture.inputs)})"])
 
 
-class Variant(Binder):
+class Specialisation(Binder):
+    """A capture with its executable. It serves each call for which its guards hold."""
+
     def __init__(
         self, execution: Execution, executable: Executable, guards: Sequence[Guard]
     ) -> None:
@@ -70,9 +72,10 @@ class Variant(Binder):
         self.execution, self.executable = execution, executable
         self.is_slow_path = False  # It is only for calls that have met a singular point.
         self.failed_at: SourceLine | None = None  # The guard on values that last failed.
-        self._shortcut: tuple[Callable[..., Any], dict[str, Any]] | None = None
+        self._fast_path: tuple[Callable[..., Any], dict[str, Any]] | None = None
 
-    def run(self, bound: Bound, call: Call) -> Any:
+    def run(self, bound: BoundInputs, call: Call) -> Any:
+        """Run the executable, under the function's locks, and return the function's result."""
         locks = [bound.references[position] for position in self.capture.locks]
         if not locks or call.locks:  # This call's capture has taken them.
             return self.execution.run(self.executable, bound, call)
@@ -82,24 +85,28 @@ class Variant(Binder):
                 raise SizeMissed(None)
             return self.execution.run(self.executable, current, call)
 
-    def shortcut(self, bound: Bound, dispatch: Dispatch) -> Callable[..., Any] | None:
-        """A function that makes the whole of a call like this one, or else calls ``dispatch``."""
+    def fast_path(self, bound: BoundInputs, dispatch: Dispatch) -> Callable[..., Any] | None:
+        """One generated function that checks the guards, runs the code and builds the result.
+
+        It leaves to ``dispatch`` each call that it cannot serve. There is none if a call needs more
+        than the engine's entry, such as stores, locks or calls back to Python.
+        """
         capture = self.capture
         if (
             capture.layout is not None
-            or capture.calls_host
+            or capture.calls_python
             or capture.locks
             or self.execution.has_stores
         ):
             return None
         if (entry := self.executable.entry_for(*bound.leaves)) is None:
             return None
-        self._shortcut = self._shortcut or self._write_shortcut(dispatch)
-        function, namespace = self._shortcut
+        self._fast_path = self._fast_path or self._generate_fast_path(dispatch)
+        function, namespace = self._fast_path
         namespace["entry"] = entry
         return function
 
-    def _write_shortcut(self, dispatch: Dispatch) -> tuple[Callable[..., Any], dict[str, Any]]:
+    def _generate_fast_path(self, dispatch: Dispatch) -> tuple[Callable[..., Any], dict[str, Any]]:
         capture, outcome = self.capture, self.capture.outcome
         code = Code(on_failure="dispatch(args, kwargs, None)")
         code.namespace["dispatch"] = dispatch
@@ -119,13 +126,14 @@ class Variant(Binder):
             f"except {code.constant(GuardFailed)} as failure:",
             f" outputs = [{code.constant(self)}, failure.with_traceback(None)]",
             # The full call meets the error again, and makes the writes that come before it.
-            *(retry if capture.defers or capture.is_open else []),
+            *(retry if capture.defers or capture.is_dynamic else []),
             "if type(outputs) is tuple: return " + result,
             "return dispatch(args, kwargs, tuple(outputs) if type(outputs) is list else None)",
         ]
         return code.compile("*args, **kwargs", ending), code.namespace
 
     def _leaf(self, code: Code, slot: Any) -> str:
+        """Python source for one leaf of the result."""
         if isinstance(slot, Reference):
             return code.fetch(self.capture.references[slot.position])
         if isinstance(slot, ViewOutput):
@@ -144,7 +152,7 @@ class Variant(Binder):
 
 
 def _expression(code: Code, structure: Structure, leaves: Iterator[str]) -> str:
-    """Python that builds ``structure``."""
+    """Python source that builds ``structure`` from the source of its ``leaves``."""
     if structure.cls is None:
         return next(leaves) if structure.leaf_count else code.constant(structure.extra)
     if structure.cls not in (tuple, list, dict):

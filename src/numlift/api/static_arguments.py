@@ -10,7 +10,7 @@ from typing import Any
 def static_arguments(
     static_argnums: int | Iterable[int], static_argnames: str | Iterable[str]
 ) -> Callable[[Callable[..., Any]], frozenset[int | str]]:
-    """Gives the positions and the names of a function's static arguments."""
+    """Check both options. The result maps a function to its static positions and names."""
     numbers = _listed(static_argnums, int, "static_argnums")
     names = _listed(static_argnames, str, "static_argnames")
     return lambda f: _with_other_spellings(f, numbers, names) if numbers or names else frozenset()

@@ -1,4 +1,4 @@
-"""Checks of parameters, which raise for a user and give NaN for a sampler that has strayed."""
+"""Checks of distributions' parameters. A failure raises, or inside a sampler gives NaN."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numlift.ir.context import trace_context
 
 
 def is_tolerant() -> bool:
+    """Whether the caller is inside ``tolerantly``, and in the same capture."""
     return trace_context.tolerant_recording is trace_context.recording
 
 

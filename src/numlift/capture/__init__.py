@@ -1,4 +1,8 @@
-"""From plain Python to a program, with the guards under which the program holds."""
+"""Capture: from a call of plain Python to a program, and the guards under which it holds.
+
+Start at ``driver``, which repeats a call until some program serves it. ``calls`` makes one capture,
+and ``tracing`` runs a function on tracers.
+"""
 
 from numlift.capture import methods, operators  # noqa: F401
 from numlift.capture.plain import to_value

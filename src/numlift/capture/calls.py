@@ -1,4 +1,4 @@
-"""Capturing one call from plain Python, with all that it reads and does besides its arithmetic."""
+"""One capture of a call: its program, its guards, and how to deliver its result and writes."""
 
 from __future__ import annotations
 
@@ -79,8 +79,8 @@ class Mode(NamedTuple):
         return Arguments(args, kwargs, static, self.traces_leaves)
 
 
-class Bound(NamedTuple):
-    """What one call has at a capture's paths."""
+class BoundInputs(NamedTuple):
+    """What one call has at a capture's access paths: the program's inputs, and other objects."""
 
     leaves: Sequence[Any]
     references: Sequence[Any]
@@ -96,14 +96,14 @@ class Capture:
     inputs: tuple[Path, ...]
     references: tuple[Path, ...]
     outcome: outcome.CallOutcome
-    written: tuple[int, ...]
+    written: tuple[int, ...]  # The positions of the inputs that it writes to.
     layout: Any  # None if the arrays' strides and overlap do not matter.
     may_fail_guard: bool
-    calls_host: bool
+    calls_python: bool
     defers: bool  # Writes, cleanup, or the text of values, which an error would lose.
-    sourceless: str | None
+    sourceless: str | None  # Describes a function that could not be rewritten.
     shapes: tuple[tuple[int, ...], ...]  # Those that the inputs had.
-    extent_guards: tuple[Guard, ...]  # The bounds of the open extents, which no entry checks.
+    size_guards: tuple[Guard, ...]  # On the bounds of dynamic dimensions. No entry checks them.
     is_eager: bool
     repairs: bool
     safepoints: tuple[Safepoint, ...]
@@ -118,28 +118,29 @@ class Capture:
         return any(barrier.is_essential for barrier in self.barriers)
 
     @property
-    def is_open(self) -> bool:
-        return bool(self.extent_guards)
+    def is_dynamic(self) -> bool:
+        return bool(self.size_guards)
 
-    def fits_layout(self, bound: Bound) -> bool:
-        return self.layout is None or self.layout == _layout(bound, self.is_open)
+    def fits_layout(self, bound: BoundInputs) -> bool:
+        return self.layout is None or self.layout == _layout(bound, self.is_dynamic)
 
 
-def _layout(bound: Bound, is_open: bool) -> Any:
+def _layout(bound: BoundInputs, is_dynamic: bool) -> Any:
+    """The strides, write flags and overlaps of a call's arrays, as something to compare."""
     arrays = [x for x in (*bound.leaves, *bound.references) if isinstance(x, np.ndarray)]
     offsets = [
         byte_bounds(one)[0] - byte_bounds(other)[0] if np.may_share_memory(one, other) else None
         for one, other in itertools.combinations(arrays, 2)
     ]
-    strides = [(is_open and x.flags.c_contiguous) or x.strides for x in arrays]
+    strides = [(is_dynamic and x.flags.c_contiguous) or x.strides for x in arrays]
     files = [x for x in arrays if x.base is not None and mapping_of(x) is not None]
     offsets += [are_mapped_twice(*pair) or None for pair in itertools.combinations(files, 2)]
     return strides, [array.flags.writeable for array in arrays], offsets
 
 
-def _is_plain(bound: Bound) -> bool:
-    """Whether the arrays' layout is one that other extents can have too."""
-    strides, _, offsets = _layout(bound, is_open=True)
+def _is_plain(bound: BoundInputs) -> bool:
+    """Whether the arrays' layout is one that arrays of other sizes can have too."""
+    strides, _, offsets = _layout(bound, is_dynamic=True)
     return all(x is True or len(x) < 2 for x in strides) and all(x is None for x in offsets)
 
 
@@ -153,7 +154,7 @@ def capture_call(
     repairs: bool,
     shapes: Mapping[Path, Shape],
     overlapping: Sequence[Sequence[External]],
-) -> tuple[Capture, Bound]:
+) -> tuple[Capture, BoundInputs]:
     """Trace ``function`` once, and undo its writes. ``CaptureDriver`` answers what this raises.
 
     ``shapes`` gives the inputs dynamic dimensions. It lists the arguments' leaves first, in order.
@@ -237,7 +238,7 @@ def capture_call(
 
 
 def _as_refusal(error: Exception) -> NumliftError:
-    """For an error that only capture has met, at the deepest line of the user's."""
+    """A clear error in place of one that only capture has met, at the user's deepest line."""
     frames = traceback.walk_tb(error.__traceback__)
     own = [(x.f_code, line) for x, line in frames if not is_own_file(x.f_code.co_filename)]
     source = (
@@ -260,6 +261,7 @@ def call_on_tracers(
 
 
 def _defers(state: Recording) -> bool:
+    """Whether the program leaves work until after it has run, which an error would lose."""
     session = state.scope.session
     has_rest = session.has_unrecorded_writes or session.has_cleanup
     return bool(state.written_arrays or state.journal or session.spellings or has_rest)
@@ -282,7 +284,7 @@ def _written_constants(state: Recording, traced: Traced) -> set[Path]:
 
 
 def _require_apart(state: Recording) -> None:
-    """Before capture makes an effect: no value so far may have missed a write through an alias."""
+    """Before capture makes an effect, check that no value has missed a write through an alias."""
     tracers = (tracer for tracer, _ in state.scope.arguments)
     is_written = [isinstance(x, ArrayTracer) and x.buffer.is_written for x in tracers]
     sources = [*state.inputs, *(constant.source for constant in state.constants)]
@@ -299,7 +301,7 @@ def _overlapping(state: Recording, traced: Traced) -> list[list[External]]:
 
 
 def _refuse_hidden_overlaps(state: Recording, traced: Traced) -> None:
-    """A write would not show in memory that is guarded by its contents, or is mapped twice."""
+    """Refuse a write to memory that is also guarded by its contents, or is mapped twice."""
     snapshots = [memory_of(x.value) for x in state.snapshots]
     arrays = [x.value for x in (*state.inputs, *(each.source for each in state.constants))]
     for written in (state.inputs[position].value for position in traced.written):
@@ -317,20 +319,20 @@ def _finish(
     plan: outcome.CallOutcome,
     defers: bool,
     safepoints: Safepoints,
-) -> tuple[Capture, Bound]:
+) -> tuple[Capture, BoundInputs]:
     locks = tuple(map(state.refer, state.locks))
     references = list(map(External, state.references, state.referents))
     if traced.written:  # A later call's argument may overlap what is now a constant.
         references += [constant.source for constant in state.constants]
         references += [External(path, memory_of(value)) for path, value in state.snapshots]
         _refuse_hidden_overlaps(state, traced)
-    bound = Bound([leaf.value for leaf in state.inputs], [each.value for each in references])
-    type_guards, extent_guards = guard_types(state.inputs, traced.program.input_types)
-    is_open, needs_layout = (
-        bool(extent_guards),
+    bound = BoundInputs([leaf.value for leaf in state.inputs], [each.value for each in references])
+    type_guards, size_guards = guard_types(state.inputs, traced.program.input_types)
+    is_dynamic, needs_layout = (
+        bool(size_guards),
         traced.uses_layout or traced.written or state.barriers,
     )
-    if is_open and needs_layout and not _is_plain(bound):
+    if is_dynamic and needs_layout and not _is_plain(bound):
         raise SizeNeeded(traced.program.free_symbols)
     capture = Capture(
         traced.program,
@@ -344,13 +346,13 @@ def _finish(
         tuple(source.path for source in references),
         plan,
         tuple(traced.written),
-        _layout(bound, is_open) if needs_layout else None,
-        traced.guarded or is_open,
+        _layout(bound, is_dynamic) if needs_layout else None,
+        traced.guarded or is_dynamic,
         any(equation.primitive is host_call for equation in traced.program.walk()),
         defers,
         state.sourceless,
         tuple(map(np.shape, bound.leaves)),
-        extent_guards,
+        size_guards,
         state.scope.eager,
         state.scope.session.repairs,
         tuple(safepoints.found),

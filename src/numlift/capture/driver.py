@@ -21,7 +21,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from numlift.capture.assumptions import Assumptions, Conflict
-from numlift.capture.calls import Bound, Capture, Mode, capture_call
+from numlift.capture.calls import BoundInputs, Capture, Mode, capture_call
 from numlift.capture.replay import replay
 from numlift.capture.signals import (
     ArraysOverlap,
@@ -105,7 +105,7 @@ class CaptureDriver:
             self._make_static(self._failed_shapes or {})
             self._failed_shapes, self._overlapping = None, ()
 
-    def capture(self, shapes: Shapes | None = None) -> tuple[Capture, Bound]:
+    def capture(self, shapes: Shapes | None = None) -> tuple[Capture, BoundInputs]:
         """Capture the call once. ``shapes`` gives its inputs dynamic dimensions."""
         self._shapes = shapes or {}
         self.latest, bound = capture_call(

@@ -1,4 +1,4 @@
-"""Finishing a call in Python when some of its calls back to Python have been made already."""
+"""Finishing a call that an error has cut short, without repeating its calls back to Python."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ from numlift.errors import NumliftError
 
 
 def replay(function: Callable[..., Any], call: Call, learnt: Assumptions, mode: Mode) -> Any:
-    """Finish a call that an error has cut short, where plain Python would repeat a host call.
+    """Run the call again by tracing it eagerly, and return its result or raise its error.
 
     Each operation is evaluated as it is captured, so the error comes at its own line and meets its
-    handlers. The host calls so far are answered from the log. Whatever was written is delivered.
+    handlers. The calls back to Python so far are answered from the log. All writes are delivered.
     """
     stores: list[tuple[Any, Any]] = []
     ending: list[Any] = []

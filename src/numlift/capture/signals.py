@@ -1,4 +1,8 @@
-"""The ways in which a capture stops early."""
+"""The exceptions that stop a capture or a running program early, and tests for them.
+
+A program raises ``GuardFailed`` if it does not apply to a call. A capture raises ``Abort`` to get
+past the user's handlers. ``CaptureDriver`` decides what is tried next.
+"""
 
 from __future__ import annotations
 
@@ -44,11 +48,11 @@ class StaticShapesNeeded(SizeMissed):
 
 
 class SingularPoint(GuardFailed):
-    """A derivative has met a tie or a pole, which needs the program that repairs it."""
+    """A derivative has met a tie or a pole, and needs a program that holds its slow path."""
 
 
 class SizeNeeded(UndecidableSizeError):
-    """Python needs the values of some open extents, so the capture must start again with them."""
+    """Python needs the sizes of these dynamic dimensions, so they must be made static."""
 
     def __init__(self, symbols: frozenset[Symbol]) -> None:
         super().__init__(f"Python needs the value of {', '.join(map(repr, symbols))}")
@@ -89,11 +93,11 @@ class Leak(Abort):
 
 
 class AmbiguousWrite(Abort):
-    """A write met two arrays that share memory in some calls, or some passes of a loop."""
+    """A write met two arrays that share memory in some calls, or some iterations of a loop."""
 
 
 class EarlierFailure(Abort):
-    """An example showed that plain Python would have raised before it got here.
+    """A concrete value showed that plain Python would have raised before it got here.
 
     It also carries interrupts, as no other way of capturing the code would avoid them.
     """
@@ -126,7 +130,7 @@ def lost_writes(error: BaseException) -> UnsupportedError:
 
 
 def is_guard(equation: Equation) -> bool:
-    """Whether it is a check or a host call that can ask for another program."""
+    """Whether ``equation`` is a check or a Python call that can raise ``GuardFailed``."""
     if (error := equation.params.get("error")) is not None:
         kind = getattr(error, "func", None)
         return isinstance(kind, type) and issubclass(kind, GuardFailed)
@@ -168,12 +172,13 @@ def _is_signal_handler(frame: FrameType) -> bool:
 
 
 def pass_on_interrupt(error: BaseException) -> None:
-    """For a handler in capture: end the capture, past all other handlers, on an interrupt."""
+    """If ``error`` is an interrupt, raise it so that it ends the capture, past all handlers."""
     if is_interrupt(error):
         raise EarlierFailure(error) if isinstance(error, Exception) and building() else error
 
 
 def leak(what: str) -> BaseException:
+    """What to raise when a tracer reaches code that needs real numbers."""
     error = TracerLeakError(
         explain(
             f"a traced {what} was given to code that numlift cannot see into",

@@ -1,4 +1,4 @@
-"""What every transformed function has in common."""
+"""The base class of transformed functions, such as those that ``jit`` and ``grad`` return."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from numlift.api.rowwise import RowwiseModel, Totals, checked_order
 from numlift.api.rowwise import rowwise as local_rowwise
 from numlift.capture import trees
 from numlift.capture.assumptions import Assumptions
-from numlift.capture.calls import Bound
+from numlift.capture.calls import BoundInputs
 from numlift.capture.fallback import Policy
 from numlift.capture.signals import GuardFailed, Recapture, SingularPoint, refusal
 from numlift.capture.state.logged_calls import Call
@@ -151,7 +151,7 @@ class DistributedModel:
         self,
         program: PortableProgram,
         evaluation: Evaluation,
-        bound: Bound,
+        bound: BoundInputs,
         held: list[DistributedRows],
     ) -> Totals | GuardFailed:
         """One task on each worker, for all its partitions."""

@@ -13,7 +13,7 @@ from numlift.api.rowwise import totals_of
 from numlift.api.specialisation import Binder
 from numlift.capture import trees
 from numlift.capture.assumptions import Assumptions
-from numlift.capture.calls import Bound, Capture, Mode
+from numlift.capture.calls import BoundInputs, Capture, Mode
 from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import SizeNeeded
 from numlift.capture.state.arguments import Arguments
@@ -41,7 +41,7 @@ class Evaluation(NamedTuple):
     stand_ins: Sequence[Any]  # The number of the first row, and then the columns.
     has_slow_path: bool  # Whether a derivative has met a singular point.
 
-    def positions_in(self, bound: Bound) -> list[int]:
+    def positions_in(self, bound: BoundInputs) -> list[int]:
         positions = {id(leaf): position for position, leaf in enumerate(bound.leaves)}
         return [positions[id(stand_in)] for stand_in in self.stand_ins]
 
@@ -55,10 +55,10 @@ def _partition_totals(order: int, bhhh: bool, params: Any, f: Any, rows: Any, *s
 
 def _capture(
     evaluation: Evaluation, assumptions: Assumptions, likely_rows: int
-) -> tuple[Capture, Bound]:
+) -> tuple[Capture, BoundInputs]:
     function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
 
-    def run(shapes: dict[Path, Any]) -> tuple[Capture, Bound]:
+    def run(shapes: dict[Path, Any]) -> tuple[Capture, BoundInputs]:
         driver = CaptureDriver(
             function, evaluation.arguments, {}, assumptions, Mode(has_effects=False)
         )
@@ -121,12 +121,16 @@ class PortableProgram:
     @classmethod
     def of(
         cls, evaluation: Evaluation, assumptions: Assumptions, engine: str | None, likely_rows: int
-    ) -> tuple[PortableProgram, Bound]:
+    ) -> tuple[PortableProgram, BoundInputs]:
         capture, bound = _capture(evaluation, assumptions, likely_rows)
         return cls(capture, engine, len(Arguments(evaluation.arguments[:1], {}).leaves())), bound
 
     def prepare(
-        self, cluster: Cluster, workers: Sequence[Worker], bound: Bound, row_inputs: Sequence[int]
+        self,
+        cluster: Cluster,
+        workers: Sequence[Worker],
+        bound: BoundInputs,
+        row_inputs: Sequence[int],
     ) -> tuple[dict[int, Any], dict[Worker, Any]]:
         """The inputs that travel, and for each worker a future of the rest, as it is now."""
         inputs = {k: leaf for k, leaf in enumerate(bound.leaves) if k not in row_inputs}
@@ -144,14 +148,14 @@ class PortableProgram:
         }
         return inputs, self._copies
 
-    def _pickled(self, bound: Bound) -> bytes:
+    def _pickled(self, bound: BoundInputs) -> bytes:
         import cloudpickle
 
         objects = _python_objects(self._program, bound.references)
         pickled: bytes = cloudpickle.dumps((self._engine, self._device, self._program, objects))
         return pickled
 
-    def combine(self, outputs: Sequence[Sequence[Any]], bound: Bound) -> Any:
+    def combine(self, outputs: Sequence[Sequence[Any]], bound: BoundInputs) -> Any:
         """Add the partitions' totals in order. What else comes out is the same for all."""
         outcome, combined = self._outcome, list(outputs[0])
         for slot in outcome.slots[: outcome.result.leaf_count]:

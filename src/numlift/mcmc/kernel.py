@@ -73,7 +73,7 @@ class SegmentResult(NamedTuple):
 def compiled(layout: ParameterLayout, max_depth: int) -> Callable[..., SegmentResult]:
     """``run_segment`` under ``jit``, for this layout. It compiles once for each log density."""
     # A program made general by earlier fits could round differently, and so change a key's draws.
-    settings = Options(static=frozenset([0]), opens_extents=False)
+    settings = Options(static=frozenset([0]), allows_dynamic_shapes=False)
     return Compiled(functools.partial(run_segment, layout, max_depth), settings)
 
 

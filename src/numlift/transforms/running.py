@@ -1,4 +1,7 @@
-"""Running a captured call, so that its effects are those of plain Python, however it ends."""
+"""Running a captured program, so that its effects are those of plain Python, however it ends.
+
+``Execution`` chooses how the writes to the caller's arrays are lowered, and makes them.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.assumptions import Assumptions
-from numlift.capture.calls import Bound, Capture, Mode
+from numlift.capture.calls import BoundInputs, Capture, Mode
 from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import (
     EffectsConflict,
@@ -38,7 +41,7 @@ Runner = Callable[..., Sequence[Any]]
 # In elements. Up to this, a store that is deferred costs next to nothing.
 _SMALL = 512
 # Beyond this, copying an array at each call is worse than compiling a derivative's slow path once.
-_WORTH_REPAIRS = 1 << 16
+_WORTH_SLOW_PATH = 1 << 16
 
 
 class Writes(enum.Enum):
@@ -59,7 +62,7 @@ class Execution:
     def __init__(
         self,
         capture: Capture,
-        bound: Bound,
+        bound: BoundInputs,
         works_in_place: Callable[[list[Any], Program | None], bool] | None = None,
     ) -> None:
         self.capture, self.program = capture, capture.program
@@ -70,7 +73,7 @@ class Execution:
         self._refs = sorted({x.params["ref"] for x in markers}.difference(self._cells))
         if not (markers or capture.written or capture.barriers):
             return
-        ordered = effects.with_size_guards(self.program) if capture.is_open else self.program
+        ordered = effects.with_size_guards(self.program) if capture.is_dynamic else self.program
         pure, stores = effects.deferred(self.program, capture.written)
         if capture.needs_order:
             try:
@@ -78,7 +81,7 @@ class Execution:
             except EffectsConflict as conflict:
                 conflict.guards = capture.guards
                 raise
-        elif capture.is_eager or not self._gains_by_order(ordered):
+        elif capture.is_eager or not self._gains_by_writing_in_place(ordered):
             self.program, self._stores = pure, stores
             return
         arrays = [bound.leaves[ref] for ref in self._refs]
@@ -108,26 +111,26 @@ class Execution:
             why = f"{shares}, which stores an array whose size depends on the data"
             raise EffectsConflict(why, barrier.source)
 
-    def _gains_by_order(self, program: Program) -> bool:
-        """Whether to write as the program goes, which it may do only if it never turns back."""
+    def _gains_by_writing_in_place(self, program: Program) -> bool:
+        """Whether to write in place as the program runs. No guard may then fail after a write."""
         capture = self.capture
         if capture.has_cleanup or capture.has_unrecorded_writes:
             return False
-        if _after_first_write(program, _turns_back) is not None:
+        if _after_first_write(program, _may_restart) is not None:
             return False
         loops = [equation for equation in program.walk() if equation.primitive in LOOPS]
         repeated = [x for loop in loops for x in effects.markers_in(loop) if x.primitive in WRITES]
         if not self._has_cells_of_known_size():
             return False
-        if not capture.calls_host and any(x.params["ref"] < 0 and _is_large(x) for x in repeated):
+        if not capture.calls_python and any(x.params["ref"] < 0 and _is_large(x) for x in repeated):
             return False
         writes = [x for x in program.walk() if x.primitive in WRITES and x.params["ref"] >= 0]
         is_conditional = not set(writes).issubset(program.equations)
         is_heavy = any(map(_is_large, writes)) or is_conditional or bool(repeated)
         if (guard := _after_first_write(program, is_singular_guard)) is None:
-            return is_heavy or (capture.calls_host and capture.defers)
+            return is_heavy or (capture.calls_python and capture.defers)
         if is_heavy and not all(
-            proves_at_least(_WORTH_REPAIRS, x.results[0].type.size) for x in writes
+            proves_at_least(_WORTH_SLOW_PATH, x.results[0].type.size) for x in writes
         ):
             why = "a derivative may have to start again after a large array has been written"
             raise EffectsConflict(why, guard.source, is_of_guard=True)
@@ -138,7 +141,7 @@ class Execution:
         """Whether there is more to a run than the program and the capture's outcome."""
         return bool(self._stores) or self.writes is not Writes.DEFERRED
 
-    def arguments(self, bound: Bound, call: Call) -> Sequence[Any]:
+    def arguments(self, bound: BoundInputs, call: Call) -> Sequence[Any]:
         """What the program takes. ``call`` gets new cells, and the memory behind each ``ref``."""
         if self.writes is Writes.DEFERRED:
             return bound.leaves
@@ -154,7 +157,7 @@ class Execution:
             leaves[ref] = call.memory[ref] if self.writes is Writes.IN_PLACE else leaves[ref].copy()
         return [*leaves, *cells.values()] if self.writes is Writes.IN_PLACE else leaves
 
-    def run(self, runner: Runner, bound: Bound, call: Call) -> Any:
+    def run(self, runner: Runner, bound: BoundInputs, call: Call) -> Any:
         """The function's result. After ``GuardFailed`` nothing is written, and the log is whole."""
         if self.writes is Writes.DEFERRED:
             return self._run_deferred(runner, bound, call)
@@ -177,20 +180,20 @@ class Execution:
             call.is_ordered = False
         return capture.outcome.deliver(outputs, bound.references, call)
 
-    def _run_deferred(self, runner: Runner, bound: Bound, call: Call) -> Any:
+    def _run_deferred(self, runner: Runner, bound: BoundInputs, call: Call) -> Any:
         capture = self.capture
         call.is_cut_short = capture.defers
         try:
-            if capture.calls_host:
+            if capture.calls_python:
                 with call.attempt(bound.references, capture.may_fail_guard or capture.defers):
                     outputs = runner(*bound.leaves)
             else:
                 outputs = runner(*bound.leaves)
         except Exception as error:
             is_final = isinstance(error, GuardFailed | MemoryError) or call.python_has_raised
-            if is_final or not capture.is_open or is_interrupt(error):
+            if is_final or not capture.is_dynamic or is_interrupt(error):
                 raise
-            # With fixed extents the error has NumPy's words, or there is none: a 1 may broadcast.
+            # With static shapes the error has NumPy's words, or there is none: a 1 may broadcast.
             raise StaticShapesNeeded(None) from None
         call.is_cut_short = False
         for store, places in self._stores:
@@ -202,7 +205,7 @@ def _is_large(write: Equation) -> bool:
     return not proves_at_least(_SMALL, write.operands[1].type.size)
 
 
-def _turns_back(equation: Equation) -> bool:
+def _may_restart(equation: Equation) -> bool:
     return (is_guard(equation) and not is_singular_guard(equation)) or _may_refuse(equation)
 
 
@@ -222,7 +225,7 @@ def _is_irreversible(equation: Equation) -> bool:
 
 
 def _after_first_write(program: Program, wanted: Callable[[Equation], bool]) -> Equation | None:
-    """Such an equation that can run once the caller's state has changed, if there is one."""
+    """The first ``wanted`` equation that can run after the caller's state has changed."""
     has_written = False
     for equation in (each for each in program.equations if each.has_effect):
         inside = [equation, *nested_in(equation)]
@@ -241,7 +244,7 @@ def _interpreted(program: Program) -> Runner:
     return run
 
 
-def interpret(capture: Capture, bound: Bound, call: Call) -> Any:
+def interpret(capture: Capture, bound: BoundInputs, call: Call) -> Any:
     """Run a capture on the interpreter, and return the function's result."""
     execution = Execution(capture, bound)
     return execution.run(_interpreted(execution.program), bound, call)

@@ -1,4 +1,4 @@
-"""NumPy functions as JAX's, PyTorch's and TensorFlow's own."""
+"""``to_jax``, ``to_torch`` and ``to_tensorflow``: NumPy functions that a framework can call."""
 
 from __future__ import annotations
 

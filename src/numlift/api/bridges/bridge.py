@@ -1,4 +1,4 @@
-"""What the functions for JAX, PyTorch and TensorFlow share: capture without values, and reuse."""
+"""The part of a bridge that all frameworks share: capture from types alone, and a cache."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from numlift.api.bridges.routine import CUSTOM_ORDERS, Routine
-from numlift.api.jit import MOST_VARIANTS
+from numlift.api.jit import MOST_SPECIALISATIONS
 from numlift.api.specialisation import Binder
 from numlift.capture import Kind, from_value, to_value, trees
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
-from numlift.capture.calls import Bound, Capture, Mode
+from numlift.capture.calls import BoundInputs, Capture, Mode
 from numlift.capture.control.policy import rolling_solvers
 from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import ConstantsNeeded
@@ -54,7 +54,7 @@ class Bridge(Wrapper):
         remember_source(inspect.unwrap(function))
         self._copying = _Copying(function)
         self._mode = Mode(has_effects=False, static=static, traces_leaves=False)
-        self._forms: tuple[_Form, ...] = ()
+        self._captures: tuple[_BridgedCapture, ...] = ()
         self._assumptions = Assumptions(as_foreign=self._as_foreign)
         self._lock = threading.RLock()
 
@@ -84,14 +84,18 @@ class Bridge(Wrapper):
             return self.inline(*args, **kwargs)
         with HiddenFrames():
             driver = CaptureDriver(self._copying, args, kwargs, self._assumptions, self._mode)
-            found = ((form, bound) for form in self._forms if (bound := form.bind(driver.call)))
-            form, bound = next(found, None) or self._capture(driver)
+            found = (
+                (bridged, bound)
+                for bridged in self._captures
+                if (bound := bridged.bind(driver.call))
+            )
+            bridged, bound = next(found, None) or self._capture(driver)
             narrow = self._narrowing()
-            pairs = zip(bound.leaves, form.capture.program.input_types, strict=True)
+            pairs = zip(bound.leaves, bridged.capture.program.input_types, strict=True)
             leaves = [_stored(leaf, type, narrow) for leaf, type in pairs]
-            return form.deliver(self._apply(form.routine(narrow), leaves), bound)
+            return bridged.deliver(self._apply(bridged.routine(narrow), leaves), bound)
 
-    def _capture(self, driver: CaptureDriver) -> tuple[_Form, Bound]:
+    def _capture(self, driver: CaptureDriver) -> tuple[_BridgedCapture, BoundInputs]:
         driver.is_singular = True  # The framework cannot ask for the slow path later.
         with self._lock, differentiating(CUSTOM_ORDERS), rolling_solvers(is_solver):
             while True:
@@ -100,13 +104,13 @@ class Bridge(Wrapper):
                     if self._assumptions.may_trace and _needs_constants(capture, bound):
                         raise ConstantsNeeded
                     break
-            form = _Form(capture)
-            if obstacle := form.obstacle():
+            bridged = _BridgedCapture(capture)
+            if obstacle := bridged.obstacle():
                 raise self._refusal(*obstacle)
-            if capture.sourceless and not form.bind(driver.call):
+            if capture.sourceless and not bridged.bind(driver.call):
                 raise self._refusal("changes an object unseen", "Define it in a file")
-            self._forms = (form, *self._forms[: MOST_VARIANTS - 1])
-        return form, bound
+            self._captures = (bridged, *self._captures[: MOST_SPECIALISATIONS - 1])
+        return bridged, bound
 
     def _refusal(self, what: str, remedy: str) -> Exception:
         """It names the function, since the line that called it is usually the framework's."""
@@ -116,15 +120,19 @@ class Bridge(Wrapper):
         return UnsupportedError(explain(why, remedy, source))
 
 
-def _needs_constants(capture: Capture, bound: Bound) -> bool:
-    """Compiled code can neither recover from a failed guard, nor take a shape from a number."""
-    is_open = any(type.free_symbols for type in capture.program.output_types)
+def _needs_constants(capture: Capture, bound: BoundInputs) -> bool:
+    """Whether inputs that could be constants have led to a guard, or to a dynamic result shape.
+
+    A framework's compiled code can neither recover from a failed guard, nor take a shape from a
+    number.
+    """
+    is_dynamic = any(type.free_symbols for type in capture.program.output_types)
     has_integer = any(isinstance(leaf, int | np.integer) for leaf in bound.leaves)
-    return capture.may_fail_guard or (is_open and has_integer)
+    return capture.may_fail_guard or (is_dynamic and has_integer)
 
 
 class _Copying(Wrapper):
-    """The results are new arrays, since a framework's cannot be NumPy's views of others."""
+    """Calls a function and copies its results, since a framework has no views of NumPy's kind."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = clone(self.function)(*args, **kwargs)
@@ -136,7 +144,7 @@ def _copy(leaf: Any) -> Any:
     return from_value(to_value(trees.as_array(leaf)), Kind.ARRAY)
 
 
-class _Form:
+class _BridgedCapture:
     """One capture, which holds for all values of the framework's arrays."""
 
     def __init__(self, capture: Capture) -> None:
@@ -184,7 +192,7 @@ class _Form:
             self._routines[narrow] = Routine.of(_in_stored_dtypes(program, narrow))
         return self._routines[narrow]
 
-    def deliver(self, outputs: Sequence[Any], bound: Bound) -> Any:
+    def deliver(self, outputs: Sequence[Any], bound: BoundInputs) -> Any:
         self._writes.deliver(self._constants, bound.references)
         computed = iter(outputs)
         return self.capture.outcome.result.unflatten(
@@ -217,7 +225,7 @@ def _too_wide(dtype: np.dtype[Any]) -> Failure:
 
 
 def _in_stored_dtypes(program: Program, narrow: Narrowing) -> Program:
-    """It computes in NumPy's dtypes, whichever its inputs and outputs are stored in.
+    """``program`` with inputs and outputs in the framework's dtypes. It computes in NumPy's.
 
     The words of an opaque input, such as a random key, arrive as their upper and lower halves.
     """

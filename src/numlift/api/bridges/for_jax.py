@@ -1,4 +1,4 @@
-"""A routine as a primitive of JAX's, whose derivatives and batched forms are more of them.
+"""The bridge to JAX: one primitive that holds a routine, and whose rules bind derived routines.
 
 JAX's own rules never see inside it, so it can compute in 64 bits within a 32-bit program.
 """

@@ -1,4 +1,4 @@
-"""A routine under ``tf.custom_gradient``, whose gradient is another of them."""
+"""The bridge to TensorFlow: a ``tf.custom_gradient`` whose gradient calls a derived routine."""
 
 from __future__ import annotations
 

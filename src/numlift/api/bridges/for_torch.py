@@ -1,4 +1,4 @@
-"""A routine as an ``autograd.Function``, whose derivatives and batched forms are more of them."""
+"""The bridge to PyTorch: an ``autograd.Function`` whose rules apply derived routines."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from numlift.ir import ArrayType
 from numlift.passes.autodiff.tangents import is_inexact, where_flagged
 
 
-class _Call(torch.autograd.Function):  # type: ignore[misc]
+class _RoutineFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(routine: Routine, device: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = [x.detach().resolve_conj().resolve_neg() for x in tensors]
@@ -66,7 +66,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         return results, (0,) * len(results)
 
 
-_call = torch.compiler.disable(_Call.apply)
+_call = torch.compiler.disable(_RoutineFunction.apply)
 
 
 def _are_given(items: Sequence[Any]) -> tuple[bool, ...]:

@@ -1,4 +1,4 @@
-"""A program that a framework calls, with the derivatives and batched forms that it asks for."""
+"""A routine: a program that a framework sees as one operation, with its derived programs."""
 
 from __future__ import annotations
 
@@ -39,9 +39,10 @@ _MOST_REMEMBERED = 64
 
 
 class Routine:
-    """Its program is made at first need, since a framework asks for some that it never runs.
+    """A program, from which its tangent, pullback and batched routines are made on demand.
 
-    A derivative takes the inputs, then a tangent or a cotangent for each flag that is set. It
+    The program itself is made at first need, since a framework asks for some that it never runs. A
+    derivative takes the inputs, then a tangent or a cotangent for each flag that is set. It
     computes the values again, so it keeps their checks and drops their printing.
     """
 
@@ -78,13 +79,13 @@ class Routine:
         return found
 
     def executable(self, framework: Framework) -> FrameworkExecutable:
-        """To run it at once, on the framework's arrays."""
+        """An executable that runs the program at once, on the framework's arrays."""
         return self.remembered(
             framework, lambda: FrameworkExecutable(self._final(framework.name), framework)
         )
 
     def traceable(self, framework: Framework) -> Failures | None:
-        """To make it a part of the framework's own program, unless it needs Python."""
+        """The program as one that the framework can trace, or None if it needs Python."""
         key = "traceable", framework
         return self.remembered(key, lambda: traceable(framework, self._final(framework.name)))
 
@@ -97,7 +98,7 @@ class Routine:
         return lower(optimise(self.program), engine)
 
     def tangent(self, varied: Flags) -> Routine:
-        """Gives the tangents of the floating outputs."""
+        """The routine that gives the tangents of the floating outputs."""
         return self.remembered(("tangent", varied), lambda: _Tangent(self, varied))
 
     def pullback(self, varied: Flags, seeded: Flags, conjugate: bool = False) -> Routine:
@@ -129,16 +130,16 @@ class Routine:
         return self.remembered(("transposed", linear, seeded), make)
 
     def batched(self, size: Size, batched: Flags) -> Routine:
-        """The lanes are the first axis of the ``batched`` inputs, and of every output."""
+        """The routine whose ``batched`` inputs, and all outputs, have a leading batch axis."""
         return self.remembered(("batched", size, batched), lambda: self._batched(size, batched))
 
     def _batched(self, size: Size, batched: Flags) -> Routine:
         def emit(inputs: Values) -> Values:
-            outputs, has_lanes = batch(self.program, size, inputs, batched)
-            return with_lanes(size, has_lanes, outputs)
+            outputs, is_batched = batch(self.program, size, inputs, batched)
+            return with_lanes(size, is_batched, outputs)
 
-        def widened(type: ArrayType, has_lanes: bool = True) -> ArrayType:
-            return ArrayType((size, *type.shape), type.dtype) if has_lanes else type
+        def widened(type: ArrayType, is_batched: bool = True) -> ArrayType:
+            return ArrayType((size, *type.shape), type.dtype) if is_batched else type
 
         types = list(map(widened, self.input_types, batched))
         results = list(map(widened, self.output_types))
@@ -164,7 +165,7 @@ class Routine:
             return adjusted(Point(program, operands, varied, seeded, 1).derivatives(pull_back))
 
         def as_given(type: ArrayType) -> ArrayType:
-            """A size that the program works out is, in a cotangent, just an extent."""
+            """A size that the program works out is, in a cotangent, just that of an input."""
             shape = [Symbol("n").size if isinstance(n, Dim) else n for n in type.shape]
             return ArrayType(shape, type.dtype)
 

@@ -1,1 +1,5 @@
-"""NumPy's functions, run at once on a framework's arrays: what ``numlift.numpy`` is made of."""
+"""The implementation of ``numlift.numpy``: NumPy's functions, run eagerly on a framework.
+
+``namespace`` wraps each function. ``calls`` runs one call, as a program from ``captures`` or else
+through ``numpy_fallback``. ``memory`` and ``arrays`` give the results NumPy's views and methods.
+"""

@@ -10,9 +10,9 @@ import numpy as np
 
 import numlift.numpy
 from numlift.api.eager.calls import call, framework_array, selected_backend
-from numlift.api.eager.fail_safe import on_host
-from numlift.api.eager.memory import View
-from numlift.api.eager.plans import Member
+from numlift.api.eager.captures import AttributeCall
+from numlift.api.eager.memory import ArrayView
+from numlift.api.eager.numpy_fallback import on_host
 from numlift.errors import UnsupportedError
 from numlift.ir import building
 from numlift.ir.tracebacks import HiddenFrames
@@ -25,19 +25,21 @@ _CONVERSIONS = "bool int float complex index format str"
 _ON_HOST = {"base", "ctypes", "data", "dump", "dumps", "tobytes", "tofile", "tolist"}
 
 
-class Array(View):
+class FrameworkArray(ArrayView):
     """A framework's array, with the methods, operators, views and writes of NumPy's."""
 
     __hash__ = None  # type: ignore[assignment]
 
     dtype = property(lambda self: self._memory.type.dtype)
-    shape = property(lambda self: (self._route[-1] if self._route else self._memory.type).shape)
+    shape = property(lambda self: (self._chain[-1] if self._chain else self._memory.type).shape)
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: int(np.prod(self.shape)))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    flags = property(lambda self: _Flags(self))
-    flat = property(lambda self: _Flat(self), lambda self, x: self.flat.__setitem__(slice(None), x))
+    flags = property(lambda self: _ArrayFlags(self))
+    flat = property(
+        lambda self: _FlatIterator(self), lambda self, x: self.flat.__setitem__(slice(None), x)
+    )
     device = "cpu"  # The only one that NumPy's functions take.
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -55,10 +57,12 @@ class Array(View):
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
-        return map(functools.partial(self._call, Member("__getitem__"), self), range(len(self)))
+        return map(
+            functools.partial(self._call, AttributeCall("__getitem__"), self), range(len(self))
+        )
 
     def __reversed__(self) -> Iterator[Any]:
-        return Array.__iter__(self._call(np.flip, self, 0))
+        return FrameworkArray.__iter__(self._call(np.flip, self, 0))
 
     def __repr__(self) -> str:
         return f"{on_host(self)!r} on {self._memory.backend.name}"
@@ -105,15 +109,15 @@ def _unpickled(array: Any) -> Any:
     return call(selected_backend(), np.asarray, (array,), {})
 
 
-class _Flat:
-    def __init__(self, array: Array) -> None:
+class _FlatIterator:
+    def __init__(self, array: FrameworkArray) -> None:
         self._array = array
 
     def __getitem__(self, key: Any) -> Any:
-        return self._array._call(Member("flat.__getitem__"), self._array, key)
+        return self._array._call(AttributeCall("flat.__getitem__"), self._array, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._array._call(Member("flat.__setitem__"), self._array, key, value)
+        self._array._call(AttributeCall("flat.__setitem__"), self._array, key, value)
 
     def __len__(self) -> int:
         return int(self._array.size)
@@ -122,8 +126,8 @@ class _Flat:
         return on_host(self._array).flat
 
 
-class _Flags:
-    def __init__(self, array: Array) -> None:
+class _ArrayFlags:
+    def __init__(self, array: FrameworkArray) -> None:
         vars(self)["_array"] = array
 
     def __getattr__(self, name: str) -> Any:
@@ -145,14 +149,14 @@ def _assign(name: str, array: Any, value: Any) -> None:
 
 
 def _member(name: str, on_engine: bool) -> Any:
-    member = Member(name)
+    member = AttributeCall(name)
 
-    def run(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self: FrameworkArray, /, *args: Any, **kwargs: Any) -> Any:
         if on_engine:
             return self._call(member, self, *args, **kwargs)
         return member(on_host(self), *args, **kwargs)
 
-    def assign(self: Array, value: Any) -> None:
+    def assign(self: FrameworkArray, value: Any) -> None:
         self._call(functools.partial(_assign, name), self, value)
 
     if callable(original := getattr(np.ndarray, name)):
@@ -165,9 +169,9 @@ _operators = [
     *_OTHER_OPERATORS.split(),
 ]
 for _name in _operators:
-    setattr(Array, f"__{_name}__", _member(f"__{_name}__", on_engine=True))
+    setattr(FrameworkArray, f"__{_name}__", _member(f"__{_name}__", on_engine=True))
 for _name in _CONVERSIONS.split():
-    setattr(Array, f"__{_name}__", _member(f"__{_name}__", on_engine=False))
-for _name in vars(np.ndarray).keys() - vars(Array).keys():
+    setattr(FrameworkArray, f"__{_name}__", _member(f"__{_name}__", on_engine=False))
+for _name in vars(np.ndarray).keys() - vars(FrameworkArray).keys():
     if not _name.startswith("_"):
-        setattr(Array, _name, _member(_name, on_engine=_name not in _ON_HOST))
+        setattr(FrameworkArray, _name, _member(_name, on_engine=_name not in _ON_HOST))

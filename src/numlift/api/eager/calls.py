@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from numlift.api import engine_choice
-from numlift.api.eager.fail_safe import through_numpy
+from numlift.api.eager.captures import CallSignature, MemoryType, ViewSlot, capture_for
 from numlift.api.eager.memory import (
+    ArrayView,
     Backend,
     Memory,
-    View,
     backend_for,
     can_hold,
     layout_of,
     maker_of,
 )
-from numlift.api.eager.plans import MemoryType, Operand, Signature, plan_for
+from numlift.api.eager.numpy_fallback import through_numpy
 from numlift.capture.plain import leaves, mapped
 from numlift.capture.signals import pass_on_interrupt
 from numlift.capture.tensors import framework_of
@@ -38,9 +38,9 @@ def selected_backend() -> Backend | None:
 
 
 def neutral(backend: Backend | None, x: Any) -> Any:
-    """A framework's dtype as NumPy's, and its array as a view."""
+    """``x``, but with NumPy's dtype for a framework's, and a view for a framework's array."""
     cls: Any = type(x)
-    if issubclass(cls, View) or (name := maker_of(cls)) is None:
+    if issubclass(cls, ArrayView) or (name := maker_of(cls)) is None:
         return x
     maker = backend if backend and backend.name == name else backend_for(name)
     assert maker is not None
@@ -50,36 +50,38 @@ def neutral(backend: Backend | None, x: Any) -> Any:
 
 
 def call(backend: Backend | None, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """The results are the arrays of ``backend``, or with none NumPy's."""
+    """Call a NumPy function. The results are the arrays of ``backend``, or with none NumPy's."""
     args, kwargs = mapped(functools.partial(neutral, backend), (args, kwargs))
     given = list(leaves((args, kwargs)))
-    if backend is None and not any(isinstance(x, View) for x in given):
+    if backend is None and not any(isinstance(x, ArrayView) for x in given):
         return function(*args, **kwargs)
     if backend is not None and _is_for_engine(backend, given):
         operands = _Operands(backend)
         arguments = mapped(operands.slot, (args, kwargs))
-        plan = plan_for(Signature(backend, function, tuple(operands.types), arguments))
-        if plan is not None:
+        captured = capture_for(CallSignature(backend, function, tuple(operands.types), arguments))
+        if captured is not None:
             memories = operands.memories()
             try:
-                outputs = plan.run(memories)
+                outputs = captured.run(memories)
             except Exception as error:  # Then NumPy raises its own kind of error, in its own words.
                 pass_on_interrupt(error)
             else:
-                return plan.deliver(outputs, memories, operands.views)
+                return captured.deliver(outputs, memories, operands.views)
     return through_numpy(backend, function, args, kwargs)
 
 
-def framework_array(view: View, copy: bool = False) -> Any:
+def framework_array(view: ArrayView, copy: bool = False) -> Any:
     """The framework's plain array of the elements that ``view`` has now."""
-    if copy or view._route:
+    if copy or view._chain:
         view = call(view._memory.backend, np.copy, (view,), {})
     return view._memory.value
 
 
 def _is_for_engine(backend: Backend, given: list[Any]) -> bool:
     arrays = [x for x in given if not isinstance(x, _CONSTANTS)]
-    fit = (x._memory.backend is backend if isinstance(x, View) else can_hold(x) for x in arrays)
+    fit = (
+        x._memory.backend is backend if isinstance(x, ArrayView) else can_hold(x) for x in arrays
+    )
     return bool(arrays) and all(fit) and ErrorSettings.current().is_silent
 
 
@@ -88,20 +90,20 @@ class _Operands:
 
     def __init__(self, backend: Backend) -> None:
         self.types: list[MemoryType] = []
-        self.views: dict[Operand, View] = {}
+        self.views: dict[ViewSlot, ArrayView] = {}
         self._backend = backend
         self._sources: dict[int, tuple[int, Any]] = {}
 
     def slot(self, x: Any) -> Any:
-        if isinstance(x, View):
+        if isinstance(x, ArrayView):
             number = self._number(x._memory, MemoryType(x._memory.type, False))
-            operand = Operand(number, x._route, x._layout, x._writeable)
+            operand = ViewSlot(number, x._chain, x._layout, x._writeable)
             self.views.setdefault(operand, x)
             return operand
         if type(x) is not np.ndarray:
             return x
         number = self._number(x, MemoryType(ArrayType(x.shape, x.dtype), True))
-        return Operand(number, (), layout_of(x), True)
+        return ViewSlot(number, (), layout_of(x), True)
 
     def memories(self) -> list[Memory]:
         return [x if isinstance(x, Memory) else self._copied(x) for _, x in self._sources.values()]

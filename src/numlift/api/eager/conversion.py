@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.api.eager.calls import framework_array, neutral, selected_backend
-from numlift.api.eager.memory import HELD_DTYPES, Backend, View
+from numlift.api.eager.memory import HELD_DTYPES, ArrayView, Backend
 from numlift.capture.callees.cloning import clone
 from numlift.capture.plain import mapped
 from numlift.ir import building
@@ -17,7 +17,7 @@ from numlift.ops.refusals import misuse
 
 class _AnyArray(type):
     def __instancecheck__(cls, value: object) -> bool:
-        is_any = cls is ndarray and isinstance(value, np.ndarray | View)
+        is_any = cls is ndarray and isinstance(value, np.ndarray | ArrayView)
         return is_any or super().__instancecheck__(value)
 
 
@@ -49,7 +49,7 @@ def to_engine(x: Any, *, copy: bool | None = None) -> Any:
     if building() is not None or (backend := selected_backend()) is None:
         return to_numpy(x, copy=copy)
     x = neutral(backend, x)
-    if isinstance(x, View) and x._memory.backend is backend:
+    if isinstance(x, ArrayView) and x._memory.backend is backend:
         return framework_array(x, bool(copy))
     array = to_numpy(x, copy=copy)
     return backend.from_numpy(np.asarray(array, _held_by(backend, array.dtype)))

@@ -1,4 +1,4 @@
-"""JAX's arrays."""
+"""The array class and the backend of ``numlift.numpy`` on JAX."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from numlift.api.eager.arrays import Array
+from numlift.api.eager.arrays import FrameworkArray
 from numlift.api.eager.memory import Backend
 
 
-class JaxArray(Array, jax.Array):  # type: ignore[misc]
+class JaxArray(FrameworkArray, jax.Array):  # type: ignore[misc]
     def __jax_array__(self) -> Any:
         return self._own()
 

@@ -1,4 +1,4 @@
-"""TensorFlow's tensors."""
+"""The array class and the backend of ``numlift.numpy`` on TensorFlow."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from numlift.api.eager.arrays import Array
+from numlift.api.eager.arrays import FrameworkArray
 from numlift.api.eager.memory import Backend
 
 _ALIGNMENT = 64  # TensorFlow aborts the process at the first use of memory with less.
 
 
-class TensorflowArray(Array, tf.Tensor):  # type: ignore[misc]
+class TensorflowArray(FrameworkArray, tf.Tensor):  # type: ignore[misc]
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         return tf.convert_to_tensor(self._own(), dtype)
 

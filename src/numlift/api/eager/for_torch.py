@@ -1,4 +1,4 @@
-"""PyTorch's tensors."""
+"""The array class and the backend of ``numlift.numpy`` on PyTorch."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numlift.api.eager.arrays import Array
+from numlift.api.eager.arrays import FrameworkArray
 from numlift.api.eager.memory import Backend, Memory
 from numlift.capture.plain import leaves, mapped
 from numlift.engines.torch.arrays import numpy_dtype, torch_dtype
@@ -15,11 +15,11 @@ from numlift.engines.torch.framework import Torch
 from numlift.ops.refusals import misuse
 
 
-class TorchArray(Array, torch.Tensor):  # type: ignore[misc]
+class TorchArray(FrameworkArray, torch.Tensor):  # type: ignore[misc]
     """It has no storage of its own: PyTorch's functions are given the plain tensor."""
 
-    def __new__(cls, memory: Memory, route: Any, *layout: Any) -> Any:
-        shape, like = (route[-1] if route else memory.type).shape, memory.value
+    def __new__(cls, memory: Memory, chain: Any, *layout: Any) -> Any:
+        shape, like = (chain[-1] if chain else memory.type).shape, memory.value
         return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=like.dtype, device=like.device)
 
     @classmethod

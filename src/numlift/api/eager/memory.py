@@ -1,4 +1,4 @@
-"""NumPy's views and writes, over a framework's arrays that are never changed."""
+"""NumPy's views and writes, emulated over a framework's immutable arrays."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ HELD_DTYPES = "?bhilqBHILQefdFD"  # By NumPy's codes, those that they all have.
 
 
 class Backend(abc.ABC):
-    """One framework, on one device."""
+    """How to compile programs and convert arrays, for one framework on one device."""
 
     name: str
-    array_class: type[View]
+    array_class: type[ArrayView]
 
     def __init__(self, framework: Framework) -> None:
         self._framework: Any = framework
@@ -44,11 +44,11 @@ class Backend(abc.ABC):
         ]
 
     def from_numpy(self, array: NDArray[Any]) -> Any:
-        """It shares the memory if that is safe."""
+        """The framework's array of these elements. It shares the memory if that is safe."""
         return self._framework.from_numpy(array)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
-        """Read-only, since it may share the memory."""
+        """A NumPy array of these elements. It is read-only, since it may share the memory."""
         host: NDArray[Any] = self._framework.to_numpy(array).view()
         host.flags.writeable = False
         return host
@@ -64,12 +64,12 @@ class Backend(abc.ABC):
     def numpy_dtype(self, dtype: Any) -> np.dtype[Any] | None:
         """None unless ``dtype`` is one of the framework's."""
 
-    def hold(self, array: NDArray[Any]) -> View:
+    def hold(self, array: NDArray[Any]) -> ArrayView:
         """An array that takes over this memory, which nobody else may write to."""
         memory = Memory(self, self.from_numpy(array), array.dtype, layout_of(array))
         return self.array_class(memory, (), memory.layout, True)
 
-    def borrow(self, array: Any) -> View:
+    def borrow(self, array: Any) -> ArrayView:
         """One of the framework's arrays. A write could not reach it, so it is read-only."""
         array = self.accept(array)
         if (dtype := self.numpy_dtype(array.dtype)) is None or dtype.char not in HELD_DTYPES:
@@ -86,7 +86,7 @@ class Backend(abc.ABC):
 
 @functools.cache
 def backend_for(name: str, device: str | None = None) -> Backend | None:
-    """None for the engines whose arrays are NumPy's."""
+    """The backend of an engine, or None if its arrays are NumPy's."""
     name = engine_choice.checked(name, " in NUMLIFT_ENGINE")
     framework = engine_choice.framework_on(name, device)
     return framework and _backend_of(framework)
@@ -107,7 +107,7 @@ def maker_of(cls: type) -> str | None:
 
 
 def can_hold(array: Any) -> bool:
-    """Text, dates, objects, records, long doubles and subclasses stay with NumPy."""
+    """Whether a framework can hold it: a plain array of numbers of up to 64 bits for each part."""
     return type(array) is np.ndarray and array.dtype.isnative and array.dtype.char in HELD_DTYPES
 
 
@@ -143,15 +143,15 @@ class Memory:
         return host.transpose(np.argsort(order))
 
 
-class View(Resident):
+class ArrayView(Resident):
     """Some elements of a memory, with the strides that NumPy's array would have."""
 
-    def __init__(self, memory: Memory, route: ViewChain, layout: Strides, writeable: bool) -> None:
-        self._memory, self._route, self._layout, self._writeable = memory, route, layout, writeable
+    def __init__(self, memory: Memory, chain: ViewChain, layout: Strides, writeable: bool) -> None:
+        self._memory, self._chain, self._layout, self._writeable = memory, chain, layout, writeable
 
     def _within(self, whole: NDArray[Any]) -> NDArray[Any]:
         """The same view of a NumPy array that holds the memory's elements."""
-        for step in self._route:
+        for step in self._chain:
             whole = step.of_array(whole)
         if not self._writeable:
             whole = whole.view()

@@ -30,14 +30,18 @@ _PLAIN = frozenset({np.ndarray, np.float64, float, int, bool, str, type(None)})
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
 
-class Function(Wrapper):
+class MirroredFunction(Wrapper):
     """One of NumPy's functions or ufuncs."""
 
     def __init__(self, function: Callable[..., Any], module: str, name: str) -> None:
         super().__init__(function)
         self.__module__, self.__qualname__ = module, name
         for method in _UFUNC_METHODS if isinstance(function, np.ufunc) else ():
-            setattr(self, method, Function(getattr(function, method), module, f"{name}.{method}"))
+            setattr(
+                self,
+                method,
+                MirroredFunction(getattr(function, method), module, f"{name}.{method}"),
+            )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if building() is not None:
@@ -69,7 +73,7 @@ def _plain(args: Any, kwargs: Any) -> tuple[Any, Any]:
     """With NumPy's own in place of our names, as in ``xp.apply_along_axis(xp.sum, 0, a)``."""
 
     def plain(x: Any) -> Any:
-        return x.function if type(x) is Function else np.ndarray if x is ndarray else x
+        return x.function if type(x) is MirroredFunction else np.ndarray if x is ndarray else x
 
     return tuple(map(plain, args)), {name: plain(value) for name, value in kwargs.items()}
 
@@ -79,7 +83,7 @@ def _lookup(namespace: dict[str, Any], original: ModuleType, name: str) -> Any:
     if isinstance(found, ModuleType) and found.__name__ in _MIRRORED:
         found = importlib.import_module(_PACKAGE + found.__name__)
     elif isinstance(found, np.ufunc) or (inspect.isroutine(found) and not name.startswith("_")):
-        found = Function(found, namespace["__name__"], name)
+        found = MirroredFunction(found, namespace["__name__"], name)
     return namespace.setdefault(name, found)
 
 

@@ -21,15 +21,15 @@ _MOST_PROGRAMS = 1024
 
 
 @dataclass(frozen=True)
-class _Form:
+class _ProgramKey:
     backend: Backend
     structure: Hashable
     program: Program = field(compare=False)
 
 
 def runner(backend: Backend, program: Program) -> Runner:
-    """A function from the framework's arrays to its arrays."""
-    run = _compiled(_Form(backend, _structure(program), program))
+    """Compile ``program``, with its literals as further inputs so that the code can be shared."""
+    run = _compiled(_ProgramKey(backend, _structure(program), program))
     constants = [backend.from_numpy(literal.value.copy()) for literal in _literals(program)]
     return lambda arrays: run([*arrays, *constants])
 
@@ -39,7 +39,7 @@ def _literals(program: Program) -> list[Literal]:
 
 
 def _structure(program: Program) -> Hashable:
-    """All of it but the values of its equations' literals."""
+    """A key for ``program`` that leaves out the values of its equations' literals."""
     made = (var for equation in program.equations for var in equation.results)
     numbers: dict[Atom, int] = {var: k for k, var in enumerate((*program.inputs, *made))}
 
@@ -55,8 +55,8 @@ def _structure(program: Program) -> Hashable:
 
 
 @functools.lru_cache(_MOST_PROGRAMS)
-def _compiled(form: _Form) -> Runner:
-    program, count = form.program, len(form.program.inputs)
+def _compiled(key: _ProgramKey) -> Runner:
+    program, count = key.program, len(key.program.inputs)
     types = [ArrayType(literal.value.shape, literal.type.dtype) for literal in _literals(program)]
 
     def run(inputs: Values) -> Values:
@@ -74,4 +74,4 @@ def _compiled(form: _Form) -> Runner:
 
         return emit_outputs(program, inputs[:count], emit)
 
-    return form.backend.compile(stage(run, [*program.input_types, *types])[0])
+    return key.backend.compile(stage(run, [*program.input_types, *types])[0])

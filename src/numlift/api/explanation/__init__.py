@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numlift.api.explanation.page import as_html, as_text
-from numlift.api.guard_wording import describe_guards
+from numlift.api.guard_descriptions import describe_guards
 from numlift.api.jit import Compiled, Options
-from numlift.api.specialisation import Variant
+from numlift.api.specialisation import Specialisation
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state.logged_calls import Call
 from numlift.engines.base import Finding, Plan
@@ -21,13 +21,13 @@ __all__ = ["Explanation", "explain"]
 
 
 class Explanation:
-    """Print it, or show it in a notebook. Its wording is for people, and may change."""
+    """What ``explain`` returns. Print it, or show it in a notebook. Its wording may change."""
 
-    def __init__(self, compiled: Compiled, variant: Variant, plan: Plan) -> None:
+    def __init__(self, compiled: Compiled, specialisation: Specialisation, plan: Plan) -> None:
         self._name = getattr(inspect.unwrap(compiled), "__qualname__", repr(compiled.function))
         self._plan = plan
-        self.program: Program = variant.executable.program
-        self.guards = [*describe_guards(variant, compiled), *_path_guards(self.program)]
+        self.program: Program = specialisation.executable.program
+        self.guards = [*describe_guards(specialisation, compiled), *_path_guards(self.program)]
         self.fallbacks = list(_python_calls(self.program))
         self.recompilations = list(compiled._recompilations)
 
@@ -80,6 +80,6 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """
     compiled = f if isinstance(f, Compiled) else Compiled(f, Options(fallback="allow"))
     with HiddenFrames():
-        variant, bound = compiled._specialisation_for(*args, **kwargs)
-    leaves = variant.execution.arguments(bound, Call())
-    return Explanation(compiled, variant, variant.executable.plan(*leaves))
+        specialisation, bound = compiled._specialisation_for(*args, **kwargs)
+    leaves = specialisation.execution.arguments(bound, Call())
+    return Explanation(compiled, specialisation, specialisation.executable.plan(*leaves))

@@ -1,4 +1,4 @@
-"""Laying an explanation out, as text and as HTML."""
+"""Formatting an explanation, as text and as HTML."""
 
 from __future__ import annotations
 

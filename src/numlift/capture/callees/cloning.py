@@ -18,7 +18,7 @@ from numlift.capture.callees import distributions, foreign, reflection, sourcele
 from numlift.capture.callees.dispatch import handles
 from numlift.capture.callees.rewriting import rewrite
 from numlift.capture.context.scope import current_scope
-from numlift.capture.fallback import following, is_library
+from numlift.capture.fallback import is_library, trace_or_fall_back
 from numlift.capture.plain import leaves
 from numlift.capture.signals import needs_python
 from numlift.capture.source.bytecode import is_rewritten
@@ -90,7 +90,7 @@ def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., A
         args, kwargs = containers.use(state, args), containers.use(state, kwargs)
         if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
             return _following_with_pandas(function, followed, args, kwargs)
-        return following(function, followed, args, kwargs, effects.call_on_constants)
+        return trace_or_fall_back(function, followed, args, kwargs, effects.call_on_constants)
 
     return call
 
@@ -98,8 +98,8 @@ def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., A
 def _following_with_pandas(function: Any, followed: Any, args: Any, kwargs: Any) -> Any:
     """SciPy's code shows what it does with labels. What cannot be followed takes arrays."""
     with contextlib.suppress(_NotFollowed):
-        return following(_not_followed, lambda: followed(*args, **kwargs), (), {})
-    return following(function, followed, *pandas.as_arrays((args, kwargs)))
+        return trace_or_fall_back(_not_followed, lambda: followed(*args, **kwargs), (), {})
+    return trace_or_fall_back(function, followed, *pandas.as_arrays((args, kwargs)))
 
 
 class _NotFollowed(Exception):

@@ -1,6 +1,6 @@
-"""Running a function that numlift lacks in NumPy or SciPy, from inside the program."""
+"""Fallbacks: calls of NumPy or SciPy functions that numlift lacks, made from inside a program."""
 
-from numlift.capture.fallback.calling import fall_back, following, is_library
+from numlift.capture.fallback.calling import fall_back, is_library, trace_or_fall_back
 from numlift.capture.fallback.policy import Policy, report
 
-__all__ = ["Policy", "fall_back", "following", "is_library", "report"]
+__all__ = ["Policy", "fall_back", "is_library", "report", "trace_or_fall_back"]

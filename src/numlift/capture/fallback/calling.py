@@ -1,4 +1,4 @@
-"""Turning a call into a host call of the program."""
+"""Emitting a fallback: a ``host_call`` equation that runs a library's function in Python."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from numlift import ops
 from numlift.capture.context.scope import current_scope, tracing
-from numlift.capture.fallback.forecast import Callee, Forecast, Run, Slot
 from numlift.capture.fallback.policy import report
-from numlift.capture.fallback.trials import NoTrialSucceeded, try_out
+from numlift.capture.fallback.probing import NoProbeSucceeded, probe
+from numlift.capture.fallback.signatures import Callee, InferredSignature, Observation, OperandSlot
 from numlift.capture.memory import layouts
 from numlift.capture.memory.buffers import UNTRACKED
 from numlift.capture.plain import (
@@ -40,7 +40,7 @@ from numlift.ops.refusals import name_of, supported_dtype
 
 _DATA = (Tracer, np.ndarray, np.generic, np.dtype, np.ufunc, int, float, complex, str, bytes, range)
 _CONSTANTS = (types.NoneType, types.EllipsisType, type(np._NoValue))
-# Trying these out would write files, or draw random numbers.
+# Probing these would write files, or draw random numbers.
 _EFFECTS = {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "rvs", "resample"}
 _STATEFUL_PARTS = ("numpy.random", "numpy.testing", "numpy.ma", "scipy.io", "scipy.datasets")
 
@@ -59,14 +59,14 @@ def _has_no_effect(function: Any) -> bool:
 
 
 def _is_data(x: Any) -> bool:
-    """A function or another object might hold tracers, or state that trial runs would change."""
+    """Whether it is plain data. Another object might hold tracers, or state that probes change."""
     if isinstance(x, np.ndarray) and x.dtype.hasobject:
         return False
     is_dtype = isinstance(x, type) and issubclass(x, _DATA)
     return is_dtype or isinstance(x, _DATA + _CONSTANTS) or type(x) is type(np.sum)
 
 
-def following(
+def trace_or_fall_back(
     function: Any,
     followed: Callable[..., Any],
     args: Sequence[Any],
@@ -105,7 +105,10 @@ def fall_back(
     options: Mapping[str, Any],
     lack: UnsupportedError | None = None,
 ) -> Any:
-    """Have the program make the call. ``lack`` says why numlift's own version would not do."""
+    """Emit a call of ``function``, and return its traced results.
+
+    ``lack`` says why numlift's own version would not do.
+    """
     name, given = name_of(function), list(leaves((args, options)))
     if not tracing() or trace_context.is_in_library:
         raise refusal(f"{name} is not compiled", "Write it with other functions")
@@ -118,20 +121,20 @@ def fall_back(
         )
     callee, operands = _callee(function, name, args, options)
     values = [operand.read() for operand in operands]
-    for value in values:  # With fixed extents, the call may well be compiled.
+    for value in values:  # With static shapes, the call may well be compiled.
         current_scope().session.evaluator.make_static(value.atom)
-    runs, is_exact = _tried(callee, values)
+    runs, is_exact = _probed(callee, values)
     callee = replace(callee, settings=ErrorSettings.current())
     _check_results(name, runs[0])
     report(name, callee.source, str(lack).partition(".\n")[0] if lack else "")
-    forecast = Forecast(callee, runs, [x.shape for x in values], is_exact)
+    signature = InferredSignature(callee, runs, [x.shape for x in values], is_exact)
     session = current_scope().session
     session.guarded = session.uses_layout = True
-    outputs = _emit(forecast, runs[0], values)
-    for k, final in zip(forecast.written, outputs[len(runs[0].results) :], strict=True):
+    outputs = _emit(signature, runs[0], values)
+    for k, final in zip(signature.written, outputs[len(runs[0].results) :], strict=True):
         store(writeable(operands[k]), final)
     samples = runs[0].results
-    results = [_result(forecast, runs[0], j, outputs[j], operands) for j in range(len(samples))]
+    results = [_result(signature, runs[0], j, outputs[j], operands) for j in range(len(samples))]
     for (one, a), (other, b) in itertools.combinations(zip(results, samples, strict=True), 2):
         if type(a) is type(b) is np.ndarray and np.shares_memory(a, b):
             one.buffer.may_alias(other.buffer, f"{name} returns views of one array")
@@ -141,8 +144,9 @@ def fall_back(
 def _callee(
     function: Any, name: str, args: Sequence[Any], options: Mapping[str, Any]
 ) -> tuple[Callee, list[Any]]:
+    """Split a call into its traced operands, and a ``Callee`` that holds all the rest."""
     operands: list[Any] = []
-    slots: dict[int, Slot] = {}
+    slots: dict[int, OperandSlot] = {}
 
     def slotted(x: Any) -> Any:
         check_class(x)
@@ -152,7 +156,7 @@ def _callee(
         if not isinstance(x, Tracer):
             return x.copy() if type(x) is np.ndarray else x
         if key not in slots:
-            slots[key] = Slot(len(operands), x.traced_kind, _order(x) or "C")
+            slots[key] = OperandSlot(len(operands), x.traced_kind, _order(x) or "C")
             operands.append(x)
         return slots[key]
 
@@ -176,10 +180,10 @@ def _order(x: Tracer) -> str | None:
     return next((o for o in "CF" if not isinstance(x, ArrayTracer) or x.is_packed(o)), None)
 
 
-def _tried(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
+def _probed(callee: Callee, values: Sequence[Value]) -> tuple[list[Observation], bool]:
     try:
-        return try_out(callee, values)
-    except NoTrialSucceeded as failure:
+        return probe(callee, values)
+    except NoProbeSucceeded as failure:
         raise refusal(
             f"{callee.name} is not compiled, and the types of its results are not known: in a "
             f"loop or a vmap it is tried on made-up values, and raised {failure.__cause__!r}",
@@ -199,7 +203,7 @@ def _raising(callee: Callee) -> Callable[..., Sequence[Any]]:
     return call
 
 
-def _check_results(name: str, run: Run) -> None:
+def _check_results(name: str, run: Observation) -> None:
     """An object would be stale at the next call, and text is not a value of the program."""
     whole = run.structure.unflatten([None] * len(run.results))
     strange = [type(x).__name__ for x in leaves(whole) if x is not None]
@@ -216,7 +220,7 @@ def _check_results(name: str, run: Run) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Named:
-    """A host function, with the name that programs and errors show for it."""
+    """The function of a ``host_call``, with the name that programs and errors show for it."""
 
     name: str
     function: Callable[..., Sequence[Any]]
@@ -230,13 +234,13 @@ class _Named:
         return self.function(*arrays)
 
 
-def _emit(forecast: Forecast, run: Run, values: Sequence[Value]) -> list[Value]:
-    """If sizes depend on the values, one call finds them, and a second fills the arrays."""
-    name, count = forecast.callee.name, sum(sizes.count(None) for sizes in forecast.sizes)
+def _emit(signature: InferredSignature, run: Observation, values: Sequence[Value]) -> list[Value]:
+    """Emit the call. If result sizes depend on the values, an earlier call measures them."""
+    name, count = signature.callee.name, sum(sizes.count(None) for sizes in signature.sizes)
     measured = []
     if count:
         counts = (ArrayType((), np.int64),) * count
-        measured = host_call.bind(*values, function=_Named(name, forecast.measure), types=counts)
+        measured = host_call.bind(*values, function=_Named(name, signature.measure), types=counts)
 
     def size(expected: Any) -> Size:
         if expected is None:
@@ -245,16 +249,18 @@ def _emit(forecast: Forecast, run: Run, values: Sequence[Value]) -> list[Value]:
 
     types = [
         ArrayType(list(map(size, sizes)), np.result_type(result))
-        for sizes, result in zip(forecast.sizes, run.results, strict=True)
+        for sizes, result in zip(signature.sizes, run.results, strict=True)
     ]
-    types += [values[k].type for k in forecast.written]
-    return host_call.bind(*values, function=_Named(name, forecast.compute), types=tuple(types))
+    types += [values[k].type for k in signature.written]
+    return host_call.bind(*values, function=_Named(name, signature.compute), types=tuple(types))
 
 
-def _result(forecast: Forecast, run: Run, j: int, value: Value, operands: Sequence[Any]) -> Any:
+def _result(
+    signature: InferredSignature, run: Observation, j: int, value: Value, operands: Sequence[Any]
+) -> Any:
     sample = run.results[j]
-    if j in forecast.returned:
-        return operands[forecast.returned[j]]
+    if j in signature.returned:
+        return operands[signature.returned[j]]
     if kind_of(sample) is not Kind.ARRAY:
         return from_value(value, kind_of(sample))
     is_flat = value.ndim < 2 and sample.flags.c_contiguous
@@ -262,6 +268,6 @@ def _result(forecast: Forecast, run: Run, j: int, value: Value, operands: Sequen
     for k, operand in enumerate(operands):
         # What was copied to change its layout may have needed no copy in its real one.
         is_copy = not _order(operand) and np.array_equal(sample, run.operands[k])
-        if is_copy or (j, k) in forecast.lessons.views:
-            result.buffer.may_alias(operand.buffer, f"{forecast.callee.name} may return a view")
+        if is_copy or (j, k) in signature.corrections.views:
+            result.buffer.may_alias(operand.buffer, f"{signature.callee.name} may return a view")
     return result

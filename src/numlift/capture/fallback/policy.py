@@ -1,4 +1,4 @@
-"""Telling the user about a fallback, as ``jit`` was asked to."""
+"""Warning or raising about a fallback, as the ``fallback`` option of ``jit`` asks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numlift.ops.refusals import explain
 
 @dataclass(eq=False)
 class Policy:
-    """That of one compiled function. Where they nest, "error" wins, then "allow"."""
+    """One function's ``fallback`` option. Where such functions nest, "error" wins, then "allow"."""
 
     mode: str
     warned: set[tuple[str, SourceLine | None]] = field(default_factory=set)
@@ -25,7 +25,7 @@ class Policy:
 
 
 def report(name: str, source: SourceLine | None, reason: str = "") -> None:
-    """Without ``jit`` there is no policy, and nothing to report: it all runs in NumPy."""
+    """Warn or raise that ``name`` runs in Python. Outside ``jit`` there is nothing to report."""
     policies: tuple[Policy, ...] = trace_context.fallback_policies
     modes = {policy.mode for policy in policies}
     what = f"{name} is not compiled{reason and f' ({reason})'}, and runs in Python at each call"

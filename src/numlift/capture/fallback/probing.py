@@ -1,4 +1,4 @@
-"""Trying a function out, to learn the types of its results."""
+"""Probe runs: calling a function during capture, to find the types of its results."""
 
 from __future__ import annotations
 
@@ -12,25 +12,25 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.context.scope import current_scope
-from numlift.capture.fallback.forecast import Callee, Run
+from numlift.capture.fallback.signatures import Callee, Observation
 from numlift.capture.signals import pass_on_interrupt, refusal
 from numlift.ir import ArrayType
 from numlift.ir.sizes import substitute
 from numlift.ir.value import Value
 
-_TRIALS = 4
+_PROBES = 4
 
 
-def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
+def probe(callee: Callee, values: Sequence[Value]) -> tuple[list[Observation], bool]:
     """The runs that succeeded, and whether the first had the real operands.
 
     If there are none, this raises the function's error. Operands are made up where there is no
-    example, and where a size is known only at run time.
+    concrete value, and where a size is known only at run time.
     """
     scope = current_scope()
     evaluator = scope.session.evaluator
     real = [evaluator.evaluate(x.atom) if evaluator.has(x.atom) else None for x in values]
-    runs: list[Run] = []
+    runs: list[Observation] = []
     failures: list[Exception] = []
 
     def attempt(arrays: Sequence[Any]) -> None:
@@ -52,22 +52,22 @@ def try_out(callee: Callee, values: Sequence[Value]) -> tuple[list[Run], bool]:
             ]
     is_exact = bool(runs)
     kept = [None if x.type.free_symbols else a for a, x in zip(real, values, strict=True)]
-    for trial in range(_TRIALS if any(array is None for array in kept) else 0):
+    for number in range(_PROBES if any(array is None for array in kept) else 0):
         with contextlib.suppress(ValueError):  # A size may come out negative.
-            rng = np.random.default_rng(trial)
+            rng = np.random.default_rng(number)
             pairs = zip(kept, values, strict=True)
-            attempt([_made_up(x.type, trial, rng) if a is None else a for a, x in pairs])
+            attempt([_made_up(x.type, number, rng) if a is None else a for a, x in pairs])
     if not runs:
-        raise NoTrialSucceeded from next(iter(failures), None)
+        raise NoProbeSucceeded from next(iter(failures), None)
     return runs, is_exact
 
 
-class NoTrialSucceeded(Exception):
-    """Its cause is the first trial's error."""
+class NoProbeSucceeded(Exception):
+    """Its cause is the first probe run's error."""
 
 
-def _run_without_draws(callee: Callee, arrays: Sequence[Any]) -> Run:
-    """Trial runs must not move NumPy's global generator, which some of SciPy draws from."""
+def _run_without_draws(callee: Callee, arrays: Sequence[Any]) -> Observation:
+    """Run ``callee``. A probe must not move NumPy's global generator, as some of SciPy does."""
     generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
     before = generator.state
     try:
@@ -81,17 +81,17 @@ def _run_without_draws(callee: Callee, arrays: Sequence[Any]) -> Run:
             )
 
 
-def _made_up(type: ArrayType, trial: int, rng: np.random.Generator) -> Any:
+def _made_up(type: ArrayType, number: int, rng: np.random.Generator) -> Any:
     """First values that suit most functions, then some with signs, with ties, and zeros."""
-    shape = substitute(type.shape, dict.fromkeys(type.free_symbols, 7 + trial))
+    shape = substitute(type.shape, dict.fromkeys(type.free_symbols, 7 + number))
     size, is_whole = math.prod(shape), type.dtype.kind in "biu"
-    if trial == 0:
+    if number == 0:
         rising = np.arange(size) if is_whole else np.sort(rng.uniform(0.1, 0.9, size))
         array = rising.reshape(shape)
         if not is_whole and len(shape) > 1 and shape[-1] == shape[-2]:  # Positive definite.
             array = (array + array.mT) / (4 * shape[-1]) + np.eye(shape[-1]) / 2
-    elif trial == 1:
+    elif number == 1:
         array = rng.integers(0, 3, shape) if is_whole else rng.normal(size=shape)
     else:
-        array = np.full(shape, 3 - trial)
+        array = np.full(shape, 3 - number)
     return np.asarray(array).astype(type.dtype)

@@ -53,7 +53,7 @@ def summed_by_row(x):
     return total
 
 
-OPEN = [
+DYNAMIC = [
     recurrence,
     checked,
     counted_down,
@@ -82,7 +82,7 @@ OPEN = [
 ]
 
 
-@pytest.mark.parametrize("function", OPEN)
+@pytest.mark.parametrize("function", DYNAMIC)
 def test_the_second_compilation_serves_every_row_count(function):
     assert agree(function, *map(table, ROWS)).compilations == 2
 
@@ -168,7 +168,7 @@ def test_short_axes_stay_fixed_until_they_keep_changing():
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_extents_that_part_company(engine):
+def test_sizes_that_part_company(engine):
     compiled = nl.jit(lambda x, y: x + y, engine=engine)
     for n in (10, 20, 30):
         compiled(np.ones(n), np.ones(n))
@@ -206,7 +206,7 @@ def test_effects_happen_once_when_a_size_turns_out_to_matter(capsys):
 
 
 def resized(argument, growth):
-    """Equal extents stay equal, and the layout stays of its kind."""
+    """Equal sizes stay equal, and the layout stays of its kind."""
     if not np.ndim(argument):
         return argument
     shape = [n + growth * (n > 3) for n in argument.shape]

@@ -1,7 +1,7 @@
-"""What a function is expected to return and to write, which each real call checks.
+"""The inferred signature of a fallback, which each real call checks.
 
-Trial runs make the forecast. A call that contradicts it teaches a lesson, and asks for a new
-capture.
+Probe runs infer the function's result types and which arguments it writes. If a real call differs,
+the signature is corrected and the caller is captured again.
 """
 
 from __future__ import annotations
@@ -27,19 +27,21 @@ from numlift.ops.refusals import explain
 Pair = tuple[int, int]
 
 
-class Lessons(NamedTuple):
+class Corrections(NamedTuple):
+    """What a call has been seen to do that a pure function with fixed result shapes would not."""
+
     written: frozenset[int] = frozenset()  # Operands.
     views: frozenset[Pair] = frozenset()  # A result, and an operand whose memory it may share.
     varying: frozenset[Pair] = frozenset()  # A result, and an axis whose size depends on values.
 
-    def joined(self, other: Lessons) -> Lessons:
-        return Lessons(
+    def joined(self, other: Corrections) -> Corrections:
+        return Corrections(
             self.written | other.written, self.views | other.views, self.varying | other.varying
         )
 
 
 @dataclass(frozen=True)
-class Slot:
+class OperandSlot:
     """The place of an operand among the arguments."""
 
     position: int
@@ -51,14 +53,16 @@ class Slot:
         return as_kind(np.array(array, order=self.order), self.kind)
 
 
-class Run(NamedTuple):
+class Observation(NamedTuple):
+    """What one run of the function returned, and what it did to its operands."""
+
     operands: list[Any]  # As the function left them.
     results: list[Any]
     structure: trees.Structure
-    lessons: Lessons
+    corrections: Corrections
 
     @property
-    def form(self) -> tuple[Any, ...]:
+    def result_types(self) -> tuple[Any, ...]:
         """All that a program fixes about the results, but for their sizes."""
         types = [(kind_of(x), np.result_type(x), np.ndim(x)) for x in self.results]
         return self.structure, types
@@ -66,19 +70,21 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Callee:
+    """A library's function with its constant arguments, to be run on copies of the operands."""
+
     function: Callable[..., Any]
     name: str
     source: SourceLine | None
     arguments: Any  # The positional and the named ones, with slots.
-    slots: tuple[Slot, ...]
+    slots: tuple[OperandSlot, ...]
     errors: dict[str, Any]
     site: Any  # The same in each capture of this call.
-    settings: ErrorSettings | None = None  # For real calls. A trial only raises ``errors``.
+    settings: ErrorSettings | None = None  # For real calls. A probe run only raises ``errors``.
 
-    def run(self, arrays: Sequence[Any]) -> Run:
-        operands = list(map(Slot.filled_by, self.slots, arrays))
+    def run(self, arrays: Sequence[Any]) -> Observation:
+        operands = list(map(OperandSlot.filled_by, self.slots, arrays))
         args, options = mapped(
-            lambda x: operands[x.position] if type(x) is Slot else x, self.arguments
+            lambda x: operands[x.position] if type(x) is OperandSlot else x, self.arguments
         )
         with self.settings.applied() if self.settings else np.errstate(**self.errors):
             results, structure = trees.flatten(self.function(*args, **options))
@@ -86,22 +92,30 @@ class Callee:
         written = (k for k, x in own if x.tobytes() != np.asarray(arrays[k]).tobytes())
         pairs = itertools.product(enumerate(results), own)
         views = ((j, k) for (j, y), (k, x) in pairs if y is x or np.may_share_memory(x, y))
-        return Run(operands, results, structure, Lessons(frozenset(written), frozenset(views)))
+        return Observation(
+            operands, results, structure, Corrections(frozenset(written), frozenset(views))
+        )
 
 
-class Forecast:
-    """A size is a number, that of an operand's axis, or None if it depends on the values."""
+class InferredSignature:
+    """The result types and writes that a program expects of ``callee``.
+
+    Each of ``sizes`` is a number, a pair of an operand and its axis, or None if it depends on the
+    values. It ``is_exact`` if the first run had the real operands.
+    """
 
     def __init__(
-        self, callee: Callee, runs: Sequence[Run], shapes: Sequence[Shape], is_exact: bool
+        self, callee: Callee, runs: Sequence[Observation], shapes: Sequence[Shape], is_exact: bool
     ) -> None:
         first = runs[0]
-        runs = [run for run in runs if run.form == first.form]
-        self.callee, self.form, self.is_exact = callee, first.form, is_exact
+        runs = [run for run in runs if run.result_types == first.result_types]
+        self.callee, self.result_types, self.is_exact = callee, first.result_types, is_exact
         known = tuple(state.assumptions.corrections) if (state := active.recording) else ()
-        found = [each for site, each in known if site == callee.site] + [x.lessons for x in runs]
-        self.lessons = functools.reduce(Lessons.joined, found)
-        self.written = sorted(self.lessons.written)
+        found = [each for site, each in known if site == callee.site] + [
+            x.corrections for x in runs
+        ]
+        self.corrections = functools.reduce(Corrections.joined, found)
+        self.written = sorted(self.corrections.written)
         # As with `out`, these results are the very operands that were written.
         self.returned = {
             j: k
@@ -115,9 +129,9 @@ class Forecast:
         ]
 
     def _size(
-        self, runs: Sequence[Run], shapes: Sequence[Shape], result: int, axis: int
+        self, runs: Sequence[Observation], shapes: Sequence[Shape], result: int, axis: int
     ) -> int | Pair | None:
-        if (result, axis) in self.lessons.varying:
+        if (result, axis) in self.corrections.varying:
             return None
         seen: list[int] = [run.results[result].shape[axis] for run in runs]
         for k, shape in enumerate(shapes):
@@ -139,12 +153,12 @@ class Forecast:
     def _axes(self) -> list[tuple[int, int, int | Pair | None]]:
         return [(j, *pair) for j, sizes in enumerate(self.sizes) for pair in enumerate(sizes)]
 
-    def _checked(self, arrays: Sequence[Any]) -> Run:
+    def _checked(self, arrays: Sequence[Any]) -> Observation:
         callee, run = self.callee, self.callee.run(arrays)
-        if run.form != self.form or any(
+        if run.result_types != self.result_types or any(
             run.results[j] is not run.operands[k] for j, k in self.returned.items()
         ):
-            raise GuardFailed(callee.source) if self.is_exact else self._changed_form()
+            raise GuardFailed(callee.source) if self.is_exact else self._changed_types()
         wrong = frozenset(
             (j, axis)
             for j, axis, size in self._axes()
@@ -152,12 +166,12 @@ class Forecast:
             and run.results[j].shape[axis]
             != (size if isinstance(size, int) else arrays[size[0]].shape[size[1]])
         )
-        found = self.lessons.joined(run.lessons._replace(varying=wrong))
-        if found == self.lessons:
+        found = self.corrections.joined(run.corrections._replace(varying=wrong))
+        if found == self.corrections:
             return run
         raise Recapture(callee.source, corrections={(callee.site, found)})
 
-    def _changed_form(self) -> UnsupportedError:
+    def _changed_types(self) -> UnsupportedError:
         return UnsupportedError(
             explain(
                 f"the dtype, the number of axes or the structure of what {self.callee.name} "

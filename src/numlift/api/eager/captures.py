@@ -1,4 +1,4 @@
-"""One call of a NumPy function as a program, captured once for each kind of arguments."""
+"""One call of a NumPy function as a program, captured once for each signature."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift import capture
-from numlift.api.eager.memory import Backend, Memory, View, packed_like
+from numlift.api.eager.memory import ArrayView, Backend, Memory, packed_like
 from numlift.api.eager.sharing import runner
 from numlift.capture import trees
 from numlift.capture.callees.dispatch import dispatch
@@ -27,11 +27,11 @@ from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType
 from numlift.transforms import simplify
 
-_MOST_PLANS = 4096
+_MOST_CAPTURES = 4096
 
 
 @dataclass(frozen=True)
-class Member:
+class AttributeCall:
     """An attribute of ``x``, by its dotted name. A method is called with the other arguments."""
 
     name: str
@@ -42,17 +42,17 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Operand:
+class ViewSlot:
     """In a call's arguments and results: a view of the memory with this number."""
 
     memory: int
-    route: ViewChain
+    chain: ViewChain
     layout: Strides
     writeable: bool
 
 
 @dataclass(frozen=True)
-class _Output:
+class _OutputSlot:
     position: int
     kind: Kind
     layout: Strides = None
@@ -64,7 +64,9 @@ class MemoryType(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Signature:
+class CallSignature:
+    """The key of a cached capture: the function, its arrays' types and views, and its constants."""
+
     backend: Backend
     function: Any
     memories: tuple[MemoryType, ...]
@@ -83,8 +85,10 @@ def _key(x: Any) -> Hashable:
     return (type(x), *map(_key, x)) if type(x) in (tuple, list) else trees.exact(x)
 
 
-class Plan:
-    def __init__(self, signature: Signature) -> None:
+class CapturedCall:
+    """A call's compiled program, with the template of its result and the memories it writes."""
+
+    def __init__(self, signature: CallSignature) -> None:
         self._backend = signature.backend
         inputs = [capture.Input(memory.type) for memory in signature.memories]
         with Policy("error").applied():
@@ -92,18 +96,18 @@ class Plan:
                 functools.partial(self._capture, signature), inputs, eager=False, guards=False
             )
         copies = {k for k, memory in enumerate(signature.memories) if memory.is_temporary}
-        only_asks = not any(type(x) in (Operand, _Output) for x in leaves(self._result))
+        only_asks = not any(type(x) in (ViewSlot, _OutputSlot) for x in leaves(self._result))
         if copies.intersection(traced.written) or (copies and only_asks and not traced.written):
             raise UnsupportedError("it writes to a NumPy array, or only asks about one")
         self._written, self._types = traced.written, traced.program.output_types
         self._run = runner(self._backend, simplify(traced.program)) if self._types else None
 
-    def _capture(self, signature: Signature, *wholes: Any) -> list[Any]:
+    def _capture(self, signature: CallSignature, *wholes: Any) -> list[Any]:
         buffers, outputs = [whole.buffer for whole in wholes], []
 
         def tracer(x: Any) -> Any:
-            is_ours = type(x) is Operand
-            return ArrayTracer(buffers[x.memory], x.layout, x.route, x.writeable) if is_ours else x
+            is_ours = type(x) is ViewSlot
+            return ArrayTracer(buffers[x.memory], x.layout, x.chain, x.writeable) if is_ours else x
 
         def slot(x: Any) -> Any:
             if not isinstance(x, Tracer | np.ndarray):
@@ -112,12 +116,12 @@ class Plan:
                 if x.buffer.aliases or not all(step.is_static for step in x.view_chain):
                     raise UnsupportedError("only NumPy can tell whether the result is a view")
                 if x.buffer in buffers:
-                    return Operand(buffers.index(x.buffer), x.view_chain, x.layout, x.is_writeable)
+                    return ViewSlot(buffers.index(x.buffer), x.view_chain, x.layout, x.is_writeable)
             outputs.append(x)
-            return _Output(len(outputs) - 1, kind_of(x), getattr(x, "layout", None))
+            return _OutputSlot(len(outputs) - 1, kind_of(x), getattr(x, "layout", None))
 
         function, (args, kwargs) = signature.function, mapped(tracer, signature.arguments)
-        is_member = isinstance(function, Member)
+        is_member = isinstance(function, AttributeCall)
         result = function(*args, **kwargs) if is_member else dispatch(function, args, kwargs)
         if result is NOT_MINE or current_scope().session.spellings:
             raise UnsupportedError("it does more than compute")
@@ -131,17 +135,18 @@ class Plan:
         return self._run([memory.value for memory in memories]) if self._run else ()
 
     def deliver(
-        self, outputs: Sequence[Any], memories: Sequence[Memory], views: dict[Operand, View]
+        self, outputs: Sequence[Any], memories: Sequence[Memory], views: dict[ViewSlot, ArrayView]
     ) -> Any:
+        """Store the written memories, and build the call's result from the program's outputs."""
         backend, finals = self._backend, outputs[len(outputs) - len(self._written) :]
         for position, final in zip(self._written, finals, strict=True):
             memories[position].value = final
 
         def fill(x: Any) -> Any:
-            if type(x) is Operand:
-                made = memories[x.memory], x.route, x.layout, x.writeable
+            if type(x) is ViewSlot:
+                made = memories[x.memory], x.chain, x.layout, x.writeable
                 return views[x] if x in views else backend.array_class(*made)
-            if type(x) is not _Output:
+            if type(x) is not _OutputSlot:
                 return x
             output = outputs[x.position]
             if x.kind is not Kind.ARRAY:
@@ -156,11 +161,11 @@ class Plan:
 _RESULTS = (Tracer, np.ndarray, np.generic, np.dtype, int, float, complex, type(None))
 
 
-@functools.lru_cache(_MOST_PLANS)
-def plan_for(signature: Signature) -> Plan | None:
-    """None if the call is left to NumPy, which also has the right words for a bad one."""
+@functools.lru_cache(_MOST_CAPTURES)
+def capture_for(signature: CallSignature) -> CapturedCall | None:
+    """The cached capture, or None to leave the call to NumPy, whose errors are the right ones."""
     try:
-        return Plan(signature)
+        return CapturedCall(signature)
     except Exception as error:
         pass_on_interrupt(error)
         return None

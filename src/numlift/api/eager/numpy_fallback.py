@@ -1,4 +1,4 @@
-"""Leaving a call to NumPy, with the engine's arrays brought to the host and back."""
+"""Leaving a call to NumPy, with the engine's arrays copied to the CPU and back."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.api.eager.memory import Backend, Memory, View, can_hold, layout_of
+from numlift.api.eager.memory import ArrayView, Backend, Memory, can_hold, layout_of
 from numlift.capture.plain import leaves, mapped
 from numlift.ir import ArrayType
 
@@ -16,7 +16,7 @@ from numlift.ir import ArrayType
 _COMPARING_MEMORY = (np.shares_memory, np.may_share_memory)
 
 
-class Alias(Memory):
+class StridedAlias(Memory):
     """A view that only NumPy knows how to make, such as the real parts of complex numbers.
 
     It is a copy, kept in step with the original by way of the host.
@@ -49,17 +49,17 @@ class Alias(Memory):
         self._original.value = self.backend.from_numpy(whole)
 
 
-def on_host(view: View) -> NDArray[Any]:
-    """Read-only, and no copy if the framework's memory is the host's."""
+def on_host(view: ArrayView) -> NDArray[Any]:
+    """``view`` as a read-only NumPy array. It is no copy if the framework's memory is the CPU's."""
     return view._within(view._memory.on_host(copy=False))
 
 
 def through_numpy(
     backend: Backend | None, function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    """The results are the arrays of ``backend``, or with none NumPy's."""
+    """Call ``function`` on NumPy's arrays, write back its changes, and wrap its results."""
     given, may_write = list(leaves((args, kwargs))), function not in _COMPARING_MEMORY
-    views = {id(x): x for x in given if isinstance(x, View)}
+    views = {id(x): x for x in given if isinstance(x, ArrayView)}
     writeable = {view._memory for view in views.values() if view._writeable and may_write}
     memories = {view._memory for view in views.values()}
     wholes = {memory: memory.on_host(copy=memory in writeable) for memory in memories}
@@ -83,7 +83,7 @@ def through_numpy(
         original = next((m for m in memories if np.may_share_memory(array, wholes[m])), None)
         if original is None or original.backend is not backend:
             return backend.hold(array if array.flags.owndata else array.copy("K"))
-        alias = Alias(original, wholes[original], array)
+        alias = StridedAlias(original, wholes[original], array)
         return backend.array_class(alias, (), alias.layout, array.flags.writeable)
 
     return mapped(adopt, result)

@@ -1,4 +1,4 @@
-"""Guards in the user's words."""
+"""Describing guards in the user's own names, for ``explain``."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.api.specialisation import Variant
+from numlift.api.specialisation import Specialisation
 from numlift.capture.state.checks import Code
 from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, PathStep, Test
@@ -27,6 +27,7 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
 
 
 def _spell(path: Path, parameters: Sequence[str]) -> str:
+    """An access path as the user would write it."""
     parent, operand = path.parent, path.operand
     if parent is None:
         if not path.is_held:
@@ -73,16 +74,23 @@ def _expected(guard: Guard, parameters: Sequence[str]) -> str | None:
 
 
 def _is_plumbing(guard: Guard) -> bool:
-    """That a module, a function or an object's class is still the same, as it nearly always is."""
+    """Whether it only checks the number of arguments, or a module, function or class."""
     value = guard.expected.operand.value if guard.expected.is_held else None
     is_identity = guard.test is Test.IS and (callable(value) or isinstance(value, ModuleType))
     is_shape_of_call = guard.path == KWARGS or guard.path == ARGS.apply(len)
     return is_identity or is_shape_of_call or guard.path.operand in _PLUMBING
 
 
-def describe_guards(variant: Variant, function: Callable[..., Any]) -> Iterator[Finding]:
+def describe_guards(
+    specialisation: Specialisation, function: Callable[..., Any]
+) -> Iterator[Finding]:
+    """A line for each guard that the user would care about, then a count of the rest."""
     parameters = _parameter_names(function)
-    guards = (*variant.capture.type_guards, *variant.capture.extent_guards, *variant.capture.guards)
+    guards = (
+        *specialisation.capture.type_guards,
+        *specialisation.capture.size_guards,
+        *specialisation.capture.guards,
+    )
     shown = [guard for guard in guards if not _is_plumbing(guard)]
     for guard in shown:
         yield Finding(
@@ -92,16 +100,16 @@ def describe_guards(variant: Variant, function: Callable[..., Any]) -> Iterator[
     yield Finding(f"{len(guards) - len(shown)} more, on functions, modules and classes", None)
 
 
-def why_not(variant: Variant, function: Callable[..., Any], call: Call) -> Finding:
-    """Why the latest compiled form does not serve a call."""
-    capture = variant.capture
-    for guard in (*capture.guards, *capture.type_guards, *capture.extent_guards):
+def why_not(specialisation: Specialisation, function: Callable[..., Any], call: Call) -> Finding:
+    """The first reason why ``specialisation`` does not serve ``call``."""
+    capture = specialisation.capture
+    for guard in (*capture.guards, *capture.type_guards, *capture.size_guards):
         code = Code(on_failure="False")
         code.check([guard])
         if not code.compile("args, kwargs", ["return True"])(*call.arguments):
             was = _expected(guard, _parameter_names(function))
             change = "changed" if was is None else f"was no longer {was}"
             return Finding(f"{_subject(guard, _parameter_names(function))} {change}", guard.source)
-    if variant.bind(call):
-        return Finding("the values took another path", variant.failed_at)
+    if specialisation.bind(call):
+        return Finding("the values took another path", specialisation.failed_at)
     return Finding("the engine changed, or the strides or overlap of arrays that it writes", None)
