@@ -71,7 +71,7 @@ def check_values(compiled, arguments, expected):
 
 
 def check_vmap(function, arguments, options):
-    """The second lane has its floats scaled, which keeps their order and their signs."""
+    """The second batch element has its floats scaled, which keeps their order and their signs."""
     is_mapped = [isinstance(x, np.ndarray | np.generic) for x in arguments]
     if not any(is_mapped):
         return
@@ -87,13 +87,13 @@ def check_vmap(function, arguments, options):
 
     def check(f):
         got = nl.jit(nl.vmap(f, in_axes), **options)(*stacked)
-        for lane, given in enumerate([arguments, other]):
+        for element, given in enumerate([arguments, other]):
             assert_same(
-                [leaf[lane] for leaf in leaves_of(got)], leaves_of(outcome(f, given)), ROUNDING
+                [leaf[element] for leaf in leaves_of(got)], leaves_of(outcome(f, given)), ROUNDING
             )
 
     def padded(*given):
-        """Lanes cannot differ in size, so each result fills the start of a longer one."""
+        """A batch cannot be ragged, so each result fills the start of a longer one."""
         flats = [np.ravel(leaf) for leaf in flattened(function(*given))]
         return [np.concatenate([flat, np.zeros(99, flat.dtype)])[np.arange(99)] for flat in flats]
 

@@ -24,10 +24,10 @@ from numlift.capture.writes.writing import store, write, writeable
 from numlift.errors import NumliftError
 from numlift.ir import ArrayType, Program, Shape, prune
 from numlift.ir.checker import after_pass
-from numlift.ops.dimensions import respell
+from numlift.ir.value import Value
 from numlift.ops.emit import literal
+from numlift.ops.matching import respell
 from numlift.ops.refusals import supported_dtype
-from numlift.ops.value import Value
 
 
 @dataclass(frozen=True, eq=False)

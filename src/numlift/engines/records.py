@@ -10,7 +10,7 @@ import numpy as np
 from numlift.engines.translation import (
     ARRANGING,
     Translation,
-    on_host,
+    in_python,
     reinterpret,
     with_last_axis,
 )
@@ -49,4 +49,4 @@ class Records(Translation):
             return [p.select(spread(condition, types[0].shape, range(condition.ndim)), *sides)]
         if primitive in ARRANGING and equation.params.get("combine") is None:
             return with_last_axis(equation, operands, types[0].shape[-1])
-        return reinterpret(on_host(equation), operands, types)
+        return reinterpret(in_python(equation), operands, types)

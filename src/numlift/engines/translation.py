@@ -76,8 +76,8 @@ def with_last_axis(equation: Equation, operands: Values, size: Size) -> Values:
     return repeat(replace(equation, params=params), operands)
 
 
-def on_host(equation: Equation) -> Equation:
-    """The same equation, of a primitive that has only its NumPy reference."""
+def in_python(equation: Equation) -> Equation:
+    """The same equation, of a primitive that engines can only run by its NumPy reference."""
     known = equation.primitive
     traits: Any = {"multiple_results": known.multiple_results, "effect": known.effect}
     bare = Primitive(known.name, known.infer, known.evaluate, **traits)

@@ -1,4 +1,4 @@
-"""The rules that every program obeys."""
+"""The verifier: checks that a program is in SSA form and well typed, with every size defined."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numlift.ir.types import Atom, Literal, Var
 
 
 def require(condition: object, message: str) -> None:
-    """For type rules."""
+    """Raise ``InvalidProgramError`` unless ``condition`` holds. Type rules use it."""
     if not condition:
         raise InvalidProgramError(message)
 

@@ -15,8 +15,6 @@ from numlift.ir.value import Value, filled
 from numlift.ops import primitives
 from numlift.ops.conversion import as_value, cast, known
 from numlift.ops.emit import Failure, fail_where, origin, recent_equations
-from numlift.ops.matching import equal_size as equal_size
-from numlift.ops.matching import respell as respell
 
 _ARITHMETIC: dict[Any, Callable[..., Size]] = {
     primitives.ufunc(np.add): operator.add,

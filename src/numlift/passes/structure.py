@@ -197,7 +197,7 @@ def may_not_fit(primitive: object, operands: Sequence[Atom], params: Mapping[str
 
 
 def has_side_effect(equation: Equation) -> bool:
-    """Whether it has an effect other than raising."""
+    """Whether it, or anything nested in it, has an effect other than raising an error."""
     if equation.primitive.has_effect:
         return equation.primitive.effect is not Effect.RAISES
     nested = (inner for program in equation.programs for inner in program.equations)

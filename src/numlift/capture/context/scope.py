@@ -14,8 +14,8 @@ from numlift.capture.signals import is_guard, refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
+from numlift.ir.value import Value
 from numlift.ops.primitives import fail_if
-from numlift.ops.value import Value
 
 Extension = TypeVar("Extension")
 

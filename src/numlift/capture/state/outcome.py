@@ -35,8 +35,8 @@ from numlift.capture.unions.joining import UnionTracer, is_huge, picked
 from numlift.capture.unions.lists import as_element
 from numlift.errors import EscapedTracerError
 from numlift.ir import Dim, Var, current_builder
+from numlift.ir.value import Value
 from numlift.ops import as_value
-from numlift.ops.value import Value
 
 
 class ProgramOutput(NamedTuple):

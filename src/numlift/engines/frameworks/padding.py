@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.translation import equations_of, on_host
+from numlift.engines.translation import equations_of, in_python
 from numlift.ir import (
     ArrayType,
     Dim,
@@ -93,7 +93,7 @@ def _cropped(x: Value, shape: Shape, by_python: bool = False) -> Value:
     if x.shape == shape:
         return x
     equation = Equation(p.window, (), (), {"shape": shape, "steps": (1,) * x.ndim})
-    return repeat(on_host(equation) if by_python else equation, [x, *[index(0)] * x.ndim])[0]
+    return repeat(in_python(equation) if by_python else equation, [x, *[index(0)] * x.ndim])[0]
 
 
 def _clip(x: Value, lowest: Any, highest: Any) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from numlift.engines.translation import (
     ARRANGING,
     Translation,
-    on_host,
+    in_python,
     reinterpret,
 )
 from numlift.ir import ArrayType, Equation, Literal, Program, current_builder
@@ -97,6 +97,6 @@ class Halves(Translation):
         if is_ufunc or primitive in _ARITHMETIC:
             return _where_half(_rounded, repeat(equation, operands), types)
         stored = _where_half(_to_bits, operands, [atom.type for atom in equation.operands])
-        kept = on_host(equation) if moves else equation
+        kept = in_python(equation) if moves else equation
         results = reinterpret(kept, stored, [_retyped(type, np.uint16) for type in types])
         return _where_half(_from_bits, results, types)

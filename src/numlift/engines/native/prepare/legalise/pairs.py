@@ -16,7 +16,7 @@ from numlift.engines.native.prepare.products import is_large_product, matrix_axe
 from numlift.engines.translation import (
     ARRANGING,
     Translation,
-    on_host,
+    in_python,
     reinterpret,
     with_last_axis,
 )
@@ -214,5 +214,5 @@ class Pairs(Translation):
         if equation.primitive in ARRANGING:
             if equation.params.get("combine") in (None, np.add):
                 return with_last_axis(equation, operands, 2)
-            equation = on_host(equation)
+            equation = in_python(equation)
         return reinterpret(equation, operands, [self.type(var.type) for var in equation.results])
