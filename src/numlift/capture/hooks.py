@@ -23,7 +23,7 @@ from numlift.capture.callees.watching import check_current
 from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
 from numlift.capture.signals import Abort, needs_python, refusal
-from numlift.capture.state import attributes, containers, identity, locks, settings
+from numlift.capture.state import attributes, containers, environment, identity, locks
 from numlift.capture.state.exposure import (
     expose,
     expose_items,
@@ -104,7 +104,7 @@ def speller(value: Any, name: str) -> Callable[..., Any] | None:
 def formatted(value: Any) -> Any:
     """``value``, for a field of an f-string."""
     if (state := active.recording) is not None:
-        settings.guard_for_text(state, value)
+        environment.guard_for_text(state, value)
     return _Formatted(value) if is_transparent(type(value)) else use_all(value)
 
 
@@ -261,7 +261,7 @@ def operate(name: str, *operands: Any) -> Any:
         return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
         left = (operands := tuple(map(pandas.seen, operands)))[0]
-        settings.guard_for_call(state, plain, operands)
+        environment.guard_for_call(state, plain, operands)
         is_identity = name in ("eq", "ne") and not any(
             overrides(type(x), "__eq__") for x in operands
         )

@@ -138,7 +138,7 @@ class NumberTracer(Tracer):
     is_counter = False
 
     def __init__(self, content: Value | Dim | Tracer) -> None:
-        self._content = content
+        self.source = content  # Like ``content``, but an element stays unloaded.
         if isinstance(content, Dim):
             self.traced_type, self.is_counter = ArrayType((), np.int64), True
         else:
@@ -146,23 +146,18 @@ class NumberTracer(Tracer):
 
     @property
     def content(self) -> Value | Dim:
-        return self._content.read() if isinstance(self._content, Tracer) else self._content
-
-    @property
-    def source(self) -> Value | Dim | Tracer:
-        """Like ``content``, but a cell stays unread."""
-        return self._content
+        return self.source.read() if isinstance(self.source, Tracer) else self.source
 
     @property
     def dim(self) -> Dim | None:
-        return self._content if isinstance(self._content, Dim) and self.assigned is None else None
+        return self.source if isinstance(self.source, Dim) and self.assigned is None else None
 
     def read(self) -> Value:
         self.check_assigned()
         return Value(ops.as_value(self.content).atom, weak=self.traced_kind is Kind.PYTHON)
 
     def known(self) -> Any:
-        content = self._content
+        content = self.source
         if self.assigned is not None or isinstance(content, Tracer):
             return None
         number = settled_size(content) if isinstance(content, Dim) else settled(content)

@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,13 +46,13 @@ class Registered(NamedTuple):
 registered: dict[type, Registered] = {}
 
 
-class LabelledRules(NamedTuple):
+class LabelledRules(Protocol):
     """How pandas objects are containers. ``capture.pandas`` puts its rules in ``LABELLED``."""
 
-    open: Callable[[Any], Opened | None]
-    close: Callable[[Any, Sequence[Any]], Any]
-    children_like: Callable[[Any, Any], Sequence[Any] | None]
-    pin: Callable[[Any], None]
+    def open_labelled(self, value: Any) -> Opened | None: ...
+    def close_labelled(self, extra: Any, children: Sequence[Any]) -> Any: ...
+    def children_like(self, extra: Any, value: Any) -> Sequence[Any] | None: ...
+    def pin(self, value: Any) -> None: ...
 
 
 LABELLED: list[LabelledRules] = []
@@ -147,7 +147,7 @@ def open_for_now(value: Any) -> Opened | None:
         static = [field.name for field in fields if field.metadata.get("static")]
         extra = tuple((name, state.pop(name)) for name in static)
         return Opened(list(state.values()), tuple(state), extra)
-    return LABELLED[0].open(value) if is_labelled(value) else None
+    return LABELLED[0].open_labelled(value) if is_labelled(value) else None
 
 
 def open_unlabelled(value: Any) -> Opened | None:
@@ -165,7 +165,7 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
     if issubclass(cls, tuple):
         return tuple.__new__(cls, children)
     if issubclass(cls, Labelled):
-        return LABELLED[0].close(extra, children)
+        return LABELLED[0].close_labelled(extra, children)
     if cls in (list, set):
         return cls(children)
     items = zip(names, children, strict=True)

@@ -1,4 +1,4 @@
-"""The functions that look at an array's type or memory, and not at its elements."""
+"""The functions of sizes, dtypes and layouts, which are evaluated during capture."""
 
 from __future__ import annotations
 
@@ -7,15 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.arrays.functions import call_pure
+from numlift.capture.arrays.functions import call_lacking, call_pure
+from numlift.capture.arrays.integers import fixed_integer, is_integer
+from numlift.capture.context.guards import can_specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import mapped
-from numlift.capture.rules import stands_for
+from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active
-from numlift.capture.tracer import ArrayTracer, Tracer, from_shape, from_size
+from numlift.capture.tracer import ArrayTracer, Kind, Tracer, from_shape, from_size
 from numlift.ir import Dim
 
+_OF_TYPES = """
+    result_type can_cast common_type iscomplexobj isrealobj isscalar iterable ndim finfo iinfo
+"""
+_OF_INTEGERS = """
+    bartlett blackman hamming hanning diag_indices tril_indices triu_indices mask_indices
+    broadcast_shapes base_repr binary_repr min_scalar_type
+    dtype isdtype issubdtype mintypecode promote_types typename
+"""
+_OF_SHAPES = "diag_indices_from tril_indices_from triu_indices_from einsum_path"
 _FLAG_LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable", "A": "aligned"}
 
 
@@ -29,22 +40,6 @@ def blank(x: Any) -> Any:
 
 def on_blanks(function: Any, *args: Any, **options: Any) -> Any:
     return function(*mapped(blank, args), **mapped(blank, options))
-
-
-for _name in [
-    "result_type",
-    "can_cast",
-    "common_type",
-    "iscomplexobj",
-    "isrealobj",
-    "isscalar",
-    "iterable",
-    "ndim",
-    "finfo",
-    "iinfo",
-]:
-    _function = getattr(np, _name)
-    stands_for(_function, differentiable=False)(functools.partial(on_blanks, _function))
 
 
 @stands_for(np.shape)
@@ -123,3 +118,43 @@ def unknown_layout() -> BaseException:
         "the code depends on the memory layout of a traced array, which is not known",
         "Copy the array with order='C' first",
     )
+
+
+def _of_integers(function: Any, *args: Any, **options: Any) -> Any:
+    def fixed(x: Any) -> Any:
+        if isinstance(x, Tracer) and is_integer(x) and can_specialise(x.read()):
+            number = fixed_integer(x, f"an argument of `{function.__name__}`")
+            return number if x.traced_kind is Kind.PYTHON else x.dtype.type(number)
+        return x
+
+    return call_lacking(function, *mapped(fixed, (args, options)))
+
+
+def _of_shapes(function: Any, *args: Any, **options: Any) -> Any:
+    def zeros(x: Any) -> Any:
+        if not isinstance(x, ArrayTracer):
+            return x
+        shape = [fixed_integer(size, f"`{function.__name__}`") for size in x.shape]
+        return np.broadcast_to(np.zeros((), x.dtype), shape)
+
+    return _of_integers(function, *mapped(zeros, args), **mapped(zeros, options))
+
+
+_RULES = {_OF_TYPES: on_blanks, _OF_INTEGERS: _of_integers, _OF_SHAPES: _of_shapes}
+for _names, _rule in _RULES.items():
+    for _function in (getattr(np, name) for name in _names.split()):
+        stands_for(_function, differentiable=False)(functools.partial(_rule, _function))
+
+
+@stands_for(np.isfortran, differentiable=False)
+def _isfortran(a: Any) -> Any:
+    return a.flags.f_contiguous and not a.flags.c_contiguous
+
+
+def _made_as_usual(*args: Any, **options: Any) -> Any:
+    """For a class whose instances capture follows when they are called, or entered."""
+    return NOT_MINE
+
+
+stands_for(np.vectorize)(_made_as_usual)
+stands_for(np.errstate, differentiable=False)(_made_as_usual)

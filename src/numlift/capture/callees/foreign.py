@@ -26,7 +26,7 @@ from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state import attributes, containers, effects, settings
+from numlift.capture.state import attributes, containers, effects, environment
 from numlift.capture.state.exposure import expose, expose_items
 from numlift.capture.state.journal import copy_items, refill, same_items
 from numlift.capture.state.libraries import is_transparent, module_of
@@ -68,7 +68,7 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     special = OBJECT_RULES.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
-    settings.guard_for_call(state, function, args)
+    environment.guard_for_call(state, function, args)
     again = functools.partial(call, state, function)
     if (result := pandas.call(function, args, kwargs, again)) is not NOT_MINE:
         return result

@@ -18,7 +18,7 @@ from numlift.capture.callees import foreign
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import refusal
-from numlift.capture.state import attributes, containers, effects, identity, settings
+from numlift.capture.state import attributes, containers, effects, environment, identity
 from numlift.capture.state.exposure import freeze_names, namespace_path
 from numlift.capture.state.journal import MISSING
 from numlift.capture.state.recording import CONTAINERS, Recording
@@ -63,7 +63,7 @@ def _by_special_method(name: str) -> Callable[..., Any]:
 
 def _spelling(name: str) -> Callable[..., Any]:
     def handle(state: Recording, value: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-        settings.guard_for_text(state, value)
+        environment.guard_for_text(state, value)
         spelled = None if kwargs or (args and name != "__format__") else hooks.speller(value, name)
         return NOT_MINE if spelled is None else spelled(*args)
 

@@ -31,7 +31,7 @@ def settled(value: Value) -> Any:
     if isinstance(value.atom, Literal):
         return value.atom.value.item()
     scope = active_scope()
-    return scope.recall(value.atom) if scope else None
+    return scope.lookup(value.atom) if scope else None
 
 
 def settled_size(size: Size) -> Size:
@@ -39,7 +39,7 @@ def settled_size(size: Size) -> Size:
     scope = active_scope()
     if not isinstance(size, Dim) or scope is None:
         return size
-    fixed = {symbol: scope.recall(symbol) for symbol in symbols_in(size)}
+    fixed = {symbol: scope.lookup(symbol) for symbol in symbols_in(size)}
     result: Size = substitute(size, {k: v for k, v in fixed.items() if v is not None})
     return result
 

@@ -127,7 +127,7 @@ class Scope(Builder):
         while self.final_checks:
             self.final_checks.pop()()
 
-    def recall(self, key: Any) -> Any:
+    def lookup(self, key: Any) -> Any:
         """A fact that this scope, or one around it, has established."""
         for scope in self.chain():
             if key in scope.facts:

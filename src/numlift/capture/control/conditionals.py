@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from numlift.capture.context.guards import raise_if
-from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.if_conversion import if_convert
 from numlift.capture.control.join_types import UNUSED, JoinType, unify
-from numlift.capture.control.places import Place, Snapshot
+from numlift.capture.control.places import Place, Snapshot, forbid_changes, may_have_other_names
 from numlift.capture.control.speculative import REFUSALS, SpeculativeTrace, may_overlap, memories
 from numlift.capture.memory.buffers import AliasReason, Contents
 from numlift.capture.unions.joining import arrays_in, members_of
@@ -29,7 +28,6 @@ class Side(SpeculativeTrace):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.changes: dict[Place | int, Any] = {}  # Results, by position, and places.
-        self.error: Exception | None = None
 
     def finish(self, results: Results) -> None:
         self.changes = dict([*enumerate(results), *self.snapshot.changes().items()])

@@ -230,7 +230,7 @@ def run_for(
 
     The body ``may_leave`` the loop if it has a ``break`` or a ``return``.
     """
-    runner = _For(body, dead, unread)
+    runner = _ForRunner(body, dead, unread)
     steps = steps_of(iterable) if active_scope() else None
     if steps is None:
         runner.iterate(iterable)
@@ -244,7 +244,7 @@ def run_for(
     return runner.finish(has_test=False)
 
 
-class _For(_LoopRunner):
+class _ForRunner(_LoopRunner):
     def __init__(self, body: Any, dead: Collection[str], unread: Collection[str]) -> None:
         super().__init__([body], dead, unread)
         self.body = body

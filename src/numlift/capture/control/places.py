@@ -5,17 +5,19 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import LARGE
-from numlift.capture.signals import refusal
+from numlift.capture.signals import Abort, refusal
 from numlift.capture.state.journal import same_items
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
+from numlift.errors import UnsupportedError
+from numlift.ops.refusals import explain
 
 UNBOUND: Any = object()
 
@@ -221,3 +223,33 @@ def _is_unchanged(container: Any, saved: Any) -> bool:
 
 def _cells(function: Any) -> Iterable[tuple[str, Any]]:
     return zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+
+
+def may_have_other_names(contents: Sequence[Any], is_older: Callable[[Any], bool]) -> bool:
+    """Whether a container in what one path ends with can be reached in some other way."""
+    reach, frozen = Snapshot.of(tuple(contents)), current_scope().session.frozen
+    return any(is_older(x) or reach.is_shared(x) or id(x) in frozen for x in reach.containers())
+
+
+def forbid_changes(contents: Sequence[Any]) -> None:
+    """Refuse, when the current scope ends, if a container in ``contents`` has been changed.
+
+    A branch or a loop rebuilds containers from their items, where Python would hand on the same
+    object. The copy serves only as long as neither is changed.
+    """
+    scope, reach = current_scope(), Snapshot.of(tuple(contents))
+    scope.session.frozen.update((id(container), container) for container in reach.containers())
+    message = explain(
+        "a list, dict or object is changed, though which one it is depends on a traced value",
+        "Change a copy of it, or use a tuple",
+    )
+
+    def check() -> None:
+        try:
+            is_changed = bool(reach.changes())
+        except Abort:
+            is_changed = True
+        if is_changed:
+            raise Abort(UnsupportedError(message))
+
+    scope.final_checks.append(check)

@@ -13,10 +13,9 @@ from typing import Any
 
 from numlift import ops
 from numlift.capture.control import policy
-from numlift.capture.control.identity import forbid_changes, may_have_other_names
 from numlift.capture.control.join_types import UNUSED, JoinType, unify
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
-from numlift.capture.control.places import Place, Snapshot
+from numlift.capture.control.places import Place, Snapshot, forbid_changes, may_have_other_names
 from numlift.capture.control.speculative import SpeculativeTrace, may_overlap, memories
 from numlift.capture.memory.buffers import AliasReason, ArrayBuffer, Contents
 from numlift.capture.memory.views import Start
@@ -214,9 +213,7 @@ class _Roller:
                 "a loop's variables differ between the paths that leave and stay", _SETTLE
             )
         answers = (x.results for x in body.walk() if x.primitive is host_call)
-        if self.loop.only_as_solver and any(
-            answers
-        ):  # Reverse mode could not count its iterations.
+        if self.loop.only_as_solver and any(answers):  # Reverse mode must count iterations.
             raise refusal("a solver draws or calls back", "Do that before the loop")
         primitive = while_loop if self.has_test else for_loop
         control = [starts, zero] if self.has_test else [ops.as_array(self.loop.count)]

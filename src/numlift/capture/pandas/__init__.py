@@ -35,14 +35,7 @@ else:
 __all__ = ["holds_pandas", "is_data", "is_loaded", "is_proxy"]  # Besides the functions below.
 
 recording.READERS["pandas"] = lambda *found: _proxies.read_external(*found)
-trees.LABELLED.append(
-    trees.LabelledRules(
-        lambda value: _structure.open_labelled(value),
-        lambda extra, children: _structure.close_labelled(extra, children),
-        lambda extra, value: _structure.children_like(extra, value),
-        lambda value: _structure.pin(value),
-    )
-)
+trees.LABELLED.append(_structure)
 
 
 def seen(value: Any) -> Any:

@@ -14,6 +14,8 @@ from numlift.capture.pandas.sources import DataSource, Selection, filled, fixed_
 from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import to_value
 
+_WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
+
 
 def axis_number(table: DataTable, axis: Any) -> int:
     axis = fixed_elements(axis)
@@ -116,7 +118,7 @@ def flags_for(mask: DataTable, index: Selection) -> Any:
 
 
 def require_length(
-    values: Any, size: Any, message: str, kind: type[Exception] = ValueError
+    values: Any, size: Any, message: str = _WRONG_LENGTH, kind: type[Exception] = ValueError
 ) -> None:
     """Raise an error unless the first axis of ``values`` has this size."""
     is_wrong = values.shape[0] != size

@@ -389,7 +389,7 @@ def _aligned_for_ufunc(a: DataTable, b: DataTable) -> tuple[DataTable, DataTable
 def _like(table: DataTable, values: Any) -> DataTable:
     if values.ndim != (1 if table.is_series else 2):
         raise Unimplemented("with a result of more axes")
-    require_length(values, table.size, "Length of values ({}) does not match length of index ({})")
+    require_length(values, table.size)
     if table.is_series:
         return table.with_columns([values])
     require_length(values.T, len(table.columns), "Shape of passed values is {}, indices imply {}")

@@ -32,8 +32,6 @@ from numlift.capture.pandas.sources import DataSource, Selection, as_key, filled
 from numlift.capture.pandas.tables import DataTable
 from numlift.capture.plain import concrete, is_known, leaves, realised
 
-_WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
-
 
 def _fits(dtype: np.dtype[Any], value: Any) -> bool:
     """Whether a column of this dtype can hold a number or an array without loss."""
@@ -196,7 +194,7 @@ def _for_rows(found: Found, value: Any, is_aligned: bool) -> Any:
     is_stretched = (value.shape[0] == size) is not True and (value.shape[0] == 1) & (size != 1)
     if decide(is_stretched, "the length of an array"):  # pandas broadcasts it only sometimes.
         raise Unimplemented("of an array of one element to other than one row")
-    require_length(value, size, _WRONG_LENGTH)
+    require_length(value, size)
     return value
 
 
@@ -313,7 +311,7 @@ def as_column(value: Any, index: Selection, size: Any) -> Any:
             return tables.from_real(real, None).column
     if isinstance(array := as_operand(value), DataTable) or array.ndim != 1:
         raise Unimplemented("of a matrix to a column")
-    require_length(array, size, _WRONG_LENGTH)
+    require_length(array, size)
     return array.copy()
 
 

@@ -23,8 +23,6 @@ from numlift.capture.pandas.registry import MEMBERS, member, only_defaults
 from numlift.capture.pandas.sources import DataSource, Selection, default_index, fixed_elements
 from numlift.capture.pandas.tables import DataTable
 
-_WRONG_LENGTH = "Length of values ({}) does not match length of index ({})"
-
 
 def _array(data: Any, copy: Any, dtype: Any) -> Any:
     """The array of numbers that a constructor keeps for an array or a list."""
@@ -68,7 +66,7 @@ def _series(
         values = _array(data, copy, dtype)
         only_defaults(data=np.ndim(values) != 1)
         if labels is not None:
-            require_length(values, labels.size(), _WRONG_LENGTH)
+            require_length(values, labels.size())
         table = tables.series(values, labels or default_index(values.shape[0]))
     table = table if name is None else replace(table, header=DataSource(fixed_key(name)))
     return _as_dtype(table, dtype)
@@ -100,7 +98,7 @@ def _frame(
     names = pandas().RangeIndex(fixed_elements(values.shape[1])) if names is None else names
     require_length(values.T, len(names), "{} columns were passed, but the labels imply {}")
     if labels is not None:
-        require_length(values, labels.size(), _WRONG_LENGTH)
+        require_length(values, labels.size())
     table = tables.from_matrix(values, labels or default_index(values.shape[0]), names)
     return _as_dtype(table, dtype)
 

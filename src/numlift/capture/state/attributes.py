@@ -65,7 +65,7 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
         if name in ("name", "value") and type(getattr(owner, name)) in containers.ATOMS:
             return getattr(owner, name)
         path = held(owner)
-    draws.check_attribute(state, owner, name)
+    draws.check_attribute(owner, name)
     if state.has_repeated and is_opaque(state, owner) and _is_computed(cls, name):
         return repeat(state, getattr, (owner, name), {})
     if not is_transparent(cls):

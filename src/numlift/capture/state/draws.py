@@ -34,7 +34,7 @@ def is_generator(value: Any) -> bool:
     return issubclass(type(value), _generator_classes()) and type(value) is not random.SystemRandom
 
 
-def check_attribute(state: Recording, owner: Any, name: str) -> None:
+def check_attribute(owner: Any, name: str) -> None:
     if is_generator(owner) and not callable(getattr(type(owner), name, None)):
         raise refusal(
             f"`{name}` of a random generator is not known until the compiled code draws from it",

@@ -25,8 +25,8 @@ from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import call_plain, concrete, is_known
 from numlift.capture.signals import needs_python, pass_on_interrupt, refusal
 from numlift.capture.state import draws, locks, logged_calls
+from numlift.capture.state.environment import guard_source
 from numlift.capture.state.exposure import expose, has_buffer, is_opaque
-from numlift.capture.state.files import guard_source
 from numlift.capture.state.libraries import is_internal_frame, module_of
 from numlift.capture.state.paths import MethodQuery, held
 from numlift.capture.state.purity import Purity, name_of, purity_of

@@ -113,16 +113,11 @@ class Journal:
     def __init__(self) -> None:
         self._assignments: dict[tuple[int, str], Assignment] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
-        self._changes: list[Write] = []
+        self.changes: list[Write] = []  # To containers, in order.
         self.is_observed = False  # Whether other code may have seen a write that is later undone.
 
     def __bool__(self) -> bool:
-        return bool(self._assignments or self._changes)
-
-    @property
-    def changes(self) -> list[Write]:
-        """The changes to containers, in order."""
-        return self._changes
+        return bool(self._assignments or self.changes)
 
     @property
     def assigned_paths(self) -> list[Path]:
@@ -175,7 +170,7 @@ class Journal:
         _writing_scope()
         if id(container) not in self._containers:
             self._containers[id(container)] = container, copy_items(container)
-        self._changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
+        self.changes.append(Write(call_method, (method, container, args, kwargs), user_line()))
 
     def will_replace(self, mapping: dict[Any, Any], key: str, path: Path) -> None:
         """An item of a dict is assigned like a variable, so that a loop can carry it."""
@@ -200,7 +195,7 @@ class Journal:
 
     def writes(self, was_read: Callable[[Path], bool]) -> list[Write]:
         """A value that was read, changed and restored, as by a context manager, needs none."""
-        changed = {id(write.arguments[1]) for write in self._changes}
+        changed = {id(write.arguments[1]) for write in self.changes}
         assignments = (
             Write(assign, (*slot, slot.get()), line)
             for slot, path, before, line in self._assignments.values()
@@ -209,14 +204,14 @@ class Journal:
             or not was_read(path)
             or id(slot.holder) in changed
         )
-        return [*self._changes, *assignments]
+        return [*self.changes, *assignments]
 
     @contextlib.contextmanager
     def without_accumulating(self, was_read: Callable[[Path], bool]) -> Iterator[None]:
         """For code that runs once in place of many times, so that it can neither count nor log."""
         contents = {key: copy_items(container) for key, (container, _) in self._containers.items()}
         values = {key: each.slot.get() for key, each in self._assignments.items()}
-        start = len(self._changes)
+        start = len(self.changes)
         yield
         lines = [
             each.line
@@ -224,7 +219,7 @@ class Journal:
             if was_read(each.path)
             and _has_accumulated(values.get(key, each.before), each.slot.get())
         ]
-        for _, (_, container, _, _), line in self._changes[start:]:
+        for _, (_, container, _, _), line in self.changes[start:]:
             if _has_accumulated(contents.get(id(container), self.before(container)), container):
                 lines.append(line)
         if lines:

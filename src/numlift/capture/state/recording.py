@@ -76,7 +76,7 @@ class External(NamedTuple):
     value: Any
 
 
-class Constant(NamedTuple):
+class ConstantArray(NamedTuple):
     """A small array, which the code sees as a tracer of a copy."""
 
     source: External
@@ -100,7 +100,7 @@ class Recording:
         self.journal = Journal()
         self.guards: dict[tuple[Any, ...], Guard] = {}
         self.inputs: list[External] = []
-        self.constants: list[Constant] = []
+        self.constants: list[ConstantArray] = []
         self.snapshots: list[External] = []  # Other memory that is guarded by its contents.
         # Fetched at each call, for effects and results: their paths, and their values now.
         self.references: dict[Path, int] = {}
@@ -322,7 +322,7 @@ class Recording:
                 return self._untraced(path, array)
             self.snapshots.pop()
             tracer.buffer.owner = current_scope().outermost  # It is older than any loop.
-            self.constants.append(Constant(External(path, array), tracer, array.tobytes()))
+            self.constants.append(ConstantArray(External(path, array), tracer, array.tobytes()))
             self.locate(tracer, path, array)
         self._proxies[id(array)] = tracer
         if self.barriers and isinstance(tracer, ArrayTracer) and path not in self._aliases:

@@ -64,7 +64,7 @@ class Safepoints:
         values = list(map(to_value, outputs))
         self._work += 1 + len(plan.writes.parts)
         contents = plan.writes, plan.slots, [_identity(value) for value in values]
-        if contents == scope.recall(LATEST_SAFEPOINT) or not (plan.writes.parts or self.found):
+        if contents == scope.lookup(LATEST_SAFEPOINT) or not (plan.writes.parts or self.found):
             return
         self.found.append(Safepoint(plan, tuple(self._cell_of(scope, x) for x in values)))
         _store(NUMBER_CELL, filled((), len(self.found), np.int64))
@@ -73,7 +73,7 @@ class Safepoints:
 
     def _cell_of(self, scope: Scope, value: Value) -> int:
         key = LATEST_SAFEPOINT, _identity(value)
-        if (cell := scope.recall(key)) is None:
+        if (cell := scope.lookup(key)) is None:
             cell = scope.facts[key] = self._last_cell = self._last_cell - 1
             _store(cell, value)
         return int(cell)

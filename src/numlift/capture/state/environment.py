@@ -1,17 +1,23 @@
-"""Guards on the contents of the files that a function reads."""
+"""Guards on what otherwise pure calls read: files, print options and the decimal context."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import stat
+import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from numlift.capture.plain import is_known, leaves
 from numlift.capture.state.paths import Test, held
 from numlift.capture.state.recording import Recording
 
+_PRINTING = (np.array2string, np.array_str, np.array_repr)
 # A file can be written twice within one tick of its file system's clock, which may be this long.
 _TICK_SECONDS = 2.0
 
@@ -59,3 +65,25 @@ def guard_source(state: Recording, source: Any) -> bool:
     except (OSError, ValueError):
         return False
     return True
+
+
+def guard_for_call(state: Recording, function: Any, args: Sequence[Any]) -> None:
+    """Guard what a call of ``function`` depends on, besides ``args``."""
+    if any(function is each for each in _PRINTING) and args:
+        guard_for_text(state, args[0])
+    if (decimal := sys.modules.get("decimal")) is None:
+        return
+    given = (getattr(function, "__self__", None), *args)
+    if function is decimal.localcontext or any(type(x) is decimal.Decimal for x in given):
+        state.require(held(_decimal_context).call(), Test.EQUALS, _decimal_context())
+
+
+def guard_for_text(state: Recording, value: Any) -> None:
+    """Guard NumPy's print options, if ``value`` holds an array that capture turns into text."""
+    if any(isinstance(x, np.ndarray) and is_known(x) for x in leaves(value)):
+        state.require(held(np.get_printoptions).call(), Test.EQUALS, np.get_printoptions())
+
+
+def _decimal_context() -> tuple[Any, ...]:
+    context = sys.modules["decimal"].getcontext()
+    return context.prec, context.rounding, context.Emin, context.Emax, dict(context.traps)
