@@ -220,7 +220,7 @@ def test_a_vmap_can_neither_count_nor_log():
         return x
 
     for function in (counts, counts_in_a_dict, logs):
-        with pytest.raises(UnsupportedError, match="once for all the lanes"):
+        with pytest.raises(UnsupportedError, match="once for the whole batch"):
             nl.jit(nl.vmap(function))(X)
     assert (tally.calls, log, totals) == (0, [], {"calls": 0})
 
@@ -268,7 +268,7 @@ def test_recording_a_loss_under_grad(wrap):
     same(history, [np.sum(x**2) for x in CALLS])
 
 
-def test_a_write_that_differs_by_lane_is_refused_with_its_line():
+def test_a_write_that_differs_by_batch_element_is_refused_with_its_line():
     history = []
 
     def f(x):
@@ -422,7 +422,7 @@ class Oscillator:
             self.step(force * 0.001)
 
 
-def test_a_loop_carries_lasting_objects(monkeypatch):
+def test_a_loop_carries_external_objects(monkeypatch):
     monkeypatch.setitem(globals(), "TICKS", 0)
     plain, traced = Oscillator(), Oscillator()
     compiled, position = nl.jit(traced.run), traced.position

@@ -24,12 +24,7 @@ from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
 from numlift.capture.signals import Abort, needs_python, refusal
 from numlift.capture.state import attributes, containers, environment, identity, locks
-from numlift.capture.state.exposure import (
-    expose,
-    expose_items,
-    is_opaque,
-    namespace_path,
-)
+from numlift.capture.state.exposure import expose, expose_items, is_opaque, namespace_path
 from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.libraries import is_transparent, overrides
 from numlift.capture.state.paths import Path, Test
@@ -330,7 +325,7 @@ def is_in(item: Any, collection: Any) -> Any:
         return item in collection
     texts.check_unread(item, collection)
     if pandas.is_proxy(collection := pandas.seen(collection)):
-        return pandas.contains(collection, item)
+        return collection.__contains__(item)  # Unlike ``in``, this may give a tracer.
     if pandas.is_label(item):
         return pandas.on_labels(lambda label: is_in(label, collection), item)
     if method := attributes.special_method(state, type(collection), "__contains__"):

@@ -23,11 +23,7 @@ from numlift.capture.callees.dispatch import call_numpy
 from numlift.capture.callees.union_calls import call_in_place, call_operator, has_unions
 from numlift.capture.plain import call_plain, check_class, is_known, to_value
 from numlift.capture.python import arithmetic
-from numlift.capture.tracer import (
-    ArrayTracer,
-    PythonTracer,
-    Tracer,
-)
+from numlift.capture.tracer import ArrayTracer, PythonTracer, Tracer
 from numlift.ir import Dim
 from numlift.ir.value import Value
 

@@ -1,4 +1,4 @@
-"""What captured code calls in place of each callable."""
+"""Choosing what captured code calls in place of a callable: mostly a clone with rewritten code."""
 
 from __future__ import annotations
 
@@ -138,7 +138,7 @@ def _clone_function(state: Recording, function: FunctionType) -> Callable[..., A
     current_scope().session.calls += 1
     code = _rewritten_code(function)
     if code is None:
-        return sourceless.prepare(state, function)
+        return functools.partial(sourceless.call, state, function)
     path = enter_function(state, function)
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in code.co_freevars)

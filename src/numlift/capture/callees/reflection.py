@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from types import (
-    CodeType,
-)
+from types import CodeType
 from typing import Any
 
 from numlift.capture import hooks, pandas

@@ -7,8 +7,6 @@ functions and modules that it names are replaced, so that what it calls is captu
 from __future__ import annotations
 
 import dis
-import functools
-from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -23,10 +21,6 @@ from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.recording import Recording, callee
 
 
-def prepare(state: Recording, function: FunctionType) -> Callable[..., Any]:
-    return functools.partial(_call, state, function)
-
-
 def describe(function: FunctionType) -> str:
     return (
         f"The source of `{function.__name__}` is missing or has changed since it was run, so "
@@ -34,7 +28,7 @@ def describe(function: FunctionType) -> str:
     )
 
 
-def _call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+def call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     code, namespace = function.__code__, function.__globals__
     state.sourceless = state.sourceless or describe(function)
     names = names_in(code)

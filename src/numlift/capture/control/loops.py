@@ -17,13 +17,7 @@ from numlift.capture.control import policy
 from numlift.capture.control.branches import fork
 from numlift.capture.control.collecting import Collector
 from numlift.capture.control.join_types import UNUSED
-from numlift.capture.control.jumps import (
-    CONTINUE,
-    Ending,
-    absorbed,
-    goes_on,
-    unless_jumped,
-)
+from numlift.capture.control.jumps import CONTINUE, Ending, absorbed, goes_on, unless_jumped
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.rolling import (
     BetterUnrolled,

@@ -55,7 +55,7 @@ class LoopSpec:
     count: Start | None
     going: bool | Value
     ending: Ending
-    stacks: Collection[ArrayBuffer] = ()  # Those that stand in for lists.
+    stacks: Collection[ArrayBuffer] = ()  # Those that replace lists.
     only_as_solver: bool = False  # Any other loop of this kind is better unrolled.
 
 

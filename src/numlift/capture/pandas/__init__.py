@@ -77,11 +77,6 @@ def length(proxy: Any) -> Any:
     return _protocols.length(proxy)
 
 
-def contains(proxy: Any, item: Any) -> Any:
-    """``item in stand_in``, whose result may be traced."""
-    return _protocols.contains(proxy, item)
-
-
 def is_label(value: Any) -> bool:
     """Whether it stands for one value of a column of text or categories, at a traced position."""
     return is_proxy(value) and _protocols.is_label(value)

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture.pandas import categories, columns, memory, tables
-from numlift.capture.pandas.alignment import (
-    conformed,
-    numbered,
-    require_length,
-)
+from numlift.capture.pandas.alignment import conformed, numbered, require_length
 from numlift.capture.pandas.arithmetic import as_operand, is_number, one_like
 from numlift.capture.pandas.assignment import as_column, as_index
 from numlift.capture.pandas.columns import traced_np

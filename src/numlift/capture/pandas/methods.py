@@ -10,12 +10,7 @@ import numpy as np
 
 from numlift.capture.context.guards import raise_if
 from numlift.capture.pandas import categories, columns, indexing, memory, tables
-from numlift.capture.pandas.alignment import (
-    axis_number,
-    numbered,
-    positions_in,
-    take_columns,
-)
+from numlift.capture.pandas.alignment import axis_number, numbered, positions_in, take_columns
 from numlift.capture.pandas.arithmetic import is_number, one_like, operate
 from numlift.capture.pandas.assignment import as_index
 from numlift.capture.pandas.columns import decide, is_nan, traced_np

@@ -17,15 +17,7 @@ from numlift.capture.pandas import arithmetic, columns, grouping, labels, tables
 from numlift.capture.pandas.alignment import align_columns, conformed, numbered
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import Unimplemented, is_proxy, pandas
-from numlift.capture.pandas.proxies import (
-    REMEDY,
-    Held,
-    PandasProxy,
-    apply,
-    change,
-    kind_of,
-    wrap,
-)
+from numlift.capture.pandas.proxies import REMEDY, Held, PandasProxy, apply, change, kind_of, wrap
 from numlift.capture.pandas.queries import Curried
 from numlift.capture.pandas.registry import MEMBERS
 from numlift.capture.pandas.sources import Selection, fixed_elements

@@ -14,13 +14,7 @@ from numlift.capture.pandas.alignment import have_equal_labels
 from numlift.capture.pandas.labels import Label
 from numlift.capture.pandas.library import Unimplemented, is_proxy, pandas
 from numlift.capture.pandas.proxies import Held, PandasProxy, seen, with_attrs
-from numlift.capture.pandas.sources import (
-    DataSource,
-    Selection,
-    Slice,
-    holds_numbers,
-    recording,
-)
+from numlift.capture.pandas.sources import DataSource, Selection, Slice, holds_numbers, recording
 from numlift.capture.pandas.tables import DataTable
 from numlift.capture.signals import refusal
 from numlift.capture.state.recording import active

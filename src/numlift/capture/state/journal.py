@@ -223,7 +223,7 @@ class Journal:
             if _has_accumulated(contents.get(id(container), self.before(container)), container):
                 lines.append(line)
         if lines:
-            why = "the code counts, or adds to a list, once for all the lanes of a vmap"
+            why = "the code counts, or adds to a list, once for the whole batch of a vmap"
             raise UnsupportedError(explain(why, "Do that outside the mapped function", lines[0]))
 
     @contextlib.contextmanager
