@@ -28,16 +28,7 @@ from numlift.capture.wrapper import Wrapper
 from numlift.core.equations import concrete, constant, operand, to_user
 from numlift.core.types import as_size, type_of
 from numlift.errors import InvalidProgramError, UnsupportedError
-from numlift.ir import (
-    ArrayType,
-    Atom,
-    Equation,
-    Program,
-    Shape,
-    Var,
-    building,
-    execute,
-)
+from numlift.ir import ArrayType, Atom, Equation, Program, Shape, Var, building, execute
 from numlift.ir.checker import check_within
 from numlift.ir.program import bind_input_sizes, resized
 from numlift.ir.rewriter import Inliner
@@ -57,7 +48,7 @@ _checked: weakref.WeakSet[Program] = weakref.WeakSet()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Traced(Program):
+class _TracedProgram(Program):
     """A program that remembers the function's side of the call."""
 
     enclosing: tuple[Value, ...]
@@ -95,7 +86,7 @@ def _recorded() -> Iterator[None]:
             raise misuse(UnsupportedError, problem, "Use it outside, and pass in what it gives")
 
 
-def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> _Traced:
+def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> _TracedProgram:
     leaves, arguments = trees.flatten((tuple(args), kwargs))
     fix_labels(arguments)
     structures = []
@@ -117,7 +108,9 @@ def trace_call(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) 
         traced = capture.trace(flat, list(map(_input, leaves)), eager=False, guards=False)
         orders = awaited_orders()
     parts = traced.program.inputs, traced.program.equations, traced.program.outputs
-    program = _Traced(*parts, traced.closed_over, arguments, structures[0], traced.written, orders)
+    program = _TracedProgram(
+        *parts, traced.closed_over, arguments, structures[0], traced.written, orders
+    )
     _checked.add(program)
     return program
 
@@ -170,7 +163,7 @@ def _arguments(program: Program, given: Sequence[Any]) -> list[Any]:
     if program not in _checked:
         check_within(program, program.free_symbols)
         _checked.add(program)
-    is_overdrawn = isinstance(program, _Traced) and awaited_orders() > program.orders
+    is_overdrawn = isinstance(program, _TracedProgram) and awaited_orders() > program.orders
     if is_overdrawn and any(equation.primitive is override for equation in program.walk()):
         problem = "this program does not hold its custom derivatives to so high an order"
         raise misuse(
@@ -214,7 +207,7 @@ def evaluate(program: Program, /, *args: Any) -> list[Any]:
 
 
 def _call(program: Program, /, *args: Any, **kwargs: Any) -> Any:
-    if not isinstance(program, _Traced):
+    if not isinstance(program, _TracedProgram):
         return evaluate(program, *args, **kwargs)
     with HiddenFrames():
         if len(kwargs) != len(program.arguments.children()[1].names):
@@ -314,6 +307,6 @@ class Builder:
         arguments = trees.flatten((tuple(range(len(scope.inputs))), {}))[1]
         result = trees.flatten(list(range(len(outputs))))[1]
         parts = program.inputs, program.equations, program.outputs
-        return _Traced(
+        return _TracedProgram(
             *parts, tuple(map(Value, scope.captured)), arguments, result, (), awaited_orders()
         )

@@ -1,4 +1,4 @@
-"""What every engine offers."""
+"""``Executable``, which every engine implements, and the ``Outline`` that it gives ``explain``."""
 
 from __future__ import annotations
 
@@ -30,19 +30,21 @@ class Finding(NamedTuple):
     source: SourceLine | None
 
 
-class Plan(NamedTuple):
+class Outline(NamedTuple):
+    """What ``explain`` shows: an engine's steps, its scratch memory, and its code on request."""
+
     parts: list[Part]
     scratch: list[Finding]
     code: Callable[[Literal["plan", "llvm", "assembly"]], str]
 
 
-def without_code(engine: str, parts: list[Part]) -> Plan:
-    """The plan of an engine that generates no machine code itself."""
+def without_code(engine: str, parts: list[Part]) -> Outline:
+    """The outline of an engine that generates no machine code itself."""
 
     def refuse(form: str) -> str:
         raise UnsupportedError(f"the {engine} engine has no {form} code; choose the native engine")
 
-    return Plan(parts, [], refuse)
+    return Outline(parts, [], refuse)
 
 
 class Executable(Protocol):
@@ -56,7 +58,7 @@ class Executable(Protocol):
 
     def __call__(self, *leaves: Any) -> Sequence[Any]: ...
 
-    def plan(self, *leaves: Any) -> Plan:
+    def plan(self, *leaves: Any) -> Outline:
         """How it would run with these leaves, for a person to read."""
         ...
 

@@ -16,7 +16,7 @@ from numlift.ops import primitives
 from numlift.ops.conversion import as_value, cast, known
 from numlift.ops.emit import Failure, fail_where, origin, recent_equations
 
-_ARITHMETIC: dict[Any, Callable[..., Size]] = {
+SIZE_ARITHMETIC: dict[Any, Callable[..., Size]] = {
     primitives.ufunc(np.add): operator.add,
     primitives.ufunc(np.subtract): operator.sub,
     primitives.ufunc(np.multiply): operator.mul,
@@ -42,10 +42,10 @@ def _followed(atom: Atom, unknown: Callable[[Atom], Size | None], depth: int) ->
         if equation.primitive is primitives.size_value:
             size: Size = equation.params["size"]
             return size
-        if equation.primitive not in _ARITHMETIC:
+        if equation.primitive not in SIZE_ARITHMETIC:
             break
         terms = [_followed(operand, unknown, depth - 1) for operand in equation.operands]
-        return None if None in terms else _ARITHMETIC[equation.primitive](*terms)
+        return None if None in terms else SIZE_ARITHMETIC[equation.primitive](*terms)
     return unknown(atom)
 
 

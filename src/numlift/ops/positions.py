@@ -13,14 +13,7 @@ from numlift.ops import primitives
 from numlift.ops.broadcasting import reshaped
 from numlift.ops.conversion import as_array, as_value, cast, constant_int
 from numlift.ops.dimensions import ZERO, as_integer, as_size, known_difference, within
-from numlift.ops.emit import (
-    Failure,
-    elements,
-    emit,
-    emit_once,
-    fail_where,
-    literal,
-)
+from numlift.ops.emit import Failure, elements, emit, emit_once, fail_where, literal
 from numlift.ops.ufuncs import select
 
 

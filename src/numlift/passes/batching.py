@@ -15,16 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import (
-    ArrayType,
-    Atom,
-    Equation,
-    Program,
-    Rewriter,
-    Size,
-    Symbol,
-    Var,
-)
+from numlift.ir import ArrayType, Atom, Equation, Program, Rewriter, Size, Symbol, Var
 from numlift.ir.program import nested_in
 from numlift.ir.value import Value
 from numlift.ops import primitives as p

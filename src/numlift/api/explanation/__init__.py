@@ -12,7 +12,7 @@ from numlift.api.jit import Compiled, Options
 from numlift.api.specialisation import Specialisation
 from numlift.capture.signals import GuardFailed
 from numlift.capture.state.logged_calls import Call
-from numlift.engines.base import Finding, Plan
+from numlift.engines.base import Finding, Outline
 from numlift.ir import Program
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.ops.primitives import fail_if, host_call
@@ -23,7 +23,7 @@ __all__ = ["Explanation", "explain"]
 class Explanation:
     """What ``explain`` returns. Print it, or show it in a notebook. Its wording may change."""
 
-    def __init__(self, compiled: Compiled, specialisation: Specialisation, plan: Plan) -> None:
+    def __init__(self, compiled: Compiled, specialisation: Specialisation, plan: Outline) -> None:
         self._name = getattr(inspect.unwrap(compiled), "__qualname__", repr(compiled.function))
         self._plan = plan
         self.program: Program = specialisation.executable.program

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.capture.fallback import report
-from numlift.engines.base import Part, Plan, without_code
+from numlift.engines.base import Outline, Part, without_code
 from numlift.engines.frameworks.decompositions import decomposed, is_compilable, is_lacking
 from numlift.engines.frameworks.entry import SMALL, write_entry
 from numlift.engines.frameworks.failures import Failures
@@ -82,7 +82,7 @@ class FrameworkExecutable:
         self._is_strong = not any(x.dtype.kind == "f" and np.isnan(x).any() for x in found)
         return results
 
-    def plan(self, *leaves: Any) -> Plan:
+    def plan(self, *leaves: Any) -> Outline:
         script = self._script(self._shapes(leaves), self._is_strong)
         return without_code(self.framework.name, list(self._parts(script)))
 

@@ -18,13 +18,7 @@ from numlift.ops.emit import uniform
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
 from numlift.ops.ufuncs import select
-from numlift.passes.structure import (
-    CONTROL,
-    emit_outputs,
-    loop_parts,
-    repeat,
-    with_state,
-)
+from numlift.passes.structure import CONTROL, emit_outputs, loop_parts, repeat, with_state
 
 # A loop of a fixed count up to this may run to its end after a failure.
 _MOST_WASTED_ITERATIONS = 2**24

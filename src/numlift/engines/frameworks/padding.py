@@ -15,17 +15,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.translation import equations_of, in_python
-from numlift.ir import (
-    ArrayType,
-    Dim,
-    Equation,
-    Literal,
-    Program,
-    Rewriter,
-    Shape,
-    Size,
-    Symbol,
-)
+from numlift.ir import ArrayType, Dim, Equation, Literal, Program, Rewriter, Shape, Size, Symbol
 from numlift.ir.sizes import fold, product, proves_at_least, smaller, substitute, symbols_in
 from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p

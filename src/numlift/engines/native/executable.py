@@ -110,7 +110,7 @@ class NativeExecutable:
         parameters = map(self._parameter, map(prepared, leaves, types), types)
         return self._plan(self._strides(parameters), self._speculation)
 
-    def plan(self, *leaves: Any) -> base.Plan:
+    def plan(self, *leaves: Any) -> base.Outline:
         from numlift.engines.native.plan.outline import outline, scratch_findings
         from numlift.engines.native.plan.printer import format_plan
 
@@ -122,7 +122,7 @@ class NativeExecutable:
             module = emit_plan(plan).module
             return assembly(module) if form == "assembly" else str(module)
 
-        return base.Plan(outline(plan.body), scratch_findings(plan), code)
+        return base.Outline(outline(plan.body), scratch_findings(plan), code)
 
     def _check_shapes(self, leaves: Sequence[Any]) -> None:
         shapes = list(map(np.shape, leaves))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.base import Part, Plan, without_code
+from numlift.engines.base import Outline, Part, without_code
 from numlift.ir import Primitive, Program, execute
 
 
@@ -20,7 +20,7 @@ class NumpyExecutable:
         results = execute(self.program, arrays)
         return [result.copy() if result.ndim else result[()] for result in results]
 
-    def plan(self, *leaves: Any) -> Plan:
+    def plan(self, *leaves: Any) -> Outline:
         return without_code("NumPy", [Part("one NumPy call for each equation")])
 
     def entry_for(self, *leaves: Any) -> None:

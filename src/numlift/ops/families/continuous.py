@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops import scipy_special as s
-from numlift.ops.families.family import (
-    Family,
-    from_logsf,
-    log_complement,
-    mirrored,
-    symmetric,
-)
+from numlift.ops.families.family import Family, from_logsf, log_complement, mirrored, symmetric
 from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.incomplete import log_student_density
 from numlift.ops.special.saddle_point import log_beta_density

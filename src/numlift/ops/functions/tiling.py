@@ -15,13 +15,7 @@ from numlift.ops.allocation import allocated_extent, allocated_shape, require_al
 from numlift.ops.binding import Static, implements
 from numlift.ops.broadcasting import broadcast_into, placed, reshaped
 from numlift.ops.conversion import cast, known
-from numlift.ops.dimensions import (
-    as_extent,
-    as_integer,
-    as_shape,
-    listed,
-    require_at_least,
-)
+from numlift.ops.dimensions import as_extent, as_integer, as_shape, listed, require_at_least
 from numlift.ops.emit import Failure, fail_where, literal
 from numlift.ops.functions.joining import concatenate
 from numlift.ops.functions.reductions import cumsum, total

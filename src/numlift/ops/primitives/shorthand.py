@@ -12,16 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.ir import (
-    ArrayType,
-    Builder,
-    Dim,
-    Primitive,
-    Program,
-    Shape,
-    Size,
-    Var,
-)
+from numlift.ir import ArrayType, Builder, Dim, Primitive, Program, Shape, Size, Var
 from numlift.ir.sizes import product, proves_at_least
 from numlift.ir.value import Value, filled
 from numlift.ops.primitives.control import INDEX, cond, for_loop, while_loop

@@ -10,12 +10,7 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, or_zeros, stage
-from numlift.passes.autodiff.tangents import (
-    refuse,
-    tangents_of,
-    unknown_tangent,
-    varying_variables,
-)
+from numlift.passes.autodiff.tangents import refuse, tangents_of, unknown_tangent, varying_variables
 from numlift.passes.dependence import Marked
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify

@@ -5,9 +5,7 @@ from __future__ import annotations
 from numlift.ir import Equation, Primitive, Program, Rewriter
 from numlift.ops.primitives.shorthand import Values
 from numlift.passes.optimisation.fission import optimise
-from numlift.passes.structure import (
-    inline,
-)
+from numlift.passes.structure import inline
 
 
 def lower(program: Program, engine: str) -> Program:

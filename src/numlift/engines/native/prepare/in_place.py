@@ -9,11 +9,7 @@ import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.access_sets import independent
-from numlift.engines.native.prepare.loops.costs import (
-    COPY_COST,
-    iteration_cost,
-    iterations,
-)
+from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
 from numlift.engines.native.prepare.loops.splitting import can_split
 from numlift.engines.native.prepare.loops.vectors import is_promising
 from numlift.ir import Equation, Program

@@ -6,12 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.engines.translation import (
-    ARRANGING,
-    Translation,
-    in_python,
-    reinterpret,
-)
+from numlift.engines.translation import ARRANGING, Translation, in_python, reinterpret
 from numlift.ir import ArrayType, Equation, Literal, Program, current_builder
 from numlift.ir.value import Value, call
 from numlift.ops import cast

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +17,10 @@ from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.ir import Atom, Equation, Literal, Program, Size, Symbol, Var
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in
 from numlift.ops import primitives as p
-from numlift.ops.dimensions import within
+from numlift.ops.dimensions import SIZE_ARITHMETIC, within
 from numlift.ops.primitives.control import INDEX
 from numlift.passes.structure import CONTROL, loop_parts
 
-_ARITHMETIC: dict[Any, Callable[..., Size]] = {
-    p.ufunc(np.add): operator.add,
-    p.ufunc(np.subtract): operator.sub,
-    p.ufunc(np.multiply): operator.mul,
-    p.ufunc(np.negative): operator.neg,
-}
 # Beyond these, the proofs would take longer than the rest of compiling.
 _MOST_TERMS, _MOST_PAIRS = 8, 400
 
@@ -159,8 +152,8 @@ class AccessSet:
             self._compute_integer(primitive, operands, equation.results[0])
 
     def _compute_integer(self, primitive: Any, operands: Sequence[Atom], result: Var) -> None:
-        if primitive in _ARITHMETIC:
-            value = _ARITHMETIC[primitive](*map(self._value, operands))
+        if primitive in SIZE_ARITHMETIC:
+            value = SIZE_ARITHMETIC[primitive](*map(self._value, operands))
             if len(getattr(value, "terms", ())) > _MOST_TERMS:
                 return
             self._values[result] = value
@@ -169,7 +162,7 @@ class AccessSet:
                 for x in operands
             ]
             if None not in declared:
-                self._declared[result] = _ARITHMETIC[primitive](*declared)
+                self._declared[result] = SIZE_ARITHMETIC[primitive](*declared)
         elif primitive is p.ufunc(np.less) and proves_at_least(*map(self._value, operands)):
             self._false.add(result)
         elif primitive is p.select and operands[0] in self._false:

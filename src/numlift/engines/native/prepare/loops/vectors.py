@@ -11,11 +11,7 @@ from typing import NamedTuple
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
-from numlift.engines.native.prepare.loops.costs import (
-    COPY_COST,
-    iteration_cost,
-    program_cost,
-)
+from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, program_cost
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
 from numlift.ir.sizes import larger, product, symbols_in
