@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from numlift._stored import find
-from numlift._stored.names import CLASSES, RENAMED, is_within, present_name
+from numlift._stored.names import CLASSES, RENAMED, present_name
 
 _PACKAGE = "numlift."
 
@@ -56,7 +56,18 @@ class _Loader:
 
 
 def _has_old_names(module: str) -> bool:
-    return any(is_within(old, module) or is_within(module, old) for old in RENAMED)
+    """Whether an old name is within the module, or it within one. Every import asks."""
+    return module in _around_old_names() or not RENAMED.keys().isdisjoint(_enclosing(module))
+
+
+def _enclosing(name: str) -> list[str]:
+    """``name``, and each name that it is within."""
+    return [name, *(name[:end] for end, mark in enumerate(name) if mark in ".:")]
+
+
+@functools.cache
+def _around_old_names() -> frozenset[str]:
+    return frozenset(outer for old in RENAMED for outer in _enclosing(old))
 
 
 @functools.cache
