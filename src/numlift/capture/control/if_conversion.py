@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numlift.ir import Atom, Equation, Literal, Program, Var, prune
+from numlift.ir.rewriter import Inliner
 from numlift.ir.value import Value
 from numlift.ops import primitives
 from numlift.ops.ufuncs import select
-from numlift.passes.structure import inline
 
 Body = tuple[Program, list[Var]]  # With the enclosing variables that it takes.
 
@@ -28,7 +28,8 @@ def if_convert(test: Value, if_true: Body, if_false: Body) -> list[Value] | None
     if not all(map(_is_cheap, programs)):
         return None
     sides = [
-        inline(program, map(Value, body[1])) for program, body in zip(programs, bodies, strict=True)
+        Inliner(program, [var.type.shape for var in captured]).inline(program, map(Value, captured))
+        for program, (_, captured) in zip(programs, bodies, strict=True)
     ]
     pairs = zip(*sides, strict=True)
     chosen = (a if _is_same(a.atom, b.atom) else select(test, a, b) for a, b in pairs)
