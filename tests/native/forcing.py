@@ -46,7 +46,7 @@ PREPARING = {
     (vectors, "_LEAST_GAIN"): [0],
     (vectors, "_WIDTH"): [2, 4],
 }
-THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_byte": 1}
+THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_line": 1}
 TILING = {
     "fewest_interior_elements": 0,
     "fewest_interior_iterations": 0,

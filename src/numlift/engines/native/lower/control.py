@@ -22,10 +22,9 @@ from numlift.engines.native.plan.steps import (
     needs_python,
     walk,
 )
-from numlift.engines.native.plan.target import WORK_PER_MICROSECOND
+from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.checks import checked_index
-from numlift.engines.native.prepare.loops.footprints import independent
-from numlift.engines.native.prepare.loops.timing import turn_nanoseconds
+from numlift.engines.native.prepare.loops.costs import iteration_cost
 from numlift.ir import Dim, Equation, Literal, Program, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives
@@ -86,7 +85,7 @@ def _iterations_per_chunk(builder: PlanBuilder, loop: Equation, count: Scalar) -
     effects = {x.primitive for x in loop.params["body"].walk() if x.primitive.has_effect}
     if not effects <= {primitives.fail_if, checked_index}:
         return 0
-    chunk = math.ceil(1000 * tuning.chunk_work / WORK_PER_MICROSECOND / turn_nanoseconds(loop))
+    chunk = math.ceil(tuning.chunk_work / iteration_cost(loop))
     if builder.in_loop:
         size = count.handle
         guess = estimate(size) if isinstance(size, Dim) else _LIKELY_INNER_ITERATIONS

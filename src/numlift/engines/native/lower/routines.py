@@ -35,8 +35,8 @@ from numlift.ops.value import call
 
 _LARGEST_UNTHREADED = 64  # For larger matrices, LAPACK may start threads of its own.
 _LINES_FOR_EACH_PLAN = 16  # Each call of a Fourier transform works out its sines afresh.
-# For one element.
-_SORT_WORK, _UFUNC_WORK, _LAPACK_WORK, _FOURIER_WORK = 500, 1500, 2000, 100
+# Instructions for one element.
+_SORT_WORK, _UFUNC_WORK, _LAPACK_WORK, _FOURIER_WORK = 62, 188, 250, 12
 
 
 @step_rule(rerun)

@@ -8,7 +8,7 @@ from numlift.engines.native.plan.steps import Copy, For, If, LibraryCall, Plan, 
 from numlift.engines.native.plan.target import LONG_WORK, WORK_PER_MICROSECOND
 from numlift.ir.sizes import product
 
-_BRANCH_WORK = 40
+_BRANCH_WORK, _BYTES_PER_INSTRUCTION = 5, 8
 # What a step that polls for itself counts towards the next poll around it. It is also enough to
 # release the GIL, which a ufunc's loop takes in order to warn.
 _STEP_WORK = LONG_WORK // 100
@@ -33,7 +33,7 @@ def _polled_step(step: Step) -> tuple[Step, int]:
             return step, min(size_range(step.schedule.root.work).high, _STEP_WORK)
         case Copy(destination):
             size = product(destination.shape) * destination.dtype.itemsize
-            return step, min(size_range(size).high, LONG_WORK)
+            return step, min(size_range(size).high // _BYTES_PER_INSTRUCTION, LONG_WORK)
         case LibraryCall():
             return step, _STEP_WORK
         case If(is_rare=False):

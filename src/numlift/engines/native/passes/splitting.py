@@ -38,7 +38,7 @@ class _Splitter:
         tuning, width, extents = self._tuning, loop.width, size_range(loop.axes[-1].extent)
         short = self._sweep(loop, 1) if width > 1 and extents.low < width else None
         is_long = size_range(loop.work).high >= LONG_WORK
-        is_heavy = estimate(loop.step_work) * width >= WORK_PER_MICROSECOND // 4
+        is_heavy = estimate(loop.work_of(width)) >= WORK_PER_MICROSECOND // 4
         iterations, main = extents.high // width, self._sweep(loop, width)
         strip = width * loop.jam * tuning.iterations_in_block * tuning.blocks_in_strip
         if is_long and not is_heavy and iterations > tuning.most_iterations_unblocked:

@@ -42,7 +42,7 @@ def _chunked(kernel: Kernel, tuning: Tuning, is_awake: bool) -> Kernel:
         work = sum(loop.work for loop in loops) * (_FAVOUR_WHEN_AWAKE if is_awake else 1)
         is_long = size_range(work).high >= tuning.fewest_chunks * tuning.chunk_work
         if is_long or loops[0] in kernel.schedule.tile_groups:
-            chunking = Chunking(work, tuning.chunk_work, tuning.work_per_accumulator_byte)
+            chunking = Chunking(work, tuning.chunk_work, tuning.work_per_accumulator_line)
             chunkings.update(dict.fromkeys(loops, chunking))
     return kernel._replace(chunkings=chunkings)
 

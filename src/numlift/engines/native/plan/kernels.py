@@ -20,12 +20,12 @@ class Chunking(NamedTuple):
 
     The count depends on the shapes alone, and the chunks' accumulators merge in order, so the
     number of threads changes no result. It is ``work`` over the work of one chunk, which is
-    ``least_work``, or ``work_per_byte`` for each byte of a chunk's accumulators if that is more.
+    ``least_work``, or ``work_per_line`` for each 64 bytes of its accumulators if that is more.
     """
 
     work: Size
     least_work: int
-    work_per_byte: int
+    work_per_line: int
     most: int = 256
     most_bytes: int = 8 << 20
     """For the accumulators of all chunks."""

@@ -85,15 +85,19 @@ class Loop:
     def common_loop(self, other: Loop) -> Loop:
         return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
 
+    def work_of(self, elements: Size) -> Size:
+        """The instructions for so many elements, nested loops included."""
+        return self._work_of_eight * elements // 8
+
     @property
-    def step_work(self) -> Size:
-        """The cost of one element, nested loops included, in eighths of an instruction."""
+    def _work_of_eight(self) -> Size:
+        """Sizes are whole numbers, and one element of a vector can cost under an instruction."""
         own = math.ceil(8 * max(self.step_cost, self.step_traffic))
-        return sum((child.work for child in self.children), own)
+        return sum((child._work_of_eight * child.axes[-1].extent for child in self.children), own)
 
     @property
     def work(self) -> Size:
-        return self.step_work * (self.axis.extent if self.axis else 1)
+        return self.work_of(self.axis.extent if self.axis else 1)
 
     @property
     def work_estimate(self) -> int:

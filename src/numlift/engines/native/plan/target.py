@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# Work is counted in eighths of an instruction, of which a core does about fifty a nanosecond.
-WORK_PER_MICROSECOND = 50_000
+WORK_PER_MICROSECOND = 6250
+"""All costs and work are counted in instructions. This converts them to time."""
 LONG_WORK = 5000 * WORK_PER_MICROSECOND
 """Code that may take longer than this checks for Ctrl-C as it goes."""
 
@@ -34,9 +34,9 @@ class Tuning(NamedTuple):
     narrowest_for_blas: int = 12
     smallest_for_blas: int = 64 * 64
 
-    # Scheduling. Costs are in instructions.
+    # Scheduling.
     worth_a_search: float = 50_000  # Over the orders of the axes.
-    worth_jamming: float = 2e6
+    worth_jamming: float = 250_000
     worth_hoisting: float = 3
     # The most that is rematerialised to save scratch, by whether that has at most so many elements.
     rematerialised: tuple[tuple[float, float], ...] = ((30_000, 5), (1_000_000, 12), (math.inf, 45))
@@ -49,7 +49,7 @@ class Tuning(NamedTuple):
     # Threads.
     chunk_work: int = 8 * WORK_PER_MICROSECOND
     fewest_chunks: int = 4
-    work_per_accumulator_byte: int = 60  # To clear and merge a chunk's own accumulators.
+    work_per_accumulator_line: int = 480  # To clear and merge 64 bytes of a chunk's own.
     library_chunk_work: int = 60 * WORK_PER_MICROSECOND
     fewest_parallel_iterations: int = 8  # With fewer, threads are better left to the loops inside.
 

@@ -61,7 +61,7 @@ def in_chunks(
 
 def _count(frame: Frame, chunking: Chunking, block_bytes: Size) -> Register:
     size, work = frame.size(block_bytes), chunking.work
-    work_each = (size * chunking.work_per_byte).intrinsic("smax", chunking.least_work)
+    work_each = ((size * chunking.work_per_line) >> 6).intrinsic("smax", chunking.least_work)
     chunks = frame.size(work if isinstance(work, Dim) else min(work, 1 << 62))
     room = frame.integer(chunking.most_bytes).binary("udiv", size).intrinsic("smax", 2)
     cached = frame.integer(chunking.cached_bytes).binary("udiv", size)

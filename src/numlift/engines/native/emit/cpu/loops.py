@@ -49,7 +49,7 @@ class LoopEmitter:
             last = (first + strip).intrinsic("smin", stop)
             self._sweep(loop, main, first, last, polls == "iteration")
             if polls == "strip":
-                self.frame.spend(self.frame.size(loop.step_work) * (last - first))
+                self.frame.spend((self.frame.size(loop.work_of(8)) * (last - first)) >> 3)
 
     def _sweep(
         self, loop: Loop, sweep: Sweep, start: Register, stop: Register, polls: bool
@@ -83,7 +83,7 @@ class LoopEmitter:
                 for statement in loop.body:
                     self._emit(statement, loop)
             if polls:
-                self.frame.spend(self.frame.size(loop.step_work) * (version.width * version.jam))
+                self.frame.spend(self.frame.size(loop.work_of(version.width * version.jam)))
         cursor.path = outer
 
     def _whole_vectors_in(
