@@ -25,6 +25,11 @@ def pytest_addoption(parser):
         help="give every kernel a schedule by lot, and guard pages around its buffers",
     )
     parser.addoption(
+        "--interpret",
+        action="store_true",
+        help="run the native engine's plans in the plan interpreter, and not as machine code",
+    )
+    parser.addoption(
         "--require-optional",
         action="store_true",
         help="fail where a test would skip for want of an optional package",
@@ -53,9 +58,18 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def stress_if_asked(request):
+def engine_as_asked(request):
     if request.config.getoption("stress"):
         request.getfixturevalue("stress")
+    if request.config.getoption("interpret"):
+        request.getfixturevalue("interpreted")
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    from native import interpreting
+
+    interpreting.interpreted(monkeypatch)
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from numlift.engines.native import executable, schedule
 from numlift.engines.native.llvm.target import baseline_target, host_target, narrower_target
 from numlift.engines.native.lower import builder
 from numlift.engines.native.plan.target import Target
-from numlift.engines.native.prepare.loops import rows, vectors
 from numlift.engines.native.runtime import get_threads, set_threads
 
 # Thresholds, with values that bring small programs onto the paths of large ones, or the reverse.
@@ -20,9 +19,12 @@ THRESHOLDS = {
     "blocks_in_strip": [2],
     "deepest_group": range(11),
     "fewest_parallel_iterations": [2],
+    "fewest_row_tiles": [1],
     "heap_pointers_in_registers": [1],
     "hot_iterations": [0],
     "iterations_in_block": [1, 2],
+    "iterations_in_vector": [2, 4],
+    "least_vector_gain": [0],
     "library_chunk_work": [1, 600, 3000],
     "many_gathered_rows": [1],
     "most_inlined": [0],
@@ -31,6 +33,7 @@ THRESHOLDS = {
     "most_unrolled_scalars": [0, 20],
     "narrowest_for_blas": [1, 2],
     "rematerialised": [((math.inf, 0),), ((math.inf, 100),)],
+    "rows_in_tile": [2, 4],
     "shortest_factored_axis": [1],
     "shortest_prefetched_rows": [0],
     "shortest_prefetched_stream": [0],
@@ -38,13 +41,7 @@ THRESHOLDS = {
     "statements_in_function": [0, 20],
     "worth_hoisting": [1, 50],
     "worth_jamming": [0],
-}
-PREPARING = {
-    (rows, "_FEWEST_TILES"): [1],
-    (rows, "_WIDTH"): [2, 4],
-    (rows, "_WORTH_TILING"): [0],
-    (vectors, "_LEAST_GAIN"): [0],
-    (vectors, "_WIDTH"): [2, 4],
+    "worth_tiling_rows": [0],
 }
 THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_line": 1}
 TILING = {
@@ -71,7 +68,7 @@ def tune(patch, target=None, **thresholds):
     patch.setattr(executable, "host_target", lambda: tuned)
 
 
-def _force_order(patch, chooser):
+def force_order(patch, chooser):
     def in_any_order(roots, overwrites, order, *rest):
         return schedule.schedule(roots, overwrites, chooser.sample(order, len(order)), *rest)
 
@@ -114,13 +111,10 @@ def forced(seed, tiled=False):
             if chooser.random() < 0.25
         }
         if chooser.random() < 0.6:
-            _force_order(patch, chooser)
+            force_order(patch, chooser)
             thresholds["worth_a_search"] = math.inf
         if chooser.random() < 0.6:
             _force_vectors_and_tiles(patch, chooser)
-        for path, values in PREPARING.items():
-            if chooser.random() < 0.25:
-                patch.setattr(*path, chooser.choice(values))
         thresholds |= {"largest_on_stack": -1} if chooser.random() < 0.8 else {}
         thresholds |= THREADING if chooser.random() < 0.5 else {}
         thresholds |= TILING if tiled or chooser.random() < 0.5 else {}

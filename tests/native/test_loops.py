@@ -11,19 +11,14 @@ from seeds import seeds
 
 import numlift as nl
 from numlift.engines.native import pipeline
-from numlift.engines.native.prepare.loops import rows, splitting, vectors
 from numlift.engines.native.runtime import get_threads
 
 
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     """Whatever is allowed is done, though it would not repay."""
-    tune(monkeypatch, chunk_work=1)
-    monkeypatch.setattr(vectors, "_LEAST_GAIN", 0)
-    monkeypatch.setattr(rows, "_WORTH_TILING", 0)
-    monkeypatch.setattr(rows, "_FEWEST_TILES", 1)
-    monkeypatch.setattr(splitting, "_LEAST_COST", 0)
-    monkeypatch.setattr(splitting, "_LEAST_ITERATION_COST", 0)
+    free = ["least_vector_gain", "worth_tiling_rows", "worth_fission", "iteration_worth_fission"]
+    tune(monkeypatch, chunk_work=1, fewest_row_tiles=1, **dict.fromkeys(free, 0))
     threads = get_threads()
     nl.set_threads(3)
     yield
@@ -86,7 +81,7 @@ def test_gradients_of_generated_loops(seed, tmp_path, monkeypatch):
     gradient = nl.grad(lambda *xs: sum(np.sum(part * part) for part in f(*xs)), (0, 1, 3))
     arguments = loop_programs.arguments(seed, 37)
     found = outcome(nl.jit(gradient), *arguments)
-    monkeypatch.setattr(pipeline, "arrange_loops", lambda program, may_retry: program)
+    monkeypatch.setattr(pipeline, "arrange_loops", lambda program, *_: program)
     tune(monkeypatch, fewest_parallel_iterations=np.inf)
     for ours, theirs in zip(found, outcome(nl.jit(gradient), *arguments), strict=True):
         assert (

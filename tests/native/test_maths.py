@@ -20,8 +20,9 @@ from numlift.engines.native.emit.maths import ufuncs
 from numlift.engines.native.llvm.loader import assembly
 from numlift.engines.native.llvm.target import baseline_target, host_target
 from numlift.engines.native.llvm.text import Module
+from numlift.engines.native.plan.nodes import Node
 from numlift.engines.native.plan.target import Target
-from numlift.ops.primitives.costs import CALLED
+from numlift.ops.primitives.costs import CALLED, ufunc_cost
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -60,7 +61,7 @@ def on_both_targets(body, inputs, output):
 def test_every_loop_is_supported_and_exact_ones_match_numpy(ufunc):
     for inputs, output in loops(ufunc):
         assert maths.supports(ufunc.__name__, inputs), inputs
-        assert maths.cost(ufunc.__name__, inputs) >= 0
+        assert ufunc_cost(ufunc.__name__, inputs[0]) >= 0
         if not is_exact(ufunc, inputs):
             continue
         if set(inputs) <= set(FLOATS):
@@ -169,4 +170,8 @@ def test_code_is_generated_for_other_processors(target, fused):
 def test_each_ufunc_with_code_declares_its_cost():
     dtypes = {dtype.kind: dtype for dtype in DTYPES}
     loops = [(name, dtypes[kind]) for kind, table in ufuncs._LOOPS.items() for name in table]
-    assert [name for name, dtype in loops if maths.cost(name, [dtype]) == CALLED] == []
+    nodes = (
+        Node(name, (Node("constant", (), 0, dtype, False),), None, dtype, False)
+        for name, dtype in loops
+    )
+    assert [node.op for node in nodes if node.cost == CALLED] == []

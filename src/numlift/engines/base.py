@@ -58,7 +58,7 @@ class Executable(Protocol):
 
     def __call__(self, *leaves: Any) -> Sequence[Any]: ...
 
-    def plan(self, *leaves: Any) -> Outline:
+    def outline(self, *leaves: Any) -> Outline:
         """How it would run with these leaves, for a person to read."""
         ...
 

@@ -23,37 +23,43 @@ __all__ = ["Explanation", "explain"]
 class Explanation:
     """What ``explain`` returns. Print it, or show it in a notebook. Its wording may change."""
 
-    def __init__(self, compiled: Compiled, specialisation: Specialisation, plan: Outline) -> None:
+    def __init__(
+        self, compiled: Compiled, specialisation: Specialisation, outline: Outline
+    ) -> None:
         self._name = getattr(inspect.unwrap(compiled), "__qualname__", repr(compiled.function))
-        self._plan = plan
+        self._outline = outline
         self.program: Program = specialisation.executable.program
         self.guards = [*describe_guards(specialisation, compiled), *_path_guards(self.program)]
         self.fallbacks = list(_python_calls(self.program))
         self.recompilations = list(compiled._recompilations)
 
+    def plan(self) -> str:
+        """The native engine's plan: its kernels, their loops and its buffers."""
+        return self._outline.code("plan")
+
     def llvm(self) -> str:
         """The native kernel as LLVM IR, before optimisation."""
-        return self._plan.code("llvm")
+        return self._outline.code("llvm")
 
     def assembly(self) -> str:
         """The native kernel as this processor's assembly."""
-        return self._plan.code("assembly")
+        return self._outline.code("assembly")
 
     def _sections(self) -> dict[str, list[Finding]]:
         return {
-            "Scratch memory": self._plan.scratch,
+            "Scratch memory": self._outline.scratch,
             "Guards": self.guards,
             "Fallbacks and other calls to Python": self.fallbacks,
             "Why it was compiled again": self.recompilations,
         }
 
     def __str__(self) -> str:
-        return as_text(self._name, self.program, self._plan.parts, self._sections())
+        return as_text(self._name, self.program, self._outline.parts, self._sections())
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return as_html(self._name, self.program, self._plan.parts, self._sections())
+        return as_html(self._name, self.program, self._outline.parts, self._sections())
 
 
 def _path_guards(program: Program) -> Iterator[Finding]:
@@ -82,4 +88,4 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     with HiddenFrames():
         specialisation, bound = compiled._specialisation_for(*args, **kwargs)
     leaves = specialisation.execution.arguments(bound, Call())
-    return Explanation(compiled, specialisation, specialisation.executable.plan(*leaves))
+    return Explanation(compiled, specialisation, specialisation.executable.outline(*leaves))

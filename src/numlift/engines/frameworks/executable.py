@@ -82,7 +82,7 @@ class FrameworkExecutable:
         self._is_strong = not any(x.dtype.kind == "f" and np.isnan(x).any() for x in found)
         return results
 
-    def plan(self, *leaves: Any) -> Outline:
+    def outline(self, *leaves: Any) -> Outline:
         script = self._script(self._shapes(leaves), self._is_strong)
         return without_code(self.framework.name, list(self._parts(script)))
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from numlift.engines import base
+from numlift.engines.base import Outline
 from numlift.engines.native.emit.cpu import ENTRY_POINT, emit_plan
 from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
 from numlift.engines.native.llvm.loader import assembly, load
@@ -59,7 +59,7 @@ class NativeExecutable:
         self._speculation = Speculation.UNFACTORED if calls_python else Speculation.PLAIN_PRODUCTS
         effects = (eq.primitive for eq in program.walk() if eq.primitive.has_effect)
         self._may_retry = may_retry and {primitives.fail_if, load_memory, *MARKERS} >= set(effects)
-        self._prepared = prepare(program, self._may_retry, is_retry=not may_retry)
+        self._prepared = prepare(program, self._may_retry, not may_retry, self._target.tuning)
         self._builds: dict[Any, _Compiled] = {}
         self._entries: dict[Any, Entry] = {}
         self._lock = threading.Lock()
@@ -104,17 +104,17 @@ class NativeExecutable:
         entry = self._entry(leaves, self._speculation)
         return with_single_elements(entry, given, made) if given or made else entry
 
-    def plan_for(self, *leaves: Any) -> Plan:
+    def plan(self, *leaves: Any) -> Plan:
         """The plan that a call with these leaves would run first."""
         types = self.program.input_types
         parameters = map(self._parameter, map(prepared, leaves, types), types)
         return self._plan(self._strides(parameters), self._speculation)
 
-    def plan(self, *leaves: Any) -> base.Outline:
+    def outline(self, *leaves: Any) -> Outline:
         from numlift.engines.native.plan.outline import outline, scratch_findings
         from numlift.engines.native.plan.printer import format_plan
 
-        plan = self.plan_for(*leaves)
+        plan = self.plan(*leaves)
 
         def code(form: str) -> str:
             if form == "plan":
@@ -122,7 +122,7 @@ class NativeExecutable:
             module = emit_plan(plan).module
             return assembly(module) if form == "assembly" else str(module)
 
-        return base.Outline(outline(plan.body), scratch_findings(plan), code)
+        return Outline(outline(plan.body), scratch_findings(plan), code)
 
     def _check_shapes(self, leaves: Sequence[Any]) -> None:
         shapes = list(map(np.shape, leaves))

@@ -12,7 +12,7 @@ from numlift.engines.native.passes.splitting import split_loops
 from numlift.engines.native.passes.threads import parallelise
 from numlift.engines.native.passes.transfers import select_transfers
 from numlift.engines.native.plan.steps import Plan, Speculation
-from numlift.engines.native.plan.target import Target
+from numlift.engines.native.plan.target import Target, Tuning
 from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
@@ -30,14 +30,14 @@ PASSES = (
 )
 
 
-def prepare(program: Program, may_retry: bool, is_retry: bool) -> Program:
+def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -> Program:
     """An equivalent program, with only the dtypes that lowering knows and its loops rearranged.
 
     Unless it ``may_retry``, its sums are rescaled so that no order of adding can overflow them. So
     are its matrix products if it ``is_retry``.
     """
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
-    return arrange_loops(legalise(safe), may_retry)
+    return arrange_loops(legalise(safe), may_retry, tuning)
 
 
 def make_plan(

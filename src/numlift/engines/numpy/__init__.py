@@ -20,7 +20,7 @@ class NumpyExecutable:
         results = execute(self.program, arrays)
         return [result.copy() if result.ndim else result[()] for result in results]
 
-    def plan(self, *leaves: Any) -> Outline:
+    def outline(self, *leaves: Any) -> Outline:
         return without_code("NumPy", [Part("one NumPy call for each equation")])
 
     def entry_for(self, *leaves: Any) -> None:

@@ -45,7 +45,7 @@ class Graph(IndexAlgebra):
     """Makes the nodes of one fusion group, with constants folded and equal work shared."""
 
     def __init__(self) -> None:
-        super().__init__(maths.cost)
+        super().__init__()
         self.relaxed = False
         self.plain_sums: set[Node] = set()
         """The reductions that the user wrote, which must not overflow for their order alone."""

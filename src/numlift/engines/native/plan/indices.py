@@ -17,7 +17,6 @@ from numlift.engines.native.plan.nodes import (
     Axis,
     Node,
     Range,
-    UfuncCost,
     size_range,
 )
 from numlift.engines.native.plan.operands import Scalar, View
@@ -68,8 +67,7 @@ def _wrapped(value: int) -> int:
 class IndexAlgebra:
     """Makes the nodes of one scalar graph, each once, and simplifies the integer ones."""
 
-    def __init__(self, ufunc_cost: UfuncCost) -> None:
-        self._ufunc_cost = ufunc_cost
+    def __init__(self) -> None:
         self._nodes: dict[Any, Node] = {}
         self.source: SourceLine | None = None
         """The line that new nodes come from."""
@@ -88,7 +86,7 @@ class IndexAlgebra:
         key = (op, *args, dtype, data.tobytes() if op == "constant" else data)
         node = self._nodes.get(key)
         if node is None:
-            node = self._nodes[key] = Node(op, tuple(args), data, dtype, relaxed, self._ufunc_cost)
+            node = self._nodes[key] = Node(op, tuple(args), data, dtype, relaxed)
             node.range, node.source = range, self.source
         node.relaxed &= relaxed  # Exact if anyone needs it so.
         return node

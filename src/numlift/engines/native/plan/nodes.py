@@ -27,12 +27,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, Symbol, fold
+from numlift.ops.primitives.costs import ufunc_cost
 from numlift.ops.primitives.reduction import identity
 
 BOOL, INT64, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
@@ -44,9 +45,6 @@ SPELLED_AT_USE = frozenset(["constant", "scalar", "index", "lane", "affine"])
 
 CHEAP_TO_INLINE = 18
 """A node that costs more is a call, and so compiled once, unless the plan inlines it."""
-
-UfuncCost: TypeAlias = Callable[[str, list[np.dtype[Any]]], float]
-"""The instructions that a ufunc of this name takes on operands of these dtypes."""
 
 _LARGEST_SIZE = 1 << 56
 _GUESSED_EXTENT = 2000
@@ -158,13 +156,7 @@ class Node:
     )
 
     def __init__(
-        self,
-        op: str,
-        args: tuple[Node, ...],
-        data: Any,
-        dtype: np.dtype[Any],
-        relaxed: bool,
-        ufunc_cost: UfuncCost,
+        self, op: str, args: tuple[Node, ...], data: Any, dtype: np.dtype[Any], relaxed: bool
     ) -> None:
         self.op = op
         self.args = args
@@ -175,7 +167,7 @@ class Node:
         self.source: SourceLine | None = None
         self.serial = next(_serials)
         self.axes = self._axes()
-        self.cost = self._cost(ufunc_cost)
+        self.cost = self._cost()
         """In simple instructions, for one register of elements."""
 
     def _axes(self) -> frozenset[Axis]:
@@ -198,14 +190,14 @@ class Node:
     def equals(self, value: float) -> bool:
         return self.op == "constant" and bool(self.data == value)
 
-    def _cost(self, ufunc_cost: UfuncCost) -> float:
+    def _cost(self) -> float:
         if self.op in _COSTS:
             return _COSTS[self.op]
         if self.op == "formula":
             return float(self.data.cost)
         if self.op == "whole_power":
             return 3 * abs(int(self.data)).bit_length() + 9 * int(self.data < 0)
-        return ufunc_cost(self.op, [arg.dtype for arg in self.args])
+        return ufunc_cost(self.op, self.args[0].dtype)
 
     def __repr__(self) -> str:
         operands = ", ".join(f"n{arg.serial}" for arg in self.args)
@@ -216,7 +208,11 @@ _COSTS: dict[str, float] = {
     **dict.fromkeys(("constant", "scalar", "index", "lane", "hold", "result"), 0),
     **dict.fromkeys(("select", "convert", "strong_multiply", "reduce", "scan"), 1),
     **dict.fromkeys(("load", "view", "store"), 1),
+    **dict.fromkeys(("frexp_mantissa", "frexp_exponent"), 10),
     "affine": 0.25,
+    "power_from_log": 36,
+    "power_below": 13,
+    "tanh_slope": 6,
     **dict.fromkeys(LOGARITHM_PARTS, 30),
 }
 

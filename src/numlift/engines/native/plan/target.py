@@ -23,6 +23,16 @@ class Tuning(NamedTuple):
     Any values give correct code. Tests vary them to bring small programs onto every path.
     """
 
+    # The program's own loops. Costs are in instructions.
+    # Few enough rows for their state to stay in registers, and enough to hide latencies.
+    rows_in_tile: int = 16
+    fewest_row_tiles: int = 4
+    worth_tiling_rows: float = 312_500
+    iterations_in_vector: int = 16
+    least_vector_gain: float = 1.4  # The estimates are rough, so the vectors must promise this.
+    worth_fission: float = 125_000
+    iteration_worth_fission: float = 187.5
+
     # Fusion. Longer chains of dependent equations are cut, which keeps compile time linear.
     deepest_group: int = 1200
     most_unrolled_scalars: int = 6000  # In one group, beyond one for each equation.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
 from numlift.engines.native.prepare.loops.splitting import can_split
@@ -44,13 +45,15 @@ def _is_addressable(array: Any) -> bool:
 
 def _parallel_cost(program: Program) -> float:
     """The cost of the loops whose iterations could be reordered."""
-    total = 0.0
+    total, tuning = 0.0, Tuning()
     for equation in (each for each in program.equations if each.primitive in CONTROL):
         count = _likely_iterations(program, equation) if equation.primitive in LOOPS else 1
         if equation.primitive is p.for_loop:
             cost = count * iteration_cost(equation)
-            is_free = cost > _WORTH_THREADS and (all(independent(equation)) or can_split(equation))
-            if is_free or is_promising(equation):
+            is_free = cost > _WORTH_THREADS and (
+                all(independent(equation)) or can_split(equation, tuning)
+            )
+            if is_free or is_promising(equation, tuning):
                 total += cost
                 continue
         total += count * max(map(_parallel_cost, equation.programs))

@@ -7,7 +7,6 @@ the table that ``emit`` looks them up in.
 from numlift.engines.native.emit.maths.conversion import convert, register_type
 from numlift.engines.native.emit.maths.logarithm import log_extended
 from numlift.engines.native.emit.maths.ufuncs import (
-    cost,
     emit,
     is_whole_power,
     supports,
@@ -16,7 +15,6 @@ from numlift.engines.native.emit.maths.ufuncs import (
 
 __all__ = [
     "convert",
-    "cost",
     "emit",
     "is_whole_power",
     "log_extended",

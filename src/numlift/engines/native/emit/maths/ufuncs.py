@@ -25,7 +25,6 @@ from numlift.engines.native.emit.maths import (
 from numlift.engines.native.emit.maths.conversion import float_to_integer, has_register_type
 from numlift.engines.native.emit.maths.floats import Emitter, through_double
 from numlift.engines.native.llvm.text import F64, I1, Register
-from numlift.ops.primitives.costs import ufunc_cost
 
 Dtypes: TypeAlias = Sequence[np.dtype[Any]]
 
@@ -235,10 +234,6 @@ _SPECIAL: dict[str, Emitter] = {
     "trigamma": through_double(gamma.trigamma),
 }
 
-# These names are no ufuncs. Fusion makes them, or they are parts of one.
-_OWN_COSTS = {"power_from_log": 36, "power_below": 13, "tanh_slope": 6}
-_OWN_COSTS |= {"frexp_mantissa": 10, "frexp_exponent": 10}
-
 _LOOPS: dict[str, dict[str, Emitter]] = {
     "b": _BOOLEAN,
     "u": _UNSIGNED,
@@ -250,11 +245,6 @@ _LOOPS: dict[str, dict[str, Emitter]] = {
 def supports(name: str, dtypes: Dtypes) -> bool:
     """Whether there is code for the loop of ufunc ``name`` that takes these operand dtypes."""
     return all(map(has_register_type, dtypes)) and name in _LOOPS[dtypes[0].kind]
-
-
-def cost(name: str, dtypes: Dtypes) -> float:
-    """Roughly how many simple vector instructions take as long."""
-    return _OWN_COSTS.get(name) or ufunc_cost(name, dtypes[0])
 
 
 def emit(name: str, dtypes: Dtypes, operands: Sequence[Register]) -> Register:

@@ -7,8 +7,9 @@ In order: fission (``splitting``), tiling by rows (``rows``), vectorisation acro
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.checks import CheckedIndices
 from numlift.engines.native.prepare.loops.rows import in_tiles
 from numlift.engines.native.prepare.loops.splitting import split
@@ -19,35 +20,36 @@ from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import LOOPS, has_side_effect, restaged, unused_results
 
-Rule = Callable[[Equation, Values], Values | None]
+Rule = Callable[[Equation, Values, Tuning], Values | None]
 
 
-def arrange_loops(program: Program, may_retry: bool) -> Program:
+def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
     """The transformed program. If it ``may_retry``, checks move too, and raise ``out_of_order``."""
     if not any(equation.primitive in LOOPS for equation in program.walk()):
         return program
-    program = _rewritten(program, [split], may_retry)
+    program = _rewritten(program, split, may_retry, tuning)
     before = None
     while program is not before:  # A tile of one long row may be cut again.
         before, by_rows = program, functools.partial(in_tiles, unused_results(program))
-        program = _rewritten(program, [by_rows], may_retry)
-    program = _rewritten(program, [in_vectors], may_retry)
+        program = _rewritten(program, by_rows, may_retry, tuning)
+    program = _rewritten(program, in_vectors, may_retry, tuning)
     return eliminate_dead_code(CheckedIndices(program).rewrite(program))
 
 
-def _rewritten(program: Program, rules: Sequence[Rule], may_retry: bool) -> Program:
-    """Give each loop, outermost first, to the first rule that takes it."""
+def _rewritten(program: Program, rule: Rule, may_retry: bool, tuning: Tuning) -> Program:
+    """Offer each loop, outermost first, to a rule."""
     taken = []
 
     def emit(equation: Equation, operands: Values) -> Values | None:
         nonlocal may_retry
         may_retry = may_retry and not has_side_effect(equation)  # Nor after a store to an argument.
         is_free = (may_retry or not equation.has_effect) and not has_side_effect(equation)
-        for rule in rules if equation.primitive in LOOPS and is_free else ():
-            if (results := rule(equation, operands)) is not None:
-                taken.append(equation)
-                return results
-        return None
+        results = (
+            rule(equation, operands, tuning) if equation.primitive in LOOPS and is_free else None
+        )
+        if results is not None:
+            taken.append(equation)
+        return results
 
     rewritten = restaged(program, emit)
     return simplify(rewritten) if taken else program

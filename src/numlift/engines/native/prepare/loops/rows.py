@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.costs import COPY_COST, program_cost
 from numlift.engines.native.prepare.loops.separation import RowAxes
 from numlift.engines.native.prepare.loops.tiles import bounded, in_lanes, long_enough, over_tiles
@@ -31,18 +32,16 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.passes.structure import CONTROL, loop_parts, repeat, updated_input, with_state
 
-# Few enough for their state to stay in registers, and enough to hide the arithmetic's latency.
-_WIDTH = 16
 # A row this long fills the vectors by itself.
 _LONG_ROW = 64
-_FEWEST_TILES = 4
-_WORTH_TILING = 312_500  # Instructions.
 _LARGEST_SHARED = 1024
 # Each tile repeats the work that the rows share.
 _MOST_GROWTH = 1.3
 
 
-def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values | None:
+def in_tiles(
+    unused: Container[Var], loop: Equation, operands: Values, tuning: Tuning
+) -> Values | None:
     """Emit the loop for each tile of rows, if it has independent rows."""
     body = loop.params["body"]
     inputs = tuple(Var(atom.type) for atom in loop.operands)
@@ -52,14 +51,16 @@ def in_tiles(unused: Container[Var], loop: Equation, operands: Values) -> Values
     finals = zip(loop.results, body.outputs, strict=True)
     state = [var for var, final in finals if var.type.ndim and updated_input(body, final) is None]
     copying = COPY_COST * sum(estimate(var.type.size) for var in loop.results)
-    least = 0 if loop.primitive is p.while_loop else _WORTH_TILING
+    least = 0 if loop.primitive is p.while_loop else tuning.worth_tiling_rows
     if not state or program_cost(program) < max(least, copying):
         return None
     largest = max(state, key=lambda var: estimate(var.type.size))
     for axis, extent in enumerate(largest.type.shape):
         is_long = estimate(largest.type.size) >= _LONG_ROW * estimate(extent)
-        width = 1 if is_long else _WIDTH
-        if estimate(extent) >= _FEWEST_TILES * width and not proves_at_least(width, extent):
+        width = 1 if is_long else tuning.rows_in_tile
+        if estimate(extent) >= tuning.fewest_row_tiles * width and not proves_at_least(
+            width, extent
+        ):
             rows = RowAxes(program, largest, axis)
             if rows.are_independent and _repays(rows, width):
                 return _emit(rows, operands, width)

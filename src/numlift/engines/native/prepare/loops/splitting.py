@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import iteration_cost, program_cost
 from numlift.engines.native.prepare.loops.tiles import bounded
@@ -19,19 +20,18 @@ from numlift.ops.dimensions import known_size
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, zeros
 from numlift.passes.structure import inline, loop_parts
 
-_LEAST_ITERATION_COST, _LEAST_COST = 187.5, 125_000  # Instructions.
 _FEWEST_ITERATIONS = 16
 _MOST_KEPT_PER_ITERATION, _MOST_KEPT = 64, 1 << 18
 _LARGEST_TAIL = 0.25
 
 
-def split(equation: Equation, operands: Values) -> Values | None:
+def split(equation: Equation, operands: Values, tuning: Tuning) -> Values | None:
     """Emit the two loops, a strip of iterations at a time, if the first has most of the work."""
     count = known_size(operands[0].atom) if equation.primitive is p.for_loop else None
     if count is None or estimate(count) < _FEWEST_ITERATIONS:
         return None
     each = iteration_cost(equation)
-    if each < _LEAST_ITERATION_COST or each * estimate(count) < _LEAST_COST:
+    if each < tuning.iteration_worth_fission or each * estimate(count) < tuning.worth_fission:
         return None
     if (parts := _parts_of(equation)) is None:
         return None
@@ -47,8 +47,8 @@ def split(equation: Equation, operands: Values) -> Values | None:
     return loop([index(strips)], initial, strip)
 
 
-def can_split(loop: Equation) -> bool:
-    return iteration_cost(loop) >= _LEAST_ITERATION_COST and _parts_of(loop) is not None
+def can_split(loop: Equation, tuning: Tuning) -> bool:
+    return iteration_cost(loop) >= tuning.iteration_worth_fission and _parts_of(loop) is not None
 
 
 def _parts_of(loop: Equation) -> _SplitBody | None:

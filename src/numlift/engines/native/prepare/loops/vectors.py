@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, program_cost
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
@@ -32,10 +33,8 @@ from numlift.passes.structure import (
     sizes_as_integers,
 )
 
-_WIDTH, _FLAT_WIDTH = 16, 64
+_FLAT_WIDTH = 64
 _COSTLY = 15
-# The estimates are rough, so the vectors must promise this much.
-_LEAST_GAIN = 1.4
 
 
 class _Box(NamedTuple):
@@ -60,23 +59,23 @@ class _Box(NamedTuple):
         return p.update_window(x, part, *self.origin(first), steps=(1,) * x.ndim, combine=None)
 
 
-def in_vectors(equation: Equation, operands: Values) -> Values | None:
+def in_vectors(equation: Equation, operands: Values, tuning: Tuning) -> Values | None:
     """Emit the loop in tiles of iterations, if that is possible and looks quicker."""
-    count = known_size(operands[0].atom) if is_promising(equation) else None
-    if count is None or estimate(count) < _WIDTH:
+    count = known_size(operands[0].atom) if is_promising(equation, tuning) else None
+    if count is None or estimate(count) < tuning.iterations_in_vector:
         return None
     # Inner iterations are likelier to be adjacent in memory, and leave these to the threads.
-    if any(map(is_promising, equation.params["body"].walk())):
+    if any(is_promising(inner, tuning) for inner in equation.params["body"].walk()):
         return None
-    return _Vectoriser(equation, larger(count, 0)).emit(operands)
+    return _Vectoriser(equation, larger(count, 0)).emit(operands, tuning)
 
 
-def is_promising(equation: Equation) -> bool:
+def is_promising(equation: Equation, tuning: Tuning) -> bool:
     """LLVM finds vectors by itself for simple arithmetic in an innermost loop."""
     if equation.primitive is not p.for_loop:
         return False
     count, inside = equation.operands[0], list(equation.params["body"].walk())
-    if isinstance(count, Literal) and count.value < _WIDTH:
+    if isinstance(count, Literal) and count.value < tuning.iterations_in_vector:
         return False
     local = {inner.defines for inner in inside}
     shaping = (x for x in inside if x.primitive not in (p.size_value, p.define_size, *CONTROL))
@@ -127,7 +126,7 @@ class _Vectoriser:
     def _is_fixed(self, size: Size) -> bool:
         return symbols_in(size) <= self._loop.free_symbols
 
-    def emit(self, operands: Values) -> Values | None:
+    def emit(self, operands: Values, tuning: Tuning) -> Values | None:
         _, initial, fixed = loop_parts(self._loop, operands)
         if len(self._written) < len(initial):
             return None
@@ -137,7 +136,11 @@ class _Vectoriser:
         one_iteration, _ = stage(self._one_iteration, [*types, *(x.type for x in fixed)])
         batched = [*(True for _ in types), *(False for _ in fixed)]
         is_flat = not any(equation.primitive in LOOPS for equation in self._body.walk())
-        width = _FLAT_WIDTH if is_flat and estimate(self._count) > 8 * _FLAT_WIDTH else _WIDTH
+        width = (
+            _FLAT_WIDTH
+            if is_flat and estimate(self._count) > 8 * _FLAT_WIDTH
+            else tuning.iterations_in_vector
+        )
 
         def side_by_side(arguments: Values) -> Values:
             outputs, is_batched = batch(one_iteration, width, arguments, batched)
@@ -146,7 +149,9 @@ class _Vectoriser:
         wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
         tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
         moving = 2 * COPY_COST * sum(estimate(product(x.shape)) for x in self._written)
-        if (program_cost(tile) / width + moving) * _LEAST_GAIN > iteration_cost(self._loop):
+        if (program_cost(tile) / width + moving) * tuning.least_vector_gain > iteration_cost(
+            self._loop
+        ):
             return None
 
         def step(number: Size, carried: Values) -> Values:
