@@ -3,6 +3,8 @@
 Each solver takes a parameter and a start, and tends to ``sqrt(a * SPREAD)``, or to ``sqrt(a)``.
 """
 
+import math
+
 import numpy as np
 
 SPREAD = np.linspace(0.5, 2.0, 10)
@@ -140,10 +142,49 @@ def with_a_safe_divisor(a, x):
     return x
 
 
+def by_isclose(a, x):
+    for _ in range(30):
+        x = np.where(np.isclose(x * x, a * SPREAD, rtol=1e-13, atol=0), x, (x + a * SPREAD / x) / 2)
+    return x
+
+
+def by_math_isclose(a, x):
+    for _ in range(30):
+        if not math.isclose(x * x, a, rel_tol=1e-13):
+            x = (x + a / x) / 2
+    return x
+
+
+def by_two_bounds(a, x):
+    for _ in range(30):
+        residual = x * x - a
+        if -1e-12 < residual < 1e-12:
+            continue
+        x -= residual / (2 * x)
+    return x
+
+
+def with_shrinking_steps(a, x):
+    rate = 0.3
+    for k in range(150):
+        new, rate = x - rate * (1 + 1 / (k + 2)) * (x * x - a), 0.999 * rate
+        if abs(new - x) > 1e-13:
+            x = new
+    return x
+
+
+def with_clipping(a, x):
+    for _ in range(30):
+        residual = x * x - a * SPREAD
+        x = np.clip(x - np.where(abs(residual) < 1e-12, 0, residual / (2 * x)), 0.01, 5)
+    return x
+
+
 ON_SCALARS = [by_if, by_continue, in_few_iterations, by_done_flag, in_a_counting_while]
-ON_SCALARS += [with_momentum]
+ON_SCALARS += [with_momentum, by_math_isclose, by_two_bounds, with_shrinking_steps]
 ON_VECTORS = [by_where, by_done_mask, by_carried_error, by_product, by_zeroed_step, by_indices]
-ON_VECTORS += [by_allclose, in_sweeps, beside_an_exit, with_a_safe_divisor]
+ON_VECTORS += [by_allclose, in_sweeps, beside_an_exit, with_a_safe_divisor, by_isclose]
+ON_VECTORS += [with_clipping]
 
 # ---------------------------------------------------------------- the chain rule is right
 

@@ -35,7 +35,7 @@ def test_a_mask_on_a_tolerance_has_the_slope_of_the_limit(solver):
     assert_allclose(slope, roots.sum() / (2 * A), rtol=1e-8)
 
 
-@pytest.mark.parametrize("solver", MASKED[::3], ids=named)
+@pytest.mark.parametrize("solver", MASKED[::4], ids=named)
 def test_a_compiled_mask_from_any_start(solver):
     total, roots = total_of(solver)
     slope = nl.jit(nl.jacfwd(total))
@@ -97,6 +97,45 @@ def test_a_mask_on_an_argument_that_is_solved_in_place():
 @pytest.mark.parametrize("f", masked.LOOKALIKES, ids=named)
 def test_a_small_threshold_that_is_no_tolerance_is_left_alone(f):
     assert_allclose(nl.grad(f)(A), (f(A + 1e-7) - f(A - 1e-7)) / 2e-7, rtol=1e-6)
+
+
+def test_masked_conjugate_gradients():
+    def solve(a, x):
+        residual = 1 - (a + SPREAD[:3]) * x
+        direction, size = residual, residual @ residual
+        for _ in range(10):
+            if size > 1e-26:
+                image = (a + SPREAD[:3]) * direction
+                length = size / (direction @ image)
+                x, residual = x + length * direction, residual - length * image
+                size, old = residual @ residual, size
+                direction = residual + size / old * direction
+        return x
+
+    solution = 1 / (A + SPREAD[:3])
+    assert_allclose(nl.jacfwd(solve)(A, np.zeros(3)), -(solution**2), rtol=1e-6)
+    with pytest.raises(UnsupportedError, match="do not make it converge"):
+        nl.jacfwd(solve)(A, solution)
+
+
+@pytest.mark.parametrize(
+    "is_open",
+    [
+        lambda square, a: abs(square - a) / 1e-12 > 1,
+        lambda square, a: 1e12 * abs(square - a) > 1,
+        lambda square, a: np.sqrt(np.mean(((square - a) / (1e-13 + 1e-13 * abs(square))) ** 2)) > 1,
+        lambda square, a: abs(square - a) > 10 * np.spacing(a),
+        lambda square, a: not 1 - 1e-12 < square / a < 1 + 1e-12,
+        lambda square, a: square - a < -1e-12,
+    ],
+)
+def test_other_spellings_of_a_tolerance(is_open):
+    def solve(a, x):
+        while is_open(x * x, a):
+            x = x - 0.3 * (x * x - a)
+        return x
+
+    assert_allclose(nl.grad(solve)(A, np.sqrt(A)), 0.5 / np.sqrt(A), rtol=1e-8)
 
 
 def masked_with_a_list(a, x):

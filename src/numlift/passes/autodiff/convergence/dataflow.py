@@ -118,6 +118,10 @@ class Dataflow:
             return list(made.operands[1:])
         return [branch.outputs[made.results.index(atom)] for branch in made.programs]
 
+    def outcomes(self, atom: Atom) -> set[Atom]:
+        """The variables that ``atom`` may be, through any number of choices."""
+        return ancestors([atom], lambda var: [self.resolve(var), *self.alternatives(var)])
+
     def parents(self, var: Var) -> list[Atom]:
         """The atoms that ``var`` is computed from, conditions and trip counts included."""
         if var in self._passed:

@@ -36,6 +36,7 @@ _NEGATIONS = (np.invert, np.logical_not)
 _MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
 _SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
 _BASES: dict[object, float] = {np.log: np.e, np.log2: 2.0, np.log10: 10.0}
+_TIGHT = 1e-6  # A tolerance that is folded into another number is at most this.
 # How far back to read a tolerance's formula, and how many terms of a norm's.
 _DEEPEST, _MOST_TERMS = 6, 150
 _GATHERING = (*REARRANGING, p.reduce, p.window, p.gather)
@@ -239,6 +240,8 @@ class ToleranceReader:
             return Exit(comparison, stops_on, True) if is_rest else None
         bound = int((function in BELOW) == stops_on)
         size, limit = operands[1 - bound], operands[bound]
+        if -LOOSEST <= (lower := constant(self.flow.original(size)) or 0) < 0:  # `-tol < error`.
+            bound, size, limit = 1 - bound, limit, Literal(-lower)
         if (logarithm := self.flow.made.get(self.flow.resolve(size))) and self.state:
             base, power = _BASES.get(function_of(logarithm)), constant(self.flow.original(limit))
             if base is not None and power is not None and power < 0:  # `log10(error) < -8`.
@@ -248,6 +251,8 @@ class ToleranceReader:
         measures_state = any(map(self._is_updated_in_place, roots))
         warm_bound = LOOSEST if residuals is None or measures_state else warm_bound
         is_small = self._is_small(limit, residuals is not None)
+        if residuals is not None and 0 < (constant(self.flow.original(limit)) or 0) <= 1:
+            is_small = is_small or self._is_in_tolerances(size)
         is_loose = is_small is False and bool(
             self._is_small(limit, residuals is not None, warm_bound)
         )
@@ -256,14 +261,30 @@ class ToleranceReader:
             test = Exit(comparison, stops_on, True, found, bound, not is_small, warm_bound)
             return replace(test, measures_state=measures_state, is_loose=is_loose)
         is_progress = both_change and (self._are_successive(*operands) or self._has_slack(operands))
-        return Exit(comparison, stops_on, True) if is_progress else None
+        offsets = (abs((constant(self.flow.original(x)) or 0) - 1) for x in operands)
+        is_ratio = any(0 < offset <= _TIGHT for offset in offsets)  # `new / old < 1 + 1e-9`.
+        return Exit(comparison, stops_on, True) if is_progress or is_ratio else None
+
+    def _is_in_tolerances(self, size: Atom) -> bool:
+        """Whether a norm is in units of a tolerance, as ``abs(error) / tol`` is."""
+        made = self.flow.made.get(self.flow.original(size))
+        if made is None:
+            return False
+        function, parts = function_of(made), [x for x in made.operands if self.changes(x)]
+        if function is np.divide and self._is_small(made.operands[1], True, _TIGHT):
+            return True
+        if function is np.multiply and any((constant(x) or 0) >= 1 / _TIGHT for x in made.operands):
+            return True
+        keeps_scale = function in (*_SCALING, np.multiply) or made.primitive in (p.reduce, p.dot)
+        return keeps_scale and any(map(self._is_in_tolerances, parts[:1]))
 
     def _is_updated_in_place(self, atom: Atom) -> bool:
         """Whether it is a carried value, old or new, like ``x`` in ``x = x / 2``."""
         for var in self.state:
-            new = self.flow.resolve(self.flow.next_value(var))
-            if atom is var or atom is new:
-                return var in ancestors([new], self._in_one_iteration)
+            outcomes = self.flow.outcomes(self.flow.next_value(var))
+            if atom is var or atom in outcomes:
+                updates = (x for x in outcomes if function_of(self.flow.made.get(x)))
+                return var in ancestors(updates, self._in_one_iteration)
         return False
 
     def _in_one_iteration(self, var: Var) -> Iterable[Atom]:
@@ -280,13 +301,7 @@ class ToleranceReader:
         """As in ``while new < old``."""
         a, b = self.flow.resolve(a), self.flow.resolve(b)
         pairs = ((old, new) for old, new in ((a, b), (b, a)) if old in self.state)
-        return any(self._may_be(self.flow.next_value(old), new) for old, new in pairs)
-
-    def _may_be(self, atom: Atom, other: Atom) -> bool:
-        def edges(var: Var) -> list[Atom]:
-            return [self.flow.resolve(var), *self.flow.alternatives(var)]
-
-        return other in ancestors([atom], edges)
+        return any(new in self.flow.outcomes(self.flow.next_value(old)) for old, new in pairs)
 
     def _has_slack(self, operands: tuple[Atom, ...]) -> bool:
         """As in ``new < old + 1e-8``."""
@@ -308,6 +323,8 @@ class ToleranceReader:
         function = function_of(made)
         if made is None or depth > _DEEPEST:
             return None if made is None and atom not in self.state else False
+        if function is np.spacing:
+            return True
         if function in _SCALING or made.primitive is p.window:
             return self._is_small(made.operands[0], allows_zero, loosest, depth + 1)
         parts = self.flow.alternatives(atom)

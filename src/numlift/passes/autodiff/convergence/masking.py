@@ -56,6 +56,7 @@ def with_mask_tests(loop: Equation, exits: Exits, flow: Dataflow, needed: Contai
     tests = {test.comparison: test for test in _candidates(loop, exits, flow, wanted)}
     if not tests:
         return exits
+    tests |= {test.comparison: test for test in _exact_forms(body, list(tests.values()), flow)}
     masks = dict(_carried_masks(loop, tests, flow))
     evaluation = _PartialEvaluation(flow, tests, exits.comparisons, masks)
     evaluation.run(body)
@@ -66,10 +67,18 @@ def with_mask_tests(loop: Equation, exits: Exits, flow: Dataflow, needed: Contai
     def behind(atoms: Iterable[Atom]) -> set[Atom]:
         return ancestors(atoms, lambda var: () if var in frozen else inside(var))
 
+    def but_step_lengths(var: Var) -> Iterable[Atom]:
+        """A factor that shrinks with the iterations does not move a residual's zero."""
+        made = flow.made.get(var)
+        if made is None or function_of(made) not in (np.multiply, np.divide):
+            return () if var in frozen else inside(var)
+        steered = [x for x in made.operands if not behind([x]).isdisjoint(frozen)]
+        return [x for x in made.operands if not steered or x in steered or x in flow.varying]
+
     moving = {*counter, *(x for x in carried if x not in frozen and x in behind(inside(x)))}
     causes = {cause for x in frozen for cause in after[x].causes}
     found = [test for comparison, test in tests.items() if comparison in causes]
-    tested = behind(atom for test in found for atom in test.comparison.operands)
+    tested = ancestors((x for test in found for x in test.comparison.operands), but_step_lengths)
     varying = (x for x in wanted if x in flow.varying)
     if tested.isdisjoint(frozen) or not moving.isdisjoint(tested | behind(varying)):
         return exits
@@ -109,7 +118,8 @@ def _candidates(loop: Equation, exits: Exits, flow: Dataflow, wanted: list[Var])
 
     A bound on a ``wanted`` result itself is a floor of the model.
     """
-    reader, results = ToleranceReader.of(loop, flow), set(map(flow.next_value, wanted))
+    reader = ToleranceReader.of(loop, flow)
+    results = {x for var in wanted for x in flow.outcomes(flow.next_value(var))}
     equations = list(walk_into(loop.params["body"], [p.cond, p.for_loop]))
     for equation in equations:
         if function_of(equation) not in COMPARISONS or not is_inexact(equation.operands[0].type):
@@ -123,6 +133,14 @@ def _candidates(loop: Equation, exits: Exits, flow: Dataflow, wanted: list[Var])
             if is_bounded and not protects_division(test, equations, flow):
                 yield test
                 break
+
+
+def _exact_forms(body: Program, tests: list[Exit], flow: Dataflow) -> Iterator[Exit]:
+    """The tests ``a == b`` beside those of ``abs(a - b)``, which ``isclose`` makes."""
+    differences = [set(flow.made[x].operands) for test in tests for x in test.residuals]
+    for equation in walk_into(body, [p.cond, p.for_loop]):
+        if function_of(equation) is np.equal and set(equation.operands) in differences:
+            yield Exit(equation, stops_on=True)
 
 
 def protects_division(test: Exit, equations: Iterable[Equation], flow: Dataflow) -> bool:
@@ -142,7 +160,7 @@ def protects_division(test: Exit, equations: Iterable[Equation], flow: Dataflow)
     own, others = (ancestors(atoms, unscaled) for atoms in ([size], divisors))
     if not any(flow.are_equal(a, b) for a in own for b in others):
         return False
-    carried = (x for x in flow.carried if flow.resolve(flow.next_value(x)) in test.residuals)
+    carried = (x for x in flow.carried if flow.outcomes(flow.next_value(x)) & set(test.residuals))
     return not any(flow.is_difference(flow.first_value(x)) for x in carried)
 
 
@@ -280,11 +298,15 @@ class _PartialEvaluation:
 
 
 def _fold(function: np.ufunc, facts: list[_Fact]) -> _Fact | None:
-    """What a ufunc gives, if its constant operands tell. Zero times anything counts as zero."""
+    """What a ufunc gives, if its constant operands tell and all numbers are finite."""
     zeros, ones = ([fact for fact in facts if fact.value == number] for number in (0, 1))
     absorbing = zeros if function in (np.multiply, *_AND) else ones if function in _OR else []
     if absorbing:
         return functools.reduce(_Fact.given, absorbing)
+    if function in (np.isfinite, np.isinf, np.isnan):
+        return _Fact(float(function is np.isfinite))
+    if function in (np.maximum, np.minimum):  # Clipping what was clipped before.
+        return next((fact for fact in facts if fact.causes and not fact.is_number), None)
     if function is np.divide and facts[0].value == 0:
         return facts[0]
     if function in _FOLDED and all(fact.is_number for fact in facts):
