@@ -57,6 +57,8 @@ class TraceContext(_ThreadState):
         self.paired_labels: Any = None
         # passes.autodiff.budget: the batch axes that will be added to the program being built.
         self.pending_batches: tuple[Any, ...] = ()
+        # transforms.functions: how reverse mode asks for a new capture if a tape is too long.
+        self.tape_guards: Any = None
         # transforms: how many derivatives will be taken, the custom rule that is being traced,
         # and the named axes of the enclosing ``vmap`` calls, innermost first.
         self.derivative_order = 0

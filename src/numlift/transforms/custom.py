@@ -27,10 +27,10 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, zeros
 from numlift.ops.refusals import misuse
 from numlift.passes.autodiff import closures, override_rules  # noqa: F401
+from numlift.passes.autodiff.checks import without_errstate_checks
 from numlift.passes.autodiff.tangents import (
     is_inexact,
     with_strong_products,
-    without_errstate_checks,
 )
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code

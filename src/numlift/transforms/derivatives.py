@@ -17,8 +17,8 @@ from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import rolling_solvers
 from numlift.capture.control.speculative import SpeculativeTrace
 from numlift.capture.pandas import axes
-from numlift.capture.signals import Abort, pass_on_interrupt
-from numlift.ir import ArrayType, Program, Var
+from numlift.capture.signals import Abort, is_guard, pass_on_interrupt
+from numlift.ir import ArrayType, Equation, Program, Var
 from numlift.ir.program import bind_input_sizes
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
@@ -39,7 +39,7 @@ from numlift.transforms.functions import (
     directions,
     tracers,
 )
-from numlift.transforms.singularities import Point, is_repairing
+from numlift.transforms.singularities import DerivativePoint, is_repairing
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -84,7 +84,11 @@ class _Differentiated(Call):
         ):
             super().__init__(function, arguments, inputs, carries_counters=True, guards=guards)
         varies = [n < len(inputs) for n in range(len(self.operands))]
-        self.program = convergence.with_unrolled_checked(self.program, varies, unrolled)
+        loops = [
+            convergence.UnrolledLoop(x.equations, _guards(x.equations), x.ends_on_a_test)
+            for x in unrolled
+        ]
+        self.program = convergence.with_unrolled_checked(self.program, varies, loops)
         self._given = function, arguments, inputs, argnums
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
@@ -129,8 +133,8 @@ class _Differentiated(Call):
                 "Return floats, such as the parts of a complex result, and the rest with has_aux",
             )
 
-    def point(self) -> Point:
-        return Point(
+    def point(self) -> DerivativePoint:
+        return DerivativePoint(
             self.program, self.operands, self.varied, self.seeded, self.order, self._recaptured
         )
 
@@ -178,6 +182,10 @@ class _Differentiated(Call):
         """The result, and a list that holds its aux if it has one."""
         result = self.finish(outputs)
         return (result[0], [result[1]]) if self.has_aux else (result, [])
+
+
+def _guards(equations: Sequence[Equation]) -> list[Equation]:
+    return [x for x in equations if x.primitive is primitives.fail_if and is_guard(x)]
 
 
 def _as_tracers(blocks: Any, depth: int) -> list[Any]:

@@ -31,7 +31,6 @@ from numlift.ops.emit import uniform
 from numlift.ops.primitives.indexing import scatter_key, window_key
 from numlift.ops.primitives.memory import MARKERS, WRITES, expose, load, write_window
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.passes.autodiff.budget import is_tape_guard
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     CONTROL,
@@ -43,6 +42,7 @@ from numlift.passes.structure import (
     unused_results,
     with_state,
 )
+from numlift.transforms.tape_guards import is_tape_guard
 
 # More stores to one array than this are cheaper as one masked copy, unless they are small.
 _MOST_DEFERRED_SINGLY = 4

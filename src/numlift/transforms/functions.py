@@ -25,14 +25,16 @@ from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.passes.structure import inline
 from numlift.transforms.running import run_once
+from numlift.transforms.tape_guards import CaptureTapeGuards
 
 
 def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call ``function`` within the current capture, or else capture it and run it at once."""
-    if building() is None:
-        with HiddenFrames():
-            return run_once(function, args, kwargs)
-    return function(*args, **kwargs)
+    with trace_context.using(tape_guards=CaptureTapeGuards()):
+        if building() is None:
+            with HiddenFrames():
+                return run_once(function, args, kwargs)
+        return function(*args, **kwargs)
 
 
 def awaited_orders() -> int:

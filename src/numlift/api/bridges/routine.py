@@ -27,7 +27,7 @@ from numlift.passes.optimisation.lowering import lower
 from numlift.passes.overrides import override
 from numlift.passes.structure import inline
 from numlift.transforms import optimise
-from numlift.transforms.singularities import Point
+from numlift.transforms.singularities import DerivativePoint
 
 T = TypeVar("T")
 Flags = tuple[bool, ...]
@@ -162,7 +162,9 @@ class Routine:
 
             operands, cotangents = given[: len(varied)], given[len(varied) :]
             program = _quiet(with_limits(self.program, varied, seeded, later=1))
-            return adjusted(Point(program, operands, varied, seeded, 1).derivatives(pull_back))
+            return adjusted(
+                DerivativePoint(program, operands, varied, seeded, 1).derivatives(pull_back)
+            )
 
         def as_given(type: ArrayType) -> ArrayType:
             """A size that the program works out is, in a cotangent, just that of an input."""
@@ -199,7 +201,9 @@ class _Tangent(Routine):
                 outputs = inline(forward.jvp(program, varied), [*operands, *given[count:]])
                 return list(itertools.compress(outputs[len(floating) :], floating))
 
-            return Point(origin, given[:count], self._varied, floating, 1).derivatives(push)
+            return DerivativePoint(origin, given[:count], self._varied, floating, 1).derivatives(
+                push
+            )
 
         return _quiet(stage(emit, self.input_types)[0])
 

@@ -39,6 +39,7 @@ from numlift.capture.signals import (
 from numlift.errors import UnsupportedError
 from numlift.ir import Dim, Symbol, user_line
 from numlift.ir.value import Value
+from numlift.ops.comparisons import decides_by_floats
 
 # A loop this short is unrolled, unless those around it have already repeated it too often.
 _SHORT = 8
@@ -308,9 +309,7 @@ class _ForRunner(_LoopRunner):
                 self._step(steps)
             made = current_scope().equations[self.start :]
             is_long = count is None or count > _SHORT
-            if (is_long and any(map(policy.decides_by_floats, made))) or policy.may_mask_updates(
-                made
-            ):
+            if (is_long and any(map(decides_by_floats, made))) or policy.may_mask_updates(made):
                 return True
             if self.is_over or not policy.has_norm(made) or not self._has_next(steps):
                 break

@@ -15,10 +15,10 @@ from numlift.capture.context.scope import active_scope, current_scope
 from numlift.errors import IntegerRangeError
 from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var, user_line
 from numlift.ir.context import trace_context
-from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import primitives
+from numlift.ops.comparisons import decides_by_floats
 from numlift.ops.emit import recent_equations
 from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_loop
 from numlift.ops.primitives.memory import MARKERS
@@ -32,7 +32,6 @@ _LOOSEST = 1e-2
 _NORMS = tuple(map(primitives.ufunc, (np.absolute, np.fabs, np.sqrt, np.hypot, np.square)))
 _SHORT_AXIS, _SHORT_PRODUCT = 32, 8
 _MIXING = (primitives.reduce, primitives.dot, primitives.concatenate, primitives.window)
-_BY_SIGN = tuple(map(primitives.ufunc, (np.sign, np.copysign, np.heaviside)))
 _MOVING = (
     primitives.window,
     primitives.update_window,
@@ -134,9 +133,14 @@ def has_norm(equations: Sequence[Equation]) -> bool:
 
 
 def is_tolerance_test(flag: Value) -> bool:
-    """Whether a flag has just been computed by a comparison with a small constant."""
-    recent = itertools.islice(recent_equations(), _RECENT)
-    return any(flag.atom in x.results and compares_with_tolerance(x) for x in recent)
+    """Whether a flag has just been computed from a comparison with a small constant."""
+    behind: set[Atom] = {flag.atom}
+    for equation in itertools.islice(recent_equations(), _RECENT):
+        if not behind.isdisjoint(equation.results):
+            if compares_with_tolerance(equation):
+                return True
+            behind.update(x for x in equation.operands if x.type.dtype == bool)
+    return False
 
 
 def repeats_a_count(value: Value) -> bool:
@@ -148,16 +152,6 @@ def repeats_a_count(value: Value) -> bool:
         return False
     makers = (x for x in itertools.islice(recent_equations(), _RECENT) if value.atom in x.results)
     return value.dtype != bool or any(x.operands[0].type.dtype.kind == "i" for x in makers)
-
-
-def decides_by_floats(equation: Equation) -> bool:
-    """Whether it, or an equation inside it, compares floats, ranks them or takes their signs."""
-    return any(
-        each.operands[0].type.dtype.kind in "fc"
-        and (each.results[0].type.dtype.kind in "bi" or each.primitive in _BY_SIGN)
-        for each in (equation, *nested_in(equation))
-        if each.operands and each.results
-    )
 
 
 def is_solver(primitive: Primitive, operands: Sequence[Value], body: Program) -> bool:

@@ -1,17 +1,17 @@
-"""How much memory the tapes of reverse mode may take, and what to do where only a run can tell."""
+"""The memory budget for the tapes of reverse mode, and what is known of their final size.
+
+A tape grows if its program is batched later. Where only a run can tell its size, the capture in
+progress may provide a guard, through ``TapeGuards``.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-from numlift.capture.context.scope import Scope, active_scope
-from numlift.capture.signals import Recapture
-from numlift.capture.state.recording import active
-from numlift.ir import Builder, Equation, Size, SourceLine, building
+from numlift.ir import Builder, Equation, Size, building
 from numlift.ir.builder import open_builders
 from numlift.ir.context import trace_context
 from numlift.ir.program import nested_in
@@ -30,6 +30,27 @@ def tape_budget() -> int:
         if (megabytes := float(text)) > 0:
             return max(int(min(megabytes * 1e6, 2**62)), 1)
     raise ValueError(f"{_SETTING} must be a positive number, but it is {text!r}")
+
+
+class TapeGuards(Protocol):
+    """What reverse mode asks of the capture within which it runs."""
+
+    def are_unbatched(self, values: Values) -> bool:
+        """Whether no enclosing ``vmap`` maps any of these values."""
+
+    def has_been_too_long(self, loop: Equation) -> bool:
+        """Whether this loop has failed the guard of an earlier capture."""
+
+    def can_restart(self, builders: Sequence[Builder]) -> bool:
+        """Whether all these builders are the capture's own, and it can be repeated."""
+
+    def guard(self, loop: Equation, is_too_long: Value) -> None:
+        """Emit the check that asks for a new capture, which will provide checkpoints."""
+
+
+def guards() -> TapeGuards | None:
+    found: TapeGuards | None = trace_context.tape_guards
+    return found
 
 
 class _Batch(NamedTuple):
@@ -63,10 +84,9 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     """
     around = list(open_builders())
     batches = [batch for batch in _pending_batches() if batch.builder in around]
-    scope = active_scope()
 
     def are_shared(values: Values) -> bool:
-        return scope is not None and all(scope.session.evaluator.has(x.atom) for x in values)
+        return (capture := guards()) is not None and capture.are_unbatched(values)
 
     if any(batch.is_mapped for batch in batches) and (
         are_shared(operands) or _calls_python(equation) or not are_shared(length_inputs())
@@ -75,49 +95,13 @@ def copies(equation: Equation, operands: Values, length_inputs: Callable[[], Val
     return product(batch.size for batch in batches)
 
 
-@dataclass(frozen=True, eq=False)
-class _TapeTooLong:
-    """The error of a tape's guard. It names the loop, whose next capture provides checkpoints."""
-
-    source: SourceLine | None
-
-    def __call__(self) -> Recapture:
-        return Recapture(self.source, long_loops={self.source})
-
-
-def is_tape_guard(equation: Equation) -> bool:
-    """Whether it is such a guard. Unlike others it may be dropped, as no result depends on it."""
-    return isinstance(equation.params.get("error"), _TapeTooLong)
-
-
-def has_been_too_long(equation: Equation) -> bool:
-    """Whether this loop has failed the guard of an earlier capture."""
-    return (
-        active.recording is not None and equation.source in active.recording.assumptions.long_loops
-    )
-
-
 def can_guard(equation: Equation) -> bool:
     """Whether the call can be stopped ahead of this loop, and repeated by a new capture.
 
     Not if the loop calls Python, whose answers would all be logged. Nor in a program that may run
     after the call, as a pullback may: only those of captures and of batches are known not to.
     """
-    builders, batched = list(open_builders()), [batch.builder for batch in _pending_batches()]
-    scopes = [builder for builder in builders if isinstance(builder, Scope)]
-    if not scopes or active.recording is None or _calls_python(equation):
-        return False
-    if not all(builder in scopes or builder.parent in batched for builder in builders):
-        return False
-    session = scopes[0].session
-    is_guarded = all(scope.guards and not scope.eager for scope in scopes)
-    return is_guarded and session.marks_effects and not (session.handlers or session.folds)
-
-
-def guard(equation: Equation, is_too_long: Value) -> None:
-    """Emit the check that asks for a new capture. Only a loop that ``can_guard`` may have one."""
-    scope = active_scope()
-    assert scope is not None
-    scope.session.guarded = True
-    error = _TapeTooLong(equation.source)
-    p.fail_if.bind(is_too_long, error=error)
+    batched = [batch.builder for batch in _pending_batches()]
+    others = [builder for builder in open_builders() if builder.parent not in batched]
+    capture = guards()
+    return capture is not None and not _calls_python(equation) and capture.can_restart(others)

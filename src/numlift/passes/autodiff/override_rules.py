@@ -1,4 +1,7 @@
-"""How an overridden derivative is used. Each mode gets the other's form by transposing it."""
+"""The jvp, vjp and batching rules of ``override``, which applies a custom derivative.
+
+A rule for one mode serves the other by transposition.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ from numlift.ops.primitives.rules.elementwise import sum_of
 from numlift.ops.primitives.shorthand import Values, or_zeros, stage, total, with_lanes, zeros
 from numlift.passes.autodiff.forward import partial_jvp
 from numlift.passes.autodiff.reverse import vjp
+from numlift.passes.autodiff.scalars import relaxed
 from numlift.passes.autodiff.tangents import refuse, unknown_tangent, where_flagged
 from numlift.passes.batching import batch
 from numlift.passes.overrides import Form, Rule, override
@@ -129,12 +133,9 @@ def _override_jvp(tangents: Tangents, results: Values, *operands: Value, rule: R
     if uses_rule:
         terms.append(_tangents_by(rule, rule.program, incoming, rule.split(operands)[3]))
     if present:
-        builder, varied = current_builder(), [x is not None for x in through_closure]
-        saved, builder.relaxed = builder.relaxed, False  # The body must take the same branches.
-        try:
+        varied = [x is not None for x in through_closure]
+        with relaxed(False):  # The body must take the same branches.
             terms.append(_by_closure(rule, list(operands), varied, present, _forward))
-        finally:
-            builder.relaxed = saved
     return list(map(sum_of, zip(*terms, strict=True)))
 
 
@@ -180,7 +181,7 @@ def _override_batch(size: Size, batched: Sequence[bool], *operands: Value, rule:
     else:
         leading, flags = arguments, of_arguments
 
-    def for_all_lanes(name: str, program: Program) -> Program:
+    def for_batch(name: str, program: Program) -> Program:
         taken = list(zip(operands, batched, strict=True))[rule.outputs :]
         if name == "program":
             taken = list(zip(residuals, of_residuals, strict=True))
@@ -188,17 +189,17 @@ def _override_batch(size: Size, batched: Sequence[bool], *operands: Value, rule:
             taken = [*zip(leading, flags, strict=True), *taken]
 
         def run(inputs: Values) -> Values:
-            results, has_lanes = batch(program, size, inputs, [flag for _, flag in taken])
-            results = with_lanes(size, has_lanes, results)
+            results, is_batched = batch(program, size, inputs, [flag for _, flag in taken])
+            results = with_lanes(size, is_batched, results)
             if rule.form is not Form.VJP or name == "body":
                 return results
-            # A shared argument collects every lane's cotangent.
+            # A shared argument collects every batch element's cotangent.
             pairs = zip(results, of_arguments, strict=True)
             return [x if own else total(x, [0]) for x, own in pairs]
 
         return stage(run, [x.type for x, _ in taken])[0]
 
-    programs: Any = {name: for_all_lanes(name, each) for name, each in rule.programs.items()}
+    programs: Any = {name: for_batch(name, each) for name, each in rule.programs.items()}
     return override.bind(
         *outputs, *arguments, *closed_over, *residuals, rule=replace(rule, **programs)
     )

@@ -20,12 +20,11 @@ import numpy as np
 from numlift.ir import Atom, Equation, Literal, Program, Shape, Size, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import COMPARISONS, EXTREMA
 from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import free_axes
 from numlift.passes.structure import CONTROL, LOOPS, loop_parts
 
-_EXTREMA = (np.maximum, np.minimum, np.fmax, np.fmin)
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _POWERS = {np.sqrt: Fraction(1, 2), np.square: Fraction(2), np.reciprocal: Fraction(-1)}
 # How many equations the analysis may visit: for any one candidate, and for each in the program.
 _FEWEST_VISITS, _VISITS_PER_EQUATION = 24, 8
@@ -40,7 +39,7 @@ def cancelling_maxima(program: Program) -> set[Var]:
     equations = list(program.walk())
     if not any(equation.primitive is p.ufunc(np.exp) for equation in equations):
         return set()
-    return _Analysis(_VISITS_PER_EQUATION * len(equations)).search(program)
+    return _ShiftAnalysis(_VISITS_PER_EQUATION * len(equations)).search(program)
 
 
 class _Unknown(Exception):
@@ -102,11 +101,11 @@ def _whole(name: Hashable, shape: Shape) -> _Factor:
 def _is_candidate(equation: Equation) -> bool:
     primitive = equation.primitive
     if primitive is p.reduce:
-        return equation.params["combine"] in _EXTREMA
-    return primitive in (p.select, *CONTROL) or getattr(primitive, "function", None) in _EXTREMA
+        return equation.params["combine"] in EXTREMA
+    return primitive in (p.select, *CONTROL) or getattr(primitive, "function", None) in EXTREMA
 
 
-class _Analysis:
+class _ShiftAnalysis:
     """Marks one program. A limit on visits keeps its time proportional to the program's length."""
 
     def __init__(self, visits: int) -> None:
@@ -298,9 +297,9 @@ def _through_ufunc(equation: Equation, *operands: _Known) -> _Change | None:
         return _multiple(_require(first, True), last, 1)
     if function in (np.absolute, np.logaddexp):
         return _require(_common(operands), function is np.absolute)
-    if function in (np.positive, *_EXTREMA):
+    if function in (np.positive, *EXTREMA):
         return _common(operands)
-    if function in (np.isfinite, np.isinf, np.isnan, *_COMPARISONS):
+    if function in (np.isfinite, np.isinf, np.isnan, *COMPARISONS):
         _common(operands)
         return None
     raise _Unknown
@@ -314,7 +313,7 @@ def _through_reduce(equation: Equation, x: _Change) -> _Change:
     combine, axes = equation.params["combine"], equation.params["axes"]
     shape = equation.operands[0].type.shape
     places = _kept_axes(len(shape), axes)
-    if combine in _EXTREMA or (combine is np.add and x.is_scale):
+    if combine in EXTREMA or (combine is np.add and x.is_scale):
         return x.moved(places)
     if combine is not (np.multiply if x.is_scale else np.add):
         raise _Unknown
@@ -329,7 +328,7 @@ def _through_reduce(equation: Equation, x: _Change) -> _Change:
 
 def _through_accumulate(equation: Equation, x: _Change) -> _Change:
     combine = equation.params["combine"]
-    is_kept = combine in _EXTREMA or (combine is np.add and x.is_scale)
+    is_kept = combine in EXTREMA or (combine is np.add and x.is_scale)
     if not is_kept or equation.params["axis"] in x.axes:
         raise _Unknown
     return x

@@ -1,4 +1,4 @@
-"""What both modes of differentiation share: what varies, and the tangents of one equation."""
+"""What both modes of differentiation share: activity analysis, and applying a jvp rule."""
 
 from __future__ import annotations
 
@@ -21,18 +21,13 @@ from numlift.ir import (
 )
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
-from numlift.ops.emit import Failure
 from numlift.ops.libraries import is_numpys
-from numlift.ops.primitives.rerun import RerunFailure
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values
 from numlift.passes.dependence import Marked, dependents, downstream
-from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import repeat, restaged
 
 T = TypeVar("T")
-
-_SIGNALLED = (FloatingPointError, RuntimeWarning)
 
 
 def is_inexact(type: ArrayType) -> bool:
@@ -116,19 +111,6 @@ def tangents_of(
         unknown_tangent(*present, type=result.type, cause=cause) for result in results
     ]
     return unknown
-
-
-def without_errstate_checks(program: Program) -> Program:
-    """A user's derivative rule without its floating-point errors, like the built-in rules."""
-
-    def is_check(equation: Equation) -> bool:
-        error = equation.params.get("error")
-        is_exact = isinstance(error, Failure) and issubclass(error.kind, _SIGNALLED)
-        return is_exact or isinstance(error, RerunFailure)
-
-    if not any(map(is_check, program.walk())):
-        return program
-    return eliminate_dead_code(restaged(program, lambda eq, _: [] if is_check(eq) else None))
 
 
 def with_strong_products(program: Program, count: int) -> Program:

@@ -105,14 +105,15 @@ class Tape:
             if isinstance(trips := known_trips(equation, within), int):
                 return recording.with_fixed_plan(trips, size // copies)
             return recording.with_branch_replayed()
-        if self._copies is not None or budget.has_been_too_long(equation):
+        guards = budget.guards()
+        if self._copies is not None or (guards and guards.has_been_too_long(equation)):
             if is_loop:
                 return recording.with_run_time_plan(may_nest=True)
             return recording.with_branch_replayed()
 
-        if budget.can_guard(equation):
+        if guards and budget.can_guard(equation):
             self._guarded += _bytes(stacks, recording.count.entries) * _real(copies)
-            budget.guard(equation, self._guarded > float(self._budget - self._used))
+            guards.guard(equation, self._guarded > float(self._budget - self._used))
         elif is_loop:
             each = stacks.bytes_of(dict.fromkeys(stacks.sites, 1)) * copies
             if not proves_at_least(self._budget // _MOST_EXPECTED_TRIPS, each):

@@ -1,8 +1,10 @@
-"""Loops that converge: a pass over a program that is about to be differentiated.
+"""The pass that gives converging loops their true derivatives. It runs before differentiation.
 
-A loop that stops on a tolerance gets the derivative of its limit, in ``limits``, and so does a test
-that skips one, in ``shortcuts``. The derivative of a search is refused, in ``searches``. A solver
-that is no longer a loop is checked in ``unrolled``. None changes a bit of the program's values.
+A *solver* is a loop that stops on a tolerance, or whose updates do; ``exits`` and ``masking`` find
+those tests. It gets the derivative of its limit, in ``limits``, and so does a conditional that
+skips one, in ``shortcuts``. The derivative of a search such as bisection is refused, in
+``searches``. A solver that capture had to unroll is checked in ``unrolled``. None changes a bit of
+the program's values.
 """
 
 from __future__ import annotations
@@ -15,16 +17,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from numlift.capture.control.policy import decides_by_floats
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, SourceLine, Var, current_builder
 from numlift.ir.program import nested_in
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import decides_by_floats
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.passes.autodiff.convergence.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.convergence.exits import (
     Exits,
     exits_of,
@@ -34,7 +35,7 @@ from numlift.passes.autodiff.convergence.exits import (
 from numlift.passes.autodiff.convergence.limits import emit_limit
 from numlift.passes.autodiff.convergence.masking import as_while_loops, with_mask_tests
 from numlift.passes.autodiff.convergence.probing import Solver
-from numlift.passes.autodiff.convergence.rewriting import STAIRCASE
+from numlift.passes.autodiff.convergence.refusals import STAIRCASE
 from numlift.passes.autodiff.convergence.searches import (
     Search,
     emit_search,
@@ -43,7 +44,8 @@ from numlift.passes.autodiff.convergence.searches import (
     search_of,
 )
 from numlift.passes.autodiff.convergence.shortcuts import emit_shortcut, skips_on
-from numlift.passes.autodiff.convergence.unrolled import with_unrolled_checked
+from numlift.passes.autodiff.convergence.unrolled import UnrolledLoop, with_unrolled_checked
+from numlift.passes.autodiff.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.tangents import is_inexact, varying_variables
 from numlift.passes.overrides import Form, override
 from numlift.passes.structure import (
@@ -56,7 +58,7 @@ from numlift.passes.structure import (
     with_state,
 )
 
-__all__ = ["before_batching", "is_solver", "with_limits", "with_unrolled_checked"]
+__all__ = ["UnrolledLoop", "before_batching", "is_solver", "with_limits", "with_unrolled_checked"]
 
 _MOST_UPSTREAM = 60
 _LINEAR = (
@@ -86,19 +88,19 @@ def with_limits(
     if not any(map(_may_converge, program.walk())):
         return program
     seeded = [True] * len(program.outputs) if seeded is None else seeded
-    plan = _Plan.of(program, varied, seeded, order, later)
-    if not plan.limits and not plan.searches:
+    found = _SolverPass.of(program, varied, seeded, order, later)
+    if not found.limits and not found.searches:
         return program
-    if searches := list({loop.source: each for loop, each in plan.searches.items()}.values()):
+    if searches := list({loop.source: each for loop, each in found.searches.items()}.values()):
         try:
-            checked = plan.rewritten(searches)
+            checked = found.rewritten(searches)
             for search in reversed(searches):
                 checked = refusing_sensitivity(checked, search, varied, seeded, order)
         except UnsupportedError:
             pass  # What follows a search has no derivative by which to judge it.
         else:
             return checked
-    return plan.rewritten([])
+    return found.rewritten([])
 
 
 def before_batching(program: Program, orders: int) -> Program:
@@ -108,10 +110,10 @@ def before_batching(program: Program, orders: int) -> Program:
     """
     if not orders or not any(map(_may_converge, program.walk())):
         return program
-    plan = _Plan.of(
+    found = _SolverPass.of(
         program, [False] * len(program.inputs), [True] * len(program.outputs), 0, orders
     )
-    return plan.rewritten([]) if plan.limits else program
+    return found.rewritten([]) if found.limits else program
 
 
 def is_solver(loop: Equation) -> bool:
@@ -120,8 +122,15 @@ def is_solver(loop: Equation) -> bool:
         return False
     inputs = tuple(dict.fromkeys(atom for atom in loop.operands if isinstance(atom, Var)))
     program = Program(inputs, (loop,), loop.results)
-    plan = _Plan(program, [is_inexact(x.type) for x in inputs], [True] * len(loop.results), 1, 0)
-    return loop in plan.limits or loop in plan.searches
+    found = _SolverPass(
+        program,
+        [is_inexact(x.type) for x in inputs],
+        [True] * len(loop.results),
+        1,
+        0,
+        is_fragment=True,
+    )
+    return loop in found.limits or loop in found.searches
 
 
 def _may_converge(equation: Equation) -> bool:
@@ -135,8 +144,11 @@ def _is_arithmetic(equation: Equation) -> bool:
     return equation.primitive in _LINEAR if function is None else is_numpys(function)
 
 
-class _Plan:
-    """The loops of a program that converge or search. With no ``order``, only the former."""
+class _SolverPass:
+    """Finds a program's solvers (``limits``) and ``searches``, and rewrites them.
+
+    The arguments are as for ``with_limits``. With no ``order``, searches are left alone.
+    """
 
     def __init__(
         self,
@@ -145,10 +157,13 @@ class _Plan:
         seeded: Sequence[bool],
         order: int,
         later: int,
+        is_fragment: bool = False,
     ) -> None:
         self.program, self.order, self.later = program, order, later
         floats = [is_inexact(type) for type in program.input_types]
-        flow = Dataflow(program, varying_variables(program, floats if later else varied))
+        flow = Dataflow(
+            program, varying_variables(program, floats if later else varied), is_fragment
+        )
         now = Dataflow(program, varying_variables(program, varied)) if later and order else flow
         self.varying = flow.varying
         outputs = list(itertools.compress(program.outputs, seeded))
@@ -175,12 +190,12 @@ class _Plan:
         seeded: Sequence[bool],
         order: int,
         later: int,
-    ) -> _Plan:
-        """The plan for an equal program, in which each solver is a ``while`` loop."""
-        plan = cls(program, varied, seeded, order, later)
-        if counted := {loop for loop in plan.limits if loop.primitive is p.for_loop}:
+    ) -> _SolverPass:
+        """The pass over an equal program, in which each solver is a ``while`` loop."""
+        found = cls(program, varied, seeded, order, later)
+        if counted := {loop for loop in found.limits if loop.primitive is p.for_loop}:
             return cls(as_while_loops(program, counted), varied, seeded, order, later)
-        return plan
+        return found
 
     def _solver(self, loop: Equation, exits: Exits) -> Solver | None:
         """The loop as a solver, if it has a tolerance and a needed result with a tangent."""
@@ -188,7 +203,10 @@ class _Plan:
         slots = [j for j, result in enumerate(loop.results) if result in self.needed]
         if not any(loop_parts(loop, inputs)[1][j] in self.varying for j in slots):
             return None
-        exits = with_mask_tests(loop, exits, self._flow, self.needed)
+        # Which results will be needed is not known while the loop alone is being captured.
+        exits = with_mask_tests(
+            loop, exits, self._flow, () if self._flow.is_fragment else self.needed
+        )
         if not any(test.is_tolerance for test in exits.tests):
             return None
         is_iteration = is_fixed_point_iteration(loop, exits, self._flow, self.needed)
@@ -294,8 +312,8 @@ class _Plan:
         if (copy := rule.programs.get(name)) is None:
             return equation
         varied = [is_inexact(type) for type in copy.input_types]
-        plan = _Plan.of(copy, varied, [True] * len(copy.outputs), self.order, self.later)
-        plan.searches.clear()  # The function's own run makes those checks.
-        if not plan.limits:
+        found = _SolverPass.of(copy, varied, [True] * len(copy.outputs), self.order, self.later)
+        found.searches.clear()  # The function's own run makes those checks.
+        if not found.limits:
             return equation
-        return replace(equation, params={"rule": replace(rule, **{name: plan.rewritten([])})})
+        return replace(equation, params={"rule": replace(rule, **{name: found.rewritten([])})})

@@ -1,4 +1,9 @@
-"""The comparisons that end a ``while`` loop, and which of them test a tolerance."""
+"""Finds the comparisons that end a ``while`` loop, and classifies them.
+
+A *tolerance* bounds a *residual*, which tends to zero, by a small number. The others that matter
+are caps on the number of iterations. The analysis follows the loop's flag back through boolean and
+integer operations in which it is monotone.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +16,17 @@ import numpy as np
 from numlift.ir import Atom, Equation, Literal, Var
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import ABOVE, BELOW, COMPARISONS, EQUALITIES
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values
-from numlift.passes.autodiff.convergence.dataflow import (
+from numlift.passes.autodiff.dataflow import (
     REARRANGING,
     Dataflow,
     Edges,
     ancestors,
     constant,
 )
-from numlift.passes.autodiff.convergence.rewriting import held
+from numlift.passes.autodiff.scalars import held
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import function_of, loop_parts
 
@@ -29,9 +35,6 @@ LOOSEST = 1e-2
 LOOSEST_WHEN_WARM = 0.1
 """The same for a loop that has made at most one iteration."""
 
-BELOW, ABOVE = (np.less, np.less_equal), (np.greater, np.greater_equal)
-_EQUALITIES = (np.equal, np.not_equal)
-COMPARISONS = (*BELOW, *ABOVE, *_EQUALITIES)
 _NEGATIONS = (np.invert, np.logical_not)
 _MONOTONE = (np.bitwise_and, np.bitwise_or, np.logical_and, np.logical_or, np.maximum, np.minimum)
 _SCALING = (np.absolute, np.sqrt, np.square, np.divide, np.power)
@@ -81,8 +84,11 @@ class Exits:
     frozen: list[int] = field(default_factory=list)
 
 
-class _Wish(NamedTuple):
-    """Whether the loop goes on for high values of a boolean or an integer, or for low ones."""
+class _Polarity(NamedTuple):
+    """Whether the loop goes on for high values of a boolean or an integer, or for low ones.
+
+    It also goes on for the ``harmless`` values, such as the jump code of ``continue``.
+    """
 
     is_high: bool
     harmless: frozenset[float] = frozenset()
@@ -100,10 +106,10 @@ def exits_of(loop: Equation, flow: Dataflow) -> Exits:
     body = loop.params["body"]
     state = set(body.inputs[: len(body.outputs)])
     inside = state.union(*(equation.results for equation in body.walk()))
-    wishes = monotone_in(body.outputs[0], True, inside, flow)
+    polarities = monotone_in(body.outputs[0], True, inside, flow)
     exits, reader = Exits(), ToleranceReader.of(loop, flow)
     others = []
-    for atom, goes_on in wishes.items():
+    for atom, goes_on in polarities.items():
         made = flow.made.get(atom)
         if atom in flow.carried and atom.type.dtype == bool:
             exits.masks[flow.carried[atom][1]] = goes_on
@@ -157,48 +163,50 @@ def monotone_in(
 ) -> dict[Atom, bool]:
     """For each boolean or integer that a loop's flag is monotone in, whether high values go on."""
     seen: dict[Atom, set[bool]] = {}
-    pending: list[tuple[Atom, _Wish]] = [(flag, _Wish(goes_on))]
+    pending: list[tuple[Atom, _Polarity]] = [(flag, _Polarity(goes_on))]
     while pending:
-        atom, wish = pending.pop()
+        atom, polarity = pending.pop()
         atom = flow.resolve(atom)
-        if atom not in inside or is_inexact(atom.type) or wish.is_high in seen.get(atom, ()):
+        if atom not in inside or is_inexact(atom.type) or polarity.is_high in seen.get(atom, ()):
             continue
-        seen.setdefault(atom, set()).add(wish.is_high)
+        seen.setdefault(atom, set()).add(polarity.is_high)
         if atom in flow.carried:
-            pending.append((flow.next_value(atom), wish))
+            pending.append((flow.next_value(atom), polarity))
         else:
-            pending += _passed_back(atom, wish, flow)
+            pending += _passed_back(atom, polarity, flow)
     return {atom: next(iter(both)) for atom, both in seen.items() if len(both) == 1}
 
 
-def _passed_back(atom: Atom, wish: _Wish, flow: Dataflow) -> list[tuple[Atom, _Wish]]:
-    """What a wish for ``atom`` asks of the operands of its equation."""
+def _passed_back(atom: Atom, polarity: _Polarity, flow: Dataflow) -> list[tuple[Atom, _Polarity]]:
+    """The polarities of the operands of an atom's equation, given its own."""
     made = flow.made[atom]
     function, operands = function_of(made), made.operands
-    same, opposite = _Wish(wish.is_high), _Wish(not wish.is_high)
+    same, opposite = _Polarity(polarity.is_high), _Polarity(not polarity.is_high)
     if sides := flow.alternatives(atom):
         test = flow.made.get(flow.resolve(operands[0]))
         if test and function_of(test) is np.equal and test.operands[0] is sides[1]:
             # One code is replaced by another, as `continue` is at the end of an iteration.
             code = constant(flow.original(test.operands[1]))
-            if code is not None and wish.judge(flow.original(sides[0])):
-                return [(sides[1], _Wish(wish.is_high, wish.harmless | {code}))]
-        first, second = ({False: -1, None: 0, True: 1}[wish.judge(flow.original(x))] for x in sides)
-        chosen = [(operands[0], _Wish(first > second))] if first != second else []
-        return [*chosen, *((side, wish) for side in sides)]
+            if code is not None and polarity.judge(flow.original(sides[0])):
+                return [(sides[1], _Polarity(polarity.is_high, polarity.harmless | {code}))]
+        first, second = (
+            {False: -1, None: 0, True: 1}[polarity.judge(flow.original(x))] for x in sides
+        )
+        chosen = [(operands[0], _Polarity(first > second))] if first != second else []
+        return [*chosen, *((side, polarity) for side in sides)]
     if function in _NEGATIONS:
         return [(operands[0], opposite)]
     if function in _MONOTONE or made.primitive in (p.update_window, p.scatter):
-        return [(operand, wish) for operand in operands[:2]]
-    if function in _EQUALITIES:
+        return [(operand, polarity) for operand in operands[:2]]
+    if function in EQUALITIES:
         is_low = (function is np.equal) == (constant(flow.original(operands[1])) == 0)
         return [(operands[0], opposite if is_low else same)]
     if function in COMPARISONS:
         rising, falling = operands if function in ABOVE else operands[::-1]
         return [(rising, same), (falling, opposite)]
     if made.primitive is p.size_value:
-        return [(parent, wish) for parent in flow.parents(made.results[0])]
-    return [(operands[0], wish)] if made.primitive in _GATHERING else []
+        return [(parent, polarity) for parent in flow.parents(made.results[0])]
+    return [(operands[0], polarity)] if made.primitive in _GATHERING else []
 
 
 class ToleranceReader:
@@ -235,7 +243,7 @@ class ToleranceReader:
         """
         operands, function = comparison.operands, function_of(comparison)
         both_change = all(map(self.changes, operands))
-        if function in _EQUALITIES:
+        if function in EQUALITIES:
             is_rest = both_change and _stops_on_equality(comparison, stops_on)
             return Exit(comparison, stops_on, True) if is_rest else None
         bound = int((function in BELOW) == stops_on)
@@ -375,6 +383,8 @@ class ToleranceReader:
 
 
 class UnrolledReader(ToleranceReader):
+    """For straight-line code, where whatever has a tangent may be an iterate."""
+
     def changes(self, atom: Atom) -> bool:
         return atom in self.flow.varying
 

@@ -1,4 +1,8 @@
-"""A loop's body with its exits under our control, so that it can run on past its end."""
+"""The body of a ``while`` loop, rewritten so that it can run on after the loop has ended.
+
+To *force* a test is to replace its result by a given boolean. The rewritten body also reports its
+residuals, and has no effects, since the user's own loop has had them.
+"""
 
 from __future__ import annotations
 
@@ -16,29 +20,29 @@ from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG, INDEX
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.memory import WRITES
-from numlift.ops.primitives.shorthand import Values, index, spread, stage, total, zeros
-from numlift.passes.autodiff.convergence.dataflow import walk_into
+from numlift.ops.primitives.shorthand import Values, index, spread, stage, total
+from numlift.passes.autodiff.checks import with_failure_flag, without_checks
 from numlift.passes.autodiff.convergence.exits import Exit, Exits
-from numlift.passes.autodiff.convergence.rewriting import (
-    REFUSALS,
-    Emit,
+from numlift.passes.autodiff.convergence.refusals import STAIRCASE, UNSETTLED
+from numlift.passes.autodiff.dataflow import walk_into
+from numlift.passes.autodiff.directions import generic
+from numlift.passes.autodiff.scalars import (
     choose,
     either,
     finite_or_zero,
     flag,
-    generic,
     held,
     largest,
     magnitude,
     number,
     rounding_of,
     split,
-    watch,
 )
+from numlift.passes.autodiff.stateful import Substitute, Watcher
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import emit_outputs, with_state
+from numlift.passes.structure import emit_outputs, inline, restaged, with_state
 
 # Enough iterations of an inner loop to halve any number to zero, and more than any should need.
 _HALVINGS, _MOST_INNER_ITERATIONS = 2200, 1_000_000
@@ -47,7 +51,7 @@ NEAR = 1e3
 
 
 class Report(NamedTuple):
-    """What one forced iteration gives."""
+    """The outputs of one forced iteration."""
 
     state: Values
     is_out_of_range: Value  # It has read past the end of an array.
@@ -63,7 +67,7 @@ class ForcedBody:
     tests, and whether each is then to pass. Its outputs are those of a ``Report``.
     """
 
-    def __init__(self, loop: Equation, exits: Exits, emit: Emit) -> None:
+    def __init__(self, loop: Equation, exits: Exits, emit: Substitute) -> None:
         self._body: Program = loop.params["body"]
         self._exits, self._emit, self.width = exits, emit, len(loop.results)
         self.tolerances = [test for test in exits.tests if test.is_tolerance]
@@ -71,7 +75,7 @@ class ForcedBody:
         self.residuals = [(test, x) for test in self.tolerances for x in test.residuals or [None]]
         definitions = (eq for eq in self._body.equations if eq.defines is not None)
         self._counter = next((x for x in definitions if x.operands[0] in self._body.inputs), None)
-        self._reads_in_turn = self._selects_by_count()
+        self._reads_by_count = self._selects_by_count()
         flags = [FLAG] * (1 + len(exits.tests))
         step, self.closed_over = stage(self._run, [*self._body.input_types, *flags])
         own, rest = step.inputs[: len(self._body.inputs)], step.inputs[len(self._body.inputs) :]
@@ -85,7 +89,7 @@ class ForcedBody:
 
     def may_run(self, state: Values) -> Value:
         """Whether the counter is below the loop's cap, if the body relies on that."""
-        symbol = self._counter.defines if self._counter and self._reads_in_turn else None
+        symbol = self._counter.defines if self._counter and self._reads_by_count else None
         if self._counter is None or symbol is None or symbol.upper is None:
             return flag(True)
         return state[self._body.inputs.index(self._counter.operands[0])] <= index(symbol.upper)
@@ -134,17 +138,17 @@ class ForcedBody:
         residuals = {var for _, var in self.residuals}
         watched = {test.comparison for test in tests}
         watched |= {eq for eq in self._body.walk() if not residuals.isdisjoint(eq.results)}
-        if self._reads_in_turn:
+        if self._reads_by_count:
             watched.update(filter(_checks_index, walk_into(self._body, [p.cond])))
         notes = [flag(False), *[number(-1)] * count, *[number(0)] * (count + len(self.residuals))]
-        outputs, notes = watch(self._body, arguments, notes, watched, visit, self._emit)
-        return [*outputs, *notes]
+        watcher = Watcher(notes, watched, visit, self._emit)
+        return [*watcher.inline(self._body, arguments), *watcher.state]
 
     def _uncapped(self, step: Program) -> Program:
         """``step``, without the promise that its counter stays below the loop's cap."""
         old = self._counter.defines if self._counter else None
         definition = next((eq for eq in step.equations if old and eq.defines is old), None)
-        if old is None or definition is None or self._reads_in_turn:
+        if old is None or definition is None or self._reads_by_count:
             return step
         new, place = Symbol(old.name), step.inputs.index(definition.operands[0])
         rest = tuple(equation for equation in step.equations if equation is not definition)
@@ -166,7 +170,7 @@ def _excess(test: Exit, operands: Values) -> Value:
 
 
 def _projection(x: Value) -> Value:
-    terms = p.select(call(np.isfinite, held(x)), x, zeros(x.type)) * generic(x.type, 0)
+    terms = x * generic(x.type, 0)
     terms = p.real(terms) + p.imag(terms) if x.dtype.kind == "c" else terms
     return total(p.convert(terms, dtype=np.dtype(np.float64)), range(x.ndim))
 
@@ -185,17 +189,16 @@ def without_effects(step: Program) -> Program:
         var.type.free_symbols - step.free_symbols for eq in step.walk() for var in eq.results
     )
 
-    def emit(equation: Equation, operands: Values) -> Values | None:
-        if equation.primitive in WRITES:
-            return operands[:1]
-        if equation.primitive is not p.fail_if:
-            return None
-        error = equation.params["error"]
-        is_raised = isinstance(error, functools.partial)
-        return None if error in REFUSALS or (is_sized and not is_raised) else []
+    def is_dropped(error: object) -> bool:
+        return not _is_refusal(error) and (isinstance(error, functools.partial) or not is_sized)
 
-    kept, _ = stage(lambda inputs: emit_outputs(step, inputs, emit), step.input_types)
-    return eliminate_dead_code(kept, effects=[p.fail_if])
+    if any(equation.primitive in WRITES for equation in step.walk()):
+        step = restaged(step, lambda eq, operands: operands[:1] if eq.primitive in WRITES else None)
+    return eliminate_dead_code(without_checks(step, is_dropped), effects=[p.fail_if])
+
+
+def _is_refusal(error: object) -> bool:
+    return error is UNSETTLED or error is STAIRCASE
 
 
 def bounded(step: Program) -> Program:
@@ -203,39 +206,30 @@ def bounded(step: Program) -> Program:
 
     A line search that demands progress never finds any at the solution.
     """
-    stuck = [flag(False)]
+    step = without_checks(step, _is_refusal)
+    primitives = {equation.primitive for equation in step.walk()}
+    if p.while_loop not in primitives or across in primitives:  # A collective needs all in step.
+        return step
 
-    def run(program: Program, arguments: Values, state: Values) -> Values:
-        saved, stuck[:] = list(stuck), state
-        outputs = emit_outputs(program, arguments, emit)
-        state, stuck[:] = list(stuck), saved
-        return [*outputs, *state]
-
-    def iteration(body: Program, arguments: Values, state: Values) -> Values:
-        *outputs, is_stuck = run(body, arguments, state[:1])
+    def iteration(body: Program, arguments: Values, count: Values) -> Values:
+        outputs = emit_outputs(body, arguments, capped)
         pairs = zip(arguments, outputs, strict=False)
         changes = (anywhere(abs(held(a) - held(b)) > 0) for a, b in pairs if is_inexact(a.type))
         limit = choose(either(changes), index(_MOST_INNER_ITERATIONS), index(_HALVINGS))
-        is_stuck = is_stuck | (state[1] >= limit)
-        return [outputs[0] & ~is_stuck, *outputs[1:], is_stuck, state[1] + 1]
+        p.fail_if.bind(count[0] >= limit, error=UNSETTLED)
+        return [*outputs, count[0] + 1]
 
-    def emit(equation: Equation, operands: Values) -> Values | None:
-        if equation.primitive is p.fail_if:
-            return [] if equation.params["error"] in REFUSALS else None
-        inside = {x.primitive for x in (equation, *nested_in(equation))}
-        if p.while_loop not in inside or across in inside:  # A collective needs all in step.
+    def capped(equation: Equation, operands: Values) -> Values | None:
+        if equation.primitive is not p.while_loop:
             return None
-        if equation.primitive is p.while_loop:
-            results, state = with_state(equation, operands, [stuck[0], index(0)], iteration)
-        else:
-            results, state = with_state(equation, operands, list(stuck), run)
-        stuck[0] = state[0]
-        return results
+        return with_state(equation, operands, [index(0)], iteration)[0]
 
-    def spoilt_if_stuck(inputs: Values) -> Values:
+    def nan_if_stuck(inputs: Values) -> Values:
+        *outputs, is_stuck = inline(flagged, inputs)
         return [
-            choose(stuck[0], filled(x.shape, np.nan, x.dtype), x) if is_inexact(x.type) else x
-            for x in emit_outputs(step, inputs, emit)
+            choose(is_stuck, filled(x.shape, np.nan, x.dtype), x) if is_inexact(x.type) else x
+            for x in outputs
         ]
 
-    return stage(spoilt_if_stuck, step.input_types)[0]
+    flagged = with_failure_flag(restaged(step, capped))
+    return stage(nan_if_stuck, step.input_types)[0]

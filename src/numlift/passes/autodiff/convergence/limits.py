@@ -1,4 +1,4 @@
-"""The derivative of the limit of a loop that stops on a tolerance.
+"""Rewrites a loop that stops on a tolerance, so that it has the derivative of its limit.
 
 The values have converged when such a loop stops, but their tangents may not have: after a warm
 start they have hardly begun. So the loop becomes three:
@@ -28,11 +28,15 @@ from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage
 from numlift.passes.autodiff.convergence.exits import Exit, passes
 from numlift.passes.autodiff.convergence.forcing import ForcedBody
-from numlift.passes.autodiff.convergence.probing import Probe, Run, Solver, generic_direction
-from numlift.passes.autodiff.convergence.rewriting import (
-    UNSETTLED,
+from numlift.passes.autodiff.convergence.probing import (
     Agree,
-    Emit,
+    OwnRun,
+    Probe,
+    Solver,
+    generic_derivatives,
+)
+from numlift.passes.autodiff.convergence.refusals import UNSETTLED
+from numlift.passes.autodiff.scalars import (
     choose,
     either,
     everywhere,
@@ -40,8 +44,8 @@ from numlift.passes.autodiff.convergence.rewriting import (
     held,
     magnitude,
     relaxed,
-    watch,
 )
+from numlift.passes.autodiff.stateful import Substitute, Watcher
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.overrides import Form, Rule, override
 from numlift.passes.structure import has_side_effect, inline, repeat, with_state
@@ -57,7 +61,7 @@ def emit_limit(
     unmasked: Mapping[int, Value],
     upstream: tuple[Program, Values, list[bool]],
     order: int,
-    emit: Emit,
+    emit: Substitute,
     agree: Agree,
     is_lazy: bool,
 ) -> Values:
@@ -81,7 +85,7 @@ def emit_limit(
             is_refused = own.has_stopped & ~own.has_come_far & is_tight
             return linked(own.results, None, floats, is_refused, is_lazy)
         given = [held(unmasked.get(j, x)) for j, x in enumerate((*start, *fixed))]
-        seeds = generic_direction(upstream[0], list(map(held, upstream[1])), upstream[2], order)
+        seeds = generic_derivatives(upstream[0], list(map(held, upstream[1])), upstream[2], order)
         is_forced, has_limit, length, is_refused = probe.run(given, seeds, own)
         for j, mask in unmasked.items():
             start[j] = choose(is_forced, mask, start[j])
@@ -93,7 +97,7 @@ def emit_limit(
     return linked(own.results, loop([length], start, again), floats, is_refused, is_lazy)
 
 
-def _recorded(solver: Solver, operands: Values) -> Run:
+def _recorded(solver: Solver, operands: Values) -> OwnRun:
     """Emit the user's loop as it is, with counts of its iterations and notes of its tests."""
     tests, frozen = solver.exits.tests, solver.exits.frozen
     places = {test.comparison: place for place, test in enumerate(tests, 1)}
@@ -113,11 +117,12 @@ def _recorded(solver: Solver, operands: Values) -> Run:
         passed = [
             x if test.is_mask else flag(False) for test, x in zip(tests, earlier, strict=True)
         ]
-        outputs, notes = watch(body, arguments, [was_far, *passed], places, visit, repeat)
+        watcher = Watcher([was_far, *passed], places, visit, repeat)
+        outputs = watcher.inline(body, arguments)
         with relaxed():
             changes = (anywhere(abs(held(outputs[j]) - held(arguments[j])) > 0) for j in frozen)
             active = choose(either(changes), count + 1, active) if frozen else count + 1
-        return [*outputs, count + 1, active, *notes]
+        return [*outputs, count + 1, active, *watcher.state]
 
     with relaxed():
         masks = ((operands[j], goes_on) for j, goes_on in solver.exits.masks.items())
@@ -129,7 +134,7 @@ def _recorded(solver: Solver, operands: Values) -> Run:
         has_stopped = either(x for test, x in zip(tests, passed, strict=True) if test.is_tolerance)
         is_model = not solver.is_iteration or any(test.measures_state for test in tests)
         has_come_far = (active > 1) & (flag(True) if is_model and not frozen else was_far)
-    return Run(results, count, active, passed, has_stopped, has_come_far)
+    return OwnRun(results, count, active, passed, has_stopped, has_come_far)
 
 
 def _is_far(test: Exit, operands: Values) -> Value:
@@ -144,7 +149,10 @@ def _is_far(test: Exit, operands: Values) -> Value:
 def linked(
     results: Values, limits: Values | None, slots: Sequence[int], is_refused: Value, is_lazy: bool
 ) -> Values:
-    """The ``results`` to the last bit, of which those in ``slots`` vary as ``limits`` do."""
+    """The ``results`` to the last bit, of which those in ``slots`` vary as ``limits`` do.
+
+    With no ``limits`` they keep their own derivatives. Either way it emits the refusal.
+    """
     results = list(results)
     for j in slots if limits else ():
         own, other = (call(np.isfinite, held(x[j])) for x in (results, limits or results))

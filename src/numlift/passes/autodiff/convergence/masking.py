@@ -17,22 +17,17 @@ import numpy as np
 
 from numlift.ir import Atom, Dim, Equation, Program, Var
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import COMPARISONS
 from numlift.ops.primitives.memory import WRITES
 from numlift.ops.primitives.shorthand import Values, index, stage
 from numlift.ops.primitives.shorthand import loop as emit_loop
-from numlift.passes.autodiff.convergence.dataflow import (
+from numlift.passes.autodiff.convergence.exits import Exit, Exits, ToleranceReader, monotone_in
+from numlift.passes.autodiff.dataflow import (
     REARRANGING,
     Dataflow,
     ancestors,
     constant,
     walk_into,
-)
-from numlift.passes.autodiff.convergence.exits import (
-    COMPARISONS,
-    Exit,
-    Exits,
-    ToleranceReader,
-    monotone_in,
 )
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import emit_outputs, function_of, loop_parts

@@ -1,26 +1,30 @@
-"""Finding how many iterations a loop's derivatives need, by running it beside generic tangents."""
+"""Emits the *probe*: a loop that finds how many iterations a solver's derivatives need.
+
+It runs the solver's forced body in forward mode along one generic direction, until the tangents
+of the results have converged, the values have moved away, or its budget is spent.
+"""
 
 from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from numlift.ir import Equation, Program
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import ABOVE, BELOW
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, loop, stage, zeros
 from numlift.passes.autodiff import forward
-from numlift.passes.autodiff.convergence.exits import ABOVE, BELOW, LOOSEST, Exits, is_tight
+from numlift.passes.autodiff.convergence.exits import LOOSEST, Exits, is_tight
 from numlift.passes.autodiff.convergence.forcing import NEAR, ForcedBody, Report, bounded
-from numlift.passes.autodiff.convergence.rewriting import (
-    Agree,
+from numlift.passes.autodiff.directions import generic_tangents
+from numlift.passes.autodiff.scalars import (
     choose,
-    direction,
     either,
     flag,
     greatest,
@@ -52,6 +56,10 @@ _PATIENCE, _DETOUR = 200, 100
 _FEW_MORE, _MANY_MORE = 500, 1_000_000
 
 
+# Combines a scalar, by a ufunc, over the batch elements that must stay in step.
+Agree: TypeAlias = Callable[[Value, np.ufunc], Value]
+
+
 class Solver(NamedTuple):
     """A ``while`` loop that stops on a tolerance.
 
@@ -66,7 +74,7 @@ class Solver(NamedTuple):
     is_iteration: bool
 
 
-class Run(NamedTuple):
+class OwnRun(NamedTuple):
     """What the user's own loop did."""
 
     results: Values
@@ -86,7 +94,7 @@ class Verdict(NamedTuple):
     is_refused: Value
 
 
-class _Progress(NamedTuple):
+class _ProbeState(NamedTuple):
     """What the probe carries, beside the loop's state and the tangents."""
 
     going: Value
@@ -149,7 +157,7 @@ class Probe:
 
         return stage(run, [*step.input_types[: first - 1], *step.input_types[first:]])[0]
 
-    def run(self, operands: Values, seeds: list[Values], own: Run) -> Verdict:
+    def run(self, operands: Values, seeds: list[Values], own: OwnRun) -> Verdict:
         """Emit the probe of a loop, after its ``own`` run.
 
         ``seeds`` has, for each order, the derivatives of the varying operands along one direction.
@@ -169,7 +177,7 @@ class Probe:
 
         targets = list(counted([results[j] for j in self._slots]).values())
         blank = [zeros(results[j].type) for j in self._floats] * orders
-        start = _Progress(
+        start = _ProbeState(
             self._agree(own.has_stopped & body.may_run(operands), np.logical_or),
             *(index(0), number(np.inf), index(0), index(-1)),
             *(flag(False) for _ in range(6)),
@@ -197,7 +205,9 @@ class Probe:
             highs = [call(np.fmax, *pair) for pair in zip(highs, imbalances, strict=True)]
             scale = greatest((*norms[: len(self._floats)], *map(largest, seeds[0])))
             shares = [_share(x, high + scale) for x, high in zip(imbalances, highs, strict=True)]
-            tests = self._tolerances(now, own, shares)
+            onward = list(counted([now.state[j] for j in self._slots]).values())
+            can_go_on = call(np.isfinite, greatest(map(largest, onward)))
+            tests = self._tolerances(now, own, shares, can_go_on)
             is_far = self._has_moved(ends, targets, norms)
             has_moved = is_far | ~tests.is_near
             if self._is_iteration:
@@ -206,7 +216,7 @@ class Probe:
             error = self._error(moves, steps, norms, peaks, tests.imbalance, is_far)
             is_finite = call(np.isfinite, greatest((*norms, *map(largest, ends))))
             is_broken = now.is_out_of_range | ~is_finite
-            progress = self._advance(_Progress(*old), last, error, is_broken, has_moved)
+            progress = self._advance(_ProbeState(*old), last, error, is_broken, has_moved)
             is_exhausted = ~body.may_run(now.state) | now.is_out_of_range
             going = self._agree(progress.going & ~is_exhausted, np.logical_or)
             progress = progress._replace(
@@ -216,13 +226,12 @@ class Probe:
                 is_loose=progress.is_loose | tests.is_loose,
             )
             if self._has_masks:
-                onward = list(counted([now.state[j] for j in self._slots]).values())
                 agrees = (old[1] == last) & ~is_broken & ~self._has_moved(onward, targets, norms)
                 progress = progress._replace(had_agreed=progress.had_agreed | agrees)
             tangents = [change.state[j] for change in changes for j in moving]
             return [*progress, *now.state, *tangents, *latest, *moves, *peaks, *highs]
 
-        final = _Progress(*loop([], list(itertools.chain(*parts)), step)[: len(start)])
+        final = _ProbeState(*loop([], list(itertools.chain(*parts)), step)[: len(start)])
         return self._verdict(final, own, last)
 
     def _peaks(self, peaks: Values, norms: Values, is_beyond: Value) -> Values:
@@ -231,7 +240,9 @@ class Probe:
         count = len(self._floats)
         return [*larger[:count], *(choose(is_beyond, x, number(0)) for x in larger[count:])]
 
-    def _tolerances(self, now: Report, own: Run, shares: Values) -> _Tolerances:
+    def _tolerances(
+        self, now: Report, own: OwnRun, shares: Values, can_go_on: Value
+    ) -> _Tolerances:
         """``shares`` has the relative tangent of each residual."""
         passed = dict(zip(self._tests, own.passed, strict=True))
         is_near = is_met = is_loose = flag(False)
@@ -248,7 +259,8 @@ class Probe:
             is_near |= counts if self._has_masks else is_close
             is_met |= counts & (excess <= 2)
             is_loose |= counts & (bound > LOOSEST)
-        imbalance = choose(is_near & (imbalance == np.inf), number(0), imbalance)
+        # Elements that are NaN or unconverged hide it. The change of the tangents then decides.
+        imbalance = choose(is_near & can_go_on & (imbalance == np.inf), number(0), imbalance)
         return _Tolerances(is_near, is_met, is_loose, imbalance)
 
     def _error(
@@ -293,8 +305,8 @@ class Probe:
         return either(moved)
 
     def _advance(
-        self, old: _Progress, last: Value, error: Value, is_broken: Value, has_moved: Value
-    ) -> _Progress:
+        self, old: _ProbeState, last: Value, error: Value, is_broken: Value, has_moved: Value
+    ) -> _ProbeState:
         """The progress after one more iteration. The user's loop ended with the ``last``."""
         now = old.iteration
         noise, span = max(_NOISE, 100 * self._rounding), _time_constant(old.best_at)
@@ -323,7 +335,7 @@ class Probe:
             has_moved=has_moved,
         )
 
-    def _verdict(self, final: _Progress, own: Run, last: Value) -> Verdict:
+    def _verdict(self, final: _ProbeState, own: OwnRun, last: Value) -> Verdict:
         remaining = final.best * _time_constant(final.best_at)
         has_converged = remaining <= max(_ACCEPTABLE, 5e3 * self._rounding)
         was_valid = final.last_valid >= 0
@@ -346,11 +358,11 @@ class Probe:
         return Verdict(is_forced, all_have, choose(all_have, length, own.iterations), is_refused)
 
 
-def generic_direction(
+def generic_derivatives(
     upstream: Program, arguments: Values, varied: Sequence[bool], order: int
 ) -> list[Values]:
     """The derivatives of a program's outputs along a generic direction, for each order up to 2."""
-    seeds = direction(list(itertools.compress(arguments, varied)))
+    seeds = generic_tangents(list(itertools.compress(arguments, varied)))
     program, count = forward.jvp(upstream, varied), len(upstream.outputs)
     if order == 1:
         return [inline(program, [*arguments, *seeds])[count:]]

@@ -1,4 +1,4 @@
-"""Refusing the derivative of a search, such as bisection, that only comparisons steer.
+"""Refuses the derivative of a search, such as bisection, that only comparisons steer.
 
 The result of such a loop is a staircase with steps too small to see, so the chain rule gives it
 the slope 0 where its limit has another. A count, a rank or a line search is a true step function.
@@ -23,30 +23,30 @@ import numpy as np
 from numlift.ir import ArrayType, Atom, Equation, Program, Var, current_builder
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import ABOVE, BELOW
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.passes.autodiff import forward
-from numlift.passes.autodiff.convergence.dataflow import (
+from numlift.passes.autodiff.convergence.exits import Exits, passes
+from numlift.passes.autodiff.convergence.refusals import STAIRCASE
+from numlift.passes.autodiff.dataflow import (
     Dataflow,
     ancestors,
     constant,
     walk_into,
 )
-from numlift.passes.autodiff.convergence.exits import ABOVE, BELOW, Exits, passes
-from numlift.passes.autodiff.convergence.rewriting import (
-    STAIRCASE,
-    Emit,
+from numlift.passes.autodiff.directions import generic
+from numlift.passes.autodiff.scalars import (
     choose,
     finite_or_zero,
     flag,
-    generic,
     held,
     largest,
     magnitude,
     number,
     rounding_of,
-    watch,
 )
+from numlift.passes.autodiff.stateful import Substitute, Watcher
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import LOOPS, function_of, inline, loop_parts, with_state
 
@@ -140,7 +140,7 @@ def _earlier_forms(flow: Dataflow, var: Var) -> list[Atom]:
     return [flow.resolve(x) for x in flow.alternatives(var)]
 
 
-def emit_search(search: Search, operands: Values, emit: Emit) -> tuple[Values, Value]:
+def emit_search(search: Search, operands: Values, emit: Substitute) -> tuple[Values, Value]:
     """Emit the loop. Give its results, and whether it has closed in on a solution."""
     tests = {x.comparison: x for x in search.exits.tests if x.is_tolerance and not x.is_loose}
     places = {decision: 3 * k for k, decision in enumerate(search.decisions, 1)}
@@ -158,9 +158,8 @@ def emit_search(search: Search, operands: Values, emit: Emit) -> tuple[Values, V
         return results
 
     def run(body: Program, arguments: Values, notes: Values) -> Values:
-        notes = [flag(False), *notes[1:]]
-        outputs, notes = watch(body, arguments, notes, {*tests, *places}, visit, emit)
-        return [*outputs, *notes]
+        watcher = Watcher([flag(False), *notes[1:]], {*tests, *places}, visit, emit)
+        return [*watcher.inline(body, arguments), *watcher.state]
 
     results, notes = with_state(search.loop, operands, notes, run)
     with current_builder().like(search.loop, relaxed=True):

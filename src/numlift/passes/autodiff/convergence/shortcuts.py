@@ -1,7 +1,7 @@
-"""A test ahead of a solver that skips it if the start already meets the tolerance.
+"""Rewrites a conditional that skips a solver if the start already meets the tolerance.
 
-The skipping side hands the start on, which has no derivative to speak of. So it runs the solver
-too, without effects, and takes its derivatives from there.
+The skipping branch returns the start, whose derivative is not the solution's. So it is made to
+run the solver too, without effects, and takes its derivatives from there.
 """
 
 from __future__ import annotations
@@ -13,19 +13,13 @@ import numpy as np
 from numlift.ir import Atom, Equation, Program
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, branch, stage
-from numlift.passes.autodiff.convergence.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.convergence.exits import tests_behind
 from numlift.passes.autodiff.convergence.forcing import without_effects
 from numlift.passes.autodiff.convergence.limits import linked
 from numlift.passes.autodiff.convergence.probing import MOVED
-from numlift.passes.autodiff.convergence.rewriting import (
-    Emit,
-    choose,
-    either,
-    held,
-    largest,
-    relaxed,
-)
+from numlift.passes.autodiff.dataflow import REARRANGING, Dataflow
+from numlift.passes.autodiff.scalars import choose, either, held, largest, relaxed
+from numlift.passes.autodiff.stateful import Substitute
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import branches, emit_outputs, function_of, has_side_effect, inline
 
@@ -56,7 +50,7 @@ def emit_shortcut(
     operands: Values,
     outcome: bool,
     needed: Container[Atom],
-    emit: Emit,
+    emit: Substitute,
     is_lazy: bool,
 ) -> Values:
     """Emit a conditional that skips a solver for that ``outcome``. See ``emit_limit``."""

@@ -1,4 +1,4 @@
-"""Checks on solvers that capture had to unroll, as when they append to a list or recurse.
+"""Adds run-time checks to solvers that capture had to unroll, such as those that grow a list.
 
 There is no loop to go on with, so the derivative of the iterations that were made is either good
 enough or refused. One pass of forward mode along a generic direction shows which.
@@ -11,35 +11,29 @@ import itertools
 import operator
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from numlift.capture.control.policy import Unrolled
-from numlift.capture.signals import is_guard
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program, current_builder
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import COMPARISONS
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, index, stage
 from numlift.passes.autodiff import forward
-from numlift.passes.autodiff.convergence.dataflow import (
+from numlift.passes.autodiff.convergence.exits import LOOSEST, Exit, UnrolledReader, tests_behind
+from numlift.passes.autodiff.convergence.masking import protects_division
+from numlift.passes.autodiff.convergence.refusals import STAIRCASE, UNROLLED
+from numlift.passes.autodiff.convergence.searches import CLOSE, RUN, compared
+from numlift.passes.autodiff.dataflow import (
     Dataflow,
     ancestors,
     constant,
 )
-from numlift.passes.autodiff.convergence.exits import (
-    COMPARISONS,
-    LOOSEST,
-    Exit,
-    UnrolledReader,
-    tests_behind,
-)
-from numlift.passes.autodiff.convergence.masking import protects_division
-from numlift.passes.autodiff.convergence.rewriting import (
-    STAIRCASE,
-    UNROLLED,
-    direction,
+from numlift.passes.autodiff.directions import generic_tangents
+from numlift.passes.autodiff.scalars import (
     finite_or_zero,
     greatest,
     held,
@@ -49,7 +43,6 @@ from numlift.passes.autodiff.convergence.rewriting import (
     relaxed,
     rounding_of,
 )
-from numlift.passes.autodiff.convergence.searches import CLOSE, RUN, compared
 from numlift.passes.autodiff.tangents import is_inexact, varying_variables
 from numlift.passes.structure import function_of, inline
 
@@ -58,8 +51,19 @@ _PRODUCTS = (np.multiply, np.divide, np.power, np.negative)
 _ACCEPTABLE = 5e-7  # A tangent's estimated relative distance from its limit.
 
 
+class UnrolledLoop(NamedTuple):
+    """The equations of all of a loop's iterations, and the guards among them.
+
+    If it ``ends_on_a_test``, its last guard is the test that ended it.
+    """
+
+    equations: Sequence[Equation]
+    guards: Sequence[Equation]
+    ends_on_a_test: bool
+
+
 @dataclass(frozen=True)
-class _Check:
+class _Watch:
     """``sides`` has, for each iteration, a value or two whose difference is watched.
 
     They are a residual if there is a ``test`` of a tolerance, and else the sides of a decision.
@@ -85,18 +89,19 @@ class _Check:
 
 
 def with_unrolled_checked(
-    program: Program, varied: Sequence[bool], loops: Collection[Unrolled]
+    program: Program, varied: Sequence[bool], loops: Collection[UnrolledLoop]
 ) -> Program:
     """The same function, with checks on each of the ``loops``."""
     if not loops:
         return program
     flow, own = Dataflow(program, varying_variables(program, varied)), set(program.equations)
     needed = flow.needed_by(program.outputs, 1)
-    checks: list[_Check] = []
+    checks: list[_Watch] = []
     for loop in loops:
         equations = list(filter(own.__contains__, loop.equations))
-        checks += _decisions(equations, flow)
-        tests = _final_tests(equations, flow) if loop.ends_on_a_test else []
+        guards = [guard.operands[0] for guard in loop.guards if guard in own]
+        checks += _decisions(equations, guards, flow)
+        tests = _final_tests(equations, guards, flow) if loop.ends_on_a_test else []
         tests += _mask_tests(equations, flow, needed)
         checks += (x for test in tests for x in _residuals(test, equations, flow, needed))
     if not checks:
@@ -111,7 +116,9 @@ def with_unrolled_checked(
 
     def run(inputs: Values) -> Values:
         with relaxed():
-            seeds = direction(list(itertools.compress(inputs, varied))) if has_tangents else []
+            seeds = (
+                generic_tangents(list(itertools.compress(inputs, varied))) if has_tangents else []
+            )
         values = inline(both, [*inputs, *seeds])
         primal = dict(zip(watched, values[count:], strict=False))
         tangent = dict(zip(watched, values[2 * count + len(watched) :], strict=False))
@@ -136,10 +143,9 @@ def _kind(equation: Equation) -> object:
     return equation.source, equation.primitive, *(var.type for var in equation.results)
 
 
-def _final_tests(equations: list[Equation], flow: Dataflow) -> list[Exit]:
+def _final_tests(equations: list[Equation], guards: list[Atom], flow: Dataflow) -> list[Exit]:
     """The tolerances that the loop's last guard found to be met."""
-    guards = [eq for eq in equations if eq.primitive is p.fail_if and is_guard(eq)]
-    differs = flow.made.get(guards[-1].operands[0]) if guards else None
+    differs = flow.made.get(guards[-1]) if guards else None
     if differs is None or function_of(differs) is not np.not_equal:
         return []
     return tests_behind(differs.operands[0], bool(constant(differs.operands[1])), equations, flow)
@@ -163,12 +169,12 @@ def _mask_tests(equations: list[Equation], flow: Dataflow, needed: set[Atom]) ->
 
 def _residuals(
     test: Exit, equations: list[Equation], flow: Dataflow, needed: set[Atom]
-) -> Iterator[_Check]:
+) -> Iterator[_Watch]:
     """A check of each of a test's residuals, with its copies in all iterations."""
     if test.bound is not None and not {flow.made[x] for x in test.residuals} <= set(equations):
         copies = [eq for eq in equations if _kind(eq) == _kind(test.comparison)]
         sizes = [(eq.operands[1 - test.bound],) for eq in copies]
-        yield _Check(test.comparison, sizes, test, is_norm=True)
+        yield _Watch(test.comparison, sizes, test, is_norm=True)
         return
     for var in test.residuals or [None]:
         last = test.comparison if var is None else flow.made[var]
@@ -187,7 +193,7 @@ def _residuals(
             else _decays(copies, set(equations) - set(copies), flow)
         )
         if not (decays and test.is_mask):
-            yield _Check(test.comparison, sides, test, is_ahead and not test.is_mask, decays)
+            yield _Watch(test.comparison, sides, test, is_ahead and not test.is_mask, decays)
 
 
 def _is_change(before: Equation, last: Equation) -> bool:
@@ -220,7 +226,7 @@ def _has_stopped(test: Exit, operands: Values, residuals: Values) -> Value:
 
 
 def _is_unsettled(
-    check: _Check, operands: Values, residuals: Values, slopes: Values | None, seeds: Values
+    check: _Watch, operands: Values, residuals: Values, slopes: Values | None, seeds: Values
 ) -> Value:
     """Whether the results' tangents are still far from their limits.
 
@@ -244,9 +250,8 @@ def _is_unsettled(
     return left > allowed * total
 
 
-def _decisions(equations: list[Equation], flow: Dataflow) -> Iterator[_Check]:
+def _decisions(equations: list[Equation], guards: list[Atom], flow: Dataflow) -> Iterator[_Watch]:
     """The repeated comparisons that choose Python's path, or among values with no tangent."""
-    guards = [eq.operands[0] for eq in equations if eq.primitive is p.fail_if and is_guard(eq)]
     choices = [
         equation.operands[0]
         for equation in equations
@@ -263,7 +268,7 @@ def _decisions(equations: list[Equation], flow: Dataflow) -> Iterator[_Check]:
             groups.setdefault(_kind(equation), []).append(equation)
     for group in groups.values():
         if len(group) >= _FEWEST_DECISIONS:
-            yield _Check(group[0], [compared(equation, flow) for equation in group])
+            yield _Watch(group[0], [compared(equation, flow) for equation in group])
 
 
 def _stacked(values: Values) -> Value:

@@ -1,4 +1,7 @@
-"""Copies of a program that watch its singular sites: by guards, or by a summary of them all."""
+"""Passes that add run-time tests of its sites to a program.
+
+``with_guards`` raises at the first singular one. ``with_summary`` outputs a summary of them all.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.capture.signals import SingularPoint
-from numlift.ir import ArrayType, Equation, Literal, Program
-from numlift.ir.value import Value, filled
+from numlift.ir import ArrayType, Equation, Literal, Program, Var
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives import matrices as m
@@ -22,6 +24,17 @@ from numlift.ops.primitives.shorthand import (
     stage,
     total,
 )
+from numlift.passes.autodiff import scalars
+from numlift.passes.autodiff.directions import GOLDEN, scrambled
+from numlift.passes.autodiff.singularities.activity import Activity, Mask, as_array, both
+from numlift.passes.autodiff.singularities.analysis import (
+    EXPONENTIALS,
+    POWERS,
+    SiteAnalysis,
+    SiteKind,
+)
+from numlift.passes.autodiff.singularities.sites import SiteReading, read_site
+from numlift.passes.autodiff.stateful import StatefulRewriter
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import (
     CONTROL,
@@ -29,18 +42,7 @@ from numlift.passes.structure import (
     function_of,
     loop_parts,
     repeat,
-    with_state,
 )
-from numlift.transforms.singularities.activity import Activity, Mask, as_array, both
-from numlift.transforms.singularities.analysis import (
-    EXPONENTIALS,
-    POWERS,
-    Analysis,
-    Kind,
-)
-from numlift.transforms.singularities.sites import Reading, read_site
-
-GOLDEN = (5**0.5 - 1) / 2
 
 # Beyond this argument each of these is flat to rounding, and so hides what it does nearer zero.
 _SATURATING = EXPONENTIALS | {np.expm1, np.tanh, np.cosh, np.sinh, np.logaddexp, np.logaddexp2}
@@ -48,53 +50,51 @@ _FLAT_BEYOND = 40.0
 _SMALL_POWER = 8  # A larger one is as good as an exponential.
 
 
-class _Walker:
-    """Emits a program with its activity masks, and shows ``visit`` the ``watched`` equations."""
+class _SiteVisitor(StatefulRewriter):
+    """Copies the analysed program with its activity masks, and visits the ``watched`` equations."""
 
-    def __init__(self, analysis: Analysis, watched: Collection[Equation]) -> None:
+    def __init__(
+        self, analysis: SiteAnalysis, watched: Collection[Equation], state: Values
+    ) -> None:
+        super().__init__(state)
         self.analysis, self._watched = analysis, watched
         self._tracked = analysis.tracked(x for x in watched if x in analysis.sites)
+        self._values: dict[Var, Value] = {}
+        self._activity = Activity(analysis, self._values)
         self.while_loops = 0  # How many enclose the current equation.
 
-    def visit(
-        self, equation: Equation, reading: Reading | None, operands: Values, state: Any
-    ) -> Any:
-        """Emit something for one equation, and give the new ``state``: a list of values."""
+    def visit(self, equation: Equation, reading: SiteReading | None, operands: Values) -> None:
+        """Emit something for a watched equation. Only a site has a ``reading``."""
         raise NotImplementedError
 
-    def walk(self, program: Program, inputs: Values, masks: Sequence[Mask], state: Values) -> Any:
-        """The outputs, their masks, and the final state."""
-        values = dict(zip(program.inputs, inputs, strict=True))
-        activity = Activity(self.analysis, values)
-        activity.masks.update(zip(program.inputs, masks, strict=True))
+    def inline_masked(
+        self, program: Program, inputs: Values, masks: Sequence[Mask]
+    ) -> tuple[Values, list[Mask]]:
+        """Emit a program whose inputs have these masks. Return its outputs and their masks."""
+        outer, self._activity = self._activity, Activity(self.analysis, self._values)
+        self._values.update(zip(program.inputs, inputs, strict=True))
+        self._activity.masks.update(zip(program.inputs, masks, strict=True))
+        outputs = self.inline(program, inputs)
+        inner, self._activity = self._activity, outer
+        return outputs, list(map(inner.of, program.outputs))
 
-        def emit(equation: Equation, operands: Values) -> Values:
-            nonlocal state
-            if equation.primitive in CONTROL:
-                results, state = self._control(equation, operands, activity, state)
-                values.update(zip(equation.results, results, strict=True))
-                return results
-            results = repeat(equation, operands)
-            values.update(zip(equation.results, results, strict=True))
-            if not self._tracked.isdisjoint(equation.results):
-                activity.step(equation)
-            if equation in self._watched:
-                site = (self.analysis, activity, equation, operands, results)
-                reading = read_site(*site) if equation in self.analysis.sites else None
-                state = self.visit(equation, reading, operands, state)
-            return results
+    def equation(self, equation: Equation, operands: Values) -> Values:
+        is_control = equation.primitive in CONTROL
+        results = self._control(equation, operands) if is_control else repeat(equation, operands)
+        self._values.update(zip(equation.results, results, strict=True))
+        if not is_control and not self._tracked.isdisjoint(equation.results):
+            self._activity.step(equation)
+        if equation in self._watched:
+            site = (self.analysis, self._activity, equation, operands, results)
+            self.visit(
+                equation, read_site(*site) if equation in self.analysis.sites else None, operands
+            )
+        return results
 
-        outputs = emit_outputs(program, inputs, emit)
-        return outputs, list(map(activity.of, program.outputs)), state
-
-    def _control(
-        self, equation: Equation, operands: Values, activity: Activity, state: Values
-    ) -> tuple[Values, Values]:
+    def _control(self, equation: Equation, operands: Values) -> Values:
         """Masks are extra results. What a loop starts with wholly active is taken to stay so."""
-        incoming, is_loop = (
-            list(map(activity.of, equation.operands)),
-            equation.primitive is not p.cond,
-        )
+        activity, is_loop = self._activity, equation.primitive is not p.cond
+        incoming = list(map(activity.of, equation.operands))
         first = int(equation.primitive is p.for_loop)
         inner = equation.params["body"].inputs[first:] if is_loop else equation.results
         slots = [
@@ -103,51 +103,53 @@ class _Walker:
             if not self._tracked.isdisjoint(pair) and not (is_loop and incoming[first + j] is True)
         ]
         starts = loop_parts(equation, incoming)[1] if is_loop else [False] * len(equation.results)
-        extra = [as_array(starts[j], equation.results[j].type.shape) for j in slots]
         is_whole = [True] * len(slots)
 
-        def run(program: Program, arguments: Values, carried: Values) -> Values:
-            masks = list(incoming[not is_loop :])
+        def inline(program: Program, arguments: Values) -> Values:
+            masks, carried = list(incoming[not is_loop :]), self._pop(len(slots))
             for j, mask in zip(slots if is_loop else (), carried, strict=False):
                 masks[first + j] = mask
-            outputs, found, after = self.walk(program, arguments, masks, carried[len(slots) :])
+            outputs, found = self.inline_masked(program, arguments, masks)
             is_whole[:] = [was and found[j] is True for was, j in zip(is_whole, slots, strict=True)]
-            return [*outputs, *(as_array(found[j], outputs[j].shape) for j in slots), *after]
+            self.state[:0] = [as_array(found[j], outputs[j].shape) for j in slots]
+            return outputs
 
+        self.state[:0] = [as_array(starts[j], equation.results[j].type.shape) for j in slots]
         self.while_loops += equation.primitive is p.while_loop
-        results, final = with_state(equation, operands, [*extra, *state], run)
+        results = self.enter(equation, operands, inline)
         self.while_loops -= equation.primitive is p.while_loop
         activity.masks.update(zip(equation.results, starts, strict=True))
-        for j, mask, whole in zip(slots, final, is_whole, strict=False):
+        for j, mask, whole in zip(slots, self._pop(len(slots)), is_whole, strict=True):
             activity.masks[equation.results[j]] = True if whole and not is_loop else mask
-        return results, final[len(slots) :]
+        return results
+
+    def _pop(self, count: int) -> Values:
+        masks, self.state = self.state[:count], self.state[count:]
+        return masks
 
 
-class _Guards(_Walker):
-    def __init__(self, analysis: Analysis, error: Callable[..., BaseException]) -> None:
-        super().__init__(analysis, analysis.checked)
+class _GuardInserter(_SiteVisitor):
+    def __init__(self, analysis: SiteAnalysis, error: Callable[..., BaseException]) -> None:
+        super().__init__(analysis, analysis.checked, [])
         self._error = error
 
-    def visit(
-        self, equation: Equation, reading: Reading | None, operands: Values, state: Any
-    ) -> Any:
+    def visit(self, equation: Equation, reading: SiteReading | None, operands: Values) -> None:
         if reading is not None and reading.singular is not False:
             error = functools.partial(self._error, equation.source)
             p.fail_if.bind(as_array(reading.singular, ()), error=error)
-        return state
 
 
-def with_guards(analysis: Analysis, error: Callable[..., BaseException] = SingularPoint) -> Program:
+def with_guards(analysis: SiteAnalysis, error: Callable[..., BaseException]) -> Program:
     """The analysed program, which now raises ``error(source)`` at a singular point."""
-    walker, program = _Guards(analysis, error), analysis.program
+    visitor, program = _GuardInserter(analysis, error), analysis.program
 
-    def run(inputs: Values) -> Any:
-        return walker.walk(program, inputs, analysis.varied, [])[0]
+    def run(inputs: Values) -> Values:
+        return visitor.inline_masked(program, inputs, analysis.varied)[0]
 
     return eliminate_dead_code(stage(run, program.input_types)[0])
 
 
-class Summary(NamedTuple):
+class SiteSummary(NamedTuple):
     """All the sites of a program at one point, in a few scalars for comparing two points."""
 
     culprit: Any
@@ -166,17 +168,8 @@ class Summary(NamedTuple):
     """A random projection of the arguments of functions that saturate."""
 
     @staticmethod
-    def empty() -> Summary:
-        return Summary(*[index(0)] * 5, *[filled((), 0, np.float64)] * 2)
-
-
-def scrambled(shape: Any, salt: int) -> Value:
-    """Numbers in [0, 1) with no relation among them, the same at every call."""
-    bits = p.convert(serial_numbers(shape), dtype=np.dtype(np.uint64)) + np.uint64((salt + 1) << 32)
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        bits = bits * np.uint64(multiplier)
-        bits = bits ^ (bits >> np.uint64(31))
-    return p.convert(bits >> np.uint64(11), dtype=np.dtype(np.float64)) * 2.0**-53
+    def empty() -> SiteSummary:
+        return SiteSummary(*[index(0)] * 5, *[scalars.number(0)] * 2)
 
 
 def _serial_floats(shape: Any) -> Any:
@@ -187,34 +180,34 @@ def _sum(x: Any, dtype: Any) -> Value:
     return total(p.convert(x, dtype=np.dtype(dtype)), range(x.ndim))
 
 
-class _Summaries(_Walker):
-    def __init__(self, analysis: Analysis) -> None:
+class _Summariser(_SiteVisitor):
+    def __init__(self, analysis: SiteAnalysis) -> None:
         saturating = (x for x in analysis.program.walk() if _saturates(x, analysis))
         self.numbers = {x: k for k, x in enumerate([*analysis.sites, *saturating], start=1)}
         # A site that also saturates has its later position in `numbers`.
         self._site_numbers = {x: k for k, x in enumerate(analysis.sites, start=1)}
-        super().__init__(analysis, self.numbers)
+        super().__init__(analysis, self.numbers, list(SiteSummary.empty()))
 
-    def visit(
-        self, equation: Equation, reading: Reading | None, operands: Values, state: Any
-    ) -> Any:
-        summary, number = Summary(*state), self.numbers[equation]
+    def visit(self, equation: Equation, reading: SiteReading | None, operands: Values) -> None:
+        summary, number = SiteSummary(*self.state), self.numbers[equation]
         if reading is not None:
             summary = self._with_site(summary, equation, reading)
         if _saturates(equation, self.analysis) and not self.while_loops:
             x = _saturating_argument(function_of(equation), operands).real
             x = np.where(abs(x) < _FLAT_BEYOND, x, np.where(x > 0, _FLAT_BEYOND, -_FLAT_BEYOND))
-            turns = (_serial_floats(x.shape) + number) * GOLDEN
-            signed = np.where(turns - np.floor(turns) < 0.5, x, -x)
+            phases = (_serial_floats(x.shape) + number) * GOLDEN
+            signed = np.where(phases - np.floor(phases) < 0.5, x, -x)
             summary = summary._replace(arguments=summary.arguments + _sum(signed, np.float64))
-        return list(summary)
+        self.state = list(summary)
 
-    def _with_site(self, summary: Summary, equation: Equation, reading: Reading) -> Summary:
+    def _with_site(
+        self, summary: SiteSummary, equation: Equation, reading: SiteReading
+    ) -> SiteSummary:
         culprit, ties, poles, degeneracies, sides, distances, arguments = summary
         count = _sum(as_array(reading.singular, ()), np.int64)
         if equation in self.analysis.checked:
             culprit = p.select(count > 0, index(self._site_numbers[equation]), culprit)
-        if self.analysis.sites[equation] is Kind.SPECTRUM:
+        if self.analysis.sites[equation] is SiteKind.SPECTRUM:
             degeneracies = degeneracies + count
         else:
             ties = ties + count
@@ -227,10 +220,10 @@ class _Summaries(_Walker):
             whole = np.where(abs(side) < 2.0**20, side, 0) if side.dtype.kind == "f" else side
             weighted = _sum(whole * (_serial_floats(side.shape) + 1), np.float64)
             sides = sides * 0x9E3779B1 + p.convert(weighted, dtype=np.dtype(np.int64))
-        return Summary(culprit, ties, poles, degeneracies, sides, distances, arguments)
+        return SiteSummary(culprit, ties, poles, degeneracies, sides, distances, arguments)
 
 
-def _saturates(equation: Equation, analysis: Analysis) -> bool:
+def _saturates(equation: Equation, analysis: SiteAnalysis) -> bool:
     function = function_of(equation)
     if function in POWERS:
         exponent = equation.operands[1]
@@ -246,18 +239,18 @@ def _saturating_argument(function: np.ufunc | None, operands: Values) -> Any:
     return operands[0] - operands[1] if function in (np.logaddexp, np.logaddexp2) else operands[-1]
 
 
-def with_summary(analysis: Analysis) -> Program:
-    """From the analysed program's inputs, to its seeded outputs and then a ``Summary``."""
-    walker, program = _Summaries(analysis), analysis.program
+def with_summary(analysis: SiteAnalysis) -> Program:
+    """From the analysed program's inputs, to its seeded outputs and then a ``SiteSummary``."""
+    visitor, program = _Summariser(analysis), analysis.program
 
     def run(inputs: Values) -> Values:
-        outputs, _, state = walker.walk(program, inputs, analysis.varied, list(Summary.empty()))
-        return [*itertools.compress(outputs, analysis.seeded), *state]
+        outputs, _ = visitor.inline_masked(program, inputs, analysis.varied)
+        return [*itertools.compress(outputs, analysis.seeded), *visitor.state]
 
     return eliminate_dead_code(stage(run, program.input_types)[0])
 
 
-def with_split_spectra(analysis: Analysis) -> Program:
+def with_split_spectra(analysis: SiteAnalysis) -> Program:
     """The analysed program with a last input, by which its repeated eigenvalues move apart.
 
     No change of the inputs separates those of a matrix such as ``kron(eye(2), a)``. So the input,
@@ -267,7 +260,7 @@ def with_split_spectra(analysis: Analysis) -> Program:
 
     def run(inputs: Values) -> Values:
         def emit(equation: Equation, operands: Values) -> Values | None:
-            if analysis.sites.get(equation) is not Kind.SPECTRUM:
+            if analysis.sites.get(equation) is not SiteKind.SPECTRUM:
                 return None
             (a,) = operands
             largest = p.reduce(abs(a), combine=np.maximum, axes=(a.ndim - 2, a.ndim - 1))

@@ -17,18 +17,18 @@ import numpy as np
 from numlift.ir import Atom, Equation, Shape, Var
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import EXTREMA
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.shorthand import Values, serial_numbers, spread, total
-from numlift.passes.structure import function_of, is_elementwise, read
-from numlift.transforms.singularities.analysis import (
+from numlift.passes.autodiff.singularities.analysis import (
     EXPONENTIALS,
-    EXTREMA,
     LAYOUTS,
     POWERS,
     ROUNDINGS,
-    Analysis,
+    SiteAnalysis,
 )
+from numlift.passes.structure import function_of, is_elementwise, read
 
 Mask: TypeAlias = Any  # A boolean ``Value``, or a ``bool``.
 
@@ -78,7 +78,7 @@ def _may_be_nonzero(x: Value, active: Mask) -> Mask:
 class Activity:
     """The masks of one program's variables, which are emitted beside their ``values``."""
 
-    def __init__(self, analysis: Analysis, values: Mapping[Var, Value]) -> None:
+    def __init__(self, analysis: SiteAnalysis, values: Mapping[Var, Value]) -> None:
         self._analysis, self._values = analysis, values
         self.masks: dict[Atom, Mask] = {}
         self._signed: dict[Any, Mask] = {}
@@ -112,7 +112,7 @@ class Activity:
         analysis, (x,) = self._analysis, read(self._values, [atom])
         if analysis.signs.is_nonnegative(atom) and analysis.signs.stays_zero(atom):
             return False
-        maker = analysis.makers.get(atom)
+        maker = analysis.flow.made.get(atom)
         if atom not in analysis.varying and x.dtype.kind != "c":
             if maker is None or maker.primitive is not p.window:
                 return x < 0
@@ -154,7 +154,7 @@ class Activity:
 
     def _views(self, atom: Atom) -> tuple[Atom, list[Equation]]:
         """The array that ``atom`` rearranges, and the equations that do it, in order."""
-        maker = self._analysis.makers.get(atom)
+        maker = self._analysis.flow.made.get(atom)
         if maker is None or maker.primitive not in LAYOUTS:
             return atom, []
         source, steps = self._views(maker.operands[0])
@@ -179,7 +179,7 @@ class Activity:
 
     def _is_not_extremum(self, a: Atom, b: Atom) -> Mask:
         """False where one is an extremum that only the other attains."""
-        makers = self._analysis.makers
+        makers = self._analysis.flow.made
         for part, whole in ((a, b), (b, a)):
             maker, kept = makers.get(whole), None
             if maker is not None and maker.primitive is p.broadcast:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, SourceLine, Var, current_builder
-from numlift.ir.value import Value, filled
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import (
@@ -24,19 +24,23 @@ from numlift.ops.primitives.shorthand import (
     stage,
 )
 from numlift.ops.refusals import explain
-from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import has_side_effect, inline
-from numlift.transforms.functions import awaited_orders
-from numlift.transforms.singularities.analysis import Analysis
-from numlift.transforms.singularities.extrapolation import Extrapolation, Precision, Sample
-from numlift.transforms.singularities.instrumentation import (
-    GOLDEN,
-    Summary,
-    scrambled,
+from numlift.passes.autodiff import scalars
+from numlift.passes.autodiff.checks import with_failure_flag
+from numlift.passes.autodiff.directions import GOLDEN, scrambled
+from numlift.passes.autodiff.scalars import flag, number
+from numlift.passes.autodiff.singularities.analysis import SiteAnalysis
+from numlift.passes.autodiff.singularities.extrapolation import (
+    Extrapolation,
+    NearbySample,
+    Precision,
+)
+from numlift.passes.autodiff.singularities.instrumentation import (
+    SiteSummary,
     with_split_spectra,
     with_summary,
 )
-from numlift.transforms.singularities.tolerance import without_errors
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import has_side_effect, inline
 
 # Emits derivatives of a program, given its operands and which of them vary.
 Differentiate = Callable[[Program, Values, Sequence[bool]], Values]
@@ -57,7 +61,7 @@ def no_limit(sources: Sequence[SourceLine | None], culprit: int) -> Exception:
 def cannot_repeat(source: SourceLine | None) -> Exception:
     why = (
         "the chain rule fails at this point, at a tie or a division by zero, and numlift cannot "
-        "try points near it without repeating a draw, a callback or an exchange between lanes"
+        "try points near it without repeating a draw, a callback or a collective"
     )
     remedy = "Move the point a little, or make those calls outside the derivative"
     return UnsupportedError(explain(why, remedy, source))
@@ -75,8 +79,8 @@ def moved(operands: Values, varied: Sequence[bool], step: Value, is_absolute: Va
         unit = np.where(held.real < 0, -1.0, 1.0)
         scale = np.where((held == 0) | (is_absolute & (abs(held) < 1)), unit, -held)
         # By the golden ratio, neighbours move well apart. The rest breaks its linear relations.
-        turns = (serial_numbers(x.shape) + salt) * GOLDEN + 0.1 * scrambled(x.shape, 2 * salt + 1)
-        direction: Any = 0.5 + turns - np.floor(turns)
+        phases = (serial_numbers(x.shape) + salt) * GOLDEN + 0.1 * scrambled(x.shape, 2 * salt + 1)
+        direction: Any = 0.5 + phases - np.floor(phases)
         if x.dtype.kind == "c":
             direction = direction + 1j * scrambled(x.shape, 2 * salt + 2)
         return p.convert(
@@ -104,17 +108,24 @@ def _parted(vector: Value, like: Values) -> Values:
 
 
 class SlowPath:
-    """``differentiate`` emits derivatives of the analysed program, whose last input it supplies."""
+    """Emits a conditional that replaces the chain rule's derivatives where a site is singular.
 
-    def __init__(self, analysis: Analysis, operands: Values, differentiate: Differentiate) -> None:
+    The analysed program takes the ``operands``, and then a flag that is true for a step forwards.
+    ``differentiate`` emits its derivatives.
+    """
+
+    def __init__(
+        self, analysis: SiteAnalysis, operands: Values, differentiate: Differentiate
+    ) -> None:
         self._analysis, self._operands, self._differentiate = analysis, operands, differentiate
-        self._summarise = without_errors(with_summary(analysis))
+        self._is_nested = analysis.final_order > analysis.order
+        self._summarise = with_failure_flag(with_summary(analysis))
         self._split = with_split_spectra(analysis)
         types = [x.type for x in itertools.compress(operands, analysis.varied)]
         types += [x.type for x in analysis.differentiated if isinstance(x, Var)]
         epsilon = max(float(np.finfo(type.dtype).eps) for type in types)
         self._precision = Precision.of(epsilon, analysis.order)
-        self._values, self._here, _ = self._summary_at([*operands, filled((), False, bool)])
+        self._values, self._here, _ = self._summary_at([*operands, flag(False)])
 
     def around(self, derivatives: Values) -> Values:
         """``derivatives`` from the chain rule, or in their place the limits if it fails here."""
@@ -125,12 +136,12 @@ class SlowPath:
             # Near a pole, what is small matters, and an absolute step would leave it far behind.
             is_valid &= self._here.poles == 0
             # A tie that outlasts a large step is the same function on both sides.
-            is_lasting: Any = np.where(is_valid, lasts, is_valid_too & lasts_too)
-            is_lasting &= self._here.degeneracies == 0
+            is_persistent: Any = np.where(is_valid, lasts, is_valid_too & lasts_too)
+            is_persistent &= self._here.degeneracies == 0
             is_absorbed = is_valid & is_valid_too & (wide < relative)
-            lasting: Any = np.where(is_absorbed, wide, np.where(is_valid_too, relative, ties))
-            limit = functools.partial(self._limit, derivatives, is_absorbed, lasting)
-            return branch(is_lasting, lambda: derivatives, limit)
+            persistent: Any = np.where(is_absorbed, wide, np.where(is_valid_too, relative, ties))
+            limit = functools.partial(self._limit, derivatives, is_absorbed, persistent)
+            return branch(is_persistent, lambda: derivatives, limit)
 
         has_some = anywhere(self._each_value(self._values, np.isfinite, bool))
         return branch((self._here.culprit > 0) & has_some, examine, lambda: derivatives)
@@ -139,14 +150,13 @@ class SlowPath:
     def _each_value(values: Values, function: Any, dtype: Any) -> Value:
         return _joined(list(map(function, values)), np.dtype(dtype))
 
-    def _summary_at(self, operands: Values) -> tuple[Values, Summary, Value]:
+    def _summary_at(self, operands: Values) -> tuple[Values, SiteSummary, Value]:
         """The outputs, the summary, and whether a check failed. None of them has a derivative."""
         # Without an outer derivative, it can share its work with the derivative beside it.
-        is_nested = awaited_orders() > 0
-        held = [p.cancelling(x) if is_nested and x.dtype.kind in "fc" else x for x in operands]
+        held = list(map(scalars.held, operands)) if self._is_nested else operands
         *outputs, failed = inline(self._summarise, held)
-        count = len(outputs) - len(Summary._fields)
-        return outputs[:count], Summary(*outputs[count:]), failed
+        count = len(outputs) - len(SiteSummary._fields)
+        return outputs[:count], SiteSummary(*outputs[count:]), failed
 
     def _is_valid(self, values: Values, failed: Value) -> Value:
         """Whether a point is in the domain of every output that the point itself is in."""
@@ -155,7 +165,7 @@ class SlowPath:
 
     def _change(self, values: Values) -> Any:
         if [x.shape for x in values] != [()]:
-            return filled((), 0, np.float64)
+            return number(0)
         change = p.convert(abs(values[0] - self._values[0]), dtype=np.dtype(np.float64))
         return np.where(change > self._precision.tolerance * (1 + abs(values[0])), change, 0)
 
@@ -170,7 +180,7 @@ class SlowPath:
 
         def once(_: Values, carried: Values) -> Values:
             is_absolute, relative = carried[1], carried[5:]
-            step = filled((), self._precision.coarse, np.float64)
+            step = number(self._precision.coarse)
             values, summary, failed = self._summary_at(self._moved(step, is_absolute))
             lasts = (summary.ties == self._here.ties) & (summary.culprit == self._here.culprit)
             found = [summary.ties, self._is_valid(values, failed), lasts]
@@ -178,11 +188,11 @@ class SlowPath:
             relative = [p.select(is_absolute, *pair) for pair in zip(relative, found, strict=True)]
             return [~is_absolute & ~is_clear, ~is_absolute, *found, *relative]
 
-        no = filled((), False, bool)
+        no = flag(False)
         found = loop([], [~no, no, *[index(0), no, no] * 2], once)
         return found[2:5], found[5:]
 
-    def _limit(self, derivatives: Values, is_absolute: Value, lasting_ties: Value) -> Values:
+    def _limit(self, derivatives: Values, is_absolute: Value, persistent_ties: Value) -> Values:
         dtype = np.result_type(np.float64, *(x.dtype for x in derivatives))
         sources = [equation.source for equation in self._analysis.sites]
 
@@ -194,25 +204,29 @@ class SlowPath:
         program = eliminate_dead_code(program, effects=[p.fail_if])
         if any(map(has_side_effect, program.equations)):  # In a custom rule.
             error = functools.partial(cannot_repeat, sources[0])
-            p.fail_if.bind(filled((), True, bool), error=error)
+            p.fail_if.bind(flag(True), error=error)
             return derivatives
 
-        def sample(step: Value) -> Sample:
+        def sample(step: Value) -> NearbySample:
             operands = self._moved(step, is_absolute)
             apart: Any = np.where(self._here.degeneracies > 0, step, 0.0)
             values, summary, failed = self._summary_at(operands)
-            *slopes, failed_too = inline(without_errors(program), [*operands, apart, *captured])
+            *slopes, failed_too = inline(with_failure_flag(program), [*operands, apart, *captured])
             is_valid = self._is_valid(values, failed | failed_too)
             flat = np.where(is_valid, _joined(slopes, dtype), np.nan)
-            return Sample(flat, is_valid, np.where(is_valid, self._change(values), np.nan), summary)
+            return NearbySample(
+                flat, is_valid, np.where(is_valid, self._change(values), np.nan), summary
+            )
 
         sizes = self._each_value(self._values, lambda x: np.where(np.isfinite(x), abs(x), 0), float)
         floor = 1e-4 * p.reduce(sizes, combine=np.maximum, axes=(0,))
         own = _joined(derivatives, dtype)
-        extrapolation = Extrapolation(sample, own, self._here, lasting_ties, floor, self._precision)
+        extrapolation = Extrapolation(
+            sample, own, self._here, persistent_ties, floor, self._precision
+        )
         # An element that is right may still have a wrong derivative of its own.
         with current_builder().smoothly():
-            slopes, is_known = extrapolation.limit(keeps_own=not awaited_orders())
+            slopes, is_known = extrapolation.limit(keeps_own=not self._is_nested)
         is_finite = self._each_value(self._values, np.isfinite, bool)
         is_lost = anywhere(~is_known) & ~anywhere(~is_finite)
         p.fail_if.bind(

@@ -1,31 +1,28 @@
-"""Finds the operations of a program at which the chain rule may miss the true derivative."""
+"""Static analysis of a program's *sites*: the equations at which the chain rule may fail."""
 
 from __future__ import annotations
 
 import enum
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
-from numlift.capture.signals import is_guard, is_singular_guard
-from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
+from numlift.ir import Atom, Equation, Literal, Program, Var
 from numlift.ir.source import SmoothLine
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import COMPARISONS, EXTREMA
 from numlift.ops.libraries import is_numpys
 from numlift.ops.primitives import lapack
+from numlift.passes.autodiff.dataflow import Dataflow, ancestors, constant
 from numlift.passes.autodiff.shifts import cancelling_maxima
 from numlift.passes.autodiff.tangents import varying_variables
 from numlift.passes.dependence import Marked, dependents
 from numlift.passes.overrides import Form, override
-from numlift.passes.structure import CONTROL, function_of, loop_parts
-from numlift.transforms.functions import awaited_orders
-
-Node = Atom | Symbol
+from numlift.passes.structure import CONTROL, function_of
 
 
-class Kind(enum.Enum):
+class SiteKind(enum.Enum):
     """How an operation fails to be smooth."""
 
     KINK = "it is continuous, and its rule gives the mean of the slopes on opposite sides"
@@ -34,10 +31,6 @@ class Kind(enum.Enum):
     SPECTRUM = "its rule divides by the gaps between eigenvalues or singular values"
 
 
-COMPARISONS = frozenset(
-    {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
-)
-EXTREMA = frozenset({np.maximum, np.minimum, np.fmax, np.fmin})
 ROUNDINGS = frozenset({np.floor, np.ceil, np.trunc, np.rint})
 REMAINDERS = frozenset({np.remainder, np.fmod, np.floor_divide})
 POWERS = frozenset({np.power, np.float_power})
@@ -56,75 +49,73 @@ _WITH_VECTORS = (lapack.eigh_lower, lapack.eigh_upper, lapack.eig, lapack.svd, l
 _VALUES_ALONE = (lapack.eigvalsh_lower, lapack.eigvalsh_upper, lapack.eigvals, lapack.svdvals)
 
 
-class Analysis:
-    """What is known of a simplified program before it runs, for derivatives of this ``order``.
+class SiteAnalysis:
+    """The sites of a simplified program, for derivatives of this ``order`` and ``later`` more.
 
-    ``sites`` has the operations that may be singular and that a ``seeded`` output depends on.
-    ``checked`` leaves out those whose rule is right even there. ``after_kinks`` has the variables
-    that follow a kink, or is None beyond the first order.
+    ``sites`` has the operations that may be singular and that a ``seeded`` output depends on, or a
+    guard for which ``chooses_path`` holds. ``checked`` leaves out those whose rule is right even
+    there. ``after_kinks`` has the variables that follow a kink, or is None beyond the first order.
     """
 
     def __init__(
-        self, program: Program, varied: Sequence[bool], seeded: Sequence[bool], order: int
+        self,
+        program: Program,
+        varied: Sequence[bool],
+        seeded: Sequence[bool],
+        order: int,
+        later: int,
+        chooses_path: Callable[[Equation], bool],
     ) -> None:
         self.program, self.varied, self.seeded, self.order = program, varied, seeded, order
-        self.final_order = order + awaited_orders()
+        self.final_order = order + later
         self.varying = varying_variables(program, varied)
         equations = list(program.walk())
-        self.makers: dict[Atom, Equation] = {x: eq for eq in equations for x in eq.results}
-        self.signs = Signs(self.varying)
-        self._sources: dict[Node, list[Node]] = defaultdict(list)
+        self.flow, self.signs = Dataflow(program, self.varying), Signs(self.varying)
         for equation in equations:
             self.signs.learn(equation)
-            self._link(equation)
         held = cancelling_maxima(program)
         outputs = list(itertools.compress(program.outputs, seeded))
-        decisive = [x for eq in equations for x in _deciding_operands(eq)]
-        self.relevant = self._upstream([*outputs, *decisive], lambda _: True, held)
-        self.differentiated = self._upstream(outputs, self.varying.__contains__, held)
+        paths = [
+            eq.operands[0] for eq in equations if eq.primitive is p.fail_if and chooses_path(eq)
+        ]
+        self.relevant = ancestors(
+            [*outputs, *paths], lambda x: () if x in held else self._sources(x)
+        )
+        self.relevant -= held
+        self.differentiated = self._varying_behind(outputs, held)
         self.sites = {eq: kind for eq in equations if (kind := self._kind(eq)) is not None}
         # The mean of two sides is exact to first order, unless one kink's slope scales another's.
         after_kinks = dependents(program, (), self._follows_kink) if order == 1 else None
         self.checked = {
             equation
             for equation, kind in self.sites.items()
-            if kind is not Kind.KINK
+            if kind is not SiteKind.KINK
             or after_kinks is None
             or equation.primitive is p.reduce
             or not after_kinks.isdisjoint(equation.operands)
         }
         self.after_kinks = after_kinks
 
-    def tracked(self, sites: Iterable[Equation]) -> set[Node]:
+    def tracked(self, sites: Iterable[Equation]) -> set[Atom]:
         """The varying variables from which the operands of these sites are computed."""
-        operands = [x for equation in sites for x in equation.operands]
-        return self._upstream(operands, self.varying.__contains__)
+        return self._varying_behind((x for equation in sites for x in equation.operands), ())
 
-    def _link(self, equation: Equation) -> None:
-        """A `while` does not depend on its test here: a tie in that is a jump, or a tolerance."""
-        sources, operands = self._sources, equation.operands
-        if equation.defines is not None:
-            sources[equation.defines] += operands
-        elif equation.primitive in CONTROL:
-            skipped = int(equation.primitive is p.cond)
-            for nested in equation.programs:
-                for var, atom in zip(nested.inputs, operands[skipped:], strict=True):
-                    sources[var].append(atom)
-                for var, atom in zip(equation.results, nested.outputs, strict=True):
-                    sources[var] += (
-                        [atom] if equation.primitive is p.while_loop else [atom, operands[0]]
-                    )
-            if not skipped:
-                body = equation.params["body"]
-                carried = loop_parts(equation, body.inputs)[1]
-                for var, result, atom in zip(carried, equation.results, body.outputs, strict=True):
-                    sources[var].append(atom)
-                    sources[result].append(var)
-        elif equation.primitive not in (p.stop_gradient, p.cancelling):
-            if equation.primitive is override:
-                operands = self._differentiated_operands(equation)
-            for var in equation.results:
-                sources[var] += [*operands, *equation.free_symbols]
+    def _varying_behind(self, atoms: Iterable[Atom], held: Container[Atom]) -> set[Atom]:
+        def varying(atoms: Iterable[Atom]) -> list[Atom]:
+            return [x for x in atoms if x in self.varying and x not in held]
+
+        return ancestors(varying(atoms), lambda var: varying(self._sources(var)))
+
+    def _sources(self, var: Var) -> Sequence[Atom]:
+        """A ``while`` does not depend on its test here: a tie in that is a jump, or a tolerance."""
+        made = self.flow.made.get(var)
+        if made is None or made.primitive in CONTROL:
+            return self.flow.parents(var)[made is not None and made.primitive is p.while_loop :]
+        if made.primitive in (p.stop_gradient, p.cancelling):
+            return ()
+        is_custom = made.primitive is override
+        operands = self._differentiated_operands(made) if is_custom else made.operands
+        return [*operands, *self.flow.sizes_of(made)]
 
     def _differentiated_operands(self, equation: Equation) -> tuple[Atom, ...]:
         """A custom rule answers for the body, unless the derivative must go through that too."""
@@ -133,78 +124,63 @@ class Analysis:
         is_opened = rule.form is Form.CHECKPOINT or not self.varying.isdisjoint(closed_over)
         return (*arguments, *outputs) if is_opened else tuple(arguments)
 
-    def _upstream(
-        self, ends: Iterable[Node], passes: Callable[[Node], bool], held: Container[Node] = ()
-    ) -> set[Node]:
-        found: set[Node] = set()
-        pending = list(ends)
-        while pending:
-            if (node := pending.pop()) not in found and node not in held and passes(node):
-                found.add(node)
-                pending += self._sources.get(node, ())
-        return found
-
     def _follows_kink(self, equation: Equation, marked: Marked) -> Iterable[Var]:
-        is_after = self.sites.get(equation) is Kind.KINK or not marked.isdisjoint(equation.operands)
+        is_after = self.sites.get(equation) is SiteKind.KINK or not marked.isdisjoint(
+            equation.operands
+        )
         return (x for x in equation.results if is_after and x in self.differentiated)
 
-    def _kind(self, equation: Equation) -> Kind | None:
+    def _kind(self, equation: Equation) -> SiteKind | None:
         if self.varying.isdisjoint(equation.operands) or self.relevant.isdisjoint(equation.results):
             return None
         if isinstance(equation.source, SmoothLine):
             return None
         primitive, function, first = equation.primitive, function_of(equation), equation.operands[0]
         if function in _STEPS or primitive in (p.sort, p.argsort):
-            return None if function in COMPARISONS and self._cannot_tie(equation) else Kind.STEP
+            return None if function in COMPARISONS and self._cannot_tie(equation) else SiteKind.STEP
         if primitive is p.convert and equation.params["dtype"].kind not in "fc":
-            return Kind.STEP
+            return SiteKind.STEP
         if self.differentiated.isdisjoint(equation.results):
             return None
         if primitive in _WITH_VECTORS or primitive in _VALUES_ALONE:
             vectors = [x for x in equation.results if x.type.ndim == first.type.ndim]
             divides = self.final_order > 1 or not self.differentiated.isdisjoint(vectors)
-            return Kind.SPECTRUM if divides else Kind.KINK
+            return SiteKind.SPECTRUM if divides else SiteKind.KINK
         if primitive is lapack.slogdet:
-            return Kind.POLE
+            return SiteKind.POLE
         if primitive is p.reduce:
-            return Kind.KINK if equation.params["combine"] in EXTREMA else None
+            return SiteKind.KINK if equation.params["combine"] in EXTREMA else None
         if function in _KINKS or (function is np.sqrt and first in self.signs.squares):
-            return None if self._cannot_tie(equation) else Kind.KINK
+            return None if self._cannot_tie(equation) else SiteKind.KINK
         if function in POLES_AT_ZERO:
-            return Kind.POLE if self._may_have_pole(equation) else None
+            return SiteKind.POLE if self._may_have_pole(equation) else None
         if function is np.log1p and first in self.signs.nonnegative:
             return None
         is_special = function is not None and not is_numpys(function)
         has_pole = function in _OTHER_POLES or (is_special and primitive.name not in _ENTIRE)
-        return Kind.POLE if has_pole else None
+        return SiteKind.POLE if has_pole else None
 
     def _cannot_tie(self, equation: Equation) -> bool:
         """Whether it compares a value with itself, or with a zero that it cannot move from."""
-        operands = [x for x in equation.operands if _number(x) != 0]
+        operands = [x for x in equation.operands if not _is_zero(x)]
         if len(operands) == 2:
             return operands[0] is operands[1] and function_of(equation) is not np.hypot
         return all(map(self.signs.stays_zero, operands))
 
     def _may_have_pole(self, equation: Equation) -> bool:
         function, operands = function_of(equation), equation.operands
-        exponent = _number(operands[1]) if function in POWERS else None
-        if isinstance(exponent, float) and (exponent >= self.order or exponent in (0, 1, 2)):
+        exponent = constant(operands[1]) if function in POWERS else None
+        if exponent is not None and (exponent >= self.order or exponent in (0, 1, 2)):
             return False
         return not self.signs.stays_zero(operands[function is np.divide])
 
 
-def _number(atom: Atom) -> object:
-    return atom.value.item() if isinstance(atom, Literal) and atom.is_uniform else None
-
-
-def _deciding_operands(equation: Equation) -> Sequence[Atom]:
-    """What decides whether a guard fails, and so which of the function's paths is the program."""
-    is_path = equation.primitive is p.fail_if and is_guard(equation)
-    return equation.operands[:1] if is_path and not is_singular_guard(equation) else ()
+def _is_zero(atom: Atom) -> bool:
+    return isinstance(atom, Literal) and atom.is_uniform and bool(atom.value == 0)
 
 
 class Signs:
-    """Range analysis of real variables, from the program's equations in order."""
+    """Sign analysis of real variables. Call ``learn`` on each equation, in program order."""
 
     def __init__(self, varying: Marked) -> None:
         self._varying = varying

@@ -41,11 +41,12 @@ def walk_into(program: Program, entered: Container[object]) -> Iterator[Equation
 class Dataflow:
     """Where each variable of a program comes from, at any depth.
 
-    ``varying`` holds the variables that have a tangent.
+    ``varying`` holds the variables that have a tangent, and ``made`` the equation of each result.
+    A program that ``is_fragment`` was cut out of another, so its inputs may have any origin.
     """
 
-    def __init__(self, program: Program, varying: Marked) -> None:
-        self.varying = varying
+    def __init__(self, program: Program, varying: Marked, is_fragment: bool = False) -> None:
+        self.varying, self.is_fragment = varying, is_fragment
         self.made: dict[Atom, Equation] = {}
         # For an input of a nested program that only passes an operand in, that operand.
         self._passed: dict[Atom, Atom] = {}
@@ -96,7 +97,8 @@ class Dataflow:
         atom = self.original(atom)
         if sides := self.alternatives(atom):
             return all(map(self.is_difference, sides))
-        return function_of(self.made.get(atom)) in (np.add, np.subtract)
+        made = self.made.get(atom)
+        return function_of(made) in (np.add, np.subtract) if made else self.is_fragment
 
     def first_value(self, carried: Atom) -> Atom:
         """The operand with which one of a loop's carried inputs starts."""
@@ -123,7 +125,7 @@ class Dataflow:
         return ancestors([atom], lambda var: [self.resolve(var), *self.alternatives(var)])
 
     def parents(self, var: Var) -> list[Atom]:
-        """The atoms that ``var`` is computed from, conditions and trip counts included."""
+        """The atoms that ``var`` is computed from, conditions and loop counts included."""
         if var in self._passed:
             return [self._passed[var]]
         if var in self.carried:
@@ -136,11 +138,14 @@ class Dataflow:
             carried = loop_parts(made, made.params["body"].inputs)[1]
             control = made.operands[0] if made.primitive is p.for_loop else carried[0]
             return [control, carried[made.results.index(var)], *filter(self._counts_down, carried)]
-        sizes = made.free_symbols if made.primitive is p.size_value else ()
-        return [*made.operands, *(self._sizes[x] for x in sizes if x in self._sizes)]
+        return [*made.operands, *(self.sizes_of(made) if made.primitive is p.size_value else ())]
+
+    def sizes_of(self, equation: Equation) -> list[Atom]:
+        """The integers that define the run-time sizes in an equation's types and parameters."""
+        return [self._sizes[x] for x in equation.free_symbols if x in self._sizes]
 
     def _counts_down(self, carried: Var) -> bool:
-        """Such an integer is the trip count of its loop."""
+        """Such an integer counts its loop's iterations."""
         is_decreased = function_of(self.made.get(self.next_value(carried))) is np.subtract
         return is_decreased and carried.type.dtype.kind == "i"
 

@@ -1,4 +1,8 @@
-"""A program at the point where it is differentiated: with guards, or with a slow path."""
+"""Chooses how a derivative treats singular points: with guards, or with the slow path.
+
+The usual program only has guards at ties and poles. When one fails, the call is captured again as
+a program that takes the derivative there as the limit of those nearby.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from numlift.capture.context.scope import active_scope
-from numlift.capture.signals import is_guard
+from numlift.capture.signals import SingularPoint, is_guard, is_singular_guard
 from numlift.ir import Equation, Program, Var
-from numlift.ir.value import filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.collective import across
 from numlift.ops.primitives.control import FLAG
@@ -20,15 +21,20 @@ from numlift.ops.primitives.shorthand import (
     branch,
     stage,
 )
+from numlift.passes.autodiff.scalars import flag, number
+from numlift.passes.autodiff.singularities.analysis import SiteAnalysis
+from numlift.passes.autodiff.singularities.instrumentation import with_guards
+from numlift.passes.autodiff.singularities.slow_path import (
+    Differentiate,
+    SlowPath,
+    cannot_repeat,
+    moved,
+)
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import mark_ready, simplify
 from numlift.passes.structure import has_side_effect, inline
-from numlift.transforms.singularities.analysis import Analysis
-from numlift.transforms.singularities.instrumentation import (
-    with_guards,
-)
-from numlift.transforms.singularities.slow_path import Differentiate, SlowPath, cannot_repeat, moved
+from numlift.transforms.functions import awaited_orders
 
 _RECAPTURED_STEP = 2.0**-18
 
@@ -39,7 +45,12 @@ def is_repairing() -> bool:
     return scope is None or scope.session.repairs
 
 
-class Point:
+def _chooses_path(equation: Equation) -> bool:
+    """Whether it is a guard that decides which of the function's paths is the program."""
+    return is_guard(equation) and not is_singular_guard(equation)
+
+
+class DerivativePoint:
     """Differentiate ``program`` at ``operands``, and pass what comes out through ``repaired``.
 
     ``varied`` marks the operands to differentiate by, ``seeded`` the outputs to differentiate, and
@@ -56,25 +67,28 @@ class Point:
         order: int,
         recapture: Callable[[Values], tuple[Program, Values] | None] | None = None,
     ) -> None:
+        def analysed(program: Program, varied: Sequence[bool]) -> SiteAnalysis:
+            return SiteAnalysis(program, varied, seeded, order, awaited_orders(), _chooses_path)
+
         self._recapture = recapture
         self.program = simplify(program, expand=True)
         self.operands, self.varied = operands, list(varied)
-        self._analysis: Analysis | None = None
-        analysis = Analysis(self.program, varied, seeded, order)
+        self._analysis: SiteAnalysis | None = None
+        analysis = analysed(self.program, varied)
         if not analysis.checked:
             mark_ready(self.program)
         elif not is_repairing():
-            self.program = with_guards(analysis)
+            self.program = with_guards(analysis, SingularPoint)
             mark_ready(self.program)
             scope = active_scope()
             assert scope is not None
             scope.session.guarded = True
         elif self._run_effects(analysis):
-            self._analysis = Analysis(self._on_either_path(), [*self.varied, False], seeded, order)
+            self._analysis = analysed(self._on_either_path(), [*self.varied, False])
         else:
             self.program = with_guards(analysis, cannot_repeat)
 
-    def _run_effects(self, analysis: Analysis) -> bool:
+    def _run_effects(self, analysis: SiteAnalysis) -> bool:
         """Make operands of what nearby points must share: calls to Python, and held values.
 
         Those are emitted here, once. False if the function cannot be repeated without them.
@@ -113,7 +127,7 @@ class Point:
         program, count = self.program, len(self.operands)
         ahead = None
         if self._recapture is not None and any(map(is_guard, program.walk())):
-            step, no = filled((), _RECAPTURED_STEP, np.float64), filled((), False, bool)
+            step, no = number(_RECAPTURED_STEP), flag(False)
             operands = moved(self.operands, self.varied, step, no)
             ahead = self._recapture(operands)
         if ahead is None or ahead[0].output_types != program.output_types:

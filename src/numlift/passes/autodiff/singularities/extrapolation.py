@@ -1,4 +1,4 @@
-"""The limit of a derivative at a point, from its values at steps either side that shrink.
+"""Emits the limit of a derivative at a point, from its values at shrinking steps either side.
 
 All of it is emitted as one ``while`` loop of the program, on a vector of every element of the
 derivative. Each iteration evaluates the derivative at one step, forwards and backwards.
@@ -23,8 +23,10 @@ from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import Values, branch, index, loop, spread, zeros
-from numlift.transforms.singularities.activity import either
-from numlift.transforms.singularities.instrumentation import Summary
+from numlift.passes.autodiff import scalars
+from numlift.passes.autodiff.scalars import flag
+from numlift.passes.autodiff.singularities.activity import either
+from numlift.passes.autodiff.singularities.instrumentation import SiteSummary
 
 # The powers of the step in the error of a smooth function, and of one with a kink or an edge.
 _POWERS = ((2, 4, 6, 8), (1, 2, 3, 4))
@@ -34,18 +36,18 @@ _RATIO, _SLOWER_RATIO = 3.8731, 1.9319
 _SLOWER_STEPS = 20
 _INDEPENDENT_STEPS = 6  # Of the first descent, which are still far larger than the tiny one.
 _BY_CHANCE = 30
-_POLE_IN_SIGHT = 2.0  # A change in ``Summary.distances`` between the tiny steps.
-_SATURATION = 4.0  # A change in ``Summary.arguments``.
+_POLE_IN_SIGHT = 2.0  # A change in ``SiteSummary.distances`` between the tiny steps.
+_SATURATION = 4.0  # A change in ``SiteSummary.arguments``.
 
 
-class Sample(NamedTuple):
+class NearbySample(NamedTuple):
     """A program at one point. ``slopes`` are NaN if it is outside the function's domain."""
 
     slopes: Any
     is_valid: Any
     change: Any
     """How far the function's value has moved, if that is one number, and beyond rounding."""
-    summary: Summary
+    summary: SiteSummary
 
 
 class Precision(NamedTuple):
@@ -63,7 +65,7 @@ class Precision(NamedTuple):
         return Precision(epsilon**0.5, epsilon**0.77, coarse, epsilon, epsilon**0.44)
 
 
-class Limit(NamedTuple):
+class _Limit(NamedTuple):
     slopes: Value
     is_known: Value
     """Whether each element has converged, or has no limit to find."""
@@ -84,7 +86,7 @@ class _Tiny(NamedTuple):
     has_pole: Any
 
 
-class _Progress(NamedTuple):
+class _Descent(NamedTuple):
     """The next step, and each element's best estimate so far."""
 
     going: Any
@@ -110,8 +112,8 @@ class _Progress(NamedTuple):
     is_noisy: Any
 
 
-class _State(NamedTuple):
-    progress: _Progress
+class _ExtrapolationState(NamedTuple):
+    progress: _Descent
     tiny: _Tiny
     means: list[Any]
     """Of the two sides, at the latest steps, newest first."""
@@ -122,11 +124,10 @@ class _State(NamedTuple):
         return list(itertools.chain(*self))
 
     @staticmethod
-    def of(values: Values) -> _State:
-        rest = iter(values)
-        counts = len(_Progress._fields), len(_Tiny._fields), _KEPT_MEANS, _KEPT_SIZES
-        progress, tiny, means, sizes = (list(itertools.islice(rest, n)) for n in counts)
-        return _State(_Progress(*progress), _Tiny(*tiny), means, sizes)
+    def of(values: Values) -> _ExtrapolationState:
+        counts = len(_Descent._fields), len(_Tiny._fields), _KEPT_MEANS, _KEPT_SIZES
+        progress, tiny, means, sizes = scalars.split(values, counts)
+        return _ExtrapolationState(_Descent(*progress), _Tiny(*tiny), means, sizes)
 
 
 def _largest(x: Any) -> Any:
@@ -148,12 +149,13 @@ def _differences(values: Sequence[Any]) -> list[Any]:
     return [a - b for a, b in itertools.pairwise(values)]
 
 
-def _joint(ahead: Sample, behind: Sample) -> Summary:
+def _joint(ahead: NearbySample, behind: NearbySample) -> SiteSummary:
     """One summary of the sides that are valid."""
     first, second = (
-        Summary(*(np.where(side.is_valid, x, 0) for x in side.summary)) for side in (ahead, behind)
+        SiteSummary(*(np.where(side.is_valid, x, 0) for x in side.summary))
+        for side in (ahead, behind)
     )
-    return Summary(*map(np.maximum, first, second))._replace(
+    return SiteSummary(*map(np.maximum, first, second))._replace(
         sides=(first.sides * 3 + second.sides) * 4 + ahead.is_valid * 2 + behind.is_valid,
         distances=first.distances + second.distances,
         arguments=np.where(ahead.is_valid, first.arguments, second.arguments),
@@ -182,6 +184,16 @@ def _estimates(means: Sequence[Any], ratio: Any, count: Any) -> Iterator[tuple[A
     yield limits[0], np.where(shrinks, penalty * abs(limits[0] - limits[1]), np.inf)
 
 
+def _best_estimate(now: _Descent, means: Sequence[Any], ratio: Any, floor: Any) -> tuple[Any, Any]:
+    """For each element, the extrapolation of least error, and that error or else the ``floor``."""
+    best: Any = now.best
+    error: Any = np.inf
+    for estimate, gap in _estimates(means, ratio, now.count + 1):
+        gap = np.maximum(gap, floor)
+        best, error = np.where(gap < error, estimate, best), np.fmin(gap, error)
+    return best, error
+
+
 def _growth(values: Sequence[Any]) -> tuple[Any, Any]:
     """The ratio of the latest two differences, and how far the ratio before it is from that."""
     newest, middle, oldest = _differences(values[:4])
@@ -191,27 +203,29 @@ def _growth(values: Sequence[Any]) -> tuple[Any, Any]:
 class Extrapolation:
     """``sample(step)`` evaluates the derivative near the point, where it came out as ``own``.
 
-    ``here`` is the point's summary, and ``lasting_ties`` of its ties outlast a large step.
+    ``here`` is the point's summary, and ``persistent_ties`` of its ties outlast a large step.
     ``floor`` is the size below which rounding in the function's value hides a slope.
     """
 
     def __init__(
         self,
-        sample: Callable[[Any], Sample],
+        sample: Callable[[Any], NearbySample],
         own: Value,
-        here: Summary,
-        lasting_ties: Any,
+        here: SiteSummary,
+        persistent_ties: Any,
         floor: Any,
         precision: Precision,
     ) -> None:
-        self._sample, self._own, self._here, self._lasting = sample, own, here, lasting_ties
+        self._sample, self._own, self._here, self._persistent = sample, own, here, persistent_ties
         self._floor, self._precision = floor, precision
 
-    def limit(self, keeps_own: bool) -> Limit:
+    def limit(self, keeps_own: bool) -> _Limit:
         """If it ``keeps_own``, an element stays as it is where that is right, or one side's."""
         own, tolerance = self._own, self._precision.tolerance
-        final = loop([], self._start().flat(), lambda _, xs: self._iterate(_State.of(xs)).flat())
-        found, tiny, *_ = _State.of(final)
+        final = loop(
+            [], self._start().flat(), lambda _, xs: self._iterate(_ExtrapolationState.of(xs)).flat()
+        )
+        found, tiny, *_ = _ExtrapolationState.of(final)
         allowed = self._allowed(found.best, found.scale)
         is_close = found.error <= np.maximum(allowed, tolerance * found.scale * ~np.isinf(own))
         takes_limit = has_converged = is_close & ~found.is_absent
@@ -221,24 +235,24 @@ class Extrapolation:
             is_one_sided = (nearest < 10 * tolerance * jump) & (jump > allowed)
             is_right = abs(own - found.best) <= np.minimum(allowed, 4 * found.error + allowed / 1e3)
             takes_limit = has_converged & ~is_one_sided & ~is_right
-        return Limit(p.select(takes_limit, found.best, own), has_converged | found.is_absent)
+        return _Limit(p.select(takes_limit, found.best, own), has_converged | found.is_absent)
 
-    def _start(self) -> _State:
+    def _start(self) -> _ExtrapolationState:
         shape, vector, none = self._own.shape, zeros(self._own.type), index(0)
-        no, number = filled((), False, bool), filled((), 0, np.float64)
+        no, number = flag(False), scalars.number(0)
         sizes, flags = filled(shape, 0, np.float64), filled(shape, False, bool)
-        step, unknown = filled((), self._precision.tiny, np.float64), filled(shape, np.inf, float)
+        step, unknown = scalars.number(self._precision.tiny), filled(shape, np.inf, float)
         steps = ~no, step, none, none, none, none, number, sizes
-        progress = _Progress(*steps, number, vector, unknown, *[flags] * 4)
+        progress = _Descent(*steps, number, vector, unknown, *[flags] * 4)
         tiny = _Tiny(vector, vector, number, none, none, number, number, no, no, no)
-        return _State(progress, tiny, [vector] * _KEPT_MEANS, [sizes] * _KEPT_SIZES)
+        return _ExtrapolationState(progress, tiny, [vector] * _KEPT_MEANS, [sizes] * _KEPT_SIZES)
 
     def _allowed(self, estimate: Any, scale: Any, strictness: float = 1.0) -> Any:
         """The error that is accepted. Zeros are judged by the size of the other elements."""
         floor = np.where(np.isinf(self._own), 0, (scale / 100 + self._floor) / strictness)
         return self._precision.tolerance * (abs(estimate) + floor)
 
-    def _iterate(self, state: _State) -> _State:
+    def _iterate(self, state: _ExtrapolationState) -> _ExtrapolationState:
         phase, sides = (
             state.progress.phase,
             self._both_ways(state.progress.step, state.tiny.is_at_edge),
@@ -249,10 +263,12 @@ class Extrapolation:
             pairs = zip(first.flat(), second.flat(), strict=True)
             return [p.select(spread(phase == 0, a.shape), a, b) for a, b in pairs]
 
-        after = _State.of(branch(phase < 2, tiny, lambda: self._coarse(state, *sides).flat()))
+        after = _ExtrapolationState.of(
+            branch(phase < 2, tiny, lambda: self._coarse(state, *sides).flat())
+        )
         return after._replace(progress=self._advanced(after.progress, after.tiny.has_pole))
 
-    def _advanced(self, now: _Progress, has_pole: Any) -> _Progress:
+    def _advanced(self, now: _Descent, has_pole: Any) -> _Descent:
         """With the next step."""
         precision, phase = self._precision, now.phase
         is_spent = ~anywhere(~now.is_final & ~now.is_noisy) | (now.step < precision.smallest)
@@ -269,15 +285,15 @@ class Extrapolation:
             going=going, step=np.where(moves_on, first, lower), phase=phase, count=count
         )
 
-    def _both_ways(self, step: Value, is_one_sided: Any) -> tuple[Sample, Sample]:
+    def _both_ways(self, step: Value, is_one_sided: Any) -> tuple[NearbySample, NearbySample]:
         """By a loop, so that the derivative is compiled once. At an edge it only goes forwards."""
 
-        def flat(sample: Sample) -> Values:
+        def flat(sample: NearbySample) -> Values:
             return [*sample[:3], *sample.summary]
 
-        no, nothing = filled((), False, bool), filled((), 0, np.float64)
+        no, nothing = flag(False), scalars.number(0)
         unknown = filled(self._own.shape, np.nan, self._own.dtype)
-        blank = flat(Sample(unknown, no, nothing + np.nan, Summary.empty()))
+        blank = flat(NearbySample(unknown, no, nothing + np.nan, SiteSummary.empty()))
 
         def once(counter: Values, carried: Values) -> Values:
             sign = np.where(is_one_sided | (counter[0] == 1), 1.0, -1.0)
@@ -285,12 +301,14 @@ class Extrapolation:
 
         both = loop([index(2) - is_one_sided], [*blank, *blank], once)
         ahead, behind = (
-            Sample(x[0], x[1], x[2], Summary(*x[3:]))
+            NearbySample(x[0], x[1], x[2], SiteSummary(*x[3:]))
             for x in (both[: len(blank)], both[len(blank) :])
         )
         return ahead, behind
 
-    def _first(self, state: _State, ahead: Sample, behind: Sample) -> _State:
+    def _first(
+        self, state: _ExtrapolationState, ahead: NearbySample, behind: NearbySample
+    ) -> _ExtrapolationState:
         summary, is_usable = _joint(ahead, behind), ahead.is_valid | behind.is_valid
         poles = self._here.poles + self._here.degeneracies + summary.poles
         slopes = ahead.slopes, behind.slopes, np.fmin(ahead.change, behind.change)
@@ -305,11 +323,13 @@ class Extrapolation:
             )
         )
 
-    def _second(self, state: _State, ahead: Sample, behind: Sample) -> _State:
+    def _second(
+        self, state: _ExtrapolationState, ahead: NearbySample, behind: NearbySample
+    ) -> _ExtrapolationState:
         summary, tiny, precision = _joint(ahead, behind), state.tiny, self._precision
         has_pole = (abs(summary.distances - tiny.distances) > _POLE_IN_SIGHT) | (summary.poles > 0)
         # Rounding may have absorbed the step, and left a tie unbroken.
-        is_clean = ~has_pole & (tiny.ties <= self._lasting)
+        is_clean = ~has_pole & (tiny.ties <= self._persistent)
         mean, share = _mean(ahead.slopes, behind.slopes), precision.tinier / precision.tiny
         gap, is_unbroken = mean - _mean(tiny.ahead, tiny.behind), summary.ties > tiny.ties
         change = np.where(summary.sides == tiny.sides, gap * (share / (1 - share)), 0)
@@ -332,7 +352,7 @@ class Extrapolation:
             ),
         )
 
-    def _is_near(self, state: _State, summary: Summary, ratio: Any) -> Any:
+    def _is_near(self, state: _ExtrapolationState, summary: SiteSummary, ratio: Any) -> Any:
         """Whether nothing lies between this step and the tiny one that this one would miss."""
         now, tiny = state.progress, state.tiny
         # The tiny step is no guide where rounding absorbed it.
@@ -344,7 +364,10 @@ class Extrapolation:
         is_unmoved = either(*(abs(summary.arguments - end) <= _SATURATION for end in ends))
         return (is_on_same_sides & is_unmoved) | ~tiny.is_usable
 
-    def _coarse(self, state: _State, ahead: Sample, behind: Sample) -> _State:
+    def _coarse(
+        self, state: _ExtrapolationState, ahead: NearbySample, behind: NearbySample
+    ) -> _ExtrapolationState:
+        """One step of a descent."""
         now, summary, is_slower = state.progress, _joint(ahead, behind), state.progress.phase == 3
         ratio = np.where(is_slower, _SLOWER_RATIO, _RATIO)
         means = [_mean(ahead.slopes, behind.slopes), *state.means]
@@ -357,12 +380,19 @@ class Extrapolation:
         run = np.where(is_near, np.where(goes_on, now.run + 1, 1), 0)
         scale = np.where((now.scale == 0) & is_near, _largest(sizes[0]), now.scale)
 
-        best: Any = now.best
-        error: Any = np.inf
         parting = apart - 1.5 * now.apart  # The sides must not drift apart, though their mean stay.
-        for estimate, gap in _estimates(means, ratio, now.count + 1):
-            gap = np.maximum(gap, parting)
-            best, error = np.where(gap < error, estimate, best), np.fmin(gap, error)
+        best, error = _best_estimate(now, means, ratio, parting)
+        now = now._replace(run=run, scale=scale, apart=apart)
+        now = now._replace(sides=summary.sides, arguments=summary.arguments)
+        now = self._accepted(state._replace(progress=now), best, error, ratio)
+        return self._with_trend(state, now, means, sizes)
+
+    def _accepted(self, state: _ExtrapolationState, best: Any, error: Any, ratio: Any) -> _Descent:
+        """Take the estimate ``best`` for each element where it is trustworthy and better.
+
+        The result's ``is_final`` leaves out the elements that this estimate settles.
+        """
+        now, scale, is_slower = state.progress, state.progress.scale, state.progress.phase == 3
         # Noise grows no faster than this, so it shows what the step before may have hidden.
         hidden = np.where(now.is_new & (error < np.inf), error / ratio**3, 0)
         hidden = np.maximum(now.error, hidden)
@@ -379,33 +409,31 @@ class Extrapolation:
             is_anchored, abs(best - now.best) <= _BY_CHANCE * now.error, ~is_slower
         )
         is_better = (
-            ((run >= 3) | agrees) & is_consistent & ~now.is_final & (is_slower | ~now.is_noisy)
+            ((now.run >= 3) | agrees) & is_consistent & ~now.is_final & (is_slower | ~now.is_noisy)
         )
         is_better &= error < now.error
         best, error = np.where(is_better, best, now.best), np.where(is_better, error, now.error)
-        is_settled = (error <= self._allowed(best, scale, 1e3)) & ~is_slower
-        is_settled |= (error <= self._allowed(best, scale)) & ~is_better
+        return now._replace(best=best, error=error, is_new=is_better)
 
+    def _with_trend(
+        self, state: _ExtrapolationState, now: _Descent, means: list[Any], sizes: list[Any]
+    ) -> _ExtrapolationState:
+        """Mark the elements that have settled, that diverge, and that have reached their noise."""
+        is_slower, run = now.phase == 3, now.run
+        is_settled = (now.error <= self._allowed(now.best, now.scale, 1e3)) & ~is_slower
+        is_settled |= (now.error <= self._allowed(now.best, now.scale)) & ~now.is_new
         growth, unevenness = _growth(means)
         is_rough = (abs(growth) > 1) & ((growth < 0) | ((run > 3) & ~(unevenness < 0.5)))
         is_open = ~is_slower & ~now.is_final & ~now.is_noisy & (run > 3)
         is_absent = now.is_absent | (is_open & self._diverges(state, sizes))
         progress = now._replace(
-            run=run,
-            sides=summary.sides,
-            arguments=summary.arguments,
-            apart=apart,
-            scale=scale,
-            best=best,
-            error=error,
             is_final=now.is_final | is_settled | is_absent,
-            is_new=is_better,
             is_absent=is_absent,
-            is_noisy=now.is_noisy | (is_rough & (run >= 3) & ~is_better),
+            is_noisy=now.is_noisy | (is_rough & (run >= 3) & ~now.is_new),
         )
-        return _State(progress, state.tiny, means[:-1], sizes[:-1])
+        return _ExtrapolationState(progress, state.tiny, means[:-1], sizes[:-1])
 
-    def _diverges(self, state: _State, sizes: Sequence[Any]) -> Any:
+    def _diverges(self, state: _ExtrapolationState, sizes: Sequence[Any]) -> Any:
         """Whether the slope grows by a power or a logarithm, all the way down to the tiny step."""
         rise, (growth, unevenness) = sizes[0] - sizes[1], _growth(sizes)
         left = np.log(state.progress.step / self._precision.tiny) / math.log(_RATIO)

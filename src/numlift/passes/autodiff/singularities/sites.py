@@ -1,4 +1,4 @@
-"""What each kind of operation shows at run time of how near it is to a singular point."""
+"""For each kind of site, emits the test of how near its elements are to a singular point."""
 
 from __future__ import annotations
 
@@ -12,22 +12,21 @@ from numlift.ir import Atom, Equation
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
+from numlift.ops.comparisons import COMPARISONS, EXTREMA
 from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.partials import partials_of
 from numlift.ops.primitives.shorthand import Values, section, spread
-from numlift.passes.structure import function_of
-from numlift.transforms.singularities.activity import Activity, Mask, both, count_along, either
-from numlift.transforms.singularities.analysis import (
-    COMPARISONS,
-    EXTREMA,
+from numlift.passes.autodiff.singularities.activity import Activity, Mask, both, count_along, either
+from numlift.passes.autodiff.singularities.analysis import (
     POLES_AT_ZERO,
     POWERS,
     REMAINDERS,
     ROUNDINGS,
-    Analysis,
-    Kind,
+    SiteAnalysis,
+    SiteKind,
 )
+from numlift.passes.structure import function_of
 
 # By the order of the derivative. Rounding errors grow as that power of the reciprocal of a gap
 # between eigenvalues, and stay under 1e-7 above this fraction of the largest eigenvalue.
@@ -43,7 +42,7 @@ _DISTANCES: dict[Any, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class SiteReading:
     """One operation at one point.
 
     ``singular`` marks the active elements that are at a tie or a pole. ``sides`` says on which side
@@ -56,8 +55,13 @@ class Reading:
 
 
 def read_site(
-    analysis: Analysis, activity: Activity, equation: Equation, operands: Values, results: Values
-) -> Reading:
+    analysis: SiteAnalysis,
+    activity: Activity,
+    equation: Equation,
+    operands: Values,
+    results: Values,
+) -> SiteReading:
+    """Emit the test of one site, given its new operands and results."""
     primitive, function = equation.primitive, function_of(equation)
     masks = list(map(activity.of, equation.operands))
     if function in POLES_AT_ZERO:
@@ -66,7 +70,7 @@ def read_site(
         if function is np.log and _is_gap(analysis, equation.operands[0]):
             masks[place] = True  # As in an ordered model. Its mask is dear, and seldom false.
     if primitive is lapack.slogdet:
-        return Reading(results[0] == 0, distance=p.ufunc(np.exp)(results[1]))
+        return SiteReading(results[0] == 0, distance=p.ufunc(np.exp)(results[1]))
     if isinstance(primitive, p.Lapack):
         return _spectrum(primitive, operands[0], results, analysis.final_order)
     if primitive in (p.sort, p.argsort):
@@ -78,24 +82,26 @@ def read_site(
         a, b = operands
         gap = a - b  # Which is NaN between infinities.
         active = activity.of_difference(*equation.operands)
-        return Reading(both(gap == 0, active), [gap.real > 0])
-    if analysis.sites[equation] is Kind.POLE:
+        return SiteReading(both(gap == 0, active), [gap.real > 0])
+    if analysis.sites[equation] is SiteKind.POLE:
         return _pole(equation, operands, results[0], masks, analysis.order)
     if function is np.sqrt or function is np.hypot or operands[0].dtype.kind == "c":
         size = abs(operands[0]) if function is not np.hypot else results[0]
-        return Reading(both(size == 0, either(*masks)), distance=size)
+        return SiteReading(both(size == 0, either(*masks)), distance=size)
     if function in REMAINDERS:
         pair: Any = operands
-        return Reading(both(np.fmod(*pair) == 0, either(*masks)), [np.floor_divide(*pair)])
+        return SiteReading(both(np.fmod(*pair) == 0, either(*masks)), [np.floor_divide(*pair)])
     if function in ROUNDINGS or (primitive is p.convert and results[0].dtype != bool):
         x = operands[0] + (0.5 if function is np.rint else 0)
-        return Reading(both(x - np.floor(x) == 0, masks[0]), [np.floor(x)])
+        return SiteReading(both(x - np.floor(x) == 0, masks[0]), [np.floor(x)])
     pairs = [(x, mask) for x, mask in zip(operands, masks, strict=True) if mask is not False]
-    return Reading(either(*(both(x == 0, mask) for x, mask in pairs)), [x > 0 for x, _ in pairs])
+    return SiteReading(
+        either(*(both(x == 0, mask) for x, mask in pairs)), [x > 0 for x, _ in pairs]
+    )
 
 
-def _is_gap(analysis: Analysis, atom: Atom) -> bool:
-    maker = analysis.makers.get(atom)
+def _is_gap(analysis: SiteAnalysis, atom: Atom) -> bool:
+    maker = analysis.flow.made.get(atom)
     if maker is None or function_of(maker) is not np.subtract:
         return False
     return analysis.varying.issuperset(maker.operands)
@@ -103,7 +109,7 @@ def _is_gap(analysis: Analysis, atom: Atom) -> bool:
 
 def _pole(
     equation: Equation, operands: Values, out: Value, masks: list[Mask], order: int
-) -> Reading:
+) -> SiteReading:
     function = function_of(equation)
     assert function is not None
     if function not in _DISTANCES:
@@ -113,10 +119,12 @@ def _pole(
     if function in POWERS and out.dtype.kind == "f":
         y = operands[1]
         active = both(active, y < order, either(masks[1], y < 0, y != np.floor(y)))
-    return Reading(both(distance == 0, active), distance=distance)
+    return SiteReading(both(distance == 0, active), distance=distance)
 
 
-def _infinite_slope(function: np.ufunc, operands: Values, out: Value, masks: list[Mask]) -> Reading:
+def _infinite_slope(
+    function: np.ufunc, operands: Values, out: Value, masks: list[Mask]
+) -> SiteReading:
     """For a special function, whose poles only its partial derivatives know."""
     singular: Mask = False
     steepness: Any = None
@@ -125,15 +133,17 @@ def _infinite_slope(function: np.ufunc, operands: Values, out: Value, masks: lis
         if partial and active is not False and isinstance(slope := partial(*operands, out), Value):
             singular = either(singular, both(~np.isfinite(slope), active))
             steepness = abs(slope) + (1 if steepness is None else steepness)
-    return Reading(both(singular, is_finite), distance=None if steepness is None else 1 / steepness)
+    return SiteReading(
+        both(singular, is_finite), distance=None if steepness is None else 1 / steepness
+    )
 
 
-def _extremum(equation: Equation, x: Value, out: Value, active: Mask, fewest: int) -> Reading:
+def _extremum(equation: Equation, x: Value, out: Value, active: Mask, fewest: int) -> SiteReading:
     """A tie counts if it is among at least the ``fewest`` elements, and one of them is active."""
     axes = equation.params["axes"]
     wins = x == spread(out, x.shape, [axis for axis in range(x.ndim) if axis not in axes])
     is_tied = count_along(wins, axes, x.real.dtype) >= fewest
-    return Reading(both(wins, is_tied, active, np.isfinite(x)), [wins])
+    return SiteReading(both(wins, is_tied, active, np.isfinite(x)), [wins])
 
 
 def _neighbours(x: Value) -> tuple[Value, Value]:
@@ -145,7 +155,7 @@ def _neighbours(x: Value) -> tuple[Value, Value]:
     return section(x, x.ndim - 1, 0, count), section(x, x.ndim - 1, 1, count)
 
 
-def _order(equation: Equation, x: Value, out: Value, active: Mask) -> Reading:
+def _order(equation: Equation, x: Value, out: Value, active: Mask) -> SiteReading:
     order = out if equation.primitive is p.argsort else p.argsort(x, **equation.params)
 
     def in_order(array: Value) -> Value:
@@ -154,10 +164,10 @@ def _order(equation: Equation, x: Value, out: Value, active: Mask) -> Reading:
     before, after = _neighbours(out if equation.primitive is p.sort else in_order(x))
     if isinstance(active, Value):
         active = np.logical_or(*_neighbours(in_order(active)))
-    return Reading(both(after - before == 0, active), [order])
+    return SiteReading(both(after - before == 0, active), [order])
 
 
-def _spectrum(primitive: p.Lapack, a: Value, results: Values, order: int) -> Reading:
+def _spectrum(primitive: p.Lapack, a: Value, results: Values, order: int) -> SiteReading:
     values: Any = next(x for x in results if x.ndim < a.ndim)
     size = abs(values)
     largest = p.reduce(size, combine=np.maximum, axes=(size.ndim - 1,))
@@ -170,4 +180,4 @@ def _spectrum(primitive: p.Lapack, a: Value, results: Values, order: int) -> Rea
             values = p.concatenate(values, zero, axis=values.ndim - 1)
         gaps = abs(np.subtract(*_neighbours(values)))
     tolerance = _SMALLEST_GAP[min(order, 2)] * m.in_each_element(largest, gaps.shape)
-    return Reading(gaps <= tolerance)
+    return SiteReading(gaps <= tolerance)
