@@ -110,23 +110,21 @@ def use_engine(name: str, device: str | None = None) -> Iterator[None]:
 
 
 def selected() -> str:
-    return _chosen().engine
+    return chosen().engine
 
 
-def selected_device() -> str | None:
-    return _chosen().device
-
-
-def _chosen() -> _EngineChoice:
+def chosen() -> _EngineChoice:
     return settings.get().engine or _default
 
 
-def guards() -> list[Guard]:
-    """Guards that the selected engine is still the present one. They avoid a Python call."""
+def resolved(engine: str | None, device: str | None) -> tuple[str, str | None, list[Guard]]:
+    """The engine and the device to compile for, with guards on the selection if that decided."""
+    if engine:
+        return engine, device, []
     path = held(settings.get).call().attribute("engine")
     override = Guard(path, Test.EXACTLY, held(settings.get().engine))
     default = Guard(held(globals()).item("_default"), Test.EXACTLY, held(_default))
-    return [override, default]
+    return selected(), device or chosen().device, [override, default]
 
 
 def compile_for(name: str, program: Program, device: str | None = None) -> Executable:

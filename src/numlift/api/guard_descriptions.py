@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numlift.api.specialisation import Specialisation
-from numlift.capture.state.checks import Code
+from numlift.capture.state.checks import fetcher
 from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.paths import ARGS, KWARGS, Guard, Path, PathStep, Test
 from numlift.engines.base import Finding
@@ -104,9 +104,7 @@ def why_not(specialisation: Specialisation, function: Callable[..., Any], call: 
     """The first reason why ``specialisation`` does not serve ``call``."""
     capture = specialisation.capture
     for guard in (*capture.guards, *capture.type_guards, *capture.size_guards):
-        code = Code(on_failure="False")
-        code.check([guard])
-        if not code.compile("args, kwargs", ["return True"])(*call.arguments):
+        if fetcher((), [guard])(*call.arguments) is None:
             was = _expected(guard, _parameter_names(function))
             change = "changed" if was is None else f"was no longer {was}"
             return Finding(f"{_subject(guard, _parameter_names(function))} {change}", guard.source)

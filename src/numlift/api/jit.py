@@ -186,19 +186,14 @@ class Compiled(Wrapper):
             driver.release_locks()
 
     def _compile(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
-        options, shapes = self.options, None
+        options, cached, shapes = self.options, self._specialisations, None
         if options.allows_dynamic_shapes and driver.may_be_dynamic:
-            shapes = dynamic_shapes(
-                self._specialisations, driver.call, self._assumptions.static_axes
-            )
+            shapes = dynamic_shapes(cached, driver.call, self._assumptions.static_axes)
         capture, bound = driver.capture(shapes)
-        engine = options.engine or engine_choice.selected()
-        device = options.device or (None if options.engine else engine_choice.selected_device())
+        engine, device, guards = engine_choice.resolved(options.engine, options.device)
         execution = Execution(capture, bound, engine_choice.works_in_place(engine))
         executable = engine_choice.compile_for(engine, optimise(execution.program), device)
-        specialisation = Specialisation(
-            execution, executable, [] if options.engine else engine_choice.guards()
-        )
+        specialisation = Specialisation(execution, executable, guards)
         specialisation.is_slow_path = driver.is_singular
         if capture.sourceless and not specialisation.bind(driver.call):
             raise UnsupportedError(
@@ -209,11 +204,9 @@ class Compiled(Wrapper):
 
     def _keep(self, specialisation: Specialisation, driver: CaptureDriver) -> None:
         """Add a new specialisation to the cache, and warn if the cache is of no use."""
-        if self._specialisations:
-            self._recompilations.append(
-                why_not(self._specialisations[0], self.function, driver.call)
-            )
-        self._specialisations = (specialisation, *self._specialisations[: MOST_SPECIALISATIONS - 1])
+        if cached := self._specialisations:
+            self._recompilations.append(why_not(cached[0], self.function, driver.call))
+        self._specialisations = (specialisation, *cached[: MOST_SPECIALISATIONS - 1])
         self.compilations += 1
         self._misses += 1
         if self._misses == MOST_SPECIALISATIONS:

@@ -10,7 +10,7 @@ import numpy as np
 
 from numlift.capture.calls import BoundInputs, Capture
 from numlift.capture.signals import GuardFailed, SizeMissed, is_interrupt
-from numlift.capture.state.checks import Code
+from numlift.capture.state.checks import Code, fetcher
 from numlift.capture.state.locks import holding
 from numlift.capture.state.logged_calls import Call, Reference
 from numlift.capture.state.outcome import SharedObject, UnionOutput, ViewOutput
@@ -56,10 +56,8 @@ class Binder:
     @functools.cached_property
     def _bind_any_sizes(self) -> Callable[..., Sequence[Any]]:
         shapes = {path.attribute("shape") for path in self.capture.inputs}
-        code = Code(on_failure="()")
-        code.check(guard for guard in self.capture.type_guards if not guard.path.is_within(shapes))
-        code.check(self._state_guards)
-        return code.compile("args, kwargs", [f"return ({code.fetch_all(self.capture.inputs)})"])
+        others = [guard for guard in self.capture.type_guards if not guard.path.is_within(shapes)]
+        return fetcher(self.capture.inputs, [*others, *self._state_guards])
 
 
 class Specialisation(Binder):

@@ -17,9 +17,9 @@ _MOST_CONFLICTS = 64
 
 
 class Conflict(NamedTuple):
-    """Calls for which ``applies(args, kwargs)`` holds need plain Python, for this reason."""
+    """Calls for which ``check(args, kwargs)`` is not None need plain Python, for this reason."""
 
-    applies: Callable[..., bool]
+    check: Callable[..., Any]
     why: str
     source: SourceLine | None
 

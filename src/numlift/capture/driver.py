@@ -35,7 +35,7 @@ from numlift.capture.signals import (
     StaticShapesNeeded,
     is_interrupt,
 )
-from numlift.capture.state.checks import Code
+from numlift.capture.state.checks import fetcher
 from numlift.capture.state.locks import release
 from numlift.capture.state.logged_calls import Call
 from numlift.capture.state.paths import Path
@@ -173,10 +173,8 @@ class CaptureDriver:
             self._may_guard_at_all = self._may_guard_branches = False
             self._failed_shapes = None
             return True
-        code = Code(on_failure="False")
-        code.check(conflict.guards)
-        applies = code.compile("args, kwargs", ["return True"])
-        self.assumptions.conflicts.append(Conflict(applies, conflict.why, conflict.source))
+        check = fetcher((), conflict.guards)
+        self.assumptions.conflicts.append(Conflict(check, conflict.why, conflict.source))
         return False
 
     def guard_failed(self, capture: Capture, failure: GuardFailed) -> None:
@@ -186,7 +184,7 @@ class CaptureDriver:
             self._failed_paths += not isinstance(failure, SizeMissed)
         if not self._learn(failure) and capture is self.latest:
             self._distrust_latest(failure, was_interpreted)
-        if not self.is_interpreted:  # Whatever runs next takes them itself.
+        if self.call.locks and not self.is_interpreted:  # Whatever runs next takes them itself.
             self.release_locks()
 
     def _distrust_latest(self, failure: GuardFailed, was_interpreted: bool) -> None:
@@ -203,8 +201,8 @@ class CaptureDriver:
     def require_capturable(self) -> None:
         """Before a new capture: raise ``EffectsConflict`` if it is known to be of no use."""
         self.call.is_cut_short = False
-        for applies, why, source in tuple(self.assumptions.conflicts):
-            if applies(*self.call.arguments):
+        for check, why, source in tuple(self.assumptions.conflicts):
+            if check(*self.call.arguments) is not None:
                 raise EffectsConflict(why, source)
         if self._failed_paths >= MOST_UNMERGED_PATHS and self.call.can_start_again:
             why = f"it has taken over {self._failed_paths} paths that no one program can hold"

@@ -105,11 +105,9 @@ class PortableProgram:
 
     def __init__(self, capture: Capture, engine: str | None, parameter_count: int) -> None:
         self._outcome, self._parameter_count = capture.outcome, parameter_count
-        self._engine = engine or engine_choice.selected()
-        self._device = None if engine else engine_choice.selected_device()
+        self._engine, self._device, guards = engine_choice.resolved(engine, None)
         # An extension's rules are captured here, where their source is.
         self._program = lower(optimise(capture.program), self._engine)
-        guards = [] if engine else engine_choice.guards()
         self.bind = Binder(capture, guards).bind
         self._calls_python = any(
             equation.primitive is host_call or equation.primitive.runs_in_python

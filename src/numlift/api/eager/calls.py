@@ -34,7 +34,7 @@ _CONSTANTS: tuple[type, ...] = (
 
 
 def selected_backend() -> Backend | None:
-    return backend_for(engine_choice.selected(), engine_choice.selected_device())
+    return backend_for(*engine_choice.chosen())
 
 
 def neutral(backend: Backend | None, x: Any) -> Any:

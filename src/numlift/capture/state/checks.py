@@ -88,9 +88,10 @@ def guard_types(
     return tuple(guards), tuple(bounds)
 
 
-def fetcher(paths: Iterable[Path]) -> Callable[..., Any]:
-    """A function of ``args`` and ``kwargs`` that gives what is at the paths, or else None."""
+def fetcher(paths: Iterable[Path], guards: Iterable[Guard] = ()) -> Callable[..., Any]:
+    """A function of ``args`` and ``kwargs``: what is at the paths, or None if a guard fails."""
     code = Code(on_failure="None")
+    code.check(guards)
     return code.compile("args, kwargs", [f"return ({code.fetch_all(paths)})"])
 
 
