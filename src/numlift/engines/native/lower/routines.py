@@ -26,12 +26,12 @@ from numlift.engines.native.runtime import inner_loop
 from numlift.engines.translation import Reinterpreting
 from numlift.ir import ArrayType, Atom, Equation, Literal, Size
 from numlift.ir.sizes import product
+from numlift.ir.value import call
 from numlift.ops import primitives
 from numlift.ops.libraries import is_foreign, is_scipys, special_errors, warns_of_truncation
 from numlift.ops.primitives.parts import real_dtype
 from numlift.ops.primitives.rerun import rerun
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.ops.value import call
 
 _LARGEST_UNTHREADED = 64  # For larger matrices, LAPACK may start threads of its own.
 _LINES_FOR_EACH_PLAN = 16  # Each call of a Fourier transform works out its sines afresh.
