@@ -64,6 +64,7 @@ class BufferAssignment:
 
     def scalar(self, atom: Atom) -> Scalar:
         location = self.locate(atom)
+        location = self.builder.loaded(location) if isinstance(location, View) else location
         assert isinstance(location, Scalar)
         return location
 
