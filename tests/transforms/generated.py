@@ -25,9 +25,9 @@ SHAPES = [(), (N,), (N, N)]
 TYPES = [ArrayType(shape, np.float64) for shape in SHAPES]
 
 
-def inputs(seed, lanes=()):
-    rng = np.random.default_rng([seed, *lanes])
-    return [np.asarray(rng.uniform(-1, 1, (*lanes, *shape))) for shape in SHAPES]
+def inputs(seed, batch=()):
+    rng = np.random.default_rng([seed, *batch])
+    return [np.asarray(rng.uniform(-1, 1, (*batch, *shape))) for shape in SHAPES]
 
 
 def program_of(function, types=TYPES):
@@ -180,9 +180,9 @@ class Writer:
         initial, run, merged = self.changing(state, depth, counters)
 
         def step(_, carried):
-            trips, after = carried[1], run(carried[2:], [carried[1]])
-            p.fail_if.bind(trips > 2, error=Failure(AssertionError, "a finished lane ran on"))
-            return [(np.sum(after[0]) > -0.3) & (trips < 2), trips + 1, *after]
+            count, after = carried[1], run(carried[2:], [carried[1]])
+            p.fail_if.bind(count > 2, error=Failure(AssertionError, "a finished element ran on"))
+            return [(np.sum(after[0]) > -0.3) & (count < 2), count + 1, *after]
 
         start = self.pick([filled((), True, bool), state[0] > -0.5])
         return merged(loop([], [start, index(0), *initial], step)[2:])

@@ -17,7 +17,7 @@ from transforms.test_loops import LOOPS, point
 import numlift as nl
 from numlift.ir import check, execute
 from numlift.ir.context import using_settings
-from numlift.passes.autodiff.checkpoints import Plan
+from numlift.passes.autodiff.checkpoints import SegmentLayout
 from numlift.transforms import optimise
 from numlift.transforms.running import Writes
 
@@ -334,13 +334,13 @@ def test_generated_programs_with_checkpoints_forced(seed, monkeypatch):
             check(each)
             yield execute(optimise(each), inputs(seed, *arguments))
 
-    def forced(trips, tape, *_):
+    def forced(iterations, tape, *_):
         length = 1 + seed // 2 % 2
-        return Plan(0 * tape + length, trips > 1, (trips > 1) & (length == 1))
+        return SegmentLayout(0 * tape + length, iterations > 1, (iterations > 1) & (length == 1))
 
     monkeypatch.setenv(SETTING, "inf")
     expected = list(derivatives())
     monkeypatch.setenv(SETTING, "0.000001")
-    monkeypatch.setattr(Plan, "of", forced)
+    monkeypatch.setattr(SegmentLayout, "of", forced)
     for got, want in zip(derivatives(), expected, strict=True):
         assert_close(got, want, 1e-9)

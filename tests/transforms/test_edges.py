@@ -63,7 +63,7 @@ def test_conventions_at_kinks(wrap):
 
 
 @pytest.mark.parametrize("order", [2, 12])
-def test_a_lane_whose_factorisation_fails_has_the_gradient_of_its_handler(order):
+def test_a_element_whose_factorisation_fails_has_the_gradient_of_its_handler(order):
     def log_density(scale, y):
         try:
             factor = np.linalg.cholesky(scale * np.eye(order))

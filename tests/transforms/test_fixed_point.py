@@ -81,14 +81,18 @@ def test_a_nested_state_and_a_closure():
 def test_under_vmap_and_in_a_loop():
     a = np.array([1e-4, 2.0, 1e6])
 
-    def in_turn(a):
+    def one_by_one(a):
         x, total = 1.0, 0.0
         for k in range(30):
             x = root(a[k % 3], x)
             total += x
         return total / 10
 
-    for f in (nl.vmap(nl.grad(root)), nl.grad(lambda a: nl.vmap(root)(a).sum()), nl.grad(in_turn)):
+    for f in (
+        nl.vmap(nl.grad(root)),
+        nl.grad(lambda a: nl.vmap(root)(a).sum()),
+        nl.grad(one_by_one),
+    ):
         assert_allclose(nl.jit(f)(a), 0.5 / np.sqrt(a), rtol=1e-10)
 
 

@@ -17,7 +17,7 @@ from numlift.passes.structure import inline
 from numlift.transforms import optimise, simplify
 
 ALL = [True] * 3
-LANES = 3
+BATCH_SIZE = 3
 SEEDS = seeds(range(4))
 
 pytestmark = pytest.mark.parametrize(("seed", "depth"), [(seed, seed % 3) for seed in SEEDS])
@@ -72,10 +72,12 @@ def gradient_of(program, weights, varied=ALL):
 
 def batched(program, flags):
     def mapped(*arguments):
-        outputs, has_lanes = batch(program, LANES, list(arguments), flags)
-        return with_lanes(LANES, has_lanes, outputs)
+        outputs, is_batched = batch(program, BATCH_SIZE, list(arguments), flags)
+        return with_lanes(BATCH_SIZE, is_batched, outputs)
 
-    types = [ArrayType((LANES,) * f + t.shape, t.dtype) for f, t in zip(flags, TYPES, strict=True)]
+    types = [
+        ArrayType((BATCH_SIZE,) * f + t.shape, t.dtype) for f, t in zip(flags, TYPES, strict=True)
+    ]
     return program_of(mapped, types)
 
 
@@ -115,24 +117,24 @@ def test_second_derivatives_agree_in_every_order(seed, depth, run):
 def test_batching_agrees_with_a_loop_inside_and_outside_reverse_mode(seed, depth, run):
     program, weights = generate(seed, depth), inputs(seed + 1)
     flags = [bool((seed % 7 + 1) >> n & 1) for n in range(3)]
-    mixed = zip(flags, inputs(seed, (LANES,)), inputs(seed), strict=True)
+    mixed = zip(flags, inputs(seed, (BATCH_SIZE,)), inputs(seed), strict=True)
     arguments = [stack if flag else shared for flag, stack, shared in mixed]
 
     def looped(each):
-        lanes = [
-            execute(each, [x[lane] if f else x for f, x in zip(flags, arguments, strict=True)])
-            for lane in range(LANES)
+        elements = [
+            execute(each, [x[element] if f else x for f, x in zip(flags, arguments, strict=True)])
+            for element in range(BATCH_SIZE)
         ]
-        return [np.stack(outputs) for outputs in zip(*lanes, strict=True)]
+        return [np.stack(outputs) for outputs in zip(*elements, strict=True)]
 
     mapped, gradient = batched(program, flags), gradient_of(program, weights)
     assert_close(run(mapped, arguments), looped(program))
-    per_lane = looped(gradient)
-    assert_close(run(batched(gradient, flags), arguments), per_lane)
+    per_element = looped(gradient)
+    assert_close(run(batched(gradient, flags), arguments), per_element)
 
     def gradient_of_mapped(*point):
         outputs, pullback = vjp(mapped, list(point), ALL, ALL)
         return pullback([0 * x + weight for x, weight in zip(outputs, weights, strict=True)])
 
-    expected = [g if flag else g.sum(0) for flag, g in zip(flags, per_lane, strict=True)]
+    expected = [g if flag else g.sum(0) for flag, g in zip(flags, per_element, strict=True)]
     assert_close(run(program_of(gradient_of_mapped, mapped.input_types), arguments), expected)

@@ -1,4 +1,4 @@
-"""The lanes of a named vmap exchange values as NumPy does along that axis."""
+"""The collectives of a named vmap reduce as NumPy does along that axis."""
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ def rows(f, **options):
 
 
 @pytest.mark.parametrize("x", [X, X.astype(np.float32), (X * 100).astype(np.int8), X > 0])
-def test_each_exchange_is_the_same_in_every_lane(wrap, x):
+def test_each_collective_is_the_same_in_every_element(wrap, x):
     def f(row):
         exchanges = nl.axis_sum, nl.axis_mean, nl.axis_max, nl.axis_gather
         return [exchange(row, "rows") for exchange in exchanges], nl.axis_size("rows")
@@ -29,7 +29,7 @@ def test_each_exchange_is_the_same_in_every_lane(wrap, x):
     assert_same(wrap(rows(f, out_axes=None))(x), want)
 
 
-def test_index_and_values_that_the_lanes_share(wrap):
+def test_index_and_values_that_the_elements_share(wrap):
     def f(row, shared):
         totals = nl.axis_sum({"ones": 1, "shared": shared}, "rows")
         return nl.axis_index("rows"), totals["ones"], totals["shared"], row * nl.axis_index("rows")
@@ -77,14 +77,14 @@ def test_derivatives_outside():
     agree_in_slope(lambda x: rows(mixed)(x).sum(), X)
 
 
-def test_derivatives_inside_are_those_of_the_lanes_total(wrap):
+def test_derivatives_inside_are_those_of_the_elements_total(wrap):
     gradient = nl.grad(mixed_by_hand)(X)
     assert_same(wrap(rows(nl.grad(mixed)))(X), gradient)
     pushed = wrap(rows(lambda row, tangent: nl.jvp(mixed, (row,), (tangent,))[1]))(X, X**2)
     assert_same(pushed.sum(), np.sum(gradient * X**2))
 
 
-def test_a_loop_and_a_branch_that_the_lanes_agree_on(wrap):
+def test_a_loop_and_a_branch_that_the_elements_agree_on(wrap):
     def settle(x):
         while nl.axis_max(abs(x), "rows") > 0.01:
             x = x / 2 if x > 0 else x / 3
@@ -99,7 +99,7 @@ def test_a_loop_and_a_branch_that_the_lanes_agree_on(wrap):
     assert_same(wrap(rows(settle))(X[:, 0]), x - x.mean())
 
 
-def test_output_waits_at_each_exchange(wrap, capsys):
+def test_output_waits_at_each_collective(wrap, capsys):
     def f(x):
         for _ in range(10):
             nl.debug_print("{}", x)
@@ -108,11 +108,11 @@ def test_output_waits_at_each_exchange(wrap, capsys):
         return x
 
     wrap(rows(f))(np.array([0, 1]))
-    lines = [str(2**k - 1 + lane) for k in range(10) for lane in (0, 1)]
+    lines = [str(2**k - 1 + element) for k in range(10) for element in (0, 1)]
     assert capsys.readouterr().out.split() == [*lines, "done", "done"]
 
 
-def test_the_number_of_lanes_may_change():
+def test_the_number_of_elements_may_change():
     compiled = nl.jit(rows(lambda x: (x - nl.axis_mean(x, "rows")) / nl.axis_size("rows")))
     for n in range(10, 14):
         x = np.arange(n) ** 2.0
@@ -134,7 +134,7 @@ def uneven_sizes(row):
 @pytest.mark.parametrize(
     "f", [uneven_loop, uneven_sizes, lambda row: nl.axis_sum(row, "rows") if row[0] > 0 else row]
 )
-def test_lanes_that_have_parted_cannot_meet(wrap, f):
+def test_elements_that_have_parted_cannot_use_a_collective(wrap, f):
     with pytest.raises(UnsupportedError, match=r"(?s)'rows' cannot exchange.*nl\.axis_sum"):
         wrap(rows(f))(X)
 

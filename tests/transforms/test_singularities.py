@@ -37,12 +37,12 @@ def second_differences(function, x, step=0.02):
     return differences(lambda x: differences(function, x, step), x, step)
 
 
-def in_one_lane(transform):
+def in_one_element(transform):
     return lambda f: lambda x: nl.vmap(transform(f))(np.stack([x + 0.01, x]))[1]
 
 
-FIRST = [nl.grad, nl.jacfwd, in_one_lane(nl.grad), lambda f: lambda x: nl.vjp(f, x)[1](1.0)[0]]
-SECOND = [nl.hessian, in_one_lane(nl.hessian), lambda f: nl.jacfwd(nl.grad(f))]
+FIRST = [nl.grad, nl.jacfwd, in_one_element(nl.grad), lambda f: lambda x: nl.vjp(f, x)[1](1.0)[0]]
+SECOND = [nl.hessian, in_one_element(nl.hessian), lambda f: nl.jacfwd(nl.grad(f))]
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

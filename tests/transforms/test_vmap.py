@@ -17,7 +17,7 @@ def wrap(request):
 
 
 def looped(f, *arguments):
-    return np.stack([f(*lane) for lane in zip(*arguments, strict=True)])
+    return np.stack([f(*element) for element in zip(*arguments, strict=True)])
 
 
 @pytest.mark.parametrize(("in_axis", "out_axis"), [(0, 0), (1, -1), (-1, 1)])
@@ -40,16 +40,16 @@ def test_nested_axes_shared_results_and_keywords(wrap):
     assert_array_equal(result["shared"][1], np.full((5, 2), 2.0), strict=True)
 
 
-def test_nested_maps_see_each_others_lanes(wrap):
+def test_nested_maps_see_each_others_elements(wrap):
     outer = nl.vmap(lambda a: nl.vmap(lambda b: a @ b)(ROWS))
     assert_allclose(wrap(outer)(ROWS), ROWS @ ROWS.T)
 
 
-def test_no_lanes(wrap):
+def test_no_elements(wrap):
     assert wrap(nl.vmap(lambda x: x[x > 0].sum() * x))(np.zeros((0, 3))).shape == (0, 3)
 
 
-def test_an_index_is_checked_in_every_lane(wrap):
+def test_an_index_is_checked_in_every_element(wrap):
     pick = wrap(nl.vmap(lambda x, i: x[i]))
     assert_array_equal(pick(ROWS, np.array([0, -1, 4, 2])), ROWS[range(4), [0, -1, 4, 2]])
     with pytest.raises(IndexError):
@@ -90,14 +90,14 @@ def masked_write(x, i):
 @pytest.mark.parametrize(
     "f", [guarded_read, guarded_loop, guarded_power, ragged_loop, masked_write]
 )
-def test_lanes_go_their_own_ways(wrap, f):
+def test_elements_go_their_own_ways(wrap, f):
     indices = np.array([0, 7, 3, 5])
     assert_allclose(wrap(nl.vmap(f))(ROWS, indices), looped(f, ROWS, indices))
     gradient = nl.grad(lambda x, i: np.sum(f(x, i) ** 2))
     assert_allclose(wrap(nl.vmap(gradient))(ROWS, indices), looped(gradient, ROWS, indices))
 
 
-def test_each_lane_draws_in_the_order_of_a_loop(wrap):
+def test_each_element_draws_in_the_order_of_a_loop(wrap):
     def noisy(rng):
         return lambda x: x * rng.normal() + rng.uniform(size=5)
 
@@ -151,10 +151,10 @@ def add_to(x, total):
         (lambda: nl.vmap(np.add, (0,))(ROWS, ROWS), ValueError, r"in_axes=\(0,\) does not fit"),
         (lambda: nl.vmap(np.sin, "rows")(ROWS), TypeError, "does not fit"),
         (lambda: nl.vmap(np.sin, None, axis_name="i")(ROWS), ValueError, "'i': no argument is"),
-        (lambda: nl.vmap(np.sin, 0, None)(ROWS), ValueError, "differs from lane to lane"),
+        (lambda: nl.vmap(np.sin, 0, None)(ROWS), ValueError, "differs across the batch"),
         (lambda: nl.vmap(np.sin, 0, 2)(ROWS), ValueError, "result has 2 axes"),
         (lambda: nl.vmap(lambda x: x[x > 0])(ROWS), UnsupportedError, "size depends on"),
-        (lambda: nl.vmap(add_to, (0, None))(ROWS, np.zeros(5)), UnsupportedError, "lane shares"),
+        (lambda: nl.vmap(add_to, (0, None))(ROWS, np.zeros(5)), UnsupportedError, "element shares"),
     ],
 )
 def test_misuse_is_explained(call, kind, message):

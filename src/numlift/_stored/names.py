@@ -48,6 +48,8 @@ RENAMED: dict[str, str] = {
     "mcmc.trajectory:Point": "mcmc.trajectory:TrajectoryPoint",
     "random.even_points": "random.quasi_random",
     "transforms.autodiff": "passes.autodiff",
+    "transforms.autodiff.recall": "passes.autodiff.rematerialisation",
+    "transforms.autodiff.stacks": "passes.autodiff.tape",
     "transforms.batching": "passes.batching",
     "transforms.overrides": "passes.overrides",
 }

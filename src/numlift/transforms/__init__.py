@@ -1,4 +1,4 @@
-"""Transforms of programs, and the transforms of functions that are made from them."""
+"""Transforms from function to function. Each captures a call, and applies passes to it."""
 
 from numlift.passes.optimisation.fission import optimise
 from numlift.passes.optimisation.simplify import simplify

@@ -1,4 +1,4 @@
-"""Comparing derivatives with finite differences."""
+"""``check_grads``: compares a function's derivatives with finite differences."""
 
 from __future__ import annotations
 

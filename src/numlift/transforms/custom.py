@@ -1,4 +1,4 @@
-"""Functions whose derivatives the user supplies, or wants recomputed.
+"""``custom_jvp``, ``custom_vjp`` and ``checkpoint``, which mark results with an ``override``.
 
 A capture knows how many differentiations await it. So a rule is captured where its function is
 called, with whatever it closes over, and once for each order, though it call that function itself.
@@ -37,8 +37,8 @@ from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.overrides import Form, Rule, override
 from numlift.passes.structure import Environment, emit_each, has_side_effect, inline, read, repeat
 from numlift.transforms.functions import (
-    Arguments,
-    Call,
+    CallLeaves,
+    TracedCall,
     awaited_orders,
     differentiating,
     directions,
@@ -123,9 +123,9 @@ class _Custom(Wrapper):
 
 def _capture(
     function: Function, primals: tuple[Any, ...], with_tangents: bool, rule: str
-) -> tuple[Call, Arguments, list[int]]:
+) -> tuple[TracedCall, CallLeaves, list[int]]:
     """Capture a function that returns a pair. Also give the positions of the inexact primals."""
-    arguments = Arguments((primals, primals) if with_tangents else primals, {})
+    arguments = CallLeaves((primals, primals) if with_tangents else primals, {})
     count = len(arguments.leaves) // (1 + with_tangents)
     described = list(map(capture.Input.of, arguments.leaves[:count]))
     inexact = [n for n, input in enumerate(described) if is_inexact(input.type)]
@@ -133,7 +133,7 @@ def _capture(
     if with_tangents:
         inputs |= {count + n: capture.Input.of_type(described[n].type) for n in inexact}
         arguments.leaves[count:] = tracers([zeros(input.type) for input in described])
-    call = Call(function, arguments, inputs)
+    call = TracedCall(function, arguments, inputs)
     if call.structure.cls not in (tuple, list) or len(call.structure.children()) != 2:
         raise misuse(TypeError, f"a rule returned {call.structure}", f"Return {rule}")
     if call.written:
@@ -315,7 +315,7 @@ class Checkpoint(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not awaited_orders():
             return clone(self.function)(*args, **kwargs)
-        call = Call(self.function, Arguments(args, kwargs), {}, carries_counters=True)
+        call = TracedCall(self.function, CallLeaves(args, kwargs), {}, carries_counters=True)
         outputs = inline(call.program, call.operands)
         # Recomputing would repeat a draw or a print.
         if not any(map(has_side_effect, call.program.equations)) and _has_outer_sizes(call.program):

@@ -1,4 +1,7 @@
-"""The derivatives of functions."""
+"""``grad``, ``jvp``, ``vjp``, the Jacobians and the Hessian, as transforms of Python functions.
+
+Each traces the function, checks its types, and applies the passes of ``passes.autodiff``.
+"""
 
 from __future__ import annotations
 
@@ -30,8 +33,8 @@ from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.functions import (
-    Arguments,
-    Call,
+    CallLeaves,
+    TracedCall,
     Transform,
     awaited_orders,
     captured,
@@ -45,8 +48,8 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-class _Differentiated(Call):
-    """A call, with the inputs that vary and the outputs to differentiate."""
+class _Differentiated(TracedCall):
+    """A traced call, ready to differentiate: its ``seeded`` outputs by its ``varied`` inputs."""
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class _Differentiated(Call):
     ) -> None:
         positions = _positions(argnums, len(args))
         varied = axes.flatten_whole([args[position] for position in positions])[0]
-        arguments = Arguments(args, kwargs, set(map(id, varied)))
+        arguments = CallLeaves(args, kwargs, set(map(id, varied)))
         inputs = {}
         for position in positions:
             _check_visible(arguments.positional[position], position)
@@ -73,7 +76,7 @@ class _Differentiated(Call):
                         f"is {dtype}",
                         "Pass floats (2.0, not 2), or leave this argument out of argnums",
                     )
-        # A repair visits both sides of a branch.
+        # The slow path visits both sides of a branch.
         guards = False if is_repairing() and not current_scope().session.is_replay else None
         # A forward Jacobian adds a tangent for each direction to the tapes of the function.
         copies = 1 + sum(input.type.size for input in inputs.values() if is_batched)
@@ -146,14 +149,14 @@ class _Differentiated(Call):
             leaves[leaf] = capture.from_value(value, input.kind)
         try:
             args, kwargs = arguments.structure.unflatten(leaves)
-            trial = SpeculativeTrace(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
-            with trial.running():
+            trace = SpeculativeTrace(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
+            with trace.running():
                 call = _Differentiated(function, args, kwargs, argnums, self.has_aux, self.order)
                 outputs = inline(call.program, call.operands)
         except (Abort, Exception) as error:
             pass_on_interrupt(error)
             return None
-        program, captured = trial.program(outputs)
+        program, captured = trace.program(outputs)
         quiet = eliminate_dead_code(program, effects=[primitives.fail_if])
         return (
             None
@@ -169,7 +172,7 @@ class _Differentiated(Call):
             return _flattened(method(program, operands, varied, self.seeded)[1:])
 
         outputs, *blocks = method(point.program, point.operands, point.varied, self.seeded)
-        return outputs, *_nested_like(blocks, iter(point.repaired(_flattened(blocks), flat)))
+        return outputs, *_nested_like(blocks, iter(point.corrected(_flattened(blocks), flat)))
 
     def nested(self, blocks: Any, order: int) -> Any:
         """The derivatives of this order, from lists by output and then by each parameter."""
@@ -456,13 +459,13 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
         point = call.point()
         outputs, pull = reverse.vjp(point.program, point.operands, point.varied, seeded)
 
-        def repaired(cotangents: Values) -> Values:
+        def corrected(cotangents: Values) -> Values:
             def again(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
                 return reverse.vjp(program, operands, varied, seeded)[1](cotangents)
 
-            return point.repaired(pull(cotangents), again)
+            return point.corrected(pull(cotangents), again)
 
-        program, residuals = stage(repaired, [x.type for x in itertools.compress(outputs, seeded)])
+        program, residuals = stage(corrected, [x.type for x in itertools.compress(outputs, seeded)])
         # An empty array carries each run-time size to wherever the pullback is called.
         symbols = sorted(program.free_symbols, key=operator.attrgetter("serial"))
         sizes = [zeros(ArrayType((s.size, 0), bool)) for s in symbols if proves_at_least(s.size, 0)]

@@ -38,7 +38,7 @@ from numlift.passes.autodiff.scalars import (
 )
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.structure import inline
-from numlift.transforms.functions import Arguments, Call, awaited_orders, tracers
+from numlift.transforms.functions import CallLeaves, TracedCall, awaited_orders, tracers
 
 _NO_LIMIT = Failure(
     RuntimeError,
@@ -156,7 +156,7 @@ def _capture_step(
         placeholders = structure.unflatten(tracers(list(map(zeros, types))))
         inputs = dict(enumerate(map(capture.Input.of_type, types)))
         with rolling_solvers(convergence.is_solver):
-            traced = Call(step, Arguments((placeholders, *args), {}), inputs)
+            traced = TracedCall(step, CallLeaves((placeholders, *args), {}), inputs)
         results = traced.program.output_types[: traced.structure.leaf_count]
         _check_like(
             traced.structure, [x.shape for x in results], structure, [x.shape for x in types]

@@ -1,4 +1,8 @@
-"""From a call of the user's function to a program, and from the transformed one back to results."""
+"""What the transforms share: capturing a call as a program, and returning results.
+
+A transform flattens its arguments (``CallLeaves``), traces the function (``TracedCall``), emits a
+transformed program, and gives that program's outputs to ``TracedCall.finish``.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +60,7 @@ class Transform(Wrapper):
             return captured(self.apply, *args, **kwargs)
 
 
-class Arguments:
+class CallLeaves:
     """The leaves of one call, positional ones first.
 
     Given ``opened``, only the pandas objects with those ids are taken apart. The function gets the
@@ -88,7 +92,7 @@ class Arguments:
         return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
 
 
-class Call:
+class TracedCall:
     """``function``, captured with the given ``inputs`` in place of some leaves, which come first.
 
     Other arrays are inputs too, so that it may write to them. Numbers stay as they are.
@@ -100,7 +104,7 @@ class Call:
     def __init__(
         self,
         function: Callable[..., Any],
-        arguments: Arguments,
+        arguments: CallLeaves,
         inputs: Mapping[int, capture.Input],
         context: contextlib.AbstractContextManager[None] | None = None,
         carries_counters: bool = False,

@@ -1,4 +1,4 @@
-"""Mapping a function over an axis of its arguments."""
+"""``vmap``: traces a function on one batch element, and applies ``passes.batching`` to it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from numlift.ops.refusals import misuse
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.autodiff.convergence import before_batching
 from numlift.passes.batching import batch
-from numlift.transforms.functions import Arguments, Call, Transform, awaited_orders
+from numlift.transforms.functions import CallLeaves, TracedCall, Transform, awaited_orders
 from numlift.transforms.named_axes import binding
 from numlift.transforms.on_demand import OnDemand, flatten_to_arrays
 
@@ -45,32 +45,32 @@ class Vmap(Transform):
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
         (args, kwargs), labels = self._without_labels(args, kwargs)
         args, kwargs = self._with_rows_made(args, kwargs)
-        arguments, results = Arguments(args, kwargs, opened=()), labelling.Results()
+        arguments, results = CallLeaves(args, kwargs, opened=()), labelling.Results()
         positional = self._axes("in_axes", self.in_axes, arguments.structure.parts[0])
-        axes, inputs, size = self._one_lane(arguments, positional)
+        axes, inputs, size = self._one_element(arguments, positional)
         named = None if self.axis_name is None else NamedAxis(self.axis_name)
         with once_per_batch(), batched_later(size, is_mapped=True):
             context = binding(named, size) if named else None
-            call = Call(self.function, arguments, inputs, context, convert=results.strip)
+            call = TracedCall(self.function, arguments, inputs, context, convert=results.strip)
         if shared := [leaf for leaf in call.written if leaf not in axes]:
             raise misuse(
                 UnsupportedError,
                 f"{self.label}: the function writes to {arguments.name(shared[0])}, "
-                "which every lane shares",
+                "which every batch element shares",
                 "Write to a copy, or map that argument too",
             )
-        outputs, has_lanes = _all_lanes(call, axes.values(), size, named)
+        outputs, is_batched = _batched(call, axes.values(), size, named)
         places = [
             *self._axes("out_axes", self.out_axes, call.structure),
             *map(axes.get, call.written),
         ]
-        for position, (place, stacked) in enumerate(zip(places, has_lanes, strict=True)):
+        for position, (place, stacked) in enumerate(zip(places, is_batched, strict=True)):
             name = functools.partial(_result_name, call.structure, position)
             if place is not None:
                 (output,) = with_lanes(size, [stacked], [outputs[position]])
                 outputs[position] = move_axis(output, 0, self._normalised(place, output.ndim, name))
             elif stacked:
-                problem = f"{self.label}: out_axes is None, but {name()} differs from lane to lane"
+                problem = f"{self.label}: out_axes is None, but {name()} differs across the batch"
                 raise misuse(ValueError, problem, "Give it an axis in out_axes")
         return results.restore(call.finish(outputs), places, labels)
 
@@ -91,10 +91,10 @@ class Vmap(Transform):
                 leaves[position] = labelling.for_mapping(leaf, axis)
         return structure.unflatten(leaves), labelling.common_labels(self.label, found)
 
-    def _one_lane(
-        self, arguments: Arguments, positional_axes: list[int | None]
+    def _one_element(
+        self, arguments: CallLeaves, positional_axes: list[int | None]
     ) -> tuple[dict[int, int], dict[int, capture.Input], Size]:
-        """For each mapped leaf its axis and what one lane takes, and the number of lanes."""
+        """For each mapped leaf its axis and one batch element's input, and the batch's size."""
         self._refuse_opaque_arrays(arguments)
         keyword_axes = [0] * (len(arguments.leaves) - len(positional_axes))
         axes, inputs, sizes = {}, {}, {}
@@ -105,8 +105,8 @@ class Vmap(Transform):
             whole = capture.Input.of(array).type
             axes[leaf] = axis = self._normalised(axis, whole.ndim, name)
             sizes[leaf] = whole.shape[axis]
-            lane = ArrayType(whole.shape[:axis] + whole.shape[axis + 1 :], whole.dtype)
-            inputs[leaf] = capture.Input.of_type(lane, sliced=(array, axis))
+            element = ArrayType(whole.shape[:axis] + whole.shape[axis + 1 :], whole.dtype)
+            inputs[leaf] = capture.Input.of_type(element, sliced=(array, axis))
         return axes, inputs, self._common_size(sizes, arguments)
 
     def _with_rows_made(self, *call: Any) -> Any:
@@ -148,7 +148,7 @@ class Vmap(Transform):
             raise misuse(AxisError, problem, "Choose another axis, or None to share it")
         return axis % ndim
 
-    def _common_size(self, sizes: dict[int, Size], arguments: Arguments) -> Size:
+    def _common_size(self, sizes: dict[int, Size], arguments: CallLeaves) -> Size:
         if not sizes:
             problem = f"{self.label}: no argument is mapped"
             raise misuse(ValueError, problem, "Give at least one array an axis in in_axes")
@@ -159,12 +159,12 @@ class Vmap(Transform):
                     ValueError,
                     f"{self.label}: the mapped axes differ in size: {arguments.name(first)} has "
                     f"{size} and {arguments.name(second)} has {other}",
-                    "Use None in in_axes for an argument that every lane shares",
+                    "Use None in in_axes for an argument that the whole batch shares",
                 )
         return equal_size(list(sizes.values()), _UNEQUAL)
 
-    def _refuse_opaque_arrays(self, arguments: Arguments) -> None:
-        """Whatever is not traced is shared by the lanes, which nobody expects of a table."""
+    def _refuse_opaque_arrays(self, arguments: CallLeaves) -> None:
+        """Whatever is not traced is shared by the batch, which nobody expects of a table."""
         for axes, part in zip((self.in_axes, 0), arguments.structure.children(), strict=True):
             if opaque := _opaque_arrays(part):
                 given = self._axes("in_axes", axes, _with_opaque_leaves(part))
@@ -177,10 +177,10 @@ class Vmap(Transform):
                         )
 
 
-def _all_lanes(
-    call: Call, axes: Iterable[int], size: Size, named: NamedAxis | None
+def _batched(
+    call: TracedCall, axes: Iterable[int], size: Size, named: NamedAxis | None
 ) -> tuple[Values, list[bool]]:
-    """Emit the call for every lane. Its first operands are mapped, along ``axes``."""
+    """Emit the call for the whole batch. Its first operands are mapped, along ``axes``."""
     mapped = [move_axis(x, axis, 0) for x, axis in zip(call.operands, axes, strict=False)]
     mapped = [respell(x, (size, *x.shape[1:])) for x in mapped]
     operands = [*mapped, *call.operands[len(mapped) :]]
@@ -217,15 +217,15 @@ def _is_opaque_array(structure: trees.Structure) -> bool:
 def vmap(
     f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_name: Hashable = None
 ) -> Callable[..., Any]:
-    """Call ``f`` on each slice of its arguments, and stack the results. Each call is a *lane*.
+    """Call ``f`` on each slice of its arguments, and stack the results.
 
     Args:
         f: A function of one slice.
         in_axes: The axis to slice, or ``None`` to share an argument: one for all positional
             arguments, or nested as they are. Keyword arguments are sliced along their first axis.
         out_axes: Where the new axis goes in the results, likewise. ``None`` is for a result that
-            is the same in every lane.
-        axis_name: A name by which the lanes see each other's values, in ``axis_sum`` and its kin.
+            is the same for every batch element.
+        axis_name: A name for the batch axis, by which collectives such as ``axis_sum`` find it.
 
     Returns:
         A function of the whole arrays.

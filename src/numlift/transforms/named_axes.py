@@ -1,4 +1,4 @@
-"""What a lane of ``vmap(axis_name=...)`` can learn about its axis and the other lanes."""
+"""Collectives over the batch axis of a ``vmap(axis_name=...)``, and its index and size."""
 
 from __future__ import annotations
 
@@ -24,14 +24,16 @@ from numlift.ops.refusals import misuse
 class _Binding(NamedTuple):
     axis: NamedAxis
     size: Size
-    lane: Value
+    position: Value
 
 
 @contextlib.contextmanager
 def binding(axis: NamedAxis, size: Size) -> Iterator[None]:
-    """Name the axis, and give the program that is being captured its lane as a further input."""
-    lane = Value(current_builder().add_input(INDEX))
-    with trace_context.using(named_axes=(_Binding(axis, size, lane), *trace_context.named_axes)):
+    """Name the axis, and give the program that is being captured its position as an input."""
+    position = Value(current_builder().add_input(INDEX))
+    with trace_context.using(
+        named_axes=(_Binding(axis, size, position), *trace_context.named_axes)
+    ):
         yield
 
 
@@ -47,43 +49,43 @@ def _find(name: Hashable) -> _Binding:
 
 def _across(x: Any, name: Hashable, combine: np.ufunc | None, dtype_like: Any = np.copy) -> Any:
     """``dtype_like`` is the NumPy function that gives the dtype to work in."""
-    axis, size, lane = _find(name)
+    axis, size, position = _find(name)
 
     def exchange(leaf: Any) -> Any:
         value = Value(capture.to_value(trees.as_array(leaf)).atom)
         value = cast(value, dtype_like(np.zeros(1, value.dtype)).dtype)
-        return capture.from_value(across(value, lane, axis=axis, size=size, combine=combine))
+        return capture.from_value(across(value, position, axis=axis, size=size, combine=combine))
 
     return trees.map_leaves(exchange, x)
 
 
 def axis_index(name: Hashable) -> Any:
-    """This lane's position in the innermost ``vmap`` whose ``axis_name`` is ``name``."""
-    return capture.from_value(_find(name).lane)
+    """This batch element's position in the innermost ``vmap`` whose ``axis_name`` is ``name``."""
+    return capture.from_value(_find(name).position)
 
 
 def axis_size(name: Hashable) -> Any:
-    """The number of lanes along the named axis."""
+    """The number of batch elements along the named axis."""
     return from_size(_find(name).size)
 
 
 def axis_sum(x: Any, name: Hashable) -> Any:
-    """The sum of every lane's ``x``, which may be nested."""
+    """The sum of every batch element's ``x``, which may be nested."""
     return _across(x, name, np.add, np.sum)
 
 
 def axis_mean(x: Any, name: Hashable) -> Any:
-    """The mean of every lane's ``x``, which may be nested."""
+    """The mean of every batch element's ``x``, which may be nested."""
     return trees.map_leaves(
         lambda total: total / axis_size(name), _across(x, name, np.add, np.mean)
     )
 
 
 def axis_max(x: Any, name: Hashable) -> Any:
-    """The elementwise maximum of every lane's ``x``, which may be nested."""
+    """The elementwise maximum of every batch element's ``x``, which may be nested."""
     return _across(x, name, np.maximum)
 
 
 def axis_gather(x: Any, name: Hashable) -> Any:
-    """Every lane's ``x``, which may be nested, stacked along a new first axis."""
+    """Every batch element's ``x``, which may be nested, stacked along a new first axis."""
     return _across(x, name, None)

@@ -1,4 +1,4 @@
-"""Arguments whose rows are made when they are mapped, as many as the other arguments have."""
+"""``OnDemand``: an argument of ``vmap`` whose rows are generated, as many as the others have."""
 
 from __future__ import annotations
 

@@ -33,8 +33,10 @@ from numlift.ir.sizes import proves_at_least, substitute
 from numlift.ops.primitives import fail_if, host_call
 from numlift.ops.primitives.memory import WRITES
 from numlift.ops.refusals import explain
+from numlift.passes import writes
 from numlift.passes.structure import LOOPS
 from numlift.transforms import effects
+from numlift.transforms.tape_guards import without_late_tape_guards
 
 Runner = Callable[..., Sequence[Any]]
 
@@ -45,11 +47,11 @@ _WORTH_SLOW_PATH = 1 << 16
 
 
 class Writes(enum.Enum):
-    """How a program makes its writes: by the lowering of that name in ``effects``."""
+    """How a program makes its writes: by the lowering of that name."""
 
     DEFERRED = enum.auto()
     IN_PLACE = enum.auto()
-    THROUGH_HOST = enum.auto()
+    THROUGH_PYTHON = enum.auto()
 
 
 class Execution:
@@ -67,14 +69,14 @@ class Execution:
     ) -> None:
         self.capture, self.program = capture, capture.program
         self.writes = Writes.DEFERRED
-        self._stores: list[tuple[effects.Store, slice]] = []
-        self._cells = effects.cells_of(capture.program)
-        markers = [x for equation in self.program.equations for x in effects.markers_in(equation)]
+        self._stores: list[tuple[writes.ArrayWrite, slice]] = []
+        self._cells = writes.cells_of(capture.program)
+        markers = [x for equation in self.program.equations for x in writes.markers_in(equation)]
         self._refs = sorted({x.params["ref"] for x in markers}.difference(self._cells))
         if not (markers or capture.written or capture.barriers):
             return
         ordered = effects.with_size_guards(self.program) if capture.is_dynamic else self.program
-        pure, stores = effects.deferred(self.program, capture.written)
+        pure, stores = writes.deferred(self.program, capture.written)
         if capture.needs_order:
             try:
                 self._refuse_conflicts(ordered)
@@ -86,11 +88,12 @@ class Execution:
             return
         arrays = [bound.leaves[ref] for ref in self._refs]
         arrays += [np.empty(0, type.dtype) for type in self._cells.values()]
+        ordered = without_late_tape_guards(ordered)
         if works_in_place and works_in_place(arrays, None if capture.needs_order else pure):
-            self.writes, self.program = Writes.IN_PLACE, effects.in_place(ordered, capture.written)
+            self.writes, self.program = Writes.IN_PLACE, writes.in_place(ordered, capture.written)
         elif capture.needs_order:
-            self.writes = Writes.THROUGH_HOST
-            self.program = effects.through_host(ordered, capture.written)
+            self.writes = Writes.THROUGH_PYTHON
+            self.program = effects.through_python(ordered, capture.written)
         else:
             self.program, self._stores = pure, stores
 
@@ -119,18 +122,18 @@ class Execution:
         if _after_first_write(program, _may_restart) is not None:
             return False
         loops = [equation for equation in program.walk() if equation.primitive in LOOPS]
-        repeated = [x for loop in loops for x in effects.markers_in(loop) if x.primitive in WRITES]
+        repeated = [x for loop in loops for x in writes.markers_in(loop) if x.primitive in WRITES]
         if not self._has_cells_of_known_size():
             return False
         if not capture.calls_python and any(x.params["ref"] < 0 and _is_large(x) for x in repeated):
             return False
-        writes = [x for x in program.walk() if x.primitive in WRITES and x.params["ref"] >= 0]
-        is_conditional = not set(writes).issubset(program.equations)
-        is_heavy = any(map(_is_large, writes)) or is_conditional or bool(repeated)
+        stores = [x for x in program.walk() if x.primitive in WRITES and x.params["ref"] >= 0]
+        is_conditional = not set(stores).issubset(program.equations)
+        is_heavy = any(map(_is_large, stores)) or is_conditional or bool(repeated)
         if (guard := _after_first_write(program, is_singular_guard)) is None:
             return is_heavy or (capture.calls_python and capture.defers)
         if is_heavy and not all(
-            proves_at_least(_WORTH_SLOW_PATH, x.results[0].type.size) for x in writes
+            proves_at_least(_WORTH_SLOW_PATH, x.results[0].type.size) for x in stores
         ):
             why = "a derivative may have to start again after a large array has been written"
             raise EffectsConflict(why, guard.source, is_of_guard=True)

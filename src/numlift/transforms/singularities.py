@@ -51,7 +51,7 @@ def _chooses_path(equation: Equation) -> bool:
 
 
 class DerivativePoint:
-    """Differentiate ``program`` at ``operands``, and pass what comes out through ``repaired``.
+    """Differentiate ``program`` at ``operands``, and pass what comes out through ``corrected``.
 
     ``varied`` marks the operands to differentiate by, ``seeded`` the outputs to differentiate, and
     ``order`` says how many times. ``recapture(operands)`` captures the function anew for other
@@ -149,9 +149,11 @@ class DerivativePoint:
 
     def derivatives(self, differentiate: Differentiate) -> Values:
         """The true derivatives, for a caller that wants nothing else."""
-        return self.repaired(differentiate(self.program, self.operands, self.varied), differentiate)
+        return self.corrected(
+            differentiate(self.program, self.operands, self.varied), differentiate
+        )
 
-    def repaired(self, derivatives: Values, differentiate: Differentiate) -> Values:
+    def corrected(self, derivatives: Values, differentiate: Differentiate) -> Values:
         """The true ``derivatives``, given those of the chain rule and the way to emit them."""
         if self._analysis is None or not derivatives:
             return derivatives

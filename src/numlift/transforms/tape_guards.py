@@ -6,16 +6,17 @@ They implement ``passes.autodiff.budget.TapeGuards``.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.signals import Recapture
 from numlift.capture.state.recording import active
-from numlift.ir import Builder, Equation, SourceLine
+from numlift.ir import Builder, Equation, Program, SourceLine
 from numlift.ir.builder import open_builders
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values
+from numlift.passes.structure import CONTROL, has_side_effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,21 @@ class _TapeTooLong:
 def is_tape_guard(equation: Equation) -> bool:
     """Whether it is such a guard. Unlike others it may be dropped, as no result depends on it."""
     return isinstance(equation.params.get("error"), _TapeTooLong)
+
+
+def without_late_tape_guards(program: Program, is_late: bool = False) -> Program:
+    """A call cannot start again once it has written or called Python, so such tapes stay whole."""
+    if not any(map(is_tape_guard, program.walk())):
+        return program
+    equations = []
+    for equation in program.equations:
+        is_late |= has_side_effect(equation)
+        if is_late and equation.primitive in CONTROL:
+            nested = {k: without_late_tape_guards(x, True) for k, x in equation.params.items()}
+            equations.append(replace(equation, params=nested))
+        elif not (is_late and is_tape_guard(equation)):
+            equations.append(equation)
+    return replace(program, equations=tuple(equations))
 
 
 class CaptureTapeGuards:

@@ -3,7 +3,7 @@ for a scratch cell that each call allocates.
 
 Capture keeps every array's contents as a pure value, and marks each write with one of these. A
 marker's first operand is the whole array *after* the write, which it returns as the array's next
-version, so a program means the same with its markers removed. ``transforms.effects`` lowers them.
+version, so a program means the same with its markers removed. ``passes.writes`` lowers them.
 """
 
 from __future__ import annotations

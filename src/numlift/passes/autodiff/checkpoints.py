@@ -1,4 +1,4 @@
-"""Running a loop in segments, of which reverse mode tapes one at a time.
+"""Checkpointing: runs a loop in segments, of which reverse mode tapes one at a time.
 
 The forward pass keeps a checkpoint of the carried values at the start of each segment. The backward
 pass takes the segments last to first: it replays one from its checkpoint, and then reverses it.
@@ -15,7 +15,7 @@ from numlift.ir import Equation, Program
 from numlift.ir.value import Value, call
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, stage
 from numlift.passes.autodiff.replays import Replay
-from numlift.passes.autodiff.stacks import State, new_buffer, run_program
+from numlift.passes.autodiff.tape import TapeState, new_buffer, run_program
 from numlift.passes.structure import emit_outputs, repeat
 
 # Emits a program that saves and then one that restores, each on its arguments. Gives the outputs of
@@ -26,7 +26,7 @@ Reversal: TypeAlias = Callable[[Program, Values, Program, Values], Values]
 _SMALLEST_SHARE = 1 / 64
 
 
-class Plan(NamedTuple):
+class SegmentLayout(NamedTuple):
     """How to checkpoint a loop. Each field is a number, or a value if only a run can tell."""
 
     length: Any  # Of a segment, in iterations.
@@ -34,18 +34,18 @@ class Plan(NamedTuple):
     by_iteration: Any  # Whether it pays to checkpoint each iteration, and the loops inside it too.
 
     @staticmethod
-    def of(trips: Any, tape: Any, state: Any, recorded: Any, limit: Any) -> Plan:
+    def of(iterations: Any, tape: Any, state: Any, recorded: Any, limit: Any) -> SegmentLayout:
         """From floats: the iterations, then bytes. Checkpoints must at least halve the memory.
 
         That is least when they take as much as one segment's tape. They then take under a quarter
         of the whole tape, so copying them costs less than writing that would.
         """
-        trips, tape = np.maximum(trips, 1.0), np.maximum(tape, 1.0)
-        each = tape / trips
-        best = np.maximum(np.sqrt(trips * state / each), _SMALLEST_SHARE * limit / each)
-        length = np.floor(np.minimum(np.maximum(best, 1.0), trips))
-        kept = np.ceil(trips / length) * state + recorded
-        return Plan(
+        iterations, tape = np.maximum(iterations, 1.0), np.maximum(tape, 1.0)
+        each = tape / iterations
+        best = np.maximum(np.sqrt(iterations * state / each), _SMALLEST_SHARE * limit / each)
+        length = np.floor(np.minimum(np.maximum(best, 1.0), iterations))
+        kept = np.ceil(iterations / length) * state + recorded
+        return SegmentLayout(
             length,
             (tape > limit) & (kept + length * each <= tape / 2),
             (each > limit) & (length == 1) & (kept <= tape / 2),
@@ -53,41 +53,46 @@ class Plan(NamedTuple):
 
 
 class Segments:
-    """The first ``trips`` iterations of a loop, which are either all of them or none.
+    """The first ``iterations`` iterations of a loop, which are either all of them or none.
 
     A ``length`` of None makes each iteration a segment, which is replayed without a loop.
     """
 
     def __init__(
-        self, replay: Replay, trips: Value, length: Value | None, reverse: Reversal
+        self, replay: Replay, iterations: Value, length: Value | None, reverse: Reversal
     ) -> None:
-        self._replay, self._trips, self._length, self._reverse = replay, trips, length, reverse
-        self._count = trips if length is None else (trips + length - 1) // length
+        self._replay, self._iterations, self._length, self._reverse = (
+            replay,
+            iterations,
+            length,
+            reverse,
+        )
+        self._count = iterations if length is None else (iterations + length - 1) // length
         self._fixed: Values = []
         self._checkpoints: Values = []
-        self._recorded: State = {}
+        self._recorded: TapeState = {}
 
     def _span(self, segment: Value) -> tuple[Value, Value]:
         """A segment's first iteration, and how many it has."""
         if self._length is None:
             return segment, index(1)
         start = segment * self._length
-        return start, call(np.minimum, self._length, self._trips - start)
+        return start, call(np.minimum, self._length, self._iterations - start)
 
-    def run_forward(self, initial: Values, fixed: Values, recorded: State) -> Values:
-        """Emit the first run, which fills the ``recorded`` stacks, and give its results."""
+    def run_forward(self, initial: Values, fixed: Values, recorded: TapeState) -> Values:
+        """Emit the first run, which fills the ``recorded`` tape, and give its results."""
         first, count = self._replay.first, len(initial)
         slots = [place for place in self._replay.places if place < count]
         self._fixed = [fixed[place - count] for place in self._replay.places[len(slots) :]]
 
-        def stacks_in(carried: Values) -> State:
+        def tape_in(carried: Values) -> TapeState:
             return {site: carried[count + 2 * k :][:2] for k, site in enumerate(first.sites)}
 
         def checkpoint(carried: Values) -> Values:
             return [*(carried[slot] for slot in slots), *carried[count::2]]
 
         def step(counter: Value, carried: Values) -> Values:
-            state, body = stacks_in(carried), first.equation.params["body"]
+            state, body = tape_in(carried), first.equation.params["body"]
             outputs = run_program(body, [counter, *carried[:count], *fixed], state, first.push)
             return [*outputs, *(x for site in first.sites for x in state[site])]
 
@@ -105,7 +110,7 @@ class Segments:
             [new_buffer(self._count, x.type) for x in checkpoint(carried)],
         )
         final = loop([self._count], [*carried, *buffers], segment)
-        self._recorded, self._checkpoints = stacks_in(final[:width]), final[width:]
+        self._recorded, self._checkpoints = tape_in(final[:width]), final[width:]
         return final[:count]
 
     def run_backward(self, backward: Equation, cotangents: Values, fixed: Values) -> Values:
@@ -116,7 +121,7 @@ class Segments:
             number = self._count - 1 - counter[0]
             start, length = self._span(number)
             state = [row(buffer, number) for buffer in self._checkpoints]
-            done = self._trips - start - length
+            done = self._iterations - start - length
             if self._length is None:
                 again, closed_over = stage(lambda _: self._step(start, state), ())
                 return self._reverse(again, closed_over, body, [done, *carried, *fixed])

@@ -1,4 +1,4 @@
-"""The programs by which a function with a custom rule is differentiated by what it closes over.
+"""Builds the programs that differentiate a function with a custom rule by closed-over values.
 
 The rule gives the partial derivative by the arguments. That by the closed-over values comes from a
 second run of the body, in which the arguments are held constant.
@@ -52,10 +52,10 @@ def complete(
     rule = replace(rule, closed_over=len(taken) - rule.arguments)
     both = replace(whole, outputs=(*outputs, *whole.outputs))
     has_whole = further_orders > 0 and all(
-        call.primitive is p.host_call and call.results[0] in values for call in _host_calls(both)
+        call.primitive is p.host_call and call.results[0] in values for call in _python_calls(both)
     )
     needed = both if has_whole else needed
-    recorded = [var for call in _host_calls(needed) for var in call.results]
+    recorded = [var for call in _python_calls(needed) for var in call.results]
     if not all(var in values for var in recorded):
         return rule, [*read(values, taken), *residuals]
 
@@ -93,7 +93,7 @@ def _depends_on(program: Program, inputs: Sequence[Var]) -> bool:
     return any(varied) and not varying_variables(program, varied).isdisjoint(program.outputs)
 
 
-def _host_calls(program: Program) -> list[Equation]:
+def _python_calls(program: Program) -> list[Equation]:
     """The equations that call Python, and whose results the outputs need."""
     return list(filter(has_side_effect, eliminate_dead_code(program, effects=()).equations))
 

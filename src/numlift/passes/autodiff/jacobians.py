@@ -1,4 +1,4 @@
-"""Whole derivatives of a program, each from one batched pass over unit vectors.
+"""Jacobians and Hessians of a program, each from one jvp or vjp batched over unit vectors.
 
 A block has the axes of an output, then those of an input. Blocks come as a row for each seeded
 output, with one for each varied input.
@@ -37,6 +37,7 @@ Blocks = list[Values]
 def forward_jacobian(
     program: Program, arguments: Values, varied: Flags, seeded: Flags
 ) -> tuple[Values, Blocks]:
+    """Emit the outputs and their Jacobian, by forward mode."""
     types = list(itertools.compress(program.input_types, varied))
     count = len(program.outputs)
     wanted = [*(False for _ in range(count)), *seeded]
@@ -49,6 +50,7 @@ def forward_jacobian(
 def reverse_jacobian(
     program: Program, arguments: Values, varied: Flags, seeded: Flags
 ) -> tuple[Values, Blocks]:
+    """Emit the outputs and their Jacobian, by reverse mode."""
     outputs, pullback = vjp(program, arguments, varied, seeded)
     types = [output.type for output in itertools.compress(outputs, seeded)]
     if (one := _only_unit(types)) is not None:
@@ -101,14 +103,14 @@ def _on_unit_vectors(
     *offsets, size = itertools.accumulate((type.size for type in types), initial=0)
     units = [_unit_vectors(size, *pair) for pair in zip(offsets, types, strict=True)]
     batched = [*(False for _ in fixed), *(True for _ in units)]
-    outputs, has_lanes = batch(program, size, [*fixed, *units], batched, share_effects=True)
-    stacks = itertools.compress(with_lanes(size, has_lanes, outputs), wanted)
+    outputs, is_batched = batch(program, size, [*fixed, *units], batched, share_effects=True)
+    batches = itertools.compress(with_lanes(size, is_batched, outputs), wanted)
     return outputs, [
         [
-            p.reshape(section(stack, 0, offset, type.size), shape=(*type.shape, *stack.shape[1:]))
+            p.reshape(section(whole, 0, offset, type.size), shape=(*type.shape, *whole.shape[1:]))
             for offset, type in zip(offsets, types, strict=True)
         ]
-        for stack in stacks
+        for whole in batches
     ]
 
 

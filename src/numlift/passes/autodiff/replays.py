@@ -1,7 +1,7 @@
-"""Splitting a loop or conditional that saves values into a first run and a later replay.
+"""Splits a loop or conditional that saves values into a first run and a later replay.
 
 The first run has all the effects and saves nothing for the backward pass. The replay saves, and has
-no effects: it reads the results of draws and callbacks from stacks that the first run recorded.
+no effects: it reads the results of draws and callbacks from a tape that the first run recorded.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from numlift.ir import Equation, Program, Size, Var
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, stage
-from numlift.passes.autodiff.stacks import (
-    Stacks,
-    State,
+from numlift.passes.autodiff.tape import (
+    Tape,
+    TapeState,
     check_length,
     restore,
     run_program,
@@ -28,7 +28,7 @@ from numlift.passes.structure import CONTROL, emit_outputs, has_side_effect, rep
 class Replay:
     """The two runs of one equation. Both are ``for`` loops if it is a loop of either kind.
 
-    ``first`` holds the first run and its stacks. The replay, ``again``, has only the operands that
+    ``first`` holds the first run and its tape. The replay, ``again``, has only the operands that
     it needs; ``places`` has their positions among the first run's, after the count or condition.
     """
 
@@ -60,7 +60,7 @@ class Replay:
         recorded = {eq.params["site"] for eq in pruned.walk() if eq.primitive is restore}
         (self.again,) = pruned.equations
         self.places = [inputs.index(var) - 1 for var in self.again.operands[1:]]
-        self.first = Stacks(_rewritten(equation, without_saves))
+        self.first = Tape(_rewritten(equation, without_saves))
 
     @property
     def state_bytes(self) -> Size:
@@ -68,7 +68,9 @@ class Replay:
         carried = sum(var.type.size * var.type.dtype.itemsize for var in self.again.results)
         return carried + len(self.first.sites) * INDEX.dtype.itemsize
 
-    def run(self, program: Program, arguments: Values, offsets: Values, recorded: State) -> Values:
+    def run(
+        self, program: Program, arguments: Values, offsets: Values, recorded: TapeState
+    ) -> Values:
         """Emit a nested program of ``again``, and give its outputs and then the new offsets."""
 
         def read(site: Var, _: Values, offset: Values) -> tuple[Values, Values]:

@@ -16,10 +16,10 @@ from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import Values, arrange, branch, loop, or_zeros, stage, zeros
-from numlift.passes.autodiff.recall import Recall, Requests, record
-from numlift.passes.autodiff.stacks import restore, sites_in
+from numlift.passes.autodiff.rematerialisation import BackwardBuilder, SaveRequests, record
 from numlift.passes.autodiff.tangents import tangents_of, varying_variables
-from numlift.passes.autodiff.tape import Tape
+from numlift.passes.autodiff.tape import restore, sites_in
+from numlift.passes.autodiff.taping import TapePlanner
 from numlift.passes.dependence import Marked
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
@@ -34,7 +34,7 @@ def vjp(
     The pullback emits the cotangents of the ``varied`` inputs from those of the ``seeded`` outputs.
     """
     program = simplify(program, expand=True)
-    varying, requests = varying_variables(program, varied), Requests()
+    varying, requests = varying_variables(program, varied), SaveRequests()
     seeds = list(itertools.compress(program.outputs, seeded))
 
     def sweep(cotangents: Values) -> Values:
@@ -43,25 +43,27 @@ def vjp(
         backward.run()
         return backward.take(itertools.compress(program.inputs, varied))
 
-    backward, _ = stage(sweep, [atom.type for atom in seeds], lambda: Recall(program, requests))
+    backward, _ = stage(
+        sweep, [atom.type for atom in seeds], lambda: BackwardBuilder(program, requests)
+    )
     backward, kept = _taking_restored(eliminate_dead_code(backward))
-    stacked = sites_in(backward.equations)
-    needed = {*kept, *stacked}
+    taped = sites_in(backward.equations)
+    needed = {*kept, *taped}
 
     def keep(inputs: Values) -> Values:
         return read(record(program, inputs, requests, needed), (*program.outputs, *kept))
 
-    tape = Tape()
-    if stacked:
-        outputs = tape.run_forward(stage(keep, program.input_types)[0], arguments)
+    planner = TapePlanner()
+    if taped:
+        outputs = planner.run_forward(stage(keep, program.input_types)[0], arguments)
     else:
         outputs = keep(arguments)
     outputs, residuals = outputs[: len(program.outputs)], outputs[len(program.outputs) :]
-    return outputs, lambda cotangents: tape.run_backward(backward, [*cotangents, *residuals])
+    return outputs, lambda cotangents: planner.run_backward(backward, [*cotangents, *residuals])
 
 
 def _taking_restored(program: Program) -> tuple[Program, list[Var]]:
-    """Outside loops nothing needs a stack, so what is restored there becomes an input."""
+    """Outside loops nothing needs a tape, so what is restored there becomes an input."""
     restores = [equation for equation in program.equations if equation.primitive is restore]
     rest = tuple(equation for equation in program.equations if equation.primitive is not restore)
     inputs = (*program.inputs, *(equation.results[0] for equation in restores))
@@ -69,11 +71,11 @@ def _taking_restored(program: Program) -> tuple[Program, list[Var]]:
 
 
 class _Backward:
-    """The cotangents of one forward program's variables, in the current ``Recall``."""
+    """The cotangents of one forward program's variables, in the current ``BackwardBuilder``."""
 
     def __init__(self, varying: Marked) -> None:
         builder = current_builder()
-        assert isinstance(builder, Recall)
+        assert isinstance(builder, BackwardBuilder)
         self._builder, self._varying = builder, varying
         self._cotangents: dict[Atom, Cotangent] = {}
 
@@ -101,7 +103,7 @@ class _Backward:
         for equation in reversed(self._builder.program.equations):
             if self._cotangents.keys().isdisjoint(equation.results):
                 continue
-            if self._builder.repeats and self._passes_updates_on(equation):
+            if self._builder.is_in_loop and self._passes_updates_on(equation):
                 continue
             with self._builder.like(equation):
                 cotangents = self._take(equation.results)
@@ -151,22 +153,22 @@ class _Backward:
         operands, results = (list(map(Value, xs)) for xs in (equation.operands, equation.results))
         outgoing = tangents_of(equation, operands, results, tangents)
         emitted, builder.equations[start:] = builder.equations[start:], []
-        tape = []
+        linear_steps = []
         for step in emitted:
             if linear.keys().isdisjoint(step.operands):
                 builder.equations.append(step)
             else:
-                tape.append(step)
+                linear_steps.append(step)
                 linear.update((var, Cotangent(var.type)) for var in step.results)
 
         for tangent, cotangent in zip(outgoing, cotangents, strict=True):
             if tangent is not None and cotangent is not None and tangent.atom in linear:
                 linear[tangent.atom].add(cotangent)
-        for step in reversed(tape):
+        for step in reversed(linear_steps):
             _transpose(step, linear)
 
-    def _nested(self, equation: Equation, program: Program) -> Recall:
-        return Recall(program, self._builder.requests, self._builder, equation)
+    def _nested(self, equation: Equation, program: Program) -> BackwardBuilder:
+        return BackwardBuilder(program, self._builder.requests, self._builder, equation)
 
     def _through_loop(self, equation: Equation, cotangents: Tangents) -> None:
         """Run backwards, carrying the cotangents of the fixed operands too, to add to in place."""
@@ -176,11 +178,11 @@ class _Backward:
         slots = [j for j, var in enumerate(carried) if var in self._varying]
         fixed = [var for var in fixed if var in self._varying]
         sources = [*(carried[j] for j in slots), *fixed]
-        count = self._builder.trip_count(equation)
+        count = self._builder.iteration_count(equation)
 
-        def step(trip: Values, state: Values) -> Values:
+        def step(done: Values, state: Values) -> Values:
             inner = _Backward(self._varying)
-            inner._builder.enter([count - 1 - trip[0] for _ in counter])
+            inner._builder.enter([count - 1 - done[0] for _ in counter])
             inner.add([*(body.outputs[j] for j in slots), *fixed], state)
             inner.run()
             return inner.take(sources)

@@ -1,4 +1,4 @@
-"""Finding the maxima that cancel out of a program, as that of a hand-written softmax does.
+"""Finds the maxima that cancel out of a program, as that of a hand-written softmax does.
 
 The analysis adds an arbitrary array ``d`` to one maximum, and follows the change forward. Each
 variable is then unchanged, shifted by a multiple of ``d``, or scaled by the exponential of one. If

@@ -1,315 +1,261 @@
-"""The tape of one derivative: whole for the loops that fit the budget, checkpointed for the rest.
+"""The *tape*: the values from inside a loop that reverse mode saves for the backward pass.
 
-Where sizes give a loop's tape, the choice is made here. Otherwise ``jit`` gets the whole tape,
-behind a guard. Once that has failed, or where there can be none, the program chooses as it runs.
+Each saved variable, or *site*, has a stack of its own, which ``save`` pushes on and ``restore``
+pops. Here those become windows of an ordinary array at a running offset. A copy of the loop, cut
+down to whatever decides how often it saves, finds the array's size first; mostly that folds to a
+constant.
 """
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from numlift.errors import UnsupportedError
-from numlift.ir import Equation, Program, Size, Symbol, Var
-from numlift.ir.program import nested_in
-from numlift.ir.sizes import proves_at_least, symbols_in
-from numlift.ir.value import Value, call, filled
-from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values, branch, index, stage
-from numlift.passes.autodiff import budget
-from numlift.passes.autodiff.checkpoints import Plan, Reversal, Segments
-from numlift.passes.autodiff.replays import Replay
-from numlift.passes.autodiff.stacks import (
-    Count,
-    Stacks,
-    check_counts,
-    check_length,
-    known_trips,
-    restore,
-    run_equation,
-    save,
-    sites_in,
+from numlift.errors import InvalidProgramError, UnsupportedError
+from numlift.ir import (
+    ArrayType,
+    Atom,
+    Effect,
+    Equation,
+    Literal,
+    Primitive,
+    Program,
+    Size,
+    Symbol,
+    Var,
 )
-from numlift.passes.structure import LOOPS, branches, emit_outputs, loop_parts, repeat
+from numlift.ir.program import nested_in
+from numlift.ir.sizes import larger, product
+from numlift.ir.value import Value
+from numlift.ops import primitives as p
+from numlift.ops.primitives.shorthand import Values, index, section, set_section, stage, zeros
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import (
+    emit_outputs,
+    has_side_effect,
+    inline,
+    repeat,
+    with_state,
+)
 
-# Emits a loop or conditional of the backward pass, on these operands.
-Backward: TypeAlias = Callable[[Equation, Values], Values]
+TapeState = dict[Var, Values]
+Visit = Callable[[Var, Values, Values], tuple[Values, Values]]
 
-# Without a guard, providing for checkpoints lengthens every compilation. A loop is spared that if
-# it would take more iterations than this to fill the budget.
-_MOST_EXPECTED_TRIPS = 250_000
+
+def _placeholder(*operands: Any, site: Var) -> NoReturn:
+    raise InvalidProgramError("`save` and `restore` exist only while reverse mode is at work")
+
+
+save = Primitive(
+    "save", lambda x, site: [], _placeholder, multiple_results=True, effect=Effect.USES_MEMORY
+)
+restore = Primitive("restore", lambda site: site.type, _placeholder)
+
+
+def sites_in(equations: Iterable[Equation]) -> list[Var]:
+    """The variables saved or restored in these equations' nested programs."""
+    nested = (inner for outer in equations for inner in nested_in(outer))
+    return [inner.params["site"] for inner in nested if inner.primitive in (save, restore)]
+
+
+class TapeSize(NamedTuple):
+    """What a run of a loop or conditional will save, as found by a copy of it."""
+
+    entries: dict[Var, Value]  # For each site.
+    iterations: Value | None  # The iterations of a ``while`` loop.
+    from_data: bool  # Whether it depends on more than sizes.
+    inputs: Values  # The operands that it depends on.
 
 
 class Tape:
-    """What a forward program saves and a backward program restores.
+    """The tape of one loop or conditional. A ``TapeState`` has each site's offset and buffer."""
 
-    The tape of a replay is given the ``copies`` that batching will make of it.
-    """
+    def __init__(self, equation: Equation) -> None:
+        self.equation, self.sites = equation, sites_in([equation])
+        self._entries: dict[Var, ArrayType] = {}  # The part of its buffer that one value takes.
+        for site in self.sites:
+            same_each_time = site.type.free_symbols <= equation.free_symbols
+            shape = (1, *site.type.shape) if same_each_time else (site.type.size,)
+            self._entries[site] = ArrayType(shape, site.type.dtype)
 
-    def __init__(self, limit: int | None = None, copies: Size | None = None) -> None:
-        self._budget, self._copies = limit or budget.tape_budget(), copies
-        self._share = self._budget  # Above this, a loop that does not fit is checkpointed.
-        self._used = 0  # Bytes, by whole tapes of fixed sizes,
-        self._guarded = _real(0)  # and by those behind guards.
-        self._backward: dict[Var, Backward] = {}
-        self._values: dict[Var, Value] = {}  # Those that a replay saves outside any loop.
-        self._defined: set[Symbol | None] = set()
+    def entry_bytes(self, site: Var) -> Size:
+        entry = self._entries[site]
+        return product(entry.shape[1:]) * entry.dtype.itemsize
 
-    def run_forward(self, program: Program, arguments: Values) -> Values:
-        taped = {eq: Stacks(eq) for eq in program.equations if sites_in([eq])}
-        self._share = max(self._budget // max(len(taped), 1), 1)
+    def bytes_of(self, entries: Mapping[Var, Size]) -> Size:
+        return sum(count * self.entry_bytes(site) for site, count in entries.items())
 
-        def emit(equation: Equation, operands: Values) -> Values:
+    def most_entries(self, program: Program) -> dict[Var, Size] | None:
+        """What one run of a nested program would save if it took every branch, if sizes tell."""
+        entries: dict[Var, Size] = {}
+        for equation in program.equations:
             if equation.primitive is save:
-                self._values[equation.params["site"]] = operands[0]
-                return []
-            if equation not in taped:
-                self._defined.add(equation.defines)
-                return repeat(equation, operands)
-            results, backward = self._record(taped[equation], operands, program)
-            self._backward.update(dict.fromkeys(taped[equation].sites, backward))
-            return results
+                site = equation.params["site"]
+                entries[site] = self._entries[site].shape[0]
+            elif sites_in([equation]):
+                if (inner := self.most_entries_of(equation, program)) is None:
+                    return None
+                entries |= inner
+        return entries
 
-        return emit_outputs(program, arguments, emit)
+    def most_entries_of(self, equation: Equation, within: Program) -> dict[Var, Size] | None:
+        """The same for a loop or conditional that is one of the equations of ``within``."""
+        iterations = 1 if equation.primitive is p.cond else known_iterations(equation, within)
+        entries: dict[Var, Size] = {}
+        for program in equation.programs:
+            if iterations is None or (each := self.most_entries(program)) is None:
+                return None
+            entries |= {site: iterations * count for site, count in each.items()}
+        return entries
 
-    def run_backward(self, program: Program, arguments: Values) -> Values:
-        def emit(equation: Equation, operands: Values) -> Values:
-            if equation.primitive is restore:
-                return [self._values[equation.params["site"]]]
-            if equation.defines is not None and equation.defines in self._defined:
-                return []
-            sites = sites_in([equation])
-            return (self._backward[sites[0]] if sites else repeat)(equation, operands)
+    def count(self, operands: Values) -> TapeSize:
+        """Emit the counting copy. A ``while`` loop's last result counts its iterations."""
+        counts_iterations = self.equation.primitive is p.while_loop
 
-        return emit_outputs(program, arguments, emit)
+        def add(site: Var, operands: Values, state: Values) -> tuple[Values, Values]:
+            length: Size = self._entries[site].shape[0]
+            return [], [state[0] + index(length)]
 
-    def _record(self, stacks: Stacks, operands: Values, within: Program) -> tuple[Values, Backward]:
-        equation = stacks.equation
-        most = stacks.most_entries_of(equation, within)
-        recording = _Recording(stacks, operands, self._share, self._copies, most is not None)
-        copies = recording.copies
-        size = None if most is None else stacks.bytes_of(most) * copies
-        if isinstance(size, int) and self._used + size <= self._budget:
-            self._used += size
-            return recording.whole()
-        if size is not None and proves_at_least(self._share, size):
-            return recording.whole()
+        def count(_: Values) -> Values:
+            state = {site: [index(0)] for site in self.sites}
+            results = run_equation(self.equation, operands, state, add)
+            return [*(state[site][0] for site in self.sites), *results[-1:] * counts_iterations]
 
-        is_loop = equation.primitive in LOOPS
-        may_skip = any(eq.primitive is p.cond and sites_in([eq]) for eq in nested_in(equation))
-        if isinstance(size, int) and isinstance(copies, int) and not may_skip:
-            if isinstance(trips := known_trips(equation, within), int):
-                return recording.with_fixed_plan(trips, size // copies)
-            return recording.with_branch_replayed()
-        guards = budget.guards()
-        if self._copies is not None or (guards and guards.has_been_too_long(equation)):
-            if is_loop:
-                return recording.with_run_time_plan(may_nest=True)
-            return recording.with_branch_replayed()
+        everything, captured = stage(count, ())
+        counting = eliminate_dead_code(everything, effects=())
+        if any(map(has_side_effect, counting.equations)):
+            raise UnsupportedError(
+                "reverse mode cannot differentiate a loop whose length depends on a random draw "
+                f"or a callback made inside it.\n  {self.equation.source}\n"
+                "  Make the draws before the loop, or use nl.jacfwd."
+            )
+        used = {atom for equation in counting.equations for atom in equation.operands}
+        inputs = [x for x, var in zip(captured, counting.inputs, strict=True) if var in used]
+        from_data = any(map(_looks_at_data, counting.walk()))
+        if from_data:
+            # A loop may rely on a failed check to end it, or to keep a size within bounds.
+            checked = eliminate_dead_code(everything, effects=[p.fail_if])
+            counting = counting if any(map(has_side_effect, checked.equations)) else checked
+        totals = inline(counting, captured)
+        entries = dict(zip(self.sites, totals, strict=False))
+        return TapeSize(entries, totals[-1] if counts_iterations else None, from_data, inputs)
 
-        if guards and budget.can_guard(equation):
-            self._guarded += _bytes(stacks, recording.count.entries) * _real(copies)
-            guards.guard(equation, self._guarded > float(self._budget - self._used))
-        elif is_loop:
-            each = stacks.bytes_of(dict.fromkeys(stacks.sites, 1)) * copies
-            if not proves_at_least(self._budget // _MOST_EXPECTED_TRIPS, each):
-                return recording.with_run_time_plan(may_nest=False)
-        return recording.whole()
+    def allocate(self, entries: Mapping[Var, Value]) -> TapeState:
+        """An empty tape with room for so many entries."""
+
+        def buffer(site: Var) -> Value:
+            entry = self._entries[site]
+            return new_buffer(entries[site], ArrayType(entry.shape[1:], entry.dtype))
+
+        return {site: [index(0), buffer(site)] for site in self.sites}
+
+    def fill(self, operands: Values, count: TapeSize) -> tuple[Values, TapeState]:
+        """Emit the equation, and give its results and the full tape."""
+        state = self.allocate(count.entries)
+        results = run_equation(self.equation, operands, state, self.push)
+        if count.from_data:
+            check_counts(state, count.entries)
+        return results, state
+
+    def empty(self, filled: TapeState, backward: Equation, operands: Values) -> Values:
+        """Emit the equation of the backward pass that restores what this one saved."""
+
+        def pop(site: Var, operands: Values, state: Values) -> tuple[Values, Values]:
+            offset = state[0] + index(-self._entries[site].shape[0])
+            return [self._entry(site, filled[site][1], offset)], [offset]
+
+        return run_equation(backward, operands, {site: s[:1] for site, s in filled.items()}, pop)
+
+    def push(self, site: Var, operands: Values, state: Values) -> tuple[Values, Values]:
+        (offset, buffer), shape = state, self._entries[site].shape
+        buffer = set_section(buffer, 0, offset, p.reshape(operands[0], shape=shape))
+        return [], [offset + index(shape[0]), buffer]
+
+    def read_in_order(self, site: Var, buffer: Value, offset: Value) -> tuple[Values, Values]:
+        """The entry at ``offset``, and the offset of the one that was pushed after it."""
+        return [self._entry(site, buffer, offset)], [offset + index(self._entries[site].shape[0])]
+
+    def _entry(self, site: Var, buffer: Value, offset: Value) -> Value:
+        entry = section(buffer, 0, offset, self._entries[site].shape[0])
+        return p.reshape(entry, shape=site.type.shape)
 
 
-def _real(size: Size | Value) -> Value:
-    if isinstance(size, int):
-        return filled((), size, float)
-    return p.convert(size if isinstance(size, Value) else index(size), dtype=np.dtype(float))
+def new_buffer(rows: Value, row: ArrayType) -> Value:
+    """Zeros. One spare row lets a window fit even if nothing is ever saved."""
+    capacity = Symbol("saved", lower=1)
+    p.define_size.bind(rows + 1, defines=capacity)
+    return zeros(ArrayType((capacity.size, *row.shape), row.dtype))
 
 
-def _bytes(stacks: Stacks, entries: Mapping[Var, Value]) -> Value:
-    terms = (_real(count) * _real(stacks.entry_bytes(site)) for site, count in entries.items())
-    return sum(terms, _real(0))
+def check_counts(state: TapeState, entries: Mapping[Var, Value]) -> None:
+    for site, total in entries.items():
+        p.fail_if.bind(state[site][0] > total, error=_miscounted)
 
 
-def _whole(stacks: Stacks, operands: Values, count: Count) -> tuple[Values, Backward]:
-    results, state = stacks.fill(operands, count)
-    return results, functools.partial(stacks.empty, state)
+def check_length(differs: Value) -> None:
+    p.fail_if.bind(differs, error=_miscounted)
 
 
-def _has_inner_loop(equation: Equation) -> bool:
-    return any(inner.primitive in LOOPS and sites_in([inner]) for inner in nested_in(equation))
+def known_iterations(loop: Equation, within: Program) -> Size | None:
+    """The number of iterations, if it is a constant or a size."""
+    count: Atom = loop.operands[0]
+    if loop.primitive is not p.for_loop:
+        return None
+    if isinstance(count, Literal):
+        return max(int(count.value), 0)
+    sizes = (eq for eq in within.equations if eq.primitive is p.size_value and count in eq.results)
+    return next((larger(equation.params["size"], 0) for equation in sizes), None)
 
 
-class _Recording:
-    """The ways to emit one loop or conditional whose tape may pass ``limit``.
+def _looks_at_data(equation: Equation) -> bool:
+    return equation.primitive is p.while_loop or any(
+        atom.type.ndim or not np.isdtype(atom.type.dtype, ("integral", "bool"))
+        for atom in equation.operands
+    )
 
-    Each gives its results and its backward pass. It keeps the whole tape unless checkpoints pay.
+
+def _miscounted() -> Exception:
+    return FloatingPointError(
+        "a loop's length turns on a rounding error, so reverse mode could not repeat it.\n"
+        "  Loosen the loop's tolerance, or use nl.jacfwd."
+    )
+
+
+def run_program(program: Program, arguments: Values, state: TapeState, visit: Visit) -> Values:
+    """Emit ``program``, letting ``visit`` replace each ``save`` or ``restore``.
+
+    ``visit`` also updates the site's ``state``. Equations of sites that have none there stay.
     """
 
-    def __init__(
-        self, stacks: Stacks, operands: Values, limit: int, copies: Size | None, is_sized: bool
-    ) -> None:
-        self._stacks, self._operands = stacks, operands
-        self._equation, self._limit = stacks.equation, limit
-        if copies is None:
-            copies = budget.copies(
-                stacks.equation, operands, lambda: [] if is_sized else self.count.inputs
-            )
-        self.copies = copies
+    def emit(equation: Equation, operands: Values) -> Values:
+        if equation.primitive not in (save, restore) or equation.params["site"] not in state:
+            return run_equation(equation, operands, state, visit)
+        site = equation.params["site"]
+        results, state[site] = visit(site, operands, state[site])
+        return results
 
-    @functools.cached_property
-    def count(self) -> Count:
-        return self._stacks.count(self._operands)
-
-    @functools.cached_property
-    def _replay(self) -> Replay:
-        return Replay(self._equation)
-
-    def whole(self) -> tuple[Values, Backward]:
-        return _whole(self._stacks, self._operands, self.count)
-
-    def _per_run(self) -> dict[Var, Size] | None:
-        """The most that one iteration or branch records for the replay, if outer sizes tell."""
-        first, entries = self._replay.first, dict[Var, Size]()
-        for program in first.equation.programs:
-            if (each := first.most_entries(program)) is None:
-                return None
-            entries |= each
-        return (
-            entries if symbols_in(tuple(entries.values())) <= self._equation.free_symbols else None
-        )
-
-    def _recorded_entries(self, trips: Value) -> dict[Var, Value] | None:
-        """Room for what the first run records, or None if that cannot be known beforehand."""
-        if (each := self._per_run()) is not None:
-            return {site: trips * index(count) for site, count in each.items()}
-        is_while = self._equation.primitive is p.while_loop
-        with contextlib.suppress(UnsupportedError):
-            return self._replay.first.count([trips] * is_while + self._operands).entries
-        return None
-
-    def _nested(self, forward: Program, given: Values, backward: Program, taken: Values) -> Values:
-        """A reversal in which each loop may be checkpointed in its turn."""
-        tape = Tape(self._limit, self.copies)
-        tape.run_forward(forward, given)
-        return tape.run_backward(backward, taken)
-
-    def with_branch_replayed(self) -> tuple[Values, Backward]:
-        """The replay brings the branch's loops to the top of a tape, where they get checkpoints."""
-        replay, (condition, *arguments) = self._replay, self._operands
-        if (entries := self._recorded_entries(index(1))) is None:
-            return self.whole()
-        recorded = replay.first.allocate(entries)
-        results = run_equation(replay.first.equation, self._operands, recorded, replay.first.push)
-        check_counts(recorded, entries)
-        needed, offsets = [arguments[k] for k in replay.places], [index(0) for _ in recorded]
-
-        def backward(equation: Equation, operands: Values) -> Values:
-            def side(again: Program, reversed_side: Program) -> Values:
-                forward = stage(lambda _: replay.run(again, needed, offsets, recorded), ())
-                return self._nested(*forward, reversed_side, operands[1:])
-
-            pairs = zip(branches(replay.again), branches(equation), strict=True)
-            if_true, if_false = (functools.partial(side, *pair) for pair in pairs)
-            return branch(condition, if_true, if_false)
-
-        return results, backward
-
-    def with_fixed_plan(self, trips: int, size: int) -> tuple[Values, Backward]:
-        replay, each = self._replay, self._per_run()
-        recorded = None if each is None else trips * replay.first.bytes_of(each)
-        if not isinstance(recorded, int) or not isinstance(replay.state_bytes, int):
-            return self.with_run_time_plan(may_nest=True)
-        assert isinstance(self.copies, int)
-        figures = trips, size, replay.state_bytes, recorded, self._limit / self.copies
-        plan = Plan.of(*map(float, figures))
-        if plan.by_iteration and _has_inner_loop(self._equation):
-            segments = Segments(replay, index(trips), None, self._nested)
-        elif plan.in_segments:
-            length = int(plan.length)
-            segments = Segments(replay, index(trips), index(length), _flat_reversal(length))
-        else:
-            return self.whole()
-        _, initial, fixed = loop_parts(self._equation, self._operands)
-        stacks = replay.first.allocate(self._recorded_entries(index(trips)) or {})
-
-        def backward(equation: Equation, operands: Values) -> Values:
-            return segments.run_backward(equation, *loop_parts(equation, operands)[1:])
-
-        return segments.run_forward(initial, fixed, stacks), backward
-
-    def with_run_time_plan(self, may_nest: bool) -> tuple[Values, Backward]:
-        """One loop for each way follows another, and all but the chosen one have no iterations."""
-        replay, stacks, count = self._replay, self._stacks, self.count
-        counter, carried, fixed = loop_parts(self._equation, self._operands)
-        trips = call(np.maximum, counter[0], 0) if count.trips is None else count.trips
-        if (entries := self._recorded_entries(trips)) is None:
-            return self.whole()
-        plan = Plan.of(
-            _real(trips),
-            _bytes(stacks, count.entries),
-            _real(replay.state_bytes),
-            _bytes(replay.first, entries),
-            float(self._limit) / np.maximum(_real(self.copies), 1.0),
-        )
-        length = p.convert(plan.length, dtype=trips.dtype)
-        ways: list[tuple[Value, Value | None, Reversal]] = []
-        is_split = plan.in_segments
-        if may_nest and _has_inner_loop(self._equation):
-            ways = [(plan.by_iteration, None, self._nested)]
-            is_split = plan.in_segments | plan.by_iteration
-        ways.append((is_split & ~ways[0][0] if ways else is_split, length, _flat_reversal(None)))
-
-        def only_if(condition: Value, counts: Mapping[Var, Value]) -> dict[Var, Value]:
-            return {site: p.select(condition, x, index(0)) for site, x in counts.items()}
-
-        parts = []
-        for is_chosen, each, reversal in ways:
-            parts.append(Segments(replay, p.select(is_chosen, trips, index(0)), each, reversal))
-            recorded = replay.first.allocate(only_if(is_chosen, entries))
-            carried = parts[-1].run_forward(carried, fixed, recorded)
-        if not counter:
-            check_length(is_split & carried[0])
-        rest = [p.select(is_split, index(0), x) for x in counter]
-        whole = count._replace(entries=only_if(~is_split, count.entries))
-        results, state = stacks.fill([*rest, *carried, *fixed], whole)
-
-        def backward(equation: Equation, operands: Values) -> Values:
-            (steps,), cotangents, taken = loop_parts(equation, operands)
-            rest = p.select(is_split, index(0), steps)
-            cotangents = stacks.empty(state, equation, [rest, *cotangents, *taken])
-            for part in parts:
-                cotangents = part.run_backward(equation, cotangents, taken)
-            return cotangents
-
-        return results, backward
+    return emit_outputs(program, arguments, emit)
 
 
-def _flat_reversal(length: int | None) -> Reversal:
-    """One that keeps a segment's whole tape. A fixed ``length`` gives the buffers fixed sizes."""
+def run_equation(equation: Equation, operands: Values, state: TapeState, visit: Visit) -> Values:
+    """The same for one equation."""
+    sites = [site for site in sites_in([equation]) if site in state]
+    if not sites:
+        return repeat(equation, operands)
 
-    def reverse(forward: Program, given: Values, backward: Program, taken: Values) -> Values:
-        emptying: list[Backward] = []
+    def flat(nested: TapeState) -> Values:
+        return [value for site in sites for value in nested[site]]
 
-        def fill(equation: Equation, operands: Values) -> Values:
-            if not sites_in([equation]):
-                return repeat(equation, operands)
-            stacks = Stacks(equation)
-            each = None if length is None else stacks.most_entries(equation.params["body"])
-            if length is None or each is None:
-                count = stacks.count(operands)
-            else:
-                count = Count(
-                    {site: index(length * n) for site, n in each.items()}, None, False, []
-                )
-            results, empty = _whole(stacks, operands, count)
-            emptying.append(empty)
-            return results
+    def grouped(values: Values) -> TapeState:
+        rest = iter(values)
+        return {site: [next(rest) for _ in state[site]] for site in sites}
 
-        emit_outputs(forward, given, fill)
-        return emit_outputs(
-            backward, taken, lambda eq, xs: (emptying[0] if sites_in([eq]) else repeat)(eq, xs)
-        )
+    def run(program: Program, arguments: Values, carried: Values) -> Values:
+        inner = grouped(carried)
+        return [*run_program(program, arguments, inner, visit), *flat(inner)]
 
-    return reverse
+    results, final = with_state(equation, operands, flat(state), run)
+    state.update(grouped(final))
+    return results

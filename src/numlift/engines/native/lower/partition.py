@@ -16,7 +16,7 @@ from numlift.ir import Atom, Equation, Literal, Primitive, Var
 from numlift.ir.liveness import needed
 from numlift.ir.sizes import product
 from numlift.ops import primitives
-from numlift.transforms.effects import markers_in
+from numlift.passes.writes import markers_in
 
 Lower: TypeAlias = Callable[["Partitioner", Equation], Sequence[Location]]
 """Adds the steps of one equation, and gives the locations of its results."""

@@ -63,7 +63,7 @@ class UnrolledLoop(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Watch:
+class _RepeatedValue:
     """``sides`` has, for each iteration, a value or two whose difference is watched.
 
     They are a residual if there is a ``test`` of a tolerance, and else the sides of a decision.
@@ -96,7 +96,7 @@ def with_unrolled_checked(
         return program
     flow, own = Dataflow(program, varying_variables(program, varied)), set(program.equations)
     needed = flow.needed_by(program.outputs, 1)
-    checks: list[_Watch] = []
+    checks: list[_RepeatedValue] = []
     for loop in loops:
         equations = list(filter(own.__contains__, loop.equations))
         guards = [guard.operands[0] for guard in loop.guards if guard in own]
@@ -169,12 +169,12 @@ def _mask_tests(equations: list[Equation], flow: Dataflow, needed: set[Atom]) ->
 
 def _residuals(
     test: Exit, equations: list[Equation], flow: Dataflow, needed: set[Atom]
-) -> Iterator[_Watch]:
+) -> Iterator[_RepeatedValue]:
     """A check of each of a test's residuals, with its copies in all iterations."""
     if test.bound is not None and not {flow.made[x] for x in test.residuals} <= set(equations):
         copies = [eq for eq in equations if _kind(eq) == _kind(test.comparison)]
         sizes = [(eq.operands[1 - test.bound],) for eq in copies]
-        yield _Watch(test.comparison, sizes, test, is_norm=True)
+        yield _RepeatedValue(test.comparison, sizes, test, is_norm=True)
         return
     for var in test.residuals or [None]:
         last = test.comparison if var is None else flow.made[var]
@@ -193,7 +193,9 @@ def _residuals(
             else _decays(copies, set(equations) - set(copies), flow)
         )
         if not (decays and test.is_mask):
-            yield _Watch(test.comparison, sides, test, is_ahead and not test.is_mask, decays)
+            yield _RepeatedValue(
+                test.comparison, sides, test, is_ahead and not test.is_mask, decays
+            )
 
 
 def _is_change(before: Equation, last: Equation) -> bool:
@@ -226,7 +228,7 @@ def _has_stopped(test: Exit, operands: Values, residuals: Values) -> Value:
 
 
 def _is_unsettled(
-    check: _Watch, operands: Values, residuals: Values, slopes: Values | None, seeds: Values
+    check: _RepeatedValue, operands: Values, residuals: Values, slopes: Values | None, seeds: Values
 ) -> Value:
     """Whether the results' tangents are still far from their limits.
 
@@ -250,7 +252,9 @@ def _is_unsettled(
     return left > allowed * total
 
 
-def _decisions(equations: list[Equation], guards: list[Atom], flow: Dataflow) -> Iterator[_Watch]:
+def _decisions(
+    equations: list[Equation], guards: list[Atom], flow: Dataflow
+) -> Iterator[_RepeatedValue]:
     """The repeated comparisons that choose Python's path, or among values with no tangent."""
     choices = [
         equation.operands[0]
@@ -268,7 +272,7 @@ def _decisions(equations: list[Equation], guards: list[Atom], flow: Dataflow) ->
             groups.setdefault(_kind(equation), []).append(equation)
     for group in groups.values():
         if len(group) >= _FEWEST_DECISIONS:
-            yield _Watch(group[0], [compared(equation, flow) for equation in group])
+            yield _RepeatedValue(group[0], [compared(equation, flow) for equation in group])
 
 
 def _stacked(values: Values) -> Value:

@@ -1,4 +1,8 @@
-"""How the backward pass gets at the forward pass's values: by recomputing or restoring them."""
+"""Rematerialisation: which forward values the backward pass recomputes, and which are saved.
+
+``BackwardBuilder`` decides when a value is first used. ``record`` then emits a forward pass that
+saves what was asked for.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, zeros
-from numlift.passes.autodiff.stacks import restore, save
+from numlift.passes.autodiff.tape import restore, save
 from numlift.passes.structure import (
     CONTROL,
     Environment,
@@ -28,16 +32,16 @@ _LARGEST_PASSED_OUT = 64
 
 
 @dataclass
-class Requests:
+class SaveRequests:
     """What the backward pass has asked the forward pass to keep."""
 
     saved: dict[Program, list[Var]] = field(default_factory=lambda: defaultdict(list))
     # Variables of a branch that leave their conditional as extra results.
     passed_out: dict[Equation, list[Var]] = field(default_factory=lambda: defaultdict(list))
-    trip_counts: dict[Equation, Var] = field(default_factory=dict)
+    iteration_counts: dict[Equation, Var] = field(default_factory=dict)
 
 
-class Recall(Builder):
+class BackwardBuilder(Builder):
     """Builds the backward pass of one forward program, whose variables it accepts as operands.
 
     A variable is *durable* if the backward pass can have it without saving an array at each
@@ -47,8 +51,8 @@ class Recall(Builder):
     def __init__(
         self,
         program: Program,
-        requests: Requests,
-        outer: Recall | None = None,
+        requests: SaveRequests,
+        outer: BackwardBuilder | None = None,
         equation: Equation | None = None,
     ) -> None:
         super().__init__()
@@ -56,14 +60,14 @@ class Recall(Builder):
         self._outer, self._equation = outer, equation
         self._makers = {var: maker for maker in program.equations for var in maker.results}
         self._own: set[Atom] = {*program.inputs, *self._makers}
-        self._recalled: dict[Atom, Atom] = {}
+        self._available: dict[Atom, Atom] = {}
         self._fixed: dict[Atom, Atom] = {}
         self._durable: set[Atom] = set()
-        self.repeats = False
+        self.is_in_loop = False
         if outer is None or equation is None:
             self._durable = self._own
             return
-        self.repeats = outer.repeats or equation.primitive is not p.cond
+        self.is_in_loop = outer.is_in_loop or equation.primitive is not p.cond
         if equation.primitive is p.cond:
             self._fixed = dict(zip(program.inputs, equation.operands[1:], strict=True))
         else:
@@ -74,21 +78,21 @@ class Recall(Builder):
             var for var, atom in self._fixed.items() if not var.type.ndim or atom in outer._durable
         )
         for maker in program.equations:
-            once = not self.repeats
+            once = not self.is_in_loop
             if once or (self._is_repeatable(maker) and not self._transient_operands(maker)):
                 self._durable.update(maker.results)
 
     def enter(self, counter: Values) -> None:
         """Begin a nested program, given the forward index if it is a ``for`` loop's body."""
-        self._recalled.update(zip(self.program.inputs, (x.atom for x in counter), strict=False))
+        self._available.update(zip(self.program.inputs, (x.atom for x in counter), strict=False))
         for equation in self.program.equations:
             if equation.defines is not None:
                 self._recompute(equation)
 
-    def trip_count(self, equation: Equation) -> Value:
+    def iteration_count(self, equation: Equation) -> Value:
         if equation.primitive is p.for_loop:
             return Value(equation.operands[0])
-        count = self.requests.trip_counts[equation] = Var(INDEX)
+        count = self.requests.iteration_counts[equation] = Var(INDEX)
         self._own.add(count)
         return Value(count)
 
@@ -99,20 +103,20 @@ class Recall(Builder):
         while pending:
             var = pending[-1]
             maker = self._makers.get(var) if isinstance(var, Var) else None
-            if var not in self._own or var in self._recalled:
+            if var not in self._own or var in self._available:
                 pending.pop()
             elif var in self._fixed:
-                self._recalled[var] = super().local(self._fixed[var])
+                self._available[var] = super().local(self._fixed[var])
             elif maker is None or not self._recomputes(maker):
                 assert isinstance(var, Var)
-                self._recalled[var] = self._restore(var)
+                self._available[var] = self._restore(var)
             elif missing := [
-                x for x in maker.operands if x in self._own and x not in self._recalled
+                x for x in maker.operands if x in self._own and x not in self._available
             ]:
                 pending += missing
             else:
                 self._recompute(maker)
-        return self._recalled[atom]
+        return self._available[atom]
 
     def _is_repeatable(self, maker: Equation) -> bool:
         return never_raises(maker.primitive, maker.operands) and maker.primitive not in _KEPT
@@ -130,7 +134,7 @@ class Recall(Builder):
         operands = tuple(map(self.local, maker.operands))
         results = tuple(Var(var.type, self.scope) for var in maker.results)
         self.equations.append(replace(maker, operands=operands, results=results))
-        self._recalled.update(zip(maker.results, results, strict=True))
+        self._available.update(zip(maker.results, results, strict=True))
 
     def _restore(self, var: Var) -> Atom:
         outer, equation = self._outer, self._equation
@@ -147,7 +151,7 @@ class Recall(Builder):
         if equation.primitive is not p.cond or not var.type.free_symbols <= equation.free_symbols:
             return False
         size = var.type.size
-        return not self.repeats or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
+        return not self.is_in_loop or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
 
 
 def _is_cheap(equation: Equation) -> bool:
@@ -158,7 +162,7 @@ def _is_cheap(equation: Equation) -> bool:
 
 
 def record(
-    program: Program, arguments: Values, requests: Requests, needed: set[Var]
+    program: Program, arguments: Values, requests: SaveRequests, needed: set[Var]
 ) -> Environment:
     """Emit the forward pass, keeping the ``needed`` variables as requested."""
 
@@ -168,17 +172,19 @@ def record(
         if equation.primitive not in CONTROL:
             return repeat(equation, operands)
         passed = [var for var in requests.passed_out.get(equation, ()) if var in needed]
-        trips = [requests.trip_counts[equation]] if equation in requests.trip_counts else []
+        counts = (
+            [requests.iteration_counts[equation]] if equation in requests.iteration_counts else []
+        )
 
         def run(nested: Program, arguments: Values, state: Values) -> Values:
             values = record(nested, arguments, requests, needed)
             for var in requests.saved.get(nested, ()):
                 if var in needed:
                     save.bind(values[var], site=var)
-            state = [state[0] + 1] if trips else list(map(values.get, passed, state))
+            state = [state[0] + 1] if counts else list(map(values.get, passed, state))
             return [*read(values, nested.outputs), *state]
 
-        extra = trips or passed
+        extra = counts or passed
         results, state = with_state(equation, operands, [zeros(var.type) for var in extra], run)
         extras.update(zip(extra, state, strict=True))
         return results
