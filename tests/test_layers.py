@@ -17,7 +17,8 @@ LAYERS = {
         {"_stored", "_version", "errors"},
         {"ir"},
         {"ops"},
-        {"capture", "passes"},
+        {"passes"},
+        {"capture"},
         {"transforms"},
         {"engines"},
         None,  # The public interface.

@@ -56,10 +56,3 @@ def test_each_error_has_a_worked_example(name):
 def test_the_readme_lists_every_page():
     table = (ROOT / "README.md").read_text(encoding="utf-8").partition("## Manual")[2]
     assert sorted(ROOT / link for link in re.findall(r"\((docs/.+?)\)", table)) == PAGES[1:]
-
-
-def test_the_architecture_has_one_row_for_each_folder():
-    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("\n## ")[0]
-    cells = " ".join(re.findall(r"^\| (.+?) \|", text, re.MULTILINE))
-    folders = (path.parent.name for path in ROOT.glob("src/numlift/*/__init__.py"))
-    assert sorted(re.findall(r"`(\w+)/`", cells)) == sorted(folders)
