@@ -52,7 +52,11 @@ def test_each_file_and_folder_that_it_names_exists():
     ]
     named = set(re.findall(r"`([\w/]+\.py|[\w/]+\.txt|\w[\w/]*(?=/`))/?`", TEXT))
     assert len(named) > 50
-    assert [name for name in named - {"tests", "tools"} if not any(x.endswith(f"/{name}") for x in paths)] == []
+    assert [
+        name
+        for name in named - {"tests", "tools"}
+        if not any(x.endswith(f"/{name}") for x in paths)
+    ] == []
 
 
 def test_it_has_one_row_for_each_folder():

@@ -35,6 +35,7 @@ RENAMED: dict[str, str] = {
     "capture.host_calls:_partial": "capture.state.python_calls:_partial",
     "capture.state.effects:_Text": "_stored.retired:Text",
     "capture.state.effects:_call_with_text": "_stored.retired:call_with_text",
+    "capture.state.python_calls:PythonCall": "capture.state.python_calls:RepeatedCall",
     "core.programs:_Traced": "core.programs:_TracedProgram",
     "ir.program:ArrayType": "ir.types:ArrayType",
     "ir.program:Literal": "ir.types:Literal",

@@ -71,7 +71,7 @@ class Outputs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PythonCall:
+class RepeatedCall:
     """Rebuilds a callable with its arguments, and calls it.
 
     It gives ``finish`` of the result. Without that, it gives ``Outputs``, and may write to arrays.
@@ -157,7 +157,7 @@ class PreparedCall:
     ) -> logged_calls.LoggedFunction:
         settings = None if (current := ErrorSettings.current()).is_silent else current
         parts = self._name, self._recipe, finish, self._barrier
-        function = PythonCall(*parts, user_line(), settings)
+        function = RepeatedCall(*parts, user_line(), settings)
         return logged_calls.prepare(
             self._state, function, (self._operands, {}), self._objects, (), True
         )
