@@ -180,11 +180,20 @@ def with_clipping(a, x):
     return x
 
 
+def only_if_any_is_active(a, x):
+    active = abs(x * x - a * SPREAD) > 1e-12
+    if active.any():
+        for _ in range(30):
+            x = np.where(active, (x + a * SPREAD / x) / 2, x)
+            active = abs(x * x - a * SPREAD) > 1e-12
+    return x
+
+
 ON_SCALARS = [by_if, by_continue, in_few_iterations, by_done_flag, in_a_counting_while]
 ON_SCALARS += [with_momentum, by_math_isclose, by_two_bounds, with_shrinking_steps]
 ON_VECTORS = [by_where, by_done_mask, by_carried_error, by_product, by_zeroed_step, by_indices]
 ON_VECTORS += [by_allclose, in_sweeps, beside_an_exit, with_a_safe_divisor, by_isclose]
-ON_VECTORS += [with_clipping]
+ON_VECTORS += [with_clipping, only_if_any_is_active]
 
 # ---------------------------------------------------------------- the chain rule is right
 

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.parametrize(("seed", "depth"), [(seed, seed % 3) for se
 @pytest.fixture
 def run(seed, monkeypatch, pytestconfig):
     """One seed in seven runs on the native engine, whose compilation is the slow part."""
-    monkeypatch.setattr(fission, "_FEWEST_TURNS", 2)
+    monkeypatch.setattr(fission, "_FEWEST_ITERATIONS", 2)
     is_native = seed % 7 == 1 or pytestconfig.getoption("stress")
 
     def run(program, arguments):

@@ -122,10 +122,10 @@ def compares_with_tolerance(equation: Equation) -> bool:
 
 
 def may_mask_updates(equations: Sequence[Equation]) -> bool:
-    """Whether these equations of one iteration may test a tolerance."""
-    return any(
-        map(decides_by_floats if has_norm(equations) else compares_with_tolerance, equations)
-    )
+    """Whether these equations of one iteration may test a tolerance, constant or traced."""
+    traced = (x for x in equations if not any(isinstance(atom, Literal) for atom in x.operands))
+    may_be_traced = has_norm(equations) and any(map(decides_by_floats, traced))
+    return may_be_traced or any(map(compares_with_tolerance, equations))
 
 
 def has_norm(equations: Sequence[Equation]) -> bool:

@@ -72,13 +72,16 @@ def _handled(node: ast.Try | ast.TryStar) -> ast.expr:
 
 
 def _may_skip_a_solver(node: ast.If) -> bool:
-    """Whether just one side has a loop that ends on a test."""
+    """Whether just one side has a loop that ends on a test, or a ``for``, which may mask."""
 
     def is_open_ended(part: ast.AST) -> bool:
         return isinstance(part, ast.While) or (isinstance(part, ast.For) and bool(jumps(part.body)))
 
-    body, orelse = (any(map(is_open_ended, own_nodes(side))) for side in (node.body, node.orelse))
-    return body != orelse
+    def is_for(part: ast.AST) -> bool:
+        return isinstance(part, ast.For)
+
+    body, orelse = (list(own_nodes(side)) for side in (node.body, node.orelse))
+    return any(any(map(kind, body)) != any(map(kind, orelse)) for kind in (is_open_ended, is_for))
 
 
 class _Expressions(ast.NodeTransformer):

@@ -28,7 +28,7 @@ def flag(value: bool) -> Value:
 
 
 def either(flags: Iterable[Value]) -> Value:
-    return functools.reduce(operator.or_, flags, flag(False))
+    return functools.reduce(operator.or_, list(flags) or [flag(False)])
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ def largest(x: Value) -> Value:
 
 def greatest(norms: Iterable[Value]) -> Value:
     """The maximum of some nonnegative scalars, or 0."""
-    return functools.reduce(functools.partial(call, np.maximum), norms, number(0))
+    return functools.reduce(functools.partial(call, np.maximum), list(norms) or [number(0)])
 
 
 def rounding_of(types: list[ArrayType]) -> float:

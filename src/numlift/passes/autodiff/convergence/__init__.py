@@ -220,7 +220,7 @@ class _SolverPass:
 
         @functools.cache
         def value(atom: Atom) -> Value:
-            made = flow.made.get(atom := flow.resolve(atom))
+            made = flow.made.get(flow.resolve(atom))
             if made in tests:
                 return filled(atom.type.shape, not tests[made].stops_on, bool)
             if made and is_elementwise(made.primitive) and made.operands[-1].type.dtype == bool:

@@ -206,12 +206,11 @@ class Probe:
             scale = greatest((*norms[: len(self._floats)], *map(largest, seeds[0])))
             shares = [_share(x, high + scale) for x, high in zip(imbalances, highs, strict=True)]
             onward = list(counted([now.state[j] for j in self._slots]).values())
-            can_go_on = call(np.isfinite, greatest(map(largest, onward)))
-            tests = self._tolerances(now, own, shares, can_go_on)
-            is_far = self._has_moved(ends, targets, norms)
+            tests = self._tolerances(now, own, shares, onward)
+            is_far, is_very_far = self._has_moved(ends, targets, norms)
             has_moved = is_far | ~tests.is_near
             if self._is_iteration:
-                has_moved &= ~tests.is_met | self._has_moved(ends, targets, norms, _CRAWLED)
+                has_moved &= ~tests.is_met | is_very_far
             moves = list(map(operator.sub, latest, earlier))
             error = self._error(moves, steps, norms, peaks, tests.imbalance, is_far)
             is_finite = call(np.isfinite, greatest((*norms, *map(largest, ends))))
@@ -226,7 +225,7 @@ class Probe:
                 is_loose=progress.is_loose | tests.is_loose,
             )
             if self._has_masks:
-                agrees = (old[1] == last) & ~is_broken & ~self._has_moved(onward, targets, norms)
+                agrees = (old[1] == last) & ~is_broken & ~self._has_moved(onward, targets, norms)[0]
                 progress = progress._replace(had_agreed=progress.had_agreed | agrees)
             tangents = [change.state[j] for change in changes for j in moving]
             return [*progress, *now.state, *tangents, *latest, *moves, *peaks, *highs]
@@ -240,28 +239,30 @@ class Probe:
         count = len(self._floats)
         return [*larger[:count], *(choose(is_beyond, x, number(0)) for x in larger[count:])]
 
-    def _tolerances(
-        self, now: Report, own: OwnRun, shares: Values, can_go_on: Value
-    ) -> _Tolerances:
-        """``shares`` has the relative tangent of each residual."""
+    def _tolerances(self, now: Report, own: OwnRun, shares: Values, onward: Values) -> _Tolerances:
+        """``shares`` has the relative tangent of each residual, and ``onward`` the next results."""
         passed = dict(zip(self._tests, own.passed, strict=True))
-        is_near = is_met = is_loose = flag(False)
-        imbalance = number(np.inf)
+        near, met, loose, imbalance = [], [], [], number(np.inf)
         for test, excess, bound in zip(
             self._body.tolerances, now.excesses, now.bounds, strict=True
         ):
-            counts = passed[test] & (excess >= 0) & is_tight(test, bound, own.iterations <= 1)
+            counts = passed[test] & (excess >= 0)
+            if test.is_unknown:
+                counts &= is_tight(test, bound, own.iterations <= 1)
+                loose.append(counts & (bound > LOOSEST))
             is_close = counts & (excess <= NEAR)
             pairs = zip(shares, self._body.residuals, strict=True)
             share = greatest(share for share, (owner, _) in pairs if owner is test)
             imbalance = choose(is_close & (share < imbalance), share, imbalance)
             # Beside the elements that a mask froze, others may never meet the tolerance.
-            is_near |= counts if self._has_masks else is_close
-            is_met |= counts & (excess <= 2)
-            is_loose |= counts & (bound > LOOSEST)
-        # Elements that are NaN or unconverged hide it. The change of the tangents then decides.
-        imbalance = choose(is_near & can_go_on & (imbalance == np.inf), number(0), imbalance)
-        return _Tolerances(is_near, is_met, is_loose, imbalance)
+            near.append(counts if self._has_masks else is_close)
+            met.append(counts & (excess <= 2))
+        is_near = either(near)
+        if any(x.shape for x in onward):
+            # Elements that are NaN or unconverged hide it. The change of the tangents then decides.
+            can_go_on = call(np.isfinite, greatest(map(largest, onward)))
+            imbalance = choose(is_near & can_go_on & (imbalance == np.inf), number(0), imbalance)
+        return _Tolerances(is_near, either(met), either(loose), imbalance)
 
     def _error(
         self,
@@ -288,21 +289,20 @@ class Probe:
         )
         return call(np.fmin, greatest((change, curvature, lost, imbalance)), drift)
 
-    def _has_moved(self, ends: Values, targets: Values, slopes: Values, share: float = 0) -> Value:
-        """Whether further iterations have moved a result by ``MOVED``, and by this ``share``."""
+    def _has_moved(self, ends: Values, targets: Values, slopes: Values) -> tuple[Value, Value]:
+        """Whether further iterations have moved a result by ``MOVED``, and by ``_CRAWLED`` too."""
         pairs = list(zip(ends, targets, strict=True))
         floats = [pair for pair in pairs if is_inexact(pair[0].type)]
         sizes = [largest(target) for _, target in floats]
         moved = [anywhere(end != target) for end, target in pairs if not is_inexact(end.type)]
+        far, biggest = list(moved), greatest(sizes)
         for (end, target), size, slope in zip(floats, sizes, slopes, strict=False):
-            is_far = largest(end - target) > call(
-                np.maximum, MOVED * (size + 0.1 * slope), share * size
-            )
-            is_residual = (size <= MOVED * greatest(sizes)) & (
-                largest(end) <= size + 1e-9 * greatest(sizes)
-            )
-            moved.append(is_far & ~is_residual)
-        return either(moved)
+            distance = largest(end - target)
+            moved.append(distance > MOVED * (size + 0.1 * slope))
+            if len(floats) > 1:  # A result that is a residual goes on shrinking.
+                moved[-1] &= ~((size <= MOVED * biggest) & (largest(end) <= size + 1e-9 * biggest))
+            far.append(moved[-1] & (distance > _CRAWLED * size))
+        return either(moved), either(far)
 
     def _advance(
         self, old: _ProbeState, last: Value, error: Value, is_broken: Value, has_moved: Value
@@ -353,8 +353,10 @@ class Probe:
         keeps_own = choose(was_valid, is_slow & final.had_settled & is_series, own.has_come_far)
         is_refused = own.has_stopped & ~(has_limit | final.has_moved | keeps_own | final.is_loose)
         # While some elements were still moving, those that were frozen could have iterated too.
-        is_unmasked = final.had_agreed & final.has_moved & (own.active == own.iterations)
-        is_forced = all_have | self._agree(is_unmasked, np.logical_and)
+        is_forced = all_have
+        if self._has_masks:
+            is_unmasked = final.had_agreed & final.has_moved & (own.active == own.iterations)
+            is_forced |= self._agree(is_unmasked, np.logical_and)
         return Verdict(is_forced, all_have, choose(all_have, length, own.iterations), is_refused)
 
 
