@@ -17,7 +17,7 @@ from numlift.ops.primitives.shorthand import (
 )
 from numlift.passes.autodiff.forward import jvp
 from numlift.passes.autodiff.reverse import vjp
-from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import inline
 
 N = 4
@@ -201,14 +201,14 @@ class Writer:
     def with_rule(self, state, depth, counters):
         """A block whose true derivative is given as a custom rule, or that is a checkpoint."""
         program, counts = stage(lambda xs: self.block(xs, depth, counters), TYPES)
-        arguments, form = [*state, *counts], self.pick(list(Form))
+        arguments, form = [*state, *counts], self.pick(list(RuleKind))
         varied = [n < len(state) for n in range(len(arguments))]
         outputs = inline(program, arguments)
-        if form is Form.CHECKPOINT:
+        if form is RuleKind.CHECKPOINT:
             return override.bind(*outputs, *arguments, rule=Rule(form, program, 3, len(arguments)))
 
         def linear(given):
-            if form is Form.JVP:
+            if form is RuleKind.JVP:
                 return inline(jvp(program, varied), [*arguments, *given])[3:]
             return vjp(program, arguments, varied, [True] * 3)[1](given)
 

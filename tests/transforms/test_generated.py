@@ -8,7 +8,7 @@ from transforms.generated import TYPES, generate, inputs, program_of
 from numlift.engines.native import NativeExecutable
 from numlift.engines.numpy import NumpyExecutable
 from numlift.ir import ArrayType, check, execute
-from numlift.ops.primitives.shorthand import with_lanes
+from numlift.ops.primitives.shorthand import with_batch_axis
 from numlift.passes.autodiff.forward import jvp
 from numlift.passes.autodiff.reverse import vjp
 from numlift.passes.batching import batch
@@ -73,7 +73,7 @@ def gradient_of(program, weights, varied=ALL):
 def batched(program, flags):
     def mapped(*arguments):
         outputs, is_batched = batch(program, BATCH_SIZE, list(arguments), flags)
-        return with_lanes(BATCH_SIZE, is_batched, outputs)
+        return with_batch_axis(BATCH_SIZE, is_batched, outputs)
 
     types = [
         ArrayType((BATCH_SIZE,) * f + t.shape, t.dtype) for f, t in zip(flags, TYPES, strict=True)

@@ -53,6 +53,7 @@ RENAMED: dict[str, str] = {
     "transforms.autodiff.stacks": "passes.autodiff.tape",
     "transforms.batching": "passes.batching",
     "transforms.overrides": "passes.overrides",
+    "transforms.overrides:Form": "passes.overrides:RuleKind",
 }
 
 # The tags of the classes whose instances are pickled, by module. Moving one changes nothing here.

@@ -31,7 +31,7 @@ from numlift.ops import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives import Cotangent
 from numlift.ops.primitives.rules.cotangent import Operand, Tangents
-from numlift.ops.primitives.shorthand import Values, or_zeros, with_lanes
+from numlift.ops.primitives.shorthand import Values, or_zeros, with_batch_axis
 from numlift.ops.refusals import misuse
 from numlift.passes.autodiff.tangents import is_inexact, where_flagged, with_strong_products
 from numlift.passes.batching import batch
@@ -267,7 +267,7 @@ class Primitive(ir.Primitive):
         if "batch" not in self._rules:
             program = self._written_out("expansion", unbatched, params)
             results, is_batched = batch(program, size, list(operands), batched)
-            return with_lanes(size, is_batched, results)
+            return with_batch_axis(size, is_batched, results)
         program = self._capture(
             "batch", _types(operands), lambda rule, *xs: rule(tuple(batched), *xs, **params)
         )

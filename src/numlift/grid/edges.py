@@ -24,7 +24,7 @@ from numlift.ops.primitives.shorthand import Values, positions
 from numlift.ops.refusals import explain
 from numlift.passes.alignment import subscripts
 from numlift.passes.dependence import Marked, dependents
-from numlift.passes.overrides import Form, override
+from numlift.passes.overrides import RuleKind, override
 from numlift.passes.structure import CONTROL, emit_outputs, repeat
 
 _COMBINING = (p.reduce, p.dot, p.scatter, p.fail_if)
@@ -133,7 +133,7 @@ class _EdgeMasker:
             return repeat(equation, [_filling(x, self._edges[a], np.multiply) for x, a in pairs])
         if primitive is override:
             rule = equation.params["rule"]
-            if rule.form is Form.CHECKPOINT:
+            if rule.form is RuleKind.CHECKPOINT:
                 return operands[: rule.outputs]
             if any(inner.primitive in (p.reduce, p.dot) for inner in rule.program.walk()):
                 edges = (edge for atom in equation.operands for edge in self._edges[atom])

@@ -29,7 +29,7 @@ from numlift.ops.primitives.shorthand import (
     row,
     set_row,
     spread,
-    with_lanes,
+    with_batch_axis,
     zeros,
 )
 from numlift.passes.dependence import Marked, dependents, diverges
@@ -218,7 +218,7 @@ class _Batcher(Rewriter):
         primitive, params = equation.primitive, equation.params
         batched = [atom in self.marked for atom in equation.operands]
         if primitive is p.fail_if and self.mask is not None:
-            failed, *details = with_lanes(self.size, batched, operands)
+            failed, *details = with_batch_axis(self.size, batched, operands)
             failed = failed & spread(self.mask, failed.shape, [0])
             return p.fail_if.bind(failed, *details, **params)
         if primitive in CONTROL and (any(batched) or self.mask is not None):
@@ -226,7 +226,7 @@ class _Batcher(Rewriter):
         if equation not in self.own:
             if equation in self.collectives:
                 (stacked,), combine = (
-                    with_lanes(self.size, batched[:1], operands[:1]),
+                    with_batch_axis(self.size, batched[:1], operands[:1]),
                     params["combine"],
                 )
                 return [p.reduce(stacked, combine=combine, axes=(0,)) if combine else stacked]
@@ -247,7 +247,7 @@ class _Batcher(Rewriter):
         """The values of ``sources``, given a batch axis wherever ``targets`` have one."""
         pairs = zip(sources, targets, strict=True)
         ready = [source in self.marked or target not in self.marked for source, target in pairs]
-        return with_lanes(self.size, ready, values)
+        return with_batch_axis(self.size, ready, values)
 
     def _run(self, program: Program, arguments: Values, results: Sequence[Var]) -> Values:
         return self._passed(self.inline(program, arguments), program.outputs, results)
@@ -296,17 +296,17 @@ class _Batcher(Rewriter):
 
             initial[place] &= spread(initial[0], initial[place].shape, [0])
             finals = loop([], [anywhere(initial[place]), *initial[1:]], joined)
-            return with_lanes(self.size, [False, *own[1:]], finals)
+            return with_batch_axis(self.size, [False, *own[1:]], finals)
 
         # What the active elements agree on, such as a counter, is also carried unbatched.
         shared = [j for j, is_batched in enumerate(own) if not is_batched]
-        initial = [*with_lanes(self.size, own, initial), *(initial[j] for j in shared)]
+        initial = [*with_batch_axis(self.size, own, initial), *(initial[j] for j in shared)]
 
         def advance(active: Value, counter: Values, carried: Values) -> Values:
             common = dict(zip(shared, carried[len(own) :], strict=True))
             before = [common.get(j, x) for j, x in enumerate(carried[: len(own)])]
             after = self._only(active)._run(body, [*counter, *before, *fixed], slots)
-            kept = _choose(active, with_lanes(self.size, own, after), carried[: len(own)])
+            kept = _choose(active, with_batch_axis(self.size, own, after), carried[: len(own)])
             return [*kept, *(after[j] for j in shared)]
 
         if count:

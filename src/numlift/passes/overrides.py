@@ -16,7 +16,7 @@ from numlift.ir import Program, Size, Symbol, as_primitive
 T = TypeVar("T")
 
 
-class Form(enum.Enum):
+class RuleKind(enum.Enum):
     """What a rule's program computes. It takes the residuals last."""
 
     JVP = "the outputs' tangents from the arguments'"
@@ -33,7 +33,7 @@ class Rule:
     ``program``, but it computes its own residuals; only a second derivative needs it.
     """
 
-    form: Form
+    form: RuleKind
     program: Program
     outputs: int
     arguments: int

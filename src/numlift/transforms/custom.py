@@ -34,7 +34,7 @@ from numlift.passes.autodiff.tangents import (
 )
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import Environment, emit_each, has_side_effect, inline, read, repeat
 from numlift.transforms.functions import (
     CallLeaves,
@@ -194,7 +194,7 @@ class custom_jvp(_Custom):
         taken = (*inputs[:width], *inputs[2 * width :])
 
         rule, others = closures.complete(
-            Rule(Form.JVP, with_strong_products(linear, width), 0, width),
+            Rule(RuleKind.JVP, with_strong_products(linear, width), 0, width),
             replace(
                 call.program, inputs=(*inputs[width : 2 * width], *taken), outputs=results[count:]
             ),
@@ -287,7 +287,7 @@ class custom_vjp(_Custom):
         outer = [(closed_over | own)[x.atom] for x in traced.closed_over]
         whole = closures.followed_by(call.program, program, [*cotangents, *variables, *outer])
         rule, others = closures.complete(
-            Rule(Form.VJP, program, 0, len(inexact)),
+            Rule(RuleKind.VJP, program, 0, len(inexact)),
             replace(whole, inputs=(*cotangents, *call.program.inputs, *own.values())),
             results,
             values,
@@ -321,7 +321,7 @@ class Checkpoint(Wrapper):
         if not any(map(has_side_effect, call.program.equations)) and _has_outer_sizes(call.program):
             inexact = tuple(atom for atom in call.program.outputs if is_inexact(atom.type))
             program = replace(call.program, outputs=inexact)
-            rule = Rule(Form.CHECKPOINT, program, len(inexact), len(call.operands))
+            rule = Rule(RuleKind.CHECKPOINT, program, len(inexact), len(call.operands))
             outputs = _overridden(outputs, call.operands, rule)
         return call.finish(outputs)
 

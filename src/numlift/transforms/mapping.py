@@ -22,7 +22,7 @@ from numlift.ops import Failure
 from numlift.ops.matching import equal_size, respell
 from numlift.ops.primitives import iota
 from numlift.ops.primitives.collective import NamedAxis
-from numlift.ops.primitives.shorthand import Values, move_axis, with_lanes
+from numlift.ops.primitives.shorthand import Values, move_axis, with_batch_axis
 from numlift.ops.refusals import misuse
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.autodiff.convergence import before_batching
@@ -67,7 +67,7 @@ class Vmap(Transform):
         for position, (place, stacked) in enumerate(zip(places, is_batched, strict=True)):
             name = functools.partial(_result_name, call.structure, position)
             if place is not None:
-                (output,) = with_lanes(size, [stacked], [outputs[position]])
+                (output,) = with_batch_axis(size, [stacked], [outputs[position]])
                 outputs[position] = move_axis(output, 0, self._normalised(place, output.ndim, name))
             elif stacked:
                 problem = f"{self.label}: out_axes is None, but {name()} differs across the batch"

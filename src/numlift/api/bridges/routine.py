@@ -17,7 +17,7 @@ from numlift.ir import ArrayType, Dim, Program, Size, Symbol
 from numlift.ops import primitives as p
 from numlift.ops.matching import respell
 from numlift.ops.primitives.parts import conjugated
-from numlift.ops.primitives.shorthand import Values, stage, with_lanes, zeros
+from numlift.ops.primitives.shorthand import Values, stage, with_batch_axis, zeros
 from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.convergence import with_limits
 from numlift.passes.autodiff.tangents import is_inexact
@@ -136,7 +136,7 @@ class Routine:
     def _batched(self, size: Size, batched: Flags) -> Routine:
         def emit(inputs: Values) -> Values:
             outputs, is_batched = batch(self.program, size, inputs, batched)
-            return with_lanes(size, is_batched, outputs)
+            return with_batch_axis(size, is_batched, outputs)
 
         def widened(type: ArrayType, is_batched: bool = True) -> ArrayType:
             return ArrayType((size, *type.shape), type.dtype) if is_batched else type

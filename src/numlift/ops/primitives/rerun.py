@@ -20,7 +20,7 @@ from numlift.ir.checker import require
 from numlift.ir.value import Value
 from numlift.ops.primitives.control import FLAG
 from numlift.ops.primitives.matrices import anywhere
-from numlift.ops.primitives.shorthand import with_lanes
+from numlift.ops.primitives.shorthand import with_batch_axis
 
 Array = NDArray[Any]
 
@@ -84,7 +84,7 @@ def _batch_rerun(
     *operands: Value,
     **params: Any,
 ) -> Value:
-    (suspect,) = with_lanes(size, mapped[1:2], [suspect])
+    (suspect,) = with_batch_axis(size, mapped[1:2], [suspect])
     pairs = zip(mapped[2:], params["batched"], strict=True)
     params["batched"] = tuple((outer, *inner) for outer, inner in pairs)
     return rerun(anywhere(suspect), suspect, *operands, **params)

@@ -104,7 +104,7 @@ def set_row(x: Value, position: Value | Size, update: Value) -> Value:
     return set_section(x, 0, position, reshape(update, shape=(1, *update.shape)))
 
 
-def with_lanes(size: Size, batched: Sequence[bool], operands: Sequence[Value]) -> Values:
+def with_batch_axis(size: Size, batched: Sequence[bool], operands: Sequence[Value]) -> Values:
     """The operands, each with a leading batch axis."""
     return [
         x if is_batched else spread(x, (size, *x.shape), range(1, x.ndim + 1))
@@ -116,7 +116,7 @@ def batch_all(
     primitive: Primitive, size: Size, batched: Sequence[bool], *operands: Value, **params: Any
 ) -> Any:
     """The batching rule of an operation that works along any leading axes."""
-    results = primitive.bind(*with_lanes(size, batched, operands), **params)
+    results = primitive.bind(*with_batch_axis(size, batched, operands), **params)
     return results if primitive.multiple_results else results[0]
 
 

@@ -21,7 +21,7 @@ from numlift.passes.autodiff.tangents import (
     with_strong_products,
 )
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import Environment, emit_outputs, has_side_effect, read, repeat
 
 _LOOP = "a loop or branch that draws or calls Python, by a value that a custom function closes over"
@@ -125,6 +125,6 @@ def _without_derivative(equation: Equation, operands: Values, results: Values) -
             return [unknown_tangent(*tangents, type=result.type, cause=cause)]
 
         program, _ = stage(rule, [x.type for x in sources])
-        return override(result, *sources, rule=Rule(Form.JVP, program, 1, len(sources)))
+        return override(result, *sources, rule=Rule(RuleKind.JVP, program, 1, len(sources)))
 
     return [refused(x) if sources and is_inexact(x.type) else x for x in results]

@@ -11,7 +11,7 @@ from numlift.ir import Atom, Equation, Literal, Program, Symbol, Var
 from numlift.ops import primitives as p
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.dependence import Marked
-from numlift.passes.overrides import Form, override
+from numlift.passes.overrides import RuleKind, override
 from numlift.passes.structure import LOOPS, function_of, loop_parts
 
 Edges: TypeAlias = Callable[[Var], Iterable[Atom]]
@@ -172,7 +172,7 @@ class Dataflow:
                 return [] if is_held else self.numeric_parents(var)
             rule = made.params["rule"]
             own, arguments, closed_over, residuals = rule.split(made.operands)
-            if rule.form is Form.CHECKPOINT or self.varying.isdisjoint(arguments):
+            if rule.form is RuleKind.CHECKPOINT or self.varying.isdisjoint(arguments):
                 return list(own)
             through_body = () if self.varying.isdisjoint(closed_over) else own
             in_rules.extend(residuals)

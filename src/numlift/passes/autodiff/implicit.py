@@ -29,7 +29,7 @@ from numlift.ops.primitives.shorthand import (
     loop,
     or_zeros,
     stage,
-    with_lanes,
+    with_batch_axis,
     zeros,
 )
 from numlift.passes.autodiff import convergence, forward, reverse
@@ -47,7 +47,7 @@ from numlift.passes.autodiff.scalars import (
 from numlift.passes.autodiff.tangents import refuse, where_flagged
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.overrides import Form, Rule
+from numlift.passes.overrides import Rule, RuleKind
 from numlift.passes.structure import has_side_effect, inline
 
 _NO_DERIVATIVE = Failure(
@@ -77,7 +77,7 @@ implicit = Primitive(
 
 
 def _implicit(solution: Values, step: Program, parameters: Values) -> Values:
-    rule = Rule(Form.CHECKPOINT, step, len(solution), len(parameters))
+    rule = Rule(RuleKind.CHECKPOINT, step, len(solution), len(parameters))
     return implicit.bind(*map(held, solution), *parameters, rule=rule)
 
 
@@ -193,12 +193,12 @@ implicit.vjp_rule = _implicit_vjp
 @implicit.define_batch
 def _implicit_batch(size: Size, batched: Sequence[bool], *operands: Value, rule: Rule) -> Values:
     count = rule.outputs
-    solution = with_lanes(size, batched[:count], operands[:count])
+    solution = with_batch_axis(size, batched[:count], operands[:count])
     flags = [*(True for _ in solution), *batched[count:]]
 
     def for_all(inputs: Values) -> Values:
         outputs, is_batched = batch(rule.program, size, inputs, flags)
-        return with_lanes(size, is_batched, outputs)
+        return with_batch_axis(size, is_batched, outputs)
 
     step, _ = stage(for_all, [x.type for x in (*solution, *operands[count:])])
     return implicit.bind(*solution, *operands[count:], rule=replace(rule, program=step))

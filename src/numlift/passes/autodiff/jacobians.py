@@ -21,7 +21,7 @@ from numlift.ops.primitives.shorthand import (
     serial_numbers,
     spread,
     stage,
-    with_lanes,
+    with_batch_axis,
 )
 from numlift.passes.autodiff.budget import batched_later
 from numlift.passes.autodiff.forward import jvp
@@ -104,7 +104,7 @@ def _on_unit_vectors(
     units = [_unit_vectors(size, *pair) for pair in zip(offsets, types, strict=True)]
     batched = [*(False for _ in fixed), *(True for _ in units)]
     outputs, is_batched = batch(program, size, [*fixed, *units], batched, share_effects=True)
-    batches = itertools.compress(with_lanes(size, is_batched, outputs), wanted)
+    batches = itertools.compress(with_batch_axis(size, is_batched, outputs), wanted)
     return outputs, [
         [
             p.reshape(section(whole, 0, offset, type.size), shape=(*type.shape, *whole.shape[1:]))

@@ -15,13 +15,13 @@ from numlift.ir import ArrayType, Program, Size, Var, current_builder
 from numlift.ir.value import Value
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
-from numlift.ops.primitives.shorthand import Values, or_zeros, stage, total, with_lanes, zeros
+from numlift.ops.primitives.shorthand import Values, or_zeros, stage, total, with_batch_axis, zeros
 from numlift.passes.autodiff.forward import partial_jvp
 from numlift.passes.autodiff.reverse import vjp
 from numlift.passes.autodiff.scalars import relaxed
 from numlift.passes.autodiff.tangents import refuse, unknown_tangent, where_flagged
 from numlift.passes.batching import batch
-from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import inline
 
 _CLOSURE = "this function with a custom rule by both its arguments and a value that it closes over"
@@ -51,7 +51,7 @@ def _apply_transposed(
 
 
 def _tangents_by(rule: Rule, program: Program, given: Tangents, residuals: Values) -> Tangents:
-    if rule.form is Form.JVP:
+    if rule.form is RuleKind.JVP:
         return _apply(program, given, residuals)
     return _apply_transposed(program, given, residuals, [True] * rule.outputs)
 
@@ -112,7 +112,7 @@ def _by_closure(
     with contextlib.suppress(UnsupportedError):
         mixed = derivative(stage(forward_rule, [*types, *(x.type for x in taken)])[0], types)
         counts = len(results), len(arguments), len(closed_over) + len(directions)
-        derived = Rule(Form.JVP, mixed, *counts, on_operands(body), on_operands(mixed))
+        derived = Rule(RuleKind.JVP, mixed, *counts, on_operands(body), on_operands(mixed))
         return override.bind(*results, *arguments, *closed_over, *directions, *values, rule=derived)
     return results
 
@@ -125,7 +125,7 @@ def _forward(program: Program, arguments: Values, varied: Sequence[bool], given:
 def _override_jvp(tangents: Tangents, results: Values, *operands: Value, rule: Rule) -> Tangents:
     own, incoming, through_closure, _ = rule.split(tangents)
     present, uses_rule = _present(through_closure), bool(_present(incoming))
-    if rule.form is Form.CHECKPOINT or not (uses_rule or (present and rule.whole)):
+    if rule.form is RuleKind.CHECKPOINT or not (uses_rule or (present and rule.whole)):
         return own
     if present and rule.body is None:
         return [unknown_tangent(*present, type=x.type, cause=_CLOSURE) for x in results]
@@ -151,9 +151,9 @@ def _override_vjp(
     found: Tangents
     if not any(varied):
         found = [None] * len(arguments)
-    elif rule.form is Form.CHECKPOINT:
+    elif rule.form is RuleKind.CHECKPOINT:
         found = _pull_back(rule.program, arguments, varied, cotangents)
-    elif rule.form is Form.JVP:
+    elif rule.form is RuleKind.JVP:
         found = _apply_transposed(rule.program, cotangents, residuals, varied)
     else:
         found = _apply(rule.program, cotangents, residuals)
@@ -175,8 +175,8 @@ override.vjp_rule = _override_vjp
 def _override_batch(size: Size, batched: Sequence[bool], *operands: Value, rule: Rule) -> Values:
     of_outputs, of_arguments, _, of_residuals = rule.split(batched)
     outputs, arguments, closed_over, residuals = rule.split(operands)
-    outputs = with_lanes(size, of_outputs, outputs)
-    if rule.form is Form.VJP:
+    outputs = with_batch_axis(size, of_outputs, outputs)
+    if rule.form is RuleKind.VJP:
         leading, flags = outputs, [True] * len(outputs)
     else:
         leading, flags = arguments, of_arguments
@@ -190,8 +190,8 @@ def _override_batch(size: Size, batched: Sequence[bool], *operands: Value, rule:
 
         def run(inputs: Values) -> Values:
             results, is_batched = batch(program, size, inputs, [flag for _, flag in taken])
-            results = with_lanes(size, is_batched, results)
-            if rule.form is not Form.VJP or name == "body":
+            results = with_batch_axis(size, is_batched, results)
+            if rule.form is not RuleKind.VJP or name == "body":
                 return results
             # A shared argument collects every batch element's cotangent.
             pairs = zip(results, of_arguments, strict=True)

@@ -29,7 +29,7 @@ from numlift.ops.primitives.shorthand import (
     section,
     shifted,
     spread,
-    with_lanes,
+    with_batch_axis,
     zeros,
 )
 
@@ -165,7 +165,7 @@ def _window_batch(
 def _update_window_batch(
     size: Size, batched: Sequence[bool], *operands: Value, steps: Any, combine: Any
 ) -> Value:
-    (x, update), starts = with_lanes(size, batched[:2], operands[:2]), operands[2:]
+    (x, update), starts = with_batch_axis(size, batched[:2], operands[:2]), operands[2:]
     if not any(batched[2:]):
         return update_window(x, update, index(0), *starts, steps=(1, *steps), combine=combine)
     indices, axes, order = _window_indices(
@@ -179,7 +179,7 @@ def _update_window_batch(
 def _gather_batch(
     size: Size, batched: Sequence[bool], x: Value, *indices: Value, axes: Any, batch: int
 ) -> Value:
-    batches = with_lanes(size, batched[1:], indices)
+    batches = with_batch_axis(size, batched[1:], indices)
     if batched[0]:
         return gather(x, *batches, axes=shifted(axes), batch=batch + 1)
     inside = [move_axis(part, 0, batch) for part in batches]
@@ -190,5 +190,5 @@ def _gather_batch(
 def _scatter_batch(
     size: Size, batched: Sequence[bool], *operands: Value, axes: Any, batch: int, combine: Any
 ) -> Value:
-    batches = with_lanes(size, batched, operands)
+    batches = with_batch_axis(size, batched, operands)
     return scatter(*batches, axes=shifted(axes), batch=batch + 1, combine=combine)

@@ -9,7 +9,14 @@ from numlift.ir import Primitive, Shape, Size
 from numlift.ir.value import Value
 from numlift.ops.primitives.layout import broadcast, concatenate, reshape, transpose
 from numlift.ops.primitives.rules.cotangent import Cotangent, Operand, Tangents
-from numlift.ops.primitives.shorthand import arrange, or_zeros, section, shifted, total, with_lanes
+from numlift.ops.primitives.shorthand import (
+    arrange,
+    or_zeros,
+    section,
+    shifted,
+    total,
+    with_batch_axis,
+)
 
 
 def define_linear(primitive: Primitive, count: int | None = None) -> None:
@@ -67,4 +74,4 @@ def _concatenate_transpose(cotangent: Value, *parts: Operand, axis: int) -> None
 
 @concatenate.define_batch
 def _concatenate_batch(size: Size, batched: Sequence[bool], *parts: Value, axis: int) -> Value:
-    return concatenate(*with_lanes(size, batched, parts), axis=axis + 1)
+    return concatenate(*with_batch_axis(size, batched, parts), axis=axis + 1)

@@ -47,7 +47,7 @@ from numlift.passes.autodiff.convergence.shortcuts import emit_shortcut, skips_o
 from numlift.passes.autodiff.convergence.unrolled import UnrolledLoop, with_unrolled_checked
 from numlift.passes.autodiff.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.tangents import is_inexact, varying_variables
-from numlift.passes.overrides import Form, override
+from numlift.passes.overrides import RuleKind, override
 from numlift.passes.structure import (
     LOOPS,
     emit_outputs,
@@ -308,7 +308,7 @@ class _SolverPass:
     def _with_copy_rewritten(self, equation: Equation) -> Equation:
         """A checkpoint holds its own copy of a function, and so may a custom rule."""
         rule = equation.params["rule"]
-        name = "program" if rule.form is Form.CHECKPOINT else "body"
+        name = "program" if rule.form is RuleKind.CHECKPOINT else "body"
         if (copy := rule.programs.get(name)) is None:
             return equation
         varied = [is_inexact(type) for type in copy.input_types]

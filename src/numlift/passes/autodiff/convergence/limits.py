@@ -47,7 +47,7 @@ from numlift.passes.autodiff.scalars import (
 )
 from numlift.passes.autodiff.stateful import Substitute, Watcher
 from numlift.passes.autodiff.tangents import is_inexact
-from numlift.passes.overrides import Form, Rule, override
+from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import has_side_effect, inline, repeat, with_state
 
 # Tangents converge about as far as residuals fall, so a fall by this factor needs no probe.
@@ -180,5 +180,5 @@ def _overridden(x: Value, other: Value, is_refused: Value) -> Value:
         p.fail_if.bind(inputs[1], error=UNSETTLED)
         return inputs[:1]
 
-    rule = Rule(Form.JVP, stage(checked, [x.type, FLAG])[0], outputs=1, arguments=1)
+    rule = Rule(RuleKind.JVP, stage(checked, [x.type, FLAG])[0], outputs=1, arguments=1)
     return override.bind(x, other, is_refused, rule=rule)[0]

@@ -18,7 +18,7 @@ from numlift.passes.autodiff.dataflow import Dataflow, ancestors, constant
 from numlift.passes.autodiff.shifts import cancelling_maxima
 from numlift.passes.autodiff.tangents import varying_variables
 from numlift.passes.dependence import Marked, dependents
-from numlift.passes.overrides import Form, override
+from numlift.passes.overrides import RuleKind, override
 from numlift.passes.structure import CONTROL, function_of
 
 
@@ -121,7 +121,7 @@ class SiteAnalysis:
         """A custom rule answers for the body, unless the derivative must go through that too."""
         rule = equation.params["rule"]
         outputs, arguments, closed_over, _ = rule.split(equation.operands)
-        is_opened = rule.form is Form.CHECKPOINT or not self.varying.isdisjoint(closed_over)
+        is_opened = rule.form is RuleKind.CHECKPOINT or not self.varying.isdisjoint(closed_over)
         return (*arguments, *outputs) if is_opened else tuple(arguments)
 
     def _follows_kink(self, equation: Equation, marked: Marked) -> Iterable[Var]:

@@ -20,7 +20,7 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, within
 from numlift.ops.primitives.control import INDEX
-from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_lanes
+from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_batch_axis
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import (
@@ -144,7 +144,7 @@ class _Vectoriser:
 
         def side_by_side(arguments: Values) -> Values:
             outputs, is_batched = batch(one_iteration, width, arguments, batched)
-            return with_lanes(width, is_batched, outputs)
+            return with_batch_axis(width, is_batched, outputs)
 
         wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
         tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
