@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numlift as nl
-from numlift.engines.native import executable
+from numlift.engines.native import pipeline
 
 FACTORS = np.tile([1e200, 1e-200], 600)
 
@@ -94,7 +94,7 @@ def test_sums_under_vmap_and_products_with_vectors():
 
 
 def test_terms_that_are_not_finite_cost_no_second_kernel(monkeypatch):
-    monkeypatch.setattr(executable, "with_rescaled_sums", None)
+    monkeypatch.setattr(pipeline, "with_rescaled_sums", None)
     compiled, x = nl.jit(lambda x: np.log(x).sum(axis=1)), np.ones((3000, 100))
     x[5, 5], x[-1, 7] = 0, np.nan
     assert 1e308 * float(len(x)) == np.inf  # It leaves the processor's flag set.

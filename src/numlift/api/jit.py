@@ -96,7 +96,8 @@ class Compiled(Wrapper):
             builder.relaxed = saved
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatch(args, kwargs, None)
+        with HiddenFrames():
+            return self._dispatch(args, kwargs, None)
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], miss: Miss | None) -> Any:
         """Make a call that the generated fast path has not served."""
