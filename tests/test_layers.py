@@ -20,6 +20,7 @@ LAYERS = {
         {"passes"},
         {"capture"},
         {"transforms"},
+        {"overloads"},
         {"engines"},
         None,  # The public interface.
         {"examples"},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -85,6 +85,13 @@ class Composition:
             return inspect.Signature([*self.ours.parameters.values(), rest])
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        bound = self.bind(args, options)
+        for name, argument in bound.arguments.items():
+            bound.arguments[name] = self._convert(self.ours.parameters[name], argument)
+        return self.composition(*bound.args, **bound.kwargs)
+
+    def bind(self, args: Sequence[Any], options: Mapping[str, Any]) -> inspect.BoundArguments:
+        """The call's arguments, for our parameters. It refuses those that we lack."""
         given = self.theirs.bind_partial(*args, **options).arguments
         positional: list[Any] = []
         named: dict[str, Any] = {}
@@ -105,10 +112,7 @@ class Composition:
                     f"the argument `{name}` of {name_of(self.function)}",
                     "Leave it out, and do that step separately.",
                 )
-        bound = self.ours.bind(*positional, **named)
-        for name, argument in bound.arguments.items():
-            bound.arguments[name] = self._convert(self.ours.parameters[name], argument)
-        return self.composition(*bound.args, **bound.kwargs)
+        return self.ours.bind(*positional, **named)
 
     def _convert(self, parameter: inspect.Parameter, argument: Any) -> Any:
         annotation = parameter.annotation.removesuffix(" | None")

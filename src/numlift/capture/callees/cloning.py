@@ -16,10 +16,11 @@ from numlift.capture import pandas, trees
 from numlift.capture.arrays.inspection import on_blanks
 from numlift.capture.callees import distributions, foreign, reflection, sourceless  # noqa: F401
 from numlift.capture.callees.dispatch import handles
+from numlift.capture.callees.overloading import overload_of
 from numlift.capture.callees.rewriting import rewrite
 from numlift.capture.context.scope import current_scope
-from numlift.capture.fallback import is_library, trace_or_fall_back
-from numlift.capture.plain import leaves
+from numlift.capture.fallback import is_data, is_library, trace_or_fall_back
+from numlift.capture.plain import is_known, leaves
 from numlift.capture.signals import needs_python
 from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.source.text import find_definition
@@ -29,6 +30,7 @@ from numlift.capture.state.exposure import enter_function, freeze
 from numlift.capture.state.libraries import is_ours, is_transparent, module_of
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.wrapper import Wrapper
+from numlift.ops.binding import Composition
 
 _LRU_CACHE = type(functools.lru_cache(len))
 # These look at their caller's frame, or at nothing that a guard does not already cover.
@@ -50,6 +52,8 @@ def clone(function: Any) -> Callable[..., Any]:
     if cls is FunctionType and is_rewritten(function.__code__):
         freeze(state, function)  # If an earlier capture stored it, its cells now outlive a call.
         return function  # type: ignore[no-any-return]
+    if overload := overload_of(function) if cls is not MethodType else None:
+        return functools.partial(_call_overload, state, overload)
     if cls is FunctionType and is_transparent(function) and not handles(function):
         return _or_fallback(function, _clone_function(state, function))
     if replacement := distributions.replacement_for(function):
@@ -76,6 +80,22 @@ def clone(function: Any) -> Callable[..., Any]:
     if any(function is plain for plain in _CALLED_AS_THEY_ARE):
         return function  # type: ignore[no-any-return]
     return functools.partial(foreign.call, state, function)
+
+
+def _call_overload(state: Recording, overload: Composition, /, *args: Any, **kwargs: Any) -> Any:
+    """Follow an overload. SciPy itself takes constant data, and the calls that are refused."""
+
+    def follow(*args: Any, **kwargs: Any) -> Any:
+        bound = overload.bind(args, kwargs)
+        return clone(overload.composition)(*bound.args, **bound.kwargs)
+
+    state.pin(overload.function)
+    args, kwargs = containers.use(state, args), containers.use(state, kwargs)
+    if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
+        args, kwargs = pandas.as_arrays((args, kwargs))
+    if all(map(is_data, leaves((args, kwargs)))) and is_known((args, kwargs)):
+        return effects.call_on_constants(overload.function, args, kwargs)
+    return trace_or_fall_back(overload.function, follow, args, kwargs, explains=True)
 
 
 def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., Any]:

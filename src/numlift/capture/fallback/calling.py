@@ -58,7 +58,7 @@ def _has_no_effect(function: Any) -> bool:
     return getattr(function, "__name__", None) not in _EFFECTS
 
 
-def _is_data(x: Any) -> bool:
+def is_data(x: Any) -> bool:
     """Whether it is plain data. Another object might hold tracers, or state that probes change."""
     if isinstance(x, np.ndarray) and x.dtype.hasobject:
         return False
@@ -72,13 +72,15 @@ def trace_or_fall_back(
     args: Sequence[Any],
     options: Mapping[str, Any],
     on_constants: Callable[..., Any] = call_plain,
+    explains: bool = False,
 ) -> Any:
     """Capture SciPy's own Python code if all of it can be compiled. Otherwise fall back here.
 
     If all the arguments are constants, ``on_constants`` makes the call in place of a fallback.
+    If ``followed`` ``explains`` its refusals in the user's terms, the fallback's report has them.
     """
     given = list(leaves((args, options)))
-    if trace_context.is_in_library or not all(map(_is_data, given)):
+    if trace_context.is_in_library or not all(map(is_data, given)):
         return followed(*args, **options)
     buffers = {x.buffer: x.buffer.contents for x in given if isinstance(x, ArrayTracer)}
     scope = current_scope()
@@ -96,7 +98,10 @@ def trace_or_fall_back(
         if any(each.primitive is host_call for each in emitted):
             needs_python(f"{name_of(function)} draws or prints, and cannot be compiled")
             raise
-    return (on_constants if is_known(given) else fall_back)(function, args, options)
+        lack = stop if explains and isinstance(stop, UnsupportedError) else None
+    if is_known(given):
+        return on_constants(function, args, options)
+    return fall_back(function, args, options, lack)
 
 
 def fall_back(
@@ -112,7 +117,7 @@ def fall_back(
     name, given = name_of(function), list(leaves((args, options)))
     if not tracing() or trace_context.is_in_library:
         raise refusal(f"{name} is not compiled", "Write it with other functions")
-    if not (_has_no_effect(function) and all(map(_is_data, given))):
+    if not (_has_no_effect(function) and all(map(is_data, given))):
         raise refusal(
             f"{name} is not compiled for these traced values, and a call that has an effect, or "
             "takes a function or another object, cannot be left to NumPy",

@@ -26,6 +26,7 @@ _REWRITTEN_PARTS = (
     "numlift._stored.reducer",
     "numlift.examples",
     "numlift.mcmc",
+    "numlift.overloads",
     "numlift.random.draws",
     "numlift.random.stream",
     "numlift.stats",

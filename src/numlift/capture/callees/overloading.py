@@ -1,0 +1,51 @@
+"""``@overload``: registers plain NumPy code that capture follows in place of a SciPy function."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, TypeVar
+
+from numlift.capture.state.libraries import module_of
+from numlift.ops.binding import Composition
+from numlift.ops.registry import NOT_DIFFERENTIABLE
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OVERLOADS: dict[Any, Composition] = {}
+
+
+def overload(
+    *functions: Any, ignoring: Collection[str] = (), differentiable: bool = True
+) -> Callable[[F], F]:
+    """Register an overload of ``functions``, which may be classes or the functions of methods.
+
+    Its parameters have SciPy's names and defaults. An argument that it lacks is refused unless it
+    has its default, or is among ``ignoring`` because it cannot change a result.
+    """
+
+    def register(replacement: F) -> F:
+        OVERLOADS.update({each: Composition(each, replacement, ignoring) for each in functions})
+        NOT_DIFFERENTIABLE.update(() if differentiable else functions)
+        return replacement
+
+    return register
+
+
+def overload_of(function: Any) -> Composition | None:
+    """The overload of ``function``, if it has one."""
+    package, _, rest = module_of(function).partition(".")
+    if package != "scipy" or not isinstance(function, Hashable):
+        return None
+    load_overloads(rest.partition(".")[0])
+    return OVERLOADS.get(function)
+
+
+@functools.cache
+def load_overloads(submodule: str) -> None:
+    """Import the overloads for one of SciPy's submodules, such as ``"optimize"``."""
+    name = f"numlift.overloads.{submodule}"
+    if submodule[:1].isalpha() and importlib.util.find_spec(name):
+        importlib.import_module(name)
