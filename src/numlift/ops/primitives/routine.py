@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def routine(
     """
     with np.errstate(all="ignore"):
         results = function(*operands, **dict(options))
-    pairs = zip(results, types, strict=True)
+    pairs: Iterable[tuple[Any, Any]] = zip(results, types, strict=True)
     return [np.array(result, type.dtype).reshape(type.shape) for result, type in pairs]
 
 
