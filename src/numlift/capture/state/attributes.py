@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from numlift.capture import trees
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws, logged_calls
 from numlift.capture.state.exposure import expose_items, is_opaque
 from numlift.capture.state.journal import MISSING, NamedSlot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
-from numlift.capture.state.recording import Recording
+from numlift.capture.state.purity import is_immutable
+from numlift.capture.state.recording import BOUND_METHODS, CONTAINERS, Recording
 from numlift.capture.state.repeats import repeat
 
 
@@ -69,7 +71,10 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     if state.has_repeated and is_opaque(state, owner) and _is_computed(cls, name):
         return repeat(state, getattr, (owner, name), {})
     if not is_transparent(cls):
-        return getattr(owner, name) if path is None else _plain_lookup(state, owner, name, path)
+        if path is not None and not _is_made_afresh(owner, name):
+            return _plain_lookup(state, owner, name, path)
+        state.pin(owner if path else None)
+        return getattr(owner, name)
     found = _class_attribute(cls.__mro__, name)
     is_own = name in getattr(owner, "__dict__", ())
     if isinstance(found, property) and found.fget is not None:
@@ -93,6 +98,15 @@ def _is_computed(cls: type, name: str) -> bool:
     return hasattr(type(_class_attribute(cls.__mro__, name)), "__set__")
 
 
+def _is_made_afresh(owner: Any, name: str) -> bool:
+    """Whether an immutable object makes a new one at each lookup, as a path does its parent."""
+    if not (_is_computed(type(owner), name) and is_immutable(owner)):
+        return False
+    value = getattr(owner, name, None)
+    is_data = trees.is_leaf(value) or type(value) in (*containers.ATOMS, *CONTAINERS)
+    return not is_data and value is not getattr(owner, name, None)
+
+
 def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
     is_instance = is_transparent(type(owner)) and not isinstance(owner, ModuleType | type)
     is_ours = state.journal.has_assigned(NamedSlot(owner, name))
@@ -106,7 +120,10 @@ def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
         raise
     if is_ours or (containers.is_external(state, owner) and not is_instance and callable(value)):
         return value
-    return state.read(path.attribute(name), value)
+    seen = state.read(path.attribute(name), value)
+    if seen is not value and issubclass(type(value), BOUND_METHODS):  # It is a later lookup's.
+        state.locate(seen := value, path.attribute(name))
+    return seen
 
 
 def _inherited(state: Recording, proxy: Any, name: str) -> Any:

@@ -150,7 +150,10 @@ def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None) or module_of(function)
     if cls is BuiltinFunctionType and module:
         name = function.__name__
-    elif cls is BuiltinFunctionType:
+    elif cls is BuiltinFunctionType and owner is None:  # A static method does not know its class.
+        home = getattr(builtins, name.partition(".")[0], None)
+        module = "builtins" if getattr(home, function.__name__, None) is function else ""
+    elif issubclass(cls, BuiltinFunctionType):
         classes = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
         home = next((each for each in classes if function.__name__ in vars(each)), None)
         if home is not None:

@@ -21,6 +21,7 @@ from types import (
     FunctionType,
     MappingProxyType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -50,6 +51,8 @@ LARGEST_CONSTANT = 512  # Elements. Comparing more would cost more than the rest
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _BY_VALUE = (str, bytes, range, slice, np.dtype, np.generic, ArrayType, *trees.NUMBERS)
 _BY_IDENTITY = (type(None), type(...), bool, ModuleType, type, enum.Enum, np.ufunc, CodeType)
+# Each lookup makes a new one, which is no more than its owner and its function.
+BOUND_METHODS = (MethodType, BuiltinFunctionType, MethodWrapperType)
 _PARTS_OF_PROGRAMS = (Equation, Primitive, Program)
 # By package: what the code sees of an instance of its classes, or None to treat it as any other.
 READERS: dict[str, Callable[[Recording, Path, Any], Any]] = {}
@@ -224,8 +227,13 @@ class Recording:
 
     def pin(self, value: Any) -> None:
         """Guard the identity of an object, without keeping it alive if that can be helped."""
-        path = self.path_of(value)
-        if path is not None and not path.is_held and (path, "pinned") not in self.guards:
+        path, value = self.path_of(value), self.real(value)
+        if path is None or path.is_held or (path, "pinned") in self.guards:
+            return
+        if issubclass(type(value), BOUND_METHODS):
+            self.pin(value.__self__)
+            self.pin(getattr(value, "__func__", None))
+        else:
             try:
                 same = held(weakref.ref(value)).call()
             except TypeError:
@@ -289,7 +297,7 @@ class Recording:
             self.require(path.apply(tensors.contents), Test.EQUALS, tensors.contents(value))
         elif isinstance(value, Wrapper):
             self._follow_wrapper(path, value)
-        elif cls in (MethodType, BuiltinFunctionType):
+        elif issubclass(cls, BOUND_METHODS):
             self._follow_method(path, value)
         elif cls is FunctionType and is_ours(value):
             for index, cell in enumerate(value.__closure__ or ()):
@@ -407,7 +415,7 @@ class Recording:
 def _is_library_function(value: Any) -> bool:
     cls = type(value)
     if cls is BuiltinFunctionType:
-        return value.__self__ is None or isinstance(value.__self__, ModuleType | type)
+        return value.__self__ is None or isinstance(value.__self__, ModuleType)
     if cls is FunctionType:
         return value.__closure__ is None and not is_transparent(value)
     return cls is type(np.sum)
