@@ -11,7 +11,6 @@ import scipy.ndimage
 import scipy.signal
 import scipy.special
 import scipy.stats
-from numpy.lib.stride_tricks import as_strided
 from ops.harness import assert_same
 
 import numlift as nl
@@ -68,7 +67,6 @@ FUNCTIONS = {
     "keyword": lambda x: np.matmul(x[None], x[None], axes=[(0, 1), (1, 0), (0, 1)]),
     "dtype": lambda x: np.sum(x, dtype=np.longdouble, out=np.zeros(())),
     "method": lambda x: (x + 0).view(np.int64) >> 52,
-    "strides": lambda x: as_strided(x, (4, 3), x.strides * 2).sum(1),
     "LAPACK": lambda x: scipy.linalg.lapack.dgeqrf(x.reshape(3, 2))[0],
 }
 

@@ -120,11 +120,11 @@ def test_a_leak_cannot_be_swallowed(leak):
 def test_a_missing_function_is_named_and_reaches_no_handler():
     def f(x):
         try:
-            return np.roots(x)
+            return np.emath.sqrt(x)
         except Exception:
             return x
 
-    with pytest.raises(UnsupportedError, match=r"numpy\.roots"):
+    with pytest.raises(UnsupportedError, match=r"numpy\..*sqrt"):
         nl.jit(f, fallback="error")(VECTOR)
 
 

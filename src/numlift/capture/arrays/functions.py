@@ -125,7 +125,7 @@ def _compose(
                 lambda x: specialise_shape(x, use) if isinstance(x, Value) else x, (args, options)
             )
             result = implementation(*args, **options)
-    if function in (np.linalg.eig, np.linalg.eigvals):
+    if function in (np.linalg.eig, np.linalg.eigvals, np.roots):
         results, matrix = list(leaves(result)), ops.as_value(next(iter((*args, *options.values()))))
         if eig_may_be_real() and matrix.dtype.kind != "c" and results[0].dtype.kind == "c":
             refuse_real_uses(results)

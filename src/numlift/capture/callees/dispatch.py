@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.arrays import inspection, mutators, shaping, sharing  # noqa: F401
+from numlift.capture.arrays import inspection, mutators, shaping, sharing, striding  # noqa: F401
 from numlift.capture.arrays.creation import to_scalar_class
 from numlift.capture.arrays.errstate import check_handler
 from numlift.capture.arrays.functions import call_lacking, call_pure

@@ -167,9 +167,8 @@ def _callee(
 
     arguments = mapped(slotted, (tuple(args), dict(options)))
     arrays = [x for x in operands if isinstance(x, ArrayTracer)]
-    reads_memory = name.endswith("as_strided`")
-    by_layout = reads_memory or any(type(x) is str and x in ("K", "A") for x in leaves(arguments))
-    if by_layout and not all(_order(x) and not (reads_memory and x.view_chain) for x in arrays):
+    by_layout = any(type(x) is str and x in ("K", "A") for x in leaves(arguments))
+    if by_layout and not all(map(_order, arrays)):
         raise refusal(
             f"{name} depends on the memory layout of a traced array, which is not known",
             "Copy the array with order='C' first",

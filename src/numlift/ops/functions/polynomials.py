@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from numlift.errors import UnsupportedError
 from numlift.ir import Size
 from numlift.ir.sizes import larger, smaller
 from numlift.ir.value import Value, call, filled
 from numlift.ops.binding import Operand, Static, implements
-from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
+from numlift.ops.conversion import as_array, as_value, cast, common_dtype, constant, known
 from numlift.ops.dimensions import as_size, require_at_least
-from numlift.ops.emit import Failure
+from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions.calculus import convolve
-from numlift.ops.functions.factorisations import lstsq
+from numlift.ops.functions.elementwise import real
+from numlift.ops.functions.factorisations import eigvals, lstsq
 from numlift.ops.functions.joining import concatenate, stack
 from numlift.ops.functions.linalg import inv
 from numlift.ops.functions.matrices import vander
-from numlift.ops.functions.reductions import least, total
+from numlift.ops.functions.reductions import every, least, total
 from numlift.ops.functions.shapes import with_ndim
+from numlift.ops.functions.sorting import sort
 from numlift.ops.matching import equal_size, match_shapes, respell
 from numlift.ops.positions import iota
+from numlift.ops.primitives.parts import conjugated
 from numlift.ops.primitives.shorthand import section
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import select
@@ -122,16 +127,54 @@ def polyint(p: Any, m: int = 1, k: Value | None = None) -> Value:
 
 @implements(np.poly)
 def poly(seq_of_zeros: Value) -> Any:
-    """Whether complex roots give real coefficients depends on their values."""
-    roots = with_ndim(seq_of_zeros, 1)
-    if roots.ndim != 1:
-        raise unsupported("`numpy.poly` of a matrix", "Pass its eigenvalues.")
-    require_real(roots)
-    roots = cast(roots, np.mintypecode(roots.dtype.char))
+    """Complex roots give real coefficients if they come in conjugate pairs."""
+    given = with_ndim(seq_of_zeros, 1)
+    if given.ndim == 2 and given.shape[0] == given.shape[1] != 0:
+        roots = eigvals(given)
+    elif given.ndim == 1:
+        roots = cast(given, np.mintypecode(given.dtype.char))
+    else:
+        raise ValueError("input must be 1d or non-empty square 2d array.")
     result, zero = filled((1,), 1, roots.dtype), filled((1,), 0, roots.dtype)
     for root in roots:
         result = concatenate([result, zero]) - concatenate([zero, root * result])
-    return result if len(roots) else 1.0
+    if not len(roots):
+        return 1.0
+    if given.dtype.kind != "c":
+        return real(result)
+    are_paired = every(sort(roots) == sort(conjugated(roots)))
+    return real(result) if constant(are_paired, "whether the roots are in pairs") else result
+
+
+@implements(np.roots)
+def polynomial_roots(p: Value) -> Value:
+    """The eigenvalues of the companion matrix. Zeros at either end of ``p`` need a guard."""
+    p = with_ndim(p, 1)
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    p = p if p.dtype.kind in "fc" else cast(p, np.float64)
+    first = _count_zeros(p)
+    if first == len(p):
+        return filled((0,), 0, np.float64)
+    at_origin = _count_zeros(p[first:][::-1])
+    p = p[first : len(p) - at_origin]
+    if len(p) == 1:
+        return filled((at_origin,), 0, np.float64)
+    below = as_array(np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype))
+    found = eigvals(concatenate([(-p[1:] / p[0])[None], below]))
+    return concatenate([found, filled((at_origin,), 0, found.dtype)])
+
+
+def _count_zeros(p: Value) -> int:
+    """How many zeros ``p`` begins with. Where no guard can tell, it must be none."""
+    for position in range(len(p)):
+        if (is_zero := known(test := p[position] == 0)) is None:
+            what = "under vmap or in a compiled loop, `numpy.roots` with a first or last term of 0"
+            message = str(unsupported(what, "Leave that coefficient out."))
+            fail_where(test, functools.partial(UnsupportedError, message))
+        if not is_zero:
+            return position
+    return len(p)
 
 
 @implements(np.polyfit)
