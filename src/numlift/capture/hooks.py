@@ -26,8 +26,8 @@ from numlift.capture.signals import Abort, needs_python, refusal
 from numlift.capture.state import attributes, containers, environment, identity, locks
 from numlift.capture.state.exposure import expose, expose_items, is_opaque, namespace_path
 from numlift.capture.state.journal import NamedSlot
-from numlift.capture.state.libraries import is_transparent, overrides
-from numlift.capture.state.paths import Path, Test
+from numlift.capture.state.libraries import are_overloads, is_transparent, overrides
+from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.recording import CONTAINERS, Recording, active
 from numlift.capture.state.recording import callee as callee
 from numlift.capture.state.repeats import repeat
@@ -51,6 +51,8 @@ def load(read: Callable[[], Any]) -> Any:
     value, state = read(), active.recording
     if state is None:
         return value
+    if are_overloads(read.__globals__) and not read.__closure__:
+        return value if type(value) in _ATOMS else state.read(held(value), value)
     slot, path = _slot(state, read)
     if path is None or state.journal.has_assigned(slot):
         return value

@@ -27,7 +27,7 @@ from numlift.capture.source.text import find_definition
 from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
-from numlift.capture.state.libraries import is_ours, is_transparent, module_of
+from numlift.capture.state.libraries import are_overloads, is_ours, is_transparent, module_of
 from numlift.capture.state.recording import Recording, active
 from numlift.capture.wrapper import Wrapper
 from numlift.ops.binding import Composition
@@ -164,9 +164,12 @@ def _clone_function(state: Recording, function: FunctionType) -> Callable[..., A
     closure = tuple(cells[name] for name in code.co_freevars)
     copy = FunctionType(code, function.__globals__, function.__name__, None, closure)
     for name in ("__defaults__", "__kwdefaults__"):
-        if defaults := getattr(function, name):
-            defaults = state.read(path.attribute(name), defaults)
-            setattr(copy, name, containers.items_of(state, defaults))
+        defaults = getattr(function, name)
+        if defaults and not (
+            are_overloads(function.__globals__) and "<" not in function.__qualname__
+        ):
+            defaults = containers.items_of(state, state.read(path.attribute(name), defaults))
+        setattr(copy, name, defaults)
     return copy
 
 

@@ -18,7 +18,14 @@ from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.source.text import global_names, names_in
 from numlift.capture.state import containers, draws
 from numlift.capture.state.journal import MISSING, NamedSlot, stored_attributes
-from numlift.capture.state.libraries import is_ours, is_transparent, module_of, overrides, rewrites
+from numlift.capture.state.libraries import (
+    are_overloads,
+    is_ours,
+    is_transparent,
+    module_of,
+    overrides,
+    rewrites,
+)
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.purity import is_guarded_by_parts, is_immutable
 from numlift.capture.state.recording import CONTAINERS, External, Recording, is_module_namespace
@@ -232,7 +239,8 @@ def enter_function(state: Recording, function: FunctionType) -> Path:
     """Guard a function's code, and note where its cells and its globals are."""
     if (path := state.path_of(function)) is None:
         state.locate(function, path := held(function))
-    state.require(path.attribute("__code__"), Test.IS, function.__code__)
+    if not (path.is_held and are_overloads(function.__globals__)):
+        state.require(path.attribute("__code__"), Test.IS, function.__code__)
     for index, cell in enumerate(function.__closure__ or ()):
         where = held(cell) if path.is_held else path.attribute("__closure__").item(index)
         if (first := state.path_of(cell)) is None:

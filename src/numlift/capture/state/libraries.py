@@ -68,6 +68,11 @@ def is_ours(thing: Any) -> bool:
     return _is_internal(module_of(thing))
 
 
+def are_overloads(namespace: dict[str, Any]) -> bool:
+    """Whether a module's globals are overloads. Nobody rebinds those, so they need no guards."""
+    return str(namespace.get("__name__")).startswith("numlift.overloads.")
+
+
 def is_internal_frame(frame: FrameType) -> bool:
     return _is_internal(frame.f_globals.get("__name__", ""))
 
