@@ -71,12 +71,12 @@ def test_it_says_why_calls_compiled_again(monkeypatch):
 def test_it_lists_fallbacks_and_writes_nothing():
     def spline(x):
         x[0] = 5.0
-        return pytest.importorskip("scipy.ndimage").gaussian_filter1d(x, 1.0)
+        return pytest.importorskip("scipy.ndimage").median_filter(x, 3)
 
     x = np.zeros(9)
     ((name, source),) = nl.explain(spline, x).fallbacks
-    assert "gaussian_filter1d" in name
-    assert source.line == line_of(spline, "gaussian")
+    assert "median_filter" in name
+    assert source.line == line_of(spline, "median")
     assert not x.any()
 
 

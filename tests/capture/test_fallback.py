@@ -23,7 +23,7 @@ ROWS = RNG.normal(size=(4, 6))
 
 
 def smoothed(x):
-    return scipy.signal.lfilter([1.0], [1.0, -0.5], 2 * x) + 1
+    return scipy.ndimage.median_filter(2 * x, 3) + 1
 
 
 def peaks(x):
@@ -38,7 +38,7 @@ def in_a_loop(x):
 
 def written(x):
     y = x * 2
-    returned = scipy.ndimage.uniform_filter1d(x, 3, output=y)
+    returned = scipy.ndimage.minimum_filter1d(x, 3, output=y)
     returned[0] = 5
     z = x + 1
     np.negative.at(z[1:], [0, 2])
@@ -105,7 +105,9 @@ def test_an_error_is_not_swallowed_and_reaches_inner_functions():
         except Exception:
             return x
 
-    with pytest.raises(FallbackError, match=r"(?s)scipy.signal.lfilter.*test_fallback.py:\d+"):
+    with pytest.raises(
+        FallbackError, match=r"(?s)scipy.ndimage.median_filter.*test_fallback.py:\d+"
+    ):
         nl.jit(careless, fallback="error")(X)
 
 
@@ -166,7 +168,7 @@ def test_results_that_share_memory_are_not_parted_silently():
 
 @pytest.mark.parametrize("derivative", [nl.jacfwd, nl.jacrev])
 def test_differentiating_points_to_custom_jvp(derivative):
-    with pytest.raises(UnsupportedError, match=r"(?s)scipy.signal.lfilter.*nl.custom_jvp"):
+    with pytest.raises(UnsupportedError, match=r"(?s)scipy.ndimage.median_filter.*nl.custom_jvp"):
         derivative(smoothed)(X)
     held = derivative(lambda x: x * smoothed(nl.stop_gradient(x)))
     assert_same(held(X), np.diag(smoothed(X)))

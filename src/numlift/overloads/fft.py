@@ -129,7 +129,7 @@ def _trigonometric(x: Any, is_sine: bool, type: int, exponent: float, is_orthogo
     period = 2 * n if type != 1 else 2 * n + 2 if is_sine else 2 * n - 2
     if period < 2:
         raise RuntimeError("zero-length FFT requested")
-    k, ends = np.arange(n), 1.0
+    k, ends = np.arange(n), np.ones((), x.dtype)
     if is_orthogonal and type != 4 and not (is_sine and type == 1):
         is_end = (k == 0) | (k == n - 1) if type == 1 else k == (n - 1 if is_sine else 0)
         ends = np.where(is_end, np.sqrt(2), 1).astype(x.dtype)

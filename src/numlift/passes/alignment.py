@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from numlift.ir import Equation, Shape
 from numlift.ir.sizes import product
 from numlift.ops import primitives as p
-from numlift.ops.primitives import opaque
+from numlift.ops.primitives import filters, opaque
 from numlift.ops.primitives.indexing import remaining_axes
 from numlift.ops.primitives.reduction import free_axes
 from numlift.passes.structure import is_elementwise
@@ -58,6 +58,8 @@ def _axes_kept_apart(equation: Equation, shapes: Sequence[Shape]) -> Sequence[in
         return range(min(map(len, shapes)))
     if primitive in (p.sort, p.argsort):
         return axes[:-1]
+    if primitive is filters.correlate:
+        return range(params["batch"])
     return axes[:-2] if isinstance(primitive, p.Lapack | p.Composite) else ()
 
 

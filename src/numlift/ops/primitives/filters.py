@@ -79,7 +79,7 @@ def _correlate_with_numpy(x: Array, kernel: Array, *, shape: Any, batch: int, st
     taps = list(range(x.ndim, x.ndim + len(own)))
 
     def summed(x: Array, kernel: Array) -> Any:
-        windows = sliding_window_view(x, kernel.shape[batch:], tuple(own))  # type: ignore[call-overload]
+        windows = sliding_window_view(x, kernel.shape[batch:], tuple(own))
         return np.asarray(np.einsum(windows, lead + own + taps, kernel, lead + taps, lead + own))
 
     result = summed(x, kernel)

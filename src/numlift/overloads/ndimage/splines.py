@@ -85,8 +85,8 @@ def _taps(c: Any, n: int, order: int, mode: str) -> tuple[Any, Any, Any]:
         is_outside |= (held < 0) | (held > n - 1)
     if mode == "wrap":  # The first and the last sample coincide.
         period = max(n - 1, 1)
-        turns = np.where((held < 0) | (held > n - 1), np.trunc(held / period) - (held < 0), 0)
-        c, held = c - period * turns, held - period * turns
+        laps = np.where((held < 0) | (held > n - 1), np.trunc(held / period) - (held < 0), 0)
+        c, held = c - period * laps, held - period * laps
     cell = np.floor(held if order % 2 else held + 0.5)
     if order == 0 and kind in ("mirror", "reflect"):  # A tie goes to the later sample.
         phase = held % (2 * n if kind == "reflect" else max(2 * n - 2, 1))

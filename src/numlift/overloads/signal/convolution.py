@@ -41,7 +41,7 @@ def _covers(x: Any, kernel: Any) -> bool:
 
 
 @overload(scipy.signal.correlate)
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+def correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
     x, kernel = np.asarray(in1), np.conj(np.flip(np.asarray(in2)))
     if method == "direct" and x.ndim == kernel.ndim > 0:
         return _convolved(x, kernel, mode)

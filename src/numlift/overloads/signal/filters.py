@@ -174,7 +174,7 @@ def savgol_filter(
     deriv: int = 0,
     delta: Any = 1.0,
     axis: int = -1,
-    mode: str = "interp",
+    mode: Any = "interp",
     cval: Any = 0.0,
 ) -> Any:
     if mode not in ("mirror", "constant", "nearest", "wrap", "interp"):
