@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from numlift.capture.context.scope import Session, active_scope
+from numlift.capture.context.scope import Session, active_scope, current_scope
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_value
 from numlift.capture.unions.joining import UnionTracer
@@ -30,7 +30,14 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
     scope = active_scope()
     if scope is None:
         return f"<traced {_label(tracer)}>"
-    session = scope.session
+    placeholder, session = placeholder_for(tracer, spell), scope.session
+    is_constant = all(map(session.evaluator.is_constant, _atoms(session.spellings[placeholder][0])))
+    return _real_text(placeholder, session) if scope.eager or is_constant else placeholder
+
+
+def placeholder_for(tracer: Any, spell: Callable[[Any], str]) -> str:
+    """Text that becomes ``spell`` of the tracer's real value when it is printed or raised."""
+    session = current_scope().session
     if type(tracer) is not UnionTracer or tracer.has_array:
         tracer = from_value(tracer.read(), tracer.traced_kind)  # It may be written later.
     else:
@@ -39,8 +46,7 @@ def text_of(tracer: Tracer, spell: Callable[[Any], str]) -> str:
     # Numbered, so that two values never make the same key.
     placeholder = f"<traced {_label(tracer)} #{len(session.spellings)}>"
     session.spellings[placeholder] = tracer, spell
-    is_constant = all(map(session.evaluator.is_constant, _atoms(tracer)))
-    return _real_text(placeholder, session) if scope.eager or is_constant else placeholder
+    return placeholder
 
 
 def _real_text(placeholder: str, session: Session) -> str:

@@ -106,7 +106,8 @@ class Composition:
                 named.update(argument)
             elif not _is_default(argument, parameter.default):
                 named[name] = argument
-        for name in named.keys() - self.ours.parameters.keys():
+        takes_all = any(x.kind is x.VAR_KEYWORD for x in self.ours.parameters.values())
+        for name in () if takes_all else named.keys() - self.ours.parameters.keys():
             if named.pop(name) is not None and name not in self.ignoring:
                 raise unsupported(
                     f"the argument `{name}` of {name_of(self.function)}",

@@ -6,6 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,13 @@ from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.lower import input_sizes
 from numlift.engines.native.pipeline import make_plan, prepare
 from numlift.engines.native.plan.operands import contiguous_strides
-from numlift.engines.native.plan.steps import OUT_OF_ORDER, Plan, Speculation
+from numlift.engines.native.plan.steps import (
+    OUT_OF_ORDER,
+    Plan,
+    PythonCall,
+    PythonSite,
+    Speculation,
+)
 from numlift.engines.native.plan.target import Target
 from numlift.engines.native.python_calls import PythonSites
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
@@ -29,6 +36,9 @@ from numlift.ir.sizes import substitute
 from numlift.ops import primitives
 from numlift.ops.primitives.memory import MARKERS
 from numlift.ops.primitives.memory import load as load_memory
+from numlift.passes.optimisation.fission import optimise
+from numlift.passes.optimisation.lowering import lower
+from numlift.transforms.solver_calls import SolverCall
 
 _MOST_LAYOUTS = 16
 
@@ -202,12 +212,23 @@ class NativeExecutable:
             Result(type.dtype, self._named(type.shape), scalar=is_number(type))
             for type in itertools.compress(self.program.output_types, self._preallocated)
         ]
-        sites = PythonSites(unit.sites, list(unit.constants))
+        sites = PythonSites(list(map(_with_compiled_functions, unit.sites)), list(unit.constants))
 
         def enter(parameters: Sequence[Parameter]) -> Entry:
             return make_entry(library, ENTRY_POINT, parameters, results, sites, releases_gil)
 
         return enter
+
+
+def _with_compiled_functions(site: PythonSite) -> PythonSite:
+    """A solver that runs in Python calls the programs that it holds as machine code."""
+    if not isinstance(site, PythonCall):
+        return site
+    params = site.equation.params
+    if not isinstance(call := params.get("function"), SolverCall):
+        return site
+    call = call.compiled_by(lambda program: NativeExecutable(lower(optimise(program), "native")))
+    return site._replace(equation=replace(site.equation, params={**params, "function": call}))
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
