@@ -25,7 +25,7 @@ BOUND_METHODS: dict[tuple[type, str], Implementation] = {}
 
 # Ours is imported only once somebody else has imported the library's.
 _EXTENSIONS = {
-    "scipy.linalg": "numlift.ops.functions.scipy_linalg",
+    "scipy.linalg": "numlift.ops.scipy_linalg",
     "scipy.special": "numlift.ops.special",
     "scipy.stats": "numlift.ops.distributions",
 }

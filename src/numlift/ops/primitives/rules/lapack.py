@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def _weighted_sum(weights: Value, tangent: Value) -> Value:
     return total(strong_multiply(weights, tangent), [tangent.ndim - 2, tangent.ndim - 1])
 
 
-def _keeping_zeros(solution: Value, cotangent: Value) -> Value:
+def keeping_zeros(solution: Value, cotangent: Value) -> Value:
     """Zeros are strong: a column of them solves to zeros, though the matrix hold NaN."""
     is_used = reduce(cotangent != 0, combine=np.logical_or, axes=(cotangent.ndim - 2,))
     return m.only(m.in_each_row(is_used, solution.shape[-2]) | (solution == solution), solution)
@@ -65,9 +65,14 @@ def _batch_solution(
     """Batch elements that share a matrix are more columns of one system."""
     if batched[0]:
         return batch_all(solver, size, batched, a, b, **how)
+    return as_more_columns(lambda wide: solver(a, wide, **how), b)
+
+
+def as_more_columns(solver: Callable[[Value], Value], b: Value) -> Value:
+    """``solver`` of each right-hand side along the first axis of ``b``, in one call."""
     beside = move_axis(b, 0, b.ndim - 2)
-    wide = reshape(beside, shape=(*beside.shape[:-2], size * b.shape[-1]))
-    return move_axis(reshape(solver(a, wide, **how), shape=beside.shape), b.ndim - 2, 0)
+    wide = reshape(beside, shape=(*beside.shape[:-2], b.shape[0] * b.shape[-1]))
+    return move_axis(reshape(solver(wide), shape=beside.shape), b.ndim - 2, 0)
 
 
 solve.define_batch(functools.partial(_batch_solution, solve))
@@ -81,7 +86,7 @@ def _solve_jvp(tangents: Tangents, result: Value, a: Value, b: Value) -> Value:
 
 @solve.define_transpose
 def _solve_transpose(cotangent: Value, a: Value, b: Cotangent) -> None:
-    b.add(_keeping_zeros(solve(m.transposed(a), cotangent), cotangent))
+    b.add(keeping_zeros(solve(m.transposed(a), cotangent), cotangent))
 
 
 @solve_triangular.define_jvp
@@ -92,7 +97,7 @@ def _triangular_jvp(tangents: Tangents, result: Value, a: Value, b: Value, *, lo
 
 @solve_triangular.define_transpose
 def _triangular_transpose(cotangent: Value, a: Value, b: Cotangent, *, lower: bool) -> None:
-    b.add(_keeping_zeros(solve_triangular(m.transposed(a), cotangent, lower=not lower), cotangent))
+    b.add(keeping_zeros(solve_triangular(m.transposed(a), cotangent, lower=not lower), cotangent))
 
 
 @cholesky.define_jvp

@@ -20,25 +20,11 @@ from numlift.ops.primitives import composite, lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.lapack import hermitian
 from numlift.ops.primitives.shorthand import Values, loop
+from numlift.ops.scipy_linalg.arguments import MAY_OVERWRITE, checked, square
 from numlift.ops.ufuncs import select
 
-_MAY_OVERWRITE = ("overwrite_a", "overwrite_b")
 # Padé's approximant of this degree is exact to float64 up to this norm (Higham, 2005).
 _PADE_DEGREE, _PADE_NORM = 13, 4.25
-
-
-def _checked(check_finite: bool, *operands: Value) -> Values:
-    """The operands in the dtype of SciPy's result."""
-    for x in operands if check_finite else ():
-        fail_where(
-            ~call(np.isfinite, x), Failure(ValueError, "array must not contain infs or NaNs")
-        )
-    dtype = np.result_type(*(x.dtype for x in operands), np.float32)
-    return [cast(x, dtype) for x in operands]
-
-
-def _square(a: Value) -> Value:
-    return linalg.square(with_ndim(a, 2), ValueError)
 
 
 def _substituted(a: Value, b: Value, lower: bool) -> Value:
@@ -47,7 +33,7 @@ def _substituted(a: Value, b: Value, lower: bool) -> Value:
     return composite.solve_triangular(*linalg.system(a, b), lower=lower)
 
 
-@implements(scipy.linalg.solve_triangular, ignoring=_MAY_OVERWRITE)
+@implements(scipy.linalg.solve_triangular, ignoring=MAY_OVERWRITE)
 def solve_triangular(
     a: Value,
     b: Value,
@@ -58,7 +44,7 @@ def solve_triangular(
 ) -> Value:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"`trans` must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    a, b = _checked(check_finite, _square(a), b)
+    a, b = checked(check_finite, square(a), b)
     if unit_diagonal:
         a = select(m.band(a.shape) == 0, 1, a)
     else:
@@ -68,12 +54,12 @@ def solve_triangular(
     return _substituted(m.transposed(a) if trans in (1, "T") else m.adjoint(a), b, not lower)
 
 
-@implements(scipy.linalg.cholesky, ignoring=_MAY_OVERWRITE)
+@implements(scipy.linalg.cholesky, ignoring=MAY_OVERWRITE)
 def cholesky(a: Value, lower: bool = False, check_finite: bool = True) -> Value:
-    return linalg.cholesky(_checked(check_finite, _square(a))[0], upper=not lower)
+    return linalg.cholesky(checked(check_finite, square(a))[0], upper=not lower)
 
 
-@implements(scipy.linalg.cho_factor, ignoring=_MAY_OVERWRITE)
+@implements(scipy.linalg.cho_factor, ignoring=MAY_OVERWRITE)
 def cho_factor(a: Value, lower: bool = False, check_finite: bool = True) -> tuple[Value, bool]:
     """The other triangle stays as it was."""
     factor = cholesky(a, lower, check_finite)
@@ -81,10 +67,10 @@ def cho_factor(a: Value, lower: bool = False, check_finite: bool = True) -> tupl
     return select(band <= 0 if lower else band >= 0, factor, cast(a, factor.dtype)), lower
 
 
-@implements(scipy.linalg.cho_solve, ignoring=_MAY_OVERWRITE)
+@implements(scipy.linalg.cho_solve, ignoring=MAY_OVERWRITE)
 def cho_solve(c_and_lower: Any, b: Value, check_finite: bool = True) -> Value:
     factor, lower = c_and_lower
-    factor, sides = _checked(check_finite, _square(as_array(factor)), b)
+    factor, sides = checked(check_finite, square(as_array(factor)), b)
     if not constant(lower, "`lower` of `scipy.linalg.cho_solve`"):
         factor = m.adjoint(factor)
     half_way = _substituted(factor, sides[:, None] if b.ndim == 1 else sides, lower=True)
@@ -92,7 +78,7 @@ def cho_solve(c_and_lower: Any, b: Value, check_finite: bool = True) -> Value:
     return solution[..., 0] if b.ndim == 1 else solution
 
 
-@implements(scipy.linalg.solve, ignoring=_MAY_OVERWRITE)
+@implements(scipy.linalg.solve, ignoring=MAY_OVERWRITE)
 def solve(
     a: Value,
     b: Value,
@@ -103,7 +89,7 @@ def solve(
 ) -> Value:
     if common_dtype(a, b).kind not in "fc":
         a = cast(a, np.float64)
-    a, b = _checked(check_finite, _square(a), with_ndim(b, 1))
+    a, b = checked(check_finite, square(a), with_ndim(b, 1))
     band = m.band(a.shape)
     if transposed and a.dtype.kind == "c":
         raise NotImplementedError("scipy.linalg.solve cannot transpose complex matrices")
@@ -157,9 +143,11 @@ def expm(A: Value) -> Value:
         high = sum(w * x for w, x in zip(weights[4:], powers[1:], strict=True))
         return sum((w * x for w, x in zip(weights, powers, strict=False)), powers[3] @ high)
 
-    def square(counter: Values, carried: Values) -> Values:
+    def squared(counter: Values, carried: Values) -> Values:
         return [select(counter[0] < halvings, carried[0] @ carried[0], carried[0])]
 
     even, odd = alternate_terms(0), a @ alternate_terms(1)
-    (result,) = loop([largest(halvings, initial=0)], [lapack.solve(even - odd, even + odd)], square)
+    (result,) = loop(
+        [largest(halvings, initial=0)], [lapack.solve(even - odd, even + odd)], squared
+    )
     return linalg.narrowed(result, given)
