@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable, Collection, Hashable
+from types import BuiltinFunctionType, MethodType
 from typing import Any, TypeVar
 
 from numlift.capture.state.libraries import module_of
@@ -15,6 +16,8 @@ from numlift.ops.registry import NOT_DIFFERENTIABLE
 F = TypeVar("F", bound=Callable[..., Any])
 
 OVERLOADS: dict[Any, Composition] = {}
+# The submodules of SciPy's compiled classes that name none.
+_HOMES = {"SuperLU": "sparse.linalg"}
 
 
 def overload(
@@ -36,10 +39,26 @@ def overload(
 
 def overload_of(function: Any) -> Composition | None:
     """The overload of ``function``, if it has one."""
+    if type(function) is BuiltinFunctionType:
+        return _of_compiled_method(function) or _of_function(function)
+    return _of_function(function)
+
+
+def _of_compiled_method(method: Any) -> Composition | None:
+    """The overload of a compiled class's method, bound to the same instance."""
+    cls = type(method.__self__)
+    if cls.__name__ not in _HOMES:
+        return None
+    load_overloads(_HOMES[cls.__name__])
+    found = OVERLOADS.get(getattr(cls, method.__name__, None))
+    return found and Composition(method, MethodType(found.composition, method.__self__), ())
+
+
+def _of_function(function: Any) -> Composition | None:
     package, _, rest = module_of(function).partition(".")
     if package != "scipy" or not isinstance(function, Hashable):
         return None
-    load_overloads(rest.partition(".")[0])
+    load_overloads("sparse.linalg" if rest.startswith("sparse.linalg") else rest.partition(".")[0])
     return OVERLOADS.get(function)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from numlift.capture.callees.union_calls import for_any_members, has_unions
 from numlift.capture.control.generators import for_each, is_generated
 from numlift.capture.control.loops import run_for
-from numlift.capture.plain import is_collected, is_known, lift, stacked, to_value
+from numlift.capture.plain import is_collected, is_known, leaves, lift, stacked, to_value
 from numlift.capture.python.arithmetic import python_number
 from numlift.capture.python.sequences import Steps, TracedRange
 from numlift.capture.python.truth import truth
 from numlift.capture.rules import NOT_MINE, stands_for
+from numlift.capture.state.libraries import is_transparent
+from numlift.capture.state.recording import callee
 from numlift.capture.tracer import ArrayTracer, Kind, kind_of
 from numlift.capture.unions.joining import UnionTracer, is_number, join
 from numlift.capture.unions.masking import distribute
@@ -39,6 +42,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     if isinstance(iterable, ArrayTracer):
         return _of_array(iterable, start)
     is_constant = type(iterable) in (list, tuple, range) and is_known((iterable, start))
+    is_constant = is_constant and not any(map(_has_own_operators, leaves(iterable)))
     if is_constant or isinstance(start, str | bytes | bytearray):
         return NOT_MINE
     is_mixed = type(iterable) is list and has_unions(iterable)
@@ -59,7 +63,8 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
             if not _is_zero(error):
                 total = distribute(_before_adding, *given)
             error = distribute(_error_after, *given) if has_loops else 0.0
-        total = total + item
+        is_own = _has_own_operators(total) or _has_own_operators(item)
+        total = callee(operator.add)(total, item) if is_own else total + item
 
     if is_generated(iterable):
         for_each(iterable, add)
@@ -69,6 +74,11 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
         for item in iterable:
             add(item)
     return total if _is_zero(error) else distribute(_corrected, total, error)
+
+
+def _has_own_operators(x: Any) -> bool:
+    """Whether capture must follow its class's methods to add it."""
+    return is_transparent(type(x))
 
 
 def _of_array(array: Any, start: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
-from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.signals import GuardFailed, SizeMissed, refusal
 from numlift.errors import UndecidableSizeError
 from numlift.ir import Dim, Literal, Shape, Size, Var, user_line
@@ -74,9 +74,7 @@ def specialise(value: Value, use: str) -> Any:
     tests_size = tests_size and scope.session.size_tests < _MOST_SIZE_TESTS
     number = (evaluator.for_guard if tests_size else evaluator.evaluate)(value.atom).item()
     assert isinstance(value.atom, Var)
-    # One check, outside the loops, serves all their iterations.
-    while scope.construct and scope.outer and scope.scope != value.atom.scope:
-        scope = scope.outer
+    scope = _outside_loops(scope, value.atom)
     if tests_size:
         scope.session.size_tests += 1
         with scope.resumed():
@@ -96,6 +94,13 @@ def specialise(value: Value, use: str) -> Any:
     return number
 
 
+def _outside_loops(scope: Scope, var: Var) -> Scope:
+    """The outermost scope that has ``var``, where one check serves all the loops' iterations."""
+    while scope.construct and scope.outer and scope.scope != var.scope:
+        scope = scope.outer
+    return scope
+
+
 def settle_size_test(test: Value) -> bool | Value:
     """A bool, behind a guard, if only dynamic dimensions decide the test."""
     is_of_sizes = current_scope().session.evaluator.follows_dynamic_dims(test.atom)
@@ -113,8 +118,11 @@ def specialise_elements(value: Value) -> Any:
     if not value.ndim:
         return specialise(value, "an argument")
     elements = evaluator.evaluate(value.atom)
-    raise_if(value != elements, GuardFailed, user_line())
-    scope.session.guarded = True
+    assert isinstance(value.atom, Var)
+    if not scope.lookup(key := (specialise_elements, value.atom)):
+        with (outer := _outside_loops(scope, value.atom)).resumed():
+            raise_if(value != elements, GuardFailed, user_line())
+        outer.facts[key] = scope.session.guarded = True
     return elements
 
 

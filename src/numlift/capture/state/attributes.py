@@ -17,7 +17,7 @@ from numlift.capture.state.journal import MISSING, NamedSlot, plain_base
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path, Test, held
 from numlift.capture.state.purity import is_immutable
-from numlift.capture.state.recording import BOUND_METHODS, CONTAINERS, Recording
+from numlift.capture.state.recording import BOUND_METHODS, CONTAINERS, Provisional, Recording
 from numlift.capture.state.repeats import repeat
 
 
@@ -89,7 +89,8 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     if path is not None:
         return _plain_lookup(state, owner, name, path)
     if is_own or found is MISSING or hasattr(found, "__set__"):
-        return object.__getattribute__(owner, name)
+        value = object.__getattribute__(owner, name)
+        return value.read() if isinstance(value, Provisional) else value
     on_class = _plain_lookup(state, cls, name, held(cls))
     return object.__getattribute__(owner, name) if hasattr(found, "__get__") else on_class
 

@@ -91,6 +91,16 @@ class ConstantArray(NamedTuple):
         return (known := self.tracer.known()) is not None and known.tobytes() == self.data
 
 
+class Provisional:
+    """An attribute of an object that the code made, whose value holds only if a check passes."""
+
+    final: Any  # What the attribute is if the object outlives the call.
+
+    def read(self) -> Any:
+        """What captured code gets, after any check that this needs."""
+        raise NotImplementedError
+
+
 class Recording:
     """The guards, hidden inputs and journal of one capture, and the paths of the objects it met."""
 
@@ -190,7 +200,8 @@ class Recording:
         if not (is_plain or type(value) is SimpleNamespace):
             return None
         attributes = stored_attributes(value)
-        return trees.Opened(list(attributes.values()), tuple(attributes), ())
+        values = [x.final if isinstance(x, Provisional) else x for x in attributes.values()]
+        return trees.Opened(values, tuple(attributes), ())
 
     def require_distinct(self) -> None:
         """Guard that each object that is written is still none of the others of its class."""

@@ -1,0 +1,187 @@
+"""What a call of a sparse matrix's method, or of a function that joins matrices, becomes.
+
+On constants it is SciPy's own call. Otherwise its name chooses a rule.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from numlift import ops
+from numlift.capture.plain import adopt, is_known, leaves, mapped, realised, to_value
+from numlift.capture.sparse import arithmetic, instances, rearranging
+from numlift.capture.sparse.construction import constructed
+from numlift.capture.sparse.matrices import CLASSES, SparseMatrix, fixed, of_real, scipy_class
+from numlift.capture.tracer import ArrayTracer
+
+Function = Callable[..., Any]
+
+_UFUNCS = """
+    arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt tan
+    tanh trunc
+    """
+_FUNCTIONS = "bmat block_array block_diag hstack vstack kron tril triu"
+_NAMES: dict[Function, str] = {
+    arithmetic.added: "__add__ __radd__ __sub__ __rsub__",
+    arithmetic.count: "nnz",
+    arithmetic.divided: "__truediv__",
+    arithmetic.elementwise: f"__abs__ __neg__ __round__ astype conjugate power real imag {_UFUNCS}",
+    arithmetic.extremum: "maximum minimum",
+    arithmetic.multiplied: "multiply",
+    arithmetic.product: "__matmul__ __rmatmul__ dot",
+    arithmetic.scaled_in_place: "__imul__ __itruediv__",
+    arithmetic.star: "__mul__ __rmul__",
+    arithmetic.summed: "sum",
+    arithmetic.to_dense: "toarray todense",
+    arithmetic.with_number: "__ne__ __lt__ __le__ __gt__ __ge__ __eq__",
+    rearranging.changed: "sum_duplicates sort_indices resize prune",
+    rearranging.converted: "tocsr tocsc tocoo todia tobsr tolil todok",
+    rearranging.kronecker: "kron",
+    rearranging.moved: "__getitem__ diagonal getrow getcol reshape sorted_indices tril triu",
+    rearranging.stacked: "bmat block_array block_diag hstack vstack",
+    rearranging.transposed: "transpose",
+    rearranging.with_diagonal: "setdiag",
+    rearranging.with_items: "__setitem__",
+    lambda _, matrix: matrix.copy(): "copy",
+    lambda _, matrix: instances.update(matrix, matrix.dropping_zeros()): "eliminate_zeros",
+    lambda _, matrix, other: NotImplemented: "__iadd__ __isub__",
+}
+_RULES = {name: rule for rule, names in _NAMES.items() for name in names.split()}
+# These change their matrix.
+_IN_PLACE = {"__imul__", "__itruediv__", "__iadd__", "__isub__", "__setitem__", "setdiag"}
+_IN_PLACE |= {"eliminate_zeros", *_NAMES[rearranging.changed].split()}
+# SciPy's code for these only calls other methods, so capture follows it.
+_FOLLOWED = {"asformat", "asfptype", "conj", "mean", "trace"}
+_FOLLOWED |= {"getH", "get_shape", "getformat", "getmaxprint"}
+_PROPERTIES = ("dtype", "nnz", "real", "imag")
+
+
+def functions() -> Iterator[Function]:
+    """All the functions of SciPy's that ``standing_for`` replaces."""
+    yield from (getattr(scipy.sparse, name) for name in _FUNCTIONS.split())
+    for base in {base for cls in CLASSES for base in cls.__mro__}:
+        for name, member in vars(base).items():
+            is_public = name[0] != "_" and name not in _FOLLOWED
+            if isinstance(member, property) and name in _PROPERTIES and member.fget is not None:
+                yield member.fget
+            elif type(member) is FunctionType and (is_public or name in (*_RULES, "__init__")):
+                yield member
+
+
+def standing_for(function: Function) -> Function:
+    """What captured code calls in place of ``function``. It has the same signature."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        name = function.__name__
+        if name == "__init__":
+            return _initialise(*args, **options)
+        if name in ("__getitem__", "__setitem__") and (key := instances.element_key(*args[:2])):
+            written = vars(args[0])[instances.WRITTEN]
+            if name == "__getitem__" and key in written:
+                return written[key]
+            if name == "__setitem__" and not isinstance(args[2], ArrayTracer | list | tuple):
+                written[key] = instances.recording().clone(args[0].dtype.type)(args[2])
+                return None
+        args, options = mapped(_read, (args, options))
+        if name == "dtype":
+            return args[0].dtype
+        if _are_constant((args, options)):
+            return _on_constants(function, args, options)
+        if name not in _RULES:
+            what = f"`{name}` of a sparse matrix with traced data"
+            raise ops.unsupported(what, "Use its other methods, or convert it with .toarray().")
+        return _delivered(_RULES[name](function, *args, **options))
+
+    return call
+
+
+def _read(x: Any) -> Any:
+    return instances.read(x) if scipy_class(x) else x
+
+
+def _delivered(result: Any) -> Any:
+    return instances.as_instance(result) if isinstance(result, SparseMatrix) else result
+
+
+def _are_constant(arguments: Any) -> bool:
+    return all(
+        x.is_constant if isinstance(x, SparseMatrix) else is_known(realised(x))
+        for x in leaves(arguments)
+    )
+
+
+def _on_constants(function: Function, args: Any, options: Any) -> Any:
+    """Make SciPy's own call on copies, and give the result tracers that can be written to."""
+    matrices = [x for x in leaves((args, options)) if isinstance(x, SparseMatrix)]
+    reals = {id(x): x.template(realised(x.data)) for x in matrices}
+    real_args, real_options = mapped(lambda x: reals.get(id(x), x), realised((args, options)))
+    result = function(*real_args, **real_options)
+    if function.__name__ in _IN_PLACE and result is not NotImplemented:
+        instances.update(args[0], of_real(real_args[0]))
+    if isinstance(result, np.matrix):
+        return instances.as_dense(to_value(np.asarray(result)), is_matrix=True)
+    if not scipy_class(result):
+        return adopt(result)
+    found = of_real(result)
+    for matrix in matrices:
+        if result is (real := reals[id(matrix)]):
+            return matrix.instance
+        if found.format in ("csr", "csc", "coo") and _is_same_memory(
+            found.data, of_real(real).data
+        ):
+            found = (
+                found.with_data(matrix.data)
+                if np.array_equal(found.data, realised(matrix.data))
+                else found
+            )
+    return instances.as_instance(found)
+
+
+def _is_same_memory(first: Any, second: Any) -> bool:
+    return bool(first.__array_interface__ == second.__array_interface__)
+
+
+def _initialise(instance: Any, source: Any, *args: Any, **options: Any) -> None:
+    cls, source = scipy_class(instance), _read(source)
+    arguments = dict(zip(list(inspect.signature(cls).parameters)[1:], args, strict=False)) | options
+    is_sizes = type(source) is tuple and all(isinstance(x, int | np.integer) for x in source)
+    if is_sizes:
+        matrix = of_real(cls(fixed(source), **fixed(arguments)))
+    elif (
+        type(source) is not tuple
+        and _are_constant((source, arguments))
+        and not isinstance(source, SparseMatrix)
+    ):
+        matrix = of_real(cls(realised(source), **realised(arguments)))
+    else:
+        matrix = constructed(cls, source, **arguments)
+    instances.fill(instance, matrix)
+
+
+def compressed_arrays(instance: Any) -> tuple[Any, ...]:
+    """The data, indices and pointers of a CSR or CSC matrix, with any zeros that SciPy drops."""
+    matrix = instances.read(instance)
+    return matrix.data, matrix.pattern["indices"], matrix.pattern["indptr"]
+
+
+def constant_call(function: Function, instance: Any, **options: Any) -> Any:
+    """SciPy's own result if the matrix is the same at every call, and otherwise None."""
+    matrix = instances.read(instance)
+    return (
+        function(matrix.template(realised(matrix.data)), **options) if matrix.is_constant else None
+    )
+
+
+def warn_of_format(formats: tuple[str, ...]) -> None:
+    """Give SciPy's advice once, at capture, since the program converts nothing but data."""
+    message = f"the solver needs the format {' or '.join(formats).upper()}"
+    warnings.warn(message, scipy.sparse.SparseEfficiencyWarning, stacklevel=2)
