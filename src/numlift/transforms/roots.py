@@ -71,27 +71,29 @@ def without_derivative(x: Any, name: str, *sources: Any) -> Any:
 def implicit_root(residual: SolverFunction, x: Any, reach: Any, elementwise: bool = False) -> Any:
     """``x``, with the derivatives of the root of ``residual`` that lies within ``reach`` of it.
 
-    The arguments are as for ``ImplicitRoot``. If no derivative is to be taken, it costs nothing.
+    The arguments are as for ``root_near``. If no derivative is to be taken, it costs nothing.
     """
     if not needed_orders() or not any(is_inexact(each.type) for each in residual.parameters):
         return fixed(x)
     return varying_as(x, ImplicitRoot(residual, x, reach, elementwise).root)
 
 
-class ImplicitRoot:
+def root_near(
+    residual: SolverFunction, start: Any, reach: Any, elementwise: bool = False
+) -> ImplicitRoot:
     """The root of ``residual`` near ``start``, as a function of what ``residual`` closes over.
 
     The residual has the shape of ``start``. No element of the root may be further than ``reach``
     from it, so a negative one marks a failed solve. If it is ``elementwise``, each element is a
     problem of its own.
-
-    ``root`` has its derivatives. ``previous`` has one order fewer, which serves a function that is
-    stationary there, and is given to ``stationary``.
     """
+    return ImplicitRoot(residual, start, reach, elementwise)
 
-    def __init__(
-        self, residual: SolverFunction, start: Any, reach: Any, elementwise: bool = False
-    ) -> None:
+
+class ImplicitRoot:
+    """A ``root`` with its derivatives, and the ``previous`` chord step, with one order fewer."""
+
+    def __init__(self, residual: SolverFunction, start: Any, reach: Any, elementwise: bool) -> None:
         self._program = eliminate_dead_code(residual.program, effects=[p.fail_if])
         self._parameters = residual.parameters
         first = held(ops.cast(_value(start), self._program.input_types[0].dtype))
@@ -104,11 +106,12 @@ class ImplicitRoot:
         self._is_stationary = found.is_regular | found.is_flat
         previous = root = found.x
         with relaxed():
+            inverse = ops.as_array(np.where(found.is_regular, found.inverse, np.nan))
             undefined = self._undefined_unless(found.is_regular, first.shape)
         for _ in range(needed_orders()):
             value = self._value_at(root)
             with relaxed():
-                moved = root - self._product(found.inverse, value) + undefined
+                moved = root - self._product(inverse, value) + undefined
             previous, root = root, _linked(found.x, ops.cast(moved, first.dtype))
         self.root, self.previous = capture.from_value(root), capture.from_value(previous)
 
@@ -130,7 +133,9 @@ class ImplicitRoot:
     def _undefined_unless(self, is_valid: Any, shape: Any) -> Value:
         """A term whose derivatives are 0 or NaN. At a jump, the residual's own would be 0."""
         inexact = [x for x in self._parameters if is_inexact(x.type)]
-        terms = (np.real(x if x.shape == shape else np.sum(x)) for x in inexact)
+        terms = (
+            np.real(x if self._is_diagonal and x.shape == shape else np.sum(x)) for x in inexact
+        )
         total = functools.reduce(operator.add, terms, filled((), 0, float))
         if needed_orders() > 1:
             total = call(np.exp, total - held(finite_or_zero(total)))

@@ -25,6 +25,7 @@ from numlift.errors import NumliftError, UnsupportedError
 from numlift.ir import ArrayType, Program, Var, execute
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
+from numlift.ops.emit import elements, literal
 from numlift.ops.primitives.routine import routine
 from numlift.ops.primitives.shorthand import zeros
 from numlift.passes.autodiff.scalars import held
@@ -84,13 +85,7 @@ def call_solver(
         tuple(kinds),
         any(map(is_guard, checks)),
     )
-    shapes = tuple((x.shape, x.dtype) for x in types)
-    place, number, *outputs = routine.bind(
-        *map(held, operands),
-        function=call,
-        options=(("results", shapes),),
-        types=(_INTEGER, _INTEGER, *types),
-    )
+    place, number, *outputs = _emit(call, operands, (_INTEGER, _INTEGER, *types))
     for position, kind in enumerate(kinds):
         ops.fail_where(place == position, functools.partial(_error, kind), number)
     results = {}
@@ -101,6 +96,16 @@ def call_solver(
             value = capture.from_value(output, example.kind)
             results[key] = without_derivative(value, f"`{key}` of {name}", *operands)
     return results
+
+
+def _emit(call: SolverCall, operands: list[Value], types: tuple[ArrayType, ...]) -> list[Value]:
+    """The equation's results. A problem that is the same at every call is solved now."""
+    options = (("results", tuple((x.shape, x.dtype) for x in types[2:])),)
+    params = {"function": call, "options": options, "types": types}
+    known = list(map(elements, operands))
+    if any(x is None for x in known) or any(x.free_symbols for x in types):
+        return routine.bind(*map(held, operands), **params)
+    return list(map(literal, routine.evaluate(*known, **params)))
 
 
 def _is_traced(leaf: Any) -> bool:

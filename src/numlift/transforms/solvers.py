@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,17 +13,20 @@ import numpy as np
 from numlift import capture, ops
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
+from numlift.capture.context.scope import current_scope
+from numlift.capture.control.handlers import is_caught
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.speculative import SpeculativeTrace
-from numlift.capture.plain import mapped
+from numlift.capture.plain import lift, mapped
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.wrapper import Wrapper
-from numlift.ir import Program
+from numlift.ir import Equation, Program, current_builder
 from numlift.ir.context import trace_context
 from numlift.ir.value import Value
+from numlift.ops import primitives as p
 from numlift.ops.matching import respell
 from numlift.ops.primitives.matrices import anywhere
-from numlift.ops.primitives.shorthand import Values, loop
+from numlift.ops.primitives.shorthand import Values, index, loop
 from numlift.passes.autodiff.scalars import held
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import inline
@@ -40,31 +44,51 @@ def leave_to_python(why: str, remedy: str) -> BaseException:
     return refusal(why, remedy)
 
 
-class SolverFunction:
-    """A function that a solver calls, captured once for arguments like the ``examples``.
+@contextlib.contextmanager
+def _outside_try() -> Iterator[None]:
+    """Leave checks as they are. They meet the enclosing handlers where they are emitted again."""
+    session = current_scope().session
+    handlers, session.handlers = session.handlers, []
+    try:
+        yield
+    finally:
+        session.handlers = handlers
 
-    Its ``program`` takes those and then the ``parameters``, which are the traced values that it
-    closes over, and gives one array. Calling it emits the program. If the caller will differentiate
-    it to find a residual, that is one of its ``extra_orders``.
+
+def solver_function(
+    function: Callable[..., Any], *examples: Any, extra_orders: int = 0
+) -> SolverFunction:
+    """Capture a function that gives one array, once, for arguments like the ``examples``.
+
+    If the caller will differentiate it to find a residual, that is one of its ``extra_orders``.
+    """
+    inputs = list(map(capture.Input.of, examples))
+    snapshot = Snapshot("a loop", [lambda: function], ())
+    trace = SpeculativeTrace(snapshot)
+    with differentiating(extra_orders if needed_orders() else 0), _outside_try(), trace.running():
+        variables = [Value(trace.scope.add_input(each.type)) for each in inputs]
+        arguments = map(capture.from_value, variables, (each.kind for each in inputs))
+        result = capture.to_value(trees.as_array(clone(function)(*arguments)))
+        has_changed_state = bool(snapshot.changes())
+    if has_changed_state or any(map(trace.is_older, trace.written)):
+        raise leave_to_python(
+            "a solver's function changes a variable or an array from outside it",
+            "Have it compute its result in new arrays, and change nothing else",
+        )
+    program, captured = trace.program([result])
+    return SolverFunction(program, list(map(Value, captured)))
+
+
+class SolverFunction:
+    """A function that a solver calls. Calling it emits its ``program``.
+
+    That takes the arguments and then the ``parameters``: the traced values that it closes over.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: Any, extra_orders: int = 0) -> None:
-        inputs = list(map(capture.Input.of, examples))
-        snapshot = Snapshot("a loop", [lambda: function], ())
-        trace = SpeculativeTrace(snapshot)
-        with differentiating(extra_orders if needed_orders() else 0), trace.running():
-            variables = [Value(trace.scope.add_input(each.type)) for each in inputs]
-            arguments = map(capture.from_value, variables, (each.kind for each in inputs))
-            result = capture.to_value(trees.as_array(clone(function)(*arguments)))
-            has_changed_state = bool(snapshot.changes())
-        if has_changed_state or any(map(trace.is_older, trace.written)):
-            raise leave_to_python(
-                "a solver's function changes a variable or an array from outside it",
-                "Have it compute its result in new arrays, and change nothing else",
-            )
-        self.program, captured = trace.program([result])
-        self.parameters = list(map(Value, captured))
-        self.shape, self.dtype = capture.from_value(result).shape, result.dtype
+    def __init__(self, program: Program, parameters: Values) -> None:
+        self.program, self.parameters = program, parameters
+        (result,) = program.output_types
+        self.shape, self.dtype = lift(result.shape), result.dtype
 
     def __call__(self, *arguments: Any) -> Any:
         values = map(capture.to_value, arguments)
@@ -117,7 +141,7 @@ def iterate(step: Callable[[Any], None], going: Any, /, **initial: Any) -> Any:
         values = [ops.as_array(np.broadcast_to(x, going.shape)) for x in values]
 
     def advance(_: Values, carried: Values) -> Values:
-        before = carried[1:]
+        before = carried[2:]
         step(state := SimpleNamespace(**dict(zip(names, before, strict=True))))
         after: Any = (
             ops.cast(ops.as_array(getattr(state, name)), old.dtype)
@@ -126,9 +150,17 @@ def iterate(step: Callable[[Any], None], going: Any, /, **initial: Any) -> Any:
         if going.ndim:
             after = map(functools.partial(np.where, before[0]), after, before)
         after = [respell(new, old.shape) for new, old in zip(after, before, strict=True)]
-        return [anywhere(after[0]), *after]
+        equations, failure = current_builder().equations, index(-1)
+        caught.extend(eq for eq in equations if is_caught(eq) and len(eq.operands) == 1)
+        equations[:] = [eq for eq in equations if eq not in caught]
+        for place, check in reversed(list(enumerate(caught))):
+            failure = p.select(anywhere(Value(check.operands[0])), index(place), failure)
+        return [anywhere(after[0]) & (failure < 0), failure, *after]
 
-    final = loop([], [anywhere(going), *values], advance)[1:]
+    caught: list[Equation] = []  # A check in the loop would be out of its handler's reach.
+    _, failure, *final = loop([], [anywhere(going), index(-1), *values], advance)
+    for place, check in enumerate(caught):
+        ops.fail_where(failure == place, check.params["error"])
     return SimpleNamespace(**dict(zip(names, final, strict=True)))
 
 

@@ -16,7 +16,7 @@ from types import CodeType
 from typing import Any
 
 from numlift.capture.context.guards import specialise
-from numlift.capture.context.scope import Handler, Scope, active_scope
+from numlift.capture.context.scope import Handler, Scope, active_scope, current_scope
 from numlift.capture.signals import Abort, GuardFailed, is_interrupt, pass_on_interrupt, refusal
 from numlift.errors import NumliftError
 from numlift.ir import Equation, SourceLine
@@ -122,6 +122,12 @@ def _emit_unsplit(scope: Scope, check: Equation, has_values: bool, nearby: Any) 
 def _sample_error(check: Equation) -> BaseException:
     error: BaseException = check.params["error"](*[0] * (len(check.operands) - 1))
     return error
+
+
+def is_caught(equation: Equation) -> bool:
+    """Whether it is a check whose error an enclosing ``try`` handles."""
+    handlers = current_scope().session.handlers
+    return bool(handlers) and _is_handled(equation, tuple(each.classes() for each in handlers))
 
 
 def _is_handled(equation: Equation, handled: tuple[Any, ...]) -> bool:

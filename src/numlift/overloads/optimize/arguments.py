@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from numlift.transforms.solver_results import register_result, result_of, status_text
-from numlift.transforms.solvers import SolverFunction, leave_to_python
+from numlift.transforms.solvers import leave_to_python, solver_function
 
 # SciPy's codes for how a solver of one variable has ended.
 CONVERGED, SIGN_ERROR, NOT_CONVERGED, VALUE_ERROR, IN_PROGRESS = 0, -1, -2, -3, 1
@@ -29,7 +29,7 @@ def staged(function: Any, args: Any, x: Any, part: int | None = None, extra_orde
         result = function(x, *args)
         return np.asarray(result if part is None else result[part])
 
-    return SolverFunction(array, x, extra_orders=extra_orders)
+    return solver_function(array, x, extra_orders=extra_orders)
 
 
 def staged_if_callable(function: Any, args: Any, x: Any) -> Any:

@@ -22,7 +22,7 @@ from numlift.overloads.optimize.arguments import (
 )
 from numlift.transforms.roots import implicit_root
 from numlift.transforms.solver_calls import call_solver
-from numlift.transforms.solvers import SolverFunction, choose_all, iterate, on_values, raise_where
+from numlift.transforms.solvers import choose_all, iterate, on_values, raise_where, solver_function
 
 XTOL, RTOL = 2e-12, 4 * float(np.finfo(float).eps)
 
@@ -74,7 +74,7 @@ def bracketed_root(
     """The root, the numbers of iterations and calls, and the status."""
     args, a, b = as_tuple(args), np.float64(float(a)), np.float64(float(b))
     if method == "toms748":
-        function = SolverFunction(lambda x: _number(f(x, *args)), a)
+        function = solver_function(lambda x: _number(f(x, *args)), a)
         fields = {"root": a, "iterations": 0, "function_calls": 0, "converged": False}
         options = {"k": k, "xtol": xtol, "rtol": rtol, "maxiter": maxiter}
         found = call_solver(_toms748, "`toms748`", fields, f=function, a=a, b=b, **options)
@@ -84,7 +84,7 @@ def bracketed_root(
         raise_where(operator.index(maxiter) < 0, ValueError, "maxiter must be >= 0")
         raise_where(xtol <= 0, ValueError, "xtol too small: it must be positive")
         raise_where(rtol < RTOL, ValueError, f"rtol too small: it must be at least {RTOL:g}")
-        function = SolverFunction(lambda x: _number(f(x, *args)), 0.0)
+        function = solver_function(lambda x: _number(f(x, *args)), 0.0)
         root, iterations, calls, status = _narrow(method, function, a, b, xtol, rtol, maxiter)
         raise_where(status == SIGN_ERROR, ValueError, "f(a) and f(b) must have different signs")
     root = implicit_root(function, root, reach_in_bracket(function, root, status, xtol, rtol))

@@ -19,7 +19,7 @@ from numlift.overloads.optimize.optimality import Minimum, RangeConstraint
 from numlift.transforms import grad
 from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solver_results import result_of, unavailable
-from numlift.transforms.solvers import SolverFunction, leave_to_python
+from numlift.transforms.solvers import leave_to_python, solver_function
 
 # The fields of each method's result, beyond those that all have.
 _FIELDS = {
@@ -85,7 +85,7 @@ def minimize(
         method=method or default,
         jac=staged(fun, args, x0, 1) if jac is True else staged_if_callable(jac, args, x0),
         hess=staged_if_callable(hess, args, x0),
-        hessp=hessp and SolverFunction(lambda x, v: np.asarray(hessp(x, v, *args)), x0, x0),
+        hessp=hessp and solver_function(lambda x, v: np.asarray(hessp(x, v, *args)), x0, x0),
         limits=limits,
         constraints=[arguments for arguments, _ in described],
         tol=tol,
@@ -144,7 +144,7 @@ def _staged_constraint(given: Any, x: Any) -> tuple[dict[str, Any], RangeConstra
     else:
         f, limits, hess = staged(given.fun, (), x, extra_orders=1), (given.lb, given.ub), given.hess
         if callable(hess):
-            hess = SolverFunction(lambda x, v: np.asarray(given.hess(x, v)), x, f(x).ravel() * 1.0)
+            hess = solver_function(lambda x, v: np.asarray(given.hess(x, v)), x, f(x).ravel() * 1.0)
         arguments = {"fun": f, "lb": given.lb, "ub": given.ub, "hess": hess}
         arguments["jac"] = staged_if_callable(given.jac, (), x)
         for name in ("keep_feasible", "finite_diff_rel_step", "finite_diff_jac_sparsity"):

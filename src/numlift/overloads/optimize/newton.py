@@ -22,7 +22,7 @@ from numlift.overloads.optimize.arguments import (
 )
 from numlift.transforms.roots import implicit_root
 from numlift.transforms.solver_results import status_text
-from numlift.transforms.solvers import SolverFunction, choose_all, iterate, on_values, raise_where
+from numlift.transforms.solvers import choose_all, iterate, on_values, raise_where, solver_function
 
 _ArrayResult = collections.namedtuple("_ArrayResult", ("root", "converged", "zero_der"))
 _EPS = float(np.finfo(float).eps)
@@ -204,7 +204,7 @@ def fixed_point(
     x, (f,) = _staged_together([func], args, np.asarray(x0) * 1.0)
     x, converged = _repeat(f, x, xtol, maxiter, accelerates)
     raise_where(~converged, RuntimeError, "Failed to converge after {} iterations.", maxiter)
-    root = implicit_root(SolverFunction(lambda x: x - f(x), x), x, reach_of(x, True))
+    root = implicit_root(solver_function(lambda x: x - f(x), x), x, reach_of(x, True))
     return np.asarray(root) if accelerates else root
 
 

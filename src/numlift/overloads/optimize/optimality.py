@@ -10,9 +10,9 @@ from scipy import linalg, optimize
 
 from numlift.overloads.optimize.arguments import reach_of
 from numlift.transforms import grad, jacfwd
-from numlift.transforms.roots import ImplicitRoot, fixed, varying_as
+from numlift.transforms.roots import fixed, root_near, varying_as
 from numlift.transforms.routines import call_routine
-from numlift.transforms.solvers import SolverFunction, needed_orders
+from numlift.transforms.solvers import needed_orders, solver_function
 
 
 class RangeConstraint(NamedTuple):
@@ -54,8 +54,8 @@ class Minimum:
             slope, curvature = self._slope_and_curvature(x)
             at_lower, at_upper = (curvature * abs(x - fixed(limit)) for limit in bounds)
             self._hold(at_lower <= slope, at_upper <= -slope, bounds)
-        conditions = SolverFunction(self._conditions, start)
-        self._root = ImplicitRoot(conditions, start, reach, elementwise)
+        conditions = solver_function(self._conditions, start)
+        self._root = root_near(conditions, start, reach, elementwise)
         self.x = varying_as(x, self._split(self._root.root)[0])
 
     def value(self, found: Any) -> Any:

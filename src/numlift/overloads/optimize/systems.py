@@ -20,7 +20,7 @@ from numlift.overloads.optimize.least_squares import SquaresMinimum, minpack_fie
 from numlift.transforms.roots import implicit_root, varying_as
 from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solver_results import result_of
-from numlift.transforms.solvers import SolverFunction
+from numlift.transforms.solvers import solver_function
 
 
 @overload(optimize.fsolve)
@@ -72,7 +72,7 @@ def _hybrid_fields(x: Any, jac: Any) -> dict[str, Any]:
 def _root_of(f: Any, x: Any, success: Any) -> Any:
     if np.prod(f.shape, dtype=int) != x.size:
         raise TypeError("there is a mismatch between the input and output shape of the function")
-    residual = f if f.shape == x.shape else SolverFunction(lambda x: f(x).reshape(x.shape), x)
+    residual = f if f.shape == x.shape else solver_function(lambda x: f(x).reshape(x.shape), x)
     return implicit_root(residual, x, reach_of(x, success))
 
 
