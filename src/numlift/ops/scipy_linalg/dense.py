@@ -1,30 +1,28 @@
-"""``scipy.linalg``: triangular and Cholesky solvers, and the matrix exponential."""
+"""``scipy.linalg``: dense systems, inverses, determinants and norms."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 from numpy.linalg import LinAlgError
 
-from numlift.ir.value import Value, call
+from numlift.ir.value import Value
 from numlift.ops.binding import Static, implements
 from numlift.ops.conversion import as_array, cast, common_dtype, constant
 from numlift.ops.emit import Failure, fail_where
-from numlift.ops.functions import linalg
-from numlift.ops.functions.reductions import largest, total
+from numlift.ops.functions import linalg, norms
+from numlift.ops.functions.reductions import largest
 from numlift.ops.functions.shapes import with_ndim
-from numlift.ops.primitives import composite, lapack
+from numlift.ops.primitives import cancelling, composite
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.rules.lapack import hermitian
-from numlift.ops.primitives.shorthand import Values, loop
-from numlift.ops.scipy_linalg.arguments import MAY_OVERWRITE, checked, square
+from numlift.ops.scipy_linalg.arguments import MAY_OVERWRITE, checked, matrix, square
 from numlift.ops.ufuncs import select
 
-# Padé's approximant of this degree is exact to float64 up to this norm (Higham, 2005).
-_PADE_DEGREE, _PADE_NORM = 13, 4.25
+# Beyond this factor from one, a sum of squares may overflow or underflow.
+_EXTREME = 2.0**480
 
 
 def _substituted(a: Value, b: Value, lower: bool) -> Value:
@@ -111,43 +109,38 @@ def solve(
     return linalg.solve(m.transposed(a) if transposed else a, b)
 
 
-def _halvings(a: Value) -> Value:
-    """Roots of the norms of powers bound the error, and can be far below the norm itself."""
-
-    def norm(x: Value) -> Value:
-        return largest(total(abs(x), -2), -1, initial=0)
-
-    second = a @ a
-    fourth = second @ second
-    size = call(np.fmax, norm(fourth) ** (1 / 4), norm(fourth @ second) ** (1 / 6))
-    needed = call(np.ceil, call(np.log2, call(np.fmin, size, norm(a)) / _PADE_NORM))
-    return cast(select(call(np.isfinite, needed) & (needed > 0), needed, 0), np.int64)
+@implements(scipy.linalg.inv, ignoring=MAY_OVERWRITE)
+def inv(
+    a: Value, check_finite: bool = True, assume_a: str | None = None, lower: bool = False
+) -> Value:
+    (a,) = checked(check_finite, square(matrix(a)))
+    return solve(a, m.identity(a.shape, a.dtype), lower, False, assume_a)
 
 
-@implements(scipy.linalg.expm)
-def expm(A: Value) -> Value:
-    """Scaling and squaring."""
-    if A.ndim < 2 and A.size == 1:
-        return expm(with_ndim(A, 2))
-    given = cast(A, np.float32) if A.dtype == np.float16 else A
-    a = linalg.double(linalg.square(given))
-    halvings = _halvings(a)[..., None, None]
-    a = a * call(np.ldexp, 1.0, -halvings)
-    powers = [m.identity(a.shape, a.dtype), a @ a]
-    powers.append(powers[1] @ powers[1])
-    powers.append(powers[2] @ powers[1])
+@implements(scipy.linalg.det, ignoring=MAY_OVERWRITE)
+def det(a: Value, check_finite: bool = True) -> Value:
+    return linalg.det(linalg.double(*checked(check_finite, square(matrix(a)))))
 
-    def alternate_terms(first: int) -> Value:
-        ks = range(first, _PADE_DEGREE + 1, 2)
-        weights = [math.comb(_PADE_DEGREE, k) / math.perm(2 * _PADE_DEGREE, k) for k in ks]
-        high = sum(w * x for w, x in zip(weights[4:], powers[1:], strict=True))
-        return sum((w * x for w, x in zip(weights, powers, strict=False)), powers[3] @ high)
 
-    def squared(counter: Values, carried: Values) -> Values:
-        return [select(counter[0] < halvings, carried[0] @ carried[0], carried[0])]
-
-    even, odd = alternate_terms(0), a @ alternate_terms(1)
-    (result,) = loop(
-        [largest(halvings, initial=0)], [lapack.solve(even - odd, even + odd)], squared
-    )
-    return linalg.narrowed(result, given)
+@implements(scipy.linalg.norm)
+def norm(
+    a: Value,
+    ord: Static = None,
+    axis: Static = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Value:
+    """A vector's length is a Python float, which overflows only if it must, as that of BLAS."""
+    checked(check_finite, a)
+    if (
+        a.ndim != 1
+        or ord not in (None, 2)
+        or axis is not None
+        or keepdims
+        or a.dtype.char not in "fdFD"
+    ):
+        return norms.norm(a, ord, axis, keepdims)
+    x = linalg.double(a)
+    top = largest(abs(cancelling(x)), initial=0)
+    scale = select(top > _EXTREME, 2.0**-600, select(top < 1 / _EXTREME, 2.0**600, 1.0))
+    return Value((norms.norm(x * scale) / scale).atom, weak=True)
