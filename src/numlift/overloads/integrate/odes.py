@@ -1,0 +1,262 @@
+"""``solve_ivp`` and ``odeint``."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from numlift.capture.callees.overloading import overload
+from numlift.ops.refusals import unsupported
+from numlift.overloads.integrate.methods import EXPLICIT, METHODS, STIFF
+from numlift.transforms.integration.capturing import is_in_sampler
+from numlift.transforms.integration.initial_values import InitialValueSolver, StepOptions
+from numlift.transforms.solver_results import register_result, result_of, status_text, unavailable
+
+_SMALLEST_RTOL = 100 * float(np.finfo(float).eps)
+_ODEINT_TOLERANCE = 1.49012e-8
+_MESSAGES = {
+    0: "The solver successfully reached the end of the integration interval.",
+    1: "A termination event occurred.",
+    -1: integrate.OdeSolver.TOO_SMALL_STEP,
+}
+_LSODA_REPORT = (
+    "hu",
+    "tcur",
+    "tolsf",
+    "tsw",
+    "nst",
+    "nfe",
+    "nje",
+    "nqu",
+    "imxer",
+    "lenrw",
+    "leniw",
+    "mused",
+)
+_ODE_RESULT = type(integrate.solve_ivp(np.multiply, (0, 0), [0.0]))  # The class has no public name.
+register_result(_ODE_RESULT)
+_SOLUTION: Any = integrate.OdeSolution
+
+
+@overload(integrate.solve_ivp)
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    rtol: Any = 1e-3,
+    atol: Any = 1e-6,
+    first_step: Any = None,
+    max_step: Any = np.inf,
+    jac: Any = None,
+    jac_sparsity: Any = None,
+    lband: Any = None,
+    uband: Any = None,
+) -> Any:
+    """The stiff method finds its own Jacobian, so the last four cannot change its result."""
+    name, (t0, tf) = _name_of(method), [float(t) for t in t_span]
+    y0, args = _initial_state(y0, name), _unpacked(args)
+    if name in EXPLICIT and any(x is not None for x in (jac, jac_sparsity, lband, uband)):
+        warnings.warn("A Jacobian has no effect for an explicit solver.", stacklevel=2)
+    if first_step is not None and first_step <= 0:
+        raise ValueError("`first_step` must be positive.")
+    if first_step is not None and first_step > abs(tf - t0):
+        raise ValueError("`first_step` exceeds bounds.")
+    if max_step <= 0:
+        raise ValueError("`max_step` must be positive.")
+
+    def slope(t: Any, y: Any) -> Any:
+        found = fun(t, y[:, None].copy() if vectorized else y.copy(), *args)
+        found = np.asarray(found, dtype=y.dtype)
+        return np.broadcast_to(found.ravel() if vectorized else found, y.shape)
+
+    first_step = 0.0 if first_step is None else first_step
+    options = StepOptions(*_tolerances(rtol, atol, y0), first_step, max_step, np.zeros(0))
+    solver = InitialValueSolver(slope, (t0, tf), y0, METHODS[name], options)
+    events = (events,) if callable(events) else events
+    may_halt = bool(events) and _watch(solver, events, args)
+    t = None if t_eval is None else _checked_times(t_eval, t0, tf)
+    if t is None or events or dense_output:
+        solver.record()
+    else:
+        solver.sample(t)
+    if t is None:
+        t, y = solver.steps()
+    else:
+        count = solver.reached(t, may_halt)
+        t, y = t[:count].copy(), solver.states(t)[:count]
+    found = None if events is None else [solver.occurrences(k) for k in range(len(events))]
+    status, nfev, njev, nlu = solver.outcome()
+    return result_of(
+        _ODE_RESULT,
+        t=t,
+        y=y.T,
+        sol=DenseSolution(solver) if dense_output else None,
+        t_events=None if found is None else [times for times, _ in found],
+        y_events=None if found is None else [states for _, states in found],
+        nfev=nfev,
+        njev=njev,
+        nlu=nlu,
+        status=status,
+        message=status_text(status, _MESSAGES),
+        success=status >= 0,
+    )
+
+
+def _name_of(method: Any) -> str:
+    for name in METHODS:
+        if method is getattr(integrate, name) or method == name:
+            return name
+    if isinstance(method, type) and issubclass(method, integrate.OdeSolver):
+        raise unsupported("a `method` of your own for `solve_ivp`", "Name one of SciPy's.")
+    raise ValueError(f"`method` must be one of {list(METHODS)} or OdeSolver class.")
+
+
+def _unpacked(args: Any) -> tuple[Any, ...]:
+    if args is not None and np.isscalar(args):
+        raise TypeError("Supplied 'args' cannot be unpacked. Please supply `args` as a tuple.")
+    return () if args is None else tuple(args)
+
+
+def _initial_state(y0: Any, method: str) -> Any:
+    y0 = np.asarray(y0)
+    if np.iscomplexobj(y0) and method == "BDF":
+        raise unsupported("a complex `y0` with `method='BDF'`", "Solve for its two parts.")
+    if np.iscomplexobj(y0) and method not in EXPLICIT:
+        raise ValueError("`y0` is complex, but the chosen solver does not support that.")
+    if y0.ndim != 1:
+        raise ValueError("`y0` must be 1-dimensional.")
+    if not is_in_sampler() and not np.isfinite(y0).all():
+        raise ValueError("All components of the initial state `y0` must be finite.")
+    return y0
+
+
+def _tolerances(rtol: Any, atol: Any, y0: Any) -> tuple[Any, Any]:
+    if np.any(np.asarray(rtol) < _SMALLEST_RTOL):
+        warnings.warn(f"`rtol` is too small, and is raised to {_SMALLEST_RTOL}.", stacklevel=3)
+    if np.ndim(atol) and np.shape(atol) != y0.shape:
+        raise ValueError("`atol` has wrong shape.")
+    if np.any(np.asarray(atol) < 0):
+        raise ValueError("`atol` must be positive.")
+    return np.maximum(rtol, _SMALLEST_RTOL), np.asarray(atol)
+
+
+def _checked_times(t_eval: Any, t0: Any, tf: Any) -> Any:
+    t = np.asarray(t_eval)
+    if t.ndim != 1:
+        raise ValueError("`t_eval` must be 1-dimensional.")
+    if np.any((t < np.minimum(t0, tf)) | (t > np.maximum(t0, tf))):
+        raise ValueError("Values in `t_eval` are not within `t_span`.")
+    if np.any(((tf > t0) & (t[1:] <= t[:-1])) | ((tf < t0) & (t[1:] >= t[:-1]))):
+        raise ValueError("Values in `t_eval` are not properly sorted.")
+    return t
+
+
+def _watch(solver: InitialValueSolver, events: Any, args: tuple[Any, ...]) -> bool:
+    """Give the events to the solver, and say whether any is terminal."""
+    limits = [getattr(event, "terminal", None) or np.inf for event in events]
+    if any(limit < 0 or (limit < np.inf and limit != int(limit)) for limit in limits):
+        raise ValueError("The `terminal` of each event must be a boolean or positive integer.")
+
+    def values(t: Any, y: Any) -> Any:
+        return np.stack([np.asarray(g(t, y.copy(), *args), float).reshape(()) for g in events])
+
+    directions = [getattr(event, "direction", 0) for event in events]
+    solver.watch(values, np.array(directions, float), np.array(limits, float))
+    return any(limit < np.inf for limit in limits)
+
+
+class DenseSolution(_SOLUTION):  # type: ignore[misc]
+    """The ``sol`` of a result, which gives the state at any time."""
+
+    def __init__(self, solver: InitialValueSolver) -> None:
+        self._solver = solver
+
+    def __call__(self, t: Any) -> Any:
+        t = np.asarray(t)
+        if t.ndim > 1:
+            raise ValueError("`t` must be a float or a 1-D array.")
+        states = self._solver.states(t.reshape(-1), are_ordered=t.ndim == 0)
+        return states.T if t.ndim else states[0]
+
+    @property
+    def ts(self) -> Any:
+        return self._solver.steps()[0]
+
+    @property
+    def t_min(self) -> Any:
+        return np.min(self.ts)
+
+    @property
+    def t_max(self) -> Any:
+        return np.max(self.ts)
+
+    @property
+    def n_segments(self) -> int:
+        return len(self.ts) - 1
+
+    @property
+    def interpolants(self) -> Any:
+        raise unsupported("`interpolants` of an `OdeSolution`", "Call the solution itself.")
+
+
+# These concern only LSODA's Jacobian, its choice of order and its messages.
+@overload(
+    integrate.odeint, ignoring=("Dfun", "col_deriv", "ml", "mu", "mxhnil", "mxordn", "mxords")
+)
+def odeint(
+    func: Callable[..., Any],
+    y0: Any,
+    t: Any,
+    args: Any = (),
+    full_output: Any = False,
+    rtol: Any = None,
+    atol: Any = None,
+    tcrit: Any = None,
+    h0: Any = 0.0,
+    hmax: Any = 0.0,
+    mxstep: Any = 0,
+    tfirst: bool = False,
+) -> Any:
+    """It takes as many steps as it needs, where LSODA gives up after ``mxstep``."""
+    y0, t = np.atleast_1d(np.asarray(y0, float)), np.asarray(t, float)
+    if not isinstance(args, tuple):
+        raise TypeError("Extra arguments must be in a tuple.")
+    if y0.ndim > 1:
+        raise ValueError("Initial condition y0 must be one-dimensional.")
+    if t.ndim != 1:
+        raise ValueError("Output times t must be one-dimensional.")
+    if np.any(t[1:] < t[:-1]) & np.any(t[1:] > t[:-1]):
+        raise ValueError("The values in t must be monotonic; repeated values are allowed.")
+
+    def slope(t: Any, y: Any) -> Any:
+        found = np.asarray(func(t, y.copy(), *args) if tfirst else func(y.copy(), t, *args), float)
+        if found.ndim > 1:
+            raise RuntimeError("The array returned by func must be one-dimensional.")
+        if found.size != y.size:
+            raise RuntimeError("The size of the array returned by func does not match that of y0.")
+        return found.reshape(y.shape)
+
+    rtol, atol = (_ODEINT_TOLERANCE if x is None else np.asarray(x) for x in (rtol, atol))
+    stops = np.zeros(0) if tcrit is None else np.ravel(tcrit)
+    longest = np.where(hmax > 0, hmax, np.inf)
+    options = StepOptions(np.maximum(rtol, _SMALLEST_RTOL), atol, abs(h0), longest, stops)
+    solver = InitialValueSolver(slope, (t[0], t[-1]), y0, STIFF, options)
+    solver.sample(t)
+    status = solver.outcome()[0]
+    if not is_in_sampler() and status < 0:
+        warnings.warn(_MESSAGES[-1], integrate.ODEintWarning, stacklevel=2)
+    if not full_output:
+        return solver.states(t)
+    report = {key: unavailable(f"`{key}` of `odeint`") for key in _LSODA_REPORT}
+    report["message"] = status_text(status, {**_MESSAGES, 0: "Integration successful."})
+    return solver.states(t), report

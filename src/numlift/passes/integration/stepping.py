@@ -1,0 +1,279 @@
+"""The loop that takes adaptive steps along an ODE, and the two ways of keeping what it passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from numlift.ir import ArrayType, Size
+from numlift.ir.value import Value, filled
+from numlift.ops import primitives as p
+from numlift.ops.dimensions import as_size
+from numlift.ops.primitives.shorthand import Values, branch, index, loop, row, set_row, zeros
+from numlift.passes.autodiff.scalars import flag, number, split
+
+
+@dataclass(frozen=True)
+class OdeSystem:
+    """``y' = slope(t, y)`` for a vector ``y``, with a tolerance for each of its elements.
+
+    ``y`` starts with ``blocks`` parts of one ``width``: a state and its derivatives, which share
+    one Jacobian. Any further elements are plain integrals. ``order`` counts those derivatives.
+    Steps do not cross ``stops``, and each accepted one is shown to ``check``.
+    """
+
+    slope: Callable[[Value, Value], Value]
+    method: OdeMethod
+    rtol: Any
+    atol: Any
+    max_step: Value
+    stops: Value
+    width: Size
+    blocks: int = 1
+    order: int = 0
+    check: Callable[[OdeStep], None] | None = None
+
+    def scale(self, *states: Any) -> Any:
+        """The error that each element may have in a step between these states."""
+        return self.atol + np.maximum(abs(states[0]), abs(states[-1])) * self.rtol
+
+    def norm(self, x: Any) -> Any:
+        """The root mean square. With derivatives it is the maximum, so that none is drowned."""
+        if self.order:
+            return np.max(abs(x))
+        squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
+        return np.sqrt(np.sum(squares) / index(x.size))
+
+
+class Attempt(NamedTuple):
+    """One try at a step. ``polynomial`` emits that of an ``OdeStep``, once it is accepted."""
+
+    is_accepted: Any
+    y: Any
+    factor: Any  # For the size of the next try.
+    polynomial: Callable[[], Any]
+    memory: Sequence[Any]
+    work: Any  # Counts of slopes, Jacobians and factorisations.
+
+
+class OdeMethod(Protocol):
+    """A one-step method. Its ``memory`` is what it carries from one try to the next."""
+
+    @property
+    def error_order(self) -> int: ...
+    @property
+    def degree(self) -> int: ...
+    def memory(self, system: OdeSystem, slope: Value) -> Sequence[Value]: ...
+    def attempt(
+        self, system: OdeSystem, t: Any, y: Any, h: Any, is_retry: Any, memory: Values
+    ) -> Attempt: ...
+
+
+class OdeStep(NamedTuple):
+    """An accepted step. Row ``k`` of ``polynomial`` multiplies ``fraction ** (k + 1)``."""
+
+    t: Any
+    y: Any
+    t_next: Any
+    y_next: Any
+    polynomial: Any
+
+    def __call__(self, t: Any) -> Any:
+        """The interpolated state at one time."""
+        fraction = np.where(t == self.t, 0.0, (t - self.t) / (self.t_next - self.t))
+        change = self.polynomial[-1] * fraction
+        for power in range(self.polynomial.shape[0] - 2, -1, -1):
+            change = (change + self.polynomial[power]) * fraction
+        return self.y + change
+
+
+class Progress(NamedTuple):
+    """The state of the loop. Its ``status`` is -1 after a failure, 1 after a halt, or else 0."""
+
+    is_going: Any
+    t: Any
+    y: Any
+    size: Any
+    is_retry: Any
+    status: Any
+    work: Any
+
+
+# From a step and the observer's state, to whether to halt and then the next state.
+Observer = Callable[[OdeStep, Values], Sequence[Any]]
+
+
+def direction_of(start: Any, end: Any) -> Any:
+    """1.0 forwards in time, and -1.0 backwards."""
+    return np.where(end < start, -1.0, 1.0)
+
+
+def march(
+    system: OdeSystem,
+    span: Sequence[Any],
+    y: Value,
+    first_step: Any,
+    observe: Observer = lambda step, state: [flag(False)],
+    state: Sequence[Value] = (),
+) -> tuple[Progress, Values]:
+    """Step over ``span``; give the end and the observer's state. A first step of 0 is chosen."""
+    (start, end), direction = span, direction_of(*span)
+    slope, chosen = _first_slope_and_step(system, start, y, end)
+    size = np.where(first_step > 0, first_step, chosen)
+    work = np.stack([np.where(first_step > 0, 1, 2), index(0), index(0)])
+    initial = Progress(start != end, start, y, size, flag(False), index(0), work)
+    memory = system.method.memory(system, slope)
+    counts = len(initial), len(memory), len(state)
+
+    def advance(_: Values, carried: Values) -> Values:
+        fields, memory, state = split(carried, counts)
+        now = Progress(*fields)
+        least = 10 * abs(np.nextafter(now.t, direction * np.inf) - now.t)
+        size = np.minimum(np.maximum(now.size, least), system.max_step)
+        ahead = direction * system.stops
+        stop = np.min(np.where(ahead > direction * now.t, ahead, np.inf), initial=np.inf)
+        t = direction * np.minimum(direction * now.t + size, np.minimum(stop, direction * end))
+        tried = system.method.attempt(system, now.t, now.y, t - now.t, now.is_retry, memory)
+
+        def accept() -> Any:
+            step = OdeStep(now.t, now.y, t, tried.y, tried.polynomial())
+            if system.check:
+                system.check(step)
+            return [t, tried.y, *observe(step, state)]
+
+        t_next, y, halts, *state = branch(
+            tried.is_accepted, accept, lambda: [now.t, now.y, flag(False), *state]
+        )
+        size = abs(t - now.t) * tried.factor
+        fails = ~(tried.is_accepted | (size >= least)) | (system.max_step < least)
+        status = np.where(fails, -1, np.where(halts, 1, 0))
+        is_going = (status == 0) & (t_next != end)
+        work = now.work + tried.work
+        after = Progress(is_going, t_next, y, size, ~tried.is_accepted, status, work)
+        return [*after, *tried.memory, *state]
+
+    fields, _, final = split(loop([], [*initial, *memory, *state], advance), counts)
+    return Progress(*fields), final
+
+
+def _first_slope_and_step(system: OdeSystem, t: Any, y: Any, end: Any) -> tuple[Value, Any]:
+    """The choice of Hairer, Nørsett and Wanner, from the slopes before and after an Euler step."""
+    scale, length = system.scale(y), abs(end - t)
+
+    def probe(_: Values, carried: Any) -> Any:
+        slope, h = carried[1], carried[3] * direction_of(t, end)
+        found = system.slope(t + h, y + h * slope)
+        height, speed = system.norm(y / scale), system.norm(found / scale)
+        guess = np.where((height < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * height / speed)
+        return [slope, found, carried[3], np.minimum(guess, length)]
+
+    blank = zeros(y.type)
+    before, after, h, _ = loop([index(2)], [blank, blank, number(0), number(0)], probe)
+    pace = np.fmax(system.norm(before / scale), system.norm((after - before) / scale) / h)
+    fitting = (0.01 / pace) ** (1 / (system.method.error_order + 1))
+    fitting = np.where(pace <= 1e-15, np.maximum(1e-6, h * 1e-3), fitting)
+    return before, np.minimum(np.minimum(100 * h, fitting), length)
+
+
+def sampled(
+    system: OdeSystem, span: Sequence[Any], y: Any, first_step: Any, times: Any
+) -> tuple[Progress, Value]:
+    """The end, and a row for each of the ordered ``times``. Those that it misses are NaN."""
+    direction = direction_of(*span)
+
+    def observe(step: OdeStep, state: Values) -> Values:
+        def time(place: Value) -> Value:
+            return p.gather(times, place, axes=(0,), batch=0)
+
+        def is_due(place: Value) -> Any:
+            is_passed = direction * time(place) <= direction * step.t_next
+            return (place < index(times.shape[0])) & is_passed
+
+        def write(_: Values, carried: Values) -> Values:
+            place, rows = carried[1:]
+            return [is_due(place + 1), place + 1, set_row(rows, place, step(time(place)))]
+
+        return loop([], [is_due(state[0]), *state], write)
+
+    rows: Any = np.where((times == span[0])[:, None], y, np.nan)
+    progress, (_, rows) = march(system, span, y, first_step, observe, [index(0), rows])
+    return progress, rows
+
+
+class SolutionPath(NamedTuple):
+    """All the steps of a solve: the times and states between them, and their polynomials."""
+
+    times: Any
+    states: Any
+    polynomials: Any
+
+    def step(self, place: Any) -> OdeStep:
+        """One of the steps, by its number."""
+        ends = (row(x, place + k) for k in (0, 1) for x in (self.times, self.states))
+        t, y, t_next, y_next = ends
+        return OdeStep(t, y, t_next, y_next, row(self.polynomials, place))
+
+    def __call__(self, t: Any) -> Any:
+        """The interpolated state at one time. Outside the path, the nearest step is extended."""
+        direction = direction_of(self.times[0], self.times[-1])
+
+        def halve(_: Values, carried: Any) -> Any:
+            middle = (carried[1] + carried[2]) >> 1
+            is_after = direction * t > direction * row(self.times, middle)
+            low, high = (
+                np.where(is_after, middle, carried[1]),
+                np.where(is_after, carried[2], middle),
+            )
+            return [high - low > 1, low, high]
+
+        count = index(self.polynomials.shape[0])
+        return self.step(loop([], [count > 1, index(0), count], halve)[1])(t)
+
+
+def counted(
+    system: OdeSystem,
+    span: Sequence[Any],
+    y: Value,
+    first_step: Any,
+    observe: Observer = lambda step, state: [flag(False)],
+    state: Sequence[Value] = (),
+) -> tuple[Progress, Value]:
+    """As ``march``, but it gives the number of steps, for which ``recorded`` needs room."""
+
+    def count(step: OdeStep, state: Values) -> Values:
+        return [*observe(step, state[:-1]), state[-1] + 1]
+
+    progress, final = march(system, span, y, first_step, count, [*state, index(0)])
+    return progress, final[-1]
+
+
+def room_for(count: Any) -> Size:
+    """The length of a path of ``count`` steps. One with none has a step that stands still."""
+    return as_size(np.maximum(count, 1), lower=1)
+
+
+def recorded(
+    system: OdeSystem, span: Sequence[Any], y: Value, first_step: Any, count: Size
+) -> SolutionPath:
+    """The first ``count`` steps."""
+
+    def record(step: OdeStep, state: Values) -> Values:
+        place, times, states, polynomials = state
+        return [
+            place + 1 == index(count),
+            place + 1,
+            set_row(times, place + 1, step.t_next),
+            set_row(states, place + 1, step.y_next),
+            set_row(polynomials, place, step.polynomial),
+        ]
+
+    blank: Any = [
+        filled((count + 1,), 0, float) + span[0],
+        filled((count + 1, *y.shape), 0, y.dtype) + y,
+        zeros(ArrayType((count, system.method.degree, *y.shape), y.dtype)),
+    ]
+    _, final = march(replace(system, check=None), span, y, first_step, record, [index(0), *blank])
+    return SolutionPath(*final[1:])

@@ -1,0 +1,1 @@
+"""How the overloads of ``scipy.integrate`` capture the user's functions, and emit the solvers."""
