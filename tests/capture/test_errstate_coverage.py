@@ -8,6 +8,8 @@ from capture.signals_of import assert_signals_alike, raising, signal_of, warning
 from scipy import special, stats
 
 import numlift as nl
+from numlift.capture import is_tracer
+from numlift.capture.fallback import fall_back
 
 CALLS = [(np.array([1.0, x, 2.0]),) for x in (3.0, 0.0, -1.0, 1e300, np.inf, np.nan, 4.0)]
 
@@ -39,7 +41,7 @@ def test_a_write_that_overflows_raises(name):
 
 def test_a_fallback_raises_its_warnings():
     def function(x):
-        return np.emath.logn(2.0, abs(x))
+        return fall_back(np.log, (abs(x),), {}) if is_tracer(x) else np.log(abs(x))
 
     assert_signals_alike(function, CALLS, warnings_as_errors, fallback="allow")
 

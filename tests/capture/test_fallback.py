@@ -14,6 +14,7 @@ import scipy.stats
 from ops.harness import assert_same
 
 import numlift as nl
+from numlift.capture import is_tracer
 from numlift.capture.fallback import fall_back
 from numlift.errors import FallbackError, FallbackWarning, UnsupportedError
 
@@ -53,6 +54,10 @@ def handled(x):
         return x * 0
 
 
+def left_to_numpy(function, x):
+    return fall_back(function, (x,), {}) if is_tracer(x) else function(x)
+
+
 FUNCTIONS = {
     "Python and C": smoothed,
     "size from the values": peaks,
@@ -60,7 +65,7 @@ FUNCTIONS = {
     "loop": in_a_loop,
     "writes": written,
     "handler": handled,
-    "dtype from the values": lambda x: np.emath.sqrt(x + 1).real,
+    "dtype from the values": lambda x: left_to_numpy(np.emath.sqrt, x + 1).real,
     "several results": lambda x: scipy.special.itairy(x),
     "scalar": lambda x: scipy.linalg.blas.dnrm2(x),
     "distribution": lambda x: scipy.stats.kstwo.sf(abs(x) / 4, 5),

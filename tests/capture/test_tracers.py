@@ -120,11 +120,11 @@ def test_a_leak_cannot_be_swallowed(leak):
 def test_a_missing_function_is_named_and_reaches_no_handler():
     def f(x):
         try:
-            return np.emath.sqrt(x)
+            return np.frombuffer(x * 2)
         except Exception:
             return x
 
-    with pytest.raises(UnsupportedError, match=r"numpy\..*sqrt"):
+    with pytest.raises(UnsupportedError, match=r"numpy\..*frombuffer"):
         nl.jit(f, fallback="error")(VECTOR)
 
 

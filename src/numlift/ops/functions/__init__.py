@@ -6,6 +6,7 @@ from numlift.ops.functions import (  # noqa: F401
     creation,
     einsum,
     elementwise,
+    emath,
     factorisations,
     fourier,
     histograms,

@@ -20,8 +20,8 @@ from numlift.ops.primitives.shorthand import batch_all, zeros
 
 _WITH_REAL_PARTIALS = """
     add subtract multiply negative positive reciprocal square sqrt power float_power rint
-    exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh
-    arccosh arctanh maximum minimum fmax fmin
+    exp exp2 expm1 log log2 log10 log1p sin cos tan arctan sinh cosh tanh
+    arctanh maximum minimum fmax fmin
 """
 # Those whose partial derivatives have the same formulas for complex numbers as for real ones.
 LIKE_REAL = frozenset(getattr(np, name) for name in _WITH_REAL_PARTIALS.split())
@@ -36,11 +36,20 @@ def _sign_jvp(tangent: Value, result: Value, z: Value) -> Value:
     return strong_multiply(result, times_i(rotation))
 
 
+def _over_root(tangent: Value, square: Value, guide: Value) -> Value:
+    """``tangent / sqrt(square)``, with the root nearer to ``guide``, which knows the cut's side."""
+    root = ufunc(np.sqrt)(square)
+    return strong_multiply(1 / select(real(root * conjugated(guide)) < 0, -root, root), tangent)
+
+
 # The rest, as ``rule(tangent, result, operand)``.
 UNLIKE_REAL: dict[np.ufunc, Callable[..., Value]] = {
     np.absolute: _absolute_jvp,
     np.sign: _sign_jvp,
     np.conjugate: lambda tangent, result, z: conjugated(tangent),
+    np.arcsin: lambda t, result, z: _over_root(t, (1 - z) * (1 + z), ufunc(np.cos)(result)),
+    np.arccos: lambda t, result, z: _over_root(t, (1 - z) * (1 + z), -ufunc(np.sin)(result)),
+    np.arccosh: lambda t, result, z: _over_root(t, (z - 1) * (z + 1), ufunc(np.sinh)(result)),
     np.arcsinh: lambda tangent, result, z: strong_multiply(1 / ufunc(np.cosh)(result), tangent),
 }
 
