@@ -9,9 +9,11 @@ import inspect
 import itertools
 import pathlib
 import re
+import uuid
 
 import numpy as np
 import pytest
+from capture.agreement import agree_in_slope, assert_same
 
 import numlift as nl
 
@@ -68,3 +70,108 @@ def test_a_method_is_guarded_by_its_owner_and_its_function():
         np.testing.assert_array_equal(compiled(X), function(X))
     for count in (DAY.weekday, DAY.replace(day=2).weekday):  # noqa: B007
         np.testing.assert_array_equal(compiled(X), function(X))
+
+
+class System:
+    """Each instance is named by a counter."""
+
+    count = 0
+
+    def __init__(self):
+        self.name = "system[{}]".format(System.count)  # noqa: UP032
+        System.count += 1
+
+
+def settled(compiled, calls=5):
+    """Whether later calls compile nothing."""
+    counts = []
+    for _ in range(calls):
+        compiled(X)
+        counts.append(len(nl.explain(compiled, X).recompilations))
+    return counts[-1] == counts[-2]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, nl.grad])
+def test_a_counter_that_names_objects_is_passed_in(transform):
+    def function(x):
+        options = {"name": System().name + "$copy"}
+        is_generic = "name" in options and re.match(r"system\[\d+\]", options["name"])
+        return np.sum(x * x) if is_generic and System() else np.sum(x)
+
+    compiled = nl.jit(transform(function), engine="numpy", fallback="error")
+    assert settled(compiled)
+    before = System.count
+    np.testing.assert_array_equal(compiled(X), 2 * X if transform is nl.grad else 21.0)
+    assert System.count == before + 2
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda name: bool(re.search("[05]", name)),
+        lambda name: int(re.search(r"\d+", name)[0]),
+        lambda name: len(re.findall("5", name)),
+        lambda name: {name: 2}.get("system[5]", 1),
+        lambda name: dict([(name, 2)]).get("system[5]", 1),  # noqa: C406
+        lambda name: len({each for each in (name, "system[5]")}),  # noqa: C416
+        lambda name: [name].count("system[5]"),
+        lambda name: max(each for each in (name, "system[4]")) == "system[4]",
+        lambda name: sum(letter == "5" for letter in name),
+    ],
+)
+def test_a_name_that_is_read_shows_the_counter(read, monkeypatch):
+    def function(x):
+        return x * read(System().name)
+
+    results = []
+    for each in (function, nl.jit(function, engine="numpy")):
+        monkeypatch.setattr(System, "count", 0)
+        results.append([each(X) for _ in range(7)])
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_pattern_sees_the_text_of_an_argument():
+    compiled = nl.jit(lambda x: x + bool(re.fullmatch(r"\d\.5", f"{x}")), engine="numpy")
+    assert [compiled(x) for x in (1.5, 1.25, 2.5)] == [2.5, 1.25, 3.5]
+
+
+class Context:
+    def __init__(self):
+        self.key, self.start = uuid.uuid4(), datetime.datetime.now(datetime.UTC)
+
+
+def test_a_fresh_identifier_costs_nothing_unless_it_is_used():
+    def unused(x):
+        return x * 2 if Context().key is not None else x
+
+    compiled = nl.jit(nl.vmap(unused), engine="numpy", fallback="error")
+    np.testing.assert_array_equal(compiled(X), 2 * X)
+    assert settled(compiled)
+    for use in (lambda key: key, str, lambda key: key.int % 2**50, lambda key: f"{key}"):
+        used = nl.jit(lambda x, use=use: use(Context().key), engine="numpy", fallback="allow")
+        assert len({used(X) for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("x", [X / 5, X - 2, X * 1j, (X - 2).astype("f4"), np.array([-2, 3], "i1")])
+def test_emath_is_complex_outside_the_real_domain(x):
+    def function(x):
+        names = "sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh"
+        others = np.emath.logn(3, x), np.emath.power(x, 0.5), np.emath.power(2, x)
+        return [*(getattr(np.emath, name)(x) for name in names), *others]
+
+    compiled = nl.jit(function, engine="numpy", fallback="error")
+    with np.errstate(all="ignore"):
+        for each in (x, abs(x) // 8 + x.dtype.type(1)):
+            assert_same(compiled(each), function(each))
+
+
+@pytest.mark.parametrize("function", [np.arcsin, np.arccos, np.arccosh])
+def test_a_derivative_along_a_branch_cut_is_that_of_its_side(function):
+    def total(x):
+        return np.sum(np.imag((1 + 2j) * (function(x + 0j) + 3 * function(np.conj(x + 0j)))))
+
+    agree_in_slope(total, np.array([-2.0, 0.5, 3.0]))
+
+
+def test_emath_has_derivatives():
+    agree_in_slope(lambda x: abs(np.emath.arcsin(x / 3) + np.emath.sqrt(x - 3)).sum(), X)

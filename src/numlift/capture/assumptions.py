@@ -32,6 +32,8 @@ class Assumptions:
     written: set[Path] = field(default_factory=set)
     # The numbers in external state that may end up in a string, which must be constants.
     formatted: set[Path] = field(default_factory=set)
+    # The sites of calls such as ``uuid4()`` whose results are used, which must be repeated.
+    repeated: set[Any] = field(default_factory=set)
     # The inputs' axes whose sizes Python has needed, which must not be dynamic.
     static_axes: set[tuple[Path, int]] = field(default_factory=set)
     # The loops whose tapes have passed the memory budget, which must be checkpointed.

@@ -31,7 +31,7 @@ from numlift.capture.signals import (
     needs_python,
     pass_on_interrupt,
 )
-from numlift.capture.state import outcome
+from numlift.capture.state import effects, outcome
 from numlift.capture.state.arguments import Arguments
 from numlift.capture.state.barriers import Barrier
 from numlift.capture.state.checks import errstate_guard, guard_types, special_errstate_guards
@@ -169,6 +169,7 @@ def capture_call(
         inputs = list(map(Input.with_shape, inputs, shapes.values()))
     planned: list[outcome.CallOutcome] = []
     formatted: set[Path] = set()
+    repeated: set[Any] = set()
     error_settings = np.geterr(), np.geterrcall()
 
     def body(*tracers: Any) -> list[Any]:
@@ -206,7 +207,10 @@ def capture_call(
         planned.append(plan)
         spelled = scope.session.spellings.values()
         if not state.printed.issuperset(id(tracer) for tracer, _ in spelled):
-            formatted.update(state.traced_numbers)
+            # A counter would compile anew at each call, so it stays traced if its text is unread.
+            counters = () if scope.session.may_read_text else state.journal.assigned_paths
+            formatted.update(state.traced_numbers.difference(counters))
+        repeated.update(effects.read_results(state))
         return outputs
 
     with recording(assumptions, shapes, clone) as state, call.attempt(state.referents, True):
@@ -229,8 +233,8 @@ def capture_call(
                 raise _as_refusal(error) from error
             raise
     defers, call.is_cut_short = call.is_cut_short, False
-    if (written := _written_constants(state, traced)) or formatted:
-        raise Recapture(None, written=written, formatted=formatted)
+    if (written := _written_constants(state, traced)) or formatted or repeated:
+        raise Recapture(None, written=written, formatted=formatted, repeated=repeated)
     if marks_effects and not overlapping and (groups := _overlapping(state, traced)):
         symbols = traced.program.free_symbols
         raise SizeNeeded(symbols) if symbols else ArraysOverlap(groups)

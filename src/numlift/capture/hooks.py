@@ -102,7 +102,15 @@ def formatted(value: Any) -> Any:
     """``value``, for a field of an f-string."""
     if (state := active.recording) is not None:
         environment.guard_for_text(state, value)
+    if type(value) is str:
+        return value
     return _Formatted(value) if is_transparent(type(value)) else use_all(value)
+
+
+def hashed(value: Any) -> Any:
+    """``value``, for a key of a dict or an item of a set."""
+    texts.note_read(value)
+    return value
 
 
 class _Formatted:
@@ -121,6 +129,8 @@ class _Formatted:
 
 def iterated(value: Any) -> Any:
     """``value``, for Python to iterate over."""
+    if type(value) is str:
+        texts.note_read(value)
     return value if (state := active.recording) is None else attributes.iterable(state, value)
 
 
@@ -332,7 +342,8 @@ def is_in(item: Any, collection: Any) -> Any:
         return pandas.on_labels(lambda label: is_in(label, collection), item)
     if method := attributes.special_method(state, type(collection), "__contains__"):
         return method(collection, item)
-    if isinstance(collection, dict) and containers.is_external(state, collection):
+    is_external = isinstance(collection, dict) and containers.is_external(state, collection)
+    if is_external or type(collection) is dict:
         return foreign.call(state, dict.__contains__, collection, item)
     return foreign.call(state, operator.contains, collection, item)
 

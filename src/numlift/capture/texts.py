@@ -1,7 +1,8 @@
 """``str``, ``repr`` and ``format`` of tracers.
 
 An eager trace shows the concrete value. Under ``jit`` the text holds a placeholder, which is filled
-in when the text is printed or raised. Code that inspects such text is refused.
+in when the text is printed or raised. Code that inspects such text is refused, unless it
+only asks whether a regular expression matches.
 """
 
 from __future__ import annotations
@@ -9,14 +10,20 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import Session, active_scope, current_scope
+from numlift.capture.plain import leaves
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer, Tracer, from_value
+from numlift.capture.tracer import ArrayTracer, Tracer, as_kind, from_value
 from numlift.capture.unions.joining import UnionTracer
-from numlift.ir import Atom
+from numlift.ir import ArrayType, Atom
+from numlift.ops.primitives import stop_gradient
+from numlift.ops.primitives.routine import routine
 
 _PLACEHOLDER = re.compile(r"(<traced [^>]* #\d+>)")
 _CONVERTERS: dict[str, Callable[[Any], str]] = {"r": repr, "s": str, "a": ascii}
@@ -92,6 +99,47 @@ def check_unread(*things: Any) -> None:
             "the code looks into text that shows a traced value, which is not known until run time",
             "Test the number itself, or make the argument that it comes from static",
         )
+
+
+def note_read(thing: Any) -> None:
+    """Note that plain Python may look into ``thing``, if it holds a placeholder."""
+    scope = active_scope()
+    if scope and scope.session.spellings and any(map(has_placeholder, leaves(thing))):
+        scope.session.may_read_text = True
+
+
+def matched(search: Callable[[str], Any], text: str) -> _UnreadMatch | None:
+    """The result of a pattern's method on ``text``, behind a guard on whether it matches."""
+    pieces = split_text(text, current_scope().session)
+    tracers = [piece[0] for piece in pieces if type(piece) is tuple]
+    check_unread(text if UnionTracer in map(type, tracers) else "")
+    template = [x if type(x) is str else (x[0].traced_kind, x[1]) for x in pieces]
+    values = [stop_gradient(x) if x.dtype.kind in "fc" else x for x in (y.read() for y in tracers)]
+    options = ("search", search), ("template", tuple(template))
+    (flag,) = routine.bind(
+        *values, function=_matches, options=options, types=(ArrayType((), bool),)
+    )
+    return _UnreadMatch(text) if specialise(flag, "a regular expression") else None
+
+
+def _matches(*arrays: Any, search: Callable[[str], Any], template: Sequence[Any]) -> list[Any]:
+    rest = iter(arrays)
+    pieces = (x if type(x) is str else (as_kind(next(rest), x[0]), x[1]) for x in template)
+    return [np.bool(search(join_text(*pieces)))]
+
+
+class _UnreadMatch:
+    """A match in text with a placeholder. Only its truth is known."""
+
+    __hash__ = None  # type: ignore[assignment]  # So it cannot outlive the call.
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __getattr__(self, name: Any) -> None:
+        check_unread(self._text)
+
+    __getitem__ = __getattr__
 
 
 def has_placeholder(thing: Any) -> bool:

@@ -23,6 +23,7 @@ import numpy as np
 from numlift.capture import pandas, tensors, texts
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.watching import check_current, watched
+from numlift.capture.context.scope import active_scope
 from numlift.capture.plain import call_plain, concrete, is_known, leaves
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python, refusal
@@ -53,6 +54,10 @@ _ITERATING = {tuple, list, set, frozenset, sum, min, max, sorted, any, all, zip,
 _NEVER_WATCHED = {*_SHALLOW, *_HIGHER_ORDER, np.apply_along_axis, np.piecewise, np.fromfunction}
 _READS_TEXT = {len, float, int, hash, list, getattr, hasattr, dict.get, dict.pop, list.index}
 _KEEPS_PLACEHOLDERS = {"join", "format", "replace", "strip", "lstrip", "rstrip"}
+_MATCHING = {f"{x}.{y}" for x in ("re", "re.Pattern") for y in ("match", "search", "fullmatch")}
+# These give no answer that depends on the text of an item.
+_PASS_TEXT_ON = {tuple, list, zip, enumerate, reversed, iter, next, map, filter, any, all, sum}
+_MOVING_METHODS = {"append", "extend", "insert", "pop", "copy", "reverse", "__getitem__"}
 
 
 def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +70,9 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         texts.check_unread(*args[:2])
     elif type(owner) is str and function.__name__ not in _KEEPS_PLACEHOLDERS:
         texts.check_unread(owner)
+    if args and texts.has_placeholder(args[-1]) and name_of(function) in _MATCHING:
+        search = functools.partial(function, *_exposed(state, args[:-1]), **_exposed(state, kwargs))
+        return texts.matched(search, args[-1])
     special = OBJECT_RULES.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result
@@ -108,9 +116,22 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         result = dispatch(function, args, kwargs)
         result = call_plain(function, args, kwargs) if result is NOT_MINE else result
+    _note_text(function if is_hashable else None, args, result)
     if isinstance(result, ArrayTracer) and any(_lends_memory(state, x, result) for x in args):
         result.buffer.refusal = "an array is written that is a view of another object's buffer"
     return result
+
+
+def _note_text(function: Any, args: Any, result: Any) -> None:
+    """Note the placeholders that a call may have looked into, where ``expose`` has not."""
+    if not (scope := active_scope()) or not scope.session.spellings:
+        return
+    if function in _PASS_TEXT_ON:
+        texts.note_read([x for x in args if type(x) is str])
+    elif isinstance(result, dict | set | frozenset):
+        texts.note_read(list(result))
+    elif any(isinstance(x, Iterator) for x in args):
+        scope.session.may_read_text = True
 
 
 def _is_hashable(function: Any) -> bool:
@@ -184,11 +205,15 @@ def _container_method(state: Recording, method: Any, args: Any, kwargs: Any) -> 
     target, *rest = args
     is_keyed = isinstance(target, dict) and method.__name__ not in ("update", "__init__")
     rest = [expose_items(state, arg) for arg in rest]
+    if not isinstance(target, dict) and method.__name__ not in _MOVING_METHODS:
+        texts.note_read([target, rest])
     if is_keyed and rest:
         rest[0] = expose(state, concrete(rest[0]))
     kwargs = {key: expose_items(state, arg) for key, arg in kwargs.items()}
     if state.path_of(target) is None:
-        return method(target, *rest, **kwargs)
+        result = method(target, *rest, **kwargs)
+        _note_text(method, (), target)
+        return result
     return containers.call_method(state, method, target, tuple(rest), kwargs)
 
 

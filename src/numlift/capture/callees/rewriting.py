@@ -94,6 +94,12 @@ def _link(constant: Any) -> Any:
     return constant
 
 
+def _hashed(key: Any) -> Any:
+    if isinstance(key, ast.Starred):
+        key.value = _hashed(key.value)
+    return key if isinstance(key, ast.Constant | ast.Starred | None) else _hook("hashed", key, key)
+
+
 def _hook(name: str, place: ast.AST, *args: ast.expr, module: str = "hooks") -> ast.expr:
     function = ast.Attribute(syntax.module_constant(module), name, ast.Load())
     start = ast.copy_location(function, place)
@@ -318,9 +324,21 @@ class _HookInserter(ast.NodeTransformer):
         with self._inside(replace(self._scope, class_variables=None)):
             self.generic_visit(node)
         first.iter = iterable
+        if isinstance(node, ast.DictComp):
+            node.key = _hashed(node.key)
+        elif isinstance(node, ast.SetComp):
+            node.elt = _hashed(node.elt)
         return node
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
+    def visit_Dict(self, node: ast.Dict | ast.Set) -> ast.expr:
+        self.generic_visit(node)
+        keys: Any = node.keys if isinstance(node, ast.Dict) else node.elts
+        keys[:] = map(_hashed, keys)
+        return node
+
+    visit_Set = visit_Dict
 
     def _through(self, hook: str, node: ast.Attribute | ast.Subscript) -> ast.expr:
         owner = self._handed_on(node.value)

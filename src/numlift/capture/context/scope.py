@@ -75,6 +75,9 @@ class Session:
     selections: dict[Atom, tuple[Value, Value]] = field(default_factory=dict)
     # For each placeholder that ``str`` or ``format`` gave: its tracer, and what formats that.
     spellings: dict[str, tuple[Any, Callable[[Any], str]]] = field(default_factory=dict)
+    may_read_text: bool = False  # Whether plain Python may have looked into a placeholder.
+    # The call site of each value, such as a UUID, that was not made to be repeated, by its path.
+    unrepeated: dict[Any, Any] = field(default_factory=dict)
 
 
 class Scope(Builder):

@@ -171,6 +171,25 @@ def _ask_again(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     return repeat(state, function, args, kwargs)
 
 
+def _fresh(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    """Make the object once, as external state. If that is read, the next capture repeats it."""
+    scope, site = current_scope(), (name_of(function), user_line())
+    if scope.eager or site in state.assumptions.repeated or not is_known((args, kwargs)):
+        return repeat(state, function, args, kwargs)
+    result = function(*concrete(args), **concrete(kwargs))
+    state.locate(result, path := held(object()).call())
+    scope.session.unrepeated[path] = site
+    return result
+
+
+def read_results(state: Recording) -> set[Any]:
+    """The sites of the calls that were not repeated, but whose results the code has used."""
+    sites = state.scope.session.unrepeated
+    used = [*state.reads, *state.references] if sites else []
+    used += (x for guard in state.guards.values() if sites for x in (guard.path, guard.expected))
+    return {site for path, site in sites.items() if any(x.is_within([path]) for x in used)}
+
+
 def _poll(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     scope = current_scope()
     if state.has_repeated or not is_known((args, kwargs)) or not scope.session.marks_effects:
@@ -286,6 +305,7 @@ _HANDLERS: dict[Purity, Handler] = {
     Purity.POLLED: _poll,
     Purity.SYNCHRONISES: _synchronise,
     Purity.REPEATED: repeat,
+    Purity.FRESH: _fresh,
     Purity.OUTPUT: _output,
     Purity.CLOCK: _clock,
     Purity.DRAW: draws.draw,

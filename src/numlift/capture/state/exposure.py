@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, tensors, trees
+from numlift.capture import pandas, tensors, texts, trees
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.source.text import global_names, names_in
@@ -81,6 +81,7 @@ def is_opaque(state: Recording, value: Any) -> bool:
 def expose(state: Recording, value: Any) -> Any:
     """Like ``containers.use``, but also guard what the objects inside ``value`` hold."""
     if type(value) in containers.ATOMS or isinstance(value, Tracer):
+        texts.note_read(value)
         return value
     value = containers.use(state, value)
     if isinstance(value, trees.Labelled):  # It guards whatever is read from it.
@@ -95,7 +96,8 @@ def expose(state: Recording, value: Any) -> Any:
     elif state.path_of(value) is not None and not isinstance(value, Tracer):
         if is_opaque(state, value) and any(hasattr(type(value), name) for name in _READING_METHODS):
             needs_python(f"it reads a {type(value).__name__} that outlives the call")
-        if not (overrides(type(value), "__eq__") and is_transparent(type(value))):
+        is_by_value = overrides(type(value), "__eq__") and is_transparent(type(value))
+        if not is_by_value and type(value) not in trees.PLAIN_ARRAYS:
             state.pin(value)
         freeze(state, value)
     elif id(value) in state.made or id(value) in state.live:
@@ -108,6 +110,8 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
 
     Of a module or a class, only the attributes in ``names`` count.
     """
+    if type(value) is str:
+        texts.note_read(value)
     if (
         type(value) in containers.ATOMS
         or isinstance(value, Tracer | trees.Labelled)

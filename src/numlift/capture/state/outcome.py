@@ -15,7 +15,7 @@ from numlift.capture import pandas, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.views import Rearranged, ViewChain, with_numbers
-from numlift.capture.plain import is_known, leaves
+from numlift.capture.plain import is_known, leaves, mapped
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state.journal import NamedSlot, Write, call_method
 from numlift.capture.state.logged_calls import Call, Live, Reference
@@ -24,6 +24,7 @@ from numlift.capture.texts import split_text
 from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
+    PythonTracer,
     Tracer,
     argument_arrays,
     as_kind,
@@ -142,6 +143,7 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
     is_external = functools.partial(_is_external, state)
     open_all = functools.partial(_open_result, state)
     journal = state.journal.writes(state.has_read)
+    journal = [write._replace(arguments=mapped(_recounted, write.arguments)) for write in journal]
     repeated = _repeated([result, *(write.arguments for write in journal)], open_all)
     shared: dict[int, SharedObject] = {}
 
@@ -213,6 +215,24 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
 
     slots = [slot(leaf, True) for leaf in returned] + [slot(leaf, False) for leaf in stored]
     return CallOutcome(result_structure, writes, tuple(slots)), outputs
+
+
+def _recounted(value: Any) -> Any:
+    """For a counter that a transform has advanced by a constant, that sum made outside it."""
+    if type(value) is not PythonTracer or value.offset is None or value.assigned is not None:
+        return value
+    base, step = value.offset
+    is_inner = _is_reachable(base) and not _is_reachable(value.read())
+    outer: Any = from_value(base, Kind.PYTHON)
+    return outer + step if is_inner else value
+
+
+def _is_reachable(value: Value) -> bool:
+    try:
+        current_builder().local(value.atom)
+    except EscapedTracerError:
+        return False
+    return True
 
 
 def _repeated(roots: list[Any], open_one: Callable[[Any], trees.Opened | None]) -> set[int]:
@@ -333,12 +353,8 @@ def _way_to(leaf: Any, bases: dict[ArrayBuffer, ArrayTracer]) -> tuple[Any, View
 
 def check_reachable(tracer: Tracer, write: Write) -> None:
     tracer = tracer.flags[0] if type(tracer) is UnionTracer else tracer
-    if not isinstance(atom := tracer.read().atom, Var):
-        return
-    try:
-        current_builder().local(atom)
-    except EscapedTracerError:
+    if isinstance(atom := tracer.read().atom, Var) and not _is_reachable(Value(atom)):
         why = "a value from inside a transform is stored in an object that outlives the call"
         remedy = "Return it instead, with has_aux=True under a derivative"
         places = f"{atom.type} made at {atom.source}\n  stored at {write.line}"
-        raise EscapedTracerError(f"{why}.\n  {places}\n  {remedy}.") from None
+        raise EscapedTracerError(f"{why}.\n  {places}\n  {remedy}.")

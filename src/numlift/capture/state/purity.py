@@ -27,7 +27,9 @@ class Purity(enum.Enum):
     READS_FILES = enum.auto()
     """Pure, but for the files that its arguments name, whose contents are guarded."""
     REPEATED = enum.auto()
-    """The program repeats it at each call, as it does the three special cases below."""
+    """The program repeats it at each call, as it does the four special cases below."""
+    FRESH = enum.auto()
+    """It changes nothing, but makes a new object each time. That matters only if it is used."""
     OUTPUT = enum.auto()
     """Its result is not wanted, and it changes none of its arguments."""
     CLOCK = enum.auto()
@@ -96,9 +98,10 @@ _TABLE = {
     + _in("builtins", "input breakpoint help exit quit")
     + _in("pandas", "read_sql read_sql_query read_sql_table read_html read_xml read_clipboard")
     + _in("pandas", "read_hdf read_orc read_sas read_spss read_iceberg option_context")
-    + _in("datetime", "datetime.now datetime.utcnow datetime.today date.today")
     + _in("numpy", "save savez savez_compressed savetxt memmap.__new__ memmap.flush info")
     + _in("numpy", "ndarray.tofile ndarray.dump set_printoptions lib.format lib.npyio"),
+    Purity.FRESH: "uuid.uuid1 uuid.uuid4"
+    + _in("datetime", "datetime.now datetime.utcnow datetime.today date.today"),
     Purity.OUTPUT: "builtins.print gc.collect warnings.warn"
     + "".join(
         _in(owner, _LOGGING) for owner in ("logging", "logging.Logger", "logging.LoggerAdapter")
