@@ -20,7 +20,7 @@ from numlift.capture.callees.overloading import overload_of
 from numlift.capture.callees.rewriting import rewrite
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import is_data, is_library, trace_or_fall_back
-from numlift.capture.plain import is_known, leaves
+from numlift.capture.plain import adopt, is_known, leaves
 from numlift.capture.signals import needs_python
 from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.source.text import find_definition
@@ -29,6 +29,7 @@ from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
 from numlift.capture.state.libraries import are_overloads, is_ours, is_transparent, module_of
 from numlift.capture.state.recording import Recording, active
+from numlift.capture.tracer import ArrayTracer
 from numlift.capture.wrapper import Wrapper
 from numlift.ops.binding import Composition
 
@@ -94,8 +95,24 @@ def _call_overload(state: Recording, overload: Composition, /, *args: Any, **kwa
     if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
         args, kwargs = pandas.as_arrays((args, kwargs))
     if all(map(is_data, leaves((args, kwargs)))) and is_known((args, kwargs)):
-        return effects.call_on_constants(overload.function, args, kwargs)
+        try:
+            result = effects.call_on_constants(overload.function, args, kwargs)
+        except ValueError as error:
+            if "read-only" not in str(error):  # Capture protects arrays that outlive the trace.
+                raise
+        else:
+            return _as_made(state, result, (args, kwargs))
     return trace_or_fall_back(overload.function, follow, args, kwargs, explains=True)
+
+
+def _as_made(state: Recording, result: Any, given: Any) -> Any:
+    """Track the arrays of an object that plain SciPy made, which may be among those ``given``."""
+    if is_transparent(type(result)) and hasattr(result, "__dict__"):
+        for name, value in vars(result).items():
+            seen = [x for x in leaves((given, vars(result))) if isinstance(x, ArrayTracer)]
+            vars(result)[name] = adopt(value, seen)
+        state.made[id(result)] = result
+    return result
 
 
 def _or_fallback(function: Any, followed: Callable[..., Any]) -> Callable[..., Any]:

@@ -130,7 +130,7 @@ def fall_back(
         current_scope().session.evaluator.make_static(value.atom)
     runs, is_exact = _probed(callee, values)
     callee = replace(callee, settings=ErrorSettings.current())
-    _check_results(name, runs[0])
+    _check_results(name, runs[0], lack)
     report(name, callee.source, str(lack).partition(".\n")[0] if lack else "")
     signature = InferredSignature(callee, runs, [x.shape for x in values], is_exact)
     session = current_scope().session
@@ -207,13 +207,15 @@ def _raising(callee: Callee) -> Callable[..., Sequence[Any]]:
     return call
 
 
-def _check_results(name: str, run: Observation) -> None:
+def _check_results(name: str, run: Observation, lack: UnsupportedError | None) -> None:
     """An object would be stale at the next call, and text is not a value of the program."""
     whole = run.structure.unflatten([None] * len(run.results))
     strange = [type(x).__name__ for x in leaves(whole) if x is not None]
     for result in run.results:
         check_class(result)
         supported_dtype(np.result_type(result))
+    if strange and lack:
+        raise Abort(lack)
     if strange:
         raise refusal(
             f"{name} is not compiled, and returns a {strange[0]}, which a program cannot hold",
