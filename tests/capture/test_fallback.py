@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import pytest
 import scipy.cluster.vq
-import scipy.integrate
 import scipy.linalg
 import scipy.ndimage
 import scipy.signal
@@ -200,7 +199,7 @@ def test_what_cannot_fall_back_is_refused():
     for function in (
         lambda x: np.array2string(x),
         lambda x: scipy.cluster.vq.kmeans(x, 2),
-        lambda x: scipy.integrate.quad(np.cos, 0, x[0], args=(object(),)),
+        lambda x: scipy.ndimage.generic_filter(x, lambda window: window[0], 3),
     ):
         with pytest.raises(nl.errors.NumliftError, match=r"test_fallback\.py"):
             nl.jit(function, fallback="allow")(X)
