@@ -12,13 +12,13 @@ import timeit
 from collections import Counter
 
 import numpy as np
+from numlift.engines.native.prepare.loops.timing import instructions
 
 import numlift as nl
 from benchmarks.contenders.spelling import transformed
 from benchmarks.measure import measure
 from benchmarks.report import duration
 from benchmarks.suite import BENCHMARKS
-from numlift.engines.native.prepare.loops.timing import instructions
 from numlift.ops import primitives as p
 from numlift.transforms import optimise
 

@@ -21,6 +21,7 @@ import numpy as np
 import pytest
 
 import numlift as nl
+from numlift.capture.control import speculative
 from numlift.errors import UnsupportedError
 
 SIZE = 4000
@@ -486,6 +487,42 @@ def test_a_loop_sees_a_request_to_stop():
     for function, request in ((until_set, stop.set), (until_flagged, lambda: flags.update(stop=1))):
         threading.Timer(0.2, request).start()
         assert nl.jit(function, fallback="allow")(1.0)
+
+
+@pytest.mark.parametrize("construct", ["branch", "loop"])
+def test_what_another_thread_writes_during_capture_is_kept(construct, monkeypatch):
+    stop, status, log, count = threading.Event(), {"done": False}, [], 0
+    things = types.SimpleNamespace(stop=stop, status=status, log=log, scale=0.5)
+
+    def elsewhere():
+        nonlocal count
+        stop.set()
+        status["done"], count = True, 1
+        log.append("done")
+
+    def halved(x):
+        return x * things.scale if things else count
+
+    def branch(x):
+        return halved(x) if x > 1 else x + count * 0
+
+    def loop(x):
+        while x > 1:
+            x = halved(x) + count * 0
+        return x
+
+    def write_and_end(self, end=speculative.SpeculativeTrace._end):
+        if not log:
+            thread = threading.Thread(target=elsewhere)
+            thread.start()
+            thread.join()
+        end(self)
+
+    monkeypatch.setattr(speculative.SpeculativeTrace, "_end", write_and_end)
+    function = {"branch": branch, "loop": loop}[construct]
+    result = nl.jit(nl.vmap(function))(np.array([0.5, 6.0]))
+    assert (stop.is_set(), status, log, count) == (True, {"done": True}, ["done"], 1)
+    np.testing.assert_array_equal(result, [function(0.5), function(6.0)])
 
 
 def test_an_array_that_compiled_code_has_kept_is_not_written_unseen():

@@ -14,6 +14,7 @@ from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import LARGE
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.state.journal import same_items
+from numlift.capture.state.recording import active
 from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import UnsupportedError
@@ -31,11 +32,11 @@ class Place:
 
     def __init__(self, name: str, holder: Any, key: Any = None) -> None:
         self.name = name
-        self._holder, self._key = holder, key
+        self.holder, self._key = holder, key
         self.initial = self.get()
 
     def get(self) -> Any:
-        holder, key = self._holder, self._key
+        holder, key = self.holder, self._key
         try:
             if type(holder) is types.CellType:
                 return holder.cell_contents
@@ -44,7 +45,7 @@ class Place:
             return UNBOUND
 
     def set(self, content: Any) -> None:
-        holder, key = self._holder, self._key
+        holder, key = self.holder, self._key
         if type(holder) is types.CellType:
             holder.cell_contents = content
             if content is UNBOUND:
@@ -83,22 +84,50 @@ class Snapshot:
         self._items: dict[tuple[int, Any], Place] = {}
         self._seen: dict[int, Any] = {}
         self._shared: set[int] = set()
+        self._parents: dict[int, Any] = {}  # What each thing was first reached through.
         # The only variable that holds a list to which the body appended, and the new item.
         self.grown: tuple[Place, Any] | None = None
         for function in functions:
             for name, cell in _cells(function):
                 if self._is_new(cell):
                     (self._dead if name in dead else self._places).append(Place(name, cell))
-        self._reach([(place.name, place.initial) for place in self._places])
+        self._reach([(place.name, place.initial, place.holder) for place in self._places])
         for name, holder, key in () if alone else current_scope().session.assigned.values():
             if holder not in self:
-                self._reach([(name, self._watch(name, holder, key))])
+                self._reach([(name, self._watch(name, holder, key), holder)])
 
-    def _reach(self, pending: list[tuple[str, Any]]) -> None:
+    def _reach(self, pending: list[tuple[str, Any, Any]]) -> None:
         while pending:
-            name, thing = pending.pop()
+            name, thing, parent = pending.pop()
             if type(thing) not in _ATOMS and self._is_new(thing):
-                pending += ((name, part) for part in self._visit(name, thing))
+                self._parents[id(thing)] = parent
+                # A function's cells are written without it, and may hold what the call has made.
+                owner = None if isinstance(thing, types.FunctionType) else thing
+                pending += ((name, part, owner) for part in self._visit(name, thing))
+
+    def _is_untouched(self, thing: Any) -> bool:
+        """Whether it is external state that this call has not written.
+
+        A change to it came from another thread, and is neither the block's nor to be undone.
+        """
+        state, seen = active.recording, set()
+        if state is None or state.sourceless:
+            return False
+        while thing is not None and id(thing) not in seen and not state.journal.has_written(thing):
+            if state.path_of(thing) is not None:
+                return state.real(thing) is thing
+            seen.add(id(thing))
+            thing = self._parents.get(id(thing))
+        return False
+
+    def _changed(self, places: Iterable[Place]) -> Iterator[Place]:
+        changed = (place for place in places if place.get() is not place.initial)
+        return (place for place in changed if not self._is_untouched(place.holder))
+
+    def _changed_containers(self) -> Iterator[tuple[str, Any, Any]]:
+        for name, container, saved in self._containers:
+            if not (_is_unchanged(container, saved) or self._is_untouched(container)):
+                yield name, container, saved
 
     def __contains__(self, thing: Any) -> bool:
         return id(thing) in self._seen
@@ -171,8 +200,8 @@ class Snapshot:
 
     def changes(self) -> dict[Place, Any]:
         """The places that hold something else now. A container must keep its keys."""
-        now = {place: place.get() for place in self._places}
-        for name, container, saved in self._containers:
+        now = {place: place.get() for place in self._changed(self._places)}
+        for name, container, saved in self._changed_containers():
             for key, item in self._changed_items(name, container, saved):
                 place = self._items.get((id(container), key))
                 if place is None:
@@ -186,8 +215,6 @@ class Snapshot:
             return [(key, item) for key, item in dict.items(container) if item is not saved[key]]
         if isinstance(container, list) and len(container) == len(saved):
             return [(key, item) for key, item in enumerate(container) if item is not saved[key]]
-        if _is_unchanged(container, saved):
-            return []
         self._note_growth(container, saved)
         raise refusal(
             f"{self.construct} that depends on a traced value adds to `{name}`, or removes from it",
@@ -202,11 +229,9 @@ class Snapshot:
                     self.grown = place, container[-1]
 
     def restore(self) -> None:
-        for place in (*self._places, *self._dead):
+        for place in (*self._changed(self._places), *self._dead):
             place.set(place.initial)
-        for _, container, saved in self._containers:
-            if _is_unchanged(container, saved):
-                continue
+        for _, container, saved in self._changed_containers():
             if isinstance(container, list | np.ndarray | bytearray):
                 container[:] = saved
             else:

@@ -180,6 +180,13 @@ class Journal:
     def has_changed(self, container: Any) -> bool:
         return id(container) in self._containers
 
+    def has_written(self, thing: Any) -> bool:
+        """Whether the call has written to a container, an object, its ``__dict__`` or a cell."""
+        slots = self._assignments.items()
+        return self.has_changed(thing) or any(
+            namespace == id(thing) or each.slot.holder is thing for (namespace, _), each in slots
+        )
+
     def before(self, container: Any) -> Any:
         """The items that a container had when the call began."""
         entry = self._containers.get(id(container))
