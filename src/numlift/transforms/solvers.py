@@ -62,6 +62,7 @@ def solver_function(
 
     If the caller will differentiate it to find a residual, that is one of its ``extra_orders``.
     """
+    current_scope().session.solver_calls += 1
     inputs = list(map(capture.Input.of, examples))
     snapshot = Snapshot("a loop", [lambda: function], ())
     trace = SpeculativeTrace(snapshot)

@@ -42,6 +42,7 @@ class Session:
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
     size_tests: int = 0  # Likewise, the answers that depend on dynamic dimensions alone.
     calls: int = 0  # Of Python functions.
+    solver_calls: int = 0  # The functions that have been captured for one of SciPy's solvers.
     # What the code has assigned to in external objects: each one's name, holder and key.
     assigned: dict[Any, tuple[str, Any, Any]] = field(default_factory=dict)
     uses_layout: bool = False

@@ -66,12 +66,19 @@ class _LoopRunner:
         self.failure: BaseException | None = None
         self.start = len(scope.equations) if (scope := active_scope()) else 0
         self.calls = scope.session.calls if scope else 0
+        self.solver_calls = scope.session.solver_calls if scope else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
         self.is_rolled = False
 
     @property
     def is_over(self) -> bool:
         return self.ending is not None and goes_on(self.ending) is False
+
+    @property
+    def holds_solver(self) -> bool:
+        """Whether its body has called a solver, each copy of which is slow to compile."""
+        scope = current_scope()
+        return not scope.eager and scope.session.solver_calls > self.solver_calls
 
     def advance(self, ending: Ending, body: Callable[[], Ending]) -> Ending:
         """One more iteration, on the paths that have not left the loop."""
@@ -274,8 +281,9 @@ class _ForRunner(_LoopRunner):
             count = fixed_integer(as_python(count), "this loop")
         with _repeating(2 if count is None else count):
             while not self.is_over and self._has_next(steps):
-                if self.ending is not None and self.failure is None:
-                    is_long = count is None or self._remaining(steps) > _SHORT
+                if (self.ending is not None or self.holds_solver) and self.failure is None:
+                    shortest = 1 if self.holds_solver else _SHORT
+                    is_long = count is None or self._remaining(steps) > shortest
                     if is_long and self._roll(steps):
                         return
                 if count is None:
@@ -390,8 +398,12 @@ class _ForRunner(_LoopRunner):
         if type(count) is int and count <= 0:
             return True
         watermark, loop = Symbol("watermark"), self._loop(steps, size, count)
-        can_collect = type(count) is int and count >= _LONG_LIST and self.ending is None
-        if self.try_rolling(loop) or (can_collect and self._collect(loop, watermark, [])):
+        can_collect = type(count) is int and self.ending is None
+        if self.try_rolling(loop) or (
+            can_collect
+            and (count >= _LONG_LIST or self.holds_solver)
+            and self._collect(loop, watermark, [])
+        ):
             steps.position = None
         return steps.position is None
 
