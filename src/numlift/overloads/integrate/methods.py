@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def _in_powers(weights: Any, last: int, corrections: Any) -> Any:
     return total[1:]
 
 
-STIFF = RadauMethod()
-EXPLICIT = {name: _explicit(getattr(integrate, name)) for name in ("RK23", "RK45", "DOP853")}
-METHODS: dict[str, Any] = {**EXPLICIT, "Radau": STIFF, "BDF": STIFF, "LSODA": STIFF}
+EXPLICIT = {name: (_explicit(getattr(integrate, name)),) for name in ("RK23", "RK45", "DOP853")}
+# Unlike LSODA's, the pair's error estimate is far too small in a step across a jump.
+_PAIR, _CAUTION = EXPLICIT["RK45"][0], 16
+METHODS: dict[str, tuple[Any, ...]] = {
+    **EXPLICIT,
+    "Radau": (RadauMethod(),),
+    "BDF": (RadauMethod(),),
+    "LSODA": (replace(_PAIR, errors=_CAUTION * _PAIR.errors), RadauMethod()),
+}

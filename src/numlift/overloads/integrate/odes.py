@@ -11,7 +11,8 @@ from scipy import integrate
 
 from numlift.capture.callees.overloading import overload
 from numlift.ops.refusals import unsupported
-from numlift.overloads.integrate.methods import EXPLICIT, METHODS, STIFF
+from numlift.overloads.integrate.dense_output import DenseSolution
+from numlift.overloads.integrate.methods import EXPLICIT, METHODS
 from numlift.transforms.integration.capturing import is_in_sampler
 from numlift.transforms.integration.initial_values import InitialValueSolver, StepOptions
 from numlift.transforms.solver_results import register_result, result_of, status_text, unavailable
@@ -39,7 +40,6 @@ _LSODA_REPORT = (
 )
 _ODE_RESULT = type(integrate.solve_ivp(np.multiply, (0, 0), [0.0]))  # The class has no public name.
 register_result(_ODE_RESULT)
-_SOLUTION: Any = integrate.OdeSolution
 
 
 @overload(integrate.solve_ivp)
@@ -175,40 +175,6 @@ def _watch(solver: InitialValueSolver, events: Any, args: tuple[Any, ...]) -> bo
     return any(limit < np.inf for limit in limits)
 
 
-class DenseSolution(_SOLUTION):  # type: ignore[misc]
-    """The ``sol`` of a result, which gives the state at any time."""
-
-    def __init__(self, solver: InitialValueSolver) -> None:
-        self._solver = solver
-
-    def __call__(self, t: Any) -> Any:
-        t = np.asarray(t)
-        if t.ndim > 1:
-            raise ValueError("`t` must be a float or a 1-D array.")
-        states = self._solver.states(t.reshape(-1), are_ordered=t.ndim == 0)
-        return states.T if t.ndim else states[0]
-
-    @property
-    def ts(self) -> Any:
-        return self._solver.steps()[0]
-
-    @property
-    def t_min(self) -> Any:
-        return np.min(self.ts)
-
-    @property
-    def t_max(self) -> Any:
-        return np.max(self.ts)
-
-    @property
-    def n_segments(self) -> int:
-        return len(self.ts) - 1
-
-    @property
-    def interpolants(self) -> Any:
-        raise unsupported("`interpolants` of an `OdeSolution`", "Call the solution itself.")
-
-
 # These concern only LSODA's Jacobian, its choice of order and its messages.
 @overload(
     integrate.odeint, ignoring=("Dfun", "col_deriv", "ml", "mu", "mxhnil", "mxordn", "mxords")
@@ -250,7 +216,7 @@ def odeint(
     stops = np.zeros(0) if tcrit is None else np.ravel(tcrit)
     longest = np.where(hmax > 0, hmax, np.inf)
     options = StepOptions(np.maximum(rtol, _SMALLEST_RTOL), atol, abs(h0), longest, stops)
-    solver = InitialValueSolver(slope, (t[0], t[-1]), y0, STIFF, options)
+    solver = InitialValueSolver(slope, (t[0], t[-1]), y0, METHODS["LSODA"], options)
     solver.sample(t)
     status = solver.outcome()[0]
     if not is_in_sampler() and status < 0:

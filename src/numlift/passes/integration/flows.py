@@ -84,10 +84,10 @@ _CONTROLS = len(FlowControls._fields)
 class Flow(Problem):
     """The states of ``y' = function(t, y, *parameters)`` at some times, as a row for each.
 
-    ``blocks`` and ``order`` are as for ``OdeSystem``.
+    The other fields are as for ``OdeSystem``.
     """
 
-    method: OdeMethod
+    methods: tuple[OdeMethod, ...]
     blocks: int = 1
     order: int = 0
 
@@ -95,7 +95,7 @@ class Flow(Problem):
         """What the stepper needs."""
         return OdeSystem(
             lambda t, y: inline(self.function, [t, y, *parameters])[0],
-            self.method,
+            self.methods,
             controls.rtol,
             controls.atol,
             controls.max_step,
@@ -162,7 +162,7 @@ class Flow(Problem):
         start = joined([y, or_zeros(initial, ArrayType((count, size), y.dtype))])
         function, captured = stage(slopes, [_TIME, start.type])
         assert isinstance(count, int)
-        flow = Flow(function, self.method, self.blocks * (1 + count), self.order + 1)
+        flow = Flow(function, self.methods, self.blocks * (1 + count), self.order + 1)
 
         def tolerances() -> Values:
             sources = [x for x, d in zip(operands, directions, strict=True) if d is not None]

@@ -64,6 +64,12 @@ class RungeKuttaMethod:
             error = np.where(error == 0, 0.0, error**2 / np.sqrt(error**2 + 0.01 * lower[0] ** 2))
         is_accepted = error < 1
         factor = np.fmax(_SAFETY * error ** (-1 / (self.error_order + 1)), _LEAST_FACTOR)
+
+        def stiffness() -> Any:
+            """From the last two stages, which the Dormand-Prince pair has at one time."""
+            apart = combined(self.matrix[self.last] - self.matrix[self.last - 1], slopes)
+            return system.norm((needed[-1] - needed[-2]) / scale) / system.norm(apart / scale)
+
         return Attempt(
             is_accepted,
             y_next,
@@ -71,4 +77,5 @@ class RungeKuttaMethod:
             lambda: combined(self.interpolation, slopes) * h,
             [np.where(is_accepted, slopes[self.last], memory[0])],
             np.array([count - 1, 0, 0]),
+            stiffness,
         )

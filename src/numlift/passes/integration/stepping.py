@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +16,10 @@ from numlift.ops.dimensions import as_size
 from numlift.ops.primitives.shorthand import Values, branch, index, loop, row, set_row, zeros
 from numlift.passes.autodiff.scalars import flag, number, split
 
+# An explicit method hands over after 15 steps that stability has limited, or 3,000 of any kind,
+# unless so few remain that they cost less than the factorisations would.
+_STIFF_STRAIN, _MOST_STRAIN, _FEW_STEPS = 200, 3000, 50
+
 
 @dataclass(frozen=True)
 class OdeSystem:
@@ -22,11 +27,12 @@ class OdeSystem:
 
     ``y`` starts with ``blocks`` parts of one ``width``: a state and its derivatives, which share
     one Jacobian. Any further elements are plain integrals. ``order`` counts those derivatives.
-    Steps do not cross ``stops``, and each accepted one is shown to ``check``.
+    Steps do not cross ``stops``, and each accepted one is shown to ``check``. Of two ``methods``,
+    the second takes over for good where the first finds the problem stiff.
     """
 
     slope: Callable[[Value, Value], Value]
-    method: OdeMethod
+    methods: tuple[OdeMethod, ...]
     rtol: Any
     atol: Any
     max_step: Value
@@ -35,6 +41,11 @@ class OdeSystem:
     blocks: int = 1
     order: int = 0
     check: Callable[[OdeStep], None] | None = None
+
+    @property
+    def degree(self) -> int:
+        """That of each step's polynomial."""
+        return max(method.degree for method in self.methods)
 
     def scale(self, *states: Any) -> Any:
         """The error that each element may have in a step between these states."""
@@ -57,6 +68,7 @@ class Attempt(NamedTuple):
     polynomial: Callable[[], Any]
     memory: Sequence[Any]
     work: Any  # Counts of slopes, Jacobians and factorisations.
+    stiffness: Callable[[], Any] = float  # Emits the step times an estimate of the fastest rate.
 
 
 class OdeMethod(Protocol):
@@ -99,6 +111,7 @@ class Progress(NamedTuple):
     size: Any
     is_retry: Any
     status: Any
+    strain: Any
     work: Any
 
 
@@ -120,26 +133,47 @@ def march(
     state: Sequence[Value] = (),
 ) -> tuple[Progress, Values]:
     """Step over ``span``; give the end and the observer's state. A first step of 0 is chosen."""
-    (start, end), direction = span, direction_of(*span)
+    start, end = span
     slope, chosen = _first_slope_and_step(system, start, y, end)
     size = np.where(first_step > 0, first_step, chosen)
     work = np.stack([np.where(first_step > 0, 1, 2), index(0), index(0)])
-    initial = Progress(start != end, start, y, size, flag(False), index(0), work)
-    memory = system.method.memory(system, slope)
-    counts = len(initial), len(memory), len(state)
+    progress = Progress(start != end, start, y, size, flag(False), index(0), index(0), work)
+    fields = _steps(system, system.methods[0], end, progress, slope, observe, state)
+    for method in system.methods[1:]:
+        progress, state = Progress(*fields[: len(progress)]), fields[len(progress) :]
+        is_open = (progress.t != end) & (progress.status != 1)
+        resumed = progress._replace(is_going=is_open)
+        resume = functools.partial(_steps, system, method, end, resumed, slope, observe, state)
+        fields = branch(is_open, resume, fields.copy)
+    return Progress(*fields[: len(progress)]), fields[len(progress) :]
+
+
+def _steps(
+    system: OdeSystem,
+    method: OdeMethod,
+    end: Any,
+    initial: Progress,
+    slope: Value,
+    observe: Observer,
+    state: Sequence[Value],
+) -> Values:
+    """The progress and the observer's state, after all the steps that one of the methods takes."""
+    direction, memory = direction_of(initial.t, end), method.memory(system, slope)
+    counts = len(initial), len(state), len(memory)
 
     def advance(_: Values, carried: Values) -> Values:
-        fields, memory, state = split(carried, counts)
+        fields, state, memory = split(carried, counts)
         now = Progress(*fields)
         least = 10 * abs(np.nextafter(now.t, direction * np.inf) - now.t)
         size = np.minimum(np.maximum(now.size, least), system.max_step)
         ahead = direction * system.stops
         stop = np.min(np.where(ahead > direction * now.t, ahead, np.inf), initial=np.inf)
         t = direction * np.minimum(direction * now.t + size, np.minimum(stop, direction * end))
-        tried = system.method.attempt(system, now.t, now.y, t - now.t, now.is_retry, memory)
+        tried = method.attempt(system, now.t, now.y, t - now.t, now.is_retry, memory)
 
         def accept() -> Any:
-            step = OdeStep(now.t, now.y, t, tried.y, tried.polynomial())
+            polynomial = np.pad(tried.polynomial(), ((0, system.degree - method.degree), (0, 0)))
+            step = OdeStep(now.t, now.y, t, tried.y, polynomial)
             if system.check:
                 system.check(step)
             return [t, tried.y, *observe(step, state)]
@@ -149,14 +183,17 @@ def march(
         )
         size = abs(t - now.t) * tried.factor
         fails = ~(tried.is_accepted | (size >= least)) | (system.max_step < least)
-        status = np.where(fails, -1, np.where(halts, 1, 0))
+        status, strain = np.where(fails, -1, np.where(halts, 1, 0)), now.strain
         is_going = (status == 0) & (t_next != end)
+        if method is not system.methods[-1]:
+            strain = strain + np.where(tried.stiffness() > 1, _STIFF_STRAIN, 1)
+            is_far = abs(end - t_next) > size * index(_FEW_STEPS + system.width)
+            is_going &= ~(is_far & (strain > _MOST_STRAIN))
         work = now.work + tried.work
-        after = Progress(is_going, t_next, y, size, ~tried.is_accepted, status, work)
-        return [*after, *tried.memory, *state]
+        after = Progress(is_going, t_next, y, size, ~tried.is_accepted, status, strain, work)
+        return [*after, *state, *tried.memory]
 
-    fields, _, final = split(loop([], [*initial, *memory, *state], advance), counts)
-    return Progress(*fields), final
+    return loop([], [*initial, *state, *memory], advance)[: sum(counts[:2])]
 
 
 def _first_slope_and_step(system: OdeSystem, t: Any, y: Any, end: Any) -> tuple[Value, Any]:
@@ -173,7 +210,7 @@ def _first_slope_and_step(system: OdeSystem, t: Any, y: Any, end: Any) -> tuple[
     blank = zeros(y.type)
     before, after, h, _ = loop([index(2)], [blank, blank, number(0), number(0)], probe)
     pace = np.fmax(system.norm(before / scale), system.norm((after - before) / scale) / h)
-    fitting = (0.01 / pace) ** (1 / (system.method.error_order + 1))
+    fitting = (0.01 / pace) ** (1 / (system.methods[0].error_order + 1))
     fitting = np.where(pace <= 1e-15, np.maximum(1e-6, h * 1e-3), fitting)
     return before, np.minimum(np.minimum(100 * h, fitting), length)
 
@@ -273,7 +310,7 @@ def recorded(
     blank: Any = [
         filled((count + 1,), 0, float) + span[0],
         filled((count + 1, *y.shape), 0, y.dtype) + y,
-        zeros(ArrayType((count, system.method.degree, *y.shape), y.dtype)),
+        zeros(ArrayType((count, system.degree, *y.shape), y.dtype)),
     ]
     _, final = march(replace(system, check=None), span, y, first_step, record, [index(0), *blank])
     return SolutionPath(*final[1:])

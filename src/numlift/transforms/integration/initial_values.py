@@ -59,12 +59,12 @@ class InitialValueSolver:
         function: Callable[[Any, Any], Any],
         span: Sequence[Any],
         y0: Any,
-        method: OdeMethod,
+        methods: tuple[OdeMethod, ...],
         options: StepOptions,
     ) -> None:
         self._span, self._y0 = list(map(floats, span)), floats(y0)
         program, self._parameters = as_program(function, np.float64(0), self._y0)
-        self._flow = Flow(program, method)
+        self._flow = Flow(program, methods)
         rtol, atol, self._first_step, max_step, stops = (held(floats(x)) for x in options)
         rtol, atol = (stretched(x, self._y0.shape) for x in (rtol, atol))
         self._controls = FlowControls(held(self._span[0]), None, rtol, atol, max_step, stops, None)
@@ -171,6 +171,10 @@ class InitialValueSolver:
         fails_at_once = (self._count == 0) & (self._status < 0)
         length = as_size(index(last + 1) - fails_at_once, 1, last + 1)
         return tracers([section(x, 0, 0, length) for x in (times, rows)])
+
+    def path(self) -> list[Any]:
+        """The fields of the ``SolutionPath``, and then the time at which the solve ended."""
+        return tracers([*self._path, self._end])
 
     def occurrences(self, event: int) -> list[Any]:
         """The times and the states at which one of the events has occurred."""
