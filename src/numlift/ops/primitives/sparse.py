@@ -7,15 +7,16 @@ which says what position a term has in it. Transposition only exchanges their ro
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift.ir import ArrayType, Program, Shape, Size, as_primitive
+from numlift.ir import ArrayType, Program, Shape, Size, Symbol, as_primitive
 from numlift.ir.checker import require
-from numlift.ir.value import Value, filled
+from numlift.ir.sizes import proves_at_least
+from numlift.ir.value import Value, call, filled
 from numlift.ops.primitives.elementwise import convert, select, strong_multiply
 from numlift.ops.primitives.indexing import gather, scatter, update_window
 from numlift.ops.primitives.layout import iota, reshape
@@ -34,8 +35,12 @@ from numlift.ops.primitives.shorthand import (
     total,
     zeros,
 )
+from numlift.ops.primitives.sizes import define_size, size_value
 
 Array = NDArray[Any]
+
+# The fewest iterations that the native engine shares among threads, and the terms that repay it.
+_PARTS, _FEWEST_SHARED = 8, 100_000
 
 
 class Addressing(enum.Enum):
@@ -73,6 +78,11 @@ def _by_role(modes: Modes, indices: Sequence[Any]) -> list[Any]:
     return [None if mode is Addressing.DIRECT else next(rest) for mode in modes]
 
 
+def _count(modes: Modes, arrays: Sequence[Any]) -> Any:
+    """The number of terms."""
+    return arrays[modes.index(Addressing.LISTED)].shape[0]
+
+
 def _product_type(
     a: ArrayType, b: ArrayType, *indices: ArrayType, modes: Modes, shape: Shape, strong: Zeros
 ) -> ArrayType:
@@ -92,7 +102,7 @@ def sparse_product(
     Along further axes the factors broadcast, and the terms are summed where ``shape`` has 1.
     """
     arrays, result = _by_role(modes, indices), np.zeros(shape, a.dtype)
-    count = len(arrays[modes.index(Addressing.LISTED)])
+    count = _count(modes, arrays)
     if not (a.size and b.size and result.size):
         return result
     if Addressing.COMPRESSED in modes:
@@ -188,7 +198,7 @@ def expanded(pointers: Value, count: Size) -> Value:
 def _by_gathers(operands: Values, modes: Modes, shape: Shape, strong: Zeros) -> Value:
     """The product as a gather of each factor, and one scatter."""
     arrays = _by_role(modes, operands[2:])
-    count = arrays[modes.index(Addressing.LISTED)].shape[0]
+    count = _count(modes, arrays)
     i, j, k = (
         None if x is None else _as_index(x) if mode is Addressing.LISTED else expanded(x, count)
         for mode, x in zip(modes, arrays, strict=True)
@@ -207,38 +217,71 @@ def _by_gathers(operands: Values, modes: Modes, shape: Shape, strong: Zeros) -> 
     return scatter(filled(shape, 0, a.dtype), terms, i, axes=(0,), batch=0, combine=np.add)
 
 
+def _at_most(x: Value, last: Size) -> Value:
+    """An index, or ``last`` if it is larger or negative. That takes one unsigned comparison."""
+    unsigned = (convert(each, dtype=np.dtype(np.uint64)) for each in (x, index(last)))
+    return _as_index(call(np.minimum, *unsigned))
+
+
+def _within(position: Value, extent: Size) -> Value:
+    """A position that is known to lie within ``extent``, so that no read clamps it again."""
+    if not proves_at_least(extent, 1):
+        return position
+    define_size.bind(position, defines=(symbol := Symbol("position", 0, extent - 1)))
+    return size_value(size=symbol.size)
+
+
 def _by_loops(operands: Values, modes: Modes, shape: Shape, strong: Zeros) -> Value:
-    """The product as a loop over the compressed positions, around one over their terms."""
-    arrays, dtype = _by_role(modes, operands[2:]), operands[0].dtype
-    pointers, sums_rows = (
-        arrays[modes.index(Addressing.COMPRESSED)],
-        modes[0] is Addressing.COMPRESSED,
-    )
+    """The product as a loop over the compressed positions, around one over the terms of each.
 
-    def one_position(outer: Values, results: Values) -> Values:
-        first, end = (_as_index(row(pointers, at)) for at in (outer[0], outer[0] + 1))
+    Many terms that scatter into few sums are cut into parts with sums of their own, for threads.
+    """
+    arrays, (a, b) = _by_role(modes, operands[2:]), operands[:2]
+    pointers, count = arrays[modes.index(Addressing.COMPRESSED)], _count(modes, arrays)
+    extents, length = (shape[0], a.shape[0], b.shape[0]), pointers.shape[0] - 1
 
-        def one_term(inner: Values, sums: Values) -> Values:
-            term = first + inner[0]
+    def over_terms(position: Value, initial: Value, add: Callable[..., Value]) -> Value:
+        first, end = (_at_most(row(pointers, at), count) for at in (position, position + 1))
+
+        def one_term(counter: Values, sums: Values) -> Values:
+            term = _within(first + counter[0], count)
             i, j, k = (
-                _as_index(row(x, term))
+                _within(_at_most(row(x, term), extent - 1), extent)
                 if mode is Addressing.LISTED
-                else (term if x is None else outer[0])
-                for mode, x in zip(modes, arrays, strict=True)
+                else (term if x is None else position)
+                for mode, x, extent in zip(modes, arrays, extents, strict=True)
             )
-            value = _terms(row(operands[0], j), row(operands[1], k), shape[1:], strong)
-            if sums_rows or modes[0] is Addressing.DIRECT:
-                return [sums[0] + value if sums_rows else set_row(sums[0], i, value)]
-            starts, steps = [i, *(index(0) for _ in shape[1:])], (1,) * len(shape)
-            value = reshape(value, shape=(1, *shape[1:]))
-            return [update_window(sums[0], value, *starts, steps=steps, combine=np.add)]
+            return [add(sums[0], i, _terms(row(a, j), row(b, k), shape[1:], strong))]
 
-        if not sums_rows:
-            return loop([end - first], results, one_term)
-        (found,) = loop([end - first], [filled(shape[1:], 0, dtype)], one_term)
-        return [set_row(results[0], outer[0], found)]
+        return loop([end - first], [initial], one_term)[0]
 
-    return loop([index(pointers.shape[0] - 1)], [filled(shape, 0, dtype)], one_position)[0]
+    def one_position(counter: Values, results: Values) -> Values:
+        if modes[0] is Addressing.DIRECT:
+            return [over_terms(counter[0], results[0], set_row)]
+        found = over_terms(counter[0], filled(shape[1:], 0, a.dtype), lambda x, _, y: x + y)
+        return [set_row(results[0], counter[0], found)]
+
+    if modes[0] is not Addressing.LISTED:
+        return loop([index(length)], [filled(shape, 0, a.dtype)], one_position)[0]
+    parts = _PARTS if proves_at_least(count, _PARTS * shape[0] + _FEWEST_SHARED) else 1
+
+    def one_part(part: Values, results: Values) -> Values:
+        each = index((length + parts - 1) // parts)  # Beyond the end, the pointers read alike.
+
+        def add(sums: Value, position: Value, term: Value) -> Value:
+            starts = [part[0], position, *(index(0) for _ in shape[1:])]
+            term, steps = reshape(term, shape=(1, 1, *shape[1:])), (1,) * sums.ndim
+            return update_window(sums, term, *starts, steps=steps, combine=np.add)
+
+        def scatter_one(counter: Values, sums: Values) -> Values:
+            return [over_terms(part[0] * each + counter[0], sums[0], add)]
+
+        return loop([each], results, scatter_one)
+
+    blank = filled((parts, *shape), 0, a.dtype)
+    if parts == 1:
+        return reshape(one_part([index(0)], [blank])[0], shape=shape)
+    return total(loop([index(parts)], [blank], one_part)[0], [0])
 
 
 def _lowering(engine: str, operands: Values, params: Any) -> Program | None:
