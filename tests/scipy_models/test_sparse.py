@@ -8,6 +8,8 @@ import pytest
 from scipy import sparse
 
 import numlift as nl
+from numlift.capture import driver
+from numlift.errors import UnsupportedError
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 EVERYTHING = bool(os.environ.get("NUMLIFT_TEST_ALL"))
@@ -195,3 +197,169 @@ def test_operations(name, operation):
 @pytest.mark.parametrize("assembly", ASSEMBLIES)
 def test_assemblies(assembly):
     check(defined([f"return {assembly}"]), engine="numpy")
+
+
+def scattered(rows, columns, count, seed=0, format="csr"):
+    density = count / rows / columns
+    return sparse.random_array((rows, columns), density=density, rng=seed, format=format)
+
+
+@pytest.mark.parametrize("engine", ["native", "numpy", *["jax", "torch"] * EVERYTHING])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia"] if EVERYTHING else ["csr", "coo"])
+def test_products_to_second_order_and_in_batches(format, engine):
+    def by_sparse(v):
+        a = sparse.coo_array((v, (ROWS, COLUMNS)), shape=(5, 4)).asformat(format)
+        return np.sum(np.sin(a @ v[:4])) + np.sum((a.T @ np.outer(v[:5], v[5:])) ** 2)
+
+    def by_dense(v):
+        a = np.zeros((5, 4))
+        np.add.at(a, (ROWS, COLUMNS), v)
+        return np.sum(np.sin(a @ v[:4])) + np.sum((a.T @ np.outer(v[:5], v[5:])) ** 2)
+
+    points = np.array([VALUES, 0 * VALUES, -VALUES])
+    got = nl.jit(nl.vmap(nl.hessian(by_sparse)), engine=engine, fallback="error")(points)
+    assert_same(np.asarray(got), nl.vmap(nl.hessian(by_dense))(points), 1e-10)
+
+
+def test_a_large_product_is_shared_among_threads():
+    a, x = scattered(20_001, 300, 110_000), np.linspace(-1, 1, 300)
+    gradient = nl.jit(nl.grad(lambda x: np.sum((a @ x) ** 2) / 2), fallback="error")
+    assert_same(gradient(x), a.T @ (a @ x), 1e-10)
+    assert "in 8, chunks(1)" in nl.explain(gradient, x).plan()
+
+
+@pytest.mark.parametrize("count", [20, 900])
+@pytest.mark.parametrize("format", FORMATS if EVERYTHING else ["csr", "lil"])
+def test_a_matrix_that_changes_gives_no_stale_result(format, count):
+    a, x = scattered(40, 40, count, format=format), np.arange(40.0)
+
+    def function(x):
+        return a @ x, (a.tocsr()[1:] @ a.T).diagonal() * x[1:]
+
+    compiled = nl.jit(function, fallback="error", engine="numpy")
+    for step in range(5):
+        for got, want in zip(compiled(x), function(x), strict=True):
+            assert_same(got, want)
+        if step == 3:
+            a = scattered(40, 40, count + 5, seed=1, format=format)
+        elif format in ("lil", "dok"):
+            a[step, 7] = 5.0
+        elif step % 2:
+            a.data *= 2
+        elif format in ("csr", "csc", "bsr"):
+            a.indices[:] = 39 - a.indices
+        else:
+            a.setdiag(step + 1.0, step)
+
+
+def test_products_with_other_patterns_need_no_new_capture(monkeypatch):
+    captures, capture = [], driver.capture_call
+    monkeypatch.setattr(
+        driver, "capture_call", lambda *a, **k: captures.append(0) or capture(*a, **k)
+    )
+    compiled = nl.jit(nl.grad(lambda x, a: np.sum((2 * a.T @ (a @ x)) ** 2)), fallback="error")
+    for seed in range(8):
+        a, x = scattered(50, 30, 600 + 10 * seed, seed), np.arange(30.0)
+        assert_same(compiled(x, a), 8 * a.T @ (a @ (a.T @ (a @ x))), 1e-9)
+    assert len(captures) <= 4  # Those that show which sizes change.
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, nl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_the_derivative_by_a_matrix_has_its_pattern(format, wrap):
+    a = OTHER.asformat(format)
+    got = wrap(nl.grad(lambda given: VECTOR @ given["a"] @ VECTOR))({"a": a})["a"]
+    assert_same(got, type(a)(np.outer(VECTOR, VECTOR) * (a.toarray() != 0)))
+    tangent = wrap(lambda a: nl.jvp(lambda a: a @ a @ VECTOR, (a,), (2 * a,))[1])(a)
+    assert_same(tangent, 4 * a @ a @ VECTOR)
+    assert_same(nl.vjp(lambda a: a @ VECTOR, a)[1](VECTOR)[0], got)
+    assert_same(wrap(nl.hessian(lambda a: a.power(2).sum()))(a), 2 * np.eye(a.nnz))
+
+
+def test_an_entry_that_is_zero_keeps_its_derivative():
+    def function(v):
+        a = sparse.diags(v[:4]).tocsr() + sparse.csr_array(np.outer(v[3:], VECTOR))
+        return (a @ a + a).sum() + a.multiply(OTHER).diagonal() @ VECTOR
+
+    check(function, np.zeros(7))
+
+
+def test_dropped_zeros_are_not_shown():
+    def difference(v):
+        return sparse.diags_array(v, format="csr") - sparse.eye_array(3, format="csr")
+
+    v, infinite = np.array([3.0, 1.0, 2.0]), np.full(3, np.inf)
+    assert_same(nl.jit(lambda v: difference(v) @ infinite)(v), difference(v) @ infinite)
+    assert_same(nl.jit(difference)(v).indptr, difference(v).indptr)
+    compiled = nl.jit(lambda v: difference(v).data, fallback="error")
+    assert_same(compiled(v + 1), np.array([3.0, 1.0, 2.0]))
+    with pytest.raises(UnsupportedError, match="`data` of a sparse matrix"):
+        compiled(v)
+
+
+CHANGES = [
+    "a[0, 0] = v[1] * v[2]; a[2, 1] += v[0]; a[3, 3] = 0",
+    "a[1, :] = 0; a[:, 1] = v[:4, None]; a[1, 1] = 1",
+    "a[np.ix_([0, 2], [0, 2])] += np.outer(v[:2], v[2:4])",
+    "a[[0, 2], [1, 3]] = v[:2]; a[2:, 2:] = OTHER[:2, :2]",
+    "a.setdiag(v[3:]); a.setdiag(v[0], -1)",
+    "a *= v[0]; a /= 3; a += OTHER; a -= a.T * 0.5",
+    "b = a.T; b.data[1:] *= v[0]",
+    "b = a.copy(); a.data = a.data**2; a = a + b",
+    "a.data[0] = 0; a.eliminate_zeros(); a.sum_duplicates(); a.resize(3, 5)",
+]
+
+
+@pytest.mark.parametrize(
+    "name", ["csr_array", "lil_array", "csc_matrix", "dok_array"][: 2 + 2 * EVERYTHING]
+)
+@pytest.mark.parametrize("change", CHANGES)
+def test_changes_in_place(name, change):
+    if ".data" in change and name[:3] in ("lil", "dok"):
+        pytest.skip("it has no array of data")
+    start = f"a = sparse.{name}(sparse.coo_array((v, (ROWS, COLUMNS)), shape=(4, 4)))"
+    check(defined([start, change, "return a.tocsr()"]), engine="numpy")
+
+
+def test_assembly_by_elements_in_a_loop():
+    def stiffness(springs):
+        a = sparse.lil_matrix((8, 8))
+        for k in range(7):
+            a[k, k] += springs[k]
+            a[k + 1, k + 1] += springs[k]
+            a[k, k + 1] = a[k + 1, k] = -springs[k]
+        return a.tocsr()
+
+    check(stiffness)
+
+
+def test_indices_that_vary_in_a_batch():
+    def interpolated(points):
+        left = np.floor(points).astype(int)
+        weights, columns = np.r_[left + 1 - points, points - left], np.r_[left, left + 1]
+        return sparse.coo_array((weights, ([0, 1, 0, 1], columns)), shape=(2, 7)) @ VALUES
+
+    points, compiled = np.array([[0.5, 3.2], [5.9, 1.1]]), nl.jit(nl.vmap(interpolated))
+    assert_same(compiled(points), np.interp(points, np.arange(7), VALUES))
+    with pytest.raises(ValueError, match="index"):
+        compiled(points + 1)
+
+
+def test_a_matrix_outside_the_function_is_written_to():
+    a = scattered(30, 30, 600)
+    expected = a.copy()
+
+    def function(a, factor):
+        a *= factor
+        a.data[0] = factor
+        return a.sum()
+
+    for factor in (2.0, 3.0):
+        assert_same(nl.jit(function)(a, factor), function(expected, factor))
+        assert_same(a, expected)
+
+
+def test_what_has_no_rule_is_refused_by_name_unless_it_is_constant():
+    assert nl.jit(lambda x: x * OTHER.argmax(), fallback="error")(1.0) == OTHER.argmax()
+    with pytest.raises(UnsupportedError, match="`argmax` of a sparse matrix"):
+        nl.jit(lambda x: (x * OTHER).argmax(), fallback="error")(1.0)

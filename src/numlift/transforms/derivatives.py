@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numlift import capture
-from numlift.capture import trees
+from numlift.capture import sparse, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import rolling_solvers
@@ -62,6 +62,7 @@ class _Differentiated(TracedCall):
         is_batched: bool = False,
     ) -> None:
         positions = _positions(argnums, len(args))
+        args = [sparse.by_their_data(x) if k in positions else x for k, x in enumerate(args)]
         varied = axes.flatten_whole([args[position] for position in positions])[0]
         arguments = CallLeaves(args, kwargs, set(map(id, varied)))
         inputs = {}
@@ -397,7 +398,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
         call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
         types = list(itertools.compress(call.program.input_types, call.varied))
-        seeds = directions(tangents, call.parameters, types, "tangents")
+        seeds = directions(sparse.by_their_data(tangents), call.parameters, types, "tangents")
 
         def push(program: Program, operands: Values, varied: Any, seeded: Any) -> Sequence[Values]:
             outputs = inline(forward.jvp(program, varied), [*operands, *seeds])

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from numlift import ops
+from numlift.capture import trees
 from numlift.capture.context.guards import raise_if
+from numlift.capture.context.scope import current_scope
 from numlift.capture.memory import layouts
 from numlift.capture.plain import is_known, lift, mapped, new_array, realised, to_value
 from numlift.capture.signals import needs_python, refusal
@@ -23,6 +25,7 @@ from numlift.capture.sparse.matrices import (
     of_real,
     scipy_class,
     taken,
+    with_arrays,
 )
 from numlift.capture.state import attributes, containers
 from numlift.capture.state.recording import Provisional, Recording, active
@@ -175,6 +178,31 @@ def as_instance(matrix: SparseMatrix) -> Any:
     recording().made[id(instance)] = instance
     fill(instance, matrix)
     return instance
+
+
+class DataContainer:
+    """A matrix among the differentiated arguments. What is rebuilt from it is a matrix again."""
+
+    def __init__(self, instance: Any) -> None:
+        self.matrix = matrix = read(instance)
+        if current_scope().eager:  # A pullback may outlive the capture.
+            self.matrix = replace(matrix, pattern=fixed(matrix.pattern))
+
+    def flatten(self) -> tuple[list[Any], Any]:
+        return [self.matrix.data], (self.matrix, np.ndim(self.matrix.data))
+
+    @staticmethod
+    def unflatten(static: Any, children: Any) -> Any:
+        """A block of a Jacobian that has further axes stays an array."""
+        (matrix, ndim), (data,) = static, children
+        if not isinstance(data, np.ndarray) or data.ndim != ndim:
+            return data
+        if active.recording is None:
+            return with_arrays(matrix.cls, matrix.shape, data, mapped(np.array, matrix.pattern))
+        return as_instance(matrix.with_data(data))
+
+
+trees.register_container(DataContainer, DataContainer.flatten, DataContainer.unflatten)
 
 
 def update(old: SparseMatrix, new: SparseMatrix) -> None:

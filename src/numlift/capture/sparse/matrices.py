@@ -101,15 +101,8 @@ class SparseMatrix:
 
     def template(self, values: Any) -> Any:
         """A real matrix with its pattern, behind a guard, and with ``values`` as its data."""
-        is_incremental = self.format in INCREMENTAL
-        real = (self.in_format("csr") if is_incremental else self.cls)(self.shape)
-        vars(real).update(mapped(np.array, fixed(self.pattern)))
-        if self.format == "coo":
-            real.has_canonical_format = False
-        real.data = np.array(values).reshape(self.data_shape)
-        if is_incremental:
-            real.eliminate_zeros()
-        return real.asformat(self.format)
+        data = np.array(values).reshape(self.data_shape)
+        return with_arrays(self.cls, self.shape, data, mapped(np.array, fixed(self.pattern)))
 
     def numbered(self, first: int = 1) -> Any:
         """A template whose values count up from ``first``, but for the zeros that SciPy skips."""
@@ -137,6 +130,19 @@ class SparseMatrix:
 def is_nonzero(x: Value) -> Value:
     """A test that is no singular point, since no value of the program depends on it."""
     return (p.cancelling(x) if x.dtype.kind in "fc" else x) != 0
+
+
+def with_arrays(cls: Any, shape: tuple[int, ...], data: Array, pattern: dict[str, Any]) -> Any:
+    """A real matrix that holds these very arrays. For LIL and DOK they are those of CSR."""
+    format = CLASSES[cls]
+    real = cls(shape).tocsr() if format in INCREMENTAL else cls(shape)
+    vars(real).update(pattern, data=data)
+    if format == "coo":
+        real.has_canonical_format = False
+    elif format in INCREMENTAL:
+        real = type(real)((data, real.indices, real.indptr), shape)
+        real.eliminate_zeros()
+    return real.asformat(format)
 
 
 def of_real(real: Any) -> SparseMatrix:
