@@ -51,7 +51,7 @@ def dispatch(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
         return getattr(args[0], function.__name__)(*args[1:], **options)
     if isinstance(function, types.MethodType) and isinstance(function.__self__, Tracer):
         return function(*args, **options)
-    if type(function) is np.vectorize and not is_known(args):
+    if type(function) is np.vectorize and higher_order.is_traced(function, args):
         return higher_order.call_vectorized(function, *args, **options)
     if not isinstance(function, _FUNCTIONS):
         return call_lacking(function, args, options) if is_library(function) else NOT_MINE

@@ -11,8 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from numlift.capture.arrays.creation import array, asarray
 from numlift.capture.arrays.functions import call_lacking, call_pure
 from numlift.capture.arrays.integers import fixed_integer
+from numlift.capture.context.scope import tracing
 from numlift.capture.control.generators import is_generated, listed
 from numlift.capture.control.loops import run_for
+from numlift.capture.control.places import Snapshot
 from numlift.capture.plain import call_plain, is_known
 from numlift.capture.python.sequences import Steps
 from numlift.capture.rules import NOT_MINE, RULES, stands_for
@@ -43,6 +45,11 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **options: A
     run_for(positions.rest(), body)
     inner = range(len(outer), out.ndim)
     return np.moveaxis(out, tuple(inner), tuple(range(axis, axis + first.ndim)))
+
+
+def is_traced(vectorized: Any, args: Any) -> bool:
+    """Whether an ``np.vectorize`` is given traced values, or its function closes over some."""
+    return not is_known(args) or (tracing() and Snapshot.reaches_traced(vectorized.pyfunc))
 
 
 def call_vectorized(vectorized: Any, *args: Any, **options: Any) -> Any:

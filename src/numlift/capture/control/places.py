@@ -187,6 +187,15 @@ class Snapshot:
         """What ``things`` lead to, and nothing else."""
         return Snapshot("a branch or a loop", [lambda: things], (), alone=True)
 
+    @staticmethod
+    def reaches_traced(things: Any) -> bool:
+        """Whether ``things`` are seen to lead to a value that is known only at run time."""
+        try:
+            reached = Snapshot.of(things)._seen.values()
+        except Abort:
+            return False
+        return any(isinstance(x, Tracer) and x.known() is None for x in reached)
+
     def containers(self) -> list[Any]:
         return [container for _, container, _ in self._containers]
 
