@@ -93,6 +93,25 @@ def test_a_jump_that_moves_is_refused_unless_it_is_a_point():
 
 
 @slow
+def test_a_kink_is_found_wherever_it_is():
+    places = np.append(np.linspace(0.01, 2.99, 500), 1.5001)
+    slopes = nl.vmap(nl.grad(lambda k: quad(lambda x: abs(x - k) * x, 0, 3)))
+    assert_allclose(compiled(slopes)(places), places**2 - 4.5, atol=1e-8)
+
+
+def test_loops_of_integrals_stay_loops():
+    def listed(rate):
+        return np.array([quad(bell, 0, z, args=rate) for z in GRID])
+
+    def vectorised(rate):
+        return np.vectorize(lambda z: quad(bell, 0, z, args=rate), otypes=[float])(GRID)
+
+    for f in (listed, vectorised):
+        assert str(nl.trace(f)(0.5)).count("sealed(") == 1
+    assert_same(compiled(vectorised)(0.5), listed(0.5))
+
+
+@slow
 def test_a_fixed_jump_lets_the_limit_move():
     assert_allclose(nl.grad(lambda b: quad(switch, 0, b, args=(0.7, 2.0)))(1.7), np.sin(3.4))
 

@@ -33,7 +33,7 @@ from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.scalars import finite_or_zero, held, largest, number
 from numlift.passes.autodiff.tangents import where_flagged
 from numlift.passes.integration import stepping
-from numlift.passes.integration.jumps import JumpCheck, decisions_in, moving_jump
+from numlift.passes.integration.jumps import Switches, decisions_in, moving_jump
 from numlift.passes.integration.problems import (
     Problem,
     at_once,
@@ -132,12 +132,13 @@ class Flow(Problem):
         """The ``check`` of a system whose state starts with this one's, if it needs any."""
         if (decisions := decisions_in(self.function, varied, 2)) is None:
             return None
-        check, size = JumpCheck(decisions, parameters, _JUMP), controls.atol.shape[0]
+        switches, size = Switches(decisions, parameters), controls.atol.shape[0]
 
         def in_step(step: OdeStep) -> None:
             first, second = step.y[:size], step.y_next[:size]
             negligible = 1e-4 * (controls.atol + controls.rtol * abs(first))
-            check([step.t, first], [step.t_next, second], negligible / abs(step.t_next - step.t))
+            negligible = negligible / abs(step.t_next - step.t)
+            switches.refuse_jump([step.t, first], [step.t_next, second], negligible, _JUMP)
 
         return in_step
 

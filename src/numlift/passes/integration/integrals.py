@@ -21,7 +21,7 @@ from numlift.ops.primitives.shorthand import Values, branch, row, stage, zeros
 from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.scalars import finite_or_zero, held, largest
 from numlift.passes.autodiff.tangents import where_flagged
-from numlift.passes.integration.jumps import JumpCheck, decisions_in, moving_jump
+from numlift.passes.integration.jumps import Switches, decisions_in, moving_jump
 from numlift.passes.integration.problems import (
     Problem,
     advanced,
@@ -80,7 +80,7 @@ class Integral(Problem):
         controls: IntegralControls,
         parameters: Values,
         parts: Sequence[ArrayType] = (),
-        check: Any = None,
+        find_switch: Any = None,
     ) -> QuadratureResult:
         """Emit the quadrature. The relative tolerance goes by the largest of each of ``parts``."""
         like = zeros(self.function.output_types[0])
@@ -89,7 +89,7 @@ class Integral(Problem):
         def integrand(u: Value, piece: Value) -> Value:
             return inline(self.function, [u, piece, *parameters])[0]
 
-        quadrature = Quadrature(integrand, tolerance, self.rule_size, like, check)
+        quadrature = Quadrature(integrand, tolerance, self.rule_size, like, find_switch)
         return quadrature(controls.ends, self.limit)
 
     def push(self, value: Value, operands: Values, tangents: Tangents) -> Value:
@@ -144,22 +144,38 @@ class Integral(Problem):
         epsabs = held(joined([stretched(controls.epsabs, value.shape), *each]))
         wider = controls._replace(epsabs=epsabs)
 
-        def check(first: Value, last: Value, piece: Value, values: Any) -> None:
-            assert decisions is not None
-            negligible = 1e-12 * np.max(abs(values[:, : value.shape[0]]), axis=0)
-            JumpCheck(decisions, parameters, _JUMP)([first, piece], [last, piece], negligible)
-
         def solve() -> Any:
             longer = replace(problem, limit=self.limit + _FURTHER_INTERVALS)
-            found = longer.solve(wider, captured, parts, check if decisions else None)
+            found = longer.solve(
+                wider, captured, parts, self._switch_finder(varied, parameters, floor)
+            )
             is_near = np.all(found.error <= _SLACK * _tolerance(wider, parts, found.integral))
             is_divergent = found.status == QuadratureStatus.DIVERGENT
             is_solved = ((found.status == 0) | is_near) & (~is_divergent | self.nodes_move)
             p.fail_if.bind(~is_solved & controls.is_strict, error=_UNSOLVED)
             return [np.where(is_solved, found.integral, np.nan)]
 
-        decisions = decisions_in(self.function, varied, 1)
         return parted(problem.marked(seal(solve)[0], [*wider, *captured]), parts)[1:]
+
+    def _switch_finder(self, varied: Sequence[bool], parameters: Values, floor: Any) -> Any:
+        """The ``find_switch`` of a derivative's quadrature, which also refuses jumps that move."""
+        along = [k == 0 for k in range(len(varied))]
+        if (decisions := decisions_in(self.function, along, 1, with_kinks=True)) is None:
+            return None
+        moving = decisions_in(self.function, varied, 1)
+
+        def find(low: Value, high: Value, piece: Value) -> Any:
+            if moving is not None:
+                negligible = 1e-3 * floor / (high - low)
+                Switches(moving, parameters).refuse_jump(
+                    [low, piece], [high, piece], negligible, _JUMP
+                )
+            differs, (_, after) = Switches(decisions, parameters).locate(
+                [low, piece], [high, piece]
+            )
+            return differs, low + after * (high - low)
+
+        return find
 
 
 def _tolerance(controls: IntegralControls, parts: Sequence[ArrayType], total: Value) -> Any:

@@ -171,12 +171,13 @@ def one_by_one(function: Callable[..., Value], *arrays: Any) -> Value:
     """``function`` of each row of ``arrays``, stacked, by a loop that holds one copy of it."""
     program, fixed = stage(lambda xs: [function(*xs)], map(_row_type, arrays))
     count, (result,) = arrays[0].shape[0], program.output_types
+    blank = zeros(ArrayType((count, *result.shape), result.dtype))
 
     def step(counter: Values, carried: Values) -> Values:
         rows = [row(x, counter[0]) for x in arrays]
         return [set_row(carried[0], counter[0], *inline(program, [*rows, *fixed]))]
 
-    return loop([index(count)], [zeros(ArrayType((count, *result.shape), result.dtype))], step)[0]
+    return blank if count == 0 else loop([index(count)], [blank], step)[0]
 
 
 def at_once(function: Callable[..., Sequence[Value]], *arrays: Value) -> Values:

@@ -79,6 +79,9 @@ class _Partition(NamedTuple):
     errors: Any  # Beside each is the part of it that is due to rounding.
 
 
+_GEOMETRY = ("count", "ends", "pieces", "levels")
+
+
 class _EpsilonTable(NamedTuple):
     depth: Any  # How many totals it has had. An interval of this level is a shortest one.
     diagonal: Any
@@ -91,14 +94,15 @@ class _EpsilonTable(NamedTuple):
 class Quadrature:
     """Integrates ``integrand(u, piece)`` over pieces, to the ``tolerance`` of the integral.
 
-    ``check`` sees the outer nodes of each rule, its piece, and the integrand's values.
+    ``find_switch(low, high, piece)`` says whether the integrand may jump in an interval, and where.
+    It is cut there, since a jump can hide beyond the outer nodes or mislead the extrapolation.
     """
 
     integrand: Callable[[Value, Value], Value]
     tolerance: Callable[[Value], Any]
     rule_size: int
     like: Value  # It has the integral's type.
-    check: Callable[[Value, Value, Value, Value], None] | None = None
+    find_switch: Callable[[Value, Value, Value], tuple[Any, Any]] | None = None
 
     def __call__(self, ends: Value, limit: int) -> QuadratureResult:
         """The sum over pieces, each a row of ``ends``, in at most ``limit`` intervals."""
@@ -121,8 +125,6 @@ class Quadrature:
         half = (ends[1] - ends[0]) / 2
         points = (ends[0] + ends[1]) / 2 + half * as_value(nodes)
         (values,) = at_once(lambda u: [self.integrand(u, piece)], points)
-        if self.check:
-            self.check(points[0], points[-1], piece, values)
         total = combined(weights, values)
         spread = half * combined(weights, abs(values - total / 2))
         gap = half * abs(total - combined(gauss, values))
@@ -156,7 +158,7 @@ class Quadrature:
 
         def advance(_: Values, carried: Values) -> Values:
             fields, table, result = split(carried, counts)
-            now = _Partition(*fields)
+            now = self._cut(_Partition(*fields), limit)
             integral, errors, is_guess = self._apply_rule(
                 row(now.ends, now.slot), row(now.pieces, now.slot)
             )
@@ -172,12 +174,31 @@ class Quadrature:
                 is_doubtful = is_guess & (now.count == first)
                 target, after, found = self._judge(now, _EpsilonTable(*table), limit, is_doubtful)
                 found = found._replace(rules=2 * now.count - first)
-                return [*_bisected(now, target)[:-2], *after, *found]
+                middle = np.sum(row(now.ends, target)) / 2
+                geometry = _divided(now, target, middle, 1)
+                return [target >= 0, target, done, *geometry, *after, *found]
 
             changed = branch(done == now.count, decide, lambda: [*now[:-2], *table, *result])
             return [*changed[: counts[0] - 2], *now[-2:], *changed[counts[0] - 2 :]]
 
         return QuadratureResult(*loop([], [*partition, *table, *result], advance)[-counts[2] :])
+
+    def _cut(self, partition: _Partition, limit: Any) -> _Partition:
+        """Split the interval at ``slot`` until it holds no switch."""
+        if (find_switch := self.find_switch) is None:
+            return partition
+
+        def cut(_: Values, carried: Values) -> Any:
+            now = partition._replace(**dict(zip(_GEOMETRY, carried[1:], strict=True)))
+            low, high = row(now.ends, now.slot)
+            inset = 1e-10 * (high - low) + 64 * _EPSILON * abs(high)
+            is_found, place = find_switch(low + inset, high - inset, row(now.pieces, now.slot))
+            is_found &= (4 * inset < high - low) & (now.count < limit)
+            divided = functools.partial(_divided, now, now.slot, place, 0)
+            return [is_found, *branch(is_found, divided, lambda: carried[1:])]
+
+        final = loop([], [flag(True), *(getattr(partition, name) for name in _GEOMETRY)], cut)
+        return partition._replace(**dict(zip(_GEOMETRY, final[1:], strict=True)))
 
     def _judge(
         self, now: _Partition, table: _EpsilonTable, limit: Any, is_doubtful: Any
@@ -218,19 +239,15 @@ class Quadrature:
         return target, table, QuadratureResult(integral, error, status, now.count, None)
 
 
-def _bisected(now: _Partition, target: Any) -> _Partition:
-    """With the halves of ``target`` in its place and at the end. At -1, the loop is to stop."""
-    (low, high), level = row(now.ends, target), row(now.levels, target) + 1
-    middle: Any = (low + high) / 2
-    left, right = joined([low, middle]), joined([middle, high])
-    return now._replace(
-        is_going=target >= 0,
-        slot=target,
-        count=now.count + 1,
-        ends=set_row(set_row(now.ends, target, left), now.count, right),
-        pieces=set_row(now.pieces, now.count, row(now.pieces, target)),
-        levels=set_row(set_row(now.levels, target, level), now.count, level),
-    )
+def _divided(now: _Partition, target: Any, place: Any, deeper: int) -> Values:
+    """The geometry with the two parts of ``target``, in its place and at the end."""
+    (low, high), level = row(now.ends, target), row(now.levels, target) + deeper
+    return [
+        now.count + 1,
+        set_row(set_row(now.ends, target, joined([low, place])), now.count, joined([place, high])),
+        set_row(now.pieces, now.count, row(now.pieces, target)),
+        set_row(set_row(now.levels, target, level), now.count, level),
+    ]
 
 
 def _extended(table: _EpsilonTable, total: Any) -> _EpsilonTable:

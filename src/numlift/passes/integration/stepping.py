@@ -233,7 +233,11 @@ def sampled(
             place, rows = carried[1:]
             return [is_due(place + 1), place + 1, set_row(rows, place, step(time(place)))]
 
-        return loop([], [is_due(state[0]), *state], write)
+        return (
+            loop([], [is_due(state[0]), *state], write)
+            if times.size != 0
+            else [flag(False), *state]
+        )
 
     rows: Any = np.where((times == span[0])[:, None], y, np.nan)
     progress, (_, rows) = march(system, span, y, first_step, observe, [index(0), rows])

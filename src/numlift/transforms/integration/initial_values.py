@@ -33,6 +33,7 @@ from numlift.passes.integration.problems import (
     stretched,
 )
 from numlift.passes.integration.stepping import OdeMethod, SolutionPath
+from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
 from numlift.transforms.integration.capturing import as_program, floats, is_in_sampler
 from numlift.transforms.solvers import needed_orders
@@ -75,9 +76,9 @@ class InitialValueSolver:
     def watch(self, function: Callable[[Any, Any], Any], directions: Any, limits: Any) -> None:
         """Have ``record`` find events. The arguments are the fields of ``OdeEvents``."""
         program, fixed = as_program(function, np.float64(0), self._y0, extra_orders=1)
-        self._events = OdeEvents(
-            lambda t, y: smoothly(program, [t, y, *fixed]), floats(directions), floats(limits)
-        )
+        program, rules = quiet(program), (floats(directions), floats(limits))
+        self._events = OdeEvents(lambda t, y: inline(program, [t, y, *fixed])[0], *rules)
+        self._smooth_events = OdeEvents(lambda t, y: smoothly(program, [t, y, *fixed]), *rules)
 
     def sample(self, times: Any) -> None:
         """Solve, and keep only the states at ``times``."""
@@ -195,8 +196,7 @@ class InitialValueSolver:
         return advanced(self._slope, needed_orders(), t, y, by)
 
     def _shift(self, event: Value, t: Value, y: Value) -> Value:
-        assert self._events is not None
-        return self._events.shift(self._slope, needed_orders(), event, t, y)
+        return self._smooth_events.shift(self._slope, needed_orders(), event, t, y)
 
     def _differentiable(self, times: Any, rows: Any) -> Any:
         """``rows``, the states at the fixed and ordered ``times``, as a function of all else."""
