@@ -291,6 +291,20 @@ def window_of_window(facts: Facts, x: Value, *starts: Value, shape: Shape, steps
 
 
 @rewrite(p.window)
+def window_of_gather(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
+    """Every so many of the sliding windows cost no more than themselves, in reverse mode too."""
+    made = facts.origin(x, p.gather)
+    if not made or made.params["batch"] or max(map(abs, steps), default=1) == 1:
+        return None
+    source, *indices = made.operands
+    rank = indices[0].ndim
+    if shape[rank:] != x.shape[rank:] or set(steps[rank:]) - {1}:
+        return None
+    chosen = (p.window(i, *starts[:rank], shape=shape[:rank], steps=steps[:rank]) for i in indices)
+    return p.gather(source, *chosen, **made.params)
+
+
+@rewrite(p.window)
 def window_of_one_part(facts: Facts, x: Value, *starts: Value, shape: Shape, steps: Any) -> Any:
     if not (made := facts.origin(x, p.concatenate)):
         return None

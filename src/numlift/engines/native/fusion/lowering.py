@@ -103,6 +103,11 @@ class Lowering:
         )
         return itertools.product(*choices)
 
+    def hold_if_padded(self, atom: Atom) -> None:
+        """From now on, an array that is chosen from parts is stored, not chosen at each read."""
+        cells = self._cells.get(atom, {})
+        cells |= {at: self.graph.hold(cell) for at, cell in cells.items() if cell.op == "select"}
+
     def element(self, atom: Atom, position: Position, mask: Node | None = None) -> Node:
         """One element of an array. The position must be in range wherever ``mask`` holds."""
         graph, dtype = self.graph, atom.type.dtype
@@ -350,6 +355,8 @@ def _gather(lowering: Lowering, equation: Equation, position: Position) -> Node:
     parts = [graph.false if place is None else position[place] for place in alignment]
     for operand, d in enumerate(equation.params["axes"], start=1):
         parts[d] = graph.clamp(lowering.aligned(equation, operand, position), 0, shape[d] - 1)
+    if any(part.op == "affine" and len(part.axes) > 1 for part in parts):  # A sliding window.
+        lowering.hold_if_padded(source)
     filled = graph.all_of(lowering.at_least(shape[d], 1) for d in equation.params["axes"])
     value = lowering.element(source, tuple(parts), filled)
     return graph.select(filled, value, graph.constant(0, value.dtype))

@@ -52,12 +52,18 @@ def slope(node: Node, axis: Axis) -> int | None:
     return total
 
 
-def _as_size(node: Node) -> Size | None:
+def _extreme(node: Node, sign: int) -> Size | None:
+    """The most that a sum of sizes and loop variables can be, or for a negative sign the least."""
     terms, shift = terms_of(node)
-    if not all(term.op == "scalar" and isinstance(term.data, Dim) for term in terms):
-        return None
-    size: Size = sum((term.data * weight for term, weight in terms.items()), shift)
-    return size
+    bound: Size = shift
+    for term, weight in terms.items():
+        if term.op == "index":
+            bound += (term.data.extent - 1) * weight if weight * sign > 0 else 0
+        elif term.op == "scalar" and isinstance(term.data, Dim):
+            bound += term.data * weight
+        else:
+            return None
+    return bound
 
 
 def _wrapped(value: int) -> int:
@@ -201,8 +207,9 @@ class IndexAlgebra:
         return self.node(name, (a, b), INT64, range=bounds)
 
     def clamp(self, value: Node, low: Size, high: Size) -> Node:
-        size = _as_size(value)
-        if size is not None and proves_at_least(size, low) and proves_at_least(high, size):
+        least, most = _extreme(value, -1), _extreme(value, 1)
+        is_above = least is not None and proves_at_least(least, low)
+        if is_above and most is not None and proves_at_least(high, most):
             return value
         capped = self.extremum("minimum", value, self.size(high))
         return self.extremum("maximum", capped, self.size(low))
