@@ -7,7 +7,8 @@ from typing import Any
 
 from numlift import capture
 from numlift.capture import trees
-from numlift.capture.plain import concrete, lower
+from numlift.capture.arrays.integers import with_fixed_integers
+from numlift.capture.plain import lower
 from numlift.ir import ArrayType
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import as_shape
@@ -28,6 +29,6 @@ def call_routine(
     values = [capture.to_value(trees.as_array(x)) for x in arrays]
     held = [p.stop_gradient(x) if x.dtype.kind in "fc" else x for x in values]
     types = tuple(ArrayType(as_shape(lower(shape)), dtype) for shape, dtype in results)
-    named = tuple(concrete(options).items())
+    named = tuple(with_fixed_integers(options, "an option").items())
     outputs = routine.bind(*held, function=function, options=named, types=types)
     return [capture.from_value(output) for output in outputs]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift import ops
 from numlift.capture.context.guards import prefers_guard, raise_if, specialise, specialise_size
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.views import AxisSlice, Start
-from numlift.capture.plain import as_dim, concrete
+from numlift.capture.plain import as_dim, concrete, mapped
+from numlift.capture.rules import RULES
 from numlift.capture.tracer import NumberTracer, PythonTracer, Tracer
 from numlift.capture.unions.joining import UnionTracer
 from numlift.capture.unions.masking import distribute
@@ -56,6 +59,24 @@ def fixed_integer(x: Any, use: str) -> int:
     if isinstance(number, Value):
         return int(specialise(number, use))
     return specialise_size(number, use) if isinstance(number, Dim) else number
+
+
+def with_fixed_integers(x: Any, use: str) -> Any:
+    """``concrete(x)``, with the value of each traced integer in its containers behind a guard."""
+    return mapped(lambda leaf: fixed_integer(leaf, use) if _is_traced(leaf) else leaf, concrete(x))
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, Tracer) and is_integer(x)
+
+
+def _on_axes(function: Any, /, *args: Any, **options: Any) -> Any:
+    args, options = with_fixed_integers((args, options), "an axis")
+    return function(*args, **options)
+
+
+for _function in (normalize_axis_index, normalize_axis_tuple):
+    RULES[_function] = functools.partial(_on_axes, _function)
 
 
 def position(key: Any, extent: Size, axis: int) -> Start:

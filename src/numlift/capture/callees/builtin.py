@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import typing
 from collections.abc import Iterator
 from typing import Any
 
@@ -201,6 +202,7 @@ def _keeps_a_constant(best: Any, candidate: Any, result: Any) -> bool:
     return is_alike and is_constant(start) and is_other and result.members[0] is start
 
 
+RULES[typing.cast] = lambda typ, val: val  # A plain call would fix the sizes in it.
 RULES[any] = functools.partial(_any_or_all, np.any)
 RULES[all] = functools.partial(_any_or_all, np.all)
 RULES[min] = functools.partial(_extreme, min)

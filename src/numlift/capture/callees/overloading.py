@@ -29,6 +29,10 @@ def overload(
     has its default, or is among ``ignoring`` because it cannot change a result.
     """
 
+    # With SCIPY_ARRAY_API=1, some public names are wrappers that SciPy's own calls go round.
+    wrappers = [f for f in functions if module_of(f).endswith("._support_alternative_backends")]
+    functions += tuple(wrapper.__wrapped__ for wrapper in wrappers)
+
     def register(replacement: F) -> F:
         OVERLOADS.update({each: Composition(each, replacement, ignoring) for each in functions})
         NOT_DIFFERENTIABLE.update(() if differentiable else functions)
