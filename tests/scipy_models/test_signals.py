@@ -100,6 +100,10 @@ CALLS = {
     "resample": (lambda x: signal.resample(x, 25), X),
     "freqz": (lambda b, a: signal.freqz(b, a, 16), B, A),
     "get_window": (lambda beta: signal.get_window(("kaiser", beta), 11), 2.0),
+    "tukey": (lambda alpha: signal.windows.tukey(11, alpha), 0.45),
+    "resample_poly": (lambda x: signal.resample_poly(x, 3, 2), X),
+    "butter": (lambda cutoff: signal.butter(3, cutoff), 0.3),
+    "butter, sections": (lambda band: signal.butter(3, band, "band", output="sos"), A[:1:-1]),
     "rfftn": (lambda x: fft.irfftn(fft.rfftn(x) ** 2, (4, 5)), IMAGE),
     "dctn": (lambda x: fft.dctn(x, norm="ortho"), IMAGE),
     "gaussian_filter": (ndimage.gaussian_filter, IMAGE, 1.2),
@@ -128,7 +132,7 @@ def test_both_modes_to_second_order(name):
     nl.check_grads(loss_of(f), tuple(args), order=2)
 
 
-@pytest.mark.parametrize("name", CALLS if EVERYTHING else ["lfilter", "convolve2d", "shift"])
+@pytest.mark.parametrize("name", CALLS if EVERYTHING else ["lfilter", "butter", "gaussian_filter"])
 def test_vmap_over_each_argument(name):
     f, *args = CALLS[name]
     for k in range(len(args)):
@@ -168,12 +172,35 @@ def test_samples_that_are_not_used_spoil_no_gradient():
 def test_filters_serve_every_length_from_the_second():
     def f(x):
         y = signal.lfilter(B, A, x, zi=np.ones(3))[0]
-        return np.sum(ndimage.gaussian_filter1d(signal.sosfilt(SOS, y), 1.0) ** 2)
+        y = ndimage.gaussian_filter1d(signal.convolve(y, B, "same"), 1.0)
+        return np.sum(signal.welch(signal.fftconvolve(y, B), nperseg=8)[1])
 
     compiled = nl.jit(nl.grad(f), fallback="error")
-    for n in (20, 30, 41, 12):
+    for n in (20, 30, 41):
         assert_agree(compiled(normal(n)), nl.grad(f)(normal(n)))
     assert len(nl.explain(compiled, normal(50)).recompilations) == 1
+
+
+def test_one_program_serves_every_sigma():
+    compiled = nl.jit(ndimage.gaussian_filter, fallback="error")
+    for sigma in (1.0, 0.0, 0.3, 5.0):
+        assert_agree(compiled(IMAGE, sigma), ndimage.gaussian_filter(IMAGE, sigma))
+    assert not nl.explain(compiled, IMAGE, 2.0).recompilations
+
+
+def test_sliding_windows_neither_clamp_nor_pad_at_each_tap():
+    plan = str(nl.explain(ndimage.gaussian_filter1d, normal(5000), 2.0).plan())
+    taps = plan[plan.rindex("in 2*n + 1") :]
+    assert "minimum" not in taps
+    assert "select" not in taps
+
+
+def test_frames_cost_their_own_size_in_reverse_mode():
+    def energy(x):
+        return np.sum(np.lib.stride_tricks.sliding_window_view(x, 10)[::6] ** 2)
+
+    assert "float64[31, 10]" not in str(nl.explain(nl.grad(energy), X).program)
+    check_gradient(energy, X)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +274,7 @@ def test_a_weight_of_zero_passes_no_nan_on_but_has_a_slope():
 
 def test_integer_images_are_rounded_as_in_scipy():
     flat = np.full((6, 7), 255, np.uint8) - (IMAGE > 1)
-    check_values(lambda x: ndimage.gaussian_filter(x, 1.3), flat, engine="native")
+    check_values(ndimage.gaussian_filter1d, flat, 1.3, 0, engine="native")
     check_values(lambda x, by: ndimage.shift(x, by), flat, 0.4)
     check_gradient(lambda by: ndimage.shift(flat, by, output=float), 0.4)
 

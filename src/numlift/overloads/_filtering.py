@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ir import Size, Symbol
 from numlift.ir.value import Value
-from numlift.ops.binding import implements
+from numlift.ops.binding import Operand, implements
+from numlift.ops.conversion import cast
 from numlift.ops.dimensions import as_shape
-from numlift.ops.primitives import filters
+from numlift.ops.primitives import define_size, filters
 
 
 def correlated(x: Any, kernel: Any, shape: Sequence[int], strong: bool = False) -> Any:
@@ -31,6 +33,18 @@ def filtered(x: Any, *operands: Any) -> Any:
 @implements(filtered)
 def _filtered(x: Value, *operands: Value) -> list[Value]:
     return filters.recursive_filter.bind(x, *operands)
+
+
+def run_time_size(count: Any, likely: int | None = None) -> Any:
+    """A count that is not negative. If it is traced, no guard fixes the arrays of this size."""
+    return count
+
+
+@implements(run_time_size)
+def _run_time_size(count: Operand, likely: int | None = None) -> Size:
+    symbol = Symbol("n", likely=likely)
+    define_size.bind(cast(count, np.int64), defines=symbol)
+    return symbol.size
 
 
 def along(x: Any, axis: int, start: Any, stop: Any = None, step: int | None = None) -> Any:

@@ -80,7 +80,9 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
 
 
 def _phases(angles: Any, like: Any) -> Any:
-    return np.exp(-1j * np.pi * angles).astype(np.promote_types(like.dtype, np.complex64))
+    """``exp(-1j * pi * angles)``, in the precision of ``like``."""
+    radians = (np.pi * angles).astype(like.dtype)
+    return np.cos(radians) - 1j * np.sin(radians)
 
 
 def _alternated(x: Any) -> Any:

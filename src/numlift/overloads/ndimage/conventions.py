@@ -22,11 +22,11 @@ def extension(mode: Any) -> str:
     return _EXTENSIONS[mode]
 
 
-def for_each_axis(given: Any, count: int) -> list[Any]:
-    items = list(given) if np.ndim(given) else [given] * count
+def for_each_axis(given: Any, count: int) -> tuple[Any, ...]:
+    items = list(given) if np.iterable(given) and not isinstance(given, str) else [given] * count
     if len(items) != count:
         raise RuntimeError("sequence argument must have length equal to input rank")
-    return items
+    return tuple(items)
 
 
 def _run(*arrays: Any, name: str, keywords: tuple[str, ...], **options: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numlift.capture.callees.overloading import overload
 from numlift.ops.refusals import unsupported
-from numlift.overloads._filtering import along, correlated, extended
+from numlift.overloads._filtering import along, correlated, extended, run_time_size
 from numlift.overloads.ndimage.conventions import extension, for_each_axis, produce
 from numlift.transforms import stop_gradient
 
@@ -49,6 +49,85 @@ def correlate1d(
     return produce("correlate1d", compute, output, input.shape, arrays, **options)
 
 
+def _gaussian(sigma: Any, order: int, radius: Any) -> Any:
+    """The weights for a derivative of a Gaussian, by the recurrence of Hermite's polynomials."""
+    if order < 0:
+        raise ValueError("order must be non-negative")
+    radius = run_time_size(radius, likely=8)  # One program serves every width.
+    offsets, precision = np.arange(2 * radius + 1) - radius, 1 / (sigma * sigma)
+    bell = np.exp(-0.5 * precision * offsets**2)
+    previous, weights = 0.0, bell / bell.sum()
+    for k in range(order):
+        previous, weights = weights, precision * (offsets * weights - k * previous)
+    return weights
+
+
+def _radius(sigma: Any, truncate: Any, radius: Any) -> Any:
+    if radius is None:
+        radius = int(stop_gradient(truncate * sigma) + 0.5)
+    if not isinstance(radius, int | np.integer) or radius < 0:
+        raise ValueError("Radius must be a nonnegative integer.")
+    return radius
+
+
+@overload(scipy.ndimage.gaussian_filter1d)
+def gaussian_filter1d(
+    input: Any,
+    sigma: Any,
+    axis: int = -1,
+    order: int = 0,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: Any = 4.0,
+    radius: Any = None,
+) -> Any:
+    def compute(x: Any) -> Any:
+        weights = _gaussian(sigma, order, _radius(float(sigma), truncate, radius))
+        return scipy.ndimage.correlate1d(x, weights, axis, None, mode, cval)
+
+    arrays = {"input": np.asarray(input), "sigma": sigma, "cval": cval, "truncate": truncate}
+    options = {"axis": axis, "order": order, "mode": mode, "radius": radius}
+    return produce("gaussian_filter1d", compute, output, np.shape(input), arrays, **options)
+
+
+@overload(scipy.ndimage.gaussian_filter)
+def gaussian_filter(
+    input: Any,
+    sigma: Any,
+    order: Any = 0,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: Any = 4.0,
+    radius: Any = None,
+    axes: Any = None,
+) -> Any:
+    input = np.asarray(input)
+    axes = normalize_axis_tuple(range(input.ndim) if axes is None else axes, input.ndim)
+    sigmas, orders, modes, radii = [
+        for_each_axis(x, len(axes)) for x in (sigma, order, mode, radius)
+    ]
+
+    def compute(x: Any) -> Any:
+        for axis, width, degree, boundary, reach in zip(
+            axes, sigmas, orders, modes, radii, strict=True
+        ):
+            is_wide = stop_gradient(width) > 1e-15  # Any other axis is copied.
+            width = np.where(is_wide, width, 1)[()]
+            weights = _gaussian(
+                width, degree, _radius(float(width), truncate, reach) * int(is_wide)
+            )
+            x = scipy.ndimage.correlate1d(
+                x, np.where(is_wide, weights, 1), axis, None, boundary, cval
+            )
+        return x
+
+    arrays = {"input": input, "sigma": np.array(sigmas), "cval": cval, "truncate": truncate}
+    options = {"order": orders, "mode": modes, "radius": radii, "axes": axes}
+    return produce("gaussian_filter", compute, output, input.shape, arrays, **options)
+
+
 def _filter(
     name: str,
     input: Any,
@@ -62,7 +141,7 @@ def _filter(
     """``name`` is "correlate" or "convolve"."""
     input, weights = np.asarray(input), np.asarray(weights)
     axes = normalize_axis_tuple(range(input.ndim) if axes is None else axes, input.ndim)
-    origins = tuple(for_each_axis(origin, len(axes)))
+    origins = for_each_axis(origin, len(axes))
     if weights.ndim != len(axes) or weights.size == 0:
         raise RuntimeError("weights.ndim must match len(axes)")
     if list(axes) != sorted(axes):

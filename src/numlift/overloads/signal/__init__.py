@@ -1,3 +1,3 @@
 """``scipy.signal``. Capture follows SciPy's own code for the functions that are built on these."""
 
-from numlift.overloads.signal import convolution, filters, spectra  # noqa: F401
+from numlift.overloads.signal import convolution, design, filters, spectra  # noqa: F401

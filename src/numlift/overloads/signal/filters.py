@@ -9,6 +9,7 @@ import scipy.ndimage
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_index
 
+from numlift.capture.arrays.integers import with_fixed_integers
 from numlift.capture.callees.overloading import overload
 from numlift.ops.refusals import unsupported
 from numlift.overloads._filtering import along, correlated, extended, filtered
@@ -132,7 +133,7 @@ def _steady_state(b: Any, a: Any) -> tuple[Any, Any]:
 def lfilter_zi(b: Any, a: Any) -> Any:
     b, a = _polynomials(b, a)
     if max(len(b), len(a)) < 2 or stop_gradient(a[0]) == 0:
-        raise unsupported("a filter without delays, or with a[0] == 0", "Leave those terms out.")
+        raise ValueError("`scipy.signal.lfilter_zi` compiles for filters with delays and a[0] != 0")
     return _steady_state(*_normalised(b, a))[0]
 
 
@@ -183,14 +184,16 @@ def savgol_filter(
     if x.dtype.kind == "c":
         raise unsupported("a complex signal", "Filter its two parts.")
     x = np.moveaxis(x if x.dtype == np.float32 else x.astype(np.float64), axis, -1)
-    weights = scipy.signal.savgol_coeffs(window_length, polyorder, deriv) / delta**deriv
+    how: tuple[int, int, int]
+    how = with_fixed_integers((window_length, polyorder, deriv), "a Savitzky-Golay filter")
+    impulses = np.eye(how[0])
+    weights = scipy.signal.savgol_filter(impulses[how[0] // 2], *how, mode="constant")
+    weights = weights / delta**deriv
     y = scipy.ndimage.convolve1d(x, weights, mode=mode.replace("interp", "constant"), cval=cval)
     if mode == "interp" and (half := window_length // 2):
         if window_length > x.shape[-1]:
             raise ValueError("If mode is 'interp', window_length must not exceed the size of x.")
-        responses = scipy.signal.savgol_filter(
-            np.eye(window_length), window_length, polyorder, deriv
-        )
+        responses = scipy.signal.savgol_filter(impulses, *how)
         y[..., :half] = x[..., :window_length] @ responses[:, :half] / delta**deriv
         y[..., -half:] = x[..., -window_length:] @ responses[:, -half:] / delta**deriv
     return np.moveaxis(y, -1, axis)

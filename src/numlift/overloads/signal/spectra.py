@@ -12,7 +12,7 @@ import scipy.signal
 
 from numlift.capture.callees.overloading import overload
 from numlift.ops.refusals import unsupported
-from numlift.overloads._filtering import extended
+from numlift.overloads._filtering import extended, run_time_size
 from numlift.transforms import stop_gradient
 
 
@@ -39,6 +39,16 @@ def detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0) -> Any
     ends = [0, *(place for place in breaks if place < x.shape[-1]), None]
     parts = [_without_line(x[..., start:stop]) for start, stop in itertools.pairwise(ends)]
     return np.moveaxis(np.concatenate(parts, -1), -1, axis)
+
+
+@overload(scipy.signal.windows.tukey)
+def tukey(M: int, alpha: Any = 0.5, sym: bool = True) -> Any:
+    """Without SciPy's slices, whose sizes follow ``alpha``."""
+    if M <= 1:
+        return scipy.signal.windows.boxcar(M)
+    k, last = np.arange(M), M - 1 if sym else M
+    from_end, alpha = 2 * np.minimum(k, last - k) / last, np.minimum(alpha, 1.0)
+    return np.where(from_end < stop_gradient(alpha), np.sin(np.pi / 2 * from_end / alpha) ** 2, 1.0)
 
 
 def _taper(window: Any, nperseg: Any, length: int) -> Any:
@@ -89,7 +99,7 @@ def csd(
         raise ValueError("nfft must be at least nperseg, and noverlap must be less than it")
     if scaling not in ("density", "spectrum") or stop_gradient(fs) <= 0:
         raise ValueError("scaling must be 'density' or 'spectrum', and fs must be positive")
-    count = (length - overlap) // (size - overlap)
+    count = run_time_size((length - overlap) // (size - overlap))
     places = np.arange(count)[:, None] * (size - overlap) + np.arange(size)
 
     def spectra(signal: Any) -> Any:
