@@ -58,7 +58,7 @@ def test_an_object_that_each_lookup_makes_does_not_compile_anew(number):
     compiled = nl.jit(lambda x: x * number(), engine="numpy", fallback="error")
     for _ in range(3):
         np.testing.assert_array_equal(compiled(X), X * number())
-    assert not nl.explain(compiled, X).recompilations
+    assert compiled.compilations == 1
 
 
 def test_a_method_is_guarded_by_its_owner_and_its_function():
@@ -87,7 +87,7 @@ def settled(compiled, calls=5):
     counts = []
     for _ in range(calls):
         compiled(X)
-        counts.append(len(nl.explain(compiled, X).recompilations))
+        counts.append(compiled.compilations)
     return counts[-1] == counts[-2]
 
 
@@ -175,3 +175,37 @@ def test_a_derivative_along_a_branch_cut_is_that_of_its_side(function):
 
 def test_emath_has_derivatives():
     agree_in_slope(lambda x: abs(np.emath.arcsin(x / 3) + np.emath.sqrt(x - 3)).sum(), X)
+
+
+def secant(a):
+    x0, x1 = 1.0, 1.5
+    f0, f1 = x0 * x0 - a, x1 * x1 - a
+    for _ in range(100):
+        x = x1 - f1 * (x1 - x0) / (f1 - f0) if f1 != f0 else x1
+        if abs(x1 - x0) <= 1e-15 * abs(x0):
+            return x
+        x0, f0, x1, f1 = x1, f1, x, x * x - a
+        if f1 == 0.0:
+            return x1
+    raise ValueError("no root")
+
+
+def bracketed_newton(a):
+    low, high, x, old = 0.0, 10.0, 1.0, 5.0
+    while abs(x - old) > 1e-15 * abs(x):
+        error = x * x - a
+        if error < 0.0:
+            low = x
+        else:
+            high = x
+        old, x = x, x - error / (2 * x)
+        if x > high or x < low:
+            x = (low + high) / 2
+    return x
+
+
+@pytest.mark.parametrize("solver", [secant, bracketed_newton])
+def test_a_solver_that_hits_its_root_exactly_needs_no_slow_path(solver):
+    compiled = nl.jit(nl.grad(solver), engine="numpy")
+    np.testing.assert_allclose([compiled(4.0), compiled(9.0)], [1 / 4, 1 / 6], rtol=1e-9)
+    assert compiled.compilations == 1

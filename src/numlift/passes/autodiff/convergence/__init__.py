@@ -44,6 +44,7 @@ from numlift.passes.autodiff.convergence.searches import (
     search_of,
 )
 from numlift.passes.autodiff.convergence.shortcuts import emit_shortcut, skips_on
+from numlift.passes.autodiff.convergence.steering import steering_comparisons
 from numlift.passes.autodiff.convergence.unrolled import UnrolledLoop, with_unrolled_checked
 from numlift.passes.autodiff.dataflow import REARRANGING, Dataflow
 from numlift.passes.autodiff.tangents import is_inexact, varying_variables
@@ -232,6 +233,9 @@ class _SolverPass:
     def rewritten(self, perturbing: Sequence[Search]) -> Program:
         """The new program. It has one more input for the line of each search in ``perturbing``."""
         count = len(self.program.inputs)
+        self._steering = {
+            x for solver in self.limits.values() for x in steering_comparisons(solver, self._flow)
+        }
 
         def run(inputs: Values) -> Values:
             lines = (search.loop.source for search in perturbing)
@@ -271,6 +275,16 @@ class _SolverPass:
             x = across(x, position, **{**each.params, "combine": combine})
         return x
 
+    def _emit_own(self, equation: Equation, operands: Values) -> Values:
+        """Emit an equation with its values unchanged, and no singular point if it only steers."""
+        if equation in self._steering:
+            with current_builder().smoothly():
+                return repeat(equation, operands)
+        if self._steering.isdisjoint(nested_in(equation)):
+            return repeat(equation, operands)
+        emit = functools.partial(emit_outputs, emit=self._emit_own)
+        return with_state(equation, operands, [], lambda body, given, _: emit(body, given))[0]
+
     def _emit(self, equation: Equation, operands: Values) -> Values:
         self._values.update(zip(equation.operands, operands, strict=True))
         if (solver := self.limits.get(equation)) is not None:
@@ -282,6 +296,7 @@ class _SolverPass:
                 upstream=self._upstream(equation),
                 order=self.order + self.later,
                 emit=self._emit,
+                emit_own=self._emit_own,
                 agree=functools.partial(self._agree, equation),
                 is_lazy=not self.order,
             )
@@ -296,7 +311,7 @@ class _SolverPass:
             return repeat(self._with_copy_rewritten(equation), operands)
         solvers = self.limits.keys() | self.searches.keys() if equation.programs else set()
         if solvers.isdisjoint(nested_in(equation)):
-            return repeat(equation, operands)
+            return self._emit_own(equation, operands)
         if (outcome := skips_on(equation, self._flow, solvers)) is not None:
             is_lazy = not self.order
             return emit_shortcut(equation, operands, outcome, self.needed, self._emit, is_lazy)

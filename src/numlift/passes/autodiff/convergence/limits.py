@@ -48,7 +48,7 @@ from numlift.passes.autodiff.scalars import (
 from numlift.passes.autodiff.stateful import Substitute, Watcher
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.overrides import Rule, RuleKind, override
-from numlift.passes.structure import has_side_effect, inline, repeat, with_state
+from numlift.passes.structure import has_side_effect, inline, with_state
 
 # Tangents converge about as far as residuals fall, so a fall by this factor needs no probe.
 _FAR = 1e7
@@ -62,6 +62,7 @@ def emit_limit(
     upstream: tuple[Program, Values, list[bool]],
     order: int,
     emit: Substitute,
+    emit_own: Substitute,
     agree: Agree,
     is_lazy: bool,
 ) -> Values:
@@ -70,9 +71,10 @@ def emit_limit(
     ``unmasked`` has, by slot, the start of each carried mask had no tolerance been met.
     ``upstream`` is a program that gives the varying operands, its arguments, and which of those
     vary. ``emit`` stands in for the body's equations where they are differentiated, and ``order``
-    is how often they will be. If it ``is_lazy``, the further loops run only for a derivative.
+    is how often they will be. ``emit_own`` does so in the user's loop. If it ``is_lazy``, the
+    further loops run only for a derivative.
     """
-    own = _recorded(solver, operands)
+    own = _recorded(solver, operands, emit_own)
     floats = [j for j in solver.slots if is_inexact(own.results[j].type)]
     body, probe = ForcedBody(solver.loop, solver.exits, emit), None
     if not any(map(has_side_effect, body.program.equations)):
@@ -97,7 +99,7 @@ def emit_limit(
     return linked(own.results, loop([length], start, again), floats, is_refused, is_lazy)
 
 
-def _recorded(solver: Solver, operands: Values) -> OwnRun:
+def _recorded(solver: Solver, operands: Values, emit: Substitute) -> OwnRun:
     """Emit the user's loop as it is, with counts of its iterations and notes of its tests."""
     tests, frozen = solver.exits.tests, solver.exits.frozen
     places = {test.comparison: place for place, test in enumerate(tests, 1)}
@@ -117,7 +119,7 @@ def _recorded(solver: Solver, operands: Values) -> OwnRun:
         passed = [
             x if test.is_mask else flag(False) for test, x in zip(tests, earlier, strict=True)
         ]
-        watcher = Watcher([was_far, *passed], places, visit, repeat)
+        watcher = Watcher([was_far, *passed], places, visit, emit)
         outputs = watcher.inline(body, arguments)
         with relaxed():
             changes = (anywhere(abs(held(outputs[j]) - held(arguments[j])) > 0) for j in frozen)
