@@ -209,3 +209,11 @@ def test_a_solver_that_hits_its_root_exactly_needs_no_slow_path(solver):
     compiled = nl.jit(nl.grad(solver), engine="numpy")
     np.testing.assert_allclose([compiled(4.0), compiled(9.0)], [1 / 4, 1 / 6], rtol=1e-9)
     assert compiled.compilations == 1
+
+
+def test_a_polynomial_may_be_trimmed_and_padded_again():
+    def total(x):
+        trimmed = np.trim_zeros(x * [0, 1, 1], "f")
+        return np.sum(np.concatenate([np.zeros(3 - len(trimmed)), trimmed])[1:] ** 2)
+
+    agree_in_slope(total, X)

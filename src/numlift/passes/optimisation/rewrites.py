@@ -313,6 +313,8 @@ def window_of_one_part(facts: Facts, x: Value, *starts: Value, shape: Shape, ste
     if start is None or isinstance(x.shape[axis], Dim) or steps[axis] != 1:
         return None
     for part in made.operands:
+        if isinstance(part.shape[axis], Dim):  # Two such sizes may add up to a constant.
+            return None
         if 0 <= start <= part.shape[axis] - shape[axis]:
             inside = (*starts[:axis], index(start), *starts[axis + 1 :])
             return p.window(part, *inside, shape=shape, steps=steps)
