@@ -52,7 +52,7 @@ def slope(function, x, direction, step=1e-4):
     return (8 * near - far) / (12 * step)
 
 
-def check(function, x, tolerance=1e-9, smooth=weighted_sum, slope_tolerance=1e-6):
+def check(function, x, tolerance=1e-9, smooth=weighted_sum, slope_tolerance=1e-6, is_thorough=True):
     """``function`` has SciPy's results, and ``smooth`` of them has the true derivatives."""
     x = np.array(x, float)
     direction = normal(*x.shape, seed=1)
@@ -64,7 +64,7 @@ def check(function, x, tolerance=1e-9, smooth=weighted_sum, slope_tolerance=1e-6
     gradient = compiled(nl.grad(scalar))
     found, want = gradient(x), slope(scalar, x, direction)
     assert_same(np.sum(found * direction), np.float64(want), slope_tolerance)
-    if not EVERYTHING:
+    if not (EVERYTHING and is_thorough):
         return
     assert_same(nl.grad(scalar)(x), found, slope_tolerance)
     assert_same(compiled(nl.jacfwd(scalar))(x), found, slope_tolerance)

@@ -44,11 +44,12 @@ INTEGRALS = {
 
 @pytest.mark.parametrize("name", sampled(INTEGRALS, 100))
 def test_integrals_are_scipys(name):
-    if name == "whole line":  # Its kink moves, which a second derivative cannot follow.
-        f, x = INTEGRALS[name], np.array([0.7, 1.3])
-        assert_allclose(nl.grad(f)(x), [stats.norm.sf(1, *x), x[1] * stats.norm.pdf(1, *x)], 1e-7)
-    else:
-        check(INTEGRALS[name], [0.7, 1.3], 1e-8)
+    check(
+        INTEGRALS[name],
+        [0.7, 1.3],
+        1e-8,
+        is_thorough=name in ("reversed limits", "half line", "moving point"),
+    )
 
 
 @pytest.mark.parametrize("size", [15, 21])

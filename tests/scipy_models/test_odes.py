@@ -56,7 +56,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", sampled(MODELS, 6))
 def test_solutions_are_scipys(name):
-    check(MODELS[name], [0.5, 0.2], 1e-8)
+    check(MODELS[name], [0.5, 0.2], 1e-8, is_thorough=name in ("times", "events", "adjoint"))
 
 
 @pytest.mark.parametrize("method", ["RK45", "DOP853", pytest.param("RK23", marks=slow)])

@@ -31,6 +31,7 @@ from numlift.passes.autodiff import convergence
 from numlift.passes.autodiff.implicit import beside
 from numlift.passes.autodiff.scalars import choose, greatest, held, largest, number, relaxed
 from numlift.passes.batching import batch
+from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import CONTROL, emit_outputs, inline, repeat
 
@@ -120,13 +121,22 @@ def quiet(program: Program) -> Program:
 
 
 def beside_sample(value: Value, function: Program, point: Values) -> Value:
-    """``value``, beside one call of ``function`` in which singular points can be looked for."""
+    """``value``, beside one call of ``function`` in which singular points can be looked for.
+
+    The call keeps the checks and guards that need neither its first two inputs nor a solver.
+    """
 
     def without_solvers(equation: Equation, operands: Values) -> Values | None:
         if equation.primitive is sealed:
             return [zeros(var.type) for var in equation.results]
         return operands[:1] if equation.primitive is solution else None
 
+    looped = (
+        var for equation in function.equations if equation.programs for var in equation.results
+    )
+    moving = downstream(function, [*function.inputs[:2], *looped])
+    fixed = tuple(x for x in function.equations if x not in moving and not x.programs)
+    inline(quiet(Program(function.inputs, fixed, ())), point)
     pure = eliminate_dead_code(function, effects=())
     return beside.bind(value, *emit_outputs(pure, point, without_solvers))[0]
 

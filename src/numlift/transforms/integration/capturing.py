@@ -15,6 +15,7 @@ from numlift.ops.primitives.shorthand import Values
 from numlift.passes.integration.problems import quiet
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import repeat
+from numlift.transforms.singularities import is_repairing
 from numlift.transforms.solvers import leave_to_python, solver_function
 
 _INDEXING = (p.window, p.reshape, p.transpose)
@@ -57,6 +58,11 @@ def floats(x: Any) -> Any:
     """A number or an array as a value in double precision."""
     value = capture.to_value(x)
     return Value(cast(value, complex if value.dtype.kind == "c" else float).atom)
+
+
+def is_strict() -> bool:
+    """Whether a derivative that fails is to raise. The slow path needs NaN, and tries elsewhere."""
+    return not (is_in_sampler() or is_repairing())
 
 
 def is_in_sampler() -> bool:

@@ -35,7 +35,7 @@ from numlift.passes.integration.problems import (
 from numlift.passes.integration.stepping import OdeMethod, SolutionPath
 from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
-from numlift.transforms.integration.capturing import as_program, floats, is_in_sampler
+from numlift.transforms.integration.capturing import as_program, floats, is_in_sampler, is_strict
 from numlift.transforms.solvers import needed_orders
 
 
@@ -206,7 +206,7 @@ class InitialValueSolver:
         is_missed = has_failed & (self._direction * times > self._direction * self._end)
         controls = self._controls._replace(
             times=np.where(is_missed, self._end, times),
-            is_strict=~has_failed & (not is_in_sampler()),
+            is_strict=~has_failed & is_strict(),
         )
         rows = self._flow.marked(rows, [*controls, y0, *self._parameters])
         final = np.concatenate([y0[None], rows])[-1]

@@ -23,7 +23,7 @@ from numlift.passes.integration.problems import beside_sample, joined, seal
 from numlift.passes.integration.quadrature import QuadratureResult
 from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
-from numlift.transforms.integration.capturing import as_program, floats, is_in_sampler
+from numlift.transforms.integration.capturing import as_program, floats, is_strict
 from numlift.transforms.solvers import needed_orders
 
 
@@ -58,8 +58,7 @@ def integrate(
     found = QuadratureResult(*seal(lambda: problem.solve(controls, operands)))
     integral = found.integral
     if needed_orders():
-        is_strict = (found.status == 0) & (not is_in_sampler())
-        controls = controls._replace(is_strict=is_strict)
+        controls = controls._replace(is_strict=(found.status == 0) & is_strict())
         integral = problem.marked(integral, [*controls, *operands])
         inside = ends[-1, 0] + (ends[-1, 1] - ends[-1, 0]) / np.e
         integral = beside_sample(integral, integrand, [inside, index(ends.shape[0] - 1), *operands])
