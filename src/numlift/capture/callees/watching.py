@@ -8,6 +8,7 @@ profiler's hook, just before each call is made.
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -43,11 +44,15 @@ def watched() -> Iterator[None]:
     if sys.getprofile() is not None:  # A profiler's hook cannot always be put back.
         yield
         return
+    collects = gc.isenabled()
+    gc.disable()  # The finalisers of other objects are not the code's own calls.
     sys.setprofile(_on_event)
     try:
         yield
     finally:
         sys.setprofile(None)
+        if collects:
+            gc.enable()
 
 
 def _on_event(frame: FrameType, event: str, function: Any) -> None:
