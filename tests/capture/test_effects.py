@@ -387,7 +387,7 @@ def test_objects_in_the_result_are_made_anew():
         same(result.weights.value, x * 2)
 
 
-@pytest.mark.parametrize("f", [lambda x: f"{x[0]}", lambda x: collections.deque([x]), iter])
+@pytest.mark.parametrize("f", [lambda x: f"at {x[0]}", lambda x: collections.deque([x]), iter])
 def test_a_result_that_would_hold_tracers_is_refused(f):
     with pytest.raises(UnsupportedError):
         nl.jit(f)(X)

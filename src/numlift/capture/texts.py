@@ -19,7 +19,7 @@ from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import Session, active_scope, current_scope
 from numlift.capture.plain import leaves
 from numlift.capture.signals import refusal
-from numlift.capture.tracer import ArrayTracer, Tracer, as_kind, from_value
+from numlift.capture.tracer import ArrayTracer, ScalarTracer, Tracer, as_kind, from_value
 from numlift.capture.unions.joining import UnionTracer
 from numlift.ir import ArrayType, Atom
 from numlift.ops.primitives import stop_gradient
@@ -85,6 +85,12 @@ def split_text(text: str, session: Session) -> list[Any]:
     """Its plain pieces, with a tracer and its ``spell`` wherever it has a placeholder."""
     pieces = _PLACEHOLDER.split(text)
     return [session.spellings.get(piece, piece) for piece in pieces]
+
+
+def shown_value(thing: Any) -> tuple[Tracer, Callable[[Any], str]] | None:
+    """If it is text that shows one NumPy value and nothing else, that and its ``spell``."""
+    shown = current_scope().session.spellings.get(thing) if has_placeholder(thing) else None
+    return shown if shown and type(shown[0]) in (ArrayTracer, ScalarTracer) else None
 
 
 def join_text(*pieces: Any) -> str:

@@ -166,6 +166,8 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
         return tuple.__new__(cls, children)
     if issubclass(cls, Labelled):
         return LABELLED[0].close_labelled(extra, children)
+    if cls is str:  # Text that shows a value, which ``extra`` spells.
+        return extra(*children)
     if cls in (list, set):
         return cls(children)
     items = zip(names, children, strict=True)

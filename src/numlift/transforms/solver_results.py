@@ -9,11 +9,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numlift import capture
+from numlift import capture, ops
 from numlift.capture import trees
-from numlift.capture.context.scope import current_scope
 from numlift.capture.signals import refusal
-from numlift.capture.texts import has_placeholder, placeholder_for, split_text
+from numlift.capture.texts import placeholder_for, shown_value
 
 
 def register_result(cls: type) -> None:
@@ -29,8 +28,10 @@ def result_of(cls: Any, /, **fields: Any) -> Any:
 
 
 def status_text(status: Any, texts: Mapping[int, str]) -> str:
-    """The text for a traced ``status``. It can be printed or raised, or returned in a result."""
-    return placeholder_for(status, _TextTable(tuple(texts.items())))
+    """The text for a traced ``status``. It can be printed, raised or returned."""
+    return placeholder_for(
+        capture.from_value(ops.as_array(capture.to_value(status))), _TextTable(tuple(texts.items()))
+    )
 
 
 def unavailable(name: str) -> Any:
@@ -69,11 +70,8 @@ def _opened(result: dict[str, Any]) -> tuple[list[Any], Any]:
     """The values, and the keys. A message counts as the value that it shows, and how it does."""
     children, keys = [], []
     for key, value in result.items():
-        spell = None
-        if has_placeholder(value):
-            pieces = [piece for piece in split_text(value, current_scope().session) if piece]
-            value, spell = pieces[0] if len(pieces) == 1 else (value, None)
-        children.append(value)
+        child, spell = shown_value(value) or (value, None)
+        children.append(child)
         keys.append((key, spell))
     return children, tuple(keys)
 

@@ -20,7 +20,7 @@ from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state.journal import NamedSlot, Write, call_method
 from numlift.capture.state.logged_calls import Call, Live, Reference
 from numlift.capture.state.recording import Recording
-from numlift.capture.texts import split_text
+from numlift.capture.texts import shown_value, split_text
 from numlift.capture.tracer import (
     ArrayTracer,
     Kind,
@@ -276,6 +276,8 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
         return None
     if pandas.is_proxy(pandas.seen(value)):
         return pandas.open_result(value)
+    if shown := shown_value(value):
+        return trees.Opened(shown[:1], range(1), shown[1])
     _check_can_outlive(state, value)
     if type(value) is set:
         return trees.Opened(list(value), range(len(value)))
