@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift import capture, ops
 from numlift.capture import trees
+from numlift.capture.callees.cloning import clone
 from numlift.errors import UnsupportedError
 from numlift.ir import Program
 from numlift.ir.context import trace_context
@@ -75,25 +76,31 @@ def implicit_root(residual: SolverFunction, x: Any, reach: Any, elementwise: boo
     """
     if not needed_orders() or not any(is_inexact(each.type) for each in residual.parameters):
         return fixed(x)
-    return varying_as(x, ImplicitRoot(residual, x, reach, elementwise).root)
+    return varying_as(x, root_near(residual, x, reach, elementwise).root)
 
 
 def root_near(
-    residual: SolverFunction, start: Any, reach: Any, elementwise: bool = False
+    residual: SolverFunction,
+    start: Any,
+    reach: Any,
+    elementwise: bool = False,
+    accepts: Callable[[Any], Any] | None = None,
 ) -> ImplicitRoot:
     """The root of ``residual`` near ``start``, as a function of what ``residual`` closes over.
 
     The residual has the shape of ``start``. No element of the root may be further than ``reach``
     from it, so a negative one marks a failed solve. If it is ``elementwise``, each element is a
-    problem of its own.
+    problem of its own. ``accepts`` is a further test of the root.
     """
-    return ImplicitRoot(residual, start, reach, elementwise)
+    return ImplicitRoot(residual, start, reach, elementwise, accepts)
 
 
 class ImplicitRoot:
     """A ``root`` with its derivatives, and the ``previous`` chord step, with one order fewer."""
 
-    def __init__(self, residual: SolverFunction, start: Any, reach: Any, elementwise: bool) -> None:
+    def __init__(
+        self, residual: SolverFunction, start: Any, reach: Any, elementwise: bool, accepts: Any
+    ) -> None:
         self._program = eliminate_dead_code(residual.program, effects=[p.fail_if])
         self._parameters = residual.parameters
         first = held(ops.cast(_value(start), self._program.input_types[0].dtype))
@@ -103,6 +110,9 @@ class ImplicitRoot:
             raise unsupported("differentiating a complex system", "Solve for the real parts.")
         with trace_context.using(derivative_order=0):
             found = self._refined(first, held(_value(reach)))
+        if accepts is not None:
+            verdict = _value(clone(accepts)(capture.from_value(found.x)))
+            found.is_regular &= verdict
         self._is_stationary = found.is_regular | found.is_flat
         previous = root = found.x
         with relaxed():
@@ -148,7 +158,7 @@ class ImplicitRoot:
         Neither happens at a jump, at a multiple root, or where the Jacobian is singular.
         """
         rounding = rounding_of([start.type, *self._program.output_types])
-        noise, drift = max(1e-7, 1e3 * rounding), max(1e-4, 1e5 * rounding)
+        noise, drift = max(1e-6, 1e3 * rounding), max(1e-4, 1e5 * rounding)
         each: Any = (lambda flags: flags) if self._is_diagonal else np.all
         shape = start.shape if self._is_diagonal else (start.size, start.size)
 
@@ -159,9 +169,9 @@ class ImplicitRoot:
             is_first, size = s.count == 0, abs(change)
             s.first_size = np.where(is_first, size, s.first_size)
             scale = abs(s.x) if self._is_diagonal else abs(s.x) + 1e-3 * np.max(abs(s.x))
-            has_shrunk = each(size <= 1e-3 * s.first_size + noise * (scale + 1e-4))
-            error = 4 * rounding * abs(jacobian)
-            is_invertible = self._weighted(s.inverse, error) <= drift
+            error = self._weighted(s.inverse, 4 * rounding * abs(jacobian))
+            has_shrunk = each(size <= 1e-3 * s.first_size + (noise + error) * (scale + 1e-4))
+            is_invertible = error <= drift
             has_settled = self._weighted(s.inverse, abs(jacobian - s.jacobian)) <= drift
             s.is_regular = ~is_first & is_invertible & has_settled & has_shrunk
             is_root = each(abs(value) <= 1e-4 * self._product(abs(jacobian), 1 + abs(s.x)))

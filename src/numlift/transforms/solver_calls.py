@@ -45,7 +45,7 @@ _numbers = itertools.count(1)
 
 
 def call_solver(
-    solver: Callable[..., Any], name: str, fields: Mapping[str, Any], **arguments: Any
+    solver: Callable[..., Any], name: str, fields: Mapping[str, Any], /, **arguments: Any
 ) -> dict[str, Any]:
     """Emit ``solver(**arguments)``, and give the ``fields`` of the mapping that it returns.
 
@@ -150,6 +150,7 @@ class SolverCall:
     kinds: tuple[type[BaseException], ...]
     is_guard: bool
     compile: Callable[[Program], Runner] = _interpreted
+    iterates = True  # Like a loop, it is too slow for capture to interpret for the sake of a guard.
 
     @property
     def __name__(self) -> str:

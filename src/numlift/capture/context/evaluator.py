@@ -107,6 +107,7 @@ class Evaluator:
             self._constants.update(made)
             self._dynamic.update(dict.fromkeys(made, self._behind(needs)))
         slow = _contains(equation, for_loop, while_loop) or not self._after_loop.isdisjoint(needs)
+        slow |= getattr(equation.params.get("function"), "iterates", False)
         if slow:
             self._after_loop.update(made)
         if equation.has_effect and (is_replay or not slow or _contains(equation, host_call)):

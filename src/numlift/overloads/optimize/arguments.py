@@ -54,7 +54,7 @@ def reach_of(x: Any, success: Any) -> Any:
 
 def reach_in_bracket(f: Any, x: Any, status: Any, xtol: Any, rtol: Any) -> Any:
     """The same for a change of sign, which may also be a jump of ``f``, far from any root."""
-    noise = max(1e-6, 100 * float(np.finfo(np.result_type(f.dtype, 1.0)).eps))
+    noise = max(1e-5, 100 * float(np.finfo(np.result_type(f.dtype, 1.0)).eps))
     return np.where(status == CONVERGED, 1e-9 + 10 * xtol + (10 * rtol + noise) * abs(x), -1.0)
 
 

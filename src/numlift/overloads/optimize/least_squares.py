@@ -1,4 +1,4 @@
-"""The fitting functions: ``least_squares``, ``leastsq``, ``curve_fit`` and ``nnls``."""
+"""The fitting functions: ``least_squares``, ``leastsq``, ``curve_fit`` and the linear ones."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from numlift.capture.callees.overloading import overload
+from numlift.ops.refusals import unsupported
 from numlift.overloads.optimize.arguments import (
     as_tuple,
     refuse_callables,
@@ -251,6 +252,23 @@ def _curve_fit(model: Any, jac: Any, **arguments: Any) -> Any:
     arguments |= {"f": of_parameters(model), "jac": of_parameters(jac), "xdata": None}
     x, covariance, found, message, status = optimize.curve_fit(**arguments, full_output=True)
     return {"x": x, "covariance": covariance, "message": message, "status": status, **found}
+
+
+@overload(optimize.lsq_linear)
+def lsq_linear(A: Any, b: Any, bounds: Any = _UNBOUNDED, **options: Any) -> Any:
+    if sparse.issparse(A) or hasattr(A, "matvec"):
+        raise unsupported("`lsq_linear` of a sparse matrix or an operator", "Pass an array.")
+    A, b, limits = np.atleast_2d(np.asarray(A, float)), np.asarray(b, float), _limits(bounds)
+    x, number = np.empty(A.shape[-1]), np.float64(0)
+    fields = {"message": str, "success": False, "status": 0, "fun": b, "x": x, "nit": 0}
+    fields |= {"cost": number, "optimality": number, "active_mask": x}
+    given = {"A": A, "b": b, "bounds": limits or _UNBOUNDED}
+    found = call_solver(optimize.lsq_linear, "`lsq_linear`", fields, **given, **options)
+    minimum = SquaresMinimum(lambda x: A @ x - b, found["x"], found["success"], limits)
+    found["x"], found["cost"] = minimum.x, minimum.value(found["cost"])
+    found["fun"] = minimum.varying(found["fun"], minimum.residuals)
+    found["unbounded_sol"] = unavailable("`unbounded_sol` of `lsq_linear`")
+    return result_of(optimize.OptimizeResult, **found)
 
 
 @overload(optimize.nnls)

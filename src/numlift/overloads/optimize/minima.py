@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solver_results import result_of, unavailable
 from numlift.transforms.solvers import leave_to_python, solver_function
 
+_TRUST_REGIONS = ("dogleg", "trust-ncg", "trust-exact", "trust-krylov")
 # The fields of each method's result, beyond those that all have.
 _FIELDS = {
     "nelder-mead": "nit final_simplex",
@@ -33,11 +35,19 @@ _FIELDS = {
     "cobyla": "maxcv",
     "cobyqa": "nit maxcv",
     "slsqp": "nit jac njev multipliers",
-    "trust-constr": "nit njev nhev grad lagrangian_grad optimality constr_violation jac v constr",
-    "dogleg": "nit jac njev nhev hess",
-    "trust-ncg": "nit jac njev nhev hess",
-    "trust-exact": "nit jac njev nhev hess",
-    "trust-krylov": "nit jac njev nhev hess",
+    "trust-constr": "nit niter njev nhev grad lagrangian_grad optimality constr_violation jac v "
+    "constr constr_nfev constr_njev constr_nhev constr_penalty tr_radius cg_niter cg_stop_cond "
+    "method execution_time",
+    **dict.fromkeys(_TRUST_REGIONS, "nit jac njev nhev"),
+}
+# What each of the older functions returns after the minimum and its value.
+_OLDER = {
+    "fmin": "nit nfev status",
+    "fmin_powell": "matrix nit nfev status",
+    "fmin_cg": "nfev njev status",
+    "fmin_bfgs": "jac matrix nfev njev status",
+    "brent": "nit nfev",
+    "golden": "nfev",
 }
 _TAKE_CONSTRAINTS = ("cobyla", "cobyqa", "slsqp", "trust-constr")
 _TAKE_BOUNDS = ("nelder-mead", "powell", "l-bfgs-b", "tnc", *_TAKE_CONSTRAINTS)
@@ -76,6 +86,9 @@ def minimize(
     described = [_staged_constraint(each, x0) for each in constraints]
     limits = None if bounds is None else _limits(bounds)
     fields, lacking = _fields_of(name, x0, callable(hess), options)
+    if name == "slsqp" and all(isinstance(each, dict) for each in constraints):
+        fields["multipliers"] = np.empty(sum(len(each.lower) for _, each in described))
+        lacking.remove("multipliers")
     found = call_solver(
         _minimize,
         "`minimize`",
@@ -101,15 +114,50 @@ def minimize(
     return result_of(optimize.OptimizeResult, **found, **missing)
 
 
+def _overload_older(function: Any) -> None:
+    """One of the functions that take no bounds, and give the minimum before anything else."""
+    name = function.__name__
+    signature, is_scalar = inspect.signature(function), name in ("brent", "golden")
+    first = next(iter(signature.parameters))
+
+    @overload(function)
+    def solve(args: Any = (), full_output: Any = False, **options: Any) -> Any:
+        x = np.float64(0) if is_scalar else np.asarray(options["x0"], float).ravel()
+        f = staged(options.pop(first), as_tuple(args), x, extra_orders=1)
+        slope = staged_if_callable(options.pop("fprime", None), as_tuple(args), x)
+        refuse_callables(name, **options)
+        if options.get("retall"):
+            raise leave_to_python(f"`{name}` is not compiled with `retall`", "Leave it out")
+        examples = {"x": x, "fun": np.float64(0), "jac": x, "matrix": np.empty((x.size, x.size))}
+        keys = _OLDER[name].split() if full_output else []
+        fields = {key: examples.get(key, 0) for key in ("x", "fun", *keys)}
+        given = {first: f, **options} | ({} if slope is None else {"fprime": slope})
+        found = call_solver(_older, f"`{name}`", fields | {"success": False}, name=name, **given)
+        minimum = Minimum(lambda x: f(x).reshape(()), found.pop("x"), found.pop("success"))
+        found["fun"] = minimum.value(found["fun"])
+        return (minimum.x, *found.values()) if full_output else minimum.x
+
+
+for _name in _OLDER:
+    _overload_older(getattr(optimize, _name))
+
+
+def _older(name: str, **arguments: Any) -> Any:
+    results = getattr(optimize, name)(**arguments, full_output=True)
+    found = dict(zip(("x", "fun", *_OLDER[name].split()), results, strict=True))
+    return found | {"success": not found.get("status")}
+
+
 def _fields_of(method: str, x: Any, has_hessian: bool, options: Any) -> tuple[Any, list[str]]:
     """Examples of the result's fields that the program holds, and the names of the others."""
     number, square = np.float64(0), np.empty((len(x), len(x)))
-    examples = {"nit": 0, "njev": 0, "nhev": 0, "grad": x, "lagrangian_grad": x, "direc": square}
+    examples: dict[str, Any] = dict.fromkeys(("nit", "niter", "njev", "nhev", "cg_niter"), 0)
+    examples |= {"grad": x, "lagrangian_grad": x, "direc": square, "hess": square, "method": str}
     examples |= {"maxcv": number, "optimality": number, "constr_violation": number}
     examples |= {} if method == "trust-constr" else {"jac": x}
     examples |= {"hess_inv": square} if method == "bfgs" else {}
-    examples |= {"hess": square} if has_hessian else {}
     names = _FIELDS[method].split() + (["allvecs"] if options.get("return_all") else [])
+    names += ["hess"] if has_hessian and method in _TRUST_REGIONS else []
     fields = {"message": str, "success": False, "status": 0, "fun": number, "x": x, "nfev": 0}
     fields |= {name: examples[name] for name in names if name in examples}
     return fields, [name for name in names if name not in examples]

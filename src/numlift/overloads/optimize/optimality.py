@@ -46,16 +46,18 @@ class Minimum:
         self._objective, self._constraints, self._shape = objective, constraints, np.shape(x)
         self._is_bound: Any = None
         start, reach = x, reach_of(x, success)
-        if constraints:
+        if constraints or (bounds is not None and np.ndim(x)):
             multipliers = self._find_active_constraints(x, bounds or (-np.inf, np.inf))
-            start = np.concatenate([x, multipliers])
-            reach = np.concatenate([reach, np.full_like(multipliers, np.inf)])
+            if constraints:
+                start = np.concatenate([x, multipliers])
+                reach = np.concatenate([reach, np.full_like(multipliers, np.inf)])
         elif bounds is not None:
-            slope, curvature = self._slope_and_curvature(x)
-            at_lower, at_upper = (curvature * abs(x - fixed(limit)) for limit in bounds)
-            self._hold(at_lower <= slope, at_upper <= -slope, bounds)
+            slope, hessian, least = self._quadratic_model(x)
+            below, above = ((abs(hessian) + least) * abs(x - fixed(limit)) for limit in bounds)
+            self._hold(below <= slope, above <= -slope, bounds)
         conditions = solver_function(self._conditions, start)
-        self._root = root_near(conditions, start, reach, elementwise)
+        self._bounds = bounds
+        self._root = root_near(conditions, start, reach, elementwise, self._is_feasible)
         self.x = varying_as(x, self._split(self._root.root)[0])
 
     def value(self, found: Any) -> Any:
@@ -74,31 +76,32 @@ class Minimum:
     def _total(self, x: Any) -> Any:
         return np.sum(self._objective(x))
 
-    def _slope_and_curvature(self, x: Any) -> tuple[Any, Any]:
-        """The gradient, and a positive diagonal for the Hessian.
+    def _quadratic_model(self, x: Any) -> tuple[Any, Any, Any]:
+        """The gradient, the Hessian, and a curvature to add so that steps stay moderate.
 
-        A constraint is active if a Newton step with these would cross it. That test has no
+        A constraint is active if it stops the step to this model's minimum. That test has no
         threshold, so it serves solvers that stop on a bound and those that stop short of it.
         """
         slope, hessian = fixed(grad(self._total)(x)), fixed(jacfwd(grad(self._total))(x))
-        diagonal = np.nan_to_num(np.diagonal(hessian) if np.ndim(x) else hessian, posinf=0.0)
-        return slope, abs(diagonal) + np.max(abs(slope)) / (1 + np.max(abs(x))) + 1e-300
+        share = 1.0 if self._constraints else 1e-8  # It stands in for the constraints' curvature.
+        least = share * np.max(abs(slope)) / (1 + np.max(abs(x))) + 1e-300
+        return slope, np.where(np.isfinite(hessian), hessian, 0.0), least
 
     def _hold(self, at_lower: Any, at_upper: Any, bounds: tuple[Any, Any]) -> None:
         self._is_bound = at_lower | at_upper
         self._bound = np.where(at_lower, bounds[0], np.where(at_upper, bounds[1], 0.0))
 
     def _constrained(self, x: Any) -> Any:
-        return np.concatenate([each.function(x) for each in self._constraints])
+        return _joined([each.function(x) for each in self._constraints])
 
     def _find_active_constraints(self, x: Any, bounds: tuple[Any, Any]) -> Any:
         """Note which bounds and constraints are active, and give the multipliers of the latter."""
-        lower = np.concatenate([each.lower for each in self._constraints])
-        upper = np.concatenate([each.upper for each in self._constraints])
+        lower = _joined([each.lower for each in self._constraints])
+        upper = _joined([each.upper for each in self._constraints])
         values, count = self._constrained(x), len(lower)
         sides, multipliers = call_routine(
             _active_set,
-            *self._slope_and_curvature(x),
+            *self._quadratic_model(x),
             np.concatenate([jacfwd(self._constrained)(x), np.eye(len(x))]),
             np.concatenate([values - lower, x - bounds[0]]),
             np.concatenate([upper - values, bounds[1] - x]),
@@ -117,6 +120,16 @@ class Minimum:
         if self._is_bound is not None:
             x = np.where(self._is_bound, self._bound, x)[()]
         return x, multipliers
+
+    def _is_feasible(self, unknowns: Any) -> Any:
+        """Whether the exact solution bears out which constraints were taken to be inactive."""
+        x = self._split(unknowns)[0]
+        holds: Any = True
+        ranges = [(each.function(x), each.lower, each.upper) for each in self._constraints]
+        for value, lower, upper in ranges + ([(x, *self._bounds)] if self._bounds else []):
+            margin = 1e-7 * (1 + abs(value))
+            holds &= np.all((value >= lower - margin) & (value <= upper + margin))
+        return holds
 
     def _excess(self, x: Any) -> Any:
         return np.where(self._is_active, self._constrained(x) - self._level, 0.0)
@@ -137,33 +150,53 @@ class Minimum:
         return np.concatenate([slope, np.where(self._is_active, self._excess(x), multipliers)])
 
 
-def _active_set(slope: Any, curvature: Any, normals: Any, below: Any, above: Any) -> Any:
+def _joined(vectors: list[Any]) -> Any:
+    return np.concatenate([np.zeros(0), *vectors])
+
+
+def _whitened(hessian: Any, least: Any, vectors: Any) -> Any:
+    """Gradients, one in each row, in coordinates where the Hessian, made positive, is round."""
+    scale = np.sqrt(abs(np.diagonal(hessian)) + least)
+    values, axes = np.linalg.eigh(np.nan_to_num(hessian / scale / scale[:, None]))
+    values = abs(values) + 1e-13 * abs(values).max()
+    factor = np.linalg.cholesky((axes * values) @ axes.T + np.diag(least / scale**2))
+    return linalg.solve_triangular(factor, (vectors / scale).T, lower=True).T
+
+
+def _active_set(slope: Any, hessian: Any, least: Any, normals: Any, below: Any, above: Any) -> Any:
     """The side at which each constraint is active (-1, 0 or 1), and its multiplier.
 
     They are those of the local quadratic programme. ``below`` and ``above`` have the room to each
     constraint's limits. The active ones are linearly independent.
     """
     sides, multipliers = np.zeros(len(below), int), np.zeros(len(below))
-    pull, rows = slope / np.sqrt(curvature), normals / np.sqrt(curvature)
-    lengths = np.linalg.norm(rows, axis=1) + 1e-300
-    if not (np.isfinite(pull).all() and np.isfinite(lengths).all()):
+    if not (np.isfinite(least) and np.isfinite(normals).all()):
         return sides, multipliers + np.nan
-    rows, basis = rows / lengths[:, None], np.eye(len(pull))
-    (equalities,) = np.nonzero(below + above <= 0)
-    if len(equalities):
-        basis, triangle, order = linalg.qr(rows[equalities].T, pivoting=True)
-        rank = np.count_nonzero(abs(np.diagonal(triangle)) > 1e-9)
-        sides[equalities[order[:rank]]], basis = -1, basis[:, rank:]
+    gradients = _whitened(hessian, least, np.vstack([slope, normals]))
+    pull, rows = gradients[0], gradients[1:]
+    lengths = np.linalg.norm(rows, axis=1) + 1e-300
+    rows, free = rows / lengths[:, None], np.eye(len(pull))
+
+    def activate(place: Any, side: int) -> None:
+        """Hold a constraint if it is independent. ``free`` projects on what is left to move."""
+        normal = free @ rows[place]
+        if (length := np.linalg.norm(normal)) > 1e-7:
+            sides[place], free[:] = side, free - np.outer(normal, normal) / length**2
+
+    for place in np.flatnonzero(below + above <= 0):
+        activate(place, -1)
     size = np.linalg.norm(pull) + 1e-300
-    inward = np.concatenate([rows, -rows]) @ basis
+    inward = np.concatenate([rows, -rows]) @ free
     room = np.maximum(np.concatenate([below, above]), 0) / np.tile(lengths, 2) / size
-    (near,) = np.nonzero((room <= 1) & (np.linalg.norm(inward, axis=1) > 1e-9))
+    near = np.flatnonzero((room <= 2) & (np.linalg.norm(inward, axis=1) > 1e-7))
     if len(near):  # Lawson and Hanson's least-distance programme.
-        gaps = inward[near] @ (basis.T @ pull / size) - room[near]
-        target = np.append(np.zeros(basis.shape[1]), 1.0)
-        weights, _ = optimize.nnls(np.vstack([inward[near].T, gaps]), target)
-        pressed = near[weights > 0]
-        sides[pressed % len(sides)] = np.where(pressed < len(sides), -1, 1)
+        system = np.vstack([inward[near].T, inward[near] @ pull / size - room[near]])
+        target = np.append(np.zeros(len(pull)), 1.0)
+        weights, _ = optimize.nnls(system, target, maxiter=30 * len(near))
+        # At a degenerate vertex, the step also ends on constraints that it does not press on.
+        is_met = (system @ weights - target) @ system <= 1e-9
+        for place in [*near[weights > 0], *near[is_met]]:
+            activate(place % len(sides), -1 if place < len(sides) else 1)
     active = sides != 0
     multipliers[active] = np.linalg.lstsq(rows[active].T, pull)[0] / lengths[active]
     return sides, multipliers
