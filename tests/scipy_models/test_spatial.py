@@ -208,6 +208,26 @@ def test_errors_are_scipys(case):
     check_error(*case)
 
 
+def test_a_loop_carries_a_rotation():
+    def attitude(rates):
+        r = FIXED
+        for rate in rates:
+            r = r * Rotation.from_rotvec(rate)
+        return r.as_quat()
+
+    rates = RNG.normal(size=(50, 3))
+    check_values(attitude, rates)
+    assert str(nl.trace(attitude)(rates)).count("cos(") <= 2
+
+
+def test_a_branch_joins_rotations():
+    def upright(v):
+        r = Rotation.from_rotvec(v)
+        return (r.inv() if v[0] < 0 else r).as_quat()
+
+    np.testing.assert_allclose(nl.vmap(upright)(A), [upright(v) for v in A])
+
+
 def test_an_unknown_metric_falls_back_by_name():
     with pytest.raises(FallbackError, match="yule"):
         nl.jit(lambda a: pdist(a > 0, "yule"), fallback="error")(A)

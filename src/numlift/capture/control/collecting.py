@@ -6,10 +6,9 @@ import itertools
 from typing import Any, NoReturn
 
 from numlift import ops
-from numlift.capture import trees
 from numlift.capture.arrays.integers import integer
 from numlift.capture.context.scope import Scope, current_scope
-from numlift.capture.control.join_types import UNUSED, JoinSlot, unify
+from numlift.capture.control.join_types import UNUSED, JoinSlot, flatten_joined, unify
 from numlift.capture.control.places import Place
 from numlift.capture.memory import layouts, views
 from numlift.capture.memory.buffers import ArrayBuffer, Contents
@@ -57,7 +56,7 @@ class Collector:
 
     def _fits(self, item: Any) -> bool:
         """Whether it is what the stacks give back, memory layout aside."""
-        if trees.flatten(item)[1] != self._join_type.structure:
+        if flatten_joined(item)[1] != self._join_type.structure:
             return False
         join_type = self._join_type_of(item)
         leaves = zip(

@@ -15,6 +15,9 @@ from numlift.capture.control.places import UNBOUND
 from numlift.capture.memory.layouts import Strides
 from numlift.capture.plain import to_value
 from numlift.capture.signals import refusal
+from numlift.capture.state.journal import stored_attributes
+from numlift.capture.state.libraries import is_transparent, module_of
+from numlift.capture.state.recording import active
 from numlift.capture.tracer import (
     Kind,
     PythonTracer,
@@ -34,6 +37,8 @@ from numlift.ops.primitives.control import FLAG
 # What a path holds where nobody will look, such as the result on a path that does not return.
 UNUSED: Any = object()
 _MOST_MEMBERS = 12
+# The instances of their classes are arrays and settings, so loops and branches can rebuild them.
+_HOLD_ONLY_ARRAYS = ("scipy.interpolate", "scipy.spatial.transform")
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ class JoinType:
 
     def varying(self, content: Any) -> list[Any]:
         """The leaf in each slot."""
-        leaves = [UNUSED] * len(self.slots) if _is_absent(content) else trees.flatten(content)[0]
+        leaves = [UNUSED] * len(self.slots) if _is_absent(content) else flatten_joined(content)[0]
         return [leaf for leaf, slot in zip(leaves, self.slots, strict=True) if slot]
 
     def values(self, content: Any) -> list[Value]:
@@ -116,10 +121,25 @@ class JoinType:
         return self.structure.unflatten(leaves)
 
 
+def flatten_joined(content: Any) -> tuple[list[Any], trees.Structure]:
+    """``trees.flatten``, which also opens the splines and rotations that the code has made."""
+    return trees.flatten(content, open_container=_opened)
+
+
+def _opened(value: Any) -> trees.Opened | None:
+    cls, state = type(value), active.recording
+    if not (module_of(cls).startswith(_HOLD_ONLY_ARRAYS) and is_transparent(cls)):
+        return trees.open_for_now(value)
+    if state is None or state.path_of(value) is not None:
+        return None
+    attributes = dict(sorted(stored_attributes(value).items()))
+    return trees.Opened(list(attributes.values()), tuple(attributes), ())
+
+
 def unify(name: str, contents: Sequence[Any], construct: str, watermark: Symbol) -> JoinType:
     """The join type of all the ``contents``, whose sizes must be older than ``watermark``."""
     present = [content for content in contents if not _is_absent(content)]
-    flattened = list(map(trees.flatten, present))
+    flattened = list(map(flatten_joined, present))
     structure = flattened[0][1]
     columns = [leaves for leaves, _ in flattened]
     is_partial = any(content is UNBOUND for content in contents) or any(

@@ -25,15 +25,18 @@ def basis_at(t: Array, k: int, x: Array, nu: int = 0, has_corners: bool = True) 
     first = find_piece(t[k : count + 1], x, corners)
     if nu > k:
         return first, [np.zeros_like(x)] * (k + 1)
-    near = [rows_at(t, first + i) for i in range(1, 2 * k + 1)]
-    values = [np.ones_like(x)]
+    lows = [rows_at(t[i:], first) for i in range(1, k + 1)]
+    highs = [rows_at(t[k + i :], first) for i in range(1, k + 1)]
+    is_empty = k > 0 and stop_gradient(highs[0] - lows[-1]) == 0  # Only a piece at an end can be.
+    highs, values = [high + is_empty for high in highs], [np.ones_like(x) - is_empty]
+    downs, ups = [high - x for high in highs], [x - low for low in lows]
     for degree in range(1, k + 1):  # The recurrence of Cox and de Boor.
-        raised = [np.zeros_like(x)]
+        if degree > k - nu:
+            downs, ups = [-degree] * k, [degree] * k
+        raised = [0.0]
         for i in range(degree):
-            low, high = near[k + i - degree], near[k + i]
-            share = np.where(stop_gradient(high - low) == 0, 0.0, values[i] / (high - low))
-            down, up = (high - x, x - low) if degree <= k - nu else (-degree, degree)
-            raised[i:] = [raised[i] + share * down, share * up]
+            share = values[i] / (highs[i] - lows[i - degree])
+            raised[i:] = [raised[i] + share * downs[i], share * ups[i - degree]]
         values = raised
     return first, values
 
