@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -35,31 +36,34 @@ def _freeze(distribution: Any, /, *args: Any, **options: Any) -> Any:
     if hasattr(distribution, "shapes"):
         # Of one variable: SciPy only stores the parameters, and later passes them to the methods.
         return distribution(*args, **options)
-    options.pop("seed", None)
-    return _Frozen(distribution, args, options)
+    given = inspect.signature(distribution).bind(*args, **options).arguments
+    return _Frozen(distribution, {**given.pop("kwds", {}), **given})
 
 
 class _Frozen:
-    """A multivariate distribution, which SciPy would begin by factorising its parameters."""
+    """A multivariate distribution, which SciPy would begin by factorising its parameters.
 
-    __slots__ = ("_args", "_distribution", "_options")
+    Its methods are the distribution's own, each with those of the parameters that it takes.
+    """
 
-    def __init__(self, distribution: Any, args: Any, options: Any) -> None:
+    __slots__ = ("_distribution", "_parameters")
+
+    def __init__(self, distribution: Any, parameters: dict[str, Any]) -> None:
         self._distribution = distribution
-        self._args, self._options = mapped(
-            lambda x: x.copy() if isinstance(x, np.ndarray) else x, (args, options)
+        self._parameters = mapped(
+            lambda x: x.copy() if isinstance(x, np.ndarray) else x, parameters
         )
-
-    def logpdf(self, x: Any) -> Any:
-        return call_pure(self._distribution.logpdf, (x, *self._args), self._options)
-
-    def pdf(self, x: Any) -> Any:
-        return call_pure(self._distribution.pdf, (x, *self._args), self._options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise ops.unsupported(
-            f"`{name}` of a multivariate distribution with traced parameters",
-            "Use `logpdf` or `pdf`, or compute it from the parameters.",
+        method = getattr(self._distribution, name, None)
+        if type(method) is not MethodType or name == "rvs":
+            raise ops.unsupported(
+                f"`{name}` of a multivariate distribution with traced parameters",
+                "Compute it from the parameters.",
+            )
+        taken = inspect.signature(method).parameters
+        return functools.partial(
+            method, **{k: x for k, x in self._parameters.items() if k in taken}
         )

@@ -7,8 +7,10 @@ from numlift.ops.special import (  # noqa: F401
     bessel,
     elementary,
     gamma,
+    hypergeometric,
     incomplete,
     integrals,
+    lambert,
     logistic,
     normal,
 )

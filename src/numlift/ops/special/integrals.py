@@ -1,4 +1,4 @@
-"""Exponential and elliptic integrals, hypergeometric functions and orthogonal polynomials."""
+"""Exponential and elliptic integrals."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from numlift.ops import scipy_special as s
-from numlift.ops.primitives.rules.partials import Partials, unknown
-from numlift.ops.special.partials import Partial, declare, double
+from numlift.ops.special.partials import declare, double
 
 
 def _ellipk_slope(complement: Any) -> Any:
@@ -28,19 +27,6 @@ def _expn_slope(n: Any, x: Any, out: Any) -> Any:
     return np.where(n < 1, -out * (1 + 1 / x), -s.expn(np.maximum(n - 1, 0), x))
 
 
-def _by_last(count: int, partial: Partial) -> Partials:
-    return (*[unknown] * (count - 1), partial)
-
-
-def _polynomial(count: int, slope: Partial) -> Partials:
-    """SciPy has no polynomial of degree -1, which the slope of a constant would ask for."""
-    return _by_last(count, lambda n, *rest: np.where(n == 0, 0, slope(n, *rest[:-1])))
-
-
-def _hermite(function: Any, factor: int) -> Partials:
-    return None, _polynomial(2, lambda n, x: factor * n * function(n - 1, x))[1]
-
-
 declare(
     {
         s.expi: (lambda x, out: np.exp(x) / x,),
@@ -50,22 +36,5 @@ declare(
         s.ellipk: (lambda m, out: _ellipk_slope(1 - double(m)),),
         s.ellipkm1: (lambda complement, out: -_ellipk_slope(complement),),
         s.ellipe: (_ellipe_slope,),
-        s.hyp0f1: _by_last(2, lambda b, x, out: s.hyp0f1(b + 1, x) / b),
-        s.hyp1f1: _by_last(3, lambda a, b, x, out: a / b * s.hyp1f1(a + 1, b + 1, x)),
-        s.hyperu: _by_last(3, lambda a, b, x, out: -a * s.hyperu(a + 1, b + 1, x)),
-        s.hyp2f1: _by_last(4, lambda a, b, c, x, out: a * b / c * s.hyp2f1(a + 1, b + 1, c + 1, x)),
-        s.eval_hermite: _hermite(s.eval_hermite, 2),
-        s.eval_hermitenorm: _hermite(s.eval_hermitenorm, 1),
-        s.eval_legendre: _polynomial(2, lambda n, x: (n + 1) / 2 * s.eval_jacobi(n - 1, 1, 1, x)),
-        s.eval_chebyt: _polynomial(2, lambda n, x: n * s.eval_chebyu(n - 1, x)),
-        s.eval_chebyu: _polynomial(2, lambda n, x: 2 * s.eval_gegenbauer(n - 1, 2.0, x)),
-        s.eval_laguerre: _polynomial(2, lambda n, x: -s.eval_genlaguerre(n - 1, 1.0, x)),
-        s.eval_genlaguerre: _polynomial(3, lambda n, a, x: -s.eval_genlaguerre(n - 1, a + 1, x)),
-        s.eval_gegenbauer: _polynomial(
-            3, lambda n, a, x: 2 * a * s.eval_gegenbauer(n - 1, a + 1, x)
-        ),
-        s.eval_jacobi: _polynomial(
-            4, lambda n, a, b, x: (n + a + b + 1) / 2 * s.eval_jacobi(n - 1, a + 1, b + 1, x)
-        ),
     }
 )
