@@ -21,6 +21,7 @@ from numlift.capture.rules import RULES, stands_for
 from numlift.capture.tracer import ArrayTracer
 from numlift.capture.writes.writing import assign, is_plain_target, store, writeable
 from numlift.errors import UnsupportedError
+from numlift.ops.emit import Failure, fail_where
 from numlift.ops.positions import iota
 
 
@@ -77,7 +78,12 @@ def _place(arr: ArrayTracer, mask: Any, vals: Any) -> None:
     if np.size(mask) != arr.size:
         raise ValueError("place: mask and data must be the same size")
     flags, values = np.ravel(asarray(mask, bool)), np.ravel(asarray(vals))
-    chosen = values[(np.cumsum(flags) - 1) % values.size]
+    count = asarray(values.size)
+    error = Failure(ValueError, "Cannot insert from an empty array!")
+    fail_where(ops.as_value(lower(flags & (count == 0))), error)
+    chosen = np.append(values, np.zeros(1, values.dtype))[
+        (np.cumsum(flags) - 1) % np.maximum(count, 1)
+    ]
     assign(arr, np.where(flags, chosen, arr.ravel()).reshape(arr.shape))
 
 

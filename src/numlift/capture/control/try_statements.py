@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-from numlift.capture.context.scope import Handler, active_scope
+from numlift.capture.context.scope import Handler, active_scope, current_scope
 from numlift.capture.control.conditionals import Conditional, Side
 from numlift.capture.control.handlers import trying
 from numlift.capture.control.jumps import NO_JUMP, Ending, Jump, Suite, unless_jumped
@@ -50,10 +50,30 @@ class _TryStatement:
         self.splits: list[tuple[Conditional, Side, contextlib.ExitStack, BaseException]] = []
 
     def split(self, failed: Value, error: BaseException) -> None:
-        conditional = Conditional(failed, Snapshot("a `try`", self.functions, self.dead))
+        if self._raises_another(failed, error):
+            return
+        conditional = self._conditional(failed)
         stack = contextlib.ExitStack()
         side = stack.enter_context(conditional.side(False))
         self.splits.append((conditional, side, stack, error))
+
+    def _conditional(self, failed: Value) -> Conditional:
+        return Conditional(failed, Snapshot("a `try`", self.functions, self.dead))
+
+    def _raises_another(self, failed: Value, error: BaseException) -> bool:
+        """If the only handler just raises, emit that as a check, which leaves nothing to join."""
+        handlers = current_scope().session.handlers
+        if len(handlers) != 1:
+            return False
+        conditional, own = self._conditional(failed), handlers.pop()
+        try:
+            with conditional.side(True) as side:
+                self.handle(error)
+            if side.error is not None:
+                conditional.raise_where(True)
+        finally:
+            handlers.append(own)
+        return side.error is not None
 
     def close(self, statement: Suite) -> Ending:
         ending: Ending = None

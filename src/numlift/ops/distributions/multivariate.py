@@ -134,8 +134,8 @@ def _normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
 def _below(limits: Any, cov: Any) -> Any:
     """The probability that a centred normal is below the limits on the last axis."""
     deviations = np.sqrt(np.diagonal(cov))
-    scaled, correlations = limits / deviations, cov / np.outer(deviations, deviations)
-    scaled = np.where(abs(scaled) > _FAR, np.where(scaled > 0, _FAR, -_FAR), scaled)
+    z, correlations = limits / deviations, cov / np.outer(deviations, deviations)
+    scaled: Any = np.where(abs(z) > _FAR, np.where(z > 0, _FAR, -_FAR), z)
     match [scaled[..., i] for i in range(cov.shape[0])]:
         case [h]:
             return s.ndtr(h)
@@ -231,9 +231,6 @@ def _register(distribution: Any, logpdf: Any) -> None:
 _register(stats.multivariate_normal, _normal)
 _register(stats.multivariate_t, _student)
 _register(stats.dirichlet, _dirichlet)
-for _name, _method in {
-    "cdf": _normal_cdf,
-    "logcdf": _normal_logcdf,
-    "entropy": _normal_entropy,
-}.items():
-    BOUND_METHODS[type(stats.multivariate_normal), _name] = _method
+BOUND_METHODS[type(stats.multivariate_normal), "cdf"] = _normal_cdf
+BOUND_METHODS[type(stats.multivariate_normal), "logcdf"] = _normal_logcdf
+BOUND_METHODS[type(stats.multivariate_normal), "entropy"] = _normal_entropy

@@ -12,5 +12,6 @@ from numlift.ops.special import (  # noqa: F401
     integrals,
     lambert,
     logistic,
+    noncentral,
     normal,
 )

@@ -1,4 +1,4 @@
-"""``scipy.stats``: kernel density estimates, and the frozen normal's distribution function."""
+"""Kernel density estimates, and the distribution function of a frozen multivariate normal."""
 
 from __future__ import annotations
 
