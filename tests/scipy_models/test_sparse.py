@@ -73,6 +73,16 @@ OPERATIONS = """
     a.mean(axis=0)
     a.mean()
     a.trace()
+    a.max()
+    a.min(axis=0)
+    a.max(axis=1)
+    a.count_nonzero() * v
+    (a - a.T).tocsr().count_nonzero(axis=1) * v[0]
+    sparse.csr_matrix(a - a.T).getnnz(axis=0) * v[0]
+    np.sum(a)
+    np.abs(a - OTHER)
+    np.expm1(a.tocsr())
+    np.dot(a, a)
     a.diagonal()
     a.diagonal(-2)
     a.toarray()
@@ -343,6 +353,29 @@ def test_indices_that_vary_in_a_batch():
     assert_same(compiled(points), np.interp(points, np.arange(7), VALUES))
     with pytest.raises(ValueError, match="index"):
         compiled(points + 1)
+
+
+@pytest.mark.parametrize("cls", [sparse.csr_array, sparse.csr_matrix])
+def test_rows_at_traced_positions(cls):
+    a, x = cls(scattered(9, 4, 14)), VECTOR
+
+    def by_batch(x, rows):
+        return np.sum(np.sin(a[rows, :] @ x))
+
+    def one_by_one(x, rows):
+        total = 0.0
+        for row in rows:
+            total += np.sum(np.sin(a[row] @ x))
+        return total
+
+    batches = np.array([[3, -1, 3], [0, 5, 8]])
+    want = [slopes(lambda x, rows=rows: by_batch(x, rows), x) for rows in batches]
+    for function in (by_batch, one_by_one):
+        compiled = nl.jit(nl.vmap(nl.grad(function), in_axes=(None, 0)), fallback="error")
+        assert_same(compiled(x, batches), np.array(want), 1e-7)
+    assert_same(nl.jit(lambda rows: a[rows])(batches[0]), a[batches[0]])
+    with pytest.raises(IndexError):
+        compiled(x, batches + 1)
 
 
 def test_a_matrix_outside_the_function_is_written_to():

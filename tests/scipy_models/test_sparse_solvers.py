@@ -143,6 +143,20 @@ def test_a_solve_that_has_not_converged_has_no_derivative():
         nl.grad(function)(THETA)
 
 
+def test_the_factors_give_the_logarithm_of_the_determinant():
+    def by_factors(theta):
+        factors = linalg.splu(general(theta))
+        return np.sum(np.log(abs(factors.U.diagonal()))) + np.sum(np.log(factors.L.diagonal()))
+
+    def entries(theta):
+        factors = linalg.splu(general(theta))
+        return factors.L.toarray()[factors.perm_r] @ factors.U.toarray()[:, factors.perm_c]
+
+    want = nl.hessian(lambda theta: np.linalg.slogdet(general(theta).toarray())[1])(THETA)
+    close(nl.hessian(by_factors)(THETA), want)
+    close(nl.jacfwd(entries)(THETA), nl.jacfwd(lambda theta: general(theta).toarray())(THETA))
+
+
 def test_singular_matrices_fail_as_in_scipy():
     def diagonal(x):
         return sparse.diags_array(x, format="csc")
@@ -160,7 +174,8 @@ def test_singular_matrices_fail_as_in_scipy():
     ("solve", "name"),
     [
         (lambda a, b: linalg.cg(a, b, callback=print)[0], "callback"),
-        (lambda a, b: linalg.splu(a).U @ b, "`U`"),
+        (lambda a, b: linalg.splu(a).nnz * b, "`nnz`"),
+        (linalg.spsolve_triangular, "triangular"),
         (lambda a, b: linalg.spilu(a).solve(b), "spilu"),
     ],
 )
@@ -182,8 +197,8 @@ def test_time_steps_and_their_derivatives_share_one_factorisation(monkeypatch):
     )
     compiled = nl.jit(nl.grad(function), fallback="error")
     compiled(THETA / 2)
-    eliminate = sparse.csc_array.eliminate_zeros  # It is called before each factorisation.
-    monkeypatch.setattr(sparse.csc_array, "eliminate_zeros", lambda a: count.append(eliminate(a)))
+    merge = sparse.csc_array.sum_duplicates  # SciPy calls it before each factorisation.
+    monkeypatch.setattr(sparse.csc_array, "sum_duplicates", lambda a: count.append(merge(a)))
     gradient = compiled(THETA)
     assert len(count) == 1
     steps = 1e-7 * np.eye(3)

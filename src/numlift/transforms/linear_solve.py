@@ -66,10 +66,8 @@ def with_linear_derivatives(
     return capture.from_value(as_solution(capture.to_value(x), given, parameters, system))
 
 
-def require_convergence(has_failed: Any) -> None:
-    """Have the program refuse a derivative if an iterative solve ``has_failed``."""
-    why = "an iterative solver has not converged, so its result has no known derivative"
-    remedy = "Raise `maxiter`, give it a preconditioner `M`, or use `spsolve`"
+def refuse_if(has_failed: Any, why: str, remedy: str) -> None:
+    """Have the program raise ``UnsupportedError`` if a solve ``has_failed``."""
     raise_if(capture.to_value(has_failed), UnsupportedError, explain(why, remedy))
 
 

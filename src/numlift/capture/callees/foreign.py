@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, tensors, texts
+from numlift.capture import pandas, sparse, tensors, texts
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.context.scope import active_scope
@@ -79,6 +79,8 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     environment.guard_for_call(state, function, args)
     again = functools.partial(call, state, function)
     if (result := pandas.call(function, args, kwargs, again)) is not NOT_MINE:
+        return result
+    if (result := sparse.call(state, function, args, kwargs)) is not NOT_MINE:
         return result
     if "key" in kwargs and function in (sorted, min, max, list.sort):
         kwargs["key"] = _callback(state, kwargs["key"])

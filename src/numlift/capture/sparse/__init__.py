@@ -9,10 +9,43 @@ operands' patterns. Start at ``calls``. No module here loads until captured code
 from __future__ import annotations
 
 import importlib
+import operator
 import sys
 from typing import Any
 
+import numpy as np
+
 from numlift.capture import trees
+from numlift.capture.rules import NOT_MINE
+from numlift.capture.state import attributes
+from numlift.capture.state.recording import Recording
+
+UFUNCS = """
+    arcsin arcsinh arctan arctanh deg2rad expm1 log1p rad2deg rint sin sinh sqrt tan tanh conjugate
+    """
+# NumPy takes a sparse matrix for one object, and so leaves these functions to its methods,
+_METHODS = {getattr(np, x): x for x in f"sum mean max min transpose nonzero {UFUNCS}".split()}
+_METHODS |= {np.amax: "max", np.amin: "min", np.absolute: "__abs__", np.negative: "__neg__"}
+# these to its attributes, and these to its ``*``.
+_ATTRIBUTES = {np.real: "real", np.imag: "imag", np.size: "size"}
+_PRODUCTS = (np.dot, np.multiply, np.square)
+
+
+def call(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
+    """The result of a NumPy function that only calls on a sparse matrix, or ``NOT_MINE``."""
+    module = sys.modules.get("scipy.sparse")
+    if not (module and args and type(function) in (np.ufunc, type(np.sum))):
+        return NOT_MINE
+    if not module.issparse(args[0]):
+        return NOT_MINE
+    if function in _METHODS:
+        method = attributes.get_attribute(state, args[0], _METHODS[function])
+        return state.clone(method)(*args[1:], **kwargs)
+    if function in _ATTRIBUTES and len(args) == 1 and not kwargs:
+        return attributes.get_attribute(state, args[0], _ATTRIBUTES[function])
+    if function in _PRODUCTS and not kwargs and not isinstance(args[-1], np.ndarray | list | tuple):
+        return state.clone(operator.mul)(args[0], args[-1])
+    return NOT_MINE
 
 
 def by_their_data(tree: Any) -> Any:

@@ -319,40 +319,15 @@ def as_dense(matrix: SparseMatrix) -> Value:
 
 def to_dense(function: Function, matrix: SparseMatrix, order: Any = None, out: Any = None) -> Any:
     """``toarray`` and ``todense``."""
-    _refuse_out(function, out)
+    refuse_out(function, out)
     is_matrix, dense = function.__name__ == "todense" and not matrix.is_array, as_dense(matrix)
     if (order or "CF"[matrix.format == "csc"]).upper() == "F" and not is_matrix:
         return instances.as_dense(dense.T, is_matrix).T
     return instances.as_dense(dense, is_matrix)
 
 
-def _refuse_out(function: Function, out: Any) -> None:
+def refuse_out(function: Function, out: Any) -> None:
     if out is not None:
         raise ops.unsupported(
             f"`out` in `{function.__name__}` of a sparse matrix", "Assign the result."
         )
-
-
-def summed(
-    function: Function, matrix: SparseMatrix, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Any:
-    _refuse_out(function, out)
-    sample = matrix.empty().sum(axis, dtype)
-    if np.size(axis) == len(matrix.shape) or axis is None:
-        values = in_format(matrix, "coo").values if matrix.format == "dia" else matrix.values
-        return instances.dense_like(values.sum(dtype=sample.dtype), sample)
-    matrix = matrix if np.ravel(axis)[0] % 2 else transposed(function, matrix)
-    return instances.dense_like(
-        times_dense(matrix, filled(matrix.shape[1:], 1, sample.dtype)), sample
-    )
-
-
-def count(function: Function, matrix: SparseMatrix) -> Any:
-    """``nnz``."""
-    if matrix.format == "dia" or matrix.format == "bsr":
-        instances.require_exact(matrix, "nnz")
-        return matrix.numbered().nnz
-    if matrix.stored is None:
-        instances.require_exact(matrix, "nnz")
-        return lift(matrix.values.size)
-    return lift(Value(matrix.stored.sum().atom, weak=True))

@@ -16,40 +16,40 @@ import numpy as np
 import scipy.sparse
 
 from numlift import ops
-from numlift.capture.plain import adopt, is_known, leaves, mapped, realised, to_value
-from numlift.capture.sparse import arithmetic, instances, rearranging
+from numlift.capture.plain import adopt, is_known, leaves, lift, mapped, realised, to_value
+from numlift.capture.sparse import UFUNCS, arithmetic, instances, rearranging, reductions
 from numlift.capture.sparse.construction import constructed
 from numlift.capture.sparse.matrices import CLASSES, SparseMatrix, fixed, of_real, scipy_class
 from numlift.capture.tracer import ArrayTracer
 
 Function = Callable[..., Any]
 
-_UFUNCS = """
-    arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin sinh sqrt tan
-    tanh trunc
-    """
+_ELEMENTWISE = "__abs__ __neg__ __round__ astype ceil floor imag power real sign trunc"
 _FUNCTIONS = "bmat block_array block_diag hstack vstack kron tril triu"
 _NAMES: dict[Function, str] = {
     arithmetic.added: "__add__ __radd__ __sub__ __rsub__",
-    arithmetic.count: "nnz",
     arithmetic.divided: "__truediv__",
-    arithmetic.elementwise: f"__abs__ __neg__ __round__ astype conjugate power real imag {_UFUNCS}",
+    arithmetic.elementwise: _ELEMENTWISE + UFUNCS,
     arithmetic.extremum: "maximum minimum",
     arithmetic.multiplied: "multiply",
-    arithmetic.product: "__matmul__ __rmatmul__ dot",
     arithmetic.scaled_in_place: "__imul__ __itruediv__",
+    arithmetic.product: "__matmul__ __rmatmul__ dot",
     arithmetic.star: "__mul__ __rmul__",
-    arithmetic.summed: "sum",
     arithmetic.to_dense: "toarray todense",
     arithmetic.with_number: "__ne__ __lt__ __le__ __gt__ __ge__ __eq__",
     rearranging.changed: "sum_duplicates sort_indices resize prune",
     rearranging.converted: "tocsr tocsc tocoo todia tobsr tolil todok",
     rearranging.kronecker: "kron",
-    rearranging.moved: "__getitem__ diagonal getrow getcol reshape sorted_indices tril triu",
+    rearranging.items: "__getitem__",
+    rearranging.moved: "diagonal getrow getcol reshape sorted_indices tril triu",
     rearranging.stacked: "bmat block_array block_diag hstack vstack",
     rearranging.transposed: "transpose",
     rearranging.with_diagonal: "setdiag",
     rearranging.with_items: "__setitem__",
+    reductions.count: "nnz getnnz",
+    reductions.count_nonzero: "count_nonzero",
+    reductions.extreme: "max min",
+    reductions.summed: "sum",
     lambda _, matrix: matrix.copy(): "copy",
     lambda _, matrix: instances.update(matrix, matrix.dropping_zeros()): "eliminate_zeros",
     lambda _, matrix, other: NotImplemented: "__iadd__ __isub__",
@@ -168,9 +168,10 @@ def _initialise(instance: Any, source: Any, *args: Any, **options: Any) -> None:
 
 
 def compressed_arrays(instance: Any) -> tuple[Any, ...]:
-    """The data, indices and pointers of a CSR or CSC matrix, with any zeros that SciPy drops."""
+    """The data, indices and pointers of a CSR or CSC matrix, and which entries SciPy stores."""
     matrix = instances.read(instance)
-    return matrix.data, matrix.pattern["indices"], matrix.pattern["indptr"]
+    stored = True if matrix.stored is None else lift(matrix.stored)
+    return matrix.data, matrix.pattern["indices"], matrix.pattern["indptr"], stored
 
 
 def constant_call(function: Function, instance: Any, **options: Any) -> Any:
@@ -183,5 +184,5 @@ def constant_call(function: Function, instance: Any, **options: Any) -> Any:
 
 def warn_of_format(formats: tuple[str, ...]) -> None:
     """Give SciPy's advice once, at capture, since the program converts nothing but data."""
-    message = f"the solver needs the format {' or '.join(formats).upper()}"
+    message = f"the solver converts the matrix, which is not in the format {' or '.join(formats)}"
     warnings.warn(message, scipy.sparse.SparseEfficiencyWarning, stacklevel=2)

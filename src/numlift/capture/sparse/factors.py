@@ -29,10 +29,12 @@ class FactorCache:
         """SciPy's ``SuperLU``, or None for a singular matrix."""
         key, (latest, factors) = [x.tobytes() for x in arrays], self._latest
         if key != latest:
-            data, indices, pointers = arrays
+            data, indices, pointers, stored = arrays
+            if not np.all(stored):
+                kept = np.concatenate([[0], np.cumsum(stored)])[pointers].astype(pointers.dtype)
+                data, indices, pointers = data[stored], indices[stored], kept
             shape = len(pointers) - 1, len(pointers) - 1
             matrix = scipy.sparse.csc_array((data, indices, pointers), shape, copy=True)
-            matrix.eliminate_zeros()
             try:
                 factors = self._factorise(matrix, **self._options)
             except RuntimeError as error:
@@ -44,6 +46,14 @@ class FactorCache:
 
     def is_singular(self, *arrays: Array) -> tuple[bool]:
         return (self._factors(*arrays) is None,)
+
+    def permutations(self, *arrays: Array) -> tuple[Array, Array]:
+        factors = self._factors(*arrays)
+        return factors.perm_r, factors.perm_c
+
+    def triangles(self, *arrays: Array) -> tuple[Array, Array]:
+        factors = self._factors(*arrays)
+        return factors.L.toarray(), factors.U.toarray()
 
     def solve(self, b: Array, *arrays: Array, trans: str, warns: bool = False) -> tuple[Array]:
         """The solution, which is NaN for a singular matrix."""

@@ -54,6 +54,20 @@ class _StoredArray(Provisional):
     def array(self) -> Any:
         return self.matrix.pattern.get(self.name, self.matrix.data)
 
+    @property
+    def dtype(self) -> Any:
+        return self.matrix.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        """Only code that capture does not follow meets it in place of an array."""
+        if not hasattr(np.ndarray, name) or name.startswith("__"):
+            raise AttributeError(name)
+        return self.__array__()
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        why = "a sparse matrix with traced data is given to code that numlift cannot see into"
+        raise refusal(why, "Use the matrix's own methods")
+
     def read(self) -> Any:
         matrix = self.matrix
         if matrix.format in INCREMENTAL:

@@ -26,7 +26,10 @@ from numlift.capture.sparse.matrices import (
     taken,
     without_duplicates,
 )
+from numlift.capture.tracer import Tracer
 from numlift.ir.value import Value, filled
+from numlift.ops import primitives as p
+from numlift.ops.primitives.sparse import expanded
 
 Function = Callable[..., Any]
 
@@ -154,6 +157,30 @@ def moved(function: Function, matrix: Any, *args: Any, **options: Any) -> Any:
     """A function of one matrix, whose other arguments hold no values."""
     args, options = fixed((args, options))
     return rearranged(lambda real: function(real, *args, **options), [as_operand(matrix)])
+
+
+def items(function: Function, matrix: SparseMatrix, key: Any) -> Any:
+    """A subscript. Rows of CSR at traced positions need no guard, so that batches may vary."""
+    is_rows = type(key) is tuple and len(key) == 2 and type(key[1]) is slice
+    rows = realised(key[0] if is_rows and is_known(key[1]) and key[1] == slice(None) else key)
+    is_traced = isinstance(rows, Tracer) and not is_known(rows) and to_value(rows).dtype.kind == "i"
+    if not (is_traced and matrix.format == "csr" and len(matrix.shape) == 2 and np.ndim(rows) < 2):
+        return moved(function, matrix, key)
+    wanted: Any = specialise_shape(ops.cast(to_value(rows), np.dtype(np.int64)), "a sparse matrix")
+    indices, pointers = (to_value(matrix.pattern[name]) for name in ("indices", "indptr"))
+    starts, stops = pointers[:-1][wanted.ravel()], pointers[1:][wanted.ravel()]
+    ends: Any = np.concatenate([np.zeros(1, np.int64), np.cumsum(stops - starts)])
+    count = ops.as_size(ends[-1])
+    places = (starts - ends[:-1])[expanded(ends, count)] + p.iota(size=count)
+    pattern: Any = {"indices": indices[places], "indptr": ops.cast(ends, pointers.dtype)}
+    result = SparseMatrix(
+        matrix.cls, (wanted.size, matrix.shape[1]), matrix.values[places], pattern
+    )
+    if not wanted.ndim and matrix.is_array:
+        pattern = {"coords": (pattern["indices"],)}
+        result = SparseMatrix(scipy.sparse.coo_array, matrix.shape[1:], result.data, pattern)
+    result = result.after(matrix)
+    return result if matrix.stored is None else result.storing(matrix.stored[places])
 
 
 def converted(function: Function, matrix: SparseMatrix, *args: Any, **options: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg import solve_triangular
 from scipy.sparse import linalg
 
 from numlift.capture.callees.overloading import overload
@@ -13,10 +14,12 @@ from numlift.capture.plain import concrete
 from numlift.capture.sparse.calls import compressed_arrays, constant_call, warn_of_format
 from numlift.capture.sparse.factors import FactorCache, dtype_of, solve_with
 from numlift.ops.refusals import unsupported
-from numlift.transforms.linear_solve import with_linear_derivatives, without_derivative
+from numlift.transforms import custom_jvp
+from numlift.transforms.linear_solve import refuse_if, with_linear_derivatives, without_derivative
 from numlift.transforms.routines import call_routine
 
 _OPPOSITE = {"N": "T", "T": "N"}
+_LARGEST_UNPACKED = 2000  # The derivatives of the triangular factors are dense.
 
 
 def _checked(a: Any, formats: tuple[str, ...]) -> Any:
@@ -63,8 +66,11 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None) -> Any:
 @overload(linalg.spsolve_triangular, ignoring=["overwrite_A", "overwrite_b"])
 def spsolve_triangular(A: Any, b: Any, lower: bool = True, unit_diagonal: bool = False) -> Any:
     a, b = _checked(A, ("csc", "csr")), np.asarray(b)
-    if abs(scipy.sparse.triu(a, 1) if lower else scipy.sparse.tril(a, -1)).sum() > 0:
-        raise ValueError(f"the matrix is not {'lower' if lower else 'upper'} triangular")
+    refuse_if(
+        abs(scipy.sparse.triu(a, 1) if lower else scipy.sparse.tril(a, -1)).sum() > 0,
+        "`spsolve_triangular` is given a matrix that is not triangular",
+        "Check `lower`, or take the triangle with scipy.sparse.tril or triu",
+    )
     if unit_diagonal:
         part = scipy.sparse.tril(a, -1) if lower else scipy.sparse.triu(a, 1)
         a = (part + scipy.sparse.eye_array(a.shape[0], dtype=a.dtype)).tocsc()
@@ -101,7 +107,32 @@ class TracedFactors:
     def __getattr__(self, name: str) -> Any:
         if name not in ("L", "U", "perm_r", "perm_c", "nnz"):
             raise AttributeError(f"'SuperLU' object has no attribute {name!r}")
-        raise unsupported(f"`{name}` of the factors of a traced sparse matrix", "Use `solve`.")
+        size, dtype, arrays = self.shape[0], self._matrix.dtype, compressed_arrays(self._matrix)
+        orders = call_routine(self._cache.permutations, *arrays, results=[(size, np.int32)] * 2)
+        if name.startswith("perm"):
+            return orders[name == "perm_c"]
+        if name == "nnz" or size > _LARGEST_UNPACKED or type(self) is not TracedFactors:
+            what = f"`{name}` of these factors of a traced sparse matrix"
+            raise unsupported(
+                what, f"`L` and `U` need `splu`, and at most {_LARGEST_UNPACKED} rows."
+            )
+        found = call_routine(self._cache.triangles, *arrays, results=[(self.shape, dtype)] * 2)
+        permuted = self._matrix.toarray()[np.argsort(orders[0])][:, np.argsort(orders[1])]
+        return scipy.sparse.csc_array(_triangles(permuted, *found)[name == "U"])
+
+
+@custom_jvp
+def _triangles(matrix: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
+    """The factors of a dense matrix that needs no pivoting, as a function of it."""
+    return lower, upper
+
+
+@_triangles.defjvp
+def _triangles_jvp(primals: Any, tangents: Any) -> Any:
+    lower, upper = _triangles(*primals)
+    change = solve_triangular(lower, tangents[0], lower=True, check_finite=False)
+    change = solve_triangular(upper.T, change.T, lower=True, check_finite=False).T
+    return (lower, upper), (lower @ np.tril(change, -1), np.triu(change) @ upper)
 
 
 class IncompleteFactors(TracedFactors):
