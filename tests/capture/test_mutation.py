@@ -278,9 +278,8 @@ def test_a_write_that_may_or_may_not_reach_another_array_is_refused():
         nl.jit(f)(MATRIX)
 
 
-@pytest.mark.parametrize("subclass", [np.ma.masked_array, lambda a: a.view(np.matrix)])
-def test_subclasses_are_refused_by_name(subclass):
-    other = subclass(MATRIX)
+def test_a_subclass_that_is_not_followed_is_refused_by_name():
+    other = MATRIX.view(np.recarray)
     with pytest.raises(UnsupportedError, match=type(other).__name__):
         nl.jit(lambda x: x * other)(MATRIX)
 

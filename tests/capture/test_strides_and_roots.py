@@ -108,3 +108,13 @@ def test_the_characteristic_polynomial(matrix):
     assert_allclose(compiled(np.poly)(matrix), np.poly(matrix), atol=1e-12, strict=True)
     assert_allclose(nl.jacrev(np.poly)(matrix), differences(np.poly, matrix), atol=1e-6)
     assert_allclose(nl.vmap(np.poly)(matrix[None])[0], np.poly(matrix), atol=1e-12)
+
+
+def test_an_explicit_call_of_the_array_method():
+    def function(x):
+        x.__array__()[0] += 1
+        x.__array__(copy=True)[1] += 1
+        return x.__array__(np.float32), x.sum().__array__()
+
+    for got, expected in zip(compiled(function)(X.copy()), function(X.copy()), strict=True):
+        assert_allclose(got, expected, strict=True)

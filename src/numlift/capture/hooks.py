@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, texts, trees
+from numlift.capture import pandas, subclasses, texts, trees
 from numlift.capture.arrays.indexing import get_item, set_item
+from numlift.capture.arrays.mutators import TracedFlat
 from numlift.capture.arrays.ufuncs import MIRRORED
 from numlift.capture.callees import foreign
 from numlift.capture.callees.watching import check_current
@@ -139,32 +140,34 @@ def at(owner: Any) -> Any:
     state = active.recording
     if state is None or (type(owner) in _ATOMS and not texts.has_placeholder(owner)):
         return owner
-    if isinstance(owner, Tracer):
-        return _Subscripts((owner,)) if pandas.is_loaded() else owner
-    owner = pandas.seen(owner)
-    return owner if pandas.is_proxy(owner) else _ObjectProxy((state, owner))
+    if isinstance(owner, Tracer) or (type(owner) is TracedFlat and state.has_subclasses):
+        return _Subscripts((owner,)) if pandas.is_loaded() or state.has_subclasses else owner
+    owner = subclasses.seen(pandas.seen(owner))
+    return owner if isinstance(owner, trees.Proxy) else _ObjectProxy((state, owner))
 
 
 class _Subscripts(tuple[Any]):
-    """A tracer, whose subscripts and assigned values may be pandas objects."""
+    """A tracer, whose subscripts and assigned values may be pandas objects or array subclasses."""
 
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
         (tracer,) = tuple.__iter__(self)
+        if name == "__dict__":  # ``numpy.ma`` would copy it.
+            raise AttributeError(f"'{tracer.__class__.__name__}' object has no attribute '{name}'")
         return getattr(tracer, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         (tracer,) = tuple.__iter__(self)
-        setattr(tracer, name, pandas.as_arrays(value))
+        setattr(tracer, name, subclasses.plain_array(pandas.as_arrays(value)))
 
     def __getitem__(self, key: Any) -> Any:
         (tracer,) = tuple.__iter__(self)
-        return tracer[pandas.as_arrays(key)]
+        return tracer[subclasses.as_key(pandas.as_arrays(key))]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         (tracer,) = tuple.__iter__(self)
-        tracer[pandas.as_arrays(key)] = pandas.as_arrays(value)
+        subclasses.set_item(tracer, pandas.as_arrays(key), pandas.as_arrays(value))
 
 
 class _ObjectProxy(tuple[Any, Any]):
@@ -268,6 +271,8 @@ def operate(name: str, *operands: Any) -> Any:
         return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
         left = (operands := tuple(map(pandas.seen, operands)))[0]
+        if subclasses.takes_operator(operands):
+            return subclasses.operate(name, *(subclasses.seen(use(x)) for x in operands))
         environment.guard_for_call(state, plain, operands)
         is_identity = name in ("eq", "ne") and not any(
             overrides(type(x), "__eq__") for x in operands
@@ -336,7 +341,7 @@ def is_in(item: Any, collection: Any) -> Any:
     if (state := active.recording) is None:
         return item in collection
     texts.check_unread(item, collection)
-    if pandas.is_proxy(collection := pandas.seen(collection)):
+    if pandas.is_proxy(collection := pandas.seen(collection)) or subclasses.is_proxy(collection):
         return collection.__contains__(item)  # Unlike ``in``, this may give a tracer.
     if pandas.is_label(item):
         return pandas.on_labels(lambda label: is_in(label, collection), item)

@@ -382,9 +382,12 @@ class _ArrayMethods:
 
     @shape.setter
     def shape(self: Any, shape: Any) -> None:
+        reshaped = self.reshape(shape, copy=False)
+        if reshaped.traced_type == self.traced_type:
+            return
         if is_older(self):
             raise refusal("the shape of an argument or an older array is set", "Use reshape")
-        vars(self).update(vars(self.reshape(shape, copy=False)))
+        vars(self).update(vars(reshaped))
 
     @property
     def strides(self: Any) -> Any:
@@ -460,7 +463,11 @@ def _plain_method(array: Any, name: str, *args: Any, **options: Any) -> Any:
 
 
 def _like_function(function: Any) -> Any:
-    return lambda *args, **options: call_numpy(function, args, options)
+    def method(*args: Any, **options: Any) -> Any:
+        return call_numpy(function, args, options)
+
+    method.__name__ = function.__name__
+    return method
 
 
 for _name in (*LIKE_FUNCTIONS, "put"):
@@ -488,3 +495,6 @@ class _ScalarMethods:
             return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
         return call if callable(member) else member
+
+    def view(self: Any, *args: Any, **options: Any) -> Any:
+        return self.__getattr__("view")(*args, **options)

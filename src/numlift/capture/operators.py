@@ -24,6 +24,7 @@ from numlift.capture.callees.union_calls import call_in_place, call_operator, ha
 from numlift.capture.plain import call_plain, check_class, is_known, to_value
 from numlift.capture.python import arithmetic
 from numlift.capture.tracer import ArrayTracer, PythonTracer, Tracer
+from numlift.capture.trees import Subclassed
 from numlift.ir import Dim
 from numlift.ir.value import Value
 
@@ -44,6 +45,8 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     if all(map(arithmetic.is_python_number, operands)):
         return NotImplemented if name == "matmul" else arithmetic.operate(operation, *operands)
     for x in operands:
+        if isinstance(x, Subclassed):  # Its reflected method knows NumPy's rules.
+            return NotImplemented
         check_class(x)
         if not isinstance(x, _NUMERIC) and not _takes(operands, x, name):
             return _foreign(operation, operands, name)

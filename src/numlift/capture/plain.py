@@ -32,6 +32,7 @@ from numlift.capture.tracer import (
     from_size,
     from_value,
 )
+from numlift.capture.trees import Subclassed
 from numlift.ir import Dim
 from numlift.ir.value import Value
 from numlift.ops.emit import elements
@@ -56,6 +57,7 @@ _STATELESS = (
     np.ndarray,
 )
 _NEEDS_MEMORY = (memoryview, bytes, bytearray)
+_STAND_INS = (Tracer, Subclassed)
 _NUMBERS = frozenset({int, float, bool})
 
 
@@ -90,7 +92,7 @@ def leaves(x: Any) -> Iterator[Any]:
 def is_known(x: Any) -> bool:
     """Whether ``x`` is the same at every call, with all that its containers hold."""
     return not any(
-        leaf.known() is None if isinstance(leaf, Tracer) else isinstance(leaf, Value | Dim)
+        leaf.known() is None if isinstance(leaf, _STAND_INS) else isinstance(leaf, Value | Dim)
         for leaf in leaves(x)
     )
 
@@ -99,7 +101,7 @@ def concrete(x: Any) -> Any:
     """``x`` with the real arrays and numbers in place of the tracers that are known."""
 
     def unwrap(leaf: Any) -> Any:
-        known = leaf.known() if isinstance(leaf, Tracer) else None
+        known = leaf.known() if isinstance(leaf, _STAND_INS) else None
         return leaf if known is None else known
 
     return mapped(unwrap, x)
@@ -172,9 +174,10 @@ def adopt(result: Any, operands: Sequence[ArrayTracer] = ()) -> Any:
 
 
 def check_class(x: Any) -> None:
-    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+    if issubclass(type(x), (np.ndarray, Subclassed)) and type(x) not in (np.ndarray, np.memmap):
+        cls = x.__class__
         raise refusal(
-            f"a {type(x).__module__}.{type(x).__name__} would lose its meaning as a plain array",
+            f"a {cls.__module__}.{cls.__name__} would lose its meaning as a plain array",
             "Convert it with np.asarray, and spell out what the subclass did",
         )
 

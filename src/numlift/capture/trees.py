@@ -7,7 +7,7 @@ import dataclasses
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,7 +26,23 @@ class Resident:
     """An array whose elements an engine holds. Transforms read it, with ``np.asarray``."""
 
 
-class Labelled:
+class Proxy:
+    """What captured code holds in place of an object with traced parts. It guards what it reads."""
+
+    __slots__ = ()
+
+
+class Subclassed(Proxy):
+    """The base class of the proxy for an instance of an array subclass."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Labelled(Proxy):
     """The base class of pandas proxies, and the ``cls`` of the structure of a pandas object."""
 
 
@@ -87,6 +103,14 @@ def is_labelled(value: object) -> bool:
     return issubclass(cls, Labelled) or (cls.__name__ == "Series" and is_pandas(value, "Series"))
 
 
+def is_masked_constant(value: Any) -> bool:
+    """Whether it is ``np.ma.masked`` or its proxy. Only its identity tells it from an array."""
+    real = value.attribute_store if isinstance(value, Subclassed) else value
+    return isinstance(real, np.ndarray) and real is getattr(
+        sys.modules.get("numpy.ma"), "masked", None
+    )
+
+
 def is_traceable(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufc" or is_opaque(dtype)
 
@@ -94,6 +118,8 @@ def is_traceable(dtype: np.dtype[Any]) -> bool:
 def is_leaf(value: object) -> bool:
     """Whether a transform traces ``value``. Tracers pass as the class that they stand for."""
     if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, Subclassed):
+            return not is_masked_constant(value)
         return is_traceable(value.dtype)
     if value.__class__ in NUMBERS or isinstance(value, Value | ArrayType | Dim | Resident):
         return True
@@ -138,6 +164,8 @@ def open_for_now(value: Any) -> Opened | None:
         return Opened(children, range(len(children)), extra)
     if cls in (tuple, list) or is_named_tuple(cls):
         return Opened(value, range(len(value)))
+    if issubclass(cls, Subclassed):
+        return value.opened()  # type: ignore[no-any-return]
     if cls in (dict, collections.OrderedDict, collections.defaultdict):
         return Opened(list(value.values()), tuple(value), getattr(value, "default_factory", None))
     if dataclasses.is_dataclass(cls) and not issubclass(cls, _SEALED):
@@ -151,8 +179,8 @@ def open_for_now(value: Any) -> Opened | None:
 
 
 def open_unlabelled(value: Any) -> Opened | None:
-    """Like ``open_container``, but a pandas object stays whole."""
-    return None if is_labelled(value) else open_for_now(value)
+    """Like ``open_container``, but a pandas object or an array subclass stays whole."""
+    return None if is_labelled(value) or isinstance(value, Subclassed) else open_for_now(value)
 
 
 def is_named_tuple(cls: type) -> bool:
@@ -168,6 +196,8 @@ def close_container(cls: Any, names: Sequence[Any], extra: Any, children: Sequen
         return LABELLED[0].close_labelled(extra, children)
     if cls is str:  # Text that shows a value, which ``extra`` spells.
         return extra(*children)
+    if issubclass(cls, Subclassed):
+        return cls.closed(names, extra, children)
     if cls in (list, set):
         return cls(children)
     items = zip(names, children, strict=True)
@@ -235,6 +265,8 @@ class Structure:
     def _steps(self) -> list[str]:
         if dataclasses.is_dataclass(self.cls) or hasattr(self.cls, "_fields"):
             return [f".{name}" for name in getattr(self.cls, "_fields", self.names)]
+        if issubclass(self.cls or object, Subclassed):
+            return [name and f".{name}" for name in self.names]
         return [f"[{name!r}]" for name in self.names]
 
     def _key(self) -> Hashable:
@@ -251,6 +283,8 @@ class Structure:
             return "*" if self.leaf_count else repr(self.extra)
         if self.cls is Labelled:
             return f"{getattr(self.extra, '__name__', 'Series')}(...)"
+        if issubclass(self.cls, Subclassed):
+            return f"{self.extra[0].__name__}(...)"
         if isinstance(self.names, range):
             return f"{self.cls.__name__}({', '.join(map(repr, self.parts))})"
         items = (f"{name}={part}" for name, part in zip(self.names, self.parts, strict=True))
@@ -285,7 +319,7 @@ def _children_like(structure: Structure, tree: Any) -> Sequence[Any] | None:
     """The children of ``tree`` in the order of ``structure``, if the two agree at this level."""
     if structure.cls is Labelled:
         return LABELLED[0].children_like(structure.extra, tree)
-    opened = open_unlabelled(tree)
+    opened = None if is_labelled(tree) else open_for_now(tree)
     if opened is None or structure.cls is None or set(opened.names) != set(structure.names):
         return None
     if type(tree) is not structure.cls and not {type(tree), structure.cls} <= {tuple, list}:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numlift import capture
-from numlift.capture import sparse, trees
+from numlift.capture import sparse, subclasses, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import rolling_solvers
@@ -96,7 +96,7 @@ class _Differentiated(TracedCall):
         self._given = function, arguments, inputs, argnums
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)
-        self.parameters = trees.flatten(chosen)[1]
+        self.parameters = subclasses.as_plain(trees.flatten(chosen)[1], has_one_leaf=True)
         self.has_aux, self.output, self.order = has_aux, self.structure, order
         if has_aux:
             if self.structure.cls not in (tuple, list) or len(self.structure.children()) != 2:
@@ -106,6 +106,7 @@ class _Differentiated(TracedCall):
                     "Return (output, aux)",
                 )
             self.output = self.structure.children()[0]
+        self.output = subclasses.as_plain(self.output)
         self.varied = [n < len(inputs) for n in range(len(self.operands))]
         self.seeded = [n < self.output.leaf_count for n in range(len(self.program.outputs))]
         self.program = convergence.with_limits(
@@ -149,7 +150,7 @@ class _Differentiated(TracedCall):
         for (leaf, input), value in zip(inputs.items(), operands, strict=False):
             leaves[leaf] = capture.from_value(value, input.kind)
         try:
-            args, kwargs = arguments.structure.unflatten(leaves)
+            args, kwargs = arguments.rebuilt(leaves)
             trace = SpeculativeTrace(Snapshot("a branch", [lambda: (function, args, kwargs)], ()))
             with trace.running():
                 call = _Differentiated(function, args, kwargs, argnums, self.has_aux, self.order)

@@ -7,13 +7,13 @@ transformed program, and gives that program's outputs to ``TracedCall.finish``.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift import capture
-from numlift.capture import trees
+from numlift.capture import subclasses, trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.pandas.axes import has_labels
 from numlift.capture.state.arguments import keeping_unchanged
@@ -64,23 +64,37 @@ class CallLeaves:
     """The leaves of one call, positional ones first.
 
     Given ``opened``, only the pandas objects with those ids are taken apart. The function gets the
-    others as they are, so that columns which it does not read cost nothing.
+    others as they are, so that columns which it does not read cost nothing. Likewise an instance of
+    an array subclass, of which only the elements are a leaf.
     """
 
     def __init__(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], opened: Collection[int] | None = None
     ) -> None:
         def is_whole(value: Any) -> bool:
-            return opened is not None and trees.is_labelled(value) and id(value) not in opened
+            is_proxy = trees.is_labelled(value) or isinstance(value, trees.Subclassed)
+            return opened is not None and is_proxy and id(value) not in opened
+
+        def open_one(value: Any) -> trees.Opened | None:
+            is_leaf = opened is not None and isinstance(value, trees.Subclassed)
+            return None if is_leaf or is_whole(value) else trees.open_for_now(value)
 
         leaves, self.structure = trees.flatten(
             (tuple(args), dict(kwargs)),
             lambda value: trees.is_leaf(value) and not is_whole(value),
-            lambda value: None if is_whole(value) else trees.open_for_now(value),
+            open_one,
         )
         self.given = tuple(args), dict(kwargs)
-        self.leaves = list(map(trees.as_array, leaves))
+        self._subclassed = {k: x for k, x in enumerate(leaves) if isinstance(x, trees.Subclassed)}
+        self.leaves = [trees.as_array(subclasses.elements_of(leaf)) for leaf in leaves]
         self.positional = self.structure.children()[0].children()
+
+    def rebuilt(self, leaves: Iterable[Any]) -> Any:
+        """The positional and the keyword arguments, with other leaves."""
+        return self.structure.unflatten(
+            self._subclassed[k].with_elements(leaf) if k in self._subclassed else leaf
+            for k, leaf in enumerate(leaves)
+        )
 
     def span(self, position: int) -> range:
         """Where the leaves of one positional argument are."""
@@ -118,7 +132,7 @@ class TracedCall:
 
         def flat(*tracers: Any) -> list[Any]:
             replaced = dict(zip(inputs, tracers, strict=True))
-            args, kwargs = arguments.structure.unflatten(
+            args, kwargs = arguments.rebuilt(
                 replaced.get(position, leaf) for position, leaf in enumerate(leaves)
             )
             kinds = {

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from numlift import capture
-from numlift.capture import pandas, trees
+from numlift.capture import pandas, subclasses, trees
+from numlift.capture.callees.cloning import clone
 from numlift.capture.pandas import axes as labelling
 from numlift.capture.state.recording import once_per_batch
 from numlift.errors import UnsupportedError
@@ -43,6 +44,8 @@ class Vmap(Transform):
         self.label = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (by_position := self._by_position(args, kwargs)) is not None:
+            return by_position()
         (args, kwargs), labels = self._without_labels(args, kwargs)
         args, kwargs = self._with_rows_made(args, kwargs)
         arguments, results = CallLeaves(args, kwargs, opened=()), labelling.Results()
@@ -73,6 +76,31 @@ class Vmap(Transform):
                 problem = f"{self.label}: out_axes is None, but {name()} differs across the batch"
                 raise misuse(ValueError, problem, "Give it an axis in out_axes")
         return results.restore(call.finish(outputs), places, labels)
+
+    def _by_position(self, *call: Any) -> Callable[[], Any] | None:
+        """The call with positions for each mapped array subclass, whose own subscripts slice it."""
+        leaves, structure = flatten_to_arrays(call)
+        if not any(map(subclasses.is_proxy, leaves)):
+            return None
+        mapped = {}
+        for k, axis in enumerate(self._axes("in_axes", (self.in_axes, 0), structure)):
+            if axis is not None and subclasses.is_proxy(array := leaves[k]):
+                axis = self._normalised(axis, array.ndim, lambda: "an array subclass")
+                mapped[k] = array, (slice(None),) * axis
+                along = [-1 if each == axis else 1 for each in range(array.ndim)]
+                leaves[k] = clone(np.arange)(array.shape[axis]).reshape(along)
+
+        def sliced(*given: Any, **named: Any) -> Any:
+            parts, nesting = flatten_to_arrays((given, named))
+            for k, (array, before) in mapped.items():
+                position = parts[k].reshape(())[()]
+                parts[k] = array[(*before, position) if before else position]
+            given, named = nesting.unflatten(parts)
+            return clone(self.function)(*given, **named)
+
+        args, kwargs = structure.unflatten(leaves)
+        inner = Vmap(sliced, self.in_axes, self.out_axes, self.axis_name)
+        return functools.partial(inner.apply, *args, **kwargs) if mapped else None
 
     def _without_labels(self, *call: Any) -> tuple[Any, Any]:
         """The arguments with arrays for the mapped pandas objects, and the axis's labels."""
@@ -211,7 +239,7 @@ def _with_opaque_leaves(structure: trees.Structure) -> trees.Structure:
 
 
 def _is_opaque_array(structure: trees.Structure) -> bool:
-    return hasattr(type(structure.extra), "__array__")
+    return hasattr(type(structure.extra), "__array__") and not subclasses.is_proxy(structure.extra)
 
 
 def vmap(

@@ -98,6 +98,10 @@ class TracedFlags:
     def f_contiguous(self) -> bool:
         return self._is_packed("F")
 
+    @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
     contiguous, fortran = c_contiguous, f_contiguous
 
     def _is_packed(self, order: str) -> bool:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 import weakref
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, trees
+from numlift.capture import pandas, subclasses, trees
 from numlift.capture.arrays.inspection import on_blanks
 from numlift.capture.callees import distributions, foreign, reflection, sourceless  # noqa: F401
 from numlift.capture.callees.dispatch import handles
@@ -21,6 +23,7 @@ from numlift.capture.callees.rewriting import rewrite
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import is_data, is_library, trace_or_fall_back
 from numlift.capture.plain import adopt, is_known, leaves
+from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python
 from numlift.capture.source.bytecode import is_rewritten
 from numlift.capture.source.text import find_definition
@@ -28,12 +31,14 @@ from numlift.capture.state import attributes, containers, effects
 from numlift.capture.state.arguments import as_tree
 from numlift.capture.state.exposure import enter_function, freeze
 from numlift.capture.state.libraries import are_overloads, is_ours, is_transparent, module_of
+from numlift.capture.state.paths import held
 from numlift.capture.state.recording import Recording, active
-from numlift.capture.tracer import ArrayTracer
+from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.capture.wrapper import Wrapper
 from numlift.ops.binding import Composition
 
 _LRU_CACHE = type(functools.lru_cache(len))
+_WITH_ERRSTATE = np.errstate()(len).__code__
 # These look at their caller's frame, or at nothing that a guard does not already cover.
 _CALLED_AS_THEY_ARE = (super, locals, globals, callable, issubclass)
 # SciPy's, which look only at dtypes, and label the routines that they return.
@@ -56,7 +61,14 @@ def clone(function: Any) -> Callable[..., Any]:
     if overload := overload_of(function) if cls is not MethodType else None:
         return functools.partial(_call_overload, state, overload)
     if cls is FunctionType and is_transparent(function) and not handles(function):
-        return _or_fallback(function, _clone_function(state, function))
+        own = subclasses.replacement_for(function)
+        return own or _or_fallback(function, _clone_function(state, function))
+    if cls is FunctionType and function.__code__ is _WITH_ERRSTATE:
+        return functools.partial(_call_with_errstate, state, function)
+    if cls is subclasses.Followed:
+        return _clone_function(state, function.function)
+    if cls is MethodType and isinstance(function.__self__, Tracer):
+        return functools.partial(_call_array_method, state, function)
     if replacement := distributions.replacement_for(function):
         return functools.partial(foreign.call_on_data, state, replacement)
     if cls is MethodType and _is_followed(function.__func__):
@@ -91,6 +103,7 @@ def _call_overload(state: Recording, overload: Composition, /, *args: Any, **kwa
         return clone(overload.composition)(*bound.args, **bound.kwargs)
 
     state.pin(overload.function)
+    subclasses.refuse((args, kwargs))
     args, kwargs = containers.use(state, args), containers.use(state, kwargs)
     if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
         args, kwargs = pandas.as_arrays((args, kwargs))
@@ -161,6 +174,22 @@ def _is_followed(function: Any) -> bool:
     return isinstance(function, Wrapper | _LRU_CACHE) or is_transparent(type(function))
 
 
+def _call_with_errstate(state: Recording, decorated: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that has ``np.errstate`` as a decorator."""
+    state.pin(decorated)
+    cells = inspect.getclosurevars(decorated).nonlocals.values()
+    with shallow_copy(next(x for x in cells if isinstance(x, np.errstate))):
+        return clone(state.read(held(inner := decorated.__wrapped__), inner))(*args, **kwargs)
+
+
+def _call_array_method(state: Recording, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a tracer. Called by name, ``__array__`` need not give a real array."""
+    if method.__name__ == "__array__":
+        return clone(np.asarray)(method.__self__, *args, **kwargs)
+    result = subclasses.call(state, method, args, kwargs)
+    return _call_ours(state, method, *args, **kwargs) if result is NOT_MINE else result
+
+
 def _call_ours(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = as_tree(state, (args, kwargs))
     if pandas.is_loaded() and module_of(function).startswith(_TAKE_ARRAYS):
@@ -206,7 +235,8 @@ def construct(state: Recording, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if cls.__new__ is object.__new__ and cls.__init__ is not object.__init__:
         instance = object.__new__(cls)
     elif trees.is_named_tuple(cls) or not (new := attributes.special_method(state, cls, "__new__")):
-        instance = _call_ours(state, cls.__new__, cls, *args, **kwargs)
+        make = foreign.call if subclasses.is_modelled(cls) else _call_ours
+        instance = make(state, cls.__new__, cls, *args, **kwargs)
     else:
         instance = new(cls, *args, **kwargs)
     if isinstance(instance, cls):
@@ -217,12 +247,12 @@ def construct(state: Recording, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _initialise(state: Recording, instance: Any, args: Any, kwargs: Any) -> None:
-    init = type(instance).__init__
+    init = (cls := subclasses.class_of(instance)).__init__
     if init is object.__init__:
         return
     is_generated = type(init) is FunctionType and init.__code__.co_filename.startswith("<string")
     if not (is_generated and hasattr(instance, "__dataclass_params__")):
-        cloned = attributes.special_method(state, type(instance), "__init__") or clone(init)
+        cloned = attributes.special_method(state, cls, "__init__") or clone(init)
         cloned(instance, *args, **kwargs)
         return
     # A dataclass's __init__ has no source, so it fills in a draft and we do what it did there.

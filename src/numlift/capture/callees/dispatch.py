@@ -71,6 +71,7 @@ def handles(function: Callable[..., Any]) -> bool:
     """Whether ``dispatch`` takes a function, so that its own code must not be followed."""
     module = getattr(function, "__module__", None) or ""
     is_numpy = module.partition(".")[0] == "numpy" and not module.startswith(_OTHER_PARTS)
+    is_numpy = is_numpy and function is not np.asmatrix
     is_listed = is_numpy or module.startswith("scipy.special")  # As coverage says, so it runs.
     return is_listed or function in RULES or ops.implementation(function) is not None
 

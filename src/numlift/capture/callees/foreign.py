@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, sparse, tensors, texts
+from numlift.capture import pandas, sparse, subclasses, tensors, texts
 from numlift.capture.callees.dispatch import dispatch
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.context.scope import active_scope
@@ -73,6 +73,8 @@ def call(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args and texts.has_placeholder(args[-1]) and name_of(function) in _MATCHING:
         search = functools.partial(function, *_exposed(state, args[:-1]), **_exposed(state, kwargs))
         return texts.matched(search, args[-1])
+    if is_hashable and (result := subclasses.call(state, function, args, kwargs)) is not NOT_MINE:
+        return result
     special = OBJECT_RULES.get(function) if is_hashable else None
     if special and (result := special(state, *args, **kwargs)) is not NOT_MINE:
         return result

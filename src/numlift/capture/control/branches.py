@@ -8,6 +8,7 @@ from typing import Any
 from numlift.capture.context.guards import MOST_DECISIONS, can_specialise, prefers_guard, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.conditionals import Conditional, Results
+from numlift.capture.control.masked_sides import reconcile
 from numlift.capture.control.places import Snapshot
 from numlift.capture.control.policy import (
     is_tolerance_test,
@@ -17,6 +18,7 @@ from numlift.capture.control.policy import (
 )
 from numlift.capture.control.speculative import REFUSALS
 from numlift.capture.signals import Abort, EarlierFailure
+from numlift.capture.state.recording import active
 from numlift.errors import UnsupportedError
 from numlift.ir import user_line
 from numlift.ir.value import Value
@@ -47,6 +49,9 @@ def fork(
             for taken, branch in ((True, if_true), (False, if_false)):
                 with conditional.side(taken) as side:
                     side.finish(branch())
+            has_subclasses = active.recording and active.recording.has_subclasses
+            if has_subclasses and not (can_specialise(test) or scope.is_in_loop):
+                reconcile(*conditional.sides.values())
             raising = [taken for taken, side in conditional.sides.items() if side.error]
             if not raising:
                 return conditional.merge()

@@ -16,6 +16,7 @@ from numlift.capture.signals import Abort, refusal
 from numlift.capture.state.journal import same_items
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import Tracer
+from numlift.capture.trees import Subclassed
 from numlift.capture.wrapper import Wrapper
 from numlift.errors import UnsupportedError
 from numlift.ops.refusals import explain
@@ -32,11 +33,11 @@ class Place:
 
     def __init__(self, name: str, holder: Any, key: Any = None) -> None:
         self.name = name
-        self.holder, self._key = holder, key
+        self.holder, self.key = holder, key
         self.initial = self.get()
 
     def get(self) -> Any:
-        holder, key = self.holder, self._key
+        holder, key = self.holder, self.key
         try:
             if type(holder) is types.CellType:
                 return holder.cell_contents
@@ -45,7 +46,7 @@ class Place:
             return UNBOUND
 
     def set(self, content: Any) -> None:
-        holder, key = self.holder, self._key
+        holder, key = self.holder, self.key
         if type(holder) is types.CellType:
             holder.cell_contents = content
             if content is UNBOUND:
@@ -146,7 +147,9 @@ class Snapshot:
         """Remember how a thing is now, and give those that it holds."""
         if isinstance(thing, _OPAQUE):
             return
-        if isinstance(thing, types.FunctionType):
+        if isinstance(thing, Subclassed):
+            yield thing.attribute_store
+        elif isinstance(thing, types.FunctionType):
             cells = [(inner, cell) for inner, cell in _cells(thing) if self._is_new(cell)]
             yield from (self._watch(inner, cell) for inner, cell in cells)
             yield from thing.__defaults__ or ()

@@ -20,7 +20,7 @@ from numlift.capture.python.arithmetic import python_number
 from numlift.capture.rules import NOT_MINE, stands_for
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import ArrayTracer, Tracer, from_size
-from numlift.capture.trees import Labelled
+from numlift.capture.trees import Proxy
 from numlift.capture.unions.joining import UnionTracer, gathered, is_number
 from numlift.ir import Dim
 from numlift.ir.sizes import larger, smaller
@@ -135,7 +135,7 @@ def steps_of(iterable: Any) -> Steps | None:
         return Steps(lambda: settled_size(iterable.base.traced_type.size), iterable.__getitem__)
     if kind in (list, tuple):
         return Steps(iterable.__len__, functools.partial(item_of, iterable))
-    if issubclass(kind, Labelled):  # A Series of numbers has steps.
+    if issubclass(kind, Proxy):  # A Series of numbers has steps, as an array subclass may.
         return steps if type(steps := iter(iterable)) is Steps else None
     return None
 

@@ -9,7 +9,9 @@ import numpy as np
 from numlift import ops
 from numlift.capture.context.guards import raise_if, settled
 from numlift.capture.python.arithmetic import python_number
+from numlift.capture.state.recording import callee
 from numlift.capture.tracer import Tracer
+from numlift.capture.trees import Subclassed
 from numlift.capture.unions.joining import UnionTracer
 from numlift.capture.unions.masking import distribute
 from numlift.ir.value import Value
@@ -22,7 +24,7 @@ _AMBIGUOUS = (
 def truth(x: Any) -> bool | Value:
     """A bool if that is known, and else a boolean scalar."""
     if not isinstance(x, Tracer):
-        return bool(x)
+        return truth(callee(bool)(x)) if isinstance(x, Subclassed) else bool(x)
     if (known := x.known()) is not None:
         return bool(known)
     if type(x) is UnionTracer and x.common is None:

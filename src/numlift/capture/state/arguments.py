@@ -14,6 +14,7 @@ from numlift.capture import pandas, tensors, trees
 from numlift.capture.signals import refusal
 from numlift.capture.state import containers
 from numlift.capture.state.journal import NamedSlot
+from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import ARGS, KWARGS, Path, Test
 from numlift.capture.state.recording import Recording
 from numlift.capture.tracer import Tracer, kind_of, numbers_of
@@ -59,7 +60,9 @@ class Arguments:
 
 
 def _is_leaf(value: Any) -> bool:
-    """A pandas object is none: its columns become inputs when the code reads them."""
+    """A pandas object or an array subclass is none: its arrays become inputs as they are read."""
+    if isinstance(value, np.ndarray) and is_transparent(value.__class__):
+        return False
     return trees.is_leaf(value) and not trees.is_pandas(value, "Series")
 
 

@@ -129,7 +129,10 @@ def _plain_lookup(state: Recording, owner: Any, name: str, path: Path) -> Any:
 
 def _inherited(state: Recording, proxy: Any, name: str) -> Any:
     order = proxy.__self_class__.__mro__
-    found = _class_attribute(order[order.index(proxy.__thisclass__) + 1 :], name)
+    later = order[order.index(proxy.__thisclass__) + 1 :]
+    if isinstance(proxy.__self__, trees.Subclassed):
+        return proxy.__self__.inherited(later, name)
+    found = _class_attribute(later, name)
     if isinstance(found, property) and found.fget and not isinstance(proxy.__self__, type):
         return state.clone(found.fget)(proxy.__self__)
     base = next((cls for cls in order if cls.__dict__.get(name, MISSING) is found), object)

@@ -33,7 +33,7 @@ from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
 _READING_METHODS = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
-_NEVER_OPAQUE = (Tracer, trees.Labelled, np.ndarray, np.generic, ModuleType, type, *CONTAINERS)
+_NEVER_OPAQUE = (Tracer, trees.Proxy, np.ndarray, np.generic, ModuleType, type, *CONTAINERS)
 _FIELD_NAME = re.compile(r":[^:]*:")
 _IMPLICIT_METHODS = {
     *("__iter__", "__next__", "__len__", "__bool__", "__getitem__", "__array__"),
@@ -84,7 +84,7 @@ def expose(state: Recording, value: Any) -> Any:
         texts.note_read(value)
         return value
     value = containers.use(state, value)
-    if isinstance(value, trees.Labelled):  # It guards whatever is read from it.
+    if isinstance(value, trees.Proxy):  # It guards whatever is read from it.
         return value
     if issubclass(type(value), CONTAINERS):
         if id(value) not in state.exposed:  # It may contain itself.
@@ -114,7 +114,7 @@ def freeze(state: Recording, value: Any, names: frozenset[str] = frozenset()) ->
         texts.note_read(value)
     if (
         type(value) in containers.ATOMS
-        or isinstance(value, Tracer | trees.Labelled)
+        or isinstance(value, Tracer | trees.Proxy)
         or (id(value), names) in state.exposed
     ):
         return
@@ -174,7 +174,7 @@ def freeze_names(state: Recording, code: CodeType, *namespaces: Mapping[str, Any
 
 
 def _freeze_at(state: Recording, path: Path | None, value: Any, names: frozenset[str]) -> None:
-    if path is not None and not isinstance(value, Tracer | trees.Labelled):
+    if path is not None and not isinstance(value, Tracer | trees.Proxy):
         if type(value) in trees.PLAIN_ARRAYS:
             state.require_contents(path, value)
         elif pandas.is_data(value):
@@ -269,7 +269,7 @@ def namespace_path(state: Recording, namespace: dict[str, Any]) -> Path:
 def expose_items(state: Recording, value: Any) -> Any:
     """``value``, for Python to iterate over, unpack or test."""
     cls = type(value := pandas.seen(value))
-    if state.path_of(value) is None or issubclass(cls, Tracer | trees.Labelled):
+    if state.path_of(value) is None or issubclass(cls, Tracer | trees.Proxy):
         return value
     if hasattr(cls, "__next__") and not is_transparent(cls):
         needs_python(f"it takes items from a {cls.__name__} that outlives the call")

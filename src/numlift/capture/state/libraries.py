@@ -8,6 +8,8 @@ import sys
 from types import FrameType, FunctionType
 from typing import Any
 
+import numpy as np
+
 # The parts of the standard library that call back into the user's code or read its state.
 REWRITTEN_STANDARD = {
     "_collections_abc",
@@ -30,8 +32,12 @@ _REWRITTEN_PARTS = (
     "numlift.random.draws",
     "numlift.random.stream",
     "numlift.stats",
+    "numpy.lib.mixins",
+    "numpy.ma",  # And ``numpy.matrixlib``.
     "numpy.polynomial",
 )
+# Libraries ask these of plain arrays, which is no reason to parse all of ``numpy.ma``.
+_MASK_TESTS = frozenset({"isMaskedArray", "is_masked", "getmask"})
 _NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -61,7 +67,10 @@ def is_transparent(thing: Any) -> bool:
         thing.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
     ):
         return False
-    return rewrites(module_of(thing))
+    module = module_of(thing)
+    if module.startswith("numpy"):
+        return thing is np.matrix or (rewrites(module) and thing.__name__ not in _MASK_TESTS)
+    return rewrites(module)
 
 
 def is_ours(thing: Any) -> bool:

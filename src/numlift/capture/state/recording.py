@@ -136,6 +136,7 @@ class Recording:
         self.sets_filters = False  # Whether it reads or changes how numerical errors are treated.
         self.locks: dict[Any, int] = {}  # The external ones that it takes, with a count of holds.
         self.sleeps: set[Any] = set()  # The lines that have called ``time.sleep``.
+        self.has_subclasses = False  # Whether it has met an instance of an array subclass.
         self.has_repeated = False  # Whether it has made a call that may have changed anything.
         self.signatures: dict[Any, Any] = {}  # What such calls have returned, by call site.
         self.foreign_results: dict[int, Any] = {}  # The mutable objects among their results.
@@ -265,7 +266,7 @@ class Recording:
 
     def _track(self, path: Path, value: Any) -> Any:
         cls = type(value)
-        if issubclass(cls, Tracer | trees.Labelled):
+        if issubclass(cls, Tracer | trees.Proxy):
             return value
         if issubclass(cls, trees.Resident):
             self.require(path.apply(type), Test.IS, cls)
