@@ -1,5 +1,6 @@
 """Python and NumPy as scientific libraries write them, each reduced to a few lines."""
 
+import cmath
 import collections
 import copy
 import datetime
@@ -13,7 +14,7 @@ import uuid
 
 import numpy as np
 import pytest
-from capture.agreement import agree_in_slope, assert_same
+from capture.agreement import agree, agree_in_slope, assert_same
 
 import numlift as nl
 
@@ -217,3 +218,38 @@ def test_a_polynomial_may_be_trimmed_and_padded_again():
         return np.sum(np.concatenate([np.zeros(3 - len(trimmed)), trimmed])[1:] ** 2)
 
     agree_in_slope(total, X)
+
+
+COMPLEX_FUNCTIONS = """
+    sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh phase polar rect
+    isnan isinf isfinite
+"""
+
+
+@pytest.mark.parametrize("name", COMPLEX_FUNCTIONS.split())
+def test_cmath(name):
+    plain = getattr(cmath, name)
+    function = (lambda z: plain(z.real, z.imag)) if name == "rect" else (lambda z: plain(z))
+    numbers = [0.3 + 0.4j, -2 + 0j, complex(2, -0.0), 0j, 1 + 0j, 1j, 800 + 800j, -3.0, 2]
+    agree(function, *numbers, complex(1, np.inf), complex(np.inf, 1), engines=["numpy"])
+
+
+def test_cmath_has_derivatives():
+    agree_in_slope(lambda x: cmath.atanh(x[1]).real + cmath.phase(cmath.log(-x[2], x[1])), X)
+
+
+def test_a_generated_wrapper_is_followed():
+    def inner(scale, x, *rest, shift, **options):
+        scale.calls += 1
+        return scale.apply(x) + shift if x[0] > 0 else x
+
+    namespace = {"inner": inner}
+    exec("def f(s, x, *a, shift=1.0, **k): return inner(s, x, *a, shift=shift, **k)", namespace)
+    scale, wrapper = Scale(2.0), namespace["f"]
+    scale.calls = 0
+    compiled = nl.jit(lambda x: wrapper(scale, x), engine="numpy", fallback="error")
+    np.testing.assert_array_equal([compiled(X), compiled(-X)], [2 * X + 1, -X])
+    wrapper.__kwdefaults__["shift"] = 3.0
+    np.testing.assert_array_equal(compiled(X), 2 * X + 3)
+    namespace["inner"] = lambda *args, shift: shift
+    assert (compiled(X), scale.calls) == (3.0, 3)

@@ -19,7 +19,7 @@ from numlift.capture.callees.union_calls import call_function, is_call_on_unions
 from numlift.capture.fallback import is_library
 from numlift.capture.memory.buffers import UNTRACKED
 from numlift.capture.plain import call_plain, is_known, realised
-from numlift.capture.python import maths, sequences  # noqa: F401
+from numlift.capture.python import complex_maths, maths, sequences  # noqa: F401
 from numlift.capture.rules import NOT_MINE, RULES
 from numlift.capture.signals import refusal
 from numlift.capture.tracer import Tracer, constant

@@ -2,11 +2,13 @@
 
 Its body sees tracers through NumPy's protocols alone, and all that it can reach is guarded. The
 functions and modules that it names are replaced, so that what it calls is captured as usual.
+One that only passes its arguments on, as a generated wrapper does, needs none of those guards.
 """
 
 from __future__ import annotations
 
 import dis
+import functools
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,9 +18,16 @@ from numlift.capture import pandas
 from numlift.capture.callees.watching import check_current, watched
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.source.text import all_code, global_names, names_in
-from numlift.capture.state import exposure
+from numlift.capture.state import containers, exposure
 from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.recording import Recording, callee
+
+# The instructions that only gather the arguments of a call, or return its result.
+_GATHERING = (
+    *("RESUME", "PUSH_NULL", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LIST_"),
+    *("BUILD_LIST", "BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "DICT_MERGE", "KW_NAMES"),
+    *("PRECALL", "CALL_INTRINSIC_1", "RETURN_VALUE"),
+)
 
 
 def describe(function: FunctionType) -> str:
@@ -30,6 +39,8 @@ def describe(function: FunctionType) -> str:
 
 def call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     code, namespace = function.__code__, function.__globals__
+    if (target := _forwards_to(function)) is not None:
+        return _forward(state, function, target, args, kwargs)
     state.sourceless = state.sourceless or describe(function)
     names = names_in(code)
     exposure.freeze(state, function)
@@ -70,6 +81,33 @@ def call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any)
         if not hasattr(stop.error, "__notes__"):
             stop.error.add_note(f"  {describe(function)}")
         raise
+
+
+def _forwards_to(function: FunctionType) -> str | None:
+    """If its body is one call of a global, on its own arguments and other globals, that name."""
+    code = function.__code__
+    instructions = list(dis.get_instructions(code))
+    others = [x.opname for x in instructions if not x.opname.startswith(_GATHERING)]
+    first = next((x for x in instructions if x.opname.startswith("LOAD")), None)
+    if first is None or others != [instructions[-2].opname] or not others[0].startswith("CALL"):
+        return None
+    is_known = all(name in function.__globals__ for name in code.co_names)
+    uses = [x for x in instructions if x.opname == "LOAD_GLOBAL" and x.argval == first.argval]
+    return first.argval if is_known and uses == [first] else None
+
+
+def _forward(state: Recording, function: FunctionType, target: str, args: Any, kwargs: Any) -> Any:
+    def seen(path: Any, value: Any) -> Any:
+        return containers.use(state, state.read(path, value))
+
+    path, namespace = exposure.enter_function(state, function), function.__globals__
+    where = exposure.namespace_path(state, namespace)
+    named = {name: seen(where.item(name), namespace[name]) for name in function.__code__.co_names}
+    runner = FunctionType(function.__code__, named | {target: callee(named[target])})
+    for name in ("__defaults__", "__kwdefaults__"):
+        setattr(runner, name, seen(path.attribute(name), getattr(function, name)))
+    use = functools.partial(containers.use, state)
+    return runner(*map(use, args), **{key: use(value) for key, value in kwargs.items()})
 
 
 def _is_update(instruction: dis.Instruction) -> bool:

@@ -201,7 +201,9 @@ def _of_iterables(function: Callable[..., Any], *iterables: Any) -> Any:
     return call_lacking(function, lists, {})
 
 
-def _register(function: Callable[..., Any], rule: Callable[..., Any]) -> None:
+def register(function: Callable[..., Any], rule: Callable[..., Any]) -> None:
+    """Have ``rule`` stand for ``function`` where an argument is traced."""
+
     def choose(*args: Any, **options: Any) -> Any:
         if is_known((args, options)):
             return function(*concrete(args), **concrete(options))
@@ -211,17 +213,17 @@ def _register(function: Callable[..., Any], rule: Callable[..., Any]) -> None:
 
 
 for _name in (*_UFUNCS, *_SPECIAL):
-    _register(getattr(math, _name), functools.partial(_apply, _name))
+    register(getattr(math, _name), functools.partial(_apply, _name))
 for _name in ("floor", "ceil", "trunc"):
-    _register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
-_register(math.hypot, _hypot)
-_register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
+    register(getattr(math, _name), functools.partial(to_whole, getattr(np, _name)))
+register(math.hypot, _hypot)
+register(math.dist, lambda p, q: RULES[math.hypot](*(a - b for a, b in zip(p, q, strict=True))))
 RULES[math.prod] = lambda items, /, *, start=1: functools.reduce(operator.mul, items, start)
-_register(math.isclose, _isclose)
-_register(math.modf, lambda x: tuple(map(python_number, np.modf(to_float(x)))))
+register(math.isclose, _isclose)
+register(math.modf, lambda x: tuple(map(python_number, np.modf(to_float(x)))))
 for _rule in (_fma, _nextafter, _ulp, _frexp, _ldexp, _remainder, _isqrt, _gcd, _lcm):
     if _function := getattr(math, _rule.__name__[1:], None):
-        _register(_function, _rule)
+        register(_function, _rule)
 for _name in ("fsum", "sumprod"):
     if _function := getattr(math, _name, None):
         RULES[_function] = functools.partial(_of_iterables, _function)
