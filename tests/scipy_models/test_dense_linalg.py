@@ -170,6 +170,18 @@ def test_a_real_matrix_with_a_complex_result(function):
     assert_same(curvature, slope(gradient, a, direction), 1e-5)
 
 
+@slow
+def test_the_lowest_modes_of_two_equal_chains_have_a_smooth_projector():
+    def scalar(d):
+        e = -1.0 * (np.arange(9) != 4)
+        values, vectors = la.eigh_tridiagonal(d, e, select="i", select_range=(0, 1))
+        return weighted_sum((vectors * values) @ vectors.T)
+
+    d, direction = np.tile(normal(5), 2), normal(10)
+    found = np.sum(compiled(nl.grad(scalar))(d) * direction)
+    assert_same(found, slope(scalar, d, direction), 1e-6)
+
+
 def test_eigenvectors_have_scipys_signs():
     for a in (normal(6, 6), np.eye(6)):
         assert_same(compiled(lambda a: la.eigh(a))(a), la.eigh(a))

@@ -130,15 +130,12 @@ def norm(
     keepdims: bool = False,
     check_finite: bool = True,
 ) -> Value:
-    """A vector's length is a Python float, which overflows only if it must, as that of BLAS."""
+    """Those that SciPy takes from BLAS or LAPACK are Python floats. A length is rescaled."""
     checked(check_finite, a)
-    if (
-        a.ndim != 1
-        or ord not in (None, 2)
-        or axis is not None
-        or keepdims
-        or a.dtype.char not in "fdFD"
-    ):
+    is_whole = axis is None and not keepdims and a.dtype.char in "fdFD"
+    if is_whole and a.ndim == 2 and ord in (1, np.inf):
+        return Value(norms.norm(linalg.double(a), ord).atom, weak=True)
+    if not (is_whole and a.ndim == 1 and ord in (None, 2)):
         return norms.norm(a, ord, axis, keepdims)
     x = linalg.double(a)
     top = largest(abs(cancelling(x)), initial=0)

@@ -62,9 +62,10 @@ def _unit_lower(packed: Value) -> Value:
 
 @matrix_routine(lambda a, **_: [(a.shape[-2:], a.dtype), ((smaller(*a.shape[-2:]),), np.int32)])
 def getrf(a: Array, *, warns: bool) -> Any:
-    if warns:
-        return scipy.linalg.lu_factor(a, check_finite=False)
-    return wrapper("getrf", a)(a)[:2]
+    packed, pivots, zero_pivot = wrapper("getrf", a)(a)
+    return (
+        scipy.linalg.lu_factor(a, check_finite=False) if warns and zero_pivot else (packed, pivots)
+    )
 
 
 @getrf.define_jvp

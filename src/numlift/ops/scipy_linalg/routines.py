@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,7 +46,9 @@ class MatrixRoutine(Primitive):
         cores: Any = self._cores(*arrays, **params)
         results = [np.zeros((*lead, *core), dtype) for core, dtype in cores]
         with np.errstate(all="ignore"):
-            for place in np.ndindex(lead) if any(x.size for x in results) else ():
+            for place in (
+                itertools.product(*map(range, lead)) if any(x.size for x in results) else ()
+            ):
                 try:
                     found = self._function(*(x[place] for x in arrays), **params)
                 except ValueError:

@@ -42,6 +42,7 @@ from numlift.ops.scipy_linalg.arguments import (
 )
 from numlift.ops.scipy_linalg.band_elimination import shifted
 from numlift.ops.scipy_linalg.routines import Array, matrix_routine
+from numlift.ops.scipy_linalg.subspaces import projected_pencil
 from numlift.ops.ufuncs import select
 
 _NOT_CONVERGED = Failure(LinAlgError, "the eigenvalues did not converge")
@@ -115,16 +116,34 @@ def _selected_values(values: Value, by_index: Any, by_value: Any) -> Value:
     return section(values, values.ndim - 1, *_span(values, by_index, by_value))
 
 
+def _scipys_pairs(name: str, operands: Values, count: Size, options: dict[str, Any]) -> Values:
+    held, named = map(p.cancelling, operands), tuple(options.items())
+    found = hermitian_pairs.bind(*held, name=name, count=count, options=named)
+    fail_where(linalg.corner_is_nan(found[0], 1), _NOT_CONVERGED)
+    return found
+
+
 def _selected_pairs(
     name: str, operands: Values, twins: Values, by_index: Any, by_value: Any, **options: Any
 ) -> tuple[Value, Value]:
     start, count = _span(twins[0], by_index, by_value)
-    room = count if by_value is None else twins[0].shape[-1]
-    held, named = map(p.cancelling, operands), tuple(options.items())
-    found = hermitian_pairs.bind(*held, name=name, count=room, options=named)
-    fail_where(linalg.corner_is_nan(found[0], 1), _NOT_CONVERGED)
+    found = _scipys_pairs(name, operands, twins[0].shape[-1] if by_value else count, options)
     values, vectors = (section(x, x.ndim - 1, 0, count) for x in found)
     own_values, own_vectors = (section(x, x.ndim - 1, start, count) for x in twins)
+    return _values_like(values, own_values), _vectors_like(vectors, own_vectors)
+
+
+def _whitened(a: Value, root: Value) -> Value:
+    return solve_triangular(root, m.adjoint(solve_triangular(root, a, lower=True)), lower=True)
+
+
+def _few_tridiagonal_pairs(bands: Value, count: Size, options: Any) -> tuple[Value, Value]:
+    """The twins come from the Rayleigh-Ritz method, on the span of SciPy's vectors."""
+    values, vectors = found = _scipys_pairs("eigh_tridiagonal", [bands], count, options)
+    basis, a, b = projected_pencil(*map(linalg.double, (bands, *found)))
+    root = lapack.cholesky(b)
+    own_values, weights = lapack.eigh_lower.bind(_whitened(a, root))
+    own_vectors = basis @ solve_triangular(m.adjoint(root), weights, lower=False)
     return _values_like(values, own_values), _vectors_like(vectors, own_vectors)
 
 
@@ -154,11 +173,7 @@ def eigh(
     if b is not None:
         given = linalg.double(operands[1])
         root = linalg.cholesky(given if lower else m.adjoint(given))
-        if type == 1:
-            half_way = solve_triangular(root, reduced, lower=True)
-            reduced = solve_triangular(root, m.adjoint(half_way), lower=True)
-        else:
-            reduced = m.adjoint(root) @ reduced @ root
+        reduced = _whitened(reduced, root) if type == 1 else m.adjoint(root) @ reduced @ root
     if eigvals_only:
         values = _selected_values(numpys_eigvalsh(reduced), by_index, by_value)
         return linalg.narrowed(values, *operands)
@@ -210,10 +225,13 @@ def eigh_tridiagonal(
     scipy.linalg.eigh_tridiagonal(np.ones(2, d.dtype), np.ones(1, d.dtype), **checks)
     beside = shaped(shifted(e, -1, 0, 1)[..., None, :], 1, d.shape[-1])
     bands = p.concatenate(*stacked(d[..., None, :], beside), axis=max(d.ndim, e.ndim) - 1)
-    band = m.band((*bands.shape[:-2], d.shape[-1], d.shape[-1]))
-    dense = call(np.add, (band == 0) * bands[..., :1, :], (band == -1) * bands[..., 1:, :])
-    twins = lapack.eigh_lower.bind(linalg.double(dense))
-    pairs = _selected_pairs("eigh_tridiagonal", [bands], twins, by_index, by_value, **options)
+    if by_index:
+        pairs = _few_tridiagonal_pairs(bands, _span(d, by_index, None)[1], options)
+    else:
+        band = m.band((*bands.shape[:-2], d.shape[-1], d.shape[-1]))
+        dense = (band == 0) * bands[..., :1, :] + (band == -1) * bands[..., 1:, :]
+        twins = lapack.eigh_lower.bind(linalg.double(dense))
+        pairs = _selected_pairs("eigh_tridiagonal", [bands], twins, None, by_value, **options)
     return pairs[0] if eigvals_only else pairs
 
 

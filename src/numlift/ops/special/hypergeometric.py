@@ -14,8 +14,13 @@ from numlift.ops.primitives.rules.partials import Partials, unknown
 from numlift.ops.special.partials import Partial, by_stencil, declare, double
 
 
-def _by_parameter(function: Any, place: int, rate: Partial) -> Partial:
-    """``rate(*operands)`` is added to a bound on the growth that their sizes explain."""
+def _by_parameter(
+    function: Any, place: int, rate: Partial, rough: Partial | None = None
+) -> Partial:
+    """``rate(*operands)`` is added to a bound on the growth that their sizes explain.
+
+    SciPy's formulas cancel where ``rough(*operands)`` is nearly an integer.
+    """
 
     def partial(*given: Any) -> Any:
         operands = [double(x) if x.dtype.kind == "f" else x for x in given[:-1]]
@@ -25,6 +30,7 @@ def _by_parameter(function: Any, place: int, rate: Partial) -> Partial:
             lambda moved: function(*columns[:place], moved, *columns[place + 1 :]),
             operands[place],
             np.minimum(growth, 1e12),
+            rough and rough(*operands),
         )
 
     return partial
@@ -41,6 +47,10 @@ def _steady(*operands: Any) -> float:
 
 def _near_one(a: Any, b: Any, c: Any, x: Any) -> Any:
     return np.where(x == 1, 8 / abs(c - a - b), abs(np.log(abs(1 - x))))
+
+
+def _gauss_gap(a: Any, b: Any, c: Any, x: Any) -> Any:
+    return np.where(x < 0, a - b, c - a - b)
 
 
 def _near_zero(a: Any, b: Any, x: Any) -> Any:
@@ -69,13 +79,15 @@ declare(
         ),
         s.hyperu: (
             _by_parameter(s.hyperu, 0, _near_zero),
-            _by_parameter(s.hyperu, 1, _near_zero),
+            _by_parameter(s.hyperu, 1, _near_zero, lambda a, b, x: b),
             lambda a, b, x, out: -a * s.hyperu(a + 1, b + 1, x),
         ),
         s.hyp2f1: (
-            _by_parameter(s.hyp2f1, 0, _near_one),
-            _by_parameter(s.hyp2f1, 1, _near_one),
-            _by_parameter(s.hyp2f1, 2, lambda a, b, c, x: _near_one(a, b, c, x) + _near_pole(c)),
+            _by_parameter(s.hyp2f1, 0, _near_one, _gauss_gap),
+            _by_parameter(s.hyp2f1, 1, _near_one, _gauss_gap),
+            _by_parameter(
+                s.hyp2f1, 2, lambda a, b, c, x: _near_one(a, b, c, x) + _near_pole(c), _gauss_gap
+            ),
             lambda a, b, c, x, out: a * b / c * s.hyp2f1(a + 1, b + 1, c + 1, x),
         ),
         s.eval_hermite: _hermite(s.eval_hermite, 2),

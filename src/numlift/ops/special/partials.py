@@ -90,12 +90,16 @@ def horner(x: Any, coefficients: list[float]) -> Any:
     return total
 
 
-def by_stencil(function: Partial, at: Any, rate: Any) -> Any:
+def by_stencil(function: Partial, at: Any, rate: Any, rough: Any = None) -> Any:
     """The slope of an analytic function that has no closed form for it, to about 12 digits.
 
     Its derivatives must grow no faster than the powers of ``rate``. It gets a last axis of points.
+    These avoid the whole values of ``rough``, which moves with them or against them.
     """
     step = held(np.exp2(np.floor(np.log2(0.25 / double(rate)))))
+    if rough is not None:
+        gap = abs(held(rough) - np.rint(held(rough)))
+        step = np.where(gap > step / 2, gap / (np.ceil(gap / step - 0.5) + 0.5), step)
     offsets = np.array([*range(1, _REACH + 1), *range(-1, -_REACH - 1, -1)], float)
     values = function(double(at)[..., None] + step[..., None] * offsets)
     return np.sum((values[..., :_REACH] - values[..., _REACH:]) * _WEIGHTS, axis=-1) / step
