@@ -105,6 +105,7 @@ CALLS = {
     "butter": (lambda cutoff: signal.butter(3, cutoff), 0.3),
     "butter, sections": (lambda band: signal.butter(3, band, "band", output="sos"), A[:1:-1]),
     "rfftn": (lambda x: fft.irfftn(fft.rfftn(x) ** 2, (4, 5)), IMAGE),
+    "fftpack.rfft": (lambda x: fftpack.irfft(fftpack.rfft(x, axis=0) ** 2, 4), IMAGE),
     "dctn": (lambda x: fft.dctn(x, norm="ortho"), IMAGE),
     "gaussian_filter": (ndimage.gaussian_filter, IMAGE, 1.2),
     "gaussian_laplace": (lambda x: ndimage.gaussian_laplace(x, (1, 0.7), mode="wrap"), IMAGE),

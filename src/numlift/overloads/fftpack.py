@@ -37,6 +37,26 @@ def _transform(
     return getattr(scipy.fft, name)(x, s=shape, axes=axes, norm=norm, **options)
 
 
+@overload(scipy.fftpack.rfft, ignoring=_HINTS)
+def rfft(x: Any, n: Any = None, axis: int = -1) -> Any:
+    """The real and imaginary parts in turn, without those that are always zero."""
+    spectrum = np.moveaxis(scipy.fft.rfft(x, n, axis), axis, -1)
+    pairs = np.stack([spectrum.real, spectrum.imag], -1).reshape((*spectrum.shape[:-1], -1))
+    length = np.shape(x)[axis] if n is None else n
+    return np.moveaxis(np.concatenate([pairs[..., :1], pairs[..., 2 : length + 1]], -1), -1, axis)
+
+
+@overload(scipy.fftpack.irfft, ignoring=_HINTS)
+def irfft(x: Any, n: Any = None, axis: int = -1) -> Any:
+    x = np.moveaxis(np.asarray(x), axis, -1)
+    if x.dtype.kind == "c":
+        raise TypeError("x must be a real sequence")
+    length, zero = x.shape[-1] if n is None else n, np.zeros_like(x[..., :1])
+    parts = np.concatenate([x[..., :1], zero, x[..., 1:length], zero], -1)
+    spectrum = parts[..., :-1:2] + 1j * parts[..., 1::2]
+    return np.moveaxis(scipy.fft.irfft(spectrum, length), -1, axis)
+
+
 for _stem in ("fft", "fft2", "fftn", "dct", "dctn", "dst", "dstn"):
     for _name in (_stem, "i" + _stem):
         _function = functools.partial(_transform, _name)

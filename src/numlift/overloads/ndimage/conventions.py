@@ -59,7 +59,8 @@ def produce(
     ) > np.iscomplexobj(x):
         raise unsupported("a mix of real and complex `input`, `output` and `cval`", "Convert them.")
     if dtype.kind in "fc" and x.size:
-        result = compute(x.astype(np.complex128 if is_complex else np.float64)).astype(dtype)
+        with np.errstate(all="ignore"):  # As in SciPy's compiled code.
+            result = compute(x.astype(np.complex128 if is_complex else np.float64)).astype(dtype)
     else:
         how = {"name": name, "keywords": tuple(arrays), "output": dtype, **options}
         (result,) = call_routine(_run, *arrays.values(), results=[(shape, dtype)], **how)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
 
 def _columns(x: Any, axis: int) -> Any:
     x = np.moveaxis(x, axis, 0)
-    return x.reshape(x.shape[0], x[:1].size if x.shape[0] else 0)
+    return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
 def _from_columns(columns: Any, like: Any, axis: int) -> Any:
@@ -63,8 +64,8 @@ def _final_delays(b: Any, a: Any, x: Any, y: Any, z: Any) -> Any:
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x, zi = _floating(*_polynomials(b, a), x, zi)
     axis, order = normalize_axis_index(axis, x.ndim), max(len(b), len(a)) - 1
-    if x.size == 0:
-        raise unsupported("an empty signal", "Test its size first.")
+    if (zi is not None or len(a) == 1) and x.size == 0:
+        raise ValueError("the signal cannot be empty")
     if zi is not None:
         if zi.ndim != x.ndim or zi.shape[axis] != order:
             raise ValueError("Unexpected shape for parameter zi")
@@ -103,7 +104,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, x, zi = _floating(_sections(sos), x, zi)
     axis = normalize_axis_index(axis, x.ndim)
     if x.size == 0:
-        raise unsupported("an empty signal", "Test its size first.")
+        raise ValueError("the signal cannot be empty")
     shape = (len(sos), *x.shape[:axis], 2, *x.shape[axis + 1 :])
     if zi is not None and zi.shape != shape:
         raise ValueError("Invalid zi shape: it needs the sections first, and 2 along the axis")
