@@ -82,6 +82,7 @@ def test_functions_of_two_numbers(function):
         lambda x: np.array([[x[0], 1], [2.0, x[1]]], dtype=np.float32),
         lambda x: (np.float32(x), np.float64(x[0]), x.dtype.type(2) * x),
         lambda x: (np.zeros_like(x, bool), np.full(2, x[0]), np.r_[x, 0, x[0]], np.c_[x, x]),
+        lambda x: (np.r_[x[None], x[None]], np.c_[x[None, None], x[None, None]], np.c_[x[0], 1]),
         lambda x: (x[0][..., None], x[0].astype(np.float32), x[0].reshape(1), divmod(x, 2)),
         lambda x: (x == None, x * [1, 2, 3], 2.0 in x, sorted(x)),  # noqa: E711
         lambda x: x.__array_namespace__().exp(x),

@@ -100,6 +100,7 @@ CALLS = {
     "resample": (lambda x: signal.resample(x, 25), X),
     "freqz": (lambda b, a: signal.freqz(b, a, 16), B, A),
     "get_window": (lambda beta: signal.get_window(("kaiser", beta), 11), 2.0),
+    "lsim": (lambda a: signal.lsim(([1.0], a), X[:9], np.arange(9) / 4)[1], A),
     "tukey": (lambda alpha: signal.windows.tukey(11, alpha), 0.45),
     "resample_poly": (lambda x: signal.resample_poly(x, 3, 2), X),
     "butter": (lambda cutoff: signal.butter(3, cutoff), 0.3),
@@ -133,7 +134,7 @@ def test_both_modes_to_second_order(name):
     nl.check_grads(loss_of(f), tuple(args), order=2)
 
 
-@pytest.mark.parametrize("name", CALLS if EVERYTHING else ["lfilter", "butter", "gaussian_filter"])
+@pytest.mark.parametrize("name", CALLS if EVERYTHING else ["lfilter", "gaussian_filter"])
 def test_vmap_over_each_argument(name):
     f, *args = CALLS[name]
     for k in range(len(args)):

@@ -78,8 +78,9 @@ def _joined(joiner: Any, key: Any) -> Any:
         *(value.dtype for value in values if not value.weak),
         *(ops.as_value(part).dtype.type(0).item() for part in weak),
     )
-    join = np.hstack if joiner is np.r_ else np.column_stack
-    return lift(join([value.astype(dtype) for value in values]))
+    axis, flat = (0, (-1,)) if joiner is np.r_ else (-1, (-1, 1))
+    values = [value if value.ndim > 1 else value.reshape(flat) for value in values]
+    return lift(np.concatenate([value.astype(dtype) for value in values], axis))
 
 
 def get_array_item(array: ArrayTracer, key: Any) -> Any:

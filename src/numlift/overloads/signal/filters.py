@@ -185,16 +185,15 @@ def savgol_filter(
     if x.dtype.kind == "c":
         raise unsupported("a complex signal", "Filter its two parts.")
     x = np.moveaxis(x if x.dtype == np.float32 else x.astype(np.float64), axis, -1)
-    how: tuple[int, int, int]
-    how = with_fixed_integers((window_length, polyorder, deriv), "a Savitzky-Golay filter")
-    impulses = np.eye(how[0])
-    weights = scipy.signal.savgol_filter(impulses[how[0] // 2], *how, mode="constant")
+    size, degree, deriv = with_fixed_integers((window_length, polyorder, deriv), "savgol_filter")
+    impulses = np.eye(size)
+    weights = scipy.signal.savgol_filter(impulses[size // 2], size, degree, deriv, mode="constant")
     weights = weights / delta**deriv
     y = scipy.ndimage.convolve1d(x, weights, mode=mode.replace("interp", "constant"), cval=cval)
     if mode == "interp" and (half := window_length // 2):
         if window_length > x.shape[-1]:
             raise ValueError("If mode is 'interp', window_length must not exceed the size of x.")
-        responses = scipy.signal.savgol_filter(impulses, *how)
+        responses = scipy.signal.savgol_filter(impulses, size, degree, deriv)
         y[..., :half] = x[..., :window_length] @ responses[:, :half] / delta**deriv
         y[..., -half:] = x[..., -window_length:] @ responses[:, -half:] / delta**deriv
     return np.moveaxis(y, -1, axis)
