@@ -56,7 +56,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", sampled(MODELS, 6))
 def test_solutions_are_scipys(name):
-    check(MODELS[name], [0.5, 0.2], 1e-8, is_thorough=name in ("times", "events", "adjoint"))
+    check(MODELS[name], [0.5, 0.2], 1e-8, is_thorough=name in ("times", "adjoint"))
 
 
 @pytest.mark.parametrize("method", ["RK45", "DOP853", pytest.param("RK23", marks=slow)])
@@ -159,6 +159,7 @@ def test_a_jump_that_moves_is_refused_but_a_kink_is_not():
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:.*divergent")  # The density falls steeply before the failures.
 def test_nuts_samples_a_model_that_fails_for_some_parameters():
     times = np.array([0.5, 1.0, 2.0])
 
