@@ -1,5 +1,7 @@
 """``solve_ivp`` and ``odeint``: SciPy's steps, events and failures, and the true derivatives."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -174,3 +176,17 @@ def test_nuts_samples_a_model_that_fails_for_some_parameters():
     weights *= np.exp(-2 * grid**2)
     fit = nl.mcmc.nuts(lambda x: log_density(x) - 2 * x**2, 0.3, key=nl.random.key(0), chains=2)
     assert abs(fit.draws.mean() - np.average(grid, weights=weights)) < 0.06
+
+
+def test_a_try_catches_the_errors_of_the_right_hand_side():
+    def level(outflow):
+        try:
+            return solve_ivp(lambda t, y: -outflow * math.sqrt(y[0]), (0, 1), [1], t_eval=[1]).y[
+                0, 0
+            ]
+        except ValueError:
+            return -1.0
+
+    outflows = np.array([0.5, 9.0])
+    assert_same(nl.vmap(level)(outflows), np.array([level(0.5), -1.0]))
+    assert_allclose([nl.grad(level)(x) for x in outflows], [-0.75, 0], rtol=1e-3)

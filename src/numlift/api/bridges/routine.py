@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from numlift.api.engine_choice import compile_for
 from numlift.engines.frameworks.executable import FrameworkExecutable, traceable
-from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Framework
 from numlift.engines.platforms import native_obstacle
 from numlift.errors import UnsupportedError
@@ -22,6 +21,7 @@ from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.convergence import with_limits
 from numlift.passes.autodiff.tangents import is_inexact
 from numlift.passes.batching import batch
+from numlift.passes.failures import Failures
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.lowering import lower
 from numlift.passes.overrides import override

@@ -14,7 +14,6 @@ from numlift.capture.fallback import report
 from numlift.engines.base import Outline, Part, without_code
 from numlift.engines.frameworks.decompositions import decomposed, is_compilable, is_lacking
 from numlift.engines.frameworks.entry import SMALL, write_entry
-from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.padding import padded
 from numlift.engines.frameworks.products import NeedsStrongProducts, with_plain_products
@@ -27,6 +26,7 @@ from numlift.ir.program import bind_input_sizes
 from numlift.ir.types import is_opaque
 from numlift.ops.primitives import Ufunc
 from numlift.ops.refusals import name_of
+from numlift.passes.failures import Failures
 from numlift.transforms import simplify
 
 _MOST_SHAPES = 64

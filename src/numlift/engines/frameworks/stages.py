@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from numlift.engines.frameworks.barriers import with_barriers
 from numlift.engines.frameworks.decompositions import decomposed, is_compilable
-from numlift.engines.frameworks.failures import Failures
 from numlift.engines.frameworks.framework import Array, Framework
 from numlift.engines.frameworks.packing import Packing
 from numlift.ir import Atom, Equation, Interpreter, Program, Symbol, Var
 from numlift.ir.interpreter import evaluate_equation
+from numlift.passes.failures import Failures
 from numlift.passes.structure import CONTROL
 from numlift.transforms import simplify
 

@@ -1,20 +1,23 @@
-"""Captures a function that a solver calls many times, once, as a program."""
+"""What integrals and ODEs share in a capture: the function's program, and how a solve fails."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numlift import capture
+from numlift.capture.context.scope import current_scope
+from numlift.capture.control.handlers import is_caught
 from numlift.ir import Equation, Literal, Program
 from numlift.ir.context import trace_context
 from numlift.ir.value import Value
 from numlift.ops import cast
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values
-from numlift.passes.integration.problems import quiet
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.passes.failures import Failures
+from numlift.passes.integration.problems import quiet, seal, sealed
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import repeat
+from numlift.passes.structure import emit_outputs, inline, repeat, restaged
 from numlift.transforms.singularities import is_repairing
 from numlift.transforms.solvers import leave_to_python, solver_function
 
@@ -52,6 +55,25 @@ def _with_indexing_outside(program: Program, parameters: Values) -> tuple[Progra
     taken = [var for var in known if var in used]
     inputs = (*program.inputs[:count], *taken)
     return Program(inputs, rest, program.outputs), [Value(known[var].atom) for var in taken]
+
+
+def emit_solver(emit: Callable[[], Sequence[Value]]) -> Values:
+    """``seal``, but a check that an enclosing ``try`` catches ends the solver and fails later."""
+    if not current_scope().session.handlers:
+        return seal(emit)
+    body, operands = stage(lambda _: emit(), ())
+    body = restaged(body, _unsealed)
+    failures = Failures(body, is_caught)
+    results = seal(lambda: inline(failures.program, operands))
+    for number, check in enumerate(failures.checks, 1):
+        code, *details = results[-1][: len(check.operands)]
+        p.fail_if.bind(code == number, *details, **check.params)
+    return results[: len(body.outputs)]
+
+
+def _unsealed(equation: Equation, operands: Values) -> Values | None:
+    is_sealed = equation.primitive is sealed
+    return emit_outputs(equation.params["body"], operands, _unsealed) if is_sealed else None
 
 
 def floats(x: Any) -> Any:

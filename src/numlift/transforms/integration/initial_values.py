@@ -35,7 +35,13 @@ from numlift.passes.integration.problems import (
 from numlift.passes.integration.stepping import OdeMethod, SolutionPath
 from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
-from numlift.transforms.integration.capturing import as_program, floats, is_in_sampler, is_strict
+from numlift.transforms.integration.capturing import (
+    as_program,
+    emit_solver,
+    floats,
+    is_in_sampler,
+    is_strict,
+)
 from numlift.transforms.solvers import needed_orders
 
 
@@ -90,7 +96,7 @@ class InitialValueSolver:
             )
             return [end.t, end.status, end.work, rows]
 
-        self._end, self._status, self._work, self._rows = seal(solve)
+        self._end, self._status, self._work, self._rows = emit_solver(solve)
 
     def record(self) -> None:
         """Solve, and keep every step. That takes two passes, of which the first counts them."""
@@ -108,11 +114,11 @@ class InitialValueSolver:
                 self._flow.system(self._controls, self._parameters), *problem, room
             )
 
-        self._end, self._status, self._work, self._count = seal(count)
+        self._end, self._status, self._work, self._count = emit_solver(count)
         room = stepping.room_for(self._count)
-        self._path = path = SolutionPath(*seal(record))
+        self._path = path = SolutionPath(*emit_solver(record))
         if events:
-            self._roots, self._end, self._last_event = seal(lambda: events.located(path))
+            self._roots, self._end, self._last_event = emit_solver(lambda: events.located(path))
 
     def outcome(self) -> list[Any]:
         """The status, as in ``Progress``, and counts of slopes, Jacobians and factorisations."""
@@ -158,7 +164,7 @@ class InitialValueSolver:
         times, rows = path.times, path.states
         last = times.shape[0] - 1
         if self._events:
-            (final,) = seal(lambda: [np.where(self._status == 1, path(self._end), rows[-1])])
+            (final,) = emit_solver(lambda: [np.where(self._status == 1, path(self._end), rows[-1])])
             times, rows = set_row(times, last, self._end), set_row(rows, last, final)
         if needed_orders():
             rows = self._differentiable(times, rows)
@@ -181,7 +187,7 @@ class InitialValueSolver:
         """The times and the states at which one of the events has occurred."""
         path = self._path
         times = self._roots[:, event][~np.isnan(self._roots[:, event])]
-        (rows,) = seal(lambda: [one_by_one(path, times)])
+        (rows,) = emit_solver(lambda: [one_by_one(path, times)])
         if needed_orders():
             rows, which = self._differentiable(times, rows), index(event)
             shifts = one_by_one(lambda t, y: self._shift(which, t, y), times, rows)

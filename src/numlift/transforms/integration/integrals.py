@@ -19,11 +19,11 @@ from numlift.passes.integration.integrals import (
     nodes_can_move,
     unit_integrand,
 )
-from numlift.passes.integration.problems import beside_sample, joined, seal
+from numlift.passes.integration.problems import beside_sample, joined
 from numlift.passes.integration.quadrature import QuadratureResult
 from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
-from numlift.transforms.integration.capturing import as_program, floats, is_strict
+from numlift.transforms.integration.capturing import as_program, emit_solver, floats, is_strict
 from numlift.transforms.solvers import needed_orders
 
 
@@ -55,7 +55,7 @@ def integrate(
     is_infinite = any(x is not None and np.isinf(x).any() for x in known)
     problem = Integral(integrand, 15 if is_infinite else 21, operator.index(limit), nodes_move)
     controls = IntegralControls(ends, held(floats(epsabs)), held(floats(epsrel)), None)
-    found = QuadratureResult(*seal(lambda: problem.solve(controls, operands)))
+    found = QuadratureResult(*emit_solver(lambda: problem.solve(controls, operands)))
     integral = found.integral
     if needed_orders():
         controls = controls._replace(is_strict=(found.status == 0) & is_strict())

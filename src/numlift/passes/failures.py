@@ -1,15 +1,14 @@
-"""A pass that turns ``fail_if`` into a status output, since a framework's code cannot raise.
+"""A pass that turns ``fail_if`` into a status output, for code that cannot raise.
 
 The status is the number of the first check that failed, or zero, and then that check's details.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from numlift.engines.translation import equations_of
 from numlift.ir import Equation, Program
 from numlift.ir.source import locate
 from numlift.ir.value import Value
@@ -25,10 +24,10 @@ _MOST_WASTED_ITERATIONS = 2**24
 
 
 class Failures:
-    """``program`` has no checks. If the original had any, its last output is the status."""
+    """``program`` lacks the ``chosen`` checks. If there were any, its last output is the status."""
 
-    def __init__(self, program: Program) -> None:
-        self.checks = [eq for eq in equations_of(program) if eq.primitive is p.fail_if]
+    def __init__(self, program: Program, chosen: Callable[[Equation], bool] = bool) -> None:
+        self.checks = list(filter(chosen, _checks_in(program)))
         self._numbers = {check: number for number, check in enumerate(self.checks, 1)}
         self.program = self._with_status(program) if self.checks else program
 
@@ -59,7 +58,7 @@ class Failures:
 
         def emit(equation: Equation, operands: Values) -> Values:
             nonlocal status
-            if equation.primitive is p.fail_if:
+            if equation in self._numbers:
                 status = self._check(equation, operands, status)
                 return []
             if equation.primitive not in CONTROL:
@@ -101,6 +100,14 @@ class Failures:
 
         final = loop([], with_flag([index(0)] * len(count), [*initial, *status]), step)
         return final[1 + len(count) : -width], final[-width:]
+
+
+def _checks_in(program: Program) -> Iterator[Equation]:
+    for equation in program.equations:
+        if equation.primitive is p.fail_if:
+            yield equation
+        for nested in equation.programs if equation.primitive in CONTROL else ():
+            yield from _checks_in(nested)
 
 
 def _may_be_endless(equation: Equation, count: Value) -> bool:
