@@ -48,7 +48,7 @@ def written(x):
 
 def handled(x):
     try:
-        return scipy.linalg.cholesky_banded(x[None] + 1)[0]
+        return left_to_numpy(scipy.linalg.cholesky_banded, x[None] + 1)[0]
     except np.linalg.LinAlgError:
         return x * 0
 
@@ -179,7 +179,9 @@ def test_differentiating_points_to_custom_jvp(derivative):
 
 
 def test_an_error_is_the_function_s_own():
-    compiled = nl.jit(lambda x: scipy.linalg.cholesky_banded(x[None]), fallback="allow")
+    compiled = nl.jit(
+        lambda x: left_to_numpy(scipy.linalg.cholesky_banded, x[None]), fallback="allow"
+    )
     for x in (-abs(X), abs(X), -abs(X)):
         if x[0] > 0:
             assert_same(compiled(x), np.sqrt(x)[None], 4)

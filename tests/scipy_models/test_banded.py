@@ -12,6 +12,11 @@ def definite(x):
     return x + 9.0 * (np.arange(len(x)) == 0)[:, None]
 
 
+def cholesky_solution(x):
+    factor = linalg.cholesky_banded(definite(x[:3] + 1j * x[1:])[::-1])
+    return factor, linalg.cho_solve_banded((factor, False), x[3])
+
+
 CASES = {
     "tridiagonal": (lambda x: linalg.solve_banded((1, 1), x[:3], x[3]), (4, 7)),
     "uneven": (lambda x: linalg.solve_banded((2, 1), x[:4], x[4:].T), (6, 7)),
@@ -25,6 +30,8 @@ CASES = {
     "stack": (lambda x: linalg.solve_banded((1, 1), x, x[0].T), (2, 3, 5)),
     "integers": (lambda x: linalg.solve_banded([1, 1], [[0, 1, 2], [4, 0, 6], [1, 1, 0]], x), (3,)),
     "hermitian": (lambda x: linalg.solveh_banded(definite(x[:2] + 1j * x[1:])[::-1], x[2]), (3, 6)),
+    "cholesky": (lambda x: linalg.cholesky_banded(definite(x), lower=True), (3, 6)),
+    "cho_solve": (cholesky_solution, (4, 6)),
     "wide definite": (lambda x: linalg.solveh_banded(definite(x[:7])[::-1], x[7]), (8, 9)),
 }
 

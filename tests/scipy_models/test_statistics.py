@@ -49,6 +49,7 @@ CASES = {
     ),
     "dirichlet": (lambda a: (stats.dirichlet(a**2).mean(), stats.dirichlet(a**2).entropy()), (3,)),
     "noncentral": (lambda a: [f(*a**2) for f in (NCX2.pdf, NCX2.cdf, NCX2.sf)], (3,)),
+    "skew normal": (lambda a: stats.skewnorm.logcdf([-2, -0.6, 0, 2], 4 + a[0], a[1] / 9), (2,)),
     "skellam": (lambda a: stats.skellam.logpmf(np.arange(-2, 3), *a**2), (2,)),
     "fixed estimate": (lambda a: (ESTIMATE.pdf(a), ESTIMATE.logpdf(30 * a[:, 0])), (2, 3)),
     "silverman": (lambda a: stats.gaussian_kde(a, "silverman").logpdf(DATA), (2, 6)),
@@ -98,6 +99,7 @@ INHERITED = {
     "own": lambda p: Tabulated(a=0, b=2).pmf(np.arange(-1, 5), p),
     "triang": lambda p: (stats.triang.pdf(X, p), stats.triang.isf(X, p, loc=1)),
     "betabinom": lambda p: stats.betabinom.logpmf(X, 5, p, 2),
+    "skewnorm": lambda p: (stats.skewnorm.sf(X, 30 * p), stats.skewnorm.pdf(np.minimum(X, 50), p)),
     "moments": lambda p: (stats.gamma(p, scale=2).mean(), stats.lognorm.std(p)),
 }
 

@@ -11,9 +11,12 @@ from numlift.ops import scipy_special as s
 from numlift.ops.families.family import Family, from_logsf, log_complement, mirrored, symmetric
 from numlift.ops.special.gamma import log_beta
 from numlift.ops.special.incomplete import log_student_density
+from numlift.ops.special.normal import inverse_mills_ratio
+from numlift.ops.special.partials import held
 from numlift.ops.special.saddle_point import log_beta_density
 
 _LOG_TWO, _LOG_PI, _ROOT_TWO = math.log(2), math.log(math.pi), math.sqrt(2)
+_TAIL_NODES = 24
 
 
 def _positive(*shapes: Any) -> tuple[float, float]:
@@ -72,6 +75,20 @@ def _log_fisher(x: Any, m: Any, n: Any) -> Any:
     return kernel + (m / 2 * np.log(m / n) - log_beta(m / 2, n / 2))
 
 
+def _log_skew_normal(x: Any, a: Any) -> Any:
+    return _LOG_TWO + _log_normal(x) + s.log_ndtr(np.where(np.isinf(x) & (a == 0), 0, a * x))
+
+
+def _skew_normal_cdf(x: Any, a: Any) -> Any:
+    """Owen's formula cancels in the short tail, which is nearly exponential and is integrated."""
+    usual = s.ndtr(x) - 2 * s.owens_t(x, a)
+    nodes, weights = np.polynomial.laguerre.laggauss(_TAIL_NODES)
+    rate = held(np.maximum(a * inverse_mills_ratio(a * x) - x, 1))
+    logs = _log_skew_normal(x[..., None] - nodes / rate[..., None], a[..., None])
+    tail = np.sum(np.exp(logs + nodes) * weights, axis=-1) / rate
+    return np.where((a > 0) & ((1 + a) * x < -4), tail, usual)
+
+
 def _in_logarithms(formula: Any) -> Any:
     return lambda x, sigma: formula(np.log(x) / sigma)
 
@@ -110,6 +127,12 @@ CONTINUOUS = {
         lambda q, a, b: -_truncated_ppf(q, -b, -a),
         support=lambda a, b: (a, b),
         is_valid=lambda a, b: a < b,
+    ),
+    "skewnorm": Family(
+        _log_skew_normal,
+        _skew_normal_cdf,
+        lambda x, a: _skew_normal_cdf(-x, -a),
+        is_valid=np.isfinite,
     ),
     "t": symmetric(
         lambda x, df: log_student_density(df, x),

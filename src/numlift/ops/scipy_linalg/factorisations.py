@@ -12,7 +12,7 @@ from numlift.ir.sizes import larger, proves_at_least, smaller
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
 from numlift.ops.binding import implements
-from numlift.ops.conversion import as_array, cast, constant
+from numlift.ops.conversion import as_array, cast
 from numlift.ops.dimensions import as_size
 from numlift.ops.emit import Failure, fail_where
 from numlift.ops.functions import factorisations as numpys
@@ -285,9 +285,13 @@ def polar(a: Value, side: str = "right") -> tuple[Value, Value]:
         raise ValueError("`side` must be either 'right' or 'left'")
     (given,) = checked(True, matrix(a))
     a = double(given)
-    is_tall = proves_at_least(*a.shape[-2:]) or constant(
-        as_array(a.shape[-2]) > a.shape[-1], "a shape"
-    )
-    u = polar_factor(a) if is_tall else m.adjoint(polar_factor(m.adjoint(a)))
+    height, width = a.shape[-2:]
+    if proves_at_least(height, width):
+        u = polar_factor(a)
+    elif proves_at_least(width, height):
+        u = m.adjoint(polar_factor(m.adjoint(a)))
+    else:
+        left, _, right = numpys.svd(a, full_matrices=False)
+        u = left @ right
     stretch = m.adjoint(u) @ a if side == "right" else a @ m.adjoint(u)
     return narrowed(u, given), narrowed((stretch + m.adjoint(stretch)) / 2, given)

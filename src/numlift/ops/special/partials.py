@@ -96,7 +96,7 @@ def by_stencil(function: Partial, at: Any, rate: Any, rough: Any = None) -> Any:
     Its derivatives must grow no faster than the powers of ``rate``. It gets a last axis of points.
     These avoid the whole values of ``rough``, which moves with them or against them.
     """
-    step = held(np.exp2(np.floor(np.log2(0.25 / double(rate)))))
+    step: Any = held(np.exp2(np.floor(np.log2(0.25 / double(rate)))))
     if rough is not None:
         gap = abs(held(rough) - np.rint(held(rough)))
         step = np.where(gap > step / 2, gap / (np.ceil(gap / step - 0.5) + 0.5), step)
