@@ -19,6 +19,7 @@ X = np.array([0, 0.7, 1.5, 2.1, 3.4, 4.0, 5.2])
 Y, COLUMNS, Z = np.sin(X) + 0.1 * X, RNG.normal(size=(2, 7, 3)), RNG.normal(size=(7, 6))
 WIDE = np.array([-0.3, 0.2, 1.7, 3.9, 4.4, 5.5])
 INSIDE, EDGES = WIDE[1:-1], np.r_[X, -1, 6, np.nan]
+GAPPED = np.where(X == 2.1, np.nan, Y)
 GRID, POINTS = (X, X[:6] - 0.1), RNG.uniform(0.1, 3, (4, 2))
 STRAYS = np.array([[0, -0.1], [5.2, 3.9], [-1, 1], [2, 7], [np.nan, 1], [1.1, 0.6]])
 KNOTS, POWERS = np.linspace(-1, 7, 11), RNG.normal(size=(4, 6))
@@ -123,6 +124,13 @@ class Curve(si.InterpolatedUnivariateSpline):
         "+degree 2": (fitted(si.make_interp_spline, k=2, axis=1), X, COLUMNS, WIDE),
         "natural": (fitted(si.make_interp_spline, bc_type="natural"), X, Z, WIDE),
         "one end": (lambda y: si.make_interp_spline(X, y, 2, None, (None, [(1, y[2])]))(WIDE), Y),
+        "least squares": (
+            lambda x, y, w: si.make_lsq_spline(x, y, [-1, -1, -1, 2, 6, 6, 6], 2, w, 1)(WIDE),
+            *(X, COLUMNS, 2 + Y),
+        ),
+        "design": (lambda at, c: si.BSpline.design_matrix(at, BASIC.t, 3) @ c, INSIDE, Y),
+        "fixed design": (lambda c: si.BSpline.design_matrix(WIDE, KNOTS, 3, "periodic") @ c, Y),
+        "curve": (lambda y: si.splev(WIDE / 6, si.splprep([X, y], s=0)[0]), Y),
         "own knots": (lambda y: si.make_interp_spline(X, y, t=BASIC.t * 1.1)(WIDE), Y),
         **{
             f"periodic {k} {n}": (periodic(si.make_interp_spline, k=k), X[:n], Z[:n], WIDE)
@@ -203,6 +211,21 @@ def test_values_and_derivatives(case):
             for kind in (int, np.float32, complex)
             for m in METHODS[:2]
         },
+        **{
+            f"gap {k}": (fitted(si.InterpolatedUnivariateSpline, k=k), X, GAPPED, WIDE)
+            for k in (1, 2, 3)
+        },
+        "gap in y": (fitted(si.interp1d, kind="cubic", bounds_error=False), X, GAPPED, WIDE),
+        "gap in x": (
+            fitted(si.interp1d, kind=2, fill_value="extrapolate"),
+            X + 0 * GAPPED,
+            Y,
+            WIDE,
+        ),
+        "gap in z": (
+            lambda z: si.RectBivariateSpline(X, X, z, kx=1, ky=1)(WIDE, WIDE),
+            np.diag(GAPPED),
+        ),
         "one point": (lambda at: [TABLE(at), TABLE(tuple(at)), TABLE(at, "nearest")], POINTS[0]),
         "one row": (lambda at: si.interpn(([1], X), Z.T[:1], at, "linear", False, None), POINTS),
         "surface": (lambda at: surface(SURFACE, at), STRAYS[:4]),
@@ -235,6 +258,16 @@ def test_values_at_the_edges(case):
 )
 def test_errors_are_scipys(case):
     check_error(*case)
+
+
+def test_splines_are_fitted_to_a_batch():
+    def both(x, y):
+        table = si.RegularGridInterpolator([x], y)
+        return si.interp1d(x, y, "cubic")(INSIDE), table(INSIDE)
+
+    xs, ys = np.stack([X, X[::-1]]), np.stack([Y, GAPPED])
+    want = [np.stack(each) for each in zip(*map(both, xs, ys), strict=True)]
+    assert_same(nl.vmap(both)(xs, ys), want)
 
 
 def test_corners_that_cancel_have_the_true_derivative():

@@ -1,6 +1,6 @@
 """Overloads of ``scipy.interpolate``, for the calls that reach compiled code.
 
-Capture follows the rest, such as the constructors of ``CubicSpline`` and ``interp1d``.
+Capture follows the rest, such as the constructors of ``CubicSpline`` and ``PchipInterpolator``.
 """
 
 from numlift.overloads.interpolate import bsplines, fitpack, grids, polynomials

@@ -90,6 +90,8 @@ def interpolating(
     """The knots and the coefficients of the not-a-knot spline through ``values`` on a ``grid``."""
     knots = tuple(knots_through(x, k) for x, k in zip(grid, degrees, strict=True))
     for axis, (x, t, k) in enumerate(zip(grid, knots, degrees, strict=True)):
+        if k == 1:  # The values are the coefficients.
+            continue
         columns, entries = as_rows(basis_at(t, k, x, has_corners=False))
         solved = solve_rows(np.arange(len(x)), columns, entries, np.moveaxis(values, axis, 0), k)
         values = np.moveaxis(solved, 0, axis)

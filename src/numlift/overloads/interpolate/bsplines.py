@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, sparse
 from scipy.interpolate import BSpline, NdBSpline
 
 from numlift.capture.callees.overloading import overload
@@ -32,6 +32,7 @@ from numlift.overloads.interpolate.pieces import (
 )
 from numlift.transforms import stop_gradient
 
+_NAMED_DEGREES = {"quadratic": 2, "cubic": 3}
 _NAMED_ENDS = {"clamped": 1, "natural": 2}
 
 
@@ -80,6 +81,49 @@ def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Array:
     return np.where(misses, math.nan, between(clamped(a, start, end), clamped(b, start, end)))
 
 
+@overload(BSpline.design_matrix.__func__)  # type: ignore[attr-defined]
+def design_matrix(cls: Any, x: Any, t: Any, k: Any, extrapolate: Any = False) -> Any:
+    x, t, k = np.atleast_1d(as_points(x)), as_points(t), as_order(k)
+    _check_finite(x, t)
+    if x.ndim != 1 or t.ndim != 1 or len(t) < 2 * k + 2 or np.any(np.diff(stop_gradient(t)) < 0):
+        raise ValueError(f"Expect x to be 1-D, and t to be at least {2 * k + 2} sorted knots.")
+    if extrapolate == "periodic":
+        x = wrapped(x, t[k], t[-k - 1])
+    elif not extrapolate and np.any(is_outside(x, t[k], t[-k - 1])):
+        raise ValueError("Out of bounds: x is beyond the knots.")
+    columns, entries = as_rows(basis_at(t, k, x))
+    starts = np.arange(len(x) + 1, dtype=np.int32) * (k + 1)
+    parts = entries.ravel(), columns.ravel().astype(np.int32), starts
+    return sparse.csr_array(parts, shape=(len(x), len(t) - k - 1))
+
+
+def _check_finite(*arrays: Any) -> None:
+    for each in arrays:
+        if not np.all(np.isfinite(each)):
+            raise ValueError("Array must not contain infs or nans.")
+
+
+@overload(interpolate.make_lsq_spline)
+def make_lsq_spline(
+    x: Any, y: Any, t: Any, k: Any = 3, w: Any = None, axis: Any = 0, check_finite: Any = True
+) -> Any:
+    x, y, t, k = as_points(x), as_coefficients(y), as_points(t), as_order(k)
+    axis = np.lib.array_utils.normalize_axis_index(axis, y.ndim)
+    y, w = np.moveaxis(y, axis, 0), np.ones_like(x) if w is None else as_points(w)
+    if check_finite:
+        _check_finite(x, y, t, w)
+    if not x.shape == w.shape == y.shape[:1] or np.any(np.diff(stop_gradient(x)) < 0):
+        raise ValueError("Expect x to be a 1D non-decreasing sequence, as long as y and w.")
+    if len(x) < len(t) - k - 1 or _misfits(stop_gradient(t), stop_gradient(x), max(k, 1)):
+        raise ValueError("Expect t to be a 1-D sorted array_like that spans x, and more points.")
+    columns, entries = as_rows(basis_at(t, k, x))
+    design = np.zeros((len(x), len(t) - k - 1))
+    np.add.at(design, (np.arange(len(x))[:, None], columns), w[:, None] * entries)
+    q, r = np.linalg.qr(design)
+    c = np.linalg.solve(r, q.T @ (w[:, None] * y.reshape(len(y), -1))).reshape(-1, *y.shape[1:])
+    return BSpline.construct_fast(t, c, k, axis=axis)
+
+
 @overload(interpolate.make_interp_spline)
 def make_interp_spline(
     x: Any,
@@ -102,9 +146,7 @@ def make_interp_spline(
         raise ValueError("First and last points does not match while periodic case expected")
     left, right = _end_conditions(None if is_periodic else bc_type, y.shape[1:])
     if check_finite:
-        for given in (x, y, 0.0 if t is None else t, *(value for _, value in left + right)):
-            if not np.all(np.isfinite(given)):
-                raise ValueError("Array must not contain infs or nans.")
+        _check_finite(x, y, 0.0 if t is None else t, *[value for _, value in left + right])
     if k == 0 or (k == 1 and t is None):
         if t is not None or left or right:
             raise ValueError(f"Too much info for k={k}: t and bc_type can only be None.")
@@ -118,6 +160,28 @@ def make_interp_spline(
     elif _misfits(stop_gradient(t := as_points(t)), stop_gradient(x), k):
         raise ValueError("Expect t to be a 1-D sorted array_like that spans x.")
     return BSpline.construct_fast(t, _through(x, y, k, t, left, right), k, axis=axis)
+
+
+@overload(interpolate.interp1d)
+def interp1d(
+    x: Any,
+    y: Any,
+    kind: Any = "linear",
+    axis: Any = -1,
+    copy: Any = True,
+    bounds_error: Any = None,
+    fill_value: Any = math.nan,
+    assume_sorted: Any = False,
+) -> Any:
+    k = _NAMED_DEGREES.get(kind, 0) if isinstance(kind, str) else kind
+    curve: Any = object.__new__(interpolate.interp1d)
+    curve.__init__(x, y, 1 if k > 1 else kind, axis, copy, bounds_error, fill_value, assume_sorted)
+    if k > 1:  # SciPy chooses a method by whether there is a NaN, which a batch could not do.
+        x, y = curve.x, curve._spline.c
+        is_lost = np.any(np.isnan(x)) | np.any(np.isnan(y))
+        x = np.where(np.any(np.isnan(x)), np.arange(len(x)), x)
+        curve._spline = make_interp_spline(x, np.where(is_lost, math.nan, y), k, check_finite=False)
+    return curve
 
 
 def _misfits(t: Array, x: Array, k: int) -> Any:

@@ -135,10 +135,12 @@ def _fit(name: str, grid: Any, values: Any, degrees: Any, s: Any) -> tuple[Any, 
     fits = all(x.ndim == 1 and 1 <= k < min(len(x), 6) for x, k in zip(grid, degrees, strict=True))
     if not fits or values.shape != tuple(len(x) for x in grid):
         raise ValueError("The data must have one value for each point, and more than the degree")
-    for x in grid:
+    is_lost = np.flip(np.isnan(values))  # Back substitution carries a NaN to all before it.
+    for axis, x in enumerate(grid):
         if not np.all(np.diff(stop_gradient(x)) > 0):
             raise ValueError("x must be strictly increasing")
-    return interpolating(grid, values, degrees)
+        is_lost = np.logical_or.accumulate(is_lost, axis)
+    return interpolating(grid, np.where(np.flip(is_lost), np.nan, values), degrees)
 
 
 def _fit_curve(name: str, x: Any, y: Any, k: Any, s: Any) -> tuple[Array, Array, int]:
@@ -149,6 +151,16 @@ def _fit_curve(name: str, x: Any, y: Any, k: Any, s: Any) -> tuple[Array, Array,
 @overload(interpolate.splrep, ignoring=["quiet"])
 def splrep(x: Any, y: Any, k: Any = 3, s: Any = None) -> tuple[Array, Array, int]:
     return _fit_curve("splrep", x, y, k, 0 if s is None else s)
+
+
+@overload(interpolate.splprep, ignoring=["quiet"])
+def splprep(x: Any, u: Any = None, k: Any = 3, s: Any = None) -> tuple[list[Any], Array]:
+    x = as_points(x)
+    if u is None:
+        chords = np.cumsum(np.linalg.norm(np.diff(x), axis=0))
+        u = np.concatenate([[0.0], chords / chords[-1]])
+    fits = [_fit_curve("splprep", u, row, k, s) for row in x]
+    return [fits[0][0], [c[: -k - 1] for _, c, _ in fits], k], as_points(u)
 
 
 @overload(UnivariateSpline)

@@ -31,6 +31,8 @@ def _spline(grid: Any, values: Array, method: str) -> Any:
     k = _DEGREES[method]
     if any(len(axis) <= k for axis in grid):
         raise ValueError(f"Method {method} requires at least {k + 1} points per dimension.")
+    if not np.all(np.isfinite(values)):
+        raise ValueError(f"Method {method} requires finite values.")
     return NdBSpline(*interpolating(grid, as_coefficients(values), [k] * len(grid)), k)
 
 

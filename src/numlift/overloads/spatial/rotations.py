@@ -20,11 +20,9 @@ from numlift.transforms import custom_jvp, stop_gradient
 
 Array = Any
 
-_COMPILED, _PORTABLE = (getattr(transform, f"_rotation_{kind}", None) for kind in ("cy", "xp"))
-_FOLLOWED = (
-    *("align_vectors", "approx_equal", "as_davenport", "from_davenport"),
-    *("mean", "pow", "setitem"),
-)
+_COMPILED: Any = getattr(transform, "_rotation_cy", None)
+_PORTABLE: Any = getattr(transform, "_rotation_xp", None)
+_FOLLOWED = ("approx_equal", "as_davenport", "from_davenport", "mean", "pow", "setitem")
 _SMALL_ANGLE = 1e-3  # Below it, series are exact in double precision.
 _GIMBAL_LOCK = 1e-7
 
@@ -250,6 +248,13 @@ def as_euler(quat: Array, seq: str, degrees: Any = False, suppress_warnings: Any
     return np.rad2deg(angles) if degrees else angles
 
 
+def _align_vectors(a: Array, b: Array, weights: Any = None, return_sensitivity: Any = False) -> Any:
+    quat, distance, sensitivity = _PORTABLE.align_vectors(a, b, weights, return_sensitivity)
+    return quat.reshape(4), distance[()], sensitivity
+
+
+if hasattr(_COMPILED, "align_vectors"):
+    overload(_COMPILED.align_vectors)(_align_vectors)
 for _name in _FOLLOWED:
     if hasattr(_COMPILED, _name) and hasattr(_PORTABLE, _name):
         overload(getattr(_COMPILED, _name))(getattr(_PORTABLE, _name))
