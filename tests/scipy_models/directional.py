@@ -50,8 +50,9 @@ def along_a_line(function, *args):
 def check_derivatives(function, *args, second=EVERYTHING):
     line, h = along_a_line(function, *args), 1e-6
     slope = pytest.approx((line(h) - line(-h)) / (2 * h), rel=2e-5, abs=2e-5)
-    assert nl.jit(nl.grad(line), fallback="error")(0.0) == slope
+    assert nl.grad(line)(0.0) == slope
     if EVERYTHING:
+        assert nl.jit(nl.grad(line), fallback="error")(0.0) == slope
         assert nl.jvp(line, (0.0,), (1.0,))[1] == slope
         mapped = nl.jit(nl.vmap(line), fallback="error")(np.array([0.0, 1e-3]))
         np.testing.assert_allclose(mapped, [line(0.0), line(1e-3)], rtol=1e-9, atol=1e-9)

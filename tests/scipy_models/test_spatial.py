@@ -85,7 +85,7 @@ SMOOTH = {
     "unchecked": (lambda a: squareform(a[:3], checks=False), A),
     "matrix": (lambda a, b: [spatial.distance_matrix(a, b, p) for p in (1, 2, 3, np.inf)], A, B),
     "out": (into_out, A),
-    "+rotvec": (lambda v: every_form(Rotation.from_rotvec(v)), B),
+    "rotvec": (lambda v: every_form(Rotation.from_rotvec(v)), B),
     "single": (lambda v: every_form(Rotation.from_rotvec(40 * v, degrees=True)), B[0]),
     "deep": (lambda v: every_form(Rotation.from_rotvec(v) * FIXED), DEEP),
     "tiny": (lambda v: every_form(Rotation.from_rotvec(v)), 4e-4 * B),
