@@ -45,6 +45,9 @@ OPERATIONS = """
     a + DENSE
     DENSE - a
     a + 0
+    a @ a.T.todense() - a
+    a.multiply(a.sum(axis=0))
+    sparse.csr_matrix(a.todense())
     sum([a, a.T, OTHER])
     v[0] * a
     a * 2
@@ -192,7 +195,7 @@ def check(function, x=VALUES, engine=None):
 def operation_cases():
     """Every operation on one class. Under NUMLIFT_TEST_ALL, on each."""
     for k, operation in enumerate(OPERATIONS):
-        for name in CLASSES if EVERYTHING else [CLASSES[k % 4 * 2]]:
+        for name in CLASSES if EVERYTHING else [CLASSES[k % 8]]:
             yield name, operation
 
 
@@ -262,12 +265,25 @@ def test_a_matrix_that_changes_gives_no_stale_result(format, count):
             a.setdiag(step + 1.0, step)
 
 
+def test_rows_that_are_unpacked_are_not_stale():
+    a = scattered(40, 40, 900)
+
+    def function(x):
+        first, *_ = a
+        return first @ x + [*a][-1] @ x
+
+    compiled = nl.jit(function, engine="numpy")
+    for _ in range(2):
+        assert_same(compiled(np.ones(40)), function(np.ones(40)))
+        a.data *= 2
+
+
 def test_products_with_other_patterns_need_no_new_capture(monkeypatch):
     captures, capture = [], driver.capture_call
     monkeypatch.setattr(
         driver, "capture_call", lambda *a, **k: captures.append(0) or capture(*a, **k)
     )
-    compiled = nl.jit(nl.grad(lambda x, a: np.sum((2 * a.T @ (a @ x)) ** 2)), fallback="error")
+    compiled = nl.jit(nl.grad(lambda x, a: np.sum((2 * a.T @ ([a][0] @ x)) ** 2)), fallback="error")
     for seed in range(8):
         a, x = scattered(50, 30, 600 + 10 * seed, seed), np.arange(30.0)
         assert_same(compiled(x, a), 8 * a.T @ (a @ (a.T @ (a @ x))), 1e-9)

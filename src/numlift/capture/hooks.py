@@ -25,7 +25,13 @@ from numlift.capture.control import choices, handlers
 from numlift.capture.plain import concrete, leaves
 from numlift.capture.signals import Abort, needs_python, refusal
 from numlift.capture.state import attributes, containers, environment, identity, locks
-from numlift.capture.state.exposure import expose, expose_items, is_opaque, namespace_path
+from numlift.capture.state.exposure import (
+    expose,
+    expose_items,
+    is_opaque,
+    is_tall_sparse,
+    namespace_path,
+)
 from numlift.capture.state.journal import NamedSlot
 from numlift.capture.state.libraries import are_overloads, is_transparent, overrides
 from numlift.capture.state.paths import Path, Test, held
@@ -78,6 +84,11 @@ def imported(module: str, name: str) -> Any:
 def use(value: Any) -> Any:
     state = active.recording
     return value if state is None or type(value) in _ATOMS else expose_items(state, value)
+
+
+def unpacked(value: Any) -> Any:
+    """``value``, of which Python takes all the items, as after a ``*``."""
+    return use_all(value) if is_tall_sparse(value) else value
 
 
 def use_all(value: Any) -> Any:

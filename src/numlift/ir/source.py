@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import linecache
 import os
 import sys
@@ -15,7 +16,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NUMPY = os.path.dirname(np.__file__)
 _SCIPY = os.path.join(os.path.dirname(_NUMPY), "scipy")
 _OURS = (_PACKAGE, "<numlift")
-_INTERNAL = (*_OURS, _NUMPY + os.sep, _SCIPY + os.sep, contextlib.__file__)
+_INTERNAL = (*_OURS, _NUMPY + os.sep, _SCIPY + os.sep, contextlib.__file__, functools.__file__)
 _EXAMPLES = _PACKAGE + "examples"
 
 

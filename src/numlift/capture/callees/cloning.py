@@ -103,7 +103,8 @@ def _call_overload(state: Recording, overload: Composition, /, *args: Any, **kwa
         return clone(overload.composition)(*bound.args, **bound.kwargs)
 
     state.pin(overload.function)
-    subclasses.refuse((args, kwargs))
+    if not module_of(overload.function).startswith("scipy.sparse"):  # Those know `np.matrix`.
+        subclasses.refuse((args, kwargs))
     args, kwargs = containers.use(state, args), containers.use(state, kwargs)
     if pandas.holds_pandas((args, kwargs)) and not any(map(callable, leaves((args, kwargs)))):
         args, kwargs = pandas.as_arrays((args, kwargs))

@@ -224,6 +224,9 @@ class _HookInserter(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         only_binds = all(isinstance(target, ast.Name | ast.Attribute) for target in node.targets)
         node.value = self._handed_on(node.value) if only_binds else self.visit(node.value)
+        parts = (part for target in node.targets for part in getattr(target, "elts", ()))
+        if any(isinstance(part, ast.Starred) for part in parts):
+            node.value = _hook("unpacked", node, node.value)
         node.targets = list(map(self.visit, node.targets))
         return node
 
@@ -280,6 +283,15 @@ class _HookInserter(ast.NodeTransformer):
         return node
 
     visit_comprehension = visit_For
+
+    def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.AST:
+        place = node.value
+        self.generic_visit(node)
+        if isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
+            node.value = _hook("unpacked", place, node.value)
+        return node
+
+    visit_YieldFrom = visit_Starred
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         """A pattern may hold only dotted names, so it finds what it needs in one ``Lookups``."""

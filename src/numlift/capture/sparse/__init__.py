@@ -8,6 +8,7 @@ operands' patterns. Start at ``calls``. No module here loads until captured code
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
 import sys
@@ -17,7 +18,7 @@ import numpy as np
 
 from numlift.capture import trees
 from numlift.capture.rules import NOT_MINE
-from numlift.capture.state import attributes
+from numlift.capture.state import attributes, containers
 from numlift.capture.state.recording import Recording
 
 UFUNCS = """
@@ -28,12 +29,16 @@ _METHODS = {getattr(np, x): x for x in f"sum mean max min transpose nonzero {UFU
 _METHODS |= {np.amax: "max", np.amin: "min", np.absolute: "__abs__", np.negative: "__neg__"}
 # these to its attributes, and these to its ``*``.
 _ATTRIBUTES = {np.real: "real", np.imag: "imag", np.size: "size"}
+_ATTRIBUTES |= {np.shape: "shape", np.ndim: "ndim"}
 _PRODUCTS = (np.dot, np.multiply, np.square)
 
 
 def call(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    """The result of a NumPy function that only calls on a sparse matrix, or ``NOT_MINE``."""
+    """The result of a function that only calls on a sparse matrix, or ``NOT_MINE``."""
     module = sys.modules.get("scipy.sparse")
+    if module and function is sum and args and type(args[0]) is list and not kwargs:
+        is_sparse = args[0] and all(map(module.issparse, args[0]))
+        return _total(state, *args) if is_sparse else NOT_MINE
     if not (module and args and type(function) in (np.ufunc, type(np.sum))):
         return NOT_MINE
     if not module.issparse(args[0]):
@@ -46,6 +51,10 @@ def call(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     if function in _PRODUCTS and not kwargs and not isinstance(args[-1], np.ndarray | list | tuple):
         return state.clone(operator.mul)(args[0], args[-1])
     return NOT_MINE
+
+
+def _total(state: Recording, matrices: list[Any], start: Any = 0) -> Any:
+    return functools.reduce(state.clone(operator.add), containers.use(state, matrices), start)
 
 
 def by_their_data(tree: Any) -> Any:

@@ -50,9 +50,7 @@ def _is_scalar(x: Any) -> bool:
 
 
 def _dense(x: Any) -> Value:
-    is_matrix = isinstance(x, np.matrix)
-    value = to_value(instances.recording().clone(np.asarray)(x) if is_matrix else x)
-    return specialise_shape(value, "a sparse matrix")
+    return specialise_shape(to_value(x), "a sparse matrix")
 
 
 def _blank(x: Any) -> Any:
@@ -61,9 +59,7 @@ def _blank(x: Any) -> Any:
         return x.empty()
     value = _dense(x)
     ones = np.broadcast_to(np.ones((), value.dtype), value.shape)  # type: ignore[arg-type]
-    return (
-        ones.item() if value.weak else np.asmatrix(ones) if isinstance(x, np.matrix) else ones[()]
-    )
+    return ones.item() if value.weak else ones[()]
 
 
 def times_dense(matrix: SparseMatrix, x: Value) -> Value:

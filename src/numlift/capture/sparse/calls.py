@@ -20,7 +20,6 @@ from numlift.capture.plain import adopt, is_known, leaves, lift, mapped, realise
 from numlift.capture.sparse import UFUNCS, arithmetic, instances, rearranging, reductions
 from numlift.capture.sparse.construction import constructed
 from numlift.capture.sparse.matrices import CLASSES, SparseMatrix, fixed, of_real, scipy_class
-from numlift.capture.tracer import ArrayTracer
 
 Function = Callable[..., Any]
 
@@ -85,30 +84,42 @@ def standing_for(function: Function) -> Function:
         if name == "__init__":
             return _initialise(*args, **options)
         if name in ("__getitem__", "__setitem__") and (key := instances.element_key(*args[:2])):
-            written = vars(args[0])[instances.WRITTEN]
-            if name == "__getitem__" and key in written:
-                return written[key]
-            if name == "__setitem__" and not isinstance(args[2], ArrayTracer | list | tuple):
-                written[key] = instances.recording().clone(args[0].dtype.type)(args[2])
+            if name == "__getitem__":
+                return instances.element(args[0], key)
+            if not (scipy_class(args[2]) or isinstance(args[2], np.ndarray | list | tuple)):
+                number = instances.recording().clone(args[0].dtype.type)(args[2])
+                vars(args[0])[instances.WRITTEN][key] = number
                 return None
+        has_matrix = any(isinstance(x, np.matrix) for x in args)
         args, options = mapped(_read, (args, options))
         if name == "dtype":
             return args[0].dtype
-        if _are_constant((args, options)):
-            return _on_constants(function, args, options)
-        if name not in _RULES:
-            what = f"`{name}` of a sparse matrix with traced data"
-            raise ops.unsupported(what, "Use its other methods, or convert it with .toarray().")
-        return _delivered(_RULES[name](function, *args, **options))
+        result = _applied(function, args, options)
+        if not (has_matrix and isinstance(result, np.ndarray)) or isinstance(result, np.matrix):
+            return result
+        keeps_class = "sub" in name or not args[0].is_array
+        return instances.as_dense(to_value(result), is_matrix=keeps_class)
 
     return call
 
 
 def _read(x: Any) -> Any:
-    return instances.read(x) if scipy_class(x) else x
+    if scipy_class(x):
+        return instances.read(x)
+    if isinstance(x, np.ndarray) and x.__class__ not in (np.ndarray, np.memmap):
+        if not isinstance(x, np.matrix):
+            raise ops.unsupported(f"a sparse matrix with a {x.__class__.__name__}", "Convert it.")
+        return instances.recording().clone(np.asarray)(x)
+    return x
 
 
-def _delivered(result: Any) -> Any:
+def _applied(function: Function, args: Any, options: Any) -> Any:
+    if _are_constant((args, options)):
+        return _on_constants(function, args, options)
+    if (name := function.__name__) not in _RULES:
+        what = f"`{name}` of a sparse matrix with traced data"
+        raise ops.unsupported(what, "Use its other methods, or convert it with .toarray().")
+    result = _RULES[name](function, *args, **options)
     return instances.as_instance(result) if isinstance(result, SparseMatrix) else result
 
 
@@ -151,7 +162,7 @@ def _is_same_memory(first: Any, second: Any) -> bool:
 
 
 def _initialise(instance: Any, source: Any, *args: Any, **options: Any) -> None:
-    cls, source = scipy_class(instance), _read(source)
+    cls, source = scipy_class(instance), mapped(_read, source)
     arguments = dict(zip(list(inspect.signature(cls).parameters)[1:], args, strict=False)) | options
     is_sizes = type(source) is tuple and all(isinstance(x, int | np.integer) for x in source)
     if is_sizes:

@@ -22,6 +22,7 @@ from numlift.capture.sparse.matrices import (
     PATTERNS,
     SparseMatrix,
     fixed,
+    numbers_at,
     of_real,
     scipy_class,
     taken,
@@ -156,6 +157,15 @@ def element_key(instance: Any, key: Any) -> tuple[int, int] | None:
     return (row % height, column % width) if is_inside else None
 
 
+def element(instance: Any, key: tuple[int, int]) -> Any:
+    """One element of a LIL or DOK matrix. Assignments are not merged in for it."""
+    held, written = vars(instance)[_HELD], vars(instance)[WRITTEN]
+    if key in written:
+        return written[key]
+    (number,) = numbers_at(held, np.array(key[:1]), np.array(key[1:]))
+    return lift(held.values[int(number) - 1]) if number else held.dtype.type(0)
+
+
 def _as_tracer(array: Any) -> Any:
     if isinstance(array, Value):
         return new_array(array, layouts.packed(array.shape))
@@ -251,4 +261,4 @@ def dense_like(value: Value, sample: Any) -> Any:
 
 def as_dense(value: Value, is_matrix: bool) -> Any:
     array = _as_tracer(value)
-    return recording().clone(np.asmatrix)(array) if is_matrix else array
+    return recording().clone(np.ndarray.view)(array, np.matrix) if is_matrix else array

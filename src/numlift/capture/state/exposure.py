@@ -33,6 +33,7 @@ from numlift.capture.tracer import Tracer
 from numlift.capture.wrapper import Wrapper
 
 _READING_METHODS = ("__iter__", "__getitem__", "__bool__", "__len__", "__next__")
+_MOST_UNPACKED = 32
 _NEVER_OPAQUE = (Tracer, trees.Proxy, np.ndarray, np.generic, ModuleType, type, *CONTAINERS)
 _FIELD_NAME = re.compile(r":[^:]*:")
 _IMPLICIT_METHODS = {
@@ -266,6 +267,15 @@ def namespace_path(state: Recording, namespace: dict[str, Any]) -> Path:
     return path
 
 
+def is_tall_sparse(value: Any) -> bool:
+    """Whether it is a sparse matrix with too many rows to test, or to unpack without a ``*``.
+
+    Merely handing one on, as in ``[a, b]``, must not cost a guard on all its entries.
+    """
+    is_sparse = module_of(type(value)).startswith("scipy.sparse._") and hasattr(value, "tocsr")
+    return is_sparse and value.shape[0] > _MOST_UNPACKED
+
+
 def expose_items(state: Recording, value: Any) -> Any:
     """``value``, for Python to iterate over, unpack or test."""
     cls = type(value := pandas.seen(value))
@@ -277,7 +287,7 @@ def expose_items(state: Recording, value: Any) -> Any:
             f"the code takes items from a {cls.__name__} that outlives the call",
             "Take them outside the transformed function, and pass them in",
         )
-    if any(hasattr(cls, name) for name in _READING_METHODS):
+    if any(hasattr(cls, name) for name in _READING_METHODS) and not is_tall_sparse(value):
         if is_transparent(cls):
             freeze(state, value)
         elif not issubclass(cls, (*CONTAINERS, np.ndarray, type)):
