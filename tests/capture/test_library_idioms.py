@@ -253,3 +253,52 @@ def test_a_generated_wrapper_is_followed():
     np.testing.assert_array_equal(compiled(X), 2 * X + 3)
     namespace["inner"] = lambda *args, shift: shift
     assert (compiled(X), scale.calls) == (3.0, 3)
+
+
+class Remembered(property):
+    """A property that keeps its first value, and doubles what it is given."""
+
+    def __get__(self, owner, cls=None):
+        if "kept" not in vars(owner):
+            owner.kept = super().__get__(owner, cls)
+        return owner.kept
+
+    def __set__(self, owner, value):
+        super().__set__(owner, 2 * value)
+
+
+class Named(type):
+    size = label = property(lambda cls: "the class's")
+
+
+class Shape(metaclass=Named):
+    label = 3.0
+    size = property(lambda self: self.side)
+    area = Remembered(lambda self: self.side**2, lambda self, x: setattr(self, "side", x))
+
+
+def test_properties_of_subclasses_and_metaclasses():
+    def function(x):
+        shape = Shape()
+        shape.area = x
+        first = shape.area
+        shape.side = x + 1
+        return first + shape.area + shape.size * shape.label
+
+    compiled = nl.jit(function, engine="numpy", fallback="error")
+    for _ in range(2):
+        np.testing.assert_array_equal(compiled(X), function(X))
+    assert compiled.compilations == 1
+
+
+class Signal(np.ndarray):
+    def __array_finalize__(self, source):
+        self.data_shape = getattr(source, "data_shape", np.shape(source))
+
+
+def test_a_subclass_that_keeps_a_shape_has_a_gradient_and_a_copy():
+    def total(x):
+        signal, plain = copy.deepcopy([x.view(Signal), x * 2])
+        return np.sum(signal * plain)
+
+    np.testing.assert_array_equal(nl.jit(nl.grad(total), engine="numpy")(X), 4 * X)

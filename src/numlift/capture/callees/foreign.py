@@ -40,7 +40,7 @@ from numlift.capture.tracer import ArrayTracer
 # may return ``NOT_MINE``. ``reflection`` fills it.
 OBJECT_RULES: dict[Any, Callable[..., Any]] = {}
 
-_ROOTS = (object, type)
+_ROOTS = (object, type, property)
 # These call the argument at this position, or the one named `key`.
 _HIGHER_ORDER = {map: 0, filter: 0, functools.reduce: 0, itertools.starmap: 0}
 _HIGHER_ORDER |= {itertools.takewhile: 0, itertools.dropwhile: 0, itertools.accumulate: 1}

@@ -107,6 +107,18 @@ def _operator(name: str) -> Callable[..., Any]:
     return lambda state, *operands: hooks.operate(name, *operands)
 
 
+def _through_property(name: str) -> Callable[..., Any]:
+    """For a method of ``property`` that a subclass calls, and which calls the function ``name``."""
+
+    def handle(state: Recording, found: property, owner: Any, /, *args: Any) -> Any:
+        function = getattr(hooks.at(found), name)
+        if function is None or owner is None:
+            return NOT_MINE
+        return state.clone(function)(owner, *(args if name == "fset" else ()))
+
+    return handle
+
+
 def _new(state: Recording, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     instance: Any = object.__new__(cls, *args, **kwargs)
     state.made[id(instance)] = instance
@@ -138,6 +150,8 @@ foreign.OBJECT_RULES |= {
     object.__getattribute__: lambda state, *args: attributes.get_stored(state, *args),
     object.__setattr__: lambda state, *args: attributes.set_stored(state, *args),
     object.__delattr__: lambda state, *args: attributes.set_stored(state, *args),
+    property.__get__: _through_property("fget"),
+    property.__set__: _through_property("fset"),
     operator.getitem: lambda state, owner, key: hooks.at(owner)[key],
     operator.setitem: lambda state, owner, *args: operator.setitem(hooks.at(owner), *args),
     operator.delitem: lambda state, owner, key: operator.delitem(hooks.at(owner), key),

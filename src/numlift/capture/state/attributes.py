@@ -28,6 +28,27 @@ def _class_attribute(classes: tuple[type, ...], name: str) -> Any:
     return MISSING
 
 
+def _path_on(cls: type, name: str) -> Path:
+    """The path of a class's attribute, even if its metaclass has a property of that name."""
+    is_hidden = _is_computed(type(cls), name)
+    return held(cls).apply(_Definition(name)) if is_hidden else held(cls).attribute(name)
+
+
+@dataclass(frozen=True)
+class _Definition:
+    name: str
+
+    def __call__(self, cls: type) -> Any:
+        return _class_attribute(cls.__mro__, self.name)
+
+
+def _property_part(found: Any, name: str) -> Any:
+    """A property's function of this name, unless its class has its own way to use it."""
+    method = {"fget": "__get__", "fset": "__set__", "fdel": "__delete__"}[name]
+    is_plain = getattr(type(found), method, None) is getattr(property, method)
+    return getattr(found, name) if is_plain else None
+
+
 def special_method(state: Recording, cls: type, name: str) -> Any:
     """The clone of a special method that is written in Python and worth rewriting, or None."""
     method = _class_attribute(cls.__mro__, name)
@@ -77,8 +98,8 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
         return getattr(owner, name)
     found = _class_attribute(cls.__mro__, name)
     is_own = name in getattr(owner, "__dict__", ())
-    if isinstance(found, property) and found.fget is not None:
-        getter = state.read(held(cls).attribute(name).attribute("fget"), found.fget)
+    if _property_part(found, "fget") is not None:
+        getter = state.read(_path_on(cls, name).attribute("fget"), found.fget)
         return state.clone(getter)(owner)
     getter = special_method(state, type(found), "__get__")
     if getter is not None and (not is_own or hasattr(found, "__set__")):
@@ -91,7 +112,10 @@ def get_stored(state: Recording, owner: Any, name: str) -> Any:
     if is_own or found is MISSING or hasattr(found, "__set__"):
         value = object.__getattribute__(owner, name)
         return value.read() if isinstance(value, Provisional) else value
-    on_class = _plain_lookup(state, cls, name, held(cls))
+    if _is_computed(type(cls), name):
+        on_class = state.read(_path_on(cls, name), found)
+    else:
+        on_class = _plain_lookup(state, cls, name, held(cls))
     return object.__getattribute__(owner, name) if hasattr(found, "__get__") else on_class
 
 
@@ -133,8 +157,11 @@ def _inherited(state: Recording, proxy: Any, name: str) -> Any:
     if isinstance(proxy.__self__, trees.Subclassed):
         return proxy.__self__.inherited(later, name)
     found = _class_attribute(later, name)
-    if isinstance(found, property) and found.fget and not isinstance(proxy.__self__, type):
-        return state.clone(found.fget)(proxy.__self__)
+    if not isinstance(instance := proxy.__self__, type):
+        if _property_part(found, "fget") is not None:
+            return state.clone(found.fget)(instance)
+        if getter := special_method(state, type(found), "__get__"):
+            return getter(state.read(held(found), found), instance, type(instance))
     base = next((cls for cls in order if cls.__dict__.get(name, MISSING) is found), object)
     on_class = found if found is MISSING else _plain_lookup(state, base, name, held(base))
     return getattr(proxy, name) if found is MISSING or hasattr(found, "__get__") else on_class
@@ -155,7 +182,7 @@ def set_stored(state: Recording, owner: Any, name: str, value: Any = MISSING) ->
     owner = state.original(owner)
     arguments = () if value is MISSING else (value,)
     found = _class_attribute(type(owner).__mro__, name)
-    if isinstance(found, property) and (setter := found.fset if arguments else found.fdel):
+    if setter := _property_part(found, "fset" if arguments else "fdel"):
         state.clone(setter)(owner, *arguments)
         return
     if setter := special_method(state, type(found), "__set__" if arguments else "__delete__"):

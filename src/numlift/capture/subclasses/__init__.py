@@ -163,7 +163,7 @@ def _call_method(
 ) -> Any:
     """One of ``ndarray``'s own methods. For a plain array, only a subclass makes it ours."""
     if not is_proxy(array):
-        given = (*args, *kwargs.values())
+        given = [x for x in (*args, *kwargs.values()) if type(x) is not dict]  # As a copy's memo.
         makes_one = name == "view" and any(map(_is_subclass, given))
         is_hook = name in ("__array_function__", "__array_wrap__", "__array_ufunc__")
         if not (makes_one or is_hook or is_involved(given)) or name not in proxies.METHODS:

@@ -64,6 +64,9 @@ def plain_view(instance: Any) -> Any:
     return np.ndarray.view(instance, np.ndarray)
 
 
+_NUMBERS = (np.generic, *trees.NUMBERS)
+
+
 class SubclassProxy(trees.Subclassed):
     """Stands for an instance of an array subclass, whose class is its ``__class__``."""
 
@@ -132,7 +135,8 @@ class SubclassProxy(trees.Subclassed):
         for name in sorted(_stored(store)):
             value = containers.use(state, attributes.get_stored(state, store, name))
             # A masked array's fill value has no axes, and must gain none in a batch.
-            is_number = name == "_fill_value" or isinstance(value, (np.generic, *trees.NUMBERS))
+            items = value if type(value) is tuple else (value,)  # Such as a shape.
+            is_number = name == "_fill_value" or all(isinstance(x, _NUMBERS) for x in items)
             if is_number and is_known(value):
                 static[name] = _copied(concrete(value))
             else:
