@@ -181,12 +181,12 @@ def test_nuts_samples_a_model_that_fails_for_some_parameters():
 def test_a_try_catches_the_errors_of_the_right_hand_side():
     def level(outflow):
         try:
-            return solve_ivp(lambda t, y: -outflow * math.sqrt(y[0]), (0, 1), [1], t_eval=[1]).y[
-                0, 0
-            ]
+            return solve_ivp(
+                lambda t, y: -math.sqrt(outflow**2) * math.sqrt(y[0]), (0, 1), [1], t_eval=[1]
+            ).y[0, 0]
         except ValueError:
             return -1.0
 
     outflows = np.array([0.5, 9.0])
     assert_same(nl.vmap(level)(outflows), np.array([level(0.5), -1.0]))
-    assert_allclose([nl.grad(level)(x) for x in outflows], [-0.75, 0], rtol=1e-3)
+    assert_allclose(nl.vmap(nl.grad(level))(outflows), [-0.75, 0], rtol=1e-3)

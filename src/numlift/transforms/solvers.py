@@ -45,7 +45,7 @@ def leave_to_python(why: str, remedy: str) -> BaseException:
 
 
 @contextlib.contextmanager
-def _outside_try() -> Iterator[None]:
+def outside_try() -> Iterator[None]:
     """Leave checks as they are. They meet the enclosing handlers where they are emitted again."""
     session = current_scope().session
     handlers, session.handlers = session.handlers, []
@@ -66,7 +66,7 @@ def solver_function(
     inputs = list(map(capture.Input.of, examples))
     snapshot = Snapshot("a loop", [lambda: function], ())
     trace = SpeculativeTrace(snapshot)
-    with differentiating(extra_orders if needed_orders() else 0), _outside_try(), trace.running():
+    with differentiating(extra_orders if needed_orders() else 0), outside_try(), trace.running():
         variables = [Value(trace.scope.add_input(each.type)) for each in inputs]
         arguments = map(capture.from_value, variables, (each.kind for each in inputs))
         result = capture.to_value(trees.as_array(clone(function)(*arguments)))

@@ -42,7 +42,7 @@ from numlift.transforms.integration.capturing import (
     is_in_sampler,
     is_strict,
 )
-from numlift.transforms.solvers import needed_orders
+from numlift.transforms.solvers import needed_orders, outside_try
 
 
 class StepOptions(NamedTuple):
@@ -217,4 +217,5 @@ class InitialValueSolver:
         rows = self._flow.marked(rows, [*controls, y0, *self._parameters])
         final = np.concatenate([y0[None], rows])[-1]
         sample = [controls.span[1], final, *self._parameters]
-        return beside_sample(rows, self._flow.function, sample)
+        with outside_try():  # The solve has already made these checks.
+            return beside_sample(rows, self._flow.function, sample)

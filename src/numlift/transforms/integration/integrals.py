@@ -24,7 +24,7 @@ from numlift.passes.integration.quadrature import QuadratureResult
 from numlift.passes.structure import inline
 from numlift.transforms.functions import tracers
 from numlift.transforms.integration.capturing import as_program, emit_solver, floats, is_strict
-from numlift.transforms.solvers import needed_orders
+from numlift.transforms.solvers import needed_orders, outside_try
 
 
 def integrate(
@@ -61,11 +61,11 @@ def integrate(
         controls = controls._replace(is_strict=(found.status == 0) & is_strict())
         integral = problem.marked(integral, [*controls, *operands])
         inside = ends[-1, 0] + (ends[-1, 1] - ends[-1, 0]) / np.e
-        integral = beside_sample(integral, integrand, [inside, index(ends.shape[0] - 1), *operands])
-    if can_move:
-        integral = integral + edge_terms(
-            program, parameters, edges, needed_orders(), only_empty=nodes_move
-        )
+        with outside_try():  # The solve has already made these checks.
+            sample = [inside, index(ends.shape[0] - 1), *operands]
+            integral = beside_sample(integral, integrand, sample)
+            if can_move:
+                integral += edge_terms(program, parameters, edges, needed_orders(), nodes_move)
     integral, error = (p.reshape(x, shape=shape) for x in (sign * integral, found.error))
     calls = found.rules * problem.rule_size
     return QuadratureResult(*tracers([integral, error, found.status, found.intervals, calls]))
