@@ -122,8 +122,11 @@ CALLS = {
 }
 AS_MACHINE_CODE = {"lfilter", "lfilter, long", "sosfilt", "gaussian_filter", "ndimage.convolve"}
 
+SLOWER = {"lsim", "oaconvolve", "resample_poly", "spectrogram", "gaussian_laplace", "filtfilt"}
+SLOWER |= {"gaussian_gradient_magnitude", "center_of_mass", "zoom"}
 
-@pytest.mark.parametrize("name", CALLS)
+
+@pytest.mark.parametrize("name", [name for name in CALLS if EVERYTHING or name not in SLOWER])
 def test_gradients(name):
     check_gradient(*CALLS[name], engine="native" if name in AS_MACHINE_CODE else "numpy")
 
