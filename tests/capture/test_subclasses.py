@@ -1,6 +1,7 @@
 """Array subclasses written in Python, and wrappers of arrays, against plain NumPy."""
 
 import copy
+import functools
 import os
 import warnings
 
@@ -83,7 +84,7 @@ class Length(np.ndarray):
 
     def __array_function__(self, function, types, args, kwargs):
         if function is np.concatenate:
-            return Length(function([np.asarray(x) for x in args[0]]), self.power)
+            return Length(function._implementation([np.asarray(x) for x in args[0]]), self.power)
         if function is np.sort:
             return NotImplemented
         return super().__array_function__(function, types, args, kwargs)
@@ -367,3 +368,72 @@ def test_vmap_slices_a_subclass_by_its_own_subscripts():
 def test_what_is_not_modelled_is_refused(case, function_of):
     with pytest.raises(NumliftError):
         compiled(function_of(case))(V, M)
+
+
+class Powers(dict):
+    def __missing__(self, name):
+        return 0
+
+
+class Registry:
+    """Whatever guarded all of it would compile anew after each of its changes."""
+
+    unrelated = 0
+
+    def __iter__(self):
+        return iter(())
+
+
+class Unit:
+    """It holds itself and a registry, as the units of libraries do."""
+
+    def __init__(self, registry, **powers):
+        self.registry = registry
+        self.powers, self.reduced = Powers(powers), self
+
+    def __eq__(self, other):
+        return self.powers["m"] == other.powers["m"]
+
+    def __hash__(self):
+        return self.powers["m"]
+
+    @staticmethod
+    def __neg__():
+        return -1
+
+
+@functools.cache
+def scale_of(unit, registry):
+    return 1000.0 ** unit.powers["m"]
+
+
+def test_the_bookkeeping_of_units_is_guarded_only_where_it_is_read():
+    registry = Registry()
+    metre, area = Unit(registry, m=1), Unit(registry, m=2)
+
+    def function(x):
+        if not registry or metre != area.reduced:
+            x = x * scale_of(metre, registry) * -metre
+        is_known = metre in (area, metre) and (1, area) != (1, metre)
+        return Tagged(x * is_known, Unit(registry, m=3))
+
+    ours = compiled(function)
+    for registry.unrelated in range(3):
+        got = ours(V)
+        assert_allclose(np.asarray(got), np.asarray(function(V)))
+        assert got.tag.reduced is got.tag is not ours(V).tag
+        assert (type(got.tag.powers), got.tag.powers, got.tag.registry) == (
+            Powers,
+            {"m": 3},
+            registry,
+        )
+    assert recompilations(ours, V) == 0
+    area.powers["m"] = 1
+    assert_allclose(np.asarray(ours(V)), np.asarray(function(V)))
+
+
+def test_a_function_may_have_errstate_as_a_decorator():
+    ours = compiled(np.errstate(divide="raise")(lambda x: 1 / x))
+    assert_allclose(ours(V), 1 / V)
+    with pytest.raises(FloatingPointError):
+        ours(0 * V)

@@ -11,11 +11,12 @@ import importlib.util
 import operator
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from numlift.capture import pandas, subclasses, texts, trees
+from numlift.capture import control, pandas, subclasses, texts, trees
 from numlift.capture.arrays.indexing import get_item, set_item
 from numlift.capture.arrays.mutators import TracedFlat
 from numlift.capture.arrays.ufuncs import MIRRORED
@@ -41,6 +42,7 @@ from numlift.capture.state.repeats import repeat
 from numlift.capture.tracer import Tracer
 
 _ATOMS = frozenset({str, bytes, type(None), range, slice, *trees.NUMBERS})
+_LRU_CACHE = type(functools.lru_cache(len))
 
 
 def _slot(state: Recording, read: Any) -> tuple[NamedSlot, Path | None]:
@@ -89,6 +91,13 @@ def use(value: Any) -> Any:
 def unpacked(value: Any) -> Any:
     """``value``, of which Python takes all the items, as after a ``*``."""
     return use_all(value) if is_tall_sparse(value) else value
+
+
+def use_truth(value: Any) -> Any:
+    """Like ``use``, for a test. An object that is always true is not looked into."""
+    cls = type(value)
+    is_true = not (hasattr(cls, "__bool__") or hasattr(cls, "__len__")) and is_transparent(cls)
+    return value if is_true else use(value)
 
 
 def use_all(value: Any) -> Any:
@@ -153,7 +162,7 @@ def at(owner: Any) -> Any:
         return owner
     if isinstance(owner, Tracer) or (type(owner) is TracedFlat and state.has_subclasses):
         return _Subscripts((owner,)) if pandas.is_loaded() or state.has_subclasses else owner
-    owner = subclasses.seen(pandas.seen(owner))
+    owner = subclasses.seen(owner) if isinstance(owner, np.ndarray) else pandas.seen(owner)
     return owner if isinstance(owner, trees.Proxy) else _ObjectProxy((state, owner))
 
 
@@ -174,7 +183,7 @@ class _Subscripts(tuple[Any]):
 
     def __getitem__(self, key: Any) -> Any:
         (tracer,) = tuple.__iter__(self)
-        return tracer[subclasses.as_key(pandas.as_arrays(key))]
+        return tracer[subclasses.as_arrays(pandas.as_arrays(key))]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         (tracer,) = tuple.__iter__(self)
@@ -284,6 +293,10 @@ def operate(name: str, *operands: Any) -> Any:
         left = (operands := tuple(map(pandas.seen, operands)))[0]
         if subclasses.takes_operator(operands):
             return subclasses.operate(name, *(subclasses.seen(use(x)) for x in operands))
+        if name in ("eq", "ne") and all(type(x) is tuple for x in operands):
+            first, second = map(use, operands)
+            if len(first) == len(second) and any(map(_is_object, first)):
+                return all(map(_is_equal, first, second)) == (name == "eq")
         environment.guard_for_call(state, plain, operands)
         is_identity = name in ("eq", "ne") and not any(
             overrides(type(x), "__eq__") for x in operands
@@ -327,6 +340,11 @@ def _overloaded(state: Recording, name: str, operands: tuple[Any, ...]) -> Any:
         if method := attributes.special_method(state, type(first), f"__{each}__"):
             if (result := method(first, *rest)) is not NotImplemented:
                 return result
+        elif each == "ne" and (method := attributes.special_method(state, type(first), "__eq__")):
+            if overrides(type(first), "__ne__"):
+                break
+            if (result := method(first, *rest)) is not NotImplemented:
+                return control.negated(result)
         elif type(first) not in _ATOMS and not _defers(first, rest, f"__{each}__"):
             break
     return NotImplemented
@@ -348,6 +366,17 @@ def identical(left: Any, right: Any) -> bool:
     return identity.are_identical(state, left, right)
 
 
+def _is_object(value: Any) -> bool:
+    """Whether compiled code that compares it would need guards on all that it can reach."""
+    return type(value) in (FunctionType, _LRU_CACHE) or is_transparent(type(value))
+
+
+def _is_equal(left: Any, right: Any) -> bool:
+    """How a list or a tuple compares two items."""
+    is_by_value = any(overrides(type(x), "__eq__") for x in (left, right))
+    return bool(identical(left, right) or (is_by_value and operate("eq", left, right)))
+
+
 def is_in(item: Any, collection: Any) -> Any:
     if (state := active.recording) is None:
         return item in collection
@@ -358,6 +387,8 @@ def is_in(item: Any, collection: Any) -> Any:
         return pandas.on_labels(lambda label: is_in(label, collection), item)
     if method := attributes.special_method(state, type(collection), "__contains__"):
         return method(collection, item)
+    if type(collection) in (tuple, list) and _is_object(item):
+        return any(_is_equal(option, item) for option in containers.use(state, collection))
     is_external = isinstance(collection, dict) and containers.is_external(state, collection)
     if is_external or type(collection) is dict:
         return foreign.call(state, dict.__contains__, collection, item)

@@ -59,6 +59,7 @@ from numlift.capture.tracer import (
     kind_of,
     numbers_of,
 )
+from numlift.capture.trees import Subclassed
 from numlift.capture.unions.joining import UnionTracer, chosen, is_among, narrowed
 from numlift.capture.unions.lists import expect
 from numlift.ir import current_builder
@@ -310,6 +311,8 @@ def _plain_key(part: Any) -> Any:
 
 
 def _get_item(array: ArrayTracer, key: Any) -> Any:
+    if isinstance(key, Subclassed):
+        key = key.traced_elements
     if not has_unions(key):
         return get_array_item(array, key)
     return for_any_members(get_array_item, array, mapped(_plain_key, key))

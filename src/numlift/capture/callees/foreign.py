@@ -29,9 +29,9 @@ from numlift.capture.rules import NOT_MINE
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import attributes, containers, effects, environment
 from numlift.capture.state.exposure import expose, expose_items
-from numlift.capture.state.journal import copy_items, refill, same_items
-from numlift.capture.state.libraries import is_transparent, module_of
-from numlift.capture.state.paths import MethodQuery, held
+from numlift.capture.state.journal import copy_items, refill, same_items, stored_attributes
+from numlift.capture.state.libraries import is_transparent, module_of, overrides
+from numlift.capture.state.paths import MethodQuery, Test, held
 from numlift.capture.state.purity import name_of
 from numlift.capture.state.recording import CONTAINERS, Recording, suspended
 from numlift.capture.tracer import ArrayTracer
@@ -181,6 +181,8 @@ def _runs_python(function: Any, given: Any) -> bool:
 def call_on_data(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For numlift's version of a library's method, which needs no guard on the method's owner."""
     args, kwargs = pandas.as_arrays((args, kwargs))
+    if state.has_subclasses:  # SciPy's distributions begin with ``np.asarray``.
+        args, kwargs = subclasses.as_arrays((args, kwargs))
     return function(*_exposed(state, args), **{k: _exposed(state, v) for k, v in kwargs.items()})
 
 
@@ -228,9 +230,25 @@ def _callback(state: Recording, function: Any) -> Any:
     return lambda *args: expose_items(state, cloned(*args))
 
 
+def _as_key(state: Recording, value: Any) -> Any:
+    """An argument of a cache that each call asks again, which needs only an equal object."""
+    if type(value) is tuple and state.path_of(value) is None:
+        return tuple(_as_key(state, item) for item in value)
+    if not is_transparent(type(value)) or isinstance(value, (np.ndarray, *CONTAINERS)):
+        return _exposed(state, value)
+    if (path := state.path_of(value)) is None:
+        for part in stored_attributes(value).values() if id(value) in state.made else ():
+            _as_key(state, part) if state.path_of(part) else _exposed(state, part)
+    elif overrides(type(value), "__eq__"):
+        state.require(path, Test.EXACTLY, value)
+    else:
+        state.pin(value)
+    return value
+
+
 def call_cached(state: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``functools.lru_cache``, which must neither see tracers nor keep any."""
-    args, kwargs = _exposed(state, args), {k: _exposed(state, v) for k, v in kwargs.items()}
+    args, kwargs = _as_key(state, args), {k: _as_key(state, v) for k, v in kwargs.items()}
     if not is_known((args, kwargs)):
         wrapped = attributes.get_attribute(state, function, "__wrapped__")
         return state.clone(wrapped)(*args, **kwargs)

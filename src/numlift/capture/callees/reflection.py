@@ -75,7 +75,8 @@ def _of_class(function: Callable[..., Any]) -> Callable[..., Any]:
         if function is type and not args and pandas.is_proxy(value):
             return value.__class__
         arguments = (value, *(containers.use(state, arg) for arg in args))
-        result = dispatch(function, arguments, kwargs)
+        is_container = issubclass(type(value), CONTAINERS)  # Its items may be many, or itself.
+        result = NOT_MINE if is_container else dispatch(function, arguments, kwargs)
         return function(*arguments, **kwargs) if result is NOT_MINE else result
 
     return handle

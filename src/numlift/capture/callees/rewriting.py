@@ -107,6 +107,15 @@ def _hook(name: str, place: ast.AST, *args: ast.expr, module: str = "hooks") -> 
     return ast.copy_location(ast.Call(function, list(args), []), place)
 
 
+def _as_test(node: ast.expr) -> None:
+    """Of a rewritten operand whose truth alone is wanted, guard no more than that needs."""
+    if isinstance(node, ast.BoolOp):
+        for value in node.values:
+            _as_test(value)
+    elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "use":
+        node.func.attr = "use_truth"  # type: ignore[attr-defined]
+
+
 def _lambda(body: ast.expr, place: ast.AST, *names: str) -> ast.expr:
     return ast.copy_location(ast.Lambda(parameter_list(*names), body), place)
 
@@ -201,6 +210,13 @@ class _HookInserter(ast.NodeTransformer):
         with self._inside(_Namespace(node.name, class_variables=bound(*node.body))):
             node.body = self._block(node.body)
         return node
+
+    def visit_If(self, node: ast.If | ast.IfExp | ast.While) -> ast.AST:
+        self.generic_visit(node)
+        _as_test(node.test)
+        return node
+
+    visit_IfExp = visit_While = visit_If
 
     def visit_TypeAlias(self, node: ast.AST) -> ast.AST:
         return node
@@ -388,7 +404,9 @@ class _HookInserter(ast.NodeTransformer):
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            _as_test(node.operand)
+            return node
         return self._operate(node, node.op, node.operand)
 
     def visit_Compare(self, node: ast.Compare) -> Any:

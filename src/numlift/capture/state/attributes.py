@@ -52,11 +52,14 @@ def _property_part(found: Any, name: str) -> Any:
 def special_method(state: Recording, cls: type, name: str) -> Any:
     """The clone of a special method that is written in Python and worth rewriting, or None."""
     method = _class_attribute(cls.__mro__, name)
-    if isinstance(method, staticmethod):
+    if is_static := isinstance(method, staticmethod):
         method = method.__func__
     if type(method) is not FunctionType or not is_transparent(method):
         return None
-    return state.clone(state.read(held(cls).attribute(name), method))
+    cloned = state.clone(state.read(held(cls).attribute(name), method))
+    if is_static and name != "__new__":
+        return lambda owner, /, *args, **kwargs: cloned(*args, **kwargs)
+    return cloned
 
 
 def get_attribute(state: Recording, owner: Any, name: str) -> Any:

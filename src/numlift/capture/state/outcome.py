@@ -17,7 +17,7 @@ from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.views import Rearranged, ViewChain, with_numbers
 from numlift.capture.plain import is_known, leaves, mapped
 from numlift.capture.signals import needs_python, refusal
-from numlift.capture.state.journal import NamedSlot, Write, call_method
+from numlift.capture.state.journal import NamedSlot, Write, call_method, stored_attributes
 from numlift.capture.state.logged_calls import Call, Live, Reference
 from numlift.capture.state.recording import Recording
 from numlift.capture.texts import shown_value, split_text
@@ -68,12 +68,13 @@ class ViewOutput:
         return tuple(with_numbers(step, number) for step in self.view_chain)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SharedObject:
     """An object that the function made and that has several names, so each call makes it once."""
 
     structure: trees.Structure
-    slots: tuple[Any, ...]
+    slots: tuple[Any, ...] = ()
+    is_cyclic: bool = False
 
 
 class UnionOutput(NamedTuple):
@@ -97,6 +98,17 @@ class _Delivery:
     call: Call | None
     made: dict[SharedObject, Any]
 
+    def _shared(self, slot: SharedObject) -> Any:
+        """An instance may hold itself, so it exists before its attributes do."""
+        if slot not in self.made:
+            if slot.is_cyclic:
+                self.made[slot] = object.__new__(slot.structure.cls or object)
+            whole = slot.structure.unflatten(map(self.find, slot.slots))
+            for name, value in stored_attributes(whole).items() if slot.is_cyclic else ():
+                object.__setattr__(self.made[slot], name, value)
+            self.made.setdefault(slot, whole)
+        return self.made[slot]
+
     def find(self, slot: AnySlot) -> Any:
         if isinstance(slot, ProgramOutput):
             return as_kind(self.outputs[slot.position], slot.kind)
@@ -105,9 +117,7 @@ class _Delivery:
         if isinstance(slot, ViewOutput):
             return slot.of(self.find(slot.base), self.outputs)
         if isinstance(slot, SharedObject):
-            if slot not in self.made:
-                self.made[slot] = slot.structure.unflatten(map(self.find, slot.slots))
-            return self.made[slot]
+            return self._shared(slot)
         if isinstance(slot, UnionOutput):
             return self.find(picked(list(map(self.find, slot.flags)), slot.options))
         if isinstance(slot, int):
@@ -146,6 +156,7 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
     journal = [write._replace(arguments=mapped(_recounted, write.arguments)) for write in journal]
     repeated = _repeated([result, *(write.arguments for write in journal)], open_all)
     shared: dict[int, SharedObject] = {}
+    pending: dict[int, SharedObject] = {}
 
     def open_container(value: Any) -> trees.Opened | None:
         return None if id(value) in repeated else open_all(value)
@@ -160,7 +171,7 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
         result, lambda value: is_whole(value) or trees.is_leaf(value), open_container
     )
     for write in journal:
-        for leaf in trees.flatten(write.arguments, is_tracer, open_all)[0]:
+        for leaf in filter(is_tracer, _reached(write.arguments, open_all)):
             if not is_external(leaf) and id(leaf) not in state.exported:
                 check_reachable(leaf, write)
     stored, writes = trees.flatten([write[:2] for write in journal], is_written, open_container)
@@ -179,12 +190,19 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
             return Reference(state.refer(leaf))
         if id(leaf) in repeated:
             if id(leaf) not in shared:
+                first = [open_all]  # Where it is met again within itself, it stays whole.
                 inner, structure = trees.flatten(
                     leaf,
                     is_written,
-                    lambda value: open_all(value) if value is leaf else open_container(value),
+                    lambda value: (first.pop() if first else open_container)(value),
                 )
-                shared[id(leaf)] = SharedObject(structure, tuple(slot(x, False) for x in inner))
+                shared[id(leaf)] = pending[id(leaf)] = SharedObject(structure)
+                shared[id(leaf)].slots = tuple(slot(x, False) for x in inner)
+                del pending[id(leaf)]
+            elif id(leaf) in pending:
+                if state.open_instance(leaf) is None:
+                    raise RecursionError
+                shared[id(leaf)].is_cyclic = True
             return shared[id(leaf)]
         if not is_returned and id(leaf) in state.exported:
             return state.exported[id(leaf)][0]
@@ -250,6 +268,16 @@ def _repeated(roots: list[Any], open_one: Callable[[Any], trees.Opened | None]) 
     return repeated
 
 
+def _reached(root: Any, open_one: Callable[[Any], trees.Opened | None]) -> list[Any]:
+    """Each object that ``root`` leads to, once."""
+    found, pending = {}, [root]
+    while pending:
+        if id(value := pending.pop()) not in found:
+            found[id(value)] = value
+            pending += opened.children if (opened := open_one(value)) else ()
+    return list(found.values())
+
+
 def share_objects(state: Recording, first: Any, second: Any) -> bool:
     """Whether both lead to one array or mutable object that the function has made."""
 
@@ -281,6 +309,8 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
     _check_can_outlive(state, value)
     if type(value) is set:
         return trees.Opened(list(value), range(len(value)))
+    if isinstance(value, dict) and id(value) in state.made and _is_only_a_dict(value):
+        return trees.Opened(list(dict.values(value)), tuple(dict.keys(value)))
     opened = trees.open_container(value)
     if opened is not None or trees.is_leaf(value) or isinstance(value, BaseException):
         return opened
@@ -294,6 +324,13 @@ def _open_result(state: Recording, value: Any) -> trees.Opened | None:
             "Use a built-in container or a dataclass, or call nl.register_container",
         )
     return None
+
+
+def _is_only_a_dict(value: Any) -> bool:
+    """Whether a subclass of ``dict`` is made as a dict is, and holds nothing but its items."""
+    cls = type(value)
+    is_usual = cls.__new__ is dict.__new__ and cls.__init__ is dict.__init__
+    return is_usual and not stored_attributes(value)
 
 
 def _check_can_outlive(state: Recording, value: Any) -> None:

@@ -35,7 +35,7 @@ from numlift.capture.subclasses.proxies import (
     seen,
 )
 from numlift.capture.subclasses.ufuncs import operate
-from numlift.capture.tracer import ArrayTracer, constant
+from numlift.capture.tracer import ArrayTracer, PythonTracer, ScalarTracer, constant
 
 __all__ = [
     "Followed",
@@ -51,14 +51,15 @@ __all__ = [
 
 recording.READERS["numpy"] = proxies.read_external
 
+_PLAIN = frozenset({ArrayTracer, ScalarTracer, PythonTracer, str, type(None), *trees.NUMBERS})
 # The built-in functions that only call a special method of their first argument.
 _SPECIAL: dict[Any, str] = {x: f"__{x.__name__}__" for x in (len, bool, float, int, complex, iter)}
 _SPECIAL |= {x: f"__{x.__name__}__" for x in (round, operator.index, abs)}
 
 
-def as_key(key: Any) -> Any:
-    """A subscript of a plain array, which uses only the elements of a subclass."""
-    return mapped(plain_array, key)
+def as_arrays(value: Any) -> Any:
+    """``value`` with ``np.asarray`` of each subclass or wrapper in it."""
+    return mapped(plain_array, value)
 
 
 def takes_operator(operands: Sequence[Any]) -> bool:
@@ -93,6 +94,8 @@ def replacement_for(function: Any) -> Callable[..., Any] | None:
 
 def call(state: Recording, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The result of a call that makes or involves a subclass or a wrapper, or ``NOT_MINE``."""
+    if not state.has_subclasses and _PLAIN.issuperset(map(type, (*args, *kwargs.values()))):
+        return NOT_MINE
     owner: Any = getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
     if function is np.ndarray.__new__ and args and is_modelled(args[0]):
@@ -135,22 +138,13 @@ def _call_numpy(state: Recording, function: Any, args: Any, kwargs: dict[str, An
         if is_proxy(args[0]) and args[0].ndim:
             return proxies.call_builtin("astype", args[0], function)
         return callee(function)(*map(plain_element, args))
-    if public := _public(function):
+    if public := functions.public_of(function):
         return functions.call_implementation(public, *args, **kwargs)
     return functions.call_function(function, args, kwargs)
 
 
 def _is_subclass(x: Any) -> bool:
     return isinstance(x, type) and is_modelled(x)
-
-
-def _public(function: Any) -> Any:
-    """The function of NumPy's whose implementation this is, if it is one."""
-    for home in (np, np.linalg, np.fft):
-        public = getattr(home, "__dict__", {}).get(getattr(function, "__name__", ""))
-        if getattr(public, "_implementation", None) is function:
-            return public
-    return None
 
 
 def _seen(state: Recording, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -80,7 +80,7 @@ _WRAPPING: dict[Any, tuple[str, tuple[int, ...]]] = {
     np.linalg.svd: ("a", (0, 2)),
 }
 # Compiled functions that NumPy's Python code calls, and the public ones that do the same.
-_PUBLIC = dict(
+_PUBLIC: dict[Any, Any] = dict(
     zip(
         _named("_core.umath.clip _core.multiarray.count_nonzero"),
         (np.clip, np.count_nonzero),
@@ -152,10 +152,15 @@ def call_default(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return Followed(implementation)(*args, **kwargs)
 
 
+def public_of(function: Any) -> Any:
+    """The public function that dispatches to this implementation, or None."""
+    found = (vars(home).get(getattr(function, "__name__", "")) for home in (np, np.linalg, np.fft))
+    return next((x for x in found if getattr(x, "_implementation", None) is function), None)
+
+
 def call_private(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """On plain arrays, a private function that NumPy's own code calls. Or ``NOT_MINE``."""
-    if function in _PUBLIC:
-        public: Any = _PUBLIC[function]
+    if public := public_of(function) or _PUBLIC.get(function):
         return callee(public)(*args, **kwargs)
     if isinstance(dtype := kwargs.get("dtype"), type) and issubclass(dtype, np.dtype):
         return callee(function)(*args, **kwargs | {"dtype": dtype.type})

@@ -149,6 +149,8 @@ class SubclassProxy(trees.Subclassed):
         (cls, static), (elements, *rest) = extra, children
         if not isinstance(elements, np.ndarray | np.generic):
             return elements  # Such as a type, which describes the elements alone.
+        if issubclass(cls, np.matrix) and elements.ndim != 2:
+            raise refusal("a matrix would gain an axis", "Convert it with np.asarray")
         if isinstance(elements, Tracer):
             result = blank_proxy(cls, callee(np.asarray)(elements)[...])
             store = result.attribute_store
