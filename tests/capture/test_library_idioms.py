@@ -151,6 +151,8 @@ def test_a_fresh_identifier_costs_nothing_unless_it_is_used():
     for use in (lambda key: key, str, lambda key: key.int % 2**50, lambda key: f"{key}"):
         used = nl.jit(lambda x, use=use: use(Context().key), engine="numpy", fallback="allow")
         assert len({used(X) for _ in range(3)}) == 3
+    keyed = nl.jit(lambda x: {Context().key: x}, engine="numpy", fallback="allow")
+    assert len({key for _ in range(3) for key in keyed(X)}) == 3
 
 
 @pytest.mark.parametrize("x", [X / 5, X - 2, X * 1j, (X - 2).astype("f4"), np.array([-2, 3], "i1")])

@@ -351,6 +351,9 @@ def _check_can_outlive(state: Recording, value: Any) -> None:
             f"a {type(value).__name__} that holds traced values outlives the call",
             "Return or store the values, and make it from them afterwards",
         )
+    # No call fetches these anew, so one that is new at each call counts as read.
+    fixed = leaves((held, list(value) if isinstance(value, dict) else ()))
+    state.reads += filter(None, map(state.path_of, fixed))
 
 
 def _has_state(state: Recording, function: FunctionType) -> bool:
