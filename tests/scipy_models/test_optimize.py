@@ -200,6 +200,9 @@ FURTHER_MODELS = {
     ),
     "brent": lambda p: optimize.minimize_scalar(lambda x: np.exp(x) - p[1] * x).x,
     "fmin": lambda p: optimize.fmin(tilted, [0, 0], (p,), xtol=1e-9, ftol=1e-15, disp=False),
+    "fmin_l_bfgs_b": lambda p: optimize.fmin_l_bfgs_b(
+        lambda x: (np.sum(np.cosh(x - p)), np.sinh(x - p)), [0, 0, 0], bounds=[(0, 2)] * 3, factr=1
+    )[0],
     "correlated errors": lambda p: fitted(
         p, sigma=np.eye(6) + p[2] / (1 + abs(TIMES - TIMES[:, None]))
     ),
@@ -268,6 +271,17 @@ def test_the_jacobian_at_a_tie_is_the_true_one():
         return optimize.brentq(lambda x: x + np.sign(x) * np.log1p(abs(x)) - c, 0, 3)
 
     assert nl.grad(solve)(0.0) == pytest.approx(0.5)
+
+
+@thorough
+def test_the_hessian_at_a_tie_is_the_true_one():
+    def best(c):  # The softplus is written in its safe form, which has a tie at 0.
+        def loss(x):
+            return np.sum(np.maximum(x, 0) + np.log1p(np.exp(-abs(x))) - c * x)
+
+        return optimize.minimize(loss, [0.0]).x[0]
+
+    assert nl.grad(best)(0.5) == pytest.approx(4)  # Of the logit.
 
 
 @pytest.mark.filterwarnings("ignore:The iteration is not making good progress")

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,14 @@ from numlift.ops.matching import respell
 from numlift.ops.primitives.shorthand import Values, serial_numbers, stage
 from numlift.ops.refusals import unsupported
 from numlift.passes.autodiff import convergence, forward, jacobians
+from numlift.passes.autodiff.directions import GOLDEN
+from numlift.passes.autodiff.implicit import beside
 from numlift.passes.autodiff.scalars import finite_or_zero, held, relaxed, rounding_of
 from numlift.passes.autodiff.tangents import is_inexact, unknown_tangent, varying_variables
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.overrides import Rule, RuleKind, override
 from numlift.passes.structure import inline, is_elementwise
-from numlift.transforms.singularities import DerivativePoint
-from numlift.transforms.solvers import SolverFunction, iterate, needed_orders
+from numlift.transforms.solvers import SolverFunction, iterate, needed_orders, solver_function
 
 _MOST_NEWTON_STEPS = 8
 _COUPLED = ops.Failure(
@@ -67,6 +68,19 @@ def without_derivative(x: Any, name: str, *sources: Any) -> Any:
 
     rule = Rule(RuleKind.JVP, stage(tangent, [v.type for v in varied])[0], 1, len(varied))
     return _like(override.bind(held(own), *varied, rule=rule)[0], x)
+
+
+def slopes_of(function: Callable[[Any], Any], x: Any) -> Any:
+    """The Jacobian of ``function`` at ``x``, or its gradient, by the chain rule alone.
+
+    Whatever differentiates it finds the singular points. With ``grad``, slow paths would nest.
+    """
+    staged = solver_function(function, x, extra_orders=1)
+    varied = [True, *(False for _ in staged.parameters)]
+    program = convergence.with_limits(staged.program, varied, later=needed_orders())
+    method = jacobians.forward_jacobian if staged.shape else jacobians.reverse_jacobian
+    _, ((block,),) = method(program, [_value(x), *staged.parameters], varied, [True])
+    return capture.from_value(block)
 
 
 def implicit_root(residual: SolverFunction, x: Any, reach: Any, elementwise: bool = False) -> Any:
@@ -123,6 +137,8 @@ class ImplicitRoot:
             with relaxed():
                 moved = root - self._product(inverse, value) + undefined
             previous, root = root, _linked(found.x, ops.cast(moved, first.dtype))
+        # The Jacobian is the chain rule's, so the outer derivative must see the root's own ties.
+        (root,) = beside.bind(root, self._value_at(root))
         self.root, self.previous = capture.from_value(root), capture.from_value(previous)
 
     def stationary(self, x: Any, other: Any) -> Any:
@@ -191,33 +207,26 @@ class ImplicitRoot:
         return abs(inverse) * error if self._is_diagonal else np.sum(abs(inverse).T * error)
 
     def _linearised(self, x: Value) -> tuple[Value, Value]:
-        """The residual and its true Jacobian, or only the diagonal of that."""
+        """The residual and its Jacobian, or only the diagonal of that."""
         varied = [True, *(False for _ in self._parameters)]
         program = convergence.with_limits(self._program, varied)
-        point = DerivativePoint(program, [x, *map(held, self._parameters)], varied, [True], 1)
-        directions = [filled(x.shape, 1, x.dtype)]
+        operands = [x, *map(held, self._parameters)]
+        if not self._is_diagonal:
+            (value,), ((matrix,),) = jacobians.forward_jacobian(program, operands, varied, [True])
+            return respell(value, x.shape), matrix.reshape((x.size, x.size))
+        pushed = forward.jvp(program, varied)
+
+        def along(direction: Any) -> Values:
+            given = [*operands, ops.cast(direction, x.dtype)]
+            return [respell(each, x.shape) for each in inline(pushed, given)]
+
+        value, diagonal = along(filled(x.shape, 1, x.dtype))
         if self._checks_diagonal:
-            generic = 1 + np.remainder(serial_numbers(x.shape) * 0.6180339887, 1)
-            directions.append(
-                ops.cast(generic * (0.6 + 0.8j if x.dtype.kind == "c" else 1), x.dtype)
-            )
-
-        def linearise(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
-            if not self._is_diagonal:
-                (value,), ((matrix,),) = jacobians.forward_jacobian(
-                    program, operands, varied, [True]
-                )
-                return [value, matrix.reshape((x.size, x.size))]
-            pushed = forward.jvp(program, varied)
-            pairs = [inline(pushed, [*operands, direction]) for direction in directions]
-            return [respell(each, x.shape) for each in (pairs[0][0], *(y for _, y in pairs))]
-
-        value, *slopes = linearise(point.program, point.operands, point.varied)
-        jacobian, *others = point.corrected(slopes, lambda *at: linearise(*at)[1:])
-        for other, direction in zip(others, directions[1:], strict=False):
-            gap = abs(other - jacobian * direction)
-            ops.fail_where(gap > rounding_of([other.type]) ** 0.5 * abs(jacobian), _COUPLED)
-        return respell(value, x.shape), jacobian
+            generic = 1 + np.remainder(serial_numbers(x.shape) * GOLDEN, 1)
+            generic = generic * (0.6 + 0.8j) if x.dtype.kind == "c" else generic
+            gap = abs(along(generic)[1] - diagonal * generic)
+            ops.fail_where(gap > rounding_of([diagonal.type]) ** 0.5 * abs(diagonal), _COUPLED)
+        return value, diagonal
 
 
 def inverse_or_nan(matrix: Any) -> Any:

@@ -37,7 +37,7 @@ Runner = Callable[..., Sequence[Any]]
 
 _TEXT, _INTEGER = ArrayType((256,), np.uint8), ArrayType((), np.int64)
 _SOLVER_ERRORS = (RuntimeError, ValueError, TypeError)
-_MOST_ERRORS = 4096
+_MOST_ERRORS = 64
 
 # A ``fail_if`` has only integers to make its error from, so the latest ones wait here by number.
 _errors: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
@@ -134,8 +134,8 @@ class _Argument(NamedTuple):
     kind: capture.Kind | None
 
 
-def _interpreted(program: Program) -> Runner:
-    return lambda *arrays: [np.array(x)[()] for x in execute(program, arrays)]
+def _interpret(program: Program, *arrays: Any) -> list[Any]:
+    return [np.array(x)[()] for x in execute(program, arrays)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,7 @@ class SolverCall:
     fields: tuple[str, ...]
     kinds: tuple[type[BaseException], ...]
     is_guard: bool
-    compile: Callable[[Program], Runner] = _interpreted
+    compile: Callable[[Program], Runner] | None = None
     iterates = True  # Like a loop, it is too slow for capture to interpret for the sake of a guard.
 
     @property
@@ -162,7 +162,8 @@ class SolverCall:
 
     @functools.cached_property
     def _runners(self) -> list[Any]:
-        return [part.program and self.compile(part.program) for part in self.parts]
+        compile = self.compile or functools.partial(functools.partial, _interpret)
+        return [part.program and compile(part.program) for part in self.parts]
 
     def __call__(self, *arrays: Any, results: Any) -> list[Any]:
         rest, leaves = iter(arrays), []

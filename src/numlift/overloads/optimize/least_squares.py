@@ -18,8 +18,7 @@ from numlift.overloads.optimize.arguments import (
     staged_if_callable,
 )
 from numlift.overloads.optimize.optimality import Minimum
-from numlift.transforms import grad, jacfwd
-from numlift.transforms.roots import inverse_or_nan, varying_as
+from numlift.transforms.roots import inverse_or_nan, slopes_of, varying_as
 from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solver_results import result_of, unavailable
 from numlift.transforms.solvers import raise_where
@@ -62,10 +61,10 @@ class SquaresMinimum(Minimum):
 
     def jacobian(self, x: Any) -> Any:
         """That of the residuals. Under a robust loss SciPy scales each row by its curvature."""
-        jacobian = jacfwd(self.residuals)(x)
+        jacobian = slopes_of(self.residuals, x)
         if self._loss == "linear":
             return jacobian
-        curvature = grad(lambda r: np.sum(grad(self._cost_of)(r)))(self.residuals(x))
+        curvature = slopes_of(lambda r: np.sum(slopes_of(self._cost_of, r)), self.residuals(x))
         return np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None] * jacobian
 
     def covariance(self, found: Any, is_scaled: bool = False) -> Any:
@@ -134,7 +133,7 @@ def least_squares(
     found = call_solver(optimize.least_squares, "`least_squares`", fields, **given, **options)
     minimum = SquaresMinimum(f, found["x"], found["success"], limits, *loss)
     found["x"], found["cost"] = minimum.x, minimum.value(found["cost"])
-    formulas = {"fun": minimum.residuals, "jac": minimum.jacobian, "grad": grad(minimum.cost)}
+    formulas = {"fun": minimum.residuals, "jac": minimum.jacobian, "grad": minimum.gradient}
     for key in formulas.keys() & found.keys():
         found[key] = minimum.varying(found[key], formulas[key])
     return result_of(optimize.OptimizeResult, **found, **others)

@@ -17,7 +17,6 @@ from numlift.overloads.optimize.arguments import (
     staged_if_callable,
 )
 from numlift.overloads.optimize.optimality import Minimum, RangeConstraint
-from numlift.transforms import grad
 from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solver_results import result_of, unavailable
 from numlift.transforms.solvers import leave_to_python, solver_function
@@ -109,9 +108,32 @@ def minimize(
     minimum = Minimum(lambda x: f(x).reshape(()), found["x"], found["success"], box, held)
     found["x"], found["fun"] = minimum.x, minimum.value(found["fun"])
     for key in found.keys() & {"jac", "grad"}:
-        found[key] = minimum.varying(found[key], grad(lambda x: np.sum(f(x))))
+        found[key] = minimum.varying(found[key], minimum.gradient)
     missing = {key: unavailable(f"`{key}` of `minimize`") for key in lacking}
     return result_of(optimize.OptimizeResult, **found, **missing)
+
+
+@overload(optimize.fmin_l_bfgs_b)
+def fmin_l_bfgs_b(
+    func: Any,
+    x0: Any,
+    fprime: Any = None,
+    args: Any = (),
+    approx_grad: Any = 0,
+    bounds: Any = None,
+    m: Any = 10,
+    factr: Any = 1e7,
+    pgtol: Any = 1e-5,
+    epsilon: Any = 1e-8,
+    callback: Any = None,
+    **options: Any,
+) -> Any:
+    options |= {"maxcor": m, "ftol": factr * np.finfo(float).eps, "gtol": pgtol, "eps": epsilon}
+    given = {"bounds": bounds, "callback": callback, "options": options}
+    jac = None if approx_grad else fprime or True
+    found = minimize(func, np.ravel(x0), args, "L-BFGS-B", jac, **given)
+    details = {"grad": found.jac, "task": found.message, "funcalls": found.nfev, "nit": found.nit}
+    return found.x, found.fun, details | {"warnflag": found.status}
 
 
 def _overload_older(function: Any) -> None:

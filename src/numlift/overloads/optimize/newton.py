@@ -48,6 +48,8 @@ def newton(
     if x0.size > 1:
         return _array_newton([func, fprime, fprime2], x0, args, tol, maxiter, full_output)
     x, (f, *slopes) = _staged_together([func, fprime, fprime2], args, x0[()] * 1.0)
+    if x.size > 1:
+        raise ValueError("the function gives an array, so x0 must be an array too")
     if fprime is None:
         if x1 is not None:
             raise_where(x1 == x0, ValueError, "x1 and x0 must be different")

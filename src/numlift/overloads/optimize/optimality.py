@@ -9,8 +9,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from numlift.overloads.optimize.arguments import reach_of
-from numlift.transforms import grad, jacfwd
-from numlift.transforms.roots import fixed, root_near, varying_as
+from numlift.transforms.roots import fixed, root_near, slopes_of, varying_as
 from numlift.transforms.routines import call_routine
 from numlift.transforms.solvers import needed_orders, solver_function
 
@@ -73,8 +72,8 @@ class Minimum:
             return found
         return varying_as(found, np.reshape(function(self.x), np.shape(found)))
 
-    def _total(self, x: Any) -> Any:
-        return np.sum(self._objective(x))
+    def gradient(self, x: Any) -> Any:
+        return slopes_of(lambda x: np.sum(self._objective(x)), x)
 
     def _quadratic_model(self, x: Any) -> tuple[Any, Any, Any]:
         """The gradient, the Hessian, and a curvature to add so that steps stay moderate.
@@ -82,7 +81,7 @@ class Minimum:
         A constraint is active if it stops the step to this model's minimum. That test has no
         threshold, so it serves solvers that stop on a bound and those that stop short of it.
         """
-        slope, hessian = fixed(grad(self._total)(x)), fixed(jacfwd(grad(self._total))(x))
+        slope, hessian = fixed(self.gradient(x)), fixed(slopes_of(self.gradient, x))
         share = 1.0 if self._constraints else 1e-8  # It stands in for the constraints' curvature.
         least = share * np.max(abs(slope)) / (1 + np.max(abs(x))) + 1e-300
         return slope, np.where(np.isfinite(hessian), hessian, 0.0), least
@@ -102,7 +101,7 @@ class Minimum:
         sides, multipliers = call_routine(
             _active_set,
             *self._quadratic_model(x),
-            np.concatenate([jacfwd(self._constrained)(x), np.eye(len(x))]),
+            np.concatenate([slopes_of(self._constrained, x), np.eye(len(x))]),
             np.concatenate([values - lower, x - bounds[0]]),
             np.concatenate([upper - values, bounds[1] - x]),
             results=[(count + len(x), int), (count + len(x), float)],
@@ -141,7 +140,7 @@ class Minimum:
     def _conditions(self, unknowns: Any) -> Any:
         """The Karush-Kuhn-Tucker equations, with one for each unknown."""
         x, multipliers = self._split(unknowns)
-        slope = grad(lambda x: np.sum(self._lagrangian(x, multipliers)))(x)
+        slope = slopes_of(lambda x: np.sum(self._lagrangian(x, multipliers)), x)
         if self._is_bound is not None:
             own = unknowns if multipliers is None else unknowns[: len(x)]
             slope = np.where(self._is_bound, own - self._bound, slope)
