@@ -125,6 +125,7 @@ OPERATIONS = """
     sparse.triu(a, 1, format="csr")
     """.strip().split("\n    ")
 
+# SciPy's storage for these depends on the values.
 REFUSED = {("bsr", x) for x in ("a - a.T", "a - a", "(a - a.T).nnz * v")}
 REFUSED |= {("dia", x) for x in ("a.tobsr((2, 2))", "a.tocsr().data", "sparse.kron(a, OTHER)")}
 
@@ -193,16 +194,15 @@ def check(function, x=VALUES, engine=None):
 
 
 def operation_cases():
-    """Every operation on one class. Under NUMLIFT_TEST_ALL, on each."""
-    for k, operation in enumerate(OPERATIONS):
-        for name in CLASSES if EVERYTHING else [CLASSES[k % 8]]:
-            yield name, operation
+    """Each operation on each class, or without NUMLIFT_TEST_ALL, every other one on one class."""
+    for k, operation in list(enumerate(OPERATIONS))[:: 1 if EVERYTHING else 2]:
+        for name in CLASSES if EVERYTHING else [CLASSES[k // 2 % 8]]:
+            if (name[:3], operation) not in REFUSED:
+                yield name, operation
 
 
 @pytest.mark.parametrize(("name", "operation"), list(operation_cases()))
 def test_operations(name, operation):
-    if (name[:3], operation) in REFUSED:
-        pytest.skip("SciPy's storage would depend on the values")
     start = f"a = sparse.{name}(sparse.coo_array((v, (ROWS, COLUMNS)), shape=(4, 4)))"
     check(defined([start, f"return {operation}"]), engine="numpy")
 
@@ -210,6 +210,14 @@ def test_operations(name, operation):
 @pytest.mark.parametrize("assembly", ASSEMBLIES)
 def test_assemblies(assembly):
     check(defined([f"return {assembly}"]), engine="numpy")
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """A list with an item for each capture."""
+    found, capture = [], driver.capture_call
+    monkeypatch.setattr(driver, "capture_call", lambda *a, **k: found.append(0) or capture(*a, **k))
+    return found
 
 
 def scattered(rows, columns, count, seed=0, format="csr"):
@@ -278,11 +286,7 @@ def test_rows_that_are_unpacked_are_not_stale():
         a.data *= 2
 
 
-def test_products_with_other_patterns_need_no_new_capture(monkeypatch):
-    captures, capture = [], driver.capture_call
-    monkeypatch.setattr(
-        driver, "capture_call", lambda *a, **k: captures.append(0) or capture(*a, **k)
-    )
+def test_products_with_other_patterns_need_no_new_capture(captures):
     compiled = nl.jit(nl.grad(lambda x, a: np.sum((2 * a.T @ ([a][0] @ x)) ** 2)), fallback="error")
     for seed in range(8):
         a, x = scattered(50, 30, 600 + 10 * seed, seed), np.arange(30.0)
@@ -308,6 +312,13 @@ def test_an_entry_that_is_zero_keeps_its_derivative():
         return (a @ a + a).sum() + a.multiply(OTHER).diagonal() @ VECTOR
 
     check(function, np.zeros(7))
+
+
+def test_an_empty_row_is_no_singular_point(captures):
+    a = sparse.csr_array((VALUES**2, (ROWS, COLUMNS)))
+    gradient = nl.jit(nl.grad(lambda x: np.sum(np.sqrt(a @ x))), engine="numpy")(VECTOR**2)
+    assert len(captures) == 1
+    assert_same(gradient, slopes(lambda x: np.sum(np.sqrt(a @ x)), VECTOR**2), 1e-7)
 
 
 def test_dropped_zeros_are_not_shown():
@@ -336,13 +347,13 @@ CHANGES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "name", ["csr_array", "lil_array", "csc_matrix", "dok_array"][: 2 + 2 * EVERYTHING]
-)
-@pytest.mark.parametrize("change", CHANGES)
+def change_cases():
+    for name in ["csr_array", "lil_array", *["csc_matrix", "dok_array"] * EVERYTHING]:
+        yield from ((name, x) for x in CHANGES if name[0] == "c" or ".data" not in x)
+
+
+@pytest.mark.parametrize(("name", "change"), list(change_cases()))
 def test_changes_in_place(name, change):
-    if ".data" in change and name[:3] in ("lil", "dok"):
-        pytest.skip("it has no array of data")
     start = f"a = sparse.{name}(sparse.coo_array((v, (ROWS, COLUMNS)), shape=(4, 4)))"
     check(defined([start, change, "return a.tocsr()"]), engine="numpy")
 

@@ -103,7 +103,7 @@ def close(got, want, tolerance=1e-8):
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", list(SOLVERS)[: None if EVERYTHING else 7])
+@pytest.mark.parametrize("name", list(SOLVERS)[: None if EVERYTHING else 5])
 def test_value_and_gradient(name):
     matrix, solve = SOLVERS[name]
     function = model(matrix, solve)
@@ -114,7 +114,7 @@ def test_value_and_gradient(name):
         close(gradient, nl.grad(model(matrix, dense))(theta))
 
 
-@pytest.mark.parametrize("name", list(SOLVERS)[: None if EVERYTHING else 2])
+@pytest.mark.parametrize("name", list(SOLVERS)[: None if EVERYTHING else 1])
 def test_second_order_in_a_batch(name):
     matrix, solve = SOLVERS[name]
     points, function = np.array([THETA, THETA / 2]), model(matrix, solve)

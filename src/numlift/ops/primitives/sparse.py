@@ -166,6 +166,15 @@ def _product_batch(
     return move_axis(result, len(shape), 0)
 
 
+def has_terms(operands: Values, modes: Modes, shape: Shape) -> Value | bool:
+    """A mask that is false at the empty rows of a product, where that is cheap to tell."""
+    if modes[0] is not Addressing.COMPRESSED:
+        return True
+    return spread(
+        section(operands[2], 0, 1, shape[0]) > section(operands[2], 0, 0, shape[0]), shape, [0]
+    )
+
+
 def _terms(a: Value, b: Value, shape: Shape, strong: Zeros) -> Value:
     """The products of the factors' elements, summed or repeated to have ``shape``."""
     full = [next((n for n in sizes if n != 1), 1) for sizes in zip(a.shape, b.shape, shape)]  # noqa: B905

@@ -21,6 +21,7 @@ from numlift.ops.comparisons import EXTREMA
 from numlift.ops.emit import uniform
 from numlift.ops.primitives.reduction import free_axes
 from numlift.ops.primitives.shorthand import Values, serial_numbers, spread, total
+from numlift.ops.primitives.sparse import has_terms, sparse_product
 from numlift.passes.autodiff.singularities.analysis import (
     EXPONENTIALS,
     LAYOUTS,
@@ -203,6 +204,8 @@ class Activity:
             return self._elementwise(equation, operands, masks, self._values[result])
         if primitive is p.dot:
             return _product(equation, operands, masks)
+        if primitive is sparse_product:
+            return has_terms(operands, params["modes"], result.type.shape)
         if not isinstance(first := masks[0], Value):
             return True
         if primitive in LAYOUTS:
