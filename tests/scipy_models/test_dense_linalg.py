@@ -182,6 +182,15 @@ def test_the_lowest_modes_of_two_equal_chains_have_a_smooth_projector():
     assert_same(found, slope(scalar, d, direction), 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Matrix is singular")
+@pytest.mark.parametrize("mode", [nl.grad, pytest.param(nl.jacfwd, marks=slow)])
+def test_the_root_of_a_singular_matrix_has_no_derivative_but_a_badly_scaled_one_has(mode):
+    gradient = compiled(mode(lambda a: np.trace(la.sqrtm(a).real)))
+    np.testing.assert_allclose(gradient(np.diag([1e8, 1e-8])), np.diag([5e-5, 5e3]))
+    with pytest.raises(UnsupportedError, match="singular"):
+        gradient(np.ones((2, 2)))
+
+
 def test_eigenvectors_have_scipys_signs():
     for a in (normal(6, 6), np.eye(6)):
         assert_same(compiled(lambda a: la.eigh(a))(a), la.eigh(a))

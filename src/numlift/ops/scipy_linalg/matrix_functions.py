@@ -12,13 +12,14 @@ import numpy as np
 import scipy.linalg
 
 from numlift.errors import UnsupportedError
-from numlift.ir.value import Value, filled
+from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives as p
 from numlift.ops.binding import implements
 from numlift.ops.conversion import cast, known, require_real
 from numlift.ops.emit import Failure, fail_where, uniform
 from numlift.ops.functions import linalg
-from numlift.ops.functions.reductions import some
+from numlift.ops.functions.reductions import largest, some
+from numlift.ops.primitives import lapack
 from numlift.ops.primitives import matrices as m
 from numlift.ops.primitives.parts import complex_dtype, imag, real
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
@@ -33,6 +34,8 @@ from numlift.ops.scipy_linalg.routines import Array, matrix_routine
 _WORST_BASIS = 300
 # An imaginary part below this share may be the root of a rounding error.
 _NEGLIGIBLE = 1e-6
+# A singular value below this share of the largest may be a rounding error.
+_SINGULAR = 1e-14
 
 
 class _Realness(enum.IntEnum):
@@ -121,12 +124,28 @@ def _tangent(tangents: Tangents, result: Value, a: Value, power: Value, **params
     return or_zeros(sum_of([by_a, m.scaled(result @ logarithm, weight)]), result.type)
 
 
+def _is_singular(a: Value) -> Value:
+    """Whether each is singular to rounding, however its rows and columns are scaled."""
+    a = p.cancelling(a)
+    for axis in (-1, -2):
+        sizes = largest(abs(a), axis, keepdims=True, initial=0)
+        a = a / (sizes + (sizes == 0))
+    values = lapack.svdvals(m.only(call(np.isfinite, a), a))
+    return some(values < _SINGULAR * values[..., :1], -1)
+
+
 @matrix_function.define_jvp
 def _function_jvp(
     tangents: Any, results: Values, a: Value, power: Value, **params: Any
 ) -> Tangents:
-    result = results[0]
-    if params["name"] == "sqrtm":
+    result, name = results[0], params["name"]
+    problem = (
+        f"`scipy.linalg.{name}` of a singular matrix has no derivative that rounding does not "
+        "swamp. Add a small multiple of the identity."
+    )
+    is_polynomial = (power[..., 0, 0] % 1 == 0) & (name == "fractional_matrix_power")
+    fail_where(_is_singular(a) & ~is_polynomial, Failure(UnsupportedError, problem))
+    if name == "sqrtm":
         return [sylvester(result, result, cast(tangents[0], result.dtype)), None]
     return [_tangent(tangents, result, a, power, **params), None]
 
