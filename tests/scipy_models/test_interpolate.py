@@ -270,10 +270,22 @@ def test_splines_are_fitted_to_a_batch():
     assert_same(nl.vmap(both)(xs, ys), want)
 
 
-def test_corners_that_cancel_have_the_true_derivative():
-    line = si.make_interp_spline(X, Y, 1)
-    slope = nl.grad(lambda at: line(X[2] + at) - line(X[2] - at))(0.0)
-    assert slope == pytest.approx(line(1.0, 1) + line(2.0, 1))
+@pytest.mark.parametrize("x", [X, np.arange(66.0)], ids=["short", "long"])
+def test_corners_that_cancel_have_the_true_derivative(x):
+    line = si.make_interp_spline(x, x**2, 1)
+    slope = nl.grad(lambda at: line(x[2] + at) - line(x[2] - at))(0.0)
+    assert slope == pytest.approx(line(x[1], 1) + line(x[2], 1))
+
+
+@pytest.mark.parametrize(
+    "table", [np.linspace(-3, 7, 200), np.sort(RNG.normal(size=400)), np.arange(200) // 2 / 7]
+)
+def test_long_constant_tables_are_searched_exactly(table):
+    def places(keys):
+        return [np.searchsorted(table, keys, side) for side in ("left", "right")]
+
+    beside = [np.nextafter(table, way) for way in (-np.inf, np.inf)]
+    check_values(places, np.r_[table, *beside, np.nan, np.inf, -np.inf, 1e308, -1e308])
 
 
 @cases(

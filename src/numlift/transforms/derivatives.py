@@ -491,6 +491,8 @@ def stop_gradient(x: Any) -> Any:
     def held(leaf: Any) -> Any:
         if not capture.is_tracer(leaf) or (value := capture.to_value(leaf)).dtype.kind not in "fc":
             return leaf
+        if leaf.known() is not None:  # It stays a constant, which capture can compute with.
+            return leaf.copy() if value.ndim else leaf
         return capture.from_value(primitives.stop_gradient(value), capture.Input.of(leaf).kind)
 
     return trees.map_leaves(held, x)

@@ -12,7 +12,7 @@ from numlift.ir.value import Value, call, filled
 from numlift.ops import primitives
 from numlift.ops.binding import implements
 from numlift.ops.conversion import as_array, as_value, cast, common_dtype, require_real
-from numlift.ops.emit import Failure, emit, fail_where
+from numlift.ops.emit import Failure, elements, emit, fail_where
 from numlift.ops.functions.reductions import every
 from numlift.ops.functions.selection import take, taken, taken_from_rows
 from numlift.ops.functions.shapes import flat_or_axis, flip, moveaxis, ravel
@@ -121,9 +121,31 @@ def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value | None = 
         return loop([bits], [count], lambda k, state: [advance(state[0], 1 << bits - 1 - k[0])])[0]
     if length <= SHORT:
         return sum((goes_after(v, element) for element in table), count)
-    for bit in reversed(range(length.bit_length())):
+    count, most = _guided(table, v) or (count, length)
+    for bit in reversed(range(most.bit_length())):
         count = advance(count, 1 << bit)
     return count
+
+
+def _guided(table: Value, keys: Value) -> tuple[Value, int] | None:
+    """The least place of each key in a constant table, and how much further it can be.
+
+    A guide table counts the elements below each of many equal buckets. None if that saves nothing.
+    """
+    known = elements(table)
+    if known is None or known.dtype != np.float64 or not np.all(known[:-1] <= known[1:]):
+        return None
+    low, last = float(known[0]), 2 * len(known)
+    width = float(known[-1]) - low
+    if not 1e-100 < width < 1e100:
+        return None
+    # Rounding keeps the order, so elements and keys may share the formula. A NaN comes last.
+    scale = last / width
+    counts = np.bincount(np.fmin((known - low) * scale, last).astype(int), minlength=last + 1)
+    if (most := int(counts.max())).bit_length() + 2 >= len(known).bit_length():
+        return None
+    buckets = call(np.fmax, call(np.fmin, (primitives.stop_gradient(keys) - low) * scale, last), 0)
+    return taken(as_array(np.cumsum(counts) - counts), cast(buckets, np.int64)), most
 
 
 @implements(np.digitize, differentiable=False)
