@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.sparse import csgraph
 
 import numlift as nl
 from numlift.capture import driver
@@ -327,6 +328,15 @@ def test_dropped_zeros_are_not_shown():
 
     v, infinite = np.array([3.0, 1.0, 2.0]), np.full(3, np.inf)
     assert_same(nl.jit(lambda v: difference(v) @ infinite)(v), difference(v) @ infinite)
+    for spoil in (
+        lambda a: a.power(-1),
+        lambda a: a.multiply(infinite),
+        lambda a: a * np.inf,
+        lambda a: sparse.diags_array(infinite) @ a,
+    ):
+        with np.errstate(all="ignore"):
+            got = nl.jit(lambda v, spoil=spoil: spoil(difference(v)).toarray(), engine="numpy")(v)
+        assert_same(got, spoil(difference(v)).toarray())
     assert_same(nl.jit(difference)(v).indptr, difference(v).indptr)
     compiled = nl.jit(lambda v: difference(v).data, fallback="error")
     assert_same(compiled(v + 1), np.array([3.0, 1.0, 2.0]))
@@ -417,6 +427,13 @@ def test_a_matrix_outside_the_function_is_written_to():
     for factor in (2.0, 3.0):
         assert_same(nl.jit(function)(a, factor), function(expected, factor))
         assert_same(a, expected)
+
+
+def test_graph_algorithms_take_constants():
+    def function(x):
+        return x[csgraph.reverse_cuthill_mckee(sparse.eye_array(4, k=2, format="csr") + OTHER)]
+
+    check(function, engine="numpy")
 
 
 def test_what_has_no_rule_is_refused_by_name_unless_it_is_constant():

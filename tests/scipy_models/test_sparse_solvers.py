@@ -143,6 +143,13 @@ def test_a_solve_that_has_not_converged_has_no_derivative():
         nl.grad(function)(THETA)
 
 
+def test_factors_that_are_replaced_give_no_stale_result():
+    factors, compiled = FACTORS, nl.jit(lambda b: factors.solve(b), fallback="error")
+    close(compiled(GRID), FACTORS.solve(GRID))
+    factors = linalg.splu(2 * FIXED)
+    close(compiled(GRID), FACTORS.solve(GRID) / 2)
+
+
 def test_the_factors_give_the_logarithm_of_the_determinant():
     def by_factors(theta):
         factors = linalg.splu(general(theta))

@@ -19,6 +19,7 @@ import numpy as np
 from numlift.capture import trees
 from numlift.capture.rules import NOT_MINE
 from numlift.capture.state import attributes, containers
+from numlift.capture.state.libraries import module_of
 from numlift.capture.state.recording import Recording
 
 UFUNCS = """
@@ -39,6 +40,8 @@ def call(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     if module and function is sum and args and type(args[0]) is list and not kwargs:
         is_sparse = args[0] and all(map(module.issparse, args[0]))
         return _total(state, *args) if is_sparse else NOT_MINE
+    if module and args and module.issparse(args[0]) and "csgraph" in module_of(function):
+        return importlib.import_module(f"{__name__}.calls").on_graph(function, args, kwargs)
     if not (module and args and type(function) in (np.ufunc, type(np.sum))):
         return NOT_MINE
     if not module.issparse(args[0]):

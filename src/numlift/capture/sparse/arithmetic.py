@@ -140,8 +140,17 @@ def _times_sparse(a: SparseMatrix, b: SparseMatrix) -> Any:
     indices = [literal(k - 1) for k in (slots, left.numbers[first], right.numbers[second])]
     factors, shape = [ops.cast(x.values, dtype) for x in (a, b)], (result.data.size,)
     modes = _LISTED, _LISTED, _LISTED
-    data = sparse_product(*factors, *indices, modes=modes, shape=shape, strong=Zeros.NONE)
+    has_zeros = [_has_unstored_zeros(x, result.format) for x in (a, b)]
+    strong = Zeros.BOTH if all(has_zeros) else Zeros.FIRST if any(has_zeros) else Zeros.NONE
+    if has_zeros[1]:
+        factors, indices[1:] = factors[::-1], indices[:0:-1]
+    data = sparse_product(*factors, *indices, modes=modes, shape=shape, strong=strong)
     return _computed(result, data, a, b)
+
+
+def _has_unstored_zeros(matrix: SparseMatrix, format: str) -> bool:
+    """Whether it may hold zeros that SciPy would lack, once it had converted it to ``format``."""
+    return matrix.stored is not None or matrix.format == "dia" != format
 
 
 def _computed(result: SparseMatrix, data: Value, *operands: SparseMatrix) -> SparseMatrix:
@@ -175,7 +184,7 @@ def star(function: Function, matrix: SparseMatrix, other: Any) -> Any:
 def scaled(matrix: SparseMatrix, factor: Any) -> SparseMatrix:
     dtype = (matrix.empty() * _blank(factor)).dtype
     data = ops.cast(to_value(matrix.data), dtype) * ops.cast(to_value(factor), dtype)
-    result = matrix.copy().with_data(data)
+    result = matrix.copy().with_data(data).cleared()
     return result.dropping_zeros() if matrix.format in INCREMENTAL else result
 
 
@@ -200,7 +209,7 @@ def scaled_in_place(function: Function, matrix: SparseMatrix, other: Any) -> Any
     function(matrix.empty(), _blank(other))
     factor = to_value(other) if function.__name__ == "__imul__" else 1.0 / to_value(other)
     data = ops.cast(to_value(matrix.data) * factor, matrix.dtype)
-    instances.update(matrix, matrix.with_data(data))
+    instances.update(matrix, matrix.with_data(data).cleared())
     return matrix
 
 
@@ -257,7 +266,9 @@ def multiplied(function: Function, matrix: SparseMatrix, other: Any) -> Any:
     numbers[1, wanted.numbers - 1] = wanted.rows % height * width + wanted.columns % width + 1
     data = taken(matrix.values, numbers[0]) * taken(x.ravel(), numbers[1])
     result = result.with_data(data.reshape(result.data.shape)).after(matrix)
-    return result if matrix.stored is None else result.storing(taken(matrix.stored, numbers[0]))
+    if matrix.stored is None:
+        return result
+    return result.storing(taken(matrix.stored, numbers[0])).cleared()
 
 
 def extremum(function: Function, matrix: SparseMatrix, other: Any) -> Any:
@@ -301,7 +312,7 @@ def elementwise(function: Function, matrix: SparseMatrix, *args: Any, **options:
         data = np.round(data, *args)
     elif name != "astype":
         data = getattr(np, "negative" if name == "neg" else name)(data)
-    return matrix.copy().with_data(ops.cast(data, sample.dtype))
+    return matrix.copy().with_data(ops.cast(data, sample.dtype)).cleared()
 
 
 def as_dense(matrix: SparseMatrix) -> Value:

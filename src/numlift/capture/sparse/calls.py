@@ -178,6 +178,15 @@ def _initialise(instance: Any, source: Any, *args: Any, **options: Any) -> None:
     instances.fill(instance, matrix)
 
 
+def on_graph(function: Function, args: Any, options: Any) -> Any:
+    """A compiled function of ``csgraph``, which can only be given constants."""
+    args, options = mapped(_read, (tuple(args), options))
+    if not _are_constant((args, options)):
+        what = f"`scipy.sparse.csgraph.{function.__name__}` of traced values"
+        raise ops.unsupported(what, "Call it outside the transformed function.")
+    return _on_constants(function, args, options)
+
+
 def compressed_arrays(instance: Any) -> tuple[Any, ...]:
     """The data, indices and pointers of a CSR or CSC matrix, and which entries SciPy stores."""
     matrix = instances.read(instance)

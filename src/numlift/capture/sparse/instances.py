@@ -235,7 +235,11 @@ def update(old: SparseMatrix, new: SparseMatrix) -> None:
     is_same = is_same and (new.pattern is old.pattern or have_one_pattern(old, new))
     if is_same:  # Other matrices may share the array.
         array = _as_tracer(old.data)
-        array[...] = _as_tracer(new.data)
+        both = realised((old.data, new.data))
+        if old.data is not new.data and not (
+            is_known(both) and len(set(map(trees.exact, both))) == 1
+        ):
+            array[...] = _as_tracer(new.data)
         new = replace(new, data=array, pattern=old.pattern)
     if is_same and new.is_exact is old.is_exact and new.stored is old.stored:
         return

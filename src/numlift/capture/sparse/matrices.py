@@ -92,6 +92,14 @@ class SparseMatrix:
         """The same matrix, of which SciPy would have only the ``stored`` entries."""
         return replace(self, stored=stored, is_exact=stored.all()).after(self)
 
+    def cleared(self) -> SparseMatrix:
+        """The same matrix, with zeros again where arithmetic has spoilt the entries SciPy lacks."""
+        if self.stored is None or self.dtype.kind not in "fc":
+            return self
+        values: Any = self.values
+        data = np.where(self.stored | np.isfinite(values), values, 0)
+        return self.with_data(data.reshape(self.data.shape))
+
     def dropping_zeros(self) -> SparseMatrix:
         return self.storing(is_nonzero(self.values))
 
