@@ -19,6 +19,9 @@ def test_the_entries(engine):
     flags = {name: (entry.compiled, entry.differentiable) for name, entry in entries.items()}
     for name in ("numpy.sin", "numpy.divide", "numpy.linalg.solve", "scipy.special.erf"):
         assert flags[name] == (True, True)
+    for name in ("optimize.brentq", "integrate.solve_ivp", "linalg.sqrtm", "sparse.linalg.cg"):
+        assert flags[f"scipy.{name}"] == (True, True)
+    assert flags["scipy.optimize.linprog"] == (False, False)
     assert flags["numpy.argmax"] == flags["numpy.shape"] == (True, False)
     assert flags["numpy.busday_count"] == flags["numpy.isnat"] == (False, False)
     assert "numpy.pi" not in entries and "numpy.random" not in entries

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from numlift.api import engine_choice
+from numlift.capture.callees.overloading import overload_of
 from numlift.capture.rules import RULES
 from numlift.ir import Primitive
 from numlift.ir.value import FUNCTIONS
@@ -21,7 +23,63 @@ from numlift.ops.refusals import is_supported
 from numlift.ops.registry import NOT_DIFFERENTIABLE
 from numlift.ops.ufuncs import COMPOSED
 
-MODULES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
+MODULES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "scipy.fft",
+    "scipy.integrate",
+    "scipy.interpolate",
+    "scipy.linalg",
+    "scipy.ndimage",
+    "scipy.optimize",
+    "scipy.optimize.elementwise",
+    "scipy.signal",
+    "scipy.sparse",
+    "scipy.sparse.linalg",
+    "scipy.spatial.distance",
+    "scipy.spatial.transform",
+    "scipy.special",
+)
+
+# No registry has these. Capture follows SciPy's own code, down to functions that one does have.
+FOLLOWED = {
+    "scipy.fft": "fftfreq fftshift ifftshift rfftfreq",
+    "scipy.integrate": """
+        cumulative_simpson cumulative_trapezoid dblquad fixed_quad romb simpson tplquad trapezoid
+    """,
+    "scipy.interpolate": """
+        Akima1DInterpolator BPoly BSpline CubicHermiteSpline CubicSpline PPoly PchipInterpolator
+        pchip_interpolate
+    """,
+    "scipy.linalg": """
+        companion convolution_matrix coshm cosm diagsvd fiedler khatri_rao leslie
+        orthogonal_procrustes sinhm sinm tanhm tanm
+    """,
+    "scipy.ndimage": """
+        center_of_mass convolve1d gaussian_gradient_magnitude gaussian_laplace
+        generic_gradient_magnitude laplace prewitt rotate sobel spline_filter sum_labels
+        uniform_filter
+    """,
+    "scipy.optimize": "rosen rosen_der rosen_hess rosen_hess_prod",
+    "scipy.signal": """
+        bessel bilinear butter cheby1 chirp coherence cont2discrete convolve czt decimate deconvolve
+        dlsim ellip filtfilt firwin freqs freqz freqz_sos get_window group_delay hilbert hilbert2
+        iirnotch istft lfiltic lombscargle lsim oaconvolve periodogram resample resample_poly
+        spectrogram step stft welch wiener
+    """,
+    "scipy.sparse": """
+        coo_array coo_matrix csc_array csc_matrix csr_array csr_matrix dia_array dia_matrix diags
+        diags_array eye eye_array identity kronsum spdiags
+    """,
+    "scipy.sparse.linalg": "LinearOperator aslinearoperator",
+    "scipy.spatial.distance": """
+        braycurtis canberra chebyshev cityblock correlation cosine euclidean jensenshannon
+        mahalanobis minkowski seuclidean sqeuclidean
+    """,
+    "scipy.spatial.transform": "Rotation Slerp",
+}
+FOLLOWED_SINCE = "1.17.0"  # The oldest SciPy whose code for them is tested.
 
 # The routine that a composed name cannot do without, where some engine may lack it.
 _FACTORISATIONS = {
@@ -70,7 +128,7 @@ class Coverage:
 
 
 def coverage(engine: str | None = None) -> dict[str, Coverage]:
-    """An entry for each public callable of NumPy, its linalg and fft, and ``scipy.special``.
+    """An entry for each public callable of NumPy, its linalg and fft, and SciPy's submodules.
 
     The result is a dict by full name, such as ``"numpy.sin"``. Each entry says whether the name
     is ``compiled`` and ``differentiable`` on ``engine``, which by default is the selected one.
@@ -79,6 +137,7 @@ def coverage(engine: str | None = None) -> dict[str, Coverage]:
     functions = dict(_public_callables())
     registry.load_extensions()
     entries = {name: _entry(functions[name], has_code) for name in sorted(functions)}
+    entries |= {name: Coverage(True, True) for name in _followed() if name in entries}
     for name, routine in _routines():
         if not has_code(routine):
             entries[name] = replace(entries[name], compiled=False)
@@ -91,11 +150,18 @@ def not_implemented(engine: str | None = None) -> list[str]:
 
 
 def _public_callables() -> Iterator[tuple[str, Any]]:
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, filter(importlib.util.find_spec, MODULES)):
         for name in module.__all__:
             # Not getattr, which would import NumPy's lazy submodules.
             if not name.startswith("_") and callable(item := vars(module).get(name)):
                 yield f"{module.__name__}.{name}", unwrapped(item)
+
+
+def _followed() -> Iterator[str]:
+    import scipy
+
+    if np.lib.NumpyVersion(scipy.__version__) >= FOLLOWED_SINCE:
+        yield from (f"{home}.{name}" for home, names in FOLLOWED.items() for name in names.split())
 
 
 def _routines() -> Iterator[tuple[str, Primitive]]:
@@ -111,7 +177,7 @@ def _entry(function: Any, has_code: Callable[[Primitive], bool]) -> Coverage:
     if isinstance(function, np.ufunc) and function not in COMPOSED:
         return _ufunc_entry(function, has_code)
     is_registered = any(function in table for table in (FUNCTIONS, COMPOSED, RULES))
-    if is_registered and function is not np.ufunc:
+    if (is_registered and function is not np.ufunc) or overload_of(function):
         return Coverage(True, function not in NOT_DIFFERENTIABLE)
     is_scalar = function in np.sctypeDict.values() and is_supported(np.dtype(function))
     return Coverage(is_scalar, is_scalar and issubclass(function, np.inexact))
