@@ -21,6 +21,7 @@ nav:
       - What a function may contain: capture.md
       - Derivatives and vmap: transforms.md
       - SciPy and linear algebra: scipy.md
+      - Models that call SciPy: scipy-models.md
       - pandas: pandas.md
       - Fast loops: loops.md
       - Grid kernels: grid.md
