@@ -108,7 +108,7 @@ SMOOTH = {
     "power": (lambda v, n: (Rotation.from_rotvec(v) ** n).as_quat(), B, np.float64(0.3)),
     "mean": (lambda v, w: Rotation.from_rotvec(v).mean(w).as_matrix(), B[:3], W),
     "align": (lambda a, b: Rotation.align_vectors(a, b)[0].as_matrix(), A[:4], B),
-    "misfit": (lambda a, w: Rotation.align_vectors(a, B[:3], w, True)[1:], A[:3], W),
+    "misfit": (lambda a: Rotation.align_vectors(a, B[:3], W, True)[1:], A[:3]),
     "one pair": (lambda a: Rotation.align_vectors(a, B[0])[0].as_quat(), A[0]),
     "davenport": (
         lambda v: Rotation.from_davenport(np.eye(3), "e", v).as_davenport(np.eye(3), "i"),
