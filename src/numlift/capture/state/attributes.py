@@ -31,11 +31,11 @@ def _class_attribute(classes: tuple[type, ...], name: str) -> Any:
 def _path_on(cls: type, name: str) -> Path:
     """The path of a class's attribute, even if its metaclass has a property of that name."""
     is_hidden = _is_computed(type(cls), name)
-    return held(cls).apply(_Definition(name)) if is_hidden else held(cls).attribute(name)
+    return held(cls).apply(_ClassMember(name)) if is_hidden else held(cls).attribute(name)
 
 
 @dataclass(frozen=True)
-class _Definition:
+class _ClassMember:
     name: str
 
     def __call__(self, cls: type) -> Any:
