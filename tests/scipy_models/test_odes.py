@@ -190,3 +190,15 @@ def test_a_try_catches_the_errors_of_the_right_hand_side():
     outflows = np.array([0.5, 9.0])
     assert_same(nl.vmap(level)(outflows), np.array([level(0.5), -1.0]))
     assert_allclose(nl.vmap(nl.grad(level))(outflows), [-0.75, 0], rtol=1e-3)
+
+
+@slow
+def test_nuts_survives_rates_that_no_explicit_method_could_follow():
+    times = np.linspace(0, 4, 5)
+
+    def log_density(x):
+        y = solve_ivp(lambda t, y: -np.exp(x) * y, (0, 4), [1], t_eval=times, rtol=1e-6).y[0]
+        return -0.5 * np.sum(((y - np.exp(-0.5 * times)) / 0.02) ** 2)
+
+    fit = nl.mcmc.nuts(log_density, -3.0, key=nl.random.key(0), chains=1, warmup=300, draws=300)
+    assert_allclose(np.exp(fit.draws.mean()), 0.5, rtol=0.02)

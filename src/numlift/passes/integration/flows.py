@@ -69,6 +69,7 @@ class FlowControls(NamedTuple):
     atol: Any
     max_step: Any
     stops: Any
+    budget: Any
     is_strict: Any  # Whether a derivative that fails raises an error, in place of being NaN.
 
     @property
@@ -100,6 +101,7 @@ class Flow(Problem):
             controls.atol,
             controls.max_step,
             controls.stops,
+            controls.budget * (1 + self.order) ** 2,
             self.function.input_types[1].size // self.blocks,
             self.blocks,
             self.order,

@@ -211,8 +211,8 @@ def unit_integrand(
     return *stage(integrand, _POINT), np.where(is_infinite[:, None], np.array([0.0, 1.0]), ends)
 
 
-def nodes_can_move(function: Program) -> bool:
-    """Whether the function has a derivative by its first input, and can have no jump along it."""
+def nodes_can_move(function: Program, orders: int) -> bool:
+    """Whether the function has so many derivatives by its first input, with no jump on the way."""
     if any(equation.primitive is solution for equation in function.walk()):
         return False  # It would be slow to compile.
     varied = [k == 0 for k in range(len(function.inputs))]
@@ -220,7 +220,7 @@ def nodes_can_move(function: Program) -> bool:
         forward.jvp(quiet(function), varied)
     except UnsupportedError:
         return False
-    return decisions_in(function, varied, 1) is None
+    return decisions_in(function, varied, 1, with_kinks=orders > 1) is None
 
 
 def edge_terms(

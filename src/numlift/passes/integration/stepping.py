@@ -37,6 +37,7 @@ class OdeSystem:
     atol: Any
     max_step: Value
     stops: Value
+    budget: Value  # The solve fails once it has computed more slopes than this.
     width: Size
     blocks: int = 1
     order: int = 0
@@ -183,6 +184,7 @@ def _steps(
         )
         size = abs(t - now.t) * tried.factor
         fails = ~(tried.is_accepted | (size >= least)) | (system.max_step < least)
+        fails |= (now.work[0] > system.budget) & (t_next != end)
         status, strain = np.where(fails, -1, np.where(halts, 1, 0)), now.strain
         is_going = (status == 0) & (t_next != end)
         if method is not system.methods[-1]:

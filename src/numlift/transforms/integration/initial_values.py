@@ -18,7 +18,7 @@ from numlift.ir.value import Value
 from numlift.ops import as_size
 from numlift.ops.emit import elements
 from numlift.ops.primitives.shorthand import Values, index, section, set_row
-from numlift.passes.autodiff.scalars import held
+from numlift.passes.autodiff.scalars import held, number
 from numlift.passes.integration import stepping
 from numlift.passes.integration.events import OdeEvents
 from numlift.passes.integration.flows import Flow, FlowControls
@@ -43,6 +43,9 @@ from numlift.transforms.integration.capturing import (
     is_strict,
 )
 from numlift.transforms.solvers import needed_orders, outside_try
+
+# In slopes. Warmup tries parameters so extreme that an explicit method would take for ever.
+_SAMPLER_BUDGET = 1e6
 
 
 class StepOptions(NamedTuple):
@@ -74,7 +77,8 @@ class InitialValueSolver:
         self._flow = Flow(program, methods)
         rtol, atol, self._first_step, max_step, stops = (held(floats(x)) for x in options)
         rtol, atol = (stretched(x, self._y0.shape) for x in (rtol, atol))
-        self._controls = FlowControls(held(self._span[0]), None, rtol, atol, max_step, stops, None)
+        start, budget = held(self._span[0]), number(_SAMPLER_BUDGET if is_in_sampler() else np.inf)
+        self._controls = FlowControls(start, None, rtol, atol, max_step, stops, budget, None)
         self._direction = stepping.direction_of(*map(held, self._span))
         self._events: OdeEvents | None = None
         self._path: Any = None

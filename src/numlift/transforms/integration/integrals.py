@@ -48,7 +48,7 @@ def integrate(
     edges = _edges(np.where(sign < 0, b, a), np.where(sign < 0, a, b), points)
     known = [elements(x) for x in (a, b, points)]
     can_move = needed_orders() > 0 and any(x is None for x in known)
-    nodes_move = can_move and nodes_can_move(program)
+    nodes_move = can_move and nodes_can_move(program, needed_orders())
     integrand, operands, ends = unit_integrand(
         program, parameters, edges if nodes_move else held(edges)
     )
