@@ -109,7 +109,7 @@ def test_loops_of_integrals_stay_loops():
 
     for f in (listed, vectorised):
         assert str(nl.trace(f)(0.5)).count("sealed(") == 1
-    assert_same(compiled(vectorised)(0.5), listed(0.5))
+    assert_same(nl.jit(vectorised, engine="numpy", fallback="error")(0.5), listed(0.5))
 
 
 @slow

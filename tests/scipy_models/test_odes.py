@@ -56,7 +56,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", sampled(MODELS, 6))
+@pytest.mark.parametrize("name", sampled(MODELS, 100))
 def test_solutions_are_scipys(name):
     check(MODELS[name], [0.5, 0.2], 1e-8, is_thorough=name in ("times", "adjoint"))
 
