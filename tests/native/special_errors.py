@@ -41,6 +41,11 @@ def _scaled_bessel(order, x):
     return mp.besseli(order, x) * mp.exp(-abs(x))
 
 
+def _cosdg(x):
+    """As in SciPy, it is zero beyond 1e14."""
+    return mp.cospi(x / 180) if abs(x) <= 1e14 else mp.mpf(0)
+
+
 def _scipy_trigamma(x, out=None):
     """SciPy's adds up a term for each unit left of zero, so it is not asked for many."""
     is_far = (x < -1e4) & (x != np.floor(x))
@@ -69,6 +74,7 @@ SPECIAL = {
     "i0e": Special(special.i0e, lambda x: _scaled_bessel(0, x), 12),
     "i1e": Special(special.i1e, lambda x: _scaled_bessel(1, x), 12),
     "trigamma": Special(_scipy_trigamma, _trigamma, 8),
+    "cosdg": Special(special.cosdg, _cosdg, 2),
 }
 _GAMMA_FAMILY = ("gammaln", "psi", "trigamma")
 
@@ -81,6 +87,8 @@ def special_arguments(name, dtype, count):
     if name in _GAMMA_FAMILY:
         x = x[(x > 0) | (x != np.floor(x))]
         return x[np.isfinite(special.gammaln(x)) | (abs(x) > 1)] if name == "gammaln" else x
+    if name == "cosdg":  # The largest angles, where the nearest right angle is least certain.
+        return np.concatenate([x, (45 + 90 * np.rint(np.linspace(0, 1.1e12, count))).astype(dtype)])
     x = np.concatenate([x, np.linspace(-39, 39, count, dtype=dtype)])
     if name in ("erfc", "ndtr", "log_ndtr"):  # As in SciPy, their tails end early.
         return x[(SPECIAL[name].scipy(x.astype(float)) != 0) | (abs(x) > 40)]

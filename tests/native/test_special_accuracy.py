@@ -41,6 +41,16 @@ def test_familiar_values_are_exact(name, x, value):
     assert kernel(np.array([x], dtype)) == value
 
 
+def test_cosdg_is_exact_at_right_angles_and_ends_where_scipy_does():
+    dtype = np.dtype(np.float64)
+    x = np.concatenate([90.0 * np.arange(9), 90.0 * (10**12 + np.arange(4)), [1e14 + 1]])
+    x = np.concatenate([x, -x])
+    for target in (host_target(), baseline_target()):
+        kernel = Kernel(ufunc_body("cosdg", [dtype]), [dtype], dtype, target, (1, 8))
+        assert_identical(kernel(x), SPECIAL["cosdg"].scipy(x), [x])
+        np.testing.assert_allclose(kernel(np.array([1e14])), SPECIAL["cosdg"].scipy(1e14), 1e-15)
+
+
 @pytest.mark.parametrize("name", ["erfc", "ndtr", "log_ndtr", "gammaln"])
 def test_it_leaves_the_range_where_scipy_does(name):
     dtype = np.dtype(np.float64)

@@ -45,7 +45,7 @@ _REAL = _COMMON | _table(
         28: "log cbrt",
         30: "log2 log10",
         34: "log1p cosh",
-        36: "sin cos arcsin",
+        36: "sin cos cosdg arcsin",
         38: "arccos arctan tanh erfcx",
         40: "sinh",
         45: "floor_divide trigamma",

@@ -55,6 +55,16 @@ def _entr(x: Value) -> Value:
     return select(x < 0, -np.inf, select(x == 0, 0, -x * call(np.log, x)))
 
 
+def _cosdg(x: Value) -> Value:
+    """Right angles come off exactly, in degrees. As in SciPy, it is zero beyond 1e14."""
+    size = abs(x)
+    turns = call(np.rint, size / 90)
+    rest = call(np.radians, size - 90 * turns)
+    quadrant = turns - 4 * call(np.floor, turns / 4)
+    value = select(abs(quadrant - 2) == 1, call(np.sin, rest), call(np.cos, rest))
+    return select(size > 1e14, 0, select(abs(quadrant - 1.5) < 1, -value, value))
+
+
 DECOMPOSITIONS.add(
     "d",
     {
@@ -63,6 +73,7 @@ DECOMPOSITIONS.add(
         special.exp2: p.ufunc(np.exp2),
         special.cbrt: p.ufunc(np.cbrt),
         special.exp10: lambda x: 10**x,
+        special.cosdg: _cosdg,
         special.gammaln: lambda x: select(call(np.isinf, x), x, log_gamma(x)),
         special.psi: _psi,
         special.ndtri: _ndtri,

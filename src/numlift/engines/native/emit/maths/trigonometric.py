@@ -21,6 +21,9 @@ from numlift.engines.native.emit.maths.floats import (
 from numlift.engines.native.emit.maths.rare import patch_with_libm
 from numlift.engines.native.llvm.text import Register
 
+# Two parts of pi / 180.
+_DEGREE = (math.pi / 180, 2.9486522708701687e-19)
+
 
 def _is_huge(angle: Register) -> Register:
     """Whether three parts of pi / 2 are too few to reduce it."""
@@ -35,11 +38,17 @@ def _quadrant(size: Register) -> tuple[Register, Pair, Pair]:
     middle, middle_error = two_product(k, -HALF_PI[1])
     r, low = two_sum(residual(size, k, HALF_PI[0]), middle)
     low += multiply_add(k, -HALF_PI[2], middle_error)
+    sine, cosine = _sine_and_cosine(r, low)
+    return to_bits(shifted), sine, cosine
+
+
+def _sine_and_cosine(r: Register, low: Register) -> tuple[Pair, Pair]:
+    """Two terms of sin(r + low) and of cos(r + low), for r within pi/4 of zero."""
     square = r * r
     sine = multiply_add(r * square, polynomial(square, SIN), low)
     cosine = multiply_add(square * square, polynomial(square, COS), -r * low)
     cosine = multiply_add(square, -0.5, cosine)
-    return to_bits(shifted), (r, sine), (r.like(1), cosine)
+    return (r, sine), (r.like(1), cosine)
 
 
 def sin(x: Register) -> Register:
@@ -53,6 +62,18 @@ def cos(x: Register) -> Register:
     k, (r, sine), (one, cosine) = _quadrant(abs(x))
     value = ((k << 63) < 0).select(r + sine, one + cosine)
     return patch_with_libm("cos", flip_sign(value, (k + 1) << 62), _is_huge, x)
+
+
+def cosdg(x: Register) -> Register:
+    """The cosine of an angle in degrees. As in SciPy, it is zero beyond 1e14."""
+    size, rounder = abs(x), format_of(x).rounder
+    shifted = multiply_add(size, 1 / 90, rounder)
+    degrees = multiply_add(shifted - rounder, -90.0, size)  # Exact, even if it is not fused.
+    r, low = two_product(degrees, _DEGREE[0])
+    (r, sine), (one, cosine) = _sine_and_cosine(r, multiply_add(degrees, _DEGREE[1], low))
+    k = to_bits(shifted)
+    value = ((k << 63) < 0).select(r + sine, one + cosine)
+    return (size > 1e14).select(0, flip_sign(value, (k + 1) << 62))
 
 
 def tan(x: Register) -> Register:

@@ -232,6 +232,7 @@ _SPECIAL: dict[str, Emitter] = {
     "i0e": through_double(bessel.i0e),
     "i1e": through_double(bessel.i1e),
     "trigamma": through_double(gamma.trigamma),
+    "cosdg": through_double(trigonometric.cosdg),
 }
 
 _LOOPS: dict[str, dict[str, Emitter]] = {
