@@ -139,8 +139,9 @@ def test_iterations_stop_where_scipys_do(solver, options):
 
 def test_a_solve_that_has_not_converged_has_no_derivative():
     function = model(symmetric, lambda a, b: linalg.cg(a, b, maxiter=2)[0])
-    with pytest.raises(UnsupportedError, match="not converged"):
-        nl.grad(function)(THETA)
+    value, gradient = nl.value_and_grad(function)(THETA)
+    close(value, function(THETA))
+    assert np.isnan(gradient).all()
 
 
 def test_factors_that_are_replaced_give_no_stale_result():
@@ -219,7 +220,7 @@ def test_inside_nuts(name):
     def means(solve):
         function = model(lambda t: symmetric(t * [1, 0, 1]), solve)
         fit = nl.mcmc.nuts(
-            lambda t: function(t) - t @ t / 2,
+            lambda t: function(t) - 8 * t @ t,
             THETA,
             key=nl.random.key(0),
             progress=False,
@@ -229,4 +230,4 @@ def test_inside_nuts(name):
         )
         return fit.draws.mean(axis=(0, 1))
 
-    close(means(SOLVERS[name][1]), means(dense), 0.4)
+    close(means(SOLVERS[name][1]), means(dense), 0.1)

@@ -12,7 +12,7 @@ from scipy.sparse import issparse, linalg
 from numlift.capture.callees.overloading import overload
 from numlift.overloads.sparse.linalg import krylov
 from numlift.transforms import vjp
-from numlift.transforms.linear_solve import held_call, refuse_if, with_linear_derivatives
+from numlift.transforms.linear_solve import held_call, with_linear_derivatives
 
 # The relative residual that a derivative's solve aims at, and the one beyond which it has failed.
 _AIM, _ENOUGH = 1e-10, 1e-7
@@ -72,19 +72,14 @@ def _solve(
         return x, info, is_far & (info != 0)
 
     x, info, has_failed = held_call(value, b)
-    is_finite = np.isfinite(x).all()  # If not, nor is the derivative.
 
     def solve(apply: Any, precondition: Any, right: Any) -> Any:
         scale, aim = norm(right), eps.dtype.type(max(_AIM, 30 * eps))
         unit = right / np.where(scale == 0, 1, scale)
         found, _ = method(apply, precondition, unit, np.zeros_like(unit), aim, max(most, 10 * size))
         is_close = norm(unit - apply(found)) <= max(_ENOUGH, 1000 * eps, rtol)
-        refuse_if(
-            (has_failed | ~is_close) & (scale > 0) & np.isfinite(scale) & is_finite,
-            "an iterative solver has not converged, so its result has no known derivative",
-            "Raise `maxiter`, give it a preconditioner `M`, or use `spsolve`",
-        )
-        return scale * found
+        # No derivative is known then. An error would end a sampler that has merely strayed.
+        return np.where((has_failed | ~is_close) & (scale != 0), np.nan, scale * found)
 
     transpose = _conjugated if method is krylov.conjugate_gradients else _transposed
     solvers = (
