@@ -94,7 +94,7 @@ def test_the_derivative_of_roots(p):
 
     p = np.array(p)
     assert_allclose(nl.grad(moved)(p), differences(moved, p), atol=1e-6)
-    assert_allclose(nl.jit(nl.jacfwd(moved))(p), differences(moved, p), atol=1e-6)
+    assert_allclose(compiled(nl.jacfwd(moved))(p), differences(moved, p), atol=1e-6)
 
 
 def test_roots_under_vmap():

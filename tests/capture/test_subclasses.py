@@ -338,6 +338,17 @@ def test_derivatives_and_batches(name):
         assert_allclose(nl.hessian(function)(V)[2], curvature, rtol=1e-5, atol=1e-7)
 
 
+def test_a_traced_mask_under_a_derivative_in_a_loop():
+    gradient = nl.grad(OBJECTIVES["missing data"])
+
+    def descend(x):
+        while x[2] > 1:
+            x = x - 0.02 * gradient(x)
+        return x
+
+    assert_allclose(nl.vmap(descend)(V[None])[0], descend(V))
+
+
 def test_a_derivative_by_a_subclass_is_by_its_elements():
     assert_same(nl.grad(lambda a: (a * a).sum())(OBSERVED), np.array([2.0, 0.0, 0.8]))
     assert_same(nl.jacrev(lambda a, b: a * b * a.power)(Length(V, 2), Length(V)), np.diag(2 * V))

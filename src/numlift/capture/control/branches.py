@@ -50,7 +50,7 @@ def fork(
                 with conditional.side(taken) as side:
                     side.finish(branch())
             has_subclasses = active.recording and active.recording.has_subclasses
-            if has_subclasses and not (can_specialise(test) or scope.is_in_loop):
+            if has_subclasses and not (can_specialise(test) or _may_unroll()):
                 reconcile(*conditional.sides.values())
             raising = [taken for taken, side in conditional.sides.items() if side.error]
             if not raising:
@@ -72,6 +72,12 @@ def fork(
         test = specialise(test, "this test")
         note_recursion()
     return if_true() if test else if_false()
+
+
+def _may_unroll() -> bool:
+    """Whether it is in a loop of the innermost transform, which a refusal may have unrolled."""
+    scope = current_scope()
+    return any(x.construct == "a loop" and x.trace is scope.trace for x in scope.chain())
 
 
 def _wants_cond(test: Value) -> bool:

@@ -61,7 +61,7 @@ _ON_ELEMENTS = """
     histogram_bin_edges interp isin lexsort may_share_memory min_scalar_type outer pad place polyder
     polyfit polyint putmask result_type shares_memory tensordot unwrap vander vdot where zeros
     linalg.cond linalg.det linalg.eigvals linalg.eigvalsh linalg.matrix_rank linalg.norm
-    linalg.slogdet linalg.tensorinv
+    linalg.slogdet linalg.tensorinv _core.multiarray.count_nonzero
 """
 # These keep the class of their first operand if ``subok`` says so, whose default this is.
 _WITH_SUBOK = {
@@ -176,12 +176,9 @@ def _with_subok(function: Any, *args: Any, **kwargs: Any) -> Any:
     is_conversion = function in (np.array, np.asarray, np.asanyarray)
     dtype = next(iter(args[1:]), kwargs.get("dtype")) if is_conversion else None
     source = any_array(args[0], *(() if dtype is None else (np.dtype(dtype),)))
-    keeps_class = _WITH_SUBOK[function]
-    if is_conversion:
-        keeps_class = kwargs.get("subok", keeps_class)
-    else:
-        given = inspect.signature(function).bind(source, *args[1:], **kwargs).arguments
-        keeps_class = given.get("subok", keeps_class)
+    place = 2 if function in (np.copy, np.broadcast_to) else 3
+    is_positional = len(args) > place and not is_conversion
+    keeps_class = args[place] if is_positional else kwargs.get("subok", _WITH_SUBOK[function])
     if not (keeps_class and is_proxy(source)):
         return call_on_elements(function, source, *args[1:], **kwargs)
     rest, named = map(plain_array, args[1:]), {k: plain_array(x) for k, x in kwargs.items()}
@@ -223,7 +220,8 @@ def product(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _concatenate(function: Any, arrays: Any, axis: Any = 0, out: Any = None, **kwargs: Any) -> Any:
     arrays = list(map(any_array, arrays))
-    result = callee(function)(list(map(plain_array, arrays)), axis, plain_array(out), **kwargs)
+    named = kwargs if out is None else kwargs | {"out": plain_array(out)}
+    result = callee(function)(list(map(plain_array, arrays)), axis, **named)
     leader = max([np.zeros(0), *filter(is_proxy, arrays)], key=priority_of)
     return finalised(class_of(leader), result, None) if out is None else out
 
