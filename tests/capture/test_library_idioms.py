@@ -83,6 +83,12 @@ class System:
         System.count += 1
 
 
+def extended_by(name):
+    letters = []
+    letters += name
+    return letters.count("5")
+
+
 def settled(compiled, calls=5):
     """Whether later calls compile nothing."""
     counts = []
@@ -118,6 +124,8 @@ def test_a_counter_that_names_objects_is_passed_in(transform):
         lambda name: [name].count("system[5]"),
         lambda name: max(each for each in (name, "system[4]")) == "system[4]",
         lambda name: sum(letter == "5" for letter in name),
+        lambda name: [*name].count("5"),
+        extended_by,
     ],
 )
 def test_a_name_that_is_read_shows_the_counter(read, monkeypatch):

@@ -90,6 +90,8 @@ def use(value: Any) -> Any:
 
 def unpacked(value: Any) -> Any:
     """``value``, of which Python takes all the items, as after a ``*``."""
+    if type(value) is str:
+        texts.note_read(value)
     return use_all(value) if is_tall_sparse(value) else value
 
 
@@ -291,6 +293,7 @@ def operate(name: str, *operands: Any) -> Any:
         return texts.percent_format(operands[0], expose(state, operands[1]))
     if not all(type(x) in _ATOMS or isinstance(x, Tracer) for x in operands):
         left = (operands := tuple(map(pandas.seen, operands)))[0]
+        texts.note_read([x for x in operands[1:] if type(x) is str])  # As in `items += text`.
         if subclasses.takes_operator(operands):
             return subclasses.operate(name, *(subclasses.seen(use(x)) for x in operands))
         if name in ("eq", "ne") and all(type(x) is tuple for x in operands):

@@ -58,9 +58,9 @@ def _entr(x: Value) -> Value:
 def _cosdg(x: Value) -> Value:
     """Right angles come off exactly, in degrees. As in SciPy, it is zero beyond 1e14."""
     size = abs(x)
-    turns = call(np.rint, size / 90)
-    rest = call(np.radians, size - 90 * turns)
-    quadrant = turns - 4 * call(np.floor, turns / 4)
+    right_angles = call(np.rint, size / 90)
+    rest = call(np.radians, size - 90 * right_angles)
+    quadrant = right_angles - 4 * call(np.floor, right_angles / 4)
     value = select(abs(quadrant - 2) == 1, call(np.sin, rest), call(np.cos, rest))
     return select(size > 1e14, 0, select(abs(quadrant - 1.5) < 1, -value, value))
 
