@@ -9,13 +9,26 @@ HEAVY_PACKAGES = ("jax", "numpyro", "torch", "tensorflow", "dask", "distributed"
 
 
 # `make test` runs one in four of their cases. `make test-all`, and so CI, runs them all.
-SAMPLED_MODULES = {
-    "test_checkpoints",
-    "test_closures",
-    "test_convergence",
-    "test_singularities",
-    "test_special_derivatives",
-}
+SAMPLED = (
+    "capture/test_generated.py",
+    "capture/test_loops.py",
+    "capture/test_mutation.py",
+    "capture/test_sharing.py",
+    "native/test_generated.py",
+    "native/test_tiling.py",
+    "ops/test_linalg.py",
+    "scipy_models/",
+    "special/test_huge_parameters.py",
+    "special/test_special_derivatives.py",
+    "test_benchmarks.py",
+    "test_numpy_programs.py",
+    "transforms/test_checkpoints.py",
+    "transforms/test_closures.py",
+    "transforms/test_convergence.py",
+    "transforms/test_limits.py",
+    "transforms/test_rules.py",
+    "transforms/test_singularities.py",
+)
 
 
 def pytest_addoption(parser):
@@ -43,7 +56,9 @@ def pytest_configure(config):
 
 
 def _is_left_to_ci(item):
-    is_sampled = item.path.stem in SAMPLED_MODULES and hasattr(item, "callspec")
+    is_sampled = item.nodeid.removeprefix("tests/").startswith(SAMPLED) and hasattr(
+        item, "callspec"
+    )
     return is_sampled and sum(item.callspec.indices.values()) % 4 != 0
 
 

@@ -13,8 +13,9 @@ import numlift as nl
 VARIED = {"x", "y", "m", "t", "s", "z"}
 _HELD = {"k", "b", "count"}
 
-ENTRIES = nl.coverage("native")
 _SPELLINGS = {"numpy": "np", "scipy.special": "special"}
+# SciPy's other submodules have their tests in tests/scipy_models.
+ENTRIES = {name: x for name, x in nl.coverage("native").items() if name.startswith((*_SPELLINGS,))}
 # Operands near these lie inside the domain of any of the ufuncs.
 _CENTRES = (0.45, 1.7, 3.3, -0.6, 2)
 
