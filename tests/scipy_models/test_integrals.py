@@ -93,6 +93,14 @@ def test_a_jump_that_moves_is_refused_unless_it_is_a_point():
     assert_allclose(nl.grad(lambda x: area(x, points=[x]))(0.7), 0.49 - np.sin(1.4))
 
 
+def test_a_kink_is_no_jump_under_a_tight_tolerance():
+    def payoff(strike):
+        return quad(lambda x: max(np.exp(x / 2) - strike, 0), -10, 10, epsabs=1e-13, epsrel=1e-13)
+
+    for strike in (1.2, 3.7):
+        assert_allclose(nl.grad(payoff)(strike), 2 * np.log(strike) - 10, rtol=1e-10)
+
+
 @slow
 def test_a_kink_is_found_wherever_it_is():
     places = np.append(np.linspace(0.01, 2.99, 500), 1.5001)

@@ -143,11 +143,13 @@ class Integral(Problem):
         each = (stretched(floor * x, type.shape) for x, type in zip(reaches, types, strict=True))
         epsabs = held(joined([stretched(controls.epsabs, value.shape), *each]))
         wider = controls._replace(epsabs=epsabs)
+        # Under a tight tolerance, the rounding at a kink would pass for a jump.
+        noise = np.maximum(1e-3 * floor, 1e-11 * largest(value))
 
         def solve() -> Any:
             longer = replace(problem, limit=self.limit + _FURTHER_INTERVALS)
             found = longer.solve(
-                wider, captured, parts, self._switch_finder(varied, parameters, floor)
+                wider, captured, parts, self._switch_finder(varied, parameters, noise)
             )
             is_near = np.all(found.error <= _SLACK * _tolerance(wider, parts, found.integral))
             is_divergent = found.status == QuadratureStatus.DIVERGENT
@@ -157,7 +159,7 @@ class Integral(Problem):
 
         return parted(problem.marked(seal(solve)[0], [*wider, *captured]), parts)[1:]
 
-    def _switch_finder(self, varied: Sequence[bool], parameters: Values, floor: Any) -> Any:
+    def _switch_finder(self, varied: Sequence[bool], parameters: Values, noise: Any) -> Any:
         """The ``find_switch`` of a derivative's quadrature, which also refuses jumps that move."""
         along = [k == 0 for k in range(len(varied))]
         if (decisions := decisions_in(self.function, along, 1, with_kinks=True)) is None:
@@ -166,7 +168,7 @@ class Integral(Problem):
 
         def find(low: Value, high: Value, piece: Value) -> Any:
             if moving is not None:
-                negligible = 1e-3 * floor / (high - low)
+                negligible = noise / (high - low)
                 Switches(moving, parameters).refuse_jump(
                     [low, piece], [high, piece], negligible, _JUMP
                 )
