@@ -127,7 +127,8 @@ def _compose(
             result = implementation(*args, **options)
     if function in (np.linalg.eig, np.linalg.eigvals, np.roots):
         results, matrix = list(leaves(result)), ops.as_value(next(iter((*args, *options.values()))))
-        if eig_may_be_real() and matrix.dtype.kind != "c" and results[0].dtype.kind == "c":
+        may_be_real = function is np.roots or eig_may_be_real()
+        if may_be_real and matrix.dtype.kind != "c" and results[0].dtype.kind == "c":
             refuse_real_uses(results)
     if checks := errstate.checks():
         checks.of_function(function, args, options, result)

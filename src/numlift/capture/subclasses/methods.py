@@ -293,6 +293,7 @@ METHODS.update(
     __getattribute__=SubclassProxy.plain_lookup,
     __setattr__=set_stored,
     __delattr__=set_stored,
+    _set_shape=_set_shape,  # How the matrices of newer NumPys assign to `shape`.
 )
 for _name in ("device", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"):
     GETTERS[_name] = functools.partial(_attribute_of_elements, _name)

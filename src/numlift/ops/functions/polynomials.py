@@ -162,6 +162,8 @@ def polynomial_roots(p: Value) -> Value:
         return filled((at_origin,), 0, np.float64)
     below = as_array(np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype))
     found = eigvals(concatenate([(-p[1:] / p[0])[None], below]))
+    if p.dtype.kind != "c" and found.dtype.kind == "c" and known(every(found.imag == 0)):
+        found = found.real  # Also under a NumPy whose ``eigvals`` is always complex.
     return concatenate([found, filled((at_origin,), 0, found.dtype)])
 
 
