@@ -23,3 +23,9 @@ def test_comparing_commits_sees_machine_code_and_results(tmp_path, capsys):
     assert not report(digests, digests)
     assert report(digests, digests | {"numpy-0": digests["numpy-2"]})
     assert "numpy-0: different code and results" in capsys.readouterr().out
+
+
+def test_the_fuzzer_names_tests_that_exist():
+    for batch in runpy.run_path(str(ROOT / "tools/fuzz.py"))["BATCHES"]:
+        file, _, test = batch.split()[0].partition("::")
+        assert f"def {test}" in (ROOT / file).read_text(encoding="utf-8"), batch

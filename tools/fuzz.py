@@ -22,7 +22,7 @@ BATCHES = {
     "tests/test_numpy_programs.py": 10,
     "tests/native/test_loops.py -k generated": 10,
     "tests/native/test_loops.py::test_generated_loops_over_arrays": 30,
-    "tests/native/test_bands.py::test_generated_chains": 10,
+    "tests/native/test_tiling.py::test_generated_chains": 10,
     "tests/native/test_products.py -k any_schedule": 5,
     "tests/labelled/test_generated.py": 48,
     "tests/transforms/test_generated.py": 4,
