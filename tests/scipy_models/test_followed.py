@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy
 
 import numlift as nl
-from numlift.api.coverage import FOLLOWED, FOLLOWED_SINCE
+from numlift.api.coverage import FOLLOWED
 
 CALLS = Path(__file__).with_name("followed.txt").read_text().splitlines()
 SCRIPT = """
@@ -37,9 +36,6 @@ def test_each_name_has_a_call():
     assert set(map(name_of, CALLS)) == listed
 
 
-@pytest.mark.skipif(
-    np.lib.NumpyVersion(scipy.__version__) < FOLLOWED_SINCE, reason=f"needs SciPy {FOLLOWED_SINCE}"
-)
 @pytest.mark.parametrize(
     "call", CALLS[:: 1 if "NUMLIFT_TEST_ALL" in os.environ else 8], ids=name_of
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,7 +78,6 @@ FOLLOWED = {
     """,
     "scipy.spatial.transform": "Rotation Slerp",
 }
-FOLLOWED_SINCE = "1.17.0"  # The oldest SciPy whose code for them is tested.
 
 # The routine that a composed name cannot do without, where some engine may lack it.
 _FACTORISATIONS = {
@@ -137,7 +135,8 @@ def coverage(engine: str | None = None) -> dict[str, Coverage]:
     functions = dict(_public_callables())
     registry.load_extensions()
     entries = {name: _entry(functions[name], has_code) for name in sorted(functions)}
-    entries |= {name: Coverage(True, True) for name in _followed() if name in entries}
+    followed = (f"{home}.{name}" for home, names in FOLLOWED.items() for name in names.split())
+    entries |= {name: Coverage(True, True) for name in followed if name in entries}
     for name, routine in _routines():
         if not has_code(routine):
             entries[name] = replace(entries[name], compiled=False)
@@ -150,18 +149,11 @@ def not_implemented(engine: str | None = None) -> list[str]:
 
 
 def _public_callables() -> Iterator[tuple[str, Any]]:
-    for module in map(importlib.import_module, filter(importlib.util.find_spec, MODULES)):
+    for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             # Not getattr, which would import NumPy's lazy submodules.
             if not name.startswith("_") and callable(item := vars(module).get(name)):
                 yield f"{module.__name__}.{name}", unwrapped(item)
-
-
-def _followed() -> Iterator[str]:
-    import scipy
-
-    if np.lib.NumpyVersion(scipy.__version__) >= FOLLOWED_SINCE:
-        yield from (f"{home}.{name}" for home, names in FOLLOWED.items() for name in names.split())
 
 
 def _routines() -> Iterator[tuple[str, Primitive]]:
