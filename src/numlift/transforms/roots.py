@@ -86,34 +86,29 @@ def slopes_of(function: Callable[[Any], Any], x: Any) -> Any:
 def implicit_root(residual: SolverFunction, x: Any, reach: Any, elementwise: bool = False) -> Any:
     """``x``, with the derivatives of the root of ``residual`` that lies within ``reach`` of it.
 
-    The arguments are as for ``root_near``. If no derivative is to be taken, it costs nothing.
+    The arguments are as for ``ImplicitRoot``. If no derivative is to be taken, it costs nothing.
     """
     if not needed_orders() or not any(is_inexact(each.type) for each in residual.parameters):
         return fixed(x)
-    return varying_as(x, root_near(residual, x, reach, elementwise).root)
-
-
-def root_near(
-    residual: SolverFunction,
-    start: Any,
-    reach: Any,
-    elementwise: bool = False,
-    accepts: Callable[[Any], Any] | None = None,
-) -> ImplicitRoot:
-    """The root of ``residual`` near ``start``, as a function of what ``residual`` closes over.
-
-    The residual has the shape of ``start``. No element of the root may be further than ``reach``
-    from it, so a negative one marks a failed solve. If it is ``elementwise``, each element is a
-    problem of its own. ``accepts`` is a further test of the root.
-    """
-    return ImplicitRoot(residual, start, reach, elementwise, accepts)
+    return varying_as(x, ImplicitRoot(residual, x, reach, elementwise).root)
 
 
 class ImplicitRoot:
-    """A ``root`` with its derivatives, and the ``previous`` chord step, with one order fewer."""
+    """The ``root`` of ``residual`` near ``start``, as a function of what ``residual`` closes over.
+
+    The residual has the shape of ``start``. No element of the root may be further than ``reach``
+    from it, so a negative one marks a failed solve. If it is ``elementwise``, each element is a
+    problem of its own. ``accepts`` is a further test of the root. ``previous`` is the chord step
+    before the last, with one order of derivatives fewer.
+    """
 
     def __init__(
-        self, residual: SolverFunction, start: Any, reach: Any, elementwise: bool, accepts: Any
+        self,
+        residual: SolverFunction,
+        start: Any,
+        reach: Any,
+        elementwise: bool = False,
+        accepts: Callable[[Any], Any] | None = None,
     ) -> None:
         self._program = eliminate_dead_code(residual.program, effects=[p.fail_if])
         self._parameters = residual.parameters

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from numlift.overloads.optimize.arguments import reach_of
-from numlift.transforms.roots import fixed, root_near, slopes_of, varying_as
+from numlift.transforms.roots import ImplicitRoot, fixed, slopes_of, varying_as
 from numlift.transforms.routines import call_routine
 from numlift.transforms.solvers import needed_orders, solver_function
 
@@ -56,7 +56,7 @@ class Minimum:
             self._hold(below <= slope, above <= -slope, bounds)
         conditions = solver_function(self._conditions, start)
         self._bounds = bounds
-        self._root = root_near(conditions, start, reach, elementwise, self._is_feasible)
+        self._root = ImplicitRoot(conditions, start, reach, elementwise, self._is_feasible)
         self.x = varying_as(x, self._split(self._root.root)[0])
 
     def value(self, found: Any) -> Any:
