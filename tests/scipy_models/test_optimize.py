@@ -298,8 +298,28 @@ def test_the_hessian_at_a_tie_is_the_true_one():
     ],
     ids=["step", "jump", "triple root", "cut short", "no root", "kink", "underdetermined"],
 )
-def test_no_finite_derivative_is_given_where_the_theorem_fails(solve):
-    assert np.isnan(nl.grad(solve)(1.1))
+def test_a_derivative_is_refused_where_the_theorem_fails(solve):
+    with pytest.raises(UnsupportedError, match=r"(?s)undefined here.*optimize\.[a-z_]+\("):
+        nl.grad(solve)(1.1)
+
+
+def without_a_root(c):
+    return optimize.newton(lambda x: x * x + c, 1.0, disp=False) ** 2
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        nl.jit(nl.jacfwd(without_a_root)),
+        lambda c: nl.vjp(without_a_root, c)[1](1.0),
+        further(nl.hessian(without_a_root)),
+        further(nl.grad(nl.grad(without_a_root))),
+        further(lambda c: nl.vmap(nl.grad(without_a_root))(np.array([-2.0, c]))),
+    ],
+)
+def test_each_transform_refuses_a_failed_solve(derivative):
+    with pytest.raises(UnsupportedError, match="undefined here"):
+        derivative(1.1)
 
 
 def test_a_failed_element_spoils_no_other():
@@ -307,7 +327,8 @@ def test_a_failed_element_spoils_no_other():
         found = elementwise.find_root(cubic, (0, 3), args=(c,))
         return np.sum(np.where(found.success, found.x, 0))
 
-    assert_allclose(nl.grad(total)(np.array([2.0, 99.0])), [0.25, 0])
+    for derivative in (nl.grad, nl.jacfwd):
+        assert_allclose(derivative(total)(np.array([2.0, 99.0])), [0.25, 0])
 
 
 @pytest.mark.parametrize(

@@ -139,9 +139,8 @@ def test_iterations_stop_where_scipys_do(solver, options):
 
 def test_a_solve_that_has_not_converged_has_no_derivative():
     function = model(symmetric, lambda a, b: linalg.cg(a, b, maxiter=2)[0])
-    value, gradient = nl.value_and_grad(function)(THETA)
-    close(value, function(THETA))
-    assert np.isnan(gradient).all()
+    with pytest.raises(UnsupportedError, match="iterative solve does not converge"):
+        nl.grad(function)(THETA)
 
 
 def test_factors_that_are_replaced_give_no_stale_result():

@@ -70,6 +70,11 @@ class TraceContext(_ThreadState):
         # Python. A capture that starts inside has another, as its program may serve other calls.
         self.tolerant_recording: object = False
 
+    @property
+    def is_tolerant(self) -> bool:
+        """Whether a numerical failure is to give NaN, as it does in a sampler's density."""
+        return self.tolerant_recording is self.recording
+
 
 class RunContext(_ThreadState):
     """What this thread is running."""

@@ -30,6 +30,7 @@ from numlift.ops.primitives.shorthand import Values, stage, zeros
 from numlift.ops.refusals import misuse
 from numlift.passes.autodiff import convergence, forward, jacobians, reverse
 from numlift.passes.autodiff.budget import batched_later
+from numlift.passes.autodiff.failed_solves import check_solves
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import has_side_effect, inline
 from numlift.transforms.functions import (
@@ -174,7 +175,13 @@ class _Differentiated(TracedCall):
             return _flattened(method(program, operands, varied, self.seeded)[1:])
 
         outputs, *blocks = method(point.program, point.operands, point.varied, self.seeded)
-        return outputs, *_nested_like(blocks, iter(point.corrected(_flattened(blocks), flat)))
+        derivatives = self.checked(outputs, point.corrected(_flattened(blocks), flat))
+        return outputs, *_nested_like(blocks, iter(derivatives))
+
+    def checked(self, outputs: Values, derivatives: Values) -> Values:
+        """``derivatives``, after an error for any that a solver has left undefined."""
+        check_solves(self.program, self.varied, outputs[: self.output.leaf_count], derivatives)
+        return derivatives
 
     def nested(self, blocks: Any, order: int) -> Any:
         """The derivatives of this order, from lists by output and then by each parameter."""
@@ -465,7 +472,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
             def again(program: Program, operands: Values, varied: Sequence[bool]) -> Values:
                 return reverse.vjp(program, operands, varied, seeded)[1](cotangents)
 
-            return point.corrected(pull(cotangents), again)
+            return call.checked(outputs, point.corrected(pull(cotangents), again))
 
         program, residuals = stage(corrected, [x.type for x in itertools.compress(outputs, seeded)])
         # An empty array carries each run-time size to wherever the pullback is called.

@@ -15,6 +15,7 @@ from numlift.ir import Primitive, Program
 from numlift.ops.primitives.shorthand import Values, stage
 from numlift.ops.refusals import explain
 from numlift.passes.autodiff import convergence
+from numlift.passes.autodiff.failed_solves import checked_later
 from numlift.passes.autodiff.linear_solve import LinearSystem, as_solution
 from numlift.passes.autodiff.scalars import held
 from numlift.passes.autodiff.tangents import unknown_tangent
@@ -40,12 +41,13 @@ def held_call(function: Function, array: Any) -> Any:
 
 
 def with_linear_derivatives(
-    x: Any, b: Any, apply: Function, solve: Function, solve_transposed: Function
+    x: Any, b: Any, apply: Function, solve: Function, solve_transposed: Function, failure: str = ""
 ) -> Any:
     """``x``, for which ``apply(x) == b``, as a function of ``b`` and of what ``apply`` closes over.
 
     ``solve`` inverts ``apply``, and ``solve_transposed`` its transpose, with no conjugation. They
-    serve only the derivatives, and need none themselves. All arrays have the type of ``b``.
+    serve only the derivatives, and need none themselves. All arrays have the type of ``b``. If
+    they can fail, they give NaN, and ``failure`` says when.
     """
     if not awaited_orders():
         return x
@@ -63,7 +65,8 @@ def with_linear_derivatives(
 
     product, *solvers = map(on_all_parameters, calls)
     system = LinearSystem(eliminate_dead_code(product, effects=[]), *solvers)
-    return capture.from_value(as_solution(capture.to_value(x), given, parameters, system))
+    solution = as_solution(capture.to_value(x), given, parameters, system)
+    return capture.from_value(checked_later(solution, failure) if failure else solution)
 
 
 def refuse_if(has_failed: Any, why: str, remedy: str) -> None:

@@ -3,7 +3,7 @@
 A chord step ``x - inverse @ residual(x, parameters)``, with the inverse Jacobian held fixed, makes
 one more order of derivatives exact. So the root varies as that many steps from it do, and only the
 residual is ever differentiated. The Jacobian comes from a few Newton steps, which also show whether
-the theorem applies. Where it does not, the derivatives are NaN.
+the theorem applies. Where it does not, the derivatives are NaN, for ``failed_solves`` to report.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from numlift.ops.primitives.shorthand import Values, serial_numbers, stage
 from numlift.ops.refusals import unsupported
 from numlift.passes.autodiff import convergence, forward, jacobians
 from numlift.passes.autodiff.directions import GOLDEN
+from numlift.passes.autodiff.failed_solves import checked_later
 from numlift.passes.autodiff.implicit import beside
 from numlift.passes.autodiff.scalars import finite_or_zero, held, relaxed, rounding_of
 from numlift.passes.autodiff.tangents import is_inexact, unknown_tangent, varying_variables
@@ -38,6 +39,7 @@ from numlift.passes.structure import inline, is_elementwise
 from numlift.transforms.solvers import SolverFunction, iterate, needed_orders, solver_function
 
 _MOST_NEWTON_STEPS = 8
+_IRREGULAR = "a solver fails, or ends on a jump, a kink, a multiple root or a singular Jacobian"
 _COUPLED = ops.Failure(
     UnsupportedError,
     "the function of an elementwise solver mixes its elements, so numlift cannot differentiate "
@@ -134,7 +136,9 @@ class ImplicitRoot:
             previous, root = root, _linked(found.x, ops.cast(moved, first.dtype))
         # The Jacobian is the chain rule's, so the outer derivative must see the root's own ties.
         (root,) = beside.bind(root, self._value_at(root))
-        self.root, self.previous = capture.from_value(root), capture.from_value(previous)
+        self.root, self.previous = (
+            capture.from_value(checked_later(x, _IRREGULAR)) for x in (root, previous)
+        )
 
     def stationary(self, x: Any, other: Any) -> Any:
         """``x``, varying as ``other``, which is a stationary function's value at ``previous``.
@@ -143,7 +147,8 @@ class ImplicitRoot:
         """
         value = _value(other)
         is_valid = self._is_stationary if value.ndim else np.all(self._is_stationary)
-        return varying_as(x, value + self._undefined_unless(is_valid, value.shape))
+        moving = value + self._undefined_unless(is_valid, value.shape)
+        return varying_as(x, checked_later(moving, _IRREGULAR))
 
     def _value_at(self, x: Value) -> Value:
         return respell(inline(self._program, [x, *self._parameters])[0], x.shape)

@@ -78,7 +78,6 @@ def _solve(
         unit = right / np.where(scale == 0, 1, scale)
         found, _ = method(apply, precondition, unit, np.zeros_like(unit), aim, max(most, 10 * size))
         is_close = norm(unit - apply(found)) <= max(_ENOUGH, 1000 * eps, rtol)
-        # No derivative is known then. An error would end a sampler that has merely strayed.
         return np.where((has_failed | ~is_close) & (scale != 0), np.nan, scale * found)
 
     transpose = _conjugated if method is krylov.conjugate_gradients else _transposed
@@ -88,7 +87,8 @@ def _solve(
             solve, transpose(apply), precondition if m is None else transpose(precondition)
         ),
     )
-    return with_linear_derivatives(x, b, apply, *solvers), int(info)
+    failure = "an iterative solve does not converge"
+    return with_linear_derivatives(x, b, apply, *solvers, failure), int(info)
 
 
 @overload(linalg.cg)
