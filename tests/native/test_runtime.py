@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy._core.multiarray import get_handler_name
 
 from numlift.engines.native.llvm.idioms import repeat, return_if
 from numlift.engines.native.llvm.loader import load
@@ -400,6 +401,48 @@ def test_mid_size_buffers_keep_their_pages():
     for _ in range(50):
         entry(10**6)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 500
+
+
+def unwritten_result(dtype, length):
+    return build(lambda *_: None, [], [Result(np.dtype(dtype), (length,))])
+
+
+@pytest.mark.parametrize("length", [50_000, 5_000_000])
+def test_a_large_result_takes_the_pages_of_one_that_was_collected(length):
+    entry = unwritten_result(float, length)
+    (first,) = entry()
+    view, address = first[10:20], first.ctypes.data
+    view[:] = 7
+    del first
+    (second,) = entry()
+    assert second.ctypes.data != address and (view == 7).all()
+    del view
+    others = [entry()[0] for _ in range(3)]
+    assert [x.ctypes.data for x in others].count(address) == 1
+    assert get_handler_name(second) == "numlift" and get_handler_name() == "default_allocator"
+
+
+@pytest.mark.parametrize("dtype", ["f8", "U2"])
+def test_a_large_result_owns_its_data_and_can_be_resized(dtype):
+    (result,) = unwritten_result(dtype, 40_000)()
+    assert result.flags.owndata and result.base is None
+    result[:] = expected = (np.arange(40_000) % 99).astype(dtype)
+    for length in (90_000, 5):
+        result.resize(length, refcheck=False)
+        np.testing.assert_array_equal(result[:40_000], expected[:length])
+
+
+def test_a_memory_handler_of_the_users_makes_large_results():
+    from native.guard_pages import fences  # Out of reach of the scripts that import this file.
+
+    entry = unwritten_result(float, 50_000)
+    with fences(at_end=True).around_new_arrays():
+        assert get_handler_name(entry()[0]) == get_handler_name() == "fenced"
+
+
+def test_a_large_result_may_outlive_the_modules():
+    code = "import os, numpy as np, numlift as nl; os.kept = nl.jit(np.negative)(np.ones(10**5))"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_kernel_can_call_numpys_matrix_product():

@@ -2,6 +2,7 @@
 
 import ast
 import ctypes
+import mmap
 import re
 import threading
 import time
@@ -14,7 +15,6 @@ from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.runtime import core
 from numlift.engines.native.runtime.core.run import RAISED, RunState
-from numlift.engines.native.runtime.os import posix
 
 POINTER, INT32, INT64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
 CHUNK = ctypes.CFUNCTYPE(INT32, POINTER, POINTER, INT64)
@@ -52,13 +52,12 @@ def test_its_only_undefined_symbols_are_those_that_the_os_layer_calls():
     declared = re.findall(r"^declare .*?@([\w.]+)\(|^@(\S+) = external", str(core_module()), re.M)
     undefined = {name for pair in declared for name in pair if name and "llvm." not in name}
     assert undefined == {
-        *("malloc", "free", "clock_gettime", "usleep"),
+        *("malloc", "free", "madvise", "clock_gettime", "usleep"),
         *("fegetenv", "fesetenv", "fetestexcept", "feclearexcept", "feraiseexcept"),
         *("pthread_self", "pthread_create"),
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
         *("pthread_mutex_init", "pthread_mutex_lock", "pthread_mutex_unlock"),
         *("pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"),
-        *(["madvise"] if hasattr(posix.mmap, "MADV_HUGEPAGE") else []),
     }
     for path in Path(core.__file__).parent.glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
@@ -107,3 +106,21 @@ def test_the_allocator_aligns_reuses_and_refuses(call):
     for buffer in (first, second, None):
         call("nl_free", None, POINTER(buffer))
     assert call("nl_allocate", POINTER, INT64(2**62)) is None
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")
+def test_the_allocator_keeps_a_bounded_amount(call):
+    def mapped():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    def allocate_and_free(size, count):
+        for buffer in [call("nl_allocate", POINTER, INT64(size)) for _ in range(count)]:
+            call("nl_free", None, POINTER(buffer))
+
+    before = mapped()
+    allocate_and_free(256 << 20, 8)
+    assert 900 << 20 < mapped() - before < 1100 << 20
+    allocate_and_free(40 << 20, 1)  # Blocks that do not serve make way.
+    assert mapped() - before < 100 << 20
+    allocate_and_free(32 << 20, 20)
+    assert 200 << 20 < mapped() - before < 400 << 20

@@ -17,6 +17,7 @@ from numlift.engines.native.runtime.core import define_core
 from numlift.engines.native.runtime.python.callbacks import define_callbacks
 from numlift.engines.native.runtime.python.entry import define_entry
 from numlift.engines.native.runtime.python.numpy_abi import api_symbols
+from numlift.engines.native.runtime.python.results import define_handler
 
 MAX_THREADS = 1024
 
@@ -29,6 +30,7 @@ def runtime_module(target: Target) -> Module:
     module = Module(target)
     define_core(module)
     define_callbacks(module)
+    define_handler(module)
     # These mostly call the system, so optimising them would only delay a process's first call.
     for function in module.functions.values():
         function.attributes += ["optnone", "noinline"]
@@ -42,6 +44,9 @@ def runtime_library() -> Library:
     with _lock:
         if _library is None:
             library = load(runtime_module(host_target()), symbols=api_symbols())
+            # Never unloaded, since results call it when they are freed, which may be during exit.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+            _call(library, "nl_start_handler")
             _start(library)
             _library = library
         return _library

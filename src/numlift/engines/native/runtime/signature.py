@@ -84,8 +84,9 @@ class _EntryTable:
         contiguous = F_CONTIGUOUS if leaf.is_fortran else C_CONTIGUOUS
         flags = ALIGNED | (contiguous if leaf.strides is None else 0)
         self.dtypes.append(dtype)
+        objects = id(types[0]), id(types[-1]), id(dtype)
         self.leaves.append(
-            LeafRecord(storage, id(types[0]), id(types[-1]), id(dtype), flags, ndim, len(self.axes))
+            LeafRecord(storage, *objects, dtype.itemsize, flags, ndim, len(self.axes))
         )
         for extent, stride in zip(leaf.shape, leaf.strides or [0] * ndim, strict=True):
             encoded = ~self.sizes[extent] if isinstance(extent, str) else extent

@@ -7,6 +7,7 @@ call into the LLVM function that is being written, so the layer costs nothing at
 from numlift.engines.native.runtime.os.posix import (
     Opaque,
     advise_huge_pages,
+    advise_reclaimable,
     after_fork,
     allocate,
     available_processors,
@@ -30,6 +31,7 @@ from numlift.engines.native.runtime.os.posix import (
 __all__ = [
     "Opaque",
     "advise_huge_pages",
+    "advise_reclaimable",
     "after_fork",
     "allocate",
     "available_processors",

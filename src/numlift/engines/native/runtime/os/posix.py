@@ -90,6 +90,14 @@ def advise_huge_pages(buffer: Register, size: Register) -> None:
             function.call("madvise", I32, [align_down(buffer, mmap.PAGESIZE), size, advice])
 
 
+def advise_reclaimable(buffer: Register, size: Register) -> None:
+    """Let the system take any page that lies wholly in a buffer, until it is next written."""
+    function, page = buffer.function, mmap.PAGESIZE
+    advice = function.constant(I32, getattr(mmap, "MADV_FREE", mmap.MADV_DONTNEED))
+    first = align_down(buffer.advance(I8, page), page)
+    function.call("madvise", I32, [first, (size - page) & -page, advice])
+
+
 def save_float_environment(storage: Register) -> None:
     """Store this thread's rounding mode, flush-to-zero setting and exception flags."""
     storage.function.call("fegetenv", I32, [storage])

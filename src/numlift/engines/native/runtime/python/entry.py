@@ -24,6 +24,7 @@ from numlift.engines.native.runtime.python.numpy_abi import (
     ArrayObject,
     ScalarObject,
 )
+from numlift.engines.native.runtime.python.results import handling
 
 SCALAR_CELLS = 2
 """How many 8-byte cells each leaf has for a value that is not held by an object."""
@@ -57,6 +58,7 @@ class LeafRecord(ctypes.Structure):
         ("type", ctypes.c_void_p),
         ("twin_type", ctypes.c_void_p),  # np.longlong is a second type for the dtype int64.
         ("dtype", ctypes.c_void_p),
+        ("itemsize", ctypes.c_int64),
         ("flags", ctypes.c_int32),  # Those that an array must have.
         ("ndim", ctypes.c_int64),
         ("first_axis", ctypes.c_int64),
@@ -188,14 +190,17 @@ class _CallWriter:
             leaf = self._leaf(index)
             self._use_scalar_cells(index)
             with function.when(leaf.storage.get().equals(Storage.ARRAY)):
-                ndim = leaf.ndim.get()
+                ndim, size = leaf.ndim.get(), function.variable(I64, leaf.itemsize.get())
                 with function.count(0, ndim) as position:
-                    shape.advance(I64, position).store(self._extent(self._axis(leaf, position)))
+                    extent = self._extent(self._axis(leaf, position))
+                    shape.advance(I64, position).store(extent)
+                    size.set(size.get() * extent)
                 dtype = self._new_reference(leaf.dtype.get())  # NumPy takes this reference over.
                 null, no_flags = function.constant(PTR, 0), function.constant(I32, 0)
                 operands = [leaf.type.get(), dtype, ndim.cast("trunc", I32), shape]
                 operands += [null, null, no_flags, null]
-                array = function.call("PyArray_NewFromDescr", PTR, operands)
+                with handling(size.get()):
+                    array = function.call("PyArray_NewFromDescr", PTR, operands)
                 self._set_result(index, array)
                 self._slot(index).set(Struct(ArrayObject, array).data.get())
 
