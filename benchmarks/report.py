@@ -21,7 +21,7 @@ def duration(seconds):
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def _times(ratio):
+def times(ratio):
     return f"{float(f'{ratio:.2g}'):g}×"  # noqa: RUF001
 
 
@@ -38,7 +38,7 @@ def ratios(results, family):
 def summary(results, family):
     found = ratios(results, family)
     mean, worst = statistics.geometric_mean(found.values()), min(found, key=found.get)
-    return f"Geometric mean {_times(mean)}; the lowest is `{worst}`, at {_times(found[worst])}."
+    return f"Geometric mean {times(mean)}; the lowest is `{worst}`, at {times(found[worst])}."
 
 
 def table(results, family):
@@ -50,7 +50,7 @@ def table(results, family):
     for name, rows in members.items():
 
         def against(peer, figure, rows=rows):
-            return _times(rows[peer][figure] / rows["numlift"][figure]) if peer in rows else ""
+            return times(rows[peer][figure] / rows["numlift"][figure]) if peer in rows else ""
 
         cells = [f"`{name}`", duration(rows["numlift"]["seconds"])]
         cells += [against(peer, "seconds") for peer in peers]
@@ -73,12 +73,12 @@ def draw(results, path):
         names = sorted(found, key=found.get)
         colours = ["#2a6f97" if found[name] >= 1 else "#c8553d" for name in names]
         bars = axes.barh(names, [found[name] - 1 for name in names], left=1, color=colours)
-        axes.bar_label(bars, [_times(found[name]) for name in names], padding=3, fontsize=8)
+        axes.bar_label(bars, [times(found[name]) for name in names], padding=3, fontsize=8)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_title(title, loc="left", fontsize=10)
         axes.set(xscale="log", xlim=(0.3, 150), ylim=(-0.7, len(names) - 0.3))
         axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50, 100], minor=False)
-        axes.xaxis.set_major_formatter(lambda ratio, _: _times(ratio))
+        axes.xaxis.set_major_formatter(lambda ratio, _: times(ratio))
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("The peer's time over numlift's: to the right, numlift is faster")

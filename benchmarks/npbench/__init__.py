@@ -1,0 +1,1 @@
+"""Times the kernels of NPBench (github.com/spcl/npbench), read from a checkout of it."""
