@@ -11,6 +11,7 @@ from seeds import seeds
 
 import numlift as nl
 from numlift.engines.native import pipeline
+from numlift.engines.native.lower import control
 from numlift.engines.native.runtime import get_threads
 
 
@@ -82,13 +83,29 @@ def test_gradients_of_generated_loops(seed, tmp_path, monkeypatch):
     arguments = loop_programs.arguments(seed, 37)
     found = outcome(nl.jit(gradient), *arguments)
     monkeypatch.setattr(pipeline, "arrange_loops", lambda program, *_: program)
-    tune(monkeypatch, fewest_parallel_iterations=np.inf)
+    monkeypatch.setattr(control, "independent", lambda loop: [False])
     for ours, theirs in zip(found, outcome(nl.jit(gradient), *arguments), strict=True):
         assert (
             ours == theirs
             if isinstance(ours, str)
             else np.allclose(ours, theirs, 1e-9, equal_nan=True)
         )
+
+
+@pytest.mark.parametrize(("width", "is_shared"), [((), True), ((20_000,), False)])
+def test_a_few_iterations_are_shared_if_threads_have_nothing_to_do_inside(width, is_shared):
+    def chains(x):
+        out = np.zeros((len(x), *width))
+        for i in range(x[0].astype(int).clip(2, 3)):
+            state = np.full(width, x[i])
+            for _ in range(300):
+                state = state * 0.5 + state.max() * 0.25 + 1
+            out[i] = state
+        return out
+
+    x = np.array([3.0, 1.0, 2.0])
+    assert_array_equal(nl.jit(chains)(x), chains(x))
+    assert ("chunks(1)" in nl.explain(chains, x).plan()) == is_shared
 
 
 def eliminate(a, _):

@@ -243,11 +243,12 @@ def test_products_to_second_order_and_in_batches(format, engine):
     assert_same(np.asarray(got), nl.vmap(nl.hessian(by_dense))(points), 1e-10)
 
 
-def test_a_large_product_is_shared_among_threads():
-    a, x = scattered(20_001, 300, 110_000), np.linspace(-1, 1, 300)
+@pytest.mark.parametrize(("columns", "parts"), [(300, 8), (2000, 2)])
+def test_a_large_product_is_shared_among_threads(columns, parts):
+    a, x = scattered(20_001, columns, 120_000), np.linspace(-1, 1, columns)
     gradient = nl.jit(nl.grad(lambda x: np.sum((a @ x) ** 2) / 2), fallback="error")
     assert_same(gradient(x), a.T @ (a @ x), 1e-10)
-    assert "in 8, chunks(1)" in nl.explain(gradient, x).plan()
+    assert f"in {parts}, chunks(1)" in nl.explain(gradient, x).plan()
 
 
 @pytest.mark.parametrize("count", [20, 900])

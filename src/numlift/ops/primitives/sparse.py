@@ -39,8 +39,8 @@ from numlift.ops.primitives.sizes import define_size, size_value
 
 Array = NDArray[Any]
 
-# The fewest iterations that the native engine shares among threads, and the terms that repay it.
-_PARTS, _FEWEST_SHARED = 8, 100_000
+# The terms that repay threads, and those that repay clearing and merging one sum of a part.
+_FEWEST_SHARED, _TERMS_FOR_A_SUM = 100_000, 4
 
 
 class Addressing(enum.Enum):
@@ -272,7 +272,8 @@ def _by_loops(operands: Values, modes: Modes, shape: Shape, strong: Zeros) -> Va
 
     if modes[0] is not Addressing.LISTED:
         return loop([index(length)], [filled(shape, 0, a.dtype)], one_position)[0]
-    parts = _PARTS if proves_at_least(count, _PARTS * shape[0] + _FEWEST_SHARED) else 1
+    needed = {n: n * _TERMS_FOR_A_SUM * shape[0] + _FEWEST_SHARED for n in (8, 4, 2)}
+    parts = next((n for n, terms in needed.items() if proves_at_least(count, terms)), 1)
 
     def one_part(part: Values, results: Values) -> Values:
         each = index((length + parts - 1) // parts)  # Beyond the end, the pointers read alike.

@@ -24,7 +24,7 @@ from numlift.engines.native.plan.steps import (
 )
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.checks import checked_index
-from numlift.engines.native.prepare.loops.costs import iteration_cost
+from numlift.engines.native.prepare.loops.costs import is_serial, iteration_cost
 from numlift.ir import Dim, Equation, Literal, Program, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives
@@ -80,17 +80,20 @@ def _iterations_per_chunk(builder: PlanBuilder, loop: Equation, count: Scalar) -
     Each does what it would have done in order, so no result depends on how they are shared.
     """
     tuning, (low, likely) = builder.tuning, count.range
-    if builder.shared is not None or likely < tuning.fewest_parallel_iterations:
+    if builder.shared is not None or likely < 2:
+        return 0
+    if likely < tuning.fewest_parallel_iterations and not is_serial(loop.params["body"]):
         return 0
     effects = {x.primitive for x in loop.params["body"].walk() if x.primitive.has_effect}
     if not effects <= {primitives.fail_if, checked_index}:
         return 0
-    chunk = math.ceil(tuning.chunk_work / iteration_cost(loop))
+    iterations = tuning.chunk_work / iteration_cost(loop)
     if builder.in_loop:
         size = count.handle
         guess = estimate(size) if isinstance(size, Dim) else _LIKELY_INNER_ITERATIONS
         likely = min(likely, max(low, guess))
-    return chunk if likely >= chunk * tuning.fewest_chunks and all(independent(loop)) else 0
+    is_long = likely >= max(iterations * tuning.fewest_chunks, 2)
+    return math.ceil(iterations) if is_long and all(independent(loop)) else 0
 
 
 @step_rule(primitives.while_loop)

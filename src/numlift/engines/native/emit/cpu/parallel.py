@@ -43,5 +43,6 @@ class IterationsFrame(ChunkFrame):
             self.launch(None)
             return
         chunks = self._count.binary("sdiv", iterations).intrinsic("smin", _MOST_CHUNKS)
-        self._chunks.set((chunks < self.unit.module.target.tuning.fewest_chunks).select(1, chunks))
+        fewest = self.unit.module.target.tuning.fewest_chunks if iterations > 1 else 2
+        self._chunks.set((chunks < fewest).select(1, chunks))
         self.launch(self._chunks.get())

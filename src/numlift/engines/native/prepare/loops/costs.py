@@ -9,6 +9,7 @@ import math
 
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.plan.nodes import estimate
+from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.ir import Equation, Literal, Primitive, Program
 from numlift.ops import primitives as p
 from numlift.passes.structure import LOOPS
@@ -21,6 +22,7 @@ COPY_COST = 1.5625
 """For one element."""
 _CHEAPEST_ITERATION = 8.125
 _GUESSED_ITERATIONS = 50
+_SHORT_WORK = 2000
 
 
 def program_cost(program: Program) -> float:
@@ -47,6 +49,18 @@ def iterations(program: Program, loop: Equation, unknown: int = _GUESSED_ITERATI
         return max(int(count.value), 0)
     sizes = (x for x in program.equations if x.primitive is p.size_value and count in x.results)
     return next((estimate(equation.params["size"]) for equation in sizes), unknown)
+
+
+def is_serial(program: Program) -> bool:
+    """Whether it has no work that threads could share: only short arrays, and dependent loops."""
+    return not any(
+        all(independent(equation)) if equation.primitive is p.for_loop else _is_long(equation)
+        for equation in program.walk()
+    )
+
+
+def _is_long(equation: Equation) -> bool:
+    return not equation.programs and equation.cost * _weighted_elements(equation) > _SHORT_WORK
 
 
 def _weighted_elements(equation: Equation) -> float:
