@@ -6,7 +6,7 @@ Only a ``relaxed`` operation may lose the sign of a zero, or be reordered.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -211,6 +211,17 @@ class Graph(IndexAlgebra):
 
     def hold(self, value: Node) -> Node:
         return self.node("hold", [value], value.dtype)
+
+    def with_held(self, nodes: Sequence[Node], held: Set[Node]) -> Node:
+        """The last of ``nodes``, which come operands first, with the ``held`` ones from scratch."""
+        new: dict[Node, Node] = {}
+        for old in nodes:
+            node, args = old, [new.get(arg, arg) for arg in old.args]
+            if not new.keys().isdisjoint(old.args):
+                node = self.node(old.op, args, old.dtype, old.data, old.relaxed, old.range)
+            if node is not old or old in held:
+                new[old] = self.hold(node) if old in held else node
+        return new[nodes[-1]]
 
     def neutral(self, combine: np.ufunc, dtype: np.dtype[Any]) -> Node:
         return self.constant(identity(combine, dtype), dtype)

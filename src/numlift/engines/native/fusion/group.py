@@ -136,11 +136,26 @@ class FusionGroup:
         graph.relaxed = False
 
     def _read_first(self, atom: Atom, position: Position, old: Node) -> Node:
-        """An element, in scratch if it needs other elements of the memory that ``old`` is in."""
+        """An element that reads no element of its memory but ``old`` while that is written.
+
+        The others go to scratch first if they are few, as a pivot row is. Otherwise the value does.
+        """
         value = self._lowering.element(atom, position)
-        reads = reachable([value], lambda node: node.op not in ("reduce", "scan", "hold"))
-        is_hazard = any(x.op == "load" and x.data is old.data and x is not old for x in reads)
-        return self.graph.hold(value) if is_hazard else value
+        nodes = _computed_with([value])
+        hazards = {x for x in nodes if x.op == "load" and x.data is old.data and x is not old}
+        if not hazards:
+            return value
+        if all(x.axes < old.axes for x in hazards) and not any(x.op == "view" for x in nodes):
+            return self.graph.with_held(nodes, hazards)
+        return self.graph.hold(value)
+
+    def unrepeatable_stores(self) -> set[Node]:
+        """The overwrites that read their own element, and so may not be done twice."""
+        return {
+            store
+            for store in self.overwrites
+            if any(x.op == "load" and x.data is store.data for x in _computed_with([store]))
+        }
 
     def speculated_nodes(self) -> set[Node]:
         """The strong products to try as plain ones, and the stores and results that they reach.
@@ -174,6 +189,11 @@ class FusionGroup:
             anywhere = graph.reduce(np.logical_or, test, sorted(axes, key=self.order.index))
             found = graph.apply("logical_or", [found, anywhere], BOOL)
         return self._result(found) if tests else None
+
+
+def _computed_with(roots: Sequence[Node]) -> list[Node]:
+    """The roots, and the nodes that may be computed in the same iteration."""
+    return reachable(roots, lambda node: node.op not in ("reduce", "scan", "hold"))
 
 
 def _keeps_nan(node: Node) -> bool:

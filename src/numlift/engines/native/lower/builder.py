@@ -133,7 +133,7 @@ class PlanBuilder:
         }
         nests = schedule(group.roots, group.overwrites, group.order, self.target)
         results = {x: temporary(x.dtype, x.args[0].range) for x in group.roots if x.op == "result"}
-        self.add(Kernel(nests, group.graph, results, set(group.overwrites), speculated, sums))
+        self.add(Kernel(nests, group.graph, results, group.unrepeatable_stores(), speculated, sums))
         if is_extreme is not None:
             self.add(Retry(results[is_extreme], self.speculation + 1))
         for equation, failed, details in group.checks:

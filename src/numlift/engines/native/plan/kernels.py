@@ -168,7 +168,7 @@ class Kernel(NamedTuple):
     """The algebra that made the nodes, in which an emitter can spell further addresses."""
     results: Mapping[Node, Scalar]
     overwrites: Set[Node]
-    """The stores to memory that the kernel also reads."""
+    """The stores that read their own element, so that a ragged end may not repeat them."""
     speculated: Set[Node]
     """Strong products that run as plain ones, and the stores and results whose NaN is a retry."""
     watched_sums: Set[Node]
