@@ -396,9 +396,16 @@ class Function:
 
     @contextlib.contextmanager
     def count(
-        self, start: Register | int, stop: Register | int, step: Register | int = 1
+        self,
+        start: Register | int,
+        stop: Register | int,
+        step: Register | int = 1,
+        is_scalar: bool = False,
     ) -> Iterator[Register]:
-        """A loop over ``range(start, stop, step)``, for a positive step."""
+        """A loop over ``range(start, stop, step)``, for a positive step.
+
+        LLVM spends no time on vectors for one that ``is_scalar``.
+        """
         counter = self.variable(I64, start)
         head, body, after = self.label(), self.label(), self.label()
         self.place(head)
@@ -410,7 +417,8 @@ class Function:
         is_short = len(self._lines) - first_line <= _LONGEST_UNROLLED
         unrolls = is_short and _is_brief(start, stop, step)
         counter.set(index.binary("add nsw", step))
-        self.emit(f"br label %{head}" + ", !llvm.loop !0" * unrolls)
+        hint = ", !llvm.loop !0" if unrolls else ", !llvm.loop !1" * is_scalar
+        self.emit(f"br label %{head}{hint}")
         self.place(after)
 
     def __str__(self) -> str:
@@ -462,5 +470,6 @@ class Module:
                 *(text for name, text in self._declarations.items() if name not in self.functions),
                 *map(str, self.functions.values()),
                 '!0 = distinct !{!0, !{!"llvm.loop.unroll.full"}}',
+                '!1 = distinct !{!1, !{!"llvm.loop.isvectorized", i32 1}}',
             ]
         )

@@ -6,7 +6,7 @@ from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nodes import size_range
 from numlift.engines.native.plan.steps import Copy, For, If, LibraryCall, Plan, Step, Steps, While
 from numlift.engines.native.plan.target import LONG_WORK, WORK_PER_MICROSECOND
-from numlift.ir.sizes import product
+from numlift.ir.sizes import Dim, Size, product
 
 _BRANCH_WORK, _BYTES_PER_INSTRUCTION = 5, 8
 # What a step that polls for itself counts towards the next poll around it. It is also enough to
@@ -18,19 +18,27 @@ _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
 def insert_polls(plan: Plan) -> Plan:
     """The plan with the ``poll`` of each loop, and its ``releases_gil``."""
     body, work = _polled(plan.body)
-    return plan._replace(body=body, releases_gil=work >= _WORTH_RELEASING_GIL or bool(plan.sizes))
+    releases_gil = _most(work) >= _WORTH_RELEASING_GIL or bool(plan.sizes)
+    return plan._replace(body=body, releases_gil=releases_gil)
 
 
-def _polled(steps: Steps) -> tuple[Steps, int]:
+def _most(work: Size) -> int:
+    """A bound for where the sizes are not defined. Work that grows with them polls for itself."""
+    low, high = size_range(work)
+    return min(high, max(low, 0) + _STEP_WORK)
+
+
+def _polled(steps: Steps) -> tuple[Steps, Size]:
     """The steps with their polls, and a bound on the work that those leave uncounted."""
     pairs = list(map(_polled_step, steps))
     return tuple(step for step, _ in pairs), sum(work for _, work in pairs)
 
 
-def _polled_step(step: Step) -> tuple[Step, int]:
+def _polled_step(step: Step) -> tuple[Step, Size]:
     match step:
         case Kernel():
-            return step, min(size_range(step.schedule.root.work).high, _STEP_WORK)
+            work = step.schedule.root.work
+            return step, work if isinstance(work, Dim) else min(work, _STEP_WORK)
         case Copy(destination):
             size = product(destination.shape) * destination.dtype.itemsize
             return step, min(size_range(size).high // _BYTES_PER_INSTRUCTION, LONG_WORK)
@@ -38,15 +46,15 @@ def _polled_step(step: Step) -> tuple[Step, int]:
             return step, _STEP_WORK
         case If(is_rare=False):
             (if_true, first), (if_false, second) = map(_polled, (step.if_true, step.if_false))
-            work = first + second + 2 * _BRANCH_WORK
+            work = _most(first) + _most(second) + 2 * _BRANCH_WORK
             return step._replace(if_true=if_true, if_false=if_false), work
         case While():
             body, each = _polled(step.body)
-            return step._replace(body=body, poll=each + _BRANCH_WORK), 0
+            return step._replace(body=body, poll=_most(each) + _BRANCH_WORK), 0
         case For():
             body, each = _polled(step.body)
             each += _BRANCH_WORK
-            total = each * (step.counter.range.high + 1)
+            total = _most(each) * (step.counter.range.high + 1)
             is_long = total > LONG_WORK
             uncounted = _STEP_WORK if step.is_outlined else 0 if is_long else total
             return step._replace(body=body, poll=each if is_long else 0), uncounted

@@ -63,7 +63,8 @@ class _Splitter:
     def _version(self, loop: Loop, width: int, jam: int = 1, is_ragged: bool = False) -> Version:
         """A ragged end is a block of its own, so that its accumulators are masked only once."""
         tuning, sums = self._tuning, _sums(loop)
-        iterations = size_range(loop.axes[-1].extent).high // (width * jam)
+        most = loop.width if width < loop.width else size_range(loop.axes[-1].extent).high
+        iterations = most // (width * jam)
         is_widened = any(self._schedule.accumulations[node].dtype != node.dtype for node in sums)
         masks_often = is_ragged and loop.partials and iterations > tuning.most_iterations_masked
         is_blocked = (

@@ -25,13 +25,19 @@ def parallelise(plan: Plan) -> Plan:
     tuning = plan.target.tuning
 
     def rewrite(step: Step, loop: For | While | None) -> Step:
-        if isinstance(step, Kernel):
+        if isinstance(step, Kernel) and not _takes_all_threads(loop, tuning):
             return _chunked(step, tuning, loop is not None and not is_outlined_loop(loop))
         if isinstance(step, LibraryCall):
             return step._replace(chunk=_items_per_call(step, tuning))
         return step
 
     return map_steps(plan, rewrite)
+
+
+def _takes_all_threads(loop: For | While | None, tuning: Tuning) -> bool:
+    if not isinstance(loop, For):
+        return False
+    return 0 < loop.chunk * tuning.fewest_chunks <= loop.iterations.range.low
 
 
 def _chunked(kernel: Kernel, tuning: Tuning, is_awake: bool) -> Kernel:

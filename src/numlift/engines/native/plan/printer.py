@@ -143,7 +143,7 @@ class _PlanPrinter:
                 traits = {
                     f"chunks({step.chunk})": step.chunk,
                     "outlined": step.is_outlined,
-                    "polls": step.poll,
+                    "polls": step.poll != 0,
                 }
                 return _with_traits(f"for {operand(counter)} in {operand(iterations)}", traits)
         return f"while {operand(step.flag)}"

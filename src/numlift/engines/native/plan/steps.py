@@ -197,7 +197,7 @@ class For(NamedTuple):
     shared: tuple[View, ...] = ()
     chunk: int = 0
     """The fewest iterations that a thread takes, or 0 if they run in order."""
-    poll: int = 0
+    poll: Size = 0
     """The work that each iteration counts towards the next check for Ctrl-C."""
 
 

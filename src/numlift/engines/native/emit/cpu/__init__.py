@@ -143,8 +143,8 @@ def _emit_for(frame: Frame, loop: s.For) -> None:
         with frame.function.count(start, stop) as counter:
             frame.define(loop.counter, counter)
             _emit_steps(frame, loop.body)
-            if loop.poll:
-                frame.spend(loop.poll)
+            if loop.poll != 0:
+                frame.spend(frame.size(loop.poll))
 
     count = frame.value(loop.iterations.handle)
     if not loop.is_outlined:

@@ -110,7 +110,7 @@ class LoopEmitter:
             return function.vector(I64, range(stride)) >= done.splat(stride) if is_ragged else None
 
         if not version.summation_block:
-            with function.count(start, stop, stride) as first:
+            with function.count(start, stop, stride, is_scalar=loop.width > 1) as first:
                 position = first.intrinsic("smin", stop - stride) if is_ragged else first
                 yield position, past(first - position)
             return

@@ -159,6 +159,8 @@ def _define_parallel(module: Module) -> None:
     """
     function = module.function("nl_parallel", I32, [PTR, PTR, PTR, I64], exported=True)
     run, chunk_function, context, chunks = function.parameters
+    with function.when(chunks.equals(1)):  # As in a loop over short slices, where a job costs most.
+        function.ret(function.call_pointer(chunk_function, I32, [run, context, chunks - 1]))
     pool, job = (
         _pool(function),
         Struct(PoolJob, function.stack(I8, ctypes.sizeof(PoolJob), align=64)),
