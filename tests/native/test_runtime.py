@@ -309,7 +309,7 @@ def test_the_first_failing_chunk_gives_the_status_and_stops_the_rest():
 
     visited = np.zeros(1000)
     assert build(in_chunks(fail, 1), [Parameter(FLOAT, ("n",))], [])(visited) == 50
-    assert visited[:51].all() and not visited[54:].any()
+    assert visited[:51].all() and visited[51:].sum() <= 3  # One for each other thread.
 
 
 def test_chunks_may_use_the_pool_again():

@@ -3,6 +3,7 @@
 import ast
 import ctypes
 import mmap
+import os
 import re
 import threading
 import time
@@ -19,6 +20,7 @@ from numlift.engines.native.runtime.core.run import RAISED, RunState
 POINTER, INT32, INT64 = ctypes.c_void_p, ctypes.c_int32, ctypes.c_int64
 CHUNK = ctypes.CFUNCTYPE(INT32, POINTER, POINTER, INT64)
 CHECK_SIGNALS = ctypes.CFUNCTYPE(None, ctypes.POINTER(RunState))
+AFFINITY = "sched_getcpu", "pthread_getaffinity_np", "pthread_setaffinity_np"
 KEPT_LOADED = []  # Workers never exit, so their code must stay.
 
 
@@ -58,6 +60,7 @@ def test_its_only_undefined_symbols_are_those_that_the_os_layer_calls():
         *("pthread_attr_init", "pthread_attr_setstacksize", "pthread_attr_destroy"),
         *("pthread_mutex_init", "pthread_mutex_lock", "pthread_mutex_unlock"),
         *("pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"),
+        *(AFFINITY if hasattr(os, "sched_setaffinity") else []),
     }
     for path in Path(core.__file__).parent.glob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
@@ -78,6 +81,30 @@ def test_the_pool_runs_each_chunk_once_on_several_threads(call):
         chunks, threads = zip(*seen, strict=True)
         assert sorted(chunks) == list(range(40)) and 1 < len(set(threads)) <= 4
         time.sleep(0.02)
+
+
+def test_each_thread_begins_with_its_own_share_of_the_chunks(call):
+    firsts, all_begun = {}, threading.Barrier(4, timeout=30)
+
+    def note(chunk):
+        if firsts.setdefault(threading.get_ident(), chunk) == chunk:
+            all_begun.wait()
+
+    assert parallel(call, note, 40) == 0
+    assert firsts[threading.get_ident()] == 0 and sorted(firsts.values()) == [0, 10, 20, 30]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinities")
+def test_workers_keep_off_one_of_the_callers_processors(call):
+    allowed, seen, all_begun = os.sched_getaffinity(0), {}, threading.Barrier(4, timeout=30)
+
+    def note(chunk):
+        seen[threading.get_ident()] = os.sched_getaffinity(0)
+        all_begun.wait()
+
+    assert parallel(call, note, 4) == 0
+    assert seen.pop(threading.get_ident()) == allowed
+    assert all(x <= allowed and len(x) == max(len(allowed) - 1, 1) for x in seen.values())
 
 
 def test_the_first_failing_chunk_gives_the_status(call):

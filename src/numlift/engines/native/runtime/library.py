@@ -14,12 +14,11 @@ from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.plan.target import Target
 from numlift.engines.native.runtime import os as system
 from numlift.engines.native.runtime.core import define_core
+from numlift.engines.native.runtime.core.pool import MAX_THREADS
 from numlift.engines.native.runtime.python.callbacks import define_callbacks
 from numlift.engines.native.runtime.python.entry import define_entry
 from numlift.engines.native.runtime.python.numpy_abi import api_symbols
 from numlift.engines.native.runtime.python.results import define_handler
-
-MAX_THREADS = 1024
 
 _lock = threading.RLock()
 _library: Library | None = None

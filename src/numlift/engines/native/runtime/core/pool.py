@@ -4,6 +4,10 @@ A caller publishes its job, opens some worker slots and starts on the chunks its
 left it closes the unclaimed slots and waits only for the workers that claimed one, so a worker that
 is slow to wake, or could not be started, delays nobody. Workers adopt the floating-point
 environment of each job's caller.
+
+The chunks are dealt out in shares of neighbours. Each thread begins with the same share of every
+job, whose data its cache may still hold, and then helps with the others. So the caller always takes
+the first chunk that is left, as it would alone.
 """
 
 from __future__ import annotations
@@ -37,15 +41,23 @@ _WORKER_SPIN_NANOSECONDS = 100_000
 _CALLER_SPIN_NANOSECONDS = 1_000_000
 _CALLER_NAP_MICROSECONDS = 100
 _NO_FAILURE = -1
+_MOST_SHARES = 16
+MAX_THREADS = 1024
+
+
+class ChunkShare(ctypes.Structure):
+    """A range of chunks, on a cache line of its own."""
+
+    _fields_ = (("next", ctypes.c_int64), ("stop", ctypes.c_int64), ("rest", ctypes.c_int64 * 6))
 
 
 class PoolJob(ctypes.Structure):
     _fields_ = (
+        ("shares", ChunkShare * _MOST_SHARES),
+        ("share_count", ctypes.c_int64),
         ("run", ctypes.c_void_p),
         ("function", ctypes.c_void_p),
         ("context", ctypes.c_void_p),
-        ("chunks", ctypes.c_int64),
-        ("next_chunk", ctypes.c_int64),
         # A chunk's number above its status: the least is the failure that one thread would meet.
         ("failure", ctypes.c_int64),
         # Each chunk starts with a clear overflow flag, and the caller ends with all of them.
@@ -61,8 +73,11 @@ class Pool(ctypes.Structure):
         ("finished", ctypes.c_int64),
         ("workers", ctypes.c_int64),
         ("sleepers", ctypes.c_int64),
+        ("numbered", ctypes.c_int64),  # How many workers have taken their numbers.
+        ("avoided", ctypes.c_int64),  # The processor that the workers keep off.
         ("mutex", system.Opaque),
         ("wake", system.Opaque),
+        ("handles", ctypes.c_int64 * MAX_THREADS),  # Of the workers.
     )
 
 
@@ -91,8 +106,9 @@ def _define_reset(module: Module) -> None:
     """``void nl_reset_pool()``: begin with no workers, as a forked child must again."""
     function = module.function("nl_reset_pool", VOID, [], exported=True)
     pool = _pool(function)
-    for field in (pool.job, pool.slots, pool.workers, pool.sleepers, busy_callers(function)):
+    for field in (pool.job, pool.slots, pool.workers, pool.sleepers, pool.numbered):
         field.set(0)
+    busy_callers(function).set(0)
     system.init_mutex(pool.mutex.address)
     system.init_condition(pool.wake.address)
     function.ret()
@@ -105,13 +121,15 @@ def _define_set_threads(module: Module) -> None:
 
 
 def _define_run_chunks(module: Module) -> None:
-    function = module.function("run_chunks", VOID, [PTR])
-    job = Struct(PoolJob, function.parameters[0])
-    with repeat(function) as done:
-        jump_if(atomic_get(job.failure).differs(_NO_FAILURE), done)
-        chunk = atomic_update(job.next_chunk, "add", 1)
-        jump_if(chunk >= job.chunks.get(), done)
-        run = job.run.get()
+    """``void run_chunks(ptr job, i64 thread)``, where the caller is thread 0."""
+    function = module.function("run_chunks", VOID, [PTR, I64])
+    job, thread = Struct(PoolJob, function.parameters[0]), function.parameters[1]
+    run, count = job.run.get(), job.share_count.get()
+    with function.count(thread, thread + count) as turn, repeat(function) as done:
+        share = Struct.at(ChunkShare, job.shares.address, turn.binary("urem", count))
+        chunk = atomic_update(share.next, "add", 1)
+        jump_if(chunk >= share.stop.get(), done)
+        jump_if(atomic_get(job.failure).compare("ult", chunk << 32), done)
         status = function.variable(I32)
         status.set(function.call_pointer(job.function.get(), I32, [run, job.context.get(), chunk]))
         with function.when(system.take_overflow(function)):
@@ -120,12 +138,14 @@ def _define_run_chunks(module: Module) -> None:
             status.set(function.call("nl_poll", I32, [run]))
         with function.when(status.get().differs(0)):
             atomic_update(job.failure, "umin", (chunk << 32) | status.get().cast("zext", I64))
+            function.ret()
     function.ret()
 
 
 def _define_worker(module: Module) -> None:
     function = module.function("worker", PTR, [PTR])
     pool = _pool(function)
+    number = atomic_update(pool.numbered, "add", 1) + 1
     with repeat(function):
         deadline = system.nanoseconds(function) + _WORKER_SPIN_NANOSECONDS
         with repeat(function) as awake:
@@ -138,7 +158,7 @@ def _define_worker(module: Module) -> None:
         with function.when(slots > 0), function.when(atomic_replace(pool.slots, slots, slots - 1)):
             job = Struct(PoolJob, pool.job.get())
             system.restore_float_environment(job.environment.address)
-            function.call("run_chunks", VOID, [job.address])
+            function.call("run_chunks", VOID, [job.address, number])
             atomic_update(pool.finished, "add", 1)
     function.ret(0)
 
@@ -168,20 +188,19 @@ def _define_parallel(module: Module) -> None:
     job.run.set(run)
     job.function.set(chunk_function)
     job.context.set(context)
-    job.chunks.set(chunks)
-    job.next_chunk.set(0)
     job.failure.set(_NO_FAILURE)
     job.overflowed.set(system.take_overflow(function).cast("zext", I64))
 
     # Each caller is one of the threads.
     busy = atomic_get(busy_callers(function)).intrinsic("smax", 1)
     slots = (function.symbol("threads").load(I64) - busy).intrinsic("smin", chunks - 1)
+    _deal(function, job, chunks, (slots + 1).intrinsic("smax", 1).intrinsic("smin", _MOST_SHARES))
     shared = function.variable(I64, 0)
     with function.when(slots > 0), function.when(atomic_replace(pool.job, 0, job.address)):
         shared.set(1)
         system.save_float_environment(job.environment.address)
         _open_slots(function, pool, slots)
-    function.call("run_chunks", VOID, [job.address])
+    function.call("run_chunks", VOID, [job.address, function.constant(I64, 0)])
     with function.when(shared.get().differs(0)):
         _await_workers(function, pool, run, slots - atomic_update(pool.slots, "xchg", 0))
         atomic_update(pool.job, "xchg", 0)
@@ -193,17 +212,36 @@ def _define_parallel(module: Module) -> None:
     function.ret(function.call("nl_poll", I32, [run]))
 
 
+def _deal(function: Function, job: Struct, chunks: Register, count: Register) -> None:
+    job.share_count.set(count)
+    with function.count(0, count) as number:
+        share = Struct.at(ChunkShare, job.shares.address, number)
+        share.next.set((chunks * number).binary("sdiv", count))
+        share.stop.set((chunks * (number + 1)).binary("sdiv", count))
+
+
 def _open_slots(function: Function, pool: Struct, slots: Register) -> None:
     pool.finished.set(0)
     atomic_update(pool.slots, "xchg", slots)
     with function.when(atomic_get(pool.sleepers) > 0):
+        with function.when(system.current_processor(function).differs(pool.avoided.get())):
+            _keep_workers_away(function, pool)
         with system.locked(pool.mutex.address):
             pass  # A worker that has counted itself as a sleeper is now waiting, and can be woken.
         with function.count(0, slots):
             system.wake_one(pool.wake.address)
-    with function.count(pool.workers.get(), slots):
-        started = system.start_thread(function.symbol("worker"), _STACK_BYTES)
-        pool.workers.set(pool.workers.get() + started.cast("zext", I64))
+    with function.when(pool.workers.get() < slots):
+        with function.count(pool.workers.get(), slots):
+            handle = pool.handles.address.advance(I64, pool.workers.get())
+            started = system.start_thread(handle, function.symbol("worker"), _STACK_BYTES)
+            pool.workers.set(pool.workers.get() + started.cast("zext", I64))
+        _keep_workers_away(function, pool)
+
+
+def _keep_workers_away(function: Function, pool: Struct) -> None:
+    """A scheduler often wakes a thread on its waker's processor, where the two then take turns."""
+    pool.avoided.set(system.current_processor(function))
+    system.keep_off(pool.avoided.get(), pool.handles.address, pool.workers.get())
 
 
 def _await_workers(function: Function, pool: Struct, run: Register, joined: Register) -> None:

@@ -15,7 +15,7 @@ from numlift.engines.native.llvm.idioms import align_down
 from numlift.engines.native.llvm.text import I8, I32, I64, PTR, VOID, Function, Register
 
 Opaque = ctypes.c_int64 * 16
-"""Storage for a mutex, a condition variable or a floating-point environment."""
+"""Storage for a mutex, a condition variable, a floating-point environment or a processor set."""
 
 _HUGE_PAGE_THRESHOLD = 4 * 2**20
 
@@ -25,16 +25,41 @@ def current_thread(function: Function) -> Register:
     return function.call("pthread_self", I64, [])
 
 
-def start_thread(body: Register, stack_bytes: int) -> Register:
-    """Run ``ptr body(ptr unused)`` on a new thread. Returns whether the system let it start."""
+def start_thread(thread: Register, body: Register, stack_bytes: int) -> Register:
+    """Run ``ptr body(ptr unused)`` on a new thread, and store its identifier at ``thread``.
+
+    Returns whether the system let it start.
+    """
     function = body.function
-    attributes, thread = function.stack(I8, ctypes.sizeof(Opaque)), function.stack(I64)
+    attributes = function.stack(I8, ctypes.sizeof(Opaque))
     size, null = function.constant(I64, stack_bytes), function.constant(PTR, 0)
     function.call("pthread_attr_init", I32, [attributes])
     function.call("pthread_attr_setstacksize", I32, [attributes, size])
     error = function.call("pthread_create", I32, [thread, attributes, body, null])
     function.call("pthread_attr_destroy", I32, [attributes])
     return error.equals(0)
+
+
+def current_processor(function: Function) -> Register:
+    """The number of the processor that this thread runs on, or -1 if the system does not say."""
+    if not hasattr(os, "sched_setaffinity"):
+        return function.constant(I64, -1)
+    return function.call("sched_getcpu", I32, []).cast("sext", I64)
+
+
+def keep_off(processor: Register, threads: Register, count: Register) -> None:
+    """Try to allow an array of threads each processor that this thread has, but for one."""
+    if not hasattr(os, "sched_setaffinity"):
+        return
+    function, size = processor.function, processor.like(ctypes.sizeof(Opaque))
+    allowed = function.stack(I8, ctypes.sizeof(Opaque))
+    error = function.call("pthread_getaffinity_np", I32, [current_thread(function), size, allowed])
+    with function.when(error.equals(0) & processor.compare("ult", size * 8)):
+        word = allowed.advance(I64, processor >> 6)
+        word.store(word.load(I64) & ~(processor.like(1) << (processor & 63)))
+        with function.count(0, count) as number:
+            thread = threads.advance(I64, number).load(I64)
+            function.call("pthread_setaffinity_np", I32, [thread, size, allowed])
 
 
 def init_mutex(mutex: Register) -> None:
