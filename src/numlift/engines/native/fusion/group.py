@@ -10,6 +10,7 @@ import numpy as np
 from numlift.engines.native.fusion.axes import Dimension
 from numlift.engines.native.fusion.factoring import FactoringGraph
 from numlift.engines.native.fusion.lowering import Lowering, Position
+from numlift.engines.native.plan.indices import may_clash
 from numlift.engines.native.plan.nodes import BOOL, INT64, Axis, Node, reachable
 from numlift.engines.native.plan.operands import Scalar, View
 from numlift.engines.native.plan.target import Tuning
@@ -51,7 +52,7 @@ class FusionGroup:
         self.roots: list[Node] = []
         self.checks: list[GroupCheck] = []
         self.overwrites: list[Node] = []
-        """Stores that must wait until everything else has read their memory."""
+        """Stores that must wait until everything else has read their elements."""
         for equation in equations:
             self.graph.source = equation.source
             if equation.primitive is primitives.fail_if:
@@ -123,26 +124,31 @@ class FusionGroup:
         masks = [start_atoms.pop(0)] if equation.primitive is write_window else []
         starts = lowering.starts(start_atoms, update.type.shape, steps, destination.shape)
         graph.relaxed, graph.source = equation.relaxed, equation.source
+        olds = {}
         for position in lowering.positions(self._dimensions(update)):
             parts = zip(starts, position, steps, strict=True)
             target = [graph.affine([(start, 1), (part, step)]) for start, part, step in parts]
             offset = graph.offset(destination, target)
-            old = graph.load(memory, destination.dtype, offset, graph.true)
-            value, *mask = (self._read_first(x, position, old) for x in (update, *masks))
+            olds[position] = graph.load(memory, destination.dtype, offset, graph.true)
+        written, stores = list(olds.values()), []
+        for position, old in olds.items():
+            elements = (lowering.element(atom, position) for atom in (update, *masks))
+            value, *mask = (self._read_first(x, old, written) for x in elements)
             if combine is not None:
                 value = graph.apply(combine.__name__, [old, value], value.dtype)
             mask = [node for node in mask if node is not graph.true]
-            self.overwrites.append(self._store(value, offset, memory, *mask))
+            stores.append(self._store(value, old.args[0], memory, *mask))
+        if stores and any(may_clash(node, written) for node in reachable(self.roots)):
+            self.overwrites = stores
         graph.relaxed = False
 
-    def _read_first(self, atom: Atom, position: Position, old: Node) -> Node:
-        """An element that reads no element of its memory but ``old`` while that is written.
+    def _read_first(self, value: Node, old: Node, written: Sequence[Node]) -> Node:
+        """An element that reads none of the ``written`` ones but ``old`` while they are written.
 
         The others go to scratch first if they are few, as a pivot row is. Otherwise the value does.
         """
-        value = self._lowering.element(atom, position)
         nodes = _computed_with([value])
-        hazards = {x for x in nodes if x.op == "load" and x.data is old.data and x is not old}
+        hazards = {x for x in nodes if x is not old and may_clash(x, written)}
         if not hazards:
             return value
         if all(x.axes < old.axes for x in hazards) and not any(x.op == "view" for x in nodes):
@@ -154,7 +160,7 @@ class FusionGroup:
         return {
             store
             for store in self.overwrites
-            if any(x.op == "load" and x.data is store.data for x in _computed_with([store]))
+            if any(may_clash(x, [store]) for x in _computed_with([store]))
         }
 
     def speculated_nodes(self) -> set[Node]:

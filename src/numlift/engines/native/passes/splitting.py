@@ -11,7 +11,7 @@ import numpy as np
 
 from numlift.engines.native.passes.interiors import interior_of
 from numlift.engines.native.plan.kernels import Interior, Kernel, Splitting, Sweep, Version
-from numlift.engines.native.plan.nests import Loop, Schedule
+from numlift.engines.native.plan.nests import Loop, items_in
 from numlift.engines.native.plan.nodes import Node, estimate, size_range
 from numlift.engines.native.plan.steps import Plan, Step, map_steps
 from numlift.engines.native.plan.target import LONG_WORK, WORK_PER_MICROSECOND, Tuning
@@ -23,7 +23,7 @@ def split_loops(plan: Plan) -> Plan:
     def rewrite(step: Step, _: object) -> Step:
         if not isinstance(step, Kernel):
             return step
-        splitter = _Splitter(step.schedule, plan.target.tuning)
+        splitter = _Splitter(step, plan.target.tuning)
         loops = (loop for loop in step.schedule.root.walk() if loop.axis)
         return step._replace(splittings={loop: splitter.split(loop) for loop in loops})
 
@@ -31,8 +31,8 @@ def split_loops(plan: Plan) -> Plan:
 
 
 class _Splitter:
-    def __init__(self, schedule: Schedule, tuning: Tuning) -> None:
-        self._schedule, self._tuning = schedule, tuning
+    def __init__(self, kernel: Kernel, tuning: Tuning) -> None:
+        self._schedule, self._overwrites, self._tuning = kernel.schedule, kernel.overwrites, tuning
 
     def split(self, loop: Loop) -> Splitting:
         tuning, width, extents = self._tuning, loop.width, size_range(loop.axes[-1].extent)
@@ -58,7 +58,14 @@ class _Splitter:
                 after, before, self._version(loop, width)._replace(outcomes=outcomes)
             )
         is_ragged = width > 1 and extent % width != 0
+        if is_ragged and not (jammed or interior) and self._masks_many_stores(loop):
+            jammed = self._version(loop, width)
         return Sweep(width, jammed, interior, self._version(loop, width, is_ragged=is_ragged))
+
+    def _masks_many_stores(self, loop: Loop) -> bool:
+        """Whether whole vectors had best run apart, since a ragged update needs a slow mask."""
+        is_long = loop.axes[-1].length >= 2 * loop.width
+        return is_long and not self._overwrites.isdisjoint(items_in(loop))
 
     def _version(self, loop: Loop, width: int, jam: int = 1, is_ragged: bool = False) -> Version:
         """A ragged end is a block of its own, so that its accumulators are masked only once."""

@@ -11,7 +11,7 @@ import functools
 import itertools
 from typing import Any
 
-from numlift.engines.native.plan.indices import slope, terms_of
+from numlift.engines.native.plan.indices import offset_of, slope, terms_of
 from numlift.engines.native.plan.kernels import Kernel, Prefetch, Transfer
 from numlift.engines.native.plan.nests import Loop, volume
 from numlift.engines.native.plan.nodes import Node
@@ -40,10 +40,6 @@ def select_transfers(plan: Plan) -> Plan:
     return map_steps(plan, rewrite)
 
 
-def _offset(access: Node) -> Node:
-    return access.args[access.op == "store"]
-
-
 class _Selector:
     """Decides for the accesses of one ``loop``, which is the ``vector`` loop or lies inside it."""
 
@@ -59,7 +55,7 @@ class _Selector:
         is_first = (
             self._first.setdefault((access.op, id(access.data), access.axes), access) is access
         )
-        step = slope(_offset(access), self._vector.axes[-1]) or 0
+        step = slope(offset_of(access), self._vector.axes[-1]) or 0
         if step <= 0 or (access.op == "store" and len(access.args) > 2):
             return Transfer()
         prefetch = self._prefetch(access, step, is_first)
@@ -74,7 +70,7 @@ class _Selector:
         run = self._runs[access]
         start = run.index(access) // 2 * 2
         pair = run[start : start + 2] if start + 1 < len(run) else ()
-        along_rows = self._loop.jam > 1 and slope(_offset(access), self._loop.axes[-1]) == 1
+        along_rows = self._loop.jam > 1 and slope(offset_of(access), self._loop.axes[-1]) == 1
         return Transfer(prefetch, along_rows, pair)
 
     @functools.cached_property
@@ -84,7 +80,7 @@ class _Selector:
         for node in self._loop.nodes:
             is_load = node.op == "load" and node.args[1] is self._kernel.indices.true
             if is_load or node.op == "store":
-                terms, shift = terms_of(_offset(node))
+                terms, shift = terms_of(offset_of(node))
                 key = node.op, node.data, node.dtype, node.axes, *terms.items()
                 alike.setdefault(key, []).append((shift, node))
         runs = [
@@ -108,7 +104,7 @@ class _Selector:
             return self._next_rows(access, step) if access.op == "load" and step > 1 else None
         if self._in_program_loop and step == 1 and len(loop.axes) > 1:
             # The rows of a block in a wide array end before the processor has noticed them.
-            stride = slope(_offset(access), loop.axes[-2])
+            stride = slope(offset_of(access), loop.axes[-2])
             if stride is not None and 2 * loop.axes[-1].length * size <= _PAGE <= stride * size:
                 return along(stride)
         return None
@@ -119,7 +115,7 @@ class _Selector:
         is_large = volume(access.axes) * spacing >= self._target.tuning.shortest_prefetched_stream
         if step > _WIDEST_STREAM or not is_large:
             return False
-        stride = slope(_offset(access), axes[-2]) if len(axes) > 1 else None
+        stride = slope(offset_of(access), axes[-2]) if len(axes) > 1 else None
         length = axes[-1].length
         return length * spacing >= _PAGE or 0 < (stride or 0) <= 2 * length * step
 

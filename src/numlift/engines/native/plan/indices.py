@@ -25,6 +25,7 @@ from numlift.ir.sizes import Dim, Size, proves_at_least
 
 # Longer sums stay shared between their users, instead of being spelled out in each.
 _MOST_TERMS = 12
+_MOST_COMPARED = 8
 
 
 def terms_of(node: Node) -> tuple[dict[Node, int], int]:
@@ -50,6 +51,37 @@ def slope(node: Node, axis: Axis) -> int | None:
             return None
         total += step * weight
     return total
+
+
+def _may_meet(a: Node, b: Node) -> bool:
+    """Whether two offsets can be equal, each at any positions along its own axes."""
+    (left, left_shift), (right, right_shift) = terms_of(a), terms_of(b)
+    parts = [(term, weight) for term, weight in left.items() if term.axes]
+    parts += [(term, -weight) for term, weight in right.items() if term.axes]
+    fixed = (term for term in left | right if not term.axes)
+    parts += [(term, left.get(term, 0) - right.get(term, 0)) for term in fixed]
+    shift = Range(left_shift - right_shift, left_shift - right_shift)
+    low, high = sum((term.range * weight for term, weight in parts), shift)
+    if low > 0 or high < 0:
+        return False
+    for stride in {abs(weight) for _, weight in parts if weight}:  # As for two columns.
+        low, high = sum((term.range * weight for term, weight in parts if weight % stride), shift)
+        if high // stride * stride < low:
+            return False
+    return True
+
+
+def offset_of(access: Node) -> Node:
+    """That of a load or a store."""
+    return access.args[access.op == "store"]
+
+
+def may_clash(node: Node, accesses: Sequence[Node]) -> bool:
+    """Whether a node is a load that can share an element with any of some accesses to one array."""
+    if node.op != "load" or node.data is not accesses[0].data:
+        return False
+    is_analysed = accesses[0].axes and len(accesses) <= _MOST_COMPARED
+    return not is_analysed or any(_may_meet(offset_of(node), offset_of(x)) for x in accesses)
 
 
 def _extreme(node: Node, sign: int) -> Size | None:

@@ -60,6 +60,7 @@ class Sweep(NamedTuple):
 
     width: int
     jammed: Version | None
+    """As many whole vectors as fit, in groups if the loop is jammed."""
     interior: Interior | None
     rest: Version | None
 

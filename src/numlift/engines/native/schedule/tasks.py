@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.plan.indices import slope
+from numlift.engines.native.plan.indices import may_clash, slope
 from numlift.engines.native.plan.nodes import Axis, Node
 
 PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
@@ -101,11 +101,10 @@ class Tasks:
         return node.cost
 
     def _write_last(self, nodes: Sequence[Node], overwrites: Sequence[Node]) -> None:
-        memory = overwrites[0].data
         reading: set[Node] = set()
         for node in nodes:
             direct = (arg for arg in node.args if arg not in self.levels)
-            if (node.op == "load" and node.data is memory) or not reading.isdisjoint(direct):
+            if may_clash(node, overwrites) or not reading.isdisjoint(direct):
                 reading.add(node)
         readers = [task for task in self.levels if task in reading and task not in overwrites]
         for store in overwrites:

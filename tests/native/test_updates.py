@@ -1,0 +1,59 @@
+"""An update of a slice in place reads its operands first, and keeps a temporary only if it must."""
+
+import numpy as np
+import pytest
+from native.forcing import forced
+from seeds import seeds
+
+import numlift as nl
+
+
+def random_key(rng, shape, lengths):
+    """Slices of these lengths, in any direction. Where a length is None, a single position."""
+    key = []
+    for extent, length in zip(shape, lengths, strict=True):
+        step = int(rng.choice([1, 1, 2])) if length and 2 * length < extent else 1
+        span = (length or 1) * step - step + 1
+        start = int(rng.choice([0, 1, extent - span, rng.integers(extent - span + 1)]))
+        start = min(start, extent - span)
+        if length and rng.random() < 0.2:
+            key.append(slice(start + span - 1, start - 1 if start else None, -step))
+        else:
+            key.append(slice(start, start + span, step) if length else start)
+    return tuple(key)
+
+
+@pytest.mark.parametrize("seed", seeds(range(4)))
+def test_generated_updates(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(61,), (23, 29), (5, 21, 19), (27, 27)][seed % 4]
+    updates = []
+    for _ in range(4):
+        lengths = [None if rng.random() < 0.35 else int(rng.integers(2, n + 1)) for n in shape]
+        keys = [random_key(rng, shape, lengths) for _ in range(3)]
+        updates.append((keys[0], keys[rng.integers(2)], keys[2]))
+
+    def function(u):
+        for target, first, second in updates:
+            u[target] = 0.5 * u[first] + u[second]
+
+    memory = rng.normal(size=shape)
+    for layout in (lambda x: x, np.flip, np.asfortranarray):
+        ours, theirs = layout(memory.copy()), layout(memory.copy())
+        with forced(seed):
+            nl.jit(function)(ours)
+        function(theirs)
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_rows_and_columns_that_lie_apart_need_no_temporary():
+    def sweep(u):
+        u[0], u[:, -1] = 2 * u[1, :], 1.0
+        for j in range(1, 90):
+            u[:, j] += u[:, j - 1]
+
+    def shift(u):
+        u[1:] += u[:-1]
+
+    u = np.ones((100, 100))
+    assert "hold" not in nl.explain(sweep, u).plan() and "hold" in nl.explain(shift, u).plan()
