@@ -125,8 +125,8 @@ def _define_run_chunks(module: Module) -> None:
     function = module.function("run_chunks", VOID, [PTR, I64])
     job, thread = Struct(PoolJob, function.parameters[0]), function.parameters[1]
     run, count = job.run.get(), job.share_count.get()
-    with function.count(thread, thread + count) as turn, repeat(function) as done:
-        share = Struct.at(ChunkShare, job.shares.address, turn.binary("urem", count))
+    with function.count(thread, thread + count) as visit, repeat(function) as done:
+        share = Struct.at(ChunkShare, job.shares.address, visit.binary("urem", count))
         chunk = atomic_update(share.next, "add", 1)
         jump_if(chunk >= share.stop.get(), done)
         jump_if(atomic_get(job.failure).compare("ult", chunk << 32), done)
