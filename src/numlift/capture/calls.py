@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
-from numlift.capture.context.scope import current_scope
+from numlift.capture.context.scope import UnrollingBudget, current_scope
 from numlift.capture.memory.aliases import are_mapped_twice, groups_of, mapping_of
 from numlift.capture.signals import (
     Abort,
@@ -154,6 +154,7 @@ def capture_call(
     repairs: bool,
     shapes: Mapping[Path, Shape],
     overlapping: Sequence[Sequence[External]],
+    budget: UnrollingBudget,
 ) -> tuple[Capture, BoundInputs]:
     """Trace ``function`` once, and undo its writes. ``CaptureDriver`` answers what this raises.
 
@@ -175,6 +176,7 @@ def capture_call(
     def body(*tracers: Any) -> list[Any]:
         scope = current_scope()
         scope.relaxed, scope.session.repairs, call.is_cut_short = mode.is_relaxed, repairs, False
+        scope.session.budget = budget
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not overlapping:

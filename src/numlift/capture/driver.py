@@ -22,6 +22,7 @@ from typing import Any
 
 from numlift.capture.assumptions import Assumptions, Conflict
 from numlift.capture.calls import BoundInputs, Capture, Mode, capture_call
+from numlift.capture.context.scope import UnrollingBudget
 from numlift.capture.replay import replay
 from numlift.capture.signals import (
     ArraysOverlap,
@@ -80,6 +81,7 @@ class CaptureDriver:
         self.function, self.assumptions, self.mode = function, assumptions, mode
         self.call = Call((args, kwargs))
         self.tried: set[object] = set()  # The cached programs that are not to be tried again.
+        self._budget = UnrollingBudget()
 
     @property
     def may_be_dynamic(self) -> bool:
@@ -117,12 +119,18 @@ class CaptureDriver:
             repairs=self.is_singular or not self._may_guard_at_all,
             shapes=self._shapes,
             overlapping=self._overlapping,
+            budget=self._budget,
         )
+        if self._budget.is_exceeded:  # Capture has carried on in another way.
+            raise Recapture(None)
         self._is_trying_constants = False
         return self.latest, bound
 
     def _revise(self, error: Exception) -> bool:
         """Change what the next capture assumes so as to avoid ``error``, if that is possible."""
+        if self._budget.is_exceeded and not is_interrupt(error):
+            self._budget = UnrollingBudget(is_enforced=True)
+            return True
         self._overlapping = error.groups if isinstance(error, ArraysOverlap) else ()
         if isinstance(error, ConstantsNeeded):
             self.assumptions.may_trace, self._is_trying_constants = False, True
@@ -134,10 +142,14 @@ class CaptureDriver:
             self.assumptions.may_trace, self._is_trying_constants = True, False
         if isinstance(error, SingularPoint):
             return self._learn(error)
+        if self.mode.is_cached and self._shapes:
+            return self._revise_shapes(error)
+        is_final = self.call.python_has_raised or self.call.changes_made or is_interrupt(error)
+        if self._budget.is_enforced and not is_final:  # The code may need short loops unrolled.
+            self._budget = UnrollingBudget(applies=False)
+            return True
         if not self.mode.is_cached:
             return False
-        if self._shapes:
-            return self._revise_shapes(error)
         return isinstance(error, EffectsConflict) and self._revise_guards(error)
 
     def _learn(self, failure: GuardFailed) -> bool:

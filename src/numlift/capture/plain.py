@@ -196,8 +196,24 @@ def lower(x: Any) -> Any:
         return leaf.read() if size is None else size
 
     if type(x) in (tuple, list) and any(type(item) is list for item in (x, *x[:4])):
-        return stacked(x) if is_collected(x) else type(x)(map(lower, x))
+        table = stacked(x) if is_collected(x) else _table(x)
+        return type(x)(map(lower, x)) if table is None else table
     return mapped(convert, x)
+
+
+def _table(rows: Any) -> Value | None:
+    """``np.array(rows)``, if a rolled loop has appended a list of numbers, or of lists, to them."""
+    if type(rows) is not list or len(rows) < 2 or any(type(row) is not list for row in rows):
+        return None
+    if len(set(map(len, rows))) > 1 or not rows[0]:
+        return None
+    parts = []
+    for column in map(list, zip(*rows, strict=True)):
+        is_numbers = isinstance(column[-1], NumberTracer) and is_collected(column)
+        if (part := stacked(column) if is_numbers else _table(column)) is None:
+            return None
+        parts.append(part)
+    return ops.as_value(np.stack(parts, axis=1))
 
 
 def is_collected(x: Any) -> bool:

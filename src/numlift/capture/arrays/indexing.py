@@ -90,13 +90,24 @@ def get_array_item(array: ArrayTracer, key: Any) -> Any:
         if is_known((array, parts)):
             return call_plain(np.ndarray.__getitem__, (array, key), {})
         whole = array.read()
-        result = lift(ops.get_item(whole, lower(key)))
+        result = lift(ops.get_item(whole, lower(key)), packed=_keeps_c_order(array, parts))
         masks.note_selection(result, whole, parts)
         return result
     if view.traced_type.shape or any(part is ... for part in parts):
         return view
     known = view.known()
     return from_value(view.read(), Kind.SCALAR) if known is None else known[()]
+
+
+def _keeps_c_order(array: ArrayTracer, parts: tuple[Any, ...]) -> bool:
+    """Whether the result of an advanced subscript is surely C-contiguous."""
+
+    def is_in_order(x: Any) -> bool:
+        if type(x) is np.ndarray:
+            return bool(x.flags.c_contiguous)
+        return x.is_in_c_order if isinstance(x, ArrayTracer) else type(x) is list or is_integer(x)
+
+    return array.is_in_c_order and all(map(is_in_order, parts))
 
 
 def set_array_item(array: ArrayTracer, key: Any, update: Any) -> None:

@@ -21,7 +21,7 @@ from numlift.capture.memory import layouts
 from numlift.capture.memory.views import AxisSlice, Rearranged, Reshape, Window
 from numlift.capture.plain import call_plain, concrete, is_known, lower, new_array
 from numlift.capture.rules import RULES, stands_for
-from numlift.capture.signals import refusal
+from numlift.capture.signals import needs_python, refusal
 from numlift.capture.tracer import ArrayTracer, Tracer
 from numlift.ir import Shape
 from numlift.ir.sizes import product, proves_at_least
@@ -106,6 +106,9 @@ def reshape(
     if dummy is not None and (layout := _strides_of_view(dummy, new)) is not None:
         return a.derive(step, layout)
     if copy is False:
+        if dummy is None:
+            needs_python("it reshapes in place an array whose memory layout is not known")
+            raise unknown_layout()
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return _copied(a, step.read(a.read()), surely=dummy is not None)
 

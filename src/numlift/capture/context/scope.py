@@ -32,6 +32,15 @@ class Handler:
 
 
 @dataclass
+class UnrollingBudget:
+    """Where the captures of one call stand with the budget of ``control/unrolling``."""
+
+    applies: bool = True
+    is_exceeded: bool = False
+    is_enforced: bool = False
+
+
+@dataclass
 class Session:
     """The state that an outermost trace shares with all the scopes inside it."""
 
@@ -62,6 +71,12 @@ class Session:
     folds: bool = False  # Whether equations of constants are worked out at once.
     # How many times the Python loops that are being unrolled repeat the current line.
     repeats: int = 1
+    copies: int = 1  # Likewise, of those that cannot be rolled.
+    budget: UnrollingBudget = field(default_factory=lambda: UnrollingBudget(applies=False))
+    # The sites and lengths of short loops that an enforced budget has left unrolled.
+    unrolled: set[Any] = field(default_factory=set)
+    # By its site, what a loop inside another carried when that one was last traced.
+    carried: dict[Any, Any] = field(default_factory=dict)
     # The bodies of loops that could not be rolled, which are not tried again.
     cannot_roll: set[Any] = field(default_factory=set)
     # By ``id``, the containers that must not change, since they may or may not be one object.

@@ -13,7 +13,7 @@ from numlift import ops
 from numlift.capture.arrays.integers import fixed_integer, integer
 from numlift.capture.context.guards import can_specialise, raise_if, specialise
 from numlift.capture.context.scope import active_scope, current_scope
-from numlift.capture.control import policy
+from numlift.capture.control import policy, unrolling
 from numlift.capture.control.branches import fork
 from numlift.capture.control.collecting import Collector
 from numlift.capture.control.join_types import UNUSED
@@ -41,9 +41,8 @@ from numlift.ir import Dim, Symbol, user_line
 from numlift.ir.value import Value
 from numlift.ops.comparisons import decides_by_floats
 
-# A loop this short is unrolled, unless those around it have already repeated it too often.
+# A loop this short is unrolled, unless it exceeds the unrolling budget.
 _SHORT = 8
-_MOST_REPEATS = 256
 # A ``while`` on constants is rolled after this many iterations, if it does traced work.
 _PATIENCE = 16
 # A loop that appends to a list is unrolled, which allows any use of it, unless this long.
@@ -69,6 +68,7 @@ class _LoopRunner:
         self.solver_calls = scope.session.solver_calls if scope else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
         self.is_rolled = False
+        self.is_short = False  # Whether only the unrolling budget is a reason to roll it.
 
     @property
     def is_over(self) -> bool:
@@ -88,7 +88,7 @@ class _LoopRunner:
         snapshot = None
         try:
             snapshot = Snapshot("a loop", self.functions, self.dead)
-            self.ending = roll(loop, snapshot, self.unread)
+            self.ending = roll(replace(loop, is_short=self.is_short), snapshot, self.unread)
         except EarlierFailure:
             raise
         except (Abort, Exception) as failure:
@@ -203,17 +203,19 @@ class _LoopRunner:
 
 
 @contextlib.contextmanager
-def _repeating(count: int) -> Iterator[None]:
+def _repeating(count: int, cannot_roll: bool = False) -> Iterator[None]:
     scope = active_scope()
     if scope is None:
         yield
         return
-    before = scope.session.repeats
-    scope.session.repeats *= max(count, 1)
+    session = scope.session
+    before = session.repeats, session.copies
+    session.repeats *= max(count, 1)
+    session.copies *= max(count, 1) if cannot_roll else 1
     try:
         yield
     finally:
-        scope.session.repeats = before
+        session.repeats, session.copies = before
 
 
 def _is_unrolled_on(value: Value) -> bool:
@@ -258,7 +260,7 @@ class _ForRunner(_LoopRunner):
     def iterate(self, iterable: Any) -> None:
         """Only a container's next item can be fetched without knowing that it is wanted."""
         is_container = isinstance(iterable, Sized)
-        with _repeating(len(iterable) if is_container else 2):
+        with _repeating(len(iterable) if is_container else 2, cannot_roll=True):
             for item in iterable:
                 self.ending = self.advance(self.ending, functools.partial(self.body, item))
                 if not is_container:
@@ -272,15 +274,24 @@ class _ForRunner(_LoopRunner):
             with policy.unguarded(bool(may_leave)):
                 if self._roll(steps):
                     return
-        elif may_leave is not None and self._roll_solver(steps, may_leave):
+        elif self._roll_oversized(steps, may_leave) or (
+            may_leave is not None and self._roll_solver(steps, may_leave)
+        ):
             return
         count = steps.count()
         if isinstance(count, Dim | Value):
             if self.failure is not None and not can_specialise(ops.as_value(count)):
                 raise self.refusal()
             count = fixed_integer(as_python(count), "this loop")
-        with _repeating(2 if count is None else count):
+        code, first = unrolling.UnrolledCode(), steps.position
+        is_refused = self.failure is not None and not isinstance(self.failure, BetterUnrolled)
+        cannot_roll = is_refused or self._site in current_scope().session.cannot_roll
+        is_watched = not cannot_roll or self.grown is not None
+        with _repeating(2 if count is None else count, cannot_roll):
             while not self.is_over and self._has_next(steps):
+                if count is not None and is_watched and not unrolling.is_enforced():
+                    assert first is not None and steps.position is not None
+                    code.overflows(steps.position - first, count - steps.position)
                 if (self.ending is not None or self.holds_solver) and self.failure is None:
                     shortest = 1 if self.holds_solver else _SHORT
                     is_long = count is None or self._remaining(steps) > shortest
@@ -358,8 +369,25 @@ class _ForRunner(_LoopRunner):
             return not _is_unrolled_on(ops.as_value(count))
         if scope.eager or self._site in scope.session.cannot_roll:
             return False
-        is_short = count is not None and count <= _SHORT
-        return not is_short or (count > 1 and count * scope.session.repeats > _MOST_REPEATS)
+        return count is None or count > _SHORT
+
+    def _roll_oversized(self, steps: Steps, may_leave: bool | None) -> bool:
+        """Under an enforced budget, roll a short loop if its body proves too large to repeat."""
+        if not unrolling.is_enforced():
+            return False
+        count, session = self._remaining(steps), current_scope().session
+        if type(count) is not int or not 1 < count <= _SHORT:
+            return False
+        if (site := (unrolling.call_site(), count)) in session.unrolled:
+            return False
+        self.is_short = True
+        with policy.unguarded(bool(may_leave)):
+            if self._roll(steps):
+                return True
+        session.unrolled.add(site)
+        if isinstance(self.failure, BetterUnrolled):
+            self.failure, self.is_short = None, False
+        return False
 
     def _roll(self, steps: Steps) -> bool:
         """Roll the rest: as it is, after peeling one iteration, or in groups that undo swaps."""
@@ -399,12 +427,13 @@ class _ForRunner(_LoopRunner):
             return True
         watermark, loop = Symbol("watermark"), self._loop(steps, size, count)
         can_collect = type(count) is int and self.ending is None
-        if self.try_rolling(loop) or (
-            can_collect
-            and (count >= _LONG_LIST or self.holds_solver)
-            and self._collect(loop, watermark, [])
-        ):
+        if self.try_rolling(loop):
             steps.position = None
+        elif can_collect and self.grown is not None:
+            is_needed = count >= _LONG_LIST or self.holds_solver
+            self.is_short = not is_needed and unrolling.is_enforced()
+            if (is_needed or self.is_short) and self._collect(loop, watermark, []):
+                steps.position = None
         return steps.position is None
 
     def _collect(self, loop: LoopSpec, watermark: Symbol, collectors: list[Collector]) -> bool:
@@ -450,6 +479,7 @@ def run_while(
     """Like ``run_for``, for a loop that goes on while ``test()`` holds."""
     runner = _LoopRunner([test, body], dead, unread)
     scope = active_scope()
+    code = scope and unrolling.UnrolledCode()
 
     def test_after(ending: Ending) -> bool | Value:
         """The test, on the paths that have not jumped out."""
@@ -466,7 +496,11 @@ def run_while(
         if isinstance(going, Value):
             return not _is_unrolled_on(going)
         does_traced_work = len(scope.equations) > runner.start + iterations
-        return not scope.eager and iterations >= _PATIENCE and does_traced_work
+        if code and iterations < _PATIENCE:
+            runner.is_short = code.overflows(iterations, 1)
+            return runner.is_short
+        runner.is_short = False
+        return not scope.eager and does_traced_work
 
     holds: bool | Value = True
 

@@ -199,6 +199,10 @@ class Snapshot:
             return False
         return any(isinstance(x, Tracer) and x.known() is None for x in reached)
 
+    def variable(self, name: str) -> Place | None:
+        """The first place of this name."""
+        return next((place for place in self._places if place.name == name), None)
+
     def containers(self) -> list[Any]:
         return [container for _, container, _ in self._containers]
 

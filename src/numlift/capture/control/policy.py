@@ -12,8 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from numlift.capture.context.scope import active_scope, current_scope
+from numlift.capture.control import unrolling
 from numlift.errors import IntegerRangeError
-from numlift.ir import Atom, Equation, Interpreter, Literal, Primitive, Program, Var, user_line
+from numlift.ir import (
+    ArrayType,
+    Atom,
+    Equation,
+    Interpreter,
+    Literal,
+    Primitive,
+    Program,
+    Var,
+    user_line,
+)
 from numlift.ir.context import trace_context
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
@@ -24,7 +35,7 @@ from numlift.ops.primitives import fail_if, for_loop, host_call, scatter, while_
 from numlift.ops.primitives.memory import MARKERS
 
 _CONSTANT_ITERATIONS = 20_000
-_FUSED_ITERATIONS, _FUSED_EQUATIONS = 64, 1000
+_FUSED_ITERATIONS = 64
 _EXACT_ITERATIONS = 1000
 _GUESSED_ITERATIONS = 100
 _DEEP, _RECENT = 8, 20
@@ -189,14 +200,20 @@ def _iterations(body: Program) -> int:
     return total
 
 
-def fuses_unrolled(count: int, body: Program) -> bool:
-    """Whether a short loop over arrays, or under ``vmap``, would fuse if it were unrolled."""
+def fuses_unrolled(count: int, body: Program, in_place: Collection[ArrayType]) -> bool:
+    """Whether a short loop over arrays, or under ``vmap``, would fuse if it were unrolled.
+
+    Arrays of the types ``in_place`` are written where they are, which takes a kernel each time.
+    """
     scope = current_scope()
     work = [equation for equation in body.walk() if equation.primitive not in _MOVING]
-    is_small = (
-        count <= _FUSED_ITERATIONS and count * scope.session.repeats * len(work) <= _FUSED_EQUATIONS
+    is_small = count <= _FUSED_ITERATIONS and (
+        count * unrolling.code_size(body.equations) <= unrolling.share()
     )
     if not is_small or any(equation.programs or equation.primitive is scatter for equation in work):
+        return False
+    updates = (x.operands[:2] for x in body.equations if x.primitive is primitives.update_window)
+    if any(whole.type in in_place and part.type.size != 1 for whole, part in updates):
         return False
     if _mixes_what_it_carries(body):
         return False

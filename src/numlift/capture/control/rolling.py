@@ -12,14 +12,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numlift import ops
-from numlift.capture.control import policy
+from numlift.capture.context.scope import current_scope
+from numlift.capture.control import policy, unrolling
 from numlift.capture.control.join_types import UNUSED, JoinType, unify
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot, forbid_changes, may_have_other_names
 from numlift.capture.control.speculative import SpeculativeTrace, may_overlap, memories
 from numlift.capture.memory.buffers import AliasReason, ArrayBuffer, Contents
 from numlift.capture.memory.views import Start
-from numlift.capture.signals import AmbiguousWrite, is_guard, refusal
+from numlift.capture.signals import (
+    Abort,
+    AmbiguousWrite,
+    EarlierFailure,
+    is_guard,
+    pass_on_interrupt,
+    refusal,
+)
 from numlift.capture.tracer import ArrayTracer, PythonTracer
 from numlift.capture.unions.joining import UnionType, arrays_in
 from numlift.errors import UnsupportedError
@@ -44,6 +52,10 @@ class NothingTraced(BetterUnrolled):
     """The loop has floats, but none from outside is traced. At another call some may be."""
 
 
+class _WrongGuess(Exception):
+    """The loop carries other things than it did at its last trace."""
+
+
 @dataclass
 class LoopSpec:
     """Iterations are made while ``going``, until one jumps out, and at most ``count`` times.
@@ -57,6 +69,7 @@ class LoopSpec:
     ending: Ending
     stacks: Collection[ArrayBuffer] = ()  # Those that replace lists.
     only_as_solver: bool = False  # Any other loop of this kind is better unrolled.
+    is_short: bool = False  # It is to be rolled only if it would exceed the unrolling budget.
 
 
 @dataclass
@@ -69,8 +82,40 @@ class _Carried:
 
 
 def roll(loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> Ending:
-    """Emit the loop. The body assigns the ``unread`` variables before it reads them."""
-    return _Roller(loop, snapshot, unread).roll()
+    """Emit the loop. The body assigns the ``unread`` variables before it reads them.
+
+    An inner loop is rolled anew at each trace of an outer one. It starts from what it carried last
+    time, or else the traces would double with each level of a nest.
+    """
+    scope, outcome = current_scope(), None
+    site = unrolling.call_site() if scope.is_in_loop else None
+    if guess := _guess(scope.session.carried.pop(site, None), snapshot):
+        try:
+            outcome = _Roller(loop, snapshot, unread).roll(guess)
+        except (EarlierFailure, BetterUnrolled):
+            raise
+        except (Abort, Exception) as error:
+            pass_on_interrupt(error)
+    ending, carried = outcome or _Roller(loop, snapshot, unread).roll()
+    if site and not (carried.lost or carried.sharing):
+        scope.session.carried[site] = carried
+    return ending
+
+
+def _guess(earlier: _Carried | None, snapshot: Snapshot) -> _Carried | None:
+    """What an earlier trace carried, if that is only numbers and buffers which still exist."""
+    scope = current_scope()
+    if earlier is None or not all(
+        buffer.is_visible_in(scope) and not buffer.contents.lost for buffer in earlier.buffers
+    ):
+        return None
+    guess = _Carried(buffers=earlier.buffers)
+    for key, join_type in earlier.join_types.items():
+        place = snapshot.variable(key.name) if isinstance(key, Place) else None
+        if place is None or not all(join_type.slots) or any(x.shape for x in join_type.types):
+            return None
+        guess.join_types[place] = join_type
+    return guess
 
 
 class _Roller:
@@ -86,21 +131,28 @@ class _Roller:
         is_nonempty = count is None or (not isinstance(count, Value) and proves_at_least(count, 1))
         self.runs = is_nonempty and loop.going is True and loop.ending is None
 
-    def roll(self) -> Ending:
-        carried = _Carried()
+    def roll(self, guess: _Carried | None = None) -> tuple[Ending, _Carried]:
+        carried = guess or _Carried()
         for _ in range(_MOST_TRACES):
             trace, had_test = SpeculativeTrace(self.snapshot), self.has_test
             with trace.running():
                 counter, entry = self._enter(trace, carried)
+                entered = {buffer: buffer.contents for buffer in carried.buffers}
                 final, going = self._run(counter, entry)
                 found = self._found(trace, carried, entry, final)
+                if guess and (
+                    found != guess
+                    or any(buffer.contents is old for buffer, old in entered.items())
+                    or any(final[key] is old for key, old in entry.items())
+                ):
+                    raise _WrongGuess
                 if found != carried or had_test != self.has_test:
                     carried = found
                     continue
                 outputs = self._values(carried, final)
                 if self.has_test:
                     outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
-            return self._emit(trace, carried, outputs, final)
+            return self._emit(trace, carried, outputs, final), carried
         raise refusal("the types of a loop's variables keep changing", _SETTLE)
 
     def _enter(self, trace: SpeculativeTrace, carried: _Carried) -> tuple[Value, dict[Any, Any]]:
@@ -263,14 +315,20 @@ class _Roller:
 
     def _is_better_unrolled(self, body: Program, operands: list[Value], carried: _Carried) -> bool:
         count = self.loop.count
+        if self.loop.is_short and any(x.primitive is host_call for x in body.walk()):
+            return True  # With a constant index, the call may be made during capture.
         if type(count) is not int:
             return False
+        if self.loop.is_short and unrolling.fits(count, body):
+            return True
         is_plain = all(map(self._is_plain, carried.buffers))
         if is_plain and policy.is_quick_constant(count, body, operands):
             return True
-        return not self.has_test and (
-            policy.fuses_unrolled(count, body) or policy.outgrows_64_bits(count, body, operands)
-        )
+        if self.has_test:
+            return False
+        in_place = [buffer.type for buffer in carried.buffers if not buffer.is_local]
+        fuses = policy.fuses_unrolled(count, body, in_place)
+        return fuses or policy.outgrows_64_bits(count, body, operands)
 
     def _is_plain(self, buffer: ArrayBuffer) -> bool:
         is_known = buffer.contents.array is not None and buffer.is_local
