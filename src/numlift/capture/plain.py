@@ -61,17 +61,24 @@ _STAND_INS = (Tracer, Subclassed)
 _NUMBERS = frozenset({int, float, bool})
 
 
-def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    """``x`` with ``function`` applied inside its containers. Those left unchanged are reused."""
+def mapped(
+    function: Callable[[Any], Any], x: Any, is_kept: Callable[[Any], bool] | None = None
+) -> Any:
+    """``x`` with ``function`` applied inside its containers. Those left unchanged are reused.
+
+    Whatever ``is_kept`` stays as it is.
+    """
+    if is_kept and is_kept(x):
+        return x
     kind = type(x)
     if kind is slice:
         return slice(*mapped(function, (x.start, x.stop, x.step)))
     if kind is dict:
-        items = mapped(function, values := list(x.values()))
+        items = mapped(function, values := list(x.values()), is_kept)
         return x if items is values else dict(zip(x, items, strict=True))
     if kind is not list and not issubclass(kind, tuple):
         return function(x)
-    items = [item if type(item) in _NUMBERS else mapped(function, item) for item in x]
+    items = [item if type(item) in _NUMBERS else mapped(function, item, is_kept) for item in x]
     if all(map(operator.is_, items, x)):
         return x
     return kind._make(items) if hasattr(kind, "_make") else kind(items)

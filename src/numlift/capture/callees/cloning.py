@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import sys
@@ -84,6 +85,8 @@ def clone(function: Any) -> Callable[..., Any]:
         return functools.partial(foreign.call_cached, state, function)
     if isinstance(function, Wrapper) and hasattr(function, "inline"):
         return function.inline
+    if is_ours(cls) and dataclasses.is_dataclass(function) and not isinstance(function, type):
+        return functools.partial(_call_ours, state, cls.__call__, function)  # To read its fields.
     if is_ours(function if cls in (FunctionType, MethodType) else cls):
         return functools.partial(_call_ours, state, function)
     if method := attributes.special_method(state, cls, "__call__"):

@@ -152,8 +152,10 @@ def plan(state: Recording, result: Any) -> tuple[CallOutcome, list[Any]]:
     """The outcome of a call that returned ``result``, and the values that its program outputs."""
     is_external = functools.partial(_is_external, state)
     open_all = functools.partial(_open_result, state)
-    journal = state.journal.writes(state.has_read)
-    journal = [write._replace(arguments=mapped(_recounted, write.arguments)) for write in journal]
+    journal = [
+        write._replace(arguments=mapped(_recounted, write.arguments, is_external))
+        for write in state.journal.writes(state.has_read)
+    ]
     repeated = _repeated([result, *(write.arguments for write in journal)], open_all)
     shared: dict[int, SharedObject] = {}
     pending: dict[int, SharedObject] = {}
