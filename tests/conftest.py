@@ -43,6 +43,11 @@ def pytest_addoption(parser):
         help="run the native engine's plans in the plan interpreter, and not as machine code",
     )
     parser.addoption(
+        "--automatic",
+        action="store_true",
+        help="have each transform without jit compile by itself, even at its first call",
+    )
+    parser.addoption(
         "--require-optional",
         action="store_true",
         help="fail where a test would skip for want of an optional package",
@@ -100,6 +105,19 @@ def private_cache(tmp_path_factory):
     """Keep the tests away from the user's cache of compiled code."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NUMLIFT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def uncompiled_transforms(request):
+    """A transform without jit is the oracle of many tests, so it stays uncompiled in them."""
+    from numlift.api import automatic
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("automatic"):
+            patch.setattr(automatic.CompileBudget, "spend", lambda self: True)
+        else:
+            patch.setattr(automatic, "is_debugged", lambda: True)
         yield
 
 

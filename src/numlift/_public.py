@@ -7,7 +7,7 @@ from numlift.api.coverage import coverage, not_implemented
 from numlift.api.devices import keep_on_device
 from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
 from numlift.api.explanation import explain
-from numlift.api.jit import jit
+from numlift.api.jit import disable_jit, jit
 from numlift.api.nans import watch_nans
 from numlift.api.profiler import Profiler
 from numlift.api.rowwise import rowwise
@@ -59,6 +59,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_print",
+    "disable_jit",
     "engines",
     "errors",
     "explain",

@@ -118,13 +118,14 @@ def chosen() -> _EngineChoice:
 
 
 def resolved(engine: str | None, device: str | None) -> tuple[str, str | None, list[Guard]]:
-    """The engine and the device to compile for, with guards on the selection if that decided."""
+    """The engine and the device to compile for, with guards on the settings that have decided."""
+    current = held(settings.get).call()
+    enabled = Guard(current.attribute("disables_jit"), Test.EMPTY, held(None))
     if engine:
-        return engine, device, []
-    path = held(settings.get).call().attribute("engine")
-    override = Guard(path, Test.EXACTLY, held(settings.get().engine))
+        return engine, device, [enabled]
+    override = Guard(current.attribute("engine"), Test.EXACTLY, held(settings.get().engine))
     default = Guard(held(globals()).item("_default"), Test.EXACTLY, held(_default))
-    return selected(), device or chosen().device, [override, default]
+    return selected(), device or chosen().device, [enabled, override, default]
 
 
 def compile_for(name: str, program: Program, device: str | None = None) -> Executable:

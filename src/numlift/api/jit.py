@@ -7,6 +7,7 @@ the other cached specialisations, then to a new capture, and last to plain Pytho
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import threading
@@ -14,7 +15,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -36,7 +37,8 @@ from numlift.capture.source.text import remember_source
 from numlift.capture.wrapper import Wrapper
 from numlift.engines.base import Finding
 from numlift.errors import RecompilationWarning, UnsupportedError
-from numlift.ir import SourceLine, building, current_builder, user_line
+from numlift.ir import SourceLine, building, current_builder, progress, user_line
+from numlift.ir.context import settings, using_settings
 from numlift.ir.tracebacks import HiddenFrames
 from numlift.transforms import optimise
 from numlift.transforms.running import Execution, interpret
@@ -104,6 +106,8 @@ class Compiled(Wrapper):
         with HiddenFrames():
             if building() is not None:
                 return self.inline(*args, **kwargs)
+            if settings.get().disables_jit or (not self._specialisations and is_jit_disabled()):
+                return self.function(*args, **kwargs)
             driver = CaptureDriver(self.function, args, kwargs, self._assumptions, self._mode)
             try:
                 return self._run(driver, miss)
@@ -124,7 +128,11 @@ class Compiled(Wrapper):
 
     def _report(self, reason: str, source: SourceLine | None = None) -> None:
         with self._policy.applied():
-            report(f"`{getattr(self, '__name__', self.function)}`", source or user_line(), reason)
+            report(_name_of(self.function), source or user_line(), reason)
+
+    def _function_of(self, driver: CaptureDriver) -> Callable[..., Any]:
+        """The function that the user has called."""
+        return self.function
 
     def _run(self, driver: CaptureDriver, miss: Miss | None) -> Any:
         """Run cached specialisations, and then new ones, until one passes its guards on values."""
@@ -164,7 +172,8 @@ class Compiled(Wrapper):
     def _specialise(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
         """A new specialisation, unless another thread has compiled one meanwhile."""
         driver.release_locks()  # A thread that is capturing may be waiting for one.
-        with self._lock, self._policy.applied():
+        name = _name_of(self._function_of(driver))
+        with self._lock, self._policy.applied(), progress.compiling(name):
             start = time.perf_counter()
             while True:
                 with driver.attempt():
@@ -173,7 +182,10 @@ class Compiled(Wrapper):
                     specialisation, bound = self._compile(driver)
                     break
             self.compile_time += time.perf_counter() - start
-            self._keep(specialisation, driver)
+            self._note_recompilation(driver)
+            kept = self._specialisations[: MOST_SPECIALISATIONS - 1]
+            self._specialisations = (specialisation, *kept)
+            self.compilations += 1
         return specialisation, bound
 
     def _specialisation_for(
@@ -190,10 +202,14 @@ class Compiled(Wrapper):
         options, cached, shapes = self.options, self._specialisations, None
         if options.allows_dynamic_shapes and driver.may_be_dynamic:
             shapes = dynamic_shapes(cached, driver.call, self._assumptions.static_axes)
-        capture, bound = driver.capture(shapes)
+        with progress.stage("capturing its Python code"):
+            capture, bound = driver.capture(shapes)
         engine, device, guards = engine_choice.resolved(options.engine, options.device)
-        execution = Execution(capture, bound, engine_choice.works_in_place(engine))
-        executable = engine_choice.compile_for(engine, optimise(execution.program), device)
+        # A call that is to be made again if it fails must have written nothing.
+        in_place = None if driver.mode.is_automatic else engine_choice.works_in_place(engine)
+        with progress.stage(f"optimising {len(capture.program.equations):,} equations"):
+            execution = Execution(capture, bound, in_place)
+            executable = engine_choice.compile_for(engine, optimise(execution.program), device)
         specialisation = Specialisation(execution, executable, guards)
         specialisation.is_slow_path = driver.is_singular
         if capture.sourceless and not specialisation.bind(driver.call):
@@ -203,12 +219,10 @@ class Compiled(Wrapper):
             )
         return specialisation, bound
 
-    def _keep(self, specialisation: Specialisation, driver: CaptureDriver) -> None:
-        """Add a new specialisation to the cache, and warn if the cache is of no use."""
+    def _note_recompilation(self, driver: CaptureDriver) -> None:
+        """Record why the cache has not served a call, and warn if it is of no use."""
         if cached := self._specialisations:
             self._recompilations.append(why_not(cached[0], self.function, driver.call))
-        self._specialisations = (specialisation, *cached[: MOST_SPECIALISATIONS - 1])
-        self.compilations += 1
         self._misses += 1
         if self._misses == MOST_SPECIALISATIONS:
             warnings.warn(
@@ -229,6 +243,10 @@ class Compiled(Wrapper):
         self.__call__ = specialisation.fast_path(bound, self._dispatch) or self._call
 
 
+def _name_of(function: Callable[..., Any]) -> str:
+    return f"`{getattr(function, '__name__', function)}`"
+
+
 def _note_failure(
     driver: CaptureDriver, specialisation: Specialisation, failure: GuardFailed
 ) -> None:
@@ -247,6 +265,21 @@ def _unlock_after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+@contextlib.contextmanager
+def disable_jit() -> Iterator[None]:
+    """Compile no function inside a ``with`` block, in this thread or task.
+
+    A function under ``jit`` runs as plain Python, and a transform captures its function at each
+    call, so a debugger sees values. ``NUMLIFT_DISABLE_JIT=1`` does this for a whole process.
+    """
+    with using_settings(disables_jit=True):
+        yield
+
+
+def is_jit_disabled() -> bool:
+    return settings.get().disables_jit or os.environ.get("NUMLIFT_DISABLE_JIT") == "1"
 
 
 @overload

@@ -18,6 +18,7 @@ from numlift.capture.state.paths import Guard
 from numlift.capture.tracer import Kind
 from numlift.capture.trees import Structure
 from numlift.engines.base import Executable
+from numlift.errors import NumliftError
 from numlift.ir import SourceLine
 from numlift.transforms.running import Execution
 
@@ -114,17 +115,15 @@ class Specialisation(Binder):
             result = f"{code.constant(outcome.deliver)}(outputs, ({references}))"
         else:
             result = _expression(code, outcome.result, (self._leaf(code, s) for s in outcome.slots))
-        retry = [
-            "except Exception as error:",
-            f" if {code.constant(is_interrupt)}(error): raise",
-            " outputs = None",
-        ]
+        is_retried = capture.defers or capture.is_dynamic
         ending = [
             f"try: outputs = entry({code.fetch_all(capture.inputs)})",
             f"except {code.constant(GuardFailed)} as failure:",
             f" outputs = [{code.constant(self)}, failure.with_traceback(None)]",
             # The full call meets the error again, and makes the writes that come before it.
-            *(retry if capture.defers or capture.is_dynamic else []),
+            f"except {code.constant(Exception if is_retried else NumliftError)} as error:",
+            f" if {code.constant(is_interrupt)}(error): raise",
+            " outputs = None",
             "if type(outputs) is tuple: return " + result,
             "return dispatch(args, kwargs, tuple(outputs) if type(outputs) is list else None)",
         ]

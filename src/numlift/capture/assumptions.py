@@ -11,7 +11,6 @@ from numlift.capture import trees
 from numlift.capture.state.paths import Path
 from numlift.ir import SourceLine
 
-_CHANGES_BEFORE_TRACING = 2
 _MOST_WATCHED_PATHS = 10_000
 _MOST_CONFLICTS = 64
 
@@ -43,6 +42,7 @@ class Assumptions:
     conflicts: deque[Conflict] = field(default_factory=lambda: deque(maxlen=_MOST_CONFLICTS))
     # Whether large or changing values in external state become inputs, to save compiling.
     may_trace: bool = True
+    changes_before_tracing: int = 2
     # Recognises another framework's arrays, which are inputs wherever they are found.
     as_foreign: Callable[[Any], Any] | None = None
     # For each path, the hash of its latest value, and how often that has changed.
@@ -59,7 +59,7 @@ class Assumptions:
 
     def expect_changes(self, path: Path) -> None:
         """Pass in what is at ``path`` from the first call on, in place of compiling for it."""
-        self._changes[path] = 0, _CHANGES_BEFORE_TRACING
+        self._changes[path] = 0, self.changes_before_tracing
 
     def changes_of(self, path: Path, value: Any) -> int:
         """How often what is at ``path`` has changed, now that it is ``value``."""
@@ -71,4 +71,4 @@ class Assumptions:
         return self._changes[path][1]
 
     def keeps_changing(self, path: Path, value: Any) -> bool:
-        return self.changes_of(path, value) >= _CHANGES_BEFORE_TRACING
+        return self.changes_of(path, value) >= self.changes_before_tracing

@@ -67,6 +67,8 @@ class Mode(NamedTuple):
     is_relaxed: bool = False  # As under ``fast_math``.
     static: frozenset[int | str] = frozenset()  # Negative positions count from the end.
     traces_leaves: bool = True  # If not, arguments are read as external state is.
+    is_automatic: bool = False  # Nobody has asked for ``jit``, so any doubt ends the capture.
+    stops_at_long_loops: bool = False  # It raises ``LongLoop`` in place of unrolling one.
 
     @property
     def is_cached(self) -> bool:
@@ -177,6 +179,8 @@ def capture_call(
         scope = current_scope()
         scope.relaxed, scope.session.repairs, call.is_cut_short = mode.is_relaxed, repairs, False
         scope.session.budget = budget
+        scope.session.is_automatic = mode.is_automatic
+        scope.session.stops_at_long_loops = mode.stops_at_long_loops
         for group in overlapping:
             state.share_memory(group)
         if marks_effects and not overlapping:

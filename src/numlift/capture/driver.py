@@ -83,6 +83,11 @@ class CaptureDriver:
         self.tried: set[object] = set()  # The cached programs that are not to be tried again.
         self._budget = UnrollingBudget()
 
+    def continuing(self, earlier: Call) -> CaptureDriver:
+        """This driver, sharing the log of ``earlier``, so that no call to Python is made twice."""
+        self.call.log, self.call.keeps_log = earlier.log, earlier.keeps_log
+        return self
+
     @property
     def may_be_dynamic(self) -> bool:
         """Whether the next capture may have dynamic dimensions."""

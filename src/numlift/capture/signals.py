@@ -63,6 +63,13 @@ class ConstantsNeeded(Exception):
     """A capture that made inputs of external state has raised. With constants, it may not."""
 
 
+class LongLoop(Exception):
+    """A capture has stopped unrolling a loop. Like an interrupt, this passes every handler."""
+
+    def __init__(self) -> None:
+        vars(self)[_INTERRUPT] = True
+
+
 class ArraysOverlap(Exception):
     """The capture must start again, with each of these groups of arrays as views of one buffer."""
 

@@ -20,6 +20,8 @@ class Wrapper:
     __call__: Callable[..., Any]
     # What to call within a capture, if it only hands its arguments on to ``function``.
     inline: Callable[..., Any]
+    # The attributes that make it what it is, beside ``function``. If None, only its identity does.
+    defined_by: tuple[str, ...] | None = None
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):

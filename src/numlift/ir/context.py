@@ -84,6 +84,8 @@ class RunContext(_ThreadState):
         self.call: Any = None
         # engines.native: the outputs that the running machine code has allocated for itself.
         self.allocated_outputs: list[Any] = []
+        # ir.progress: the compilation to which new stages belong.
+        self.compilation: Any = None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -93,6 +95,7 @@ class Settings:
     engine: Any = None  # api.engine_choice: an engine and a device, or None for the default.
     # Called with each equation that the interpreter runs, its operands and its results.
     observer: Callable[[Any, list[Any], list[Any]], None] | None = None
+    disables_jit: bool = False
 
 
 trace_context = TraceContext()

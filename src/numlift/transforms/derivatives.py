@@ -38,7 +38,6 @@ from numlift.transforms.functions import (
     TracedCall,
     Transform,
     awaited_orders,
-    captured,
     differentiating,
     directions,
     tracers,
@@ -241,6 +240,7 @@ def _check_visible(structure: trees.Structure, position: int) -> None:
 
 
 class _Derivative(Transform):
+    defined_by = ("argnums", "has_aux")
     forward, reverse = False, True
     order = 1
 
@@ -402,9 +402,12 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise misuse(TypeError, "jvp takes tuples of arguments", "Write jvp(f, (x,), (tangent,))")
+    return _Jvp(f, range(len(primals)), has_aux)(primals, tangents)
 
-    def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-        call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
+
+class _Jvp(_Derivative):
+    def apply(self, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        call = _Differentiated(self.function, primals, {}, self.argnums, self.has_aux)
         types = list(itertools.compress(call.program.input_types, call.varied))
         seeds = directions(sparse.by_their_data(tangents), call.parameters, types, "tangents")
 
@@ -415,8 +418,6 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
         outputs, changes = call.differentiate(push)
         value, aux = call.split(outputs)
         return value, call.output.unflatten(tracers(changes)), *aux
-
-    return captured(apply, primals, tangents)
 
 
 _STATIC = {"static": True}
@@ -436,7 +437,7 @@ class Pullback:
     parameters: trees.Structure = field(metadata=_STATIC)
 
     def __call__(self, cotangent: Any) -> Any:
-        return captured(Pullback._apply, self, cotangent)
+        return _Pull(self.program)(self, cotangent)
 
     def _apply(self, cotangent: Any) -> Any:
         residuals = [Value(capture.to_value(residual).atom) for residual in self.residuals]
@@ -446,6 +447,17 @@ class Pullback:
         types = [type.with_sizes(sizes) for type in self.output_types]
         seeds = directions(cotangent, self.output, types, "cotangent")
         return self.parameters.unflatten(tracers(inline(self.program, [*seeds, *residuals])))
+
+
+class _Pull(Transform):
+    """Applies pullbacks. Those of one program share their compiled code."""
+
+    defined_by = ("program_id",)
+    apply = staticmethod(Pullback._apply)
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(Pullback._apply)
+        self.program_id = id(program)
 
 
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
@@ -460,9 +472,12 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
         ``(result, pullback)``, or with ``has_aux`` ``(result, pullback, aux)``. Given a cotangent
             shaped like the result, ``pullback`` gives a tuple with one for each argument.
     """
+    return _Vjp(f, range(len(primals)), has_aux)(*primals)
 
-    def apply(*primals: Any) -> Any:
-        call = _Differentiated(f, primals, {}, tuple(range(len(primals))), has_aux)
+
+class _Vjp(_Derivative):
+    def apply(self, /, *primals: Any) -> Any:
+        call = _Differentiated(self.function, primals, {}, self.argnums, self.has_aux)
         kinds = zip(call.seeded, call.program.output_types, strict=True)
         seeded = [wanted and type.dtype.kind in "fc" for wanted, type in kinds]
         point = call.point()
@@ -488,8 +503,6 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> Any:
         )
         value, aux = call.split(outputs)
         return value, pullback, *aux
-
-    return captured(apply, *primals)
 
 
 def stop_gradient(x: Any) -> Any:

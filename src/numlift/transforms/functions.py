@@ -7,6 +7,7 @@ transformed program, and gives that program's outputs to ``TracedCall.finish``.
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,10 @@ import numpy as np
 
 from numlift import capture
 from numlift.capture import subclasses, trees
+from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
+from numlift.capture.calls import Mode
+from numlift.capture.driver import CaptureDriver
 from numlift.capture.pandas.axes import has_labels
 from numlift.capture.state.arguments import keeping_unchanged
 from numlift.capture.state.identity import note_copies
@@ -34,11 +38,18 @@ from numlift.transforms.tape_guards import CaptureTapeGuards
 
 def captured(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call ``function`` within the current capture, or else capture it and run it at once."""
+    if building() is None:
+        with HiddenFrames():
+            mode = Mode(is_eager=True)
+            return run_uncompiled(CaptureDriver(function, args, kwargs, Assumptions(), mode))
     with trace_context.using(tape_guards=CaptureTapeGuards()):
-        if building() is None:
-            with HiddenFrames():
-                return run_once(function, args, kwargs)
         return function(*args, **kwargs)
+
+
+def run_uncompiled(driver: CaptureDriver) -> Any:
+    """The result of an eager ``driver``'s call of a transform."""
+    with trace_context.using(tape_guards=CaptureTapeGuards()):
+        return run_once(driver)
 
 
 def awaited_orders() -> int:
@@ -53,11 +64,21 @@ def differentiating(orders: int) -> contextlib.AbstractContextManager[None]:
 class Transform(Wrapper):
     """Subclasses define ``apply``, which always runs within a capture."""
 
+    __slots__ = ("caller",)  # Not in its dict, which pickles and ``functools.wraps`` copy.
+
     apply: Callable[..., Any]
+    caller: Any  # From its first call on, what makes its calls and compiles it.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with HiddenFrames():
-            return captured(self.apply, *args, **kwargs)
+            if building() is not None:
+                return captured(self.apply, *args, **kwargs)
+            if not hasattr(self, "caller"):  # By name, as engines are a later layer.
+                self.caller = importlib.import_module("numlift.api.automatic").AutomaticCaller(self)
+            return self.caller.call(self, args, kwargs)
 
 
 class CallLeaves:

@@ -36,6 +36,8 @@ _UNEQUAL = Failure(ValueError, "vmap: the mapped axes differ in size: {} and {}"
 
 
 class Vmap(Transform):
+    defined_by = ("in_axes", "out_axes", "axis_name")
+
     def __init__(
         self, function: Callable[..., Any], in_axes: Any, out_axes: Any, axis_name: Hashable
     ) -> None:

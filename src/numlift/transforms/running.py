@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numlift.capture.assumptions import Assumptions
-from numlift.capture.calls import BoundInputs, Capture, Mode
+from numlift.capture.calls import BoundInputs, Capture
 from numlift.capture.driver import CaptureDriver
 from numlift.capture.signals import (
     EffectsConflict,
@@ -198,7 +197,7 @@ class Execution:
                 raise
             # With static shapes the error has NumPy's words, or there is none: a 1 may broadcast.
             raise StaticShapesNeeded(None) from None
-        call.is_cut_short = False
+        call.is_cut_short, call.has_outputs = False, True
         for store, places in self._stores:
             store(bound.leaves[store.ref], *outputs[places])
         return capture.outcome.deliver(outputs, bound.references, call)
@@ -253,9 +252,8 @@ def interpret(capture: Capture, bound: BoundInputs, call: Call) -> Any:
     return execution.run(_interpreted(execution.program), bound, call)
 
 
-def run_once(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Capture a call, run it and forget it: what a transform does without ``jit``."""
-    driver = CaptureDriver(function, tuple(args), kwargs, Assumptions(), Mode(is_eager=True))
+def run_once(driver: CaptureDriver) -> Any:
+    """Capture the call of an eager ``driver``, run it and forget it: an uncompiled call."""
     try:
         while True:
             with driver.attempt():

@@ -16,6 +16,7 @@ import numpy as np
 
 from numlift.capture import pandas
 from numlift.capture.callees.watching import check_current, watched
+from numlift.capture.context.scope import forgo_automatic_compilation
 from numlift.capture.signals import Abort, refusal
 from numlift.capture.source.text import all_code, global_names, names_in
 from numlift.capture.state import containers, exposure
@@ -41,6 +42,7 @@ def call(state: Recording, function: FunctionType, /, *args: Any, **kwargs: Any)
     code, namespace = function.__code__, function.__globals__
     if (target := _forwards_to(function)) is not None:
         return _forward(state, function, target, args, kwargs)
+    forgo_automatic_compilation(f"the effects of `{function.__name__}` cannot be seen")
     state.sourceless = state.sourceless or describe(function)
     names = names_in(code)
     exposure.freeze(state, function)

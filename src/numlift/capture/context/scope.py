@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numlift.capture.context.evaluator import Evaluator
-from numlift.capture.signals import is_guard, refusal
+from numlift.capture.signals import is_guard, needs_python, refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder
 from numlift.ir.interpreter import evaluate_equation
 from numlift.ir.program import nested_in
@@ -46,6 +46,8 @@ class Session:
 
     evaluator: Evaluator = field(default_factory=Evaluator)
     guarded: bool = False
+    is_automatic: bool = False  # This and the next are those of the capture's ``Mode``.
+    stops_at_long_loops: bool = False
     # Whether derivatives serve singular points themselves, in place of failing a guard there.
     repairs: bool = True
     decisions: int = 0  # The traced values that Python has been given, each behind a guard.
@@ -257,6 +259,14 @@ def current_scope(*used: Atom) -> Scope:
 
 def tracing() -> bool:
     return active_scope() is not None
+
+
+def forgo_automatic_compilation(why: str) -> None:
+    """Announce Python code that only an uncompiled call is sure to run as the user expects."""
+    session = current_scope().session
+    session.stops_at_long_loops = False
+    if session.is_automatic:
+        needs_python(why)
 
 
 def side_effect(what: str) -> None:

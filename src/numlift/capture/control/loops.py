@@ -33,6 +33,7 @@ from numlift.capture.signals import (
     Abort,
     AmbiguousWrite,
     EarlierFailure,
+    LongLoop,
     pass_on_interrupt,
     refusal,
 )
@@ -49,6 +50,8 @@ _PATIENCE = 16
 _LONG_LIST = 48
 # Unrolling this many iterations earns a warning.
 _MANY = 2000
+# To unroll and interpret this many equations takes longer than to compile a rolled loop.
+_LONG_LOOP_EQUATIONS = 1000
 _MOST_UNROLLED_CALLS = 2000
 
 
@@ -186,11 +189,17 @@ class _LoopRunner:
         raise_if(~test, UnsupportedError, f"a loop made no iteration, and {reason}")
         return True
 
-    def warn_if_slow(self, iterations: int | None) -> None:
-        if iterations != _MANY or not isinstance(self.failure, Abort):
+    def note_iteration(self, iterations: int | None, count: int | None = None) -> None:
+        """Stop or warn if the loop is too long to unroll. It has made so many of ``count``."""
+        if iterations is None or not (scope := active_scope()):
             return
-        does_traced_work = len(current_scope().equations) > self.start + _MANY // 2
-        if does_traced_work and (line := user_line()):
+        session, emitted = scope.session, len(scope.equations) - self.start
+        may_stop = session.stops_at_long_loops and iterations > (_SHORT if count else _PATIENCE)
+        if may_stop and emitted * (count or iterations) > _LONG_LOOP_EQUATIONS * iterations:
+            raise EarlierFailure(LongLoop())
+        if iterations != _MANY or session.is_automatic or not isinstance(self.failure, Abort):
+            return
+        if emitted > _MANY // 2 and (line := user_line()):
             message = f"a long loop is unrolled, which is slow to compile: {self.failure.error}"
             warnings.warn_explicit(message, RuntimeWarning, line.file, line.line)
 
@@ -300,7 +309,7 @@ class _ForRunner(_LoopRunner):
                 if count is None:
                     self.settle_ending()
                 self._step(steps)
-                self.warn_if_slow(steps.position)
+                self.note_iteration(steps.position, count)
 
     def _roll_solver(self, steps: Steps, may_leave: bool) -> bool:
         """A loop with no way out may be a search, if it is long, or may mask its updates."""
@@ -537,6 +546,6 @@ def run_while(
                 break
             runner.ending = runner.advance(None, body)
             iterations += 1
-            runner.warn_if_slow(iterations)
+            runner.note_iteration(iterations)
             holds = test_after(runner.ending)
     return runner.finish(has_test=True)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numlift.capture import trees
-from numlift.capture.context.scope import current_scope
+from numlift.capture.context.scope import current_scope, forgo_automatic_compilation
 from numlift.capture.memory.buffers import ArrayBuffer, Contents
 from numlift.capture.plain import to_value
 from numlift.capture.signals import Abort, EarlierFailure, EffectsConflict, refusal
@@ -37,6 +37,7 @@ class Barrier:
     """One barrier call. ``root`` is the callable with its arguments, and ``name`` is for errors."""
 
     def __init__(self, state: Recording, root: Any, name: str) -> None:
+        forgo_automatic_compilation(f"{name} may use any state")
         scope = current_scope()
         self.name, self.source = name, user_line()
         self.is_essential = False

@@ -174,7 +174,8 @@ def _ask_again(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 def _fresh(state: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     """Make the object once, as external state. If that is read, the next capture repeats it."""
     scope, site = current_scope(), (name_of(function), user_line())
-    if scope.eager or site in state.assumptions.repeated or not is_known((args, kwargs)):
+    is_repeated = scope.eager or scope.session.is_automatic or site in state.assumptions.repeated
+    if is_repeated or not is_known((args, kwargs)):
         return repeat(state, function, args, kwargs)
     result = function(*concrete(args), **concrete(kwargs))
     state.locate(result, path := held(object()).call())

@@ -34,6 +34,8 @@ class Call:
     log: list[Any] = field(default_factory=list)
     position: int = 0
     may_retry: bool = True
+    keeps_log: bool = False  # Even of a program that cannot fail a guard.
+    has_outputs: bool = False  # A deferred program has ended, so its writes may have begun.
     references: Sequence[Any] | Mapping[int, Any] = ()
     live: dict[Any, Any] = field(default_factory=dict)
     # An error cut it short of effects, or of the values in a message, that Python would have made.
@@ -72,7 +74,7 @@ class Call:
     def attempt(self, references: Any, may_retry: bool) -> contextlib.AbstractContextManager[None]:
         if self.cannot_retry is not None:
             raise self.cannot_retry
-        self.position, self.references, self.may_retry = 0, references, may_retry
+        self.position, self.references, self.may_retry = 0, references, may_retry or self.keeps_log
         return run_context.using(call=self)
 
 

@@ -316,11 +316,17 @@ class Recording:
                 where = path.attribute("__closure__").item(index).attribute("cell_contents")
                 if callable(part := NamedSlot(cell, "cell_contents").get()):
                     self.read(where, part)
+                elif path.is_within([ARGS]):  # No guard sees what it reads of that.
+                    self.pin(value)
         return value
 
     def _follow_wrapper(self, path: Path, wrapper: Wrapper) -> None:
         """Its own code is not rewritten, so nothing else would see what it holds."""
-        self.pin(wrapper)
+        if wrapper.defined_by is None or not path.is_within([ARGS]):
+            self.pin(wrapper)
+        else:  # One that is made anew for each call needs no new capture.
+            for name in wrapper.defined_by:
+                self.require(path.attribute(name), Test.EXACTLY, getattr(wrapper, name))
         for name, value in vars(wrapper).items():
             if callable(value) and not name.startswith("_"):
                 is_fixed = path.is_held and name == "function"

@@ -29,7 +29,7 @@ from numlift.engines.native.plan.steps import (
 from numlift.engines.native.plan.target import Target
 from numlift.engines.native.python_calls import PythonSites
 from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
-from numlift.ir import ArrayType, Program, Shape, Size
+from numlift.ir import ArrayType, Program, Shape, Size, progress
 from numlift.ir.context import run_context
 from numlift.ir.program import bind_input_sizes
 from numlift.ir.sizes import substitute
@@ -57,6 +57,7 @@ class NativeExecutable:
         self, program: Program, target: Target | None = None, may_retry: bool = True
     ) -> None:
         self.program = program
+        self._compilation = run_context.compilation  # Its builds are further stages of that.
         self._target = target or host_target()
         self._sizes = input_sizes(program)
         # The entry allocates the outputs whose shapes it knows. The plan returns the others.
@@ -205,9 +206,11 @@ class NativeExecutable:
         return make_plan(self._prepared, layouts, given, target, speculation, self._may_retry)
 
     def _compile(self, strides: Sequence[Shape | None], speculation: Speculation) -> _Compiled:
-        plan = self._plan(strides, speculation)
-        unit, releases_gil = emit_plan(plan), plan.releases_gil
-        library = load(unit.module, [runtime_library()], unit.imports)
+        with progress.stage("planning its loops", self._compilation):
+            plan = self._plan(strides, speculation)
+        with progress.stage("generating machine code", self._compilation):
+            unit, releases_gil = emit_plan(plan), plan.releases_gil
+            library = load(unit.module, [runtime_library()], unit.imports)
         results = [
             Result(type.dtype, self._named(type.shape), scalar=is_number(type))
             for type in itertools.compress(self.program.output_types, self._preallocated)
