@@ -25,6 +25,7 @@ from numlift.engines.native.plan.steps import (
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.engines.native.prepare.loops.costs import is_serial, iteration_cost
+from numlift.engines.native.prepare.loops.ranges import most_iterations
 from numlift.ir import Dim, Equation, Literal, Program, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives
@@ -104,7 +105,7 @@ def _while_loop(partitioner: Partitioner, equation: Equation) -> list[Location]:
     with builder.nested(is_loop=True) as steps:
         arguments = [*map(builder.loaded, slots), *fixed]
         _run_nested(builder, equation.params["body"], arguments, slots, is_loop=True)
-    builder.add(While(slots[0], tuple(steps), equation.source))
+    builder.add(While(slots[0], tuple(steps), equation.source, most_iterations(equation)))
     return list(map(builder.loaded, slots))
 
 

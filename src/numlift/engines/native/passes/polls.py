@@ -12,6 +12,7 @@ _BRANCH_WORK, _BYTES_PER_INSTRUCTION = 5, 8
 # What a step that polls for itself counts towards the next poll around it. It is also enough to
 # release the GIL, which a ufunc's loop takes in order to warn.
 _STEP_WORK = LONG_WORK // 100
+_ENDS_EARLY = 16  # A short `while` loop counts as so many times shorter than it can be.
 _WORTH_RELEASING_GIL = 20 * WORK_PER_MICROSECOND
 
 
@@ -50,7 +51,10 @@ def _polled_step(step: Step) -> tuple[Step, Size]:
             return step._replace(if_true=if_true, if_false=if_false), work
         case While():
             body, each = _polled(step.body)
-            return step._replace(body=body, poll=_most(each) + _BRANCH_WORK), 0
+            poll = _most(each) + _BRANCH_WORK
+            if 0 < poll * step.most_iterations <= LONG_WORK // 4:
+                return step._replace(body=body), poll * step.most_iterations // _ENDS_EARLY
+            return step._replace(body=body, poll=poll), 0
         case For():
             body, each = _polled(step.body)
             each += _BRANCH_WORK

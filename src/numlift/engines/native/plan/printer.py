@@ -146,7 +146,7 @@ class _PlanPrinter:
                     "polls": step.poll != 0,
                 }
                 return _with_traits(f"for {operand(counter)} in {operand(iterations)}", traits)
-        return f"while {operand(step.flag)}"
+        return _with_traits(f"while {operand(step.flag)}", {"polls": step.poll})
 
     def _kernel_body(self, kernel: Kernel) -> Iterator[str]:
         for statement in kernel.schedule.root.body:

@@ -207,6 +207,8 @@ class While(NamedTuple):
     flag: View
     body: Steps
     source: SourceLine | None
+    most_iterations: int = 0
+    """Zero if there is no known bound."""
     poll: int = 0
 
 

@@ -1,4 +1,4 @@
-"""Merges the wrap, bounds check and clamp of a scalar index in a loop into one comparison."""
+"""Merges the wrap, bounds check and clamp of a scalar index in a loop into at most one test."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from numlift.engines.native.prepare.loops.ranges import IntegerRanges
 from numlift.ir import (
     Atom,
     Dim,
@@ -46,9 +47,7 @@ class CheckedIndices(Rewriter):
     """In loops, a checked index becomes a size, whose bounds let the clamps on it fold away."""
 
     def __init__(self, program: Program) -> None:
-        self._makers: Makers = {
-            var: equation for equation in program.walk() for var in equation.results
-        }
+        self._ranges = IntegerRanges(program)
         loops = (equation for equation in program.walk() if equation.primitive in LOOPS)
         self._in_loops = {inner for loop in loops for inner in nested_in(loop)}
         self._bounded: dict[Atom, Value] = {}
@@ -61,13 +60,22 @@ class CheckedIndices(Rewriter):
 
     def equation(self, equation: Equation, operands: Values) -> Values:
         operands = list(map(self._bounded.get, equation.operands, operands))
-        if equation not in self._in_loops or not (found := _index_check(equation, self._makers)):
+        found = equation in self._in_loops and _index_check(equation, self._ranges.makers)
+        if not found:
             return super().equation(equation, operands)
         wrapped, extent = found
         symbol = Symbol("index", 0, extent - 1)
-        p.define_size.bind(checked_index(*operands[1:], **equation.params), defines=symbol)
+        is_proved = self._ranges.is_inside(equation.operands[1], extent, equation)
+        position = operands[1] if is_proved else checked_index(*operands[1:], **equation.params)
+        p.define_size.bind(position, defines=symbol)
         self._bounded[wrapped] = p.size_value(size=symbol.size)
         return []
+
+
+def is_index_check(equation: Equation) -> bool:
+    """Whether it raises ``IndexError`` for one index, which it takes with the extent."""
+    kind = getattr(equation.params.get("error"), "kind", None)
+    return kind is IndexError and [x.type for x in equation.operands[1:]] == [INDEX, INDEX]
 
 
 def _index_check(check: Equation, makers: Makers) -> tuple[Atom, Size] | None:
