@@ -210,7 +210,7 @@ class NativeExecutable:
             plan = self._plan(strides, speculation)
         with progress.stage("generating machine code", self._compilation):
             unit, releases_gil = emit_plan(plan), plan.releases_gil
-            library = load(unit.module, [runtime_library()], unit.imports)
+            library = load(unit.module, [runtime_library()], unit.module.imports)
         results = [
             Result(type.dtype, self._named(type.shape), scalar=is_number(type))
             for type in itertools.compress(self.program.output_types, self._preallocated)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.emit import maths
+from numlift.engines.native.emit.maths import complexes
 from numlift.engines.native.emit.maths.rare import outlined
-from numlift.engines.native.llvm.text import Register
+from numlift.engines.native.llvm.text import Register, concatenated
 from numlift.engines.native.plan.nodes import Node
 
 _CONTRACTIBLE = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "strong_multiply": "fmul"}
@@ -63,15 +64,15 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
     return outlined(f"{node.op}.{node.data}.{dtypes[0]}", body, *operands, result=result)
 
 
-def logarithm_parts(x: Register, inline: bool) -> Sequence[Register]:
-    """The values of ``log_high`` and ``log_low``."""
+def compute_twins(node: Node, operands: Sequence[Register], inline: bool) -> Sequence[Register]:
+    """The values of a node and of its twin, in the order of ``twins``."""
+    function = node.data.function if node.op == "formula" else None
+
+    def body(*operands: Register) -> Sequence[Register]:
+        return complexes.emit(function, operands) if function else maths.log_extended(*operands)
+
     if inline:
-        return maths.log_extended(x)
-    lanes = x.type.lanes
-
-    def side_by_side(operand: Register) -> Register:
-        high, low = maths.log_extended(operand)
-        return high.joined(low)
-
-    both = outlined("log_parts", side_by_side, x, result=x.type.times(2 * lanes))
-    return both.shuffle(range(lanes)), both.shuffle(range(lanes, 2 * lanes))
+        return body(*operands)
+    name, type = f"{function.__name__}_parts" if function else "log_extended", operands[0].type
+    wide = type.times(2 * type.lanes)
+    return outlined(name, lambda *xs: concatenated(body(*xs)), *operands, result=wide).cut(type.lanes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from numlift.engines.native.llvm.text import (
     I1,
@@ -85,6 +85,14 @@ def jump_if(condition: Register, label: str) -> None:
 def return_if(condition: Register, value: Operand | None = None) -> None:
     with condition.function.when(condition):
         condition.function.ret(value)
+
+
+def packed(function: Function, values: Sequence[Register]) -> Register:
+    """The address of 8-byte cells that hold these values."""
+    cells = function.stack(I64, len(values))
+    for place, value in enumerate(values):
+        cells.advance(I64, place).store(value)
+    return cells
 
 
 def align_down(pointer: Register, alignment: int) -> Register:

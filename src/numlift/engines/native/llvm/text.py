@@ -438,6 +438,8 @@ class Module:
         self.thorough = False
         """Whether its loops need LLVM's whole optimiser, which is several times slower."""
         self.globals: dict[str, str] = {}
+        self.imports: dict[str, int] = {}
+        """The addresses of symbols that it uses, and that the process does not export."""
         self._declarations: dict[str, str] = {}
         self._tables: dict[bytes, str] = {}
 

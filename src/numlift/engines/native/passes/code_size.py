@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from numlift.engines.native.plan.kernels import Kernel, VersionPath
 from numlift.engines.native.plan.nests import Loop, volume
-from numlift.engines.native.plan.nodes import CHEAP_TO_INLINE, LOGARITHM_PARTS, Axis, Node
+from numlift.engines.native.plan.nodes import CHEAP_TO_INLINE, Axis, Node, twins
 from numlift.engines.native.plan.steps import For, Plan, Step, While, map_steps
 from numlift.engines.native.plan.target import Tuning
 
@@ -66,10 +66,10 @@ def _worth_inlining(loop: Loop, tuning: Tuning) -> set[Node]:
     costly = [node for node in loop.nodes if node.cost > CHEAP_TO_INLINE]
     is_hot = volume(loop.axes) >= tuning.hot_iterations and (loop.vector_loop or not loop.children)
     # A formula is long enough to keep the registers to itself, so it crowds out nothing.
-    if not is_hot or sum(x.cost for x in costly if x.op != "formula") > _MOST_INLINED_IN_LOOP:
+    if not is_hot or sum(x.cost for x in costly if x.op != "formula" or twins(x)) > _MOST_INLINED_IN_LOOP:
         return set()
-    # The first of a logarithm's two parts computes both.
-    first = {x.args if x.op in LOGARITHM_PARTS else x: x for x in reversed(costly)}
+    # The first of two twins computes both.
+    first = {(twins(x) or x, x.args): x for x in reversed(costly)}
     return set(first.values())
 
 

@@ -217,6 +217,13 @@ _COSTS: dict[str, float] = {
 }
 
 
+def twins(node: Node) -> tuple[tuple[str, Any], ...]:
+    """If it is one of two nodes that are computed together, the ``op`` and ``data`` of each."""
+    if node.op == "formula":
+        return tuple((node.op, formula) for formula in node.data.twins)
+    return tuple((op, None) for op in LOGARITHM_PARTS) if node.op in LOGARITHM_PARTS else ()
+
+
 def initial_value(node: Node, dtype: np.dtype[Any]) -> Any:
     """What an accumulator of a reduction or a scan starts from."""
     if node.op == "scan" and node.data.combine is np.add and dtype.kind == "f":

@@ -11,6 +11,7 @@ import numpy as np
 
 from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.access import Access, stored_type
+from numlift.engines.native.llvm.idioms import packed
 from numlift.engines.native.llvm.text import (
     F64,
     I8,
@@ -85,7 +86,6 @@ class Unit:
     """One plan as an LLVM module, with what the module needs from outside."""
 
     module: Module
-    imports: dict[str, int] = field(default_factory=dict)
     constants: dict[bytes, str] = field(default_factory=dict)
     """The data that the module imports, which must outlive it."""
     sites: list[PythonSite] = field(default_factory=list)
@@ -101,7 +101,7 @@ class Unit:
         if data not in self.constants:
             name = self.constants[data] = f"constant{len(self.constants)}"
             self.module.globals[name] = "external constant [0 x i8]"
-            self.imports[name] = np.frombuffer(data, np.uint8).ctypes.data
+            self.module.imports[name] = np.frombuffer(data, np.uint8).ctypes.data
         return self.constants[data]
 
 
@@ -174,13 +174,6 @@ class Frame:
     def element(self, array: View, position: Sequence[Register]) -> Access:
         steps = (index * self.size(s) for index, s in zip(position, array.strides, strict=True))
         return Access(self.first_element(array), array.dtype, sum(steps, self.integer(0)))
-
-    def pack(self, values: Sequence[Register]) -> Register:
-        """The address of 8-byte cells that hold these values."""
-        cells = self.function.stack(I64, len(values))
-        for place, value in enumerate(values):
-            cells.advance(I64, place).store(value)
-        return cells
 
     def allocate(self, buffer: Buffer, shape: Sequence[Size | Register] | None = None) -> Pointer:
         """Memory for a buffer, aligned for any vector. On the heap, ``shape`` may override it."""
@@ -309,7 +302,7 @@ class ChunkFrame(Frame):
     def launch(self, chunks: Register | None) -> None:
         """Finish this function, and have the parent run it on every chunk, or else just call it."""
         self.close()
-        context = self.parent.pack(list(self._taken))
+        context = packed(self.parent.function, list(self._taken))
         if chunks is None:
             self.function.attributes.append("noinline")
             self.parent.call(self.function.name, context, self.parent.integer(0))

@@ -17,7 +17,7 @@ from numlift.engines.native.emit.cpu.watches import Watches
 from numlift.engines.native.llvm.text import I1, I64, Register
 from numlift.engines.native.plan.kernels import Kernel, Transfer
 from numlift.engines.native.plan.nests import Accumulation, Fetch, Loop, Statement, TileGroup
-from numlift.engines.native.plan.nodes import CHEAP_TO_INLINE, LOGARITHM_PARTS, Node
+from numlift.engines.native.plan.nodes import CHEAP_TO_INLINE, Node, twins
 
 _PLAIN = Transfer()
 
@@ -148,7 +148,7 @@ class _KernelEmitter:
 
     def _arithmetic(self, node: Node, loop: Loop) -> Register:
         cursor = self.cursor
-        if node.op in LOGARITHM_PARTS and cursor.is_defined(node):
+        if (together := twins(node)) and cursor.is_defined(node):
             return cursor.value(node)
         if node.op == "select" and cursor.lanes_in(node.args[0]) == 1:
             arms = (cursor.spread(arm, cursor.lanes_in(node)) for arm in node.args[1:])
@@ -157,10 +157,10 @@ class _KernelEmitter:
         if node.op == "strong_multiply" and node not in self.kernel.speculated:
             operands = arithmetic.strong_factors(*operands)
         inline = node.cost <= CHEAP_TO_INLINE or (node, loop, cursor.path) in self.kernel.inlined
-        if node.op in LOGARITHM_PARTS:
-            parts = arithmetic.logarithm_parts(operands[0], inline)
-            for name, part in zip(LOGARITHM_PARTS, parts, strict=True):
-                cursor.define(cursor.graph.node(name, node.args, node.dtype), part)
+        if together:
+            parts = arithmetic.compute_twins(node, operands, inline)
+            for (op, data), part in zip(together, parts, strict=True):
+                cursor.define(cursor.graph.node(op, node.args, node.dtype, data), part)
             return cursor.value(node)
         return arithmetic.compute(node, operands, inline)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame
+from numlift.engines.native.emit.inner_loops import call_inner_loop
 from numlift.engines.native.llvm.text import I32, PTR, VOID, Register
 from numlift.engines.native.plan.nodes import INT64
 from numlift.engines.native.plan.operands import Scalar, Temporary, View
@@ -54,28 +55,16 @@ def _call_inner_loop(
 ) -> None:
     codes = "".join(array.dtype.char for array in arrays)
     signature = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
-    # Numbered, since two ufuncs may share a name, and an address would defeat the disk cache.
-    function, name = frame.function, f"inner_loop{len(frame.unit.imports)}"
-    frame.unit.imports[name], data = inner_loop(ufunc, signature)
-    extra = function.constant(PTR, 0)
-    if data:
-        frame.unit.imports[f"{name}.data"] = data
-        function.module.globals[f"{name}.data"] = "external global i8"
-        extra = function.symbol(f"{name}.data")
-
     strides = [array.strides[0] * array.dtype.itemsize for array in arrays]
     strides += [stride * array.dtype.itemsize for array in arrays for stride in array.strides[1:]]
-    pointers = frame.pack(list(map(frame.first_element, arrays)))
-    dimensions = frame.pack([count, *map(frame.size, core_sizes)])
-    function.call(
-        name, VOID, [pointers, dimensions, frame.pack(list(map(frame.size, strides))), extra]
-    )
+    pointers, dimensions = list(map(frame.first_element, arrays)), map(frame.size, core_sizes)
+    call_inner_loop(ufunc, signature, pointers, [count, *dimensions], list(map(frame.size, strides)))
 
 
 def _sort_rows(frame: Frame, sort: Sort, rows: Sequence[View], count: Register, work: Size) -> None:
     function, dtype, length = frame.function, rows[0].dtype, frame.size(rows[0].shape[1])
     name = f"{'argsort' if sort.is_indirect else 'sort'}.{dtype.name}.{sort.is_stable}"
-    frame.unit.imports[name] = sort_function(dtype, *sort)
+    function.module.imports[name] = sort_function(dtype, *sort)
     with function.count(0, count) as row:
         if sort.is_indirect:
             with function.count(0, length) as column:

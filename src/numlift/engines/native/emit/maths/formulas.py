@@ -10,15 +10,21 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from numlift.engines.native.emit.maths import ufuncs
+import numpy as np
+
+from numlift.engines.native.emit.maths import complexes, ufuncs
 from numlift.engines.native.emit.maths.conversion import convert, register_type
 from numlift.engines.native.llvm.text import I1, Function, Register
 from numlift.ir import Atom, Equation, Literal, Program
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 
 
 class Formula:
     """A ``Pointwise``'s scalar program and its cost. ``str`` names it by a hash of that program."""
+
+    twins: tuple[Formula, ...] = ()
+    """The two, this one included, whose values are computed together."""
 
     def __init__(self, name: str, program: Program) -> None:
         self.name = name
@@ -36,8 +42,34 @@ class Formula:
         return _run(self.program, operands, operands[0].function, operands[0].type.lanes)[0]
 
 
+@p.Pointwise
+def complex_part(*parts: Value, function: np.ufunc, part: int) -> Value:
+    """The real part, or the imaginary one, of a ufunc's result, from the parts of its operands."""
+    return (p.real, p.imag)[part](p.ufunc(function)(*map(p.from_parts, parts[::2], parts[1::2])))
+
+
+class ComplexFormula(Formula):
+    """A ``complex_part``. The code of either part computes its twin too."""
+
+    def __init__(self, function: np.ufunc, dtype: np.dtype[Any], part: int) -> None:
+        dtypes = [dtype] * (2 * function.nin)
+        program = complex_part.scalar_program(*dtypes, function=function, part=part)
+        super().__init__(f"{function.__name__}.{('real', 'imag')[part]}", program)
+        self.function, self.cost = function, complexes.FUNCTIONS[function][1] / 2
+
+
+@functools.cache
+def _complex_twins(function: np.ufunc, dtype: np.dtype[Any]) -> tuple[Formula, ...]:
+    real, imag = (ComplexFormula(function, dtype, part) for part in (0, 1))
+    real.twins = imag.twins = real, imag
+    return real.twins
+
+
 def formula_of(equation: Equation) -> Formula:
     primitive: Any = equation.primitive
+    if primitive is complex_part:
+        twins = _complex_twins(equation.params["function"], equation.results[0].type.dtype)
+        return twins[int(equation.params["part"])]
     dtypes = (atom.type.dtype for atom in equation.operands)
     return _formula(primitive.name, primitive.scalar_program(*dtypes, **equation.params))
 

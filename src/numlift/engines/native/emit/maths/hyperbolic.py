@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numlift.engines.native.emit.maths.exponential import exp, expm1_parts
-from numlift.engines.native.emit.maths.floats import at_most, copysign, multiply_add
+from numlift.engines.native.emit.maths.floats import Pair, at_most, copysign, multiply_add
 from numlift.engines.native.emit.maths.logarithm import log1p
 from numlift.engines.native.emit.maths.rare import patch, patch_with_libm
 from numlift.engines.native.llvm.text import Register
@@ -19,7 +19,8 @@ def _overflows_exp(x: Register) -> Register:
     return abs(x) > 709
 
 
-def sinh(x: Register) -> Register:
+def sinh_and_cosh(x: Register) -> Pair:
+    """Both, where ``exp`` does not overflow."""
     size = abs(x)
     linear, rest = expm1_parts(size)
     grown = linear + rest
@@ -27,7 +28,11 @@ def sinh(x: Register) -> Register:
     ratio = grown / (grown + 1)
     near_zero = linear + multiply_add(grown * -0.5, ratio, rest)
     result = (size < 1).select(near_zero, (linear + (rest + ratio)) * 0.5)
-    return patch_with_libm("sinh", copysign(result, x), _overflows_exp, x)
+    return copysign(result, x), multiply_add(grown * 0.5, ratio, 1)
+
+
+def sinh(x: Register) -> Register:
+    return patch_with_libm("sinh", sinh_and_cosh(x)[0], _overflows_exp, x)
 
 
 def cosh(x: Register) -> Register:

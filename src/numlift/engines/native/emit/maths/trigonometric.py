@@ -23,11 +23,12 @@ from numlift.engines.native.llvm.text import Register
 
 # Two parts of pi / 180.
 _DEGREE = (math.pi / 180, 2.9486522708701687e-19)
+LARGEST_REDUCED = 2.0**36
+"""Three parts of pi / 2 are too few to reduce a larger angle."""
 
 
 def _is_huge(angle: Register) -> Register:
-    """Whether three parts of pi / 2 are too few to reduce it."""
-    return abs(angle) > 2.0**36
+    return abs(angle) > LARGEST_REDUCED
 
 
 def _quadrant(size: Register) -> tuple[Register, Pair, Pair]:
@@ -51,17 +52,22 @@ def _sine_and_cosine(r: Register, low: Register) -> tuple[Pair, Pair]:
     return (r, sine), (r.like(1), cosine)
 
 
-def sin(x: Register) -> Register:
+def sin_and_cos(x: Register) -> Pair:
+    """Both, for an angle that is not huge."""
     k, (r, sine), (one, cosine) = _quadrant(abs(x))
-    value = ((k << 63) < 0).select(one + cosine, r + sine)
-    result = flip_sign(value, (k << 62) ^ to_bits(x))
-    return patch_with_libm("sin", result, _is_huge, x)
+    odd, sine, cosine = (k << 63) < 0, r + sine, one + cosine
+    return (
+        flip_sign(odd.select(cosine, sine), (k << 62) ^ to_bits(x)),
+        flip_sign(odd.select(sine, cosine), (k + 1) << 62),
+    )
+
+
+def sin(x: Register) -> Register:
+    return patch_with_libm("sin", sin_and_cos(x)[0], _is_huge, x)
 
 
 def cos(x: Register) -> Register:
-    k, (r, sine), (one, cosine) = _quadrant(abs(x))
-    value = ((k << 63) < 0).select(r + sine, one + cosine)
-    return patch_with_libm("cos", flip_sign(value, (k + 1) << 62), _is_huge, x)
+    return patch_with_libm("cos", sin_and_cos(x)[1], _is_huge, x)
 
 
 def cosdg(x: Register) -> Register:
@@ -135,6 +141,11 @@ def arctan(x: Register) -> Register:
     return copysign(_angle(abs(x), x.like(1)), x)
 
 
+def argument(y: Register, x: Register) -> Register:
+    """``arctan2``, for sizes whose sum is finite."""
+    return copysign(_angle(abs(y), abs(x), sign_bit(x)), y)
+
+
 def arctan2(y: Register, x: Register) -> Register:
-    result = copysign(_angle(abs(y), abs(x), sign_bit(x)), y)
+    result = argument(y, x)
     return patch_with_libm("atan2", result, lambda y, x: (abs(y) + abs(x)).equals(math.inf), y, x)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.engines.native.emit.maths import complexes
+from numlift.engines.native.emit.maths.formulas import complex_part
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.products import is_large_product, matrix_axes
 from numlift.engines.translation import (
@@ -55,15 +57,32 @@ def _divide(a: Parts, b: Parts) -> Parts:
     return Parts(select(by_zero, a.real * np.inf, real), select(by_zero, a.imag * np.inf, imag))
 
 
-def _exp(z: Parts) -> Parts:
-    # The modulus may overflow where neither part does, so a huge one comes in two factors.
-    huge = z.real > math.floor(math.log(np.finfo(z.real.dtype).max))
-    first = call(np.exp, select(huge, z.real / 2, z.real))
-    second = select(huge, first, 1)
-    real, imag = (first * call(wave, z.imag) * second for wave in (np.cos, np.sin))
-    aimless = call(np.isinf, z.real) & ~call(np.isfinite, z.imag)
-    imag = select(aimless & (z.real < 0), 0, imag)
-    return Parts(select(aimless, first, real), select(z.imag == 0, z.imag, imag))
+def _reciprocal(z: Parts) -> Parts:
+    flat = abs(z.real) >= abs(z.imag)
+    large, small = select(flat, z.real, z.imag), select(flat, z.imag, z.real)
+    ratio = small / large
+    bottom = large + small * ratio
+    return Parts(select(flat, 1, ratio) / bottom, -select(flat, ratio, 1) / bottom)
+
+
+def _by_own_code(function: np.ufunc, *operands: Parts) -> Parts:
+    parts = [part for z in operands for part in z]
+    return Parts(*(complex_part(*parts, function=function, part=part) for part in (0, 1)))
+
+
+def _scaled(z: Parts, factor: float) -> Parts:
+    return Parts(z.real * factor, z.imag * factor)
+
+
+def _log1p(z: Parts) -> Parts:
+    x = z.real + 1
+    return Parts(call(np.log, call(np.hypot, x, z.imag)), call(np.arctan2, z.imag, x))
+
+
+def _expm1(z: Parts) -> Parts:
+    half = call(np.sin, z.imag / 2)
+    real = call(np.expm1, z.real) * call(np.cos, z.imag) - 2 * half * half
+    return Parts(real, call(np.exp, z.real) * call(np.sin, z.imag))
 
 
 def _whole_power(exponent: int, z: Parts, _: Parts) -> Parts:
@@ -105,14 +124,21 @@ def _either_part(test: np.ufunc) -> Callable[[Parts], Value]:
     return lambda z: call(test, z.real) | call(test, z.imag)
 
 
-# Other ufuncs run NumPy's own loops.
+# The formulas are NumPy's. Other ufuncs run its own loops.
 _UFUNCS: dict[np.ufunc, Callable[..., Parts | Value]] = {
     np.add: lambda a, b: Parts(a.real + b.real, a.imag + b.imag),
     np.subtract: lambda a, b: Parts(a.real - b.real, a.imag - b.imag),
     np.multiply: _multiply,
     np.divide: _divide,
     np.square: lambda z: _multiply(z, z),
-    np.exp: _exp,
+    np.reciprocal: _reciprocal,
+    **{function: functools.partial(_by_own_code, function) for function in complexes.FUNCTIONS},
+    np.float_power: functools.partial(_by_own_code, np.power),
+    np.exp2: lambda z: _by_own_code(np.exp, _scaled(z, math.log(2))),
+    np.log2: lambda z: _scaled(_by_own_code(np.log, z), math.log2(math.e)),
+    np.log10: lambda z: _scaled(_by_own_code(np.log, z), math.log10(math.e)),
+    np.log1p: _log1p,
+    np.expm1: _expm1,
     np.sign: _sign,
     np.positive: lambda z: z,
     np.negative: lambda z: Parts(-z.real, -z.imag),
