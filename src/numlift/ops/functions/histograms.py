@@ -20,9 +20,11 @@ from numlift.ops.functions.calculus import diff
 from numlift.ops.functions.creation import linspace
 from numlift.ops.functions.joining import stack
 from numlift.ops.functions.reductions import total
+from numlift.ops.functions.selection import taken
 from numlift.ops.functions.shapes import ravel
 from numlift.ops.functions.sorting import searchsorted
 from numlift.ops.matching import match_shapes
+from numlift.ops.positions import iota
 from numlift.ops.refusals import unsupported
 from numlift.ops.ufuncs import select
 
@@ -61,12 +63,33 @@ def _edges(x: Value, bins: Any, range: Any, follows_data: bool) -> Value:
     return edges
 
 
-def _tally(columns: Sequence[Value], edges: Sequence[Value], amounts: Value) -> Value:
+def _searched(x: Value, edges: Value) -> Value:
+    """The bin of each value, counted from a spare one for what lies below the first edge."""
+    return searchsorted(edges, x, "right") - (x == edges[-1])
+
+
+def _interpolated(x: Value, edges: Value, is_inside: bool) -> Value:
+    """The same for even edges, as NumPy finds it: by a quotient that two comparisons correct."""
+    bins, x = edges.size - 1, cast(x, edges.dtype)
+    first, last, held = map(primitives.stop_gradient, (edges[0], edges[-1], x))
+    guess = (held - first) / (last - first) * bins
+    guess = select(guess > 0, guess, 0)
+    guess = select(guess < bins - 1, guess, bins - 1)
+    is_narrow = isinstance(bins, int) and bins < 2**30  # Vectors convert to int32 at once.
+    below = cast(cast(guess, np.int32) if is_narrow else guess, np.int64)
+    below = call(np.minimum, call(np.maximum, below, 0), bins - 1)  # For range analysis.
+    if is_inside:  # The extreme values lie on the outer edges, but that is no singular point.
+        edges = select(iota(bins + 1) == 0, -np.inf, select(iota(bins + 1) == bins, np.inf, edges))
+    place = below + (x >= taken(edges, below)) + (x >= taken(edges, below + 1))
+    return place if is_inside else place - (x == edges[-1])
+
+
+def _tally(bins: Sequence[Value], edges: Sequence[Value], amounts: Value) -> Value:
     """Each axis has a spare bin at either end, for what lies outside."""
     shape = [larger(each.size - 1, 0) + 2 for each in edges]
-    places = filled(amounts.shape, 0, np.int64)
-    for x, each, size in zip(columns, edges, shape, strict=True):
-        places = places * size + searchsorted(each, x, "right") - (x == each[-1])
+    places = bins[0]
+    for each, size in zip(bins[1:], shape[1:], strict=True):
+        places = places * size + each
     counts = filled((product(shape),), 0, amounts.dtype)
     counts = emit(primitives.scatter, counts, amounts, places, axes=(0,), batch=0, combine=np.add)
     return reshaped(counts, shape)[(slice(1, -1),) * len(shape)]
@@ -96,7 +119,9 @@ def histogram(
         raise unsupported(f"a histogram with weights of {amounts.dtype}", "Convert them to floats.")
     x, edges = _numbers(a), histogram_bin_edges(a, bins, range)
     wide = cast(amounts, np.float64) if amounts.dtype.kind == "f" else amounts
-    counts = cast(_tally([x], [edges], ravel(wide)), amounts.dtype)
+    is_even = not is_sequence(bins) and edges.dtype != np.float16
+    places = _interpolated(x, edges, range is None) if is_even else _searched(x, edges)
+    counts = cast(_tally([places], [edges], ravel(wide)), amounts.dtype)
     return counts / cast(diff(edges), np.float64) / total(counts) if density else counts, edges
 
 
@@ -122,7 +147,7 @@ def histogramdd(
     require_real(amounts)
     error = Failure(ValueError, "The weights and the sample don't have the same length.")
     *coordinates, amounts = match_shapes([*columns, cast(amounts, np.float64)], error)
-    result = counts = _tally(coordinates, edges, amounts)
+    result = counts = _tally(list(map(_searched, coordinates, edges)), edges, amounts)
     if density:
         for axis, each in enumerate(edges):
             result = result / diff(each)[(..., *[None] * (len(edges) - 1 - axis))]
