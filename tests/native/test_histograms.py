@@ -8,7 +8,9 @@ import numlift as nl
 
 def around_the_edges(dtype, low, high, bins):
     edges = np.linspace(dtype(low), dtype(high), bins + 1)
-    return np.concatenate([edges, np.nextafter(edges[1:], -np.inf), np.nextafter(edges[:-1], np.inf)])
+    return np.concatenate(
+        [edges, np.nextafter(edges[1:], -np.inf), np.nextafter(edges[:-1], np.inf)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,9 @@ def test_parts_at_infinities_zeros_and_nan():
     results = compiled(each_ufunc(functions))(*operands)
     for f, got in zip(functions, results, strict=True):
         want = f(*operands[: f.nin])
+        rtol = 1e-13 if f in (np.power, np.float_power) else 1e-14  # The angle's error is absolute.
         for part in (np.real, np.imag):
-            np.testing.assert_allclose(part(got), part(want), rtol=1e-14, err_msg=f.__name__)
+            np.testing.assert_allclose(part(got), part(want), rtol=rtol, err_msg=f.__name__)
 
 
 @pytest.mark.parametrize("exponent", [1, 2, 3, 4, 7, 99, 100, 0, -1, -2, -3, -6, 2.5, 3 + 1j])

@@ -75,4 +75,6 @@ def compute_twins(node: Node, operands: Sequence[Register], inline: bool) -> Seq
         return body(*operands)
     name, type = f"{function.__name__}_parts" if function else "log_extended", operands[0].type
     wide = type.times(2 * type.lanes)
-    return outlined(name, lambda *xs: concatenated(body(*xs)), *operands, result=wide).cut(type.lanes)
+    return outlined(name, lambda *xs: concatenated(body(*xs)), *operands, result=wide).cut(
+        type.lanes
+    )

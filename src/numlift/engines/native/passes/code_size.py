@@ -66,7 +66,10 @@ def _worth_inlining(loop: Loop, tuning: Tuning) -> set[Node]:
     costly = [node for node in loop.nodes if node.cost > CHEAP_TO_INLINE]
     is_hot = volume(loop.axes) >= tuning.hot_iterations and (loop.vector_loop or not loop.children)
     # A formula is long enough to keep the registers to itself, so it crowds out nothing.
-    if not is_hot or sum(x.cost for x in costly if x.op != "formula" or twins(x)) > _MOST_INLINED_IN_LOOP:
+    if (
+        not is_hot
+        or sum(x.cost for x in costly if x.op != "formula" or twins(x)) > _MOST_INLINED_IN_LOOP
+    ):
         return set()
     # The first of two twins computes both.
     first = {(twins(x) or x, x.args): x for x in reversed(costly)}

@@ -10,8 +10,7 @@ from numlift.engines.native.emit.cpu.kernels import emit_kernel
 from numlift.engines.native.emit.cpu.library import emit_library_call
 from numlift.engines.native.emit.cpu.parallel import IterationsFrame
 from numlift.engines.native.emit.cpu.scatter import emit_scatter
-from numlift.engines.native.llvm.idioms import Struct
-from numlift.engines.native.llvm.idioms import packed
+from numlift.engines.native.llvm.idioms import Struct, packed
 from numlift.engines.native.llvm.text import I1, I32, I64, PTR, VOID, Module, Register
 from numlift.engines.native.plan import steps as s
 from numlift.engines.native.plan.kernels import Kernel
@@ -111,7 +110,9 @@ def _call_python(frame: Frame, site: s.PythonSite, cells: Sequence[Register]) ->
     """Emit a call of Python with integers and addresses in 8-byte cells, and give its status."""
     frame.unit.sites.append(site)
     number = frame.integer(len(frame.unit.sites) - 1)
-    return frame.function.call("nl_call_python", I32, [frame.run, number, packed(frame.function, cells)])
+    return frame.function.call(
+        "nl_call_python", I32, [frame.run, number, packed(frame.function, cells)]
+    )
 
 
 def _emit_index_check(frame: Frame, step: s.CheckIndex) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame
 from numlift.engines.native.emit.inner_loops import call_inner_loop
-from numlift.engines.native.llvm.text import I32, PTR, VOID, Register
+from numlift.engines.native.llvm.text import I32, PTR, Register
 from numlift.engines.native.plan.nodes import INT64
 from numlift.engines.native.plan.operands import Scalar, Temporary, View
 from numlift.engines.native.plan.steps import LibraryCall, Sort
-from numlift.engines.native.runtime import OUT_OF_MEMORY, inner_loop
+from numlift.engines.native.runtime import OUT_OF_MEMORY
 from numlift.engines.native.runtime.python.numpy_abi import sort_function
 from numlift.ir import Shape, Size
 
@@ -58,7 +58,9 @@ def _call_inner_loop(
     strides = [array.strides[0] * array.dtype.itemsize for array in arrays]
     strides += [stride * array.dtype.itemsize for array in arrays for stride in array.strides[1:]]
     pointers, dimensions = list(map(frame.first_element, arrays)), map(frame.size, core_sizes)
-    call_inner_loop(ufunc, signature, pointers, [count, *dimensions], list(map(frame.size, strides)))
+    call_inner_loop(
+        ufunc, signature, pointers, [count, *dimensions], list(map(frame.size, strides))
+    )
 
 
 def _sort_rows(frame: Frame, sort: Sort, rows: Sequence[View], count: Register, work: Size) -> None:

@@ -29,7 +29,9 @@ from numlift.engines.native.llvm.text import F64, Register
 _TINY, _HUGE = 2.0**-450, 2.0**500
 
 
-class Attempt(NamedTuple):
+class Served(NamedTuple):
+    """A result, which is right in the lanes that are not unserved."""
+
     real: Register
     imag: Register
     is_unserved: Register
@@ -48,22 +50,22 @@ def _is_beyond(x: Register, limit: float, angle: Register) -> Register:
     return ~((abs(x) < limit) & (abs(angle) <= trigonometric.LARGEST_REDUCED))
 
 
-def _mirrored(function: Callable[..., Attempt]) -> Callable[..., Attempt]:
+def _mirrored(function: Callable[..., Served]) -> Callable[..., Served]:
     """``-i f(i z)``, for an odd ``f``."""
 
-    def mirrored(x: Register, y: Register) -> Attempt:
+    def mirrored(x: Register, y: Register) -> Served:
         imag, real, is_unserved = function(y, x)
-        return Attempt(real, imag, is_unserved)
+        return Served(real, imag, is_unserved)
 
     return mirrored
 
 
-def _exp(x: Register, y: Register) -> Attempt:
+def _exp(x: Register, y: Register) -> Served:
     size, (sine, cosine) = exponential.exp(x), trigonometric.sin_and_cos(y)
-    return Attempt(size * cosine, size * sine, _is_beyond(at_least(x, 0), 709, y))
+    return Served(size * cosine, size * sine, _is_beyond(at_least(x, 0), 709, y))
 
 
-def _log(x: Register, y: Register) -> Attempt:
+def _log(x: Register, y: Register) -> Served:
     """The squared modulus keeps its rounding errors, which are all that is left of it near 1."""
     steep = abs(y) > abs(x)
     large, small = steep.select(y, x), steep.select(x, y)
@@ -71,7 +73,7 @@ def _log(x: Register, y: Register) -> Attempt:
     square, error = two_sum(first, second)
     error += first_error + second_error
     real = (logarithm.log(square) + error / square) * 0.5
-    return Attempt(real, trigonometric.argument(y, x), _is_huge(x, y) | (abs(large) < _TINY))
+    return Served(real, trigonometric.argument(y, x), _is_huge(x, y) | (abs(large) < _TINY))
 
 
 def _root(x: Register, y: Register) -> Pair:
@@ -81,66 +83,68 @@ def _root(x: Register, y: Register) -> Pair:
     return (x < 0).select(small, large), copysign((x < 0).select(large, small), y)
 
 
-def _sqrt(x: Register, y: Register) -> Attempt:
-    return Attempt(*_root(x, y), _is_huge(x, y) | _is_tiny(abs(x) + abs(y)))
+def _sqrt(x: Register, y: Register) -> Served:
+    return Served(*_root(x, y), _is_huge(x, y) | _is_tiny(abs(x) + abs(y)))
 
 
-def _power(x: Register, y: Register, p: Register, q: Register) -> Attempt:
+def _power(x: Register, y: Register, p: Register, q: Register) -> Served:
     """NumPy multiplies small whole powers out. A vector of nothing else skips the logarithm."""
     is_whole = q.equals(0) & (abs(p) < 100) & rint(p).equals(p)
     found = [x.function.variable(part.type, part) for part in (x, y, is_whole)]
     with x.function.when((~is_whole).any()):
         size, angle, is_extreme = _log(x, y)
-        real, imag, is_far = _exp(p * size - q * angle, p * angle + q * size)
-        is_unserved = is_whole | is_extreme | is_far | _is_huge(p, q)
+        real, imag, _ = _exp(p * size - q * angle, p * angle + q * size)
+        # The exponential magnifies the logarithm's rounding by this much.
+        is_sensitive = ~((abs(p) + abs(q)) * (abs(size) + abs(angle)) < 64)
+        is_unserved = is_whole | is_extreme | is_sensitive
         for variable, part in zip(found, (real, imag, is_unserved), strict=True):
             variable.set(part)
-    return Attempt(*(variable.get() for variable in found))
+    return Served(*(variable.get() for variable in found))
 
 
-def _sinh(x: Register, y: Register) -> Attempt:
+def _sinh(x: Register, y: Register) -> Served:
     (odd, even), (sine, cosine) = hyperbolic.sinh_and_cosh(x), trigonometric.sin_and_cos(y)
-    return Attempt(odd * cosine, even * sine, _is_beyond(x, 709, y))
+    return Served(odd * cosine, even * sine, _is_beyond(x, 709, y))
 
 
-def _cosh(x: Register, y: Register) -> Attempt:
+def _cosh(x: Register, y: Register) -> Served:
     (odd, even), (sine, cosine) = hyperbolic.sinh_and_cosh(x), trigonometric.sin_and_cos(y)
-    return Attempt(even * cosine, odd * sine, _is_beyond(x, 709, y))
+    return Served(even * cosine, odd * sine, _is_beyond(x, 709, y))
 
 
-def _tanh(x: Register, y: Register) -> Attempt:
+def _tanh(x: Register, y: Register) -> Served:
     (odd, even), (sine, cosine) = hyperbolic.sinh_and_cosh(x), trigonometric.sin_and_cos(y)
     bottom = multiply_add(odd, odd, cosine * cosine)
     real = (abs(x) > 20).select(copysign(x.like(1), x), odd * even / bottom)
-    return Attempt(real, sine * cosine / bottom, _is_beyond(x, 354, y))
+    return Served(real, sine * cosine / bottom, _is_beyond(x, 354, y))
 
 
-def _arctanh(x: Register, y: Register) -> Attempt:
+def _arctanh(x: Register, y: Register) -> Served:
     gap = 1 - abs(x)
     real = logarithm.log1p(abs(x) * 4 / multiply_add(gap, gap, y * y)) * 0.25
     imag = trigonometric.argument(y + y, multiply_add(gap, abs(x) + 1, -(y * y))) * 0.5
-    return Attempt(copysign(real, x), imag, _is_huge(x, y) | _is_tiny(abs(y)))
+    return Served(copysign(real, x), imag, _is_huge(x, y) | _is_tiny(abs(y)))
 
 
-def _arcsin(x: Register, y: Register) -> Attempt:
+def _arcsin(x: Register, y: Register) -> Served:
     """Kahan's formula, from the roots of ``1 - z`` and ``1 + z``. No terms of it cancel."""
     (a, b), (c, d) = _root(1 - x, -y), _root(x + 1, y)
     real, imag = trigonometric.argument(x, a * c - b * d), hyperbolic.arcsinh(a * d - b * c)
-    return Attempt(real, imag, _is_huge(x, y) | _is_tiny(abs(y)))
+    return Served(real, imag, _is_huge(x, y) | _is_tiny(abs(y)))
 
 
-def _arccos(x: Register, y: Register) -> Attempt:
+def _arccos(x: Register, y: Register) -> Served:
     (a, b), (c, d) = _root(1 - x, -y), _root(x + 1, y)
     real, imag = trigonometric.argument(a, c) * 2, hyperbolic.arcsinh(b * c - a * d)
-    return Attempt(real, imag, _is_huge(x, y) | _is_tiny(abs(y)))
+    return Served(real, imag, _is_huge(x, y) | _is_tiny(abs(y)))
 
 
-def _arccosh(x: Register, y: Register) -> Attempt:
+def _arccosh(x: Register, y: Register) -> Served:
     angle, size, is_unserved = _arccos(x, y)
-    return Attempt(abs(size), copysign(angle, y), is_unserved)
+    return Served(abs(size), copysign(angle, y), is_unserved)
 
 
-FUNCTIONS: dict[np.ufunc, tuple[Callable[..., Attempt], int]] = {
+FUNCTIONS: dict[np.ufunc, tuple[Callable[..., Served], int]] = {
     np.exp: (_exp, 66),
     np.log: (_log, 100),
     np.sqrt: (_sqrt, 54),
