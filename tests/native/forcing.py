@@ -44,7 +44,9 @@ THRESHOLDS = {
     "worth_tiling_rows": [0],
 }
 THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_line": 1}
+TIME_TILING = {"fewest_steps_in_block": 2, "step_worth_time_tiling": 0, "time_tile_bytes": (1, 1)}
 TILING = {
+    **TIME_TILING,
     "fewest_interior_elements": 0,
     "fewest_interior_iterations": 0,
     "fewest_tiles": 2,

@@ -10,6 +10,7 @@ from numlift.engines.native.passes.memory import place_scratch
 from numlift.engines.native.passes.polls import insert_polls
 from numlift.engines.native.passes.splitting import split_loops
 from numlift.engines.native.passes.threads import parallelise
+from numlift.engines.native.passes.time_tiling import tile_time_loops
 from numlift.engines.native.passes.transfers import select_transfers
 from numlift.engines.native.plan.steps import Plan, Speculation
 from numlift.engines.native.plan.target import Target, Tuning
@@ -20,6 +21,7 @@ from numlift.ir import Program, Shape
 from numlift.ir.checker import checks_passes
 
 PASSES = (
+    tile_time_loops,
     parallelise,
     split_loops,
     insert_polls,

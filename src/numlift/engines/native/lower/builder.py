@@ -41,6 +41,8 @@ from numlift.ir import ArrayType, Equation, SourceLine, Var
 
 # In bytes. A longer copy is a kernel, which threads can share and Ctrl-C can stop.
 _LONGEST_PLAIN_COPY = 256 << 10
+# In a loop, a kernel can also be tiled, or stay on the threads whose caches hold its rows.
+_LONGEST_PLAIN_COPY_IN_LOOP = 32 << 10
 _NEVER_NEGATIVE = frozenset(["square", "absolute", "exp", "sqrt"])
 
 
@@ -115,7 +117,8 @@ class PlanBuilder:
         var = Var(ArrayType(value.shape, value.dtype))
         size = var.type.size * value.dtype.itemsize
         are_whole = value.is_whole and destination.is_whole
-        if are_whole and isinstance(size, int) and size <= _LONGEST_PLAIN_COPY:
+        longest = _LONGEST_PLAIN_COPY_IN_LOOP if self.in_loop else _LONGEST_PLAIN_COPY
+        if are_whole and isinstance(size, int) and size <= longest:
             self.add(Copy(destination, value))
             return
         group = FusionGroup([], {var: value}, self.tuning)

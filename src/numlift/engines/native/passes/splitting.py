@@ -33,10 +33,13 @@ def split_loops(plan: Plan) -> Plan:
 class _Splitter:
     def __init__(self, kernel: Kernel, tuning: Tuning) -> None:
         self._schedule, self._overwrites, self._tuning = kernel.schedule, kernel.overwrites, tuning
+        self._in_parts = kernel.tiled.insets if kernel.tiled else {}
+        """The loops that run over any part of their range."""
 
     def split(self, loop: Loop) -> Splitting:
         tuning, width, extents = self._tuning, loop.width, size_range(loop.axes[-1].extent)
-        short = self._sweep(loop, 1) if width > 1 and extents.low < width else None
+        may_be_short = extents.low < width or loop in self._in_parts
+        short = self._sweep(loop, 1) if width > 1 and may_be_short else None
         is_long = size_range(loop.work).high >= LONG_WORK
         is_heavy = estimate(loop.work_of(width)) >= WORK_PER_MICROSECOND // 4
         iterations, main = extents.high // width, self._sweep(loop, width)
@@ -47,20 +50,23 @@ class _Splitter:
         return Splitting(main, short, strip if has_strips else 0, "iteration" if is_long else None)
 
     def _sweep(self, loop: Loop, width: int) -> Sweep:
-        extent, jammed, interior = loop.axes[-1].extent, None, None
+        jammed, interior = None, None
         if loop.jam > 1 and width == loop.width:
             jammed = self._version(loop, width, loop.jam)
-            if extent % (width * loop.jam) == 0:
+            if self._divides(width * loop.jam, loop):
                 return Sweep(width, jammed, None, None)
         elif width > 1 and (found := interior_of(loop, self._tuning)):
             after, before, outcomes = found
             interior = Interior(
                 after, before, self._version(loop, width)._replace(outcomes=outcomes)
             )
-        is_ragged = width > 1 and extent % width != 0
+        is_ragged = width > 1 and not self._divides(width, loop)
         if is_ragged and not (jammed or interior) and self._masks_many_stores(loop):
             jammed = self._version(loop, width)
         return Sweep(width, jammed, interior, self._version(loop, width, is_ragged=is_ragged))
+
+    def _divides(self, stride: int, loop: Loop) -> bool:
+        return loop not in self._in_parts and loop.axes[-1].extent % stride == 0
 
     def _masks_many_stores(self, loop: Loop) -> bool:
         """Whether whole vectors had best run apart, since a ragged update needs a slow mask."""

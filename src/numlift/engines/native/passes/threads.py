@@ -37,7 +37,7 @@ def parallelise(plan: Plan) -> Plan:
 def _takes_all_threads(loop: For | While | None, tuning: Tuning) -> bool:
     if not isinstance(loop, For):
         return False
-    return 0 < loop.chunk * tuning.fewest_chunks <= loop.iterations.range.low
+    return bool(loop.tiling) or 0 < loop.chunk * tuning.fewest_chunks <= loop.iterations.range.low
 
 
 def _chunked(kernel: Kernel, tuning: Tuning, is_awake: bool) -> Kernel:

@@ -161,6 +161,24 @@ class Transfer(NamedTuple):
     """Otherwise, the accesses to adjacent elements that move together, in their order in memory."""
 
 
+class Insets(NamedTuple):
+    """How far inside the cuts of a time tile a loop begins and ends, in a block's first step."""
+
+    lower: int
+    upper: int
+
+
+class TiledKernel(NamedTuple):
+    """What a time tile does of a kernel. It repeats the loops that are not listed."""
+
+    insets: Mapping[Loop, Insets]
+    """The loops along the rows."""
+    at_ends: Set[Loop]
+    """The loops that run with the two ends of the rows, as do the stores outside any loop."""
+    shared: Sequence[Node]
+    """The scratch that all tiles share."""
+
+
 class Kernel(NamedTuple):
     """A step that runs one fusion group. Lowering gives the fields that have no default."""
 
@@ -174,6 +192,7 @@ class Kernel(NamedTuple):
     """Strong products that run as plain ones, and the stores and results whose NaN is a retry."""
     watched_sums: Set[Node]
     """The reductions whose overflow is a retry."""
+    tiled: TiledKernel | None = None
     chunkings: Mapping[Loop, Chunking] = {}
     splittings: Mapping[Loop, Splitting] = {}
     is_outlined: bool = False

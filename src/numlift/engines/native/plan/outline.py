@@ -42,6 +42,8 @@ def _step_part(step: s.Step) -> Part | None:
             return unfused("cond", step.source, *branches)
         case s.For() | s.While():
             traits = ["threaded"] if isinstance(step, s.For) and step.chunk else []
+            if isinstance(step, s.For) and step.tiling:
+                traits = [f"in {step.tiling.tiles} time tiles", "threaded"]
             name = "for_loop" if isinstance(step, s.For) else "while_loop"
             return unfused(name, step.source, Part("each turn", traits, inside=outline(step.body)))
     return None

@@ -43,6 +43,13 @@ def _with_traits(head: str, traits: Mapping[str, object]) -> str:
     return ", ".join([head, *(trait for trait, holds in traits.items() if holds)])
 
 
+def _tiling(tiling: s.TimeTiling | None) -> str:
+    if tiling is None:
+        return ""
+    head = f"{tiling.tiles} in {tiling.first}:{tiling.stop}, {tiling.steps} steps"
+    return _with_traits(head, {f"slopes {tiling.slopes}": tiling.has_gaps})
+
+
 class _PlanPrinter:
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
@@ -142,6 +149,7 @@ class _PlanPrinter:
             case s.For(counter, iterations):
                 traits = {
                     f"chunks({step.chunk})": step.chunk,
+                    f"time tiles({_tiling(step.tiling)})": step.tiling,
                     "outlined": step.is_outlined,
                     "polls": step.poll != 0,
                 }
@@ -175,8 +183,11 @@ class _PlanPrinter:
     def _loop_head(self, kernel: Kernel, loop: Loop) -> str:
         group, splitting = kernel.schedule.tile_groups.get(loop), kernel.splittings.get(loop)
         versions: list[Version] = splitting.versions if splitting else []
+        insets = kernel.tiled.insets.get(loop) if kernel.tiled else None
         traits = {
             "chunks": loop in kernel.chunkings,
+            f"inset{insets and tuple(insets)}": insets,
+            "at the ends": kernel.tiled and loop in kernel.tiled.at_ends,
             f"tiles({group and group.rows})": group,
             f"vector({loop.width})": loop.width > 1,
             f"jam({loop.jam})": loop.jam > 1,

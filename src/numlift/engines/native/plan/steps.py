@@ -185,6 +185,24 @@ class If(NamedTuple):
     """Whether it is seldom true. Such a one has no second branch."""
 
 
+class TimeTiling(NamedTuple):
+    """How the rows from ``first`` to ``stop`` are cut into ``tiles``, at multiples of ``unit``.
+
+    The threads take each tile through a block of ``steps``, and then each gap between two tiles.
+    """
+
+    first: int
+    stop: int
+    tiles: int
+    unit: int
+    steps: int
+    slopes: tuple[int, int]
+    """The rows by which a tile's lower and upper side move inwards at each step."""
+    has_gaps: bool
+    defers_signals: bool = False
+    """Whether Ctrl-C waits for the end of a block, since the caller can see the arrays."""
+
+
 class For(NamedTuple):
     """Run ``body`` for each ``counter`` in ``range(iterations)``."""
 
@@ -199,6 +217,7 @@ class For(NamedTuple):
     """The fewest iterations that a thread takes, or 0 if they run in order."""
     poll: Size = 0
     """The work that each iteration counts towards the next check for Ctrl-C."""
+    tiling: TimeTiling | None = None
 
 
 class While(NamedTuple):

@@ -56,6 +56,11 @@ class Tuning(NamedTuple):
     rows_for_each_of_halo: int = 6
     fewest_tiles: int = 4
 
+    # Time tiling.
+    step_worth_time_tiling: int = WORK_PER_MICROSECOND // 10
+    fewest_steps_in_block: int = 4
+    time_tile_bytes: tuple[int, int] = (24 << 10, 320 << 10)  # For the first two caches.
+
     # Threads.
     chunk_work: int = 8 * WORK_PER_MICROSECOND
     fewest_chunks: int = 4

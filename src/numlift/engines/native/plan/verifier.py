@@ -31,6 +31,7 @@ def verify(plan: s.Plan) -> None:
     - A view of fixed size lies within its buffer, and no constant is written.
     - No step can ask for a retry once an argument has been written or Python has had an effect.
     - Threads call no Python and swap no buffer that they share.
+    - The kernels in time tiles, and no others, say what a tile does of them, and have no chunks.
     - A loop that keeps its order has no vectors or chunks, and vector loops are not nested.
     """
     passed = [array.memory for array in (*plan.parameters, *plan.results)]
@@ -85,6 +86,7 @@ def _locations(values: Iterable[object]) -> Iterable[Location]:
 class _Verifier:
     def __init__(self) -> None:
         self._had_effect = False
+        self._in_time_tiles: set[int] = set()
 
     def steps(self, steps: s.Steps, outer: set[object]) -> None:
         known = set(outer)
@@ -100,10 +102,15 @@ class _Verifier:
         for location in _locations(step[len(defined) :]):
             self._location(location, known)
         handles = {scalar.handle for scalar in defined if isinstance(scalar, Scalar)}
+        if isinstance(step, s.For) and step.tiling:
+            self._in_time_tiles.update(map(id, s.walk(step.body)))
         for inner in s.nested(step):
             self.steps(inner, known | handles)
         match step:
             case Kernel():
+                is_tiled = id(step) in self._in_time_tiles
+                _require(is_tiled == bool(step.tiled), "has a kernel at odds with its time tiles")
+                _require(not (is_tiled and step.chunkings), "has chunks in a time tile")
                 self._loop(step, step.schedule.root, set(), known)
                 known.update(scalar.handle for scalar in step.results.values())
             case s.Allocate(buffer):

@@ -10,6 +10,7 @@ from numlift.engines.native.emit.cpu.kernels import emit_kernel
 from numlift.engines.native.emit.cpu.library import emit_library_call
 from numlift.engines.native.emit.cpu.parallel import IterationsFrame
 from numlift.engines.native.emit.cpu.scatter import emit_scatter
+from numlift.engines.native.emit.cpu.time_tiles import TimeTileFrame
 from numlift.engines.native.llvm.idioms import Struct, packed
 from numlift.engines.native.llvm.text import I1, I32, I64, PTR, VOID, Module, Register
 from numlift.engines.native.plan import steps as s
@@ -108,6 +109,7 @@ def _emit_step(frame: Frame, step: s.Step) -> None:
 
 def _call_python(frame: Frame, site: s.PythonSite, cells: Sequence[Register]) -> Register:
     """Emit a call of Python with integers and addresses in 8-byte cells, and give its status."""
+    frame.before_raising()
     frame.unit.sites.append(site)
     number = frame.integer(len(frame.unit.sites) - 1)
     return frame.function.call(
@@ -151,6 +153,11 @@ def _emit_for(frame: Frame, loop: s.For) -> None:
     count = frame.value(loop.iterations.handle)
     if not loop.is_outlined:
         run(frame, 0, count)
+        return
+    if loop.tiling:
+        tile = TimeTileFrame(frame, loop, loop.tiling)
+        run(tile, tile.start, tile.stop)
+        tile.finish(count)
         return
     chunk = IterationsFrame(frame, count)
     for array in loop.shared:

@@ -251,6 +251,9 @@ class Frame:
     def poll(self) -> None:
         self.call("nl_poll")
 
+    def before_raising(self) -> None:
+        """Emit whatever must happen before a failed check calls Python."""
+
     def on_exit(self, status: Register) -> None:
         """Emit whatever else must happen however the function ends."""
 
@@ -299,10 +302,18 @@ class ChunkFrame(Frame):
             self._addresses[pointer] = self.take(self.parent.address(pointer))
         return self._addresses[pointer]
 
+    def own(self, variable: Variable) -> Variable:
+        """A variable of the parent's, as this function sees it."""
+        return Variable(self.take(variable.address), variable.type)
+
+    def closed(self) -> Register:
+        """Finish this function, and give its context."""
+        self.close()
+        return packed(self.parent.function, list(self._taken))
+
     def launch(self, chunks: Register | None) -> None:
         """Finish this function, and have the parent run it on every chunk, or else just call it."""
-        self.close()
-        context = packed(self.parent.function, list(self._taken))
+        context = self.closed()
         if chunks is None:
             self.function.attributes.append("noinline")
             self.parent.call(self.function.name, context, self.parent.integer(0))

@@ -12,6 +12,7 @@ from numlift.engines.native.emit.cpu.cursor import Cursor, PlacedScratch
 from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame
 from numlift.engines.native.emit.cpu.loops import LoopEmitter
 from numlift.engines.native.emit.cpu.tiles import Tiler
+from numlift.engines.native.emit.cpu.time_tiles import TimeTileFrame
 from numlift.engines.native.emit.cpu.transfers import Mover
 from numlift.engines.native.emit.cpu.watches import Watches
 from numlift.engines.native.llvm.text import I1, I64, Register
@@ -25,7 +26,8 @@ _PLAIN = Transfer()
 def emit_kernel(frame: Frame, kernel: Kernel) -> None:
     """Emit a kernel, and define its scalar results."""
     own = ChunkFrame(frame) if kernel.is_outlined else None
-    cursor = _KernelEmitter(own or frame, kernel).emit()
+    tile = frame if isinstance(frame, TimeTileFrame) else None
+    cursor = _KernelEmitter(own or frame, kernel, tile).emit()
     values = list(map(cursor.value, kernel.results))
     if own is not None:
         cells = frame.function.stack(I64, len(values))
@@ -38,7 +40,8 @@ def emit_kernel(frame: Frame, kernel: Kernel) -> None:
 
 
 class _KernelEmitter:
-    def __init__(self, frame: Frame, kernel: Kernel) -> None:
+    def __init__(self, frame: Frame, kernel: Kernel, tile: TimeTileFrame | None) -> None:
+        self._tile = tile
         self.kernel, self.schedule, self.memory = kernel, kernel.schedule, kernel.memory
         self.cursor = Cursor(frame, kernel.indices)
         self._watches = Watches(kernel)
@@ -55,7 +58,8 @@ class _KernelEmitter:
         """Emit everything, and return the cursor that holds the scalar results."""
         for statement, loops in self.schedule.stages():
             if not isinstance(statement, Loop) or statement not in self.schedule.tile_groups:
-                self._statement(statement, self.schedule.root)
+                with self._if_in_this_tile(statement):
+                    self._statement(statement, self.schedule.root)
             elif loops:
                 self._tile_group(self.schedule.tile_groups[statement])
             for node in self.memory.freed_after.get(statement, ()):
@@ -63,9 +67,19 @@ class _KernelEmitter:
         self._watches.leave_on_failure(self.frame)
         return self.cursor
 
+    def _if_in_this_tile(self, statement: Statement) -> contextlib.AbstractContextManager[None]:
+        """In a time tile, a condition around what only runs with the ends of the rows."""
+        if self._tile and self.kernel.tiled:
+            is_store = isinstance(statement, Node) and statement.op == "store"
+            if is_store or statement in self.kernel.tiled.at_ends:
+                return self.frame.function.when(self.frame.take(self._tile.has_ends))
+        return contextlib.nullcontext()
+
     def _allocate(self, nodes: Iterable[Node]) -> None:
+        frame, shared = self.frame, self.kernel.tiled.shared if self.kernel.tiled else ()
         for node in nodes:
-            pointer = self.frame.allocate(self.memory.buffers[node])
+            buffer = self.memory.buffers[node]
+            pointer = frame.unit.pointers[buffer] if node in shared else frame.allocate(buffer)
             self._scratch[node] = PlacedScratch(self.memory.layouts[node], pointer)
 
     def _statement(self, statement: Statement, loop: Loop) -> None:
@@ -168,7 +182,11 @@ class _KernelEmitter:
         self._allocate(self.memory.allocated_before[loop])
         if loop not in self.kernel.chunkings:
             self._allocate(self.memory.allocated_inside[loop])
-            self._loop(loop)
+            if self._tile and self.kernel.tiled and (insets := self.kernel.tiled.insets.get(loop)):
+                with self._tile.rows(self.frame, insets, loop.axes[0].length) as bounds:
+                    self._loops.run(loop, *bounds)
+            else:
+                self._loop(loop)
             return
         extent, stride = self.frame.size(loop.axes[0].extent), loop.width * loop.jam
         with in_chunks(self._accumulators, [loop], extent.binary("sdiv", stride)) as chunk:

@@ -94,7 +94,8 @@ class LoopEmitter:
             low = low.intrinsic("smax", self.frame.size(edge) + 1)
         for edge in interior.before:
             high = high.intrinsic("smin", self.frame.size(edge))
-        low, high = (low + (width - 1)) & -width, high & -width
+        low = start + ((low - start + (width - 1)) & -width)
+        high = low + ((high - low) & -width)
         is_empty = high <= low
         return is_empty.select(start, low), is_empty.select(start, high)
 

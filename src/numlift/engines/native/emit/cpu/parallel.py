@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame
 from numlift.engines.native.llvm.idioms import atomic_get, atomic_update
-from numlift.engines.native.llvm.text import I64, Register, Variable
+from numlift.engines.native.llvm.text import I64, Register
 from numlift.engines.native.plan.steps import OUT_OF_ORDER
 
 _MOST_CHUNKS = 128
@@ -18,24 +18,21 @@ class IterationsFrame(ChunkFrame):
         self._count = count
         self._chunks = parent.function.variable(I64, 1)
         self._first_failed = parent.function.variable(I64, _MOST_CHUNKS)
-        chunks = self._own(self._chunks).get()
+        chunks = self.own(self._chunks).get()
         each, more = (self.take(count).binary(name, chunks) for name in ("sdiv", "srem"))
         self.start, self.stop = (
             number * each + number.intrinsic("smin", more)
             for number in (self.number, self.number + 1)
         )
 
-    def _own(self, variable: Variable) -> Variable:
-        return Variable(self.take(variable.address), variable.type)
-
     def poll(self) -> None:
         """In order, this chunk would never have begun if an earlier one failed."""
         super().poll()
-        self.leave_if(atomic_get(self._own(self._first_failed)) < self.number, OUT_OF_ORDER)
+        self.leave_if(atomic_get(self.own(self._first_failed)) < self.number, OUT_OF_ORDER)
 
     def on_exit(self, status: Register) -> None:
         with self.function.when(status.differs(0), rare=True):
-            atomic_update(self._own(self._first_failed), "umin", self.number)
+            atomic_update(self.own(self._first_failed), "umin", self.number)
 
     def share_out(self, iterations: int) -> None:
         """Finish, and run in chunks of so many iterations or more. With 0, run as one call."""
