@@ -25,7 +25,9 @@ def parallelise(plan: Plan) -> Plan:
     tuning = plan.target.tuning
 
     def rewrite(step: Step, loop: For | While | None) -> Step:
-        if isinstance(step, Kernel) and not _takes_all_threads(loop, tuning):
+        if isinstance(step, Kernel) and (
+            step.schedule.tile_groups or not _takes_all_threads(loop, tuning)
+        ):
             return _chunked(step, tuning, loop is not None and not is_outlined_loop(loop))
         if isinstance(step, LibraryCall):
             return step._replace(chunk=_items_per_call(step, tuning))
