@@ -87,7 +87,8 @@ def test_generated_steps(seed, monkeypatch):
         return (u, v, clock) if is_local else clock
 
     u, v = rng.normal(size=(2, *shape))
-    tune(monkeypatch, **TIME_TILING | {"fewest_steps_in_block": int(rng.integers(1, 6))})
+    thresholds = TIME_TILING | {"fewest_steps_in_block": int(rng.integers(1, 6))}
+    tune(monkeypatch, **thresholds, fewest_chunks=seed % 5 // 4)
     with forced(seed, tiled=True) if seed % 3 == 2 else contextlib.nullcontext():
         compiled = nl.jit(function)
         for count in map(np.int64, (23, 0, 1, 40)):  # The last runs out of the source.

@@ -199,6 +199,9 @@ class TimeTiling(NamedTuple):
     slopes: tuple[int, int]
     """The rows by which a tile's lower and upper side move inwards at each step."""
     has_gaps: bool
+    step_work: int
+    least_threaded: int
+    """A block of less work stays on the calling thread."""
     defers_signals: bool = False
     """Whether Ctrl-C waits for the end of a block, since the caller can see the arrays."""
 

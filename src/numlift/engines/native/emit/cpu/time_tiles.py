@@ -94,23 +94,30 @@ class TimeTileFrame(ChunkFrame):
         self.unit.registers.update(self._outer[0])
         self.unit.pointers.update(self._outer[1])
         parent, tiling, (phase, start, stop) = self.parent, self._tiling, self._passed
+        self.function.attributes.append("noinline")
         context, body = self.closed(), parent.function.symbol(self.function.name)
         defers = Struct(RunState, parent.run).defers_signals
         with parent.function.count(0, count, tiling.steps) as first:
             start.set(first)
             stop.set(first + (count - first).intrinsic("smin", tiling.steps))
+            work = (stop.get() - first) * tiling.step_work
+            is_long = work >= tiling.least_threaded
             if tiling.defers_signals:
                 defers.set(1)
             for each in [_Phase.TILES, _Phase.GAPS][: 1 + tiling.has_gaps]:
                 phase.set(each)
-                parent.call("nl_parallel", body, context, parent.integer(tiling.tiles))
+                with parent.function.when(is_long):
+                    parent.call("nl_parallel", body, context, parent.integer(tiling.tiles))
+                with parent.function.count(
+                    0, is_long.select(0, parent.integer(tiling.tiles)), is_scalar=True
+                ) as number:
+                    parent.call(self.function.name, context, number)
             if self._needs_scalars:
-                self.function.attributes.append("noinline")
                 phase.set(_Phase.SCALARS)
                 parent.call(self.function.name, context, parent.integer(0))
             if tiling.defers_signals:
                 defers.set(0)
-                parent.poll()
+            parent.spend(work)
 
 
 def _scalars(steps: list[s.Step]) -> Iterator[object]:

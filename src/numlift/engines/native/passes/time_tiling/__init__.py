@@ -62,7 +62,8 @@ def _tiled(loop: s.For, views: dict[Hashable, View], tuning: Tuning) -> list[s.S
     loops = [each for kernel in kernels for each in kernel.schedule.root.children]
     work = sum(each.work_estimate for each in loops)
     is_hot = work >= tuning.step_worth_time_tiling and 0 < len(loops) <= _MOST_LOOPS
-    if not is_hot or loop.counter.range.high + 1 < tuning.fewest_steps_in_block:
+    most = loop.counter.range.high + 1
+    if not is_hot or most < tuning.fewest_steps_in_block or most * work < _worth_threads(tuning):
         return None
     aliases = _aliases(inside)
     stored = {memory for kernel in kernels for memory in kernel.accessed("store")}
@@ -97,6 +98,10 @@ def _tiled(loop: s.For, views: dict[Hashable, View], tuning: Tuning) -> list[s.S
         return kernel._replace(schedule=schedule, tiled=tiled)
 
     return [*shared, loop._replace(body=rewrite(loop.body), is_outlined=True, tiling=tiling)]
+
+
+def _worth_threads(tuning: Tuning) -> int:
+    return tuning.fewest_chunks * tuning.chunk_work
 
 
 def _aliases(steps: Sequence[s.Step]) -> dict[Memory, Memory]:
@@ -144,13 +149,16 @@ def _cut(
         return None
     width = max(x.width * x.jam for x in loops)
     unit = width if (stop - first) // tiles >= shortest + width else 1
-    steps = max(4 * LONG_WORK // work, tuning.fewest_steps_in_block)
+    steps = max(4 * LONG_WORK // max(work, 1), tuning.fewest_steps_in_block)
     if growth:
         steps = min(steps, ((stop - first) // unit // tiles * unit - inset) // growth + 1)
     ends = ((first + low, stop - high - stage.loop.axes[0].length) for stage, low, high in placed)
     at_ends = any(map(stages.shared, stages.at_ends))
     has_gaps = bool(growth or inset or at_ends or any(map(any, ends)))
-    return s.TimeTiling(first, stop, tiles, unit, steps, (lower.slope, upper.slope), has_gaps)
+    slopes = lower.slope, upper.slope
+    return s.TimeTiling(
+        first, stop, tiles, unit, steps, slopes, has_gaps, work, _worth_threads(tuning)
+    )
 
 
 def _fitting_rows(stages: StepStages, growth: int, tuning: Tuning) -> int:
