@@ -32,16 +32,20 @@ THRESHOLDS = {
     "most_iterations_unblocked": [0],
     "most_unrolled_scalars": [0, 20],
     "narrowest_for_blas": [1, 2],
+    "packed_bytes": [1, 2000],
     "rematerialised": [((math.inf, 0),), ((math.inf, 100),)],
     "rows_in_tile": [2, 4],
     "shortest_factored_axis": [1],
     "shortest_prefetched_rows": [0],
     "shortest_prefetched_stream": [0],
+    "shortest_streamed_side": [2],
     "smallest_for_blas": [1],
     "statements_in_function": [0, 20],
+    "terms_in_block": [1, 5, 12],
     "worth_hoisting": [1, 50],
     "worth_jamming": [0],
     "worth_tiling_rows": [0],
+    "worth_vectorising_nest": [0],
 }
 THREADING = {"chunk_work": 1, "fewest_chunks": 1, "work_per_accumulator_line": 1}
 TIME_TILING = {"fewest_steps_in_block": 2, "step_worth_time_tiling": 0, "time_tile_bytes": (1, 1)}

@@ -41,6 +41,15 @@ def test_any_schedule(function, seed):
         np.testing.assert_allclose(nl.jit(function)(x, w), function(x, w), rtol=1e-11, atol=1e-11)
 
 
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+@pytest.mark.parametrize("sizes", [(5, 610, 533), (533, 610, 3)])
+def test_a_few_vectors_stream_past_a_large_matrix(sizes, orders):
+    rng = np.random.default_rng(0)
+    a, b = (np.array(rng.normal(size=sizes[k : k + 2]), order=orders[k]) for k in (0, 1))
+    assert "contraction" in nl.explain(np.matmul, a, b).plan()
+    np.testing.assert_allclose(nl.jit(np.matmul)(a, b), a @ b, atol=1e-11)
+
+
 def test_a_wide_hessian_computes_one_triangle():
     rng = np.random.default_rng(0)
     x, slopes = rng.normal(size=(400, 21)), rng.normal(size=21) / 5

@@ -82,11 +82,15 @@ Factor: TypeAlias = Symbol | Quotient | Excess
 Monomial: TypeAlias = tuple[Factor, ...]
 
 
+def _inner(factor: Quotient | Excess) -> Dim:
+    return factor.numerator if isinstance(factor, Quotient) else factor.argument
+
+
 def _rank(factor: Factor) -> tuple[Any, ...]:
     """A total order in which a factor follows whatever it, or its bounds, can mention."""
     if isinstance(factor, Symbol):
         return (factor.serial, 0, id(factor))  # An unpickled symbol may share its serial.
-    inner = factor.numerator if isinstance(factor, Quotient) else factor.argument
+    inner = _inner(factor)
     spelling = tuple((tuple(map(_rank, monomial)), weight) for monomial, weight in inner.terms)
     serial, depth = max(_rank(f)[:2] for monomial, _ in inner.terms for f in monomial)
     return (serial, depth + 1, getattr(factor, "denominator", 0), spelling)
@@ -99,12 +103,12 @@ def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
     weights: dict[Monomial, int] = {}
     for monomial, weight in terms:
-        monomial = tuple(sorted(monomial, key=_rank))
+        monomial = tuple(sorted(monomial, key=_rank)) if monomial[1:] else monomial
         weights[monomial] = weights.get(monomial, 0) + weight
     kept = [term for term in weights.items() if term[1]]
-    if all(not monomial for monomial, _ in kept):
-        return weights.get((), 0)
-    return Dim(tuple(sorted(kept, key=lambda term: tuple(map(_rank, term[0])), reverse=True)))
+    if len(kept) > 1:
+        kept.sort(key=lambda term: tuple(map(_rank, term[0])), reverse=True)
+    return Dim(tuple(kept)) if kept and kept[0][0] else weights.get((), 0)
 
 
 @dataclass(frozen=True)
@@ -124,15 +128,31 @@ class Dim:
                 return symbol
         return None
 
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        found: set[Symbol] = set()
+        for monomial, _ in self.terms:
+            for factor in monomial:
+                found |= {factor} if isinstance(factor, Symbol) else _inner(factor).symbols
+        return frozenset(found)
+
     def __add__(self, other: Size) -> Size:
         if not _is_size(other):
             return NotImplemented
-        return _collect(self.terms + _terms(other))
+        if isinstance(other, Dim):
+            return _collect(self.terms + other.terms)
+        rest, constant = (
+            (self.terms, 0) if self.terms[-1][0] else (self.terms[:-1], self.terms[-1][1])
+        )
+        constant += int(other)
+        return Dim((*rest, ((), constant)) if constant else rest)
 
     def __mul__(self, other: Size) -> Size:
         if not _is_size(other):
             return NotImplemented
-        return _collect((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
+        if isinstance(other, Dim):
+            return _collect((m + n, a * b) for m, a in self.terms for n, b in other.terms)
+        return Dim(tuple((m, a * int(other)) for m, a in self.terms)) if other else 0
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -289,6 +309,8 @@ def fold(
 def substitute(value: Any, sizes: Mapping[Symbol, Size]) -> Any:
     """Replace symbols in a size, in nested tuples of sizes, or in whatever has ``with_sizes``."""
     if isinstance(value, Dim):
+        if (symbol := value.symbol) is not None:
+            return sizes.get(symbol, value)
         return fold(value, lambda symbol: sizes.get(symbol, symbol.size))
     if type(value) is tuple:
         return tuple(substitute(item, sizes) for item in value)
@@ -298,9 +320,7 @@ def substitute(value: Any, sizes: Mapping[Symbol, Size]) -> Any:
 def symbols_in(value: Any) -> frozenset[Symbol]:
     """The symbols of a size, of nested tuples of sizes, or of whatever has ``free_symbols``."""
     if isinstance(value, Dim):
-        found: set[Symbol] = set()
-        fold(value, lambda symbol: found.add(symbol) or 0)  # type: ignore[func-returns-value]
-        return frozenset(found)
+        return value.symbols
     if type(value) is tuple:
         return frozenset().union(*(symbols_in(item) for item in value if type(item) is not int))
     return value.free_symbols if hasattr(type(value), "free_symbols") else frozenset()

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from numlift.engines.native.lower import control, products, routines, stores
+from numlift.engines.native.lower import contractions, control, products, routines, stores
 from numlift.engines.native.lower.buffers import BufferAssignment
 from numlift.engines.native.lower.builder import PlanBuilder
 from numlift.engines.native.lower.partition import Partitioner
@@ -18,7 +18,7 @@ from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
 
 # Importing these registers their rules.
-_RULE_MODULES = (control, products, routines, stores)
+_RULE_MODULES = (contractions, control, products, routines, stores)
 
 
 def input_sizes(program: Program) -> list[Size]:

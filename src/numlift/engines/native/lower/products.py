@@ -1,4 +1,4 @@
-"""Lowering of the matrix products that BLAS does faster than fused loops would."""
+"""Lowering of the matrix products that BLAS or a contraction does faster than fused loops."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import numpy as np
 
 from numlift.engines.native.lower import views
 from numlift.engines.native.lower.buffers import BufferAssignment
+from numlift.engines.native.lower.contractions import add_contraction
 from numlift.engines.native.lower.partition import Partitioner, call_python, step_rule
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.operands import Location, Scalar, View
 from numlift.engines.native.plan.steps import If, LibraryCall
 from numlift.engines.native.prepare.products import is_large_product, matrix_axes, matrix_shape
 from numlift.ir import ArrayType, Atom, Equation, Program, Var
-from numlift.ir.sizes import product
 from numlift.ops import primitives
 
 # Fused loops beat BLAS for longer if the largest of the three need never be stored.
@@ -22,8 +22,7 @@ _WIDEST_UNSTORED, _LARGEST_BESIDE_UNSTORED, _LONGEST_FUSED_SUM = 32, 128 * 128, 
 # Longer still if it is tall, so that its rows are clearly the loop to share.
 _TALL, _FAVOUR_IF_TALL = 4, 4
 _NARROWEST_BLOCK = 16
-# OpenBLAS shares out a product of more multiplications than this.
-_LARGEST_UNTHREADED = 1 << 18
+_WIDEST_BESIDE_STREAM = 12
 
 
 def _is_block_product(equation: Equation) -> bool:
@@ -62,6 +61,30 @@ def _suits_blas(partitioner: Partitioner, equation: Equation) -> bool:
     )
 
 
+def _is_real_matrix(equation: Equation) -> bool:
+    has_sides = matrix_shape(equation, 0)[1] != 1 and matrix_shape(equation, 1)[2] != 1
+    is_real = equation.results[0].type.dtype.kind == "f"
+    return is_real and has_sides and bool(equation.params["contract"][0])
+
+
+def _streamed_side(partitioner: Partitioner, equation: Equation) -> int | None:
+    """The operand that is a large matrix in memory, if the other is only a few vectors.
+
+    BLAS would take longer to pack it than to multiply, and fused loops do not block for the caches.
+    """
+    if not _is_real_matrix(equation):
+        return None
+    sizes = *matrix_shape(equation, 0)[1:], matrix_shape(equation, 1)[2]
+    rows, inner, columns = map(estimate, sizes)
+    side, least = int(columns > rows), partitioner.builder.tuning.shortest_streamed_side
+    if min(rows, columns) > _WIDEST_BESIDE_STREAM or min(inner, max(rows, columns)) < least:
+        return None
+    atom = equation.operands[side]
+    while (made_by := partitioner.pending_equation(atom)) and views.is_view(made_by):
+        atom = made_by.operands[0]
+    return side if made_by is None else None
+
+
 def _is_identity_like(partitioner: Partitioner, atom: Atom) -> bool:
     """Whether it is zero but where two positions are equal, so that a fused sum has one term."""
     made_by = partitioner.pending_equation(atom)
@@ -97,36 +120,56 @@ def _matrices(buffers: BufferAssignment, equation: Equation, side: int) -> View:
     return stack
 
 
-def _in_strips(left: View, right: View, result: View) -> list[View]:
-    """One product as a stack of smaller ones, for which BLAS starts no threads beside ours."""
-    rows, most = left.shape[1], _LARGEST_UNTHREADED // max(estimate(product(right.shape)), 1)
-    heights = range(most, _NARROWEST_BLOCK - 1, -1) if isinstance(rows, int) and rows > most else ()
-    if (height := next((each for each in heights if rows % each == 0), None)) is None:
-        return [left, right, result]
-
-    def cut(x: View) -> View:
-        shape = (rows // height, height, x.shape[2])
-        return replace(x, shape=shape, strides=(height * x.strides[1], *x.strides[1:]))
-
-    repeated = replace(
-        right, shape=(rows // height, *right.shape[1:]), strides=(0, *right.strides[1:])
-    )
-    return [cut(left), repeated, cut(result)]
-
-
-@step_rule(primitives.dot, when=_suits_blas)
-def _dot(partitioner: Partitioner, equation: Equation) -> list[Location]:
-    buffers, builder, (var,) = partitioner.buffers, partitioner.builder, equation.results
-    left, right = (_matrices(buffers, equation, side) for side in (0, 1))
+def _by_blas(buffers: BufferAssignment, equation: Equation) -> View:
+    (var,), (left, right) = equation.results, (_matrices(buffers, equation, k) for k in (0, 1))
     (batch, rows, inner), columns = left.shape, right.shape[2]
     result = buffers.destinations.get(var) or buffers.allocate(var.type)
     stack = views.reshaped(result, (batch, rows, columns))
     assert stack is not None
-    arrays = [left, right, stack]
-    if builder.shared is not None and batch == 1:
-        arrays = _in_strips(*arrays)
-    sizes = arrays[0].shape[1], inner, columns
-    builder.add(LibraryCall("dot", np.matmul, tuple(arrays), sizes, equation.source))
+    arrays, sizes = (left, right, stack), (rows, inner, columns)
+    buffers.builder.add(LibraryCall("dot", np.matmul, arrays, sizes, equation.source))
+    return result
+
+
+def _by_contraction(buffers: BufferAssignment, equation: Equation, is_swapped: bool) -> View:
+    """If it ``is_swapped``, the first operand gives the columns."""
+    (var,), arrays = equation.results, list(map(buffers.array, equation.operands))
+    (batch, rows, summed), (shared, inner, columns) = (matrix_axes(equation, k) for k in (0, 1))
+    shape = (*var.type.shape, *(arrays[0].shape[d] for d in summed))
+    sources = (
+        (*batch, *rows, *(None for _ in columns), *summed),
+        (*shared, *(None for _ in rows), *columns, *inner),
+    )
+    left, right = (
+        replace(x, shape=shape, strides=tuple(0 if d is None else x.strides[d] for d in axes))
+        for x, axes in zip(arrays, sources, strict=True)
+    )
+    if not is_swapped:
+        result = buffers.result(var)
+        add_contraction(buffers.builder, result, [left], [right], equation.source)
+        return result
+    first, middle, last = len(batch), len(batch) + len(rows), var.type.ndim
+    order = [*range(first), *range(middle, last), *range(first, middle)]
+    result = buffers.allocate(ArrayType([shape[d] for d in order], var.type.dtype))
+    left, right = (views.transposed(x, [*order, *range(last, len(shape))]) for x in (right, left))
+    add_contraction(buffers.builder, result, [left], [right], equation.source)
+    buffers.builder.assign(
+        final := buffers.result(var), views.transposed(result, list(map(order.index, range(last))))
+    )
+    return final
+
+
+@step_rule(primitives.dot, when=lambda *on: _streamed_side(*on) is not None or _suits_blas(*on))
+def _dot(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers, builder, (var,) = partitioner.buffers, partitioner.builder, equation.results
+    if (side := _streamed_side(partitioner, equation)) is not None:
+        strides = buffers.array(equation.operands[side]).strides
+        is_along_rows = any(strides[d] == 1 for d in equation.params["contract"][side])
+        result = _by_contraction(buffers, equation, is_swapped=is_along_rows == bool(side))
+    elif builder.shared is not None and _is_real_matrix(equation):  # BLAS would start threads too.
+        result = _by_contraction(buffers, equation, is_swapped=False)
+    else:
+        result = _by_blas(buffers, equation)
     if equation.params["strong"]:  # BLAS gives NaN for zero times infinity.
         (has_nan,) = Partitioner(BufferAssignment(builder, _has_nan(var), [result])).run()
         assert isinstance(has_nan, Scalar)

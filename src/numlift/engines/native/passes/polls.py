@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nodes import size_range
 from numlift.engines.native.plan.steps import Copy, For, If, LibraryCall, Plan, Step, Steps, While
@@ -43,7 +44,7 @@ def _polled_step(step: Step) -> tuple[Step, Size]:
         case Copy(destination):
             size = product(destination.shape) * destination.dtype.itemsize
             return step, min(size_range(size).high // _BYTES_PER_INSTRUCTION, LONG_WORK)
-        case LibraryCall():
+        case LibraryCall() | Contraction():
             return step, _STEP_WORK
         case If(is_rare=False):
             (if_true, first), (if_false, second) = map(_polled, (step.if_true, step.if_false))

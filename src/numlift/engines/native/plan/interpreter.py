@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from numlift.engines.native.plan import steps as s
+from numlift.engines.native.plan.contractions import Contraction, add_products
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nest_interpreter import NestInterpreter
 from numlift.engines.native.plan.operands import (
@@ -106,6 +107,12 @@ class _PlanInterpreter:
                 self.values.update((step.results[x].handle, y) for x, y in nests.run().items())
                 if nests.met_nan:
                     raise _Retrying(s.Speculation.STRONG_PRODUCTS)
+            case Contraction(result, left, right):
+                if not step.accumulates:
+                    array(result)[...] = 0
+                factors = list(map(array, left)), list(map(array, right))
+                bounds = substitute(step.bounds, self.sizes)
+                add_products(array(result), *factors, step.formula, bounds, step.subtracts)
             case s.LibraryCall():
                 _call_library(step, list(map(array, step.operands)))
             case s.PythonCall(equation, operands, results):

@@ -6,6 +6,7 @@ from collections import Counter
 
 from numlift.engines.base import Finding, Part
 from numlift.engines.native.plan import steps as s
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nests import Loop
 from numlift.engines.native.plan.nodes import Node
@@ -29,6 +30,8 @@ def _step_part(step: s.Step) -> Part | None:
         case Kernel():
             part = _loop_part(step, step.schedule.root)
             return part if part.operations or part.inside else None
+        case Contraction():
+            return unfused("contraction", step.source)
         case s.LibraryCall():
             return unfused(step.name, step.source)
         case s.Scatter():

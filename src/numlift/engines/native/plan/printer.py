@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from numlift.engines.native.plan import steps as s
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel, Version
 from numlift.engines.native.plan.nests import Fetch, Loop, Statement
 from numlift.engines.native.plan.nodes import SPELLED_AT_USE, Axis, Node
@@ -110,6 +111,16 @@ class _PlanPrinter:
                     "may retry": step.may_retry,
                 }
                 return _with_traits(f"kernel reads({reads}) writes({writes})", traits)
+            case Contraction(result, left, right, blocking=blocking):
+                sign = "-" if step.subtracts else "+" * step.accumulates
+                traits = {
+                    f"tiles({blocking.tile_rows}, {blocking.tile_columns})": True,
+                    f"bounds{list(step.bounds)}": step.bounds,
+                    "in order": step.in_order,
+                    "may retry": step.is_watched,
+                }
+                factors = f"({operands(left)}) with ({operands(right)})"
+                return _with_traits(f"{operand(result)} {sign}= contraction of {factors}", traits)
             case s.LibraryCall():
                 split = f"{'in order' if step.may_raise else 'chunks'}({step.chunk})"
                 return _with_traits(

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.operands import Buffer, Scalar, View
 from numlift.engines.native.plan.target import Target
@@ -236,6 +237,7 @@ class While(NamedTuple):
 
 Step: TypeAlias = (
     Kernel
+    | Contraction
     | LibraryCall
     | PythonCall
     | Scatter

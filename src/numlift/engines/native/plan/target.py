@@ -30,6 +30,7 @@ class Tuning(NamedTuple):
     worth_tiling_rows: float = 312_500
     iterations_in_vector: int = 16
     least_vector_gain: float = 1.4  # The estimates are rough, so the vectors must promise this.
+    worth_vectorising_nest: float = 2000
     worth_fission: float = 125_000
     iteration_worth_fission: float = 187.5
 
@@ -43,6 +44,11 @@ class Tuning(NamedTuple):
     # Fused loops beat BLAS while one of the three matrices is narrow, or stays in cache.
     narrowest_for_blas: int = 12
     smallest_for_blas: int = 64 * 64
+
+    # Contractions. A block of the right factors stays in the second cache.
+    shortest_streamed_side: int = 512
+    terms_in_block: int = 256
+    packed_bytes: int = 256 << 10
 
     # Scheduling.
     worth_a_search: float = 50_000  # Over the orders of the axes.

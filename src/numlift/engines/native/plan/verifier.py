@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from numlift.engines.native.plan import steps as s
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nests import Fetch, Loop
 from numlift.engines.native.plan.nodes import SPELLED_AT_USE, Node, size_range
@@ -52,6 +53,8 @@ def _written(step: s.Step) -> list[Memory]:
             return step.accessed("store")
         case s.Store() | s.Copy() | s.Scatter():
             return [step.destination.memory]
+        case Contraction():
+            return [step.result.memory]
         case s.PythonCall():
             return [array.memory for array in step.results]
         case s.LibraryCall(routine=routine):
@@ -69,6 +72,8 @@ def _has_effect(step: s.Step) -> bool:
 
 
 def _may_retry(step: s.Step) -> bool:
+    if isinstance(step, Contraction):
+        return step.is_watched
     if isinstance(step, s.CheckIndex):
         return step.equation is None
     return isinstance(step, s.Retry) or (isinstance(step, Kernel) and step.may_retry)

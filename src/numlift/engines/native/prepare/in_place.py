@@ -11,6 +11,7 @@ from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
+from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.splitting import can_split
 from numlift.engines.native.prepare.loops.vectors import is_promising
 from numlift.ir import Equation, Program
@@ -34,7 +35,7 @@ def works_in_place(arrays: Sequence[Any], deferred: Program | None) -> bool:
     if deferred is None or not any(each.primitive in LOOPS for each in deferred.walk()):
         return True
     copying = _COPIES_TO_REPAY * COPY_COST * sum(array.size for array in arrays)
-    return _parallel_cost(optimise(deferred)) <= copying
+    return _parallel_cost(vectorise_nests(optimise(deferred), Tuning())) <= copying
 
 
 def _is_addressable(array: Any) -> bool:

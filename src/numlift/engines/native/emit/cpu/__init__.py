@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numlift.engines.native.emit import maths
+from numlift.engines.native.emit.cpu.contractions import emit_contraction
 from numlift.engines.native.emit.cpu.frame import Frame, PassedPointer, Unit
 from numlift.engines.native.emit.cpu.kernels import emit_kernel
 from numlift.engines.native.emit.cpu.library import emit_library_call
@@ -14,6 +15,7 @@ from numlift.engines.native.emit.cpu.time_tiles import TimeTileFrame
 from numlift.engines.native.llvm.idioms import Struct, packed
 from numlift.engines.native.llvm.text import I1, I32, I64, PTR, VOID, Module, Register
 from numlift.engines.native.plan import steps as s
+from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.operands import Buffer, Space
 from numlift.engines.native.runtime.core.run import RunState
@@ -53,6 +55,8 @@ def _emit_step(frame: Frame, step: s.Step) -> None:
     match step:
         case Kernel():
             emit_kernel(frame, step)
+        case Contraction():
+            emit_contraction(frame, step)
         case s.LibraryCall():
             emit_library_call(frame, step)
         case s.Scatter():

@@ -1,7 +1,8 @@
 """Loop transformations on the program, for vectors, caches and threads.
 
-In order: bounds on counts (``counts``), fission (``splitting``), tiling by rows (``rows``),
-vectorisation across iterations (``vectors``), and simpler index checks (``checks``).
+In order: bounds on counts (``counts``), array operations for nests around sums (``nests``), fission
+(``splitting``), tiling by rows (``rows``), vectorisation across iterations (``vectors``), and
+simpler index checks (``checks``).
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.checks import CheckedIndices
 from numlift.engines.native.prepare.loops.counts import with_bounded_counts
+from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.rows import in_tiles
 from numlift.engines.native.prepare.loops.splitting import split
 from numlift.engines.native.prepare.loops.vectors import in_vectors
@@ -29,6 +31,7 @@ def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
     if not any(equation.primitive in LOOPS for equation in program.walk()):
         return program
     program = with_bounded_counts(program) if may_retry else program
+    program = vectorise_nests(program, tuning)
     program = _rewritten(program, split, may_retry, tuning)
     before = None
     while program is not before:  # A tile of one long row may be cut again.

@@ -1,0 +1,354 @@
+"""Loop distribution: emits each equation of a nest once, on arrays that span its iterations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numlift.engines.native.prepare.loops.nests.dependences import (
+    ArrayState,
+    NestAccess,
+    WrittenArray,
+)
+from numlift.engines.native.prepare.loops.nests.space import (
+    Coordinates,
+    Indexed,
+    IterationSpace,
+    as_sizes,
+    insist,
+    reshaped,
+)
+from numlift.engines.native.prepare.loops.nests.sums import Application, SumWriter
+from numlift.ir import Atom, Equation, Literal, Program, Shape, Size, Symbol, current_builder
+from numlift.ir.sizes import proves_at_least, substitute
+from numlift.ir.value import Value, filled
+from numlift.ops import primitives as p
+from numlift.ops.dimensions import SIZE_ARITHMETIC, within
+from numlift.ops.primitives.control import INDEX
+from numlift.ops.primitives.memory import load, write_window
+from numlift.ops.primitives.reduction import free_axes
+from numlift.ops.primitives.shorthand import Values, stage
+from numlift.passes.structure import function_of, loop_parts, repeat
+
+# An array that must be stored may have so many elements, and so many times those of one at hand.
+_SMALL_ARRAY, _GROWTH = 1 << 22, 4
+_MOST_AXES = 64
+
+
+def distribute(loop: Equation, sizes: Mapping[Atom, Size]) -> Program:
+    """A program without loops from a loop's operands to its results, or ``UnsuitableNestError``.
+
+    ``sizes`` has the integers that are known as sizes.
+    """
+    nest, types = _Distributor(sizes), [atom.type for atom in loop.operands]
+    return stage(lambda inputs: nest.emit(loop, inputs), types)[0]
+
+
+class _Distributor:
+    """Maps each variable to its element, whose indices name its own axes by ``self._axes``."""
+
+    def __init__(self, sizes: Mapping[Atom, Size]) -> None:
+        self._space, self._applications = IterationSpace(), dict[Atom, Application]()
+        self._sums = SumWriter(self._space, self._applications, lambda x: self._stored.append(x))
+        self._axes = [Symbol("axis") for _ in range(_MOST_AXES)]
+        self._elements: dict[Atom, Indexed] = {}
+        self._sizes: dict[Any, Size] = dict(sizes)
+        self._loops: list[Symbol] = []
+        self._arrays: list[WrittenArray] = []
+        self._stored: Values = []
+        self._has_reduction = False
+        self._uses: Counter[Atom] = Counter()
+        self._running_sums: list[Atom] = []
+        """They are never computed, so only the write that stores one may use it."""
+
+    def emit(self, loop: Equation, inputs: Values) -> Values:
+        self._elements.update(zip(loop.operands, map(self._whole, inputs), strict=True))
+        self._loop(loop)
+        insist(self._sums.has_contraction or (self._has_reduction and not self._space.is_ragged))
+        insist(all(self._uses[atom] == 1 for atom in self._running_sums))
+        at_hand = [x.value.size for x in self._arrays if not x.private_to]
+        at_hand += [x.size for x in inputs]
+        for x in self._stored:
+            insist(any(proves_at_least(_SMALL_ARRAY + _GROWTH * n, x.size) for n in at_hand))
+        return [self._elements[var].array for var in loop.results]
+
+    # Variables.
+
+    def _shape(self, atom: Atom) -> Shape:
+        shape: Shape = substitute(atom.type.shape, self._sizes)
+        return shape
+
+    def _size(self, atom: Atom) -> Size:
+        if isinstance(atom, Literal):
+            return int(atom.value)
+        insist(atom in self._sizes)
+        return self._sizes[atom]
+
+    def _whole(self, x: Value, leading: Coordinates = ()) -> Indexed:
+        if isinstance(x.atom, Literal) and x.atom.is_uniform:
+            return Indexed(filled((), x.atom.value[()], x.dtype), ())
+        return Indexed(x, as_sizes([*leading, *self._axes][: x.ndim]))
+
+    def _element(self, atom: Atom) -> Indexed:
+        if isinstance(atom, Literal):
+            return self._whole(Value(atom))
+        if atom not in self._elements:
+            used = self._space.used_by(self._sizes[atom])
+            return Indexed(self._space.integers(self._sizes[atom], used), as_sizes(used))
+        return self._elements[atom]
+
+    def _points(self, shape: Shape) -> tuple[list[Symbol], list[Size]]:
+        """New coordinates for the axes of a shape, and the position that they stand for."""
+        made = [self._space.add(size) if size != 1 else (None, 0) for size in shape]
+        return [x for x, _ in made if x is not None], [position for _, position in made]
+
+    def _use(self, atom: Atom, position: Sequence[Size]) -> Indexed:
+        """An element, whose reading is recorded."""
+        element = self._element(atom).at(self._axes, position)
+        self._uses[element.array.atom] += 1
+        if snapshot := element.snapshot:
+            used = self._space.used_by(element.indices, as_sizes(self._loops))
+            access = NestAccess(element.indices, snapshot.time, snapshot.loops, used)
+            snapshot.array.record(access)
+        return element
+
+    def _define(self, var: Atom, x: Value, axes: Coordinates, position: Sequence[Size]) -> None:
+        """``x`` has ``axes``. At their values, it holds the element of ``var`` at ``position``."""
+        moves = {}
+        for each, axis in zip(position, self._axes, strict=False):
+            for own in self._space.used_by(each)[-1:]:
+                moves[own] = axis.size + own.size - each
+        self._elements[var] = Indexed(x, substitute(as_sizes(axes), moves))
+
+    def _run(self, program: Program) -> None:
+        for equation in program.equations:
+            with current_builder().like(equation):
+                self._equation(equation)
+
+    def _equation(self, equation: Equation) -> None:
+        primitive, operands, params = equation.primitive, equation.operands, equation.params
+        if primitive is p.for_loop:
+            self._loop(equation)
+        elif primitive is p.define_size:
+            self._sizes[equation.defines] = self._size(operands[0])
+        elif primitive is p.size_value:
+            self._sizes[equation.results[0]] = substitute(params["size"], self._sizes)
+        elif primitive in SIZE_ARITHMETIC and all(map(self._is_size, operands)):
+            self._sizes[equation.results[0]] = SIZE_ARITHMETIC[primitive](
+                *map(self._size, operands)
+            )
+        elif primitive is load:
+            self._elements[equation.results[0]] = self._state(self._memory(params, params["dtype"]))
+        elif primitive in (p.update_window, write_window):
+            self._update(equation)
+        elif primitive in (p.window, p.broadcast, p.transpose, p.reshape):
+            self._rearrange(equation)
+        elif primitive in (p.reduce, p.dot):
+            self._reduce(equation)
+        else:
+            self._apply(equation)
+
+    def _is_size(self, atom: Atom) -> bool:
+        return atom in self._sizes or (isinstance(atom, Literal) and atom.type == INDEX)
+
+    def _in_window(self, starts: Sequence[Atom], shape: Shape, steps: Any, extents: Shape) -> Shape:
+        """The indices of a window's element, if no clamp can move the window."""
+        firsts = list(map(self._size, starts))
+        for first, size, step, extent in zip(firsts, shape, steps, extents, strict=True):
+            low, high = (first, first + (size - 1) * step)[:: 1 if step > 0 else -1]
+            insist(within(low, 0, None) and within(high, None, extent - 1))
+        parts = zip(firsts, steps, self._axes, strict=False)
+        return tuple(first + step * axis.size for first, step, axis in parts)
+
+    def _rearrange(self, equation: Equation) -> None:
+        (source, *starts), (var,), params = equation.operands, equation.results, equation.params
+        old, new, axes = (
+            self._shape(source),
+            self._shape(var),
+            as_sizes(self._axes[: var.type.ndim]),
+        )
+        position: Sequence[Size]
+        if equation.primitive is p.window:
+            position = self._in_window(starts, new, params["steps"], old)
+        elif equation.primitive is p.broadcast:
+            position = [axes[k] for k in params["axes"]]
+        elif equation.primitive is p.transpose:
+            position = [axes[params["axes"].index(k)] for k in range(len(old))]
+        elif [n for n in old if n != 1] == [n for n in new if n != 1]:
+            long = (axis for axis, size in zip(axes, new, strict=True) if size != 1)
+            position = [0 if size == 1 else next(long) for size in old]
+        else:
+            insist(not self._space.used_by(old, new))
+            own, position = self._points(old)
+            element = self._use(source, position)
+            loops = [x for x in self._space.used_by(element.indices) if x not in own]
+            x = self._space.values(element, [*loops, *own])
+            self._elements[var] = self._whole(reshaped(x, (*x.shape[: len(loops)], *new)), loops)
+            return
+        self._elements[var] = self._element(source).at(self._axes, position)
+
+    def _apply(self, equation: Equation) -> None:
+        (var,), space = equation.results, self._space
+        _, position = self._points(self._shape(var))
+        operands = [self._use(atom, position) for atom in equation.operands]
+        axes = space.used_by(*(x.indices for x in operands))
+        (x,) = repeat(equation, [space.values(each, axes) for each in operands])
+        if (function := function_of(equation)) is not None:
+            self._applications[x.atom] = Application(function.__name__, operands, axes)
+        self._define(var, x, axes, position)
+
+    def _reduce(self, equation: Equation) -> None:
+        (var,), params, first = equation.results, equation.params, self._shape(equation.operands[0])
+        batch, contract = params.get("batch", ((),)), params.get("contract") or (params["axes"],)
+        _, position = self._points(self._shape(var))
+        summed, along = self._points(tuple(first[k] for k in contract[0]))
+        operands, free = [], iter(position[len(batch[0]) :])
+        for atom, shared, inner in zip(equation.operands, batch, contract, strict=True):
+            at = dict(zip(shared, position, strict=False)) | dict(zip(inner, along, strict=True))
+            at |= {k: next(free) for k in free_axes(atom.type.ndim, shared, inner)}
+            operands.append(self._use(atom, [at[k] for k in range(atom.type.ndim)]))
+        self._define(var, *self._sums.reduction(equation, operands, summed), position)
+        self._has_reduction = True
+
+    # Arrays that are written.
+
+    def _state(self, array: WrittenArray) -> Indexed:
+        indices = as_sizes([*array.private_to, *self._axes][: array.value.ndim])
+        return Indexed(array.value, indices, ArrayState(array, array.time, tuple(self._loops)))
+
+    def _is_current(self, element: Indexed) -> bool:
+        """Whether it is of the state that its array has at this point."""
+        return bool(element.snapshot) and (
+            element.snapshot == self._state(element.snapshot.array).snapshot
+        )
+
+    def _array_of(self, atom: Atom) -> WrittenArray | None:
+        """The array whose present state is all of ``atom``, and which may be updated for it."""
+        if not self._is_current(element := self._element(atom)):
+            return None
+        array: WrittenArray = element.snapshot.array
+        is_whole = array.value.shape[len(array.private_to) :] == self._shape(atom)
+        is_same = is_whole and element.indices == self._state(array).indices
+        return array if is_same and array.ref is None else None
+
+    def _copy(self, atom: Atom) -> WrittenArray:
+        """An array that each iteration of the present loops begins with ``atom``."""
+        shape, loops = self._shape(atom), tuple(self._loops)
+        insist(not self._space.used_by(shape))
+        own, position = self._points(shape)
+        x = self._space.values(self._use(atom, position), [*loops, *own])
+        self._arrays.append(WrittenArray(reshaped(x, (*x.shape[: len(loops)], *shape)), loops))
+        self._stored.append(x)
+        return self._arrays[-1]
+
+    def _memory(self, params: Any, dtype: np.dtype[Any]) -> WrittenArray:
+        ref, shape = params["ref"], params["shape"]
+        if not (known := [x for x in self._arrays if x.ref == ref]):
+            known = [WrittenArray(load(ref=ref, shape=shape, dtype=dtype), ref=ref)]
+            self._arrays += known
+        insist(known[0].value.shape == shape)
+        return known[0]
+
+    def _loop(self, loop: Equation) -> None:
+        body, arrays = loop.params["body"], list[WrittenArray]()
+        (count,), initial, fixed = loop_parts(loop, loop.operands)
+        (counter,), carried, others = loop_parts(loop, body.inputs)
+        for atom in initial:
+            array = self._array_of(atom)
+            arrays.append(self._copy(atom) if array is None or array in arrays else array)
+        for atom, var in zip(fixed, others, strict=True):
+            if self._is_size(atom):
+                self._sizes[var] = self._size(atom)
+            else:
+                self._elements[var] = self._element(atom)
+        coordinate, self._sizes[counter] = self._space.add(self._size(count))
+        self._loops.append(coordinate)
+        self._elements.update(zip(carried, map(self._state, arrays), strict=True))
+        self._run(body)
+        for array, atom in zip(arrays, body.outputs, strict=True):
+            if self._array_of(atom) is not array:
+                self._write(array, atom, as_sizes(self._axes[: atom.type.ndim]))
+        self._loops.pop()
+        self._elements.update(zip(loop.results, map(self._state, arrays), strict=True))
+
+    def _update(self, equation: Equation) -> None:
+        (whole, update, *starts), params = equation.operands, equation.params
+        if equation.primitive is write_window:
+            where, array = starts.pop(0), self._memory(params, update.type.dtype)
+            insist(isinstance(where, Literal) and where.value.all())
+        else:
+            insist(params["combine"] is None)
+            array = self._array_of(whole) or self._copy(whole)
+        extents = array.value.shape[len(array.private_to) :]
+        indices = self._in_window(starts, self._shape(update), params["steps"], extents)
+        self._write(array, update, indices)
+        self._elements[equation.results[0]] = self._state(array)
+
+    def _write(self, array: WrittenArray, update: Atom, indices: Shape) -> None:
+        space, (own, position) = self._space, self._points(self._shape(update))
+        target = self._state(array).at(self._axes, indices).at(self._axes, position)
+        value, around = self._use(update, position), [*self._loops, *own]
+        kept, bounds = space.used_by(target.indices), space.bounds(around)
+        repeats = [x for x in around if x not in kept]
+        if set(repeats) & set(space.used_by(value.indices, *bounds)) or self._adds(value, target):
+            if repeats:
+                value = self._accumulated(value, target, kept, repeats)
+                bounds = [x for x in bounds if set(space.used_by(x)) <= set(kept)]
+        else:
+            insist(all(proves_at_least(n, 1) for n in space.shape(repeats)))
+        array.record(NestAccess(target.indices, array.time + 1, [*self._loops], around))
+        self._store(array, target, value, bounds)
+        array.time += 2
+
+    def _adds(self, value: Indexed, target: Indexed) -> int | None:
+        """Which operand of a sum or difference is the target's present value, counted from 1."""
+        name, operands = self._sums.expanded(value)
+        for place, x in enumerate(operands[: {"add": 2, "subtract": 1}.get(name, 0)], 1):
+            if x.snapshot == target.snapshot and x.indices == target.indices:
+                return place
+        return None
+
+    def _accumulated(
+        self, value: Indexed, target: Indexed, kept: Coordinates, summed: Coordinates
+    ) -> Indexed:
+        """What ``target`` holds after it has been set to ``value`` at each of ``summed``."""
+        insist(place := self._adds(value, target))
+        assert place is not None
+        name, operands = self._sums.expanded(value)
+        how = {"subtracts": name == "subtract", "is_fused": False, "is_watched": False}
+        term = self._sums.expanded(operands[2 - place])
+        insist(found := self._sums.contraction(target, term, kept, summed, in_order=True, **how))
+        assert found is not None
+        self._running_sums.append(value.array.atom)
+        read = self._applications[value.array.atom].operands[place - 1]
+        accesses = target.snapshot.array.accesses
+        accesses.remove(next(x for x in accesses if x[:2] == (read.indices, read.snapshot.time)))
+        return Indexed(found[0], as_sizes(found[1]))
+
+    def _store(
+        self, array: WrittenArray, target: Indexed, value: Indexed, bounds: list[Size]
+    ) -> None:
+        space, indices = self._space, list(target.indices)
+        for place, each in enumerate(indices):  # A diagonal is a square under a mask.
+            for coordinate in set(space.used_by(each)) & set(space.used_by(*indices[:place])):
+                twin = space.twin(coordinate).size
+                indices[place] = substitute(each, {coordinate: twin})
+                bounds = [*bounds, twin - coordinate.size, coordinate.size - twin]
+                space.is_ragged = True
+        target = target._replace(indices=tuple(indices))
+        insist(cut := space.slicing(target))
+        assert cut is not None
+        new, mask = space.values(value, cut.axes), space.mask(bounds, cut.axes)
+        if array.ref is not None:
+            parts = filled((), False, bool), reshaped(new, cut.shape), reshaped(mask, cut.shape)
+            where = {"ref": array.ref, "shape": array.value.shape}
+            write_window(*parts, *cut.starts, steps=cut.steps, **where)
+            array.value = load(dtype=new.dtype, **where)
+            return
+        new = reshaped(
+            p.select(mask, new, space.values(target, cut.axes)) if bounds else new, cut.shape
+        )
+        array.value = p.update_window(array.value, new, *cut.starts, steps=cut.steps, combine=None)
