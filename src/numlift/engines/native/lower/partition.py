@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from numlift.engines.native.fusion.group import FusionGroup
 from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.lower import views
 from numlift.engines.native.lower.buffers import BufferAssignment
-from numlift.engines.native.plan.nodes import INT64, size_range
+from numlift.engines.native.plan.indices import terms_of
+from numlift.engines.native.plan.nodes import INT64, Node, size_range
 from numlift.engines.native.plan.operands import Location, Memory, Scalar, View
 from numlift.engines.native.plan.steps import PythonCall, Speculation
-from numlift.ir import Atom, Equation, Literal, Primitive, Var
+from numlift.ir import Atom, Dim, Equation, Literal, Primitive, Var
 from numlift.ir.liveness import needed
 from numlift.ir.sizes import product
 from numlift.ops import primitives
@@ -27,6 +30,11 @@ _DEPTHS: dict[Primitive, int] = {
     **dict.fromkeys((primitives.broadcast, primitives.transpose, primitives.reshape), 0),
     **dict.fromkeys((primitives.reduce, primitives.dot, primitives.concatenate), 3),
 }
+_ON_POSITIONS = frozenset(
+    {primitives.iota, primitives.broadcast, primitives.transpose}
+    | set(map(primitives.ufunc, (np.add, np.subtract, np.multiply, np.bitwise_and, np.invert)))
+    | set(map(primitives.ufunc, (np.less, np.less_equal, np.greater, np.greater_equal, np.equal)))
+)
 
 
 class _StepRule(NamedTuple):
@@ -70,6 +78,19 @@ def _in_python(partitioner: Partitioner, equation: Equation) -> list[Location]:
     results = list(map(partitioner.buffers.result, equation.results))
     call_python(partitioner.buffers, equation, results)
     return list(map(partitioner.builder.loaded, results))
+
+
+def _as_size(result: Node) -> Scalar | None:
+    """A scalar result as a size, if it is one. Indices that are made from it can be compared."""
+    terms, size = terms_of(result.args[0])
+    if not all(x.op == "scalar" and isinstance(x.data, Dim) for x in terms):
+        return None
+    size += sum(x.data * weight for x, weight in terms.items())
+    return Scalar(size, INT64, size_range(size))
+
+
+def _is_uniform(atom: Atom) -> bool:
+    return isinstance(atom, Literal) and atom.is_uniform
 
 
 class Partitioner:
@@ -186,6 +207,7 @@ class Partitioner:
         horizon = buffers.now + (after_current or bool(overwrite))
         made = (var for equation in pending for var in equation.results)
         wanted = dict.fromkeys(var for var in made if buffers.last_use.get(var, -1) >= horizon)
+        self.pending = self._defer_positions(pending, wanted, horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
         stores = self._place_results(wanted, {equation.operands[0] for equation in deferred})
         # In a loop, one iteration's overflow would have all redone, and so change their rounding.
@@ -204,7 +226,7 @@ class Partitioner:
         for var, node in scalars.items():
             buffers.define(var, results[node])
         for equation in deferred:
-            self._define_view(equation, [results[node] for node in starts[equation]])
+            self._define_view(equation, [_as_size(x) or results[x] for x in starts[equation]])
 
     def _located(self, atoms: Iterable[Atom]) -> dict[Var, Location]:
         locations = self.buffers.locations
@@ -226,6 +248,22 @@ class Partitioner:
         moved = moved or views.view(equation, self.buffers.copy(source), starts)
         assert moved is not None
         self.buffers.define(equation.results[0], moved)
+
+    def _defer_positions(
+        self, pending: Sequence[Equation], wanted: dict[Var, None], horizon: int
+    ) -> list[Equation]:
+        """Leave pending the indices and masks that follow from positions, for later groups."""
+        program, found = self.buffers.program, dict[Var, Equation]()
+        for equation in (each for each in pending if each.primitive in _ON_POSITIONS):
+            (var,) = equation.results
+            if var.type.ndim and all(x in found or _is_uniform(x) for x in equation.operands):
+                found.update({var: equation} if var.type.dtype.kind in "ib" else {})
+        is_due = horizon == self.buffers.now < len(program.equations)
+        due = {*program.outputs, *(program.equations[horizon].operands if is_due else ())}
+        later = [var for var in found if var in wanted and var not in due]
+        for var in later:
+            del wanted[var]
+        return needed([each for var, each in found.items() if var not in wanted], later)
 
     def _defer_views(
         self, pending: Sequence[Equation], wanted: dict[Var, None], overwritten: Memory | None

@@ -173,6 +173,7 @@ class _Distributor:
         position: Sequence[Size]
         if equation.primitive is p.window:
             position = self._in_window(starts, new, params["steps"], old)
+            self._space.along_rows.update(self._space.used_by(*position[1:][-1:]))
         elif equation.primitive is p.broadcast:
             position = [axes[k] for k in params["axes"]]
         elif equation.primitive is p.transpose:
@@ -194,7 +195,7 @@ class _Distributor:
         (var,), space = equation.results, self._space
         _, position = self._points(self._shape(var))
         operands = [self._use(atom, position) for atom in equation.operands]
-        axes = space.used_by(*(x.indices for x in operands))
+        axes = space.arranged(operands)
         (x,) = repeat(equation, [space.values(each, axes) for each in operands])
         if (function := function_of(equation)) is not None:
             self._applications[x.atom] = Application(function.__name__, operands, axes)

@@ -63,6 +63,8 @@ class IterationSpace:
     def __init__(self) -> None:
         self._ends: dict[Symbol, Size] = {}
         self.is_ragged = False
+        self.along_rows: set[Symbol] = set()
+        """The loops that step along the last axis of some array."""
 
     def add(self, count: Size) -> tuple[Symbol, Size]:
         """A coordinate with ``count`` values, and the position from 0 that it stands for.
@@ -84,6 +86,15 @@ class IterationSpace:
     def used_by(self, *sizes: Size | Shape) -> list[Symbol]:
         used = symbols_in(sizes)
         return [coordinate for coordinate in self._ends if coordinate in used]
+
+    def arranged(self, elements: Sequence[Indexed], *sizes: Size) -> list[Symbol]:
+        """The coordinates of all these, in an order that is likely to be that of memory."""
+        used = self.used_by(*sizes, *(x.indices for x in elements))
+        for element in elements:
+            own = list(dict.fromkeys(x for each in element.indices for x in self.used_by(each)))
+            if len(own) == len(used):
+                return own
+        return sorted(used, key=self.along_rows.__contains__)
 
     def shape(self, coordinates: Coordinates) -> Shape:
         return tuple(larger(self._ends[each], 0) for each in coordinates)

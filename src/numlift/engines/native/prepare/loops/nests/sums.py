@@ -63,7 +63,7 @@ class SumWriter:
         """A ``reduce`` or a ``dot`` of these elements, and the coordinates of its axes."""
         space, is_dot, dtype = self._space, equation.primitive is p.dot, operands[0].array.dtype
         combine, bounds = equation.params.get("combine", np.add), space.bounds(summed)
-        used = space.used_by(*bounds, *(x.indices for x in operands))
+        used = space.arranged(operands, *bounds, *as_sizes(summed))
         kept = [x for x in used if x not in summed]
         if combine is np.add and estimate(product(space.shape(summed))) >= _FEWEST_TERMS:
             term = ("multiply", operands) if is_dot else self.expanded(operands[0])
@@ -78,9 +78,9 @@ class SumWriter:
             return p.select(space.mask(bounds, axes), values, nothing) if bounds else values
 
         if not is_dot:
-            axes = tuple(range(len(kept), len(kept) + len(summed)))
-            return p.reduce(masked(operands[0], [*kept, *summed]), combine=combine, axes=axes), kept
-        sides = [space.used_by(x.indices, as_sizes(summed), *bounds) for x in operands]
+            axes = tuple(sorted(map(used.index, summed)))
+            return p.reduce(masked(operands[0], used), combine=combine, axes=axes), kept
+        sides = [space.arranged([x], *bounds, *as_sizes(summed)) for x in operands]
         both = [x for x in kept if x in sides[0] and x in sides[1]]
         batch, contract = (
             tuple(tuple(map(side.index, group)) for side in sides) for group in (both, summed)
@@ -105,7 +105,9 @@ class SumWriter:
         if initial.array.dtype.char not in "fd" or not (found := self._split(term, kept)):
             return None
         column, formula, sides = found
-        axes = [*(x for x in kept if x is not column), column]
+        # The result is laid out as the first factor is, which is likely to be how it is used.
+        like = [x for each in sides[0][0].indices for x in space.used_by(each) if x in kept]
+        axes = [*(x for x in dict.fromkeys([*like, *kept]) if x is not column), column]
         coordinates = [*axes, *summed]
         bounds = [
             space.form(bound, coordinates)
