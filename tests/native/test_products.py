@@ -1,5 +1,7 @@
 """Packed, mirrored and lagged arrangements give NumPy's answer, whatever the schedule."""
 
+import re
+
 import numpy as np
 import pytest
 from native.forcing import forced, tune
@@ -142,3 +144,19 @@ def test_any_schedule_reads_adjacent_columns_within_their_rows(seed):
         x, w = (rng.integers(-9, 9, (rows, columns)) * 1.0 for rows in (rng.integers(16, 70), 2))
         with forced(f"{columns}{seed}"):
             np.testing.assert_equal(nl.jit(scores)(x, w), scores(x, w))
+
+
+def test_products_on_both_sides_of_a_store_read_the_matrix_once():
+    def both_ways(a, x, y, rows, columns):
+        rows += a @ x
+        columns -= a.T @ (2 * y)
+        y += a @ columns
+
+    rng = np.random.default_rng(0)
+    ours = [rng.normal(size=shape) for shape in ((600, 700), 700, 600, 600, 700)]
+    theirs = [x.copy() for x in ours]
+    assert len(re.findall(r"reads\([^)]*arg0", nl.explain(both_ways, *ours).plan())) == 2
+    nl.jit(both_ways)(*ours)
+    both_ways(*theirs)
+    for got, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-9)

@@ -16,6 +16,7 @@ from numlift.engines.native.plan.steps import Plan, Speculation
 from numlift.engines.native.plan.target import Target, Tuning
 from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
+from numlift.engines.native.prepare.products import with_shared_passes
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
 from numlift.ir import Program, Shape
 from numlift.ir.checker import checks_passes
@@ -39,7 +40,7 @@ def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -
     are its matrix products if it ``is_retry``.
     """
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
-    return arrange_loops(legalise(safe), may_retry, tuning)
+    return with_shared_passes(arrange_loops(legalise(safe), may_retry, tuning), tuning)
 
 
 def make_plan(

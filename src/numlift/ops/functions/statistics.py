@@ -20,6 +20,7 @@ from numlift.ops.functions.matrices import diagonal
 from numlift.ops.functions.reductions import average, every, mean, square_root_of, total, var
 from numlift.ops.functions.shapes import squeeze, transpose, with_ndim
 from numlift.ops.matching import match_shapes
+from numlift.ops.primitives.parts import conjugated
 from numlift.ops.ufuncs import as_mask, select
 
 Reduction = Callable[..., Value]
@@ -117,7 +118,7 @@ def _checked_weights(weights: Value | None, x: Value, name: str) -> Any:
 
 
 def _scatter_matrix(centred: Value, weighted: Value, freedom: Any) -> Value:
-    products = centred @ call(np.conjugate, transpose(weighted))
+    products = centred @ conjugated(transpose(weighted))
     return cast(products * (1 / call(np.maximum, freedom, 0)), products.dtype)
 
 

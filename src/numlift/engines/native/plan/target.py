@@ -44,6 +44,7 @@ class Tuning(NamedTuple):
     # Fused loops beat BLAS while one of the three matrices is narrow, or stays in cache.
     narrowest_for_blas: int = 12
     smallest_for_blas: int = 64 * 64
+    worth_sharing_a_pass: int = 100_000  # The elements of a matrix that meets several vectors.
 
     # Contractions. A block of the right factors stays in the second cache.
     shortest_streamed_side: int = 512
