@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numlift.engines.native.emit import maths
+from numlift.engines.native.llvm.idioms import prefetch
 from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type, concatenated
 
 # Enough for the widest vector.
@@ -130,11 +131,7 @@ class Access:
             mask.lane(lane).select(self.lane(lane), elsewhere).store(value.lane(lane))
 
     def prefetch(self, distance: Register) -> None:
-        """A hint, which cannot fault wherever it points."""
-        function = self.base.function
-        address = self.lane(0).advance(stored_type(self.dtype), distance)
-        for_reading_data = [function.constant(I32, value) for value in (0, 3, 1)]
-        function.call("llvm.prefetch.p0", VOID, [address, *for_reading_data])
+        prefetch(self.lane(0).advance(stored_type(self.dtype), distance))
 
     def lane(self, lane: int) -> Register:
         """The address of one element."""

@@ -12,6 +12,7 @@ from numlift.engines.native.llvm.text import (
     I32,
     I64,
     PTR,
+    VOID,
     Function,
     Operand,
     Register,
@@ -93,6 +94,12 @@ def packed(function: Function, values: Sequence[Register]) -> Register:
     for place, value in enumerate(values):
         cells.advance(I64, place).store(value)
     return cells
+
+
+def prefetch(address: Register, to_write: bool = False) -> None:
+    """A hint, which cannot fault wherever it points."""
+    options = (address.function.constant(I32, value) for value in (int(to_write), 3, 1))
+    address.function.call("llvm.prefetch.p0", VOID, [address, *options])
 
 
 def align_down(pointer: Register, alignment: int) -> Register:

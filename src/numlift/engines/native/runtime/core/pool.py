@@ -20,6 +20,7 @@ from numlift.engines.native.llvm.idioms import (
     atomic_replace,
     atomic_update,
     jump_if,
+    prefetch,
     repeat,
     return_if,
 )
@@ -62,15 +63,22 @@ class PoolJob(ctypes.Structure):
         ("failure", ctypes.c_int64),
         # Each chunk starts with a clear overflow flag, and the caller ends with all of them.
         ("overflowed", ctypes.c_int64),
+        ("rest", ctypes.c_int64 * 2),
         ("environment", system.Opaque),  # The caller's rounding mode and flush-to-zero setting.
     )
 
 
 class Pool(ctypes.Structure):
+    """Idle workers watch the first cache line, so it holds only what they need to begin and end."""
+
     _fields_ = (
-        ("job", ctypes.c_void_p),  # Null when the pool is free.
         ("slots", ctypes.c_int64),  # How many more workers may join the job.
         ("finished", ctypes.c_int64),
+        ("job", ctypes.c_void_p),
+        ("run", ctypes.c_void_p),  # This and the next are the job's, for prefetching.
+        ("context", ctypes.c_void_p),
+        ("rest", ctypes.c_int64 * 11),
+        ("is_taken", ctypes.c_int64),
         ("workers", ctypes.c_int64),
         ("sleepers", ctypes.c_int64),
         ("numbered", ctypes.c_int64),  # How many workers have taken their numbers.
@@ -83,7 +91,7 @@ class Pool(ctypes.Structure):
 
 def define_pool(module: Module) -> None:
     storage = f"[{ctypes.sizeof(Pool)} x i8]"
-    module.globals["pool"] = f"internal global {storage} zeroinitializer, align 64"
+    module.globals["pool"] = f"internal global {storage} zeroinitializer, align 128"
     module.globals["threads"] = "internal global i64 1"
     module.globals["busy_callers"] = "internal global i64 0"
     _define_reset(module)
@@ -106,7 +114,7 @@ def _define_reset(module: Module) -> None:
     """``void nl_reset_pool()``: begin with no workers, as a forked child must again."""
     function = module.function("nl_reset_pool", VOID, [], exported=True)
     pool = _pool(function)
-    for field in (pool.job, pool.slots, pool.workers, pool.sleepers, pool.numbered):
+    for field in (pool.is_taken, pool.slots, pool.workers, pool.sleepers, pool.numbered):
         field.set(0)
     busy_callers(function).set(0)
     system.init_mutex(pool.mutex.address)
@@ -155,12 +163,24 @@ def _define_worker(module: Module) -> None:
                 _sleep_until_needed(function, pool)
                 function.jump(awake)
         slots = atomic_get(pool.slots)
+        _prefetch_job(pool, number)
         with function.when(slots > 0), function.when(atomic_replace(pool.slots, slots, slots - 1)):
             job = Struct(PoolJob, pool.job.get())
             system.restore_float_environment(job.environment.address)
             function.call("run_chunks", VOID, [job.address, number])
             atomic_update(pool.finished, "add", 1)
     function.ret(0)
+
+
+def _prefetch_job(pool: Struct, number: Register) -> None:
+    """Ask at once for the cache lines that the caller has written, as each is slow to come."""
+    job, context = Struct(PoolJob, atomic_get(pool.job)), atomic_get(pool.context)
+    share = Struct.at(ChunkShare, job.shares.address, number & (_MOST_SHARES - 1))
+    prefetch(share.address, to_write=True)
+    for field in (job.function, job.environment):
+        prefetch(field.address)
+    for address in (atomic_get(pool.run), context, context.advance(I8, 64)):
+        prefetch(address)
 
 
 def _sleep_until_needed(function: Function, pool: Struct) -> None:
@@ -196,14 +216,17 @@ def _define_parallel(module: Module) -> None:
     slots = (function.symbol("threads").load(I64) - busy).intrinsic("smin", chunks - 1)
     _deal(function, job, chunks, (slots + 1).intrinsic("smax", 1).intrinsic("smin", _MOST_SHARES))
     shared = function.variable(I64, 0)
-    with function.when(slots > 0), function.when(atomic_replace(pool.job, 0, job.address)):
+    with function.when(slots > 0), function.when(atomic_replace(pool.is_taken, 0, 1)):
         shared.set(1)
         system.save_float_environment(job.environment.address)
-        _open_slots(function, pool, slots)
+        _open_slots(function, pool, job, slots)
     function.call("run_chunks", VOID, [job.address, function.constant(I64, 0)])
     with function.when(shared.get().differs(0)):
-        _await_workers(function, pool, run, slots - atomic_update(pool.slots, "xchg", 0))
-        atomic_update(pool.job, "xchg", 0)
+        unclaimed = function.variable(I64, atomic_get(pool.slots))
+        with function.when(unclaimed.get() > 0):
+            unclaimed.set(atomic_update(pool.slots, "xchg", 0))
+        _await_workers(function, pool, run, slots - unclaimed.get())
+        atomic_update(pool.is_taken, "xchg", 0)
 
     with function.when(job.overflowed.get().differs(0)):
         system.set_overflow(function)
@@ -220,8 +243,11 @@ def _deal(function: Function, job: Struct, chunks: Register, count: Register) ->
         share.stop.set((chunks * (number + 1)).binary("sdiv", count))
 
 
-def _open_slots(function: Function, pool: Struct, slots: Register) -> None:
+def _open_slots(function: Function, pool: Struct, job: Struct, slots: Register) -> None:
     pool.finished.set(0)
+    pool.job.set(job.address)
+    pool.run.set(job.run.get())
+    pool.context.set(job.context.get())
     atomic_update(pool.slots, "xchg", slots)
     with function.when(atomic_get(pool.sleepers) > 0):
         with function.when(system.current_processor(function).differs(pool.avoided.get())):
