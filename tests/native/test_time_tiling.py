@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 
@@ -160,3 +161,12 @@ def test_ctrl_c_leaves_whole_steps():
     with pytest.raises(KeyboardInterrupt):
         count_up(u, v, np.int64(2**50))
     assert u[1] > 2 and (u[1:-1] == u[1]).all() and (v[1:-1] == u[1] - 1).all()
+
+
+def test_a_light_loop_stays_on_the_threads_of_a_heavy_one():
+    def relax(u):
+        while u.max() > 1:
+            u[1:-1] = np.sqrt(u[2:] + u[:-2]) / 2
+
+    loops = re.findall(r"for i\d+ in 118\b.*", nl.explain(relax, np.ones((120, 120))).plan())
+    assert len(loops) >= 2 and all("chunks" in loop for loop in loops[-2:])
