@@ -173,8 +173,10 @@ class TiledKernel(NamedTuple):
 
     insets: Mapping[Loop, Insets]
     """The loops along the rows."""
+    points: Mapping[Loop, Insets]
+    """Those that run whole, in the tile that would have their iteration 0."""
     at_ends: Set[Loop]
-    """The loops that run with the two ends of the rows, as do the stores outside any loop."""
+    """Those that run with the two ends. Here and in ``points``, the root means its stores."""
     shared: Sequence[Node]
     """The scratch that all tiles share."""
 

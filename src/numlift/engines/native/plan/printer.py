@@ -194,7 +194,7 @@ class _PlanPrinter:
     def _loop_head(self, kernel: Kernel, loop: Loop) -> str:
         group, splitting = kernel.schedule.tile_groups.get(loop), kernel.splittings.get(loop)
         versions: list[Version] = splitting.versions if splitting else []
-        insets = kernel.tiled.insets.get(loop) if kernel.tiled else None
+        insets = {**kernel.tiled.insets, **kernel.tiled.points}.get(loop) if kernel.tiled else None
         traits = {
             "chunks": loop in kernel.chunkings,
             f"inset{insets and tuple(insets)}": insets,

@@ -68,11 +68,10 @@ class _KernelEmitter:
         return self.cursor
 
     def _if_in_this_tile(self, statement: Statement) -> contextlib.AbstractContextManager[None]:
-        """In a time tile, a condition around what only runs with the ends of the rows."""
-        if self._tile and self.kernel.tiled:
-            is_store = isinstance(statement, Node) and statement.op == "store"
-            if is_store or statement in self.kernel.tiled.at_ends:
-                return self.frame.function.when(self.frame.take(self._tile.has_ends))
+        is_store = isinstance(statement, Node) and statement.op == "store"
+        loop = self.schedule.root if is_store else statement
+        if self._tile and self.kernel.tiled and isinstance(loop, Loop):
+            return self._tile.if_due(self.frame, self.kernel.tiled, loop)
         return contextlib.nullcontext()
 
     def _allocate(self, nodes: Iterable[Node]) -> None:

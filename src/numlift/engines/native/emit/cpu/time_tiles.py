@@ -10,7 +10,8 @@ from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame, HeapPointer
 from numlift.engines.native.llvm.idioms import Struct
 from numlift.engines.native.llvm.text import I64, Register, Variable
 from numlift.engines.native.plan import steps as s
-from numlift.engines.native.plan.kernels import Insets, Kernel
+from numlift.engines.native.plan.kernels import Insets, Kernel, TiledKernel
+from numlift.engines.native.plan.nests import Loop
 from numlift.engines.native.runtime.core.run import RunState
 
 
@@ -38,7 +39,7 @@ class TimeTileFrame(ChunkFrame):
         self._passed = [parent.function.variable(I64) for _ in range(3)]
         phase, self.start, self.stop = (self.own(variable).get() for variable in self._passed)
         self._is_tile, self._is_last = (phase.equals(x) for x in (_Phase.TILES, _Phase.SCALARS))
-        self.has_ends = phase.equals(_Phase.GAPS) & self.number.equals(0)
+        self._has_ends = phase.equals(_Phase.GAPS) & self.number.equals(0)
         self._cuts = (
             self._cut(self.number),
             self._cut(self.number + self._is_tile.cast("zext", I64)),
@@ -70,7 +71,7 @@ class TimeTileFrame(ChunkFrame):
         self, frame: Frame, insets: Insets, extent: int
     ) -> Iterator[tuple[Register, Register]]:
         """A loop over the ranges of a row loop in this step, in this function or one inside it."""
-        is_tile, has_ends, is_last = map(frame.take, (self._is_tile, self.has_ends, self._is_last))
+        is_tile, has_ends, is_last = map(frame.take, (self._is_tile, self._has_ends, self._is_last))
         step = frame.value(self._loop.counter.handle) - frame.take(self.start)
         slopes, (below, above) = self._tiling.slopes, map(frame.take, self._cuts)
         lower, upper = step * slopes[0] + insets.lower, step * -slopes[1] - insets.upper
@@ -84,7 +85,19 @@ class TimeTileFrame(ChunkFrame):
         ) as part:
             is_top = part.equals(1)
             start = is_top.select(upper + self._tiling.stop, has_ends.select(0, start))
-            yield start, is_top.select(extent, stop)
+            start, stop = start.intrinsic("smax", 0), is_top.select(extent, stop)
+            yield start, stop.intrinsic("smin", extent).intrinsic("smax", start)
+
+    @contextlib.contextmanager
+    def if_due(self, frame: Frame, kernel: TiledKernel, loop: Loop) -> Iterator[None]:
+        """A condition around a loop that only one tile runs."""
+        with contextlib.ExitStack() as stack:
+            if loop in kernel.at_ends:
+                stack.enter_context(frame.function.when(frame.take(self._has_ends)))
+            elif loop in kernel.points:
+                start, stop = stack.enter_context(self.rows(frame, kernel.points[loop], 1))
+                stack.enter_context(frame.function.when(start < stop))
+            yield
 
     def finish(self, count: Register) -> None:
         """End this function, and have the parent run it in each phase of each block of steps."""

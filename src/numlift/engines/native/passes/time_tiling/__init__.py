@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
-from numlift.engines.native.passes.time_tiling.skews import TileSide, sides
-from numlift.engines.native.passes.time_tiling.stages import StepStages
+from numlift.engines.native.passes.time_tiling.skews import sides
+from numlift.engines.native.passes.time_tiling.stages import RowStage, StepStages
 from numlift.engines.native.plan import steps as s
 from numlift.engines.native.plan.indices import offset_of, slope
 from numlift.engines.native.plan.kernels import Insets, Kernel, TiledKernel
@@ -47,9 +47,8 @@ def tile_time_loops(plan: s.Plan) -> s.Plan:
                 result.append(step)
                 continue
             step = s.with_nested(step, rewrite)
-            result += (isinstance(step, s.For) and _tiled(step, views, plan.target.tuning)) or [
-                step
-            ]
+            tiled = _tiled(step, views, plan.target.tuning) if isinstance(step, s.For) else None
+            result += tiled or [step]
         return tuple(result)
 
     return plan._replace(body=rewrite(plan.body)) if plan.has_program_loops else plan
@@ -72,15 +71,17 @@ def _tiled(loop: s.For, views: dict[Hashable, View], tuning: Tuning) -> list[s.S
         return None
     stages = StepStages(kernels, aliases, views)
     rows = min((stage.stop - stage.first for stage in stages.row_loops), default=0)
-    if not stages.are_local or not (both := sides(stages.row_loops, rows // 8)):
+    if not stages.are_local or not (both := sides(stages.in_tiles, rows // 8)):
         return None
-    if not (tiling := _cut(stages, *both, work, tuning)):
+    pairs = map(Insets, both[0].insets, both[1].insets)
+    insets = dict(zip(stages.in_tiles, pairs, strict=True))
+    if not (tiling := _cut(stages, insets, (both[0].slope, both[1].slope), work, tuning)):
         return None
     arguments = (x for x in stored if isinstance(x, Buffer) and x.space is Space.ARGUMENT)
     tiling = tiling._replace(defers_signals=any(arguments))
     shared = [step for step in inside if isinstance(step, s.Allocate) and step.buffer.shape]
-    pairs = map(Insets, both[0].insets, both[1].insets)
-    insets = dict(zip((stage.loop for stage in stages.row_loops), pairs, strict=True))
+    parts = {stage.loop: x for stage, x in insets.items() if not stage.is_point}
+    points = {stage.loop: x for stage, x in insets.items() if stage.is_point}
     at_ends = {stage.loop for stage in stages.at_ends}
     scratch = {memory for memory in stages.written if isinstance(memory, Node)}
 
@@ -94,7 +95,7 @@ def _tiled(loop: s.For, views: dict[Hashable, View], tuning: Tuning) -> list[s.S
 
     def in_tile(kernel: Kernel) -> Kernel:
         schedule = dataclasses.replace(kernel.schedule, tile_groups={})
-        tiled = TiledKernel(insets, at_ends, [x for x in schedule.scratch if x in scratch])
+        tiled = TiledKernel(parts, points, at_ends, [x for x in schedule.scratch if x in scratch])
         return kernel._replace(schedule=schedule, tiled=tiled)
 
     return [*shared, loop._replace(body=rewrite(loop.body), is_outlined=True, tiling=tiling)]
@@ -128,18 +129,19 @@ def _can_repeat(step: s.Step, written: set[Memory], own: set[Buffer]) -> bool:
 
 
 def _cut(
-    stages: StepStages, lower: TileSide, upper: TileSide, work: int, tuning: Tuning
+    stages: StepStages,
+    insets: Mapping[RowStage, Insets],
+    slopes: tuple[int, int],
+    work: int,
+    tuning: Tuning,
 ) -> s.TimeTiling | None:
     """Tiles that fit a cache and last enough steps, unless the rows are too few for that."""
-    placed = list(zip(stages.row_loops, lower.insets, upper.insets, strict=True))
+    placed = [(stage, *insets[stage]) for stage in stages.row_loops]
     first = max(stage.first - low for stage, low, _ in placed)
     stop = min(stage.stop + high for stage, _, high in placed)
-    loops, growth = [stage.loop for stage in stages.row_loops], lower.slope + upper.slope
-    inset, longest = (
-        max(low + high for _, low, high in placed),
-        max(x.axes[0].length for x in loops),
-    )
-    if 4 * (stop - first) < 3 * longest:
+    loops, growth = [stage.loop for stage in stages.row_loops], sum(slopes)
+    inset = max(map(sum, insets.values()))
+    if 4 * (stop - first) < 3 * max(loop.axes[0].length for loop in loops):
         return None
     shortest = max(inset + growth * (tuning.fewest_steps_in_block - 1), *(x.width for x in loops))
     rows = max(_fitting_rows(stages, growth, tuning), shortest)
@@ -153,9 +155,8 @@ def _cut(
     if growth:
         steps = min(steps, ((stop - first) // unit // tiles * unit - inset) // growth + 1)
     ends = ((first + low, stop - high - stage.loop.axes[0].length) for stage, low, high in placed)
-    at_ends = any(map(stages.shared, stages.at_ends))
-    has_gaps = bool(growth or inset or at_ends or any(map(any, ends)))
-    slopes = lower.slope, upper.slope
+    has_others = len(insets) > len(loops) or any(map(stages.shared, stages.at_ends))
+    has_gaps = bool(growth or inset or has_others or any(map(any, ends)))
     return s.TimeTiling(
         first, stop, tiles, unit, steps, slopes, has_gaps, work, _worth_threads(tuning)
     )

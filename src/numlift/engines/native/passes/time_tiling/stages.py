@@ -4,7 +4,8 @@ A *row* is a function of an address alone, ``address // stride % count``, so acc
 rows never meet. The rows form a ring, on which a periodic boundary is a near neighbour.
 
 A *row loop* runs along the rows, and stays near its own. Whatever else uses memory that the step
-writes, such as a boundary condition, must stay near the two ends, where one tile does it in order.
+writes must stay near the two ends, as a boundary condition does, or among a few rows in the middle,
+as a source does. The first kind runs in order in a tile of its own, and the second in any tile.
 """
 
 from __future__ import annotations
@@ -18,8 +19,9 @@ from numlift.engines.native.passes.interiors import _turning_point
 from numlift.engines.native.plan.indices import offset_of, slope, terms_of
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nests import Fetch, Loop, items_in
-from numlift.engines.native.plan.nodes import SPELLED_AT_USE, Node, Range
+from numlift.engines.native.plan.nodes import SPELLED_AT_USE, Node, Range, estimate
 from numlift.engines.native.plan.operands import Memory, View
+from numlift.ir.sizes import symbols_in
 
 # Within this part of a loop's length, a test of its position is one against an edge.
 _EDGE_FRACTION = 8
@@ -53,12 +55,18 @@ class RowStage:
         """The iterations that are away from the edges."""
         self.accesses: list[RowAccess] = []
         self.reaches: list[tuple[RowAccess, Range]] = []
-        """For a row loop, the rows of its accesses, as distances from its iteration."""
+        """The rows of its accesses, as distances from its iteration."""
+        self.is_point = False
+        """Whether it runs whole, as if it were one iteration at 0."""
         root, self._outcomes = kernel.schedule.root, self._edge_outcomes()
         own = items_in(loop) if loop.axis else [x for x in root.body if not isinstance(x, Loop)]
         self._own = {item for item in own if isinstance(item, Node)}
         kept = [x for x in self._whole_scratch() if loop.axis and self._home(x) is loop]
         ends = [x for x in self._own if x.op == ("store" if loop.axis else "result")]
+        if loop.axis:  # A read is made even where its value is dropped, so it must stay in bounds.
+            ends += [
+                y for x in self._own if x.op in ("load", "view") for y in x.args[x.op == "view" :]
+            ]
         live = self._needed([*kept, *ends])
         self.accesses += [RowAccess(x, self._position(x, {}), True, True) for x in kept]
         for item in dict.fromkeys([*own, *(x for x in root.nodes if x in live)]):
@@ -157,15 +165,20 @@ class StepStages:
         self.layouts: dict[Hashable, RowLayout] = {}
         found = self._find_row_loops(stages)
         self.row_loops = [stage for stage in stages if stage in found]
-        self.at_ends = [stage for stage in stages if stage not in found]
+        middle = [x for x in stages if x not in found and self._place_in_middle(x, stages)]
+        self.in_tiles = [stage for stage in stages if stage in found or stage in middle]
+        self.at_ends = [stage for stage in stages if stage not in self.in_tiles]
         self._margins: dict[Hashable, Range] = {}
         """The rows around the first that are left to the tile of the two ends."""
-        self.are_local = all(self._place(stage, stage in found) for stage in stages)
+        self.are_local = (
+            all(map(_is_free, stages))
+            and all(
+                self._place(stage, stage in found) for stage in (*self.row_loops, *self.at_ends)
+            )
+            and all(self._clear_of_margins(stage) == (stage.first, stage.stop) for stage in middle)
+        )
         for stage in self.row_loops if self.are_local else ():
-            for access, (low, high) in stage.reaches:
-                before, after = self._margins.get(access.memory, Range(0, -1))
-                stage.first = max(stage.first, after + 1 - low)
-                stage.stop = min(stage.stop, self.layouts[access.memory].count + before - high)
+            stage.first, stage.stop = self._clear_of_margins(stage)
 
     def shared(self, stage: RowStage) -> list[RowAccess]:
         """The accesses of a stage to memory that the step writes."""
@@ -173,12 +186,9 @@ class StepStages:
 
     def _is_repeated(self, stage: RowStage) -> bool:
         """Whether a loop fills a little scratch from constant data. Each tile then has its own."""
-        shared, row = self.shared(stage), self._leader.loop.work_of(_MOST_REPEATED_ROWS)
+        shared, most = self.shared(stage), estimate(self._leader.loop.work_of(_MOST_REPEATED_ROWS))
         fills = all(access.writes and isinstance(access.memory, Node) for access in shared)
-        if (
-            not (stage.loop.axis and fills and isinstance(row, int))
-            or stage.loop.work_estimate > row
-        ):
+        if not (stage.loop.axis and fills and stage.loop.work_estimate <= most):
             return False
         self.written.difference_update(access.memory for access in shared)
         return True
@@ -216,13 +226,41 @@ class StepStages:
             return None
         return RowLayout(stride, min(outer) // stride if outer else extents[0])
 
+    def _place_in_middle(self, stage: RowStage, stages: Sequence[RowStage]) -> bool:
+        """Find the reaches of a stage that stays away from both ends, and tell whether it does."""
+        loop, along = stage.loop, stage.loop if self._follows_rows(stage) else None
+        length, shared, reaches = loop.axes[0].length if along else 1, self.shared(stage), []
+        if not loop.axis and (loop.children or any(access.is_live for access in shared)):
+            return False  # Every tile needs its values.
+        for access in shared:
+            if (layout := self.layouts.get(access.memory)) is None:
+                if any(
+                    x.memory == access.memory for y in stages if y is not stage for x in y.accesses
+                ):
+                    return False
+                continue
+            rows, edge = _rows(access.offset, along, layout), layout.count // _EDGE_FRACTION
+            rows += rows.low % layout.count - rows.low
+            is_inside = edge < rows.low and rows.high + length < layout.count - edge
+            if not is_inside or (along and stage.stride_of(access) != layout.stride):
+                return False
+            reaches.append((access, rows))
+        if reaches:
+            stage.reaches, stage.is_point, stage.first, stage.stop = reaches, not along, 0, length
+        return bool(reaches)
+
+    def _clear_of_margins(self, stage: RowStage) -> tuple[int, int]:
+        """The first and the end of the iterations that use no row of the two ends."""
+        first, stop = stage.first, stage.stop
+        for access, (low, high) in stage.reaches:
+            before, after = self._margins.get(access.memory, Range(0, -1))
+            first = max(first, after + 1 - low)
+            stop = min(stop, self.layouts[access.memory].count + before - high)
+        return first, stop
+
     def _place(self, stage: RowStage, is_row_loop: bool) -> bool:
         """Find the rows of a stage's accesses, and tell whether a tile can run it."""
         loop = stage.loop
-        if loop.accumulations or (
-            is_row_loop and (loop.in_order or not isinstance(loop.axes[0].extent, int))
-        ):
-            return False
         for access in self.shared(stage):
             layout = self.layouts.get(access.memory)
             follows = bool(is_row_loop and layout and stage.stride_of(access) == layout.stride)
@@ -238,6 +276,12 @@ class StepStages:
             before, after = self._margins.get(access.memory, Range(0, -1))
             self._margins[access.memory] = Range(min(before, low), max(after, high))
         return True
+
+
+def _is_free(stage: RowStage) -> bool:
+    """Whether any part of a stage's range can run by itself."""
+    loop = stage.loop
+    return not (loop.accumulations or loop.in_order or symbols_in([x.extent for x in loop.axes]))
 
 
 def _rows(offset: Node, along: Loop | None, layout: RowLayout) -> Range:
