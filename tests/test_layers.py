@@ -14,7 +14,7 @@ PACKAGE = Path(numlift.__file__).parent
 # For each package, its parts from the lowest layer up. `None` stands for all that are not named.
 LAYERS = {
     "numlift": [
-        {"_stored", "_version", "errors"},
+        {"_loading", "_records", "_stored", "_version", "errors"},
         {"ir"},
         {"ops"},
         {"passes"},

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import copyreg
 import functools
+import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -24,16 +25,29 @@ class Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         short = name.removeprefix(_PACKAGE)
-        if short == name or not (_has_old_names(short) or short in _homes()):
+        if short == name:
             return None
+        spec = _source_file(name, path)
+        if not (_has_old_names(short) or short in _homes()):
+            return spec
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec = spec or next(filter(None, specs), None)
         if spec is None and _has_old_names(short):
             spec = ModuleSpec(name, None, is_package=True)
         if spec is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec
+
+
+def _source_file(name: str, path: Any) -> ModuleSpec | None:
+    """A module that is a plain file. The usual search is a tenth of a process's first call."""
+    file = f"{path[0]}{os.sep}{name.rpartition('.')[2]}.py" if path else ""
+    if not os.path.isfile(file):
+        return None
+    spec = ModuleSpec(name, SourceFileLoader(name, file), origin=file)
+    spec.has_location = True
+    return spec
 
 
 class _Loader:
@@ -60,9 +74,11 @@ def _has_old_names(module: str) -> bool:
     return module in _around_old_names() or not RENAMED.keys().isdisjoint(_enclosing(module))
 
 
+@functools.cache
 def _enclosing(name: str) -> list[str]:
     """``name``, and each name that it is within."""
-    return [name, *(name[:end] for end, mark in enumerate(name) if mark in ".:")]
+    outer = name[: max(name.rfind("."), name.rfind(":"), 0)]
+    return [name, *_enclosing(outer)] if outer else [name]
 
 
 @functools.cache

@@ -125,7 +125,8 @@ def is_within(name: str, outer: str) -> bool:
 def present_name(name: str) -> str:
     """What the thing that pickles call ``name`` is called now."""
     # A module may have moved into a package of its own name, as from `a` to `a.b`.
-    if any(is_within(name, new) and is_within(new, old) for old, new in RENAMED.items()):
+    near = (pair for pair in RENAMED.items() if name.startswith(pair))
+    if any(is_within(name, new) and is_within(new, old) for old, new in near):
         return name
     return _translated(name, RENAMED)
 
@@ -136,5 +137,6 @@ def tag_of(name: str) -> str:
 
 
 def _translated(name: str, table: dict[str, str]) -> str:
-    outer = max((key for key in table if is_within(name, key)), key=len, default=None)
+    near = filter(name.startswith, table)
+    outer = max((key for key in near if is_within(name, key)), key=len, default=None)
     return name if outer is None else table[outer] + name.removeprefix(outer)

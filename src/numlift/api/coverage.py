@@ -133,7 +133,8 @@ def coverage(engine: str | None = None) -> dict[str, Coverage]:
     """
     has_code = engine_choice.support_of(engine_choice.selected() if engine is None else engine)
     functions = dict(_public_callables())
-    registry.load_extensions()
+    for function in functions.values():
+        registry.load_support_for(function)
     entries = {name: _entry(functions[name], has_code) for name in sorted(functions)}
     followed = (f"{home}.{name}" for home, names in FOLLOWED.items() for name in names.split())
     entries |= {name: Coverage(True, True) for name in followed if name in entries}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.util
 import os
 import re
@@ -11,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from numlift._loading import load
 from numlift.capture.state.paths import Guard, Test, held
 from numlift.engines.base import Executable
 from numlift.ir import Primitive, Program
@@ -77,7 +77,7 @@ def framework_on(name: str, device: str | None) -> Any:
         raise ValueError(f"a device has a name such as 'cpu', 'gpu' or 'gpu:1', not {device!r}")
     device = device and str(device).lower()
     if name not in ("native", "numpy"):
-        framework = importlib.import_module(f"numlift.engines.{name}").FRAMEWORK
+        framework = load(f"engines.{name}").FRAMEWORK
         return framework if device is None else framework.on(device)
     if device not in (None, "cpu"):
         raise ValueError(f"the {name} engine has no device {device!r}; choose jax or torch for it")
@@ -130,8 +130,7 @@ def resolved(engine: str | None, device: str | None) -> tuple[str, str | None, l
 
 def compile_for(name: str, program: Program, device: str | None = None) -> Executable:
     """Lower ``program`` for the engine of this name, and make its executable."""
-    engine = _ENGINES[checked(name, " in NUMLIFT_ENGINE")]
-    module = importlib.import_module(f"numlift.engines.{name}")
+    module, engine = started(name), _ENGINES[name]
     frameworks = filter(None, [device and framework_on(name, device)])
     executable: Executable = getattr(module, engine.executable)(lower(program, name), *frameworks)
     return executable
@@ -139,14 +138,21 @@ def compile_for(name: str, program: Program, device: str | None = None) -> Execu
 
 def works_in_place(name: str) -> Callable[[list[Any], Program | None], bool] | None:
     """The engine's test of whether to write straight to the caller's arrays, if it ever can."""
-    module = importlib.import_module(f"numlift.engines.{checked(name, ' in NUMLIFT_ENGINE')}")
-    return getattr(module, "works_in_place", None)
+    return getattr(started(name), "works_in_place", None)
+
+
+def started(name: str) -> Any:
+    """The package of an engine that is about to compile, with its compiler imported."""
+    module = load(f"engines.{checked(name, ' in NUMLIFT_ENGINE')}")
+    if name == "native":  # Another processor can do the first while this one goes on.
+        load("engines.native.runtime").compile_runtime_ahead()
+        load("engines.native.executable")
+    return module
 
 
 def support_of(name: str) -> Callable[[Primitive], bool]:
     """Whether the engine runs a primitive in its own way, with no fallback."""
-    module = importlib.import_module(f"numlift.engines.{checked(name)}")
-    has_code: Callable[[Primitive], bool] = module.has_code
+    has_code: Callable[[Primitive], bool] = load(f"engines.{checked(name)}").has_code
     return has_code
 
 

@@ -16,9 +16,9 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, overload
 
+from numlift._records import dataclass
 from numlift.api import engine_choice
 from numlift.api.dynamic_shapes import dynamic_shapes
 from numlift.api.guard_descriptions import why_not
@@ -202,9 +202,10 @@ class Compiled(Wrapper):
         options, cached, shapes = self.options, self._specialisations, None
         if options.allows_dynamic_shapes and driver.may_be_dynamic:
             shapes = dynamic_shapes(cached, driver.call, self._assumptions.static_axes)
+        engine, device, guards = engine_choice.resolved(options.engine, options.device)
+        engine_choice.started(engine)
         with progress.stage("capturing its Python code"):
             capture, bound = driver.capture(shapes)
-        engine, device, guards = engine_choice.resolved(options.engine, options.device)
         # A call that is to be made again if it fails must have written nothing.
         in_place = None if driver.mode.is_automatic else engine_choice.works_in_place(engine)
         with progress.stage(f"optimising {len(capture.program.equations):,} equations"):

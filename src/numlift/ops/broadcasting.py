@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from numlift._records import dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import Shape, Size
 from numlift.ir.sizes import proves_at_least
@@ -19,7 +19,7 @@ from numlift.ops.emit import emit, fail_where
 from numlift.ops.matching import equal_size, respell
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class _Mismatch:
     """Whether an axis is stretched is settled before its run-time size is known."""
 

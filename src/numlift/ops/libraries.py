@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ _TRUNCATING = frozenset(
     {"bdtr", "bdtrc", "bdtri", "nbdtr", "nbdtrc", "nbdtri", "pdtri", "expn", "kn", "yn"}
     | {"ellip_harm", "smirnov", "smirnovc", "smirnovci", "smirnovi", "smirnovp"}
 )
+
+
+def module_of(thing: Any) -> str:
+    # A decorator copies __module__ from the function that it wraps; its globals stay its own.
+    is_function = type(thing) is FunctionType
+    name = thing.__globals__.get("__name__") if is_function else getattr(thing, "__module__", None)
+    return name if isinstance(name, str) else ""
 
 
 def _is_in(module: Any, function: Any) -> bool:

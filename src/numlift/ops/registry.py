@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import sys
+import importlib.util
 from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
+from numlift._loading import load
 from numlift.ir.value import FUNCTIONS
-from numlift.ops.libraries import unwrapped
+from numlift.ops.libraries import is_scipys, module_of, unwrapped
 
 Implementation = Callable[..., Any]
 
@@ -23,23 +23,31 @@ WRITERS: dict[Any, Implementation] = {}
 # By the class of a library's object and the method's name. They are not given the object.
 BOUND_METHODS: dict[tuple[type, str], Implementation] = {}
 
-# Ours is imported only once somebody else has imported the library's.
-_EXTENSIONS = {
-    "scipy.linalg": "numlift.ops.scipy_linalg",
-    "scipy.special": "numlift.ops.special",
-    "scipy.stats": "numlift.ops.distributions",
-}
+# For SciPy's submodules, the package of ``ops`` that has their compositions and rules.
+_COMPOSITIONS = {"linalg": "scipy_linalg", "special": "special", "stats": "distributions"}
 
 
-def load_extensions() -> None:
-    for library, extension in _EXTENSIONS.items():
-        if library in sys.modules and extension not in sys.modules:
-            importlib.import_module(extension)
+def load_support_for(thing: Any) -> None:
+    """If a function, ufunc or class is SciPy's, import what numlift has for its submodule."""
+    if isinstance(thing, np.ufunc):
+        if is_scipys(thing):
+            load_support("special")
+    elif (module := module_of(thing)).startswith("scipy."):
+        is_nested = module.startswith("scipy.sparse.linalg")
+        load_support("sparse.linalg" if is_nested else module.split(".")[1])
+
+
+@functools.cache
+def load_support(submodule: str) -> None:
+    """Import the compositions and overloads for a submodule of SciPy, such as ``"optimize"``."""
+    if submodule in _COMPOSITIONS:
+        load(f"ops.{_COMPOSITIONS[submodule]}")
+    if submodule[:1].isalpha() and importlib.util.find_spec(f"numlift.overloads.{submodule}"):
+        load(f"overloads.{submodule}")
 
 
 def implementation(function: Any) -> Implementation | None:
     """The pure version of ``function``: it takes values or array-likes, and returns values."""
-    load_extensions()
     function = unwrapped(function)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
@@ -47,5 +55,7 @@ def implementation(function: Any) -> Implementation | None:
     if isinstance(function, np.ufunc):
         return functools.partial(FUNCTIONS[np.ufunc], function, "__call__")
     if type(function) is MethodType:
+        load_support_for(type(owner))
         return BOUND_METHODS.get((type(owner), getattr(function, "__name__", "")))
+    load_support_for(function)
     return FUNCTIONS.get(function) if isinstance(function, Hashable) else None

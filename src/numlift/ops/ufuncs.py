@@ -28,7 +28,7 @@ from numlift.ops.emit import Failure, emit, fail_where, uniform
 from numlift.ops.primitives.reduction import REDUCERS, identity
 from numlift.ops.primitives.shorthand import scan
 from numlift.ops.refusals import name_of, supported_dtype, unsupported
-from numlift.ops.registry import NOT_DIFFERENTIABLE, Implementation
+from numlift.ops.registry import NOT_DIFFERENTIABLE, Implementation, load_support_for
 
 # The ufuncs that are not primitives. Each gets its operands in the dtypes of NumPy's loop.
 COMPOSED: dict[np.ufunc, Implementation] = {}
@@ -48,6 +48,7 @@ def composes(*functions: np.ufunc, differentiable: bool = True) -> Callable[[F],
 
 def apply_ufunc(function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """What ``__array_ufunc__`` returns, for every method that writes nothing."""
+    load_support_for(function)
     if method == "__call__":
         return _call(function, *inputs, **options)
     if method == "outer":

@@ -87,12 +87,17 @@ class _Differentiated(TracedCall):
             batched_later(copies, is_mapped=False),
         ):
             super().__init__(function, arguments, inputs, carries_counters=True, guards=guards)
-        varies = [n < len(inputs) for n in range(len(self.operands))]
-        loops = [
-            convergence.UnrolledLoop(x.equations, _guards(x.equations), x.ends_on_a_test)
-            for x in unrolled
-        ]
-        self.program = convergence.with_unrolled_checked(self.program, varies, loops)
+        if unrolled:
+            from numlift.passes.autodiff.convergence.unrolled import (
+                UnrolledLoop,
+                with_unrolled_checked,
+            )
+
+            varies = [n < len(inputs) for n in range(len(self.operands))]
+            loops = [
+                UnrolledLoop(x.equations, _guards(x.equations), x.ends_on_a_test) for x in unrolled
+            ]
+            self.program = with_unrolled_checked(self.program, varies, loops)
         self._given = function, arguments, inputs, argnums
         self.join_overlaps()
         chosen = args[argnums] if isinstance(argnums, int) else tuple(args[p] for p in positions)

@@ -7,13 +7,13 @@ transformed program, and gives that program's outputs to ``TracedCall.finish``.
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift import capture
+from numlift._loading import load
 from numlift.capture import subclasses, trees
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
@@ -77,7 +77,7 @@ class Transform(Wrapper):
             if building() is not None:
                 return captured(self.apply, *args, **kwargs)
             if not hasattr(self, "caller"):  # By name, as engines are a later layer.
-                self.caller = importlib.import_module("numlift.api.automatic").AutomaticCaller(self)
+                self.caller = load("api.automatic").AutomaticCaller(self)
             return self.caller.call(self, args, kwargs)
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import importlib.util
 from collections.abc import Callable, Collection, Hashable
 from types import BuiltinFunctionType, MethodType
 from typing import Any, TypeVar
 
 from numlift.capture.state.libraries import module_of
 from numlift.ops.binding import Composition
-from numlift.ops.registry import NOT_DIFFERENTIABLE
+from numlift.ops.registry import NOT_DIFFERENTIABLE, load_support, load_support_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,22 +50,13 @@ def _of_compiled_method(method: Any) -> Composition | None:
     cls = type(method.__self__)
     if cls.__name__ not in _HOMES:
         return None
-    load_overloads(_HOMES[cls.__name__])
+    load_support(_HOMES[cls.__name__])
     found = OVERLOADS.get(getattr(cls, method.__name__, None))
     return found and Composition(method, MethodType(found.composition, method.__self__), ())
 
 
 def _of_function(function: Any) -> Composition | None:
-    package, _, rest = module_of(function).partition(".")
-    if package != "scipy" or not isinstance(function, Hashable):
+    if not module_of(function).startswith("scipy.") or not isinstance(function, Hashable):
         return None
-    load_overloads("sparse.linalg" if rest.startswith("sparse.linalg") else rest.partition(".")[0])
+    load_support_for(function)
     return OVERLOADS.get(function)
-
-
-@functools.cache
-def load_overloads(submodule: str) -> None:
-    """Import the overloads for one of SciPy's submodules, such as ``"optimize"``."""
-    name = f"numlift.overloads.{submodule}"
-    if submodule[:1].isalpha() and importlib.util.find_spec(name):
-        importlib.import_module(name)

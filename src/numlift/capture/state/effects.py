@@ -9,7 +9,6 @@ import functools
 import inspect
 import io
 import itertools
-import logging
 import os
 import pickle
 import sys
@@ -73,7 +72,7 @@ def handler_for(state: Recording, function: Any, args: Any, kwargs: Any) -> Hand
         return repeat
     if _may_change_buffer(state, function, args):
         return _repeat_on_buffer
-    if function is logging.getLogger:
+    if name == "getLogger" and module_of(function) == "logging":
         return _logger
     if kind is Purity.READS_FILES:
         return None if _guard_files(state, function, args, kwargs) else _repeat_on_files

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from numlift.ops.libraries import module_of as module_of
+
 # The parts of the standard library that call back into the user's code or read its state.
 REWRITTEN_STANDARD = {
     "_collections_abc",
@@ -41,13 +43,6 @@ _MASK_TESTS = frozenset({"isMaskedArray", "is_masked", "getmask"})
 _NEVER_REWRITTEN = {"numpy", "pandas", "tqdm", "numlift"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-
-
-def module_of(thing: Any) -> str:
-    # A decorator copies __module__ from the function that it wraps; its globals stay its own.
-    is_function = type(thing) is FunctionType
-    name = thing.__globals__.get("__name__") if is_function else getattr(thing, "__module__", None)
-    return name if isinstance(name, str) else ""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dis
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import pandas, trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.buffers import ArrayBuffer
@@ -89,7 +89,7 @@ AnySlot: TypeAlias = (
 )
 
 
-@dataclass(slots=True)
+@dataclass
 class _Delivery:
     """What one call has for the slots."""
 

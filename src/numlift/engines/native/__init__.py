@@ -1,11 +1,29 @@
-"""The native engine: programs become fused, vectorised, threaded machine code."""
+"""The native engine: programs become fused, vectorised, threaded machine code.
 
+Its compiler is imported at the first use of one of these names, so that the runtime can come first.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from numlift._loading import load
 from numlift.engines.platforms import require_native
 
-require_native()  # First, as the imports below would fail less clearly.
-
-from numlift.engines.native.executable import NativeExecutable  # noqa: E402
-from numlift.engines.native.prepare.in_place import works_in_place  # noqa: E402
-from numlift.engines.native.support import has_code  # noqa: E402
+require_native()  # First, as its imports would fail less clearly.
 
 __all__ = ["NativeExecutable", "has_code", "works_in_place"]
+_HOMES = {
+    "NativeExecutable": "executable",
+    "has_code": "support",
+    "works_in_place": "prepare.in_place",
+}
+
+if TYPE_CHECKING:
+    from numlift.engines.native.executable import NativeExecutable
+    from numlift.engines.native.prepare.in_place import works_in_place
+    from numlift.engines.native.support import has_code
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(load(f"engines.native.{_HOMES[name]}"), name))

@@ -38,7 +38,6 @@ from numlift.ops.primitives.memory import MARKERS
 from numlift.ops.primitives.memory import load as load_memory
 from numlift.passes.optimisation.fission import optimise
 from numlift.passes.optimisation.lowering import lower
-from numlift.transforms.solver_calls import SolverCall
 
 _MOST_LAYOUTS = 16
 
@@ -227,6 +226,8 @@ def _with_compiled_functions(site: PythonSite) -> PythonSite:
     """A solver that runs in Python calls the programs that it holds as machine code."""
     if not isinstance(site, PythonCall):
         return site
+    from numlift.transforms.solver_calls import SolverCall
+
     params = site.equation.params
     if not isinstance(call := params.get("function"), SolverCall):
         return site

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-import string
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import Size
 from numlift.ir.value import Value
 from numlift.ops.binding import DType, implements
@@ -25,7 +25,7 @@ from numlift.ops.matching import equal_size, respell
 # A letter, or a negative number for an axis under an ellipsis, counted from its end.
 Label = str | int
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 # What a run-time size is taken to be when choosing the order of contraction.
 _LARGE = 10_000
 

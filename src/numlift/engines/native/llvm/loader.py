@@ -7,8 +7,11 @@ this module needs no lock of its own.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
+import sys
+import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,6 +25,8 @@ from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.plan.target import Target
 
 _PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
+# By key, the thread that is compiling a module ahead of its use, and a list for its object.
+_ahead: dict[str, tuple[threading.Thread, list[bytes]]] = {}
 
 # A child forked while another thread is inside LLVM would find that lock held for ever.
 _llvm_lock = llvm.ffi.lib._lock
@@ -71,15 +76,46 @@ def load(
 
     ``symbols`` names further addresses, which change between processes and so cannot be cached.
     """
-    settings = (module.target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
-    key = cache.key_of(str(module), repr(settings))
+    key = _key_of(module)
     code = cache.read(key)
     from_cache = code is not None
+    worker, finished = _ahead.pop(key, (None, []))
+    if worker is not None:
+        worker.join()
     if code is None:
-        code = object_code(module)
+        code = finished[0] if finished else object_code(module)
         cache.write(key, code)
     exports = [name for name, function in module.functions.items() if function.exported]
     return Library(code, exports, links, symbols or {}, from_cache)
+
+
+def compile_ahead(module: Module) -> None:
+    """Unless a module is cached, compile it on another thread, for ``load`` to pick up."""
+    finished: list[bytes] = []
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # ``load`` meets it again.
+            if others:  # Or else the scheduler may have the two threads take turns.
+                os.sched_setaffinity(0, others)
+            finished.append(object_code(module))
+
+    if cache.read(key := _key_of(module)) is None:
+        others = _other_processors()
+        with contextlib.suppress(RuntimeError):  # No thread can be started.
+            (worker := threading.Thread(target=work, name="numlift")).start()
+            _ahead[key] = worker, finished
+
+
+def _other_processors() -> set[int]:
+    """Those that this thread may use but is not running on, if the system tells."""
+    if sys.platform != "linux":
+        return set()
+    return os.sched_getaffinity(0) - {ctypes.PyDLL(None).sched_getcpu()}
+
+
+def _key_of(module: Module) -> str:
+    settings = (module.target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
+    return cache.key_of(str(module), repr(settings))
 
 
 def object_code(module: Module) -> bytes:

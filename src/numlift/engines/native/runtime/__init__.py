@@ -10,7 +10,12 @@ positive status. Loaded with ``links=[runtime_library()]``, it may call ``nl_par
 """
 
 from numlift.engines.native.runtime.core.run import OUT_OF_MEMORY, RAISED
-from numlift.engines.native.runtime.library import get_threads, runtime_library, set_threads
+from numlift.engines.native.runtime.library import (
+    compile_runtime_ahead,
+    get_threads,
+    runtime_library,
+    set_threads,
+)
 from numlift.engines.native.runtime.python.numpy_abi import inner_loop
 from numlift.engines.native.runtime.signature import Entry, Parameter, Result, make_entry
 
@@ -20,6 +25,7 @@ __all__ = [
     "Entry",
     "Parameter",
     "Result",
+    "compile_runtime_ahead",
     "get_threads",
     "inner_loop",
     "make_entry",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 import os
 import threading
 from typing import Any
 
-from numlift.engines.native.llvm.loader import Library, load
+from numlift.engines.native.llvm.loader import Library, compile_ahead, load
 from numlift.engines.native.llvm.target import host_target
 from numlift.engines.native.llvm.text import Module
 from numlift.engines.native.plan.target import Target
@@ -37,12 +38,24 @@ def runtime_module(target: Target) -> Module:
     return module
 
 
+@functools.cache
+def _host_module() -> Module:
+    return runtime_module(host_target())
+
+
+@functools.cache
+def compile_runtime_ahead() -> None:
+    """Begin to compile the library in the background, if it has yet to be loaded."""
+    if _library is None:
+        compile_ahead(_host_module())
+
+
 def runtime_library() -> Library:
     """The library that kernels link to, compiled on first use."""
     global _library
     with _lock:
         if _library is None:
-            library = load(runtime_module(host_target()), symbols=api_symbols())
+            library = load(_host_module(), symbols=api_symbols())
             # Never unloaded, since results call it when they are freed, which may be during exit.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
             _call(library, "nl_start_handler")

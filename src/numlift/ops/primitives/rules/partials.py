@@ -14,7 +14,7 @@ import numpy as np
 
 from numlift.ir import Literal
 from numlift.ops.primitives.elementwise import cancelling, strong_multiply
-from numlift.ops.registry import load_extensions
+from numlift.ops.registry import load_support_for
 
 Partials: TypeAlias = tuple[Callable[..., Any] | None, ...]
 
@@ -119,7 +119,7 @@ def unknown(*_: Any) -> Any:
 
 def partials_of(function: np.ufunc) -> Partials:
     """One for each operand. A partial that is not known returns ``NotImplemented``."""
-    load_extensions()
+    load_support_for(function)
     return PARTIALS.get(function) or (unknown,) * function.nin
 
 

@@ -10,11 +10,12 @@ import functools
 import itertools
 import operator
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import Atom, Equation, Program, current_builder
 from numlift.ir.value import Value, call
@@ -92,8 +93,6 @@ def with_unrolled_checked(
     program: Program, varied: Sequence[bool], loops: Collection[UnrolledLoop]
 ) -> Program:
     """The same function, with checks on each of the ``loops``."""
-    if not loops:
-        return program
     flow, own = Dataflow(program, varying_variables(program, varied)), set(program.equations)
     needed = flow.needed_by(program.outputs, 1)
     checks: list[_RepeatedValue] = []
