@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import trees
 from numlift.capture.state.paths import Path
 from numlift.ir import SourceLine

@@ -8,12 +8,12 @@ import itertools
 import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.scope import UnrollingBudget, current_scope

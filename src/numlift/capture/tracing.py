@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture.context.scope import Scope, current_scope
 from numlift.capture.memory import layouts
 from numlift.capture.memory.buffers import Accesses, ArrayBuffer

@@ -7,10 +7,11 @@ import dataclasses
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.capture import tensors
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Dim, Equation, Program

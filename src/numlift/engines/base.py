@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from dataclasses import field
+from typing import Any, Literal, Protocol
 
+from numlift._records import NamedTuple, dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import Program, SourceLine
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.errors import UndecidableSizeError
 
 _serials = itertools.count()

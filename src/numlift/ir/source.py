@@ -8,9 +8,11 @@ import linecache
 import os
 import sys
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from numlift._records import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NUMPY = os.path.dirname(np.__file__)

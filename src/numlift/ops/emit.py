@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift._records import dataclass
 from numlift.ir import Atom, Equation, Literal, Primitive, Size, Var
 from numlift.ir.builder import open_builders
 from numlift.ir.sizes import symbols_in

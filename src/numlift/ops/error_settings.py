@@ -11,10 +11,11 @@ import contextlib
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ops.libraries import reporting_special, special_errors
 
 _REPORTING = ("call", "log", "print")

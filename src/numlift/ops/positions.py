@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import Dim, Size
 from numlift.ir.sizes import larger, proves_at_least, smaller
 from numlift.ir.value import Value, call, filled

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Atom, Equation, Program, Rewriter, Size, Symbol, Var
 from numlift.ir.program import nested_in

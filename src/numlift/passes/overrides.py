@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from numlift._records import dataclass
 from numlift.ir import Program, Size, Symbol, as_primitive
 
 T = TypeVar("T")

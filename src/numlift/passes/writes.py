@@ -12,10 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Var
 from numlift.ir.program import nested_in
 from numlift.ir.sizes import proves_at_least

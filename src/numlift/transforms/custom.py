@@ -12,11 +12,12 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from numlift import capture
+from numlift._records import NamedTuple
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
 from numlift.capture.wrapper import Wrapper

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from numlift import capture
+from numlift._records import NamedTuple
 from numlift.capture import trees
 from numlift.capture.tracer import from_size
 from numlift.errors import UnboundAxisError

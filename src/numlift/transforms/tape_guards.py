@@ -6,8 +6,9 @@ They implement ``passes.autodiff.budget.TapeGuards``.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from numlift._records import dataclass
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.signals import Recapture
 from numlift.capture.state.recording import active

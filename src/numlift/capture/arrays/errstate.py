@@ -12,13 +12,13 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from numlift import ops
+from numlift._records import NamedTuple, dataclass
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.plain import leaves, lower, mapped
 from numlift.capture.signals import refusal

@@ -19,10 +19,11 @@ import contextlib
 import importlib
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import CodeType
 from typing import Any
 
+from numlift._records import dataclass
 from numlift.capture.control import syntax
 from numlift.capture.control.chains import parameter_list
 from numlift.capture.control.liveness import FUNCTIONS, bound, is_movable

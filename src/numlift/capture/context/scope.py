@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture.context.evaluator import Evaluator
 from numlift.capture.signals import is_guard, needs_python, refusal
 from numlift.ir import Atom, Builder, Equation, Literal, Primitive, Var, building, current_builder

@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from numlift._records import NamedTuple
 from numlift.capture.control.jumps import Ending, fork_blocks
 from numlift.capture.control.loops import run_for
 from numlift.capture.python.sequences import steps_of

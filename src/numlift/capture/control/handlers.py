@@ -11,10 +11,11 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import CodeType
 from typing import Any
 
+from numlift._records import dataclass
 from numlift.capture.context.guards import specialise
 from numlift.capture.context.scope import Handler, Scope, active_scope, current_scope
 from numlift.capture.signals import Abort, GuardFailed, is_interrupt, pass_on_interrupt, refusal

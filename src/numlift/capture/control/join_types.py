@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from numlift import ops
+from numlift._records import dataclass
 from numlift.capture import trees
 from numlift.capture.context.guards import settled
 from numlift.capture.control.places import UNBOUND

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from numlift._records import dataclass
 from numlift.capture.control.branches import fork
 from numlift.capture.control.join_types import UNUSED
 from numlift.capture.python.arithmetic import python_number

@@ -7,10 +7,10 @@ import contextlib
 import itertools
 import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture.context.scope import active_scope, current_scope
 from numlift.capture.control import unrolling
 from numlift.errors import IntegerRangeError

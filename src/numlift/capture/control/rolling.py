@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from numlift import ops
+from numlift._records import dataclass
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control import policy, unrolling
 from numlift.capture.control.join_types import UNUSED, JoinType, unify

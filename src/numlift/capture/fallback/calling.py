@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from numlift import ops
+from numlift._records import dataclass
 from numlift.capture.context.scope import current_scope, tracing
 from numlift.capture.fallback.policy import report
 from numlift.capture.fallback.probing import NoProbeSucceeded, probe

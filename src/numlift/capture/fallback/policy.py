@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from numlift._records import dataclass
 from numlift.capture.signals import Abort
 from numlift.errors import FallbackError, FallbackWarning
 from numlift.ir import SourceLine, building

@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import trees
 from numlift.capture.plain import mapped
 from numlift.capture.signals import GuardFailed, Recapture

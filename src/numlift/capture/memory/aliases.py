@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from numlift._records import dataclass
 from numlift.capture.memory import layouts, views
 
 

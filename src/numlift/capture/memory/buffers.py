@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift._records import NamedTuple
 from numlift.capture.context.guards import raise_if
 from numlift.capture.context.scope import Scope, active_scope, current_scope
 from numlift.capture.memory.layouts import Strides

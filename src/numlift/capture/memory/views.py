@@ -6,7 +6,7 @@ Each step can read a view from its source's value, and write a view back to give
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from numlift import ops
+from numlift._records import dataclass
 from numlift.ir import Dim, Shape, Size
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives

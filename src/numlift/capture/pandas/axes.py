@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture import trees
 from numlift.capture.pandas.library import OnFirstUse, Unimplemented, is_proxy, pandas
 from numlift.capture.signals import refusal

@@ -11,8 +11,9 @@ import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
+from numlift._records import NamedTuple
 from numlift.capture.source.bytecode import all_code as all_code
 from numlift.capture.source.bytecode import is_same_code, nested_code
 from numlift.capture.source.depth import allowing_depth, copy_tree, parse

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from numlift._records import dataclass
 from numlift.capture import trees
 from numlift.capture.signals import needs_python, refusal
 from numlift.capture.state import containers, draws, logged_calls

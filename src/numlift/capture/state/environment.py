@@ -8,11 +8,12 @@ import stat
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture.plain import is_known, leaves
 from numlift.capture.state.paths import Test, held
 from numlift.capture.state.recording import Recording

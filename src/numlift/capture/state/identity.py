@@ -7,8 +7,9 @@ gave that object twice, the value and the derivative would need different answer
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+from numlift._records import NamedTuple
 from numlift.capture import trees
 from numlift.capture.signals import refusal
 from numlift.capture.state.paths import Test

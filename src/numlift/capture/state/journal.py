@@ -8,8 +8,9 @@ import copy
 import operator
 from collections.abc import Callable, Iterator
 from types import MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
+from numlift._records import NamedTuple
 from numlift.capture.context.scope import Scope, current_scope, side_effect
 from numlift.capture.state.libraries import is_transparent
 from numlift.capture.state.paths import Path

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.plain import concrete, mapped, to_value

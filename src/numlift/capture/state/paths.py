@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture.trees import exact
 from numlift.ir import SourceLine
 

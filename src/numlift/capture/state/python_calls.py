@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.signals import refusal

@@ -25,11 +25,12 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, Generic, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift._records import NamedTuple
 from numlift.capture import tensors, trees
 from numlift.capture.assumptions import Assumptions
 from numlift.capture.context.scope import Scope, current_scope

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.capture import trees
 from numlift.capture.context.scope import current_scope
 from numlift.capture.fallback import report

@@ -8,10 +8,11 @@ safepoint's number in cell 0. After an error or an interrupt, the latest safepoi
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.capture.context.scope import LATEST_SAFEPOINT, Scope, current_scope
 from numlift.capture.memory.views import Window
 from numlift.capture.plain import to_value

@@ -11,12 +11,12 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.capture.arrays.functions import call_lacking
 from numlift.capture.plain import is_known, leaves, mapped
 from numlift.capture.rules import NOT_MINE

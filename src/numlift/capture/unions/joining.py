@@ -6,12 +6,13 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from numlift import ops
+from numlift._records import dataclass
 from numlift.capture.context.guards import can_specialise, specialise
 from numlift.capture.context.scope import current_scope
 from numlift.capture.memory.views import AxisSlice, Start, Window

@@ -6,8 +6,7 @@ made that value from the old one tell which windows, indices or masked elements 
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from numlift._records import NamedTuple
 from numlift.capture.memory import layouts, views
 from numlift.capture.memory.buffers import ArrayBuffer
 from numlift.capture.memory.views import AxisSlice, Reshape, ViewChain, Window

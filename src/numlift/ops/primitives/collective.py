@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size, SourceLine, as_primitive, current_builder
 from numlift.ir.value import Value

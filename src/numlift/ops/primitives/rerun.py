@@ -9,12 +9,12 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numlift._records import dataclass
 from numlift.ir import ArrayType, Size, as_primitive
 from numlift.ir.checker import require
 from numlift.ir.value import Value

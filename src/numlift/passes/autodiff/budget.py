@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from numlift._records import NamedTuple
 from numlift.ir import Builder, Equation, Size, building
 from numlift.ir.builder import open_builders
 from numlift.ir.context import trace_context

@@ -7,10 +7,11 @@ pass takes the segments last to first: it replays one from its checkpoint, and t
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import Equation, Program
 from numlift.ir.value import Value, call
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, stage

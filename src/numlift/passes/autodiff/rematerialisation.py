@@ -7,8 +7,9 @@ saves what was asked for.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from numlift._records import dataclass
 from numlift.ir import Atom, Builder, Equation, Program, Var
 from numlift.ir.value import Value
 from numlift.ops import primitives as p

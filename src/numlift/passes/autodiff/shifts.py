@@ -11,12 +11,13 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.ir import Atom, Equation, Literal, Program, Shape, Size, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ops import primitives as p

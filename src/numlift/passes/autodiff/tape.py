@@ -9,10 +9,11 @@ constant.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.errors import InvalidProgramError, UnsupportedError
 from numlift.ir import (
     ArrayType,

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program
 from numlift.ir.builder import current_builder
 from numlift.ops import primitives as p

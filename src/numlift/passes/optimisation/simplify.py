@@ -8,10 +8,11 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import (
     Atom,
     Builder,

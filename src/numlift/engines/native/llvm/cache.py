@@ -13,9 +13,10 @@ import re
 import stat
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import platformdirs
+
+from numlift._records import NamedTuple
 
 # Each first hex digit of a key has its own share of the limits, so a write inspects few files.
 _SHARES = 16

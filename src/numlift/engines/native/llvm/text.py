@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.target import Target
 
 _LONGEST_UNROLLED = 500

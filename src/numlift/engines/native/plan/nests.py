@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import field
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.engines.native.plan.nodes import Axis, Node, estimate
 from numlift.ir import Size
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple, dataclass
 from numlift.engines.native.plan.nodes import ANY, Range
 from numlift.engines.native.plan.target import Tuning
 from numlift.ir import ArrayType, Literal, Shape, Size, SourceLine

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from numlift._records import dataclass
 from numlift.engines.native.plan.indices import slope, terms_of
 from numlift.engines.native.plan.nests import Fetch, Loop, Schedule, Scratch, volume
 from numlift.engines.native.plan.nodes import Axis, Node

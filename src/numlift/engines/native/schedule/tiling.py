@@ -7,8 +7,8 @@ theirs. Neighbouring tiles repeat that halo, and so depend on nothing of each ot
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.indices import terms_of
 from numlift.engines.native.plan.nests import (
     Fetch,

@@ -8,10 +8,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import ArrayType, Equation, Literal, Program, Var
 from numlift.ir.value import Value
 from numlift.ops import primitives as p

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.ir import Atom, Equation
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value, filled

@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.access import Access, stored_type
 from numlift.engines.native.emit.arithmetic import combine, combine_lanes

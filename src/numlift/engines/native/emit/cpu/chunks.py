@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit.cpu.accumulators import (
     Accumulators,
     block_copy,

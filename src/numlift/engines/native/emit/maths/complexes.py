@@ -8,10 +8,10 @@ does those, so its special values are kept. The sign of a zero picks the side of
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit.maths import exponential, hyperbolic, logarithm, trigonometric
 from numlift.engines.native.emit.maths.arithmetic import rint
 from numlift.engines.native.emit.maths.floats import (

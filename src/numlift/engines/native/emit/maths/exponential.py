@@ -7,8 +7,8 @@ of 2**k for sixteenths in its registers, which halves the polynomial.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit.maths import avx512
 from numlift.engines.native.emit.maths.coefficients import (
     EXP,

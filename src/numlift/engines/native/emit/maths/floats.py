@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from numlift._records import NamedTuple
 from numlift.engines.native.llvm.text import F32, F64, I32, I64, Operand, Register, concatenated
 
 Emitter: TypeAlias = Callable[..., Register]

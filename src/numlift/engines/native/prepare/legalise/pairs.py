@@ -7,10 +7,11 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit.maths import complexes
 from numlift.engines.native.emit.maths.formulas import complex_part
 from numlift.engines.native.plan.target import Tuning

@@ -9,10 +9,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.nodes import estimate
 from numlift.ir import Equation, Primitive
 from numlift.ir.sizes import product
