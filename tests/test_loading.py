@@ -52,7 +52,7 @@ def test_each_composition_of_scipys_is_found_by_its_own_submodule(monkeypatch):
             if home == [package]:
                 asked.clear()
                 registry.implementation(function)
-                assert asked == [submodule]
+                assert submodule in asked
     assert asked
 
 

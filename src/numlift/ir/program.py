@@ -6,12 +6,11 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from numlift._records import dataclass
 from numlift.ir.primitive import Primitive
 from numlift.ir.sizes import Dim, Size, Symbol, substitute, symbols_in
 from numlift.ir.source import SourceLine
@@ -88,7 +87,7 @@ def nested_in(equation: Equation) -> Iterator[Equation]:
         yield from program.walk()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A function of arrays. It takes every value as an input, but sees the enclosing symbols.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from numlift._records import dataclass
 from numlift.errors import EscapedTracerError
 from numlift.ir.sizes import Shape, Size, Symbol, product, substitute, symbols_in
 from numlift.ir.source import SourceLine, user_line
@@ -26,7 +26,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.names[0].removeprefix(OPAQUE) if dtype.names and is_opaque(dtype) else dtype.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class ArrayType:
     """The shape and dtype of an array. Equal types describe the same arrays."""
 

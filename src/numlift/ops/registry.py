@@ -32,9 +32,12 @@ def load_support_for(thing: Any) -> None:
     if isinstance(thing, np.ufunc):
         if is_scipys(thing):
             load_support("special")
-    elif (module := module_of(thing)).startswith("scipy."):
-        is_nested = module.startswith("scipy.sparse.linalg")
-        load_support("sparse.linalg" if is_nested else module.split(".")[1])
+        return
+    # The two differ for a function that one of SciPy's own decorators has wrapped.
+    for module in (module_of(thing), getattr(thing, "__module__", None)):
+        if isinstance(module, str) and module.startswith("scipy."):
+            is_nested = module.startswith("scipy.sparse.linalg")
+            load_support("sparse.linalg" if is_nested else module.split(".")[1])
 
 
 @functools.cache
