@@ -6,34 +6,63 @@ own, without them and without masks.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from numlift.engines.native.plan.indices import terms_of
+from numlift.engines.native.plan.kernels import Interior, Version
 from numlift.engines.native.plan.nests import Loop, volume
 from numlift.engines.native.plan.nodes import COMPARISONS, INT64, Node, estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.ir.sizes import Dim, Size
 
 _MOST_STATEMENTS = 120
+# With edges along several axes there are more masks to drop, so fewer iterations repay it.
+_FEWEST_IN_GRID = 3
 
 
-def interior_of(
-    loop: Loop, tuning: Tuning
-) -> tuple[list[Size], list[Size], dict[Node, bool]] | None:
-    """The positions that a loop's interior lies after and before, and its tests' outcomes there."""
-    length = loop.axes[-1].length
-    is_long = length >= tuning.fewest_interior_iterations * loop.width
-    is_hot = is_long and volume(loop.axes) >= tuning.fewest_interior_elements
+def interior_of(loop: Loop, version: Version, tuning: Tuning, in_loop: bool) -> Interior | None:
+    """A loop's interior, in which ``version`` knows the outcomes of its tests."""
+    is_hot = in_loop or volume(loop.axes) >= tuning.fewest_interior_elements
     if loop.children or len(loop.body) > _MOST_STATEMENTS or not is_hot:
         return None
-    after, before, outcomes = list[Size](), list[Size](), {}
+    outer = _usual_outcomes(loop.path[1:-1])
+    given = {x: outer[x] for node in loop.nodes for x in node.args if x in outer}
+    fewest = tuning.fewest_interior_iterations
+    if loop.axes[-1].length < (min(fewest, _FEWEST_IN_GRID) if given else fewest) * loop.width:
+        return None
+    after, before, outcomes = list[Size](), list[Size](), dict(given)
+    for node, position, is_passed, outcome in _edge_tests(loop):
+        (after if is_passed else before).append(position)
+        outcomes[node] = outcome
+    if not (after or before):
+        return None
+    return Interior(after, before, list(given), version._replace(outcomes=outcomes))
+
+
+def _usual_outcomes(loops: Sequence[Loop]) -> dict[Node, bool]:
+    """The outcomes of these loops' tests, for those that differ only near an end."""
+    outcomes = {}
+    for loop in loops:
+        length = loop.axes[-1].length
+        for node, position, _, outcome in _edge_tests(loop):
+            if min(estimate(position), length - estimate(position)) <= 1 + length // 8:
+                outcomes[node] = outcome
+        for node in loop.nodes:
+            if node.op == "logical_and" and all(x in outcomes for x in node.args):
+                outcomes[node] = all(outcomes[x] for x in node.args)
+    return outcomes
+
+
+def _edge_tests(loop: Loop) -> Iterator[tuple[Node, Size, bool, bool]]:
+    """Each test, where it turns, whether the loop's middle is past that, and its outcome there."""
     for node in loop.nodes:
         if turning := _turning_point(node, loop):
             position, direction = turning
-            is_passed = 2 * estimate(position) < length
-            (after if is_passed else before).append(position)
-            outcomes[node] = bool(getattr(np, node.op)(direction if is_passed else -direction, 0))
-    return (after, before, outcomes) if outcomes else None
+            is_passed = 2 * estimate(position) < loop.axes[-1].length
+            outcome = getattr(np, node.op)(direction if is_passed else -direction, 0)
+            yield node, position, is_passed, bool(outcome)
 
 
 def _turning_point(test: Node, loop: Loop) -> tuple[Size, int] | None:

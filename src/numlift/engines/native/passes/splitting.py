@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from numlift.engines.native.passes.interiors import interior_of
-from numlift.engines.native.plan.kernels import Interior, Kernel, Splitting, Sweep, Version
+from numlift.engines.native.plan.kernels import Kernel, Splitting, Sweep, Version
 from numlift.engines.native.plan.nests import Loop, items_in
 from numlift.engines.native.plan.nodes import Node, estimate, size_range
 from numlift.engines.native.plan.steps import Plan, Step, map_steps
@@ -20,10 +20,10 @@ from numlift.engines.native.plan.target import LONG_WORK, WORK_PER_MICROSECOND, 
 def split_loops(plan: Plan) -> Plan:
     """The plan with the ``splittings`` of its kernels."""
 
-    def rewrite(step: Step, _: object) -> Step:
+    def rewrite(step: Step, around: object) -> Step:
         if not isinstance(step, Kernel):
             return step
-        splitter = _Splitter(step, plan.target.tuning)
+        splitter = _Splitter(step, plan.target.tuning, around is not None)
         loops = (loop for loop in step.schedule.root.walk() if loop.axis)
         return step._replace(splittings={loop: splitter.split(loop) for loop in loops})
 
@@ -31,10 +31,11 @@ def split_loops(plan: Plan) -> Plan:
 
 
 class _Splitter:
-    def __init__(self, kernel: Kernel, tuning: Tuning) -> None:
+    def __init__(self, kernel: Kernel, tuning: Tuning, in_loop: bool) -> None:
         self._schedule, self._overwrites, self._tuning = kernel.schedule, kernel.overwrites, tuning
         self._in_parts = kernel.tiled.insets if kernel.tiled else {}
         """The loops that run over any part of their range."""
+        self._in_loop = in_loop
 
     def split(self, loop: Loop) -> Splitting:
         tuning, width, extents = self._tuning, loop.width, size_range(loop.axes[-1].extent)
@@ -55,15 +56,15 @@ class _Splitter:
             jammed = self._version(loop, width, loop.jam)
             if self._divides(width * loop.jam, loop):
                 return Sweep(width, jammed, None, None)
-        elif width > 1 and (found := interior_of(loop, self._tuning)):
-            after, before, outcomes = found
-            interior = Interior(
-                after, before, self._version(loop, width)._replace(outcomes=outcomes)
-            )
-        is_ragged = width > 1 and not self._divides(width, loop)
+        elif width > 1:
+            interior = interior_of(loop, self._version(loop, width), self._tuning, self._in_loop)
+        # An edge is thin and its masks are dear, so it takes one register at a time.
+        is_narrow = interior and not any(node.op == "reduce" for node in loop.nodes)
+        lanes = max(width // loop.registers, 1) if is_narrow else width
+        is_ragged = lanes > 1 and not self._divides(lanes, loop)
         if is_ragged and not (jammed or interior) and self._masks_many_stores(loop):
             jammed = self._version(loop, width)
-        return Sweep(width, jammed, interior, self._version(loop, width, is_ragged=is_ragged))
+        return Sweep(width, jammed, interior, self._version(loop, lanes, is_ragged=is_ragged))
 
     def _divides(self, stride: int, loop: Loop) -> bool:
         return loop not in self._in_parts and loop.axes[-1].extent % stride == 0

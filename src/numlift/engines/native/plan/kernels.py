@@ -52,6 +52,8 @@ class Interior(NamedTuple):
 
     after: Sequence[Size]
     before: Sequence[Size]
+    given: Sequence[Node]
+    """Tests of the outer loops. The interior is empty unless they have the version's outcomes."""
     version: Version
 
 

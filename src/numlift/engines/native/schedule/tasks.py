@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from numlift.engines.native.plan.indices import may_clash, slope
-from numlift.engines.native.plan.nodes import Axis, Node
+from numlift.engines.native.plan.nodes import COMPARISONS, Axis, Node
 
 PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
 
@@ -98,6 +98,10 @@ class Tasks:
         if node.op == "load" and node.axes:
             contiguous = slope(node.args[0], self.ordered(node.axes)[-1]) == 1
             return 1 if contiguous else 2.5
+        if node.op in COMPARISONS and all(
+            slope(x, a) is not None for x in node.args for a in x.axes
+        ):
+            return 0  # A test against an edge, which a loop's interior drops.
         return node.cost
 
     def _write_last(self, nodes: Sequence[Node], overwrites: Sequence[Node]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numlift.engines.native.emit import arithmetic, maths
 from numlift.engines.native.emit.access import Access, stored_type
 from numlift.engines.native.emit.cpu.frame import Frame, Pointer
-from numlift.engines.native.llvm.text import I64, Register
+from numlift.engines.native.llvm.text import I1, I64, Register
 from numlift.engines.native.plan.indices import IndexAlgebra, slope
 from numlift.engines.native.plan.kernels import ScratchLayout, VersionPath
 from numlift.engines.native.plan.nests import Loop
@@ -31,6 +31,7 @@ class VectorIteration(NamedTuple):
     """
 
     loop: Loop
+    width: int
     fresh: Register | None
 
 
@@ -58,7 +59,7 @@ class Cursor:
 
     @property
     def width(self) -> int:
-        return self.lanes.loop.width if self.lanes else 1
+        return self.lanes.width if self.lanes else 1
 
     @contextlib.contextmanager
     def at(
@@ -107,6 +108,8 @@ class Cursor:
 
     def value(self, node: Node) -> Register:
         """A vector if the node varies along the vector loop, and a scalar otherwise."""
+        if node in self.outcomes:
+            return self.frame.function.constant(I1.times(self.lanes_in(node)), self.outcomes[node])
         if (known := self._values.get((node, self.copy(node.axes)))) is not None:
             return self.frame.take(known)
         function, lanes = self.frame.function, self.lanes_in(node)

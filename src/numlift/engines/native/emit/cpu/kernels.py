@@ -15,7 +15,7 @@ from numlift.engines.native.emit.cpu.tiles import Tiler
 from numlift.engines.native.emit.cpu.time_tiles import TimeTileFrame
 from numlift.engines.native.emit.cpu.transfers import Mover
 from numlift.engines.native.emit.cpu.watches import Watches
-from numlift.engines.native.llvm.text import I1, I64, Register
+from numlift.engines.native.llvm.text import I64, Register
 from numlift.engines.native.plan.kernels import Kernel, Transfer
 from numlift.engines.native.plan.nests import Accumulation, Fetch, Loop, Statement, TileGroup
 from numlift.engines.native.plan.nodes import CHEAP_TO_INLINE, Node, twins
@@ -109,7 +109,7 @@ class _KernelEmitter:
     def _compute(self, node: Node, loop: Loop) -> Register | None:
         cursor, lanes = self.cursor, self.cursor.lanes_in(node)
         if node in cursor.outcomes:
-            return self.frame.function.constant(I1.times(lanes), cursor.outcomes[node])
+            return cursor.value(node)
         match node.op:
             case "load":
                 mask = self._mask(node)

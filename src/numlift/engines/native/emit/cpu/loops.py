@@ -63,7 +63,7 @@ class LoopEmitter:
             if rest and not interior:
                 self._version(loop, rest, start, stop, polls)
             elif rest and interior:
-                low, high = self._whole_vectors_in(interior, start, stop, width)
+                low, high = self._whole_vectors_in(interior, start, stop, rest.width)
                 self._version(loop, interior.version, low, high, polls)
                 with self.frame.function.count(0, 2) as side:
                     is_first = side.equals(0)
@@ -78,25 +78,29 @@ class LoopEmitter:
         cursor.path = (*outer, next(k for k, each in enumerate(versions) if each is version))
         cursor.outcomes = version.outcomes
         with self._iterations(loop, version, start, stop) as (position, fresh):
-            lanes = VectorIteration(loop, fresh) if version.width > 1 else None
+            lanes = VectorIteration(loop, version.width, fresh) if version.width > 1 else None
             with cursor.at(loop.axes[-1], position, lanes, loop if version.jam > 1 else None):
                 for statement in loop.body:
                     self._emit(statement, loop)
             if polls:
                 self.frame.spend(self.frame.size(loop.work_of(version.width * version.jam)))
-        cursor.path = outer
+        cursor.path, cursor.outcomes = outer, {}
 
     def _whole_vectors_in(
-        self, interior: Interior, start: Register, stop: Register, width: int
+        self, interior: Interior, start: Register, stop: Register, edge_width: int
     ) -> tuple[Register, Register]:
         low, high = start, stop
         for edge in interior.after:
             low = low.intrinsic("smax", self.frame.size(edge) + 1)
         for edge in interior.before:
             high = high.intrinsic("smin", self.frame.size(edge))
-        low = start + ((low - start + (width - 1)) & -width)
-        high = low + ((high - low) & -width)
+        low = start + ((low - start + (edge_width - 1)) & -edge_width)
+        high = low + ((high - low) & -interior.version.width)
         is_empty = high <= low
+        for test in interior.given:
+            for _ in self.cursor.each_copy(test.axes):
+                holds = self.cursor.value(test)
+                is_empty |= ~holds if interior.version.outcomes[test] else holds
         return is_empty.select(start, low), is_empty.select(start, high)
 
     @contextlib.contextmanager
