@@ -1,6 +1,7 @@
 """Rematerialisation: which forward values the backward pass recomputes, and which are saved.
 
-``BackwardBuilder`` decides when a value is first used. ``record`` then emits a forward pass that
+``BackwardBuilder`` decides when a value is first used. If that saves many large arrays, ``cuts``
+may find fewer, and the backward pass is built again. ``record`` then emits a forward pass that
 saves what was asked for.
 """
 
@@ -15,6 +16,7 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.shorthand import Values, zeros
+from numlift.passes.autodiff.cuts import is_large, worth_recomputing
 from numlift.passes.autodiff.tape import restore, save
 from numlift.passes.structure import (
     CONTROL,
@@ -29,6 +31,7 @@ from numlift.passes.structure import (
 
 # Better kept than recomputed: they shrink their operands, and may round differently next time.
 _KEPT = frozenset({p.reduce, p.dot})
+_WRITES = frozenset({p.update_window, p.scatter, *CONTROL})
 _LARGEST_PASSED_OUT = 64
 
 
@@ -40,6 +43,20 @@ class SaveRequests:
     # Variables of a branch that leave their conditional as extra results.
     passed_out: dict[Equation, list[Var]] = field(default_factory=lambda: defaultdict(list))
     iteration_counts: dict[Equation, Var] = field(default_factory=dict)
+    durable: dict[Program, set[Atom]] = field(default_factory=dict)
+    recomputed: set[Equation] = field(default_factory=set)  # Whatever their operands.
+
+    def improved(self, taped: set[Var]) -> SaveRequests | None:
+        """Empty requests that will lead to a cheaper tape than ``taped``, if there is one."""
+        recomputed, is_better = set[Equation](), False
+        for program, saved in self.saved.items():
+            if len(large := [var for var in saved if var in taped and is_large(var)]) > 1:
+                # A relaxed equation may round differently next time.
+                exact = (eq for eq in program.equations if _is_repeatable(eq) and not eq.relaxed)
+                makers = {var: maker for maker in exact for var in maker.results}
+                recomputed |= worth_recomputing(large, makers, self.durable[program])
+                is_better |= any(makers.get(var) in recomputed for var in large)
+        return SaveRequests(recomputed=recomputed) if is_better else None
 
 
 class BackwardBuilder(Builder):
@@ -59,11 +76,13 @@ class BackwardBuilder(Builder):
         super().__init__()
         self.program, self.requests = program, requests
         self._outer, self._equation = outer, equation
-        self._makers = {var: maker for maker in program.equations for var in maker.results}
-        self._own: set[Atom] = {*program.inputs, *self._makers}
+        self.makers: dict[Atom, Equation] = {
+            var: maker for maker in program.equations for var in maker.results
+        }
+        self._own: set[Atom] = {*program.inputs, *self.makers}
         self._available: dict[Atom, Atom] = {}
         self._fixed: dict[Atom, Atom] = {}
-        self._durable: set[Atom] = set()
+        self._durable = requests.durable[program] = set()
         self.is_in_loop = False
         if outer is None or equation is None:
             self._durable = self._own
@@ -80,7 +99,7 @@ class BackwardBuilder(Builder):
         )
         for maker in program.equations:
             once = not self.is_in_loop
-            if once or (self._is_repeatable(maker) and not self._transient_operands(maker)):
+            if once or (_is_repeatable(maker) and not self._transient_operands(maker)):
                 self._durable.update(maker.results)
 
     def enter(self, counter: Values) -> None:
@@ -103,7 +122,7 @@ class BackwardBuilder(Builder):
         pending = [atom]
         while pending:
             var = pending[-1]
-            maker = self._makers.get(var) if isinstance(var, Var) else None
+            maker = self.makers.get(var)
             if var not in self._own or var in self._available:
                 pending.pop()
             elif var in self._fixed:
@@ -119,16 +138,14 @@ class BackwardBuilder(Builder):
                 self._recompute(maker)
         return self._available[atom]
 
-    def _is_repeatable(self, maker: Equation) -> bool:
-        return never_raises(maker.primitive, maker.operands) and maker.primitive not in _KEPT
-
     def _transient_operands(self, maker: Equation) -> set[Atom]:
         return {x for x in maker.operands if isinstance(x, Var) and x not in self._durable}
 
     def _recomputes(self, maker: Equation) -> bool:
-        if self._outer is None or not self._is_repeatable(maker):
+        if self._outer is None or not _is_repeatable(maker):
             return False
-        return len(self._transient_operands(maker)) <= _is_cheap(maker)
+        is_chosen = maker in self.requests.recomputed
+        return is_chosen or len(self._transient_operands(maker)) <= _is_cheap(maker)
 
     def _recompute(self, maker: Equation) -> None:
         """An exact copy, so that conditions come out as they did before."""
@@ -155,6 +172,10 @@ class BackwardBuilder(Builder):
         return not self.is_in_loop or (isinstance(size, int) and size <= _LARGEST_PASSED_OUT)
 
 
+def _is_repeatable(equation: Equation) -> bool:
+    return never_raises(equation.primitive, equation.operands) and equation.primitive not in _KEPT
+
+
 def _is_cheap(equation: Equation) -> bool:
     """Whether it is better to save its operand, which others may share, than its result."""
     if isinstance(equation.primitive, p.Ufunc):
@@ -163,11 +184,32 @@ def _is_cheap(equation: Equation) -> bool:
 
 
 def record(
-    program: Program, arguments: Values, requests: SaveRequests, needed: set[Var]
+    program: Program,
+    arguments: Values,
+    requests: SaveRequests,
+    needed: set[Var],
+    is_nested: bool = False,
 ) -> Environment:
-    """Emit the forward pass, keeping the ``needed`` variables as requested."""
+    """Emit the forward pass, keeping the ``needed`` variables as requested.
+
+    In a nested program they are saved. An array is saved before the next write, which could
+    otherwise not be in place without a copy of it.
+    """
 
     extras: Environment = {}
+    sites = [var for var in requests.saved.get(program, ()) if var in needed and is_nested]
+    arrays = {var for var in sites if var.type.size != 1}
+    unsaved = {var: x for var, x in zip(program.inputs, arguments, strict=True) if var in arrays}
+
+    def emit_saving(equation: Equation, operands: Values) -> Values:
+        if equation.primitive in _WRITES:
+            for var in list(unsaved):
+                save.bind(unsaved.pop(var), site=var)
+                sites.remove(var)
+        results = emit(equation, operands)
+        pairs = zip(equation.results, results, strict=True)
+        unsaved.update((var, x) for var, x in pairs if var in arrays)
+        return results
 
     def emit(equation: Equation, operands: Values) -> Values:
         if equation.primitive not in CONTROL:
@@ -178,10 +220,7 @@ def record(
         )
 
         def run(nested: Program, arguments: Values, state: Values) -> Values:
-            values = record(nested, arguments, requests, needed)
-            for var in requests.saved.get(nested, ()):
-                if var in needed:
-                    save.bind(values[var], site=var)
+            values = record(nested, arguments, requests, needed, is_nested=True)
             state = [state[0] + 1] if counts else list(map(values.get, passed, state))
             return [*read(values, nested.outputs), *state]
 
@@ -190,4 +229,7 @@ def record(
         extras.update(zip(extra, state, strict=True))
         return results
 
-    return emit_each(program, arguments, emit) | extras
+    values = emit_each(program, arguments, emit_saving) | extras
+    for var in sites:
+        save.bind(values[var], site=var)
+    return values

@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from numlift.errors import InvalidProgramError
 from numlift.ir import Atom, Equation, Program, Var, current_builder
 from numlift.ir.value import Value
@@ -23,7 +25,7 @@ from numlift.passes.autodiff.taping import TapePlanner
 from numlift.passes.dependence import Marked
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.optimisation.simplify import simplify
-from numlift.passes.structure import CONTROL, LOOPS, branches, loop_parts, read, repeat
+from numlift.passes.structure import CONTROL, LOOPS, branches, function_of, loop_parts, read, repeat
 
 
 def vjp(
@@ -43,10 +45,15 @@ def vjp(
         backward.run()
         return backward.take(itertools.compress(program.inputs, varied))
 
-    backward, _ = stage(
-        sweep, [atom.type for atom in seeds], lambda: BackwardBuilder(program, requests)
-    )
-    backward, kept = _taking_restored(eliminate_dead_code(backward))
+    def build() -> tuple[Program, list[Var]]:
+        types = [atom.type for atom in seeds]
+        built, _ = stage(sweep, types, lambda: BackwardBuilder(program, requests))
+        return _taking_restored(eliminate_dead_code(built))
+
+    backward, kept = build()
+    if improved := requests.improved(set(sites_in(backward.equations))):
+        requests = improved
+        backward, kept = build()
     taped = sites_in(backward.equations)
     needed = {*kept, *taped}
 
@@ -113,6 +120,9 @@ class _Backward:
                     self._through_loop(equation, cotangents)
                 elif equation.primitive is p.cond:
                     self._through_cond(equation, cotangents)
+                elif increment := self._increment(equation):
+                    with self._builder.like(equation, relaxed=True):
+                        self._through_increment(equation, *increment, *cotangents)
                 elif rule := equation.primitive.vjp_rule:
                     varying = [atom in self._varying for atom in equation.operands]
                     found = rule(
@@ -138,6 +148,39 @@ class _Backward:
 
         self._of(equation.operands[0]).add_in_place(update)
         return True
+
+    def _increment(self, equation: Equation) -> tuple[Atom, bool] | None:
+        """For a write like ``x[a:b] -= y``: the ``y``, and whether it is subtracted."""
+        if equation.primitive is not p.update_window or equation.params["combine"] is not None:
+            return None
+        array, update, *starts = equation.operands
+        combined = self._maker(update)
+        if combined is None or function_of(combined) not in (np.add, np.subtract):
+            return None
+        subtracts, window = function_of(combined) is np.subtract, self._maker(combined.operands[0])
+        if window is None or window.primitive is not p.window:
+            return None
+        geometry = {"shape": update.type.shape, "steps": equation.params["steps"]}
+        is_same = window.operands == (array, *starts) and window.params == geometry
+        return (combined.operands[1], subtracts) if is_same else None
+
+    def _maker(self, atom: Atom) -> Equation | None:
+        """The equation that gives an array's elements, whatever their shape."""
+        maker = self._builder.makers.get(atom)
+        return self._maker(maker.operands[0]) if maker and maker.primitive is p.reshape else maker
+
+    def _through_increment(
+        self, equation: Equation, term: Atom, subtracts: bool, cotangent: Value | None
+    ) -> None:
+        """The array's cotangent passes on as it is, and need not be cleared and added back."""
+        assert cotangent is not None
+        array, update, *starts = equation.operands
+        self.add([array], [cotangent])
+        if term in self._varying:
+            geometry = {"shape": update.type.shape, "steps": equation.params["steps"]}
+            part = p.window(cotangent, *map(Value, starts), **geometry)
+            part = p.reshape(part, shape=term.type.shape)
+            self.add([term], [-part if subtracts else part])
 
     def _through_plain(self, equation: Equation, cotangents: Tangents) -> None:
         builder = self._builder

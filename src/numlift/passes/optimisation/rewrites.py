@@ -216,6 +216,8 @@ def drop_empty_parts(facts: Facts, *parts: Value, axis: int) -> Value | None:
 
 # Windows
 
+_SMALLEST_GRID, _WIDEST_BORDER = 100, 8
+
 
 def _is_whole(x: Value, shape: Shape, steps: Sequence[int]) -> bool:
     return x.shape == shape and all(step == 1 for step in steps)
@@ -329,7 +331,16 @@ def window_just_written(facts: Facts, x: Value, *starts: Value, shape: Shape, st
         return None
     _, update, *written = made.operands
     same = all(a.atom is b.atom for a, b in zip(starts, written, strict=True))
-    return update if same and update.shape == shape else None
+    # The cotangents of a stencil's slices are best gathered together, its centre's among them.
+    is_kept = facts.expands and _is_interior(shape, x)
+    return update if same and update.shape == shape and not is_kept else None
+
+
+def _is_interior(shape: Shape, x: Value) -> bool:
+    """Whether a window leaves out only a thin border of a large array."""
+    borders = (extent - size for extent, size in zip(x.shape, shape, strict=True))
+    is_large = isinstance(x.size, Dim) or x.size >= _SMALLEST_GRID
+    return is_large and all(isinstance(n, int) and n <= _WIDEST_BORDER for n in borders)
 
 
 @rewrite(p.update_window)
