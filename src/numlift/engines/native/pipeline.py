@@ -14,6 +14,7 @@ from numlift.engines.native.passes.time_tiling import tile_time_loops
 from numlift.engines.native.passes.transfers import select_transfers
 from numlift.engines.native.plan.steps import Plan, Speculation
 from numlift.engines.native.plan.target import Target, Tuning
+from numlift.engines.native.prepare.gathers import gather_updates
 from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.products import with_shared_passes
@@ -40,7 +41,8 @@ def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -
     are its matrix products if it ``is_retry``.
     """
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
-    return with_shared_passes(arrange_loops(legalise(safe), may_retry, tuning), tuning)
+    arranged = with_shared_passes(arrange_loops(legalise(safe), may_retry, tuning), tuning)
+    return gather_updates(arranged)
 
 
 def make_plan(

@@ -37,7 +37,8 @@ _BOOLEAN_NAMES = {
 }
 
 # A value read at other positions is computed again there if that costs no more than this.
-_CHEAP_TO_MOVE = 5
+# The second is for a term of a derivative that is added at one position only.
+_CHEAP_TO_MOVE, _CHEAP_TO_MOVE_ONCE = 5, 12
 _POWERS_REMEMBERED = 16
 
 
@@ -268,7 +269,9 @@ class Graph(IndexAlgebra):
         above = self.compare("greater_equal", position, self.constant(0))
         return self.all_of([above, self.compare("less", position, self.size(extent))])
 
-    def move(self, node: Node, positions: Mapping[Axis, Node], mask: Node) -> Node:
+    def move(
+        self, node: Node, positions: Mapping[Axis, Node], mask: Node, is_once: bool = False
+    ) -> Node:
         """``node`` at other positions along some axes. They are in range where ``mask`` holds."""
         positions = {
             axis: position
@@ -279,7 +282,7 @@ class Graph(IndexAlgebra):
             return node
         if mask is self.false:
             return self.constant(0, node.dtype)
-        cone = _cone(node, positions, _CHEAP_TO_MOVE)
+        cone = _cone(node, positions, _CHEAP_TO_MOVE_ONCE if is_once else _CHEAP_TO_MOVE)
         moved: dict[Node, Node] = {}
         if cone is None:
             if (scaled := _scaled_operand(node, positions)) is None:

@@ -83,6 +83,8 @@ class Lowering:
         self._cells: dict[Atom, dict[Position, Node]] = {}
         self._patterns: dict[Atom, Pattern | None] = {}
         self.packer = Packer(graph, self.axes.order)
+        updates = (x for x in equations if x.primitive is primitives.update_window and x.relaxed)
+        self._terms = Counter(update.operands[1] for update in updates)
         self._windows = Counter(
             eq.operands[0] for eq in equations if eq.primitive is primitives.window
         )
@@ -149,7 +151,8 @@ class Lowering:
                 choices.append([choice for choice in tests if choice[1] is not graph.false])
         result = None
         for choice in itertools.product(*choices):
-            cell = graph.move(self._cells[atom][tuple(part for part, _ in choice)], moves, mask)
+            cell = self._cells[atom][tuple(part for part, _ in choice)]
+            cell = graph.move(cell, moves, mask, is_once=self._terms[atom] == 1)
             chosen = graph.all_of(test for _, test in choice)
             result = cell if result is None else graph.select(chosen, cell, result)
         return result or graph.constant(0, atom.type.dtype)

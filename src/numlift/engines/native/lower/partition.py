@@ -159,7 +159,8 @@ class Partitioner:
     def _updates_in_place(self, equation: Equation) -> bool:
         base, update = equation.operands[:2]
         chain = self._chains[equation.results[0]] = self._chains.get(base, 0) + 1
-        if not base.type.ndim or product(update.type.shape) == product(base.type.shape):
+        is_whole = product(update.type.shape) == product(base.type.shape)
+        if not base.type.ndim or (is_whole and update not in self._chains):
             return False
         reshapes = (eq for eq in self.pending if eq.primitive is primitives.reshape)
         if self.builder.in_loop and any(base in eq.results for eq in reshapes):
