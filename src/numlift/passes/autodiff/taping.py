@@ -43,6 +43,7 @@ Backward: TypeAlias = Callable[[Equation, Values], Values]
 # Without a guard, providing for checkpoints lengthens every compilation. A loop is spared that if
 # it would take more iterations than this to fill the budget.
 _MOST_EXPECTED_ITERATIONS = 250_000
+_CACHED_BYTES = 64 << 10
 
 
 class TapePlanner:
@@ -95,6 +96,9 @@ class TapePlanner:
         strategies = _Strategies(tape, operands, self._share, self._copies, most is not None)
         copies = strategies.copies
         size = None if most is None else tape.bytes_of(most) * copies
+        is_large = size is not None and not proves_at_least(_CACHED_BYTES, size)
+        if is_large and _has_inner_loop(equation) and strategies.has_separate_iterations:
+            return strategies.with_iterations_replayed()
         if isinstance(size, int) and self._used + size <= self._budget:
             self._used += size
             return strategies.whole()
@@ -170,6 +174,21 @@ class _Strategies:
 
     def whole(self) -> tuple[Values, Backward]:
         return _whole(self._tape, self._operands, self.count)
+
+    @property
+    def has_separate_iterations(self) -> bool:
+        """Whether it is a ``for`` loop that saves nothing that depends on an earlier iteration."""
+        return self._equation.primitive is p.for_loop and self._replay.state_bytes == 0
+
+    def with_iterations_replayed(self) -> tuple[Values, Backward]:
+        """Each iteration has a tape of its own, which stays in cache and lets them run at once."""
+        (count,), initial, fixed = loop_parts(self._equation, self._operands)
+        segments = Segments(self._replay, count, None, self._nested)
+
+        def backward(equation: Equation, operands: Values) -> Values:
+            return segments.run_backward(equation, *loop_parts(equation, operands)[1:])
+
+        return segments.run_forward(initial, fixed, {}), backward
 
     def _per_run(self) -> dict[Var, Size] | None:
         """The most that one iteration or branch records for the replay, if outer sizes tell."""
