@@ -35,6 +35,7 @@ THRESHOLDS = {
     "packed_bytes": [1, 2000],
     "rematerialised": [((math.inf, 0),), ((math.inf, 100),)],
     "rows_in_tile": [2, 4],
+    "rows_in_wavefront": [2],
     "shortest_factored_axis": [1],
     "shortest_prefetched_rows": [0],
     "shortest_prefetched_stream": [0],
@@ -44,6 +45,7 @@ THRESHOLDS = {
     "terms_in_block": [1, 5, 12],
     "worth_hoisting": [1, 50],
     "worth_jamming": [0],
+    "worth_skewing": [0],
     "worth_tiling_rows": [0],
     "worth_vectorising_nest": [0],
 }

@@ -10,9 +10,14 @@ from seeds import seeds
 import numlift as nl
 
 
+def laid_out_alike(array):
+    """A copy, which is transposed and reversed if the array is."""
+    return array.T[::-1].copy()[::-1].T if array.strides[-1] < 0 else array.copy()
+
+
 def outcome(function, *arguments):
     """The result or the error, and what the arguments hold afterwards."""
-    copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    copies = [laid_out_alike(x) if isinstance(x, np.ndarray) else x for x in arguments]
     try:
         result = np.asarray(function(*copies)).tolist()
     except IndexError as error:

@@ -32,7 +32,9 @@ class Tuning(NamedTuple):
     least_vector_gain: float = 1.4  # The estimates are rough, so the vectors must promise this.
     worth_vectorising_nest: float = 2000
     worth_fission: float = 125_000
-    iteration_worth_fission: float = 187.5
+    iteration_worth_fission: float = 125
+    rows_in_wavefront: int = 4
+    worth_skewing: float = 500_000
 
     # Fusion. Longer chains of dependent equations are cut, which keeps compile time linear.
     deepest_group: int = 1200

@@ -10,10 +10,12 @@ import numpy as np
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
+from numlift.engines.native.prepare.loops.accumulators import worth_privatising
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
 from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.splitting import can_split
 from numlift.engines.native.prepare.loops.vectors import is_promising
+from numlift.engines.native.prepare.loops.wavefronts import worth_skewing
 from numlift.ir import Equation, Program
 from numlift.ops import primitives as p
 from numlift.passes.structure import CONTROL, LOOPS
@@ -47,6 +49,8 @@ def _is_addressable(array: Any) -> bool:
 def _parallel_cost(program: Program) -> float:
     """The cost of the loops whose iterations could be reordered."""
     total, tuning = 0.0, Tuning()
+    reordered = set(worth_privatising(program, tuning))
+    reordered.update(nest.outer for nest in worth_skewing(program, tuning))
     for equation in (each for each in program.equations if each.primitive in CONTROL):
         count = _likely_iterations(program, equation) if equation.primitive in LOOPS else 1
         if equation.primitive is p.for_loop:
@@ -54,7 +58,7 @@ def _parallel_cost(program: Program) -> float:
             is_free = cost > _WORTH_THREADS and (
                 all(independent(equation)) or can_split(equation, tuning)
             )
-            if is_free or is_promising(equation, tuning):
+            if is_free or equation in reordered or is_promising(equation, tuning):
                 total += cost
                 continue
         total += count * max(map(_parallel_cost, equation.programs))

@@ -1,22 +1,24 @@
 """Loop transformations on the program, for vectors, caches and threads.
 
 In order: bounds on counts (``counts``), array operations for nests around sums (``nests``), fission
-(``splitting``), tiling by rows (``rows``), vectorisation across iterations (``vectors``), and
-simpler index checks (``checks``).
+(``splitting``), tiling by rows (``rows``), vectorisation across iterations (``vectors``), private
+copies for threads (``accumulators``), simpler index checks (``checks``), and ``wavefronts``.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from numlift.engines.native.plan.target import Tuning
+from numlift.engines.native.prepare.loops.accumulators import with_private_copies, worth_privatising
 from numlift.engines.native.prepare.loops.checks import CheckedIndices
 from numlift.engines.native.prepare.loops.counts import with_bounded_counts
 from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.rows import in_tiles
 from numlift.engines.native.prepare.loops.splitting import split
 from numlift.engines.native.prepare.loops.vectors import in_vectors
+from numlift.engines.native.prepare.loops.wavefronts import in_wavefronts, worth_skewing
 from numlift.ir import Equation, Program
 from numlift.ops.primitives.shorthand import Values
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
@@ -38,7 +40,27 @@ def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
         before, by_rows = program, functools.partial(in_tiles, unused_results(program))
         program = _rewritten(program, by_rows, may_retry, tuning)
     program = _rewritten(program, in_vectors, may_retry, tuning)
-    return eliminate_dead_code(CheckedIndices(program).rewrite(program))
+    sums = worth_privatising(program, tuning)
+    rules = {loop: functools.partial(with_private_copies, loop) for loop in sums}
+    program = _with_rules(program, rules, may_retry, tuning)
+    program = eliminate_dead_code(CheckedIndices(program).rewrite(program))
+    nests = worth_skewing(program, tuning)
+    skews = {nest.outer: functools.partial(in_wavefronts, nest) for nest in nests}
+    return _with_rules(program, skews, may_retry, tuning)
+
+
+def _with_rules(
+    program: Program,
+    rules: Mapping[Equation, Callable[[Values, Tuning], Values | None]],
+    may_retry: bool,
+    tuning: Tuning,
+) -> Program:
+    """Offer some loops each to a rule of its own."""
+
+    def rule(loop: Equation, operands: Values, tuning: Tuning) -> Values | None:
+        return rules[loop](operands, tuning) if loop in rules else None
+
+    return _rewritten(program, rule, may_retry, tuning) if rules else program
 
 
 def _rewritten(program: Program, rule: Rule, may_retry: bool, tuning: Tuning) -> Program:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from numlift.passes.structure import CONTROL, loop_parts
 
 # Beyond these, the proofs would take longer than the rest of compiling.
 _MOST_TERMS, _MOST_PAIRS = 8, 400
+
+_independent: weakref.WeakKeyDictionary[Equation, list[bool]] = weakref.WeakKeyDictionary()
 
 
 class IndexRange(NamedTuple):
@@ -46,10 +49,17 @@ class ArrayAccess(NamedTuple):
 
 
 class AccessSet:
-    """The accesses of one ``iteration``. Each other integer that varies is a symbol of its own."""
+    """The accesses of one ``iteration``. Each other integer that varies is a symbol of its own.
+
+    Inner loops that are given ``counters`` make only that iteration.
+    """
 
     def __init__(
-        self, loop: Equation, iteration: Size, fixed: dict[Atom, Size] | None = None
+        self,
+        loop: Equation,
+        iteration: Size,
+        fixed: dict[Atom, Size] | None = None,
+        counters: dict[Equation, Size] | None = None,
     ) -> None:
         body = loop.params["body"]
         (counter,), carried, others = loop_parts(loop, body.inputs)
@@ -57,12 +67,14 @@ class AccessSet:
         self.accesses: list[ArrayAccess] = []
         self.escaped: set[Var] = set()
         """The inputs that are used in any other way, or replaced."""
-        self._iteration = symbols_in(iteration)
+        self._counters = counters or {}
+        self._iteration = symbols_in((iteration, *self._counters.values()))
         self._sizes: dict[Symbol, Size] = {}
         self._values: dict[Atom, Size] = {counter: iteration, **self.fixed}
         self._declared: dict[Atom, Size] = {}  # In the program's own symbols, with their bounds.
         self._false: set[Atom] = set()
-        self._arrays: dict[Atom, Var] = {var: var for var in body.inputs[1:]}
+        self.arrays: dict[Atom, Var] = {var: var for var in body.inputs[1:]}
+        """The input that each variable is a state of."""
         self._visit(body)
         self._join(carried, body.outputs)
 
@@ -75,22 +87,22 @@ class AccessSet:
 
     def _join(self, ours: Sequence[Atom], theirs: Sequence[Atom]) -> None:
         for pair in zip(ours, theirs, strict=True):
-            if self._arrays.get(pair[0]) is not self._arrays.get(pair[1]):
+            if self.arrays.get(pair[0]) is not self.arrays.get(pair[1]):
                 self._escape(pair)
 
     def _escape(self, atoms: Sequence[Atom]) -> None:
-        self.escaped.update(self._arrays[atom] for atom in atoms if atom in self._arrays)
+        self.escaped.update(self.arrays[atom] for atom in atoms if atom in self.arrays)
 
     def _alias(self, sources: Sequence[Atom], targets: Sequence[Var]) -> None:
         pairs = zip(sources, targets, strict=False)
-        self._arrays.update({new: self._arrays[old] for old, new in pairs if old in self._arrays})
+        self.arrays.update({new: self.arrays[old] for old, new in pairs if old in self.arrays})
 
     def _visit(self, program: Program) -> None:
         for equation in program.equations:
             primitive, operands = equation.primitive, equation.operands
             if primitive in CONTROL:
                 self._visit_nested(equation)
-            elif primitive in (p.window, p.update_window) and operands[0] in self._arrays:
+            elif primitive in (p.window, p.update_window) and operands[0] in self.arrays:
                 self._record(equation)
             else:
                 self._escape(operands)
@@ -109,7 +121,8 @@ class AccessSet:
                     if atom in self._declared:
                         self._declared[var] = self._declared[atom]
             if equation.primitive is p.for_loop:
-                self._values[nested.inputs[0]] = Symbol("i", 0, self._value(given[0]) - 1).size
+                any_one = Symbol("i", 0, self._value(given[0]) - 1).size
+                self._values[nested.inputs[0]] = self._counters.get(equation, any_one)
             self._visit(nested)
         last = equation.programs[-1]
         other = equation.programs[0].outputs if is_cond else loop_parts(equation, last.inputs)[1]
@@ -125,7 +138,7 @@ class AccessSet:
         self._escape(starts)
         geometry = (starts, part.type.shape, equation.params["steps"], whole.type.shape)
         self.accesses.append(
-            ArrayAccess(equation, self._arrays[whole], tuple(map(self._range, *geometry)))
+            ArrayAccess(equation, self.arrays[whole], tuple(map(self._range, *geometry)))
         )
 
     def _range(self, start: Atom, size: Size, step: int, extent: Size) -> IndexRange:
@@ -180,6 +193,12 @@ def _unknown() -> Size:
 
 def independent(loop: Equation) -> list[bool]:
     """For each carried value, whether no iteration accesses an element that another one writes."""
+    if loop not in _independent:
+        _independent[loop] = _find_independent(loop)
+    return _independent[loop]
+
+
+def _find_independent(loop: Equation) -> list[bool]:
     carried = loop_parts(loop, loop.params["body"].inputs)[1]
     if not any(var.type.ndim for var in carried):
         return [False] * len(carried)
@@ -193,12 +212,14 @@ def independent(loop: Equation) -> list[bool]:
     return [
         bool(var.type.ndim)
         and var not in earlier.escaped
-        and _apart(earlier.of(var), later().of(var))
+        and apart(earlier.of(var), later().of(var))
         for var in carried
     ]
 
 
-def _apart(ours: Sequence[ArrayAccess], theirs: Sequence[ArrayAccess]) -> bool:
+def apart(ours: Sequence[ArrayAccess], theirs: Sequence[ArrayAccess]) -> bool:
+    """Whether neither side accesses an element that the other writes."""
+
     def distinct(accesses: Sequence[ArrayAccess]) -> dict[Any, None]:
         return dict.fromkeys((access.ranges, access.writes) for access in accesses)
 

@@ -95,8 +95,9 @@ def _index_check(check: Equation, makers: Makers) -> tuple[Atom, Size] | None:
     i, n = spelled(index, 0), spelled(extent, 0)
     wrapped = ("select", ("less", i, 0), ("add", i, n), i)
     expected = ("bitwise_or", ("less", wrapped, 0), ("greater_equal", wrapped, n))
-    if index.type != INDEX or spelled(failed, 4) != expected:
+    never_negative = ("bitwise_or", False, ("greater_equal", i, n))
+    if index.type != INDEX or spelled(failed, 4) not in (expected, never_negative):
         return None
     size = makers[extent].params.get("size") if extent in makers else n
-    below = makers[makers[failed].operands[0]]
-    return (below.operands[0], size) if isinstance(size, int | Dim) and size != 0 else None
+    above = makers[makers[failed].operands[1]]
+    return (above.operands[0], size) if isinstance(size, int | Dim) and size != 0 else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -38,14 +39,13 @@ def with_bounded_counts(program: Program) -> Program:
         return program
     trial = _CountsAsSizes(program, dict.fromkeys(integers, _ANY_COUNT))
     trial.rewrite(program)
-    limits = {var: _likely_limit(found) for var, found in trial.limits.items()}
+    limits = {var: _least(found) for var, found in trial.limits.items()}
     return simplify(_CountsAsSizes(program, limits).rewrite(program)) if limits else program
 
 
-def _likely_limit(limits: Iterable[Size]) -> Size:
-    """Of two that differ by a constant, the lower may come from a loop that is then empty."""
+def _least(limits: Iterable[Size]) -> Size:
     distinct = list(dict.fromkeys(limits))
-    kept = [x for x in distinct if not any(isinstance(y - x, int) and y - x > 0 for y in distinct)]
+    kept = [x for x in distinct if not any(proves_at_least(x, y + 1) for y in distinct)]
     return functools.reduce(smaller, kept[:_MOST_LIMITS])
 
 
@@ -60,7 +60,7 @@ class _CountsAsSizes(Rewriter):
         self._known: dict[Atom, Size] = {}
         self._arguments: dict[Symbol, Var] = {}
         self._counts: dict[Atom, Size] = {}  # By the loop's counter.
-        self._counters: list[Symbol] = []
+        self._counters: list[Symbol] = []  # Of the loops around the present equation.
         self._is_conditional = False
 
     def inline(self, program: Program, arguments: Iterable[Value]) -> Values:
@@ -118,7 +118,9 @@ class _CountsAsSizes(Rewriter):
                 self._counts[counter[0].atom] = size
             return self.inline(equation.params["body"], [*counter, *carried, *fixed])
 
-        return loop(count, initial, step)
+        depth, results = len(self._counters), loop(count, initial, step)
+        del self._counters[depth:]
+        return results
 
     def _folded(self, equation: Equation, sizes: list[Size]) -> Value | None:
         function = function_of(equation)
@@ -139,11 +141,14 @@ class _CountsAsSizes(Rewriter):
 
     def _note_limit(self, position: Size, extent: Size) -> None:
         """Note the most that one argument can be, if that keeps the position below the extent."""
-        for counter in reversed(self._counters):
+        lasts: Any = tuple(counter.upper for counter in self._counters)
+        for place, counter in reversed(list(enumerate(self._counters))):
             if not isinstance(slope := _slope(position, counter), int):
                 return
-            bound = counter.upper if slope > 0 and counter.upper is not None else 0
-            position = substitute(position, {counter: bound})
+            extreme = {counter: lasts[place] if slope > 0 else 0} if slope else {}
+            position, lasts = substitute((position, lasts), extreme)
+        if any(isinstance(last, int) and last < 0 for last in lasts):
+            return  # Where the position would be greatest, a loop around it is empty.
         counted = symbols_in(tuple(self._counts.values())) & self._arguments.keys()
         for symbol in counted & symbols_in(position):
             slope, room = _slope(position, symbol), extent - 1 - substitute(position, {symbol: 0})

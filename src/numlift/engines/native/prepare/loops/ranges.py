@@ -7,8 +7,9 @@ or only fall.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import SIZE_ARITHMETIC
 from numlift.ops.primitives.control import INDEX
-from numlift.passes.structure import CONTROL, function_of, loop_parts
+from numlift.passes.structure import CONTROL, branches, function_of, loop_parts
 
 Conditions: TypeAlias = tuple[tuple[Atom, bool], ...]
 
@@ -149,21 +150,26 @@ class IntegerRanges:
         if maker is None or depth <= 0:
             return
         function, operands = function_of(maker), maker.operands
-        if function in ORDERINGS and operands[0].type == operands[1].type == INDEX:
+        if function in ORDERINGS and _are_integers(operands):
             sign, gap = ORDERINGS[function]
             high, low = map(self._source, operands[:: sign if is_true else -sign])
             yield _Inequality(high, low, gap if is_true else 1 - gap)
+        elif function is (np.not_equal if is_true else np.equal) and _are_integers(operands):
+            for high, low in itertools.permutations(map(self._source, operands)):
+                if proves_at_least(self._value(high), self._value(low)):
+                    yield _Inequality(high, low, 1)
         elif function is (np.bitwise_and if is_true else np.bitwise_or):
             for part in operands:
                 yield from self._implied(part, is_true, depth - 1)
-        elif maker.primitive is p.cond and is_true:  # Python's `and`.
-            if_true, if_false = (
-                maker.params[name].outputs[maker.results.index(flag)]
-                for name in ("if_true", "if_false")
-            )
-            if isinstance(if_false, Literal) and not if_false.value:
-                yield from self._implied(operands[0], True, depth - 1)
-                yield from self._implied(if_true, True, depth - 1)
+        elif maker.primitive in (p.cond, p.select):  # Python's `and` and `or`.
+            arms = [
+                side.outputs[maker.results.index(flag)]
+                for side in maker.programs and branches(maker)
+            ]
+            taken, other = (arms or operands[1:])[:: 1 if is_true else -1]
+            if isinstance(other, Literal) and other.value != is_true:
+                yield from self._implied(operands[0], is_true, depth - 1)
+                yield from self._implied(taken, is_true, depth - 1)
 
     def _invariants(self, loop: Equation, depth: int) -> Iterator[_Inequality]:
         """What a ``while`` loop tests of its carried values, if that holds of their first, too."""
@@ -203,6 +209,10 @@ def most_iterations(loop: Equation) -> int:
                 low, high = size_range(size)
                 return high - low + 1
     return 0
+
+
+def _are_integers(atoms: Iterable[Atom]) -> bool:
+    return all(atom.type == INDEX for atom in atoms)
 
 
 def _follows(size: Size, facts: list[Size]) -> bool:

@@ -9,15 +9,18 @@ from collections.abc import Callable
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.loops.checks import out_of_order
-from numlift.ir import Equation, Program, Size, Symbol
+from numlift.ir import Atom, Equation, Program, Size, Symbol
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import primitives as p
-from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, section
+from numlift.ops.emit import origin, recent_equations, uniform
+from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, permute, section
 from numlift.passes.structure import LOOPS, emit_outputs, loop_parts, updated_input
 
 # A lane's part of an array is as good as so many scalars, up to this size.
-_LARGEST_STATE = 64
+_LARGEST_STATE, _LARGEST_UPDATED = 64, 8
+# One that is updated in place, and costs nothing to lay out anew.
+_LARGEST_LOCAL = 256
 
 
 def over_tiles(
@@ -47,33 +50,62 @@ def long_enough(x: Value, axis: int, width: Size) -> Value:
 
 def in_lanes(program: Program, arguments: Values, size: Size) -> Values:
     """Emit a program for one tile. Its loops carry small arrays with the lanes adjacent."""
+    return emit_outputs(program, arguments, _LanesLast(size).emit)
 
-    def emit(equation: Equation, operands: Values) -> Values | None:
+
+class _LanesLast:
+    def __init__(self, size: Size) -> None:
+        self._size = size
+        # Transposes whose updates go to the array behind them, as it is too large to copy.
+        self._views: dict[Atom, tuple[Value, int]] = {}
+
+    def emit(self, equation: Equation, operands: Values) -> Values | None:
         if equation.primitive is p.fail_if:
             return p.fail_if.bind(operands[0], error=out_of_order)
-        return _with_lanes_last(equation, operands, size) if equation.primitive in LOOPS else None
+        if equation.primitive is p.update_window and operands[0].atom in self._views:
+            (whole, axis), (_, part, *starts) = self._views[operands[0].atom], operands
+            order = [*(k for k in range(whole.ndim) if k != axis), axis]
+            params = {**equation.params, "steps": tuple(equation.params["steps"][k] for k in order)}
+            moved = permute(part, order), *(starts[k] for k in order)
+            return [self._view(p.update_window(whole, *moved, **params), axis)]
+        return self._loop(equation, operands) if equation.primitive in LOOPS else None
 
-    return emit_outputs(program, arguments, emit)
+    def _view(self, x: Value, axis: int) -> Value:
+        view = move_axis(x, x.ndim - 1, axis)
+        if estimate(x.size) > _LARGEST_UPDATED * estimate(self._size):
+            self._views[view.atom] = x, axis
+        return view
 
-
-def _with_lanes_last(equation: Equation, operands: Values, size: Size) -> Values:
-    body = equation.params["body"]
-    count, initial, fixed = loop_parts(equation, operands)
-    axes = {}
-    for place, x in enumerate(initial):
-        if size in x.shape and size != 1:
-            each = estimate(x.size) // estimate(size)
-            is_updated = updated_input(body, body.outputs[place]) is not None
-            if each <= (_LARGEST_STATE // 8 if is_updated else _LARGEST_STATE):
+    def _loop(self, equation: Equation, operands: Values) -> Values:
+        body, size = equation.params["body"], self._size
+        count, initial, fixed = loop_parts(equation, operands)
+        is_plain = not any(x.primitive in (p.cond, p.scatter) for x in body.walk())
+        axes, updated = {}, set()
+        for place, x in enumerate(initial):
+            most = _LARGEST_STATE
+            if updated_input(body, body.outputs[place]) is not None:
+                most = _LARGEST_LOCAL if is_plain and self._moves_freely(x) else _LARGEST_UPDATED
+                updated.add(place)
+            if size in x.shape and size != 1 and estimate(x.size) // estimate(size) <= most:
                 axes[place] = x.shape.index(size)
 
-    def moved(values: Values, back: bool) -> Values:
-        def move(x: Value, axis: int) -> Value:
-            return move_axis(x, x.ndim - 1, axis) if back else move_axis(x, axis, x.ndim - 1)
+        def moved(values: Values, back: bool) -> Values:
+            def move(x: Value, place: int) -> Value:
+                if back and place in updated:
+                    return self._view(x, axes[place])
+                return move_axis(x, *(axes[place], x.ndim - 1)[:: -1 if back else 1])
 
-        return [move(x, axes[place]) if place in axes else x for place, x in enumerate(values)]
+            return [move(x, place) if place in axes else x for place, x in enumerate(values)]
 
-    def step(counter: Values, carried: Values) -> Values:
-        return moved(in_lanes(body, [*counter, *moved(carried, True), *fixed], size), False)
+        def step(counter: Values, carried: Values) -> Values:
+            arguments = [*counter, *moved(carried, True), *fixed]
+            return moved(emit_outputs(body, arguments, self.emit), False)
 
-    return moved(loop(count, moved(initial, False), step), True)
+        return moved(loop(count, moved(initial, False), step), True)
+
+    def _moves_freely(self, x: Value) -> bool:
+        """Whether it is a constant, or has the lanes last in its memory already."""
+        atom = origin(x.atom)
+        views = (each for each in recent_equations() if each.primitive is p.transpose)
+        sources = (each.operands[0] for each in views if atom in each.results)
+        return uniform(x) is not None or any(each.type.shape[-1] == self._size for each in sources)

@@ -1,17 +1,20 @@
 """Vectorises a ``for`` loop whose iterations are independent, by batching its body.
 
 Each iteration becomes one SIMD lane and keeps its own arithmetic and order, so the recurrences
-inside it get vectors too.
+inside it get vectors too. Each lane has a private copy of the loop's accumulators.
 """
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
+from numlift.engines.native.prepare.loops.accumulators import accumulators, add_copies
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, program_cost
 from numlift.engines.native.prepare.loops.tiles import in_lanes, long_enough, over_tiles
 from numlift.ir import ArrayType, Equation, Literal, Size, Symbol, Var
@@ -20,7 +23,16 @@ from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size, within
 from numlift.ops.primitives.control import INDEX
-from numlift.ops.primitives.shorthand import Values, index, loop, move_axis, stage, with_batch_axis
+from numlift.ops.primitives.shorthand import (
+    Values,
+    index,
+    loop,
+    move_axis,
+    spread,
+    stage,
+    with_batch_axis,
+    zeros,
+)
 from numlift.passes.batching import batch
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import (
@@ -35,6 +47,7 @@ from numlift.passes.structure import (
 
 _FLAT_WIDTH = 64
 _COSTLY = 15
+_MOST_SUMS = 256
 
 
 class _Box(NamedTuple):
@@ -59,15 +72,34 @@ class _Box(NamedTuple):
         return p.update_window(x, part, *self.origin(first), steps=(1,) * x.ndim, combine=None)
 
 
+class _LaneCopies(NamedTuple):
+    """An accumulator. The loop over tiles carries it with a last axis for the lanes."""
+
+    array: Var
+    shape: tuple[Size, ...]
+
+    def read(self, x: Value, first: Size, lanes: Size) -> Value:
+        return move_axis(x, x.ndim - 1, 0)
+
+    def write(self, x: Value, copies: Value, first: Size) -> Value:
+        return move_axis(copies, 0, x.ndim - 1)
+
+
 def in_vectors(equation: Equation, operands: Values, tuning: Tuning) -> Values | None:
     """Emit the loop in tiles of iterations, if that is possible and looks quicker."""
     count = known_size(operands[0].atom) if is_promising(equation, tuning) else None
     if count is None or estimate(count) < tuning.iterations_in_vector:
         return None
     # Inner iterations are likelier to be adjacent in memory, and leave these to the threads.
-    if any(is_promising(inner, tuning) for inner in equation.params["body"].walk()):
+    inside = equation.params["body"].walk()
+    if any(is_promising(inner, tuning) and all(independent(inner)) for inner in inside):
         return None
-    return _Vectoriser(equation, larger(count, 0)).emit(operands, tuning)
+    is_short = estimate(count) * iteration_cost(equation) < tuning.worth_fission
+    if is_short and not all(independent(equation)):
+        return None
+    either_way = (_Vectoriser(equation, larger(count, 0), back) for back in (False, True))
+    found = next((each for each in either_way if each.runs_forwards), None)
+    return None if found is None else found.emit(operands, tuning)
 
 
 def is_promising(equation: Equation, tuning: Tuning) -> bool:
@@ -82,19 +114,36 @@ def is_promising(equation: Equation, tuning: Tuning) -> bool:
     if any(not local.isdisjoint(inner.free_symbols) for inner in shaping):
         return False
     if nested := [inner for inner in inside if inner.primitive in LOOPS]:
-        is_hard = any(x.primitive is p.while_loop or not all(independent(x)) for x in nested)
+        is_hard = any(x.primitive is p.while_loop or _is_recurrence(x) for x in nested)
     else:
-        is_hard = any(inner.cost >= _COSTLY for inner in inside)
-    return is_hard and all(independent(equation))
+        is_hard = any(inner.cost >= _COSTLY for inner in inside) or _is_recurrence(equation)
+    return is_hard and all(map(max, independent(equation), _small_accumulators(equation)))
+
+
+def _is_recurrence(equation: Equation) -> bool:
+    """Whether its iterations share more than a count."""
+    kinds = zip(equation.results, independent(equation), accumulators(equation), strict=True)
+    return not all(is_free or (is_sum and var.type == INDEX) for var, is_free, is_sum in kinds)
+
+
+def _small_accumulators(equation: Equation) -> list[bool]:
+    """An array of integers is most likely a histogram, whose lanes would go one by one."""
+    return [
+        is_one and estimate(var.type.size) <= (_MOST_SUMS if var.type.dtype.kind == "f" else 1)
+        for var, is_one in zip(equation.results, accumulators(equation), strict=True)
+    ]
 
 
 class _Vectoriser:
-    def __init__(self, equation: Equation, count: Size) -> None:
+    """If it ``is_reversed``, it takes the iterations last to first, which suits a backward pass."""
+
+    def __init__(self, equation: Equation, count: Size, is_reversed: bool) -> None:
         self._loop, self._body, self._count = equation, equation.params["body"], count
-        self._iteration = Symbol("iteration", 0, count - 1)
-        access_set = AccessSet(equation, self._iteration.size)
+        self._iteration, self._is_reversed = Symbol("iteration", 0, count - 1), is_reversed
+        iteration = self._iteration.size
+        access_set = AccessSet(equation, count - 1 - iteration if is_reversed else iteration)
         _, carried, fixed = loop_parts(equation, self._body.inputs)
-        groups = [access_set.of(var) for var in carried]
+        groups = list(map(access_set.of, itertools.compress(carried, independent(equation))))
         for var in fixed:
             accesses = access_set.of(var)
             if var not in access_set.escaped and not any(access.writes for access in accesses):
@@ -106,8 +155,17 @@ class _Vectoriser:
             for access in accesses
         }
         boxes = dict.fromkeys(self._box_of.values())
-        self._written = [box for box in boxes if box.array in carried]
+        sums = itertools.compress(carried, _small_accumulators(equation))
+        parts: dict[Var, _Box | _LaneCopies] = {x: _LaneCopies(x, x.type.shape) for x in sums}
+        parts |= {box.array: box for box in boxes}
+        self._written = [parts[var] for var in carried if var in parts]
         self._read = [box for box in boxes if box.array in fixed]
+        self.runs_forwards = len(self._written) == len(carried) and bool(boxes or is_reversed)
+        """Whether it can run, and steps up through some array if either direction does."""
+
+    def _counter(self, iteration: Value) -> Value:
+        last = spread(index(self._count - 1), iteration.shape)
+        return last - iteration if self._is_reversed else iteration
 
     def _box(self, accesses: Sequence[ArrayAccess]) -> _Box | None:
         """Along an axis where they differ or vary, it takes everything."""
@@ -128,8 +186,6 @@ class _Vectoriser:
 
     def emit(self, operands: Values, tuning: Tuning) -> Values | None:
         _, initial, fixed = loop_parts(self._loop, operands)
-        if len(self._written) < len(initial):
-            return None
         given = dict(zip(self._body.inputs, operands, strict=True))
         boxes = [*self._written, *self._read]
         types = [INDEX, *(ArrayType(box.shape, box.array.type.dtype) for box in boxes)]
@@ -148,7 +204,10 @@ class _Vectoriser:
 
         wide = [ArrayType((width, *type.shape), type.dtype) for type in types]
         tile = simplify(stage(side_by_side, [*wide, *(x.type for x in fixed)])[0])
-        moving = 2 * COPY_COST * sum(estimate(product(x.shape)) for x in self._written)
+        is_sum = [isinstance(x, _LaneCopies) for x in self._written]
+        sizes = (estimate(product(x.shape)) for x in self._written)
+        shares = (width / estimate(self._count) if once else 1 for once in is_sum)
+        moving = 2 * COPY_COST * sum(map(operator.mul, sizes, shares))
         if (program_cost(tile) / width + moving) * tuning.least_vector_gain > iteration_cost(
             self._loop
         ):
@@ -161,17 +220,25 @@ class _Vectoriser:
                 box.read(x, first, width)
                 for box, x in zip(boxes, [*carried, *sources], strict=True)
             ]
-            outputs = in_lanes(tile, [p.iota(size=width) + index(first), *parts, *fixed], width)
+            counters = self._counter(p.iota(size=width) + index(first))
+            outputs = in_lanes(tile, [counters, *parts, *fixed], width)
             updates = zip(self._written, carried, outputs, strict=True)
             return [box.write(x, new, first) for box, x, new in updates]
 
         def leftover(counter: Values, carried: Values) -> Values:
-            iteration = counter[0] + index(self._count // width * width)
+            iteration = self._counter(counter[0] + index(self._count // width * width))
             return inline(self._body, [iteration, *carried, *fixed])
 
-        return loop(
-            [index(self._count % width)], over_tiles(self._count, width, initial, step), leftover
-        )
+        starts = [
+            zeros(ArrayType((*x.shape, width), x.dtype)) if has_copies else x
+            for x, has_copies in zip(initial, is_sum, strict=True)
+        ]
+        tiled = zip(initial, over_tiles(self._count, width, starts, step), is_sum, strict=True)
+        joined = [
+            add_copies(self._loop, x, new, x.ndim) if has_copies else new
+            for x, new, has_copies in tiled
+        ]
+        return loop([index(self._count % width)], joined, leftover)
 
     def _one_iteration(self, inputs: Values) -> Values:
         """The body on boxes. Its sizes become plain integers, which may differ between lanes."""
