@@ -86,7 +86,32 @@ def flattened_patches(a, b, c):
     return out
 
 
-IN_ORDER = [scalar_product, lower_rank_updates, distances]
+def rows_through_scratch(a, b, c):
+    scratch = np.empty(len(a), a.dtype)
+    for i in range(len(a)):
+        for j in range(len(a)):
+            scratch[j] = 0.25
+            for k in range(j, len(a)):
+                scratch[j] += a[i, k] * b[k, j]
+        a[i] = scratch
+    return scratch
+
+
+def rows_that_later_rows_add_to(a, b, c):
+    for i in range(len(a)):
+        c[:i] += np.outer(a[i, :i], b[i])
+        c[i] = c[i] * a[i, i]
+
+
+def running_sum_in_place(a, b, c):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            for k in range(i + 1, len(a)):
+                b[i, j] += a[k, i] * b[k, j]
+
+
+IN_ORDER = [rows_through_scratch, rows_that_later_rows_add_to, running_sum_in_place]
+IN_ORDER += [scalar_product, lower_rank_updates, distances]
 CONTRACTIONS = [*IN_ORDER, lower_times_matrix, two_triangles, filter_bank, flattened_patches]
 
 
@@ -178,15 +203,21 @@ def generated(chooser):
             [f"c[{part}, j] {sign}= {term(part, 'j', 'i')}"],
             [f"{target} += {read('i', part)} @ {read('j', part)}"],
             [f"c[i, j] = c[j, i] = np.sum({term('i', 'j', part)})"],
+            [
+                f"t[j] = {read('i', ':')} @ {read('j', ':')}",
+                f"{target} = t[{chooser.choice('jjj0')}]",
+            ],
             [f"{target} = np.max({read('i', ':')} - {read('j', ':')})"],
         ]
     )
     extras = [[], [], [], [f"c[i, {summed}] *= 0.75"], ["c[i, i] = a[i, 1]"], ["b[i] -= a[0]"]]
     extras.append([f"c[{summed}, i] = a[i] @ {chooser.choice('bc')}[:, {summed}]"])
+    extras += [[f"{chooser.choice('bc')}[i] += t"], ["t[:] = b[i]"]]
     body = [*chooser.choice(extras), loop("j", "i"), *(f" {x}" for x in inner)]
     body += chooser.choice(extras)
     copies = chooser.choice([[], ["c = c.copy()"]])
-    lines = ["n = len(a)", *copies, loop("i"), *(f" {x}" for x in body), "return c"]
+    lines = ["n, t = len(a), a[0] * 2", *copies, loop("i"), *(f" {x}" for x in body)]
+    lines.append("return c + t")
     return "def function(a, b, c):\n" + "".join(f" {line}\n" for line in lines)
 
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from numlift.engines.native.prepare.loops.nests.space import Coordinates, insist
+from numlift.engines.native.prepare.loops.nests.space import (
+    Coordinates,
+    UnsuitableNestError,
+    insist,
+)
 from numlift.ir import Shape, Size, Symbol
 from numlift.ir.sizes import proves_at_least, substitute
 from numlift.ir.value import Value
@@ -22,6 +26,13 @@ class NestAccess(NamedTuple):
     """Those at each iteration of which it happens, or the state that it sees is taken."""
     coordinates: Coordinates
     """Those, and all others that the indices depend on."""
+    is_sum: bool = False
+    is_last: bool = False
+    """Whether it is emitted after the nest's other accesses."""
+
+
+class EarlySumError(UnsuitableNestError):
+    """A running sum gets terms after a later statement has met its element."""
 
 
 class WrittenArray:
@@ -32,16 +43,26 @@ class WrittenArray:
 
     def __init__(self, value: Value, private_to: Coordinates = (), ref: int | None = None) -> None:
         self.value, self.private_to, self.ref = value, private_to, ref
-        self.time = 0
+        self.time = self._laid_out = 0
         self.accesses: list[NestAccess] = []
 
     def record(self, access: NestAccess) -> None:
-        """Add an access, and insist that none must come before one that is earlier in the text."""
-        insist(len(self.accesses) < _MOST_ACCESSES)
+        """Add an access, and insist that none must come before one that is emitted earlier."""
+        insist(len(self.accesses) < _MOST_ACCESSES and access.time >= self._laid_out)
         for other in self.accesses:
-            if other.time % 2 or access.time % 2:
-                insist(not _may_follow(*sorted((other, access), key=lambda each: each.time)))
+            first, second = sorted((other, access), key=lambda each: (each.is_last, each.time))
+            if not (first.time % 2 or second.time % 2):
+                continue
+            if first.time > second.time:
+                insist(_are_apart(first.indices, second.indices))
+            if _may_follow(first, second):
+                raise EarlySumError if first.is_sum and not first.is_last else UnsuitableNestError
         self.accesses.append(access)
+
+    def lay_out(self, value: Value, private_to: Coordinates) -> None:
+        """Change which loops it is private to. No earlier state may be read from now on."""
+        self.value, self.private_to, self.accesses = value, private_to, []
+        self.time = self._laid_out = self.time + 2
 
 
 class ArrayState(NamedTuple):
@@ -61,7 +82,11 @@ def _may_follow(first: NestAccess, second: NestAccess) -> bool:
         for each in first.coordinates[depth:]:
             lower, upper = substitute((each.lower, each.upper), later)
             later[each] = Symbol("later", each.size + 1 if each is loop else lower, upper).size
-        pairs = zip(substitute(first.indices, later), second.indices, strict=True)
-        if not any(proves_at_least(a, b + 1) or proves_at_least(b, a + 1) for a, b in pairs):
+        if not _are_apart(substitute(first.indices, later), second.indices):
             return True
     return False
+
+
+def _are_apart(ours: Shape, theirs: Shape) -> bool:
+    pairs = zip(ours, theirs, strict=True)
+    return any(proves_at_least(a, b + 1) or proves_at_least(b, a + 1) for a, b in pairs)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from numlift.engines.native.prepare.loops.nests.dependences import (
     ArrayState,
+    EarlySumError,
     NestAccess,
     WrittenArray,
 )
@@ -20,6 +22,7 @@ from numlift.engines.native.prepare.loops.nests.space import (
     as_sizes,
     insist,
     reshaped,
+    spare_values,
 )
 from numlift.engines.native.prepare.loops.nests.sums import Application, SumWriter
 from numlift.ir import Atom, Equation, Literal, Program, Shape, Size, Symbol, current_builder
@@ -30,7 +33,7 @@ from numlift.ops.dimensions import SIZE_ARITHMETIC, within
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.memory import load, write_window
 from numlift.ops.primitives.reduction import free_axes
-from numlift.ops.primitives.shorthand import Values, stage
+from numlift.ops.primitives.shorthand import Values, move_axis, row, stage
 from numlift.passes.structure import function_of, loop_parts, repeat
 
 # An array that must be stored may have so many elements, and so many times those of one at hand.
@@ -43,14 +46,19 @@ def distribute(loop: Equation, sizes: Mapping[Atom, Size]) -> Program:
 
     ``sizes`` has the integers that are known as sizes.
     """
-    nest, types = _Distributor(sizes), [atom.type for atom in loop.operands]
-    return stage(lambda inputs: nest.emit(loop, inputs), types)[0]
+    types = [atom.type for atom in loop.operands]
+    try:
+        return stage(_Distributor(loop, sizes, sums_last=False).emit, types)[0]
+    except EarlySumError:
+        return stage(_Distributor(loop, sizes, sums_last=True).emit, types)[0]
 
 
 class _Distributor:
     """Maps each variable to its element, whose indices name its own axes by ``self._axes``."""
 
-    def __init__(self, sizes: Mapping[Atom, Size]) -> None:
+    def __init__(self, nest: Equation, sizes: Mapping[Atom, Size], sums_last: bool) -> None:
+        self._nest, self._sums_last = nest, sums_last
+        self._last: list[Callable[[], None]] = []
         self._space, self._applications = IterationSpace(), dict[Atom, Application]()
         self._sums = SumWriter(self._space, self._applications, lambda x: self._stored.append(x))
         self._axes = [Symbol("axis") for _ in range(_MOST_AXES)]
@@ -64,7 +72,8 @@ class _Distributor:
         self._running_sums: list[Atom] = []
         """They are never computed, so only the write that stores one may use it."""
 
-    def emit(self, loop: Equation, inputs: Values) -> Values:
+    def emit(self, inputs: Values) -> Values:
+        loop = self._nest
         self._elements.update(zip(loop.operands, map(self._whole, inputs), strict=True))
         self._loop(loop)
         insist(self._sums.has_contraction or (self._has_reduction and not self._space.is_ragged))
@@ -273,6 +282,11 @@ class _Distributor:
             if self._array_of(atom) is not array:
                 self._write(array, atom, as_sizes(self._axes[: atom.type.ndim]))
         self._loops.pop()
+        for store in () if self._loops else self._last:
+            store()
+        for array in (x for x in arrays if coordinate in x.private_to):
+            last = move_axis(array.value, len(self._loops), 0)
+            array.lay_out(row(last, last.shape[0] - 1), array.private_to[:-1])
         self._elements.update(zip(loop.results, map(self._state, arrays), strict=True))
 
     def _update(self, equation: Equation) -> None:
@@ -290,19 +304,34 @@ class _Distributor:
 
     def _write(self, array: WrittenArray, update: Atom, indices: Shape) -> None:
         space, (own, position) = self._space, self._points(self._shape(update))
-        target = self._state(array).at(self._axes, indices).at(self._axes, position)
         value, around = self._use(update, position), [*self._loops, *own]
-        kept, bounds = space.used_by(target.indices), space.bounds(around)
-        repeats = [x for x in around if x not in kept]
-        if set(repeats) & set(space.used_by(value.indices, *bounds)) or self._adds(value, target):
-            if repeats:
-                value = self._accumulated(value, target, kept, repeats)
-                bounds = [x for x in bounds if set(space.used_by(x)) <= set(kept)]
-        else:
-            insist(all(proves_at_least(n, 1) for n in space.shape(repeats)))
-        array.record(NestAccess(target.indices, array.time + 1, [*self._loops], around))
-        self._store(array, target, value, bounds)
+        self._privatise(array, substitute(indices, dict(zip(self._axes, position, strict=False))))
+        target = self._state(array).at(self._axes, indices).at(self._axes, position)
+        kept = space.used_by(target.indices)
+        repeats, bounds = [x for x in around if x not in kept], space.bounds(kept)
+        access = NestAccess(target.indices, array.time + 1, [*self._loops], around)
+        if repeats and (place := self._adds(value, target)):
+            self._accumulate(target, value, place, access)
+        else:  # Each repeat stores the same, if there are any.
+            bounds += [x for x in map(spare_values, repeats) if not proves_at_least(x, 0)]
+            insist(set(space.used_by(value.indices, *bounds)) <= set(kept))
+            array.record(access)
+            self._store(array, target, value, bounds)
         array.time += 2
+
+    def _privatise(self, array: WrittenArray, indices: Shape) -> None:
+        """Give each iteration its own copy of an array that it begins by overwriting."""
+        space, depth = self._space, len(array.private_to)
+        used, shape = space.used_by(indices), array.value.shape[depth:]
+        loops = list(itertools.takewhile(lambda x: x not in used, self._loops[depth:]))
+        if not loops or array.accesses or array.ref is not None or space.bounds(self._loops):
+            return
+        private_to = (*array.private_to, *loops)
+        cut = space.slicing(Indexed(filled(shape, 0, bool), indices))
+        is_run = all(proves_at_least(n, 1) for n in space.shape(self._loops))
+        if cut and cut.shape == shape and is_run and not space.bounds(used):
+            array.lay_out(filled(space.shape(private_to) + shape, 0, array.value.dtype), private_to)
+            self._stored.append(array.value)
 
     def _adds(self, value: Indexed, target: Indexed) -> int | None:
         """Which operand of a sum or difference is the target's present value, counted from 1."""
@@ -312,22 +341,31 @@ class _Distributor:
                 return place
         return None
 
-    def _accumulated(
-        self, value: Indexed, target: Indexed, kept: Coordinates, summed: Coordinates
-    ) -> Indexed:
-        """What ``target`` holds after it has been set to ``value`` at each of ``summed``."""
-        insist(place := self._adds(value, target))
-        assert place is not None
+    def _accumulate(self, target: Indexed, value: Indexed, place: int, write: NestAccess) -> None:
+        """Store all the steps of a running sum, whose operand at ``place`` is the target."""
+        space, array = self._space, target.snapshot.array
         name, operands = self._sums.expanded(value)
-        how = {"subtracts": name == "subtract", "is_fused": False, "is_watched": False}
-        term = self._sums.expanded(operands[2 - place])
-        insist(found := self._sums.contraction(target, term, kept, summed, in_order=True, **how))
-        assert found is not None
         self._running_sums.append(value.array.atom)
-        read = self._applications[value.array.atom].operands[place - 1]
-        accesses = target.snapshot.array.accesses
-        accesses.remove(next(x for x in accesses if x[:2] == (read.indices, read.snapshot.time)))
-        return Indexed(found[0], as_sizes(found[1]))
+        read = self._applications[value.array.atom].operands[place - 1].indices, array.time
+        array.accesses.remove(next(x for x in array.accesses if x[:2] == read))
+        is_last = self._sums_last and not array.private_to
+        array.record(write._replace(is_sum=True, is_last=is_last))
+        kept, term = space.used_by(target.indices), self._sums.expanded(operands[2 - place])
+        summed = [x for x in write.coordinates if x not in kept]
+        bounds = [x for x in space.bounds(kept) if set(space.used_by(x)) <= set(kept)]
+        how = {"subtracts": name == "subtract", "is_fused": False, "is_watched": False}
+
+        def store() -> None:
+            now = target._replace(array=array.value)
+            found = self._sums.contraction(now, term, kept, summed, in_order=True, **how)
+            insist(found)
+            assert found is not None
+            self._store(array, now, Indexed(found[0], as_sizes(found[1])), bounds)
+
+        if is_last:
+            self._last.append(store)
+        else:
+            store()
 
     def _store(
         self, array: WrittenArray, target: Indexed, value: Indexed, bounds: list[Size]

@@ -162,5 +162,10 @@ def _signed_ends(coordinate: Symbol) -> list[tuple[Size, int]]:
     return [(coordinate.lower, 1), (coordinate.upper, -1)]
 
 
+def spare_values(coordinate: Symbol) -> Size:
+    """How many more values it takes than one."""
+    return -sum(end * sign for end, sign in _signed_ends(coordinate))
+
+
 def reshaped(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else p.reshape(x, shape=shape)
