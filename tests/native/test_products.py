@@ -8,6 +8,7 @@ from native.forcing import forced, tune
 from seeds import seeds
 
 import numlift as nl
+from numlift.engines.native.prepare.legalise import large_matrices
 
 
 def layers(x, w):
@@ -160,3 +161,33 @@ def test_products_on_both_sides_of_a_store_read_the_matrix_once():
     both_ways(*theirs)
     for got, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-9)
+
+
+def positive_definite(order):
+    x = np.random.default_rng(order).normal(size=(order, order))
+    return x @ x.T / order + np.eye(order)
+
+
+def test_a_large_cholesky_factor_is_made_in_blocks(monkeypatch):
+    monkeypatch.setattr(large_matrices, "_SMALLEST_ORDER", 100)
+    a, factorise = positive_definite(131), nl.jit(np.linalg.cholesky)
+    a[np.triu_indices(131, 1)] = np.nan
+    assert "contraction" in nl.explain(np.linalg.cholesky, a).plan()
+    np.testing.assert_allclose(factorise(a), np.linalg.cholesky(a), atol=1e-13)
+
+    last = np.linalg.cholesky(a)[-1, -1] ** 2
+    a[-1, -1] -= last * (1 - 1e-11)
+    np.testing.assert_array_equal(factorise(a), np.linalg.cholesky(a))
+    a[-1, -1] -= last
+    with pytest.raises(np.linalg.LinAlgError):
+        factorise(a)
+
+
+def test_the_gradient_of_a_log_determinant_by_its_cholesky_factor():
+    gradient = nl.grad(lambda a: 2 * np.log(np.diag(np.linalg.cholesky(a))).sum())
+    a = positive_definite(470)
+    inverse, explanation = np.linalg.inv(a), nl.explain(gradient, a)
+    assert "dot" not in str(explanation.program)
+    assert "threaded" in str(explanation)
+    expected = np.tril(inverse) + np.tril(inverse, -1)
+    np.testing.assert_allclose(nl.jit(gradient)(a), expected, atol=1e-12)

@@ -36,6 +36,7 @@ from numlift.ops.primitives.sizes import define_size
 
 # Substitution is written out up to this order. Beyond it, so many rows share one matrix product.
 _UNROLLED_ORDER, _BLOCK_ROWS = 8, 48
+_BLOCK_COLUMNS, _FEW_COLUMNS = 64, 448
 _REMEMBERED_PROGRAMS = 32
 
 
@@ -72,7 +73,8 @@ def solve_triangular(a: Value, b: Value, *, lower: bool) -> Value:
     """Solves ``a @ x = b``, reading only the lower or the upper triangle of ``a``."""
     order = a.shape[-1]
     if not isinstance(order, int) or order > _UNROLLED_ORDER:
-        return _substitute(a, b, lower, 1 if proves_at_least(_BLOCK_ROWS, order) else _BLOCK_ROWS)
+        rows = 1 if proves_at_least(_BLOCK_ROWS, order) else _BLOCK_ROWS
+        return _by_columns(lambda part: _substitute(a, part, lower, rows), b)
     solved: dict[int, Value] = {}
     for i in range(order) if lower else reversed(range(order)):
         row = m.rows(a, i, 1)
@@ -92,6 +94,22 @@ def _substitute_with_numpy(a: NDArray[Any], b: NDArray[Any], *, lower: bool) -> 
 
 # Interpreting the loops would take many times longer.
 solve_triangular.evaluate = _substitute_with_numpy
+
+
+def _by_columns(solve: Callable[[Value], Value], b: Value) -> Value:
+    """Solve for many columns a block at a time, which stays in cache and goes to one thread."""
+    count = b.shape[-1]
+    if proves_at_least(_FEW_COLUMNS, count):
+        return solve(b)
+
+    def step(counter: Values, carried: Values) -> Values:
+        blocks = Symbol("block", 0, (count - 1) // _BLOCK_COLUMNS)
+        define_size.bind(counter[0], defines=blocks)
+        first = blocks.size * _BLOCK_COLUMNS
+        part = m.columns(b, first, smaller(_BLOCK_COLUMNS, count - first))
+        return [set_section(carried[0], b.ndim - 1, first, solve(part))]
+
+    return loop([index((count + _BLOCK_COLUMNS - 1) // _BLOCK_COLUMNS)], [zeros(b.type)], step)[0]
 
 
 def _substitute(a: Value, b: Value, lower: bool, width: int) -> Value:

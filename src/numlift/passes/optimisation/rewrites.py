@@ -18,7 +18,16 @@ from numlift.ops.emit import uniform
 from numlift.ops.primitives import opaque
 from numlift.ops.primitives.indexing import clamp_start
 from numlift.ops.primitives.reduction import AxisPairs, free_axes
-from numlift.ops.primitives.shorthand import Values, arrange, index, permute, spread, total, zeros
+from numlift.ops.primitives.shorthand import (
+    Values,
+    arrange,
+    index,
+    move_axis,
+    permute,
+    spread,
+    total,
+    zeros,
+)
 
 
 class Origin(NamedTuple):
@@ -432,6 +441,26 @@ def sum_of_repeats(facts: Facts, x: Value, *, combine: np.ufunc, axes: Any) -> V
 def strong_dot_with_zeros(facts: Facts, a: Value, b: Value, **params: Any) -> Value | None:
     if params["strong"] and facts.relaxed and 0 in (uniform(a), uniform(b)):
         return zeros(p.dot.infer(a.type, b.type, **params))
+    return None
+
+
+@rewrite(p.dot)
+def strong_dot_with_diagonal(
+    facts: Facts, *operands: Value, batch: AxisPairs, contract: AxisPairs, strong: bool
+) -> Value | None:
+    """The cotangent of a diagonal, as in a log-determinant, only scales rows."""
+    if not (strong and facts.relaxed) or batch[0] or len(contract[0]) != 1:
+        return None
+    for side, x in enumerate(operands):
+        made = facts.origin(x, p.scatter)
+        if not made or x.shape != made.operands[1].shape * 2 or made.params["batch"] != 1:
+            continue
+        base, entries, places = made.operands
+        is_set = uniform(base) == 0 and made.params["combine"] in (None, np.add)
+        if is_set and facts.origin(places, p.iota):
+            other, (axis,) = operands[1 - side], contract[1 - side]
+            scaled = p.strong_multiply(spread(entries, other.shape, [axis]), other)
+            return move_axis(scaled, axis, side * (other.ndim - 1))
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numlift.engines.native.prepare.legalise.expansion import Expansion
 from numlift.engines.native.prepare.legalise.halves import Halves
+from numlift.engines.native.prepare.legalise.large_matrices import LargeMatrices
 from numlift.engines.native.prepare.legalise.pairs import Pairs
 from numlift.engines.records import Records
 from numlift.ir import Program
@@ -15,7 +16,7 @@ def legalise(program: Program) -> Program:
 
     It holds float16 as uint16. The parts of a complex or opaque element lie on a last axis.
     """
-    for translation in (Expansion(program), Records(), Halves(), Pairs()):
+    for translation in (LargeMatrices(), Expansion(program), Records(), Halves(), Pairs()):
         if translation.applies(program):
             program = eliminate_dead_code(translation.outermost(program))
     return program
