@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ from numlift.engines.native.fusion.axes import Dimension
 from numlift.engines.native.fusion.factoring import FactoringGraph
 from numlift.engines.native.fusion.lowering import Lowering, Position
 from numlift.engines.native.plan.indices import may_clash
-from numlift.engines.native.plan.nodes import BOOL, INT64, Axis, Node, reachable
+from numlift.engines.native.plan.nodes import BOOL, INT64, Axis, Node, estimate, reachable
 from numlift.engines.native.plan.operands import Scalar, View
 from numlift.engines.native.plan.target import Tuning
-from numlift.ir import Atom, Equation, Var
+from numlift.ir import Atom, Equation, Literal, Shape, Var
 from numlift.ops import primitives
 from numlift.ops.primitives.memory import write_window
 
@@ -23,6 +24,9 @@ _KEEP_NAN = frozenset(
     {"add", "subtract", "multiply", "strong_multiply", "divide", "negative", "absolute", "square"}
     | {"sqrt", "exp", "log", "select", "view", "hold", "store", "result"}
 )
+
+
+_WIDEST_BORDERS = 8
 
 
 class GroupCheck(NamedTuple):
@@ -103,7 +107,10 @@ class FusionGroup:
     def _dimensions(self, atom: Atom) -> list[Dimension]:
         if atom in self._lowering.axes.of:
             return self._lowering.axes.of[atom]
-        fresh = [size if size in (0, 1) else Axis(size) for size in atom.type.shape]
+        return self._fresh(atom.type.shape)
+
+    def _fresh(self, shape: Shape) -> list[Dimension]:
+        fresh = [size if size in (0, 1) else Axis(size) for size in shape]
         self.order += [axis for axis in fresh if isinstance(axis, Axis)]
         return [d if isinstance(d, Axis) else int(d == 1) for d in fresh]
 
@@ -141,6 +148,28 @@ class FusionGroup:
         if stores and any(may_clash(node, written) for node in reachable(self.roots)):
             self.overwrites = stores
         graph.relaxed = False
+
+    def copy_border(self, equation: Equation, source: View, destination: View) -> None:
+        """Copy what lies around the window of an ``update_window`` that has ``border_widths``.
+
+        The ends of a row are copied in the loop that computes its middle.
+        """
+        graph, widths = self.graph, border_widths(equation, 0)
+        inner, whole = self._dimensions(equation.operands[1]), self._fresh(source.shape)
+        assert widths is not None
+        for d, (before, after) in enumerate(widths):
+            last = graph.size(source.shape[d] - 1)
+            edges = [*map(graph.constant, range(before))]
+            edges += [graph.affine([(last, 1)], -k) for k in range(after)]
+            others = self._lowering.positions([*inner[:d], *whole[d + 1 :]])
+            for rest, edge in itertools.product(others, edges):
+                outer = (
+                    graph.affine([(x, 1)], n) for x, (n, _) in zip(rest[:d], widths, strict=False)
+                )
+                position = *outer, edge, *rest[d:]
+                offset = graph.offset(source, position)
+                value = graph.load(source.memory, source.dtype, offset, graph.true)
+                self._store(value, graph.offset(destination, position), destination.memory)
 
     def _read_first(self, value: Node, old: Node, written: Sequence[Node]) -> Node:
         """An element that reads none of the ``written`` ones but ``old`` while they are written.
@@ -195,6 +224,24 @@ class FusionGroup:
             anywhere = graph.reduce(np.logical_or, test, sorted(axes, key=self.order.index))
             found = graph.apply("logical_or", [found, anywhere], BOOL)
         return self._result(found) if tests else None
+
+
+def border_widths(equation: Equation, fewest_elements: int) -> list[tuple[int, int]] | None:
+    """What an ``update_window`` leaves at both ends of each axis, if it replaces all but that."""
+    base, update, *starts = equation.operands
+    params, inside = equation.params, estimate(update.type.size)
+    is_most = inside >= fewest_elements and 4 * inside >= 3 * estimate(base.type.size)
+    if not is_most or params["combine"] is not None or set(params["steps"]) != {1}:
+        return None
+    widths = []
+    for start, size, extent in zip(starts, update.type.shape, base.type.shape, strict=True):
+        spare = extent - size
+        if not (isinstance(start, Literal) and isinstance(spare, int)):
+            return None
+        if not 0 <= (before := int(start.value)) <= spare <= _WIDEST_BORDERS:
+            return None
+        widths.append((before, spare - before))
+    return widths
 
 
 def _computed_with(roots: Sequence[Node]) -> list[Node]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numlift.engines.base import LONGEST_UNROLLED
+from numlift.engines.native.fusion.group import border_widths
 from numlift.engines.native.lower.buffers import BufferAssignment
 from numlift.engines.native.lower.builder import PlanBuilder, temporary
 from numlift.engines.native.lower.partition import Partitioner, step_rule
@@ -150,10 +151,18 @@ def _carried_slots(buffers: BufferAssignment, equation: Equation, first: int) ->
 def _carried_array(
     buffers: BufferAssignment, equation: Equation, operand: int, result: Var
 ) -> View:
-    """One that is only ever updated had best begin where it must end."""
+    """One that is only ever updated in small parts had best begin where it must end."""
     body, wanted = equation.params["body"], buffers.destinations.get(result)
     final = body.outputs[equation.results.index(result)]
-    if wanted and wanted.is_whole and updated_input(body, final) == operand:
+    updates = (x for x in body.walk() if x.primitive is primitives.update_window)
+    fewest = buffers.builder.tuning.fewest_inside_border
+    replaced = (x.results[0].type for x in updates if border_widths(x, fewest))
+    if (
+        wanted
+        and wanted.is_whole
+        and updated_input(body, final) == operand
+        and result.type not in replaced
+    ):
         buffers.builder.assign(wanted, buffers.array(equation.operands[operand]))
         return wanted
     return buffers.donate(equation, operand)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.fusion.group import FusionGroup
+from numlift.engines.native.fusion.group import FusionGroup, border_widths
 from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.lower import views
 from numlift.engines.native.lower.buffers import BufferAssignment
 from numlift.engines.native.plan.indices import terms_of
-from numlift.engines.native.plan.nodes import INT64, Node, size_range
+from numlift.engines.native.plan.nodes import INT64, estimate, Node, size_range
 from numlift.engines.native.plan.operands import Location, Memory, Scalar, View
 from numlift.engines.native.plan.steps import PythonCall, Speculation
 from numlift.ir import Atom, Dim, Equation, Literal, Primitive, Var
@@ -93,6 +94,12 @@ def _is_uniform(atom: Atom) -> bool:
     return isinstance(atom, Literal) and atom.is_uniform
 
 
+def _literal_starts(equation: Equation) -> list[int]:
+    """Those of a window."""
+    starts = equation.operands[1:] if equation.primitive is primitives.window else ()
+    return [int(start.value) for start in starts if isinstance(start, Literal)]
+
+
 class Partitioner:
     """Lowers one program. Fusible equations are ``pending`` until a step needs their values."""
 
@@ -118,6 +125,10 @@ class Partitioner:
         if primitive is primitives.size_value and self.builder.in_loop:
             size = equation.params["size"]  # Kept as a size, its bounds can prove it in range.
             define(equation.results[0], Scalar(size, INT64, size_range(size)))
+        elif primitive is primitives.update_window and self._updates_apart(equation):
+            array = self.buffers.allocate(equation.results[0].type)
+            self.flush((equation, array), border=self.buffers.array(equation.operands[0]))
+            define(equation.results[0], array)
         elif primitive is primitives.update_window and self._updates_in_place(equation):
             self._update_in_place(equation)
         elif rule and rule.fuses:
@@ -131,7 +142,7 @@ class Partitioner:
 
     def _add_pending(self, equation: Equation) -> None:
         depth = max((self._depths.get(atom, 0) for atom in equation.operands), default=0)
-        if depth > self.builder.tuning.deepest_group:
+        if depth > self.builder.tuning.deepest_group or self._shifts_new_state(equation):
             self.flush()
             depth = 0
         depth += _DEPTHS.get(equation.primitive, 1)
@@ -142,6 +153,16 @@ class Partitioner:
             if all(atom.type.size == 1 for atom in (equation.operands[0], *operands)):
                 # Once past a scalar check, LLVM drops the clamps on the index that it was for.
                 self.flush(after_current=True)
+
+    def _shifts_new_state(self, equation: Equation) -> bool:
+        """Whether a loop's step takes a window of an array that it will store in any case."""
+        if equation.primitive is not primitives.window or equation.relaxed:
+            return False
+        source, size = equation.operands[0], estimate(equation.results[0].type.size)
+        is_state = self.builder.in_loop and self.buffers.last_use[source] == math.inf
+        return (
+            is_state and source in self._depths and size >= self.builder.tuning.fewest_inside_border
+        )
 
     def _add_step(self, lower: Lower, equation: Equation) -> None:
         self.flush()
@@ -155,6 +176,22 @@ class Partitioner:
     def pending_equation(self, atom: Atom) -> Equation | None:
         """The equation for a value that can still be fused with its users."""
         return next((eq for eq in reversed(self.pending) if atom in eq.results), None)
+
+    def _updates_apart(self, equation: Equation) -> bool:
+        """Whether a loop's step had best store a new interior in fresh memory, and copy the border.
+
+        In place, one that reads its neighbours would need a temporary, and a copy back.
+        """
+        base, update = equation.operands[:2]
+        is_stored = isinstance(base, Literal) or base in self.buffers.locations
+        widths = border_widths(equation, self.builder.tuning.fewest_inside_border)
+        if not (self.builder.in_loop and is_stored and widths and any(map(any, widths))):
+            return False
+        sources = needed(self.pending, [update], effects=False)
+        reads = (x for x in sources if base in x.operands)
+        own = [before for before, _ in widths]
+        is_shifted = any(_literal_starts(x) != own for x in reads)
+        return is_shifted or not self.buffers.is_dead(base)
 
     def _updates_in_place(self, equation: Equation) -> bool:
         base, update = equation.operands[:2]
@@ -193,11 +230,15 @@ class Partitioner:
             self.pending = [each for each in self.pending if each not in checks]
 
     def flush(
-        self, overwrite: tuple[Equation, View] | None = None, after_current: bool = False
+        self,
+        overwrite: tuple[Equation, View] | None = None,
+        after_current: bool = False,
+        border: View | None = None,
     ) -> None:
         """Lower the pending equations as one group, which keeps each value needed after them.
 
-        The group ends with ``overwrite``, an update of a window that it makes in place.
+        The group ends with ``overwrite``, an update of a window that it makes in place, or in
+        fresh memory to which it copies the rest from ``border``.
         """
         buffers, builder = self.buffers, self.builder
         pending, self.pending, self._depths = self.pending, [], {}
@@ -221,6 +262,8 @@ class Partitioner:
                 group.store(var, destination)
             if overwrite:
                 group.overwrite(*overwrite)
+            if overwrite and border:
+                group.copy_border(overwrite[0], border, overwrite[1])
             if not group.graph.is_futile(group.roots):
                 break
         results = builder.kernel(group)

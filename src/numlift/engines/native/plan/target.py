@@ -39,6 +39,7 @@ class Tuning(NamedTuple):
     # Fusion. Longer chains of dependent equations are cut, which keeps compile time linear.
     deepest_group: int = 1200
     most_unrolled_scalars: int = 6000  # In one group, beyond one for each equation.
+    fewest_inside_border: int = 2000  # Elements that a loop's step stores apart from the border.
     many_gathered_rows: int = 256
     # What a shorter axis keeps stays in cache, and two small loops run faster than a factored one.
     shortest_factored_axis: int = 3000
