@@ -18,6 +18,7 @@ from numlift.engines.native.runtime import get_threads, set_threads
 THRESHOLDS = {
     "blocks_in_strip": [2],
     "deepest_group": range(11),
+    "fewest_inside_border": [0],
     "fewest_parallel_iterations": [2],
     "fewest_row_tiles": [1],
     "heap_pointers_in_registers": [1],

@@ -19,9 +19,10 @@ def random_step(rng, shape):
     rows = shape[0]
 
     def statement():
-        kind, is_first, reads_itself = rng.integers(11), rng.random() < 0.5, rng.random() < 0.3
+        kind, is_first, reads_itself = rng.integers(13), rng.random() < 0.5, rng.random() < 0.3
         a, b, c = map(int, rng.integers(3, size=3))
         count, axis = rows - max(a, b, c), int(rng.integers(len(shape)))
+        middle = int(rng.integers(3, rows - 15))
 
         def run(u, v, clock, step):
             x, y = (u, v) if is_first else (v, u)
@@ -46,6 +47,12 @@ def random_step(rng, shape):
                 x[1:] += 0.25 * y[:-1]
             elif kind == 10:
                 clock = clock * 0.5 + step
+            elif kind == 11:
+                x[(middle, 1, 2)[: 1 + a][: len(shape)]] += y_or_x[
+                    (middle + b, 0, 1)[: 1 + a][: len(shape)]
+                ]
+            elif kind == 12:
+                x[middle : middle + 12] = clock - y[middle - a : middle - a + 12]
             return (x, y, clock) if is_first else (y, x, clock)
 
         return run
@@ -103,6 +110,8 @@ def diffuse(u, v, source, count):
         v[1:-1] = 0.25 * (u[2:] + u[:-2] + 2 * u[1:-1])
         u[1:-1] = 0.25 * (v[2:] + v[:-2] + 2 * v[1:-1])
         u[-1] = u[-2]
+        u[150, 7] += 1
+        v[200:220, 30:50] = 0
 
 
 def periodic(u, v, source, count):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native.forcing import forced
+from native.forcing import forced, tune
 from seeds import seeds
 
 import numlift as nl
@@ -57,3 +57,41 @@ def test_rows_and_columns_that_lie_apart_need_no_temporary():
 
     u = np.ones((100, 100))
     assert "hold" not in nl.explain(sweep, u).plan() and "hold" in nl.explain(shift, u).plan()
+
+
+@pytest.mark.parametrize("seed", seeds(range(3)))
+def test_a_new_interior_keeps_the_border(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    shape = [(70, 45), (300,), (40, 33, 35), (3, 60, 1, 50)][seed % 4]
+    widths = [rng.integers(3, size=2) * (n > 3) for n in shape]
+    inside, shifted = (
+        tuple(slice(w[side], n - w[1 - side]) for n, w in zip(shape, widths, strict=True))
+        for side in (0, 1)
+    )
+
+    def function(u, count):
+        u, change = u.copy(), 0.0
+        for _ in range(count):
+            u[inside] = 0.5 * u[shifted] + u[inside]
+            new, zeros = u.copy(), np.zeros_like(u)
+            zeros[shifted] = u[inside]
+            new[inside] = zeros[inside] / 4
+            u, change = new, change + np.abs(new - u).max()
+        return u, change
+
+    arguments = rng.normal(size=shape), np.int64(5)
+    tune(monkeypatch, fewest_inside_border=0)
+    with forced(seed):
+        np.testing.assert_equal(nl.jit(function)(*arguments), function(*arguments))
+
+
+def test_a_step_that_reads_its_neighbours_needs_no_temporary():
+    def relax(u, count):
+        u, v = u.copy(), u.copy()
+        for _ in range(count):
+            u[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:]
+            v = v + u
+            u[1:] += v[1:] - v[:-1]
+        return u
+
+    assert "kept" not in nl.explain(relax, np.ones((100, 100)), np.int64(9)).plan()

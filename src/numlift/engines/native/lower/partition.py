@@ -13,7 +13,7 @@ from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.lower import views
 from numlift.engines.native.lower.buffers import BufferAssignment
 from numlift.engines.native.plan.indices import terms_of
-from numlift.engines.native.plan.nodes import INT64, estimate, Node, size_range
+from numlift.engines.native.plan.nodes import INT64, Node, estimate, size_range
 from numlift.engines.native.plan.operands import Location, Memory, Scalar, View
 from numlift.engines.native.plan.steps import PythonCall, Speculation
 from numlift.ir import Atom, Dim, Equation, Literal, Primitive, Var
