@@ -80,14 +80,14 @@ def outcome(function, *arguments):
 def test_generated_steps(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     shape = (int(rng.integers(90, 250)), *[(), (13,), (3,), (9, 10)][seed % 4])
-    step, is_local = random_step(rng, shape), rng.random() < 0.6
+    step, is_local, is_watched = random_step(rng, shape), rng.random() < 0.6, seed % 7 < 2
 
     def function(u, v, source, count):
         clock = np.float64(1)
         u, v = (u.copy(), v.copy()) if is_local else (u, v)
         for number in range(count):
             x, y, clock = step(u, v, clock, number)
-            clock += source[number]
+            clock += source[number] + (np.tanh(x.max()).round() if is_watched else 0)
             if is_local:
                 u, v = x, y
             else:
@@ -136,6 +136,15 @@ def mirrored(u, v, source, count):
         u[1:] = v[:-1] + 1
 
 
+def converging(u, v, source, count):
+    while u.max() > 0.8:
+        scale = 1 / source[count - 26]
+        u[1:-1] = scale * (u[2:] + u[:-2] + v[1:-1])
+        u[:, 0], u[0], u[-1] = 0, u[1], 0
+        v[1:] = u[1:] * u[:-1]
+        source[0] += scale * v.max()
+
+
 def normalised(u, v, source, count):
     for _ in range(count):
         v[1:] = u[:-1] + u[1:]
@@ -146,6 +155,7 @@ def normalised(u, v, source, count):
     ("function", "tiles"),
     [(diffuse, "slopes (2, 2))"), (periodic, "slopes (2, 2))")]
     + [(sweep, "steps), outlined") for sweep in (sweep_columns, sweep_rows)]
+    + [(converging, " 1 steps")]
     + [(other, None) for other in (mirrored, normalised)],
 )
 def test_which_loops_are_tiled(function, tiles):

@@ -43,6 +43,8 @@ def _step_part(step: s.Step) -> Part | None:
         case s.If(is_rare=False):
             branches = (Part("one branch", inside=outline(each)) for each in s.nested(step))
             return unfused("cond", step.source, *branches)
+        case s.For(tiling=s.TimeTiling(is_single=True, tiles=tiles)):
+            return Part(f"each of {tiles} tiles of rows", ["threaded"], inside=outline(step.body))
         case s.For() | s.While():
             traits = ["threaded"] if isinstance(step, s.For) and step.chunk else []
             if isinstance(step, s.For) and step.tiling:

@@ -199,12 +199,12 @@ class TimeTiling(NamedTuple):
     steps: int
     slopes: tuple[int, int]
     """The rows by which a tile's lower and upper side move inwards at each step."""
-    has_gaps: bool
     step_work: int
-    least_threaded: int
-    """A block of less work stays on the calling thread."""
-    defers_signals: bool = False
+    has_gaps: bool
+    defers_signals: bool
     """Whether Ctrl-C waits for the end of a block, since the caller can see the arrays."""
+    is_single: bool
+    """Whether it is one run of steps, whose scalars stay defined after it."""
 
 
 class For(NamedTuple):
@@ -315,6 +315,20 @@ def map_steps(plan: Plan, rewrite: Callable[[Step, For | While | None], Step]) -
         return with_nested(step, lambda steps: within(steps, loop))
 
     return plan._replace(body=within(plan.body, None))
+
+
+def defined_by(step: Step) -> list[object]:
+    """The handles of the scalars, and the symbols of the sizes, that later steps may use."""
+    match step:
+        case Kernel():
+            return [scalar.handle for scalar in step.results.values()]
+        case Load(result) | CheckIndex(result):
+            return [result.handle]
+        case DefineSize(symbol):
+            return [symbol]
+        case For(tiling=TimeTiling(is_single=True)):
+            return [name for inner in step.body for name in defined_by(inner)]
+    return []
 
 
 def is_outlined_loop(step: Step | None) -> bool:

@@ -111,13 +111,13 @@ class _Verifier:
             self._in_time_tiles.update(map(id, s.walk(step.body)))
         for inner in s.nested(step):
             self.steps(inner, known | handles)
+        known.update(s.defined_by(step))
         match step:
             case Kernel():
                 is_tiled = id(step) in self._in_time_tiles
                 _require(is_tiled == bool(step.tiled), "has a kernel at odds with its time tiles")
                 _require(not (is_tiled and step.chunkings), "has chunks in a time tile")
                 self._loop(step, step.schedule.root, set(), known)
-                known.update(scalar.handle for scalar in step.results.values())
             case s.Allocate(buffer):
                 _require(symbols_in(buffer.shape) <= known, "uses a size before it is defined")
                 known.add(buffer)
@@ -127,13 +127,8 @@ class _Verifier:
                 )
                 _require(isinstance(step, s.Free) or known.issuperset(step), "swaps a dead buffer")
                 known.difference_update(step if isinstance(step, s.Free) else ())
-            case s.DefineSize(symbol):
-                known.add(symbol)
             case s.Store(left, right) | s.Copy(left, right) | s.Load(left, right):
                 _require(left.dtype == right.dtype, "moves a value to another dtype")
-                known.update(handles)
-            case s.CheckIndex():
-                known.update(handles)
             case s.For(is_outlined=True):
                 inside, shared = list(s.walk(step.body)), {x.memory for x in step.shared}
                 swapped = (x for each in inside if isinstance(each, s.Swap) for x in each)

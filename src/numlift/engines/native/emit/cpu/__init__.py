@@ -160,7 +160,12 @@ def _emit_for(frame: Frame, loop: s.For) -> None:
         return
     if loop.tiling:
         tile = TimeTileFrame(frame, loop, loop.tiling)
-        run(tile, tile.start, tile.stop)
+        if loop.tiling.is_single:
+            tile.define(loop.counter, tile.integer(0))
+            _emit_steps(tile, loop.body)
+            tile.export()
+        else:
+            run(tile, tile.start, tile.stop)
         tile.finish(count)
         return
     chunk = IterationsFrame(frame, count)

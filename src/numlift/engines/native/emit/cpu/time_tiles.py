@@ -12,7 +12,9 @@ from numlift.engines.native.llvm.text import I64, Register, Variable
 from numlift.engines.native.plan import steps as s
 from numlift.engines.native.plan.kernels import Insets, Kernel, TiledKernel
 from numlift.engines.native.plan.nests import Loop
+from numlift.engines.native.plan.operands import Temporary
 from numlift.engines.native.runtime.core.run import RunState
+from numlift.ir import Symbol
 
 
 class _Phase(enum.IntEnum):
@@ -51,7 +53,7 @@ class TimeTileFrame(ChunkFrame):
                 self.unit.registers[memory] = self._copy(self.unit.registers[memory])
         for buffer in dict.fromkeys(x for step in inside if isinstance(step, s.Swap) for x in step):
             self.unit.pointers[buffer] = HeapPointer(*map(self._copy, self.heap_pointer(buffer)))
-        self._needs_scalars = bool(self._copies) or any(map(s.needs_python, inside))
+        self._exported: dict[Temporary | Symbol, Variable] = {}
 
     def _cut(self, number: Register) -> Register:
         first, stop, tiles, unit = self._tiling[:4]
@@ -99,6 +101,14 @@ class TimeTileFrame(ChunkFrame):
                 stack.enter_context(frame.function.when(start < stop))
             yield
 
+    def export(self) -> None:
+        """At the end of a single step, have its scalars reach the parent."""
+        for name in s.defined_by(self._loop):
+            assert isinstance(name, Temporary | Symbol)
+            value = self.take(self.unit.values[name])
+            outer = self._exported[name] = self.parent.function.variable(value.type)
+            self._copies.append((self.own(outer), self.function.variable(value.type, value)))
+
     def finish(self, count: Register) -> None:
         """End this function, and have the parent run it in each phase of each block of steps."""
         with self.function.when(self._is_last):
@@ -109,12 +119,12 @@ class TimeTileFrame(ChunkFrame):
         parent, tiling, (phase, start, stop) = self.parent, self._tiling, self._passed
         self.function.attributes.append("noinline")
         context, body = self.closed(), parent.function.symbol(self.function.name)
-        defers = Struct(RunState, parent.run).defers_signals
+        defers, tuning = Struct(RunState, parent.run).defers_signals, self.unit.module.target.tuning
         with parent.function.count(0, count, tiling.steps) as first:
             start.set(first)
             stop.set(first + (count - first).intrinsic("smin", tiling.steps))
             work = (stop.get() - first) * tiling.step_work
-            is_long = work >= tiling.least_threaded
+            is_long = work >= (0 if tiling.is_single else tuning.fewest_chunks * tuning.chunk_work)
             if tiling.defers_signals:
                 defers.set(1)
             for each in [_Phase.TILES, _Phase.GAPS][: 1 + tiling.has_gaps]:
@@ -125,12 +135,13 @@ class TimeTileFrame(ChunkFrame):
                     0, is_long.select(0, parent.integer(tiling.tiles)), is_scalar=True
                 ) as number:
                     parent.call(self.function.name, context, number)
-            if self._needs_scalars:
+            if self._copies or any(map(s.needs_python, s.walk(self._loop.body))):
                 phase.set(_Phase.SCALARS)
                 parent.call(self.function.name, context, parent.integer(0))
             if tiling.defers_signals:
                 defers.set(0)
             parent.spend(work)
+        self.unit.values.update((name, outer.get()) for name, outer in self._exported.items())
 
 
 def _scalars(steps: list[s.Step]) -> Iterator[object]:
