@@ -214,3 +214,14 @@ def test_generated_programs_are_interpreted_as_numpy_runs_them(seed, interpreted
 def test_operations_are_interpreted_as_numpy_runs_them(case, interpreted):
     function, reference = case.function(LIFTED), case.function(PLAIN)
     agree(function, case.arguments, reference, 16, engine=NativeExecutable, symbolic=not case.fixed)
+
+
+def test_a_short_axis_between_long_ones_is_a_loop_if_its_positions_share_nothing():
+    def softmax(x):
+        weights = np.exp(x - x.max(axis=-1, keepdims=True))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    x = np.random.default_rng(0).normal(size=(10, 4, 32, 32))
+    assert nl.explain(softmax, x).plan().count("exp(") == 1
+    assert nl.explain(lambda x: np.exp(x).sum(axis=1), x).plan().count("exp(") == 4
+    np.testing.assert_allclose(nl.jit(softmax)(x), softmax(x), rtol=1e-14)

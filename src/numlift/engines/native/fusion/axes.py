@@ -8,7 +8,7 @@ that cannot be joined is then read through a view.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from numlift.engines.base import LONGEST_UNROLLED
@@ -30,7 +30,7 @@ Alignment: TypeAlias = Sequence[int | None]
 _MOST_CHOICES = 8
 # How many scalars an operation may unroll to, by its number of loops (two stands for more).
 _MOST_SCALARS = (64, 128, 40)
-_SHORTEST_VECTOR_ROW = 8
+_SHORTEST_VECTOR_ROW, _SHORTEST_STACKED = 8, 1024
 
 
 def space_of(equation: Equation) -> tuple[Shape, list[Alignment]]:
@@ -171,6 +171,7 @@ class Axes:
         found = {key: [member.find() for member in space] for key, space in spaces.items()}
         looped = {m.find() for dims in picked if _choices(dims) > _MOST_CHOICES for m in dims}
         looped.update(found[eq][d] for eq in equations for d in _best_looped(eq, tuning))
+        looped.update(_stacking(equations, self.alignments, found, arrays))
         unrolled = _choose_unrolled([found[equation] for equation in equations], looped, tuning)
         dimensions: dict[_Class, Dimension] = {}
         for space in found.values():
@@ -207,6 +208,37 @@ def _picked_at_run_time(equation: Equation) -> list[int]:
                 for d in old
             ]
     return []
+
+
+def _stacking(
+    equations: Sequence[Equation],
+    alignments: Mapping[Equation, list[Alignment]],
+    spaces: Mapping[Atom | Equation, list[_Class]],
+    arrays: Mapping[Atom, list[_Class]],
+) -> set[_Class]:
+    """Short dimensions between long ones whose positions share nothing, such as attention heads.
+
+    Unrolled, they would only multiply the code, and the streams through memory.
+    """
+    largest = max((spaces[equation] for equation in equations), key=_volume, default=[])
+    is_long = [not _is_short(member.extent) for member in largest]
+    found = {
+        member
+        for d, member in enumerate(largest)
+        if not is_long[d] and any(is_long[:d]) and _volume(largest[d + 1 :]) >= _SHORTEST_STACKED
+    }
+    for equation in equations if found else ():
+        space, kept = spaces[equation], equation.results[0].type.ndim if equation.results else 0
+        if _volume(space) * _MOST_CHOICES * 2 >= _volume(largest):
+            found &= set(space)
+        if _volume(space[:kept]) * _MOST_CHOICES * 2 >= _volume(largest):
+            found -= set(space[kept:])
+        for atom, alignment in zip(equation.operands, alignments[equation], strict=False):
+            places = zip(arrays.get(atom, ()), alignment, strict=False)
+            found -= {x.find() for x, at in places if at is None or x.find() is not space[at]}
+        if equation.primitive in (primitives.concatenate, primitives.update_window):
+            return set()
+    return found
 
 
 def _best_looped(equation: Equation, tuning: Tuning) -> Sequence[int]:
