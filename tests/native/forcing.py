@@ -20,6 +20,7 @@ THRESHOLDS = {
     "deepest_group": range(11),
     "fewest_inside_border": [0],
     "fewest_parallel_iterations": [2],
+    "fewest_private_terms": [1],
     "fewest_row_tiles": [1],
     "heap_pointers_in_registers": [1],
     "hot_iterations": [0],

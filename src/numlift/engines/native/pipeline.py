@@ -19,6 +19,7 @@ from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.products import with_shared_passes
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
+from numlift.engines.native.prepare.scatters import with_private_sums
 from numlift.ir import Program, Shape
 from numlift.ir.checker import checks_passes
 
@@ -41,7 +42,8 @@ def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -
     are its matrix products if it ``is_retry``.
     """
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
-    arranged = with_shared_passes(arrange_loops(legalise(safe), may_retry, tuning), tuning)
+    legal = with_private_sums(legalise(safe), tuning)
+    arranged = with_shared_passes(arrange_loops(legal, may_retry, tuning), tuning)
     return gather_updates(arranged)
 
 

@@ -12,6 +12,7 @@ from numlift.engines.native.lower.partition import Partitioner, step_rule
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.operands import Location, View
 from numlift.engines.native.plan.steps import DeferSignals, Scatter
+from numlift.engines.native.prepare.scatters import is_dense
 from numlift.ir import Equation
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives as p
@@ -79,7 +80,8 @@ def _write_scatter(partitioner: Partitioner, equation: Equation) -> list[Locatio
 
 def _is_in_place(partitioner: Partitioner, equation: Equation) -> bool:
     is_updated = partitioner.builder.in_loop and partitioner.buffers.is_dead(equation.operands[0])
-    return is_updated or not is_fusible(equation)
+    shape, tuning = equation.results[0].type.shape, partitioner.builder.target.tuning
+    return (is_updated and not is_dense(equation, shape, tuning)) or not is_fusible(equation)
 
 
 @step_rule(p.scatter, when=_is_in_place)

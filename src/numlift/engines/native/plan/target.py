@@ -35,6 +35,8 @@ class Tuning(NamedTuple):
     iteration_worth_fission: float = 125
     rows_in_wavefront: int = 4
     worth_skewing: float = 500_000
+    fewest_buckets: int = 8
+    worth_bucketing: int = 2_000_000  # Elements, over all iterations.
 
     # Fusion. Longer chains of dependent equations are cut, which keeps compile time linear.
     deepest_group: int = 1200
@@ -75,6 +77,7 @@ class Tuning(NamedTuple):
     chunk_work: int = 8 * WORK_PER_MICROSECOND
     fewest_chunks: int = 4
     work_per_accumulator_line: int = 480  # To clear and merge 64 bytes of a chunk's own.
+    fewest_private_terms: int = 50_000  # Of a scatter that could run in place.
     library_chunk_work: int = 60 * WORK_PER_MICROSECOND
     fewest_parallel_iterations: int = 8  # With fewer, threads are better left to the loops inside.
 

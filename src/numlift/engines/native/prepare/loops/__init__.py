@@ -1,8 +1,9 @@
 """Loop transformations on the program, for vectors, caches and threads.
 
-In order: bounds on counts (``counts``), array operations for nests around sums (``nests``), fission
-(``splitting``), tiling by rows (``rows``), vectorisation across iterations (``vectors``), private
-copies for threads (``accumulators``), simpler index checks (``checks``), and ``wavefronts``.
+In order: bounds on counts (``counts``), bucketing (``buckets``), array operations for nests around
+sums (``nests``), fission (``splitting``), tiling by rows (``rows``), vectorisation across
+iterations (``vectors``), private copies for threads (``accumulators``), simpler index checks
+(``checks``), and ``wavefronts``.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Callable, Mapping
 
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.accumulators import with_private_copies, worth_privatising
+from numlift.engines.native.prepare.loops.buckets import in_buckets
 from numlift.engines.native.prepare.loops.checks import CheckedIndices
 from numlift.engines.native.prepare.loops.counts import with_bounded_counts
 from numlift.engines.native.prepare.loops.nests import vectorise_nests
@@ -33,6 +35,7 @@ def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
     if not any(equation.primitive in LOOPS for equation in program.walk()):
         return program
     program = with_bounded_counts(program) if may_retry else program
+    program = _rewritten(program, in_buckets, may_retry, tuning)
     program = vectorise_nests(program, tuning)
     program = _rewritten(program, split, may_retry, tuning)
     before = None
