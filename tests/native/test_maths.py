@@ -125,9 +125,9 @@ def test_negative_integer_exponents_terminate():
 @pytest.mark.parametrize("exponent", [1, 2, 3, 13, 32])
 def test_whole_powers_of_integers_wrap(exponent):
     x = edge_values(np.dtype(np.int32))
-    assert maths.is_whole_power(x.dtype, exponent)
-    assert not maths.is_whole_power(x.dtype, -exponent)
-    for kernel in on_both_targets(lambda x: maths.whole_power(x, exponent), [x.dtype], x.dtype):
+    assert maths.is_constant_power(x.dtype, exponent)
+    assert not maths.is_constant_power(x.dtype, -exponent)
+    for kernel in on_both_targets(lambda x: maths.constant_power(x, exponent), [x.dtype], x.dtype):
         assert_identical(kernel(x), x**exponent, [x])
 
 

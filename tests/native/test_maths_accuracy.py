@@ -116,21 +116,21 @@ def test_angles_beside_multiples_of_a_right_angle(ufunc, target):
 
 
 @needs_long_double
-@pytest.mark.parametrize("exponent", [1, 2, 3, 7, 32, -1, -2, -3, -31])
-def test_whole_power(exponent, dtype, target):
-    assert maths.is_whole_power(dtype, exponent)
+@pytest.mark.parametrize("exponent", [1, 2, 3, 7, 32, -1, -2, -3, -31, 0.5, -0.5, -1.5, 31.5])
+def test_constant_power(exponent, dtype, target):
+    assert maths.is_constant_power(dtype, exponent)
     (x,) = arguments_for(np.cbrt, dtype, 2000)
     y = np.full_like(x, exponent)
-    actual = Kernel(lambda x: maths.whole_power(x, exponent), [dtype], dtype, target, [1, 8])(x)
+    actual = Kernel(lambda x: maths.constant_power(x, exponent), [dtype], dtype, target, [1, 8])(x)
     # Beside the subnormals, the rounding errors that the product carries underflow.
-    bounds = np.where(abs(actual) < np.float64(1e-300), 2, 0.6)
+    bounds = np.where((abs(actual) < np.float64(1e-300)) | (abs(x) < np.float64(1e-288)), 2, 0.6)
     assert (ulp_errors(np.power, [x, y], actual) <= bounds).all()
-    assert (np.signbit(actual) == np.signbit(x**y))[~np.isnan(x)].all()
+    assert (np.signbit(actual) == np.signbit(x**y))[~np.isnan(x**y)].all()
 
 
-@pytest.mark.parametrize("exponent", [0, 0.5, 2.5, 33, np.inf, np.nan])
-def test_other_exponents_are_not_whole_powers(exponent):
-    assert not maths.is_whole_power(DOUBLE, exponent)
+@pytest.mark.parametrize("exponent", [0, 0.25, 2.4, 33, np.inf, np.nan])
+def test_other_exponents_are_not_multiplied_out(exponent):
+    assert not maths.is_constant_power(DOUBLE, exponent)
 
 
 @needs_long_double

@@ -54,8 +54,8 @@ def compute(node: Node, operands: Sequence[Register], inline: bool) -> Register:
             case "formula":
                 result: Register = node.data.emit(operands)
                 return result
-            case "whole_power":
-                return maths.whole_power(operands[0], node.data)
+            case "constant_power":
+                return maths.constant_power(operands[0], node.data)
         return maths.emit(node.op, dtypes, operands)
 
     if inline:

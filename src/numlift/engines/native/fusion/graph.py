@@ -145,6 +145,8 @@ class Graph(IndexAlgebra):
         above = next((known[other] for other in known if _is_one_less(exponent, other)), None)
         if above is not None and self.relaxed:
             result = self.node("power_below", [base, exponent, above], base.dtype)
+        elif _is_multiplied_out(exponent):
+            result = self.node("constant_power", [base], base.dtype, float(exponent.data))
         elif base.dtype == FLOAT64:
             logarithm = [self.node(part, [base], FLOAT64) for part in LOGARITHM_PARTS]
             result = self.node("power_from_log", [base, exponent, *logarithm], FLOAT64)
@@ -156,9 +158,7 @@ class Graph(IndexAlgebra):
         return result
 
     def _is_whole_power(self, exponent: Node) -> bool:
-        return exponent.equals(0) or (
-            exponent.is_constant and maths.is_whole_power(exponent.dtype, exponent.data)
-        )
+        return exponent.equals(0) or (_is_multiplied_out(exponent) and exponent.data % 1 == 0)
 
     def _constant_power(self, base: Node, exponent: Node) -> Node | None:
         if exponent.equals(0) or exponent.equals(1):
@@ -166,7 +166,7 @@ class Graph(IndexAlgebra):
         if exponent.equals(2):
             return self.apply("multiply", [base, base], base.dtype)
         if self._is_whole_power(exponent):
-            return self.node("whole_power", [base], base.dtype, int(exponent.data))
+            return self.node("constant_power", [base], base.dtype, int(exponent.data))
         return None
 
     def _strong_multiply(self, a: Node, b: Node) -> Node:
@@ -323,7 +323,7 @@ class Graph(IndexAlgebra):
                 return self.select(*args)
             case "convert":
                 return self.convert(args[0], old.dtype)
-            case "whole_power" | "formula" | "log_high" | "log_low":
+            case "constant_power" | "formula" | "log_high" | "log_low":
                 return self.node(old.op, args, old.dtype, old.data)
         return self.apply(old.op, args, old.dtype)
 
@@ -354,6 +354,10 @@ def _scaled_operand(node: Node, positions: Mapping[Axis, Node]) -> Node | None:
         return None
     moving = [arg for arg in node.args if not arg.axes.isdisjoint(positions)]
     return moving[0] if len(moving) == 1 else None
+
+
+def _is_multiplied_out(exponent: Node) -> bool:
+    return exponent.is_constant and maths.is_constant_power(exponent.dtype, exponent.data)
 
 
 def _is_one_less(node: Node, other: Node) -> bool:

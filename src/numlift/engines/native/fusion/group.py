@@ -203,7 +203,7 @@ class FusionGroup:
         for node in reversed(nodes):
             if node in swallowed or not _keeps_nan(node):
                 swallowed.update(node.args)
-        speculated = {node for node in nodes if node.op == "strong_multiply"} - swallowed
+        speculated = {node for node in nodes if node.has_strong_product} - swallowed
         tainted = set(speculated)
         for node in nodes:
             if speculated and not tainted.isdisjoint(node.args):

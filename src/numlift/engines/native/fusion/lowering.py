@@ -30,6 +30,7 @@ from numlift.engines.native.prepare.rescaling import is_plain_sum
 from numlift.ir import Atom, Equation, Literal, Primitive, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
+from numlift.ops.primitives.recurrence import linear_recurrence
 
 Position: TypeAlias = tuple[Node, ...]
 Rule: TypeAlias = Callable[["Lowering", Equation, Position], Node]
@@ -381,9 +382,13 @@ def _scatter(lowering: Lowering, equation: Equation, position: Position) -> Node
                 targets[axis] = index
             else:
                 hits.append(graph.compare("equal", index, position[d]))
-        value = graph.select(graph.all_of(hits), value, graph.neutral(combine, value.dtype))
+        is_signed = combine is np.add and not graph.relaxed  # A missed -0.0 keeps its sign.
+        missed = (
+            graph.constant(-0.0, value.dtype) if is_signed else graph.neutral(combine, value.dtype)
+        )
+        value = graph.select(graph.all_of(hits), value, missed)
         if over:
-            reduction = Reduction(combine, over, tuple(targets))
+            reduction = Reduction(combine, over, tuple(targets), is_scatter=True)
             value = graph.node("reduce", [value, *targets.values()], value.dtype, reduction)
         result = graph.apply(combine.__name__, [result, value], value.dtype)
     return result
@@ -451,3 +456,19 @@ def _accumulate(lowering: Lowering, equation: Equation, position: Position) -> N
         for i in range(position[d].data + 1)
     )
     return functools.reduce(lambda a, b: graph.apply(combine.__name__, [a, b], a.dtype), terms)
+
+
+@lowers(linear_recurrence)
+def _linear_recurrence(lowering: Lowering, equation: Equation, position: Position) -> Node:
+    graph, axis = lowering.graph, lowering.axes.of[equation][-1]
+    dtype = equation.results[0].type.dtype
+    if isinstance(axis, Axis):
+        operands = lowering.operands(equation, position)
+        args = [lowering.ahead_of_serial_loop(operand, axis) for operand in operands]
+        return graph.node("scan", args, dtype, Reduction(np.add, frozenset([axis])))
+    state = graph.constant(0, dtype)
+    for i in range(position[-1].data + 1):
+        term, factor = lowering.operands(equation, (*position[:-1], graph.constant(i)))
+        carried = graph.apply("strong_multiply", [factor, state], dtype)
+        state = graph.apply("add", [term, carried], dtype)
+    return state

@@ -140,9 +140,8 @@ class _ScratchPlacer:
         kernel, kinds = self._kernel, dict[Any, list[Accumulation]]()
         for each in loop.accumulations:
             if each.axes or loop in kernel.chunkings:
-                kinds.setdefault((each.node.op, each.node.data.combine, each.dtype), []).append(
-                    each
-                )
+                combine, *_, is_scatter = each.node.data  # A kind has one initial value.
+                kinds.setdefault((each.node.op, combine, is_scatter, each.dtype), []).append(each)
         copies = math.prod(len(kernel.splittings[x].versions) for x in loop.path[1:-1])
 
         def buffer(like: Accumulation, shape: Shape, whose: str, on_heap: bool = False) -> Buffer:

@@ -109,7 +109,7 @@ class NestInterpreter:
 
     def _compute(self, node: Node, loop: Loop) -> Any:
         args = list(map(self._value, node.args[node.op == "view" :]))
-        if node in self._kernel.speculated and node.op != "strong_multiply":
+        if node in self._kernel.speculated and not node.has_strong_product:
             self.met_nan |= bool(np.isnan(args[0]).any())
         match node.op:
             case "load":
@@ -128,11 +128,16 @@ class NestInterpreter:
                 source = self._scratch[node.args[0]]
                 flat = np.ravel_multi_index([part[mask] for part in parts], source.shape)
                 return _where_set(mask, source.ravel()[flat])
+            case "scan" if node.has_strong_product:
+                index = self._index(self._kernel.schedule.accumulations[node].axes)
+                state = self._accumulators[node]
+                state[index] = primitives.strong_multiply.evaluate(args[1], state[index])
+                return self._accumulate(node, loop, args[0])
             case "reduce" | "scan":
                 return self._accumulate(node, loop, *args)
             case "affine":
                 return self._value(node)
-            case "whole_power":
+            case "constant_power":
                 return np.power(args[0], node.dtype.type(node.data))
             case "formula":
                 return np.vectorize(lambda *xs: _formula(node, xs), [node.dtype])(*args)

@@ -10,14 +10,15 @@ lane                                        the axis whose vector lane this is
 affine          terms                       ``(weights, constant)`` of a sum in int64
 select          condition, if so, if not
 convert         value
-whole_power     base                        the exponent
+constant_power  base                        the exponent, a multiple of one half
 formula         operands                    the ``Formula`` of a ``Pointwise``
 log_high, _low  value                       the two parts of ``log(abs(value))``
 load            offset, mask                the memory; zero is read where the mask is false
 view            source, mask, *positions    the axes of the source that the positions replace
 hold            value                       a value that must be finished before it is used
 reduce          value, *positions           a ``Reduction``
-scan            value                       a ``Reduction`` along one axis, with running results
+scan            value, [factor]             a ``Reduction`` along one axis, with running results,
+                                            each scaled strongly by the next factor
 store           value, offset, [mask]       the memory
 result          value                       a scalar that leaves the graph
 ==============  ==========================  ====================================================
@@ -137,6 +138,8 @@ class Reduction(NamedTuple):
     combine: np.ufunc
     over: frozenset[Axis]
     targets: tuple[Axis, ...] = ()
+    is_scatter: bool = False
+    """Even with no targets left, which are then unrolled."""
 
 
 class Node:
@@ -187,6 +190,10 @@ class Node:
     def is_constant(self) -> bool:
         return self.op == "constant"
 
+    @property
+    def has_strong_product(self) -> bool:
+        return self.op == "strong_multiply" or (self.op == "scan" and len(self.args) == 2)
+
     def equals(self, value: float) -> bool:
         return self.op == "constant" and bool(self.data == value)
 
@@ -195,8 +202,9 @@ class Node:
             return _COSTS[self.op]
         if self.op == "formula":
             return float(self.data.cost)
-        if self.op == "whole_power":
-            return 3 * abs(int(self.data)).bit_length() + 9 * int(self.data < 0)
+        if self.op == "constant_power":
+            root = 25 if self.data % 1 else 9 * int(self.data < 0)
+            return 3 * abs(int(self.data)).bit_length() + root
         return ufunc_cost(self.op, self.args[0].dtype)
 
     def __repr__(self) -> str:
@@ -226,7 +234,11 @@ def twins(node: Node) -> tuple[tuple[str, Any], ...]:
 
 def initial_value(node: Node, dtype: np.dtype[Any]) -> Any:
     """What an accumulator of a reduction or a scan starts from."""
-    if node.op == "scan" and node.data.combine is np.add and dtype.kind == "f":
+    if (
+        (node.op == "scan" or node.data.is_scatter)
+        and node.data.combine is np.add
+        and dtype.kind == "f"
+    ):
         return -0.0  # Unlike 0.0, it leaves any first term as it is.
     return identity(node.data.combine, dtype)
 

@@ -13,7 +13,7 @@ from numlift.engines.native.plan.nodes import Node
 from numlift.ir import Dim, SourceLine
 
 _UNREMARKABLE = frozenset(["hold", "result", "log_low"])
-_NAMES = {"view": "load", "log_high": "log", "power_from_log": "power", "whole_power": "power"}
+_NAMES = {"view": "load", "log_high": "log", "power_from_log": "power", "constant_power": "power"}
 _WORTH_MENTIONING = 64
 
 

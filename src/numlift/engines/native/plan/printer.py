@@ -185,7 +185,7 @@ class _PlanPrinter:
             transfer = kernel.transfers.get((statement, loop))
             traits = {
                 f"kept in {self._buffer(buffer) if buffer else 'its accumulators'}": is_kept,
-                "speculated": statement in kernel.speculated and statement.op == "strong_multiply",
+                "speculated": statement in kernel.speculated and statement.has_strong_product,
                 "prefetched": transfer and transfer.prefetch,
                 "with its neighbours": transfer and (transfer.columns or transfer.pairs_iterations),
             }
@@ -234,12 +234,11 @@ class _PlanPrinter:
             case "affine":
                 text = self._spelled(node)
             case "scan":
-                text = f"scan {node.data.combine.__name__} {args[0]}"
+                text = f"scan {node.data.combine.__name__} {', scaled by '.join(args)}"
             case _:
                 name = node.data.name if node.op == "formula" else node.op
-                text = (
-                    f"{name}({', '.join([*args, *[str(node.data)] * (node.op == 'whole_power')])})"
-                )
+                exponent = [str(node.data)] * (node.op == "constant_power")
+                text = f"{name}({', '.join([*args, *exponent])})"
         return f"{self._name(node, 'v')} = {text}"
 
     def _value(self, node: Node) -> str:

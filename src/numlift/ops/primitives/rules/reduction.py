@@ -13,6 +13,7 @@ from numlift.ir import Size
 from numlift.ir.value import Value, filled
 from numlift.ops.primitives.elementwise import convert, strong_multiply, ufunc
 from numlift.ops.primitives.layout import concatenate
+from numlift.ops.primitives.recurrence import running_product_tangent
 from numlift.ops.primitives.reduction import AxisPairs, accumulate, dot, free_axes, reduce
 from numlift.ops.primitives.rules.cotangent import Cotangent, Tangents
 from numlift.ops.primitives.rules.elementwise import sum_of
@@ -80,7 +81,10 @@ def _reduce_batch(size: Size, _: Any, x: Value, *, combine: np.ufunc, axes: Any)
 
 @accumulate.define_expansion
 def _accumulate_expansion(x: Value, *, combine: np.ufunc, axis: int) -> Value | None:
-    return None if combine is np.add else running(x, combine=combine, axis=axis)
+    size = x.shape[axis]
+    is_long = not isinstance(size, int) or size > SHORT_AXIS
+    has_rule = combine is np.add or (combine is np.multiply and x.dtype.char in "fd" and is_long)
+    return None if has_rule else running(x, combine=combine, axis=axis)
 
 
 def running(x: Value, *, combine: np.ufunc, axis: int) -> Value:
@@ -89,8 +93,12 @@ def running(x: Value, *, combine: np.ufunc, axis: int) -> Value:
 
 
 @accumulate.define_jvp
-def _accumulate_jvp(tangents: list[Value], result: Value, x: Value, **params: Any) -> Value:
-    return accumulate(tangents[0], **params)
+def _accumulate_jvp(
+    tangents: list[Value], result: Value, x: Value, *, combine: np.ufunc, axis: int
+) -> Value:
+    if combine is np.multiply:
+        return running_product_tangent(tangents[0], x, result, axis)
+    return accumulate(tangents[0], combine=combine, axis=axis)
 
 
 @accumulate.define_transpose

@@ -211,7 +211,10 @@ class Activity:
         if primitive in LAYOUTS:
             return _again(equation, first, *operands[1:])
         if primitive is p.accumulate:
-            return p.accumulate(first, combine=np.logical_or, axis=params["axis"])
+            so_far = functools.partial(p.accumulate, combine=np.logical_or, axis=params["axis"])
+            if params["combine"] is np.multiply:
+                return both(so_far(first), ~so_far(~first & (operands[0] == 0)))
+            return so_far(first)
         if primitive is not p.reduce:
             return True
         if params["combine"] in EXTREMA:

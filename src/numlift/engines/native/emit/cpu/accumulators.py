@@ -17,7 +17,7 @@ import numpy as np
 from numlift._records import dataclass
 from numlift.engines.native.emit import maths
 from numlift.engines.native.emit.access import Access, stored_type
-from numlift.engines.native.emit.arithmetic import combine, combine_lanes
+from numlift.engines.native.emit.arithmetic import combine, combine_lanes, strong_factors
 from numlift.engines.native.emit.cpu.cursor import Cursor, JamIndex, PlacedScratch
 from numlift.engines.native.emit.cpu.frame import Frame
 from numlift.engines.native.emit.cpu.watches import Watches
@@ -154,19 +154,19 @@ class Accumulators:
         spans_lanes = (
             lanes and accumulator.opened_by in lanes.loop.path and not accumulator.is_masked_later
         )
-        if lanes and lanes.fresh is not None and spans_lanes:
-            terms = [lanes.fresh.select(functools.reduce(join, terms), self._start(node))]
+        fresh = lanes.fresh if lanes and spans_lanes else None
+        if fresh is not None:
+            terms = [fresh.select(functools.reduce(join, terms), self._start(node))]
         if not isinstance(accumulator.place, PlacedScratch):
             variable = self._variable(node, accumulator)
-            value = join(variable.get(), functools.reduce(join, terms))
+            value = join(self._scaled(node, variable.get(), fresh), functools.reduce(join, terms))
             variable.set(value)
             return value
-        cell = cursor.cell(
-            accumulator.place, dict(zip(node.data.targets, node.args[1:], strict=True))
-        )
+        targets = dict(zip(node.data.targets, node.args[1:], strict=False))
+        cell = cursor.cell(accumulator.place, targets)
         if cell.step or cursor.width == 1:
             terms = [part for term in terms for part in term.cut(cell.lanes)]
-            value = functools.reduce(join, terms, cell.read())
+            value = functools.reduce(join, terms, self._scaled(node, cell.read(), fresh))
             cell.write(value)
             return value
         term = functools.reduce(join, terms)
@@ -174,6 +174,16 @@ class Accumulators:
             alone = cell.alone(lane)
             alone.write(join(alone.read(), term.lane(lane)))
         return None
+
+    def _scaled(self, node: Node, state: Register, fresh: Register | None) -> Register:
+        """An accumulator's value, times the factor of a scan that has one."""
+        if not node.has_strong_product:
+            return state
+        factor = self.cursor.spread(node.args[1], self.cursor.width)
+        factor = factor if fresh is None else fresh.select(factor, 1)
+        if node not in self.kernel.speculated:
+            factor, state = strong_factors(factor, state)
+        return factor.binary("fmul contract", state)
 
     def _variable(self, node: Node, accumulator: _Accumulator) -> Variable:
         assert not isinstance(accumulator.place, PlacedScratch)

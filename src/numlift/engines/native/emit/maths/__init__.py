@@ -7,18 +7,18 @@ the table that ``emit`` looks them up in.
 from numlift.engines.native.emit.maths.conversion import convert, register_type
 from numlift.engines.native.emit.maths.logarithm import log_extended
 from numlift.engines.native.emit.maths.ufuncs import (
+    constant_power,
     emit,
-    is_whole_power,
+    is_constant_power,
     supports,
-    whole_power,
 )
 
 __all__ = [
+    "constant_power",
     "convert",
     "emit",
-    "is_whole_power",
+    "is_constant_power",
     "log_extended",
     "register_type",
     "supports",
-    "whole_power",
 ]

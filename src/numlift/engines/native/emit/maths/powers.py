@@ -79,14 +79,20 @@ def power(x: Register, y: Register) -> Register:
     return power_from_log(x, y, *log_extended(x)) if is_double(x) else _single_power(x, y)
 
 
-def whole_power(x: Register, exponent: int) -> Register:
-    """A float to a small non-zero power, by multiplications that carry their rounding errors."""
+def constant_power(x: Register, exponent: float) -> Register:
+    """A float to a small multiple of one half, by products that carry their rounding errors."""
     base, base_error = x.cast("fpext", F64), None
+    if exponent % 1:
+        square = base.equals(-math.inf).select(math.inf, base + 0.0)  # Neither sign survives.
+        base, exponent = square.intrinsic("sqrt"), 2 * exponent
+        miss = (square < 2.0**-960).select(0, residual(square, base, base))  # It would underflow.
+        base_error = miss * (1 / base) * 0.5
     if exponent < 0:
         divisor, base = base, 1 / base
-        base_error = residual(base.like(1), base, divisor) * base
+        shortfall = residual(base.like(1), base, divisor)
+        base_error = (shortfall if base_error is None else shortfall - base_error * base) * base
     high, low = base, base.like(0) if base_error is None else base_error
-    for bit in f"{abs(exponent):b}"[1:]:
+    for bit in f"{abs(int(exponent)):b}"[1:]:
         square, error = two_product(high, high)
         high, low = square, multiply_add(high + high, low, error)
         if bit == "1":

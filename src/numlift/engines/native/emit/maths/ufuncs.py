@@ -29,7 +29,7 @@ from numlift.engines.native.llvm.text import F64, I1, Register
 Dtypes: TypeAlias = Sequence[np.dtype[Any]]
 
 # Beyond this, multiplying out a constant power is no faster than the general method.
-_LARGEST_WHOLE_POWER = 32
+_LARGEST_CONSTANT_POWER = 32
 
 
 def _binary(opcode: str) -> Emitter:
@@ -262,16 +262,16 @@ def emit(name: str, dtypes: Dtypes, operands: Sequence[Register]) -> Register:
     return _LOOPS[kinds[0]][name](*operands)
 
 
-def is_whole_power(dtype: np.dtype[Any], exponent: float) -> bool:
-    """Whether ``whole_power`` takes this constant exponent."""
+def is_constant_power(dtype: np.dtype[Any], exponent: float) -> bool:
+    """Whether ``constant_power`` takes this exponent."""
     size = abs(exponent) if dtype.kind == "f" else exponent
-    return 1 <= size <= _LARGEST_WHOLE_POWER and exponent == int(exponent)
+    return 0 < size <= _LARGEST_CONSTANT_POWER and size % 0.5 == 0
 
 
-def whole_power(x: Register, exponent: int) -> Register:
+def constant_power(x: Register, exponent: float) -> Register:
     """``x ** exponent`` by multiplication: about as accurate as ``power``, and much faster."""
     if not x.type.is_float:
-        return integers.whole_power(x, exponent)
+        return integers.whole_power(x, int(exponent))
     if exponent == -1:
         return 1 / x
-    return x * x if exponent == 2 else powers.whole_power(x, exponent)
+    return x * x if exponent == 2 else powers.constant_power(x, exponent)

@@ -9,6 +9,7 @@ from numlift.engines.translation import Translation
 from numlift.ir import Equation, Program
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
+from numlift.ops.primitives.recurrence import linear_recurrence
 from numlift.ops.primitives.reduction import identity
 from numlift.ops.primitives.rules.reduction import running
 from numlift.ops.primitives.shorthand import Values, section, stage
@@ -25,8 +26,8 @@ class Expansion(Translation):
 
     def matches(self, equation: Equation) -> bool:
         primitive = equation.primitive
-        if isinstance(primitive, p.Pointwise):  # It is one node of the graph.
-            return False
+        if isinstance(primitive, p.Pointwise) or primitive is linear_recurrence:
+            return False  # It is one node of the graph.
         if primitive not in (p.reduce, p.accumulate, p.update_window):
             return self._is_small(equation) or isinstance(primitive, p.Composite)
         combine, dtype = equation.params["combine"], equation.results[0].type.dtype
