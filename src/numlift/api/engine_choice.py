@@ -19,12 +19,12 @@ from numlift.passes.optimisation.lowering import lower
 
 
 class _Engine(NamedTuple):
-    executable: str  # A class in the module numlift.engines.<name>, which is imported when needed.
+    executable: str  # What makes one, in numlift.engines.<name>, which is imported when needed.
     requires: str
 
 
 _ENGINES = {
-    "native": _Engine("NativeExecutable", "llvmlite"),
+    "native": _Engine("native_executable", "llvmlite"),
     "numpy": _Engine("NumpyExecutable", "numpy"),
     "jax": _Engine("JaxExecutable", "jax"),
     "torch": _Engine("TorchExecutable", "torch"),

@@ -10,15 +10,17 @@ from numlift.engines.platforms import require_native
 
 require_native()  # First, as its imports would fail less clearly.
 
-__all__ = ["NativeExecutable", "has_code", "works_in_place"]
+__all__ = ["NativeExecutable", "has_code", "native_executable", "works_in_place"]
 _HOMES = {
     "NativeExecutable": "executable",
     "has_code": "support",
+    "native_executable": "picked_outputs",
     "works_in_place": "prepare.in_place",
 }
 
 if TYPE_CHECKING:
     from numlift.engines.native.executable import NativeExecutable
+    from numlift.engines.native.picked_outputs import native_executable
     from numlift.engines.native.prepare.in_place import works_in_place
     from numlift.engines.native.support import has_code
 else:
