@@ -28,7 +28,14 @@ from numlift.engines.native.plan.steps import (
 )
 from numlift.engines.native.plan.target import Target
 from numlift.engines.native.python_calls import PythonSites
-from numlift.engines.native.runtime import Entry, Parameter, Result, make_entry, runtime_library
+from numlift.engines.native.runtime import (
+    Entry,
+    Parameter,
+    Result,
+    get_threads,
+    make_entry,
+    runtime_library,
+)
 from numlift.ir import ArrayType, Program, Shape, Size, progress
 from numlift.ir.context import run_context
 from numlift.ir.program import bind_input_sizes
@@ -209,7 +216,7 @@ class NativeExecutable:
             plan = self._plan(strides, speculation)
         with progress.stage("generating machine code", self._compilation):
             unit, releases_gil = emit_plan(plan), plan.releases_gil
-            library = load(unit.module, [runtime_library()], unit.module.imports)
+            library = load(unit.module, [runtime_library()], unit.module.imports, get_threads())
         results = [
             Result(type.dtype, self._named(type.shape), scalar=is_number(type))
             for type in itertools.compress(self.program.output_types, self._preallocated)

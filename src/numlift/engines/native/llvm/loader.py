@@ -1,40 +1,26 @@
-"""Compiling a module to an object, and loading objects into the process.
-
-llvmlite runs each of its calls under one lock, and compilations share no half-built state, so
-this module needs no lock of its own.
-"""
+"""Loading a module into the process, from the disk cache or by compiling its parts."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
-import functools
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import llvmlite.binding as llvm
-from llvmlite.binding.newpassmanagers import NewPassManager
 
 from numlift._version import __version__
 from numlift.engines.native.llvm import cache
-from numlift.engines.native.llvm.target import host_target
+from numlift.engines.native.llvm.compiler import PASSES, compile_module, host_machine
+from numlift.engines.native.llvm.parts import parts_of
 from numlift.engines.native.llvm.text import Module
-from numlift.engines.native.plan.target import Target
 
-_PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
-# By key, the thread that is compiling a module ahead of its use, and a list for its object.
-_ahead: dict[str, tuple[threading.Thread, list[bytes]]] = {}
-
-# A child forked while another thread is inside LLVM would find that lock held for ever.
-_llvm_lock = llvm.ffi.lib._lock
-os.register_at_fork(
-    before=_llvm_lock.__enter__,
-    after_in_parent=_llvm_lock.__exit__,
-    after_in_child=_llvm_lock.__exit__,
-)
+# By key, what is compiling a module ahead of its use.
+_ahead: dict[str, _Compilation] = {}
 
 
 class Library:
@@ -42,7 +28,7 @@ class Library:
 
     def __init__(
         self,
-        code: bytes,
+        objects: Sequence[bytes],
         exports: Sequence[str],
         links: Sequence[Library],
         symbols: Mapping[str, int],
@@ -50,7 +36,10 @@ class Library:
     ) -> None:
         self.from_cache = from_cache
         self._links = tuple(links)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder()
+        for code in objects:
+            builder.add_object_img(code)
+        builder.add_current_process()
         for imports in (*(link._addresses for link in links), symbols):
             for name, address in imports.items():
                 builder.import_symbol(name, address)
@@ -58,7 +47,7 @@ class Library:
             builder.export_symbol(name)
         # A session of its own, as a shared one never forgets a library. JITLink keeps an object's
         # sections together, which the small code model needs.
-        session = llvm.create_lljit_compiler(_machine(host_target()), use_jit_link=True)
+        session = llvm.create_lljit_compiler(host_machine(), use_jit_link=True)
         tracker = builder.link(session, "numlift")
         self._addresses: dict[str, int] = {name: tracker[name] for name in exports}
         # Not at exit, when a daemon thread may still be running the code.
@@ -70,40 +59,68 @@ class Library:
 
 
 def load(
-    module: Module, links: Sequence[Library] = (), symbols: Mapping[str, int] | None = None
+    module: Module,
+    links: Sequence[Library] = (),
+    symbols: Mapping[str, int] | None = None,
+    threads: int = 1,
 ) -> Library:
     """Compile and load a module, which may call the C library, CPython and ``links``.
 
     ``symbols`` names further addresses, which change between processes and so cannot be cached.
     """
-    key = _key_of(module)
-    code = cache.read(key)
-    from_cache = code is not None
-    worker, finished = _ahead.pop(key, (None, []))
-    if worker is not None:
-        worker.join()
-    if code is None:
-        code = finished[0] if finished else object_code(module)
-        cache.write(key, code)
+    parts = {_key_of(part): part for part in parts_of(module)}
+    objects = {key: code for key in parts if (code := cache.read(key)) is not None}
+    if missing := {key: part for key, part in parts.items() if key not in objects}:
+        helpers = min(threads, len(missing)) - 1
+        compilation = _ahead.pop(next(iter(missing)), None) or _Compilation(missing, helpers)
+        for key, code in compilation.finish().items():
+            cache.write(key, code)
+            objects[key] = code
     exports = [name for name, function in module.functions.items() if function.exported]
-    return Library(code, exports, links, symbols or {}, from_cache)
+    return Library(list(objects.values()), exports, links, symbols or {}, not missing)
 
 
 def compile_ahead(module: Module) -> None:
     """Unless a module is cached, compile it on another thread, for ``load`` to pick up."""
-    finished: list[bytes] = []
-
-    def work() -> None:
-        with contextlib.suppress(Exception):  # ``load`` meets it again.
-            if others:  # Or else the scheduler may have the two threads take turns.
-                os.sched_setaffinity(0, others)
-            finished.append(object_code(module))
-
     if cache.read(key := _key_of(module)) is None:
-        others = _other_processors()
+        _ahead[key] = _Compilation({key: module}, helpers=1)
+
+
+class _Compilation:
+    """Starts so many threads, which compile these modules in their order."""
+
+    def __init__(self, modules: Mapping[str, Module], helpers: int) -> None:
+        self._modules, self._waiting = modules, collections.deque(modules)
+        self._objects: dict[str, bytes] = {}
+        self._helpers: list[threading.Thread] = []
         with contextlib.suppress(RuntimeError):  # No thread can be started.
-            (worker := threading.Thread(target=work, name="numlift")).start()
-            _ahead[key] = worker, finished
+            for _ in range(helpers):
+                helper = threading.Thread(
+                    target=self._help, name="numlift", args=[_other_processors()]
+                )
+                helper.start()
+                self._helpers.append(helper)
+
+    def _help(self, processors: set[int]) -> None:
+        with contextlib.suppress(Exception):  # ``finish`` meets it again.
+            if processors:  # Or else the scheduler may have two threads take turns.
+                os.sched_setaffinity(0, processors)
+            self._work()
+
+    def _work(self) -> None:
+        with contextlib.suppress(IndexError):
+            while key := self._waiting.popleft():
+                self._objects[key] = object_code(self._modules[key])
+
+    def finish(self) -> dict[str, bytes]:
+        """Take a share of the work, and give each module's object."""
+        try:
+            self._work()
+        finally:
+            self._waiting.clear()
+        for helper in self._helpers:
+            helper.join()
+        return {key: self._objects.get(key) or object_code(x) for key, x in self._modules.items()}
 
 
 def _other_processors() -> set[int]:
@@ -114,62 +131,19 @@ def _other_processors() -> set[int]:
 
 
 def _key_of(module: Module) -> str:
-    settings = (module.target, llvm.llvm_version_info, __version__, module.thorough or _PASSES)
+    settings = (module.target, llvm.llvm_version_info, __version__, module.thorough or PASSES)
     return cache.key_of(str(module), repr(settings))
 
 
 def object_code(module: Module) -> bytes:
-    with _optimised(module) as optimised:
-        return bytes(_machine(module.target).emit_object(optimised))
+    return compile_module(module, as_object=True)
 
 
 def assembly(module: Module) -> str:
     """The module's machine code as text. Its target need not be the host."""
-    with _optimised(module) as optimised:
-        return str(_machine(module.target).emit_assembly(optimised))
+    return "".join(compile_module(part, as_object=False).decode() for part in parts_of(module))
 
 
 def _unload(tracker: llvm.ResourceTracker, session: llvm.LLJIT) -> None:
     tracker.close()
     session.close()
-
-
-@contextlib.contextmanager
-def _optimised(source: Module) -> Iterator[llvm.ModuleRef]:
-    machine = _machine(source.target)
-    # A fresh context, as types and constants live as long as theirs does.
-    with llvm.create_context() as context, llvm.parse_assembly(str(source), context) as module:
-        module.data_layout = str(machine.target_data)
-        module.verify()  # The passes abort the process on a malformed module.
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            if source.thorough:
-                manager = builder.getModulePassManager()
-                manager.run(module, builder)
-                NewPassManager._dispose(manager)  # Closing it would free nothing, in llvmlite.
-                manager.detach()
-            else:
-                _pass_manager().run(module, builder)
-        yield module
-
-
-@functools.cache
-def _pass_manager() -> llvm.ModulePassManager:
-    manager = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
-        getattr(manager, f"add_{name}_pass")()
-    return manager
-
-
-@functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
-    if target.triple == host_target().triple:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )

@@ -280,6 +280,8 @@ class Function:
         self.name = name
         self.result = result
         self.exported = exported
+        self.is_outlined = self.is_kernel = False
+        """Whether it is never inlined, and whether it then holds none of the program's loops."""
         # Without a frame pointer LLVM cannot align the stack, and spills straddle cache lines.
         self.attributes = ["nounwind", '"frame-pointer"="all"']
         if module.target.vector_bits > 256:  # LLVM's own vectoriser would stop at 256 bits.
@@ -422,8 +424,18 @@ class Function:
         self.emit(f"br label %{head}{hint}")
         self.place(after)
 
+    def __len__(self) -> int:
+        return len(self._prologue) + len(self._lines)
+
     def __str__(self) -> str:
-        linkage = "" if self.exported else "internal "
+        return self.text(self.exported)
+
+    def code(self) -> tuple[str, ...]:
+        """What two functions have in common if they differ only in name."""
+        return *self.attributes, *self._prologue, *self._lines
+
+    def text(self, is_visible: bool) -> str:
+        linkage = "" if is_visible else "internal "
         parameters = ", ".join(map(str, self.parameters))
         head = f"define {linkage}{self.result} @{self.name}({parameters})"
         lines = [f"{head} {' '.join(self.attributes)} {{", *self._prologue, *self._lines, "}"]
@@ -438,10 +450,12 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.thorough = False
         """Whether its loops need LLVM's whole optimiser, which is several times slower."""
+        self.is_part = False
+        """Whether other modules may call its outlined functions."""
         self.globals: dict[str, str] = {}
         self.imports: dict[str, int] = {}
         """The addresses of symbols that it uses, and that the process does not export."""
-        self._declarations: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}
         self._tables: dict[bytes, str] = {}
 
     def function(
@@ -452,10 +466,8 @@ class Module:
         return self.functions[name]
 
     def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> None:
-        if name not in self._declarations:
-            self._declarations[name] = (
-                f"declare {result} @{name}({', '.join(map(str, parameters))})"
-            )
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {result} @{name}({', '.join(map(str, parameters))})"
 
     def table(self, data: bytes) -> str:
         """The name of a read-only global that holds ``data``."""
@@ -470,8 +482,11 @@ class Module:
             [
                 f'target triple = "{self.target.triple}"',
                 *(f"@{name} = {definition}" for name, definition in self.globals.items()),
-                *(text for name, text in self._declarations.items() if name not in self.functions),
-                *map(str, self.functions.values()),
+                *(text for name, text in self.declarations.items() if name not in self.functions),
+                *(
+                    x.text(x.exported or (self.is_part and x.is_outlined))
+                    for x in self.functions.values()
+                ),
                 '!0 = distinct !{!0, !{!"llvm.loop.unroll.full"}}',
                 '!1 = distinct !{!1, !{!"llvm.loop.isvectorized", i32 1}}',
             ]

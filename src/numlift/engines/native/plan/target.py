@@ -98,6 +98,7 @@ class Tuning(NamedTuple):
 
     # Code size, since LLVM is slow on long functions.
     statements_in_function: int = 600
+    lines_in_part: int = 2000  # Of LLVM's text. Threads share the parts of a long module.
     hot_iterations: int = 500
     most_inlined: int = 1200  # Instructions of maths functions.
 

@@ -93,6 +93,9 @@ class Unit:
     values: dict[Temporary | Symbol, Register] = field(default_factory=dict)
     pointers: dict[Buffer, Pointer] = field(default_factory=dict)
     registers: dict[Memory, Variable] = field(default_factory=dict)
+    outlined: dict[tuple[str, ...], str] = field(default_factory=dict)
+    """The name of each outlined function, by its code."""
+    chunks: int = 0
 
     def constant(self, data: bytes) -> str:
         """The name of a global that holds ``data``."""
@@ -190,13 +193,29 @@ class Frame:
             assert isinstance(rough, Register)
             needed = (rough < float(_TOO_MANY_BYTES)).select(exact, _TOO_MANY_BYTES)
         heap = self.unit.pointers[buffer] = self._new_heap_pointer()
+        if len(self._heap) <= self._in_registers:
+            self._reserve(heap, needed)
+        else:
+            self.call(self._reserving_function(), heap.pointer.address, needed)
+        return heap
+
+    def _reserve(self, heap: HeapPointer, needed: Register) -> None:
         with self.function.when(needed > heap.capacity.get()):
             heap.release()
             pointer = self.function.call("nl_allocate", PTR, [needed])
             self.leave_if(pointer.equals(0), OUT_OF_MEMORY)
             heap.pointer.set(pointer)
             heap.capacity.set(needed)
-        return heap
+
+    def _reserving_function(self) -> str:
+        """The name of a function that does ``_reserve`` for an entry of a table."""
+        if "reserve" not in self.unit.module.functions:
+            frame = Frame(self.unit, self.unit.module.function("reserve", I32, [PTR, PTR, I64]))
+            frame.function.attributes.append("noinline")
+            _, entry, needed = frame.function.parameters
+            frame._reserve(_entry_of(entry, 0), needed)
+            frame.close()
+        return "reserve"
 
     def heap_pointer(self, buffer: Buffer) -> HeapPointer:
         pointer = self.unit.pointers[buffer]
@@ -276,7 +295,9 @@ class ChunkFrame(Frame):
 
     def __init__(self, parent: Frame) -> None:
         module = parent.unit.module
-        function = module.function(f"chunk{len(module.functions)}", I32, [PTR, PTR, I64])
+        parent.unit.chunks += 1
+        function = module.function(f"chunk{parent.unit.chunks}", I32, [PTR, PTR, I64])
+        function.is_outlined = function.is_kernel = True
         super().__init__(parent.unit, function)
         self.parent = parent
         self.number = function.parameters[2]
@@ -316,7 +337,10 @@ class ChunkFrame(Frame):
         context = self.closed()
         if chunks is None:
             self.function.attributes.append("noinline")
-            self.parent.call(self.function.name, context, self.parent.integer(0))
+        name = self.unit.outlined.setdefault(self.function.code(), self.function.name)
+        if name != self.function.name:
+            del self.unit.module.functions[self.function.name]
+        if chunks is None:
+            self.parent.call(name, context, self.parent.integer(0))
         else:
-            body = self.parent.function.symbol(self.function.name)
-            self.parent.call("nl_parallel", body, context, chunks)
+            self.parent.call("nl_parallel", self.parent.function.symbol(name), context, chunks)

@@ -15,6 +15,7 @@ class IterationsFrame(ChunkFrame):
 
     def __init__(self, parent: Frame, count: Register) -> None:
         super().__init__(parent)
+        self.function.is_kernel = False
         self._count = count
         self._chunks = parent.function.variable(I64, 1)
         self._first_failed = parent.function.variable(I64, _MOST_CHUNKS)
