@@ -55,6 +55,10 @@ class CaptureTapeGuards:
         scope = active_scope()
         return scope is not None and all(scope.session.evaluator.has(x.atom) for x in values)
 
+    def follows_loop(self, value: Value) -> bool:
+        scope = active_scope()
+        return scope is not None and scope.session.evaluator.is_slow(value.atom)
+
     def has_been_too_long(self, loop: Equation) -> bool:
         recording = active.recording
         return recording is not None and loop.source in recording.assumptions.long_loops

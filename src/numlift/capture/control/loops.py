@@ -46,6 +46,7 @@ from numlift.ops.comparisons import decides_by_floats
 _SHORT = 8
 # A ``while`` on constants is rolled after this many iterations, if it does traced work.
 _PATIENCE = 16
+_FEW = 3  # How many iterations the unrolling budget expects of a ``while``.
 # A loop that appends to a list is unrolled, which allows any use of it, unless this long.
 _LONG_LIST = 48
 # Unrolling this many iterations earns a warning.
@@ -71,7 +72,7 @@ class _LoopRunner:
         self.solver_calls = scope.session.solver_calls if scope else 0
         self.grown: Any = None  # As the last failure's snapshot had it.
         self.is_rolled = False
-        self.is_short = False  # Whether only the unrolling budget is a reason to roll it.
+        self.copies = 0  # As in ``LoopSpec``.
 
     @property
     def is_over(self) -> bool:
@@ -91,7 +92,7 @@ class _LoopRunner:
         snapshot = None
         try:
             snapshot = Snapshot("a loop", self.functions, self.dead)
-            self.ending = roll(replace(loop, is_short=self.is_short), snapshot, self.unread)
+            self.ending = roll(replace(loop, copies=self.copies), snapshot, self.unread)
         except EarlierFailure:
             raise
         except (Abort, Exception) as failure:
@@ -138,6 +139,21 @@ class _LoopRunner:
                     first()
         if not isinstance(failure, NothingTraced):
             scope.session.cannot_roll.add(site)
+        return False
+
+    def roll_oversized(self, count: int, roll_rest: Callable[[], bool]) -> bool:
+        """Under an enforced budget, roll a short loop if its body proves too large to repeat."""
+        if not unrolling.is_enforced():
+            return False
+        unrolled = current_scope().session.unrolled
+        if (site := (unrolling.call_site(), count)) in unrolled:
+            return False
+        self.copies = count
+        if roll_rest():
+            return True
+        unrolled.add(site)
+        if isinstance(self.failure, BetterUnrolled):
+            self.failure, self.copies = None, 0
         return False
 
     def decide(self, test: bool | Value) -> bool:
@@ -283,7 +299,7 @@ class _ForRunner(_LoopRunner):
             with policy.unguarded(bool(may_leave)):
                 if self._roll(steps):
                     return
-        elif self._roll_oversized(steps, may_leave) or (
+        elif self._roll_short(steps, may_leave) or (
             may_leave is not None and self._roll_solver(steps, may_leave)
         ):
             return
@@ -380,23 +396,13 @@ class _ForRunner(_LoopRunner):
             return False
         return count is None or count > _SHORT
 
-    def _roll_oversized(self, steps: Steps, may_leave: bool | None) -> bool:
-        """Under an enforced budget, roll a short loop if its body proves too large to repeat."""
-        if not unrolling.is_enforced():
-            return False
-        count, session = self._remaining(steps), current_scope().session
-        if type(count) is not int or not 1 < count <= _SHORT:
-            return False
-        if (site := (unrolling.call_site(), count)) in session.unrolled:
-            return False
-        self.is_short = True
-        with policy.unguarded(bool(may_leave)):
-            if self._roll(steps):
-                return True
-        session.unrolled.add(site)
-        if isinstance(self.failure, BetterUnrolled):
-            self.failure, self.is_short = None, False
-        return False
+    def _roll_short(self, steps: Steps, may_leave: bool | None) -> bool:
+        def roll_rest() -> bool:
+            with policy.unguarded(bool(may_leave)):
+                return self._roll(steps)
+
+        count = steps.count()
+        return type(count) is int and 1 < count <= _SHORT and self.roll_oversized(count, roll_rest)
 
     def _roll(self, steps: Steps) -> bool:
         """Roll the rest: as it is, after peeling one iteration, or in groups that undo swaps."""
@@ -440,8 +446,8 @@ class _ForRunner(_LoopRunner):
             steps.position = None
         elif can_collect and self.grown is not None:
             is_needed = count >= _LONG_LIST or self.holds_solver
-            self.is_short = not is_needed and unrolling.is_enforced()
-            if (is_needed or self.is_short) and self._collect(loop, watermark, []):
+            self.copies = count if not is_needed and unrolling.is_enforced() else 0
+            if (is_needed or self.copies) and self._collect(loop, watermark, []):
                 steps.position = None
         return steps.position is None
 
@@ -502,14 +508,15 @@ def run_while(
     def is_worth_rolling(going: bool | Value) -> bool:
         if scope is None or attempts >= 2:
             return False
+        runner.copies = 0
         if isinstance(going, Value):
+            if code and iterations == 1:  # As after ``error = 1``. It need not have been unrolled.
+                code.overflows(1, _FEW)
             return not _is_unrolled_on(going)
-        does_traced_work = len(scope.equations) > runner.start + iterations
         if code and iterations < _PATIENCE:
-            runner.is_short = code.overflows(iterations, 1)
-            return runner.is_short
-        runner.is_short = False
-        return not scope.eager and does_traced_work
+            runner.copies = _PATIENCE
+            return code.overflows(iterations, 1)
+        return not scope.eager and len(scope.equations) > runner.start + iterations
 
     holds: bool | Value = True
 
@@ -530,6 +537,10 @@ def run_while(
         with policy.unguarded(seeks_solver):
             holds = test_after(None)
         if seeks_solver and not is_worth_rolling(holds) and runner.roll_solver(rest, first):
+            return runner.ending
+        if holds is True and runner.roll_oversized(
+            _FEW, lambda: runner.try_rolling(LoopSpec(run, None, True, runner.ending))
+        ):
             return runner.ending
         while holds is not False:
             going = conjunction(holds, goes_on(runner.ending))

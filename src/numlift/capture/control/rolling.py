@@ -70,7 +70,8 @@ class LoopSpec:
     ending: Ending
     stacks: Collection[ArrayBuffer] = ()  # Those that replace lists.
     only_as_solver: bool = False  # Any other loop of this kind is better unrolled.
-    is_short: bool = False  # It is to be rolled only if it would exceed the unrolling budget.
+    # If not 0, it is to be rolled only if so many copies would exceed the unrolling budget.
+    copies: int = 0
 
 
 @dataclass
@@ -316,12 +317,10 @@ class _Roller:
 
     def _is_better_unrolled(self, body: Program, operands: list[Value], carried: _Carried) -> bool:
         count = self.loop.count
-        if self.loop.is_short and any(x.primitive is host_call for x in body.walk()):
-            return True  # With a constant index, the call may be made during capture.
+        if self.loop.copies and unrolling.allows(self.loop.copies, body):
+            return True
         if type(count) is not int:
             return False
-        if self.loop.is_short and unrolling.fits(count, body):
-            return True
         is_plain = all(map(self._is_plain, carried.buffers))
         if is_plain and policy.is_quick_constant(count, body, operands):
             return True

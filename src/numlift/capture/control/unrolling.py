@@ -82,8 +82,10 @@ def share() -> float:
     return max(BUDGET / traces / session.copies, _LEAST_SHARE)
 
 
-def fits(count: int, body: Program) -> bool:
+def allows(count: int, body: Program) -> bool:
     """Whether a short loop may be unrolled. Copies of the loops in its body would not fuse."""
+    if any(x.primitive is primitives.host_call for x in body.walk()):
+        return True  # With a constant index, the call may be made during capture.
     has_loop = any(x.primitive in (primitives.for_loop, primitives.while_loop) for x in body.walk())
     return (count - 1) * code_size(body.equations) <= (_LEAST_SHARE if has_loop else share())
 

@@ -39,6 +39,9 @@ class TapeGuards(Protocol):
     def are_unbatched(self, values: Values) -> bool:
         """Whether no enclosing ``vmap`` maps any of these values."""
 
+    def follows_loop(self, value: Value) -> bool:
+        """Whether it is known to come from the results of a loop."""
+
     def has_been_too_long(self, loop: Equation) -> bool:
         """Whether this loop has failed the guard of an earlier capture."""
 

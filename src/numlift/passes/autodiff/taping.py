@@ -44,6 +44,8 @@ Backward: TypeAlias = Callable[[Equation, Values], Values]
 # it would take more iterations than this to fill the budget.
 _MOST_EXPECTED_ITERATIONS = 250_000
 _CACHED_BYTES = 64 << 10
+# A loop that runs until some test passes is likely to outlast this many, and to fail its guard.
+_FEWEST_EXPECTED_ITERATIONS = 250
 
 
 class TapePlanner:
@@ -112,7 +114,13 @@ class TapePlanner:
                 return strategies.with_fixed_segments(iterations, size // copies)
             return strategies.with_branch_replayed()
         guards = budget.guards()
-        if self._copies is not None or (guards and guards.has_been_too_long(equation)):
+        each = tape.bytes_of(dict.fromkeys(tape.sites, 1)) * copies
+        is_heavy = proves_at_least(each, self._budget // _FEWEST_EXPECTED_ITERATIONS)
+        is_open = equation.primitive is p.while_loop or (
+            is_loop and guards is not None and guards.follows_loop(operands[0])
+        )
+        is_long = (is_heavy and is_open) or (guards and guards.has_been_too_long(equation))
+        if self._copies is not None or is_long:
             if is_loop:
                 return strategies.with_run_time_segments(may_nest=True)
             return strategies.with_branch_replayed()
@@ -120,10 +128,8 @@ class TapePlanner:
         if guards and budget.can_guard(equation):
             self._guarded += _bytes(tape, strategies.count.entries) * _real(copies)
             guards.guard(equation, self._guarded > float(self._budget - self._used))
-        elif is_loop:
-            each = tape.bytes_of(dict.fromkeys(tape.sites, 1)) * copies
-            if not proves_at_least(self._budget // _MOST_EXPECTED_ITERATIONS, each):
-                return strategies.with_run_time_segments(may_nest=False)
+        elif is_loop and not proves_at_least(self._budget // _MOST_EXPECTED_ITERATIONS, each):
+            return strategies.with_run_time_segments(may_nest=False)
         return strategies.whole()
 
 
