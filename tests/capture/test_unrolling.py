@@ -205,3 +205,15 @@ def test_the_shape_of_a_gathered_array_can_be_set(subscript):
     np.testing.assert_array_equal(nl.jit(f, fallback="error")(cube(), i), f(cube(), i))
     with pytest.raises(nl.errors.FallbackError, match="memory layout"):
         nl.jit(f, fallback="error")(cube(), np.asfortranarray(i))
+
+
+def test_a_long_while_loop_has_no_first_iteration_of_its_own():
+    def f(x):
+        change = 1
+        while change > 1e-3:
+            new = np.cos(np.sin(np.tanh(x))) / 2 + x.mean() / 9
+            change, x = abs(new - x).max(), new
+        return x
+
+    agree(f, np.ones(20), engines=["numpy"])
+    assert primitives_of(f, np.ones(20)).count("sin") == 1

@@ -28,6 +28,7 @@ THRESHOLDS = {
     "iterations_in_vector": [2, 4],
     "least_vector_gain": [0],
     "library_chunk_work": [1, 600, 3000],
+    "lines_in_part": [50],
     "many_gathered_rows": [1],
     "most_inlined": [0],
     "most_iterations_masked": [0],

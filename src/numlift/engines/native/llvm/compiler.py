@@ -23,8 +23,8 @@ from numlift.engines.native.plan.target import Target
 
 PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate")
 
-_idle: dict[Target, list[_Backend]] = {}
-# llvmlite's, then each backend's. A child forked inside LLVM would find a lock held for ever.
+_idle: dict[Target, list[_CodeGenerator]] = {}
+# llvmlite's, then each generator's. A child forked inside LLVM would find one held for ever.
 _locks: list[Any] = [ffi.lib._lock]
 
 
@@ -41,7 +41,7 @@ def _after_fork() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-class _Backend:
+class _CodeGenerator:
     """What one thread at a time compiles with."""
 
     def __init__(self, target: Target) -> None:
@@ -87,14 +87,14 @@ class _Backend:
 
 def compile_module(module: Module, as_object: bool) -> bytes:
     """The module's object file, or else its assembly. Threads may do this at the same time."""
-    idle, backend = _idle.setdefault(module.target, []), None
+    idle, generator = _idle.setdefault(module.target, []), None
     with contextlib.suppress(IndexError):
-        backend = idle.pop()
-    backend = backend or _Backend(module.target)
+        generator = idle.pop()
+    generator = generator or _CodeGenerator(module.target)
     try:
-        return backend.compile(str(module), module.thorough, as_object)
+        return generator.compile(str(module), module.thorough, as_object)
     finally:
-        idle.append(backend)
+        idle.append(generator)
 
 
 @functools.cache

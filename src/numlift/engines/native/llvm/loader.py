@@ -20,7 +20,7 @@ from numlift.engines.native.llvm.parts import parts_of
 from numlift.engines.native.llvm.text import Module
 
 # By key, what is compiling a module ahead of its use.
-_ahead: dict[str, _Compilation] = {}
+_ahead: dict[str, _ObjectJobs] = {}
 
 
 class Library:
@@ -72,8 +72,8 @@ def load(
     objects = {key: code for key in parts if (code := cache.read(key)) is not None}
     if missing := {key: part for key, part in parts.items() if key not in objects}:
         helpers = min(threads, len(missing)) - 1
-        compilation = _ahead.pop(next(iter(missing)), None) or _Compilation(missing, helpers)
-        for key, code in compilation.finish().items():
+        jobs = _ahead.pop(next(iter(missing)), None) or _ObjectJobs(missing, helpers)
+        for key, code in jobs.finish().items():
             cache.write(key, code)
             objects[key] = code
     exports = [name for name, function in module.functions.items() if function.exported]
@@ -83,10 +83,10 @@ def load(
 def compile_ahead(module: Module) -> None:
     """Unless a module is cached, compile it on another thread, for ``load`` to pick up."""
     if cache.read(key := _key_of(module)) is None:
-        _ahead[key] = _Compilation({key: module}, helpers=1)
+        _ahead[key] = _ObjectJobs({key: module}, helpers=1)
 
 
-class _Compilation:
+class _ObjectJobs:
     """Starts so many threads, which compile these modules in their order."""
 
     def __init__(self, modules: Mapping[str, Module], helpers: int) -> None:

@@ -6,6 +6,8 @@ import re
 
 from numlift.engines.native.llvm.text import Function, Module
 
+# A function with so many calls of outlined ones spends little of its time in its own loops.
+_MANY_CALLS = 100
 _SYMBOL = re.compile(r"@([\w.]+)")
 
 
@@ -19,7 +21,8 @@ def parts_of(module: Module) -> list[Module]:
     outlined = [function for function in module.functions.values() if function.is_outlined]
     if not outlined or sum(map(len, module.functions.values())) <= 2 * limit:
         return [module]
-    groups = [([x for x in module.functions.values() if x.exported], module.thorough)]
+    entries = [function for function in module.functions.values() if function.exported]
+    groups = [(entries, module.thorough and sum(x.outlined_calls for x in entries) < _MANY_CALLS)]
     for is_kernel in (False, True):
         length = limit
         for function in (x for x in outlined if x.is_kernel == is_kernel):

@@ -282,6 +282,7 @@ class Function:
         self.exported = exported
         self.is_outlined = self.is_kernel = False
         """Whether it is never inlined, and whether it then holds none of the program's loops."""
+        self.outlined_calls = 0
         # Without a frame pointer LLVM cannot align the stack, and spills straddle cache lines.
         self.attributes = ["nounwind", '"frame-pointer"="all"']
         if module.target.vector_bits > 256:  # LLVM's own vectoriser would stop at 256 bits.

@@ -340,6 +340,7 @@ class ChunkFrame(Frame):
         name = self.unit.outlined.setdefault(self.function.code(), self.function.name)
         if name != self.function.name:
             del self.unit.module.functions[self.function.name]
+        self.parent.function.outlined_calls += 1
         if chunks is None:
             self.parent.call(name, context, self.parent.integer(0))
         else:

@@ -1,0 +1,73 @@
+"""What keeps long programs quick to compile: parts, shared kernels, and picked outputs."""
+
+import numpy as np
+import pytest
+from native.forcing import tune
+
+import numlift as nl
+from numlift.engines.native import executable, runtime
+from numlift.engines.native.llvm import loader
+
+
+def sweeps(x, count):
+    x = x.copy()
+    for _ in range(count):
+        x[1:] = np.exp(-x[:-1])
+        x[0] = x.sum()
+    for _ in range(count):
+        x[1:] = np.exp(-x[:-1])
+        x[0] = x.sum()
+    return np.log1p(x)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_module_in_parts_gives_the_same_bits(monkeypatch, threads):
+    x = np.linspace(1, 2, 3000 + threads)
+    whole = nl.jit(sweeps)(x, np.int64(3))
+    tune(monkeypatch, lines_in_part=50, statements_in_function=0, heap_pointers_in_registers=0)
+    monkeypatch.setattr(executable, "get_threads", lambda: threads)
+    parts, compile = [], loader.object_code
+    monkeypatch.setattr(loader.cache, "read", lambda key: None)
+    monkeypatch.setattr(loader, "object_code", lambda part: parts.append(part) or compile(part))
+    runtime.runtime_library()
+    np.testing.assert_array_equal(nl.jit(sweeps)(x, np.int64(3)), whole)
+    np.testing.assert_allclose(whole, sweeps(x, 3))
+    assert len(parts) > 2
+    assert [part.thorough for part in parts].count(True) == 1
+
+
+def test_equal_kernels_share_their_code(monkeypatch):
+    tune(monkeypatch, statements_in_function=0)
+    text = nl.explain(sweeps, np.ones(3000), np.int64(3)).llvm()
+    assert text.count("call i32 @chunk") > text.count("define internal i32 @chunk")
+
+
+def test_a_hessian_of_named_scalars_is_that_of_an_array():
+    def of_array(p):
+        return np.exp(np.sin(p) @ np.arange(12.0) / 40)
+
+    def of_dict(p):
+        return of_array(np.array(list(p.values())))
+
+    compiled = nl.jit(lambda p: (*nl.value_and_grad(of_dict)(p), nl.hessian(of_dict)(p)))
+    for values in np.random.default_rng(0).random((3, 12)):
+        named = {f"p{k}": value for k, value in enumerate(values)}
+        value, gradient, hessian = compiled(named)
+        weights = np.arange(12.0) / 40
+        slopes = np.cos(values) * weights
+        want = value * (np.outer(slopes, slopes) - np.diag(np.sin(values) * weights))
+        np.testing.assert_allclose(value, of_array(values))
+        np.testing.assert_allclose(list(gradient.values()), value * slopes)
+        np.testing.assert_allclose([list(row.values()) for row in hessian.values()], want)
+    assert "out20" not in nl.explain(compiled, named).plan()
+
+
+def test_picked_elements_keep_their_order_and_classes():
+    def f(a, b):
+        c = (a * 2).T
+        return [c[k % 7, -(k % 9)] for k in range(40)], b.sum(), [b[k] for k in range(30, 0, -1)]
+
+    a, b = np.arange(63, dtype=np.float32).reshape(9, 7), np.arange(31) * 1j
+    compiled = nl.jit(f)
+    for _ in range(2):
+        assert repr(compiled(a, b)) == repr(f(a, b))
