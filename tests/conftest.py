@@ -15,6 +15,7 @@ SAMPLED = (
     "capture/test_mutation.py",
     "capture/test_sharing.py",
     "native/test_generated.py",
+    "native/test_nests.py",
     "native/test_tiling.py",
     "ops/test_linalg.py",
     "scipy_models/",

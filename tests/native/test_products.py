@@ -191,3 +191,13 @@ def test_the_gradient_of_a_log_determinant_by_its_cholesky_factor():
     assert "threaded" in str(explanation)
     expected = np.tril(inverse) + np.tril(inverse, -1)
     np.testing.assert_allclose(nl.jit(gradient)(a), expected, atol=1e-12)
+
+
+def test_a_factor_that_is_made_from_a_transpose_is_not_transposed_in_memory():
+    def weighted(x, w):
+        return (x.T * w) @ x + np.cov(x, rowvar=False)
+
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(300, 140)), rng.normal(size=300)
+    assert "[140, 300]" not in nl.explain(weighted, x, w).plan()
+    np.testing.assert_allclose(nl.jit(weighted)(x, w), weighted(x, w), atol=1e-11)

@@ -16,7 +16,7 @@ from numlift.engines.native.plan.indices import terms_of
 from numlift.engines.native.plan.nodes import INT64, Node, estimate, size_range
 from numlift.engines.native.plan.operands import Location, Memory, Scalar, View
 from numlift.engines.native.plan.steps import PythonCall, Speculation
-from numlift.ir import Atom, Dim, Equation, Literal, Primitive, Var
+from numlift.ir import ArrayType, Atom, Dim, Equation, Literal, Primitive, Var
 from numlift.ir.liveness import needed
 from numlift.ir.sizes import product
 from numlift.ops import primitives
@@ -251,6 +251,7 @@ class Partitioner:
         wanted = dict.fromkeys(var for var in made if buffers.last_use.get(var, -1) >= horizon)
         self.pending = self._defer_positions(pending, wanted, horizon)
         deferred = self._defer_views(pending, wanted, overwrite[1].memory if overwrite else None)
+        self._lay_out_factors(pending, wanted)
         stores = self._place_results(wanted, {equation.operands[0] for equation in deferred})
         # In a loop, one iteration's overflow would have all redone, and so change their rounding.
         may_factor = builder.speculation is not Speculation.UNFACTORED and not builder.in_loop
@@ -275,6 +276,20 @@ class Partitioner:
     def _located(self, atoms: Iterable[Atom]) -> dict[Var, Location]:
         locations = self.buffers.locations
         return {x: locations[x] for x in atoms if isinstance(x, Var) and x in locations}
+
+    def _lay_out_factors(self, pending: Sequence[Equation], wanted: Iterable[Var]) -> None:
+        """Store by columns what is made from transposes for a product, which reads either order."""
+        buffers, equations = self.buffers, self.buffers.program.equations
+        if buffers.now == len(equations) or equations[buffers.now].primitive is not primitives.dot:
+            return
+        by_columns = views.by_columns(
+            pending, self._located(x for each in pending for x in each.operands)
+        )
+        for var in wanted:
+            is_free = var not in buffers.destinations and buffers.last_use[var] <= buffers.now
+            if is_free and var in by_columns:
+                array = buffers.allocate(ArrayType(var.type.shape[::-1], var.type.dtype))
+                buffers.destinations[var] = views.transposed(array, (1, 0))
 
     def _place_results(self, wanted: Iterable[Var], viewed: Set[Atom]) -> dict[Var, View]:
         """Memory for the arrays, and for scalars that are only returned and so need not wait."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from numlift.engines.native.fusion.axes import reshape_groups
-from numlift.engines.native.plan.operands import Scalar, View, contiguous_strides
-from numlift.ir import Equation, Shape, Size
+from numlift.engines.native.plan.operands import Location, Scalar, View, contiguous_strides
+from numlift.ir import Atom, Equation, Shape, Size, Var
 from numlift.ir.sizes import proves_at_least
 from numlift.ops import primitives
+from numlift.passes.structure import is_elementwise
 
 
 def window_fits(shape: Shape, steps: Sequence[int], extents: Shape) -> bool:
@@ -30,6 +31,22 @@ def is_view(equation: Equation) -> bool:
             primitives.reshape,
         )
     return fits and equation.results[0].type.ndim > 0
+
+
+def by_columns(equations: Sequence[Equation], inputs: Mapping[Var, Location]) -> set[Atom]:
+    """The matrices that these make, element by element, from transposed ones and repeats alone."""
+    arrays = {var: x for var, x in inputs.items() if isinstance(x, View) and len(x.shape) == 2}
+    repeats: set[Atom] = {var for var, x in arrays.items() if 0 in x.strides}
+    found: set[Atom] = {var for var, x in arrays.items() if x.strides[0] == 1} - repeats
+    for equation in (x for x in equations if x.results and x.results[0].type.ndim == 2):
+        sources = {x for x in equation.operands if isinstance(x, Var)} - repeats
+        if equation.primitive is primitives.broadcast:
+            repeats.update(equation.results)
+        elif equation.primitive is primitives.transpose:
+            found.update(() if sources <= found else equation.results)
+        elif is_elementwise(equation.primitive) and sources and sources <= found:
+            found.update(equation.results)
+    return found
 
 
 def transposed(array: View, axes: Sequence[int]) -> View:
