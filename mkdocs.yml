@@ -28,6 +28,7 @@ nav:
       - Looking inside: debugging.md
   - Simulate and fit:
       - Row-wise models: rowwise.md
+      - Maximum likelihood: estimation.md
       - Random numbers: random.md
       - Distributions and joint models: stats.md
       - Sampling a posterior: mcmc.md

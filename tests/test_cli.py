@@ -1,6 +1,7 @@
 """The ``numlift`` command."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -27,7 +28,8 @@ def in_a_fresh_process(*arguments, **environment):
 def test_the_demo_recovers_the_true_values(capsys):
     assert main(["demo"]) == 0
     output, progress = capsys.readouterr()
-    true, estimates, errors = np.transpose([numbers(output, name) for name in logit.PARAMETERS])
+    estimates, errors, *_ = np.transpose([numbers(output, x) for x in logit.Coefficients._fields])
+    true = numbers(output, "True")
     assert np.array_equal(true, logit.TRUE_VALUES)
     assert (np.abs(estimates - true) < 3 * errors).all() and (errors < 0.25).all()
     assert "log-likelihood" in progress
@@ -37,10 +39,10 @@ def test_the_demo_recovers_the_true_values(capsys):
 def test_the_demo_lands_on_the_published_estimates(capsys):
     assert main(["demo", "logit", "--data", str(SWISSMETRO_PATH)]) == 0
     output = capsys.readouterr().out
-    estimates = [numbers(output, name)[0] for name in logit.PARAMETERS]
+    estimates = [numbers(output, name)[0] for name in logit.Coefficients._fields]
     assert "6,768 trips" in output
     assert estimates == pytest.approx([-0.4026, 0.1363, -1.2846, -2.2568, 1.654], abs=0.02)
-    assert numbers(output, "Log-likelihood") == pytest.approx([-5215.7], abs=1.5)
+    assert float(re.search(r"Log-likelihood (\S+),", output)[1]) == pytest.approx(-5215.7, abs=1.5)
 
 
 @pytest.mark.parametrize("name", ["absent.dat", "binary.dat", "."])

@@ -5,8 +5,9 @@ import pytest
 
 import numlift as nl
 from benchmarks.workloads import SWISSMETRO_PATH
+from numlift.errors import EstimationWarning
 from numlift.examples import logit
-from numlift.examples.estimation import maximise_likelihood
+from numlift.examples.demo import run_logit
 from numlift.examples.swissmetro import read_trips
 
 RECORD = {
@@ -77,10 +78,9 @@ def test_a_bad_file_is_explained(tmp_path, lines, message):
 
 
 def test_data_that_identify_nothing_are_refused(tmp_path):
-    trips = read(tmp_path, HEADER, line(GA=1, CAR_CO=0), line(GA=1, CAR_CO=0, CHOICE=1))
-    draws = nl.random.Draws(nl.random.key(0), 20)
-    with pytest.raises(ValueError, match="no clear maximum"):
-        maximise_likelihood(logit.log_probability, logit.INITIAL_VALUES, trips, draws)
+    read(tmp_path, HEADER, line(GA=1, CAR_CO=0), line(GA=1, CAR_CO=0, CHOICE=1))
+    with pytest.raises(ValueError, match="no clear maximum"), pytest.warns(EstimationWarning):
+        run_logit(tmp_path / "survey.dat")
 
 
 @pytest.fixture(scope="module")
@@ -126,11 +126,37 @@ def by_quadrature(params, trip, draws):
     ],
 )
 def test_published_models(trips, model, log_likelihood, estimates):
-    fit = maximise_likelihood(model, logit.INITIAL_VALUES[: len(estimates)], trips, None)
+    fit = nl.estimate(
+        model, np.array(logit.Coefficients()[: len(estimates)]), trips, progress=False
+    )
     assert fit.log_likelihood == pytest.approx(log_likelihood, abs=1e-5)
-    assert fit.estimates == pytest.approx(estimates, abs=1e-3)
+    assert fit.params == pytest.approx(estimates, abs=1e-3)
 
 
-def test_published_robust_errors(trips):
-    fit = maximise_likelihood(multinomial, np.zeros(4), trips, None)
-    assert fit.robust_errors == pytest.approx([0.0826, 0.0582, 0.0682, 0.104], rel=5e-3)
+@pytest.fixture(scope="module")
+def survey(trips):
+    whole = np.genfromtxt(SWISSMETRO_PATH, names=True)
+    return whole[np.isin(whole["PURPOSE"], (1, 3)) & (whole["CHOICE"] != 0)]
+
+
+# Biogeme publishes the robust errors without clusters or sampling weights. The others come from
+# the sandwich formulas in plain NumPy.
+@pytest.mark.parametrize(
+    ("model", "options", "kind", "errors"),
+    [
+        (multinomial, "", "classical", [0.054874, 0.043235, 0.051830, 0.056883]),
+        (multinomial, "", "robust", [0.082562, 0.058163, 0.068225, 0.104254]),
+        (multinomial, "clusters", "robust", [0.183470, 0.128908, 0.161169, 0.237727]),
+        (multinomial, "frequencies", "robust", [0.080525, 0.056143, 0.064646, 0.099303]),
+        (multinomial, "sampling_weights", "robust", [0.082552, 0.059021, 0.065917, 0.103131]),
+        (multinomial, "frequencies clusters", "robust", [0.191095, 0.134037, 0.149388, 0.246916]),
+        (nested, "", "robust", [0.079114, 0.054529, 0.060035, 0.107112, 0.164204]),
+        (nested, "clusters", "robust", [0.150328, 0.114514, 0.143528, 0.241127, 0.334577]),
+    ],
+)
+def test_published_errors(trips, survey, model, options, kind, errors):
+    weights = np.where(survey["GROUP"] == 2, 0.8890991, 1.2)
+    given = {name: survey["ID"] if name == "clusters" else weights for name in options.split()}
+    start = np.array(logit.Coefficients()[: len(errors)])
+    fit = nl.estimate(model, start, trips, progress=False, **given)
+    assert fit.standard_errors(kind) == pytest.approx(errors, abs=1e-6)

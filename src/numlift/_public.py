@@ -16,6 +16,7 @@ from numlift.capture.trees import register_container
 from numlift.core.equations import compile_time
 from numlift.core.leaks import check_leaks
 from numlift.core.programs import trace
+from numlift.estimation import estimate
 from numlift.transforms import (
     axis_gather,
     axis_index,
@@ -62,6 +63,7 @@ __all__ = [
     "disable_jit",
     "engines",
     "errors",
+    "estimate",
     "explain",
     "fixed_point",
     "grad",

@@ -3,6 +3,8 @@
 __all__ = [
     "ConcreteValueError",
     "EscapedTracerError",
+    "EstimationError",
+    "EstimationWarning",
     "FallbackError",
     "FallbackWarning",
     "IntegerRangeError",
@@ -55,6 +57,14 @@ class RecompilationWarning(RuntimeWarning):
 
 class SamplingWarning(RuntimeWarning):
     """A sampler's draws are incomplete, or may not represent the distribution."""
+
+
+class EstimationError(NumliftError, ValueError):
+    """A likelihood is not finite at its start, or a failed fit is asked for inference."""
+
+
+class EstimationWarning(RuntimeWarning):
+    """A search has failed, or a parameter is on a bound or not identified."""
 
 
 class FallbackError(UnsupportedError):

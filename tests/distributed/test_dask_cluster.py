@@ -303,3 +303,20 @@ def test_a_fit_survives_a_killed_and_restarted_worker(client):
     assert len(seen) > 5
     assert spread.total(BETA).gradient.tobytes() == first.gradient.tobytes()
     assert compilations(client).all()  # The new worker has its share again.
+
+
+@pytest.mark.parametrize("own", [None, WEIGHTS])
+def test_an_estimate_on_a_cluster_is_that_on_one_machine(client, interpreted, own):
+    def by_column(beta, row, draws):
+        return logit(beta, {"x": row[["a", "b", "c"]], "y": row["y"]}, draws)
+
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    frame = frame.assign(y=Y, weight=WEIGHTS, person=(np.arange(ROWS) % 7).astype(str))
+    options = {"clusters": "person", "fixed": [1], "progress": False}
+    weights = {"sampling_weights": "weight"} if own is None else {}
+    with nl.distributed.rowwise(by_column, client, frame, weights=own) as model:
+        fit = nl.estimate(model, BETA, **options, **weights)
+    expected = nl.estimate(by_column, BETA, frame, frequencies=own, **options, **weights)
+    assert_allclose(fit.params, expected.params, rtol=1e-9)
+    assert_allclose(fit.covariance(), expected.covariance(), rtol=1e-9)
+    assert fit.summary().notes == expected.summary().notes

@@ -294,3 +294,7 @@ def calls_back(x):
     nl.debug_print("sum {:.2f}", x.sum())
     print("first", x[0])
     return x + nl.callback(record, x[1], result_type=float)
+
+
+def normal_log_likelihood(beta, row, draws):
+    return -squared_error(beta, row, draws) / 2

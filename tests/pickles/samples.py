@@ -180,6 +180,22 @@ def _(loaded):
     assert "errors" in profiler.summary()
 
 
+def estimated():
+    data = {"x": ROWS["x"][:, :1], "y": ROWS["y"]}
+    fit = nl.estimate(f.normal_log_likelihood, np.zeros(1), data, progress=False)
+    return fit, fit.summary(), fit.derive(np.sum)
+
+
+@sample("estimates", estimated)
+def _(loaded):
+    fit, summary, derived = loaded
+    x, y = ROWS["x"][:, 0], ROWS["y"]
+    close(fit.params, np.array([x @ y / (x @ x)]))
+    close(fit.standard_errors("classical"), np.array([(x @ x) ** -0.5]))
+    close(summary["x[0]"]["std_error"], derived.standard_error)
+    assert "4 observations" in repr(summary)
+
+
 @sample("rowwise without jit", lambda: nl.rowwise(f.squared_error, jit=False))
 def _(loaded):
     close(loaded.scores(BETA, ROWS), -2 * (ROWS["y"] - ROWS["x"] @ BETA)[:, None] * ROWS["x"])

@@ -79,6 +79,7 @@ CLASSES = {
     "core.primitive": "Primitive",
     "core.programs": "Trace _Traced",
     "core.types": "ElementType",
+    "estimation.fit": "DerivedQuantity LikelihoodFit LikelihoodRatioTest",
     "grid.blocks": "BlockSpec Blocks",
     "grid.kernels": "GridCall",
     "ir.program": "ArrayType Equation Literal Program Var",

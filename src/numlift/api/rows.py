@@ -90,6 +90,14 @@ def by_column(data: Any, coded: Collection[Any] = ()) -> Any:
     return Row(parts | {name: axes.coded_cells(data[name]) or parts[name] for name in others})
 
 
+def column_of(data: Any, name: str) -> Any:
+    """The column or field of this name. That of a ``Row`` is not decoded."""
+    if isinstance(data, Row):
+        return data._columns[name]
+    has_items = hasattr(data, "__getitem__") and not isinstance(data, tuple)
+    return data[name] if has_items else getattr(data, name)
+
+
 def _check_unique(names: Any) -> None:
     if not names.is_unique:
         raise ValueError(f"the column {names[names.duplicated()][0]!r} is there twice")

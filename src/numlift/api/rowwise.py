@@ -173,6 +173,11 @@ class _Programs(dict[str, Compiled]):
         return self.setdefault(task, Compiled(function, Options()))
 
 
+def rows_of(order: int, *arguments: Any) -> Any:
+    """Each row's value or, for the order 1, its score."""
+    return (_values, _scores)[order](*arguments)
+
+
 def _total_task(order: int, bhhh: bool) -> str:
     return f"total(order={order}, bhhh={bhhh})"
 
@@ -255,6 +260,12 @@ class RowwiseModel(Wrapper):
         task = _total_task(checked_order(order), bool(bhhh))
         totals: Totals = self._run(task, weights, params, by_field(data), draws, *shared)
         return totals
+
+    def _through(self, function: Function) -> RowwiseModel:
+        """The model of a ``function`` that calls ours, whose programs are kept with our own."""
+        other = object.__new__(RowwiseModel)
+        vars(other).update(vars(self), function=function)
+        return other
 
     def _run(self, task: str, *arguments: Any) -> Any:
         compiled = self._programs[task]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from numlift.api.rows import column_of
 from numlift.api.rowwise import RowwiseModel, Totals, checked_order
 from numlift.api.rowwise import rowwise as local_rowwise
 from numlift.capture import trees
@@ -19,7 +21,7 @@ from numlift.capture.signals import GuardFailed, Recapture, SingularPoint, refus
 from numlift.capture.state.logged_calls import Call
 from numlift.distributed import sources, tasks
 from numlift.distributed.cluster import Cluster, Worker
-from numlift.distributed.programs import Evaluation, PortableProgram
+from numlift.distributed.programs import Evaluation, PortableProgram, Task
 from numlift.distributed.rows import DistributedRows, weight_rows
 from numlift.errors import UnsupportedError
 from numlift.ir import building
@@ -49,7 +51,7 @@ class DistributedModel:
             self._held.append(weight_rows(self._cluster, weights, rows))
         self._workers: list[Worker] = []
         self._placement: list[Worker] = []  # The worker of each partition.
-        self._programs: dict[tuple[int, bool, bool], list[PortableProgram]] = {}
+        self._programs: dict[tuple[Task, bool], list[PortableProgram]] = {}
         self._assumptions, self._policy = Assumptions(), Policy("warn")
         self._lock = threading.RLock()
         self._rebalance()
@@ -66,6 +68,10 @@ class DistributedModel:
 
         ``weights`` takes the place of those that the model was made with, for this call only.
         """
+        totals: Totals = self._evaluate(Task(checked_order(order), bool(bhhh)), params, weights)
+        return totals
+
+    def _evaluate(self, task: Task, params: Any, weights: Any = None) -> Any:
         if building() is not None:
             problem = "a total on a cluster cannot be taken inside a transform"
             raise refusal(problem, "Call it from plain Python, and use its .gradient and .hessian")
@@ -76,9 +82,12 @@ class DistributedModel:
             held, start = self._held, time.perf_counter()
             if weights is not None:
                 held = [held[0], weight_rows(self._cluster, weights, held[0])]
-            totals, capture_times = self._total(checked_order(order), bool(bhhh), params, held)
+            totals, capture_times = self._total(task, params, held)
         if (profiler := self._model._profiler) is not None:
-            signature = f"distributed total(order={order}, bhhh={bhhh}): {self.rows} rows"
+            name = "rows" if task.is_by_row else "total"
+            signature = (
+                f"distributed {name}(order={task.order}, bhhh={task.bhhh}): {self.rows} rows"
+            )
             seconds, count = time.perf_counter() - start, len(capture_times)
             profiler._count_call(self._model.name, signature, seconds, count, sum(capture_times))
         return totals
@@ -98,6 +107,29 @@ class DistributedModel:
         size = f"{self.rows} rows in {len(self._spans)} partitions"
         return f"<numlift DistributedModel of {self._model.name}: {size}>"
 
+    # What an estimator needs.
+
+    def _through(self, function: Callable[..., Any], *first: Any) -> DistributedModel:
+        """The model of the same rows by a ``function`` that takes ``first`` before our shared."""
+        other = copy.copy(self)
+        other._model, other._shared = self._model._through(function), (*first, *self._shared)
+        return other
+
+    def _by_row(self, order: int, params: Any) -> Any:
+        return self._evaluate(Task(order, is_by_row=True), params)
+
+    def _column(self, name: str | None) -> Any:
+        """A column of the data, with codes for categories. None stands for the weights, if any."""
+        if name is None:
+            return self._held[1].gathered(self._cluster, 0) if self._held[1:] else None
+        rows = self._held[0]
+        (leaf, *_) = trees.flatten(column_of(rows.stand_ins[0], name))[0]
+        return rows.gathered(self._cluster, [x is leaf for x in rows.columns].index(True))
+
+    def _has_index(self, index: Any) -> bool:
+        labels = self._held[0].labels
+        return labels is None or labels.agrees_with(sources.Labels("", index))
+
     def _rebalance(self) -> None:
         """Spread the partitions anew if workers have come or gone."""
         if (workers := self._cluster.workers()) != self._workers:
@@ -109,8 +141,7 @@ class DistributedModel:
 
     def _total(
         self,
-        order: int,
-        bhhh: bool,
+        task: Task,
         params: Any,
         held: list[DistributedRows],
         has_slow_path: bool = False,
@@ -120,13 +151,13 @@ class DistributedModel:
         weights = held[1].stand_ins[0] if len(held) > 1 else None
         arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
         columns = (column for rows in held for column in rows.columns)
-        evaluation = Evaluation(order, bhhh, arguments, [first_row, *columns], has_slow_path)
-        programs = self._programs.setdefault((order, bhhh, has_slow_path), [])
+        evaluation = Evaluation(task, arguments, [first_row, *columns], has_slow_path)
+        programs = self._programs.setdefault((task, has_slow_path), [])
         for program in programs:
             if bound := program.bind(Call((arguments, {}))):
                 totals = self._run(program, evaluation, bound, held)
                 if isinstance(totals, SingularPoint):
-                    return self._total(order, bhhh, params, held, has_slow_path=True)
+                    return self._total(task, params, held, has_slow_path=True)
                 if not isinstance(totals, GuardFailed):
                     programs.sort(key=lambda other: other is not program)
                     return totals, []
@@ -139,7 +170,7 @@ class DistributedModel:
         totals = self._run(program, evaluation, bound, held)
         is_singular = isinstance(totals, SingularPoint)
         if is_singular or (isinstance(totals, Recapture) and self._assumptions.add(totals.facts)):
-            totals, more = self._total(order, bhhh, params, held, has_slow_path or is_singular)
+            totals, more = self._total(task, params, held, has_slow_path or is_singular)
             return totals, [seconds, *more]
         if isinstance(totals, GuardFailed):
             problem = "the workers took another path through the function than the one captured"
@@ -171,7 +202,8 @@ class DistributedModel:
             if isinstance(found, GuardFailed):
                 return found
             outputs.update(zip(numbers, found, strict=True))
-        totals: Totals = program.combine([outputs[number] for number in sorted(outputs)], bound)
+        in_order = [outputs[number] for number in sorted(outputs)]
+        totals: Totals = program.combine(in_order, bound, evaluation.task)
         return totals
 
 

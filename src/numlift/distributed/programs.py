@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.api import engine_choice
-from numlift.api.rowwise import totals_of
+from numlift.api.rowwise import rows_of, totals_of
 from numlift.api.specialisation import Binder
 from numlift.capture import trees
 from numlift.capture.assumptions import Assumptions
@@ -32,11 +32,18 @@ from numlift.passes.optimisation.lowering import lower
 from numlift.transforms import optimise
 
 
+class Task(NamedTuple):
+    """The totals up to an ``order``, or each row's value or score."""
+
+    order: int
+    bhhh: bool = False
+    is_by_row: bool = False
+
+
 class Evaluation(NamedTuple):
     """One call, with zeros standing for a partition's rows. No capture can see a row's values."""
 
-    order: int
-    bhhh: bool
+    task: Task
     arguments: tuple[Any, ...]  # The last ones of ``_partition_totals``.
     stand_ins: Sequence[Any]  # The number of the first row, and then the columns.
     has_slow_path: bool  # Whether a derivative has met a singular point.
@@ -46,17 +53,19 @@ class Evaluation(NamedTuple):
         return [positions[id(stand_in)] for stand_in in self.stand_ins]
 
 
-def _partition_totals(order: int, bhhh: bool, params: Any, f: Any, rows: Any, *shared: Any) -> Any:
+def _partition_totals(task: Task, params: Any, f: Any, rows: Any, *shared: Any) -> Any:
     first_row, data, draws, weights = rows
     parts, structure = trees.flatten((data, draws), is_draws, open_container)
     data, draws = structure.unflatten(each._from_row(first_row) for each in parts)
-    return totals_of(order, bhhh, f, weights, params, data, draws, *shared)
+    if task.is_by_row:
+        return rows_of(task.order, f, params, data, draws, *shared)
+    return totals_of(task.order, task.bhhh, f, weights, params, data, draws, *shared)
 
 
 def _capture(
     evaluation: Evaluation, assumptions: Assumptions, likely_rows: int
 ) -> tuple[Capture, BoundInputs]:
-    function = functools.partial(_partition_totals, evaluation.order, evaluation.bhhh)
+    function = functools.partial(_partition_totals, evaluation.task)
 
     def run(shapes: dict[Path, Any]) -> tuple[Capture, BoundInputs]:
         driver = CaptureDriver(
@@ -153,14 +162,15 @@ class PortableProgram:
         pickled: bytes = cloudpickle.dumps((self._engine, self._device, self._program, objects))
         return pickled
 
-    def combine(self, outputs: Sequence[Sequence[Any]], bound: BoundInputs) -> Any:
-        """Add the partitions' totals in order. What else comes out is the same for all."""
+    def combine(self, outputs: Sequence[Sequence[Any]], bound: BoundInputs, task: Task) -> Any:
+        """Add the partitions' totals in order, or join their rows. The rest is the same for all."""
         outcome, combined = self._outcome, list(outputs[0])
         for slot in outcome.slots[: outcome.result.leaf_count]:
             assert isinstance(slot, ProgramOutput)
-            terms = (each[slot.position] for each in outputs)
+            terms = [each[slot.position] for each in outputs]
             with np.errstate(all="ignore"):
-                combined[slot.position] = functools.reduce(np.add, terms)
+                whole = np.concatenate(terms) if task.is_by_row else functools.reduce(np.add, terms)
+            combined[slot.position] = whole
         return outcome.deliver(combined, bound.references)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,11 @@ class DistributedRows:
             beside.spans if beside else sources.choose_spans(found, len(cluster.workers()))
         )
         self.parts = sources.partition(cluster, found, self.spans)
+
+    def gathered(self, cluster: Cluster, column: int) -> Any:
+        """One of the columns, whole, on this machine."""
+        parts = cluster.client.map(operator.itemgetter(column), self.parts, pure=False)
+        return np.concatenate(cluster.gather(parts))
 
 
 def weight_rows(cluster: Cluster, weights: Any, data: DistributedRows) -> DistributedRows:

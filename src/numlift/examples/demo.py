@@ -6,11 +6,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 import numlift as nl
 from numlift.examples import logit
-from numlift.examples.estimation import Estimate, maximise_likelihood
 from numlift.examples.swissmetro import read_trips
 
 _SIMULATED_TRIPS = 10_000
@@ -27,28 +25,17 @@ def run_logit(survey: Path | None) -> None:
     draws = nl.random.Draws(nl.random.key(0), _DRAWS, method="mlhs")
 
     start = time.perf_counter()
-    with tqdm(desc="Fitting", bar_format="{desc}: iteration {n}{postfix} [{elapsed}]") as progress:
-
-        def show(log_likelihood: float) -> None:
-            progress.set_postfix_str(f"log-likelihood {log_likelihood:.3f}", refresh=False)
-            progress.update()
-
-        fit = maximise_likelihood(logit.log_probability, logit.INITIAL_VALUES, trips, draws, show)
+    bounds = {"b_time_sd": (0, None)}  # The draws are symmetric, so its sign would mean nothing.
+    fit = nl.estimate(logit.log_probability, logit.Coefficients(), trips, draws, bounds=bounds)
     seconds = time.perf_counter() - start
+    if not fit.converged or fit.unidentified:
+        raise ValueError(
+            "the log-likelihood has no clear maximum. "
+            "The data may be too few, or too alike, to identify every parameter."
+        )
 
-    _print_estimates(fit, true_values=None if survey else logit.TRUE_VALUES)
-    print(f"Log-likelihood  {fit.log_likelihood:.3f}")
-    print(f"Time            {seconds:.2f} s for {fit.iterations} iterations, compiling included")
-    print(f"Model           {logit.__file__}")
-
-
-def _print_estimates(fit: Estimate, true_values: logit.Array | None) -> None:
-    # The draws are symmetric, so the sign of their standard deviation means nothing.
-    estimates = np.append(fit.estimates[:-1], abs(fit.estimates[-1]))
-    columns = {"Estimate": estimates, "Robust s.e.": fit.robust_errors}
-    if true_values is not None:
-        columns = {"True": true_values, **columns}
-    print(f"\n{'Parameter':<11}" + "".join(f"{title:>13}" for title in columns))
-    for name, *values in zip(logit.PARAMETERS, *columns.values(), strict=True):
-        print(f"{name:<11}" + "".join(f" {value:>12.4f}" for value in values))
-    print()
+    print(f"\n{fit.summary()}\n")
+    if not survey:
+        print("True   " + "  ".join(f"{value:g}" for value in logit.TRUE_VALUES))
+    print(f"Time   {seconds:.2f} s for {fit.iterations} iterations, compiling included")
+    print(f"Model  {logit.__file__}")

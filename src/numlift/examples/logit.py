@@ -13,8 +13,17 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-PARAMETERS = ("asc_train", "asc_car", "b_cost", "b_time", "b_time_sd")
-INITIAL_VALUES = np.array([0.0, 0.0, 0.0, 0.0, 1.0])
+
+class Coefficients(NamedTuple):
+    """The parameters, with the values that a search starts from."""
+
+    asc_train: float = 0.0
+    asc_car: float = 0.0
+    b_cost: float = 0.0
+    b_time: float = 0.0
+    b_time_sd: float = 1.0
+
+
 TRUE_VALUES = np.array([-0.4, 0.15, -1.3, -2.25, 1.65])
 
 
@@ -27,7 +36,7 @@ class Trip(NamedTuple):
     chosen: Array
 
 
-def log_probability(params: Array, trip: Trip, draws: Array) -> Any:
+def log_probability(params: Coefficients | Array, trip: Trip, draws: Array) -> Any:
     """The simulated log-probability of one trip's choice."""
     asc_train, asc_car, b_cost, b_time, b_time_sd = params
     asc = np.array([asc_train, 0.0, asc_car])

@@ -1,0 +1,122 @@
+"""The log-likelihood of a data set, on this machine or a cluster, by its free parameters alone."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from numlift.api.rows import column_of
+from numlift.api.rowwise import RowwiseModel, Totals, rowwise
+from numlift.capture import trees
+from numlift.capture.callees.cloning import clone
+from numlift.capture.pandas.axes import unequal_labels
+from numlift.distributed.model import DistributedModel
+from numlift.distributed.tasks import has_index
+from numlift.estimation.parameters import ParameterSpace, with_free
+from numlift.mcmc.layout import Array
+from numlift.ops.refusals import misuse
+
+
+def _by_vector(
+    vector: Any, row: Any, draws: Any, f: Any, mask: bytes, start: Any, *rest: Any
+) -> Any:
+    value = clone(f)(with_free(start, mask, vector), row, draws, *rest)
+    if np.ndim(value) or not trees.is_leaf(value):
+        problem = "the model must return one number for each row, its log-likelihood"
+        raise misuse(TypeError, problem, "Add up the parts of one row")
+    return value
+
+
+class Likelihood:
+    """A model with its data. Each method takes a vector of the free parameters.
+
+    ``rows(vector)`` gives each row's value, and ``scores(vector)`` each row's gradient.
+    """
+
+    def __init__(self, model: Any, space: ParameterSpace, data: Any, *rest: Any) -> None:
+        self._data, (draws, *shared) = data, rest
+        self._remote = model if isinstance(model, DistributedModel) else None
+        if (self._remote is None) == (data is None) or (self._remote and draws is not None):
+            problem = "a model needs its data, unless it is on a cluster and holds its own"
+            remedy = "Call nl.estimate(model, start, data), or nl.estimate(cluster_model, start)"
+            raise misuse(TypeError, problem, remedy)
+        if self._remote is not None:
+            model = self._remote._model
+        local = model if isinstance(model, RowwiseModel) else rowwise(model)
+        first = local.function, space.is_free.tobytes(), space.start
+        if self._remote is not None:
+            self._remote = self._remote._through(_by_vector, *first)
+            self._total: Any = self._remote.total
+            self.rows: Any = functools.partial(self._remote._by_row, 0)
+            self.scores: Any = functools.partial(self._remote._by_row, 1)
+            return
+        local, given = local._through(_by_vector), (data, draws, *first, *shared)
+        self._total = lambda vector, **options: local.total(vector, *given, **options)
+        self.rows = lambda vector: local(vector, *given)
+        self.scores = lambda vector: local.scores(vector, *given)
+
+    def total(self, vector: Array, weights: Array | None, order: int = 2) -> Totals:
+        """The weighted sums, with the BHHH matrix beside a Hessian."""
+        totals: Totals = self._total(vector, weights=weights, order=order, bhhh=order == 2)
+        return totals
+
+    def own_weights(self) -> Any:
+        """Those that a model on a cluster was made with, or None."""
+        return self._remote._column(None) if self._remote else None
+
+    def column(self, given: Any, noun: str) -> Any:
+        """An array with an element for each row, from a column's name or the values themselves."""
+        if isinstance(given, str):
+            try:
+                remote = self._remote
+                given = remote._column(given) if remote else column_of(self._data, given)
+            except (KeyError, IndexError, AttributeError, ValueError):
+                problem = f"`{noun}` names the column {given!r}, which the data lacks or cannot use"
+                raise misuse(KeyError, problem, "Name another, or pass the values") from None
+        given = given.compute() if hasattr(given, "__dask_graph__") else given
+        if trees.is_pandas(given, "Series"):
+            self._check_index(given.index, noun)
+            given = given.to_numpy(na_value=np.nan) if given.hasnans else given.to_numpy()
+        return np.asarray(given)
+
+    def _check_index(self, index: Any, noun: str) -> None:
+        if self._remote is not None:
+            is_paired = self._remote._has_index(index)
+        else:
+            tables = trees.flatten(self._data, has_index, trees.open_unlabelled)[0]
+            is_paired = all(table.index.equals(index) for table in tables)
+        if not is_paired:
+            raise unequal_labels("estimate", "data", noun)
+
+
+def checked_weights(weights: Any, noun: str) -> Array:
+    """The ``weights`` as floats, if they are finite, not negative and not all zero."""
+    if weights.ndim != 1 or weights.dtype.kind not in "biuf":
+        problem = (
+            f"`{noun}` must have a number for each row, but is {weights.dtype}{list(weights.shape)}"
+        )
+        raise misuse(TypeError, problem, "Pass a column's name, or a vector")
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        problem = f"`{noun}` is {weights[row]} in row {row}, counting from 0"
+        raise misuse(ValueError, problem, "Give each row a finite weight that is not negative")
+    if not weights.any():
+        raise misuse(ValueError, f"`{noun}` gives no row any weight", "Check the data")
+    floats: Array = weights.astype(float)
+    return floats
+
+
+def cluster_numbers(labels: Any, rows: int) -> Any:
+    """The number of each row's cluster, from 0."""
+    if labels.shape != (rows,):
+        problem = f"there are {rows} rows, but `clusters` has the shape {labels.shape}"
+        raise misuse(ValueError, problem, "Give each row one label")
+    for row in np.flatnonzero((labels != labels) | np.equal(labels.astype(object), None))[:1]:
+        problem = f"`clusters` has no label in row {row}, counting from 0"
+        raise misuse(ValueError, problem, "Label that row, or drop it")
+    distinct, numbers = np.unique(labels, return_inverse=True)
+    if len(distinct) < 2:
+        problem = "all rows are in one cluster, so its variance is unknown"
+        raise misuse(ValueError, problem, "Leave `clusters` out, or use smaller ones")
+    return numbers
