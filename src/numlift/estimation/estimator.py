@@ -14,7 +14,7 @@ from numlift.errors import EstimationError, EstimationWarning
 from numlift.estimation.fit import LikelihoodFit
 from numlift.estimation.likelihood import Likelihood, checked_weights, cluster_numbers
 from numlift.estimation.parameters import ParameterSpace, like, listed
-from numlift.estimation.search import Search, SearchResult
+from numlift.estimation.search import MaximumSearch, SearchResult
 from numlift.ir import building
 from numlift.mcmc.layout import Array
 from numlift.ops.refusals import misuse
@@ -56,7 +56,7 @@ def fit_model(
             bar.update()
 
         limits = space.lower[space.is_free], space.upper[space.is_free]
-        found = Search(evaluate, x, limits, rows, report).run()
+        found = MaximumSearch(evaluate, x, limits, rows, report).run()
     if numbers is not None:
         scores = likelihood.scores(found.x) * (1.0 if weights is None else weights[:, None])
         sums = np.zeros((numbers.max() + 1, len(x)))

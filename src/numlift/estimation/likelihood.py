@@ -112,7 +112,7 @@ def cluster_numbers(labels: Any, rows: int) -> Any:
     if labels.shape != (rows,):
         problem = f"there are {rows} rows, but `clusters` has the shape {labels.shape}"
         raise misuse(ValueError, problem, "Give each row one label")
-    for row in np.flatnonzero((labels != labels) | np.equal(labels.astype(object), None))[:1]:
+    for row in np.flatnonzero((labels != labels) | (labels == np.array(None)))[:1]:
         problem = f"`clusters` has no label in row {row}, counting from 0"
         raise misuse(ValueError, problem, "Label that row, or drop it")
     distinct, numbers = np.unique(labels, return_inverse=True)

@@ -31,7 +31,7 @@ def to_vector(nest: Any, noun: str) -> Array:
     return np.concatenate([np.zeros(0), *(np.ravel(np.asarray(leaf)) for leaf in leaves)])
 
 
-def like(nest: Any, vector: Array) -> Any:
+def like(nest: Any, vector: Any) -> Any:
     """A new nest with the structure, shapes and labels of ``nest``, and the ``vector``'s values."""
     leaves, structure = _flatten(nest)
 

@@ -37,7 +37,7 @@ class SearchResult(NamedTuple):
     culprits: Any = False
 
 
-class Search:
+class MaximumSearch:
     """Maximises ``evaluate(x, order).value`` from ``x``, for so many ``rows`` of weight about 1.
 
     ``report`` gets the value after each iteration.
@@ -230,7 +230,7 @@ class Search:
         A random coefficient's spread has one at 0, where its slope is only simulation noise.
         """
         totals = self._at(self._x)
-        for k in np.flatnonzero(is_on_bound & (np.diagonal(totals.hessian) > 0)):
+        for k in np.flatnonzero(is_on_bound & (np.diagonal(totals.hessian) > 0)).tolist():
             curvature, moved = totals.hessian[k, k], self._x.copy()
             past_the_dip = 2 * abs(totals.gradient[k]) / curvature + 0.5 / np.sqrt(curvature)
             moved[k] += self._inward(k) * past_the_dip
