@@ -65,7 +65,7 @@ def main():
     parser.add_argument(
         "--dace-python",
         default=sys.executable,
-        help="DaCe 1.0 needs NumPy 1 and networkx<3.5, and also a C++ compiler and OpenBLAS",
+        help="DaCe 1.0 needs NumPy 1 and networkx<3.5, a C++ compiler, OpenBLAS and LAPACKE",
     )
     parser.add_argument("--save", type=Path, help="write the measurements here, as JSON")
     options = parser.parse_args()

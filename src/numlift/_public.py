@@ -7,6 +7,7 @@ from numlift.api.coverage import coverage, not_implemented
 from numlift.api.devices import keep_on_device
 from numlift.api.engine_choice import engines, set_engine, set_threads, use_engine
 from numlift.api.explanation import explain
+from numlift.api.groups import grouped
 from numlift.api.jit import disable_jit, jit
 from numlift.api.nans import watch_nans
 from numlift.api.profiler import Profiler
@@ -67,6 +68,7 @@ __all__ = [
     "explain",
     "fixed_point",
     "grad",
+    "grouped",
     "hessian",
     "jacfwd",
     "jacobian",

@@ -320,3 +320,25 @@ def test_an_estimate_on_a_cluster_is_that_on_one_machine(client, interpreted, ow
     assert_allclose(fit.params, expected.params, rtol=1e-9)
     assert_allclose(fit.covariance(), expected.covariance(), rtol=1e-9)
     assert fit.summary().notes == expected.summary().notes
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_groups_stay_whole_on_a_cluster(client, interpreted, is_remote):
+    def panel(beta, rows, draws):
+        utility = rows[["a", "b", "c"]] @ beta + (draws[0] + draws[1])[:, None]
+        return np.log(np.mean(np.prod(1 / (1 + np.exp(np.where(rows.y, -utility, utility))), 1)))
+
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    frame = frame.assign(y=Y, person=(9 * WEIGHTS**2).astype(int))
+    people, weights = nl.grouped(frame, "person"), np.arange(1.0, 10)
+    draws = nl.random.Draws(nl.random.key(0), 5), X[:45, 0].reshape(9, 5)
+    table = pytest.importorskip("dask.dataframe").from_pandas(frame, 3) if is_remote else frame
+    with nl.distributed.rowwise(panel, client, nl.grouped(table, "person"), draws) as model:
+        found = model.total(BETA, 2, True, weights=weights)
+        fit = nl.estimate(model, BETA, clusters="person", progress=False) if is_remote else None
+    assert_same(
+        found, nl.rowwise(panel).total(BETA, people, draws, weights=weights, order=2, bhhh=True)
+    )
+    if fit is not None:
+        expected = nl.estimate(panel, BETA, people, draws, progress=False)
+        assert_allclose(fit.covariance(), expected.covariance(), rtol=1e-8)

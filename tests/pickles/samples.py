@@ -180,6 +180,12 @@ def _(loaded):
     assert "errors" in profiler.summary()
 
 
+@sample("groups", lambda: nl.grouped(ROWS, ["b", "a", "b", "b"]))
+def _(loaded):
+    assert loaded.labels.tolist() == ["b", "a"]
+    close(nl.rowwise(lambda _, rows, draws: rows["y"].sum())(BETA, loaded), np.array([4.5, 0]))
+
+
 def estimated():
     data = {"x": ROWS["x"][:, :1], "y": ROWS["y"]}
     fit = nl.estimate(f.normal_log_likelihood, np.zeros(1), data, progress=False)

@@ -65,6 +65,8 @@ CLASSES = {
     "api.eager.for_tensorflow": "TensorflowArray",
     "api.eager.for_torch": "TorchArray",
     "api.eager.namespace": "Function",
+    "api.groups": "GroupedData",
+    "api.rows": "Row",
     "api.jit": "Compiled Options",
     "api.profiler": "Profiler _Record",
     "api.rowwise": "RowwiseModel Totals",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -27,8 +28,7 @@ class Row(Mapping[Any, Any]):
 
     def __getitem__(self, name: Any) -> Any:
         if isinstance(name, list) or trees.is_pandas(name, "Index"):
-            values = np.stack(pandas.as_arrays([self[each] for each in name]))
-            return axes.series_of(values, list(name)) if self._gives_series else values
+            return self._stacked(pandas.as_arrays([self[each] for each in name]), list(name))
         if name not in self._columns:
             raise KeyError(f"the data frame has no column {name!r}; it has {list(self._columns)}")
         if type(value := self._columns[name]) is str:
@@ -38,6 +38,10 @@ class Row(Mapping[Any, Any]):
                 ".categorize()."
             )
         return value.value() if isinstance(value, axes.Cells) else value
+
+    def _stacked(self, columns: list[Any], names: list[Any]) -> Any:
+        values = np.stack(columns)
+        return axes.series_of(values, names) if self._gives_series else values
 
     def __setitem__(self, name: Any, value: Any) -> None:
         self._columns[name] = value
@@ -57,20 +61,39 @@ class Row(Mapping[Any, Any]):
         return len(self._columns)
 
 
+class GroupRows(Row):
+    """The rows of one group. A column is an array, and a list of names gives the rows first."""
+
+    def _stacked(self, columns: list[Any], names: list[Any]) -> Any:
+        values = np.stack(columns, axis=1)
+        return axes.frame_of(values, names) if self._gives_series else values
+
+    def __len__(self) -> int:
+        problem = "the length of a group could count its rows or its columns"
+        raise misuse(TypeError, problem, 'Take that of one column, as in len(rows["time"])')
+
+
 def _open(row: Row) -> tuple[Any, Any]:
     names = tuple(row._columns)
     return row._columns.values(), _SeriesNames(names) if row._gives_series else names
 
 
-def _close(names: Any, columns: Any) -> Row:
-    return Row(dict(zip(names, columns, strict=True)), type(names) is _SeriesNames)
+def _close(cls: type[Row], names: Any, columns: Any) -> Row:
+    return cls(dict(zip(names, columns, strict=True)), type(names) is _SeriesNames)
 
 
 class _SeriesNames(tuple[Any, ...]):
     """The names of the columns of a row that gives Series."""
 
 
-trees.register_container(Row, _open, _close)
+trees.register_container(Row, _open, functools.partial(_close, Row))
+trees.register_container(GroupRows, _open, functools.partial(_close, GroupRows))
+
+
+def as_group(rows: Any) -> Any:
+    """The same nest, with ``GroupRows`` for each ``Row``."""
+    tables, structure = trees.flatten(rows, _is_table, _open_unless_table)
+    return structure.unflatten(GroupRows(x._columns, x._gives_series) for x in tables)
 
 
 def by_field(data: Any) -> Any:
@@ -127,7 +150,7 @@ def _open_unless_table(value: Any) -> trees.Opened | None:
 
 def _as_rows(value: Any, gives_series: bool) -> Any:
     if isinstance(value, Row):
-        return Row(value._columns, gives_series)
+        return type(value)(value._columns, gives_series)
     if (table := axes.table_of(value)) is None or table.is_series:
         return axes.for_mapping(value, 0)
     _check_unique(table.names)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.api.groups import GroupedData, for_groups, over_groups
 from numlift.api.jit import Compiled, Options
 from numlift.api.profiler import Profiler
 from numlift.api.rows import by_column, by_field, check_rows, without_labels
@@ -52,10 +53,14 @@ def _on_own_row(f: Function, params: Any, row: Any, draws: Any, *shared: Any) ->
 
 
 def _unlabelled(params: Any, shared: Any, **parts: Any) -> tuple[list[Any], Any]:
+    if isinstance(parts["data"], GroupedData) and pandas.holds_pandas(list(parts.values())):
+        raise axes.unequal_labels("rowwise", "the groups", "their draws or weights")
     return without_labels(pandas.holds_pandas((params, shared)), **parts)
 
 
 def _values(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
+    if isinstance(data, GroupedData):
+        return over_groups(lambda *one: _values(f, params, *one, *shared), data, draws, adds=False)
     rows, _ = _unlabelled(params, shared, data=data, draws=draws)
     return _over_rows(functools.partial(_on_own_row, f), params, *rows, *shared)
 
@@ -63,7 +68,11 @@ def _values(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> An
 def _scores(f: Function, params: Any, data: Any, draws: Any, *shared: Any) -> Any:
     rows, index = _unlabelled(params, shared, data=data, draws=draws)
     f, plain, level = _on_arrays(f, params)
-    scores = _over_rows(grad(functools.partial(_on_own_row, f)), plain, *rows, *shared)
+    score = grad(functools.partial(_on_own_row, f))
+    if isinstance(data, GroupedData):
+        scores = over_groups(lambda *x: _over_rows(score, plain, *x, *shared), *rows, adds=False)
+    else:
+        scores = _over_rows(score, plain, *rows, *shared)
     if level is None:
         return scores
     leaves, structure = trees.flatten(scores)
@@ -104,9 +113,14 @@ def checked_order(order: int) -> int:
 def totals_of(order: int, bhhh: bool, f: Function, weights: Any, params: Any, *rest: Any) -> Totals:
     """Weighted sums of ``f`` and its derivatives over the rows. They have the params' labels."""
     data, draws, *shared = rest
-    (*rows, weights), _ = _unlabelled(params, shared, data=data, draws=draws, weights=weights)
+    rows, _ = _unlabelled(params, shared, data=data, draws=draws, weights=weights)
     f, plain, level = _on_arrays(f, params)
-    totals = _totals(order, bhhh, f, weights, plain, *rows, *shared)
+
+    def of_rows(data: Any, draws: Any, weights: Any) -> Totals:
+        return _totals(order, bhhh, f, weights, plain, data, draws, *shared)
+
+    is_grouped = isinstance(data, GroupedData)
+    totals: Totals = over_groups(of_rows, *rows, adds=True) if is_grouped else of_rows(*rows)
     if level is None:
         return totals
 
@@ -233,11 +247,11 @@ class RowwiseModel(Wrapper):
 
     def __call__(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
         """One value for each row."""
-        return self._run("values", params, by_field(data), draws, *shared)
+        return self._run("values", params, *_prepared(data, draws), *shared)
 
     def scores(self, params: Any, data: Any, draws: Any = None, *shared: Any) -> Any:
         """One gradient for each row: the structure of ``params``, with the rows first."""
-        return self._run("scores", params, by_field(data), draws, *shared)
+        return self._run("scores", params, *_prepared(data, draws), *shared)
 
     def total(
         self,
@@ -257,8 +271,9 @@ class RowwiseModel(Wrapper):
             isinstance(weights, np.ndarray) or trees.is_labelled(weights)
         ):
             weights = trees.as_array(weights) if trees.is_leaf(weights) else np.array(weights)
+        weights = for_groups(data, weights) if isinstance(data, GroupedData) else weights
         task = _total_task(checked_order(order), bool(bhhh))
-        totals: Totals = self._run(task, weights, params, by_field(data), draws, *shared)
+        totals: Totals = self._run(task, weights, params, *_prepared(data, draws), *shared)
         return totals
 
     def _through(self, function: Function) -> RowwiseModel:
@@ -288,6 +303,14 @@ class RowwiseModel(Wrapper):
         return result
 
 
+def _prepared(data: Any, draws: Any) -> tuple[Any, Any]:
+    return (
+        (data, for_groups(data, draws))
+        if isinstance(data, GroupedData)
+        else (by_field(data), draws)
+    )
+
+
 def _open_tables(value: Any) -> trees.Opened | None:
     return trees.open_unlabelled(value if pandas.is_proxy(value) else by_column(value))
 
@@ -310,8 +333,8 @@ def rowwise(
 
     Returns:
         A model, which is called in three ways. The arrays in ``data`` and ``draws`` have the rows
-            on their first axis. ``data`` may also be a data frame, and ``draws`` a ``Draws`` or
-            ``None``.
+            on their first axis. ``data`` may also be a data frame or ``nl.grouped``, and ``draws``
+            a ``Draws`` or ``None``.
 
             - ``model(params, data, draws, *shared)`` gives each row's value.
             - ``model.scores(...)`` gives each row's gradient with respect to ``params``.

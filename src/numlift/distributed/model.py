@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from numlift.api.groups import is_dask
 from numlift.api.rows import column_of
 from numlift.api.rowwise import RowwiseModel, Totals, checked_order
 from numlift.api.rowwise import rowwise as local_rowwise
@@ -45,7 +46,7 @@ class DistributedModel:
     ) -> None:
         self._model, self._shared, self._cluster = model, shared, Cluster(client)
         rows = DistributedRows(self._cluster, {"data": data, "draws": draws})
-        self._spans = rows.spans
+        self._spans, self._groups = rows.spans, rows.groups
         self._held = [rows]  # Then the weights, if there are any.
         if weights is not None:
             self._held.append(weight_rows(self._cluster, weights, rows))
@@ -147,10 +148,11 @@ class DistributedModel:
         has_slow_path: bool = False,
     ) -> tuple[Totals, list[float]]:
         first_row = np.int64(0)
-        data, draws = held[0].stand_ins
+        data, draws, *numbers = held[0].stand_ins
         weights = held[1].stand_ins[0] if len(held) > 1 else None
-        arguments = params, self._model.function, (first_row, data, draws, weights), *self._shared
-        columns = (column for rows in held for column in rows.columns)
+        rows = first_row, data, draws, weights, *numbers
+        arguments = params, self._model.function, rows, *self._shared
+        columns = (column for each in held for column in each.columns)
         evaluation = Evaluation(task, arguments, [first_row, *columns], has_slow_path)
         programs = self._programs.setdefault((task, has_slow_path), [])
         for program in programs:
@@ -229,7 +231,7 @@ def rowwise(
         if not isinstance(client, Client) or client.asynchronous:
             problem = f"expected a synchronous dask.distributed.Client, but got {client!r}"
             raise misuse(TypeError, problem, "Call nl.distributed.rowwise(model, client, data)")
-        if trees.flatten(shared, sources.is_dask)[0]:
+        if trees.flatten(shared, is_dask)[0]:
             problem = "a Dask collection is among the arguments that all rows share"
             raise misuse(TypeError, problem, "Call .compute() on it first")
         model = model if isinstance(model, RowwiseModel) else local_rowwise(model)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.api import engine_choice
+from numlift.api.groups import GroupedData, offsets_of
 from numlift.api.rowwise import rows_of, totals_of
 from numlift.api.specialisation import Binder
 from numlift.capture import trees
@@ -30,6 +31,7 @@ from numlift.ops.primitives import host_call
 from numlift.ops.refusals import explain, misuse
 from numlift.passes.optimisation.lowering import lower
 from numlift.transforms import optimise
+from numlift.transforms.on_demand import flatten_to_arrays
 
 
 class Task(NamedTuple):
@@ -54,7 +56,12 @@ class Evaluation(NamedTuple):
 
 
 def _partition_totals(task: Task, params: Any, f: Any, rows: Any, *shared: Any) -> Any:
-    first_row, data, draws, weights = rows
+    first_row, data, draws, weights, *numbers = rows
+    if numbers:
+        first_row, offsets = numbers[0][0], offsets_of(numbers[0])
+        leaves, nesting = flatten_to_arrays((draws, weights))
+        draws, weights = nesting.unflatten(x if is_draws(x) else x[offsets[:-1]] for x in leaves)
+        data = GroupedData(data, offsets)
     parts, structure = trees.flatten((data, draws), is_draws, open_container)
     data, draws = structure.unflatten(each._from_row(first_row) for each in parts)
     if task.is_by_row:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.api.groups import GroupedData, for_groups
 from numlift.capture import trees
 from numlift.distributed import sources
 from numlift.distributed.cluster import Cluster
@@ -21,6 +22,17 @@ class DistributedRows:
     def __init__(
         self, cluster: Cluster, nests: dict[str, Any], beside: DistributedRows | None = None
     ) -> None:
+        data = nests.get("data")
+        self.groups: GroupedData | None = (
+            beside.groups if beside else data if isinstance(data, GroupedData) else None
+        )
+        orders: dict[str, Any] = {}
+        if (groups := self.groups) is not None:
+            # What a group has one of is repeated for each of its rows, so all columns are as long.
+            numbers = np.repeat(np.arange(len(groups)), groups.sizes)
+            nests = {name: for_groups(groups, x) for name, x in nests.items() if name != "data"}
+            orders = dict.fromkeys(nests, numbers) | {"data": groups._order}
+            nests = nests if beside else {"data": groups._rows, **nests, "groups": numbers}
         found, self.stand_ins, self.columns = [], [], []
         for name, nest in nests.items():
             leaves, structure = trees.flatten(nest, sources.holds_rows, sources.open_container)
@@ -29,13 +41,17 @@ class DistributedRows:
             tables = [source.stand_in(_STAND_IN_ROWS) for source in read]
             self.stand_ins.append(structure.unflatten(tables))
             self.columns += trees.flatten(tables)[0]
-            found += read
+            found += [source._replace(order=orders.get(name)) for source in read]
         self.labels: sources.Labels | None = sources.common_labels(
             [beside.labels if beside else None, *(x.labels for x in found)]
         )
         self.spans: Sequence[range] = (
             beside.spans if beside else sources.choose_spans(found, len(cluster.workers()))
         )
+        if groups is not None and not beside:
+            cuts = np.searchsorted(groups._offsets[:-1], [span.start for span in self.spans])
+            starts = groups._offsets[np.unique([*cuts, len(groups)])]
+            self.spans = sources.spans_of(np.diff(starts).tolist())
         self.parts = sources.partition(cluster, found, self.spans)
 
     def gathered(self, cluster: Cluster, column: int) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numlift.api.groups import has_index, is_dask
 from numlift.api.rows import by_column
 from numlift.capture import trees
 from numlift.capture.pandas.axes import unequal_labels
@@ -57,26 +58,30 @@ class RowSource(NamedTuple):
     lengths: Sequence[int]
     is_remote: bool
     labels: Labels | None = None
+    order: Any = None  # Which of its rows each row of the partitions is, unless it is the same.
 
     def stand_in(self, rows: int) -> Any:
         zeros = (np.zeros((rows, *empty.shape[1:]), empty.dtype) for empty in self.empties)
         return self.structure.unflatten(zeros)
 
-    def cuts(self, span: range) -> Iterator[tuple[Any, slice]]:
-        """The blocks that hold these rows, and where."""
+    def cuts(self, span: range) -> tuple[list[tuple[Any, Any]], Any]:
+        """The blocks that hold these rows and where, and the order to take what they give in."""
+        wanted: Any = span
+        order: Any = slice(None)
+        cuts: list[tuple[Any, Any]] = []
+        if self.order is not None:
+            wanted, order = np.unique(self.order[span.start : span.stop], return_inverse=True)
         for block, held in zip(self.blocks, spans_of(self.lengths), strict=True):
-            start, stop = max(span.start, held.start), min(span.stop, held.stop)
-            if start < stop:
-                yield block, slice(start - held.start, stop - held.start)
+            part = wanted[bisect_left(wanted, held.start) : bisect_left(wanted, held.stop)]
+            if isinstance(part, range) and part:
+                cuts.append((block, slice(part.start - held.start, part.stop - held.start)))
+            elif len(part):
+                cuts.append((block, np.subtract(part, held.start)))
+        return cuts, order
 
 
 def spans_of(lengths: Sequence[int]) -> list[range]:
     return [range(*ends) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
-
-
-def is_dask(value: Any) -> bool:
-    dask = sys.modules.get("dask")
-    return dask is not None and bool(dask.is_dask_collection(value))
 
 
 def holds_rows(value: Any) -> bool:
@@ -102,7 +107,7 @@ def read(cluster: Cluster, name: str, value: Any) -> RowSource:
         if not np.shape(value):
             raise misuse(np.exceptions.AxisError, f"rowwise: {name} is a scalar", _REMEDY)
         empties = _empties(name, [tasks.describe(columns)])
-        labels = Labels(name, value.index) if tasks.has_index(value) else None
+        labels = Labels(name, value.index) if has_index(value) else None
         return RowSource(name, structure, empties, [columns], [len(value)], False, labels)
     if not getattr(value, "ndim", 0):
         problem = f"rowwise: {name} is a Dask {type(value).__name__}, with no rows"
@@ -123,7 +128,7 @@ def read(cluster: Cluster, name: str, value: Any) -> RowSource:
     nothing = [((0, *value.shape[1:]) if x.ndim > 1 else (0,), x.dtype) for x in declared]
     empties = _empties(name, filled or [nothing])
     labels = None
-    if tasks.has_index(value._meta):
+    if has_index(value._meta):
         sums = cluster.gather(cluster.client.map(tasks.labels_of, blocks, pure=False))
         terms = (span.start * a + b for span, (a, b) in zip(spans_of(lengths), sums, strict=True))
         labels = Labels(name, checksum=sum(terms) % 2**64)
@@ -170,8 +175,9 @@ def _bytes_in_row(source: RowSource) -> int:
 def partition(cluster: Cluster, sources: Sequence[RowSource], spans: Sequence[range]) -> list[Any]:
     """For each span, a future of all the sources' columns."""
     for source in sources:
-        if (rows := sum(source.lengths)) != spans[-1].stop:
-            problem = f"rowwise: {source.name} has {rows} rows, but the data has {spans[-1].stop}"
+        wanted = spans[-1].stop if source.order is None else source.order.max() + 1
+        if (rows := sum(source.lengths)) != wanted:
+            problem = f"rowwise: {source.name} has {rows} rows, but the data has {wanted}"
             raise misuse(ValueError, problem, _REMEDY)
     return [_assembled(cluster, sources, span) for span in spans]
 
@@ -179,11 +185,11 @@ def partition(cluster: Cluster, sources: Sequence[RowSource], spans: Sequence[ra
 def _assembled(cluster: Cluster, sources: Sequence[RowSource], span: range) -> Any:
     plan, blocks = [], []
     for source in sources:
-        cuts = []
-        for block, cut in source.cuts(span):
+        cuts, (found, order) = [], source.cuts(span)
+        for block, cut in found:
             if not source.is_remote:  # Only these rows are sent, as they are now.
                 block, cut = cluster.send([np.array(x[cut]) for x in block]), slice(None)
             blocks.append(block)
             cuts.append(cut)
-        plan.append((source.empties, cuts))
+        plan.append((source.empties, cuts, order))
     return cluster.submit(tasks.assemble, Parcel(plan), *blocks)

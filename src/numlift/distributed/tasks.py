@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numlift.api import engine_choice
+from numlift.api.groups import has_index
 from numlift.api.rows import by_column
 from numlift.capture import trees
 from numlift.capture.signals import GuardFailed
@@ -76,22 +77,20 @@ def columns_of(block: Any, count: int, categories: Parcel) -> Columns:
     return columns
 
 
-def has_index(value: Any) -> bool:
-    return trees.is_pandas(value, "DataFrame") or trees.is_pandas(value, "Series")
-
-
 def describe(columns: Columns) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
     return [(column.shape, column.dtype) for column in columns]
 
 
 def assemble(plan: Parcel, *blocks: Columns) -> Columns:
-    """One partition. For each source, ``plan`` has empty columns and the cuts of its blocks."""
+    """One partition. For each source, ``plan`` has empty columns, the cuts of its blocks, and
+    the order in which to take the rows that those give.
+    """
     remaining, assembled = iter(blocks), []
-    for empties, cuts in plan.value:
+    for empties, cuts, order in plan.value:
         pieces = [[column[cut] for column in next(remaining)] for cut in cuts]
         for empty, *parts in zip(empties, *pieces, strict=True):
             whole = parts[0] if len(parts) == 1 else np.concatenate([empty, *parts])
-            assembled.append(np.require(whole, empty.dtype, ["C", "A"]))
+            assembled.append(np.require(whole[order], empty.dtype, ["C", "A"]))
     return assembled
 
 

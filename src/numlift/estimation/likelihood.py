@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from numlift.api.groups import GroupedData, for_groups, has_index, is_dask, numbered, one_for_each
 from numlift.api.rows import column_of
 from numlift.api.rowwise import RowwiseModel, Totals, rowwise
 from numlift.capture import trees
 from numlift.capture.callees.cloning import clone
-from numlift.capture.pandas.axes import unequal_labels
+from numlift.capture.pandas.axes import Cells, unequal_labels
 from numlift.distributed.model import DistributedModel
-from numlift.distributed.tasks import has_index
 from numlift.estimation.parameters import ParameterSpace, with_free
 from numlift.mcmc.layout import Array
 from numlift.ops.refusals import misuse
@@ -44,6 +44,8 @@ class Likelihood:
             raise misuse(TypeError, problem, remedy)
         if self._remote is not None:
             model = self._remote._model
+        groups = self._remote._groups if self._remote else data
+        self._groups = groups if isinstance(groups, GroupedData) else None
         local = model if isinstance(model, RowwiseModel) else rowwise(model)
         first = local.function, space.is_free.tobytes(), space.start
         if self._remote is not None:
@@ -64,18 +66,25 @@ class Likelihood:
 
     def own_weights(self) -> Any:
         """Those that a model on a cluster was made with, or None."""
-        return self._remote._column(None) if self._remote else None
+        weights = self._remote._column(None) if self._remote else None
+        groups = self._groups
+        return weights if groups is None or weights is None else weights[groups._offsets[:-1]]
 
     def column(self, given: Any, noun: str) -> Any:
         """An array with an element for each row, from a column's name or the values themselves."""
+        groups, remote = self._groups, self._remote
         if isinstance(given, str):
             try:
-                remote = self._remote
-                given = remote._column(given) if remote else column_of(self._data, given)
+                data = self._data if groups is None else groups._rows
+                column = remote._column(given) if remote else column_of(data, given)
             except (KeyError, IndexError, AttributeError, ValueError):
                 problem = f"`{noun}` names the column {given!r}, which the data lacks or cannot use"
                 raise misuse(KeyError, problem, "Name another, or pass the values") from None
-        given = given.compute() if hasattr(given, "__dask_graph__") else given
+            if isinstance(column, Cells):
+                column = np.where(column.positions < 0, np.nan, column.positions)
+            given = column if groups is None else one_for_each(groups, np.asarray(column), given)
+        given = given.compute() if is_dask(given) else given
+        given = given if groups is None else for_groups(groups, given)
         if trees.is_pandas(given, "Series"):
             self._check_index(given.index, noun)
             given = given.to_numpy(na_value=np.nan) if given.hasnans else given.to_numpy()
@@ -112,10 +121,7 @@ def cluster_numbers(labels: Any, rows: int) -> Any:
     if labels.shape != (rows,):
         problem = f"there are {rows} rows, but `clusters` has the shape {labels.shape}"
         raise misuse(ValueError, problem, "Give each row one label")
-    for row in np.flatnonzero((labels != labels) | (labels == np.array(None)))[:1]:
-        problem = f"`clusters` has no label in row {row}, counting from 0"
-        raise misuse(ValueError, problem, "Label that row, or drop it")
-    distinct, numbers = np.unique(labels, return_inverse=True)
+    distinct, numbers = numbered(labels, "clusters")
     if len(distinct) < 2:
         problem = "all rows are in one cluster, so its variance is unknown"
         raise misuse(ValueError, problem, "Leave `clusters` out, or use smaller ones")

@@ -13,6 +13,10 @@ class OnDemand(abc.ABC):
     def array(self, n_rows: Any) -> Any:
         """Its first ``n_rows`` rows."""
 
+    @abc.abstractmethod
+    def _from_row(self, first: Any) -> OnDemand:
+        """The same rows, from the row ``first`` on."""
+
 
 def flatten_to_arrays(tree: Any) -> tuple[list[Any], trees.Structure]:
     """Like ``trees.flatten``, but each ``OnDemand`` is one leaf, and each pandas object none."""

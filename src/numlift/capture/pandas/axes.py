@@ -80,11 +80,14 @@ class Cells:
     positions: Any
 
     def value(self) -> Any:
-        """What one batch element has."""
+        """What one batch element has. Several labels make a Series."""
         try:
             if isinstance(self.column, columns.MappedCategories):
                 return self.column.values[self.positions]
-            return proxies.wrap(labels.value_at(self.column, self.positions))
+            found = labels.value_at(self.column, self.positions)
+            if np.ndim(self.positions) and isinstance(found, labels.Label):
+                return labelled(found.column, [sources.default_index(self.positions.shape[0])])
+            return proxies.wrap(found)
         except Unimplemented as lack:
             why = f"one value {lack} is not compiled"
             raise refusal(why, "Convert it first, for example with .astype(float)") from None
@@ -170,6 +173,11 @@ def series_of(values: Any, names: list[Any]) -> Any:
     return (
         proxies.wrap(tables.series(values, pandas().Index(names))) if values.ndim == 1 else values
     )
+
+
+def frame_of(values: Any, names: list[Any]) -> Any:
+    index = sources.default_index(values.shape[0])
+    return proxies.wrap(tables.from_matrix(values, index, pandas().Index(names)))
 
 
 class Results:

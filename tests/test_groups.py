@@ -1,0 +1,97 @@
+"""``nl.grouped`` against a Python loop over the groups."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import numlift as nl
+from numlift.errors import UnsupportedError
+
+rng = np.random.default_rng(0)
+PERSON = rng.permutation(np.repeat([7, 3, 9, 0, 4, 5], [1, 2, 40, 3, 9, 1]))
+FIRST_SEEN = list(dict.fromkeys(PERSON))
+DATA = {"x": rng.normal(size=(56, 2)), "y": rng.normal(size=56), "person": PERSON}
+FRAME = pd.DataFrame(DATA["x"], columns=["a", "b"]).assign(y=DATA["y"], person=PERSON.astype(str))
+FRAME = FRAME.assign(mode=rng.choice(["rail", "car"], 56), cars=pd.Categorical(PERSON % 3))
+BETA, WEIGHTS = np.array([0.5, -1.0]), np.arange(1.0, 7)
+DRAWS = nl.random.Draws(nl.random.key(0), 12, method="halton")
+
+
+def squares(beta, rows, draws):
+    """It depends on the order of a group's rows, and on their number."""
+    errors = rows["y"] - rows["x"] @ beta - draws[:, None]
+    return -np.mean(errors**2 * np.arange(1, len(rows["y"]) + 1))
+
+
+def closed_form(number):
+    x, y = (DATA[name][FIRST_SEEN[number] == PERSON] for name in "xy")
+    ranks = np.arange(1, len(y) + 1) / len(y)
+    errors = y - x @ BETA - DRAWS.row(number)[:, None]
+    return -np.mean(errors**2, 0) @ ranks, 2 * errors.mean(0) * ranks @ x, -2 * x.T * ranks @ x
+
+
+@pytest.mark.parametrize(("jit", "draws"), [(True, DRAWS), (False, DRAWS.array(6))])
+def test_each_result_is_that_of_a_loop_over_the_groups(jit, draws):
+    values, scores, hessians = map(np.array, zip(*map(closed_form, range(6)), strict=True))
+    model, people = nl.rowwise(squares, jit=jit), nl.grouped(DATA, "person")
+    assert people.labels.tolist() == FIRST_SEEN and people.sizes.sum() == 56
+    assert_allclose(model(BETA, pickle.loads(pickle.dumps(people)), draws), values)
+    assert_allclose(model.scores(BETA, people, draws), scores)
+    total = model.total(BETA, people, draws, weights=WEIGHTS, order=2, bhhh=True)
+    expected = WEIGHTS @ values, WEIGHTS @ scores, hessians.T @ WEIGHTS, scores.T * WEIGHTS @ scores
+    for found, wanted in zip(total, expected, strict=True):
+        assert_allclose(found, wanted)
+
+
+def test_a_model_of_groups_works_inside_a_transform():
+    model, people = nl.rowwise(squares), nl.grouped(DATA, PERSON)
+    gradient = nl.jit(nl.grad(lambda beta: model(beta, people, DRAWS).sum()), fallback="error")
+    assert_allclose(gradient(BETA), sum(closed_form(k)[1] for k in range(6)))
+
+
+def test_the_columns_of_a_frame_are_arrays_with_the_rows_first():
+    def by_label(beta, rows, draws):
+        mean = rows[["b", "a"]] @ beta + (rows["mode"] == "rail") * rows["cars"]
+        return -np.sum((rows.y - mean) ** 2) / 2
+
+    start, x = pd.Series(0.0, ["a", "b"]), DATA["x"]
+    y = DATA["y"] - (FRAME["mode"] == "rail").to_numpy() * (PERSON % 3)
+    fit = nl.estimate(by_label, start, nl.grouped(FRAME, "person"), progress=False)
+    beta, inverse = np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x)
+    sums = (np.unique(PERSON)[:, None] == PERSON) * (y - x @ beta) @ x
+    assert_allclose(fit.params, beta)
+    assert_allclose(fit.covariance(), inverse @ sums.T @ sums @ inverse)
+
+
+def test_threads_share_the_groups():
+    person = np.repeat(np.arange(300), np.arange(300) % 7 + 1)
+    people = nl.grouped({"x": np.ones((len(person), 2)), "y": person * 1.0}, person)
+    total = nl.rowwise(squares).total
+    assert "in 64, chunks" in nl.explain(lambda b, x: total(b, x, DRAWS), BETA, people).plan()
+
+
+def on_groups(f=squares, data=DATA, by="person", draws=DRAWS, **options):
+    return nl.estimate(f, BETA, nl.grouped(data, by), draws, progress=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": PERSON[1:]}, r"data\['x'\] has the shape \(56, 2\), for 55 labels"),
+        ({"by": np.where(PERSON == 3, np.nan, PERSON)}, "no label in row"),
+        ({"data": FRAME, "by": FRAME["person"].sort_values()}, "labels differ"),
+        ({"draws": np.zeros((56, 3))}, "groups has 6 rows, but draws has 56"),
+        ({"frequencies": pd.Series(WEIGHTS, sorted(FIRST_SEEN))}, "labels differ"),
+        ({"frequencies": "y"}, "'y' varies within the group"),
+        (
+            {"data": FRAME, "f": lambda beta, rows, _: beta[0] * len(rows)},
+            "its rows or its columns",
+        ),
+    ],
+)
+def test_bad_input_is_explained(options, message):
+    with pytest.raises((TypeError, ValueError, UnsupportedError), match=message):
+        on_groups(**options)
