@@ -14,7 +14,12 @@ import numpy as np
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
-from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
+from numlift.engines.native.prepare.loops.costs import (
+    COPY_COST,
+    is_long_operation,
+    iteration_cost,
+    iterations,
+)
 from numlift.engines.native.prepare.loops.tiles import bounded
 from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Size, Var, current_builder
 from numlift.ir.program import nested_in
@@ -26,8 +31,8 @@ from numlift.ops.primitives.shorthand import Values, index, loop, set_row, total
 from numlift.passes.structure import CONTROL, function_of, inline, loop_parts
 
 _MOST_COPIES = 32
-# A copy is cleared, stored and added up. Its iterations must cost several times that.
-_WORK_PER_ELEMENT = 12 * COPY_COST
+# A copy is cleared, stored and added up. Its iterations must cost many times that.
+_WORK_PER_ELEMENT = 40 * COPY_COST
 
 
 class _Running(NamedTuple):
@@ -152,6 +157,8 @@ def _has_long_sum(program: Program, equation: Equation, tuning: Tuning) -> bool:
     """A quick test, which spares most loops the dependence analysis."""
     if iterations(program, equation) * iteration_cost(equation) < tuning.chunk_work:
         return False
+    if any(map(is_long_operation, nested_in(equation))):
+        return False  # They have vectors and threads already.
     loops = (x for x in (equation, *nested_in(equation)) if x.primitive is p.for_loop)
     return any(any(accumulators(each)) for each in loops)
 

@@ -54,12 +54,14 @@ def iterations(program: Program, loop: Equation, unknown: int = _GUESSED_ITERATI
 def is_serial(program: Program) -> bool:
     """Whether it has no work that threads could share: only short arrays, and dependent loops."""
     return not any(
-        all(independent(equation)) if equation.primitive is p.for_loop else _is_long(equation)
+        all(independent(equation))
+        if equation.primitive is p.for_loop
+        else is_long_operation(equation)
         for equation in program.walk()
     )
 
 
-def _is_long(equation: Equation) -> bool:
+def is_long_operation(equation: Equation) -> bool:
     return not equation.programs and equation.cost * _weighted_elements(equation) > _SHORT_WORK
 
 
