@@ -42,6 +42,7 @@ def test_an_update_in_place_copies_only_the_pivots_that_it_reads(function):
     theirs = np.random.default_rng(0).uniform(0.5, 1, (37, 37)) - 0.51 * np.eye(37)
     ours = theirs.copy()
     assert "kept in float64[1, 37, 3" not in plan_of(function, ours)
+    assert function is normalise or plan_of(function, ours).count("kept in") == 1
     nl.jit(function)(ours), function(theirs)
     assert_array_equal(ours, theirs)
 

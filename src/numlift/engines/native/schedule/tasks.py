@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.engines.native.plan.indices import may_clash, slope
-from numlift.engines.native.plan.nodes import COMPARISONS, Axis, Node
+from numlift.engines.native.plan.indices import may_clash, slope, terms_of
+from numlift.engines.native.plan.nodes import COMPARISONS, Axis, Node, Range
 
 PLACED = frozenset(["reduce", "scan", "hold", "store", "result"])
 
@@ -112,7 +112,26 @@ class Tasks:
                 reading.add(node)
         readers = [task for task in self.levels if task in reading and task not in overwrites]
         for store in overwrites:
-            self.waits[store] = self.waits[store] | {task: span(task) for task in readers}
+            waits = {task: span(task) for task in readers}
+            if len(overwrites) == 1 and store in reading:  # So a ragged end never repeats it.
+                waits = {task: axes - _private_axes(task, store) for task, axes in waits.items()}
+            self.waits[store] = self.waits[store] | waits
+
+
+def _private_axes(task: Node, store: Node) -> set[Axis]:
+    """For a held load, the axes along which it reads only the row that the store writes."""
+    if task.op != "hold" or (load := task.args[0]).op != "load":
+        return set()
+    offsets, found = (load.args[0], store.args[1]), set()
+    for axis in load.axes:
+        ends: list[int] = []
+        for terms, shift in map(terms_of, offsets):
+            others = (x.range * w for x, w in terms.items() if (x.op, x.data) != ("index", axis))
+            ends.extend(sum(others, Range(shift, shift)))
+        step, other = (slope(offset, axis) for offset in offsets)
+        if step and step == other and max(ends) - min(ends) < abs(step):
+            found.add(axis)
+    return found
 
 
 def _merged(parts: Sequence[Waits]) -> Waits:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from numlift.engines.native.emit import maths
@@ -24,6 +25,7 @@ from numlift.ir import Dim
 from numlift.ir.sizes import product
 
 ENTRY_POINT = "kernel"
+_MOST_KEPT_APART = 12
 
 
 def emit_plan(plan: s.Plan) -> Unit:
@@ -40,9 +42,23 @@ def emit_plan(plan: s.Plan) -> Unit:
     for place, size in enumerate(plan.sizes, start=len(passed)):
         if isinstance(size, Dim) and size.symbol is not None:
             unit.values[size.symbol] = slots.advance(I64, place).load(I64)
+    if plan.has_program_loops and len(passed) <= _MOST_KEPT_APART:
+        _keep_results_apart(frame, plan)
     _emit_steps(frame, plan.body)
     frame.close()
     return unit
+
+
+def _keep_results_apart(frame: Frame, plan: s.Plan) -> None:
+    """Tell LLVM that each result has memory of its own, so that a store to it clobbers no other."""
+    arrays = [x for x in (*plan.parameters, *plan.results) if x.shape]
+    frame.unit.module.declare("llvm.assume", VOID, [I1])
+    for pair in itertools.combinations(arrays, 2):
+        if pair[1] in plan.results:
+            first, second = (frame.address(array.memory) for array in pair)
+            frame.function.emit(
+                f'call void @llvm.assume(i1 true) ["separate_storage"({first}, {second})]'
+            )
 
 
 def _emit_steps(frame: Frame, steps: s.Steps) -> None:
