@@ -136,3 +136,30 @@ def test_the_gradient_of_a_sum_of_recurrences_has_vectors_and_threads():
     slopes = 2 * (polynomial(x) - 1)
     assert_allclose(found[0], slopes @ np.vander(x, 20, increasing=True), rtol=1e-11)
     assert_allclose(found[1], slopes * polynomial.deriv()(x), rtol=1e-9)
+
+
+def forward(a, x):
+    for i in range(1, len(x)):
+        x[i] = (x[i] - x[:i] @ a[:i, i]) % 7
+
+
+def backward(a, x):
+    for i in range(len(x) - 1, -1, -1):
+        x[i] = (x[i] - np.dot(a[i, i + 1 :], x[i + 1 :])) % 7
+
+
+def revises_the_first(a, x):
+    for i in range(1, len(x)):
+        x[0] = (x[i] - a[i, :i] @ x[:i]) % 7
+
+
+@pytest.mark.parametrize("function", [forward, backward, revises_the_first])
+@pytest.mark.usefixtures("at_any_size")
+def test_substitution_is_blocked_only_if_earlier_elements_are_finished(function, monkeypatch):
+    tune(monkeypatch, fewest_blocked_steps=20, steps_in_block=10)
+    compiled, rng = nl.jit(function), np.random.default_rng(0)
+    for size in (61, 70, 64, 3, 1, 0):
+        arguments = rng.integers(9, size=(size, size)), rng.integers(9, size=size)
+        if size == 61:
+            assert ("int64[10]" in plan_of(function, *arguments)) != (function is revises_the_first)
+        assert outcome(compiled, *arguments) == outcome(function, *arguments)

@@ -35,6 +35,8 @@ class Tuning(NamedTuple):
     iteration_worth_fission: float = 125
     rows_in_wavefront: int = 4
     worth_skewing: float = 500_000
+    fewest_blocked_steps: int = 1500
+    steps_in_block: int = 40
     fewest_buckets: int = 8
     worth_bucketing: int = 2_000_000  # Elements, over all iterations.
 

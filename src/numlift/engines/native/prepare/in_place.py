@@ -14,6 +14,7 @@ from numlift.engines.native.prepare.loops.accumulators import worth_privatising
 from numlift.engines.native.prepare.loops.costs import COPY_COST, iteration_cost, iterations
 from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.splitting import can_split
+from numlift.engines.native.prepare.loops.substitution import worth_blocking
 from numlift.engines.native.prepare.loops.vectors import is_promising
 from numlift.engines.native.prepare.loops.wavefronts import worth_skewing
 from numlift.ir import Equation, Program
@@ -50,6 +51,7 @@ def _parallel_cost(program: Program) -> float:
     """The cost of the loops whose iterations could be reordered."""
     total, tuning = 0.0, Tuning()
     reordered = set(worth_privatising(program, tuning))
+    reordered.update(product.loop for product in worth_blocking(program, tuning))
     reordered.update(nest.outer for nest in worth_skewing(program, tuning))
     for equation in (each for each in program.equations if each.primitive in CONTROL):
         count = _likely_iterations(program, equation) if equation.primitive in LOOPS else 1

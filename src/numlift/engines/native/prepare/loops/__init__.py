@@ -1,7 +1,7 @@
 """Loop transformations on the program, for vectors, caches and threads.
 
-In order: bounds on counts (``counts``), bucketing (``buckets``), array operations for nests around
-sums (``nests``), fission (``splitting``), tiling by rows (``rows``), vectorisation across
+In order: bounds on counts (``counts``), array operations for nests around sums (``nests``), blocks
+of ``substitution``, fission (``splitting``), tiling by rows (``rows``), vectorisation across
 iterations (``vectors``), private copies for threads (``accumulators``), simpler index checks
 (``checks``), and ``wavefronts``.
 """
@@ -19,6 +19,7 @@ from numlift.engines.native.prepare.loops.counts import with_bounded_counts
 from numlift.engines.native.prepare.loops.nests import vectorise_nests
 from numlift.engines.native.prepare.loops.rows import in_tiles
 from numlift.engines.native.prepare.loops.splitting import split
+from numlift.engines.native.prepare.loops.substitution import in_blocks, worth_blocking
 from numlift.engines.native.prepare.loops.vectors import in_vectors
 from numlift.engines.native.prepare.loops.wavefronts import in_wavefronts, worth_skewing
 from numlift.ir import Equation, Program
@@ -37,6 +38,8 @@ def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
     program = with_bounded_counts(program) if may_retry else program
     program = _rewritten(program, in_buckets, may_retry, tuning)
     program = vectorise_nests(program, tuning)
+    blocks = {x.loop: functools.partial(in_blocks, x) for x in worth_blocking(program, tuning)}
+    program = _with_rules(program, blocks, may_retry, tuning)
     program = _rewritten(program, split, may_retry, tuning)
     before = None
     while program is not before:  # A tile of one long row may be cut again.

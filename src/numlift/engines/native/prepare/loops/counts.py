@@ -143,7 +143,7 @@ class _CountsAsSizes(Rewriter):
         """Note the most that one argument can be, if that keeps the position below the extent."""
         lasts: Any = tuple(counter.upper for counter in self._counters)
         for place, counter in reversed(list(enumerate(self._counters))):
-            if not isinstance(slope := _slope(position, counter), int):
+            if not isinstance(slope := slope_of(position, counter), int):
                 return
             extreme = {counter: lasts[place] if slope > 0 else 0} if slope else {}
             position, lasts = substitute((position, lasts), extreme)
@@ -151,13 +151,13 @@ class _CountsAsSizes(Rewriter):
             return  # Where the position would be greatest, a loop around it is empty.
         counted = symbols_in(tuple(self._counts.values())) & self._arguments.keys()
         for symbol in counted & symbols_in(position):
-            slope, room = _slope(position, symbol), extent - 1 - substitute(position, {symbol: 0})
+            slope, room = slope_of(position, symbol), extent - 1 - substitute(position, {symbol: 0})
             is_fixed = symbols_in(room) <= symbols_in(tuple(self._program.input_types))
             if isinstance(slope, int) and slope > 0 and is_fixed:
                 self.limits.setdefault(self._arguments[symbol], []).append(room // slope)
 
 
-def _slope(size: Size, symbol: Symbol) -> Size:
+def slope_of(size: Size, symbol: Symbol) -> Size:
     """How much a size grows with each step of a symbol."""
     step: Size = substitute(size, {symbol: symbol.size + 1}) - size
     return step
