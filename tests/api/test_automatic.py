@@ -314,7 +314,16 @@ def smoothed_while(rate):
     return level
 
 
-@pytest.mark.parametrize("f", [smoothed, smoothed_while])
+def smoothed_in_blocks(rate):
+    level = 0.0
+    for block in RETURNS[:343].reshape(7, 7, 7):
+        for row in block:
+            for value in row:
+                level = level + rate * (value - level)
+    return level
+
+
+@pytest.mark.parametrize("f", [smoothed, smoothed_while, smoothed_in_blocks])
 def test_a_long_loop_is_compiled_at_the_first_call(f, compiled):
     with nl.use_engine("native"):
         assert nl.grad(f)(0.1) == pytest.approx(f(0.1 + 1e-20j).imag * 1e20)

@@ -210,8 +210,13 @@ class _LoopRunner:
         if iterations is None or not (scope := active_scope()):
             return
         session, emitted = scope.session, len(scope.equations) - self.start
-        may_stop = session.stops_at_long_loops and iterations > (_SHORT if count else _PATIENCE)
-        if may_stop and emitted * (count or iterations) > _LONG_LOOP_EQUATIONS * iterations:
+        if scope.eager and count:  # All the loops around it that could be rolled count too.
+            count = max(count, session.repeats // session.copies)
+            is_long = count > _SHORT
+        else:  # The first iterations may be unrolled even of a loop that is then rolled.
+            is_long = iterations > (_SHORT if count else _PATIENCE)
+        is_long &= emitted * (count or iterations) > _LONG_LOOP_EQUATIONS * iterations
+        if is_long and session.stops_at_long_loops:
             raise EarlierFailure(LongLoop())
         if iterations != _MANY or session.is_automatic or not isinstance(self.failure, Abort):
             return
