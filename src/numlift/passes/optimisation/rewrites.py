@@ -6,10 +6,11 @@ They change no bit of a result unless they ask whether the equation is ``relaxed
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import Dim, Literal, Primitive, Shape, Size
 from numlift.ir.primitive import RuleT
 from numlift.ir.value import Value, filled

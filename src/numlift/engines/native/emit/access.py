@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from numlift._records import dataclass
 from numlift.engines.native.emit import maths
 from numlift.engines.native.llvm.idioms import prefetch
 from numlift.engines.native.llvm.text import F32, I8, I32, I64, VOID, Register, Type, concatenated

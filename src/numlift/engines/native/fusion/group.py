@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.fusion.axes import Dimension
 from numlift.engines.native.fusion.factoring import FactoringGraph
 from numlift.engines.native.fusion.lowering import Lowering, Position

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.indices import IndexAlgebra
 from numlift.engines.native.plan.nests import Loop, Schedule, Statement
 from numlift.engines.native.plan.nodes import Axis, Node

@@ -28,10 +28,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.ir import SourceLine
 from numlift.ir.sizes import Dim, Size, Symbol, fold
 from numlift.ops.primitives.costs import ufunc_cost

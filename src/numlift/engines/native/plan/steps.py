@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.contractions import Contraction
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.operands import Buffer, Scalar, View

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit.access import Access, stored_type
 from numlift.engines.native.emit.cpu.frame import ChunkFrame, Frame
 from numlift.engines.native.llvm.text import I64, Register, Variable

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Container, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.emit import arithmetic, maths
 from numlift.engines.native.emit.access import Access, stored_type
 from numlift.engines.native.emit.cpu.frame import Frame, Pointer

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from numlift._records import NamedTuple
 from numlift.engines.native.passes.time_tiling.stages import RowStage
 from numlift.engines.native.plan.nodes import Range
 

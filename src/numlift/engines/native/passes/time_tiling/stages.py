@@ -11,10 +11,10 @@ as a source does. The first kind runs in order in a tile of its own, and the sec
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import NamedTuple
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.passes.interiors import _turning_point
 from numlift.engines.native.plan.indices import offset_of, slope, terms_of
 from numlift.engines.native.plan.kernels import Kernel

@@ -10,10 +10,11 @@ import functools
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.ir import Atom, Equation, Literal, Program, Size, Symbol, Var
 from numlift.ir.sizes import proves_at_least, substitute, symbols_in

@@ -10,10 +10,11 @@ import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.nodes import ANY, size_range
 from numlift.ir import Atom, Equation, Literal, Program, Size, Symbol
 from numlift.ir.sizes import proves_at_least

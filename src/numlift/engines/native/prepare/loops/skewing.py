@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, apart
 from numlift.ir import Atom, Equation, Literal, Program, Size, Symbol, Var
 from numlift.ir.program import nested_in

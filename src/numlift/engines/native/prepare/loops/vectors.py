@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from numlift._records import NamedTuple
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import AccessSet, ArrayAccess, independent
