@@ -38,7 +38,7 @@ def works_in_place(arrays: Sequence[Any], deferred: Program | None) -> bool:
     if deferred is None or not any(each.primitive in LOOPS for each in deferred.walk()):
         return True
     copying = _COPIES_TO_REPAY * COPY_COST * sum(array.size for array in arrays)
-    return _parallel_cost(vectorise_nests(optimise(deferred), Tuning())) <= copying
+    return _parallel_cost(vectorise_nests(optimise(deferred), False, Tuning())) <= copying
 
 
 def _is_addressable(array: Any) -> bool:

@@ -37,7 +37,7 @@ def arrange_loops(program: Program, may_retry: bool, tuning: Tuning) -> Program:
         return program
     program = with_bounded_counts(program) if may_retry else program
     program = _rewritten(program, in_buckets, may_retry, tuning)
-    program = vectorise_nests(program, tuning)
+    program = vectorise_nests(program, may_retry, tuning)
     blocks = {x.loop: functools.partial(in_blocks, x) for x in worth_blocking(program, tuning)}
     program = _with_rules(program, blocks, may_retry, tuning)
     program = _rewritten(program, split, may_retry, tuning)

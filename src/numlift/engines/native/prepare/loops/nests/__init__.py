@@ -23,6 +23,7 @@ from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import (
     LOOPS,
     function_of,
+    has_side_effect,
     inline,
     is_elementwise,
     loop_parts,
@@ -38,10 +39,11 @@ _FOLLOWED = frozenset(
 _MOST_EQUATIONS = 400
 
 
-def vectorise_nests(program: Program, tuning: Tuning) -> Program:
+def vectorise_nests(program: Program, may_retry: bool, tuning: Tuning) -> Program:
     """``program``, with array operations for the outermost loops that suit them."""
     found: dict[Equation, Program] = {}
-    _search(program, {}, tuning, found)
+    may_retry = may_retry and not any(map(has_side_effect, program.equations))
+    _search(program, {}, may_retry, tuning, found)
 
     def emit(equation: Equation, operands: Values) -> Values | None:
         return inline(found[equation], operands) if equation in found else None
@@ -50,7 +52,11 @@ def vectorise_nests(program: Program, tuning: Tuning) -> Program:
 
 
 def _search(
-    program: Program, sizes: dict[Atom, Size], tuning: Tuning, found: dict[Equation, Program]
+    program: Program,
+    sizes: dict[Atom, Size],
+    may_retry: bool,
+    tuning: Tuning,
+    found: dict[Equation, Program],
 ) -> None:
     """Add to ``found`` each loop's replacement, and to ``sizes`` the integers that are sizes."""
     for equation in program.equations:
@@ -60,15 +66,15 @@ def _search(
             sizes.setdefault(equation.operands[0], equation.defines.size)
         elif equation.primitive is p.for_loop and _may_suit(program, equation, tuning):
             with contextlib.suppress(UnsuitableNestError):
-                found[equation] = distribute(equation, sizes)
+                found[equation] = distribute(equation, sizes, may_retry)
                 continue
         if equation.primitive in LOOPS:
             pairs = list(zip(equation.operands, equation.params["body"].inputs, strict=True))
             known = {var: sizes[x] for x, var in loop_parts(equation, pairs)[2] if x in sizes}
-            _search(equation.params["body"], known, tuning, found)
+            _search(equation.params["body"], known, may_retry, tuning, found)
         elif equation.primitive is p.cond:
             for branch in equation.programs:
-                _search(branch, {}, tuning, found)
+                _search(branch, {}, may_retry, tuning, found)
 
 
 def _may_suit(program: Program, loop: Equation, tuning: Tuning) -> bool:
@@ -87,9 +93,7 @@ def _is_followed(equation: Equation) -> bool:
     if isinstance(primitive, p.Ufunc):  # One without vector code would store all its operands.
         name, dtypes = p.ufunc_name(primitive.function), [x.type.dtype for x in equation.operands]
         return never_raises(primitive, equation.operands) and maths.supports(name, dtypes)
-    return (is_elementwise(primitive) or primitive in _FOLLOWED) and not equation.params.get(
-        "strong"
-    )
+    return is_elementwise(primitive) or primitive in _FOLLOWED
 
 
 def _has_sum(nest: list[Equation]) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from numlift.engines.native.prepare.loops.nests.space import (
     Coordinates,
+    DescendingCoordinate,
     UnsuitableNestError,
     insist,
 )
@@ -29,6 +30,8 @@ class NestAccess(NamedTuple):
     is_sum: bool = False
     is_last: bool = False
     """Whether it is emitted after the nest's other accesses."""
+    is_relaxed: bool = False
+    """Whether it adds terms that may change places with those of other such sums."""
 
 
 class EarlySumError(UnsuitableNestError):
@@ -51,7 +54,7 @@ class WrittenArray:
         insist(len(self.accesses) < _MOST_ACCESSES and access.time >= self._laid_out)
         for other in self.accesses:
             first, second = sorted((other, access), key=lambda each: (each.is_last, each.time))
-            if not (first.time % 2 or second.time % 2):
+            if not (first.time % 2 or second.time % 2) or (first.is_relaxed and second.is_relaxed):
                 continue
             if first.time > second.time:
                 insist(_are_apart(first.indices, second.indices))
@@ -81,7 +84,11 @@ def _may_follow(first: NestAccess, second: NestAccess) -> bool:
         later: dict[Symbol, Size] = {}
         for each in first.coordinates[depth:]:
             lower, upper = substitute((each.lower, each.upper), later)
-            later[each] = Symbol("later", each.size + 1 if each is loop else lower, upper).size
+            if each is loop and isinstance(loop, DescendingCoordinate):
+                upper = each.size - 1
+            elif each is loop:
+                lower = each.size + 1
+            later[each] = Symbol("later", lower, upper).size
         if not _are_apart(substitute(first.indices, later), second.indices):
             return True
     return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from numlift.engines.native.prepare.loops.nests.dependences import (
 )
 from numlift.engines.native.prepare.loops.nests.space import (
     Coordinates,
+    DescendingCoordinate,
     Indexed,
     IterationSpace,
     as_sizes,
@@ -41,23 +43,28 @@ _SMALL_ARRAY, _GROWTH = 1 << 22, 4
 _MOST_AXES = 64
 
 
-def distribute(loop: Equation, sizes: Mapping[Atom, Size]) -> Program:
+def distribute(loop: Equation, sizes: Mapping[Atom, Size], may_retry: bool) -> Program:
     """A program without loops from a loop's operands to its results, or ``UnsuitableNestError``.
 
-    ``sizes`` has the integers that are known as sizes.
+    ``sizes`` has the integers that are known as sizes. Strong products join contractions if the
+    program ``may_retry``.
     """
     types = [atom.type for atom in loop.operands]
     try:
-        return stage(_Distributor(loop, sizes, sums_last=False).emit, types)[0]
+        return stage(_Distributor(loop, sizes, may_retry, sums_last=False).emit, types)[0]
     except EarlySumError:
-        return stage(_Distributor(loop, sizes, sums_last=True).emit, types)[0]
+        return stage(_Distributor(loop, sizes, may_retry, sums_last=True).emit, types)[0]
 
 
 class _Distributor:
     """Maps each variable to its element, whose indices name its own axes by ``self._axes``."""
 
-    def __init__(self, nest: Equation, sizes: Mapping[Atom, Size], sums_last: bool) -> None:
+    def __init__(
+        self, nest: Equation, sizes: Mapping[Atom, Size], may_retry: bool, sums_last: bool
+    ) -> None:
         self._nest, self._sums_last = nest, sums_last
+        self._may_retry = may_retry
+        self._relaxed: set[Atom] = set()
         self._last: list[Callable[[], None]] = []
         self._space, self._applications = IterationSpace(), dict[Atom, Application]()
         self._sums = SumWriter(self._space, self._applications, lambda x: self._stored.append(x))
@@ -156,6 +163,8 @@ class _Distributor:
         elif primitive in (p.window, p.broadcast, p.transpose, p.reshape):
             self._rearrange(equation)
         elif primitive in (p.reduce, p.dot):
+            self._sums.speculates |= params.get("strong", False)
+            insist(self._may_retry or not self._sums.speculates)
             self._reduce(equation)
         else:
             self._apply(equation)
@@ -201,14 +210,22 @@ class _Distributor:
         self._elements[var] = self._element(source).at(self._axes, position)
 
     def _apply(self, equation: Equation) -> None:
-        (var,), space = equation.results, self._space
-        _, position = self._points(self._shape(var))
-        operands = [self._use(atom, position) for atom in equation.operands]
-        axes = space.arranged(operands)
-        (x,) = repeat(equation, [space.values(each, axes) for each in operands])
-        if (function := function_of(equation)) is not None:
+        _, position = self._points(self._shape(equation.results[0]))
+        self._combine(equation, [self._use(atom, position) for atom in equation.operands], position)
+
+    def _combine(
+        self, equation: Equation, operands: Sequence[Indexed], position: Sequence[Size]
+    ) -> None:
+        """Define an element of the result of an elementwise equation."""
+        axes, function = self._space.arranged(operands), function_of(equation)
+        (x,) = repeat(equation, [self._space.values(each, axes) for each in operands])
+        if equation.primitive is p.strong_multiply and self._may_retry:
+            function, self._sums.speculates = np.multiply, True
+        if function is not None:
             self._applications[x.atom] = Application(function.__name__, operands, axes)
-        self._define(var, x, axes, position)
+        if equation.relaxed:
+            self._relaxed.add(x.atom)
+        self._define(equation.results[0], x, axes, position)
 
     def _reduce(self, equation: Equation) -> None:
         (var,), params, first = equation.results, equation.params, self._shape(equation.operands[0])
@@ -220,6 +237,11 @@ class _Distributor:
             at = dict(zip(shared, position, strict=False)) | dict(zip(inner, along, strict=True))
             at |= {k: next(free) for k in free_axes(atom.type.ndim, shared, inner)}
             operands.append(self._use(atom, [at[k] for k in range(atom.type.ndim)]))
+        if params.get("strong") and not contract[0]:  # An outer product.
+            self._combine(
+                replace(equation, primitive=p.strong_multiply, params={}), operands, position
+            )
+            return
         self._define(var, *self._sums.reduction(equation, operands, summed), position)
         self._has_reduction = True
 
@@ -274,7 +296,13 @@ class _Distributor:
                 self._sizes[var] = self._size(atom)
             else:
                 self._elements[var] = self._element(atom)
-        coordinate, self._sizes[counter] = self._space.add(self._size(count))
+        # The backward pass of a loop gets the coordinate of the forward one, and so its slices.
+        descends = any(x.relaxed for x in body.walk()) and any(
+            function_of(x) is np.subtract and x.operands[1] is counter for x in body.equations
+        )
+        steps = self._size(count)
+        coordinate, position = self._space.add(steps, DescendingCoordinate if descends else Symbol)
+        self._sizes[counter] = steps - 1 - position if descends else position
         self._loops.append(coordinate)
         self._elements.update(zip(carried, map(self._state, arrays), strict=True))
         self._run(body)
@@ -295,11 +323,18 @@ class _Distributor:
             where, array = starts.pop(0), self._memory(params, update.type.dtype)
             insist(isinstance(where, Literal) and where.value.all())
         else:
-            insist(params["combine"] is None)
             array = self._array_of(whole) or self._copy(whole)
         extents = array.value.shape[len(array.private_to) :]
         indices = self._in_window(starts, self._shape(update), params["steps"], extents)
-        self._write(array, update, indices)
+        if (combine := params.get("combine")) is None:
+            self._write(array, update, indices)
+        else:
+            insist(equation.relaxed and combine in (np.add, np.subtract))
+            own, position = self._points(self._shape(update))
+            target = self._state(array).at(self._axes, indices).at(self._axes, position)
+            term, sign = self._use(update, position), 1 if combine is np.add else -1
+            self._accumulate(target, term, sign, own, is_relaxed=True)
+            array.time += 2
         self._elements[equation.results[0]] = self._state(array)
 
     def _write(self, array: WrittenArray, update: Atom, indices: Shape) -> None:
@@ -309,13 +344,17 @@ class _Distributor:
         target = self._state(array).at(self._axes, indices).at(self._axes, position)
         kept = space.used_by(target.indices)
         repeats, bounds = [x for x in around if x not in kept], space.bounds(kept)
-        access = NestAccess(target.indices, array.time + 1, [*self._loops], around)
         if repeats and (place := self._adds(value, target)):
-            self._accumulate(target, value, place, access)
+            name, operands = self._sums.expanded(value)
+            self._running_sums.append(value.array.atom)
+            read = self._applications[value.array.atom].operands[place - 1].indices, array.time
+            array.accesses.remove(next(x for x in array.accesses if x[:2] == read))
+            sign, is_relaxed = 1 if name == "add" else -1, value.array.atom in self._relaxed
+            self._accumulate(target, operands[2 - place], sign, own, is_relaxed)
         else:  # Each repeat stores the same, if there are any.
             bounds += [x for x in map(spare_values, repeats) if not proves_at_least(x, 0)]
             insist(set(space.used_by(value.indices, *bounds)) <= set(kept))
-            array.record(access)
+            array.record(NestAccess(target.indices, array.time + 1, [*self._loops], around))
             self._store(array, target, value, bounds)
         array.time += 2
 
@@ -325,6 +364,8 @@ class _Distributor:
         used, shape = space.used_by(indices), array.value.shape[depth:]
         loops = list(itertools.takewhile(lambda x: x not in used, self._loops[depth:]))
         if not loops or array.accesses or array.ref is not None or space.bounds(self._loops):
+            return
+        if any(isinstance(x, DescendingCoordinate) for x in loops):
             return
         private_to = (*array.private_to, *loops)
         cut = space.slicing(Indexed(filled(shape, 0, bool), indices))
@@ -341,23 +382,26 @@ class _Distributor:
                 return place
         return None
 
-    def _accumulate(self, target: Indexed, value: Indexed, place: int, write: NestAccess) -> None:
-        """Store all the steps of a running sum, whose operand at ``place`` is the target."""
-        space, array = self._space, target.snapshot.array
-        name, operands = self._sums.expanded(value)
-        self._running_sums.append(value.array.atom)
-        read = self._applications[value.array.atom].operands[place - 1].indices, array.time
-        array.accesses.remove(next(x for x in array.accesses if x[:2] == read))
-        is_last = self._sums_last and not array.private_to
-        array.record(write._replace(is_sum=True, is_last=is_last))
-        kept, term = space.used_by(target.indices), self._sums.expanded(operands[2 - place])
-        summed = [x for x in write.coordinates if x not in kept]
+    def _accumulate(
+        self, target: Indexed, term: Indexed, sign: int, own: Coordinates, is_relaxed: bool
+    ) -> None:
+        """Store all the steps of a running sum. ``own`` are the coordinates of one step."""
+        space, array, around = self._space, target.snapshot.array, [*self._loops, *own]
+        is_last, kept = self._sums_last and not array.private_to, space.used_by(target.indices)
+        write = NestAccess(target.indices, array.time + 1, [*self._loops], around)
+        array.record(write._replace(is_sum=True, is_last=is_last, is_relaxed=is_relaxed))
+        summed = [x for x in around if x not in kept]
+        insist(is_relaxed or not any(isinstance(x, DescendingCoordinate) for x in summed))
         bounds = [x for x in space.bounds(kept) if set(space.used_by(x)) <= set(kept)]
-        how = {"subtracts": name == "subtract", "is_fused": False, "is_watched": False}
+        how = {"subtracts": sign < 0, "is_fused": False, "in_order": True, "is_watched": False}
 
         def store() -> None:
             now = target._replace(array=array.value)
-            found = self._sums.contraction(now, term, kept, summed, in_order=True, **how)
+            found = (
+                self._sums.relaxed_sum(now, term, kept, summed, sign)
+                if is_relaxed
+                else self._sums.contraction(now, self._sums.expanded(term), kept, summed, **how)
+            )
             insist(found)
             assert found is not None
             self._store(array, now, Indexed(found[0], as_sizes(found[1])), bounds)

@@ -22,6 +22,12 @@ from numlift.ops.primitives.shorthand import Values, arrange, index, positions, 
 Coordinates = Sequence[Symbol]
 
 
+class DescendingCoordinate(Symbol):
+    """That of a loop which takes its values from the last to the first."""
+
+    __slots__ = ()
+
+
 class UnsuitableNestError(Exception):
     """The nest must stay as it is."""
 
@@ -66,7 +72,7 @@ class IterationSpace:
         self.along_rows: set[Symbol] = set()
         """The loops that step along the last axis of some array."""
 
-    def add(self, count: Size) -> tuple[Symbol, Size]:
+    def add(self, count: Size, kind: type[Symbol] = Symbol) -> tuple[Symbol, Size]:
         """A coordinate with ``count`` values, and the position from 0 that it stands for.
 
         It starts later where the count shrinks, so that ``x[i:]`` is a fixed slice under a mask.
@@ -75,7 +81,7 @@ class IterationSpace:
         end, *weights = self.form(count, outer)
         first = sum(-min(weight, 0) * x.size for weight, x in zip(weights, outer, strict=True))
         end += sum(max(w, 0) * (self._ends[x] - 1) for w, x in zip(weights, outer, strict=True))
-        coordinate = Symbol("coordinate", first, first + count - 1)
+        coordinate = kind("coordinate", first, first + count - 1)
         self._ends[coordinate] = end
         self.is_ragged |= bool(outer)
         return coordinate, coordinate.size - first

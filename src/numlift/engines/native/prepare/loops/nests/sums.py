@@ -12,6 +12,7 @@ import numpy as np
 from numlift.engines.native.plan.contractions import OPERATIONS, TermFormula
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.prepare.contractions import contraction
+from numlift.engines.native.prepare.loops.checks import out_of_order
 from numlift.engines.native.prepare.loops.nests.space import (
     Coordinates,
     Indexed,
@@ -25,6 +26,7 @@ from numlift.ir import Atom, Equation, Size
 from numlift.ir.sizes import product
 from numlift.ir.value import Value, filled
 from numlift.ops import primitives as p
+from numlift.ops.primitives import shorthand
 from numlift.ops.primitives.reduction import identity
 
 _MOST_FACTORS, _MOST_OPERATIONS = 3, 8
@@ -50,6 +52,8 @@ class SumWriter:
     ) -> None:
         self._space, self._applications, self._store = space, applications, store
         self.has_contraction = False
+        self.speculates = False
+        """Whether plain products stand for strong ones, so that a NaN must lead to a retry."""
 
     def expanded(self, element: Indexed) -> tuple[str, list[Indexed]]:
         """The operation that makes an element, and its operands."""
@@ -86,7 +90,7 @@ class SumWriter:
             tuple(tuple(map(side.index, group)) for side in sides) for group in (both, summed)
         )
         factors = list(map(masked, operands, sides))
-        total = p.dot(*factors, batch=batch, contract=contract, strong=False)
+        total = p.dot(*factors, batch=batch, contract=contract, strong=equation.params["strong"])
         free = [[x for x in side if x in kept and x not in both] for side in sides]
         for x in [*factors, total] if all(free) else ():
             self._store(x)
@@ -128,8 +132,27 @@ class SumWriter:
         )
         for x in (total, *(x.array for x in factors)):
             self._store(x)
+        if self.speculates:
+            p.fail_if.bind(p.ufunc(np.isnan)(total), error=out_of_order)
         self.has_contraction = True
         return total, axes
+
+    def relaxed_sum(
+        self, initial: Indexed, term: Indexed, kept: Coordinates, summed: Coordinates, sign: int
+    ) -> tuple[Value, list[Any]]:
+        """``initial`` plus ``sign`` times the terms, in any order, and the coordinates of that."""
+        space, formula = self._space, self.expanded(term)
+        how = {"subtracts": sign < 0, "is_fused": True, "in_order": False, "is_watched": False}
+        if summed and (found := self.contraction(initial, formula, kept, summed, **how)):
+            return found
+        axes = space.arranged([term], *as_sizes([*kept, *summed]))
+        terms, left = space.values(term, axes), [x for x in axes if x not in summed]
+        if summed and (bounds := space.bounds(axes)):
+            terms = p.select(space.mask(bounds, axes), terms, shorthand.zeros(terms.type))
+        added = shorthand.total(terms, sorted(map(axes.index, summed)))
+        return p.ufunc(np.add if sign > 0 else np.subtract)(
+            space.values(initial, left), added
+        ), left
 
     def _in_box(self, element: Indexed) -> Indexed:
         if self._space.spans_box(element):
