@@ -136,9 +136,9 @@ class Fences:
         return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
 
     def surround_kernels(self, monkeypatch):
-        def load_fenced(module, links, symbols):
+        def load_fenced(module, links, symbols, threads):
             imports = {**links[0]._addresses, **self._library._addresses, **symbols}
-            return load(module, (), imports)
+            return load(module, (), imports, threads)
 
         def compile_fenced(owner, *options, compile=executable.NativeExecutable._compile):
             enter = compile(owner, *options)
