@@ -37,7 +37,7 @@ def by_columns(equations: Sequence[Equation], inputs: Mapping[Var, Location]) ->
     """The matrices that these make, element by element, from transposed ones and repeats alone."""
     arrays = {var: x for var, x in inputs.items() if isinstance(x, View) and len(x.shape) == 2}
     repeats: set[Atom] = {var for var, x in arrays.items() if 0 in x.strides}
-    found: set[Atom] = {var for var, x in arrays.items() if x.strides[0] == 1} - repeats
+    found: set[Atom] = {v for v, x in arrays.items() if x.strides[0] == 1 and v not in repeats}
     for equation in (x for x in equations if x.results and x.results[0].type.ndim == 2):
         sources = {x for x in equation.operands if isinstance(x, Var)} - repeats
         if equation.primitive is primitives.broadcast:
