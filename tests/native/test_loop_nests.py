@@ -163,3 +163,19 @@ def test_substitution_is_blocked_only_if_earlier_elements_are_finished(function,
         if size == 61:
             assert ("int64[10]" in plan_of(function, *arguments)) != (function is revises_the_first)
         assert outcome(compiled, *arguments) == outcome(function, *arguments)
+
+
+def test_tests_are_computed_ahead_of_the_branches_that_use_them():
+    def near(points, totals):
+        totals = totals.copy()
+        for i in range(len(points)):
+            x, y = points[i, 0] - 0.5, points[i, 1] - 0.25
+            square = min(x, 1 - x) ** 2 + min(y, 1 - y) ** 2
+            if square < 0.25:
+                totals[int(square * 40)] += square
+        return totals
+
+    points, compiled = np.random.default_rng(0).random((3000, 2)), nl.jit(near)
+    assert "float64[3000] heap" in plan_of(near, points, np.zeros(10))
+    for bins in (10, 9):
+        assert outcome(compiled, points, np.zeros(bins)) == outcome(near, points, np.zeros(bins))

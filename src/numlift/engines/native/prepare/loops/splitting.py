@@ -1,7 +1,8 @@
 """Loop fission for iterations that share only an accumulation, as in ``total += simulate(path)``.
 
 The first loop does the independent work and saves what the second needs. That one runs in order, so
-its sums are the user's own.
+its sums are the user's own. A short iteration is split too if it computes a test and branches on
+it, since the test then has vectors and a mispredicted branch has no long wait before it.
 """
 
 from __future__ import annotations
@@ -12,17 +13,19 @@ from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.target import Tuning
 from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.costs import iteration_cost, program_cost
+from numlift.engines.native.prepare.loops.ranges import ORDERINGS
 from numlift.engines.native.prepare.loops.tiles import bounded
-from numlift.ir import ArrayType, Atom, Equation, Program, Size, Symbol, Var
+from numlift.ir import ArrayType, Atom, Equation, Literal, Program, Size, Symbol, Var
 from numlift.ir.sizes import larger, smaller
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import known_size
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, zeros
-from numlift.passes.structure import inline, loop_parts
+from numlift.passes.structure import LOOPS, function_of, inline, loop_parts
 
 _FEWEST_ITERATIONS = 16
 _MOST_KEPT_PER_ITERATION, _MOST_KEPT = 64, 1 << 18
 _LARGEST_TAIL = 0.25
+_LONG_TEST, _FEW_KEPT = 20, 5
 
 
 def split(equation: Equation, operands: Values, tuning: Tuning) -> Values | None:
@@ -31,9 +34,12 @@ def split(equation: Equation, operands: Values, tuning: Tuning) -> Values | None
     if count is None or estimate(count) < _FEWEST_ITERATIONS:
         return None
     each = iteration_cost(equation)
-    if each < tuning.iteration_worth_fission or each * estimate(count) < tuning.worth_fission:
-        return None
-    if (parts := _parts_of(equation)) is None:
+    work = each * estimate(count)
+    is_long = each >= tuning.iteration_worth_fission and work >= tuning.worth_fission
+    parts = _parts_of(equation) if is_long else None
+    if parts is None and work >= tuning.worth_fission / 4:
+        parts = _test_and_branch(equation)
+    if parts is None:
         return None
     total = larger(count, 0)
     _, initial, fixed = loop_parts(equation, operands)
@@ -55,6 +61,22 @@ def _parts_of(loop: Equation) -> _SplitBody | None:
     if all(free := independent(loop)) or not (parts := _SplitBody(loop, free)).fit:
         return None
     return None if program_cost(parts.tail) > iteration_cost(loop) * _LARGEST_TAIL else parts
+
+
+def _test_and_branch(loop: Equation) -> _SplitBody | None:
+    body = loop.params["body"]
+    tests = {x.operands[0] for x in body.equations if x.primitive is p.cond}
+    if (
+        not tests
+        or any(x.primitive in LOOPS for x in body.walk())
+        or all(free := independent(loop))
+    ):
+        return None
+    parts = _SplitBody(loop, free)
+    has_vectors = not (parts.head.has_effect or any(x.programs for x in parts.head.equations))
+    is_early = any(not tests.isdisjoint(x.results) for x in parts.head.equations)
+    is_filter = parts.fit and is_early and parts.kept_elements <= _FEW_KEPT
+    return parts if is_filter and has_vectors and program_cost(parts.head) >= _LONG_TEST else None
 
 
 class _SplitBody:
@@ -86,6 +108,13 @@ class _SplitBody:
         )
         wanted = dict.fromkeys([*(x for inner in tail for x in inner.operands), *late_outputs])
         known = late | common | set(fixed)
+        at_hand = {*fixed, *(x for x in wanted if x not in known)}
+        for test in (
+            x for x in head[::-1] if function_of(x) in ORDERINGS and x.results[0] in at_hand
+        ):
+            if all(x in at_hand or isinstance(x, Literal) for x in test.operands):
+                tail.insert(0, test)  # Cheaper to repeat than to keep.
+                known.add(test.results[0])
         self.kept = [x for x in wanted if isinstance(x, Var) and x not in known]
         inputs = (*counter, *itertools.compress(carried, free), *fixed)
         self.head = Program(inputs, tuple(head), (*early_outputs, *self.kept))
