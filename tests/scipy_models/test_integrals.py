@@ -1,5 +1,7 @@
 """``quad`` and its relatives: SciPy's values and warnings, and the true derivatives."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -163,3 +165,57 @@ def test_a_triple_integral_and_a_batch():
 def test_a_weight_is_refused_by_name():
     with pytest.raises(nl.errors.UnsupportedError, match="`weight`"):
         nl.grad(lambda p: quad(bell, 0, 1, args=p, weight="cos", wvar=3))(1.0)
+
+
+def test_the_rule_of_quad_vec_is_chosen_or_refused():
+    def area(rate, rule):
+        return integrate.quad_vec(bell, 0, 1, args=(rate,), quadrature=rule)[0]
+
+    assert "float64[15]" in str(nl.trace(lambda rate: area(rate, "gk15"))(1.0))
+    with pytest.raises(nl.errors.UnsupportedError, match="`quadrature"):
+        nl.grad(area)(1.0, "trapezoid")
+
+
+@slow
+def test_a_derivative_that_diverges_is_an_error_unless_it_is_left_out():
+    def area(place, is_used):
+        return np.where(is_used, quad(lambda x: np.cos(place / x) * x, 0, 1, limit=3), place)
+
+    slope = compiled(nl.grad(area))
+    with pytest.warns(integrate.IntegrationWarning):
+        assert slope(30.0, False) == 1
+    with pytest.warns(), pytest.raises(nl.errors.UnsupportedError, match="does not converge"):
+        slope(30.0, True)
+
+
+@slow
+def test_empty_and_singular_ends_that_move():
+    def area(p):
+        return quad(lambda x: p[2] * np.exp(x), p[0], p[1])
+
+    slopes = compiled(nl.grad(area))(np.array([1.0, 1.0, 2.0]))
+    assert_allclose(slopes, [-2 * np.e, 2 * np.e, 0])
+    singular = nl.grad(lambda p: quad(lambda x: 1 / math.sqrt(x - p[0]), p[0], p[1]))
+    assert_allclose(compiled(singular)(np.array([1.0, 5.0])), [-0.5, 0.5], rtol=1e-6)
+
+
+@slow
+def test_an_inner_integral_is_solved_once_for_each_order():
+    def cone(p):
+        return integrate.dblquad(lambda y, x: np.exp(p[0] * y), 0, p[1], 0, lambda x: x)[0]
+
+    def exact(p):
+        return (np.expm1(p[0] * p[1]) / p[0] - p[1]) / p[0]
+
+    p = np.array([0.7, 1.3])
+    assert_allclose(compiled(nl.hessian(cone))(p), nl.hessian(exact)(p), rtol=1e-8)
+    assert str(nl.explain(nl.grad(cone), p).program).count("while_loop(") == 4
+
+
+@slow
+def test_the_area_of_a_disc_by_its_radius():
+    def area(r):
+        return integrate.dblquad(lambda y, x: 1.0, -r, r, 0, lambda x: np.sqrt(r * r - x * x))[0]
+
+    assert_allclose(compiled(nl.grad(area))(1.3), np.pi * 1.3, rtol=1e-6)
+    assert_allclose(compiled(nl.grad(nl.grad(area)))(1.3), np.pi, rtol=1e-5)

@@ -202,3 +202,49 @@ def test_nuts_survives_rates_that_no_explicit_method_could_follow():
 
     fit = nl.mcmc.nuts(log_density, -3.0, key=nl.random.key(0), chains=1, warmup=300, draws=300)
     assert_allclose(np.exp(fit.draws.mean()), 0.5, rtol=0.02)
+
+
+def test_an_event_that_jumps_has_no_derivative():
+    def arrival(level):
+        def passes(t, y):
+            return 1.0 if y[0] > level else -1.0
+
+        passes.terminal = True
+        return solve_ivp(lambda t, y: [1.0], (0, 2), [0], t_eval=[], events=passes).t_events[0][0]
+
+    with pytest.raises(nl.errors.UnsupportedError, match="event"):
+        compiled(nl.grad(arrival))(0.7)
+
+
+@slow
+@pytest.mark.parametrize("span", [(0, 20), (0, -20), (0, 0)])
+def test_events_with_counts_directions_and_ties(span):
+    def solve(speed):
+        events = [lambda t, y: y[0], lambda t, y: y[1], lambda t, y: y[1], lambda t, y: y[1]]
+        events[0].direction, events[2].terminal = 1, 4
+        swing = lambda t, y: [y[1], -(speed**2) * y[0]]  # noqa: E731
+        run = solve_ivp(swing, span, [1, 0], events=events, **TIGHT)
+        return run.t_events, run.y[:, -1], np.int64(run.status)
+
+    assert_same(compiled(solve)(1.3), solve(1.3))
+
+
+@slow
+@pytest.mark.parametrize("inputs", [1, 200])
+def test_a_failed_solve_has_derivatives_at_the_times_that_it_reached(inputs):
+    gradient = compiled(nl.grad(lambda x: explosion(x.sum(), t_eval=[0.5, 2], **TIGHT).y[0, -1]))
+    assert_allclose(gradient(np.full(inputs, 1 / inputs)), 4, rtol=1e-6)
+
+
+@slow
+def test_a_derivative_that_cannot_be_solved_for_is_an_error():
+    def level(start):
+        return solve_ivp(lambda t, y: np.sqrt(y), (0, 1), [start], t_eval=[1]).y[0, 0]
+
+    with pytest.raises(nl.errors.UnsupportedError):
+        compiled(nl.grad(level))(0.0)
+
+
+@slow
+def test_times_beyond_a_terminal_event_spoil_no_derivative():
+    check(lambda p: throw(p, t_eval=np.linspace(0, 9, 30)).y, [0.5, 0.2], 1e-8)

@@ -28,7 +28,7 @@ class DenseSolution(_SOLUTION):  # type: ignore[misc]
         t = np.asarray(t)
         if t.ndim > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
-        states = self.solver.states(t.reshape(-1), are_ordered=t.ndim == 0)
+        states = self.solver.interpolated(t.reshape(-1))
         return states.T if t.ndim else states[0]
 
     @property

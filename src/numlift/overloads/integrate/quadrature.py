@@ -18,6 +18,7 @@ from numlift.transforms.solvers import leave_to_python
 
 _SMALLEST_EPSREL = 50 * float(np.finfo(float).eps)
 _INTERVAL_LISTS = ("iord", "alist", "blist", "rlist", "elist")
+_RULE_SIZES = {None: None, "gk15": 15, "gk21": 21}
 _TROUBLES = {
     0: "",
     1: "The maximum number of subdivisions has been achieved.",
@@ -74,7 +75,7 @@ def quad(
     return float(found.integral), float(found.error)
 
 
-@overload(integrate.quad_vec, ignoring=("cache_size", "workers", "quadrature"))
+@overload(integrate.quad_vec, ignoring=("cache_size", "workers"))
 def quad_vec(
     f: Callable[..., Any],
     a: Any,
@@ -84,18 +85,22 @@ def quad_vec(
     norm: Any = "2",
     limit: Any = 10000,
     points: Any = None,
+    quadrature: Any = None,
     *,
     args: Any = (),
 ) -> Any:
     args = args if isinstance(args, tuple) else (args,)
     if norm not in ("2", "max", None):
         raise unsupported("a function as the `norm` of `quad_vec`", "Pass '2' or 'max'.")
+    if quadrature == "trapezoid":
+        raise leave_to_python("`quadrature='trapezoid'` is not compiled", "Leave that argument out")
+    if quadrature not in _RULE_SIZES:
+        raise ValueError(f"unknown quadrature {quadrature!r}")
     if np.isnan(a) | np.isnan(b):
         raise ValueError("invalid integration bounds")
     points = np.zeros(0) if points is None else np.ravel(points)
-    found = adaptive_integral(
-        lambda x: np.asarray(f(x, *args)), float(a), float(b), points, epsabs / 8, epsrel / 8, limit
-    )
+    options = points, epsabs / 8, epsrel / 8, limit, _RULE_SIZES[quadrature]
+    found = adaptive_integral(lambda x: np.asarray(f(x, *args)), float(a), float(b), *options)
     errors = np.ravel(found.error)
     return found.integral, float(np.linalg.norm(errors) if norm == "2" else np.max(errors))
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.ir.value import Value, filled
+from numlift.ir import Size
+from numlift.ir.value import Value
+from numlift.ops.primitives.matrices import anywhere
 from numlift.ops.primitives.shorthand import (
     Values,
     branch,
@@ -16,16 +19,35 @@ from numlift.ops.primitives.shorthand import (
     loop,
     row,
     serial_numbers,
+    set_row,
     stage,
 )
 from numlift.passes.autodiff import forward
-from numlift.passes.autodiff.scalars import held, number
-from numlift.passes.integration.problems import advanced, one_by_one, strongly
-from numlift.passes.integration.stepping import OdeStep, SolutionPath, direction_of
+from numlift.passes.autodiff.scalars import choose, finite_or_zero, held, number
+from numlift.passes.integration.problems import (
+    advanced,
+    joined,
+    one_by_one,
+    stretched,
+    strongly,
+    summed,
+)
+from numlift.passes.integration.stepping import Observer, OdeStep, direction_of
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
 from numlift.passes.structure import inline
 
 _BISECTIONS = 60
 Function = Callable[[Value, Value], Value]
+
+
+class Occurrences(NamedTuple):
+    """The start of the state of a ``recorder``. The times and the states of each event follow."""
+
+    values: Any
+    counts: Any
+    end: Any  # This and the rest are of the event that has ended the solve, if one has.
+    state: Any
+    event: Any
 
 
 @dataclass(frozen=True)
@@ -43,49 +65,66 @@ class OdeEvents:
         rises, falls = (before <= 0) & (after >= 0), (before >= 0) & (after <= 0)
         return (rises & (self.directions >= 0)) | (falls & (self.directions <= 0))
 
-    def initial(self, t: Value, y: Value) -> Values:
-        """The state with which ``observe`` begins."""
-        return [self.values(t, y), filled(self.limits.shape, 0, np.int64)]
+    def counter(self, span: Sequence[Any], y: Value) -> Observer:
+        """Its state is the values and the counts. It halts in the step that reaches a limit."""
 
-    def observe(self, step: OdeStep, state: Values) -> Any:
-        """An observer that halts in the step in which an event reaches its limit."""
-        values = self.values(step.t_next, step.y_next)
-        counts = state[1] + self._are_active(state[0], values)
-        return [np.any(counts >= self.limits), values, counts]
+        def observe(step: OdeStep, state: Values) -> Any:
+            values = self.values(step.t_next, step.y_next)
+            counts = state[1] + self._are_active(state[0], values)
+            return [np.any(counts >= self.limits), values, counts]
 
-    def located(self, path: SolutionPath) -> Values:
-        """Each event's time in each step or NaN, the solve's end, and the event that made it."""
-        values = one_by_one(self.values, path.times, path.states)
-        active, width = self._are_active(values[:-1], values[1:]), self.limits.shape[0]
+        values = self.values(span[0], y)
+        return Observer([values, np.where((span[0] == span[1]) & (values == 0), 1, 0)], observe)
 
-        def root(place: Value, is_active: Value, start: Any) -> Value:
-            def bisect(_: Values, ends: Any) -> Any:
-                middle = (ends[0] + ends[1]) / 2
-                is_before = row(self.values(middle, step(middle)), place % width) * start > 0
-                return [np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)]
-
-            def search() -> Any:
-                ends = loop([index(_BISECTIONS)], [step.t, step.t_next], bisect)
-                return [np.where(start == 0, step.t, ends[1])]
-
-            step = path.step(place // width)
-            return branch(is_active, search, lambda: [number(np.nan)])[0]
-
-        places, starts = serial_numbers(active.shape), np.sign(values[:-1])
-        roots = one_by_one(root, places.ravel(), active.ravel(), starts.ravel()).reshape(
-            active.shape
+    def recorder(self, span: Sequence[Any], y: Value, rooms: Sequence[Size]) -> Observer:
+        """Like ``counter``, but it finds the ``Occurrences``, for which each event has a room."""
+        counter, direction, own = (
+            self.counter(span, y),
+            direction_of(*span),
+            len(Occurrences._fields),
         )
-        direction = direction_of(path.times[0], path.times[-1])
-        ends = np.where(np.sum(active, axis=0) >= self.limits, direction * roots[-1], np.inf)
-        end: Any = np.minimum(np.min(ends), direction * path.times[-1])
-        is_late = direction * roots > end
-        is_late |= (direction * roots == np.min(ends)) & (np.arange(width) > np.argmin(ends))
-        return [np.where(is_late, np.nan, roots), direction * end, np.argmin(ends)]  # type: ignore[list-item]
 
-    def shift(self, slope: Function, orders: int, which: Value, t: Value, y: Value) -> Value:
+        def observe(step: OdeStep, state: Values) -> Any:
+            old, (halts, values, counts) = Occurrences(*state[:own]), counter.observe(step, state)
+            active, places = counts != old.counts, serial_numbers(counts.shape)
+
+            def record() -> Any:
+                roots = one_by_one(functools.partial(self._root, step), places, active, old.values)
+                ends = np.where(counts >= self.limits, direction * roots, np.inf)
+                first, event = np.min(ends), np.argmin(ends)
+                is_tied = (direction * roots == first) & (places <= event)
+                occurs, kept = active & ((direction * roots < first) | is_tied), []
+                for place, rows in enumerate(state[own:]):
+                    k = place // 2
+                    new = step(roots[k]) if place % 2 else roots[k]
+                    new = choose(occurs[k], new, row(rows, old.counts[k]))
+                    kept.append(set_row(rows, old.counts[k], new))
+                end = direction * first
+                return [old.counts + occurs, end, step(end), event, *kept]
+
+            return [halts, values, *branch(anywhere(active), record, lambda: state[1:])]
+
+        blanks = [stretched(x, (room, *x.shape)) for room in rooms for x in (span[0], y)]
+        return Observer([*counter.initial, span[0], y, index(0), *blanks], observe)
+
+    def _root(self, step: OdeStep, event: Value, is_active: Any, before: Any) -> Any:
+        """The time of an event that ``is_active`` in a step, from its value ``before`` that."""
+
+        def bisect(_: Values, ends: Any) -> Any:
+            middle = (ends[0] + ends[1]) / 2
+            is_before = row(self.values(middle, step(middle)), event) * np.sign(before) > 0
+            return [np.where(is_before, middle, ends[0]), np.where(is_before, ends[1], middle)]
+
+        ends = loop([is_active * index(_BISECTIONS)], [step.t, step.t_next], bisect)
+        return np.where(before == 0, step.t, ends[1])
+
+    def shift(
+        self, slope: Function, orders: int, which: Value, t: Value, y: Value, duration: Any
+    ) -> Value:
         """The change, of value 0, that keeps the fixed time ``t`` on the event as all else moves.
 
-        Each iteration of the chord method gets one more order of its derivatives right.
+        Each iteration of the chord method gets one more order of its derivatives right. They are
+        NaN unless the event's function crosses zero with a slope, on the scale of ``duration``.
         """
 
         def value(t: Value, y: Value) -> Value:
@@ -93,9 +132,15 @@ class OdeEvents:
 
         program, fixed = stage(lambda xs: [value(*xs)], [t.type, y.type])
         linearised = forward.jvp(program, [True, True, *(False for _ in fixed)])
-        _, rate = map(held, inline(linearised, [t, y, *fixed, number(1), slope(t, y)]))
+        level, rate = map(held, inline(linearised, [t, y, *fixed, number(1), slope(t, y)]))
         shift = number(0)
         for order in range(orders):
             residual = value(t + shift, advanced(slope, orders, t, y, shift) if order else y)
             shift = shift - strongly(residual - held(residual), 1 / rate)
-        return shift
+        read = {atom for x in eliminate_dead_code(program).equations for atom in x.operands}
+        pairs = zip([y, *fixed], program.inputs[1:], strict=True)
+        sources = [x.real for x, var in pairs if var in read and x.dtype.kind in "fc"]
+        moving = joined([number(0), *sources])
+        motion = summed(finite_or_zero(moving - held(moving)))
+        is_regular = abs(level) < 1e-6 * abs(rate) * (duration + abs(t))
+        return shift + strongly(motion, choose(is_regular, number(0), number(np.nan)))

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numlift.errors import UnsupportedError
 from numlift.ir import ArrayType, Size
 from numlift.ir.value import Value
-from numlift.ops import Failure, as_value
+from numlift.ops import as_value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import (
@@ -33,6 +32,7 @@ from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.scalars import finite_or_zero, held, largest, number
 from numlift.passes.autodiff.tangents import where_flagged
 from numlift.passes.integration import stepping
+from numlift.passes.integration.jacobian_layouts import JacobianLayout
 from numlift.passes.integration.jumps import Switches, decisions_in, moving_jump
 from numlift.passes.integration.problems import (
     Problem,
@@ -53,29 +53,23 @@ _JUMP = moving_jump(
     "the right-hand side of an ODE",
     "End one solve at the jump, with `t_span` or a terminal event, and begin another",
 )
-_UNSOLVED = Failure(
-    UnsupportedError,
-    "an ODE was solved, but the equation of its derivative was not.\n"
-    "  Look for an infinite slope in the right-hand side, or loosen `rtol` and `atol`.",
-)
 
 
 class FlowControls(NamedTuple):
     """A flow's first operands, which have no derivative. The state and the parameters follow."""
 
     start: Any
-    times: Any
+    end: Any
+    times: Any  # NaN for those that the solve has missed.
     rtol: Any
     atol: Any
     max_step: Any
     stops: Any
     budget: Any
-    is_strict: Any  # Whether a derivative that fails raises an error, in place of being NaN.
 
     @property
     def span(self) -> tuple[Any, Any]:
-        """From the start to the last of the times."""
-        return self.start, np.concatenate([self.start[None], self.times])[-1]
+        return self.start, self.end
 
 
 _CONTROLS = len(FlowControls._fields)
@@ -85,10 +79,11 @@ _CONTROLS = len(FlowControls._fields)
 class Flow(Problem):
     """The states of ``y' = function(t, y, *parameters)`` at some times, as a row for each.
 
-    The other fields are as for ``OdeSystem``.
+    The other fields are as for ``OdeSystem``. A derivative that cannot be solved for is NaN.
     """
 
     methods: tuple[OdeMethod, ...]
+    layout: JacobianLayout
     blocks: int = 1
     order: int = 0
 
@@ -103,6 +98,7 @@ class Flow(Problem):
             controls.stops,
             controls.budget * (1 + self.order) ** 2,
             self.function.input_types[1].size // self.blocks,
+            self.layout,
             self.blocks,
             self.order,
         )
@@ -165,7 +161,7 @@ class Flow(Problem):
         start = joined([y, or_zeros(initial, ArrayType((count, size), y.dtype))])
         function, captured = stage(slopes, [_TIME, start.type])
         assert isinstance(count, int)
-        flow = Flow(function, self.methods, self.blocks * (1 + count), self.order + 1)
+        flow = Flow(function, self.methods, self.layout, self.blocks * (1 + count), self.order + 1)
 
         def tolerances() -> Values:
             sources = [x for x, d in zip(operands, directions, strict=True) if d is not None]
@@ -180,9 +176,8 @@ class Flow(Problem):
         def solve() -> Values:
             check = self._jump_check(controls, parameters, varied)
             system = replace(flow.system(wider, captured), check=check)
-            end, rows = stepping.sampled(system, wider.span, start, number(0), wider.times)
-            p.fail_if.bind((end.status < 0) & controls.is_strict, error=_UNSOLVED)
-            return [rows]
+            sampler = stepping.sampler(wider.span, start, wider.times)
+            return stepping.march(system, wider.span, start, number(0), sampler)[1][0][:1]
 
         rows = flow.marked(seal(solve)[0], [*wider, start, *captured])
         return rows[:, size:].reshape((rows.shape[0], count, size))  # type: ignore[no-any-return]
@@ -196,8 +191,10 @@ class Flow(Problem):
         linearisable = self.linearisable(flags)
         system = replace(self, function=linearisable).system(controls, parameters)
         checked = replace(system, check=self._jump_check(controls, parameters, flags))
-        end, count = stepping.counted(checked, controls.span, y, number(0))
-        path = stepping.recorded(system, controls.span, y, number(0), stepping.room_for(count))
+        end, (count,) = stepping.march(checked, controls.span, y, number(0), stepping.counter())
+        recorder = stepping.recorder(system, controls.start, y, stepping.room_for(*count))
+        _, (steps,) = stepping.march(system, controls.span, y, number(0), recorder)
+        path = stepping.SolutionPath(*steps[1:])
 
         def slope(t: Value, state: Value) -> Value:
             _, pullback = reverse.vjp(linearisable, [t, path(t), *parameters], flags, [True])
@@ -207,7 +204,8 @@ class Flow(Problem):
         rtol = np.min(controls.rtol)
         atol = np.maximum(np.min(controls.atol), 1e-6 * rtol * largest(heights))
         atol = atol * largest(cotangent) / np.maximum(abs(joined([heights, *sources])), 1) + 1e-300
-        backward = replace(system, slope=slope, rtol=rtol, atol=atol, order=self.order + 1)
+        backward = replace(system, slope=slope, rtol=rtol, atol=atol)
+        backward = replace(backward, layout=self.layout.transposed, order=self.order + 1)
         times = joined([controls.start, controls.times])
         impulses: Any = np.concatenate([zeros(y.type)[None], cotangent])
 
@@ -227,9 +225,8 @@ class Flow(Problem):
             return branch(np.any(impulse != 0) | (place == 0), solve, lambda: carried)
 
         state = zeros(joined([y, *sources]).type)
-        initial = [controls.span[1], state, number(0), end.status < 0]
+        initial = [controls.end, state, number(0), (end.status < 0) & np.any(cotangent != 0)]
         _, state, _, has_failed = loop([index(times.shape[0])], initial, segment)
-        p.fail_if.bind(has_failed & controls.is_strict, error=_UNSOLVED)
         return np.where(has_failed, np.nan, state if varied[_CONTROLS] else state[size:])  # type: ignore[return-value]
 
 

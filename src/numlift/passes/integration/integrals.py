@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numlift.errors import UnsupportedError
-from numlift.ir import ArrayType, Program
+from numlift.ir import ArrayType, Equation, Program
 from numlift.ir.value import Value
-from numlift.ops import Failure, as_array
-from numlift.ops import primitives as p
+from numlift.ops import as_array
 from numlift.ops.primitives.control import INDEX
 from numlift.ops.primitives.rules.cotangent import Tangents
-from numlift.ops.primitives.shorthand import Values, branch, row, stage, zeros
+from numlift.ops.primitives.shorthand import Values, branch, row, section, stage, zeros
 from numlift.passes.autodiff import forward, reverse
 from numlift.passes.autodiff.scalars import finite_or_zero, held, largest
 from numlift.passes.autodiff.tangents import where_flagged
@@ -34,21 +33,17 @@ from numlift.passes.integration.problems import (
     smoothly,
     solution,
     stretched,
+    strongly,
 )
 from numlift.passes.integration.quadrature import Quadrature, QuadratureResult, QuadratureStatus
-from numlift.passes.structure import inline
+from numlift.passes.optimisation.dead_code import eliminate_dead_code
+from numlift.passes.structure import emit_each, emit_outputs, inline, repeat
 
 _POINT = ArrayType((), float), INDEX
 # A derivative is more singular than its function. It gets more intervals, and if they do not
 # suffice, this multiple of the tolerance.
 _FURTHER_INTERVALS, _SLACK = 50, 100
 _JUMP = moving_jump("an integrand", "Give that place in `points`, or split the integral there")
-_UNSOLVED = Failure(
-    UnsupportedError,
-    "an integral converged, but the integral of its derivative did not.\n  If the integrand has a "
-    "singularity that moves, give its place in `points`, and try `nl.jacfwd`. Otherwise raise "
-    "`limit` or the tolerances.",
-)
 
 
 class IntegralControls(NamedTuple):
@@ -57,7 +52,6 @@ class IntegralControls(NamedTuple):
     ends: Any  # A row for each piece.
     epsabs: Any
     epsrel: Any
-    is_strict: Any  # Whether a derivative that fails raises an error, in place of being NaN.
 
 
 _CONTROLS = len(IntegralControls._fields)
@@ -74,17 +68,18 @@ class Integral(Problem):
     rule_size: int
     limit: int
     nodes_move: bool
+    origin: Integral | None = None  # It is a derivative of that, and begins with its value.
 
     def solve(
         self,
         controls: IntegralControls,
         parameters: Values,
-        parts: Sequence[ArrayType] = (),
+        tolerance: Callable[[Value], Any] | None = None,
         find_switch: Any = None,
     ) -> QuadratureResult:
-        """Emit the quadrature. The relative tolerance goes by the largest of each of ``parts``."""
+        """Emit the quadrature. ``Quadrature`` has the last two arguments."""
         like = zeros(self.function.output_types[0])
-        tolerance = functools.partial(_tolerance, controls, parts or [like.type])
+        tolerance = tolerance or functools.partial(_tolerance, controls)
 
         def integrand(u: Value, piece: Value) -> Value:
             return inline(self.function, [u, piece, *parameters])[0]
@@ -138,25 +133,38 @@ class Integral(Problem):
         """
         controls, parameters = IntegralControls(*operands[:_CONTROLS]), operands[_CONTROLS:]
         function, captured = stage(lambda point: [joined(integrands(point))], _POINT)
-        problem, parts = replace(self, function=function), [value.type, *types]
-        floor = np.maximum(np.min(controls.epsabs), 1e-3 * controls.epsrel * largest(value))
-        each = (stretched(floor * x, type.shape) for x, type in zip(reaches, types, strict=True))
-        epsabs = held(joined([stretched(controls.epsabs, value.shape), *each]))
-        wider = controls._replace(epsabs=epsabs)
-        # Under a tight tolerance, the rounding at a kink would pass for a jump.
-        noise = np.maximum(1e-3 * floor, 1e-11 * largest(value))
+        problem = replace(self, function=_with_shared_solves(function), origin=self)
+        parts = [value.type, *types]
+
+        def by_part(own: Any, others: Sequence[Any]) -> Value:
+            return joined(
+                [stretched(x, part.shape) for x, part in zip([own, *others], parts, strict=True)]
+            )
+
+        def floor(own: Value) -> Any:
+            return np.maximum(np.min(controls.epsabs), 1e-3 * controls.epsrel * largest(own))
+
+        def tolerance(total: Value) -> Value:
+            """It reads no earlier solve, so that a higher derivative may leave those out."""
+            own, *others = parted(abs(total), [ArrayType(x.shape, float) for x in parts])
+            pairs = zip(reaches, others, strict=True)
+            each = [np.maximum(floor(own) * x, controls.epsrel * largest(y)) for x, y in pairs]
+            return by_part(_tolerance(controls, own), each)
 
         def solve() -> Any:
+            # Under a tight tolerance, the rounding at a kink would pass for a jump.
+            noise = np.maximum(1e-3 * floor(value), 1e-11 * largest(value))
             longer = replace(problem, limit=self.limit + _FURTHER_INTERVALS)
-            found = longer.solve(
-                wider, captured, parts, self._switch_finder(varied, parameters, noise)
-            )
-            is_near = np.all(found.error <= _SLACK * _tolerance(wider, parts, found.integral))
+            find_switch = self._switch_finder(varied, parameters, noise)
+            found = longer.solve(controls, captured, tolerance, find_switch)
+            is_near = np.all(found.error <= _SLACK * tolerance(found.integral))
             is_divergent = found.status == QuadratureStatus.DIVERGENT
             is_solved = ((found.status == 0) | is_near) & (~is_divergent | self.nodes_move)
-            p.fail_if.bind(~is_solved & controls.is_strict, error=_UNSOLVED)
-            return [np.where(is_solved, found.integral, np.nan)]
+            is_zero = (found.integral == 0) & (found.error == 0)  # As under a cotangent of zero.
+            return [np.where(is_solved | is_zero, found.integral, np.nan)]
 
+        epsabs = by_part(controls.epsabs, [np.min(controls.epsabs) * x for x in reaches])
+        wider = controls._replace(epsabs=held(epsabs))
         return parted(problem.marked(seal(solve)[0], [*wider, *captured]), parts)[1:]
 
     def _switch_finder(self, varied: Sequence[bool], parameters: Values, noise: Any) -> Any:
@@ -180,10 +188,38 @@ class Integral(Problem):
         return find
 
 
-def _tolerance(controls: IntegralControls, parts: Sequence[ArrayType], total: Value) -> Any:
-    each = parted(abs(total), [ArrayType(x.shape, float) for x in parts])
-    heights = joined([stretched(largest(x), x.shape) for x in each])
-    return np.maximum(controls.epsabs, controls.epsrel * heights)
+def _with_shared_solves(function: Program) -> Program:
+    """The integrand, with each inner integral read from the solve of its own derivative."""
+    marks = [x for x in function.walk() if x.primitive is solution]
+    origins = {x: getattr(x.params["problem"], "origin", None) for x in marks}
+    derived = {}
+    for equation in marks:
+        own = equation.params["problem"]
+        same = [x for x in marks if x.params["problem"] is own]
+        later = [x for x in marks if origins[x] is own]
+        if len(same) == len(later) == 1 and {equation, *later} <= set(function.equations):
+            derived[equation] = later[0]
+
+    def run(inputs: Values) -> Values:
+        first = emit_each(function, inputs, repeat)
+
+        def emit(equation: Equation, operands: Values) -> Values:
+            if equation not in derived and equation not in derived.values():
+                return repeat(equation, operands)
+            last = equation
+            while last in derived:
+                last = derived[last]
+            return [section(first[last.results[0]], 0, 0, equation.results[0].type.size)]
+
+        return emit_outputs(function, inputs, emit)
+
+    if not derived or function.has_effect or any(x.defines for x in function.equations):
+        return function
+    return eliminate_dead_code(stage(run, function.input_types)[0])
+
+
+def _tolerance(controls: IntegralControls, total: Value) -> Any:
+    return np.maximum(controls.epsabs, controls.epsrel * largest(total))
 
 
 def unit_integrand(
@@ -192,7 +228,7 @@ def unit_integrand(
     """The ``function`` of an ``Integral`` between ``edges``, its parameters, and its ends.
 
     An infinite piece is mapped to [0, 1]. The nodes of a finite one move with its edges, so that
-    a singularity at an edge stays there.
+    a singularity at an edge stays there. One that is empty takes any ``u`` in [0, 1].
     """
     fixed, finite = held(edges), finite_or_zero(edges)
     motion = finite - held(finite)
@@ -200,13 +236,15 @@ def unit_integrand(
     def integrand(point: Any) -> Any:
         u, piece = point
         low, high, start, end = (row(x, piece + k) for x in (fixed, motion) for k in (0, 1))
-        is_finite = np.isfinite(high - low)
-        stretch = (end - start) * np.where(is_finite, 1 / (high - low), 0)
-        near = u + start + stretch * (u - np.where(is_finite, low, 0))
+        is_finite, is_empty = np.isfinite(high - low), high == low
+        stretch = (end - start) * np.where(is_finite, 1 / np.where(is_empty, 1, high - low), 0)
+        near = np.where(is_empty, low, u) + start
+        near = near + stretch * (u - np.where(is_finite & ~is_empty, low, 0))
         tail = np.where(is_finite, 0, (1 - u) / u)
-        far = np.where(np.isfinite(low), row(finite, piece) + tail, row(finite, piece + 1) - tail)
+        far = np.where(np.isfinite(low), low + start + tail, high + end - tail)
         (y,) = inline(function, [as_array(np.where(is_finite, near, far)), *parameters])
-        return [y * np.where(is_finite, 1 + stretch, 1 / (u * u))]
+        weight = np.where(is_finite, np.where(is_empty, 0, 1) + stretch, 1 / (u * u))
+        return [strongly(y, stretched(weight, y.shape).astype(y.dtype))]
 
     ends = np.stack([fixed[:-1], fixed[1:]], axis=1)
     is_infinite = np.isinf(ends[:, 1] - ends[:, 0])
@@ -215,8 +253,9 @@ def unit_integrand(
 
 def nodes_can_move(function: Program, orders: int) -> bool:
     """Whether the function has so many derivatives by its first input, with no jump on the way."""
-    if any(equation.primitive is solution for equation in function.walk()):
-        return False  # It would be slow to compile.
+    inner = (x.params["problem"] for x in function.walk() if x.primitive is solution)
+    if not all(isinstance(x, Integral) and nodes_can_move(x.function, 2) for x in inner):
+        return False
     varied = [k == 0 for k in range(len(function.inputs))]
     try:
         forward.jvp(quiet(function), varied)
@@ -225,9 +264,7 @@ def nodes_can_move(function: Program, orders: int) -> bool:
     return decisions_in(function, varied, 1, with_kinks=orders > 1) is None
 
 
-def edge_terms(
-    function: Program, parameters: Values, edges: Any, orders: int, only_empty: bool
-) -> Value:
+def edge_terms(function: Program, parameters: Values, edges: Any, orders: int) -> Value:
     """Leibniz's terms, of value 0, for the motion of each piece's finite edges.
 
     Each reads the function just inside its piece, since it may jump at the edge.
@@ -237,7 +274,7 @@ def edge_terms(
     places = joined([fixed[:-1], fixed[1:]])
     widths, sides = joined([widths, widths]), joined([0 * motion[1:] - 1, 0 * motion[1:] + 1])
     inset = np.minimum(1e-14 * np.maximum(abs(places), np.minimum(widths, 1)), widths / 2)
-    is_wanted = np.isfinite(places) & ((widths == 0) | (not only_empty))
+    is_wanted = np.isfinite(places)
     nothing = zeros(function.output_types[0])
 
     def term(x: Value, by: Value, side: Value, is_wanted: Value) -> Value:

@@ -13,7 +13,7 @@ import numpy as np
 from numlift.ir import ArrayType, Equation, Primitive, Program, Size, Symbol, current_builder
 from numlift.ir.context import trace_context
 from numlift.ir.value import Value
-from numlift.ops import as_array, cast
+from numlift.ops import Failure, as_array, cast
 from numlift.ops import primitives as p
 from numlift.ops.primitives.rules.cotangent import Tangents
 from numlift.ops.primitives.shorthand import (
@@ -33,7 +33,7 @@ from numlift.passes.autodiff.scalars import choose, greatest, held, largest, num
 from numlift.passes.batching import batch
 from numlift.passes.dependence import downstream
 from numlift.passes.optimisation.dead_code import eliminate_dead_code
-from numlift.passes.structure import CONTROL, emit_outputs, inline, repeat
+from numlift.passes.structure import CONTROL, emit_outputs, inline, repeat, restaged
 
 # Runs its ``body``. It has no batching rule, so each batch element takes steps of its own.
 sealed = Primitive(
@@ -74,10 +74,13 @@ class Problem(abc.ABC):
         return solution(value, *operands, problem=self)
 
     def linearisable(self, varied: Sequence[bool]) -> Program:
-        """The function without its output, and with the limits of the loops inside it."""
-        return convergence.with_limits(
-            quiet(self.function), varied, later=trace_context.derivative_order
-        )
+        """The function for a derivative's solve, with the limits of the loops inside it.
+
+        It has no output, and gives NaN outside its domain, which the first solve has checked.
+        """
+        function = restaged(self.function, lambda x, _: [] if _checks_domain(x) else None)
+        later = trace_context.derivative_order
+        return convergence.with_limits(quiet(function), varied, later=later)
 
     @property
     def free_symbols(self) -> frozenset[Symbol]:
@@ -88,6 +91,11 @@ class Problem(abc.ABC):
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+def _checks_domain(equation: Equation) -> bool:
+    error = equation.params.get("error")
+    return isinstance(error, Failure) and issubclass(error.kind, ArithmeticError | ValueError)
 
 
 # The identity on a problem's solution, which the problem's operands follow.
@@ -177,6 +185,12 @@ def strongly(x: Value, y: Value) -> Value:
     return p.strong_multiply(x, y) if x.dtype.kind == "f" else x * y
 
 
+def summed(x: Any, axis: int | None = None) -> Any:
+    """A solver's own sum. It has no order of NumPy's to keep, so it needs no test for overflow."""
+    with relaxed():
+        return np.sum(x, axis=axis)
+
+
 def one_by_one(function: Callable[..., Value], *arrays: Any) -> Value:
     """``function`` of each row of ``arrays``, stacked, by a loop that holds one copy of it."""
     program, fixed = stage(lambda xs: [function(*xs)], map(_row_type, arrays))
@@ -205,6 +219,11 @@ def _row_type(x: Value) -> ArrayType:
 def stretched(x: Any, shape: Any) -> Value:
     """``x``, broadcast to a shape."""
     return as_array(np.broadcast_to(x, shape))
+
+
+def taken(x: Any, places: Any) -> Any:
+    """The rows of ``x`` at these ``places``, which need no check."""
+    return p.gather(x, places, axes=(0,), batch=0)
 
 
 def joined(arrays: Sequence[Any]) -> Value:

@@ -21,7 +21,7 @@ from numlift.ops import as_size, as_value
 from numlift.ops import primitives as p
 from numlift.ops.primitives.shorthand import Values, branch, index, loop, row, set_row, set_section
 from numlift.passes.autodiff.scalars import flag, split
-from numlift.passes.integration.problems import at_once, joined
+from numlift.passes.integration.problems import at_once, joined, summed
 from numlift.passes.integration.runge_kutta import combined
 
 _EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
@@ -174,7 +174,7 @@ class Quadrature:
                 is_doubtful = is_guess & (now.count == first)
                 target, after, found = self._judge(now, _EpsilonTable(*table), limit, is_doubtful)
                 found = found._replace(rules=2 * now.count - first)
-                middle = np.sum(row(now.ends, target)) / 2
+                middle = summed(row(now.ends, target)) / 2
                 geometry = _divided(now, target, middle, 1)
                 return [target >= 0, target, done, *geometry, *after, *found]
 
@@ -204,13 +204,13 @@ class Quadrature:
         self, now: _Partition, table: _EpsilonTable, limit: Any, is_doubtful: Any
     ) -> tuple[Any, _EpsilonTable, QuadratureResult]:
         """The interval to bisect or else -1, the next table, and the result so far."""
-        total, (error, rounding) = np.sum(now.integrals, axis=0), np.sum(now.errors, axis=0)
+        total, (error, rounding) = summed(now.integrals, axis=0), summed(now.errors, axis=0)
         floor = 2 * rounding + _TINY
         tolerance = np.maximum(self.tolerance(total), floor)
         blame, is_long = np.max(now.errors[:, 0] / tolerance, axis=1), now.levels < table.depth
         worst: Any = np.argmax(blame)
         has_converged = np.all(error <= tolerance) & ~is_doubtful
-        others = np.sum(np.where(is_long[:, None], now.errors[:, 0], 0), axis=0)
+        others = summed(np.where(is_long[:, None], now.errors[:, 0], 0), axis=0)
         extrapolates = ~has_converged & ~row(is_long, worst) & np.all(others <= tolerance)
         table = _EpsilonTable(*branch(extrapolates, lambda: _extended(table, total), lambda: table))
         target: Any = np.where(extrapolates, worst, np.argmax(np.where(is_long, blame, -1)))
@@ -268,7 +268,7 @@ def _extended(table: _EpsilonTable, total: Any) -> _EpsilonTable:
 
     start = [set_row(old + 0, 0, total), total, filled(total.shape, np.inf, float)]
     diagonal, limit, _ = loop([np.minimum(table.depth, _COLUMNS - 1)], start, extend)
-    error = np.maximum(np.sum(abs(limit - table.recent), axis=0), 5 * _EPSILON * abs(limit))
+    error = np.maximum(summed(abs(limit - table.recent), axis=0), 5 * _EPSILON * abs(limit))
     is_better = error < table.error
     return _EpsilonTable(
         table.depth + 1,

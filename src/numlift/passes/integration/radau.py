@@ -1,7 +1,7 @@
 """The Radau IIA method of order 5 for stiff problems, after Hairer and Wanner.
 
 A simplified Newton iteration finds its three stages. In the eigenvectors of the method's matrix,
-that needs one real and one complex linear system, whose inverses serve for several steps.
+that needs one real and one complex linear system, whose factors serve for several steps.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ import numpy as np
 from numlift.ir import ArrayType
 from numlift.ir.value import Value, filled
 from numlift.ops import as_value
-from numlift.ops.primitives import lapack
-from numlift.ops.primitives.shorthand import Values, branch, index, loop, positions, set_row, zeros
+from numlift.ops.primitives.shorthand import Values, branch, index, loop, set_row, stage, zeros
 from numlift.ops.refusals import unsupported
 from numlift.passes.autodiff.scalars import flag, number
-from numlift.passes.integration.problems import one_by_one
+from numlift.passes.integration.problems import one_by_one, summed
 from numlift.passes.integration.runge_kutta import combined
 from numlift.passes.integration.stepping import Attempt, OdeStep, OdeSystem
 
@@ -42,11 +41,12 @@ _EIGENVALUES, _TO_BASIS, _FROM_BASIS = _eigensystem()
 
 
 class _RadauMemory(NamedTuple):
+    """The method's memory, but for the factors that follow it."""
+
     jacobian: Any
     is_wanted: Any  # Whether this try is to compute the Jacobian.
     is_fresh: Any  # Whether it was computed at the present state.
-    inverses: Any
-    inverted_for: Any  # The step size.
+    factorised_for: Any  # The step size.
     polynomial: Any  # This and the rest are of the latest accepted step.
     h: Any
     error: Any
@@ -62,37 +62,41 @@ class _NewtonState(NamedTuple):
 
 
 class RadauMethod:
-    """The stiff method. It takes its Jacobians from finite differences."""
+    """The stiff method."""
 
     error_order = degree = 3
 
-    def memory(self, system: OdeSystem, slope: Value) -> _RadauMemory:
+    def memory(self, system: OdeSystem, slope: Value) -> Values:
         if slope.dtype.kind == "c":
             raise unsupported("a stiff ODE's derivative by complex values", "Pass their two parts.")
-        square = system.width, system.width
-        jacobian, inverses = filled(square, 0, slope.dtype), filled((2, *square), 0, complex)
+        jacobian = filled((system.layout.height(system.width), system.width), 0, slope.dtype)
+        factors, _ = stage(lambda xs: _factors(system, *xs), [jacobian.type, number(1).type])
         polynomial = zeros(ArrayType((3, *slope.shape), slope.dtype))
-        return _RadauMemory(
-            jacobian, flag(True), flag(True), inverses, number(0), polynomial, number(1), number(0)
+        own = _RadauMemory(
+            jacobian, flag(True), flag(True), number(0), polynomial, number(1), number(0)
         )
+        return [*own, *map(zeros, factors.output_types)]
 
     def attempt(
         self, system: OdeSystem, t: Any, y: Any, h: Any, is_retry: Any, memory: Values
     ) -> Attempt:
-        old = _RadauMemory(*memory)
+        count = len(_RadauMemory._fields)
+        old = _RadauMemory(*memory[:count])
         (jacobian,) = branch(
             old.is_wanted, lambda: [_jacobian(system, t, y, h)], lambda: [old.jacobian]
         )
-        inverts = old.is_wanted | (abs(h - old.inverted_for) > 1e-6 * abs(h))
-        inverses, inverted_for = branch(
-            inverts, lambda: [_inverses(jacobian, h), h], lambda: [old.inverses, old.inverted_for]
+        factorises = old.is_wanted | (abs(h - old.factorised_for) > 1e-6 * abs(h))
+        factorised_for, *factors = branch(
+            factorises,
+            lambda: [h, *_factors(system, jacobian, h)],
+            lambda: [old.factorised_for, *memory[count:]],
         )
         fractions = 1 + h / old.h * _NODES[:, None]
         before = OdeStep(0.0, 0.0, 1.0, None, old.polynomial)
-        guess = before(fractions) - np.sum(old.polynomial, axis=0)
-        newton = _collocation(system, t, y, h, guess, inverses)
+        guess = before(fractions) - summed(old.polynomial, axis=0)
+        newton = _collocation(system, t, y, h, guess, factors)
         y_next = y + newton.stages[-1]
-        error, tests = _error(system, t, y, h, newton, inverses, is_retry)
+        error, tests = _error(system, t, y, h, newton, factors, is_retry)
 
         is_accepted, is_fresh = newton.has_converged & (error <= 1), old.is_wanted | old.is_fresh
         trend = np.where(old.error > 0, abs(h / old.h) * np.sqrt(np.sqrt(old.error / error)), 1.0)
@@ -105,52 +109,63 @@ class RadauMethod:
         polynomial = combined(_INTERPOLATION, newton.stages)
         latest = zip((polynomial, h, error), old[-3:], strict=True)
         is_wanted = np.where(is_accepted, is_slow, ~newton.has_converged & ~is_fresh)
-        kept = [jacobian, is_wanted, is_fresh & ~is_accepted, inverses, inverted_for]
+        kept = [jacobian, is_wanted, is_fresh & ~is_accepted, factorised_for]
         kept += [np.where(is_accepted, new, stale) for new, stale in latest]
-        work = np.stack([3 * newton.count + tests, 1 * old.is_wanted, 2 * inverts])
+        work = np.stack([3 * newton.count + tests, 1 * old.is_wanted, 2 * factorises])
         factor = np.where(is_accepted, growth, cut)
-        return Attempt(is_accepted, y_next, factor, lambda: polynomial, kept, work)
+        return Attempt(is_accepted, y_next, factor, lambda: polynomial, [*kept, *factors], work)
 
 
 def _jacobian(system: OdeSystem, t: Any, y: Any, h: Any) -> Any:
-    """That of the first block. Each difference is large enough to show above rounding."""
-    width, scale = system.width, system.scale(y)
+    """That of the first block, with zeros for what is not finite."""
+    found = system.jacobian(t, y) if system.jacobian else _by_differences(system, t, y, h)
+    return np.where(np.isfinite(found), found, 0)
 
-    def column(counter: Values, carried: Any) -> Any:
-        base, steps, columns = carried
+
+def _by_differences(system: OdeSystem, t: Any, y: Any, h: Any) -> Any:
+    """The Jacobian, from a slope for each group of columns. Each step shows above rounding."""
+    width, layout = system.width, system.layout
+    state, scale, groups = y[:width], system.scale(y)[:width], layout.groups(width)
+
+    def group(counter: Values, carried: Any) -> Any:
+        base, moved, differences = carried
         place = counter[0] - 1  # At first it moves no element.
-        moved = np.where(positions(y.shape, 0) == place, y + steps, y)
-        slope = system.slope(t, moved)[:width]
+        point: Any = np.concatenate([np.where(groups == place, moved, state), y[width:]])
+        slope = system.slope(t, point)[:width]
         base = np.where(place < 0, slope, base)
-        noise = 1000 * _EPSILON * abs(h) * index(width) * np.max(abs(base) / scale[:width])
-        size = np.maximum(np.sqrt(_EPSILON) * np.maximum(abs(y), system.atol), noise * scale)
-        found: Any = (slope - base) / np.sum(moved - y)
-        found = np.where(np.isfinite(found), found, 0)
-        return [base, np.where(y.real < 0, -size, size), set_row(columns, place, found)]
+        noise = 1000 * _EPSILON * abs(h) * index(width) * np.max(abs(base) / scale)
+        size = np.sqrt(_EPSILON) * np.maximum(abs(state), system.atol[:width])
+        size = np.maximum(size, noise * scale)
+        moved = state + np.where(state < 0, -size, size)
+        return [base, moved, set_row(differences, place, slope - base)]
 
-    blank = [zeros(y[:width].type), zeros(scale.type), filled((width, width), 0, y.dtype)]
-    return loop([index(width + 1)], blank, column)[2].T
-
-
-def _inverses(jacobian: Any, h: Any) -> Value:
-    shape = 2, *jacobian.shape
-    identity: Any = (positions(shape, 1) == positions(shape, 2)) * (1 + 0j)
-    return lapack.solve((_EIGENVALUES / h)[:, None, None] * identity - jacobian, identity)
+    height = layout.height(width)
+    blank = [state, state, filled((height, width), 0, y.dtype)]
+    _, moved, differences = loop([index(height + 1)], blank, group)
+    return layout.from_differences(differences, moved - state)
 
 
-def _solved(system: OdeSystem, inverse: Any, shift: Any, right: Any) -> Any:
-    """``right`` divided by ``shift - jacobian``, given the ``inverse`` of that for one block."""
+def _shifts(h: Any) -> Any:
+    return _EIGENVALUES * (1 / h)  # A complex division takes far more code.
+
+
+def _factors(system: OdeSystem, jacobian: Any, h: Any) -> Values:
+    return system.layout.factorised(jacobian, _shifts(h))
+
+
+def _solved(system: OdeSystem, factors: Values, shift: Any, right: Any) -> Any:
+    """``right`` divided by ``shift - jacobian``, given the ``factors`` of that for one block."""
     length = system.blocks * system.width
     blocks = right[:length].reshape((system.blocks, system.width))
-    solved = (blocks @ inverse.T).ravel()
+    solved = system.layout.solved(factors, blocks).ravel()
     return solved if length == right.shape[0] else np.concatenate([solved, right[length:] / shift])
 
 
 def _collocation(
-    system: OdeSystem, t: Any, y: Any, h: Any, guess: Any, inverses: Any
+    system: OdeSystem, t: Any, y: Any, h: Any, guess: Any, factors: Values
 ) -> _NewtonState:
     """Iterate on the stages. Each order of derivative may lag by one iteration."""
-    rtol, scale, shifts = np.min(system.rtol), system.scale(y), _EIGENVALUES / h
+    rtol, scale, shifts = np.min(system.rtol), system.scale(y), _shifts(h)
     tolerance = np.maximum(10 * _EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol)))
     most = _MOST_ITERATIONS + system.order
 
@@ -158,8 +173,8 @@ def _collocation(
         now = _NewtonState(*carried)
         slopes = one_by_one(system.slope, t + h * as_value(_NODES), y + now.stages)
         residuals = combined(_TO_BASIS, slopes) - shifts[:, None] * combined(_TO_BASIS, now.stages)
-        real = _solved(system, inverses[0].real, shifts[0].real, residuals[0].real)
-        paired = _solved(system, inverses[1], shifts[1], residuals[1])
+        real = _solved(system, factors, shifts[0].real, residuals[0].real)
+        paired = _solved(system, factors, shifts[1], residuals[1])
         change = system.norm(np.stack([real, paired.real, paired.imag]) / scale)
         rate, is_rated = change / now.change, now.count > system.order
         is_hopeless = (rate >= 1) | (rate ** (most - now.count) / (1 - rate) * change > tolerance)
@@ -177,14 +192,14 @@ def _collocation(
 
 
 def _error(
-    system: OdeSystem, t: Any, y: Any, h: Any, newton: _NewtonState, inverses: Any, is_retry: Any
+    system: OdeSystem, t: Any, y: Any, h: Any, newton: _NewtonState, factors: Values, is_retry: Any
 ) -> Values:
     """The norm of the error, and how many slopes it took. A retry that fails is filtered twice."""
     defect, scale = combined(_ERROR, newton.stages) / h, system.scale(y, y + newton.stages[-1])
 
     def estimate(_: Values, carried: Any) -> Any:
         count, right = carried[3], system.slope(t, y + carried[1]) + defect
-        error = _solved(system, inverses[0].real, _EIGENVALUES[0].real / h, right)
+        error = _solved(system, factors, _EIGENVALUES[0].real / h, right)
         norm = system.norm(error / scale)
         return [is_retry & (norm > 1) & (count == 0), error, norm, count + 1]
 

@@ -12,6 +12,7 @@ from numlift.ir import ArrayType
 from numlift.ir.value import Value
 from numlift.ops import as_value
 from numlift.ops.primitives.shorthand import Values, index, loop, row, set_row, zeros
+from numlift.passes.integration.problems import summed
 from numlift.passes.integration.stepping import Attempt, OdeSystem
 
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
@@ -19,7 +20,7 @@ _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
 
 def combined(weights: Any, rows: Any) -> Any:
     """``weights @ rows`` for a few weights, as arithmetic that fuses with what surrounds it."""
-    return np.sum(weights[..., None] * rows, axis=-2)
+    return summed(weights[..., None] * rows, axis=-2)
 
 
 @dataclass(frozen=True, eq=False)

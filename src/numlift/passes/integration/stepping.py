@@ -1,20 +1,22 @@
-"""The loop that takes adaptive steps along an ODE, and the two ways of keeping what it passes."""
+"""The loop that takes adaptive steps along an ODE, and the observers that keep what it passes."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from numlift.ir import ArrayType, Size
-from numlift.ir.value import Value, filled
+from numlift.ir.value import Value
 from numlift.ops import primitives as p
 from numlift.ops.dimensions import as_size
 from numlift.ops.primitives.shorthand import Values, branch, index, loop, row, set_row, zeros
-from numlift.passes.autodiff.scalars import flag, number, split
+from numlift.passes.autodiff.scalars import either, flag, number, split
+from numlift.passes.integration.jacobian_layouts import JacobianLayout
+from numlift.passes.integration.problems import stretched, summed
 
 # An explicit method hands over after 15 steps that stability has limited, or 3,000 of any kind,
 # unless so few remain that they cost less than the factorisations would.
@@ -26,7 +28,8 @@ class OdeSystem:
     """``y' = slope(t, y)`` for a vector ``y``, with a tolerance for each of its elements.
 
     ``y`` starts with ``blocks`` parts of one ``width``: a state and its derivatives, which share
-    one Jacobian. Any further elements are plain integrals. ``order`` counts those derivatives.
+    one Jacobian. That has a ``layout``, and comes from ``jacobian(t, y)`` or else from differences.
+    Any further elements are plain integrals. ``order`` counts the derivatives.
     Steps do not cross ``stops``, and each accepted one is shown to ``check``. Of two ``methods``,
     the second takes over for good where the first finds the problem stiff.
     """
@@ -39,9 +42,11 @@ class OdeSystem:
     stops: Value
     budget: Value  # The solve fails once it has computed more slopes than this.
     width: Size
+    layout: JacobianLayout
     blocks: int = 1
     order: int = 0
     check: Callable[[OdeStep], None] | None = None
+    jacobian: Callable[[Value, Value], Value] | None = None
 
     @property
     def degree(self) -> int:
@@ -57,7 +62,7 @@ class OdeSystem:
         if self.order:
             return np.max(abs(x))
         squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
-        return np.sqrt(np.sum(squares) / index(x.size))
+        return np.sqrt(summed(squares) / index(x.size))
 
 
 class Attempt(NamedTuple):
@@ -116,8 +121,14 @@ class Progress(NamedTuple):
     work: Any
 
 
-# From a step and the observer's state, to whether to halt and then the next state.
-Observer = Callable[[OdeStep, Values], Sequence[Any]]
+class Observer(NamedTuple):
+    """``observe(step, state)`` gives whether to halt after an accepted step, and the next state."""
+
+    initial: Sequence[Any]
+    observe: Callable[[OdeStep, Values], Sequence[Any]]
+
+
+IDLE = Observer([], lambda step, state: [flag(False)])
 
 
 def direction_of(start: Any, end: Any) -> Any:
@@ -126,14 +137,17 @@ def direction_of(start: Any, end: Any) -> Any:
 
 
 def march(
-    system: OdeSystem,
-    span: Sequence[Any],
-    y: Value,
-    first_step: Any,
-    observe: Observer = lambda step, state: [flag(False)],
-    state: Sequence[Value] = (),
-) -> tuple[Progress, Values]:
-    """Step over ``span``; give the end and the observer's state. A first step of 0 is chosen."""
+    system: OdeSystem, span: Sequence[Any], y: Value, first_step: Any, *observers: Observer
+) -> tuple[Progress, list[Values]]:
+    """Step over ``span``; give the end and each observer's state. A first step of 0 is chosen."""
+    counts = [len(x.initial) for x in observers]
+
+    def observe(step: OdeStep, state: Values) -> Values:
+        pairs = zip(observers, split(state, counts), strict=True)
+        found = [observer.observe(step, own) for observer, own in pairs]
+        return [either(x[0] for x in found), *(x for each in found for x in each[1:])]
+
+    state = [x for observer in observers for x in observer.initial]
     start, end = span
     slope, chosen = _first_slope_and_step(system, start, y, end)
     size = np.where(first_step > 0, first_step, chosen)
@@ -146,7 +160,7 @@ def march(
         resumed = progress._replace(is_going=is_open)
         resume = functools.partial(_steps, system, method, end, resumed, slope, observe, state)
         fields = branch(is_open, resume, fields.copy)
-    return Progress(*fields[: len(progress)]), fields[len(progress) :]
+    return Progress(*fields[: len(progress)]), split(fields[len(progress) :], counts)
 
 
 def _steps(
@@ -155,7 +169,7 @@ def _steps(
     end: Any,
     initial: Progress,
     slope: Value,
-    observe: Observer,
+    observe: Callable[[OdeStep, Values], Values],
     state: Sequence[Value],
 ) -> Values:
     """The progress and the observer's state, after all the steps that one of the methods takes."""
@@ -217,10 +231,11 @@ def _first_slope_and_step(system: OdeSystem, t: Any, y: Any, end: Any) -> tuple[
     return before, np.minimum(np.minimum(100 * h, fitting), length)
 
 
-def sampled(
-    system: OdeSystem, span: Sequence[Any], y: Any, first_step: Any, times: Any
-) -> tuple[Progress, Value]:
-    """The end, and a row for each of the ordered ``times``. Those that it misses are NaN."""
+def sampler(span: Sequence[Any], y: Any, times: Any, limit: Any = None) -> Observer:
+    """Its state starts with a row for each of the ordered ``times``, which is NaN until reached.
+
+    It halts after over ``limit`` steps between two times, beyond those that show stiffness.
+    """
     direction = direction_of(*span)
 
     def observe(step: OdeStep, state: Values) -> Values:
@@ -232,18 +247,16 @@ def sampled(
             return (place < index(times.shape[0])) & is_passed
 
         def write(_: Values, carried: Values) -> Values:
-            place, rows = carried[1:]
-            return [is_due(place + 1), place + 1, set_row(rows, place, step(time(place)))]
+            rows, place = carried[1:]
+            return [is_due(place + 1), set_row(rows, place, step(time(place))), place + 1]
 
-        return (
-            loop([], [is_due(state[0]), *state], write)
-            if times.size != 0
-            else [flag(False), *state]
-        )
+        if times.size == 0:
+            return [flag(False), *state]
+        _, rows, place = loop([], [is_due(state[1]), *state[:2]], write)
+        count: Any = np.where(place == state[1], state[2] + 1, 0)
+        return [flag(False) if limit is None else count > limit + _MOST_STRAIN, rows, place, count]
 
-    rows: Any = np.where((times == span[0])[:, None], y, np.nan)
-    progress, (_, rows) = march(system, span, y, first_step, observe, [index(0), rows])
-    return progress, rows
+    return Observer([np.where((times == span[0])[:, None], y, np.nan), index(0), index(0)], observe)
 
 
 class SolutionPath(NamedTuple):
@@ -276,47 +289,29 @@ class SolutionPath(NamedTuple):
         return self.step(loop([], [count > 1, index(0), count], halve)[1])(t)
 
 
-def counted(
-    system: OdeSystem,
-    span: Sequence[Any],
-    y: Value,
-    first_step: Any,
-    observe: Observer = lambda step, state: [flag(False)],
-    state: Sequence[Value] = (),
-) -> tuple[Progress, Value]:
-    """As ``march``, but it gives the number of steps, for which ``recorded`` needs room."""
-
-    def count(step: OdeStep, state: Values) -> Values:
-        return [*observe(step, state[:-1]), state[-1] + 1]
-
-    progress, final = march(system, span, y, first_step, count, [*state, index(0)])
-    return progress, final[-1]
+def counter() -> Observer:
+    """Its state is the number of steps, for which a ``recorder`` needs room."""
+    return Observer([index(0)], lambda step, state: [flag(False), state[0] + 1])
 
 
 def room_for(count: Any) -> Size:
-    """The length of a path of ``count`` steps. One with none has a step that stands still."""
+    """The length of an array for ``count`` rows. A path of no steps has one that stands still."""
     return as_size(np.maximum(count, 1), lower=1)
 
 
-def recorded(
-    system: OdeSystem, span: Sequence[Any], y: Value, first_step: Any, count: Size
-) -> SolutionPath:
-    """The first ``count`` steps."""
+def recorder(system: OdeSystem, start: Any, y: Value, room: Size) -> Observer:
+    """Its state is the number of steps, and then the fields of their ``SolutionPath``."""
 
     def record(step: OdeStep, state: Values) -> Values:
         place, times, states, polynomials = state
         return [
-            place + 1 == index(count),
+            flag(False),
             place + 1,
             set_row(times, place + 1, step.t_next),
             set_row(states, place + 1, step.y_next),
             set_row(polynomials, place, step.polynomial),
         ]
 
-    blank: Any = [
-        filled((count + 1,), 0, float) + span[0],
-        filled((count + 1, *y.shape), 0, y.dtype) + y,
-        zeros(ArrayType((count, system.degree, *y.shape), y.dtype)),
-    ]
-    _, final = march(replace(system, check=None), span, y, first_step, record, [index(0), *blank])
-    return SolutionPath(*final[1:])
+    times, states = stretched(start, (room + 1,)), stretched(y, (room + 1, *y.shape))
+    polynomials = zeros(ArrayType((room, system.degree, *y.shape), y.dtype))
+    return Observer([index(0), times, states, polynomials], record)

@@ -18,7 +18,6 @@ from numlift.passes.failures import Failures
 from numlift.passes.integration.problems import quiet, seal, sealed
 from numlift.passes.optimisation.simplify import simplify
 from numlift.passes.structure import emit_outputs, inline, repeat, restaged
-from numlift.transforms.singularities import is_repairing
 from numlift.transforms.solvers import leave_to_python, solver_function
 
 _INDEXING = (p.window, p.reshape, p.transpose)
@@ -82,11 +81,6 @@ def floats(x: Any) -> Any:
     return Value(cast(value, complex if value.dtype.kind == "c" else float).atom)
 
 
-def is_strict() -> bool:
-    """Whether a derivative that fails is to raise. The slow path needs NaN, and tries elsewhere."""
-    return not (is_in_sampler() or is_repairing())
-
-
 def is_in_sampler() -> bool:
     """Whether a numerical failure is to give NaN, as it does in the density of ``nl.mcmc.nuts``."""
-    return trace_context.tolerant_recording is trace_context.recording
+    return trace_context.is_tolerant

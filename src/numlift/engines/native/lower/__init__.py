@@ -16,6 +16,7 @@ from numlift.engines.native.plan.target import Target
 from numlift.engines.native.prepare.rescaling import is_plain_sum
 from numlift.ir import ArrayType, Dim, Program, Shape, Size
 from numlift.ops import primitives
+from numlift.ops.primitives import reduce
 
 # Importing these registers their rules.
 _RULE_MODULES = (contractions, control, products, routines, stores)
@@ -50,7 +51,8 @@ def lower(
     parameters = tuple(passed(Space.ARGUMENT, *layout) for layout in layouts)
     results = tuple(passed(Space.RESULT, atom.type) for atom in given)
     # A sampler meets real overflows in its loop all the time, and must not compile again for them.
-    watches_loops = not any(equation.relaxed for equation in program.walk())
+    # It has a derivative, whereas a solver relaxes only its own sums.
+    watches_loops = not any(x.relaxed and x.primitive is not reduce for x in program.walk())
     builder = PlanBuilder(target, parameters, speculation, may_retry, watches_loops)
     buffers = BufferAssignment(builder, program, list(map(builder.loaded, parameters)))
     buffers.destinations.update(zip(given, results, strict=True))
