@@ -33,11 +33,12 @@ def binned(summary, above, below):
 
 
 def limits(rng):
-    """Even, uneven and gapped groups, then some that cannot be bucketed."""
+    """Even, uneven, gapped and falling groups, and some that cannot be bucketed."""
     even, uneven = np.arange(GROUPS + 1.0), np.cumsum(rng.integers(1, 5, GROUPS + 1) ** 2 / 4)
     yield from ((edges[:-1], edges[1:]) for edges in (even, uneven))
     yield from ((even[:-1], even[:-1] + width) for width in (0, 0.5, -1, 2.5))
     yield even[-2::-1].copy(), even[:0:-1].copy()
+    yield np.roll(even[:-1], 3), np.roll(even[1:], 3)
     yield np.append(-np.inf, even[1:-1]), np.append(even[1:-1], np.inf)
     yield np.where(even == 3, np.nan, even)[:-1], even[1:]
 
@@ -78,10 +79,37 @@ def test_only_a_loop_that_then_needs_no_mask_is_bucketed():
     def sorts(summary):
         arguments = *np.ones((2, 50_000)), *np.ones((2, 100))
         function = binned(summary, operator.ge, operator.gt)
-        return "scan add" in nl.explain(function, *arguments).plan()
+        return "add 1 over" in nl.explain(function, *arguments).plan()
 
-    assert sorts(SUMMARIES[0])
+    assert sorts(SUMMARIES[0]) and sorts(SUMMARIES[1])
     assert not sorts(lambda x, mask: np.sum(x * mask) / mask.sum())
+
+
+def centred(x, labels):
+    out = np.zeros(len(x))
+    for k in range(60):
+        out[labels == k] = x[labels == k] - x[labels == k].mean()
+    return out
+
+
+def squared_sums(x, labels):
+    total = 0.0
+    for k in range(60):
+        total += x[labels == k].sum() ** 2
+    return total
+
+
+def test_assignments_and_gradients_visit_only_their_group(monkeypatch):
+    tune(monkeypatch, **LOW)
+    rng = np.random.default_rng(0)
+    x, labels = rng.normal(size=900), rng.integers(-1, 62, 900)
+    sums = np.append(np.bincount(labels + 1, x)[1:61], np.zeros(3))
+    for function, expected in [
+        (centred, centred(x, labels)),
+        (nl.grad(squared_sums), 2 * sums[labels]),
+    ]:
+        np.testing.assert_allclose(nl.jit(function)(x, labels), expected, atol=1e-13)
+        assert "scatter" in nl.explain(function, x, labels).plan()
 
 
 def add_rows(table, rows, terms):

@@ -1,7 +1,7 @@
 """Bucketing: a loop that selects one group of an array at each iteration sorts them out once.
 
 The mask is ``key == label`` or ``(low <= key) & (key < high)``, of a key that never changes.
-If the groups prove to be disjoint and rising, a counting sort lists the positions of each, and an
+If the groups prove to be disjoint and in order, a counting sort lists the positions of each, and an
 iteration visits only its own. Otherwise the loop runs as written.
 """
 
@@ -25,6 +25,7 @@ from numlift.ops.functions.sorting import searchsorted
 from numlift.ops.primitives.shorthand import (
     Values,
     branch,
+    flip,
     index,
     loop,
     row,
@@ -177,6 +178,8 @@ class _Bucketing:
             else bounded(limited, 2, _MOST_GROUPS)
         )
         lows, highs = loop([index(groups)], [zeros(ArrayType((groups,), key.dtype))] * 2, note)
+        falls = lows[0] > lows[-1]  # As in reverse mode.
+        lows, highs = (select(falls, flip(x, 0), x) for x in (lows, highs))
         is_closed = (self._lower.compare, self._upper.compare) == (np.greater_equal, np.less_equal)
         are_apart = call(np.less if is_closed else np.less_equal, highs[:-1], lows[1:])
         pays = (
@@ -189,7 +192,8 @@ class _Bucketing:
             order, starts, sizes = _counting_sort(self._buckets(key, lows, highs), groups + 1)
 
             def step(counter: Values, carried: Values) -> Values:
-                own = (row(x, counter[0] + 1) for x in (starts, sizes))
+                bucket = select(falls, limited - counter[0], counter[0] + 1)
+                own = (row(x, bucket) for x in (starts, sizes))
                 return inline(body, [order, *own, *counter, *carried, *fixed])
 
             return loop(operands[:1], initial, step)
@@ -253,11 +257,19 @@ class _GroupUses:
         self, body: Program, arguments: Values, order: Value, start: Value, count: Value
     ) -> Values:
         roles: dict[Atom | Size, str] = {count.atom: "count"}
+        roles |= {x.atom: "carried" for x in arguments[1 : 1 + len(body.outputs)] if x.ndim == 1}
         terms: dict[Atom, Value] = {}
         positions = section(order, 0, start, bounded(count, 0, order.size))
 
         def role_of(x: Value) -> object:
             return roles.get(x.atom, uniform(x))
+
+        def scatter(old: Value, new: Value, combine: np.ufunc | None) -> Value:
+            new = p.scatter(
+                old, _at(new, positions), positions, axes=(0,), batch=0, combine=combine
+            )
+            roles[new.atom] = "carried"
+            return new
 
         def emit(equation: Equation, operands: Values) -> Values | None:
             primitive, params = equation.primitive, equation.params
@@ -272,6 +284,10 @@ class _GroupUses:
                     return [count > 0]
                 case ["terms"] if is_whole and params["combine"] is np.add:
                     return [total(_at(terms[operands[0].atom], positions), [0])]
+                case ["mask", _, "carried"] if primitive is p.select:
+                    return [scatter(operands[2], operands[1], None)]
+                case ["carried", "terms"] if function_of(equation) is np.add and equation.relaxed:
+                    return [scatter(operands[0], terms[operands[1].atom], np.add)]
                 case ["table", 1] if primitive is p.window and params["steps"] == (1,):
                     if roles.get(params["shape"][0]) == "count":
                         self.selects = True
