@@ -12,7 +12,7 @@ import numlift as nl
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 EVERYTHING = bool(os.environ.get("NUMLIFT_TEST_ALL"))
-GROUPS = 20
+GROUPS = 40
 LOW = {"fewest_buckets": 2, "worth_bucketing": 1}
 SUMMARIES = [
     lambda x, mask: x[mask].mean(),
@@ -48,7 +48,7 @@ def test_each_group_gets_numpys_elements(seed):
     rng = np.random.default_rng(seed)
     comparisons = [[operator.ge, operator.gt][k] for k in rng.integers(2, size=2)]
     function = binned(SUMMARIES[(seed + 1) % 4], *comparisons)
-    x, key = rng.normal(size=(14, 11)), rng.integers(-8, 100, (14, 11)) / 4
+    x, key = rng.normal(size=(14, 11)), rng.integers(-8, 170, (14, 11)) / 4
     key[0, :3] = np.nan, np.inf, -np.inf
     x, key = (x.ravel(), key.ravel()) if seed % 3 else (x.T, key[::-1].T)
     with forced(seed), pytest.MonkeyPatch.context() as patch:
@@ -77,7 +77,7 @@ def test_labels_are_bucketed_for_any_count_and_length(monkeypatch):
 
 def test_only_a_loop_that_then_needs_no_mask_is_bucketed():
     def sorts(summary):
-        arguments = *np.ones((2, 50_000)), *np.ones((2, 100))
+        arguments = *np.ones((2, 50_000)), *np.ones((2, 200))
         function = binned(summary, operator.ge, operator.gt)
         return "add 1 over" in nl.explain(function, *arguments).plan()
 

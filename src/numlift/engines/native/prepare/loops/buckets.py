@@ -55,8 +55,8 @@ _MIRRORED: dict[np.ufunc | None, np.ufunc] = {
     np.greater: np.less,
     np.greater_equal: np.less_equal,
 }
-# A masked sum is one quick pass, so it takes so many times more of them to repay the sort.
-_SUMS_FOR_A_SELECTION = 6
+# A masked sum is one quick pass, so it takes many more to repay the sort: this over the key's bytes.
+_SUMS_FOR_A_SELECTION = 160
 _MOST_GROUPS = 1 << 24
 
 
@@ -163,7 +163,9 @@ class _Bucketing:
             lambda xs: group.emit(self._body, xs[3:], *xs[:3]), [*types, *self._body.input_types]
         )
         body = eliminate_dead_code(body)
-        fewest = tuning.fewest_buckets * (1 if group.selects else _SUMS_FOR_A_SELECTION)
+        fewest = tuning.fewest_buckets * (
+            1 if group.selects else _SUMS_FOR_A_SELECTION // key.dtype.itemsize
+        )
         if estimate(count) < fewest or any(group.emitted in x.results for x in body.equations):
             return None
 
