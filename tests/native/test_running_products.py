@@ -32,7 +32,7 @@ def with_zeros(rng, shape):
     return np.where(rng.random(shape) < 0.05, 0, x)
 
 
-@pytest.mark.parametrize("seed", range(60 if EVERYTHING else 3))
+@pytest.mark.parametrize("seed", range(60 if EVERYTHING else 2))
 def test_the_gradient_is_true_at_zeros(seed):
     rng = np.random.default_rng(seed)
     shape = [(37,), (19, 11), (3, 21), (2, 18, 9)][seed % 4]

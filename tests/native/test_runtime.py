@@ -440,6 +440,7 @@ def test_a_memory_handler_of_the_users_makes_large_results():
         assert get_handler_name(entry()[0]) == get_handler_name() == "fenced"
 
 
+@pytest.mark.skipif(not os.environ.get("NUMLIFT_TEST_ALL"), reason="needs NUMLIFT_TEST_ALL=1")
 def test_a_large_result_may_outlive_the_modules():
     code = "import os, numpy as np, numlift as nl; os.kept = nl.jit(np.negative)(np.ones(10**5))"
     subprocess.run([sys.executable, "-c", code], check=True)

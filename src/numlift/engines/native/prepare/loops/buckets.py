@@ -55,7 +55,7 @@ _MIRRORED: dict[np.ufunc | None, np.ufunc] = {
     np.greater: np.less,
     np.greater_equal: np.less_equal,
 }
-# A masked sum is one quick pass, so it takes many more to repay the sort: this over the key's bytes.
+# A masked sum is one quick pass, so more are needed to repay the sort: this over the key's bytes.
 _SUMS_FOR_A_SELECTION = 160
 _MOST_GROUPS = 1 << 24
 
