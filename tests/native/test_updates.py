@@ -1,5 +1,7 @@
 """An update of a slice in place reads its operands first, and keeps a temporary only if it must."""
 
+import re
+
 import numpy as np
 import pytest
 from native.forcing import forced, tune
@@ -95,3 +97,30 @@ def test_a_step_that_reads_its_neighbours_needs_no_temporary():
         return u
 
     assert "kept" not in nl.explain(relax, np.ones((100, 100)), np.int64(9)).plan()
+
+
+def solve_rows(a, b, limit):
+    """Tridiagonal systems along the last axis, with a branch and a ``while`` on the way."""
+    c, d, x = np.zeros_like(a), 2 * b, np.empty_like(a)
+    c[..., :2] = a[..., :2]
+    for j in range(1, a.shape[-1]):
+        c[..., j] = a[..., j] / (3 - c[..., j - 1])
+        if j < limit:
+            d[..., 1:, j] -= c[..., :-1, j] * d[..., 1:, j - 1]
+    j, last = limit, d[..., -1]
+    x[...] = d[..., ::-1, :1]
+    while j > 0:
+        last = d[..., j] - c[..., ::-1, j] * last
+        x[..., j], j = last, j - 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("shape", "stored"), [((40, 30), "[30, 40]"), ((2, 17, 25), "[2, 25, 17]")]
+)
+def test_temporaries_that_are_used_by_columns_are_stored_so(shape, stored):
+    arguments = *np.random.default_rng(0).random((2, *shape)), np.int64(20)
+    plan = nl.explain(solve_rows, *arguments).plan()
+    assert len(re.findall(rf"allocate .*{re.escape(stored)}", plan)) >= 2
+    with forced(len(shape)):
+        np.testing.assert_array_equal(nl.jit(solve_rows)(*arguments), solve_rows(*arguments))

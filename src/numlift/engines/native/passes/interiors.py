@@ -27,13 +27,13 @@ def interior_of(loop: Loop, version: Version, tuning: Tuning, in_loop: bool) -> 
     is_hot = in_loop or volume(loop.axes) >= tuning.fewest_interior_elements
     if loop.children or len(loop.body) > _MOST_STATEMENTS or not is_hot:
         return None
-    outer = _usual_outcomes(loop.path[1:-1])
+    outer = usual_outcomes(loop.path[1:-1])
     given = {x: outer[x] for node in loop.nodes for x in node.args if x in outer}
     fewest = tuning.fewest_interior_iterations
     if loop.axes[-1].length < (min(fewest, _FEWEST_IN_GRID) if given else fewest) * loop.width:
         return None
     after, before, outcomes = list[Size](), list[Size](), dict(given)
-    for node, position, is_passed, outcome in _edge_tests(loop):
+    for node, position, is_passed, outcome in edge_tests(loop):
         (after if is_passed else before).append(position)
         outcomes[node] = outcome
     if not (after or before):
@@ -41,12 +41,12 @@ def interior_of(loop: Loop, version: Version, tuning: Tuning, in_loop: bool) -> 
     return Interior(after, before, list(given), version._replace(outcomes=outcomes))
 
 
-def _usual_outcomes(loops: Sequence[Loop]) -> dict[Node, bool]:
+def usual_outcomes(loops: Sequence[Loop]) -> dict[Node, bool]:
     """The outcomes of these loops' tests, for those that differ only near an end."""
     outcomes = {}
     for loop in loops:
         length = loop.axes[-1].length
-        for node, position, _, outcome in _edge_tests(loop):
+        for node, position, _, outcome in edge_tests(loop):
             if min(estimate(position), length - estimate(position)) <= 1 + length // 8:
                 outcomes[node] = outcome
         for node in loop.nodes:
@@ -55,7 +55,7 @@ def _usual_outcomes(loops: Sequence[Loop]) -> dict[Node, bool]:
     return outcomes
 
 
-def _edge_tests(loop: Loop) -> Iterator[tuple[Node, Size, bool, bool]]:
+def edge_tests(loop: Loop) -> Iterator[tuple[Node, Size, bool, bool]]:
     """Each test, where it turns, whether the loop's middle is past that, and its outcome there."""
     for node in loop.nodes:
         if turning := _turning_point(node, loop):

@@ -12,10 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 
-import numpy as np
-
 from numlift._records import NamedTuple
-from numlift.engines.native.passes.interiors import _turning_point
+from numlift.engines.native.passes.interiors import edge_tests, usual_outcomes
 from numlift.engines.native.plan.indices import offset_of, slope, terms_of
 from numlift.engines.native.plan.kernels import Kernel
 from numlift.engines.native.plan.nests import Fetch, Loop, items_in
@@ -23,7 +21,7 @@ from numlift.engines.native.plan.nodes import SPELLED_AT_USE, Node, Range, estim
 from numlift.engines.native.plan.operands import Memory, View
 from numlift.ir.sizes import symbols_in
 
-# Within this part of a loop's length, a test of its position is one against an edge.
+# The part of the rows that counts as near an end, and of the heaviest loop's work that is heavy.
 _EDGE_FRACTION = 8
 # Every tile repeats a loop that only prepares scratch, if it is no dearer than so many rows.
 _MOST_REPEATED_ROWS = 2
@@ -100,23 +98,16 @@ class RowStage:
 
     def _edge_outcomes(self) -> dict[Node, bool]:
         """The tests that come out one way from ``first`` to ``stop``, which it narrows."""
-        outcomes, length = {}, self.stop
-        for node in self.loop.nodes if self.loop.axis else ():
-            if node.op == "logical_and" and all(x in outcomes for x in node.args):
-                outcomes[node] = all(outcomes[x] for x in node.args)
-            position, direction = _turning_point(node, self.loop) or (None, 0)
-            if (
-                isinstance(position, int)
-                and min(position, length - position) <= 1 + length // _EDGE_FRACTION
-            ):
-                is_passed = 2 * position < length
-                outcomes[node] = bool(
-                    getattr(np, node.op)(direction if is_passed else -direction, 0)
-                )
-                if is_passed:
-                    self.first = max(self.first, position + 1)
-                else:
-                    self.stop = min(self.stop, position)
+        if not self.loop.axis:
+            return {}
+        outcomes = usual_outcomes([self.loop])
+        for test, position, is_passed, _ in edge_tests(self.loop):
+            if not isinstance(position, int):
+                return {}
+            if test in outcomes and is_passed:
+                self.first = max(self.first, position + 1)
+            elif test in outcomes:
+                self.stop = min(self.stop, position)
         return outcomes
 
     def _needed(self, ends: Iterable[Node]) -> set[Node]:

@@ -61,7 +61,7 @@ class RowAxes:
     def _links(self) -> Iterator[tuple[Any, Any]]:
         for equation in self._equations:
             if equation.primitive in CONTROL:
-                pairs = (pair for pair in _passed(equation) if isinstance(pair[0], Var))
+                pairs = (pair for pair in passed(equation) if isinstance(pair[0], Var))
                 yield from (((a, k), (b, k)) for a, b in pairs for k in range(a.type.ndim))
                 continue
             given, made = self._spelled[equation]
@@ -106,7 +106,7 @@ class RowAxes:
             initial = operands if equation is self._equations[0] else ()
             return operands[0] not in self.partial_sums and all(
                 target not in self.partial_sums or self._is_partial_sum(source) or source in initial
-                for source, target in _passed(equation)
+                for source, target in passed(equation)
             )
         if self.partial_sums.isdisjoint((*operands, *equation.results)):
             return True
@@ -126,7 +126,7 @@ class RowAxes:
         return atom in self.partial_sums or (isinstance(atom, Literal) and not atom.value.any())
 
 
-def _passed(equation: Equation) -> Iterator[tuple[Atom, Var]]:
+def passed(equation: Equation) -> Iterator[tuple[Atom, Var]]:
     """Each value that a loop or a conditional hands on, with the variable that receives it."""
     is_cond = equation.primitive is p.cond
     for nested in equation.programs:
