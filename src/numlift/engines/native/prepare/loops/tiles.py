@@ -108,4 +108,4 @@ class _LanesLast:
         atom = origin(x.atom)
         views = (each for each in recent_equations() if each.primitive is p.transpose)
         sources = (each.operands[0] for each in views if atom in each.results)
-        return uniform(x) is not None or any(each.type.shape[-1] == self._size for each in sources)
+        return uniform(x) is not None or any(y.type.shape[-1:] == (self._size,) for y in sources)
