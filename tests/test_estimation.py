@@ -209,6 +209,13 @@ def test_many_parameters_are_fitted():
     assert_allclose(fit.params, by_newton(x)[0], rtol=1e-8)
 
 
+def test_a_series_in_one_row_has_only_classical_errors():
+    fit = estimate(lambda mean, y, _: -np.sum((y - mean) ** 2) / 2, 0.0, X[None, :, 1])
+    assert fit.standard_errors("classical") == pytest.approx(0.05) and "classical" in repr(fit)
+    with pytest.raises(ValueError, match="more observations than parameters"):
+        fit.standard_errors()
+
+
 def test_with_everything_fixed_it_gives_the_null_likelihood():
     assert estimate(fixed="x").log_likelihood == pytest.approx(400 * np.log(0.5))
 

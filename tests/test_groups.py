@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import numlift as nl
 from numlift.errors import UnsupportedError
@@ -64,6 +65,16 @@ def test_the_columns_of_a_frame_are_arrays_with_the_rows_first():
     sums = (np.unique(PERSON)[:, None] == PERSON) * (y - x @ beta) @ x
     assert_allclose(fit.params, beta)
     assert_allclose(fit.covariance(), inverse @ sums.T @ sums @ inverse)
+
+
+@pytest.mark.parametrize("family", [stats.multivariate_normal, stats.multivariate_t])
+def test_a_group_may_be_one_draw_of_a_multivariate_distribution(family):
+    def density(beta, rows, draws):
+        return family.logpdf(rows["y"], rows["x"] @ beta, np.eye(len(rows["y"])) + 0.3)
+
+    groups = ({name: DATA[name][k == PERSON] for name in "xy"} for k in FIRST_SEEN)
+    expected = [density(BETA, rows, None) for rows in groups]
+    assert_allclose(nl.rowwise(density)(BETA, nl.grouped(DATA, "person")), expected)
 
 
 def test_threads_share_the_groups():

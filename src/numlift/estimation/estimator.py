@@ -38,7 +38,6 @@ def fit_model(
     numbers = None
     if clusters is not None:
         numbers = cluster_numbers(likelihood.column(clusters, "clusters"), rows)
-    observations = weights.sum() if weights is not None and weighting == "frequencies" else rows
     # The search counts in rows, so that its tolerances do not depend on the scale of the weights.
     unit = 1.0 if weights is None else float(weights.mean())
 
@@ -67,7 +66,7 @@ def fit_model(
     else:
         spread = found.totals.bhhh * unit
     count = 0 if numbers is None else int(numbers.max()) + 1
-    fit = _fit(space, found, unit, spread, observations, count, weighting)
+    fit = _fit(space, found, unit, spread, rows, count, weighting)
     for problem in fit._problems():
         warnings.warn(problem, EstimationWarning, stacklevel=3)
     return fit
@@ -108,7 +107,7 @@ def _fit(
     found: SearchResult,
     unit: float,
     spread: Array,
-    observations: float,
+    rows: int,
     clusters: int,
     weighting: str,
 ) -> LikelihoodFit:
@@ -121,12 +120,13 @@ def _fit(
     flat = [model.axes[:, model.is_flat], np.diag(1 / model.scale)[:, found.is_inert]]
     return LikelihoodFit(
         log_likelihood=float(found.totals.value * unit),
-        observations=observations,
+        observations=rows * unit if weighting == "frequencies" else rows,
         clusters=clusters,
         iterations=found.iterations,
         fixed=tuple(names[~space.is_free]),
         on_bound=tuple(free[found.is_on_bound]),
         _params=like(space.start, values),
+        _rows=rows,
         _weighting=weighting,
         _failure=found.failure and found.failure.format(listed(free[found.culprits])),
         _inverse=inverse @ widen.T,

@@ -59,6 +59,7 @@ class LikelihoodFit:
     fixed: tuple[str, ...]
     on_bound: tuple[str, ...]
     _params: Any
+    _rows: int
     _weighting: str  # "frequencies", "sampling weights" or nothing.
     _failure: str
     # These span all the parameters, with zeros for those that are fixed or on a bound.
@@ -135,7 +136,7 @@ class LikelihoodFit:
         """
         count = self._rank() - restricted._rank()
         statistic = 2 * (self.log_likelihood - restricted.log_likelihood)
-        designs = [(x.observations, x._weighting) for x in (self, restricted)]
+        designs = [(x._rows, x.observations, x._weighting) for x in (self, restricted)]
         remedy = (
             "Call full.likelihood_ratio_test(restricted), for fits to the same rows and weights"
         )
@@ -176,10 +177,17 @@ class LikelihoodFit:
         return table
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self._shown())
 
     def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return self._shown()._repr_html_()
+
+    def _shown(self) -> Summary:
+        return self.summary("classical" if self.converged and self._has_few_rows() else "robust")
+
+    def _has_few_rows(self) -> bool:
+        """The scores add up to zero, so their spread is then singular. One row's is zero."""
+        return self._rows <= self._rank()
 
     def _description(self, kind: str) -> list[str]:
         if not self.converged:
@@ -224,6 +232,9 @@ class LikelihoodFit:
         if kind == "classical" and self._weighting == "sampling weights":
             problem = "classical standard errors do not hold under sampling weights"
             raise misuse(ValueError, problem, 'Use kind="robust"')
+        if kind == "robust" and self._has_few_rows():
+            problem = "robust standard errors need more observations than parameters"
+            raise misuse(ValueError, problem, 'Use kind="classical"')
         is_unknown = jacobian[:, np.isin(self.names, self.on_bound)].any(axis=1)
         is_unknown |= self._moves_when_flat(jacobian)
         matrix = jacobian @ (self._sandwich if kind == "robust" else self._inverse) @ jacobian.T

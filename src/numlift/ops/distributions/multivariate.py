@@ -121,7 +121,8 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False)
     if constant(allow_singular, "`allow_singular`"):
         log_determinant, distance, rank = _semidefinite_terms(cov, _offsets(x, mean))
     else:
-        (log_determinant, distance), rank = _definite_terms(cov, _offsets(x, mean)), mean.size
+        log_determinant, distance = _definite_terms(cov, _offsets(x, mean))
+        rank = _doubles(mean.size)
     return np.squeeze(-0.5 * (rank * math.log(2 * math.pi) + log_determinant + distance))
 
 
@@ -194,7 +195,8 @@ def _student(
         raise unsupported("`allow_singular` of `multivariate_t`", "Leave it out.")
     (loc, shape), df = _mean_and_covariance(loc, shape), _doubles(1 if df is None else df)
     fail_where(~(df > 0), Failure(ValueError, "'df' must be greater than zero."))
-    (log_determinant, distance), half = _definite_terms(shape, _offsets(x, loc)), loc.size / 2
+    log_determinant, distance = _definite_terms(shape, _offsets(x, loc))
+    half = _doubles(loc.size) / 2
     finite = s.gammaln(df / 2 + half) - s.gammaln(df / 2) - half * np.log(df / 2)
     finite = finite - (df / 2 + half) * np.log1p(distance / df)
     kernel = np.where(df == np.inf, -0.5 * distance, finite)
