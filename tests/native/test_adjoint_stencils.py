@@ -12,7 +12,12 @@ from native.forcing import forced
 from seeds import seeds
 
 import numlift as nl
+from numlift.engines.native.executable import NativeExecutable
+from numlift.engines.native.lower import control
 from numlift.engines.native.prepare import gathers
+from numlift.ir import ArrayType
+from numlift.ir.value import filled
+from numlift.ops.primitives.shorthand import loop, set_row, stage
 from numlift.passes.autodiff import cuts
 
 SEEDS = range(60 if os.environ.get("NUMLIFT_TEST_ALL") else 2)
@@ -160,3 +165,32 @@ def test_a_runge_kutta_step_saves_only_its_state():
     plan = str(nl.explain(nl.grad(midpoint_rule), x).plan())
     assert plan.count("float64[51, 300]") == 1
     assert_true_gradient([nl.jit(nl.grad(midpoint_rule))(x)], midpoint_rule, [x], rng)
+
+
+def test_only_the_rows_that_a_loop_leaves_are_filled(monkeypatch):
+    monkeypatch.setattr(control, "_SMALLEST_UNFILLED", 1)
+
+    def history(inputs):
+        def step(counter, carried):
+            return [set_row(carried[0], counter[0], inputs[1])]
+
+        return loop(inputs[:1], [filled((6, 20), 7.0, np.float64)], step)
+
+    program, _ = stage(history, [ArrayType((), np.int64), ArrayType((20,), np.float64)])
+    compiled, row = NativeExecutable(program), np.arange(20.0)
+    for count in (-1, 0, 4, 6, 9):
+        expected = np.where(np.arange(6)[:, None] < count, row, 7.0)
+        np.testing.assert_array_equal(compiled(np.int64(count), row)[0], expected)
+
+
+def test_a_tape_is_not_cleared():
+    def decay(x, steps):
+        for _ in range(steps):
+            x = x - 0.1 * x * np.roll(x, 1)
+        return np.sum(x)
+
+    rng, gradient = np.random.default_rng(0), nl.jit(nl.grad(decay))
+    x = rng.random(2000)
+    assert "size rest" in str(nl.explain(gradient, x, np.int64(70)).plan())
+    for steps in (70, 0, 3):
+        assert_true_gradient([gradient(x, np.int64(steps))], decay, [x, steps], rng)

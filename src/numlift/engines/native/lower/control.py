@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.fusion.group import border_widths
 from numlift.engines.native.lower.buffers import BufferAssignment
@@ -27,11 +29,14 @@ from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.engines.native.prepare.loops.costs import is_serial, iteration_cost
 from numlift.engines.native.prepare.loops.ranges import most_iterations
-from numlift.ir import Dim, Equation, Literal, Program, Var
+from numlift.ir import ArrayType, Dim, Equation, Literal, Program, Symbol, Var
 from numlift.ir.sizes import product, symbols_in
+from numlift.ir.value import call, filled
 from numlift.ops import primitives
+from numlift.ops.primitives.shorthand import Values, index, set_section, stage
 from numlift.passes.structure import CONTROL, loop_parts, updated_input, updated_operands
 
+_SMALLEST_UNFILLED = 1 << 16  # Elements.
 _LARGEST_REARRANGED = 512
 # A loop within a loop runs often, and would pay for a call each time.
 _LIKELY_INNER_ITERATIONS = 200
@@ -154,6 +159,10 @@ def _carried_array(
     """One that is only ever updated in small parts had best begin where it must end."""
     body, wanted = equation.params["body"], buffers.destinations.get(result)
     final = body.outputs[equation.results.index(result)]
+    if isinstance(initial := equation.operands[operand], Literal) and _is_tape(equation, operand):
+        array = buffers.result(result)
+        _fill_from(buffers.builder, array, buffers.scalar(equation.operands[0]), initial)
+        return array
     updates = (x for x in body.walk() if x.primitive is primitives.update_window)
     fewest = buffers.builder.tuning.fewest_inside_border
     replaced = (x.results[0].type for x in updates if border_widths(x, fewest))
@@ -166,6 +175,44 @@ def _carried_array(
         buffers.builder.assign(wanted, buffers.array(equation.operands[operand]))
         return wanted
     return buffers.donate(equation, operand)
+
+
+def _is_tape(loop: Equation, operand: int) -> bool:
+    """Whether each iteration only overwrites its own row of a large array that began uniform."""
+    body, initial = loop.params["body"], loop.operands[operand]
+    if loop.primitive is not primitives.for_loop or not isinstance(initial, Literal):
+        return False
+    if not initial.is_uniform or estimate(initial.type.size) < _SMALLEST_UNFILLED:
+        return False
+    before, after = body.inputs[operand], body.outputs[operand - 1]
+    users = [x for x in body.equations if before in x.operands or after in x.operands]
+    if len(users) != 1 or before in body.outputs or body.outputs.count(after) > 1:
+        return False
+    write, ones = users[0], (1,) * initial.type.ndim
+    if write.primitive is not primitives.update_window or write.results != (after,):
+        return False
+    array, row, start = write.operands[:3]
+    is_own = (array, start) == (before, body.inputs[0]) and row is not before
+    is_whole = row.type.shape == (1, *initial.type.shape[1:])
+    return is_own and is_whole and write.params == {"steps": ones, "combine": None}
+
+
+def _fill_from(builder: PlanBuilder, array: View, count: Scalar, value: Literal) -> None:
+    """Store a uniform value in the rows of an array that come after the first ``count``."""
+    rows, *shape = array.shape
+
+    def fill(inputs: Values) -> Values:
+        rest = Symbol("rest", 0, rows, likely=1)
+        left = call(np.maximum, index(rows) - call(np.maximum, inputs[1], 0), 0)
+        primitives.define_size.bind(left, defines=rest)
+        update = filled((rest.size, *shape), value.value[()], array.dtype)
+        return [set_section(inputs[0], 0, inputs[1], update)]
+
+    program, _ = stage(fill, [value.type, ArrayType((), INT64)])
+    (result,) = Partitioner(
+        BufferAssignment(builder, program, [array, count], [array.memory])
+    ).run()
+    assert isinstance(result, View) and result.memory is array.memory
 
 
 def _fixed_operands(buffers: BufferAssignment, equation: Equation) -> list[Location]:
