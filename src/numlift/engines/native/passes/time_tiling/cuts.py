@@ -43,7 +43,7 @@ def cut_rows(
         rows = max(near, shortest)
     else:
         rows = max(far, 2 * tuning.fewest_steps_in_block * growth, shortest)
-    wanted = min(max(work // tuning.chunk_work, 2), _ENOUGH_TILES)
+    wanted = min(max(work // tuning.chunk_work, 2), _ENOUGH_TILES) & -2
     tiles = min(max(math.ceil((stop - first) / rows), wanted), (stop - first) // shortest) & -2
     if tiles < wanted:
         return None
