@@ -48,8 +48,10 @@ def test_trips_are_filtered_and_scaled(tmp_path):
     assert trips.chosen.tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
-def test_a_file_saved_by_a_spreadsheet_is_read(tmp_path):
+@pytest.mark.parametrize("delimiter", "\t,;")
+def test_a_file_saved_by_a_spreadsheet_is_read(tmp_path, delimiter):
     lines = [HEADER.lower(), line(SM_TT='"40"'), "\t" * 13, ""]
+    lines = [each.replace("\t", delimiter) for each in lines]
     trips = read(tmp_path, *lines, encoding="utf-8-sig", newline="\r\n")
     assert trips.time.tolist() == [[1, 0.4, 0.75]]
 
@@ -60,7 +62,7 @@ def test_a_file_saved_by_a_spreadsheet_is_read(tmp_path):
         ([], "is empty"),
         ([HEADER], "has no trip"),
         ([HEADER.replace("SM_CO", "PRICE"), line()], r"no column SM_CO\."),
-        ([HEADER.replace("\t", ",")], "tabs between them"),
+        ([HEADER.replace("\t", " ")], "commas or semicolons between them"),
         ([HEADER.replace("ID", "GA"), line()], "more than one column GA"),
         ([HEADER, line(), "", "1\t1"], "line 4: there are 2 values for 14 columns"),
         ([HEADER, line(CAR_TT="")], "line 2: CAR_TT is ''"),

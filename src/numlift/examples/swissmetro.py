@@ -48,12 +48,14 @@ def _read_columns(path: Path) -> tuple[list[int], dict[str, Array]]:
     """The line number of each record, and the columns that the model uses."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            numbered = enumerate(csv.reader(file, delimiter="\t", strict=True), start=1)
-            rows = {line: row for line, row in numbered if "".join(row).strip()}
+            lines = file.readlines()
+        delimiter = max("\t,;", key="".join(lines).lstrip().partition("\n")[0].count)
+        numbered = enumerate(csv.reader(lines, delimiter=delimiter, strict=True), start=1)
+        rows = {line: row for line, row in numbered if "".join(row).strip()}
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}.") from error
     except (UnicodeError, csv.Error) as error:
-        raise ValueError(f"cannot read {path} as tab-separated UTF-8 text: {error}.") from error
+        raise ValueError(f"cannot read {path} as a table in UTF-8 text: {error}.") from error
     if not rows:
         raise ValueError(f"{path} is empty.")
 
@@ -61,7 +63,7 @@ def _read_columns(path: Path) -> tuple[list[int], dict[str, Array]]:
     if missing := [name for name in COLUMNS if name not in header]:
         raise ValueError(
             f"{path} has no column {', '.join(missing)}. "
-            "Its first line must name the columns, with tabs between them."
+            "Its first line must name the columns, with tabs, commas or semicolons between them."
         )
     if repeated := [name for name in COLUMNS if header.count(name) > 1]:
         raise ValueError(f"{path} has more than one column {', '.join(repeated)}.")
