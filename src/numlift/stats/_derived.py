@@ -67,13 +67,13 @@ class Independent(_Derived):
         return expanded
 
     def _sample(self, key: Any, shape: Shape) -> Any:
-        return self.distribution._sample(key, shape + self._split()[1])
+        return self.distribution._own_sample(key, shape + self._split()[1])
 
     def _log_density(self, x: Any) -> Any:
-        return summed(self.distribution._log_density(x), self.reinterpreted_batch_ndims)
+        return summed(self.distribution._own_log_density(x), self.reinterpreted_batch_ndims)
 
     def _constrained(self, free: Any) -> tuple[Any, Any]:
-        x, log_density = self.distribution._constrained(free)
+        x, log_density = self.distribution._own_constrained(free)
         return x, summed(log_density, self.reinterpreted_batch_ndims)
 
     def _mean(self) -> Any:
@@ -145,14 +145,14 @@ class TransformedDistribution(_Derived):
         return self.bijector._log_det_over(x, len(self.event_shape))
 
     def _sample(self, key: Any, shape: Shape) -> Any:
-        return self.bijector._forward(self.distribution._sample(key, shape))
+        return self.bijector._forward(self.distribution._own_sample(key, shape))
 
     def _log_density(self, y: Any) -> Any:
         x = self.bijector._inverse(y)
-        return self.distribution._log_density(x) - self._log_det(x)
+        return self.distribution._own_log_density(x) - self._log_det(x)
 
     def _constrained(self, free: Any) -> tuple[Any, Any]:
-        x, log_density = self.distribution._constrained(free)
+        x, log_density = self.distribution._own_constrained(free)
         return self.bijector._forward(x), log_density
 
     def _centre(self) -> Any:

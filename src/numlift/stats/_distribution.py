@@ -75,6 +75,8 @@ class Distribution(Parametrised):
 
     def prob(self, value: Any) -> Any:
         """The density or mass."""
+        if self._overrides("log_prob"):
+            return np.exp(self.log_prob(value))
         return np.exp(self._log_prob(self._precise_log_density, value))
 
     def _precise_log_density(self, x: Any) -> Any:
@@ -159,6 +161,24 @@ class Distribution(Parametrised):
             self._message(f"{what} has no formula: estimate it from samples")
         )
 
+    # Models and wrappers call these three, which prefer a user's override to our own formulas.
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Distribution, method)
+
+    def _own_sample(self, key: Any, shape: Shape) -> Any:
+        if self._overrides("sample"):
+            return self.sample(key, shape[: len(shape) - len(self.batch_shape)])
+        return self._sample(key, shape)
+
+    def _own_log_density(self, x: Any) -> Any:
+        return self.log_prob(x) if self._overrides("log_prob") else self._log_density(x)
+
+    def _own_constrained(self, free: Any) -> tuple[Any, Any]:
+        if self._overrides("log_prob"):
+            return Distribution._constrained(self, free)
+        return self._constrained(free)
+
     # Subclasses give the rest. They run with NumPy's warnings off, and may return any float dtype.
 
     def _sample(self, key: Any, shape: Shape) -> Any:
@@ -194,7 +214,7 @@ class Distribution(Parametrised):
         """The default bijector's image of ``free``, and the log density of ``free`` itself."""
         bijector = for_support(self.support)
         x = bijector._forward(free)
-        return x, self._log_density(x) + bijector._log_det_over(free, len(self.event_shape))
+        return x, self._own_log_density(x) + bijector._log_det_over(free, len(self.event_shape))
 
 
 def fits_into(shape: Shape, whole: Shape) -> bool:

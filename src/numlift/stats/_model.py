@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -88,8 +89,17 @@ class Model:
 
         It is minus infinity wherever it is not finite, or a parameter is invalid.
         """
-        log_density = _sum(tolerantly(self._run, runs.Constraining(), position)._log_probs)
+        log_density = tolerantly(self._log_density, position)
         return np.where(np.isfinite(log_density), log_density, -np.inf)[()]
+
+    def _log_density(self, position: Values) -> Any:
+        run = self._run(runs.Constraining(), position)
+        log_density, cls = _sum(run._log_probs), type(self)
+        if cls.log_prob is Model.log_prob and cls.log_prob_parts is Model.log_prob_parts:
+            return log_density
+        # What a subclass adds to the density is added here too, beside the Jacobians.
+        values = {name: x for name, x in run._values.items() if run._names[name] == "variable"}
+        return log_density + (self.log_prob(values) - _sum(Model.log_prob_parts(self, values)))
 
     def constrain(self, position: Values) -> dict[str, Any]:
         """The free variables and the records at a position."""
@@ -102,9 +112,11 @@ class Model:
 
     def initial(self, key: Any) -> dict[str, Any]:
         """A random position near the centre of the prior, whose log density is finite."""
-        key = single(key, "Model.initial")
+        return self._initial(single(key, "Model.initial"), {})
+
+    def _initial(self, key: Any, given: Values) -> dict[str, Any]:
         for attempt in range(_STARTS):
-            run = self._run(runs.Initialising(random.fold_in(key, attempt), 1 + attempt / 4), {})
+            run = self._run(runs.Initialising(random.fold_in(key, attempt), 1 + attempt / 4), given)
             faulty = [name for name, part in run._log_probs.items() if not np.isfinite(part).all()]
             if not faulty:
                 return run.position
@@ -116,15 +128,20 @@ class Model:
         """Draws from the posterior by ``nl.mcmc.nuts``, which takes the ``options``.
 
         The result holds the free variables, constrained, and the records. The chains start apart,
-        or else all at the constrained values ``initial``.
+        except in the variables whose constrained values ``initial`` gives.
         """
         start_key, key = random.split(random.key(key))
+        choose: Callable[[Any], dict[str, Any]] = self.initial
+        if initial is not None:
+            free = self._run(runs.Initialising(start_key, 1), initial).position
+            if not free.keys() <= initial.keys():
+                choose, initial = functools.partial(self._initial, given=initial), None
         is_apart = initial is None and isinstance(chains, int | np.integer) and chains > 0
-        start = self.initial(start_key) if initial is None else self.unconstrain(initial)
+        start = choose(start_key) if initial is None else self.unconstrain(initial)
         if not start:
             raise ValueError("every variable of the model is pinned, so there is nothing to fit")
         if is_apart:
-            starts = [start, *map(self.initial, random.split(start_key, chains)[1:])]
+            starts = [start, *map(choose, random.split(start_key, chains)[1:])]
             start = {name: np.stack([each[name] for each in starts]) for name in start}
         fit = mcmc.nuts(
             self.log_density, start, key=key, chains=chains, per_chain=is_apart, **options

@@ -112,7 +112,7 @@ class Constraining(Run):
         event = _bijector(name, distribution).inverse_event_shape(distribution.event_shape)
         free = distribution._argument(self._take(name, distribution.batch_shape + event))
         with np.errstate(all="ignore"):
-            value, log_density = distribution._constrained(free)
+            value, log_density = distribution._own_constrained(free)
             self._log_probs[name] = as_result(log_density, free.dtype)
             return as_result(value, free.dtype)
 
@@ -133,7 +133,10 @@ class Unconstraining(Run):
 
 
 class Initialising(Constraining):
-    """Picks a starting ``position``: towards a prior draw, within ``reach`` of the centre."""
+    """Picks a starting ``position``: towards a prior draw, within ``reach`` of the centre.
+
+    A variable that is given starts at that constrained value.
+    """
 
     def __init__(self, key: Any, reach: float) -> None:
         super().__init__()
@@ -141,8 +144,12 @@ class Initialising(Constraining):
         self.position: dict[str, Any] = {}
 
     def _choose(self, name: str, distribution: Distribution) -> Any:
-        if not isinstance(distribution.support, Point):
-            inverse = _bijector(name, distribution).inverse
+        if isinstance(distribution.support, Point):
+            return distribution.mean()
+        inverse = _bijector(name, distribution).inverse
+        if name in self._given:
+            self.position[name] = inverse(super()._take(name, _shape_of(distribution)))
+        else:
             draw_key, share_key = random.split(random.fold_in(self._key, len(self._names)))
             with np.errstate(all="ignore"):
                 centre = inverse(distribution._moment(distribution._centre()))
