@@ -183,8 +183,12 @@ class _Strategies:
 
     @property
     def has_separate_iterations(self) -> bool:
-        """Whether it is a ``for`` loop that saves nothing that depends on an earlier iteration."""
-        return self._equation.primitive is p.for_loop and self._replay.state_bytes == 0
+        """Whether it is a ``for`` loop whose iterations save a fixed amount, and share nothing."""
+        if self._equation.primitive is not p.for_loop:
+            return False
+        each = self._tape.most_entries(self._equation.params["body"])
+        is_fixed = each is not None and isinstance(self._tape.bytes_of(each), int)
+        return is_fixed and self._replay.state_bytes == 0
 
     def with_iterations_replayed(self) -> tuple[Values, Backward]:
         """Each iteration has a tape of its own, which stays in cache and lets them run at once."""
