@@ -66,7 +66,7 @@ def source_of(seed):
 
     def test(name):
         limit = pick(["0", "1", "n", "len(a)", "len(a) - 1", "i"])
-        return f"{near(name)} {pick(['<', '<=', '>', '>='])} {limit}"
+        return f"{near(name)} {pick(['<', '<=', '>', '>=', '==', '!='])} {limit}"
 
     step, limit = pick(
         [("-= 1", "j >= 0"), ("-= 2", "j > -2"), ("+= 1", "j < len(a)"), ("+= 1", "j <= n")]
@@ -100,3 +100,17 @@ def test_generated_indices(seed, tmp_path):
     for length, n in [(12, 12), (12, 5), (12, 11), (12, 13), (12, -1), (15, 15), (1, 1), (15, 7)]:
         a = rng.integers(9, size=length) * 1.0
         assert outcome(compiled, a, n) == outcome(f, a, n)
+
+
+def test_the_other_side_of_a_test_for_the_edge_needs_no_check():
+    def paths(t):
+        for i in range(len(t)):
+            for j in range(len(t)):
+                if i == 0 or j == 0:
+                    t[i, j] = 1
+                else:
+                    t[i, j] = t[i - 1, j] + t[i, j - 1]
+
+    t = np.zeros((20, 20), int)
+    assert checks_in(paths, t) == 0
+    assert outcome(nl.jit(paths), t) == outcome(paths, t)

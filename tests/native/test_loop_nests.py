@@ -86,9 +86,17 @@ def rereads_the_last_row(u):
             u[i, j] = (u[i - 1, -1] + u[i, j - 1]) / 3
 
 
-@pytest.mark.parametrize(("function", "copies"), [(sweeps, 5), (rereads_the_last_row, 1)])
+def never_waits(u):
+    for i in range(1, len(u)):
+        for j in range(len(u) - 1):
+            u[i, j] = (u[i - 1, j] + u[i, j + 1]) / 3
+
+
+@pytest.mark.parametrize(
+    ("function", "copies"), [(sweeps, 5), (rereads_the_last_row, 1), (never_waits, 1)]
+)
 @pytest.mark.usefixtures("at_any_size")
-def test_rows_run_together_only_if_they_can_lag(function, copies):
+def test_rows_run_together_only_if_they_wait_and_can_lag(function, copies):
     u = np.random.default_rng(0).random((30, 30))
     assert plan_of(function, u).count("divide") == copies
     assert outcome(nl.jit(function), u) == outcome(function, u)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from numlift.engines.native.plan.target import Tuning
-from numlift.engines.native.prepare.loops.access_sets import independent
+from numlift.engines.native.prepare.loops.access_sets import AccessSet, independent
 from numlift.engines.native.prepare.loops.checks import checked_index, out_of_order
 from numlift.engines.native.prepare.loops.costs import iteration_cost, iterations
 from numlift.engines.native.prepare.loops.skewing import SkewedNest, size_of, skewed_nest
@@ -51,13 +51,26 @@ def _waiting_loop(program: Program, outer: Equation, tuning: Tuning) -> Equation
         return None
     if any(x.primitive is p.while_loop for x in body.walk()):
         return None  # Run early, it might never end, where an earlier row would have raised.
-    plain = (x for x in inside if not x.programs and x.primitive is not p.update_window)
-    waits = all(var.type.size == 1 for x in plain for var in x.results) or any(
-        x.primitive in (p.dot, p.reduce) and x.results[0].type.size == 1 for x in inside
-    )
     if loops := [x for x in inside if x.primitive is p.for_loop]:
-        waits = not any(all(independent(x)) for x in loops)
+        waits = all(map(_needs_last_result, loops))
+    elif any(x.primitive in (p.dot, p.reduce) and x.results[0].type.size == 1 for x in inside):
+        waits = True
+    else:
+        plain = (x for x in inside if not x.programs and x.primitive is not p.update_window)
+        is_scalar = all(var.type.size == 1 for x in plain for var in x.results)
+        waits = is_scalar and _needs_last_result(inner)
     return inner if waits and not all(independent(inner)) and not all(independent(outer)) else None
+
+
+def _needs_last_result(equation: Equation) -> bool:
+    """Whether each iteration of a loop uses a scalar or an element that the one before it set."""
+    if not all(var.type.ndim for var in equation.results):
+        return True
+    step = Symbol("step")
+    accesses = AccessSet(equation, step.size).accesses
+    places = [(x, tuple(each.first for each in x.ranges)) for x in accesses]
+    written = {(x.array, substitute(at, {step: step.size - 1})) for x, at in places if x.writes}
+    return any((x.array, at) in written for x, at in places if not x.writes)
 
 
 def in_wavefronts(nest: SkewedNest, operands: Values, tuning: Tuning) -> Values:
