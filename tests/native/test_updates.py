@@ -124,3 +124,15 @@ def test_temporaries_that_are_used_by_columns_are_stored_so(shape, stored):
     assert len(re.findall(rf"allocate .*{re.escape(stored)}", plan)) >= 2
     with forced(len(shape)):
         np.testing.assert_array_equal(nl.jit(solve_rows)(*arguments), solve_rows(*arguments))
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "wrap"])
+def test_a_few_shifts_of_a_padded_array_are_read_from_its_source(mode):
+    def smooth(u):
+        p = np.pad(u, 1, mode=mode)
+        return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2]
+
+    u = np.random.default_rng(0).random((150, 151))
+    assert "heap" not in nl.explain(smooth, u).plan()
+    with forced(len(mode)):
+        np.testing.assert_array_equal(nl.jit(smooth)(u), smooth(u))

@@ -37,8 +37,8 @@ _BOOLEAN_NAMES = {
 }
 
 # A value read at other positions is computed again there if that costs no more than this.
-# The second is for a term of a derivative that is added at one position only.
-_CHEAP_TO_MOVE, _CHEAP_TO_MOVE_ONCE = 5, 12
+# The second is for a derivative's term that is added at one position, or an array with its padding.
+_CHEAP_TO_MOVE, _CHEAP_TO_MOVE_SELDOM = 5, 12
 _POWERS_REMEMBERED = 16
 
 
@@ -270,7 +270,7 @@ class Graph(IndexAlgebra):
         return self.all_of([above, self.compare("less", position, self.size(extent))])
 
     def move(
-        self, node: Node, positions: Mapping[Axis, Node], mask: Node, is_once: bool = False
+        self, node: Node, positions: Mapping[Axis, Node], mask: Node, is_seldom: bool = False
     ) -> Node:
         """``node`` at other positions along some axes. They are in range where ``mask`` holds."""
         positions = {
@@ -282,7 +282,7 @@ class Graph(IndexAlgebra):
             return node
         if mask is self.false:
             return self.constant(0, node.dtype)
-        cone = _cone(node, positions, _CHEAP_TO_MOVE_ONCE if is_once else _CHEAP_TO_MOVE)
+        cone = _cone(node, positions, _CHEAP_TO_MOVE_SELDOM if is_seldom else _CHEAP_TO_MOVE)
         moved: dict[Node, Node] = {}
         if cone is None:
             if (scaled := _scaled_operand(node, positions)) is None:

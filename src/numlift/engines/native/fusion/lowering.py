@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -39,6 +39,8 @@ _RULES: dict[Primitive, Rule] = {}
 
 # A scan is serial, so work dearer than this is done first, in vectors.
 _CHEAP_INSIDE_SCAN = 8
+# Up to so many windows read a padded array straight from its source, which suits a loop's interior.
+_FEW_SHIFTS = 5
 _WORTH_MIRRORING = 16
 _MANY_LAGS, _FEW_SERIES, _LARGEST_PACKED = 4, 30, 30_000
 
@@ -68,6 +70,17 @@ def is_fusible(equation: Equation) -> bool:
     return has_formula(primitive) or primitive is primitives.fail_if
 
 
+def _padded_inputs(equations: Sequence[Equation], inputs: Iterable[Var]) -> Iterator[Var]:
+    """The arrays that are joined from constants and parts of the inputs, with no arithmetic."""
+    copying = {primitives.window, primitives.gather, primitives.concatenate}
+    copying |= {primitives.broadcast, primitives.transpose}
+    copies = set(inputs)
+    for equation in (each for each in equations if each.primitive in copying):
+        if all(isinstance(atom, Literal) or atom in copies for atom in equation.operands):
+            copies.update(equation.results)
+            yield from equation.results if equation.primitive is primitives.concatenate else ()
+
+
 class Lowering:
     """Turns equations into nodes: one for each position along the unrolled dimensions."""
 
@@ -85,10 +98,14 @@ class Lowering:
         self._patterns: dict[Atom, Pattern | None] = {}
         self.packer = Packer(graph, self.axes.order)
         updates = (x for x in equations if x.primitive is primitives.update_window and x.relaxed)
-        self._terms = Counter(update.operands[1] for update in updates)
+        terms = Counter(update.operands[1] for update in updates)
         self._windows = Counter(
             eq.operands[0] for eq in equations if eq.primitive is primitives.window
         )
+        padded = (
+            x for x in _padded_inputs(equations, inputs) if 0 < self._windows[x] <= _FEW_SHIFTS
+        )
+        self._seldom_moved = {*padded, *(term for term in terms if terms[term] == 1)}
 
     def add(self, equation: Equation) -> None:
         (result,) = equation.results
@@ -153,7 +170,7 @@ class Lowering:
         result = None
         for choice in itertools.product(*choices):
             cell = self._cells[atom][tuple(part for part, _ in choice)]
-            cell = graph.move(cell, moves, mask, is_once=self._terms[atom] == 1)
+            cell = graph.move(cell, moves, mask, is_seldom=atom in self._seldom_moved)
             chosen = graph.all_of(test for _, test in choice)
             result = cell if result is None else graph.select(chosen, cell, result)
         return result or graph.constant(0, atom.type.dtype)
