@@ -36,6 +36,7 @@ from numlift.capture.signals import (
 from numlift.capture.source.text import remember_source
 from numlift.capture.wrapper import Wrapper
 from numlift.engines.base import Finding
+from numlift.engines.collector import without_full_collections
 from numlift.errors import RecompilationWarning, UnsupportedError
 from numlift.ir import SourceLine, building, current_builder, progress, user_line
 from numlift.ir.context import settings, using_settings
@@ -169,6 +170,7 @@ class Compiled(Wrapper):
                     return each, bound
         return None
 
+    @without_full_collections()
     def _specialise(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
         """A new specialisation, unless another thread has compiled one meanwhile."""
         driver.release_locks()  # A thread that is capturing may be waiting for one.

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from numlift.engines.base import Outline
+from numlift.engines.collector import without_full_collections
 from numlift.engines.native.emit.cpu import ENTRY_POINT, emit_plan
 from numlift.engines.native.leaves import is_number, prepared, viewed, with_single_elements
 from numlift.engines.native.llvm.loader import assembly, load
@@ -211,6 +212,7 @@ class NativeExecutable:
         given, target = self._preallocated, self._target
         return make_plan(self._prepared, layouts, given, target, speculation, self._may_retry)
 
+    @without_full_collections()
     def _compile(self, strides: Sequence[Shape | None], speculation: Speculation) -> _Compiled:
         with progress.stage("planning its loops", self._compilation):
             plan = self._plan(strides, speculation)
