@@ -233,3 +233,11 @@ def test_a_branch_joins_rotations():
 def test_an_unknown_metric_falls_back_by_name():
     with pytest.raises(FallbackError, match="yule"):
         nl.jit(lambda a: pdist(a > 0, "yule"), fallback="error")(A)
+
+
+def test_pdist_serves_every_number_of_points_from_the_second():
+    compiled = nl.jit(lambda x: pdist(x), fallback="error")
+    for count in (20, 31, 257, 18):
+        points = np.random.default_rng(count).normal(size=(count, 2))
+        np.testing.assert_allclose(compiled(points), pdist(points), rtol=1e-14)
+    assert compiled.compilations == 2

@@ -11,7 +11,9 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from numlift.capture.callees.overloading import overload
+from numlift.capture.plain import is_known
 from numlift.ops.refusals import unsupported
+from numlift.overloads._filtering import run_time_size
 from numlift.transforms import stop_gradient, vmap
 
 Array = Any
@@ -182,6 +184,16 @@ def cdist(
     return _stored(between(u[:, None], v[None]), out)
 
 
+def _pairs(count: int) -> tuple[Array, Array]:
+    """``np.triu_indices(count, 1)``, for a count that may be known only at run time."""
+    if is_known(count):
+        return np.triu_indices(count, 1)
+    total = run_time_size(count * (count - 1) // 2)
+    later = total - 1 - np.arange(total)  # Counted from the end, the rows have 1, 2, 3... pairs.
+    rows = ((np.sqrt(8.0 * later + 1) - 1) / 2).astype(np.int64)
+    return count - 2 - rows, count - 1 - later + (rows * (rows + 1) >> 1)
+
+
 @overload(distance.pdist)
 def pdist(
     X: Any,
@@ -195,7 +207,7 @@ def pdist(
 ) -> Array:
     x = _points(X)
     between = _metric(metric, [x], {"p": p, "w": w, "V": V, "VI": VI})
-    first, second = np.triu_indices(len(x), 1)
+    first, second = _pairs(len(x))
     return _stored(between(x[first], x[second]), out)
 
 
