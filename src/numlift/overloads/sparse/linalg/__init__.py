@@ -1,3 +1,3 @@
-"""``scipy.sparse.linalg``: the direct and the iterative solvers."""
+"""``scipy.sparse.linalg``: the direct and the iterative solvers, and the exponential."""
 
-from numlift.overloads.sparse.linalg import direct, iterative  # noqa: F401
+from numlift.overloads.sparse.linalg import direct, exponential, iterative  # noqa: F401
