@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from numlift.capture.context.guards import raise_if
+from numlift.capture.context.scope import current_scope
+from numlift.capture.control import shrinking
 from numlift.capture.control.if_conversion import if_convert
-from numlift.capture.control.join_types import UNUSED, JoinType, unify
+from numlift.capture.control.join_types import UNUSED, JoinType, equal_extents, unify
 from numlift.capture.control.places import Place, Snapshot, forbid_changes, may_have_other_names
 from numlift.capture.control.speculative import REFUSALS, SpeculativeTrace, may_overlap, memories
 from numlift.capture.memory.buffers import AliasReason, Contents
@@ -17,7 +19,7 @@ from numlift.capture.unions.joining import arrays_in, members_of
 from numlift.ir import Program, Symbol, Var
 from numlift.ir.value import Value
 from numlift.ops.primitives import cond
-from numlift.ops.primitives.shorthand import branch_between
+from numlift.ops.primitives.shorthand import branch_between, zeros
 
 Results: TypeAlias = tuple[Any, ...]
 
@@ -81,12 +83,15 @@ class Conditional:
         for side in sides:
             with side.running():
                 values = [
-                    x
+                    x if x.type == type else shrinking.stored_in(zeros(type), x)
                     for key, join_type in join_types.items()
-                    for x in join_type.values(side.changes[key])
+                    for type, x in zip(
+                        join_type.types, join_type.values(side.changes[key]), strict=True
+                    )
                 ]
                 outputs.append(values + [buffer.read() for buffer in buffers])
-        results = iter(self._emit(outputs))
+        extents = equal_extents(join_types, *(side.changes for side in sides))
+        results = shrinking.shared(self._emit(outputs), extents)
         merged = {
             key: join_types[key].build(results) if key in join_types else sides[0].changes[key]
             for key in keys
@@ -110,7 +115,8 @@ class Conditional:
         if contents[0] is contents[1]:
             return None
         name = f"`{key.name}`" if isinstance(key, Place) else "the result"
-        return unify(name, contents, "a branch", self.watermark)
+        shrinks_after = self.watermark if current_scope().is_in_loop else None
+        return unify(name, contents, "a branch", self.watermark, shrinks_after)
 
     def _emit(self, outputs: list[list[Value]]) -> list[Value]:
         bodies = list(map(Side.program, self.sides.values(), outputs))

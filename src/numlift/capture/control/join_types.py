@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -13,13 +13,15 @@ from numlift._records import dataclass
 from numlift.capture import trees
 from numlift.capture.context.guards import settled
 from numlift.capture.control.places import UNBOUND
-from numlift.capture.memory.layouts import Strides
+from numlift.capture.control.shrinking import bound_of, corner
+from numlift.capture.memory.layouts import Strides, packed
 from numlift.capture.plain import to_value
 from numlift.capture.signals import refusal
 from numlift.capture.state.journal import stored_attributes
 from numlift.capture.state.libraries import is_transparent, module_of
 from numlift.capture.state.recording import active
 from numlift.capture.tracer import (
+    ArrayTracer,
     Kind,
     PythonTracer,
     ScalarTracer,
@@ -33,7 +35,8 @@ from numlift.capture.trees import is_traceable
 from numlift.capture.unions.joining import UnionTracer, UnionType, is_number, value_of
 from numlift.ir import ArrayType, Symbol
 from numlift.ir.value import Value, filled
-from numlift.ops.primitives.control import FLAG
+from numlift.ops.primitives.control import FLAG, INDEX
+from numlift.ops.primitives.shorthand import index
 
 # What a path holds where nobody will look, such as the result on a path that does not return.
 UNUSED: Any = object()
@@ -51,22 +54,28 @@ class JoinSlot:
     layout: Strides = None
     writeable: bool = True
     is_counter: bool = False
+    shrinks: tuple[int, ...] = ()  # The axes along which ``type`` is only a bound.
 
     @property
     def types(self) -> list[ArrayType]:
-        return [self.type]
+        return [self.type, *(INDEX for _ in self.shrinks)]
 
     def values(self, leaf: Any) -> list[Value]:
         if isinstance(leaf, Tracer) and leaf.assigned is not None:
             return [value_of(leaf)]
-        return [ops.cast(to_value(leaf), self.type.dtype)]
+        value = ops.cast(to_value(leaf), self.type.dtype)
+        return [value, *(index(value.shape[axis]) for axis in self.shrinks)]
 
     def build(self, values: Iterator[Any]) -> Tracer:
         if self.kind is not Kind.ARRAY:
             number = (PythonTracer if self.kind is Kind.PYTHON else ScalarTracer)(next(values))
             number.is_counter = self.is_counter
             return number
-        array = fresh_array(next(values), self.layout)
+        value, layout = next(values), self.layout
+        if self.shrinks:
+            value = corner(value, {axis: next(values) for axis in self.shrinks})
+            layout = layout and packed(value.shape)
+        array = fresh_array(value, layout)
         array.is_writeable = self.writeable
         return array
 
@@ -137,8 +146,17 @@ def _opened(value: Any) -> trees.Opened | None:
     return trees.Opened(list(attributes.values()), tuple(attributes), ())
 
 
-def unify(name: str, contents: Sequence[Any], construct: str, watermark: Symbol) -> JoinType:
-    """The join type of all the ``contents``, whose sizes must be older than ``watermark``."""
+def unify(
+    name: str,
+    contents: Sequence[Any],
+    construct: str,
+    watermark: Symbol,
+    shrinks_after: Symbol | None = None,
+) -> JoinType:
+    """The join type of all the ``contents``, whose sizes must be older than ``watermark``.
+
+    Arrays may also have shrunk, to sizes that are newer than ``shrinks_after``.
+    """
     present = [content for content in contents if not _is_absent(content)]
     flattened = list(map(flatten_joined, present))
     structure = flattened[0][1]
@@ -152,7 +170,10 @@ def unify(name: str, contents: Sequence[Any], construct: str, watermark: Symbol)
         raise _mismatch(name, construct, f"nothing and {_describe(present[0])}")
     is_complete = len(present) == len(contents) and not is_partial
     slots = tuple(
-        None if _is_shared(leaves, is_complete, is_partial) else _slot(name, leaves, construct)
+        None
+        if _is_shared(leaves, is_complete, is_partial)
+        else (is_complete and _shrinking_slot(leaves, shrinks_after))
+        or _slot(name, leaves, construct)
         for leaves in zip(*columns, strict=True)
     )
     for slot in filter(None, slots):
@@ -176,6 +197,34 @@ def _is_shared(leaves: Sequence[Any], is_complete: bool, is_partial: bool) -> bo
     # The spellings tell 0.0 from -0.0, and find NaN equal to itself.
     is_same = all(type(leaf) is type(first) and repr(leaf) == repr(first) for leaf in leaves)
     return is_same and not is_partial
+
+
+def _shrinking_slot(leaves: Sequence[Any], older: Symbol | None) -> JoinSlot | None:
+    if older is None or any(type(leaf) is not ArrayTracer for leaf in leaves):
+        return None
+    shapes, dtypes = [x.traced_type.shape for x in leaves], {x.traced_type.dtype for x in leaves}
+    if len(dtypes) > 1 or (bound := bound_of(shapes, older)) is None:
+        return None
+    axes = tuple(axis for axis, n in enumerate(bound) if any(x[axis] != n for x in shapes))
+    layout = packed(bound) if all(leaf.is_packed("C") for leaf in leaves) else None
+    writeable = all(leaf.is_writeable for leaf in leaves)
+    return JoinSlot(ArrayType(bound, dtypes.pop()), Kind.ARRAY, layout, writeable, shrinks=axes)
+
+
+def equal_extents(join_types: Mapping[Any, JoinType], *paths: Mapping[Any, Any]) -> dict[int, int]:
+    """By the position of a shrinking extent among all the values: the first that equals it.
+
+    Each of the ``paths`` has what the keys of ``join_types`` hold on it.
+    """
+    position, firsts, found = 0, dict[Any, int](), {}
+    for key, join_type in join_types.items():
+        start, position = position, position + len(join_type.types)
+        for k, slot in enumerate(filter(None, join_type.slots)):
+            for place, axis in enumerate(getattr(slot, "shrinks", ()), start + 1):
+                sizes = (join_type.varying(x[key])[k].traced_type.shape[axis] for x in paths)
+                found[place] = firsts.setdefault(tuple(sizes), place)
+            start += len(slot.types)
+    return found
 
 
 def _slot(name: str, leaves: Sequence[Any], construct: str) -> JoinSlot | UnionType:

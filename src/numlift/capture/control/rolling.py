@@ -14,8 +14,8 @@ from typing import Any
 from numlift import ops
 from numlift._records import dataclass
 from numlift.capture.context.scope import current_scope
-from numlift.capture.control import policy, unrolling
-from numlift.capture.control.join_types import UNUSED, JoinType, unify
+from numlift.capture.control import policy, shrinking, unrolling
+from numlift.capture.control.join_types import UNUSED, JoinType, equal_extents, unify
 from numlift.capture.control.jumps import NO_JUMP, ONWARD, Ending, Jump, goes_on
 from numlift.capture.control.places import Place, Snapshot, forbid_changes, may_have_other_names
 from numlift.capture.control.speculative import SpeculativeTrace, may_overlap, memories
@@ -81,6 +81,8 @@ class _Carried:
     lost: dict[ArrayBuffer, Contents] = field(default_factory=dict)
     # A carried array, named by its key and slot, with a buffer or another that it may be.
     sharing: set[tuple[Any, Any]] = field(default_factory=set)
+    # By position among the variables' values: for the extent of a shrinking array, the first equal.
+    extents: dict[int, int] = field(default_factory=dict)
 
 
 def roll(loop: LoopSpec, snapshot: Snapshot, unread: Collection[str]) -> Ending:
@@ -152,6 +154,7 @@ class _Roller:
                     carried = found
                     continue
                 outputs = self._values(carried, final)
+                outputs[: len(self.inputs)] = map(shrinking.stored_in, self.inputs, outputs)
                 if self.has_test:
                     outputs = [self._below_count(going, counter + 1), counter + 1, *outputs]
             return self._emit(trace, carried, outputs, final), carried
@@ -162,12 +165,15 @@ class _Roller:
         scope = trace.scope
         if self.has_test:
             scope.add_input(FLAG)
-        counter = Value(scope.add_input(INDEX))
+        counter, count = Value(scope.add_input(INDEX)), self.loop.count
+        self.number = Symbol(
+            "i", 0, None if count is None or isinstance(count, Value) else count - 1
+        )
         self.snapshot.forget_dead()
-        entry = {
-            key: join_type.build(Value(scope.add_input(type)) for type in join_type.types)
-            for key, join_type in carried.join_types.items()
-        }
+        types = (type for join_type in carried.join_types.values() for type in join_type.types)
+        self.inputs = [Value(scope.add_input(type)) for type in types]
+        values = shrinking.shared(self.inputs, carried.extents)
+        entry = {key: join_type.build(values) for key, join_type in carried.join_types.items()}
         _link(carried, entry, carried.sharing, AliasReason(_WHICH))
         for buffer in carried.buffers:
             buffer.replace(Contents(None, Value(scope.add_input(buffer.type))))
@@ -176,10 +182,8 @@ class _Roller:
         return counter, entry
 
     def _run(self, counter: Value, entry: dict[Any, Any]) -> tuple[dict[Any, Any], Any]:
-        count = self.loop.count
-        number = Symbol("i", 0, None if count is None or isinstance(count, Value) else count - 1)
-        define_size.bind(counter, defines=number)
-        ending, going = self.loop.run(PythonTracer(number.size))
+        define_size.bind(counter, defines=self.number)
+        ending, going = self.loop.run(PythonTracer(self.number.size))
         final: dict[Any, Any] = {key: key.get() for key in entry if isinstance(key, Place)}
         final |= self.snapshot.changes()
         if ending is not None or "jump" in entry or self.loop.ending is not None:
@@ -207,7 +211,8 @@ class _Roller:
             contents = [self._initial(key), content, *([entry[key]] if key in entry else [])]
             if any(each is not contents[0] for each in contents):
                 name = f"`{key.name}`" if isinstance(key, Place) else "the result"
-                found.join_types[key] = join_type = unify(name, contents, "a loop", self.watermark)
+                join_type = unify(name, contents, "a loop", self.watermark, self.number)
+                found.join_types[key] = join_type
                 pairs = zip(
                     join_type.varying(contents[0]), filter(None, join_type.slots), strict=True
                 )
@@ -221,6 +226,7 @@ class _Roller:
         found.lost = carried.lost | {b: b.contents for b in written if b.contents.lost}
         found.buffers = {buffer: None for buffer in written if buffer not in found.lost}
         initial = {key: self._initial(key) for key in found.join_types}
+        found.extents = equal_extents(found.join_types, initial, final)
         found.sharing = self._sharing(trace, found, initial) | self._sharing(trace, found, final)
         return found
 
@@ -280,7 +286,8 @@ class _Roller:
         if self.loop.only_as_solver and sharing and is_search:
             # A later write could be refused. The search is checked in its unrolled form.
             raise AmbiguousWrite(UnsupportedError(_WHICH))
-        results = iter(primitive.bind(*control, *operands, body=body)[2 * self.has_test :])
+        bound = primitive.bind(*control, *operands, body=body)[2 * self.has_test :]
+        results = shrinking.shared(bound, carried.extents)
         outcomes = iter(outputs[2 * self.has_test :])
         has_run = ops.as_array(True) if self.runs else starts
         final = {
