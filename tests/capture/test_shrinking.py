@@ -55,7 +55,9 @@ def of_unequal_lengths(a):
 
 
 def inputs(count=12):
-    return [np.random.default_rng(seed).random(count) * top + 1 for seed, top in enumerate((1, 4, 9))]
+    return [
+        np.random.default_rng(seed).random(count) * top + 1 for seed, top in enumerate((1, 4, 9))
+    ]
 
 
 @pytest.mark.parametrize("f", [square_roots, survivors, at_two_rates, sometimes])

@@ -71,3 +71,15 @@ def test_picked_elements_keep_their_order_and_classes():
     compiled = nl.jit(f)
     for _ in range(2):
         assert repr(compiled(a, b)) == repr(f(a, b))
+
+
+@pytest.mark.parametrize("shape", [(20_001,), (500, 90), (0,)])
+def test_a_mask_is_compacted_in_one_pass(shape):
+    def f(x):
+        return x[x > 0.5], np.flatnonzero(x[::-1] < 0.2)
+
+    compiled, x = nl.jit(f), np.random.default_rng(0).random(shape)
+    for each in (x, x * 0, x + 1):
+        for got, want in zip(compiled(each), f(each), strict=True):
+            np.testing.assert_array_equal(got, want)
+    assert x.size < 2 or nl.explain(compiled, x).plan().count("compact ") == 2

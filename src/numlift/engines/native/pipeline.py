@@ -15,6 +15,7 @@ from numlift.engines.native.passes.transfers import select_transfers
 from numlift.engines.native.plan.steps import Plan, Speculation
 from numlift.engines.native.plan.target import Target, Tuning
 from numlift.engines.native.prepare.columns import with_dense_columns
+from numlift.engines.native.prepare.compaction import with_compactions
 from numlift.engines.native.prepare.gathers import gather_updates
 from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
@@ -45,7 +46,7 @@ def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
     legal = with_private_sums(legalise(safe), tuning)
     arranged = with_shared_passes(arrange_loops(legal, may_retry, tuning), tuning)
-    return with_dense_columns(gather_updates(arranged))
+    return with_compactions(with_dense_columns(gather_updates(arranged)))
 
 
 def make_plan(

@@ -12,6 +12,7 @@ from numlift.engines.native.lower.partition import Partitioner, step_rule
 from numlift.engines.native.plan.nodes import estimate
 from numlift.engines.native.plan.operands import Location, View
 from numlift.engines.native.plan.steps import DeferSignals, Scatter
+from numlift.engines.native.prepare.compaction import compact
 from numlift.engines.native.prepare.scatters import is_dense
 from numlift.ir import Equation
 from numlift.ir.sizes import proves_at_least
@@ -90,6 +91,14 @@ def _scatter(partitioner: Partitioner, equation: Equation) -> list[Location]:
     result = buffers.donate(equation, 0)
     update, *indices = map(buffers.array, equation.operands[1:])
     buffers.builder.add(_scatter_step(equation, result, update, indices, equation.params["batch"]))
+    return [result]
+
+
+@step_rule(compact)
+def _compact(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers = partitioner.buffers
+    result, mask = buffers.donate(equation, 0), buffers.array(equation.operands[1])
+    buffers.builder.add(Scatter(result, mask, (), (0,), 0, None, None, equation.source))
     return [result]
 
 

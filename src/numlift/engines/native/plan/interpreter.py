@@ -160,6 +160,8 @@ class _PlanInterpreter:
     def _scatter(self, step: s.Scatter) -> None:
         result, update = self.array(step.destination), self.array(step.update)
         indices = list(map(self.array, step.indices))
+        if not indices:
+            indices, update = [np.where(update, np.cumsum(update), 0)], np.arange(update.size)
         where = self.array(step.where) if step.where else None
         rank, batch = indices[0].ndim, step.batch
         kept = [*range(batch), *remaining_axes(result.ndim, step.axes, batch)]

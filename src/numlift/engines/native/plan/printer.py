@@ -130,6 +130,8 @@ class _PlanPrinter:
                 return (
                     f"python {equation.primitive.name}({operands(inputs)}) -> ({operands(results)})"
                 )
+            case s.Scatter(destination, mask, ()):
+                return f"compact {operand(destination)} where {operand(mask)}"
             case s.Scatter(destination, update, indices, combine=combine):
                 name = combine.__name__ if combine else "assign"
                 return (

@@ -88,7 +88,10 @@ class DefineSize(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """A ``scatter`` in place, element after element, so that the last write to an element wins."""
+    """A ``scatter`` in place, element after element, so that the last write to an element wins.
+
+    With no ``indices`` it is a ``compact``, whose mask is the ``update``.
+    """
 
     destination: View
     update: View
