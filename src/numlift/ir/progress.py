@@ -1,8 +1,9 @@
-"""Saying on a terminal what a long compilation is working on."""
+"""The stages of a compilation. A long one says on a terminal what it is working on."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ from numlift.ir.context import run_context
 from numlift.ir.source import user_line
 
 PATIENCE = 2.0  # Seconds.
+_NEVER = 1 << 30
 
 
 class Compilation:
@@ -27,14 +29,30 @@ def compiling(name: str) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """They would search all of a growing program again and again, for a sixth of the time."""
+    if is_first := (before := gc.get_threshold())[2] != _NEVER:
+        gc.set_threshold(*before[:2], _NEVER)
+    try:
+        yield
+    finally:
+        if is_first and gc.get_threshold() == (*before[:2], _NEVER):
+            gc.set_threshold(*before)
+
+
+@contextlib.contextmanager
 def stage(activity: str, of: Compilation | None = None) -> Iterator[None]:
     """Name ``activity`` on a terminal, if the compilation passes two seconds before it ends.
 
     It is part ``of`` the given compilation, or by default of the enclosing one.
     """
-    if not _is_terminal():
+    announced = _announced(activity, of) if _is_terminal() else contextlib.nullcontext()
+    with _without_full_collections(), announced:
         yield
-        return
+
+
+@contextlib.contextmanager
+def _announced(activity: str, of: Compilation | None) -> Iterator[None]:
     compilation: Compilation = of or run_context.compilation or Compilation(_caller())
     text = f"numlift: compiling {compilation.name}: {activity}\n"
     timer = threading.Timer(PATIENCE - compilation.seconds, _say, [text])

@@ -59,8 +59,8 @@ def _size_of(equation: Equation) -> float:
     if not shape:
         return 1
     scalars = _scalars(shape)
-    if primitive is primitives.dot:
-        scalars *= _scalars(equation.operands[1].type.shape[-1:])
+    if primitive is primitives.dot or isinstance(primitive, primitives.Lapack):
+        scalars *= 2 * _scalars(equation.operands[-1].type.shape[-1:])
     own_loop = _LOOP if primitive in _UNFUSED and is_long(shape) else 1
     return own_loop + _SCALAR * (scalars - 1)
 

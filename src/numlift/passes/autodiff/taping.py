@@ -44,8 +44,9 @@ Backward: TypeAlias = Callable[[Equation, Values], Values]
 # it would take more iterations than this to fill the budget.
 _MOST_EXPECTED_ITERATIONS = 250_000
 _CACHED_BYTES = 64 << 10
-# A loop that runs until some test passes is likely to outlast this many, and to fail its guard.
-_FEWEST_EXPECTED_ITERATIONS = 250
+# A loop that runs until some test passes may well outlast this many, and fail its guard. That is
+# not risked if it has so many equations, which would be slow to compile twice.
+_FEWEST_EXPECTED_ITERATIONS, _MANY_EQUATIONS = 1000, 200
 
 
 class TapePlanner:
@@ -119,7 +120,8 @@ class TapePlanner:
         is_open = equation.primitive is p.while_loop or (
             is_loop and guards is not None and guards.follows_loop(operands[0])
         )
-        is_long = (is_heavy and is_open) or (guards and guards.has_been_too_long(equation))
+        is_risky = is_heavy and is_open and len(list(nested_in(equation))) >= _MANY_EQUATIONS
+        is_long = is_risky or (guards and guards.has_been_too_long(equation))
         if self._copies is not None or is_long:
             if is_loop:
                 return strategies.with_run_time_segments(may_nest=True)

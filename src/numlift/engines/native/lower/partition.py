@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from numlift.engines.base import LONGEST_UNROLLED
 from numlift.engines.native.fusion.group import FusionGroup, border_widths
 from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.lower import views
@@ -27,6 +28,7 @@ Lower: TypeAlias = Callable[["Partitioner", Equation], Sequence[Location]]
 
 # Fused updates each cost a pass over the whole array, so a longer chain goes to memory.
 _LONGEST_FUSED_CHAIN = 64
+_MATRIX_PRODUCT_DEPTH = 50  # Each is a long loop nest.
 _DEPTHS: dict[Primitive, int] = {
     **dict.fromkeys((primitives.broadcast, primitives.transpose, primitives.reshape), 0),
     **dict.fromkeys((primitives.reduce, primitives.dot, primitives.concatenate), 3),
@@ -36,6 +38,14 @@ _ON_POSITIONS = frozenset(
     | set(map(primitives.ufunc, (np.add, np.subtract, np.multiply, np.bitwise_and, np.invert)))
     | set(map(primitives.ufunc, (np.less, np.less_equal, np.greater, np.greater_equal, np.equal)))
 )
+
+
+def _depth_of(equation: Equation) -> int:
+    if equation.primitive is primitives.dot:
+        shapes = [atom.type.shape[-2:] for atom in equation.operands]
+        if all(len(x) == 2 and min(map(estimate, x)) > LONGEST_UNROLLED for x in shapes):
+            return _MATRIX_PRODUCT_DEPTH
+    return _DEPTHS.get(equation.primitive, 1)
 
 
 class _StepRule(NamedTuple):
@@ -145,7 +155,7 @@ class Partitioner:
         if depth > self.builder.tuning.deepest_group or self._shifts_new_state(equation):
             self.flush()
             depth = 0
-        depth += _DEPTHS.get(equation.primitive, 1)
+        depth += _depth_of(equation)
         self._depths.update(dict.fromkeys(equation.results, depth))
         self.pending.append(equation)
         if equation.primitive is primitives.fail_if and self.builder.in_loop:

@@ -118,7 +118,7 @@ class Frame:
         with function.at_entry():
             self._status = function.variable(I32, 0)
             self._fuel = function.variable(I64, _WORK_BETWEEN_POLLS)
-        self._exit = function.label()
+        self._exit, self.can_fail = function.label(), False
         self._heap: list[HeapPointer] = []
         self._in_registers = unit.module.target.tuning.heap_pointers_in_registers
         self._tables: list[Register] = []
@@ -237,6 +237,7 @@ class Frame:
         return heap
 
     def leave(self, status: Register | int) -> None:
+        self.can_fail = True
         self._status.set(status)
         self.function.jump(self._exit)
 
@@ -341,7 +342,9 @@ class ChunkFrame(Frame):
         if name != self.function.name:
             del self.unit.module.functions[self.function.name]
         self.parent.function.outlined_calls += 1
-        if chunks is None:
+        if chunks is None and not self.can_fail:
+            self.parent.function.call(name, I32, [self.parent.run, context, self.parent.integer(0)])
+        elif chunks is None:
             self.parent.call(name, context, self.parent.integer(0))
         else:
             self.parent.call("nl_parallel", self.parent.function.symbol(name), context, chunks)
