@@ -5,8 +5,10 @@ import pytest
 from native.forcing import tune
 
 import numlift as nl
+from numlift.capture.driver import CaptureDriver
 from numlift.engines.native import executable, runtime
 from numlift.engines.native.llvm import loader
+from numlift.passes.autodiff import taping
 
 
 def sweeps(x, count):
@@ -83,3 +85,22 @@ def test_a_mask_is_compacted_in_one_pass(shape):
         for got, want in zip(compiled(each), f(each), strict=True):
             np.testing.assert_array_equal(got, want)
     assert x.size < 2 or nl.explain(compiled, x).plan().count("compact ") == 2
+
+
+@pytest.mark.parametrize("sweeps", [1, 3])
+def test_a_long_open_loop_has_checkpoints_without_compiling_twice(monkeypatch, sweeps):
+    def f(x, top, sweeps):
+        while x[0] < top:
+            for _ in range(sweeps):
+                x = x + 0.1 + np.sin(x) / 20
+        return (x * x).sum()
+
+    monkeypatch.setattr(taping, "_MANY_EQUATIONS", 1)
+    monkeypatch.setenv("NUMLIFT_TAPE_MEGABYTES", "0.001")
+    captures, capture = [], CaptureDriver.capture
+    monkeypatch.setattr(CaptureDriver, "capture", lambda *a: captures.append(1) or capture(*a))
+    x, compiled = np.linspace(0.1, 1, 9), nl.jit(nl.grad(f), engine="numpy")
+    for top in np.array([0.0, 0.15, 1.0, 9.0]):
+        want = (f(x + 1e-6, top, sweeps) - f(x - 1e-6, top, sweeps)) / 2e-6
+        np.testing.assert_allclose(compiled(x, top, np.int64(sweeps)).sum(), want, rtol=1e-6)
+    assert len(captures) == 1

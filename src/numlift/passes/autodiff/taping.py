@@ -121,8 +121,9 @@ class TapePlanner:
             is_loop and guards is not None and guards.follows_loop(operands[0])
         )
         is_risky = is_heavy and is_open and len(list(nested_in(equation))) >= _MANY_EQUATIONS
-        is_long = is_risky or (guards and guards.has_been_too_long(equation))
-        if self._copies is not None or is_long:
+        if is_risky:
+            return strategies.with_run_time_segments(may_nest=True, may_be_whole=False)
+        if self._copies is not None or (guards and guards.has_been_too_long(equation)):
             if is_loop:
                 return strategies.with_run_time_segments(may_nest=True)
             return strategies.with_branch_replayed()
@@ -272,7 +273,9 @@ class _Strategies:
 
         return segments.run_forward(initial, fixed, recorded_tape), backward
 
-    def with_run_time_segments(self, may_nest: bool) -> tuple[Values, Backward]:
+    def with_run_time_segments(
+        self, may_nest: bool, may_be_whole: bool = True
+    ) -> tuple[Values, Backward]:
         """One loop for each way follows another, and all but the chosen one have no iterations."""
         replay, tape, count = self._replay, self._tape, self.count
         counter, carried, fixed = loop_parts(self._equation, self._operands)
@@ -294,6 +297,7 @@ class _Strategies:
         if may_nest and _has_inner_loop(self._equation):
             ways = [(layout.by_iteration, None, self._nested)]
             is_split = layout.in_segments | layout.by_iteration
+        is_split = is_split if may_be_whole else filled((), True, bool)
         ways.append((is_split & ~ways[0][0] if ways else is_split, length, _flat_reversal(None)))
 
         def only_if(condition: Value, counts: Mapping[Var, Value]) -> dict[Var, Value]:
@@ -308,19 +312,22 @@ class _Strategies:
             carried = parts[-1].run_forward(carried, fixed, recorded)
         if not counter:
             check_length(is_split & carried[0])
-        rest = [p.select(is_split, index(0), x) for x in counter]
-        whole = count._replace(entries=only_if(~is_split, count.entries))
-        results, state = tape.fill([*rest, *carried, *fixed], whole)
+        state = None
+        if may_be_whole:
+            rest = [p.select(is_split, index(0), x) for x in counter]
+            whole = count._replace(entries=only_if(~is_split, count.entries))
+            carried, state = tape.fill([*rest, *carried, *fixed], whole)
 
         def backward(equation: Equation, operands: Values) -> Values:
             (steps,), cotangents, taken = loop_parts(equation, operands)
-            rest = p.select(is_split, index(0), steps)
-            cotangents = tape.empty(state, equation, [rest, *cotangents, *taken])
+            if state is not None:
+                rest = p.select(is_split, index(0), steps)
+                cotangents = tape.empty(state, equation, [rest, *cotangents, *taken])
             for part in parts:
                 cotangents = part.run_backward(equation, cotangents, taken)
             return cotangents
 
-        return results, backward
+        return carried, backward
 
 
 def _flat_reversal(length: int | None) -> Reversal:
