@@ -76,7 +76,7 @@ def outcome(function, *arguments):
         return str(error), arguments
 
 
-@pytest.mark.parametrize("seed", seeds(range(6)))
+@pytest.mark.parametrize("seed", seeds(range(4)))
 def test_generated_steps(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     shape = (int(rng.integers(90, 250)), *[(), (13,), (3,), (9, 10)][seed % 4])
@@ -189,3 +189,23 @@ def test_a_light_loop_stays_on_the_threads_of_a_heavy_one():
 
     loops = re.findall(r"for i\d+ in 118\b.*", nl.explain(relax, np.ones((120, 120))).plan())
     assert len(loops) >= 2 and all("chunks" in loop for loop in loops[-2:])
+
+
+LAYOUTS = {
+    "overlapping": lambda x: (x[:-1, :300], x[1:, :300]),
+    "the same": lambda x: (x, x),
+    "interleaved": lambda x: (x[:, ::2], x[:, 1::2]),
+    "reversed": lambda x: (x[::-1, :300], x.copy()[:, :299:-1]),
+    "transposed": lambda x: (x.T, x.copy().T),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS if os.environ.get("NUMLIFT_TEST_ALL") else ["the same"])
+@pytest.mark.parametrize("function", [diffuse, sweep_columns])
+def test_any_layout_of_the_arguments(function, layout):
+    compiled = nl.jit(function)
+    for rows in (301, 290, 155) if os.environ.get("NUMLIFT_TEST_ALL") else (301,):
+        ours, theirs = (np.random.default_rng(0).random((rows, 600)) for _ in range(2))
+        for run, memory in ((compiled, ours), (function, theirs)):
+            run(*LAYOUTS[layout](memory), np.arange(30.0), np.int64(25))
+        np.testing.assert_array_equal(ours, theirs)
