@@ -14,7 +14,7 @@ from seeds import seeds
 import numlift as nl
 from numlift.engines.native.executable import NativeExecutable
 from numlift.engines.native.lower import control
-from numlift.engines.native.prepare import gathers
+from numlift.engines.native.prepare import gathers, row_sums
 from numlift.ir import ArrayType
 from numlift.ir.value import filled
 from numlift.ops.primitives.shorthand import loop, set_row, stage
@@ -87,6 +87,8 @@ def assert_true_gradient(gradient, function, arguments, rng):
 def test_generated_loops(seed, monkeypatch):
     monkeypatch.setattr(cuts, "_SMALLEST_RECONSIDERED", 1)
     monkeypatch.setattr(gathers, "_SMALLEST_GATHERED", 1)
+    monkeypatch.setattr(row_sums, "_SMALLEST_GRID", 1)
+    monkeypatch.setattr(control, "_SMALLEST_UNFILLED", 1)
     rng, ndim = np.random.default_rng(seed), 1 + seed % 3
     function = time_stepping(rng, ndim)
     shape = rng.integers(7, [150, 40, 14][ndim - 1], size=ndim)
@@ -119,6 +121,19 @@ def test_the_derivative_of_a_stencil_is_one_pass():
     backward = backward_loop(diffuse, *arguments)
     assert backward.count("vector(") == backward.count("interior apart") == 1
     assert_true_gradient([nl.jit(nl.grad(diffuse))(*arguments)], diffuse, arguments, rng)
+
+
+def test_the_gradient_of_a_parameter_allows_time_tiles():
+    def diffuse(u, rate):
+        u = u.copy()
+        for _ in range(80):
+            u[1:-1] += rate * (u[2:] - 2 * u[1:-1] + u[:-2])
+        return np.sum(u * u)
+
+    rng, gradient = np.random.default_rng(0), nl.jit(nl.grad(diffuse, (0, 1)))
+    arguments = rng.random(5000), np.float64(0.2)
+    assert nl.explain(gradient, *arguments).plan().count("time tiles") == 2
+    assert_true_gradient(gradient(*arguments), diffuse, arguments, rng)
 
 
 def test_gathered_updates_keep_their_order_and_their_bits():

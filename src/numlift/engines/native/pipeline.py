@@ -22,6 +22,7 @@ from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.products import with_shared_passes
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
 from numlift.engines.native.prepare.scatters import with_private_sums
+from numlift.engines.native.prepare.row_sums import with_row_sums
 from numlift.ir import Program, Shape
 from numlift.ir.checker import checks_passes
 
@@ -46,7 +47,7 @@ def prepare(program: Program, may_retry: bool, is_retry: bool, tuning: Tuning) -
     safe = program if may_retry else with_rescaled_sums(program, dots=is_retry)
     legal = with_private_sums(legalise(safe), tuning)
     arranged = with_shared_passes(arrange_loops(legal, may_retry, tuning), tuning)
-    return with_compactions(with_dense_columns(gather_updates(arranged)))
+    return with_compactions(with_dense_columns(gather_updates(with_row_sums(arranged))))
 
 
 def make_plan(

@@ -38,6 +38,11 @@ def gather_updates(program: Program) -> Program:
     return program if gathered is program else eliminate_dead_code(gathered)
 
 
+def has_chains(body: Program) -> bool:
+    """Whether a loop's body has updates to gather."""
+    return any(len(chain) > 1 for chain in _chains(body))
+
+
 def _within(program: Program, in_loop: bool) -> Program:
     """The same program, if nothing in it changes."""
 
@@ -51,8 +56,9 @@ def _within(program: Program, in_loop: bool) -> Program:
     equations = tuple(map(entered, program.equations))
     if equations != program.equations:
         program = replace(program, equations=equations)
-    chains = _chains(program) if in_loop else []
-    return _Gatherer(program, chains).run() if any(len(x) > 1 for x in chains) else program
+    return (
+        _Gatherer(program, _chains(program)).run() if in_loop and has_chains(program) else program
+    )
 
 
 def _hull(update: Equation) -> Hull:
