@@ -21,8 +21,8 @@ from numlift.engines.native.prepare.legalise import legalise
 from numlift.engines.native.prepare.loops import arrange_loops
 from numlift.engines.native.prepare.products import with_shared_passes
 from numlift.engines.native.prepare.rescaling import with_rescaled_sums
-from numlift.engines.native.prepare.scatters import with_private_sums
 from numlift.engines.native.prepare.row_sums import with_row_sums
+from numlift.engines.native.prepare.scatters import with_private_sums
 from numlift.ir import Program, Shape
 from numlift.ir.checker import checks_passes
 
