@@ -14,7 +14,15 @@ from numlift.engines.native.lower.builder import PlanBuilder, temporary
 from numlift.engines.native.lower.partition import Partitioner, step_rule
 from numlift.engines.native.lower.views import transposed
 from numlift.engines.native.plan.nodes import INT64, Range, estimate
-from numlift.engines.native.plan.operands import Buffer, Location, Memory, Scalar, Space, View
+from numlift.engines.native.plan.operands import (
+    Buffer,
+    Immediate,
+    Location,
+    Memory,
+    Scalar,
+    Space,
+    View,
+)
 from numlift.engines.native.plan.steps import (
     CheckIndex,
     DefineSize,
@@ -29,7 +37,7 @@ from numlift.engines.native.prepare.loops.access_sets import independent
 from numlift.engines.native.prepare.loops.checks import checked_index
 from numlift.engines.native.prepare.loops.costs import is_serial, iteration_cost
 from numlift.engines.native.prepare.loops.ranges import most_iterations
-from numlift.ir import ArrayType, Dim, Equation, Literal, Program, Symbol, Var
+from numlift.ir import ArrayType, Dim, Equation, Literal, Program, Size, Symbol, Var
 from numlift.ir.sizes import product, symbols_in
 from numlift.ir.value import call, filled
 from numlift.ops import primitives
@@ -202,11 +210,14 @@ def _fill_from(builder: PlanBuilder, array: View, count: Scalar, value: Literal)
     rows, *shape = array.shape
 
     def fill(inputs: Values) -> Values:
-        rest = Symbol("rest", 0, rows, likely=1)
-        left = call(np.maximum, index(rows) - call(np.maximum, inputs[1], 0), 0)
-        primitives.define_size.bind(left, defines=rest)
-        update = filled((rest.size, *shape), value.value[()], array.dtype)
-        return [set_section(inputs[0], 0, inputs[1], update)]
+        if isinstance(count.handle, Immediate) and count.handle.value > 0 and isinstance(rows, int):
+            rest: Size = max(rows - int(count.handle.value), 0)
+        else:
+            left = call(np.maximum, index(rows) - call(np.maximum, inputs[1], 0), 0)
+            primitives.define_size.bind(left, defines=(symbol := Symbol("rest", 0, rows, likely=1)))
+            rest = symbol.size
+        update = filled((rest, *shape), value.value[()], array.dtype)
+        return [set_section(inputs[0], 0, inputs[1], update)] if rest != 0 else inputs[:1]
 
     program, _ = stage(fill, [value.type, ArrayType((), INT64)])
     (result,) = Partitioner(
