@@ -69,6 +69,12 @@ def two_triangles(a, b, c):
             c[i, j] = np.sum(a[i, i : j + 1] * b[i : j + 1, j])
 
 
+def products_of_differences(a, b, c):
+    for i in range(len(a)):
+        for j in range(len(a)):
+            c[i, j] = (a[i] - b[j]) @ (a[i] + b[j])
+
+
 def filter_bank(a, b, c):
     filters = b[:3, :].repeat(3, axis=0).reshape(3, 3, -1)
     out = np.empty((len(a) // 2 - 1, len(a) - 2, len(b)), a.dtype)
@@ -113,6 +119,7 @@ def running_sum_in_place(a, b, c):
 IN_ORDER = [rows_through_scratch, rows_that_later_rows_add_to, running_sum_in_place]
 IN_ORDER += [scalar_product, lower_rank_updates, distances]
 CONTRACTIONS = [*IN_ORDER, lower_times_matrix, two_triangles, filter_bank, flattened_patches]
+CONTRACTIONS.append(products_of_differences)
 
 
 @pytest.mark.parametrize("function", CONTRACTIONS)
@@ -143,6 +150,20 @@ def test_what_the_loops_do_not_read_reaches_no_result(function):
     )
     b[20, 3], b[7, 11] = np.inf, np.nan
     compare(function, [a, b, c], exact=False)
+
+
+def test_a_relaxed_sum_keeps_the_formula_of_its_terms():
+    compiled = nl.jit(distances, fast_math=True)
+    assert "contraction" in nl.explain(compiled, *squares(0, 29)).plan()
+    compare(distances, squares(0, 29), False, compiled)
+
+
+def test_integers_that_wrap_round():
+    def hashed(a, b, c):
+        for i in range(len(a)):
+            c[i] = a[i] @ b + np.int64(i) * (2**62 + 1) * 8
+
+    compare(hashed, squares(0, 29), exact=False)
 
 
 def test_sizes_that_change_between_calls():

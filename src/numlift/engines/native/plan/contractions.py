@@ -74,7 +74,7 @@ class Contraction(NamedTuple):
     """Whether the sums begin with what the result holds, and not with zero."""
     subtracts: bool
     is_fused: bool
-    """Whether the term is a ``PRODUCT``, which may go into the sum without being rounded."""
+    """Whether a term that ends with a product may go into the sum without being rounded."""
     in_order: bool
     is_watched: bool
     """Whether an overflow ends the plan with ``OUT_OF_ORDER``."""

@@ -341,10 +341,13 @@ class _ChunkWriter:
                     total.set(added)
 
     def _added(self, total: Register, a: Sequence[Register], b: Sequence[Register]) -> Register:
-        flags = " contract" * self.step.is_fused
-        term = (
-            a[0].binary("fmul contract", b[0]) if flags else evaluate_term(self.step.formula, a, b)
-        )
+        name, *operands = formula = self.step.formula
+        flags = " contract" * (self.step.is_fused and name == "multiply")
+        if flags:
+            first, second = (evaluate_term(each, a, b) for each in operands)
+            term = first.binary("fmul contract", second)
+        else:
+            term = evaluate_term(formula, a, b)
         return total.binary(("fsub" if self.step.subtracts else "fadd") + flags, term)
 
     def _holds(

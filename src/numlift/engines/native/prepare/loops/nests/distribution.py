@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from numlift.engines.native.plan.nodes import ANY, size_range
 from numlift.engines.native.prepare.loops.nests.dependences import (
     ArrayState,
     EarlySumError,
@@ -153,9 +154,9 @@ class _Distributor:
         elif primitive is p.size_value:
             self._sizes[equation.results[0]] = substitute(params["size"], self._sizes)
         elif primitive in SIZE_ARITHMETIC and all(map(self._is_size, operands)):
-            self._sizes[equation.results[0]] = SIZE_ARITHMETIC[primitive](
-                *map(self._size, operands)
-            )
+            size = SIZE_ARITHMETIC[primitive](*map(self._size, operands))
+            insist(size_range(size) != ANY)  # It may wrap round.
+            self._sizes[equation.results[0]] = size
         elif primitive is load:
             self._elements[equation.results[0]] = self._state(self._memory(params, params["dtype"]))
         elif primitive in (p.update_window, write_window):
