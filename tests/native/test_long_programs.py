@@ -104,3 +104,14 @@ def test_a_long_open_loop_has_checkpoints_without_compiling_twice(monkeypatch, s
         want = (f(x + 1e-6, top, sweeps) - f(x - 1e-6, top, sweeps)) / 2e-6
         np.testing.assert_allclose(compiled(x, top, np.int64(sweeps)).sum(), want, rtol=1e-6)
     assert len(captures) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bool, complex])
+def test_many_scalars_are_stored_and_not_selected(dtype):
+    def f(x):
+        table = {k: x[k % 7] * x[-(k % 5)] if k % 9 else dtype(k) for k in range(110)}
+        return np.array(list(table.values()))[::-1] * x[0]
+
+    compiled, x = nl.jit(f), np.arange(1, 8).astype(dtype)
+    np.testing.assert_array_equal(compiled(x), f(x), strict=True)
+    assert dtype is complex or "select" not in nl.explain(compiled, x).plan()

@@ -1,4 +1,4 @@
-"""Lowering of scatters in place, and of loads from and stores to the caller's memory.
+"""Lowering of scatters and long lists of scalars, and of loads and stores in the caller's memory.
 
 Nothing can be repeated once the caller's memory has changed, so from the first such store on, the
 plan takes no shortcut that could end in a retry.
@@ -6,11 +6,15 @@ plan takes no shortcut that could end in a retry.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from numlift.engines.native.fusion.lowering import is_fusible
 from numlift.engines.native.lower import views
 from numlift.engines.native.lower.partition import Partitioner, step_rule
-from numlift.engines.native.plan.nodes import estimate
-from numlift.engines.native.plan.operands import Location, View
+from numlift.engines.native.plan.nodes import INT64, estimate
+from numlift.engines.native.plan.operands import Immediate, Location, Scalar, View
 from numlift.engines.native.plan.steps import DeferSignals, Scatter
 from numlift.engines.native.prepare.compaction import compact
 from numlift.engines.native.prepare.scatters import is_dense
@@ -23,6 +27,7 @@ from numlift.ops.primitives.memory import expose, load, write_scatter, write_win
 _NEVER_POLLS = 64
 # A store may share its loop with reductions of up to so many times its size.
 _FUSED_WORK = 4
+_MANY_ELEMENTS = 100
 
 
 def _argument(partitioner: Partitioner, equation: Equation) -> View:
@@ -91,6 +96,23 @@ def _scatter(partitioner: Partitioner, equation: Equation) -> list[Location]:
     result = buffers.donate(equation, 0)
     update, *indices = map(buffers.array, equation.operands[1:])
     buffers.builder.add(_scatter_step(equation, result, update, indices, equation.params["batch"]))
+    return [result]
+
+
+def _joins_many_elements(_: Partitioner, equation: Equation) -> bool:
+    """Fused, each element of the result would be chosen from among them all."""
+    parts = equation.operands
+    return len(parts) >= _MANY_ELEMENTS and all(part.type.size == 1 for part in parts)
+
+
+@step_rule(p.concatenate, when=_joins_many_elements)
+def _store_elements(partitioner: Partitioner, equation: Equation) -> list[Location]:
+    buffers, builder = partitioner.buffers, partitioner.builder
+    result = buffers.allocate(equation.results[0].type)
+    for place, part in enumerate(map(buffers.array, equation.operands)):
+        offset = ((Scalar(Immediate(np.int64(place)), INT64), 1),)
+        element = builder.loaded(replace(part, shape=(), strides=()))
+        builder.assign(View(result.memory, result.dtype, (), (), offset), element)
     return [result]
 
 
