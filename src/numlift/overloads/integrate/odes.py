@@ -31,13 +31,14 @@ from numlift.transforms.solvers import leave_to_python, needed_orders
 
 _SMALLEST_RTOL = 100 * float(np.finfo(float).eps)
 _ODEINT_TOLERANCE = 1.49012e-8
-_MESSAGES = {
-    0: "The solver successfully reached the end of the integration interval.",
-    1: "A termination event occurred.",
-    -1: integrate.OdeSolver.TOO_SMALL_STEP,
-}
-_ODEINT_MESSAGES = {0: lsoda.SUCCESS, -1: lsoda.ERROR_TEST, EXCESS_WORK: lsoda.EXCESS_WORK}
-_ODEINT_WARNINGS = {code: f"{text} {lsoda.ADVICE}" for code, text in _ODEINT_MESSAGES.items()}
+# As pairs, since every call would check that a dict still had the same keys.
+_MESSAGES = (
+    (0, "The solver successfully reached the end of the integration interval."),
+    (1, "A termination event occurred."),
+    (-1, integrate.OdeSolver.TOO_SMALL_STEP),
+)
+_ODEINT_MESSAGES = (0, lsoda.SUCCESS), (-1, lsoda.ERROR_TEST), (EXCESS_WORK, lsoda.EXCESS_WORK)
+_ODEINT_WARNINGS = tuple((code, f"{text} {lsoda.ADVICE}") for code, text in _ODEINT_MESSAGES)
 _DEFAULT_MXSTEP = 500
 # The options that only some methods have.
 _OWN_OPTIONS = {
@@ -109,7 +110,7 @@ def solve_ivp(
         njev=njev,
         nlu=nlu,
         status=status,
-        message=status_text(status, _MESSAGES),
+        message=status_text(status, dict(_MESSAGES)),
         success=status >= 0,
     )
 
@@ -298,6 +299,7 @@ def _sample(solver: InitialValueSolver, t: Any, limit: Any) -> dict[str, Any]:
     solver.solve(t, False, limit)
     status = solver.outcome()[0]
     if not is_in_sampler() and status < 0:
-        warnings.warn(status_text(status, _ODEINT_WARNINGS), integrate.ODEintWarning, stacklevel=3)
+        message = status_text(status, dict(_ODEINT_WARNINGS))
+        warnings.warn(message, integrate.ODEintWarning, stacklevel=3)
     report = {key: unavailable(f"`{key}` of `odeint`") for key in lsoda.REPORT}
-    return {**report, "message": status_text(status, _ODEINT_MESSAGES)}
+    return {**report, "message": status_text(status, dict(_ODEINT_MESSAGES))}

@@ -19,13 +19,13 @@ from numlift.transforms.solvers import leave_to_python
 _SMALLEST_EPSREL = 50 * float(np.finfo(float).eps)
 _INTERVAL_LISTS = ("iord", "alist", "blist", "rlist", "elist")
 _RULE_SIZES = {None: None, "gk15": 15, "gk21": 21}
-_TROUBLES = {
-    0: "",
-    1: "The maximum number of subdivisions has been achieved.",
-    2: "Roundoff error, or a value that is not finite, prevents the requested tolerance.",
-    3: "Extremely bad integrand behavior occurs at some points of the integration interval.",
-    5: "The integral is probably divergent, or slowly convergent.",
-}
+_TROUBLES = (  # As pairs, since every call would check that a dict still had the same keys.
+    (0, ""),
+    (1, "The maximum number of subdivisions has been achieved."),
+    (2, "Roundoff error, or a value that is not finite, prevents the requested tolerance."),
+    (3, "Extremely bad integrand behavior occurs at some points of the integration interval."),
+    (5, "The integral is probably divergent, or slowly convergent."),
+)
 
 
 @overload(integrate.quad)
@@ -65,10 +65,11 @@ def quad(
         report = {"neval": int(found.rules), "last": int(found.intervals)}
         report |= {key: unavailable(f"`{key}` of `quad`") for key in _INTERVAL_LISTS}
         if found.status:
-            return float(found.integral), float(found.error), report, _TROUBLES[int(found.status)]
+            trouble = dict(_TROUBLES)[int(found.status)]
+            return float(found.integral), float(found.error), report, trouble
         return float(found.integral), float(found.error), report
     if not is_in_sampler() and found.status:
-        trouble = status_text(found.status, _TROUBLES)
+        trouble = status_text(found.status, dict(_TROUBLES))
         warnings.warn(trouble, integrate.IntegrationWarning, stacklevel=2)
     if complex_func:
         return found.integral[0] + 1j * found.integral[1], found.error[0] + 1j * found.error[1]
