@@ -10,12 +10,7 @@ import numpy as np
 from numlift.capture.callees.cloning import clone
 from numlift.capture.context.guards import raise_if
 from numlift.capture.plain import concrete, is_known, to_value
-from numlift.ir.context import trace_context
-
-
-def is_tolerant() -> bool:
-    """Whether the caller is inside ``tolerantly``, and in the same capture."""
-    return trace_context.tolerant_recording is trace_context.recording
+from numlift.ir.context import is_tolerant, trace_context
 
 
 def tolerantly(function: Callable[..., Any], /, *args: Any) -> Any:

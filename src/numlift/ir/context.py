@@ -70,11 +70,6 @@ class TraceContext(_ThreadState):
         # Python. A capture that starts inside has another, as its program may serve other calls.
         self.tolerant_recording: object = False
 
-    @property
-    def is_tolerant(self) -> bool:
-        """Whether a numerical failure is to give NaN, as it does in a sampler's density."""
-        return self.tolerant_recording is self.recording
-
 
 class RunContext(_ThreadState):
     """What this thread is running."""
@@ -101,6 +96,11 @@ class Settings:
 trace_context = TraceContext()
 run_context = RunContext()
 settings = contextvars.ContextVar("numlift", default=Settings())  # noqa: B039 - It is immutable.
+
+
+def is_tolerant() -> bool:
+    """Whether a numerical failure is to give NaN, as it does in a sampler's density."""
+    return trace_context.tolerant_recording is trace_context.recording
 
 
 class using_settings:

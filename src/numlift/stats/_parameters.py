@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numlift.api.validity import checked, is_tolerant
+from numlift.api.validity import checked
 from numlift.capture.pandas.pairing import note_conversion
 from numlift.capture.trees import as_array
 from numlift.capture.unions.lists import promoted
+from numlift.ir.context import is_tolerant
 
 Shape: TypeAlias = tuple[int, ...]
 # None is for Python numbers and integers, which take the precision of whatever they meet.

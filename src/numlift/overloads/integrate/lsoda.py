@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from numlift.transforms.integration.capturing import is_in_sampler
+from numlift.ir.context import is_tolerant
 from numlift.transforms.integration.initial_values import InitialValueSolver
 from numlift.transforms.solver_calls import call_solver
 from numlift.transforms.solvers import solver_function
@@ -34,7 +34,7 @@ def solve(
     fields = {"y": np.empty((len(t), len(y0))), "end": 0.0, "status": 0, "message": str}
     fields |= dict.fromkeys(_FLOATS, t[1:]) | dict.fromkeys(_INTEGERS, 0)
     fields |= {key: np.zeros(len(t) - 1, np.int32) for key in _COUNTS}
-    problem = {"func": func, "Dfun": jacobian, "y0": y0, "t": t, "is_quiet": is_in_sampler()}
+    problem = {"func": func, "Dfun": jacobian, "y0": y0, "t": t, "is_quiet": is_tolerant()}
     report = call_solver(_odeint, "`odeint`", fields, **problem, **options)
     solver.adopt(report.pop("end"), report.pop("status"), report.pop("y"))
     return report

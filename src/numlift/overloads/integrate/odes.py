@@ -11,11 +11,11 @@ import numpy as np
 from scipy import integrate, sparse
 
 from numlift.capture.callees.overloading import overload
+from numlift.ir.context import is_tolerant
 from numlift.ops.refusals import unsupported
 from numlift.overloads.integrate import lsoda
 from numlift.overloads.integrate.dense_output import DenseSolution
 from numlift.overloads.integrate.methods import EXPLICIT, METHODS
-from numlift.transforms.integration.capturing import is_in_sampler
 from numlift.transforms.integration.given_jacobians import (
     layout_of_bands,
     layout_of_pattern,
@@ -188,7 +188,7 @@ def _initial_state(y0: Any, method: str) -> Any:
         raise ValueError("`y0` is complex, but the chosen solver does not support that.")
     if y0.ndim != 1:
         raise ValueError("`y0` must be 1-dimensional.")
-    if not is_in_sampler() and not np.isfinite(y0).all():
+    if not is_tolerant() and not np.isfinite(y0).all():
         raise ValueError("All components of the initial state `y0` must be finite.")
     return y0
 
@@ -298,7 +298,7 @@ def _sample(solver: InitialValueSolver, t: Any, limit: Any) -> dict[str, Any]:
     """Solve for ``odeint``, warn of a failure, and give the report."""
     solver.solve(t, False, limit)
     status = solver.outcome()[0]
-    if not is_in_sampler() and status < 0:
+    if not is_tolerant() and status < 0:
         message = status_text(status, dict(_ODEINT_WARNINGS))
         warnings.warn(message, integrate.ODEintWarning, stacklevel=3)
     report = {key: unavailable(f"`{key}` of `odeint`") for key in lsoda.REPORT}

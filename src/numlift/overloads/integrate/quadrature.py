@@ -10,8 +10,8 @@ import numpy as np
 from scipy import integrate
 
 from numlift.capture.callees.overloading import overload
+from numlift.ir.context import is_tolerant
 from numlift.ops.refusals import unsupported
-from numlift.transforms.integration.capturing import is_in_sampler
 from numlift.transforms.integration.integrals import integrate as adaptive_integral
 from numlift.transforms.solver_results import status_text, unavailable
 from numlift.transforms.solvers import leave_to_python
@@ -68,7 +68,7 @@ def quad(
             trouble = dict(_TROUBLES)[int(found.status)]
             return float(found.integral), float(found.error), report, trouble
         return float(found.integral), float(found.error), report
-    if not is_in_sampler() and found.status:
+    if not is_tolerant() and found.status:
         trouble = status_text(found.status, dict(_TROUBLES))
         warnings.warn(trouble, integrate.IntegrationWarning, stacklevel=2)
     if complex_func:

@@ -13,7 +13,7 @@ import numpy as np
 
 from numlift.errors import UnsupportedError
 from numlift.ir import Primitive, Program, SourceLine
-from numlift.ir.context import trace_context
+from numlift.ir.context import is_tolerant
 from numlift.ir.value import Value, call
 from numlift.ops import primitives as p
 from numlift.ops.primitives.matrices import anywhere
@@ -31,7 +31,7 @@ may_be_undefined.lowering_rule = lambda engine, xs, params: stage(list, [xs[0].t
 
 def checked_later(x: Value, cause: str) -> Value:
     """A solver's result ``x``, marked for ``check_solves``. A sampler takes NaN as a rejection."""
-    return x if trace_context.is_tolerant else may_be_undefined(x, cause=cause)
+    return x if is_tolerant() else may_be_undefined(x, cause=cause)
 
 
 def check_solves(

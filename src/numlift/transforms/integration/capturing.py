@@ -9,7 +9,6 @@ from numlift import capture
 from numlift.capture.context.scope import current_scope
 from numlift.capture.control.handlers import is_caught
 from numlift.ir import Equation, Literal, Program
-from numlift.ir.context import trace_context
 from numlift.ir.value import Value
 from numlift.ops import cast
 from numlift.ops import primitives as p
@@ -79,8 +78,3 @@ def floats(x: Any) -> Any:
     """A number or an array as a value in double precision."""
     value = capture.to_value(x)
     return Value(cast(value, complex if value.dtype.kind == "c" else float).atom)
-
-
-def is_in_sampler() -> bool:
-    """Whether a numerical failure is to give NaN, as it does in the density of ``nl.mcmc.nuts``."""
-    return trace_context.is_tolerant

@@ -16,6 +16,7 @@ from numlift.capture.context.scope import current_scope
 from numlift.capture.signals import GuardFailed
 from numlift.capture.tracer import from_size
 from numlift.ir import Size, user_line
+from numlift.ir.context import is_tolerant
 from numlift.ir.sizes import proves_at_least
 from numlift.ir.value import Value
 from numlift.ops import as_size, as_value
@@ -45,7 +46,6 @@ from numlift.transforms.integration.capturing import (
     as_program,
     emit_solver,
     floats,
-    is_in_sampler,
 )
 from numlift.transforms.solvers import needed_orders, outside_try
 
@@ -89,7 +89,10 @@ class InitialValueSolver:
         self._flow = Flow(program, methods, layout)
         rtol, atol, self._first_step, max_step, stops = (held(floats(x)) for x in options)
         rtol, atol = (stretched(x, self._y0.shape) for x in (rtol, atol))
-        start, budget = held(self._span[0]), number(_SAMPLER_BUDGET if is_in_sampler() else np.inf)
+        start, budget = (
+            held(self._span[0]),
+            number(_SAMPLER_BUDGET if is_tolerant() else np.inf),
+        )
         self._controls = FlowControls(start, None, None, rtol, atol, max_step, stops, budget)
         self._direction = stepping.direction_of(*map(held, self._span))
         self._events: OdeEvents | None = None
@@ -208,7 +211,7 @@ class InitialValueSolver:
         """
         scope, has_failed = current_scope(), self._status < 0
         if not may_halt:
-            if scope.is_batched or is_in_sampler():
+            if scope.is_batched or is_tolerant():
                 return None
             if scope.eager and scope.session.evaluator.has(has_failed.atom):
                 if not specialise(has_failed, "the length of a solution"):

@@ -31,7 +31,7 @@ class RowLayout(NamedTuple):
     """The elements from one row of some memory to the next, and the rows around its ring."""
 
     stride: int
-    count: int
+    rows: int
 
 
 class RowAccess(NamedTuple):
@@ -230,9 +230,9 @@ class StepStages:
                 ):
                     return False
                 continue
-            rows, edge = _rows(access.offset, along, layout), layout.count // _EDGE_FRACTION
-            rows += rows.low % layout.count - rows.low
-            is_inside = edge < rows.low and rows.high + length < layout.count - edge
+            rows, edge = _rows(access.offset, along, layout), layout.rows // _EDGE_FRACTION
+            rows += rows.low % layout.rows - rows.low
+            is_inside = edge < rows.low and rows.high + length < layout.rows - edge
             if not is_inside or (along and stage.stride_of(access) != layout.stride):
                 return False
             reaches.append((access, rows))
@@ -246,7 +246,7 @@ class StepStages:
         for access, (low, high) in stage.reaches:
             before, after = self._margins.get(access.memory, Range(0, -1))
             first = max(first, after + 1 - low)
-            stop = min(stop, self.layouts[access.memory].count + before - high)
+            stop = min(stop, self.layouts[access.memory].rows + before - high)
         return first, stop
 
     def _place(self, stage: RowStage, is_row_loop: bool) -> bool:
@@ -263,7 +263,7 @@ class StepStages:
             low, high = rows = _rows(access.offset, loop if follows else None, layout)
             if follows:
                 stage.reaches.append((access, rows))
-                low, high = low, high + length - 1 - layout.count  # Those that wrap around.
+                low, high = low, high + length - 1 - layout.rows  # Those that wrap around.
             before, after = self._margins.get(access.memory, Range(0, -1))
             self._margins[access.memory] = Range(min(before, low), max(after, high))
         return True
