@@ -43,7 +43,7 @@ def sorting_steps(a):
     state = np.zeros(5000)
     for i in range(100):
         state = np.sort(state[::-1] + a[i])
-    return state[state > 0]
+    return np.cumsum(state)[state > 0]
 
 
 def recurrences(starts):

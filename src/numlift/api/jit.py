@@ -170,12 +170,16 @@ class Compiled(Wrapper):
                     return each, bound
         return None
 
-    @without_full_collections()
     def _specialise(self, driver: CaptureDriver) -> tuple[Specialisation, BoundInputs]:
         """A new specialisation, unless another thread has compiled one meanwhile."""
         driver.release_locks()  # A thread that is capturing may be waiting for one.
         name = _name_of(self._function_of(driver))
-        with self._lock, self._policy.applied(), progress.compiling(name):
+        with (
+            self._lock,
+            self._policy.applied(),
+            progress.compiling(name),
+            without_full_collections(),
+        ):
             start = time.perf_counter()
             while True:
                 with driver.attempt():
