@@ -220,7 +220,9 @@ def _stacking(
 
     Unrolled, they would only multiply the code, and the streams through memory.
     """
-    largest = max((spaces[equation] for equation in equations), key=_volume, default=[])
+    # A scatter's space also spans its target, which is no loop around the work.
+    dense = (x for x in equations if x.primitive not in (primitives.gather, primitives.scatter))
+    largest = max((spaces[equation] for equation in dense), key=_volume, default=[])
     is_long = [not _is_short(member.extent) for member in largest]
     found = {
         member
