@@ -274,15 +274,22 @@ def interrupted_by(error, seconds):
     def handler(number, frame):
         raise error
 
-    saved = signal.signal(signal.SIGUSR1, handler)
-    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1))
+    def send_later(_=None):
+        timers.append(threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1)))
+        timers[-1].start()
+
+    saved, timers = signal.signal(signal.SIGUSR1, handler), []
+    # Python drops an error that is raised in a callback of the collector or of a weak reference.
+    saved_hook, sys.unraisablehook = sys.unraisablehook, send_later
     try:
         with pytest.raises(error):
-            timer.start()
+            send_later()
             yield
     finally:
-        timer.cancel()
-        timer.join()
+        sys.unraisablehook = saved_hook
+        for timer in timers:
+            timer.cancel()
+            timer.join()
         signal.signal(signal.SIGUSR1, saved)
 
 

@@ -248,7 +248,8 @@ def test_a_large_product_is_shared_among_threads(columns, parts):
     a, x = scattered(20_001, columns, 120_000), np.linspace(-1, 1, columns)
     gradient = nl.jit(nl.grad(lambda x: np.sum((a @ x) ** 2) / 2), fallback="error")
     assert_same(gradient(x), a.T @ (a @ x), 1e-10)
-    assert f"in {parts}, chunks(1)" in nl.explain(gradient, x).plan()
+    plan = nl.explain(gradient, x).plan()
+    assert f"float64[{parts}, {columns}]" in plan and "chunks(1), outlined" in plan
 
 
 @pytest.mark.parametrize("count", [20, 900])
