@@ -6,6 +6,7 @@ serves all sizes, and nothing is padded.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -101,7 +102,8 @@ def grouped(data: Any, by: Any) -> GroupedData:
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(value))
 
 
 def has_index(value: Any) -> bool:
